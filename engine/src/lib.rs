@@ -1,0 +1,1 @@
+//! Decides, confines, runs and records a coding agent's tool calls.

@@ -1,0 +1,1 @@
+//! toolgate's permission policy language.

@@ -1,0 +1,1 @@
+//! Landlock, seccomp and WASI sandboxes made from a toolgate policy.
