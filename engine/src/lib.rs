@@ -1,1 +1,3 @@
-//! Decides, confines, runs and records a coding agent's tool calls.
+//! The engine.
+
+pub mod audit;

@@ -1,0 +1,154 @@
+//! What the log says about a call.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use toolgate_policy::Decision;
+use toolgate_sandboxes::{Connection, Refusal};
+
+/// Who is writing: the same in every record of a session.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The session's id.
+    pub session: String,
+    /// The session that started this one, for a subagent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    /// The way in: `exec`, `run`, `hook`, `mcp`, `agent` or `library`.
+    pub interface: String,
+    /// The workspace.
+    pub workspace: PathBuf,
+}
+
+/// What a record is about.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    /// Written before a call starts, or instead of starting it.
+    Decision(Decided),
+    /// Written after a call that started has ended.
+    Outcome(Ended),
+}
+
+/// Which permission a decision is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// Running the call in its sandbox.
+    Call,
+    /// One thing more than the sandbox gives.
+    Grant,
+    /// Running with no sandbox.
+    Unsandboxed,
+}
+
+/// Who had the last word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Decider {
+    /// The policy.
+    Rule,
+    /// The approver.
+    Person,
+    /// A hook.
+    Hook,
+    /// The agent that toolgate guards, which was left to ask or to apply its own rules.
+    Client,
+    /// The engine: the input was invalid, nobody could be asked, or something on the path failed.
+    Engine,
+}
+
+/// A decision. A trial that needs more, and a host approved mid-call, give one call several.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decided {
+    /// The call's number within its session.
+    pub call: u64,
+    /// The `tool_use` block's id.
+    pub tool_use_id: String,
+    /// The tool.
+    pub tool: String,
+    /// Its input, with file contents replaced by their digests.
+    pub input: Value,
+    /// The directory that relative paths start from.
+    pub cwd: PathBuf,
+    /// Which permission was at stake.
+    pub kind: Kind,
+    /// What a grant request asked for, or a stopped trial wanted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wanted: Option<toolgate_policy::Permissions>,
+    /// What the policy said.
+    pub verdict: Decision,
+    /// Whether the call goes on.
+    pub allowed: bool,
+    /// Who had the last word.
+    pub by: Decider,
+    /// The deciding rule, as `file:line`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    /// Why.
+    pub reason: String,
+    /// The policy's digest.
+    pub policy: String,
+    /// The sandbox's name; `none` for an escape.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<String>,
+    /// `landlock`, `seccomp` or `wasi`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tier: Option<String>,
+    /// The digest of the code behind the tool, for a plugin.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub module: Option<String>,
+}
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// It did its work.
+    Ok,
+    /// It failed.
+    Error,
+    /// It ran out of time.
+    TimedOut,
+    /// It passed another limit.
+    Limit,
+    /// It was cancelled or stopped.
+    Stopped,
+    /// A trial was stopped because it needed more than `readonly`.
+    NeedsMore,
+}
+
+/// What a call did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ended {
+    /// The call's number within its session.
+    pub call: u64,
+    /// How it ended.
+    pub status: Status,
+    /// A command's exit status.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// How long it ran.
+    pub duration_us: u64,
+    /// Its output, as `sha256:` and the digest.
+    pub output: String,
+    /// The programs that it started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub programs: Vec<String>,
+    /// The paths that it changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<String>,
+    /// Its connections, made or refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub connections: Vec<Connection>,
+    /// What the walls refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<Refusal>,
+    /// Whether one of those lists was cut short.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    /// Whether refused reads could not be listed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reads_unwatched: bool,
+}

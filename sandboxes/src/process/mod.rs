@@ -1,0 +1,148 @@
+//! Commands under Landlock, a seccomp filter and a supervisor.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Walls;
+use crate::net::Network;
+
+/// How a command is confined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tier {
+    /// Landlock as the floor, with the supervisor above it.
+    Landlock,
+    /// The supervisor alone.
+    Seccomp,
+}
+
+impl std::fmt::Display for Tier {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Landlock => "landlock",
+            Self::Seccomp => "seccomp",
+        })
+    }
+}
+
+/// Why a command could not be started, or confined. Nothing has run.
+#[derive(Debug, thiserror::Error)]
+#[error("launch")]
+pub struct LaunchError;
+
+/// What a [`Launcher`] is made from.
+#[derive(Clone, Debug, Default)]
+pub struct LauncherOptions {
+    /// The tier to use; the best that the kernel has if `None`.
+    pub tier: Option<Tier>,
+    /// Pass every read through the supervisor, even where the kernel alone could refuse it faster.
+    pub watch_reads: bool,
+}
+
+/// A program to run.
+#[derive(Debug)]
+pub struct Command {
+    /// The program's absolute path.
+    pub program: PathBuf,
+    /// Its arguments, its own name first.
+    pub argv: Vec<OsString>,
+    /// Its working directory.
+    pub cwd: PathBuf,
+    /// Variables set over those that the walls give; the whole environment of an unconfined command.
+    pub env: Vec<(OsString, OsString)>,
+    /// Its standard input, output and error. It inherits nothing else.
+    pub stdio: [OwnedFd; 3],
+    /// How long it may run. The grant's `limit time` applies if that is shorter.
+    pub timeout: Option<Duration>,
+}
+
+/// What a command runs inside.
+#[derive(Debug)]
+pub enum Confinement {
+    /// The walls.
+    Walled {
+        /// What it may do with paths.
+        walls: Walls,
+        /// What it may reach.
+        network: Network,
+        /// Stop it at its first refused write or connection.
+        trial: bool,
+    },
+    /// Nothing, but its descendants still end with it.
+    None,
+}
+
+/// Why a command ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum End {
+    /// It exited with this status.
+    Exited(i32),
+    /// This signal ended it.
+    Signalled(i32),
+    /// It ran out of time.
+    TimedOut(Duration),
+    /// It passed a limit, named as a policy would write it: `memory 200MiB`.
+    Limit(String),
+    /// A trial met its first refused write or connection.
+    NeedsMore,
+    /// [`Running::stop`] was called.
+    Stopped,
+    /// The sandbox itself failed, and the command was ended with it.
+    Failed(String),
+}
+
+/// How a command ended. None of its processes is left. What it did is in the walls' watch.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    /// Why it ended.
+    pub end: End,
+    /// Whether descendants were still running when the first process exited.
+    pub stragglers: bool,
+    /// Where a confined first process stood when it exited, or when it replaced itself with another program.
+    pub cwd: Option<PathBuf>,
+}
+
+/// Starts the commands of one session. Making one costs nothing. Clones share the session.
+#[derive(Clone, Debug)]
+pub struct Launcher;
+
+impl Launcher {
+    /// Starts a session.
+    pub fn new(options: LauncherOptions) -> Self {
+        todo!()
+    }
+
+    /// The tier that commands run in, or the missing kernel feature.
+    pub fn tier(&self) -> Result<Tier, LaunchError> {
+        todo!()
+    }
+
+    /// Starts a command. Must be called inside a tokio runtime, which may have a single thread.
+    pub async fn spawn(
+        &self,
+        command: Command,
+        confinement: Confinement,
+    ) -> Result<Running, LaunchError> {
+        todo!()
+    }
+}
+
+/// A command and all its descendants. Dropping it ends them.
+#[derive(Debug)]
+pub struct Running;
+
+impl Running {
+    /// Waits for the first process to exit, then ends the rest. Cancel-safe.
+    pub async fn wait(&mut self) -> Outcome {
+        todo!()
+    }
+
+    /// Ends every process. [`Running::wait`] then returns.
+    pub fn stop(&self) {
+        todo!()
+    }
+}

@@ -1,0 +1,135 @@
+//! What one call did, and what it was refused.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+/// The most entries that one list of a [`Report`] holds.
+const MAX_ENTRIES: usize = 200;
+
+/// The kind of thing that was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Op {
+    /// Reading a file or listing a directory.
+    Read,
+    /// Making, changing, moving or removing a file.
+    Write,
+    /// Reaching a host or a socket.
+    Connect,
+    /// Starting a program.
+    Exec,
+    /// Reaching into a process outside the sandbox.
+    Signal,
+}
+
+impl std::fmt::Display for Op {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Connect => "connect",
+            Self::Exec => "exec",
+            Self::Signal => "signal",
+        })
+    }
+}
+
+/// One thing that the walls refused.
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,
+)]
+#[error("{op} {target}: {why}")]
+pub struct Refusal {
+    /// What was tried.
+    pub op: Op,
+    /// The path, `host:port`, command or process.
+    pub target: String,
+    /// The cause, in a few words: the rule, the protection, or "outside the sandbox".
+    pub why: String,
+    /// Whether a grant request could lift it.
+    #[serde(skip)]
+    pub grantable: bool,
+}
+
+/// A connection that was made or refused.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Connection {
+    /// `host:port` as the command named it, or a socket's path.
+    pub target: String,
+    /// The address that a name led to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    /// Whether the policy let it through.
+    pub allowed: bool,
+}
+
+/// What a call did. Each list is bounded and free of repeats.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    /// What the walls refused, in order.
+    pub refused: Vec<Refusal>,
+    /// The paths that were made, changed or removed.
+    pub changed: BTreeSet<PathBuf>,
+    /// The programs that were started.
+    pub programs: BTreeSet<PathBuf>,
+    /// The connections that were made or refused.
+    pub connections: BTreeSet<Connection>,
+    /// Whether a list was cut short.
+    pub truncated: bool,
+    /// Whether the kernel alone refused reads, so that `refused` cannot list them.
+    pub reads_unwatched: bool,
+}
+
+/// Collects a [`Report`] from every thread that serves one call.
+#[derive(Debug, Default)]
+pub struct Watch(Mutex<Report>);
+
+impl Watch {
+    /// Notes a refusal.
+    pub fn refused(&self, refusal: Refusal) {
+        let mut report = self.0.lock();
+        if report.refused.len() == MAX_ENTRIES {
+            report.truncated = true;
+        } else if !report.refused.contains(&refusal) {
+            report.refused.push(refusal);
+        }
+    }
+
+    /// Notes a changed path.
+    pub fn changed(&self, path: &Path) {
+        self.note(|report| &mut report.changed, path.to_owned());
+    }
+
+    /// Notes a program that started.
+    pub fn started(&self, program: &Path) {
+        self.note(|report| &mut report.programs, program.to_owned());
+    }
+
+    /// Notes a connection.
+    pub fn connection(&self, connection: Connection) {
+        self.note(|report| &mut report.connections, connection);
+    }
+
+    /// Notes that reads do not pass through the supervisor.
+    pub fn reads_unwatched(&self) {
+        self.0.lock().reads_unwatched = true;
+    }
+
+    /// Everything noted so far.
+    pub fn report(&self) -> Report {
+        self.0.lock().clone()
+    }
+
+    fn note<T: Ord>(&self, list: fn(&mut Report) -> &mut BTreeSet<T>, entry: T) {
+        let mut report = self.0.lock();
+        let entries = list(&mut report);
+        if entries.len() < MAX_ENTRIES {
+            entries.insert(entry);
+        } else if !entries.contains(&entry) {
+            report.truncated = true;
+        }
+    }
+}

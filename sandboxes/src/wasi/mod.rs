@@ -1,0 +1,1 @@
+//! WASI guests inside the same walls as commands.
