@@ -14,6 +14,6 @@ mod verdict;
 pub use call::{Call, Permissions, Target};
 pub use exec::ExecRules;
 pub use grant::{Access, Grant, Places};
-pub use host::HostPattern;
+pub use host::{Host, HostPattern};
 pub use policy::{Layer, LoadError, Policy, Source, Sources};
 pub use verdict::{Decision, Rule, Verdict};
