@@ -1,9 +1,21 @@
 //! The terms on which a call runs: what its sandbox gives, and what holds whatever it gives.
 
-use std::path::{Path, PathBuf};
+mod glob;
+mod paths;
+mod pattern;
+pub mod protected;
+mod ruling;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::glob::name_matches;
+pub use self::paths::{beneath, resolve, within};
+pub use self::pattern::PathPattern;
+pub use self::ruling::Ruling;
 use crate::{ExecRules, HostPattern, Rule};
 
 /// The two directories that path patterns are anchored to. Both have their symlinks resolved.
@@ -32,43 +44,6 @@ pub struct PatternError {
     pub message: String,
     /// What to write instead.
     pub help: Option<String>,
-}
-
-/// A set of paths: `./x`, `~/x`, `/x` or `**/x`. Naming a directory covers what is in it. Displays as written.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PathPattern;
-
-impl PathPattern {
-    /// Reads a pattern.
-    pub fn parse(text: &str, places: &Places) -> Result<Self, PatternError> {
-        todo!()
-    }
-
-    /// The pattern for one absolute path, whatever characters it holds.
-    pub fn exact(path: &Path) -> Self {
-        todo!()
-    }
-
-    /// Whether it covers an absolute path whose symlinks are resolved.
-    pub fn matches(&self, path: &Path) -> bool {
-        todo!()
-    }
-
-    /// The path that it names, if it has no wildcard.
-    pub fn literal(&self) -> Option<&Path> {
-        todo!()
-    }
-
-    /// The deepest directory that holds everything it covers.
-    pub fn root(&self) -> &Path {
-        todo!()
-    }
-}
-
-impl std::fmt::Display for PathPattern {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        todo!()
-    }
 }
 
 /// One `deny` of paths or hosts.
@@ -155,49 +130,123 @@ pub struct Grant {
     pub denials: Arc<Denials>,
 }
 
-/// What a grant says about a path.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ruling {
-    /// A `deny` rule covers it.
-    Denied(Rule),
-    /// It is protected, for the reason given. A grant that names it literally would lift this.
-    Protected(&'static str),
-    /// It is one of toolgate's own files.
-    Own,
-    /// It is in the workspace, or a pattern grants it.
-    Granted,
-    /// The policy is silent. The host decides: system directories, toolchains and `/tmp` are the sandbox's to know.
-    Unmentioned,
-}
-
 impl Grant {
     /// The built-in sandbox `base`, with nothing added.
     pub fn builtin(base: Base, places: Arc<Places>, denials: Arc<Denials>) -> Self {
-        todo!()
+        Self {
+            name: base.name().to_owned(),
+            base,
+            read: Vec::new(),
+            write: Vec::new(),
+            net: Vec::new(),
+            sockets: Vec::new(),
+            env: Vec::new(),
+            limits: Limits::default(),
+            places,
+            denials,
+        }
     }
 
     /// Everything that either gives. A `readonly` that adds nothing leaves no trace in the name.
     pub fn union(&self, other: &Self) -> Self {
-        todo!()
-    }
-
-    /// Judges an absolute path whose symlinks are resolved.
-    pub fn path(&self, path: &Path, access: Access) -> Ruling {
-        todo!()
+        let names = |grant: &Self| grant.name.split('+').map(String::from).collect::<Vec<_>>();
+        let mut names = merged(&names(self), &names(other));
+        if names.len() > 1 {
+            names.retain(|name| name != Base::Readonly.name());
+        }
+        Self {
+            name: names.join("+"),
+            base: self.base.max(other.base),
+            read: merged(&self.read, &other.read),
+            write: merged(&self.write, &other.write),
+            net: merged(&self.net, &other.net),
+            sockets: merged(&self.sockets, &other.sockets),
+            env: merged(&self.env, &other.env),
+            limits: self.limits.union(other.limits),
+            places: Arc::clone(&self.places),
+            denials: Arc::clone(&self.denials),
+        }
     }
 
     /// Whether it has an `env`, `net` or `socket` grant, or lifts a protection, that `other` lacks.
     pub fn has_privilege_beyond(&self, other: &Self) -> bool {
-        todo!()
+        let lifts_more = |(path, access)| other.path(path, access) != Ruling::Granted;
+        self.env.iter().any(|name| !other.env.contains(name))
+            || self.net.iter().any(|host| !other.net.contains(host))
+            || self
+                .sockets
+                .iter()
+                .any(|path| !other.sockets.contains(path))
+            || self.lifted().any(lifts_more)
     }
 
     /// Whether a call under it can change anything beyond its private `$TMPDIR`.
     pub fn can_change(&self) -> bool {
-        todo!()
+        self.base == Base::Workspace
+            || !(self.write.is_empty() && self.net.is_empty() && self.sockets.is_empty())
+    }
+
+    /// Whether one of its `env` patterns names this variable.
+    pub fn passes_variable(&self, name: &str) -> bool {
+        self.env.iter().any(|pattern| name_matches(pattern, name))
     }
 
     /// What it allows, in a few short lines for an approval prompt.
     pub fn describe(&self) -> Vec<String> {
-        todo!()
+        let (writes, reaches) = match self.base {
+            Base::Readonly => ("a private $TMPDIR", "nothing"),
+            Base::Workspace => ("the workspace, temporary files", "its own servers"),
+        };
+        let reaches = (self.base == Base::Workspace || self.net.is_empty()).then_some(reaches);
+        let lifted: Vec<_> = self.lifted().map(|(path, _)| path.display()).collect();
+        [
+            line(
+                "read",
+                Some("the workspace, the system, toolchains"),
+                &self.read,
+            ),
+            line("write", Some(writes), &self.write),
+            line("network", reaches, &self.net),
+            line("sockets", None, &self.sockets),
+            line("variables", None, &self.env),
+            line("protection lifted", None, &lifted),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
+}
+
+impl Base {
+    /// What policies call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Readonly => "readonly",
+            Self::Workspace => "workspace",
+        }
+    }
+}
+
+impl Limits {
+    /// The larger of each bound. One that is stated outweighs one that is left to the default,
+    /// or adding `| tail` to a line would lift its limits.
+    fn union(self, other: Self) -> Self {
+        Self {
+            time: self.time.max(other.time),
+            memory: self.memory.max(other.memory),
+            processes: self.processes.max(other.processes),
+            output: self.output.max(other.output),
+        }
+    }
+}
+
+fn merged<T: Clone + PartialEq>(first: &[T], second: &[T]) -> Vec<T> {
+    let more = second.iter().filter(|item| !first.contains(item));
+    first.iter().chain(more).cloned().collect()
+}
+
+fn line(label: &str, built_in: Option<&str>, more: &[impl ToString]) -> Option<String> {
+    let more = more.iter().map(ToString::to_string);
+    let items: Vec<_> = built_in.map(String::from).into_iter().chain(more).collect();
+    (!items.is_empty()).then(|| format!("{label}: {}", items.join(", ")))
 }

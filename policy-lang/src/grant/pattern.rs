@@ -1,0 +1,220 @@
+//! Sets of paths.
+
+use std::path::{Path, PathBuf};
+
+use super::glob::Glob;
+use super::paths::{beneath, resolve_from, within};
+use super::{PatternError, Places};
+
+/// Where any sandbox can leave a symlink, besides the workspace.
+const SHARED: [&str; 2] = ["/tmp", "/dev/shm"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Segment {
+    /// `**`
+    AnyDepth,
+    Name(Glob),
+}
+
+/// A set of paths: `./x`, `~/x`, `/x` or `**/x`. Naming a directory covers what is in it. Displays as written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathPattern {
+    text: String,
+    /// The part before the first wildcard, resolved through the symlinks that no sandbox could have made.
+    root: PathBuf,
+    /// The same part as written, and resolved through every symlink, where those differ from `root`.
+    aliases: Vec<PathBuf>,
+    /// The rest.
+    segments: Vec<Segment>,
+}
+
+impl PathPattern {
+    /// Reads a pattern.
+    pub fn parse(text: &str, places: &Places) -> Result<Self, PatternError> {
+        let (anchor, rest) = anchor(text, places)?;
+        let (fixed, segments) = split(rest)?;
+        let plantable = |link: &Path| {
+            within(link, &places.workspace)
+                || (!within(link, &places.home)
+                    && SHARED
+                        .iter()
+                        .any(|dir| link.starts_with(dir) && link != Path::new(dir)))
+        };
+        let root = resolve_from(anchor, &fixed, |link| !plantable(link));
+        let mut aliases = vec![
+            resolve_from(anchor, &fixed, |_| false),
+            resolve_from(anchor, &fixed, |_| true),
+        ];
+        aliases.retain(|alias| *alias != root);
+        Ok(Self {
+            text: text.to_owned(),
+            root,
+            aliases,
+            segments,
+        })
+    }
+
+    /// The pattern for one absolute path, whatever characters it holds. Its symlinks are not resolved.
+    pub fn exact(path: &Path) -> Self {
+        Self {
+            text: path.display().to_string(),
+            root: resolve_from(Path::new("/"), path, |_| false),
+            aliases: Vec::new(),
+            segments: Vec::new(),
+        }
+    }
+
+    /// Whether it covers an absolute path whose symlinks are resolved. This is the test for what
+    /// allows or grants: a symlink that a command could have planted does not widen it.
+    pub fn matches(&self, path: &Path) -> bool {
+        self.covers(&self.root, path)
+    }
+
+    /// [`Self::matches`], through every symlink in the pattern too. This is the test for what denies or asks.
+    pub fn reaches(&self, path: &Path) -> bool {
+        self.roots().any(|root| self.covers(root, path))
+    }
+
+    /// Whether it names something under `dir` by way of `dir`'s own name, as `./a/*/key` does for `./a/b`.
+    pub fn passes_through(&self, dir: &Path) -> bool {
+        self.roots().any(|root| match beneath(dir, root) {
+            None => within(root, dir),
+            Some([]) => !self.segments.is_empty(),
+            Some(rest) => {
+                let rest = String::from_utf8_lossy(rest);
+                (1..self.segments.len()).any(|len| {
+                    self.segments.get(..len).is_some_and(|start| {
+                        matches!(start.last(), Some(Segment::Name(_))) && spans(start, &rest, true)
+                    })
+                })
+            }
+        })
+    }
+
+    /// The path that it names, if it has no wildcard.
+    pub fn literal(&self) -> Option<&Path> {
+        self.segments.is_empty().then_some(&self.root)
+    }
+
+    /// The deepest directory that holds everything it covers; the path itself if it has no wildcard.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Whether it covers all of [`Self::root`].
+    pub fn is_whole_tree(&self) -> bool {
+        self.segments.iter().all(|s| *s == Segment::AnyDepth)
+    }
+
+    fn roots(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.root).chain(&self.aliases)
+    }
+
+    fn covers(&self, root: &Path, path: &Path) -> bool {
+        beneath(path, root).is_some_and(|rest| {
+            self.is_whole_tree() || spans(&self.segments, &String::from_utf8_lossy(rest), false)
+        })
+    }
+}
+
+impl std::fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&self.text)
+    }
+}
+
+/// Whether `segments` match the first names of the relative `path` or, if `whole`, all of them.
+fn spans(segments: &[Segment], path: &str, whole: bool) -> bool {
+    let (mut segments, mut names) = (segments, path.split_terminator('/'));
+    let mut retry = None;
+    loop {
+        match segments {
+            [Segment::AnyDepth, rest @ ..] => {
+                segments = rest;
+                retry = Some((rest, names.clone()));
+            }
+            [] if !whole || names.next().is_none() => return true,
+            [Segment::Name(glob), rest @ ..] if names.next().is_some_and(|n| glob.matches(n)) => {
+                segments = rest;
+            }
+            _ => {
+                let Some((after_stars, skipped)) = &mut retry else {
+                    return false;
+                };
+                if skipped.next().is_none() {
+                    return false;
+                }
+                (segments, names) = (*after_stars, skipped.clone());
+            }
+        }
+    }
+}
+
+/// The directory that a pattern starts from, and the text after it.
+fn anchor<'a>(text: &'a str, places: &'a Places) -> Result<(&'a Path, &'a str), PatternError> {
+    if text.contains('\0') {
+        return Err(error("a path cannot hold a NUL character", None));
+    }
+    let (first, rest) = text.split_once('/').unwrap_or((text, ""));
+    match first {
+        "" if text.is_empty() => Err(error(
+            "the path is empty",
+            Some("write \"./\" for the whole workspace".into()),
+        )),
+        "." => Ok((&places.workspace, rest)),
+        ".." => Ok((&places.workspace, text)),
+        "~" => Ok((&places.home, rest)),
+        "" | "**" => Ok((Path::new("/"), text)),
+        "$HOME" | "${HOME}" => Err(error(
+            "variables are not expanded in a path",
+            Some(format!("write \"~/{rest}\"")),
+        )),
+        _ if first.starts_with(['~', '$']) => Err(error(
+            &format!("`{first}` is not expanded in a path"),
+            Some("write the path in full, from `/`".into()),
+        )),
+        _ => Err(error(
+            "a path starts with `./`, `~/`, `/` or `**/`",
+            Some(format!(
+                "write \"./{text}\" for the one in the workspace, or \"**/{text}\" for any"
+            )),
+        )),
+    }
+}
+
+/// Parts a pattern at its first wildcard.
+fn split(text: &str) -> Result<(PathBuf, Vec<Segment>), PatternError> {
+    let (mut fixed, mut segments) = (PathBuf::new(), Vec::new());
+    for name in text.split('/').filter(|name| !matches!(*name, "" | ".")) {
+        if name == "**" {
+            segments.push(Segment::AnyDepth);
+            continue;
+        }
+        if name.contains("**") {
+            let help = format!(
+                "write `**/{}` to match at any depth",
+                name.replace("**", "*")
+            );
+            return Err(error("`**` stands alone between slashes", Some(help)));
+        }
+        let glob = Glob::parse(name).map_err(|message| {
+            error(
+                message,
+                Some("put `\\` before a character to take it literally".into()),
+            )
+        })?;
+        match glob.literal() {
+            Some(name) if segments.is_empty() => fixed.push(name),
+            Some(name) if name == ".." => return Err(error("`..` cannot follow a wildcard", None)),
+            _ => segments.push(Segment::Name(glob)),
+        }
+    }
+    Ok((fixed, segments))
+}
+
+fn error(message: &str, help: Option<String>) -> PatternError {
+    PatternError {
+        message: message.to_owned(),
+        help,
+    }
+}
