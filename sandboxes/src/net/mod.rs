@@ -1,13 +1,31 @@
 //! Which endpoints a call may reach, and the proxy that takes commands there.
+//!
+//! A [`Network`] is the one judge of endpoints, for the supervisor, the [`Proxy`], WebFetch and
+//! plugins. It judges a name before looking it up, so that a refused name never reaches DNS. It
+//! then judges each address that the name leads to, and only those that pass are connected to.
 
-use std::ffi::OsString;
-use std::io;
+mod approvals;
+mod forward;
+mod proxy;
+mod rules;
+#[cfg(test)]
+pub(crate) mod tests;
+mod uplink;
+
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use futures_util::future::BoxFuture;
+use url::Url;
 
-use crate::{Refusal, Walls};
+use self::approvals::Approvals;
+pub use self::proxy::Proxy;
+use self::rules::{Endpoint, Objection, Rules};
+use self::uplink::Route;
+pub use self::uplink::{Resolver, Uplink, http_client};
+use crate::{Connection, Op, Refusal, Walls};
 
 /// Asks whether a call may reach a `host:port` that its grant does not name.
 pub type AskHost = Arc<dyn Fn(String) -> BoxFuture<'static, bool> + Send + Sync>;
@@ -23,12 +41,22 @@ pub enum NetError {
     Os(#[from] io::Error),
 }
 
+impl From<Refusal> for NetError {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
 /// One call's reach. Every answer is noted in the walls' watch. Clones share the hosts approved so far.
 #[derive(Clone)]
-pub struct Network;
+pub struct Network {
+    walls: Walls,
+    approvals: Arc<Approvals>,
+    uplink: Uplink,
+}
 
-impl std::fmt::Debug for Network {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Network").finish_non_exhaustive()
     }
 }
@@ -36,44 +64,152 @@ impl std::fmt::Debug for Network {
 impl Network {
     /// The reach of `walls`' grant. `ask` is consulted for a host that is neither granted nor denied.
     pub fn new(walls: Walls, ask: Option<AskHost>) -> Self {
-        todo!()
+        Self {
+            walls,
+            approvals: Arc::new(Approvals::new(ask)),
+            uplink: Uplink::default(),
+        }
+    }
+
+    /// Replaces the system's resolver and the environment's upstream proxy.
+    #[must_use]
+    pub fn through(self, uplink: Uplink) -> Self {
+        Self { uplink, ..self }
+    }
+
+    /// Lets this call reach a URL's host and port, unless they are denied or lead to a private address.
+    pub fn allow_public(&self, url: &Url) {
+        if let Ok(endpoint) = Endpoint::of(url) {
+            self.approvals.allow_public(endpoint);
+        }
     }
 
     /// Judges a direct connection to an address, without waiting.
     pub fn admit(&self, address: SocketAddr) -> Result<(), Refusal> {
-        todo!()
+        let endpoint = Endpoint::from(address);
+        self.settle(&endpoint, self.rules().judge_host(&endpoint))
     }
 
-    /// A client that reaches only this endpoint, at addresses that have been checked, and follows no redirect.
-    pub async fn client(&self, host: &str, port: u16) -> Result<reqwest::Client, NetError> {
-        todo!()
+    /// Judges a connection to one of the session's own servers, which needs no grant.
+    pub fn admit_own(&self, address: SocketAddr) -> Result<(), Refusal> {
+        let endpoint = Endpoint::from(address);
+        self.settle(&endpoint, self.rules().judge_own(&endpoint))
     }
 
-    /// Starts this call's proxy. `on_refusal` is called after each connection that it refuses.
+    /// Judges a connection to the Unix socket at a path whose symlinks are resolved.
+    pub fn admit_socket(&self, path: &Path) -> Result<(), Refusal> {
+        self.settle(&path.display(), self.rules().judge_socket(path))
+    }
+
+    /// Judges a URL's host as it is written, asking if need be. Looks nothing up, and notes only a refusal.
+    pub async fn permits(&self, url: &Url) -> Result<(), NetError> {
+        Ok(self.permit(&Endpoint::of(url)?).await?)
+    }
+
+    /// A request that goes only to addresses that have been checked, and follows no redirect.
+    pub async fn request(
+        &self,
+        method: reqwest::Method,
+        url: Url,
+    ) -> Result<reqwest::RequestBuilder, NetError> {
+        let route = self.route(&Endpoint::of(&url)?, url.scheme()).await?;
+        Ok(route.client(&url)?.request(method, url))
+    }
+
+    /// This call's proxy. `on_refusal` is called for each connection that it refuses.
+    /// Must be called inside a tokio runtime, which will serve it.
     pub fn proxy(&self, on_refusal: Box<dyn Fn() + Send + Sync>) -> io::Result<Proxy> {
-        todo!()
-    }
-}
-
-/// An HTTP and CONNECT proxy on loopback. Dropping it closes its connections.
-#[derive(Debug)]
-pub struct Proxy;
-
-impl Proxy {
-    /// Where it listens.
-    pub fn address(&self) -> SocketAddr {
-        todo!()
+        Proxy::new(self.clone(), on_refusal)
     }
 
-    /// The variables that point programs to it.
-    pub fn environment(&self) -> Vec<(OsString, OsString)> {
-        todo!()
+    /// The way to an endpoint, if the policy lets this call go there.
+    async fn route(&self, endpoint: &Endpoint, scheme: &str) -> Result<Route, NetError> {
+        self.permit(endpoint).await?;
+        let Some(upstream) = self.uplink.upstream(endpoint, scheme) else {
+            let found = self.uplink.resolve(endpoint).await;
+            let found = found.inspect_err(|_| self.note(endpoint, None, true))?;
+            let allowed = self.keep_allowed(endpoint, found)?;
+            self.note(endpoint, allowed.first().copied(), true);
+            return Ok(Route::Direct(allowed));
+        };
+        // The upstream proxy picks the address, so one bad address refuses them all. A name that
+        // only it can resolve is left to it: many such networks give no outside names at all.
+        for address in self.uplink.resolve_if_known(endpoint).await {
+            self.keep_allowed(endpoint, vec![address])?;
+        }
+        self.note(endpoint, None, true);
+        Ok(Route::Upstream(upstream))
     }
-}
 
-/// The start of every HTTP client in toolgate, with TLS set up. It checks no address.
-pub fn http_client() -> reqwest::ClientBuilder {
-    // An embedding program may have chosen a provider already, and then that one serves.
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    reqwest::Client::builder().user_agent(concat!("toolgate/", env!("CARGO_PKG_VERSION")))
+    async fn permit(&self, endpoint: &Endpoint) -> Result<(), Refusal> {
+        let mut judged = self.rules().judge_host(endpoint);
+        if judged.as_ref().is_err_and(Objection::is_grantable) && self.approvals.ask(endpoint).await
+        {
+            judged = Ok(());
+        }
+        judged.map_err(|objection| self.refuse(endpoint, None, &objection))
+    }
+
+    /// The addresses of a permitted host that may be connected to, or why none may.
+    fn keep_allowed(
+        &self,
+        endpoint: &Endpoint,
+        mut addresses: Vec<SocketAddr>,
+    ) -> Result<Vec<SocketAddr>, Refusal> {
+        let mut objected = None;
+        addresses.retain(|address| {
+            let judged = self.rules().judge_address(endpoint, address.ip());
+            judged
+                .map_err(|why| objected = Some((*address, why)))
+                .is_ok()
+        });
+        match objected {
+            Some((address, objection)) if addresses.is_empty() => {
+                Err(self.refuse(endpoint, Some(address), &objection))
+            }
+            _ => Ok(addresses),
+        }
+    }
+
+    fn rules(&self) -> Rules<'_> {
+        Rules {
+            grant: self.walls.grant(),
+            approvals: &self.approvals,
+        }
+    }
+
+    fn settle(
+        &self,
+        target: &dyn fmt::Display,
+        judged: Result<(), Objection>,
+    ) -> Result<(), Refusal> {
+        judged.map_err(|objection| self.refuse(target, None, &objection))?;
+        self.note(target, None, true);
+        Ok(())
+    }
+
+    fn refuse(
+        &self,
+        target: &dyn fmt::Display,
+        address: Option<SocketAddr>,
+        objection: &Objection,
+    ) -> Refusal {
+        let refusal = Refusal {
+            op: Op::Connect,
+            target: target.to_string(),
+            why: objection.to_string(),
+            grantable: objection.is_grantable(),
+        };
+        self.note(target, address, false);
+        self.walls.watch().refused(refusal.clone());
+        refusal
+    }
+
+    fn note(&self, target: &dyn fmt::Display, address: Option<SocketAddr>, allowed: bool) {
+        self.walls.watch().connection(Connection {
+            target: target.to_string(),
+            address: address.map(|address| address.ip().to_string()),
+            allowed,
+        });
+    }
 }

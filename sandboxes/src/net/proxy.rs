@@ -1,0 +1,168 @@
+//! How a command's connection gets to its call's proxy.
+//!
+//! Nothing listens at the proxy's address. The supervisor sees every `connect`, and hands those
+//! for that address to [`Proxy::attach`]. So there is no port for another process to find and no
+//! password to leak, and a call that never connects pays for neither a socket nor a task.
+
+use std::ffi::OsString;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::socket::{SockaddrStorage, connect};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::Network;
+use super::forward::Forwarder;
+
+/// A corner of loopback that no server picks by chance.
+const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 116, 103, 1)), 3128);
+/// Loopback goes direct, where the supervisor knows the session's own servers.
+const NO_PROXY: &str = "localhost,.localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8";
+/// Each connection costs the engine two descriptors, which one call must not use up.
+const MAX_CONNECTIONS: usize = 256;
+/// A loopback handshake ends within `connect`, unless the command made its own socket drop packets.
+const HANDSHAKE_TIMEOUT_MS: u16 = 1000;
+
+/// One call's HTTP and CONNECT proxy. Dropping it closes its connections.
+pub struct Proxy {
+    forwarder: Arc<Forwarder>,
+    runtime: Handle,
+    room: Arc<Semaphore>,
+    open: DropGuard,
+}
+
+impl fmt::Debug for Proxy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Proxy").finish_non_exhaustive()
+    }
+}
+
+impl Proxy {
+    pub(super) fn new(
+        network: Network,
+        on_refusal: Box<dyn Fn() + Send + Sync>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            forwarder: Arc::new(Forwarder {
+                network,
+                on_refusal,
+            }),
+            runtime: Handle::try_current().map_err(io::Error::other)?,
+            room: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            open: CancellationToken::new().drop_guard(),
+        })
+    }
+
+    /// Where commands are told to find it.
+    pub fn address(&self) -> SocketAddr {
+        ADDRESS
+    }
+
+    /// Whether a connection to `address` is meant for it.
+    pub fn is_at(&self, address: SocketAddr) -> bool {
+        canonical(address) == ADDRESS
+    }
+
+    /// The variables that point programs to it.
+    pub fn environment(&self) -> Vec<(OsString, OsString)> {
+        let url = format!("http://{ADDRESS}");
+        let mut variables = vec![("NO_PROXY", NO_PROXY), ("no_proxy", NO_PROXY)];
+        let names = ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"];
+        variables.extend(names.map(|name| (name, url.as_str())));
+        // Node's `fetch` ignores the others without this. Some versions then print a warning
+        // at every start, so it is set only where the policy means the network to be used.
+        if !self.forwarder.network.walls.grant().net.is_empty() {
+            variables.push(("NODE_USE_ENV_PROXY", "1"));
+        }
+        let owned = |(name, value): (&str, &str)| (name.into(), value.into());
+        variables.into_iter().map(owned).collect()
+    }
+
+    /// Connects a command's TCP socket to the proxy, in place of its own `connect`. Callable from any thread.
+    pub fn attach(&self, socket: BorrowedFd<'_>) -> io::Result<()> {
+        let room = Arc::clone(&self.room).try_acquire_owned();
+        let room = room.map_err(|_| Errno::ECONNREFUSED)?;
+        let stream = join(socket)?;
+        stream.set_nonblocking(true)?;
+        stream.set_nodelay(true)?;
+        let forwarder = Arc::clone(&self.forwarder);
+        let serving = async move {
+            if let Ok(stream) = tokio::net::TcpStream::from_std(stream) {
+                forwarder.serve(stream).await;
+            }
+            drop(room);
+        };
+        let open = self.open.token().clone();
+        self.runtime.spawn(open.run_until_cancelled_owned(serving));
+        Ok(())
+    }
+}
+
+/// Connects `socket` to a listener that exists for this moment only, and returns the other end.
+fn join(socket: BorrowedFd<'_>) -> io::Result<TcpStream> {
+    let client = TcpStream::from(socket.try_clone_to_owned()?);
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    listener.set_nonblocking(true)?;
+    let mut door = listener.local_addr()?;
+    if client.local_addr()?.is_ipv6() {
+        door.set_ip(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into());
+    }
+    // A blocking socket would otherwise hold up the supervisor for as long as its owner likes.
+    let blocking = !is_nonblocking(socket)?;
+    client.set_nonblocking(true)?;
+    let started = connect(socket.as_raw_fd(), &SockaddrStorage::from(door));
+    client.set_nonblocking(!blocking)?;
+    if !matches!(started, Ok(()) | Err(Errno::EINPROGRESS)) {
+        started?;
+    }
+    accept_from(&listener, canonical(client.local_addr()?))
+}
+
+/// Turns away any other process that finds the listener in its brief life.
+fn accept_from(listener: &TcpListener, client: SocketAddr) -> io::Result<TcpStream> {
+    const MAX_STRANGERS: usize = 16;
+    for _ in 0..MAX_STRANGERS {
+        let mut waiting = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
+        if poll(&mut waiting, HANDSHAKE_TIMEOUT_MS) == Ok(0) {
+            break;
+        }
+        if let Ok((stream, peer)) = listener.accept()
+            && peer == client
+        {
+            return Ok(stream);
+        }
+    }
+    Err(Errno::ECONNREFUSED.into())
+}
+
+fn is_nonblocking(socket: BorrowedFd<'_>) -> io::Result<bool> {
+    let flags = fcntl(socket, FcntlArg::F_GETFL)?;
+    Ok(OFlag::from_bits_retain(flags).contains(OFlag::O_NONBLOCK))
+}
+
+fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stranger_at_the_listener_is_turned_away() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let door = listener.local_addr().unwrap();
+        let _stranger = TcpStream::connect(door).unwrap();
+        let command = TcpStream::connect(door).unwrap();
+        let command = command.local_addr().unwrap();
+        let accepted = accept_from(&listener, command).unwrap();
+        assert_eq!(accepted.peer_addr().unwrap(), command);
+    }
+}

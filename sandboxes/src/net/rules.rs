@@ -1,0 +1,198 @@
+//! What a grant says about a host, an address or a socket. Nothing here touches the network.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::sync::LazyLock;
+use std::{fmt, io};
+
+use toolgate_policy::grant::{Denial, Ruling};
+use toolgate_policy::{Access, Grant, Host, HostPattern, Rule};
+use url::Url;
+
+use super::approvals::Approvals;
+
+/// IPv4 ranges that do not lead to the public internet.
+const PRIVATE_V4: &[&str] = &[
+    "0.0.0.0/8",
+    "10.0.0.0/8",
+    "100.64.0.0/10", // Carriers, overlay networks, and some clouds' metadata.
+    "127.0.0.0/8",
+    "168.63.129.16", // Azure's host services, at an address that looks public.
+    "169.254.0.0/16",
+    "172.16.0.0/12",
+    "192.0.0.0/24",
+    "192.168.0.0/16",
+    "198.18.0.0/15",
+    "224.0.0.0/3", // Multicast, reserved and broadcast.
+];
+
+/// A host and a port.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Endpoint {
+    pub host: Host,
+    pub port: u16,
+}
+
+impl Endpoint {
+    pub fn parse(host: &str, port: u16) -> Option<Self> {
+        Host::parse(host).map(|host| Self { host, port })
+    }
+
+    pub fn of(url: &Url) -> io::Result<Self> {
+        url.host_str()
+            .zip(url.port_or_known_default())
+            .filter(|_| matches!(url.scheme(), "http" | "https"))
+            .and_then(|(host, port)| Self::parse(host, port))
+            .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "not an http or https URL"))
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self {
+            host: address.ip().into(),
+            port: address.port(),
+        }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+/// Why an endpoint may not be reached.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Objection {
+    #[error("denied by {0}{reason}", reason = because(.0))]
+    Denied(Rule),
+    #[error("the sandbox has no `net` grant for it")]
+    NotGranted,
+    #[error("it is at the private address {0}, which no `net` grant names")]
+    Private(Host),
+    #[error("the sandbox has no `socket` grant for it")]
+    SocketNotGranted,
+    #[error("it is one of toolgate's own sockets")]
+    OwnSocket,
+}
+
+impl Objection {
+    pub fn is_grantable(&self) -> bool {
+        matches!(self, Self::NotGranted | Self::Private(_))
+    }
+}
+
+fn because(rule: &Rule) -> String {
+    rule.because
+        .as_ref()
+        .map(|reason| format!(" ({reason})"))
+        .unwrap_or_default()
+}
+
+/// A grant, with what has been approved beyond it.
+pub(super) struct Rules<'a> {
+    pub grant: &'a Grant,
+    pub approvals: &'a Approvals,
+}
+
+impl Rules<'_> {
+    /// Judges a host as it was asked for.
+    pub fn judge_host(&self, endpoint: &Endpoint) -> Result<(), Objection> {
+        self.no_denial(|denial| {
+            covered(&denial.patterns, endpoint) && !covered(&denial.except, endpoint)
+        })?;
+        if self.is_named(endpoint) {
+            Ok(())
+        } else if !covered(&self.grant.net, endpoint) && !self.approvals.allows_public(endpoint) {
+            Err(Objection::NotGranted)
+        } else if is_private(&endpoint.host) {
+            Err(Objection::Private(endpoint.host.clone()))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Judges an address that a permitted host led to.
+    pub fn judge_address(&self, asked: &Endpoint, address: IpAddr) -> Result<(), Objection> {
+        let found = Endpoint::from(SocketAddr::new(address, asked.port));
+        // Wildcards have had their say on the name. Were they to judge its address too,
+        // `deny net "*" except "example.com"` would leave nothing.
+        self.no_denial(|denial| {
+            named(&denial.patterns, &found)
+                && !covered(&denial.except, &found)
+                && !covered(&denial.except, asked)
+        })?;
+        let approved_as_local = is_private(&asked.host) && self.approvals.is_approved(asked);
+        if is_private(&found.host) && !self.is_named(&found) && !approved_as_local {
+            return Err(Objection::Private(found.host));
+        }
+        Ok(())
+    }
+
+    /// The session's own servers are not the network, so `deny net "*"` leaves them alone.
+    pub fn judge_own(&self, endpoint: &Endpoint) -> Result<(), Objection> {
+        self.no_denial(|denial| {
+            named(&denial.patterns, endpoint) && !covered(&denial.except, endpoint)
+        })
+    }
+
+    pub fn judge_socket(&self, path: &Path) -> Result<(), Objection> {
+        match self.grant.path(path, Access::Read) {
+            Ruling::Denied(rule) => Err(Objection::Denied(rule)),
+            Ruling::Own => Err(Objection::OwnSocket),
+            ruling => {
+                // As with files, a protected one (a key agent's, say) must be named literally.
+                let protected = matches!(ruling, Ruling::Protected(_));
+                let mut grants = self.grant.sockets.iter();
+                grants
+                    .any(|own| own.matches(path) && (!protected || own.literal() == Some(path)))
+                    .then_some(())
+                    .ok_or(Objection::SocketNotGranted)
+            }
+        }
+    }
+
+    fn no_denial(&self, applies: impl Fn(&Denial<HostPattern>) -> bool) -> Result<(), Objection> {
+        match self.grant.denials.net.iter().find(|denial| applies(denial)) {
+            Some(denial) => Err(Objection::Denied(denial.rule.clone())),
+            None => Ok(()),
+        }
+    }
+
+    fn is_named(&self, endpoint: &Endpoint) -> bool {
+        named(&self.grant.net, endpoint) || self.approvals.is_approved(endpoint)
+    }
+}
+
+fn covered(patterns: &[HostPattern], Endpoint { host, port }: &Endpoint) -> bool {
+    patterns.iter().any(|pattern| pattern.covers(host, *port))
+}
+
+fn named(patterns: &[HostPattern], Endpoint { host, port }: &Endpoint) -> bool {
+    patterns.iter().any(|pattern| pattern.names(host, *port))
+}
+
+/// Whether a host is, by its very spelling, somewhere other than the public internet.
+pub(super) fn is_private(host: &Host) -> bool {
+    static RANGES: LazyLock<Vec<HostPattern>> = LazyLock::new(|| {
+        PRIVATE_V4
+            .iter()
+            .flat_map(|range| HostPattern::parse(range))
+            .collect()
+    });
+    let carried = |high: u16, low: u16| {
+        let address = Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low));
+        is_private(&IpAddr::V4(address).into())
+    };
+    match host {
+        Host::Name(_) => host.is_loopback(),
+        Host::Address(IpAddr::V4(_)) => RANGES.iter().any(|range| range.covers(host, 0)),
+        Host::Address(IpAddr::V6(address)) => match address.segments() {
+            // NAT64 and 6to4 deliver to the IPv4 address that they carry. Teredo hides which.
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => carried(high, low),
+            [0x2001, 0, ..] => true,
+            [first, ..] => !(0x2000..0x4000).contains(&first),
+        },
+    }
+}
