@@ -1,57 +1,37 @@
 //! The append-only, hash-chained log of every call.
+//!
+//! [`Log`] writes it, from any number of threads and processes. [`Reader`] streams it back and
+//! checks the chain as it goes; [`verify`] also holds it to a saved [`Head`] and a [`PublicKey`].
+//! `docs/audit.md` describes the format.
 
+mod damage;
+mod files;
+mod line;
+mod mask;
+mod read;
 mod record;
+mod seal;
+mod settings;
+mod source;
+mod tail;
+#[cfg(test)]
+mod tests;
+mod verify;
+mod write;
 
-use std::path::{Path, PathBuf};
+use sha2::{Digest, Sha256};
 
+pub use damage::{Damage, ReadError};
+pub use line::{Head, HeadError};
+pub use mask::{mask, mask_json};
+pub use read::{Entry, Reader, Record};
 pub use record::{Decided, Decider, Ended, Event, Kind, Origin, Status};
+pub use seal::{KeyError, PublicKey, generate_key};
+pub use settings::Settings;
+pub use verify::{Expected, Verified, head, inspect, verify};
+pub use write::{AuditError, Durability, Log};
 
-/// The `[audit]` table of `config.toml`.
-#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Settings {
-    /// Where the log is, unless `--audit` says otherwise.
-    pub path: Option<PathBuf>,
-}
-
-impl Settings {
-    /// The files, other than the log, that no sandbox may read: signing keys.
-    pub fn secrets(&self) -> Vec<PathBuf> {
-        Vec::new()
-    }
-}
-
-/// Why the log could not be written.
-#[derive(Debug, thiserror::Error)]
-#[error("audit")]
-pub struct AuditError;
-
-/// How far a record must have gone before [`Log::append`] returns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Durability {
-    /// To the kernel: it survives a kill.
-    Written,
-    /// To the disk: it survives a power cut.
-    Synced,
-}
-
-/// A log open for appending. Many threads and processes may share one.
-#[derive(Debug)]
-pub struct Log;
-
-impl Log {
-    /// Opens the log, making it and its folder if need be.
-    pub fn open(path: &Path, settings: &Settings) -> Result<Self, AuditError> {
-        todo!()
-    }
-
-    /// Adds one record to the chain.
-    pub fn append(
-        &self,
-        origin: &Origin,
-        event: &Event,
-        durability: Durability,
-    ) -> Result<(), AuditError> {
-        todo!()
-    }
+/// How file contents and output appear in the log: `sha256:` and their digest.
+pub fn digest(bytes: &[u8]) -> String {
+    format!("sha256:{:x}", Sha256::digest(bytes))
 }

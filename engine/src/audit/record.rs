@@ -1,8 +1,8 @@
 //! What the log says about a call.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 use toolgate_policy::Decision;
 use toolgate_sandboxes::{Connection, Refusal};
@@ -18,12 +18,14 @@ pub struct Origin {
     /// The way in: `exec`, `run`, `hook`, `mcp`, `agent` or `library`.
     pub interface: String,
     /// The workspace.
+    #[serde(serialize_with = "lossy")]
     pub workspace: PathBuf,
 }
 
 /// What a record is about.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "events are handled one at a time, never stored")]
 pub enum Event {
     /// Written before a call starts, or instead of starting it.
     Decision(Decided),
@@ -71,6 +73,7 @@ pub struct Decided {
     /// Its input, with file contents replaced by their digests.
     pub input: Value,
     /// The directory that relative paths start from.
+    #[serde(serialize_with = "lossy")]
     pub cwd: PathBuf,
     /// Which permission was at stake.
     pub kind: Kind,
@@ -151,4 +154,9 @@ pub struct Ended {
     /// Whether refused reads could not be listed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reads_unwatched: bool,
+}
+
+/// A name that is not UTF-8 must not make the log unwritable.
+fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
 }

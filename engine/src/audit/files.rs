@@ -1,0 +1,62 @@
+//! The files of one log: the live one, and beside it those that were rotated away.
+//!
+//! A rotated file is named after its last record, as in `audit.jsonl.000000183042`.
+
+use std::fs::{self, DirBuilder, Metadata};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+/// Wide enough for names to sort in order, and to tell them from a `.1` that another tool made.
+const DIGITS: usize = 12;
+
+/// What tells one file from another that has taken its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Identity(u64, u64);
+
+impl From<&Metadata> for Identity {
+    fn from(metadata: &Metadata) -> Self {
+        Self(metadata.dev(), metadata.ino())
+    }
+}
+
+pub(super) fn rotated_name(log: &Path, last_seq: u64) -> PathBuf {
+    log.with_added_extension(format!("{last_seq:0DIGITS$}"))
+}
+
+/// The rotated files, oldest first, each with the number of its last record.
+pub(super) fn rotated(log: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder_of(log))? {
+        let path = log.with_file_name(entry?.file_name());
+        let seq = path
+            .extension()
+            .and_then(|digits| digits.to_str()?.parse().ok());
+        if let Some(seq) = seq.filter(|&seq| rotated_name(log, seq) == path) {
+            found.push((seq, path));
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+pub(super) fn folder_of(file: &Path) -> &Path {
+    file.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
+}
+
+pub(super) fn make_folder_for(file: &Path) -> io::Result<()> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder_of(file))
+}
+
+/// Turns "no such file" into `None`.
+pub(super) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,197 @@
+//! Keeps secrets out of the log, and out of what is made from it.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::bytes::{Regex, RegexBuilder};
+use serde_json::Value;
+
+use super::Event;
+
+const MASKED: &str = "[masked]";
+
+/// A shorter value, such as `1` or `true`, would be found all over a record and is no secret.
+const SHORTEST_CONCEALED: usize = 6;
+
+/// The end of a name whose value is a secret.
+const SECRET_NAME: &str = r"(?i:(?:token|secret|pass(?:word|wd|phrase)|credentials?|[_-](?:pass|pwd|pat|auth)|(?:api|access|secret|private|account|signing|license|encryption|master|auth)[_-]?key|signature)|(?-i:[A-Z]_KEY))";
+
+/// A shell word or a quoted string. A reference such as `$TOKEN` gives nothing away, and a
+/// substitution is a command that the reader must see, so both are left.
+const VALUE: &str =
+    r#"(?:"([^"$`\n]+)|'([^'\n]+)'|\\"([^"\\$`\n]+)|([^\s"'$`;&|<>(){}=\\][^\s"'`;&|<>()]*))"#;
+
+/// What secrets look like. A pattern's group is the secret; without one, its whole match is.
+const SHAPES: &[&str] = &[
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----((?:[A-Za-z0-9+/=\s]|\\n)+)",
+    // Tokens whose issuers give them a prefix.
+    r"\b(?:gh[pousr]_|github_pat_|gl(?:pat|rt|dt|ptt)-|npm_|pypi-|hf_|do[por]_v1_|dckr_pat_|shp(?:at|ss|ca)_|hv[sb]\.|lin_api_|whsec_|ya29\.)[\w-]{16,}",
+    r"\b(?:sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{10,}|(?:xox[a-z]|xapp)-[\w-]{10,}|AIza[\w-]{30,})",
+    r"\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|SG\.[\w-]{16,}\.[\w-]{16,}|AGE-SECRET-KEY-1\w+|toolgate-seal-key-1:\w+)",
+    r"\beyJ[\w-]{8,}\.[\w-]{4,}\.[\w-]*",
+    r"hooks\.slack\.com/services/([\w/]+)",
+    // Secrets known by where they stand.
+    r#"://[^\s/:@"']*:([^\s/"'$][^\s/"']*)@"#,
+    r"(?i)\bbearer +([\w.~+/=-]{8,})",
+    r#"(?i)authorization[\\"': =]+(?:(?:bearer|basic|token|digest) +|([\w.~+/=-]+))([\w.~+/=-]*)"#,
+    r#"(?i)\bcookie:\s*([^"'\n$`]+)["']"#,
+    r"[?&](?i:key|sig|auth)=([\w%.~+/=-]{8,})",
+    r#"\bcurl\b[^\n;|&]*?\s(?:-u\s*|--user[ =])["']?[^\s:"']*:([^\s"'$]+)"#,
+    r"\b(?:mysql\w*|mariadb)\b[^\n;|&]*?\s-p<VALUE>",
+    r"\b(?:sshpass|login)\b[^\n;|&]*?\s-p\s*<VALUE>",
+    r#"<NAME>(?:\\?["'])?(?:=| = |: *)<VALUE>"#,
+    r"\s-[\w-]*<NAME> +(?:-|<VALUE>)",
+];
+
+/// Any long run that [`looks_random`] is masked too, since most issuers use no prefix.
+const LONG_RUN: &str = r"[A-Za-z0-9+_-]{24,}";
+
+struct Patterns {
+    shapes: Vec<Regex>,
+    secret_name: Regex,
+    long_run: Regex,
+}
+
+#[expect(
+    clippy::expect_used,
+    reason = "the patterns are constants, and the tests compile them"
+)]
+static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
+    let compile = |pattern: &str| {
+        let pattern = pattern
+            .replace("<NAME>", SECRET_NAME)
+            .replace("<VALUE>", VALUE);
+        RegexBuilder::new(&pattern)
+            .unicode(false)
+            .build()
+            .expect("a valid pattern")
+    };
+    Patterns {
+        shapes: SHAPES.iter().copied().map(compile).collect(),
+        secret_name: compile("(?:<NAME>|(?i:authorization|cookie))$"),
+        long_run: compile(LONG_RUN),
+    }
+});
+
+/// Replaces whatever looks like a token, a key or a password with `[masked]`.
+///
+/// ```
+/// let line = toolgate_engine::audit::mask("deploy --token hunter2 --to staging");
+/// assert_eq!(line, "deploy --token [masked] --to staging");
+/// ```
+pub fn mask(text: &str) -> Cow<'_, str> {
+    let bytes = text.as_bytes();
+    let mut secrets = Vec::new();
+    for shape in PATTERNS.shapes.iter().filter(|shape| shape.is_match(bytes)) {
+        let group = usize::from(shape.captures_len() > 1);
+        for found in shape.captures_iter(bytes) {
+            secrets.extend(
+                found
+                    .iter()
+                    .skip(group)
+                    .flatten()
+                    .map(|secret| secret.range()),
+            );
+        }
+    }
+    let runs = PATTERNS.long_run.find_iter(bytes);
+    secrets.extend(
+        runs.filter(|run| looks_random(run.as_bytes()))
+            .map(|run| run.range()),
+    );
+    secrets.retain(|secret| !secret.is_empty());
+    if secrets.is_empty() {
+        return Cow::Borrowed(text);
+    }
+    secrets.sort_by_key(|secret| secret.start);
+    let (mut masked, mut done) = (String::new(), 0);
+    for secret in secrets {
+        if let Some(before) = text.get(done..secret.start) {
+            masked.extend([before, MASKED]);
+        }
+        done = done.max(secret.end);
+    }
+    masked.extend(text.get(done..));
+    Cow::Owned(masked)
+}
+
+/// Masks every string in `value`, and the whole of one whose key names a secret.
+pub fn mask_json(value: &mut Value) {
+    edit_strings(value, "", &|key, text| {
+        if PATTERNS.secret_name.is_match(key.as_bytes()) {
+            MASKED.clone_into(text);
+        } else if let Cow::Owned(masked) = mask(text) {
+            *text = masked;
+        }
+    });
+}
+
+/// Names written in words change between capitals, small letters and digits every few characters;
+/// random text does at more than half of them. Hexadecimal, which has one case, is left for the
+/// sake of commits and digests.
+fn looks_random(run: &[u8]) -> bool {
+    let classes = [
+        u8::is_ascii_uppercase,
+        u8::is_ascii_lowercase,
+        u8::is_ascii_digit,
+    ];
+    let class = |byte: &u8| classes.iter().position(|is| is(byte));
+    let changes = run
+        .iter()
+        .zip(run.iter().skip(1))
+        .filter(|(a, b)| class(a) != class(b))
+        .count();
+    classes.iter().all(|is| run.iter().any(is)) && changes * 20 >= run.len() * 9
+}
+
+fn edit_strings(value: &mut Value, key: &str, edit: &impl Fn(&str, &mut String)) {
+    match value {
+        Value::String(text) => edit(key, text),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| edit_strings(item, key, edit)),
+        Value::Object(members) => {
+            members
+                .iter_mut()
+                .for_each(|(key, member)| edit_strings(member, key, edit));
+        }
+        _ => {}
+    }
+}
+
+impl Event {
+    /// Writes `${NAME}` for the value of each variable. The environment is never recorded, but a
+    /// command can put a value into the name of a file or a host.
+    pub fn conceal(&mut self, variables: &[(impl AsRef<str>, impl AsRef<str>)]) {
+        let conceal = |text: &mut String| {
+            for (name, value) in variables {
+                let value = value.as_ref();
+                if value.len() >= SHORTEST_CONCEALED && text.contains(value) {
+                    *text = text.replace(value, &format!("${{{}}}", name.as_ref()));
+                }
+            }
+        };
+        match self {
+            Self::Decision(decided) => {
+                edit_strings(&mut decided.input, "", &|_, text| conceal(text));
+                conceal(&mut decided.reason);
+                if let Some(wanted) = &mut decided.wanted {
+                    let lists = [&mut wanted.read, &mut wanted.write, &mut wanted.net];
+                    lists.into_iter().flatten().for_each(conceal);
+                }
+            }
+            Self::Outcome(ended) => {
+                let hosts = ended
+                    .connections
+                    .iter_mut()
+                    .map(|connection| &mut connection.target);
+                let refused = ended
+                    .refused
+                    .iter_mut()
+                    .flat_map(|it| [&mut it.target, &mut it.why]);
+                let paths = ended.programs.iter_mut().chain(&mut ended.changed);
+                paths.chain(hosts).chain(refused).for_each(conceal);
+            }
+        }
+    }
+}

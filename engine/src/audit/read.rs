@@ -1,0 +1,260 @@
+//! Streams a log's records, checking the chain on the way. Nothing here changes a file.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::damage::{Damage, Place, ReadError};
+use super::line::{self, Framed, Gap, Head, Link, Mark, VERSION};
+use super::source::Lines;
+use super::{Event, Origin};
+
+/// A record, parsed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    /// Its number in the chain, counted from 1.
+    pub seq: u64,
+    /// When it was written.
+    pub time: Timestamp,
+    /// The account that wrote it.
+    pub user: String,
+    /// The process that wrote it. With the session and the call's number, it identifies a call.
+    pub pid: u32,
+    /// The session that wrote it.
+    pub origin: Origin,
+    /// What it says about a call; `None` if it marks a torn line.
+    pub event: Option<Event>,
+}
+
+/// A line that matches its hash.
+pub struct Entry<'a> {
+    /// The line, without its ending.
+    pub text: &'a [u8],
+    /// Its place in the chain.
+    pub head: Head,
+    /// The record that it follows.
+    pub prev: Head,
+    /// Whether it marks a torn line.
+    pub is_mark: bool,
+    place: &'a Place,
+}
+
+impl Entry<'_> {
+    /// Parses the line.
+    pub fn record(&self) -> Result<Record, ReadError> {
+        parse(self.text, self.head.seq())
+            .map_err(|cause| self.damaged(Damage::Malformed(self.head.seq(), cause.to_string())))
+    }
+
+    /// The error for something that is wrong with this line.
+    pub fn damaged(&self, cause: Damage) -> ReadError {
+        self.place.damaged(cause)
+    }
+}
+
+/// Reads the line twice, each time into a plain struct. That is quicker than once through
+/// `flatten` and a tagged enum, which both copy everything to a buffer first.
+fn parse(text: &[u8], seq: u64) -> Result<Record, Box<dyn std::error::Error>> {
+    #[derive(Deserialize)]
+    struct Common<'a> {
+        time: Timestamp,
+        user: String,
+        pid: u32,
+        session: String,
+        parent: Option<String>,
+        interface: String,
+        workspace: PathBuf,
+        event: &'a str,
+    }
+
+    let text = str::from_utf8(text)?;
+    let Common {
+        time,
+        user,
+        pid,
+        session,
+        parent,
+        interface,
+        workspace,
+        event,
+    } = serde_json::from_str(text)?;
+    let event = match event {
+        "decision" => Some(Event::Decision(serde_json::from_str(text)?)),
+        "outcome" => Some(Event::Outcome(serde_json::from_str(text)?)),
+        "torn" => None,
+        other => return Err(format!("unknown event {other:?}").into()),
+    };
+    let origin = Origin {
+        session,
+        parent,
+        interface,
+        workspace,
+    };
+    Ok(Record {
+        seq,
+        time,
+        user,
+        pid,
+        origin,
+        event,
+    })
+}
+
+/// Lines that are not records. They are damage unless the next record marks them as torn.
+struct Strays {
+    first: Place,
+    cause: Damage,
+    all_cut_short: bool,
+    gap: Gap,
+}
+
+/// Streams the records of a log, through its rotated files, in constant memory.
+///
+/// Each break in the chain is one error, after which reading goes on with the next record. The
+/// first record is taken on trust: [`verify`](super::verify) checks where the chain begins.
+pub struct Reader {
+    lines: Lines,
+    last: Option<Head>,
+    strays: Option<Strays>,
+    /// The current line, if it is yet to be given because the damage before it came first.
+    held: Option<Link>,
+}
+
+impl Reader {
+    /// Starts at the oldest record that is still there.
+    pub fn open(log: &Path) -> Result<Self, ReadError> {
+        Self::open_near(log, 0)
+    }
+
+    /// Starts at the beginning of the file that holds record `seq`.
+    pub fn open_near(log: &Path, seq: u64) -> Result<Self, ReadError> {
+        let mut lines = Lines::new(log, Box::new(io::empty()));
+        lines.plan(seq).map_err(|cause| ReadError::Io {
+            path: log.to_owned(),
+            cause,
+        })?;
+        Ok(Self::over(lines))
+    }
+
+    /// Reads a log that is not in a file. Messages call it `name`.
+    pub fn from_stream(name: &str, stream: impl Read + Send + 'static) -> Self {
+        Self::over(Lines::new(Path::new(name), Box::new(stream)))
+    }
+
+    fn over(lines: Lines) -> Self {
+        Self {
+            lines,
+            last: None,
+            strays: None,
+            held: None,
+        }
+    }
+
+    /// The next record, or `None` at what is for now the end. Call again to follow a growing log.
+    pub fn next_entry(&mut self) -> Result<Option<Entry<'_>>, ReadError> {
+        while self.held.is_none() && self.lines.advance(self.last.map_or(0, |last| last.seq()))? {
+            match Framed::parse(self.lines.text()).filter(Framed::is_intact) {
+                Some(Framed { link, .. }) => {
+                    self.held = Some(link);
+                    self.check(link)?;
+                }
+                None => self.set_aside(),
+            }
+        }
+        if let Some(Link {
+            head,
+            prev,
+            is_mark,
+        }) = self.held.take()
+        {
+            self.last = Some(head);
+            let (text, place) = (self.lines.text(), &self.lines.place);
+            return Ok(Some(Entry {
+                text,
+                head,
+                prev,
+                is_mark,
+                place,
+            }));
+        }
+        match self.strays.take_if(|strays| !strays.all_cut_short) {
+            Some(strays) => Err(strays.first.damaged(strays.cause)),
+            None => Ok(None),
+        }
+    }
+
+    /// The line that the log ends in, if it is torn and no writer has marked it yet.
+    pub fn torn_end(&self) -> Option<(&Path, u64)> {
+        let Place { path, line } = &self.lines.place;
+        match &self.strays {
+            Some(strays) => Some((&strays.first.path, strays.first.line)),
+            None => self.lines.is_partial().then_some((path, line + 1)),
+        }
+    }
+
+    /// The bytes read so far, and the size of the log when it was opened.
+    pub fn progress(&self) -> (u64, u64) {
+        (self.lines.bytes_read, self.lines.bytes_planned)
+    }
+
+    /// The error for something that is wrong at the last line read.
+    pub fn damaged(&self, cause: Damage) -> ReadError {
+        self.lines.place.damaged(cause)
+    }
+
+    fn set_aside(&mut self) {
+        let text = self.lines.text();
+        let is_cut_short = line::is_cut_short(text);
+        let strays = self.strays.get_or_insert_with(|| Strays {
+            first: self.lines.place.clone(),
+            cause: match (Framed::parse(text), line::version(text)) {
+                (Some(record), _) => Damage::Edited(record.link.head.seq()),
+                (_, Some((version, _))) if version != VERSION => Damage::Version(version),
+                _ if is_cut_short && text != b"{" => Damage::Unmarked,
+                _ => Damage::Foreign,
+            },
+            all_cut_short: true,
+            gap: Gap::default(),
+        });
+        strays.all_cut_short &= is_cut_short;
+        strays.gap.add(text);
+    }
+
+    fn check(
+        &mut self,
+        Link {
+            head,
+            prev,
+            is_mark,
+        }: Link,
+    ) -> Result<(), ReadError> {
+        let text = self.lines.text();
+        let mark = is_mark
+            .then(|| serde_json::from_slice::<Mark>(text).ok())
+            .flatten();
+        match (self.strays.take(), mark) {
+            (None, None) => {}
+            (None, Some(_)) => return Err(self.damaged(Damage::TornLineRemoved(head.seq()))),
+            (
+                Some(Strays {
+                    first, cause, gap, ..
+                }),
+                mark,
+            ) => {
+                if mark != Some(gap.mark()) {
+                    return Err(first.damaged(cause));
+                }
+            }
+        }
+        match self.last {
+            Some(last) if last.seq() != prev.seq() => Err(self.damaged(Damage::OutOfOrder {
+                expected: last.seq().saturating_add(1),
+                found: head.seq(),
+            })),
+            Some(last) if last != prev => Err(self.damaged(Damage::Unlinked(head.seq()))),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! What is masked, and what is left readable.
+
+use super::*;
+
+#[test]
+fn secrets_are_masked_where_they_stand() {
+    // `§` stands for the secret. Joining the parts here keeps secret scanners off this file.
+    let filler = "a1".repeat(16);
+    let prefixes = [
+        "ghp_",
+        "github_pat_",
+        "glpat-",
+        "sk-ant-api03-",
+        "xoxb-",
+        "npm_",
+        "AIza",
+    ];
+    let mut cases: Vec<_> = prefixes
+        .map(|it| ("echo § | x", format!("{it}{filler}")))
+        .into();
+    cases.extend([
+        ("id=§", ["AKIA", "IOSFODNN7EXAMPLE"].concat()),
+        ("x §", "eyJhbGciOiJub25lIn0.eyJzdWIiOiIxIn0.c2ln".into()),
+        ("tool §", "q7Zp2LxV9aKd4RmT0bYc8NwE".into()),
+        (
+            "-----BEGIN RSA PRIVATE KEY-----§-----END",
+            "\nMIIE\nabcd==\n".into(),
+        ),
+    ]);
+    let settings = [
+        "API_TOKEN=§ make",
+        "export DB_PASSWORD=\"§\"; run",
+        "PGPASSWORD='§' psql",
+        "STRIPE_KEY=§",
+        "tool --password=§ --verbose",
+        "tool --api-key § --verbose",
+        "curl -H 'Authorization: Bearer §' x",
+        "curl -H \"authorization: Basic §\" x",
+        "curl -H 'X-Api-Key: §' x",
+        "curl -s -u me:§ x",
+        "curl -d '{\"client_secret\": \"§\"}'",
+        "curl -d \"{\\\"password\\\":\\\"§\\\"}\"",
+        "git clone https://me:§@example.com/x",
+        "https://example.com/?access_token=§&page=2",
+        "mysql -u root -p§ db",
+        "docker login -u me -p § example.com",
+    ];
+    cases.extend(settings.map(|text| (text, "hunter2".into())));
+    cases.push(("TOKEN=§ x", "pässwörd".into()));
+    for (text, secret) in cases {
+        assert_eq!(
+            mask(&text.replace('§', &secret)),
+            text.replace('§', "[masked]")
+        );
+    }
+}
+
+#[test]
+fn ordinary_commands_are_left_alone() {
+    for text in [
+        "git show 3f786850e387550fdab836ed7e6dc881de23001b",
+        "cargo test --workspace a_saved_head_allows_growth_and_exposes_2_things",
+        "cat src/main/java/AbstractSingletonProxyFactoryBean2Test.java",
+        "curl -H \"Authorization: Bearer $TOKEN\" https://example.com:8443/a@b",
+        "API_TOKEN=$(cat file) make",
+        "grep -rn token src/token.rs",
+        "docker login --password-stdin -u me",
+        "mkdir -p out && sort --key=2 x",
+        "rg 'token == other' task-runner-with-a-very-long-name",
+        "0b1f6a52-7c1e-4d0a-9f3b-2a6c8e4d1b70",
+    ] {
+        assert_eq!(mask(text), text);
+    }
+}
+
+#[test]
+fn no_command_hides_behind_a_mask() {
+    for text in [
+        "TOKEN=x;rm -r y",
+        "TOKEN=\"x$(rm -r y)\"",
+        "TOKEN=\"`rm -r y`\"",
+        "TOKEN=x\nrm -r y",
+    ] {
+        assert!(mask(text).contains("rm -r y"), "{text}");
+    }
+}
+
+#[test]
+fn a_member_that_is_named_as_a_secret_is_masked_whole() {
+    let mut input = json!({"auth": {"apiKey": "k", "user": "me"}, "args": ["--token=t"]});
+    mask_json(&mut input);
+    let masked =
+        json!({"auth": {"apiKey": "[masked]", "user": "me"}, "args": ["--token=[masked]"]});
+    assert_eq!(input, masked);
+}
+
+#[test]
+fn the_values_of_variables_are_concealed() {
+    let outcome = |value: &str| -> Event {
+        serde_json::from_value(json!({
+            "event": "outcome", "call": 1, "status": "ok", "duration_us": 1, "output": "",
+            "changed": [format!("/w/{value}/1")],
+            "connections": [{"target": format!("{value}.example.com:443"), "allowed": false}],
+            "refused": [{"op": "exec", "target": format!("curl {value}"), "why": "a rule"}],
+        }))
+        .unwrap()
+    };
+    let variables = [("KEY", "hunter2"), ("DEBUG", "1")];
+    for (mut event, concealed) in [
+        (outcome("hunter2"), outcome("${KEY}")),
+        (decision("hunter2"), decision("${KEY}")),
+    ] {
+        event.conceal(&variables);
+        assert_eq!(event, concealed);
+    }
+}

@@ -1,0 +1,357 @@
+//! Appending to the log.
+//!
+//! Writers take turns under `flock`. A turn is four system calls (lock, `stat`, `write`, unlock),
+//! and one read more if another process has written since. The wait for the disk comes after the
+//! turn, so that it holds up nobody else and concurrent waits share one flush.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use nix::libc::{ELOOP, O_NOFOLLOW};
+use nix::unistd::{Uid, User};
+use parking_lot::Mutex;
+use serde::{Serialize, Serializer};
+
+use super::files::{self, Identity};
+use super::line::{self, Head, MAX_LINE};
+use super::seal::{KeyError, SigningKey};
+use super::tail::{self, Tail};
+use super::{Event, Origin, Settings};
+
+/// A turn takes microseconds, so a writer that keeps the lock this long is stopped or stuck.
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Why the log could not be written.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum AuditError {
+    /// The file cannot be opened or added to.
+    #[error("cannot write the audit log {}: {cause}", path.display())]
+    Io {
+        /// The log.
+        path: PathBuf,
+        /// What went wrong.
+        cause: io::Error,
+    },
+    /// Records are to be sealed, and the key cannot be read.
+    #[error(transparent)]
+    Key(#[from] KeyError),
+}
+
+/// How far a record must have gone before [`Log::append`] returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// To the kernel: it survives a kill.
+    Written,
+    /// To the disk: it survives a power cut.
+    Synced,
+}
+
+/// A log open for appending. Many threads and processes may share one.
+#[derive(Debug)]
+pub struct Log {
+    path: PathBuf,
+    size_limit: u64,
+    key: Option<SigningKey>,
+    writer: Writer,
+    live: Mutex<Live>,
+}
+
+/// The account and the process that are writing.
+#[derive(Debug, Serialize)]
+struct Writer {
+    user: String,
+    uid: u32,
+    pid: u32,
+}
+
+/// The file that had the log's name when it was last looked at.
+#[derive(Debug)]
+struct Live {
+    file: Arc<File>,
+    identity: Identity,
+    is_private: bool,
+    /// The file's size after our last record, and that record.
+    left_at: Option<(u64, Head)>,
+}
+
+/// A record's members, but for those of the chain.
+#[derive(Serialize)]
+struct Fields<'a, T> {
+    #[serde(serialize_with = "to_the_microsecond")]
+    time: Timestamp,
+    #[serde(flatten)]
+    writer: &'a Writer,
+    #[serde(flatten)]
+    origin: &'a Origin,
+    #[serde(flatten)]
+    event: &'a T,
+}
+
+impl Log {
+    /// Opens the log, making it and its folder if need be.
+    pub fn open(path: &Path, settings: &Settings) -> Result<Self, AuditError> {
+        let key = settings
+            .seal_key
+            .as_deref()
+            .map(SigningKey::read)
+            .transpose()?;
+        let writer = Writer::current();
+        let (path, live) = open_through_link(path, &writer).map_err(|cause| AuditError::Io {
+            path: path.to_owned(),
+            cause,
+        })?;
+        Ok(Self {
+            path,
+            size_limit: settings.size_limit(),
+            key,
+            writer,
+            live: Mutex::new(live),
+        })
+    }
+
+    /// Adds one record to the chain.
+    pub fn append(
+        &self,
+        origin: &Origin,
+        event: &Event,
+        durability: Durability,
+    ) -> Result<(), AuditError> {
+        self.write(origin, event)
+            .map_err(|cause| self.failed(cause))?;
+        match durability {
+            Durability::Written => Ok(()),
+            Durability::Synced => self.sync(),
+        }
+    }
+
+    /// Waits until every record appended so far is on the disk.
+    pub fn sync(&self) -> Result<(), AuditError> {
+        // If the file has been rotated away since, whoever did that synced it first.
+        let file = Arc::clone(&self.live.lock().file);
+        file.sync_data().map_err(|cause| self.failed(cause))
+    }
+
+    fn write(&self, origin: &Origin, event: &Event) -> io::Result<()> {
+        let mut live = self.live.lock();
+        loop {
+            let turn = Turn::take(&live.file)?;
+            if let Some(size) = live.size_if_still_at(&self.path)? {
+                let tail = live.tail(size)?;
+                if !self.rotate_if_full(&live.file, size, &tail)? {
+                    let (lines, head) = self.compose(&tail, origin, event)?;
+                    live.make_private()?;
+                    (&*live.file).write_all(&lines)?;
+                    live.left_at = Some((size + lines.len() as u64, head));
+                    return Ok(());
+                }
+            }
+            drop(turn);
+            *live = Live::open(&self.path, &self.writer)?;
+        }
+    }
+
+    /// Rotation is one rename, so no kill can leave it half done. Whoever next finds the log's
+    /// name free or its file empty takes up the chain from the newest rotated file.
+    fn rotate_if_full(&self, file: &File, size: u64, tail: &Tail) -> io::Result<bool> {
+        let is_due = size >= self.size_limit && !tail.unterminated && tail.mark.is_none();
+        let Some(head) = tail.head.filter(|_| is_due) else {
+            return Ok(false);
+        };
+        let rotated = files::rotated_name(&self.path, head.seq());
+        if rotated.try_exists()? {
+            return Ok(false);
+        }
+        file.sync_data()?;
+        fs::rename(&self.path, rotated)?;
+        Ok(true)
+    }
+
+    /// The bytes that mend `tail` if it is torn and then record `event`, and the new head.
+    fn compose(&self, tail: &Tail, origin: &Origin, event: &Event) -> io::Result<(Vec<u8>, Head)> {
+        let mut head = match tail.head {
+            Some(head) => head,
+            None => self.begin_file()?,
+        };
+        let mut lines = Vec::new();
+        if tail.unterminated {
+            lines.push(b'\n');
+        }
+        if let Some(mark) = &tail.mark {
+            head = self.add_line(&mut lines, head, origin, mark)?;
+        }
+        head = self.add_line(&mut lines, head, origin, event)?;
+        if lines.len() > MAX_LINE {
+            let limit = MAX_LINE >> 20;
+            return Err(io::Error::other(format!(
+                "the record is larger than {limit} MiB"
+            )));
+        }
+        Ok((lines, head))
+    }
+
+    fn add_line(
+        &self,
+        lines: &mut Vec<u8>,
+        prev: Head,
+        origin: &Origin,
+        event: &impl Serialize,
+    ) -> serde_json::Result<Head> {
+        let fields = Fields {
+            time: Timestamp::now(),
+            writer: &self.writer,
+            origin,
+            event,
+        };
+        line::write(lines, prev, &fields, self.key.as_ref())
+    }
+
+    /// Makes a new file's name durable, which syncing the file does not, and finds what it follows.
+    fn begin_file(&self) -> io::Result<Head> {
+        File::open(files::folder_of(&self.path))?.sync_all()?;
+        Ok(tail::rotated_head(&self.path)?.unwrap_or(Head::START))
+    }
+
+    fn failed(&self, cause: io::Error) -> AuditError {
+        AuditError::Io {
+            path: self.path.clone(),
+            cause,
+        }
+    }
+}
+
+/// Follows a symlink only to a file that exists: a dangling one, planted in a repository, must not
+/// choose where a file full of an agent's text is made.
+fn open_through_link(path: &Path, writer: &Writer) -> io::Result<(PathBuf, Live)> {
+    let mut path = std::path::absolute(path)?;
+    let live = match Live::open(&path, writer) {
+        Err(error) if error.raw_os_error() == Some(ELOOP) => {
+            path = files::if_present(path.canonicalize())?
+                .ok_or_else(|| io::Error::other("it is a symlink to a file that does not exist"))?;
+            Live::open(&path, writer)
+        }
+        other => other,
+    }?;
+    Ok((path, live))
+}
+
+impl Live {
+    fn open(path: &Path, writer: &Writer) -> io::Result<Self> {
+        let mut how = File::options();
+        how.read(true)
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .custom_flags(O_NOFOLLOW);
+        let file = match files::if_present(how.open(path))? {
+            Some(file) => file,
+            None => files::make_folder_for(path).and_then(|()| how.open(path))?,
+        };
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        if metadata.uid() != writer.uid {
+            return Err(io::Error::other("it belongs to another user"));
+        }
+        Ok(Self {
+            file: Arc::new(file),
+            identity: Identity::from(&metadata),
+            is_private: metadata.mode() & 0o077 == 0,
+            left_at: None,
+        })
+    }
+
+    /// The file's size, unless it has been rotated, moved or removed.
+    fn size_if_still_at(&self, path: &Path) -> io::Result<Option<u64>> {
+        let metadata = files::if_present(fs::symlink_metadata(path))?;
+        Ok(metadata
+            .filter(|now| Identity::from(now) == self.identity)
+            .map(|now| now.len()))
+    }
+
+    fn tail(&self, size: u64) -> io::Result<Tail> {
+        match self.left_at {
+            Some((end, head)) if end == size => Ok(Tail {
+                head: Some(head),
+                ..Tail::default()
+            }),
+            _ => Tail::read(&self.file, size),
+        }
+    }
+
+    /// Waits for the first write, so that a file named by mistake is left as it was.
+    fn make_private(&mut self) -> io::Result<()> {
+        if !self.is_private {
+            self.file.set_permissions(Permissions::from_mode(0o600))?;
+            self.is_private = true;
+        }
+        Ok(())
+    }
+}
+
+/// The lock on a file, held until this is dropped.
+struct Turn(Arc<File>);
+
+impl Turn {
+    /// Polls, since a blocking `flock` could not give up on a stopped process.
+    fn take(file: &Arc<File>) -> io::Result<Self> {
+        let started = Instant::now();
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Self(Arc::clone(file))),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_PATIENCE => {
+                    return Err(io::Error::other("another process keeps it locked"));
+                }
+                Err(TryLockError::WouldBlock) => {
+                    std::thread::sleep((started.elapsed() / 2).min(Duration::from_millis(2)));
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        // Closing the file releases the lock too, if it comes to that.
+        let _ = self.0.unlock();
+    }
+}
+
+impl Writer {
+    fn current() -> Self {
+        let uid = Uid::effective();
+        let user = local_name(uid)
+            .or_else(|| Some(User::from_uid(uid).ok()??.name))
+            .unwrap_or_else(|| uid.to_string());
+        Self {
+            user,
+            uid: uid.as_raw(),
+            pid: std::process::id(),
+        }
+    }
+}
+
+/// Starting the C library's name service costs more than recording a call, and most accounts are
+/// local.
+fn local_name(uid: Uid) -> Option<String> {
+    fs::read_to_string("/etc/passwd")
+        .ok()?
+        .lines()
+        .find_map(|account| {
+            let mut fields = account.split(':');
+            let name = fields.next()?;
+            (fields.nth(1)?.parse() == Ok(uid.as_raw())).then(|| name.to_owned())
+        })
+}
+
+/// At a fixed width, so that times sort as text.
+fn to_the_microsecond<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{time:.6}"))
+}
