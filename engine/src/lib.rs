@@ -1,3 +1,70 @@
-//! The engine.
+//! Decides, confines, runs and records a coding agent's tool calls.
+//!
+//! Every [`ToolUse`] takes one path:
+//!
+//! ```text
+//! validate → decide → hooks → approve → record → run in a sandbox → bound the output → record
+//! ```
+//!
+//! A [`Tool`] runs only with a [`Permit`], which only that path makes. Whatever fails on the way
+//! ends in a [`ToolResult`] that denies the call and names the cause.
+//!
+//! ```
+//! use serde_json::json;
+//! use toolgate_engine::{Engine, Options, Setup, ToolUse};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let (project, logs) = (tempfile::tempdir()?, tempfile::tempdir()?);
+//! # let (project, logs) = (project.path(), logs.path());
+//! std::fs::write(project.join(".env"), "KEY=dummy")?;
+//! let setup = Setup::load(&Options {
+//!     workspace: Some(project.into()),
+//!     audit: Some(logs.join("audit.jsonl")),
+//!     ..Options::default()
+//! })?;
+//! let engine = Engine::builder(setup).build()?;
+//!
+//! let result = engine.call(ToolUse::new("1", "Bash", json!({"command": "cat .env"}))).await;
+//! assert!(result.is_error);
+//! assert!(result.meta.refused[0].target.ends_with(".env"));
+//! # Ok(())
+//! # }
+//! ```
+#![forbid(unsafe_code)]
 
+mod approval;
 pub mod audit;
+mod builder;
+mod capture;
+mod engine;
+pub mod hooks;
+mod jobs;
+mod judge;
+mod message;
+mod path;
+pub mod setup;
+mod shell;
+mod subject;
+mod text;
+mod tool;
+mod toolbox;
+pub mod tools;
+
+pub use approval::{Answers, Approval, ApprovalRequest, Approver, Choice, Question};
+pub use builder::{Builder, Narrowing};
+pub use engine::{Denial, Engine};
+pub use jobs::JobSummary;
+pub use judge::{Judge, Ruling};
+pub use message::{Block, Content, Image, Meta, Notification, ToolResult, ToolUse};
+pub use path::{CallOptions, Permit};
+pub use setup::{Options, Setup, SetupError};
+pub use shell::Streams;
+pub use subject::{ESCAPE_FIELD, Subject};
+pub use text::{head, visible, visible_lines};
+pub use tool::{About, MAX_OUTPUT_CHARS, Output, Tool, ToolError, schema_of};
+pub use toolbox::Definition;
+pub use toolgate_policy::{Decision, Permissions};
+pub use toolgate_sandboxes::net::http_client;
+pub use toolgate_sandboxes::process::Tier;
+pub use toolgate_sandboxes::{Op, Refusal, Walls};

@@ -1,0 +1,106 @@
+//! Asking a person.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use toolgate_policy::Permissions;
+
+use crate::audit::Kind;
+
+/// Whoever answers for the user. With none, whatever needs an answer is denied at once.
+///
+/// The futures are dropped when their call is cancelled, and several may be waiting at once.
+pub trait Approver: Send + Sync + 'static {
+    /// Says whether a call may run. An error denies it.
+    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> BoxFuture<'a, io::Result<Approval>>;
+
+    /// Answers the questions that the call `id` puts to the user.
+    fn answer<'a>(
+        &'a self,
+        _id: &'a str,
+        _questions: &'a [Question],
+    ) -> BoxFuture<'a, io::Result<Answers>> {
+        let unable = io::Error::new(io::ErrorKind::Unsupported, "this host takes no questions");
+        Box::pin(std::future::ready(Err(unable)))
+    }
+}
+
+/// What an approver is asked. All of its text may be the model's: show it through [`visible`](crate::visible).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename = "approval_request")]
+pub struct ApprovalRequest {
+    /// The `tool_use` block's id.
+    pub id: String,
+    /// Which permission is at stake.
+    pub kind: Kind,
+    /// The tool.
+    pub name: String,
+    /// Its input, as it will run.
+    pub input: Value,
+    /// Why it needs an answer.
+    pub reason: String,
+    /// The rule that says to ask, as `file:line`.
+    pub rule: Option<String>,
+    /// The sandbox that it would run in; `none` for an escape.
+    pub sandbox: String,
+    /// What that sandbox allows, a line each.
+    pub allows: Vec<String>,
+    /// What a grant request asks for, or a stopped trial wanted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wanted: Option<Permissions>,
+    /// What it would do, such as a diff.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
+    /// The rule that [`Approval::Always`] would save, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suggestion: Option<String>,
+}
+
+/// An approver's answer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Approval {
+    /// Run this one call.
+    Once,
+    /// Run it, and save the request's suggestion if it has one.
+    Always,
+    /// Do not run it. The model is told the text, if there is any.
+    No(Option<String>),
+}
+
+/// A question for the user.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    /// The whole question, ending in a question mark.
+    pub question: String,
+    /// A label of at most 12 characters, such as "Library".
+    pub header: String,
+    /// Whether several options may be chosen.
+    #[serde(default, rename = "multiSelect")]
+    pub multi_select: bool,
+    /// The options. "Other" is always offered, so leave it out.
+    #[schemars(length(min = 2, max = 4))]
+    pub options: Vec<Choice>,
+}
+
+/// One option of a [`Question`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Choice {
+    /// The option, in a few words.
+    pub label: String,
+    /// What choosing it means.
+    #[serde(default)]
+    pub description: String,
+    /// Code or a sketch that shows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
+}
+
+/// Each question's text, and the labels chosen (joined with `, `) or the user's own words.
+pub type Answers = BTreeMap<String, String>;

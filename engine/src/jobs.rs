@@ -1,0 +1,188 @@
+//! Calls that go on after their caller has been answered, and the news that they send.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, SetOnce};
+use tokio_util::sync::CancellationToken;
+
+use crate::capture::Capture;
+use crate::{MAX_OUTPUT_CHARS, Notification, ToolError, ToolResult, head};
+
+/// The most jobs that run at once.
+const MAX_RUNNING: usize = 64;
+/// How many jobs a session remembers. The oldest that has ended makes way.
+const MAX_KEPT: usize = 128;
+/// The most news that waits for a host that does not collect it. The oldest makes way.
+const MAX_WAITING: usize = 4096;
+
+/// A background job, as a list shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JobSummary {
+    /// Its task id.
+    pub id: String,
+    /// What it is for, in the model's words.
+    pub description: String,
+    /// How it ended, in a few words; `None` while it runs.
+    pub end: Option<String>,
+    /// How long ago it started.
+    pub age: Duration,
+}
+
+/// One background job.
+pub(crate) struct Job {
+    pub(crate) id: String,
+    description: String,
+    started: Instant,
+    cancel: CancellationToken,
+    /// Its output, and how much of that has been read.
+    output: Mutex<Option<(Capture, u64)>>,
+    end: SetOnce<End>,
+}
+
+struct End {
+    summary: String,
+    text: String,
+}
+
+impl Job {
+    /// Makes `output` what [`Job::read_on`] reads, from its start.
+    pub(crate) fn follow(&self, output: &Capture) {
+        *self.output.lock() = Some((output.clone(), 0));
+    }
+
+    pub(crate) fn stop(&self) {
+        self.cancel.cancel();
+    }
+
+    pub(crate) async fn ended(&self) {
+        self.end.wait().await;
+    }
+
+    /// The output that has not been read yet, or as much of it as one result holds. A job that
+    /// streams none has its last words instead.
+    pub(crate) fn read_on(&self) -> Result<String, ToolError> {
+        let mut output = self.output.lock();
+        let Some((capture, cursor)) = &mut *output else {
+            return Ok(self.end.get().map(|end| end.text.clone()).unwrap_or_default());
+        };
+        let mut piece = capture.read(*cursor, MAX_OUTPUT_CHARS - 1000)?;
+        *cursor = piece.next;
+        if piece.left > 3 {
+            let file = capture.file().map(|file| format!(", or search {}", file.display()));
+            let (left, file) = (piece.left, file.unwrap_or_default());
+            piece.text += &format!("\n[{left} more bytes follow: call TaskOutput again{file}]");
+        }
+        Ok(piece.text)
+    }
+
+    pub(crate) fn summary(&self) -> JobSummary {
+        JobSummary {
+            id: self.id.clone(),
+            description: self.description.clone(),
+            end: self.end.get().map(|end| end.summary.clone()),
+            age: self.started.elapsed(),
+        }
+    }
+}
+
+/// A session's jobs.
+#[derive(Default)]
+pub(crate) struct Jobs {
+    list: Mutex<List>,
+    news: Mutex<VecDeque<Notification>>,
+    arrival: Notify,
+}
+
+#[derive(Default)]
+struct List {
+    jobs: Vec<Arc<Job>>,
+    started: u64,
+}
+
+impl Jobs {
+    /// Fails if no more jobs can start now.
+    pub(crate) fn check_room(&self) -> Result<(), ToolError> {
+        let list = self.list.lock();
+        if list.jobs.iter().filter(|job| !job.end.initialized()).count() < MAX_RUNNING {
+            return Ok(());
+        }
+        let message = format!("{MAX_RUNNING} background tasks are running. End one with TaskStop first.");
+        Err(ToolError::new(message))
+    }
+
+    pub(crate) fn start(&self, description: &str, cancel: CancellationToken) -> Result<Arc<Job>, ToolError> {
+        self.check_room()?;
+        let mut list = self.list.lock();
+        if list.jobs.len() >= MAX_KEPT
+            && let Some(oldest) = list.jobs.iter().position(|job| job.end.initialized())
+        {
+            list.jobs.remove(oldest);
+        }
+        list.started += 1;
+        let job = Arc::new(Job {
+            id: format!("t{}", list.started),
+            description: head(description, 200).to_owned(),
+            started: Instant::now(),
+            cancel,
+            output: Mutex::default(),
+            end: SetOnce::new(),
+        });
+        list.jobs.push(Arc::clone(&job));
+        Ok(job)
+    }
+
+    /// Announces a job's end, and only then marks it, so that a host which finds no job running
+    /// has no news still to come.
+    pub(crate) fn finish(&self, job: &Job, result: &ToolResult) {
+        let meta = &result.meta;
+        let summary = match meta.exit_code {
+            _ if meta.decision == crate::Decision::Deny => "denied".to_owned(),
+            _ if meta.timed_out => "timed out".to_owned(),
+            Some(code) => format!("exit code {code}"),
+            None if job.cancel.is_cancelled() => "stopped".to_owned(),
+            None if result.is_error => "failed".to_owned(),
+            None => "done".to_owned(),
+        };
+        let text = result.content.text().into_owned();
+        let news = format!("Task {} ({}) ended: {summary}.\n{text}", job.id, job.description);
+        self.notify(job, news.trim_end().to_owned());
+        let _ = job.end.set(End { summary, text });
+    }
+
+    pub(crate) fn notify(&self, job: &Job, text: String) {
+        let mut news = self.news.lock();
+        if news.len() == MAX_WAITING {
+            news.pop_front();
+        }
+        let task_id = job.id.clone();
+        news.push_back(Notification { task_id, text });
+        self.arrival.notify_one();
+    }
+
+    pub(crate) async fn next_notification(&self) -> Notification {
+        loop {
+            if let Some(next) = self.news.lock().pop_front() {
+                return next;
+            }
+            self.arrival.notified().await;
+        }
+    }
+
+    pub(crate) fn take_notifications(&self) -> Vec<Notification> {
+        self.news.lock().drain(..).collect()
+    }
+
+    /// The job with this id, or a message that says how to find the ids.
+    pub(crate) fn find(&self, id: &str) -> Result<Arc<Job>, ToolError> {
+        let job = self.list.lock().jobs.iter().find(|job| job.id == id).cloned();
+        let id = head(id, 100);
+        job.ok_or_else(|| ToolError::new(format!("There is no task `{id}`. TaskList shows the tasks.")))
+    }
+
+    pub(crate) fn summaries(&self) -> Vec<JobSummary> {
+        self.list.lock().jobs.iter().map(|job| job.summary()).collect()
+    }
+}

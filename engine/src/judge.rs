@@ -1,0 +1,185 @@
+//! Decides a call without running it: the policy's verdict, and which permission is at stake.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+use toolgate_policy::grant::Ruling as PathRuling;
+use toolgate_policy::{Access, Decision, Permissions, Policy, Verdict};
+use toolgate_sandboxes::{Op, Refusal, Site};
+
+use crate::audit::Kind;
+use crate::setup::{Setup, SetupError};
+use crate::subject::Subject;
+
+/// What a policy makes of one call.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Ruling {
+    /// What the call acts on. A path has its symlinks resolved.
+    pub subject: Subject,
+    /// Which permission is at stake.
+    pub kind: Kind,
+    /// The verdict on that permission.
+    pub verdict: Verdict,
+    /// What a grant request asks for.
+    pub wanted: Option<Permissions>,
+    /// What the walls would refuse, if that is why the call is not simply allowed.
+    pub refusal: Option<Refusal>,
+}
+
+impl Ruling {
+    /// The name of the sandbox that an allowed or approved run gets; `none` for an escape.
+    pub fn sandbox(&self) -> &str {
+        match self.kind {
+            Kind::Unsandboxed => "none",
+            Kind::Call | Kind::Grant => &self.verdict.grant.name,
+        }
+    }
+}
+
+/// A policy on this machine. It runs nothing and records nothing.
+#[derive(Clone, Debug)]
+pub struct Judge {
+    pub(crate) policy: Policy,
+    pub(crate) site: Site,
+    home: Arc<Path>,
+}
+
+impl Judge {
+    /// Compiles the policy of `setup`.
+    pub fn new(setup: &Setup) -> Result<Self, SetupError> {
+        Ok(Self {
+            policy: setup.policy()?,
+            site: setup.site(),
+            home: setup.sources.places.home.as_path().into(),
+        })
+    }
+
+    /// The compiled policy.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// Judges a tool's input, or says what is wrong with it. Relative paths start from `cwd`.
+    pub fn rule(&self, tool: &str, input: &Value, cwd: &Path) -> Result<Ruling, String> {
+        self.rule_on(tool, Subject::of(tool, input)?, cwd)
+    }
+
+    /// Judges `subject` by the rules for `tool`.
+    pub fn rule_on(&self, tool: &str, mut subject: Subject, cwd: &Path) -> Result<Ruling, String> {
+        if let Subject::Path { path, .. } = &mut subject {
+            *path = self.locate(path, cwd)?;
+        }
+        let (kind, verdict) = match &subject {
+            Subject::Line {
+                text, escape: true, ..
+            } => (Kind::Unsandboxed, self.policy.decide_escape(text, cwd)),
+            _ => (Kind::Call, self.policy.decide(&subject.as_call(tool, cwd))),
+        };
+        let mut ruling = Ruling {
+            subject,
+            kind,
+            verdict,
+            wanted: None,
+            refusal: None,
+        };
+        match &ruling.subject {
+            Subject::Line { wanted, .. } if kind == Kind::Call && !wanted.is_empty() => {
+                let wanted = wanted.clone();
+                self.request(&mut ruling, wanted, cwd);
+            }
+            Subject::Path { path, access } => {
+                let (path, access) = (path.clone(), *access);
+                self.fit_path(&mut ruling, &path, access, cwd);
+            }
+            _ => {}
+        }
+        Ok(ruling)
+    }
+
+    /// The ruling on a call that never reached the policy.
+    pub(crate) fn rejection(&self, reason: String) -> Ruling {
+        Ruling {
+            subject: Subject::None,
+            kind: Kind::Call,
+            verdict: Verdict {
+                decision: Decision::Deny,
+                rule: None,
+                reason,
+                grant: self.policy.readonly(),
+            },
+            wanted: None,
+            refusal: None,
+        }
+    }
+
+    /// Turns `ruling` into one on a request for `wanted`. One answer then covers both the call
+    /// and the grant, so the reason for asking about the call is kept.
+    pub(crate) fn request(&self, ruling: &mut Ruling, wanted: Permissions, cwd: &Path) {
+        let call = &ruling.verdict;
+        if call.decision == Decision::Deny {
+            return;
+        }
+        let mut grant = self.policy.decide_grant(&call.grant, &wanted, cwd);
+        if call.decision == Decision::Ask && grant.decision != Decision::Deny {
+            grant.reason = format!("{} {}", sentence(&call.reason), grant.reason);
+            grant.rule = grant.rule.or_else(|| call.rule.clone());
+        }
+        ruling.kind = Kind::Grant;
+        ruling.verdict = grant;
+        ruling.wanted = Some(wanted);
+    }
+
+    /// A path beyond the call's sandbox becomes a grant request. A protected one is denied: a
+    /// tool that merely names it has not asked for the protection to be lifted.
+    fn fit_path(&self, ruling: &mut Ruling, path: &Path, access: Access, cwd: &Path) {
+        let grant = Arc::clone(&ruling.verdict.grant);
+        let Err(refusal) = self.site.walls(Arc::clone(&grant)).judge(path, access) else {
+            return;
+        };
+        let unmentioned = grant.path(path, access) == PathRuling::Unmentioned;
+        if unmentioned && access == Access::Read && path.try_exists().is_ok_and(|exists| !exists) {
+            // Nothing is there to hide, and the tool's own error says so.
+            return;
+        }
+        match path.to_str() {
+            _ if ruling.verdict.decision == Decision::Deny => {}
+            Some(text) if unmentioned && refusal.grantable => {
+                let mut wanted = Permissions::default();
+                match access {
+                    Access::Read => wanted.read.push(text.to_owned()),
+                    Access::Write => wanted.write.push(text.to_owned()),
+                }
+                self.request(ruling, wanted, cwd);
+            }
+            _ => {
+                let verb = if refusal.op == Op::Read { "read" } else { "written" };
+                ruling.verdict.decision = Decision::Deny;
+                ruling.verdict.reason =
+                    format!("{} cannot be {verb}: {}", refusal.target, refusal.why);
+                ruling.verdict.rule = match grant.path(path, access) {
+                    PathRuling::Denied(rule) => Some(rule),
+                    _ => None,
+                };
+            }
+        }
+        ruling.refusal = Some(refusal);
+    }
+
+    fn locate(&self, path: &Path, cwd: &Path) -> Result<PathBuf, String> {
+        let spelled = match path.strip_prefix("~") {
+            Ok(rest) => self.home.join(rest),
+            Err(_) => cwd.join(path),
+        };
+        let walls = self.site.walls(self.policy.readonly());
+        walls
+            .locate(spelled.as_path().into())
+            .map_err(|error| format!("{}: {error}", path.display()))
+    }
+}
+
+/// `text` with a full stop, so that another sentence can follow it.
+pub(crate) fn sentence(text: &str) -> String {
+    format!("{}.", text.trim_end_matches('.'))
+}

@@ -1,0 +1,168 @@
+//! What goes into the engine and what comes out. Each type serialises as its JSON Lines message.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use toolgate_policy::Decision;
+use toolgate_sandboxes::Refusal;
+
+/// A model's request to use a tool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename = "tool_use")]
+pub struct ToolUse {
+    /// What the result will be matched by.
+    pub id: String,
+    /// The tool.
+    pub name: String,
+    /// Its input.
+    #[serde(default = "no_input")]
+    pub input: Value,
+}
+
+fn no_input() -> Value {
+    Value::Object(serde_json::Map::new())
+}
+
+impl ToolUse {
+    /// A request to use the tool `name`.
+    pub fn new(id: impl Into<String>, name: impl Into<String>, input: Value) -> Self {
+        Self {
+            id: id.into(),
+            name: name.into(),
+            input,
+        }
+    }
+
+    /// The part of the input that says most about the call: its command, path, pattern or address.
+    /// It is the model's text, so pass it through [`visible`](crate::visible) before a terminal sees it.
+    pub fn gist(&self) -> Cow<'_, str> {
+        const TELLING: [&str; 8] = [
+            "command",
+            "file_path",
+            "pattern",
+            "url",
+            "query",
+            "task_id",
+            "skill",
+            "description",
+        ];
+        let telling = TELLING.iter().find_map(|key| self.input.get(key)?.as_str());
+        telling.map_or_else(|| self.input.to_string().into(), Cow::from)
+    }
+}
+
+/// The answer to a [`ToolUse`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename = "tool_result")]
+pub struct ToolResult {
+    /// The request's id.
+    pub tool_use_id: String,
+    /// Whether the call was denied or failed.
+    pub is_error: bool,
+    /// What the model is told.
+    pub content: Content,
+    /// What the host is told.
+    pub meta: Meta,
+}
+
+/// A result's content, as the Messages API takes it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Content {
+    /// Text alone.
+    Text(String),
+    /// Text and images.
+    Blocks(Vec<Block>),
+}
+
+impl Content {
+    /// The text, without any images.
+    pub fn text(&self) -> Cow<'_, str> {
+        match self {
+            Self::Text(text) => text.into(),
+            Self::Blocks(blocks) => {
+                let texts = blocks.iter().filter_map(|block| match block {
+                    Block::Text { text } => Some(text.as_str()),
+                    Block::Image { .. } => None,
+                });
+                texts.collect::<Vec<_>>().join("\n").into()
+            }
+        }
+    }
+}
+
+/// One part of a result's content.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Block {
+    /// Text.
+    Text {
+        /// The text.
+        text: String,
+    },
+    /// An image.
+    Image {
+        /// Its bytes.
+        source: Image,
+    },
+}
+
+/// An image in a result.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename = "base64")]
+pub struct Image {
+    /// Its type, such as `image/png`.
+    pub media_type: String,
+    /// Its bytes, in Base64.
+    pub data: String,
+}
+
+/// How a call was decided, and what it did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Meta {
+    /// How it ended: `allow` or `deny`.
+    pub decision: Decision,
+    /// What the policy said, which may also be `try` or `ask`.
+    pub verdict: Decision,
+    /// The deciding rule, as `file:line`.
+    pub rule: Option<String>,
+    /// The sandbox that it ran in; `none` after an escape.
+    pub sandbox: Option<String>,
+    /// What enforced that sandbox: `landlock`, `seccomp` or `wasi`.
+    pub tier: Option<String>,
+    /// A command's exit status.
+    pub exit_code: Option<i32>,
+    /// Whether it ran out of time.
+    pub timed_out: bool,
+    /// What the walls refused.
+    pub refused: Vec<Refusal>,
+    /// The paths that it made, changed or removed.
+    pub changed: Vec<String>,
+    /// Whether `refused` or `changed` was cut short.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    /// Whether the kernel alone refused reads, so that `refused` cannot list them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reads_unwatched: bool,
+    /// Whether toolgate itself failed: it had no sandbox, or could not write the log.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failed: bool,
+    /// The job that a background call goes on as.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task_id: Option<String>,
+    /// The directory that a command moved to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<PathBuf>,
+}
+
+/// News of a background job: it ended, or a `Monitor` saw lines.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename = "notification")]
+pub struct Notification {
+    /// The job.
+    pub task_id: String,
+    /// What the model is told.
+    pub text: String,
+}

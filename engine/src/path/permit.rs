@@ -1,0 +1,182 @@
+//! The right to run one call, and all that a tool is given to run it with.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use tokio_util::sync::CancellationToken;
+use toolgate_policy::Grant;
+use toolgate_policy::grant::Base;
+use toolgate_sandboxes::Walls;
+use toolgate_sandboxes::net::Network;
+use toolgate_sandboxes::process::Confinement;
+
+use super::case::{Case, Step};
+use super::{approve, record, result};
+use crate::audit::Kind;
+use crate::capture::Capture;
+use crate::jobs::Job;
+use crate::{Approver, Decision, Engine, Streams, Subject, ToolError};
+
+/// Proof that a call was allowed and that the log says so. Only the engine's path makes one.
+pub struct Permit {
+    pub(super) case: Arc<Case>,
+    /// What enforces the sandbox, as the log and the result name it.
+    pub(super) tier: Option<String>,
+    walls: Walls,
+    network: OnceLock<Network>,
+}
+
+impl Permit {
+    /// The only constructor: no permit exists until its decision is in the log.
+    pub(super) fn issue(case: &Case) -> Step<Self> {
+        if case.decision > Decision::Try || case.call.cancel.is_cancelled() {
+            return Err(case.reject("The call was cancelled before it started.".to_owned(), false));
+        }
+        let failed = |cause: String| case.reject(format!("Nothing ran: {cause}"), true);
+        let grant = match case.decision {
+            Decision::Try => case.judge.policy.readonly(),
+            _ => Arc::clone(&case.ruling.verdict.grant),
+        };
+        let is_plugin = case.tool.as_ref().is_some_and(|t| t.about.module.is_some());
+        let tier = match case.ruling.subject {
+            Subject::Line { .. } if case.ruling.kind != Kind::Unsandboxed => {
+                let tier = case.call.engine.tier();
+                Some(tier.map_err(|error| failed(error.to_string()))?.to_string())
+            }
+            _ => is_plugin.then(|| "wasi".to_owned()),
+        };
+        let permit = Self {
+            case: Arc::new(case.clone()),
+            tier,
+            walls: case.judge.site.walls(grant),
+            network: OnceLock::new(),
+        };
+        record::start(&permit).map_err(|error| failed(error.to_string()))?;
+        Ok(permit)
+    }
+
+    /// The `tool_use` block's id.
+    pub fn id(&self) -> &str {
+        &self.case.request.id
+    }
+
+    /// What was judged. A path in it is the real one, whatever the input's spelling.
+    pub fn subject(&self) -> &Subject {
+        &self.case.ruling.subject
+    }
+
+    /// The real path that a file tool was judged on; the working directory for any other tool.
+    pub fn path(&self) -> &Path {
+        match self.subject() {
+            Subject::Path { path, .. } => path,
+            _ => self.cwd(),
+        }
+    }
+
+    /// What relative paths start from.
+    pub fn cwd(&self) -> &Path {
+        &self.case.call.cwd
+    }
+
+    /// The only way to a file. What it refuses or changes ends up in the result and the log.
+    pub fn walls(&self) -> &Walls {
+        &self.walls
+    }
+
+    /// The terms of the sandbox.
+    pub fn grant(&self) -> &Grant {
+        self.walls.grant()
+    }
+
+    /// The only way to a host. In a sandbox that writes, a new host waits for the approver.
+    pub fn network(&self) -> &Network {
+        self.network.get_or_init(|| {
+            let may_ask = self.grant().base == Base::Workspace && self.approver().is_some();
+            let ask = may_ask.then(|| approve::host_asker(&self.case));
+            Network::new(self.walls.clone(), ask)
+        })
+    }
+
+    /// Cancelled when the call should stop.
+    pub fn cancellation(&self) -> &CancellationToken {
+        &self.case.call.cancel
+    }
+
+    /// Whoever answers for the user, if anyone does.
+    pub fn approver(&self) -> Option<&Arc<dyn Approver>> {
+        self.case.call.approver.as_ref()
+    }
+
+    /// The session.
+    pub fn engine(&self) -> &Engine {
+        &self.case.call.engine
+    }
+
+    /// Answers the caller now, with a task id, and goes on as a background job. What the tool
+    /// returns in the end becomes that job's notification.
+    pub fn continue_in_background(&self, description: &str) -> Result<(), ToolError> {
+        self.detach(description, None, "").map(drop)
+    }
+
+    /// As [`Permit::continue_in_background`], for a job whose `output` can be read while it runs.
+    pub(crate) fn detach(
+        &self,
+        description: &str,
+        output: Option<&Capture>,
+        preface: &str,
+    ) -> Result<Arc<Job>, ToolError> {
+        let call = &self.case.call;
+        // The run that follows a stopped trial goes on as the trial's job.
+        let job = match call.job.get() {
+            Some(job) => job,
+            None => {
+                let job = self.engine().session.jobs.start(description, call.cancel.clone())?;
+                call.job.get_or_init(|| job)
+            }
+        };
+        if let Some(output) = output {
+            job.follow(output);
+        }
+        call.reply(result::detached(self, job, preface));
+        Ok(Arc::clone(job))
+    }
+
+    /// Whether the caller has been answered already.
+    pub(crate) fn is_detached(&self) -> bool {
+        self.case.call.job.get().is_some()
+    }
+
+    /// What a command runs inside.
+    pub(crate) fn confinement(&self) -> Confinement {
+        if self.is_escape() {
+            return Confinement::None;
+        }
+        Confinement::Walled {
+            walls: self.walls.clone(),
+            network: self.network().clone(),
+            trial: self.is_trial(),
+        }
+    }
+
+    pub(crate) fn is_escape(&self) -> bool {
+        self.case.ruling.kind == Kind::Unsandboxed
+    }
+
+    pub(crate) fn is_trial(&self) -> bool {
+        self.case.decision == Decision::Try
+    }
+
+    /// Whether this is a trial that a second run may follow.
+    pub(crate) fn may_run_again(&self) -> bool {
+        self.is_trial() && self.approver().is_some() && !self.case.judge.policy.is_read_only()
+    }
+
+    pub(crate) fn streams(&self) -> Option<&Streams> {
+        self.case.call.streams.as_ref()
+    }
+
+    /// The sandbox's name; `none` for an escape.
+    pub(super) fn sandbox(&self) -> &str {
+        if self.is_escape() { "none" } else { &self.grant().name }
+    }
+}

@@ -1,0 +1,110 @@
+//! What the path tells the log.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::Value;
+use toolgate_sandboxes::Report;
+
+use super::case::Case;
+use crate::audit::{AuditError, Decided, Durability, Ended, Event};
+use crate::text::digest;
+use crate::{Decision, Output, Permit, Subject};
+
+/// Input fields that hold a file's content, in toolgate's tools and in those of the agents it guards.
+const CONTENT_FIELDS: [&str; 5] = ["content", "old_string", "new_string", "new_source", "edits"];
+
+/// Records a call that goes no further.
+pub(super) fn denial(case: &Case) -> Result<(), AuditError> {
+    append(case, Event::Decision(decided(case)), Durability::Written)
+}
+
+/// Records a call that is about to start. If it can change anything, the record reaches the disk first.
+pub(super) fn start(permit: &Permit) -> Result<(), AuditError> {
+    let case = &permit.case;
+    let changes = match case.ruling.subject {
+        Subject::Line { .. } => permit.is_escape() || permit.grant().can_change(),
+        _ => case.tool.as_ref().is_none_or(|tool| !tool.about.read_only),
+    };
+    let record = Decided {
+        sandbox: Some(permit.sandbox().to_owned()),
+        tier: permit.tier.clone(),
+        ..decided(case)
+    };
+    let durability = if changes { Durability::Synced } else { Durability::Written };
+    append(case, Event::Decision(record), durability)
+}
+
+/// Records that a running command may reach one more host.
+pub(super) fn host_approval(case: &Case) -> Result<(), AuditError> {
+    append(case, Event::Decision(decided(case)), Durability::Synced)
+}
+
+/// Records what a run did.
+pub(super) fn outcome(
+    permit: &Permit,
+    output: &Output,
+    report: &Report,
+    duration: Duration,
+) -> Result<(), AuditError> {
+    let record = Ended {
+        call: permit.case.call.number,
+        status: output.status,
+        exit_code: output.exit_code,
+        duration_us: duration.as_micros().try_into().unwrap_or(u64::MAX),
+        output: output.streamed.clone().unwrap_or_else(|| digest(&output.text)),
+        programs: as_text(&report.programs),
+        changed: as_text(&report.changed),
+        connections: report.connections.iter().cloned().collect(),
+        refused: report.refused.clone(),
+        truncated: report.truncated,
+        reads_unwatched: report.reads_unwatched,
+    };
+    append(&permit.case, Event::Outcome(record), Durability::Written)
+}
+
+fn decided(case: &Case) -> Decided {
+    Decided {
+        call: case.call.number,
+        tool_use_id: case.request.id.clone(),
+        tool: case.request.name.clone(),
+        input: without_contents(&case.request.input),
+        cwd: case.call.cwd.clone(),
+        kind: case.ruling.kind,
+        wanted: case.ruling.wanted.clone(),
+        verdict: case.ruling.verdict.decision,
+        allowed: case.decision <= Decision::Try,
+        by: case.by,
+        rule: case.rule(),
+        reason: case.reason.clone(),
+        policy: case.judge.policy.digest().to_owned(),
+        sandbox: None,
+        tier: None,
+        module: case.tool.as_ref().and_then(|tool| tool.about.module.clone()),
+    }
+}
+
+fn append(case: &Case, event: Event, durability: Durability) -> Result<(), AuditError> {
+    let engine = &case.call.engine;
+    engine.session.family.log.append(engine.origin(), &event, durability)
+}
+
+/// A tool's input, with the digests of file contents in their place.
+pub(super) fn without_contents(input: &Value) -> Value {
+    let Value::Object(fields) = input else {
+        return input.clone();
+    };
+    let logged = |(name, value): (&String, &Value)| {
+        let value = match value {
+            _ if !CONTENT_FIELDS.contains(&name.as_str()) => value.clone(),
+            Value::String(text) => digest(text).into(),
+            other => digest(other.to_string()).into(),
+        };
+        (name.clone(), value)
+    };
+    Value::Object(fields.iter().map(logged).collect())
+}
+
+pub(super) fn as_text<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
+    paths.into_iter().map(|path| path.display().to_string()).collect()
+}

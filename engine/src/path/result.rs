@@ -1,0 +1,202 @@
+//! What the caller is told.
+
+use toolgate_sandboxes::{Refusal, Report};
+
+use super::case::Case;
+use super::record::as_text;
+use crate::audit::{AuditError, Decider, Kind, Status};
+use crate::capture::Capture;
+use crate::jobs::Job;
+use crate::tool::Fault;
+use crate::{
+    Block, Content, Decision, MAX_OUTPUT_CHARS, Meta, Output, Permit, Subject, ToolError,
+    ToolResult, head, visible,
+};
+
+/// The most refusals that a result's text lists. `meta.refused` has the rest.
+const LISTED_REFUSALS: usize = 8;
+
+const HOW_TO_ASK: &str = "If the task needs this, repeat the call with exactly that in `permissions` \
+    (`read`, `write` or `net`), and the user will be asked. Do not look for a way around it.";
+
+/// The result of a call that did not run, or ran only as a trial that needed more.
+pub(super) fn denied(case: &Case, text: String) -> ToolResult {
+    ToolResult {
+        tool_use_id: case.request.id.clone(),
+        is_error: true,
+        content: Content::Text(head(&text, MAX_OUTPUT_CHARS).to_owned()),
+        meta: Meta {
+            verdict: case.ruling.verdict.decision,
+            rule: case.rule(),
+            refused: case.refused.clone(),
+            ..Meta::denied()
+        },
+    }
+}
+
+/// What follows the reason in a denial.
+pub(super) fn advice_on_denial(case: &Case, by: Decider) -> &'static str {
+    let for_a_model = case.call.streams.is_none();
+    if for_a_model && by != Decider::Person && case.ruling.kind == Kind::Unsandboxed {
+        " Run it in the sandbox, and ask for what it lacks with `permissions`."
+    } else {
+        ""
+    }
+}
+
+/// The result of a call whose task died.
+pub(super) fn lost(id: String) -> ToolResult {
+    let text = "toolgate failed while it handled this call. The audit log shows whether it started.";
+    ToolResult {
+        tool_use_id: id,
+        is_error: true,
+        content: Content::Text(text.to_owned()),
+        meta: Meta {
+            failed: true,
+            ..Meta::denied()
+        },
+    }
+}
+
+/// The early answer to a call that goes on as `job`.
+pub(super) fn detached(permit: &Permit, job: &Job, preface: &str) -> ToolResult {
+    let text = format!(
+        "{preface}Running in the background as task {}. You will be notified when it ends, so do \
+         not poll. TaskOutput reads its output, and TaskStop ends it.",
+        job.id
+    );
+    ToolResult {
+        tool_use_id: permit.id().to_owned(),
+        is_error: false,
+        content: Content::Text(text),
+        meta: Meta {
+            task_id: Some(job.id.clone()),
+            ..allowed(permit)
+        },
+    }
+}
+
+/// What a tool returned, or `None` if it was cancelled, within the tool's bound on text.
+pub(super) fn bounded(permit: &Permit, returned: Option<Result<Output, ToolError>>) -> Output {
+    let mut output = match returned {
+        Some(Ok(output)) => output,
+        Some(Err(error)) => Output::ended(Status::Error, error.to_string()),
+        None => Output::ended(Status::Stopped, "The call was cancelled."),
+    };
+    let tool = permit.case.tool.as_ref();
+    let max_chars = tool.map_or(MAX_OUTPUT_CHARS, |tool| tool.about.max_chars);
+    if output.streamed.is_none() && output.text.len() > max_chars {
+        let capture = Capture::new(&permit.engine().session.spills, max_chars);
+        capture.push(output.text.as_bytes());
+        output.text = capture.text();
+        output.streamed = Some(capture.digest());
+    }
+    output
+}
+
+/// The result of a run.
+pub(super) fn ran(
+    permit: &Permit,
+    mut output: Output,
+    report: Report,
+    recorded: Result<(), AuditError>,
+) -> ToolResult {
+    // A caller that streams has no model to tell, and shows `meta.refused` in its own way.
+    if permit.streams().is_none() {
+        output.notes.extend(describe_refusals(permit, &report, &output.text));
+    }
+    if let Err(error) = &recorded {
+        output.notes.push(format!("The call ran, but its end is not in the audit log: {error}"));
+    }
+    let mut meta = Meta {
+        exit_code: output.exit_code,
+        timed_out: output.status == Status::TimedOut,
+        changed: as_text(&report.changed),
+        refused: report.refused,
+        truncated: report.truncated,
+        reads_unwatched: report.reads_unwatched,
+        failed: output.fault.is_some() || recorded.is_err(),
+        cwd: output.cwd.take(),
+        ..allowed(permit)
+    };
+    if output.fault == Some(Fault::BeforeStart) {
+        meta.decision = Decision::Deny;
+    }
+    ToolResult {
+        tool_use_id: permit.id().to_owned(),
+        is_error: output.status != Status::Ok || meta.failed,
+        content: content(output),
+        meta,
+    }
+}
+
+fn content(output: Output) -> Content {
+    let mut text = output.text;
+    for note in output.notes {
+        if !text.is_empty() {
+            text += if text.ends_with('\n') { "\n" } else { "\n\n" };
+        }
+        text += &note;
+    }
+    if output.images.is_empty() {
+        return Content::Text(text);
+    }
+    let words = (!text.is_empty()).then_some(Block::Text { text });
+    let images = output.images.into_iter().map(|source| Block::Image { source });
+    Content::Blocks(words.into_iter().chain(images).collect())
+}
+
+/// Names what the walls refused, since a command may have hidden its own error or carried on.
+fn describe_refusals(permit: &Permit, report: &Report, told: &str) -> Option<String> {
+    let is_command = matches!(permit.subject(), Subject::Line { .. });
+    let is_news = |refusal: &&Refusal| is_command || !told.contains(&refusal.to_string());
+    let refused: Vec<_> = report.refused.iter().filter(is_news).collect();
+    if refused.is_empty() {
+        let may_explain = report.reads_unwatched && told.contains("Permission denied");
+        let note = "Reads were not watched in this call, so those that the sandbox refused are not listed.";
+        return may_explain.then(|| note.to_owned());
+    }
+    let mut note = format!("The sandbox `{}` refused:", permit.sandbox());
+    for refusal in refused.iter().take(LISTED_REFUSALS) {
+        note += &format!("\n  {}", head(&visible(&refusal.to_string()), 500));
+    }
+    if let Some(more @ 1..) = refused.len().checked_sub(LISTED_REFUSALS) {
+        note += &format!("\n  and {more} more");
+    }
+    if permit.case.request.name == "Bash" && refused.iter().any(|refusal| refusal.grantable) {
+        note += &format!("\n{HOW_TO_ASK}");
+    }
+    Some(note)
+}
+
+fn allowed(permit: &Permit) -> Meta {
+    Meta {
+        decision: Decision::Allow,
+        verdict: permit.case.ruling.verdict.decision,
+        rule: permit.case.rule(),
+        sandbox: Some(permit.sandbox().to_owned()),
+        tier: permit.tier.clone(),
+        ..Meta::denied()
+    }
+}
+
+impl Meta {
+    fn denied() -> Self {
+        Self {
+            decision: Decision::Deny,
+            verdict: Decision::Deny,
+            rule: None,
+            sandbox: None,
+            tier: None,
+            exit_code: None,
+            timed_out: false,
+            refused: Vec::new(),
+            changed: Vec::new(),
+            truncated: false,
+            reads_unwatched: false,
+            failed: false,
+            task_id: None,
+            cwd: None,
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! `config.toml`: the settings that are not permissions.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use toolgate_policy::Places;
+
+use super::SetupError;
+use crate::audit;
+
+/// The name of the settings file in each of the three folders.
+pub const CONFIG_FILE: &str = "config.toml";
+
+/// The settings of all layers together.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The `[audit]` table.
+    pub audit: audit::Settings,
+    /// The `[sandbox]` table.
+    pub sandbox: SandboxSettings,
+}
+
+/// The `[sandbox]` table of `config.toml`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SandboxSettings {
+    /// Pass every read through the supervisor, so that each refused one is listed.
+    pub watch_reads: bool,
+}
+
+impl Config {
+    /// Reads the text of the file at `path`.
+    pub(super) fn parse(text: &str, path: &Path, places: &Places) -> Result<Self, SetupError> {
+        let mut config: Self = toml::from_str(text).map_err(|source| SetupError::Config {
+            path: path.to_owned(),
+            source: Box::new(source),
+        })?;
+        let folder = path.parent().unwrap_or(path);
+        let anchor = |path: &mut PathBuf| {
+            *path = match path.strip_prefix("~") {
+                Ok(rest) => places.home.join(rest),
+                Err(_) => folder.join(&*path),
+            };
+        };
+        config.audit.path.iter_mut().for_each(anchor);
+        Ok(config)
+    }
+
+    /// Takes in a layer that ranks lower. Lists add up; where both set a value, this one's stays.
+    pub(super) fn absorb(&mut self, lower: Self) {
+        let Self { audit, sandbox } = lower;
+        if self.audit == audit::Settings::default() {
+            self.audit = audit;
+        }
+        self.sandbox.watch_reads |= sandbox.watch_reads;
+    }
+
+    /// The files that toolgate would run, unconfined, because these settings name them.
+    pub(super) fn programs(&self, _places: &Places) -> Vec<PathBuf> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,78 @@
+//! Where things are: the workspace, and toolgate's own folders.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::SetupError;
+
+/// The folder in a workspace that holds its policy and configuration.
+pub const PROJECT_FOLDER: &str = ".toolgate";
+
+/// toolgate's own folders. None need exist.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Dirs {
+    /// The administrator's policy and configuration: `/etc/toolgate`.
+    pub managed: PathBuf,
+    /// The user's, under `$XDG_CONFIG_HOME`.
+    pub config: PathBuf,
+    /// The workspace's: its `.toolgate`.
+    pub project: PathBuf,
+    /// Installed plugins, under `$XDG_DATA_HOME`. No sandbox writes it.
+    pub data: PathBuf,
+    /// The log, trust records and transcripts, under `$XDG_STATE_HOME`. No sandbox reads it.
+    pub state: PathBuf,
+    /// Sockets, under `$XDG_RUNTIME_DIR` or else in `state`. No sandbox reads it.
+    pub runtime: PathBuf,
+    /// The caches that sandboxed package managers use, under `$XDG_CACHE_HOME`.
+    pub cache: PathBuf,
+}
+
+impl Dirs {
+    pub(super) fn new(env: &[(OsString, OsString)], home: &Path, project: &Path) -> Self {
+        let under = |variable, fallback| {
+            let base = absolute_variable(env, variable).unwrap_or_else(|| home.join(fallback));
+            base.join("toolgate")
+        };
+        let state = under("XDG_STATE_HOME", ".local/state");
+        Self {
+            managed: "/etc/toolgate".into(),
+            config: under("XDG_CONFIG_HOME", ".config"),
+            project: project.join(PROJECT_FOLDER),
+            data: under("XDG_DATA_HOME", ".local/share"),
+            runtime: absolute_variable(env, "XDG_RUNTIME_DIR")
+                .map_or_else(|| state.join("run"), |base| base.join("toolgate")),
+            cache: under("XDG_CACHE_HOME", ".cache"),
+            state,
+        }
+    }
+}
+
+/// A variable that names a folder. A relative one is ignored, as the XDG specification asks.
+fn absolute_variable(env: &[(OsString, OsString)], name: &str) -> Option<PathBuf> {
+    let (_, value) = env.iter().find(|(key, _)| key == name)?;
+    Some(PathBuf::from(value)).filter(|path| path.is_absolute())
+}
+
+/// The user's home, with its symlinks resolved.
+pub(super) fn home(env: &[(OsString, OsString)]) -> Result<PathBuf, SetupError> {
+    let home = absolute_variable(env, "HOME").or_else(std::env::home_dir);
+    let home = home.filter(|home| home.is_absolute());
+    home.map(|home| real(&home)).ok_or(SetupError::NoHome)
+}
+
+/// The nearest folder upward with `.toolgate`, else the git root, else `start`.
+pub(super) fn find_workspace(start: &Path) -> &Path {
+    let nearest = |marker| start.ancestors().find(|dir| dir.join(marker).exists());
+    nearest(PROJECT_FOLDER)
+        .or_else(|| nearest(".git"))
+        .unwrap_or(start)
+}
+
+/// An absolute path with the symlinks resolved in as much of it as exists.
+pub(super) fn real(path: &Path) -> PathBuf {
+    path.canonicalize()
+        .unwrap_or_else(|_| match (path.parent(), path.file_name()) {
+            (Some(parent), Some(name)) => real(parent).join(name),
+            _ => path.to_owned(),
+        })
+}

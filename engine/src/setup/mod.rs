@@ -1,0 +1,254 @@
+//! Everything that is settled before a session starts: the workspace, the policy's layers and the settings.
+
+mod config;
+mod dirs;
+mod layers;
+mod trust;
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use toolgate_policy::grant::OwnFiles;
+use toolgate_policy::{Decision, LoadError, Places, Policy, Sources};
+use toolgate_sandboxes::process::Tier;
+use toolgate_sandboxes::{Site, SiteOptions};
+
+pub use config::{CONFIG_FILE, Config, SandboxSettings};
+pub use dirs::{Dirs, PROJECT_FOLDER};
+pub use layers::POLICY_FILE;
+
+use crate::audit::AuditError;
+
+/// The largest `config.toml` or trust record, in bytes.
+const MAX_SETTINGS_BYTES: u64 = 1 << 20;
+
+/// What a caller chooses. These are the command line's common flags.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    /// A policy that replaces all but the managed one.
+    pub policy: Option<PathBuf>,
+    /// The workspace; found from `cwd` if `None`.
+    pub workspace: Option<PathBuf>,
+    /// The folder whose `.toolgate` applies, if not the workspace: a worktree keeps its origin's.
+    pub project: Option<PathBuf>,
+    /// What relative paths here start from, and where the session starts; the process's own if `None`.
+    pub cwd: Option<PathBuf>,
+    /// The audit log.
+    pub audit: Option<PathBuf>,
+    /// The verdict on calls that no rule matches.
+    pub default: Option<Decision>,
+    /// Run everything in `readonly`, and deny what needs more.
+    pub read_only: bool,
+    /// How commands are confined; the best that the kernel has if `None`.
+    pub tier: Option<Tier>,
+}
+
+/// Why a session cannot start. Nothing has run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SetupError {
+    /// A policy does not load.
+    #[error(transparent)]
+    Policy(#[from] LoadError),
+    /// A `config.toml` does not load.
+    #[error("{}: {source}", path.display())]
+    Config {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong, and where.
+        source: Box<toml::de::Error>,
+    },
+    /// A trust record is damaged, or from a later release.
+    #[error("the trust record {} cannot be read: {cause}; remove it, then run `toolgate trust`", path.display())]
+    Trust {
+        /// The record.
+        path: PathBuf,
+        /// What is wrong.
+        cause: String,
+    },
+    /// The workspace's policy changed while the session ran.
+    #[error("the workspace's policy has changed; read it, then run `toolgate trust`")]
+    Untrusted,
+    /// A file or folder cannot be used.
+    #[error("{}: {cause}", path.display())]
+    Path {
+        /// Which.
+        path: PathBuf,
+        /// Why.
+        cause: io::Error,
+    },
+    /// Nothing says where the home is.
+    #[error("the home directory is not known: set HOME to an absolute path")]
+    NoHome,
+    /// The log cannot be opened.
+    #[error(transparent)]
+    Audit(#[from] AuditError),
+    /// The system gave no random bytes.
+    #[error("no session id could be made: {0}")]
+    Random(getrandom::Error),
+}
+
+impl SetupError {
+    fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        let path = path.to_owned();
+        |cause| Self::Path { path, cause }
+    }
+}
+
+/// A session's surroundings, read from disk. Reading them makes and changes nothing.
+#[derive(Clone)]
+pub struct Setup {
+    /// The options, with every path absolute and `cwd` and `workspace` filled in.
+    pub options: Options,
+    /// Where the session starts: the caller's directory if that is in the workspace, else the workspace.
+    pub cwd: PathBuf,
+    /// toolgate's own folders.
+    pub dirs: Dirs,
+    /// What the policy is compiled from.
+    pub sources: Sources,
+    /// The settings.
+    pub config: Config,
+    /// The audit log.
+    pub log: PathBuf,
+    /// The environment that commands' variables are picked from.
+    pub env: Vec<(OsString, OsString)>,
+    /// What the user should be told.
+    pub warnings: Vec<String>,
+}
+
+impl std::fmt::Debug for Setup {
+    // The environment holds secrets.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut setup = f.debug_struct("Setup");
+        setup.field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+impl Setup {
+    /// Reads the surroundings of this process.
+    pub fn load(options: &Options) -> Result<Self, SetupError> {
+        Self::load_in(options, std::env::vars_os().collect())
+    }
+
+    /// As [`Setup::load`], with `env` in place of this process's environment.
+    pub fn load_in(options: &Options, env: Vec<(OsString, OsString)>) -> Result<Self, SetupError> {
+        let start = match &options.cwd {
+            Some(cwd) => directory(cwd)?,
+            None => std::env::current_dir().map_err(SetupError::at("the current directory".as_ref()))?,
+        };
+        let anchored = |path: &Option<PathBuf>| path.as_ref().map(|path| start.join(path));
+        let workspace = match anchored(&options.workspace) {
+            Some(chosen) => directory(&chosen)?,
+            None => dirs::find_workspace(&start).to_owned(),
+        };
+        let options = Options {
+            policy: anchored(&options.policy),
+            audit: anchored(&options.audit),
+            project: anchored(&options.project).map(|project| dirs::real(&project)),
+            workspace: Some(workspace.clone()),
+            cwd: Some(start.clone()),
+            ..options.clone()
+        };
+        let home = dirs::home(&env)?;
+        let mut setup = Self {
+            cwd: if start.starts_with(&workspace) { start } else { workspace.clone() },
+            dirs: Dirs::new(&env, &home, options.project.as_ref().unwrap_or(&workspace)),
+            sources: Sources {
+                places: Places { workspace, home },
+                layers: Vec::new(),
+                default: options.default,
+                own: OwnFiles::default(),
+            },
+            config: Config::default(),
+            log: PathBuf::new(),
+            warnings: Vec::new(),
+            options,
+            env,
+        };
+        setup.load_policies()?;
+        let config_files = setup.load_config()?;
+        let chosen_log = setup.options.audit.as_ref().or(setup.config.audit.path.as_ref());
+        setup.log = chosen_log.map_or_else(|| setup.dirs.state.join("audit.jsonl"), Clone::clone);
+        setup.sources.own = setup.own_files(config_files);
+        Ok(setup)
+    }
+
+    /// The workspace, with its symlinks resolved.
+    pub fn workspace(&self) -> &Path {
+        &self.sources.places.workspace
+    }
+
+    /// Compiles the policy.
+    pub fn policy(&self) -> Result<Policy, SetupError> {
+        let policy = Policy::load(&self.sources)?;
+        Ok(if self.options.read_only { policy.read_only() } else { policy })
+    }
+
+    pub(crate) fn site(&self) -> Site {
+        Site::new(SiteOptions {
+            places: self.sources.places.clone(),
+            state_dir: self.dirs.state.clone(),
+            cache_dir: self.dirs.cache.clone(),
+            env: self.env.clone(),
+        })
+    }
+
+    fn own_files(&self, mut frozen: Vec<PathBuf>) -> OwnFiles {
+        let Dirs { managed, config, project, data, state, runtime, cache: _ } = self.dirs.clone();
+        frozen.extend([managed, config, project, data]);
+        frozen.extend(self.config.programs(&self.sources.places));
+        let mut secret = self.config.audit.secrets();
+        secret.extend([state, runtime]);
+        // Other sessions write the configured log even while this one is told to write another.
+        let logs = self.config.audit.path.iter().chain([&self.log]).cloned().collect();
+        OwnFiles {
+            frozen: in_both_spellings(frozen),
+            secret: in_both_spellings(secret),
+            logs: in_both_spellings(logs),
+        }
+    }
+}
+
+/// Each path, and what it leads to: swapping a symlink on the way does as much as changing the file.
+fn in_both_spellings(paths: Vec<PathBuf>) -> Vec<PathBuf> {
+    let mut both: Vec<_> = paths.into_iter().flat_map(|path| [dirs::real(&path), path]).collect();
+    both.dedup();
+    both
+}
+
+/// The real path of a directory that exists.
+fn directory(path: &Path) -> Result<PathBuf, SetupError> {
+    path.join("").canonicalize().map_err(SetupError::at(path))
+}
+
+/// Makes a folder, and those above it, for its owner alone.
+pub fn make_private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Whether nothing, not even a dangling symlink, has this name.
+fn is_absent(path: &Path) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    let missing = |error: io::Error| matches!(error.kind(), NotFound | NotADirectory);
+    path.symlink_metadata().is_err_and(missing)
+}
+
+/// The text of a small file, if it exists.
+fn read_optional(path: &Path) -> Result<Option<String>, SetupError> {
+    if is_absent(path) {
+        return Ok(None);
+    }
+    let read = || {
+        let metadata = path.metadata()?;
+        if !metadata.is_file() || metadata.len() > MAX_SETTINGS_BYTES {
+            return Err(io::Error::other("not a regular file of at most 1 MiB"));
+        }
+        fs::read_to_string(path)
+    };
+    read().map(Some).map_err(SetupError::at(path))
+}

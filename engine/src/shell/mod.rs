@@ -1,0 +1,172 @@
+//! Runs a permitted line in bash, for the tools that take one.
+
+mod outlet;
+mod streams;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use toolgate_sandboxes::process::{Command, End, Outcome, Running};
+
+pub(crate) use outlet::{Control, Outlet};
+pub use streams::Streams;
+
+use crate::audit::Status;
+use crate::tool::Fault;
+use crate::{Output, Permit, Subject};
+
+/// Nobody is there to page through output, edit a message or type a password.
+const NON_INTERACTIVE: [(&str, &str); 7] = [
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("MANPAGER", "cat"),
+    ("EDITOR", "true"),
+    ("VISUAL", "true"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+];
+
+/// The kernel takes at most 128 KiB in one argument.
+const MAX_ARGUMENT_BYTES: usize = 120 << 10;
+
+/// A line that is running.
+pub(crate) struct Shell {
+    running: Running,
+    control: Arc<Control>,
+}
+
+/// Why a line did not start.
+pub(crate) struct NotStarted(String);
+
+impl<E: std::error::Error> From<E> for NotStarted {
+    fn from(error: E) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<NotStarted> for Output {
+    fn from(NotStarted(cause): NotStarted) -> Self {
+        Self {
+            fault: Some(Fault::BeforeStart),
+            ..Self::ended(Status::Error, format!("Nothing ran: {cause}"))
+        }
+    }
+}
+
+impl Shell {
+    /// Starts the line that `permit` was issued for. No other line can be started with it.
+    pub(crate) async fn start(
+        permit: &Permit,
+        control: &Arc<Control>,
+        stdio: [OwnedFd; 3],
+        timeout: Option<Duration>,
+    ) -> Result<Self, NotStarted> {
+        let Subject::Line { text, .. } = permit.subject() else {
+            return Err(NotStarted("this call was not judged as a command".to_owned()));
+        };
+        let setup = permit.engine().setup();
+        let mut env = if permit.is_escape() { setup.env.clone() } else { Vec::new() };
+        let fixed = NON_INTERACTIVE.map(|(name, value)| (name.into(), value.into()));
+        for (name, value) in fixed.into_iter().chain([("PWD".into(), permit.cwd().into())]) {
+            env.retain(|(old, _)| *old != name);
+            env.push((name, value));
+        }
+        let command = Command {
+            program: find_bash(&setup.env)?,
+            argv: arguments(text),
+            cwd: permit.cwd().to_owned(),
+            env,
+            stdio,
+            timeout,
+        };
+        let launcher = &permit.engine().session.family.launcher;
+        let running = launcher.spawn(command, permit.confinement()).await?;
+        let control = Arc::clone(control);
+        Ok(Self { running, control })
+    }
+
+    /// Waits until no process is left, and says how the line ended. The text is the caller's to fill in.
+    pub(crate) async fn finish(mut self, permit: &Permit) -> Output {
+        let mut outcome = match self.control.stopping.run_until_cancelled(self.running.wait()).await {
+            Some(outcome) => outcome,
+            None => {
+                self.running.stop();
+                self.running.wait().await
+            }
+        };
+        self.control.ended.cancel();
+        outcome.cwd.take_if(|cwd| cwd == permit.cwd());
+        conclude(outcome)
+    }
+}
+
+/// Standard input with nothing in it.
+pub(crate) fn no_input() -> io::Result<OwnedFd> {
+    File::open("/dev/null").map(OwnedFd::from)
+}
+
+/// The system's bash. `PATH` is the last resort, as on NixOS, since it may lead into the workspace.
+fn find_bash(env: &[(OsString, OsString)]) -> io::Result<PathBuf> {
+    let path = env.iter().filter(|(name, _)| name == "PATH");
+    let listed = path.flat_map(|(_, value)| std::env::split_paths(value));
+    let folders = ["/bin", "/usr/bin"].map(PathBuf::from).into_iter().chain(listed);
+    let mut candidates = folders.map(|folder| folder.join("bash"));
+    let found = candidates.find(|bash| bash.is_absolute() && bash.is_file());
+    found.ok_or_else(|| io::Error::other("bash is not installed"))
+}
+
+/// bash's arguments. Without `--norc` it reads `~/.bashrc` when it takes its input for a remote login.
+fn arguments(line: &str) -> Vec<OsString> {
+    let mut argv: Vec<OsString> = ["bash", "--norc", "-c", "--"].map(Into::into).into();
+    if line.len() <= MAX_ARGUMENT_BYTES {
+        argv.push(line.into());
+        return argv;
+    }
+    // A longer line travels in pieces, which bash joins again before it reads any.
+    let pieces = line.as_bytes().chunks(MAX_ARGUMENT_BYTES);
+    let joined: String = (1..=pieces.len()).map(|n| format!("${{{n}}}")).collect();
+    argv.extend([format!("eval \"set --; {joined}\"").into(), "bash".into()]);
+    argv.extend(pieces.map(|piece| std::os::unix::ffi::OsStringExt::from_vec(piece.to_vec())));
+    argv
+}
+
+fn conclude(outcome: Outcome) -> Output {
+    let (status, exit_code, note) = match &outcome.end {
+        End::Exited(0) => (Status::Ok, Some(0), None),
+        End::Exited(code) => (Status::Error, Some(*code), None),
+        End::Signalled(signal) => (Status::Error, Some(128 + signal), None),
+        End::TimedOut(after) => {
+            let note = format!("Timed out: the time limit of {after:?} passed, and every process was ended.");
+            (Status::TimedOut, None, Some(note))
+        }
+        End::Limit(limit) => (Status::Limit, None, Some(passed(limit))),
+        End::NeedsMore => (Status::NeedsMore, None, None),
+        End::Stopped => (Status::Stopped, None, Some("Stopped before it finished.".to_owned())),
+        End::Failed(cause) => {
+            let note = format!("The sandbox failed, and the command was ended: {cause}");
+            (Status::Error, None, Some(note))
+        }
+    };
+    let exited = matches!(outcome.end, End::Exited(_) | End::Signalled(_));
+    let stragglers = (exited && outcome.stragglers).then(|| {
+        "A process was still running when the shell exited, and was ended. \
+         To keep one, run it as a background call."
+            .to_owned()
+    });
+    Output {
+        exit_code,
+        notes: note.into_iter().chain(stragglers).collect(),
+        cwd: outcome.cwd.filter(|_| exited),
+        fault: matches!(outcome.end, End::Failed(_)).then_some(Fault::WhileRunning),
+        ..Output::ended(status, "")
+    }
+}
+
+fn passed(limit: &str) -> String {
+    format!("The command passed the sandbox's `limit {limit}`, and was ended.")
+}

@@ -1,0 +1,115 @@
+//! A command's output as the engine reads it, and the means to end the command from that side.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use nix::fcntl::OFlag;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+use tokio_util::sync::CancellationToken;
+
+use crate::audit::Status;
+use crate::{Output, Permit};
+
+/// The most that a pipe can be made to hold, and so the most that is left to read after the end.
+const PIPE_BYTES: usize = 1 << 20;
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// What a running line and the readers of its output share.
+pub(crate) struct Control {
+    /// Cancelled when the line should end.
+    pub(super) stopping: CancellationToken,
+    /// Cancelled when it has.
+    pub(super) ended: CancellationToken,
+    /// The sandbox's `limit output`.
+    limit: Option<u64>,
+    written: AtomicU64,
+    excess: OnceLock<String>,
+}
+
+impl Control {
+    pub(crate) fn new(permit: &Permit) -> Arc<Self> {
+        Arc::new(Self {
+            stopping: permit.cancellation().child_token(),
+            ended: CancellationToken::new(),
+            limit: permit.grant().limits.output,
+            written: AtomicU64::new(0),
+            excess: OnceLock::new(),
+        })
+    }
+
+    /// Ends the line because it wrote too much. `note` tells the model so.
+    pub(crate) fn stop_for_excess(&self, note: String) {
+        let _ = self.excess.set(note);
+        self.stopping.cancel();
+    }
+
+    /// Marks `output` if too much was written, even by a line that then exited before it could be stopped.
+    pub(crate) fn mark_excess(&self, output: &mut Output) {
+        if let Some(note) = self.excess.get().filter(|_| output.status != Status::NeedsMore) {
+            output.status = Status::Limit;
+            output.exit_code = None;
+            output.notes = vec![note.clone()];
+        }
+    }
+
+    /// How many of `len` more bytes are within the limit.
+    fn admit(&self, len: usize) -> usize {
+        let Some(limit) = self.limit else {
+            return len;
+        };
+        let room = limit.saturating_sub(self.written.fetch_add(len as u64, Ordering::Relaxed));
+        if room < len as u64 {
+            self.stop_for_excess(super::passed(&format!("output {limit}B")));
+        }
+        room.min(len as u64) as usize
+    }
+}
+
+/// The reading end of a pipe that a command writes to.
+pub(crate) struct Outlet {
+    pipe: Receiver,
+    control: Arc<Control>,
+    buffer: Vec<u8>,
+    /// How much more to read once the line has ended.
+    leftover: usize,
+}
+
+impl Outlet {
+    /// A new pipe, and the end to give to the command.
+    pub(crate) fn new(control: &Arc<Control>) -> io::Result<(Self, OwnedFd)> {
+        let (reader, writer) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
+        nix::fcntl::fcntl(&reader, nix::fcntl::F_SETFL(OFlag::O_NONBLOCK))?;
+        let outlet = Self {
+            pipe: Receiver::from_owned_fd_unchecked(reader)?,
+            control: Arc::clone(control),
+            buffer: Vec::with_capacity(CHUNK_BYTES),
+            leftover: PIPE_BYTES,
+        };
+        Ok((outlet, writer))
+    }
+
+    /// The next bytes. The output ends with the line, not with the pipe: something that outlives
+    /// the line may have been handed the other end. Cancel-safe.
+    pub(crate) async fn next(&mut self) -> Option<&[u8]> {
+        self.buffer.clear();
+        let reading = self.pipe.read_buf(&mut self.buffer);
+        let len = match self.control.ended.run_until_cancelled(reading).await {
+            Some(read) => read.ok()?,
+            None => self.read_leftover()?,
+        };
+        let admitted = self.control.admit(len);
+        self.buffer.get(..admitted).filter(|bytes| !bytes.is_empty())
+    }
+
+    /// Asks the kernel directly, since the runtime may not have heard of the last write yet.
+    fn read_leftover(&mut self) -> Option<usize> {
+        let waiting = self.leftover.min(CHUNK_BYTES / 4);
+        self.buffer.resize(waiting, 0);
+        let len = nix::unistd::read(&self.pipe, &mut self.buffer).ok()?;
+        self.leftover -= len;
+        Some(len)
+    }
+}

@@ -1,0 +1,255 @@
+//! Connects a command to its caller's own input and output.
+//!
+//! The command gets pipes, never a terminal or a socket. A trial that a second run may follow
+//! neither uses up the input nor leaves output that the second run would repeat.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::fcntl::{F_GETFL, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncWriteExt, Interest};
+use tokio::net::unix::pipe::Sender;
+
+use super::{Control, NotStarted, Outlet, Shell, no_input};
+use crate::audit::Status;
+use crate::text::finish_digest;
+use crate::{Output, Permit};
+
+/// The most input, and the most output, that is kept on disk during a trial.
+const MAX_SPOOL_BYTES: u64 = 1 << 30;
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// The input and output of a caller that streams them.
+#[derive(Debug)]
+pub struct Streams {
+    input: File,
+    output: Arc<File>,
+    errors: Arc<File>,
+    /// Held while input is being taken, so that a prompt on the same terminal can hold that off.
+    keyboard: Arc<tokio::sync::Mutex<()>>,
+    /// What a trial took from the input, for the run that follows it.
+    taken: Mutex<Option<File>>,
+}
+
+impl Streams {
+    /// This process's own. Whoever holds `keyboard` has the input to itself.
+    pub fn inherited(keyboard: Arc<tokio::sync::Mutex<()>>) -> io::Result<Self> {
+        let copy = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
+        Ok(Self {
+            input: copy(&io::stdin())?,
+            output: Arc::new(copy(&io::stdout())?),
+            errors: Arc::new(copy(&io::stderr())?),
+            keyboard,
+            taken: Mutex::default(),
+        })
+    }
+
+    /// Runs the permitted line on these streams.
+    pub(crate) async fn run(&self, permit: &Permit, timeout: Option<Duration>) -> Result<Output, NotStarted> {
+        let provisional = permit.may_run_again();
+        let control = Control::new(permit);
+        let position = (&self.input).stream_position().ok();
+        let (stdin, feed) = self.connect_input(provisional)?;
+        let (outlet, stdout) = Outlet::new(&control)?;
+        let mut relays = vec![Relay::new(outlet, &self.output, provisional)?];
+        // One pipe for both keeps their order where they meet again.
+        let stderr = if is_same_file(&self.output, &self.errors)? {
+            stdout.try_clone()?
+        } else {
+            let (outlet, stderr) = Outlet::new(&control)?;
+            relays.push(Relay::new(outlet, &self.errors, provisional)?);
+            stderr
+        };
+
+        let shell = Shell::start(permit, &control, [stdin, stdout, stderr], timeout).await?;
+        let hasher = Mutex::new(Sha256::new());
+        let relaying = relays.iter_mut().map(|relay| relay.pump(&control, &hasher));
+        let (mut output, _, _) = tokio::join!(
+            shell.finish(permit),
+            futures_util::future::join_all(relaying),
+            control.ended.run_until_cancelled(self.feed(feed, provisional, &control)),
+        );
+        control.mark_excess(&mut output);
+        output.streamed = Some(finish_digest(hasher.into_inner()));
+
+        if output.status != Status::NeedsMore {
+            for relay in relays {
+                relay.release().await;
+            }
+        } else if let Some(position) = position {
+            (&self.input).seek(SeekFrom::Start(position))?;
+        }
+        Ok(output)
+    }
+
+    /// The command's standard input, and the other end of it if the engine must feed that.
+    fn connect_input(&self, provisional: bool) -> io::Result<(OwnedFd, Option<Sender>)> {
+        let metadata = self.input.metadata()?;
+        let kind = metadata.file_type();
+        let mode = OFlag::from_bits_truncate(fcntl(&self.input, F_GETFL)?) & OFlag::O_ACCMODE;
+        let untouched = !provisional && self.taken.lock().is_none();
+        // Handed over as it is, input is used up only as far as the command reads it.
+        if mode == OFlag::O_RDONLY && (kind.is_file() || (kind.is_fifo() && untouched)) {
+            return Ok((self.input.try_clone()?.into(), None));
+        }
+        if kind.is_dir() || (kind.is_char_device() && metadata.rdev() == nix::sys::stat::makedev(1, 3)) {
+            return Ok((no_input()?, None));
+        }
+        let (reader, writer) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
+        Ok((reader, Some(Sender::from_owned_fd(writer)?)))
+    }
+
+    async fn feed(&self, pipe: Option<Sender>, provisional: bool, control: &Control) {
+        let Some(pipe) = pipe else { return };
+        match self.copy_input(pipe, provisional).await {
+            // A command is free not to read its input.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                control.stop_for_excess(format!("The command was ended, because its input was lost: {error}"));
+            }
+            _ => {}
+        }
+    }
+
+    /// Gives the command what a trial took before it, and then whatever arrives.
+    async fn copy_input(&self, mut pipe: Sender, provisional: bool) -> io::Result<()> {
+        let mut buffer = vec![0; CHUNK_BYTES];
+        let taken = self.taken.lock().take();
+        let mut offset = 0;
+        while let Some(len @ 1..) = taken.as_ref().map(|t| t.read_at(&mut buffer, offset)).transpose()? {
+            pipe.write_all(buffer.split_at(len).0).await?;
+            offset += len as u64;
+        }
+        // Files and most devices cannot be waited on, and never need to be.
+        let waitable = AsyncFd::with_interest(self.input.as_fd(), Interest::READABLE).ok();
+        loop {
+            let mut readiness = match &waitable {
+                Some(input) => Some(input.readable().await?),
+                None => None,
+            };
+            let keyboard = self.keyboard.lock().await;
+            if !self.has_input()? {
+                readiness.iter_mut().for_each(|ready| ready.clear_ready());
+                continue;
+            }
+            let len = (&self.input).read(&mut buffer)?;
+            drop(keyboard);
+            let bytes = buffer.split_at(len).0;
+            if bytes.is_empty() {
+                return Ok(());
+            }
+            if provisional && !self.input.metadata()?.is_file() {
+                spool(&mut self.taken.lock(), bytes)?;
+            }
+            pipe.write_all(bytes).await?;
+        }
+    }
+
+    /// Whether a read would neither block nor, in a shell's background job, stop this process.
+    fn has_input(&self) -> io::Result<bool> {
+        let foreground = nix::unistd::tcgetpgrp(&self.input).ok();
+        let mut input = [PollFd::new(self.input.as_fd(), PollFlags::POLLIN)];
+        Ok(foreground.is_none_or(|group| group == nix::unistd::getpgrp())
+            && poll(&mut input, PollTimeout::ZERO)? > 0)
+    }
+}
+
+/// One pipe's way to the caller.
+struct Relay {
+    outlet: Option<Outlet>,
+    destination: Arc<File>,
+    /// Whether output is held back until the trial is known to stand. A terminal is not made to
+    /// wait: there the prompt marks where the trial's output ends.
+    holding: bool,
+    held: Option<File>,
+}
+
+impl Relay {
+    fn new(outlet: Outlet, destination: &Arc<File>, provisional: bool) -> io::Result<Self> {
+        Ok(Self {
+            outlet: Some(outlet),
+            destination: Arc::clone(destination),
+            holding: provisional && !destination.is_terminal(),
+            held: None,
+        })
+    }
+
+    /// Returns, closing the pipe, when the destination takes no more: the command then gets its `SIGPIPE`.
+    async fn pump(&mut self, control: &Control, hasher: &Mutex<Sha256>) {
+        let Some(mut outlet) = self.outlet.take() else { return };
+        while let Some(bytes) = outlet.next().await {
+            hasher.lock().update(bytes);
+            let sent = if self.holding {
+                spool(&mut self.held, bytes)
+            } else {
+                send(&self.destination, io::Cursor::new(bytes.to_vec())).await
+            };
+            match sent {
+                Ok(()) => {}
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return,
+                Err(error) => {
+                    return control.stop_for_excess(format!("The command was ended, because its output was lost: {error}"));
+                }
+            }
+        }
+    }
+
+    /// Sends on what was held back.
+    async fn release(self) {
+        if let Some(mut held) = self.held
+            && held.rewind().is_ok()
+        {
+            let _ = send(&self.destination, held).await;
+        }
+    }
+}
+
+/// Adds to a file that has no name, and is made on first need.
+fn spool(file: &mut Option<File>, bytes: &[u8]) -> io::Result<()> {
+    let file = match file {
+        Some(file) => file,
+        None => file.insert(tempfile::tempfile()?),
+    };
+    if file.stream_position()? > MAX_SPOOL_BYTES {
+        return Err(io::Error::other("a trial keeps at most 1 GiB; allow the command with a rule"));
+    }
+    file.write_all(bytes)
+}
+
+/// Writes from another thread, so that a slow reader holds up neither a timeout nor a signal.
+async fn send(destination: &Arc<File>, mut source: impl Read + Send + 'static) -> io::Result<()> {
+    let mut destination = Patient(Arc::clone(destination));
+    tokio::task::spawn_blocking(move || io::copy(&mut source, &mut destination).map(drop)).await?
+}
+
+/// Waits for room even in a pipe that the caller has made non-blocking, as Node does.
+struct Patient(Arc<File>);
+
+impl Write for Patient {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match self.0.write(bytes) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE)?;
+                }
+                written => return written,
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn is_same_file(a: &File, b: &File) -> io::Result<bool> {
+    let (a, b) = (a.metadata()?, b.metadata()?);
+    Ok((a.dev(), a.ino()) == (b.dev(), b.ino()))
+}

@@ -1,0 +1,153 @@
+//! The tools of a session, with their input types erased.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use serde_json::Value;
+use toolgate_sandboxes::Walls;
+
+use crate::{About, Output, Permit, Subject, Tool, ToolError};
+
+/// A tool as a model is told of it. Serialises as the Messages API takes it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Definition {
+    /// Its name.
+    pub name: String,
+    /// What it is for.
+    pub description: String,
+    /// The JSON Schema of its input.
+    pub input_schema: Value,
+    /// Whether it changes nothing.
+    #[serde(skip)]
+    pub read_only: bool,
+    /// Whether to show only its name until `ToolSearch` loads it.
+    #[serde(skip)]
+    pub deferred: bool,
+}
+
+/// A tool, whatever its input type.
+pub(crate) struct Entry {
+    pub(crate) about: About,
+    tool: Arc<dyn Erased>,
+}
+
+/// A tool together with input that it has accepted.
+pub(crate) trait Ready: Send + Sync {
+    fn preview(&self, subject: &Subject, walls: &Walls) -> Option<String>;
+    fn run<'a>(&'a self, permit: &'a Permit) -> BoxFuture<'a, Result<Output, ToolError>>;
+}
+
+trait Erased: Send + Sync {
+    fn schema(&self) -> Value;
+    fn accept(self: Arc<Self>, input: &Value) -> Result<Box<dyn Ready>, String>;
+}
+
+impl<T: Tool> Erased for T {
+    fn schema(&self) -> Value {
+        Tool::schema(self)
+    }
+
+    fn accept(self: Arc<Self>, input: &Value) -> Result<Box<dyn Ready>, String> {
+        if !input.is_object() {
+            return Err("`input` must be a JSON object".to_owned());
+        }
+        let input = serde_path_to_error::deserialize(input).map_err(|error| error.to_string())?;
+        self.validate(&input).map_err(|error| error.to_string())?;
+        Ok(Box::new((self, input)))
+    }
+}
+
+impl<T: Tool> Ready for (Arc<T>, T::Input) {
+    fn preview(&self, subject: &Subject, walls: &Walls) -> Option<String> {
+        self.0.preview(&self.1, subject, walls)
+    }
+
+    fn run<'a>(&'a self, permit: &'a Permit) -> BoxFuture<'a, Result<Output, ToolError>> {
+        Box::pin(self.0.run(&self.1, permit))
+    }
+}
+
+impl Entry {
+    /// Checks `input` against the tool's type and its own validation.
+    pub(crate) fn accept(&self, input: &Value) -> Result<Box<dyn Ready>, String> {
+        Arc::clone(&self.tool).accept(input)
+    }
+}
+
+/// The tools that exist, in the order that models are shown them.
+#[derive(Clone, Default)]
+pub(crate) struct Toolbox {
+    entries: Vec<Arc<Entry>>,
+    /// If set, no other tool is taken in.
+    only: Option<Vec<String>>,
+}
+
+/// The tool that `name` stands for: models know `Agent` by an older name too.
+pub(crate) fn canonical(name: &str) -> &str {
+    if name == "Task" { "Agent" } else { name }
+}
+
+impl Toolbox {
+    /// Adds a tool, in place of any with its name.
+    pub(crate) fn add(&mut self, tool: impl Tool) {
+        let about = tool.about();
+        if !self.admits(&about.name) {
+            return;
+        }
+        let tool = Arc::new(tool);
+        let entry = Arc::new(Entry { about, tool });
+        let mut entries = self.entries.iter_mut();
+        match entries.find(|old| old.about.name == entry.about.name) {
+            Some(old) => *old = entry,
+            None => self.entries.push(entry),
+        }
+    }
+
+    /// Keeps only those of `names` that are admitted already, now and from now on.
+    pub(crate) fn restrict(&mut self, names: &[String]) {
+        let names = names.iter().map(|name| canonical(name));
+        let only: Vec<_> = names.filter(|n| self.admits(n)).map(String::from).collect();
+        self.entries
+            .retain(|entry| only.iter().any(|name| *name == entry.about.name));
+        self.only = Some(only);
+    }
+
+    /// Whether a tool with this name would be taken in.
+    pub(crate) fn admits(&self, name: &str) -> bool {
+        let listed = |only: &Vec<String>| only.iter().any(|listed| listed == name);
+        self.only.as_ref().is_none_or(listed)
+    }
+
+    /// The names that were asked for and that no tool has.
+    pub(crate) fn missing(&self) -> Vec<String> {
+        let asked = self.only.iter().flatten();
+        asked.filter(|n| self.get(n).is_none()).cloned().collect()
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Arc<Entry>> {
+        self.entries.iter().find(|entry| entry.about.name == name)
+    }
+
+    /// The tool with this name, or a message that lists those there are.
+    pub(crate) fn find(&self, name: &str) -> Result<Arc<Entry>, String> {
+        self.get(name).cloned().ok_or_else(|| {
+            let names: Vec<_> = self.entries.iter().map(|e| &*e.about.name).collect();
+            let name = crate::text::head(name, 100);
+            format!("There is no tool `{name}`. The tools are: {}.", names.join(", "))
+        })
+    }
+
+    pub(crate) fn definitions(&self) -> Vec<Definition> {
+        // A deferred tool could never be loaded without the tool that loads it.
+        let can_defer = self.get("ToolSearch").is_some();
+        let define = |entry: &Arc<Entry>| Definition {
+            name: entry.about.name.to_string(),
+            description: entry.about.description.to_string(),
+            input_schema: entry.tool.schema(),
+            read_only: entry.about.read_only,
+            deferred: entry.about.deferred && can_defer,
+        };
+        self.entries.iter().map(define).collect()
+    }
+}

@@ -1,0 +1,225 @@
+//! `Bash`: runs a line in its sandbox.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::audit::Status;
+use crate::capture::Capture;
+use crate::shell::{Control, NotStarted, Outlet, Shell, no_input};
+use crate::{About, MAX_OUTPUT_CHARS, Output, Permit, Tool, ToolError, schema_of};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_TIMEOUT: Duration = Duration::from_secs(600);
+/// A bare `sleep` this long is a model polling for something.
+const LONG_SLEEP: Duration = Duration::from_secs(25);
+/// How much of its output a background command's last notification carries.
+const NOTIFIED_CHARS: usize = 2000;
+
+const DESCRIPTION: &str = "\
+Runs a line in bash, inside a sandbox, and returns stdout and stderr together.
+
+Use it for builds, tests, git and other programs. To read, search or change files, prefer Read, Glob, Grep and Edit.
+- The working directory carries over to the next call; variables, functions and aliases do not.
+- There is no terminal and no input, so pass whatever flags make a program non-interactive.
+- Every process ends when the line does, `&` or not. For a server or a long build set `run_in_background`; \
+you are notified when it ends, so never wait with `sleep`.
+- Of output over 30,000 characters you get both ends, and the path of a file with the rest.
+- The sandbox reads the workspace and the system, and may write the workspace and $TMPDIR. It hides secrets such as .env, \
+and has no network unless the policy grants it. The result lists whatever it refused. \
+If the task needs that, repeat the call with exactly that in `permissions`; do not look for a way around a refusal.";
+
+pub(super) struct Bash;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Input {
+    /// The line to run.
+    command: String,
+    /// What it does, in a few plain words. Whoever approves the call reads this.
+    #[serde(default)]
+    description: String,
+    /// The time limit in milliseconds: 120000 by default and 600000 at most. A background call has none by default.
+    timeout: Option<u64>,
+    /// Answer at once with a task id, and notify when the line ends.
+    run_in_background: Option<bool>,
+    /// Ask the user for more than the sandbox gives, for this call alone.
+    #[serde(rename = "permissions")]
+    _permissions: Option<Permissions>,
+    /// Ask the user to run this with no sandbox at all. A last resort, for when `permissions` cannot help.
+    #[serde(rename = "dangerouslyDisableSandbox")]
+    _escape: Option<bool>,
+}
+
+// The judge reads these from the input itself; here they are checked, and described to the model.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Permissions {
+    /// Files or folders to read.
+    #[serde(rename = "read")]
+    _read: Vec<String>,
+    /// Files or folders to change.
+    #[serde(rename = "write")]
+    _write: Vec<String>,
+    /// Hosts to reach, as `name` or `name:port`.
+    #[serde(rename = "net")]
+    _net: Vec<String>,
+}
+
+impl Tool for Bash {
+    type Input = Input;
+
+    fn about(&self) -> About {
+        About::new("Bash", DESCRIPTION)
+    }
+
+    /// Models must describe their commands, because the approver reads that. Scripts need not.
+    fn schema(&self) -> Value {
+        let mut schema = schema_of::<Input>();
+        if let Some(required) = schema.get_mut("required") {
+            *required = json!(["command", "description"]);
+        }
+        schema
+    }
+
+    fn validate(&self, input: &Input) -> Result<(), ToolError> {
+        match input.timeout {
+            Some(0) => Err(ToolError::new("`timeout` is in milliseconds, and must be above 0")),
+            _ => Ok(()),
+        }
+    }
+
+    async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
+        let asked = input.timeout.map(Duration::from_millis);
+        let ran = if let Some(streams) = permit.streams() {
+            streams.run(permit, asked).await
+        } else if input.run_in_background == Some(true) {
+            permit.engine().session.jobs.check_room()?;
+            captured(input, permit, asked, Some(Duration::ZERO)).await
+        } else {
+            let timeout = asked.unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT);
+            refuse_long_sleep(&input.command, permit, timeout)?;
+            if permit.engine().session.family.move_slow_commands && has_job_tools(permit) {
+                captured(input, permit, None, Some(timeout)).await
+            } else {
+                captured(input, permit, Some(timeout), None).await
+            }
+        };
+        Ok(ran.unwrap_or_else(Output::from))
+    }
+}
+
+/// Runs the line with its output captured. It becomes a job if it is still running after `detach_after`.
+async fn captured(
+    input: &Input,
+    permit: &Permit,
+    timeout: Option<Duration>,
+    detach_after: Option<Duration>,
+) -> Result<Output, NotStarted> {
+    let capture = Capture::new(&permit.engine().session.spills, MAX_OUTPUT_CHARS);
+    let control = Control::new(permit);
+    let (mut outlet, pipe) = Outlet::new(&control)?;
+    let shell = Shell::start(permit, &control, [no_input()?, pipe.try_clone()?, pipe], timeout).await?;
+    let reading = async {
+        while let Some(bytes) = outlet.next().await {
+            capture.push(bytes);
+        }
+    };
+    let mut running = std::pin::pin!(async { tokio::join!(shell.finish(permit), reading).0 });
+
+    let in_time = match detach_after {
+        None => Some(running.as_mut().await),
+        Some(wait) if wait.is_zero() || permit.is_detached() => None,
+        Some(wait) => tokio::time::timeout(wait, running.as_mut()).await.ok(),
+    };
+    let mut output = match in_time {
+        Some(output) => output,
+        None => {
+            let preface = match detach_after {
+                Some(wait) if !wait.is_zero() => {
+                    format!("{}\n\nStill going after {wait:?}. ", capture.last(NOTIFIED_CHARS))
+                }
+                _ => String::new(),
+            };
+            let name = if input.description.is_empty() { &input.command } else { &input.description };
+            if let Err(error) = permit.detach(name, Some(&capture), preface.trim_start()) {
+                control.stop_for_excess(format!("The command was ended. {error}"));
+            }
+            running.await
+        }
+    };
+    control.mark_excess(&mut output);
+    output.streamed = Some(capture.digest());
+    if permit.is_detached() {
+        output.text = capture.last(NOTIFIED_CHARS);
+        return Ok(output);
+    }
+    output.text = match (output.exit_code, capture.text()) {
+        (Some(0), text) if text.is_empty() => "(Bash completed with no output)".to_owned(),
+        (Some(code @ 1..), text) => format!("Exit code {code}\n{text}"),
+        (_, text) => text,
+    };
+    carry_directory(permit, &mut output);
+    Ok(output)
+}
+
+/// A `cd` carries over to the next call, as long as it stays in the workspace.
+fn carry_directory(permit: &Permit, output: &mut Output) {
+    let Some(moved) = output.cwd.as_ref().filter(|_| output.status != Status::NeedsMore) else {
+        return;
+    };
+    let engine = permit.engine();
+    if moved.starts_with(engine.workspace()) {
+        moved.clone_into(&mut engine.session.cwd.lock());
+    } else {
+        let back = permit.cwd().display();
+        output.notes.push(format!("The shell left the workspace; the next call starts in {back} again."));
+    }
+}
+
+fn has_job_tools(permit: &Permit) -> bool {
+    permit.engine().has_tool("TaskOutput")
+}
+
+fn refuse_long_sleep(line: &str, permit: &Permit, timeout: Duration) -> Result<(), ToolError> {
+    let longest = permit.grant().limits.time.map_or(timeout, |limit| limit.min(timeout));
+    if bare_sleep(line).is_some_and(|sleep| sleep.min(longest) >= LONG_SLEEP) && has_job_tools(permit) {
+        return Err(ToolError::new(
+            "A long `sleep` only holds up the conversation, so it was not run. Start the work with \
+             `run_in_background` and you will be notified when it ends; wait for a task with \
+             TaskOutput and `block`; or watch for an event with Monitor.",
+        ));
+    }
+    Ok(())
+}
+
+/// How long a line that is nothing but `sleep` would take.
+fn bare_sleep(line: &str) -> Option<Duration> {
+    const UNITS: [(char, f64); 4] = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86400.0)];
+    let mut words = line.trim().trim_end_matches(';').split([' ', '\t']).filter(|w| !w.is_empty());
+    words.next().filter(|program| *program == "sleep")?;
+    let seconds = words.map(|word| {
+        let unit = UNITS.iter().find_map(|(unit, scale)| Some((word.strip_suffix(*unit)?, *scale)));
+        let (number, scale) = unit.unwrap_or((word, 1.0));
+        Some(number.parse::<f64>().ok().filter(|number| *number >= 0.0)? * scale)
+    });
+    let seconds = seconds.sum::<Option<f64>>()?;
+    Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_line_that_does_nothing_else_is_a_bare_sleep() {
+        let seconds = |line| bare_sleep(line).map(|sleep| sleep.as_secs());
+        assert_eq!(seconds(" sleep 1m  30s;\n"), Some(90));
+        assert_eq!(seconds("sleep infinity"), Some(u64::MAX));
+        for line in ["sleep 60 && make", "sleep $n", "sleep 60\nmake", "sleep -1", "sleeper 60"] {
+            assert_eq!(seconds(line), None, "{line}");
+        }
+    }
+}
