@@ -1,1 +1,65 @@
-fn main() {}
+//! The `toolgate` command: arguments, printing, and the adapters between other programs and the engine.
+#![forbid(unsafe_code)]
+
+mod approver;
+mod common;
+mod denials;
+mod exec;
+mod lines;
+mod run;
+mod show;
+mod style;
+mod trust;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::common::exit;
+
+const EXAMPLES: &str = "\
+Examples:
+  toolgate run -c 'cargo test'        Run one command under the policy
+  toolgate check 'git push --force'   See the verdict and why, running nothing
+  toolgate exec < calls.jsonl         Turn tool_use blocks into tool_result blocks
+  toolgate install claude             Guard Claude Code in this workspace
+  toolgate audit show                 See what ran, and who allowed it";
+
+/// Decides, confines, runs and records a coding agent's tool calls
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run tool_use blocks from standard input, as one session
+    Exec(exec::Args),
+
+    /// Run one command
+    Run(run::Args),
+
+    /// Let the workspace's own policy and configuration take full effect
+    Trust(trust::Args),
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return common::usage_error(&error),
+    };
+    let ended = match cli.command {
+        Command::Exec(args) => exec::main(args),
+        Command::Run(args) => run::main(args),
+        Command::Trust(args) => trust::main(&args),
+    };
+    ended.unwrap_or_else(|error| {
+        if common::is_broken_pipe(&error) {
+            return exit::BROKEN_PIPE.into();
+        }
+        style::error(&error);
+        exit::FAILED.into()
+    })
+}

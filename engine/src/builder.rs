@@ -130,7 +130,13 @@ impl Builder {
                 judge,
             }),
         };
-        Ok(Engine::start(Arc::new(family), origin, self.toolbox, cwd, None))
+        Ok(Engine::start(
+            Arc::new(family),
+            origin,
+            self.toolbox,
+            cwd,
+            None,
+        ))
     }
 }
 

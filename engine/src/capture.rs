@@ -35,7 +35,10 @@ impl Spills {
 
     fn create(&self) -> io::Result<Spill> {
         let mut builder = tempfile::Builder::new();
-        let file = builder.prefix("output-").suffix(".txt").tempfile_in(self.site.output_dir()?)?;
+        let file = builder
+            .prefix("output-")
+            .suffix(".txt")
+            .tempfile_in(self.site.output_dir()?)?;
         let (file, path) = file.into_parts();
         let path = Arc::new(path);
         let mut recent = self.recent.lock();
@@ -43,7 +46,12 @@ impl Spills {
             recent.pop_front();
         }
         recent.push_back(Arc::clone(&path));
-        Ok(Spill { file, path, len: 0, full: false })
+        Ok(Spill {
+            file,
+            path,
+            len: 0,
+            full: false,
+        })
     }
 }
 
@@ -116,8 +124,12 @@ impl Capture {
             spill.push(bytes);
         }
         let room = keep - state.start.len();
-        state.start.extend_from_slice(bytes.get(..room).unwrap_or(bytes));
-        state.end.extend_from_slice(bytes.split_at(bytes.len().saturating_sub(keep)).1);
+        state
+            .start
+            .extend_from_slice(bytes.get(..room).unwrap_or(bytes));
+        state
+            .end
+            .extend_from_slice(bytes.split_at(bytes.len().saturating_sub(keep)).1);
         // Trimming only at twice the size keeps the copying linear.
         if state.end.len() > 2 * keep {
             state.end.drain(..state.end.len() - keep);
@@ -182,7 +194,10 @@ impl Capture {
         };
         // A character that is cut in two waits for the next piece.
         let last = bytes.utf8_chunks().last();
-        if let Some(cut) = last.filter(|chunk| !chunk.valid().is_empty()).map(|c| c.invalid().len()) {
+        if let Some(cut) = last
+            .filter(|chunk| !chunk.valid().is_empty())
+            .map(|c| c.invalid().len())
+        {
             bytes.truncate(bytes.len() - cut);
         }
         let mut text = String::from_utf8_lossy(&bytes).into_owned();
@@ -190,7 +205,11 @@ impl Capture {
             text.insert_str(0, &format!("[{} bytes were not kept]\n", from - cursor));
         }
         let next = from + bytes.len() as u64;
-        Ok(Piece { text, next, left: state.total - next })
+        Ok(Piece {
+            text,
+            next,
+            left: state.total - next,
+        })
     }
 }
 

@@ -66,12 +66,18 @@ impl Job {
     pub(crate) fn read_on(&self) -> Result<String, ToolError> {
         let mut output = self.output.lock();
         let Some((capture, cursor)) = &mut *output else {
-            return Ok(self.end.get().map(|end| end.text.clone()).unwrap_or_default());
+            return Ok(self
+                .end
+                .get()
+                .map(|end| end.text.clone())
+                .unwrap_or_default());
         };
         let mut piece = capture.read(*cursor, MAX_OUTPUT_CHARS - 1000)?;
         *cursor = piece.next;
         if piece.left > 3 {
-            let file = capture.file().map(|file| format!(", or search {}", file.display()));
+            let file = capture
+                .file()
+                .map(|file| format!(", or search {}", file.display()));
             let (left, file) = (piece.left, file.unwrap_or_default());
             piece.text += &format!("\n[{left} more bytes follow: call TaskOutput again{file}]");
         }
@@ -106,14 +112,25 @@ impl Jobs {
     /// Fails if no more jobs can start now.
     pub(crate) fn check_room(&self) -> Result<(), ToolError> {
         let list = self.list.lock();
-        if list.jobs.iter().filter(|job| !job.end.initialized()).count() < MAX_RUNNING {
+        if list
+            .jobs
+            .iter()
+            .filter(|job| !job.end.initialized())
+            .count()
+            < MAX_RUNNING
+        {
             return Ok(());
         }
-        let message = format!("{MAX_RUNNING} background tasks are running. End one with TaskStop first.");
+        let message =
+            format!("{MAX_RUNNING} background tasks are running. End one with TaskStop first.");
         Err(ToolError::new(message))
     }
 
-    pub(crate) fn start(&self, description: &str, cancel: CancellationToken) -> Result<Arc<Job>, ToolError> {
+    pub(crate) fn start(
+        &self,
+        description: &str,
+        cancel: CancellationToken,
+    ) -> Result<Arc<Job>, ToolError> {
         self.check_room()?;
         let mut list = self.list.lock();
         if list.jobs.len() >= MAX_KEPT
@@ -147,7 +164,10 @@ impl Jobs {
             None => "done".to_owned(),
         };
         let text = result.content.text().into_owned();
-        let news = format!("Task {} ({}) ended: {summary}.\n{text}", job.id, job.description);
+        let news = format!(
+            "Task {} ({}) ended: {summary}.\n{text}",
+            job.id, job.description
+        );
         self.notify(job, news.trim_end().to_owned());
         let _ = job.end.set(End { summary, text });
     }
@@ -177,12 +197,27 @@ impl Jobs {
 
     /// The job with this id, or a message that says how to find the ids.
     pub(crate) fn find(&self, id: &str) -> Result<Arc<Job>, ToolError> {
-        let job = self.list.lock().jobs.iter().find(|job| job.id == id).cloned();
+        let job = self
+            .list
+            .lock()
+            .jobs
+            .iter()
+            .find(|job| job.id == id)
+            .cloned();
         let id = head(id, 100);
-        job.ok_or_else(|| ToolError::new(format!("There is no task `{id}`. TaskList shows the tasks.")))
+        job.ok_or_else(|| {
+            ToolError::new(format!(
+                "There is no task `{id}`. TaskList shows the tasks."
+            ))
+        })
     }
 
     pub(crate) fn summaries(&self) -> Vec<JobSummary> {
-        self.list.lock().jobs.iter().map(|job| job.summary()).collect()
+        self.list
+            .lock()
+            .jobs
+            .iter()
+            .map(|job| job.summary())
+            .collect()
     }
 }

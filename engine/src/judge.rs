@@ -154,7 +154,11 @@ impl Judge {
                 self.request(ruling, wanted, cwd);
             }
             _ => {
-                let verb = if refusal.op == Op::Read { "read" } else { "written" };
+                let verb = if refusal.op == Op::Read {
+                    "read"
+                } else {
+                    "written"
+                };
                 ruling.verdict.decision = Decision::Deny;
                 ruling.verdict.reason =
                     format!("{} cannot be {verb}: {}", refusal.target, refusal.why);

@@ -54,12 +54,7 @@ pub(crate) fn tail(text: &str, chars: usize) -> &str {
     start.map_or("", |(at, _)| text.split_at(at).1)
 }
 
-/// `sha256:` and the digest of `bytes`, as the log and trust records write it.
-pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> String {
-    finish_digest(Sha256::new_with_prefix(bytes))
-}
-
-/// As [`digest`], of all that `hasher` was given.
+/// As [`digest`](crate::audit::digest), of all that `hasher` was given.
 pub(crate) fn finish_digest(hasher: Sha256) -> String {
     format!("sha256:{}", hex::encode(hasher.finalize()))
 }

@@ -134,7 +134,10 @@ impl Toolbox {
         self.get(name).cloned().ok_or_else(|| {
             let names: Vec<_> = self.entries.iter().map(|e| &*e.about.name).collect();
             let name = crate::text::head(name, 100);
-            format!("There is no tool `{name}`. The tools are: {}.", names.join(", "))
+            format!(
+                "There is no tool `{name}`. The tools are: {}.",
+                names.join(", ")
+            )
         })
     }
 

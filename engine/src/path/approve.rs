@@ -22,10 +22,16 @@ const UNSANDBOXED: [&str; 2] = [
 /// Asks about a call. When this returns, the call is allowed.
 pub(super) async fn ask(case: &mut Case, tool: &dyn Ready) -> Step<()> {
     if case.call.approver.is_none() {
-        let reason = format!("{} That needs approval, and nobody can be asked.", sentence(&case.reason));
+        let reason = format!(
+            "{} That needs approval, and nobody can be asked.",
+            sentence(&case.reason)
+        );
         return Err(case.deny(Decider::Engine, reason));
     }
-    let walls = case.judge.site.walls(Arc::clone(&case.ruling.verdict.grant));
+    let walls = case
+        .judge
+        .site
+        .walls(Arc::clone(&case.ruling.verdict.grant));
     let file = case.call.engine.setup().file_for_saved_rules();
     let request = ApprovalRequest {
         preview: tool.preview(&case.ruling.subject, &walls),
@@ -51,7 +57,11 @@ pub(super) async fn ask(case: &mut Case, tool: &dyn Ready) -> Step<()> {
 /// What the proxy calls when a command of `case` reaches for a host that its sandbox does not name.
 pub(super) fn host_asker(case: &Arc<Case>) -> AskHost {
     let case = Arc::clone(case);
-    Arc::new(move |host| ask_about_host(Arc::clone(&case), host).map(|asked| asked.is_ok()).boxed())
+    Arc::new(move |host| {
+        ask_about_host(Arc::clone(&case), host)
+            .map(|asked| asked.is_ok())
+            .boxed()
+    })
 }
 
 async fn ask_about_host(running: Arc<Case>, host: String) -> Step<()> {
@@ -62,8 +72,16 @@ async fn ask_about_host(running: Arc<Case>, host: String) -> Step<()> {
         net: vec![host],
         ..Permissions::default()
     };
-    running.judge.request(&mut ruling, wanted, &running.call.cwd);
-    let Case { call, request, tool, judge, .. } = (*running).clone();
+    running
+        .judge
+        .request(&mut ruling, wanted, &running.call.cwd);
+    let Case {
+        call,
+        request,
+        tool,
+        judge,
+        ..
+    } = (*running).clone();
     let mut case = Case::new(&call, request, tool, judge, ruling);
     if case.decision != Decision::Ask {
         return Err(case.deny(Decider::Rule, case.reason.clone()));
@@ -79,18 +97,28 @@ async fn put(case: &Case, request: &ApprovalRequest) -> Step<Approval> {
         return Err(case.deny(Decider::Engine, "Nobody can be asked.".to_owned()));
     };
     let engine = case.call.engine.borrowed();
-    let message = format!("{} needs approval: {}", request.name, head(&case.request.gist(), 200));
+    let message = format!(
+        "{} needs approval: {}",
+        request.name,
+        head(&case.request.gist(), 200)
+    );
     let tasks = &case.call.engine.session.tasks;
     tasks.spawn(async move { engine.notify_user("permission_prompt", &message).await });
 
     let asked = sentence(&case.reason);
     match case.unless_cancelled(approver.approve(request)).await? {
-        Ok(Approval::No(None)) => Err(case.deny(Decider::Person, format!("{asked} The user said no."))),
-        Ok(Approval::No(Some(words))) => {
-            Err(case.deny(Decider::Person, format!("{asked} The user said no: {words}")))
+        Ok(Approval::No(None)) => {
+            Err(case.deny(Decider::Person, format!("{asked} The user said no.")))
         }
+        Ok(Approval::No(Some(words))) => Err(case.deny(
+            Decider::Person,
+            format!("{asked} The user said no: {words}"),
+        )),
         Ok(yes) => Ok(yes),
-        Err(error) => Err(case.deny(Decider::Engine, format!("{asked} No approval came: {error}"))),
+        Err(error) => Err(case.deny(
+            Decider::Engine,
+            format!("{asked} No approval came: {error}"),
+        )),
     }
 }
 
@@ -116,7 +144,10 @@ fn request_for(case: &Case) -> ApprovalRequest {
 
 /// A grant or an escape is for one call, and no rule would quiet a hook that asks.
 fn suggestion(case: &Case) -> Option<String> {
-    let call = case.ruling.subject.as_call(&case.request.name, &case.call.cwd);
+    let call = case
+        .ruling
+        .subject
+        .as_call(&case.request.name, &case.call.cwd);
     let savable = case.ruling.kind == Kind::Call && case.by == Decider::Rule;
     savable.then(|| case.judge.policy.suggest(&call)).flatten()
 }

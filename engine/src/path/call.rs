@@ -48,7 +48,9 @@ impl Call {
     }
 
     async fn pass(self: Arc<Self>, request: ToolUse) {
-        let result = super::walk(&self, request).await.unwrap_or_else(|denied| *denied);
+        let result = super::walk(&self, request)
+            .await
+            .unwrap_or_else(|denied| *denied);
         match self.job.get() {
             Some(job) => self.engine.session.jobs.finish(job, &result),
             None => self.reply(result),

@@ -44,7 +44,9 @@ impl Case {
         let judged = tool.clone().and_then(|tool| {
             let invalid = |cause| format!("Invalid input for {}: {cause}", request.name);
             let ready = tool.accept(&request.input).map_err(invalid)?;
-            let ruling = judge.rule(&request.name, &request.input, &call.cwd).map_err(invalid)?;
+            let ruling = judge
+                .rule(&request.name, &request.input, &call.cwd)
+                .map_err(invalid)?;
             if matches!(ruling.subject, Subject::Line { .. }) {
                 check_directory(call)?;
             }
@@ -117,7 +119,10 @@ impl Case {
         self.ruling.wanted = Some(wanted);
         self.refused = refused;
         if self.judge.policy.is_read_only() {
-            return Err(self.deny(Decider::Rule, format!("{} This session only reads.", self.reason)));
+            return Err(self.deny(
+                Decider::Rule,
+                format!("{} This session only reads.", self.reason),
+            ));
         }
         Ok(())
     }
@@ -130,7 +135,11 @@ impl Case {
 
     /// Ends a call that is not permitted.
     pub(super) fn deny(&self, by: Decider, reason: String) -> Box<ToolResult> {
-        let text = format!("Denied: {}{}", sentence(&reason), result::advice_on_denial(self, by));
+        let text = format!(
+            "Denied: {}{}",
+            sentence(&reason),
+            result::advice_on_denial(self, by)
+        );
         self.call.engine.note_denial(Denial {
             request: ToolUse {
                 input: record::without_contents(&self.request.input),

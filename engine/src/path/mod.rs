@@ -41,9 +41,17 @@ async fn walk(call: &Arc<Call>, request: ToolUse) -> Step<ToolResult> {
 /// Hooks run once. They can tighten a verdict, or answer an `ask` about the call itself; a denied
 /// call never reaches them, and input that they rewrite is decided again.
 async fn consult_hooks(case: Case, tool: Box<dyn Ready>) -> Step<(Case, Box<dyn Ready>)> {
-    let advice = case.unless_cancelled(hooks::before(&case.call.engine, &case.request)).await?;
+    let advice = case
+        .unless_cancelled(hooks::before(&case.call.engine, &case.request))
+        .await?;
     let (mut case, tool) = match advice.input {
-        Some(input) => Case::decide(&case.call, ToolUse { input, ..case.request })?,
+        Some(input) => Case::decide(
+            &case.call,
+            ToolUse {
+                input,
+                ..case.request
+            },
+        )?,
         None => (case, tool),
     };
     match advice.answer {
@@ -101,6 +109,9 @@ impl Case {
     /// write is never left half done.
     fn must_finish(&self) -> bool {
         use toolgate_policy::Access::Write;
-        matches!(self.ruling.subject, Subject::Line { .. } | Subject::Path { access: Write, .. })
+        matches!(
+            self.ruling.subject,
+            Subject::Line { .. } | Subject::Path { access: Write, .. }
+        )
     }
 }

@@ -30,7 +30,10 @@ impl Permit {
     /// The only constructor: no permit exists until its decision is in the log.
     pub(super) fn issue(case: &Case) -> Step<Self> {
         if case.decision > Decision::Try || case.call.cancel.is_cancelled() {
-            return Err(case.reject("The call was cancelled before it started.".to_owned(), false));
+            return Err(case.reject(
+                "The call was cancelled before it started.".to_owned(),
+                false,
+            ));
         }
         let failed = |cause: String| case.reject(format!("Nothing ran: {cause}"), true);
         let grant = match case.decision {
@@ -130,7 +133,11 @@ impl Permit {
         let job = match call.job.get() {
             Some(job) => job,
             None => {
-                let job = self.engine().session.jobs.start(description, call.cancel.clone())?;
+                let job = self
+                    .engine()
+                    .session
+                    .jobs
+                    .start(description, call.cancel.clone())?;
                 call.job.get_or_init(|| job)
             }
         };
@@ -177,6 +184,10 @@ impl Permit {
 
     /// The sandbox's name; `none` for an escape.
     pub(super) fn sandbox(&self) -> &str {
-        if self.is_escape() { "none" } else { &self.grant().name }
+        if self.is_escape() {
+            "none"
+        } else {
+            &self.grant().name
+        }
     }
 }

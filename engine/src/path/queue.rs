@@ -55,9 +55,13 @@ pub(super) fn only_reads(engine: &Engine, request: &ToolUse) -> bool {
     if words.any(|word| matches!(word, "cd" | "pushd" | "popd")) {
         return false;
     }
-    let ruling = engine.judge().rule(&request.name, &request.input, &engine.cwd());
+    let ruling = engine
+        .judge()
+        .rule(&request.name, &request.input, &engine.cwd());
     ruling.is_ok_and(|ruling| {
         let verdict = &ruling.verdict;
-        ruling.kind == Kind::Call && verdict.decision == Decision::Allow && !verdict.grant.can_change()
+        ruling.kind == Kind::Call
+            && verdict.decision == Decision::Allow
+            && !verdict.grant.can_change()
     })
 }

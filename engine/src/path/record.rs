@@ -7,8 +7,7 @@ use serde_json::Value;
 use toolgate_sandboxes::Report;
 
 use super::case::Case;
-use crate::audit::{AuditError, Decided, Durability, Ended, Event};
-use crate::text::digest;
+use crate::audit::{AuditError, Decided, Durability, Ended, Event, digest};
 use crate::{Decision, Output, Permit, Subject};
 
 /// Input fields that hold a file's content, in toolgate's tools and in those of the agents it guards.
@@ -31,7 +30,11 @@ pub(super) fn start(permit: &Permit) -> Result<(), AuditError> {
         tier: permit.tier.clone(),
         ..decided(case)
     };
-    let durability = if changes { Durability::Synced } else { Durability::Written };
+    let durability = if changes {
+        Durability::Synced
+    } else {
+        Durability::Written
+    };
     append(case, Event::Decision(record), durability)
 }
 
@@ -52,7 +55,10 @@ pub(super) fn outcome(
         status: output.status,
         exit_code: output.exit_code,
         duration_us: duration.as_micros().try_into().unwrap_or(u64::MAX),
-        output: output.streamed.clone().unwrap_or_else(|| digest(&output.text)),
+        output: output
+            .streamed
+            .clone()
+            .unwrap_or_else(|| digest(output.text.as_bytes())),
         programs: as_text(&report.programs),
         changed: as_text(&report.changed),
         connections: report.connections.iter().cloned().collect(),
@@ -80,13 +86,32 @@ fn decided(case: &Case) -> Decided {
         policy: case.judge.policy.digest().to_owned(),
         sandbox: None,
         tier: None,
-        module: case.tool.as_ref().and_then(|tool| tool.about.module.clone()),
+        module: case
+            .tool
+            .as_ref()
+            .and_then(|tool| tool.about.module.clone()),
     }
 }
 
-fn append(case: &Case, event: Event, durability: Durability) -> Result<(), AuditError> {
-    let engine = &case.call.engine;
-    engine.session.family.log.append(engine.origin(), &event, durability)
+fn append(case: &Case, mut event: Event, durability: Durability) -> Result<(), AuditError> {
+    let (engine, grant) = (&case.call.engine, &case.ruling.verdict.grant);
+    if !grant.env.is_empty() {
+        let setup = engine.setup();
+        let variables = setup
+            .env
+            .iter()
+            .map(|(name, value)| (name.to_string_lossy(), value.to_string_lossy()));
+        event.conceal(
+            &variables
+                .filter(|(name, _)| grant.passes_variable(name))
+                .collect::<Vec<_>>(),
+        );
+    }
+    engine
+        .session
+        .family
+        .log
+        .append(engine.origin(), &event, durability)
 }
 
 /// A tool's input, with the digests of file contents in their place.
@@ -97,8 +122,8 @@ pub(super) fn without_contents(input: &Value) -> Value {
     let logged = |(name, value): (&String, &Value)| {
         let value = match value {
             _ if !CONTENT_FIELDS.contains(&name.as_str()) => value.clone(),
-            Value::String(text) => digest(text).into(),
-            other => digest(other.to_string()).into(),
+            Value::String(text) => digest(text.as_bytes()).into(),
+            other => digest(other.to_string().as_bytes()).into(),
         };
         (name.clone(), value)
     };
@@ -106,5 +131,8 @@ pub(super) fn without_contents(input: &Value) -> Value {
 }
 
 pub(super) fn as_text<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
-    paths.into_iter().map(|path| path.display().to_string()).collect()
+    paths
+        .into_iter()
+        .map(|path| path.display().to_string())
+        .collect()
 }

@@ -46,7 +46,8 @@ pub(super) fn advice_on_denial(case: &Case, by: Decider) -> &'static str {
 
 /// The result of a call whose task died.
 pub(super) fn lost(id: String) -> ToolResult {
-    let text = "toolgate failed while it handled this call. The audit log shows whether it started.";
+    let text =
+        "toolgate failed while it handled this call. The audit log shows whether it started.";
     ToolResult {
         tool_use_id: id,
         is_error: true,
@@ -103,10 +104,14 @@ pub(super) fn ran(
 ) -> ToolResult {
     // A caller that streams has no model to tell, and shows `meta.refused` in its own way.
     if permit.streams().is_none() {
-        output.notes.extend(describe_refusals(permit, &report, &output.text));
+        output
+            .notes
+            .extend(describe_refusals(permit, &report, &output.text));
     }
     if let Err(error) = &recorded {
-        output.notes.push(format!("The call ran, but its end is not in the audit log: {error}"));
+        output.notes.push(format!(
+            "The call ran, but its end is not in the audit log: {error}"
+        ));
     }
     let mut meta = Meta {
         exit_code: output.exit_code,
@@ -142,7 +147,10 @@ fn content(output: Output) -> Content {
         return Content::Text(text);
     }
     let words = (!text.is_empty()).then_some(Block::Text { text });
-    let images = output.images.into_iter().map(|source| Block::Image { source });
+    let images = output
+        .images
+        .into_iter()
+        .map(|source| Block::Image { source });
     Content::Blocks(words.into_iter().chain(images).collect())
 }
 
@@ -156,7 +164,7 @@ fn describe_refusals(permit: &Permit, report: &Report, told: &str) -> Option<Str
         let note = "Reads were not watched in this call, so those that the sandbox refused are not listed.";
         return may_explain.then(|| note.to_owned());
     }
-    let mut note = format!("The sandbox `{}` refused:", permit.sandbox());
+    let mut note = refusals_heading(permit.sandbox());
     for refusal in refused.iter().take(LISTED_REFUSALS) {
         note += &format!("\n  {}", head(&visible(&refusal.to_string()), 500));
     }
@@ -167,6 +175,24 @@ fn describe_refusals(permit: &Permit, report: &Report, told: &str) -> Option<Str
         note += &format!("\n{HOW_TO_ASK}");
     }
     Some(note)
+}
+
+fn refusals_heading(sandbox: &str) -> String {
+    format!("The sandbox `{sandbox}` refused:")
+}
+
+impl ToolResult {
+    /// The text up to where it lists what the walls refused, if it does, for a host that shows
+    /// `meta.refused` in its own way.
+    pub fn text_before_refusals(&self) -> Option<&str> {
+        let (Content::Text(text), [_, ..]) = (&self.content, self.meta.refused.as_slice()) else {
+            return None;
+        };
+        Some(
+            text.rsplit_once(&refusals_heading(self.meta.sandbox.as_ref()?))?
+                .0,
+        )
+    }
 }
 
 fn allowed(permit: &Permit) -> Meta {

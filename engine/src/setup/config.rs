@@ -37,22 +37,14 @@ impl Config {
             source: Box::new(source),
         })?;
         let folder = path.parent().unwrap_or(path);
-        let anchor = |path: &mut PathBuf| {
-            *path = match path.strip_prefix("~") {
-                Ok(rest) => places.home.join(rest),
-                Err(_) => folder.join(&*path),
-            };
-        };
-        config.audit.path.iter_mut().for_each(anchor);
+        config.audit.anchor(folder, &places.home);
         Ok(config)
     }
 
     /// Takes in a layer that ranks lower. Lists add up; where both set a value, this one's stays.
     pub(super) fn absorb(&mut self, lower: Self) {
         let Self { audit, sandbox } = lower;
-        if self.audit == audit::Settings::default() {
-            self.audit = audit;
-        }
+        self.audit = std::mem::take(&mut self.audit).or(audit);
         self.sandbox.watch_reads |= sandbox.watch_reads;
     }
 

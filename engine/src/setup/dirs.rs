@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use toolgate_policy::grant::resolve;
+
 use super::SetupError;
 
 /// The folder in a workspace that holds its policy and configuration.
@@ -57,7 +59,7 @@ fn absolute_variable(env: &[(OsString, OsString)], name: &str) -> Option<PathBuf
 pub(super) fn home(env: &[(OsString, OsString)]) -> Result<PathBuf, SetupError> {
     let home = absolute_variable(env, "HOME").or_else(std::env::home_dir);
     let home = home.filter(|home| home.is_absolute());
-    home.map(|home| real(&home)).ok_or(SetupError::NoHome)
+    home.map(|home| resolve(&home)).ok_or(SetupError::NoHome)
 }
 
 /// The nearest folder upward with `.toolgate`, else the git root, else `start`.
@@ -66,13 +68,4 @@ pub(super) fn find_workspace(start: &Path) -> &Path {
     nearest(PROJECT_FOLDER)
         .or_else(|| nearest(".git"))
         .unwrap_or(start)
-}
-
-/// An absolute path with the symlinks resolved in as much of it as exists.
-pub(super) fn real(path: &Path) -> PathBuf {
-    path.canonicalize()
-        .unwrap_or_else(|_| match (path.parent(), path.file_name()) {
-            (Some(parent), Some(name)) => real(parent).join(name),
-            _ => path.to_owned(),
-        })
 }

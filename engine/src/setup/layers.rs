@@ -4,6 +4,7 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use toolgate_policy::grant::resolve;
 use toolgate_policy::{Layer, Source};
 
 use super::config::CONFIG_FILE;
@@ -22,7 +23,12 @@ impl Setup {
             managed.into_iter().chain([chosen]).collect()
         } else {
             let user = policy_in(&self.dirs.config, Layer::Trusted)?;
-            let layers = [Some(Source::embedded()), managed, user, self.project_policy()?];
+            let layers = [
+                Some(Source::embedded()),
+                managed,
+                user,
+                self.project_policy()?,
+            ];
             layers.into_iter().flatten().collect()
         };
         Ok(())
@@ -93,9 +99,15 @@ impl Setup {
         }
         let path = self.dirs.project.join(CONFIG_FILE);
         if let Some(text) = read_optional(&path)? {
-            trust.config = config_pins(&path, &text, &Config::parse(&text, &path, places)?, places)?;
+            trust.config =
+                config_pins(&path, &text, &Config::parse(&text, &path, places)?, places)?;
         }
-        let files: Vec<_> = trust.policy.keys().chain(trust.config.keys()).cloned().collect();
+        let files: Vec<_> = trust
+            .policy
+            .keys()
+            .chain(trust.config.keys())
+            .cloned()
+            .collect();
         if !files.is_empty() {
             trust.write(&self.dirs)?;
         }
@@ -131,7 +143,11 @@ impl Setup {
             Some(source) => source.text,
             None => String::new(),
         };
-        let separator = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+        let separator = if text.is_empty() || text.ends_with('\n') {
+            ""
+        } else {
+            "\n"
+        };
         let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
         append(path, &format!("{separator}{rule}{newline}")).map_err(SetupError::at(path))?;
 
@@ -158,8 +174,10 @@ impl Setup {
 }
 
 fn is_from(source: &Source, path: &Path) -> bool {
-    let real = super::dirs::real;
-    source.path.as_ref().is_some_and(|own| real(own) == real(path))
+    source
+        .path
+        .as_ref()
+        .is_some_and(|own| resolve(own) == resolve(path))
 }
 
 /// The policy in `folder`, if there is one. One that is there but cannot be read is an error,

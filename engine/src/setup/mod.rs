@@ -12,7 +12,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use toolgate_policy::grant::OwnFiles;
+use toolgate_policy::grant::{OwnFiles, resolve};
 use toolgate_policy::{Decision, LoadError, Places, Policy, Sources};
 use toolgate_sandboxes::process::Tier;
 use toolgate_sandboxes::{Site, SiteOptions};
@@ -125,7 +125,9 @@ impl std::fmt::Debug for Setup {
     // The environment holds secrets.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut setup = f.debug_struct("Setup");
-        setup.field("options", &self.options).finish_non_exhaustive()
+        setup
+            .field("options", &self.options)
+            .finish_non_exhaustive()
     }
 }
 
@@ -139,7 +141,9 @@ impl Setup {
     pub fn load_in(options: &Options, env: Vec<(OsString, OsString)>) -> Result<Self, SetupError> {
         let start = match &options.cwd {
             Some(cwd) => directory(cwd)?,
-            None => std::env::current_dir().map_err(SetupError::at("the current directory".as_ref()))?,
+            None => {
+                std::env::current_dir().map_err(SetupError::at("the current directory".as_ref()))?
+            }
         };
         let anchored = |path: &Option<PathBuf>| path.as_ref().map(|path| start.join(path));
         let workspace = match anchored(&options.workspace) {
@@ -149,14 +153,18 @@ impl Setup {
         let options = Options {
             policy: anchored(&options.policy),
             audit: anchored(&options.audit),
-            project: anchored(&options.project).map(|project| dirs::real(&project)),
+            project: anchored(&options.project).map(|project| resolve(&project)),
             workspace: Some(workspace.clone()),
             cwd: Some(start.clone()),
             ..options.clone()
         };
         let home = dirs::home(&env)?;
         let mut setup = Self {
-            cwd: if start.starts_with(&workspace) { start } else { workspace.clone() },
+            cwd: if start.starts_with(&workspace) {
+                start
+            } else {
+                workspace.clone()
+            },
             dirs: Dirs::new(&env, &home, options.project.as_ref().unwrap_or(&workspace)),
             sources: Sources {
                 places: Places { workspace, home },
@@ -172,7 +180,11 @@ impl Setup {
         };
         setup.load_policies()?;
         let config_files = setup.load_config()?;
-        let chosen_log = setup.options.audit.as_ref().or(setup.config.audit.path.as_ref());
+        let chosen_log = setup
+            .options
+            .audit
+            .as_ref()
+            .or(setup.config.audit.path.as_ref());
         setup.log = chosen_log.map_or_else(|| setup.dirs.state.join("audit.jsonl"), Clone::clone);
         setup.sources.own = setup.own_files(config_files);
         Ok(setup)
@@ -186,7 +198,11 @@ impl Setup {
     /// Compiles the policy.
     pub fn policy(&self) -> Result<Policy, SetupError> {
         let policy = Policy::load(&self.sources)?;
-        Ok(if self.options.read_only { policy.read_only() } else { policy })
+        Ok(if self.options.read_only {
+            policy.read_only()
+        } else {
+            policy
+        })
     }
 
     pub(crate) fn site(&self) -> Site {
@@ -199,13 +215,28 @@ impl Setup {
     }
 
     fn own_files(&self, mut frozen: Vec<PathBuf>) -> OwnFiles {
-        let Dirs { managed, config, project, data, state, runtime, cache: _ } = self.dirs.clone();
+        let Dirs {
+            managed,
+            config,
+            project,
+            data,
+            state,
+            runtime,
+            cache: _,
+        } = self.dirs.clone();
         frozen.extend([managed, config, project, data]);
         frozen.extend(self.config.programs(&self.sources.places));
         let mut secret = self.config.audit.secrets();
         secret.extend([state, runtime]);
         // Other sessions write the configured log even while this one is told to write another.
-        let logs = self.config.audit.path.iter().chain([&self.log]).cloned().collect();
+        let logs = self
+            .config
+            .audit
+            .path
+            .iter()
+            .chain([&self.log])
+            .cloned()
+            .collect();
         OwnFiles {
             frozen: in_both_spellings(frozen),
             secret: in_both_spellings(secret),
@@ -216,7 +247,10 @@ impl Setup {
 
 /// Each path, and what it leads to: swapping a symlink on the way does as much as changing the file.
 fn in_both_spellings(paths: Vec<PathBuf>) -> Vec<PathBuf> {
-    let mut both: Vec<_> = paths.into_iter().flat_map(|path| [dirs::real(&path), path]).collect();
+    let mut both: Vec<_> = paths
+        .into_iter()
+        .flat_map(|path| [resolve(&path), path])
+        .collect();
     both.dedup();
     both
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use toolgate_policy::{Places, Source};
 
 use super::{Config, Dirs, SetupError, read_optional};
-use crate::text::digest;
+use crate::audit::digest;
 
 const FORMAT: u32 = 1;
 
@@ -95,10 +95,10 @@ pub(super) fn config_pins(
 }
 
 fn pins(name: &str, text: &str, others: Vec<PathBuf>) -> Result<Pins, SetupError> {
-    let mut pins = Pins::from([(name.to_owned(), digest(text))]);
+    let mut pins = Pins::from([(name.to_owned(), digest(text.as_bytes()))]);
     for path in others {
         let bytes = fs::read(&path).map_err(SetupError::at(&path))?;
-        pins.insert(path.display().to_string(), digest(bytes));
+        pins.insert(path.display().to_string(), digest(&bytes));
     }
     Ok(pins)
 }

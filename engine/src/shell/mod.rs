@@ -67,12 +67,21 @@ impl Shell {
         timeout: Option<Duration>,
     ) -> Result<Self, NotStarted> {
         let Subject::Line { text, .. } = permit.subject() else {
-            return Err(NotStarted("this call was not judged as a command".to_owned()));
+            return Err(NotStarted(
+                "this call was not judged as a command".to_owned(),
+            ));
         };
         let setup = permit.engine().setup();
-        let mut env = if permit.is_escape() { setup.env.clone() } else { Vec::new() };
+        let mut env = if permit.is_escape() {
+            setup.env.clone()
+        } else {
+            Vec::new()
+        };
         let fixed = NON_INTERACTIVE.map(|(name, value)| (name.into(), value.into()));
-        for (name, value) in fixed.into_iter().chain([("PWD".into(), permit.cwd().into())]) {
+        for (name, value) in fixed
+            .into_iter()
+            .chain([("PWD".into(), permit.cwd().into())])
+        {
             env.retain(|(old, _)| *old != name);
             env.push((name, value));
         }
@@ -92,7 +101,12 @@ impl Shell {
 
     /// Waits until no process is left, and says how the line ended. The text is the caller's to fill in.
     pub(crate) async fn finish(mut self, permit: &Permit) -> Output {
-        let mut outcome = match self.control.stopping.run_until_cancelled(self.running.wait()).await {
+        let mut outcome = match self
+            .control
+            .stopping
+            .run_until_cancelled(self.running.wait())
+            .await
+        {
             Some(outcome) => outcome,
             None => {
                 self.running.stop();
@@ -114,7 +128,10 @@ pub(crate) fn no_input() -> io::Result<OwnedFd> {
 fn find_bash(env: &[(OsString, OsString)]) -> io::Result<PathBuf> {
     let path = env.iter().filter(|(name, _)| name == "PATH");
     let listed = path.flat_map(|(_, value)| std::env::split_paths(value));
-    let folders = ["/bin", "/usr/bin"].map(PathBuf::from).into_iter().chain(listed);
+    let folders = ["/bin", "/usr/bin"]
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(listed);
     let mut candidates = folders.map(|folder| folder.join("bash"));
     let found = candidates.find(|bash| bash.is_absolute() && bash.is_file());
     found.ok_or_else(|| io::Error::other("bash is not installed"))
@@ -141,12 +158,18 @@ fn conclude(outcome: Outcome) -> Output {
         End::Exited(code) => (Status::Error, Some(*code), None),
         End::Signalled(signal) => (Status::Error, Some(128 + signal), None),
         End::TimedOut(after) => {
-            let note = format!("Timed out: the time limit of {after:?} passed, and every process was ended.");
+            let note = format!(
+                "Timed out: the time limit of {after:?} passed, and every process was ended."
+            );
             (Status::TimedOut, None, Some(note))
         }
         End::Limit(limit) => (Status::Limit, None, Some(passed(limit))),
         End::NeedsMore => (Status::NeedsMore, None, None),
-        End::Stopped => (Status::Stopped, None, Some("Stopped before it finished.".to_owned())),
+        End::Stopped => (
+            Status::Stopped,
+            None,
+            Some("Stopped before it finished.".to_owned()),
+        ),
         End::Failed(cause) => {
             let note = format!("The sandbox failed, and the command was ended: {cause}");
             (Status::Error, None, Some(note))

@@ -48,7 +48,11 @@ impl Control {
 
     /// Marks `output` if too much was written, even by a line that then exited before it could be stopped.
     pub(crate) fn mark_excess(&self, output: &mut Output) {
-        if let Some(note) = self.excess.get().filter(|_| output.status != Status::NeedsMore) {
+        if let Some(note) = self
+            .excess
+            .get()
+            .filter(|_| output.status != Status::NeedsMore)
+        {
             output.status = Status::Limit;
             output.exit_code = None;
             output.notes = vec![note.clone()];
@@ -101,7 +105,9 @@ impl Outlet {
             None => self.read_leftover()?,
         };
         let admitted = self.control.admit(len);
-        self.buffer.get(..admitted).filter(|bytes| !bytes.is_empty())
+        self.buffer
+            .get(..admitted)
+            .filter(|bytes| !bytes.is_empty())
     }
 
     /// Asks the kernel directly, since the runtime may not have heard of the last write yet.

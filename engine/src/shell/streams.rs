@@ -14,9 +14,8 @@ use nix::fcntl::{F_GETFL, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use tokio::io::unix::AsyncFd;
-use tokio::io::{AsyncWriteExt, Interest};
-use tokio::net::unix::pipe::Sender;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::{Control, NotStarted, Outlet, Shell, no_input};
 use crate::audit::Status;
@@ -53,19 +52,23 @@ impl Streams {
     }
 
     /// Runs the permitted line on these streams.
-    pub(crate) async fn run(&self, permit: &Permit, timeout: Option<Duration>) -> Result<Output, NotStarted> {
+    pub(crate) async fn run(
+        &self,
+        permit: &Permit,
+        timeout: Option<Duration>,
+    ) -> Result<Output, NotStarted> {
         let provisional = permit.may_run_again();
         let control = Control::new(permit);
         let position = (&self.input).stream_position().ok();
         let (stdin, feed) = self.connect_input(provisional)?;
         let (outlet, stdout) = Outlet::new(&control)?;
-        let mut relays = vec![Relay::new(outlet, &self.output, provisional)?];
+        let mut relays = vec![Relay::new(outlet, &self.output, provisional)];
         // One pipe for both keeps their order where they meet again.
         let stderr = if is_same_file(&self.output, &self.errors)? {
             stdout.try_clone()?
         } else {
             let (outlet, stderr) = Outlet::new(&control)?;
-            relays.push(Relay::new(outlet, &self.errors, provisional)?);
+            relays.push(Relay::new(outlet, &self.errors, provisional));
             stderr
         };
 
@@ -75,7 +78,9 @@ impl Streams {
         let (mut output, _, _) = tokio::join!(
             shell.finish(permit),
             futures_util::future::join_all(relaying),
-            control.ended.run_until_cancelled(self.feed(feed, provisional, &control)),
+            control
+                .ended
+                .run_until_cancelled(self.feed(feed, provisional, &control)),
         );
         control.mark_excess(&mut output);
         output.streamed = Some(finish_digest(hasher.into_inner()));
@@ -100,7 +105,9 @@ impl Streams {
         if mode == OFlag::O_RDONLY && (kind.is_file() || (kind.is_fifo() && untouched)) {
             return Ok((self.input.try_clone()?.into(), None));
         }
-        if kind.is_dir() || (kind.is_char_device() && metadata.rdev() == nix::sys::stat::makedev(1, 3)) {
+        if kind.is_dir()
+            || (kind.is_char_device() && metadata.rdev() == nix::sys::stat::makedev(1, 3))
+        {
             return Ok((no_input()?, None));
         }
         let (reader, writer) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
@@ -112,7 +119,9 @@ impl Streams {
         match self.copy_input(pipe, provisional).await {
             // A command is free not to read its input.
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                control.stop_for_excess(format!("The command was ended, because its input was lost: {error}"));
+                control.stop_for_excess(format!(
+                    "The command was ended, because its input was lost: {error}"
+                ));
             }
             _ => {}
         }
@@ -123,24 +132,21 @@ impl Streams {
         let mut buffer = vec![0; CHUNK_BYTES];
         let taken = self.taken.lock().take();
         let mut offset = 0;
-        while let Some(len @ 1..) = taken.as_ref().map(|t| t.read_at(&mut buffer, offset)).transpose()? {
+        while let Some(len @ 1..) = taken
+            .as_ref()
+            .map(|t| t.read_at(&mut buffer, offset))
+            .transpose()?
+        {
             pipe.write_all(buffer.split_at(len).0).await?;
             offset += len as u64;
         }
         // Files and most devices cannot be waited on, and never need to be.
-        let waitable = AsyncFd::with_interest(self.input.as_fd(), Interest::READABLE).ok();
+        let waitable = Receiver::from_file_unchecked(self.input.try_clone()?).ok();
         loop {
-            let mut readiness = match &waitable {
-                Some(input) => Some(input.readable().await?),
-                None => None,
+            let len = match &waitable {
+                Some(input) => self.read_when_ready(input, &mut buffer).await?,
+                None => (&self.input).read(&mut buffer)?,
             };
-            let keyboard = self.keyboard.lock().await;
-            if !self.has_input()? {
-                readiness.iter_mut().for_each(|ready| ready.clear_ready());
-                continue;
-            }
-            let len = (&self.input).read(&mut buffer)?;
-            drop(keyboard);
             let bytes = buffer.split_at(len).0;
             if bytes.is_empty() {
                 return Ok(());
@@ -152,12 +158,33 @@ impl Streams {
         }
     }
 
+    /// The input is shared with the caller's shell, so it is never made non-blocking: `input` only
+    /// says when to look.
+    async fn read_when_ready(&self, input: &Receiver, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            input.readable().await?;
+            let _keyboard = self.keyboard.lock().await;
+            let read = input.try_io(|| match self.has_input()? {
+                true => (&self.input).read(buffer),
+                false => Err(io::ErrorKind::WouldBlock.into()),
+            });
+            if !read
+                .as_ref()
+                .is_err_and(|e| e.kind() == io::ErrorKind::WouldBlock)
+            {
+                return read;
+            }
+        }
+    }
+
     /// Whether a read would neither block nor, in a shell's background job, stop this process.
     fn has_input(&self) -> io::Result<bool> {
         let foreground = nix::unistd::tcgetpgrp(&self.input).ok();
         let mut input = [PollFd::new(self.input.as_fd(), PollFlags::POLLIN)];
-        Ok(foreground.is_none_or(|group| group == nix::unistd::getpgrp())
-            && poll(&mut input, PollTimeout::ZERO)? > 0)
+        Ok(
+            foreground.is_none_or(|group| group == nix::unistd::getpgrp())
+                && poll(&mut input, PollTimeout::ZERO)? > 0,
+        )
     }
 }
 
@@ -172,18 +199,20 @@ struct Relay {
 }
 
 impl Relay {
-    fn new(outlet: Outlet, destination: &Arc<File>, provisional: bool) -> io::Result<Self> {
-        Ok(Self {
+    fn new(outlet: Outlet, destination: &Arc<File>, provisional: bool) -> Self {
+        Self {
             outlet: Some(outlet),
             destination: Arc::clone(destination),
             holding: provisional && !destination.is_terminal(),
             held: None,
-        })
+        }
     }
 
     /// Returns, closing the pipe, when the destination takes no more: the command then gets its `SIGPIPE`.
     async fn pump(&mut self, control: &Control, hasher: &Mutex<Sha256>) {
-        let Some(mut outlet) = self.outlet.take() else { return };
+        let Some(mut outlet) = self.outlet.take() else {
+            return;
+        };
         while let Some(bytes) = outlet.next().await {
             hasher.lock().update(bytes);
             let sent = if self.holding {
@@ -195,7 +224,9 @@ impl Relay {
                 Ok(()) => {}
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return,
                 Err(error) => {
-                    return control.stop_for_excess(format!("The command was ended, because its output was lost: {error}"));
+                    return control.stop_for_excess(format!(
+                        "The command was ended, because its output was lost: {error}"
+                    ));
                 }
             }
         }
@@ -218,7 +249,9 @@ fn spool(file: &mut Option<File>, bytes: &[u8]) -> io::Result<()> {
         None => file.insert(tempfile::tempfile()?),
     };
     if file.stream_position()? > MAX_SPOOL_BYTES {
-        return Err(io::Error::other("a trial keeps at most 1 GiB; allow the command with a rule"));
+        return Err(io::Error::other(
+            "a trial keeps at most 1 GiB; allow the command with a rule",
+        ));
     }
     file.write_all(bytes)
 }
@@ -237,7 +270,10 @@ impl Write for Patient {
         loop {
             match self.0.write(bytes) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE)?;
+                    poll(
+                        &mut [PollFd::new(self.0.as_fd(), PollFlags::POLLOUT)],
+                        PollTimeout::NONE,
+                    )?;
                 }
                 written => return written,
             }

@@ -86,7 +86,9 @@ impl Tool for Bash {
 
     fn validate(&self, input: &Input) -> Result<(), ToolError> {
         match input.timeout {
-            Some(0) => Err(ToolError::new("`timeout` is in milliseconds, and must be above 0")),
+            Some(0) => Err(ToolError::new(
+                "`timeout` is in milliseconds, and must be above 0",
+            )),
             _ => Ok(()),
         }
     }
@@ -121,7 +123,13 @@ async fn captured(
     let capture = Capture::new(&permit.engine().session.spills, MAX_OUTPUT_CHARS);
     let control = Control::new(permit);
     let (mut outlet, pipe) = Outlet::new(&control)?;
-    let shell = Shell::start(permit, &control, [no_input()?, pipe.try_clone()?, pipe], timeout).await?;
+    let shell = Shell::start(
+        permit,
+        &control,
+        [no_input()?, pipe.try_clone()?, pipe],
+        timeout,
+    )
+    .await?;
     let reading = async {
         while let Some(bytes) = outlet.next().await {
             capture.push(bytes);
@@ -139,11 +147,18 @@ async fn captured(
         None => {
             let preface = match detach_after {
                 Some(wait) if !wait.is_zero() => {
-                    format!("{}\n\nStill going after {wait:?}. ", capture.last(NOTIFIED_CHARS))
+                    format!(
+                        "{}\n\nStill going after {wait:?}. ",
+                        capture.last(NOTIFIED_CHARS)
+                    )
                 }
                 _ => String::new(),
             };
-            let name = if input.description.is_empty() { &input.command } else { &input.description };
+            let name = if input.description.is_empty() {
+                &input.command
+            } else {
+                &input.description
+            };
             if let Err(error) = permit.detach(name, Some(&capture), preface.trim_start()) {
                 control.stop_for_excess(format!("The command was ended. {error}"));
             }
@@ -167,7 +182,11 @@ async fn captured(
 
 /// A `cd` carries over to the next call, as long as it stays in the workspace.
 fn carry_directory(permit: &Permit, output: &mut Output) {
-    let Some(moved) = output.cwd.as_ref().filter(|_| output.status != Status::NeedsMore) else {
+    let Some(moved) = output
+        .cwd
+        .as_ref()
+        .filter(|_| output.status != Status::NeedsMore)
+    else {
         return;
     };
     let engine = permit.engine();
@@ -175,7 +194,9 @@ fn carry_directory(permit: &Permit, output: &mut Output) {
         moved.clone_into(&mut engine.session.cwd.lock());
     } else {
         let back = permit.cwd().display();
-        output.notes.push(format!("The shell left the workspace; the next call starts in {back} again."));
+        output.notes.push(format!(
+            "The shell left the workspace; the next call starts in {back} again."
+        ));
     }
 }
 
@@ -184,8 +205,14 @@ fn has_job_tools(permit: &Permit) -> bool {
 }
 
 fn refuse_long_sleep(line: &str, permit: &Permit, timeout: Duration) -> Result<(), ToolError> {
-    let longest = permit.grant().limits.time.map_or(timeout, |limit| limit.min(timeout));
-    if bare_sleep(line).is_some_and(|sleep| sleep.min(longest) >= LONG_SLEEP) && has_job_tools(permit) {
+    let longest = permit
+        .grant()
+        .limits
+        .time
+        .map_or(timeout, |limit| limit.min(timeout));
+    if bare_sleep(line).is_some_and(|sleep| sleep.min(longest) >= LONG_SLEEP)
+        && has_job_tools(permit)
+    {
         return Err(ToolError::new(
             "A long `sleep` only holds up the conversation, so it was not run. Start the work with \
              `run_in_background` and you will be notified when it ends; wait for a task with \
@@ -198,10 +225,16 @@ fn refuse_long_sleep(line: &str, permit: &Permit, timeout: Duration) -> Result<(
 /// How long a line that is nothing but `sleep` would take.
 fn bare_sleep(line: &str) -> Option<Duration> {
     const UNITS: [(char, f64); 4] = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86400.0)];
-    let mut words = line.trim().trim_end_matches(';').split([' ', '\t']).filter(|w| !w.is_empty());
+    let mut words = line
+        .trim()
+        .trim_end_matches(';')
+        .split([' ', '\t'])
+        .filter(|w| !w.is_empty());
     words.next().filter(|program| *program == "sleep")?;
     let seconds = words.map(|word| {
-        let unit = UNITS.iter().find_map(|(unit, scale)| Some((word.strip_suffix(*unit)?, *scale)));
+        let unit = UNITS
+            .iter()
+            .find_map(|(unit, scale)| Some((word.strip_suffix(*unit)?, *scale)));
         let (number, scale) = unit.unwrap_or((word, 1.0));
         Some(number.parse::<f64>().ok().filter(|number| *number >= 0.0)? * scale)
     });
@@ -218,7 +251,13 @@ mod tests {
         let seconds = |line| bare_sleep(line).map(|sleep| sleep.as_secs());
         assert_eq!(seconds(" sleep 1m  30s;\n"), Some(90));
         assert_eq!(seconds("sleep infinity"), Some(u64::MAX));
-        for line in ["sleep 60 && make", "sleep $n", "sleep 60\nmake", "sleep -1", "sleeper 60"] {
+        for line in [
+            "sleep 60 && make",
+            "sleep $n",
+            "sleep 60\nmake",
+            "sleep -1",
+            "sleeper 60",
+        ] {
             assert_eq!(seconds(line), None, "{line}");
         }
     }

@@ -60,14 +60,27 @@ impl Tool for Monitor {
 
 async fn watch(input: &Input, permit: &Permit) -> Result<Output, NotStarted> {
     let session = &permit.engine().session;
-    let timeout = input.timeout_ms.map_or(DEFAULT_TIMEOUT, Duration::from_millis).min(MAX_TIMEOUT);
+    let timeout = input
+        .timeout_ms
+        .map_or(DEFAULT_TIMEOUT, Duration::from_millis)
+        .min(MAX_TIMEOUT);
     let capture = Capture::new(&session.spills, MAX_OUTPUT_CHARS);
     let control = Control::new(permit);
     let (events, stdout) = Outlet::new(&control)?;
     let (mut errors, stderr) = Outlet::new(&control)?;
-    let shell = Shell::start(permit, &control, [no_input()?, stdout, stderr], Some(timeout)).await?;
+    let shell = Shell::start(
+        permit,
+        &control,
+        [no_input()?, stdout, stderr],
+        Some(timeout),
+    )
+    .await?;
 
-    let name = if input.description.is_empty() { &input.command } else { &input.description };
+    let name = if input.description.is_empty() {
+        &input.command
+    } else {
+        &input.description
+    };
     let job = permit.detach(name, Some(&capture), "");
     let relaying = async {
         let flood = match &job {
@@ -78,7 +91,9 @@ async fn watch(input: &Input, permit: &Permit) -> Result<Output, NotStarted> {
             }
             Err(error) => Some(error.clone()),
         };
-        flood.into_iter().for_each(|cause| control.stop_for_excess(cause.to_string()));
+        flood
+            .into_iter()
+            .for_each(|cause| control.stop_for_excess(cause.to_string()));
     };
     let keeping_errors = async {
         while let Some(bytes) = errors.next().await {
@@ -92,7 +107,11 @@ async fn watch(input: &Input, permit: &Permit) -> Result<Output, NotStarted> {
 }
 
 /// Sends the lines of `events` on in batches, until they end or flood.
-async fn relay(mut events: Outlet, capture: &Capture, notify: impl Fn(&str)) -> Result<(), ToolError> {
+async fn relay(
+    mut events: Outlet,
+    capture: &Capture,
+    notify: impl Fn(&str),
+) -> Result<(), ToolError> {
     let mut lines = Lines::new(Instant::now());
     let send = |lines: &mut Lines| lines.take().into_iter().for_each(|batch| notify(&batch));
     loop {
@@ -104,10 +123,16 @@ async fn relay(mut events: Outlet, capture: &Capture, notify: impl Fn(&str)) -> 
             Err(_batch_is_due) => send(&mut lines),
             Ok(Some(bytes)) => {
                 capture.push(bytes);
-                lines.push(bytes, Instant::now()).inspect_err(|_| send(&mut lines))?;
+                lines
+                    .push(bytes, Instant::now())
+                    .inspect_err(|_| send(&mut lines))?;
             }
             Ok(None) => {
-                let last = if lines.partial.is_empty() { &b""[..] } else { b"\n" };
+                let last = if lines.partial.is_empty() {
+                    &b""[..]
+                } else {
+                    b"\n"
+                };
                 let ended = lines.push(last, Instant::now());
                 send(&mut lines);
                 return ended;
@@ -144,7 +169,8 @@ impl Lines {
         }
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             let room = MAX_LINE_BYTES - self.partial.len();
-            self.partial.extend_from_slice(piece.get(..room).unwrap_or(piece));
+            self.partial
+                .extend_from_slice(piece.get(..room).unwrap_or(piece));
             if piece.ends_with(b"\n") {
                 self.end_line(now)?;
             }
@@ -161,8 +187,15 @@ impl Lines {
                  in {FLOOD_WINDOW:?}. Start it again with a filter that lets through only what you would act on."
             )));
         }
-        let cut = if self.partial.ends_with(b"\n") { "" } else { "…" };
-        self.batch.push(format!("{}{cut}", String::from_utf8_lossy(&self.partial).trim_end()));
+        let cut = if self.partial.ends_with(b"\n") {
+            ""
+        } else {
+            "…"
+        };
+        self.batch.push(format!(
+            "{}{cut}",
+            String::from_utf8_lossy(&self.partial).trim_end()
+        ));
         self.partial.clear();
         self.due.get_or_insert(now + BATCH);
         Ok(())
@@ -195,9 +228,15 @@ mod tests {
         let start = Instant::now();
         let mut lines = Lines::new(start);
         for second in 0..100 {
-            lines.push(&b"tick\n".repeat(50), start + Duration::from_secs(second)).unwrap();
+            lines
+                .push(&b"tick\n".repeat(50), start + Duration::from_secs(second))
+                .unwrap();
         }
         let burst = b"x\n".repeat(FLOOD_LINES + 1);
-        assert!(lines.push(&burst, start + Duration::from_secs(200)).is_err());
+        assert!(
+            lines
+                .push(&burst, start + Duration::from_secs(200))
+                .is_err()
+        );
     }
 }

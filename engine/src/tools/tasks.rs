@@ -37,14 +37,21 @@ impl Tool for TaskOutput {
     async fn run(&self, input: &OutputInput, permit: &Permit) -> Result<Output, ToolError> {
         let job = permit.engine().session.jobs.find(&input.task_id)?;
         if input.block {
-            let wait = input.timeout.map_or(DEFAULT_WAIT, Duration::from_millis).min(MAX_WAIT);
+            let wait = input
+                .timeout
+                .map_or(DEFAULT_WAIT, Duration::from_millis)
+                .min(MAX_WAIT);
             // Running out of time is not a failure: the state below says that the task goes on.
             let _ = tokio::time::timeout(wait, job.ended()).await;
         }
         // The state is taken first, so that "ended" never comes with output still missing.
         let state = state(&job.summary());
         let news = job.read_on()?;
-        let news = if news.is_empty() { "(no new output)" } else { &news };
+        let news = if news.is_empty() {
+            "(no new output)"
+        } else {
+            &news
+        };
         Ok(Output::text(format!("Task {} {state}.\n{news}", job.id)))
     }
 }
@@ -70,7 +77,11 @@ impl Tool for TaskStop {
         let job = permit.engine().session.jobs.find(&input.task_id)?;
         job.stop();
         job.ended().await;
-        Ok(Output::text(format!("Task {} {}.", job.id, state(&job.summary()))))
+        Ok(Output::text(format!(
+            "Task {} {}.",
+            job.id,
+            state(&job.summary())
+        )))
     }
 }
 
@@ -91,7 +102,11 @@ impl Tool for TaskList {
     async fn run(&self, _: &ListInput, permit: &Permit) -> Result<Output, ToolError> {
         let line = |job: &JobSummary| format!("{} ({}) {}", job.id, job.description, state(job));
         let lines: Vec<_> = permit.engine().jobs().iter().map(line).collect();
-        let text = if lines.is_empty() { "No background tasks.".to_owned() } else { lines.join("\n") };
+        let text = if lines.is_empty() {
+            "No background tasks.".to_owned()
+        } else {
+            lines.join("\n")
+        };
         Ok(Output::text(text))
     }
 }

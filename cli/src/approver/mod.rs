@@ -1,0 +1,18 @@
+//! The ways to ask a person.
+
+mod stdio;
+mod terminal;
+
+pub use stdio::{Reply, Stdio};
+pub use terminal::Terminal;
+
+/// Who answers when the policy says to ask.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Kind {
+    /// Nobody: what needs approval is denied at once
+    None,
+    /// The person at the terminal
+    Terminal,
+    /// The program at the other end of standard input and output
+    Stdio,
+}

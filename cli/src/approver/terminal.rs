@@ -1,0 +1,167 @@
+//! Asks on the controlling terminal, wherever standard input and output lead.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::sync::Arc;
+
+use anstream::AutoStream;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use nix::fcntl::OFlag;
+use nix::sys::termios::{FlushArg, tcflush};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::unix::pipe::Receiver;
+use tokio::sync::Mutex;
+use toolgate_engine::{Answers, Approval, ApprovalRequest, Approver, Question, visible};
+
+use crate::show;
+use crate::style::{BOLD, DIM, WARY};
+
+const TERMINAL: &str = "/dev/tty";
+
+/// The person at the terminal.
+pub struct Terminal {
+    screen: File,
+    keyboard: Arc<Mutex<()>>,
+}
+
+impl Terminal {
+    /// Fails if this process has no terminal. `keyboard` is held during each prompt.
+    pub fn open(keyboard: Arc<Mutex<()>>) -> io::Result<Self> {
+        let screen = OpenOptions::new().write(true).open(TERMINAL)?;
+        Ok(Self { screen, keyboard })
+    }
+
+    /// Shows `text`, and reads one line that was typed after that.
+    async fn prompt(&self, text: &str) -> io::Result<String> {
+        // A description of its own, so that the shell's does not become non-blocking.
+        let keys = OpenOptions::new()
+            .read(true)
+            .custom_flags(OFlag::O_NONBLOCK.bits())
+            .open(TERMINAL)?;
+        // What was typed ahead was meant for something else, and must not pass for a yes.
+        tcflush(&keys, FlushArg::TCIFLUSH)?;
+        AutoStream::auto(self.screen.try_clone()?).write_all(text.as_bytes())?;
+        let mut line = String::new();
+        match BufReader::new(Receiver::from_file_unchecked(keys)?)
+            .read_line(&mut line)
+            .await?
+        {
+            0 => Err(io::Error::other("the terminal's input ended")),
+            _ => Ok(line.trim().to_owned()),
+        }
+    }
+
+    async fn ask(&self, request: &ApprovalRequest) -> io::Result<Approval> {
+        let _keyboard = self.keyboard.lock().await;
+        let mut text = format!("\n{}", show::approval(request));
+        let mut always = String::new();
+        if let Some(rule) = &request.suggestion {
+            text += &format!("  {DIM}always  {DIM:#}would save: {}\n", visible(rule));
+            always = format!("{BOLD}a{BOLD:#}lways, ");
+        }
+        text += &format!("  Run it? {BOLD}y{BOLD:#}es, {always}{BOLD}n{BOLD:#}o, or say why not: ");
+        let line = self.prompt(&text).await?;
+        Ok(match line.to_lowercase().as_str() {
+            "y" | "yes" => Approval::Once,
+            "a" | "always" if request.suggestion.is_some() => Approval::Always,
+            "" | "n" | "no" | "a" | "always" => Approval::No(None),
+            _ => Approval::No(Some(line)),
+        })
+    }
+
+    async fn interview(&self, questions: &[Question]) -> io::Result<Answers> {
+        let _keyboard = self.keyboard.lock().await;
+        let mut answers = Answers::new();
+        for question in questions {
+            let mut text = menu(question);
+            let answer = loop {
+                match choose(question, &self.prompt(&text).await?) {
+                    Ok(answer) => break answer,
+                    Err(hint) => text = format!("  {hint}: "),
+                }
+            };
+            answers.insert(question.question.clone(), answer);
+        }
+        Ok(answers)
+    }
+}
+
+impl Approver for Terminal {
+    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> BoxFuture<'a, io::Result<Approval>> {
+        self.ask(request).boxed()
+    }
+
+    fn answer<'a>(
+        &'a self,
+        _: &'a str,
+        questions: &'a [Question],
+    ) -> BoxFuture<'a, io::Result<Answers>> {
+        self.interview(questions).boxed()
+    }
+}
+
+fn menu(question: &Question) -> String {
+    let (header, asked) = (visible(&question.header), visible(&question.question));
+    let mut text = format!("\n{WARY}? {header}{WARY:#} {BOLD}{asked}{BOLD:#}\n");
+    for (number, option) in (1..).zip(&question.options) {
+        let (label, description) = (visible(&option.label), visible(&option.description));
+        text += &format!("  {number}. {label}  {DIM}{description}{DIM:#}\n");
+        text += &show::gutter(option.preview.as_deref().unwrap_or(""), 40, |_| DIM);
+    }
+    let other = question.options.len() + 1;
+    let how = if question.multi_select {
+        "Numbers, such as 1,2"
+    } else {
+        "A number"
+    };
+    text + &format!(
+        "  {other}. Other  {DIM}Type your own answer{DIM:#}\n  {how}, or your own words: "
+    )
+}
+
+/// The answer that a typed line stands for, or what to prompt for next.
+fn choose(question: &Question, line: &str) -> Result<String, &'static str> {
+    let words = line.split([',', ' ']).filter(|word| !word.is_empty());
+    let Ok(numbers) = words.map(str::parse).collect::<Result<Vec<usize>, _>>() else {
+        return Ok(line.to_owned());
+    };
+    if numbers == [question.options.len() + 1] {
+        return Err("Your own answer");
+    }
+    let label = |number: &usize| Some(question.options.get(number.checked_sub(1)?)?.label.as_str());
+    match numbers.iter().map(label).collect::<Option<Vec<_>>>() {
+        Some(labels) if labels.is_empty() => Err("Choose an option, or type an answer"),
+        Some(labels) if labels.len() > 1 && !question.multi_select => Err("Choose only one"),
+        Some(labels) => Ok(labels.join(", ")),
+        // Not an option's number, so the number is itself the answer.
+        None => Ok(line.to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_typed_line_is_options_or_the_users_own_words() {
+        let mut question: Question = serde_json::from_value(serde_json::json!({
+            "question": "Which port?", "header": "Port", "options": [{"label": "80"}, {"label": "443"}],
+        }))
+        .unwrap();
+        assert_eq!(choose(&question, "2").as_deref(), Ok("443"));
+        assert_eq!(choose(&question, "8080").as_deref(), Ok("8080"));
+        assert_eq!(
+            choose(&question, "any, really").as_deref(),
+            Ok("any, really")
+        );
+        assert!(
+            ["", "3", "1,2"]
+                .iter()
+                .all(|line| choose(&question, line).is_err())
+        );
+        question.multi_select = true;
+        assert_eq!(choose(&question, "2, 1").as_deref(), Ok("443, 80"));
+    }
+}

@@ -1,0 +1,179 @@
+//! What the commands share: the common flags, exit statuses, the runtime and signals.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use toolgate_engine::{Builder, Decision, Engine, Options, Setup, Tier};
+
+use crate::style;
+
+/// The statuses that toolgate itself exits with.
+pub mod exit {
+    pub const TIMED_OUT: u8 = 124;
+    pub const FAILED: u8 = 125;
+    pub const DENIED: u8 = 126;
+    /// A shell's way of saying that a signal ended a program: this, plus the signal's number.
+    pub const SIGNALLED: u8 = 128;
+    pub const BROKEN_PIPE: u8 = SIGNALLED + 13;
+}
+
+/// The flags of every command that applies a policy.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Policy and sandbox", about = None, long_about = None)]
+pub struct Flags {
+    /// Use this policy in place of all but the managed one
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+
+    /// The workspace [default: the nearest folder upward with .toolgate, else the git root, else here]
+    #[arg(long, value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+
+    /// The audit log [default: $XDG_STATE_HOME/toolgate/audit.jsonl]
+    #[arg(long, value_name = "FILE")]
+    pub audit: Option<PathBuf>,
+
+    /// The verdict on calls that no rule matches
+    #[arg(long, value_name = "VERDICT", value_parser = one_of::<Decision>(&["allow", "try", "ask", "deny"]))]
+    pub default: Option<Decision>,
+
+    /// Run everything in the readonly sandbox, and deny what needs more
+    #[arg(long)]
+    pub read_only: bool,
+
+    /// How commands are confined [default: the best that the kernel has]
+    #[arg(long, value_parser = one_of::<Tier>(&["landlock", "seccomp"]))]
+    pub tier: Option<Tier>,
+}
+
+/// Parses a flag's value by the names that its type has in JSON.
+fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names)
+        .try_map(|name| T::deserialize(IntoDeserializer::<value::Error>::into_deserializer(name)))
+}
+
+impl Flags {
+    pub fn options(&self) -> Options {
+        Options {
+            policy: self.policy.clone(),
+            workspace: self.workspace.clone(),
+            audit: self.audit.clone(),
+            default: self.default,
+            read_only: self.read_only,
+            tier: self.tier,
+            ..Options::default()
+        }
+    }
+
+    /// Reads the policy's layers and the settings, and prints any warning.
+    pub fn setup(&self) -> Result<Setup> {
+        let setup = load(&self.options())?;
+        setup.warnings.iter().for_each(|text| style::warning(text));
+        Ok(setup)
+    }
+}
+
+/// [`Setup::load`], with this program protected too: hooks and the daemon run it unconfined.
+pub fn load(options: &Options) -> Result<Setup> {
+    let mut setup = Setup::load(options)?;
+    setup.sources.own.frozen.extend(std::env::current_exe());
+    Ok(setup)
+}
+
+/// The flag of every command that offers tools.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct ToolFlags {
+    /// Let only these tools exist, such as Read,Grep
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub tools: Option<Vec<String>>,
+}
+
+impl ToolFlags {
+    /// Starts a session with the chosen tools, plugins and MCP servers among them.
+    pub async fn start(&self, mut builder: Builder) -> Result<Engine> {
+        if let Some(names) = &self.tools {
+            let names = names.iter().flat_map(|name| name.split_whitespace());
+            builder = builder.only_tools(&names.map(String::from).collect::<Vec<_>>());
+        }
+        let engine = builder.build()?;
+        if engine.has_tool("Bash") {
+            engine.tier()?;
+        }
+        for text in engine.add_extensions().await {
+            style::warning(&text);
+        }
+        if let Some(name) = engine.missing_tools().first() {
+            bail!("--tools names `{name}`, and there is no such tool");
+        }
+        Ok(engine)
+    }
+}
+
+/// Runs `work` on a runtime with one thread, which starts faster than a pool and hands work over sooner.
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let runtime = runtime.context("the runtime did not start")?;
+    let done = runtime.block_on(work);
+    // A thread may be stuck writing to a reader that has stopped reading.
+    runtime.shutdown_background();
+    done
+}
+
+/// The signals that ask toolgate to stop. Once this exists they no longer end the process.
+pub struct Interrupts([(u8, Signal); 3]);
+
+impl Interrupts {
+    pub fn catch() -> io::Result<Self> {
+        let catch = |number: u8| signal(SignalKind::from_raw(number.into())).map(|s| (number, s));
+        let (hangup, interrupt, terminate) = (1, 2, 15);
+        Ok(Self([catch(hangup)?, catch(interrupt)?, catch(terminate)?]))
+    }
+
+    /// Waits for one, and returns the status to exit with. Cancel-safe.
+    pub async fn next(&mut self) -> u8 {
+        std::future::poll_fn(|context| {
+            let mut signals = self.0.iter_mut();
+            let came =
+                signals.find_map(|(n, signal)| signal.poll_recv(context).is_ready().then_some(*n));
+            came.map_or(std::task::Poll::Pending, |number| {
+                (exit::SIGNALLED + number).into()
+            })
+        })
+        .await
+    }
+}
+
+/// Prints what clap has to say. `run` exits with its command's status, so there a mistake in the
+/// arguments must not look like one; elsewhere it is the usual 2, which also makes a hook block.
+pub fn usage_error(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    match error.use_stderr() {
+        false => ExitCode::SUCCESS,
+        true if std::env::args_os()
+            .nth(1)
+            .is_some_and(|command| command == "run") =>
+        {
+            exit::FAILED.into()
+        }
+        true => 2.into(),
+    }
+}
+
+/// Whether the reader of standard output has gone, which is no reason to complain.
+pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}

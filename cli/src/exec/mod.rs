@@ -1,0 +1,92 @@
+//! `toolgate exec`: `tool_use` blocks in, `tool_result` blocks out.
+
+mod printer;
+mod session;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use toolgate_engine::Engine;
+
+use self::printer::Format;
+pub use self::printer::Printer;
+use self::session::Session;
+use crate::approver::{Kind, Stdio, Terminal};
+use crate::common::{Flags, Interrupts, ToolFlags, block_on, exit};
+use crate::denials;
+
+const EXAMPLES: &str = r#"Examples:
+  echo '{"type":"tool_use","id":"1","name":"Bash","input":{"command":"ls"}}' | toolgate exec
+  toolgate exec --policy ci.policy --fail-on-deny < calls.jsonl"#;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Who answers when the policy says to ask
+    #[arg(long, value_enum, default_value = "none")]
+    approver: Kind,
+
+    /// How results are printed [default: text on a terminal, else json]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+
+    /// Exit with 126, after a summary, if any call was denied
+    #[arg(long)]
+    fail_on_deny: bool,
+
+    #[command(flatten)]
+    tools: ToolFlags,
+
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let setup = args.flags.setup()?;
+    let for_a_person = io::stdout().is_terminal() && args.approver != Kind::Stdio;
+    let format = args.format.unwrap_or(if for_a_person {
+        Format::Text
+    } else {
+        Format::Json
+    });
+    let printer = Arc::new(Printer::new(format, setup.workspace().to_owned()));
+
+    let mut builder = Engine::builder(setup).interface("exec");
+    let mut stdio = None;
+    match args.approver {
+        Kind::None => {}
+        Kind::Terminal => {
+            anyhow::ensure!(
+                !io::stdin().is_terminal(),
+                "--approver terminal needs the calls to come from a file or a pipe"
+            );
+            let terminal =
+                Terminal::open(Arc::default()).context("--approver terminal needs a terminal")?;
+            builder = builder.approver(Arc::new(terminal));
+        }
+        Kind::Stdio => {
+            let approver = stdio.insert(Arc::new(Stdio::new(Arc::clone(&printer))));
+            builder = builder.approver(approver.clone());
+        }
+    }
+
+    block_on(async {
+        let mut interrupts = Interrupts::catch()?;
+        let engine = args.tools.start(builder).await?;
+        let ended = tokio::select! {
+            served = Session::new(engine.clone(), printer, stdio).serve() => served.map(|()| 0),
+            status = interrupts.next() => Ok(status),
+        };
+        engine.shutdown().await;
+        let status = ended?;
+        let denied = args.fail_on_deny && denials::report(&engine);
+        Ok(if denied && status == 0 {
+            exit::DENIED
+        } else {
+            status
+        }
+        .into())
+    })
+}

@@ -1,0 +1,128 @@
+//! Reads JSON Lines as people save them: with a byte order mark, CRLF or blank lines.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::de::DeserializeOwned;
+
+/// The longest line, in bytes. A `Write` of a large file is one line.
+const MAX_LINE_BYTES: u64 = 64 << 20;
+
+/// One line that is not blank.
+pub struct Line<T> {
+    /// Counted from 1.
+    pub number: usize,
+    /// Its message, or what is wrong with it.
+    pub message: Result<T, String>,
+}
+
+/// The lines of `input`. A bad line does not end them; a failure to read does.
+pub fn read<T: DeserializeOwned>(input: impl Read) -> impl Iterator<Item = io::Result<Line<T>>> {
+    let decoded = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(input);
+    let mut input = BufReader::with_capacity(64 << 10, decoded);
+    let mut number = 0;
+    std::iter::from_fn(move || next(&mut input, &mut number).transpose())
+}
+
+fn next<T: DeserializeOwned>(
+    input: &mut impl BufRead,
+    number: &mut usize,
+) -> io::Result<Option<Line<T>>> {
+    let mut bytes = Vec::new();
+    while bytes.trim_ascii().is_empty() {
+        bytes.clear();
+        *number += 1;
+        if input
+            .take(MAX_LINE_BYTES + 1)
+            .read_until(b'\n', &mut bytes)?
+            == 0
+        {
+            return Ok(None);
+        }
+    }
+    let message = if bytes.len() as u64 > MAX_LINE_BYTES && !bytes.ends_with(b"\n") {
+        input.skip_until(b'\n')?;
+        Err(format!(
+            "longer than the limit of {} MiB",
+            MAX_LINE_BYTES >> 20
+        ))
+    } else {
+        parse(&bytes)
+    };
+    Ok(Some(Line {
+        number: *number,
+        message,
+    }))
+}
+
+fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
+    // Files that were joined end to end have a mark at the start of each.
+    let line = line
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(line)
+        .trim_ascii_end();
+    if !line.trim_ascii_start().starts_with(b"{") {
+        return Err("expected one JSON object on each line".to_owned());
+    }
+    serde_json::from_slice(line).map_err(|error| {
+        let cause = error
+            .to_string()
+            .replace(" at line 1 column ", " at column ");
+        let cause = toolgate_engine::head(&cause, 300);
+        match error.is_eof() {
+            true => format!("{cause}; each JSON object must be on one line"),
+            false => cause.to_owned(),
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn messages(bytes: &[u8]) -> Vec<(usize, Result<Value, String>)> {
+        let lines = read(bytes).map(Result::unwrap);
+        lines.map(|line| (line.number, line.message)).collect()
+    }
+
+    #[test]
+    fn a_file_means_the_same_however_it_was_saved() {
+        let clean = "{\"a\":\"é\"}\n\n{}\n";
+        let expected = vec![(1, Ok(json!({"a": "é"}))), (3, Ok(json!({})))];
+        let windows = format!("\u{feff}{}", clean.replace('\n', " \r\n"));
+        let wide: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for saved in [
+            clean.as_bytes(),
+            clean.trim_end().as_bytes(),
+            windows.as_bytes(),
+            &wide,
+        ] {
+            assert_eq!(messages(saved), expected);
+        }
+    }
+
+    #[test]
+    fn a_bad_line_names_its_cause_and_the_next_is_read() {
+        let lines = messages(b"{\n[1]\n{\"a\":\"\xe9\"}\n{}");
+        let causes: Vec<_> = lines.iter().filter_map(|(_, m)| m.clone().err()).collect();
+        assert!(causes[0].contains("must be on one line"), "{causes:?}");
+        assert!(causes[1].contains("one JSON object"), "{causes:?}");
+        assert!(causes[2].contains("unicode"), "{causes:?}");
+        assert_eq!(lines[3], (4, Ok(json!({}))));
+    }
+
+    #[test]
+    fn a_line_past_the_limit_is_skipped_whole() {
+        let long = io::repeat(b'x')
+            .take(MAX_LINE_BYTES + 9)
+            .chain(&b"\n{}\n"[..]);
+        let lines: Vec<Line<Value>> = read(long).map(Result::unwrap).collect();
+        assert!(lines[0].message.as_ref().unwrap_err().contains("64 MiB"));
+        assert_eq!((lines[1].number, lines.len()), (2, 2));
+    }
+}

@@ -1,0 +1,231 @@
+//! `toolgate run`: one Bash call, on the caller's own input and output.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+use toolgate_engine::{
+    Builder, CallOptions, Decision, ESCAPE_FIELD, Engine, Op, Permissions, Refusal, Streams,
+    ToolResult, ToolUse,
+};
+
+use crate::approver::{Kind, Terminal};
+use crate::common::{Flags, Interrupts, block_on, exit};
+use crate::style::{self, BAD, DIM, WARY};
+use crate::{denials, show};
+
+/// The most refusals that are listed. The log has the rest.
+const LISTED_REFUSALS: usize = 8;
+
+const EXAMPLES: &str = "\
+Exits with the command's status, or with 124 (timed out), 125 (toolgate failed) or 126 (denied).
+
+Examples:
+  toolgate run -c 'git status && git diff | head'
+  toolgate run --default allow -- cargo test
+  toolgate run --write ~/notes -c 'cp report.md ~/notes/'";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A line for bash
+    #[arg(
+        short = 'c',
+        value_name = "LINE",
+        allow_hyphen_values = true,
+        required_unless_present = "argv"
+    )]
+    line: Option<String>,
+
+    /// A program and its arguments, which no shell expands
+    #[arg(trailing_var_arg = true, conflicts_with = "line")]
+    argv: Vec<String>,
+
+    /// End the command after this long, such as 90s or 10m [default: no limit]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+
+    /// What the command is for, for the prompt and the log
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+
+    /// Ask to read this path too
+    #[arg(long, value_name = "PATH")]
+    read: Vec<String>,
+
+    /// Ask to change this path too
+    #[arg(long, value_name = "PATH")]
+    write: Vec<String>,
+
+    /// Ask to reach this host too
+    #[arg(long, value_name = "HOST")]
+    net: Vec<String>,
+
+    /// Ask to run with no sandbox
+    #[arg(long)]
+    unsandboxed: bool,
+
+    /// Who answers when the policy says to ask [default: the terminal, if there is one]
+    #[arg(long, value_enum)]
+    approver: Option<Kind>,
+
+    /// Sum up a denial for CI, and exit with 126 even if only a request for a host was denied
+    #[arg(long)]
+    fail_on_deny: bool,
+
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// A number of seconds, or a number with a unit.
+fn duration(text: &str) -> Result<Duration> {
+    let text = if text.parse::<f64>().is_ok() {
+        &format!("{text}s")
+    } else {
+        text
+    };
+    Ok(text.parse::<jiff::SignedDuration>()?.try_into()?)
+}
+
+impl Args {
+    fn input(&self) -> Result<Value> {
+        let command = match &self.line {
+            Some(line) => line.clone(),
+            None => shlex::try_join(self.argv.iter().map(String::as_str))?,
+        };
+        let wanted = Permissions {
+            read: self.read.clone(),
+            write: self.write.clone(),
+            net: self.net.clone(),
+        };
+        let milliseconds =
+            |timeout: Duration| u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX);
+        let fields = [
+            ("command", Some(json!(command))),
+            (
+                "description",
+                self.description.as_ref().map(|text| json!(text)),
+            ),
+            (
+                "timeout",
+                self.timeout.map(|timeout| json!(milliseconds(timeout))),
+            ),
+            ("permissions", (!wanted.is_empty()).then(|| json!(wanted))),
+            (ESCAPE_FIELD, self.unsandboxed.then_some(json!(true))),
+        ];
+        Ok(fields
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+            .collect())
+    }
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let keyboard = Arc::default();
+    let terminal = match args.approver {
+        None => Terminal::open(Arc::clone(&keyboard)).ok(),
+        Some(Kind::None) => None,
+        Some(Kind::Terminal) => Some(
+            Terminal::open(Arc::clone(&keyboard))
+                .context("--approver terminal needs a terminal")?,
+        ),
+        Some(Kind::Stdio) => {
+            bail!("`run` gives its input and output to the command; use `exec --approver stdio`")
+        }
+    };
+    let mut builder = Engine::builder(args.flags.setup()?).interface("run");
+    if let Some(terminal) = terminal {
+        builder = builder.approver(Arc::new(terminal));
+    }
+    let options = CallOptions {
+        streams: Some(Streams::inherited(keyboard)?),
+        ..CallOptions::default()
+    };
+    let (engine, _, status) = stream(builder, ToolUse::new("run", "Bash", args.input()?), options)?;
+    let denied = args.fail_on_deny && denials::report(&engine);
+    Ok(if denied { exit::DENIED } else { status }.into())
+}
+
+/// Makes one streaming call, says on standard error what toolgate did to it, and finds the status to exit with.
+pub fn stream(
+    builder: Builder,
+    request: ToolUse,
+    mut options: CallOptions,
+) -> Result<(Engine, ToolResult, u8)> {
+    block_on(async {
+        let mut interrupts = Interrupts::catch()?;
+        let engine = builder.build()?;
+        let cancel = options.cancel.insert(CancellationToken::new()).clone();
+        let mut call = std::pin::pin!(engine.call_with(request, options));
+        let (result, status) = tokio::select! {
+            result = &mut call => {
+                let status = status_of(&result);
+                (result, status)
+            }
+            status = interrupts.next() => {
+                cancel.cancel();
+                (call.await, status)
+            }
+        };
+        engine.shutdown().await;
+        explain(&result, &engine);
+        Ok((engine, result, status))
+    })
+}
+
+fn status_of(result: &ToolResult) -> u8 {
+    let meta = &result.meta;
+    match meta.exit_code {
+        _ if meta.failed => exit::FAILED,
+        _ if meta.decision == Decision::Deny => exit::DENIED,
+        _ if meta.timed_out => exit::TIMED_OUT,
+        Some(code) => u8::try_from(code).unwrap_or(exit::FAILED),
+        // It passed a limit, and was killed.
+        None => exit::SIGNALLED + 9,
+    }
+}
+
+fn explain(result: &ToolResult, engine: &Engine) {
+    let meta = &result.meta;
+    let denied = meta.decision == Decision::Deny;
+    let text = result.content.text();
+    if !text.is_empty() {
+        style::remark(if denied || meta.failed { BAD } else { WARY }, &text);
+    }
+    if denied {
+        return;
+    }
+    for refusal in meta.refused.iter().take(LISTED_REFUSALS) {
+        style::remark(WARY, &show::refusal(refusal, engine.workspace()));
+    }
+    if let Some(more @ 1..) = meta.refused.len().checked_sub(LISTED_REFUSALS) {
+        style::remark(
+            WARY,
+            &format!("and {more} more; `toolgate audit show` lists them"),
+        );
+    }
+    if let Some(flag) = meta
+        .refused
+        .iter()
+        .find_map(flag_for)
+        .filter(|_| result.is_error)
+    {
+        style::remark(DIM, &format!("to ask for that, use: {flag} …"));
+    }
+}
+
+fn flag_for(refusal: &Refusal) -> Option<String> {
+    let flag = match refusal.op {
+        Op::Read => "--read",
+        Op::Write => "--write",
+        Op::Connect => "--net",
+        Op::Exec | Op::Signal => return None,
+    };
+    let target = shlex::try_quote(&refusal.target).ok()?;
+    refusal
+        .grantable
+        .then(|| format!("toolgate run {flag} {}", toolgate_engine::visible(&target)))
+}

@@ -1,0 +1,193 @@
+//! Calls, results and approval requests, drawn for a person.
+//!
+//! All that a model or a command wrote passes through `visible` and stands behind a gutter, so it
+//! can neither steer the terminal nor pass for toolgate's own words.
+
+use std::path::Path;
+
+use anstyle::Style;
+use toolgate_engine::audit::Kind;
+use toolgate_engine::{
+    ApprovalRequest, Decision, Meta, Refusal, ToolResult, ToolUse, head, visible, visible_lines,
+};
+
+use crate::style::{BAD, BOLD, DIM, GOOD, WARY};
+
+/// The most lines of a result, and of a preview, that are shown.
+const RESULT_LINES: usize = 12;
+const PREVIEW_LINES: usize = 200;
+
+/// The line that announces a call.
+pub fn call(request: &ToolUse) -> String {
+    let (name, gist) = (visible(&request.name), request.gist());
+    let cut = if head(&gist, 200).len() < gist.len() {
+        "…"
+    } else {
+        ""
+    };
+    let mut text = format!("{BOLD}● {name}{BOLD:#} {}{cut}", visible(head(&gist, 200)));
+    let description = request
+        .input
+        .get("description")
+        .and_then(|text| text.as_str());
+    if let Some(description) = description.filter(|text| *text != gist) {
+        text += &format!("  {DIM}# {}{DIM:#}", visible(head(description, 100)));
+    }
+    text + "\n"
+}
+
+/// How a call was decided, what it said, and what it changed or was refused.
+pub fn result(result: &ToolResult, workspace: &Path) -> String {
+    let meta = &result.meta;
+    let content = result.content.text();
+    let said = result.text_before_refusals().unwrap_or(&content);
+    let mut text = format!("  {}\n", verdict(meta));
+    text += &gutter(&shorten(said, workspace), RESULT_LINES, |_| Style::new());
+    if meta.decision == Decision::Allow {
+        for refused in meta.refused.iter().take(RESULT_LINES) {
+            text += &format!("  {BAD}✗{BAD:#} {}\n", refusal(refused, workspace));
+        }
+    }
+    if let [first, rest @ ..] = meta.changed.as_slice() {
+        let more = match rest.len() {
+            0 => String::new(),
+            more => format!(" and {more}{} more", if meta.truncated { "+" } else { "" }),
+        };
+        text += &format!(
+            "  {WARY}±{WARY:#} changed {}{more}\n",
+            visible(&shorten(first, workspace))
+        );
+    }
+    text
+}
+
+/// What the walls refused, and why.
+pub fn refusal(refusal: &Refusal, workspace: &Path) -> String {
+    let target = shorten(&refusal.target, workspace);
+    visible(&format!(
+        "refused to {} {target}: {}",
+        refusal.op, refusal.why
+    ))
+    .into_owned()
+}
+
+fn verdict(meta: &Meta) -> String {
+    let rule = meta
+        .rule
+        .as_ref()
+        .map(|rule| format!(" by {}", visible(rule)))
+        .unwrap_or_default();
+    let Some(sandbox) = meta
+        .sandbox
+        .as_deref()
+        .filter(|_| meta.decision == Decision::Allow)
+    else {
+        let rule = if meta.verdict == Decision::Deny {
+            rule.as_str()
+        } else {
+            ""
+        };
+        return format!("{BAD}denied{BAD:#}{DIM}{rule}{DIM:#}");
+    };
+    let (word, rule) = match (meta.verdict, sandbox) {
+        (Decision::Allow, _) => ("allowed", rule.as_str()),
+        (Decision::Try, "readonly") => ("tried", ""),
+        _ => ("approved", ""),
+    };
+    let tier = meta
+        .tier
+        .as_ref()
+        .map(|tier| format!(" ({tier})"))
+        .unwrap_or_default();
+    match sandbox {
+        "none" => format!("{GOOD}{word}{GOOD:#}{DIM}{rule},{DIM:#} {WARY}with no sandbox{WARY:#}"),
+        _ => format!("{GOOD}{word}{GOOD:#}{DIM}{rule}, in {sandbox}{tier}{DIM:#}"),
+    }
+}
+
+/// All that a person needs in order to answer. The command is never cut.
+pub fn approval(request: &ApprovalRequest) -> String {
+    let name = visible(&request.name);
+    let mut text = match request.kind {
+        Kind::Call => format!("{WARY}? {name} needs approval{WARY:#}\n"),
+        Kind::Grant => format!("{WARY}? {name} asks for more than its sandbox gives{WARY:#}\n"),
+        Kind::Unsandboxed => format!("{BAD}! {name} asks to run with NO sandbox{BAD:#}\n"),
+    };
+    let field = |label: &str, value: &str| format!("  {DIM}{label:<8}{DIM:#}{}\n", visible(value));
+    if let Some(description) = request
+        .input
+        .get("description")
+        .and_then(|text| text.as_str())
+    {
+        text += &field("says", head(description, 300));
+    }
+    text += &gutter(&action(request), usize::MAX, |_| BOLD);
+    text += &gutter(
+        request.preview.as_deref().unwrap_or(""),
+        PREVIEW_LINES,
+        diff_style,
+    );
+    text += &field("why", &request.reason);
+    text.extend(request.rule.iter().map(|rule| field("rule", rule)));
+    if let Some(wanted) = request
+        .wanted
+        .as_ref()
+        .filter(|_| request.kind == Kind::Grant)
+    {
+        for (verb, list) in [
+            ("read", &wanted.read),
+            ("write", &wanted.write),
+            ("reach", &wanted.net),
+        ] {
+            text.extend(
+                list.iter()
+                    .map(|item| field("wants", &format!("to {verb} {item}"))),
+            );
+        }
+    }
+    text += &field("sandbox", &request.sandbox);
+    text.extend(request.allows.iter().map(|line| field("", line)));
+    text
+}
+
+/// The command or the file; for any other tool, its whole input.
+fn action(request: &ApprovalRequest) -> String {
+    let field = match request.name.as_str() {
+        "Bash" | "Monitor" => "command",
+        "Write" | "Edit" if request.preview.is_some() => "file_path",
+        _ => return format!("{:#}", request.input),
+    };
+    let text = request.input.get(field).and_then(|text| text.as_str());
+    text.map_or_else(|| request.input.to_string(), String::from)
+}
+
+fn diff_style(line: &str) -> Style {
+    match line.chars().next() {
+        Some('+') => GOOD,
+        Some('-') => BAD,
+        _ => DIM,
+    }
+}
+
+/// At most `max` lines of untrusted text, each behind a bar.
+pub fn gutter(text: &str, max: usize, style_of: impl Fn(&str) -> Style) -> String {
+    let text = visible_lines(text.trim_end_matches('\n'));
+    let mut lines = text.lines();
+    let mut shown = String::new();
+    for line in lines.by_ref().take(max) {
+        let style = style_of(line);
+        shown += &format!("  {DIM}│{DIM:#} {style}{line}{style:#}\n");
+    }
+    if let more @ 1.. = lines.count() {
+        shown += &format!("  {DIM}… {more} more lines{DIM:#}\n");
+    }
+    shown
+}
+
+/// Writes the workspace's paths as `./x`.
+fn shorten(text: &str, workspace: &Path) -> String {
+    match workspace.parent() {
+        Some(_) => text.replace(&format!("{}/", workspace.display()), "./"),
+        None => text.to_owned(),
+    }
+}

@@ -1,0 +1,10 @@
+//! End-to-end tests: the real binary, real bash and the real kernel, in scratch folders.
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    reason = "a test fails by panicking, in its helpers too"
+)]
+
+mod support;
