@@ -204,6 +204,11 @@ impl Reader {
         self.lines.place.damaged(cause)
     }
 
+    /// The error for a log that has been read to its end and had no record.
+    pub fn no_records(&self) -> ReadError {
+        self.damaged(self.torn_end().map_or(Damage::Empty, |_| Damage::Foreign))
+    }
+
     fn set_aside(&mut self) {
         let text = self.lines.text();
         let is_cut_short = line::is_cut_short(text);

@@ -55,10 +55,7 @@ pub fn verify(
     }
     let last = verified.head.seq();
     match expected.saved().map(|head| head.seq()).max() {
-        _ if verified.records == 0 && reader.torn_end().is_some() => {
-            Err(reader.damaged(Damage::Foreign))
-        }
-        _ if verified.records == 0 => Err(reader.damaged(Damage::Empty)),
+        _ if verified.records == 0 => Err(reader.no_records()),
         Some(saved) if saved > last => Err(reader.damaged(Damage::LostEnd { last, saved })),
         _ => Ok(verified),
     }
