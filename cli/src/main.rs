@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod approver;
+mod audit;
 mod common;
 mod denials;
 mod exec;
@@ -41,6 +42,10 @@ enum Command {
     /// Run one command
     Run(run::Args),
 
+    /// Read, check and publish the audit log
+    #[command(subcommand)]
+    Audit(audit::Command),
+
     /// Let the workspace's own policy and configuration take full effect
     Trust(trust::Args),
 }
@@ -53,6 +58,7 @@ fn main() -> ExitCode {
     let ended = match cli.command {
         Command::Exec(args) => exec::main(args),
         Command::Run(args) => run::main(args),
+        Command::Audit(command) => audit::main(&command),
         Command::Trust(args) => trust::main(&args),
     };
     ended.unwrap_or_else(|error| {

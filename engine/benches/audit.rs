@@ -52,7 +52,9 @@ impl Call {
 }
 
 fn main() -> Result {
-    let records = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(1_000_000);
+    let records = std::env::args()
+        .find_map(|word| word.parse().ok())
+        .unwrap_or(1_000_000);
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let call = Call::new()?;
     writing(folder.path(), &call)?;
@@ -61,12 +63,21 @@ fn main() -> Result {
 
 fn writing(folder: &Path, call: &Call) -> Result {
     let (path, plain) = (folder.join("log"), Settings::default());
-    let sealed = Settings { seal_key: Some(folder.join("key")), ..Settings::default() };
+    let sealed = Settings {
+        seal_key: Some(folder.join("key")),
+        ..Settings::default()
+    };
     let key = audit::generate_key(&folder.join("key"))?;
-    let (log, sealed_log) = (Log::open(&path, &plain)?, Log::open(&folder.join("sealed"), &sealed)?);
+    let (log, sealed_log) = (
+        Log::open(&path, &plain)?,
+        Log::open(&folder.join("sealed"), &sealed)?,
+    );
     call.record(&log, Durability::Written)?;
     let bytes = fs::read(&path)?;
-    let mut bare = File::options().append(true).create(true).open(folder.join("bare"))?;
+    let mut bare = File::options()
+        .append(true)
+        .create(true)
+        .open(folder.join("bare"))?;
 
     println!("{:44}{:>10}", "recording one call", "µs");
     median("bare write", || Ok(bare.write_all(&bytes)?))?;
@@ -74,20 +85,36 @@ fn writing(folder: &Path, call: &Call) -> Result {
     median("read-only call, opening the log", || {
         call.record(&Log::open(&path, &plain)?, Durability::Written)
     })?;
-    median("read-only call, sealed", || call.record(&sealed_log, Durability::Written))?;
-    median("bare write and fdatasync", || Ok(bare.write_all(&bytes).and(bare.sync_data())?))?;
-    median("call that can change something", || call.record(&log, Durability::Synced))?;
+    median("read-only call, sealed", || {
+        call.record(&sealed_log, Durability::Written)
+    })?;
+    median("bare write and fdatasync", || {
+        Ok(bare.write_all(&bytes).and(bare.sync_data())?)
+    })?;
+    median("call that can change something", || {
+        call.record(&log, Durability::Synced)
+    })?;
 
     println!("\n{:44}{:>10}", "reading", "records/s");
-    rate("verify, with every seal", || verify(&folder.join("sealed"), Some(key)))
+    rate("verify, with every seal", || {
+        verify(&folder.join("sealed"), Some(key))
+    })
 }
 
 fn reading(path: &Path, call: &Call, records: u64) -> Result {
-    let log = Log::open(path, &Settings { rotate_bytes: Some(0), ..Settings::default() })?;
+    let log = Log::open(
+        path,
+        &Settings {
+            rotate_bytes: Some(0),
+            ..Settings::default()
+        },
+    )?;
     (0..records.div_ceil(2)).try_for_each(|_| call.record(&log, Durability::Written))?;
     log.sync()?;
 
-    rate("bare lines", || Ok(BufReader::new(File::open(path)?).split(b'\n').count() as u64))?;
+    rate("bare lines", || {
+        Ok(BufReader::new(File::open(path)?).split(b'\n').count() as u64)
+    })?;
     rate("verify", || verify(path, None))?;
     rate("verify and parse, as show does", || {
         let (mut reader, mut records) = (Reader::open(path)?, 0);
@@ -99,7 +126,10 @@ fn reading(path: &Path, call: &Call, records: u64) -> Result {
 }
 
 fn verify(path: &Path, key: Option<audit::PublicKey>) -> Result<u64> {
-    let expected = Expected { key, ..Expected::default() };
+    let expected = Expected {
+        key,
+        ..Expected::default()
+    };
     Ok(audit::verify(&mut Reader::open(path)?, &expected, |_| ())?.records)
 }
 
@@ -111,13 +141,19 @@ fn median(name: &str, mut step: impl FnMut() -> Result) -> Result {
         times.push(started.elapsed());
     }
     let middle = times.len() / 2;
-    println!("  {name:42}{:10.1}", times.select_nth_unstable(middle).1.as_secs_f64() * 1e6);
+    println!(
+        "  {name:42}{:10.1}",
+        times.select_nth_unstable(middle).1.as_secs_f64() * 1e6
+    );
     Ok(())
 }
 
 fn rate(name: &str, read: impl FnOnce() -> Result<u64>) -> Result {
     let started = Instant::now();
     let records = read()?;
-    println!("  {name:42}{:10.0}", records as f64 / started.elapsed().as_secs_f64());
+    println!(
+        "  {name:42}{:10.0}",
+        records as f64 / started.elapsed().as_secs_f64()
+    );
     Ok(())
 }

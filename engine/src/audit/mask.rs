@@ -1,6 +1,7 @@
 //! Keeps secrets out of the log, and out of what is made from it.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
@@ -23,7 +24,7 @@ const VALUE: &str =
 
 /// What secrets look like. A pattern's group is the secret; without one, its whole match is.
 const SHAPES: &[&str] = &[
-    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----((?:[A-Za-z0-9+/=\s]|\\n)+)",
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----((?:(?:\s|\\n)*[A-Za-z0-9+/=]{16,})+(?:(?:\s|\\n)+[A-Za-z0-9+/=]+)?)",
     // Tokens whose issuers give them a prefix.
     r"\b(?:gh[pousr]_|github_pat_|gl(?:pat|rt|dt|ptt)-|npm_|pypi-|hf_|do[por]_v1_|dckr_pat_|shp(?:at|ss|ca)_|hv[sb]\.|lin_api_|whsec_|ya29\.)[\w-]{16,}",
     r"\b(?:sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{10,}|(?:xox[a-z]|xapp)-[\w-]{10,}|AIza[\w-]{30,})",
@@ -34,7 +35,7 @@ const SHAPES: &[&str] = &[
     r#"://[^\s/:@"']*:([^\s/"'$][^\s/"']*)@"#,
     r"(?i)\bbearer +([\w.~+/=-]{8,})",
     r#"(?i)authorization[\\"': =]+(?:(?:bearer|basic|token|digest) +|([\w.~+/=-]+))([\w.~+/=-]*)"#,
-    r#"(?i)\bcookie:\s*([^"'\n$`]+)["']"#,
+    r"(?i)\bcookie: *((?:[\w.-]+=[\w.~%+/=:-]*(?:; ?)?)+)",
     r"[?&](?i:key|sig|auth)=([\w%.~+/=-]{8,})",
     r#"\bcurl\b[^\n;|&]*?\s(?:-u\s*|--user[ =])["']?[^\s:"']*:([^\s"'$]+)"#,
     r"\b(?:mysql\w*|mariadb)\b[^\n;|&]*?\s-p<VALUE>",
@@ -94,6 +95,7 @@ pub fn mask(text: &str) -> Cow<'_, str> {
             );
         }
     }
+    stop_at_commands(bytes, &mut secrets);
     let runs = PATTERNS.long_run.find_iter(bytes);
     secrets.extend(
         runs.filter(|run| looks_random(run.as_bytes()))
@@ -124,6 +126,36 @@ pub fn mask_json(value: &mut Value) {
             *text = masked;
         }
     });
+}
+
+/// In `echo 'token:'; rm x; echo ''` what seems a quoted value is a command, which must stay in
+/// view. So a secret that comes after a closing quote ends with its first word.
+fn stop_at_commands(text: &[u8], secrets: &mut [Range<usize>]) {
+    if secrets.is_empty() {
+        return;
+    }
+    let (mut after_closing, mut open, mut bytes) = (Vec::new(), None, text.iter().enumerate());
+    while let Some((at, &byte)) = bytes.next() {
+        match (open, byte) {
+            (None | Some(b'"'), b'\\') => _ = bytes.next(),
+            (None, b'"' | b'\'') => open = Some(byte),
+            (Some(quote), _) if quote == byte => {
+                open = None;
+                after_closing.push(at + 1);
+            }
+            _ => {}
+        }
+    }
+    for secret in secrets
+        .iter_mut()
+        .filter(|it| after_closing.binary_search(&it.start).is_ok())
+    {
+        let rest = text.iter().take(secret.end).skip(secret.start);
+        secret.end = secret.start
+            + rest
+                .take_while(|byte| !b" \t;&|<>()$`".contains(byte))
+                .count();
+    }
 }
 
 /// Names written in words change between capitals, small letters and digits every few characters;

@@ -23,8 +23,8 @@ fn secrets_are_masked_where_they_stand() {
         ("x §", "eyJhbGciOiJub25lIn0.eyJzdWIiOiIxIn0.c2ln".into()),
         ("tool §", "q7Zp2LxV9aKd4RmT0bYc8NwE".into()),
         (
-            "-----BEGIN RSA PRIVATE KEY-----§-----END",
-            "\nMIIE\nabcd==\n".into(),
+            "-----BEGIN RSA PRIVATE KEY-----§\n-----END",
+            format!("\n{filler}\nabcd=="),
         ),
     ]);
     let settings = [
@@ -46,6 +46,8 @@ fn secrets_are_masked_where_they_stand() {
         "docker login -u me -p § example.com",
     ];
     cases.extend(settings.map(|text| (text, "hunter2".into())));
+    cases.push(("curl -H 'Cookie: §' x", "a=1; sid=2".into()));
+    cases.push(("PASSPHRASE='§' x", "two words; more".into()));
     cases.push(("TOKEN=§ x", "pässwörd".into()));
     for (text, secret) in cases {
         assert_eq!(
@@ -80,6 +82,10 @@ fn no_command_hides_behind_a_mask() {
         "TOKEN=\"x$(rm -r y)\"",
         "TOKEN=\"`rm -r y`\"",
         "TOKEN=x\nrm -r y",
+        "echo 'token:'; rm -r y; echo ''",
+        "echo \"password=\"x; rm -r y; echo \"\"",
+        "echo cookie: a=b; rm -r y; echo ''",
+        "# -----BEGIN PRIVATE KEY-----\nrm -r y",
     ] {
         assert!(mask(text).contains("rm -r y"), "{text}");
     }

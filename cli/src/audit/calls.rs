@@ -1,0 +1,179 @@
+//! Puts the records of each call back together. Calls overlap, so their records are interleaved.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use toolgate_engine::audit::{Decided, Decider, Ended, Entry, Event, Kind, Origin, Record, Status};
+
+use super::walk::Walk;
+
+/// A killed session's last call never ends, so the calls in progress must be bounded.
+const MAX_OPEN: usize = 8192;
+
+/// What the records of one call have in common.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pid: u32,
+    session: String,
+    call: u64,
+}
+
+impl Key {
+    pub fn of(record: &Record) -> Option<Self> {
+        let call = match record.event.as_ref()? {
+            Event::Decision(decided) => decided.call,
+            Event::Outcome(ended) => ended.call,
+        };
+        Some(Self {
+            pid: record.pid,
+            session: record.origin.session.clone(),
+            call,
+        })
+    }
+}
+
+/// Something for each call in progress, with the number of the record that began it.
+pub struct Open<T>(HashMap<Key, (u64, T)>);
+
+impl<T> Open<T> {
+    pub fn new() -> Self {
+        Self(HashMap::new())
+    }
+
+    pub fn take(&mut self, key: &Key) -> Option<(u64, T)> {
+        self.0.remove(key)
+    }
+
+    /// Adds a call, and returns the oldest ones if there are now too many.
+    pub fn put(&mut self, key: Key, seq: u64, value: T) -> Vec<T> {
+        self.0.insert(key, (seq, value));
+        if self.0.len() < MAX_OPEN {
+            return Vec::new();
+        }
+        let mut ages: Vec<_> = self.0.values().map(|(seq, _)| *seq).collect();
+        let median = *ages.select_nth_unstable(MAX_OPEN / 2).1;
+        in_order(
+            self.0
+                .extract_if(|_, (seq, _)| *seq <= median)
+                .map(|(_, entry)| entry),
+        )
+    }
+}
+
+fn in_order<T>(entries: impl Iterator<Item = (u64, T)>) -> Vec<T> {
+    let mut entries: Vec<_> = entries.collect();
+    entries.sort_by_key(|(seq, _)| *seq);
+    entries.into_iter().map(|(_, value)| value).collect()
+}
+
+/// All that the log says about one call.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// The number of its first record.
+    pub seq: u64,
+    pub time: Timestamp,
+    pub user: String,
+    pub origin: Origin,
+    /// What was first decided.
+    pub first: Decided,
+    /// The decision after a trial that needed more.
+    pub retried: Option<Decided>,
+    /// Requests that it made while it ran.
+    pub requests: Vec<Decided>,
+    /// How its last run ended, unless it never ran or toolgate was killed first.
+    pub outcome: Option<Ended>,
+}
+
+impl Call {
+    /// The decision on which it last ran, or was refused.
+    pub fn ruling(&self) -> &Decided {
+        self.retried.as_ref().unwrap_or(&self.first)
+    }
+
+    pub fn decisions(&self) -> impl Iterator<Item = &Decided> {
+        std::iter::once(&self.first)
+            .chain(&self.retried)
+            .chain(&self.requests)
+    }
+
+    pub fn is_escape(&self) -> bool {
+        self.first.kind == Kind::Unsandboxed
+    }
+
+    /// Whether it was permitted. What was left to the guarded agent counts once it is seen to run.
+    pub fn was_permitted(&self) -> bool {
+        let ruling = self.ruling();
+        match &self.outcome {
+            Some(ended) => ended.status != Status::NeedsMore,
+            None => ruling.allowed && ruling.by != Decider::Client,
+        }
+    }
+
+    /// Adds a later decision, and says whether the call is over.
+    fn decide(&mut self, decided: Decided) -> bool {
+        if self.outcome.is_none() {
+            self.requests.push(decided);
+            return false;
+        }
+        if decided.allowed {
+            self.outcome = None;
+        }
+        !self.retried.insert(decided).allowed
+    }
+}
+
+/// Visits each call of a log when its last record has been read. `note` sees every record first.
+pub fn each_call(
+    walk: &mut Walk,
+    mut note: impl FnMut(&Entry<'_>),
+    mut visit: impl FnMut(Call) -> Result<()>,
+) -> Result<()> {
+    let mut open = Open::<Call>::new();
+    walk.all(|entry, record| {
+        note(entry);
+        let Some(key) = Key::of(&record) else {
+            return Ok(());
+        };
+        let Record {
+            seq,
+            time,
+            user,
+            origin,
+            event,
+            ..
+        } = record;
+        let (is_over, call) = match (open.take(&key), event) {
+            (Some((_, mut call)), Some(Event::Decision(decided))) => (call.decide(decided), call),
+            (Some((_, mut call)), Some(Event::Outcome(ended))) => {
+                (call.outcome.insert(ended).status != Status::NeedsMore, call)
+            }
+            (None, Some(Event::Decision(first))) => {
+                let (retried, requests, outcome) = (None, Vec::new(), None);
+                (
+                    !first.allowed,
+                    Call {
+                        seq,
+                        time,
+                        user,
+                        origin,
+                        first,
+                        retried,
+                        requests,
+                        outcome,
+                    },
+                )
+            }
+            _ => return Ok(()),
+        };
+        if is_over {
+            return visit(call);
+        }
+        open.put(key, call.seq, call)
+            .into_iter()
+            .try_for_each(&mut visit)
+    })?;
+    in_order(open.0.into_values())
+        .into_iter()
+        .try_for_each(visit)
+}

@@ -1,0 +1,129 @@
+//! Records as OpenTelemetry log records, in the JSON encoding of OTLP.
+
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+use toolgate_engine::audit::{Event, Kind, Record, mask, mask_json};
+use toolgate_engine::visible;
+
+use crate::audit::words;
+
+/// Members that have a name in OpenTelemetry's conventions. The rest become `toolgate.NAME`.
+const CONVENTIONS: &[(&str, &str)] = &[
+    ("user", "user.name"),
+    ("session", "session.id"),
+    ("pid", "process.pid"),
+    ("tool", "gen_ai.tool.name"),
+    ("tool_use_id", "gen_ai.tool.call.id"),
+    ("exit_code", "process.exit.code"),
+    ("hash", "log.record.uid"),
+];
+
+/// Identifiers, which look like tokens and are needed to join records.
+const UNMASKED: &[&str] = &["session", "parent", "tool_use_id", "prev", "seal", "hash"];
+
+/// The characters kept of a member, and of an entry in a list. A collector refuses a large request
+/// every time, so without a bound one huge command would stop the export for good.
+const MAX_MEMBER: usize = 32_000;
+const MAX_ENTRY: usize = 1000;
+
+/// The `LogRecord` for a record, whose line is `text`. Whatever looks like a token is masked.
+pub fn log_record(text: &[u8], record: &Record, now: Timestamp) -> serde_json::Result<Value> {
+    let mut members: Map<String, Value> = serde_json::from_slice(text)?;
+    members.shift_remove("time");
+    for (_, value) in members
+        .iter_mut()
+        .filter(|(name, _)| !UNMASKED.contains(&name.as_str()))
+    {
+        mask_json(value);
+    }
+    let (event, body, is_notable) = match &record.event {
+        Some(Event::Decision(decided)) => {
+            let subject =
+                words::subject(&decided.tool, members.get("input").unwrap_or(&Value::Null));
+            let body = format!(
+                "{} {}: {subject}",
+                words::result(decided),
+                mask(&decided.tool)
+            );
+            (
+                "decision",
+                body,
+                !decided.allowed || decided.kind == Kind::Unsandboxed,
+            )
+        }
+        Some(Event::Outcome(ended)) => (
+            "outcome",
+            words::ending(ended).to_string(),
+            !ended.refused.is_empty(),
+        ),
+        None => ("torn", "a write was interrupted".to_owned(), true),
+    };
+    // An input may have any members at any depth, and backends make a column of each.
+    if let Some(input) = members.get_mut("input") {
+        *input = input.to_string().into();
+    }
+    let attributes = members.iter().map(|(member, value)| {
+        let convention = CONVENTIONS.iter().find(|(name, _)| name == member);
+        let name =
+            convention.map_or_else(|| format!("toolgate.{member}"), |(_, name)| (*name).into());
+        attribute(&name, value, MAX_MEMBER)
+    });
+    let (severity, severity_name) = if is_notable {
+        (13, "WARN")
+    } else {
+        (9, "INFO")
+    };
+    Ok(json!({
+        "timeUnixNano": record.time.as_nanosecond().max(0).to_string(),
+        "observedTimeUnixNano": now.as_nanosecond().to_string(),
+        "severityNumber": severity,
+        "severityText": severity_name,
+        "eventName": format!("toolgate.{event}"),
+        "body": any_value(&body.into(), MAX_ENTRY),
+        "attributes": attributes.collect::<Vec<_>>(),
+    }))
+}
+
+/// The `ExportLogsServiceRequest` that carries `records` from the machine described by `resource`.
+pub fn request<'a>(
+    resource: impl Iterator<Item = (&'a String, &'a String)>,
+    records: Vec<Value>,
+) -> Value {
+    let attributes: Vec<_> = resource
+        .map(|(name, value)| attribute(name, &value.as_str().into(), MAX_ENTRY))
+        .collect();
+    let scope = json!({"name": "toolgate.audit", "version": env!("CARGO_PKG_VERSION")});
+    json!({"resourceLogs": [{
+        "resource": {"attributes": attributes},
+        "scopeLogs": [{"scope": scope, "logRecords": records}],
+    }]})
+}
+
+fn attribute(name: &str, value: &Value, limit: usize) -> Value {
+    json!({"key": visible(name), "value": any_value(value, limit)})
+}
+
+fn any_value(value: &Value, limit: usize) -> Value {
+    match value {
+        Value::Null => json!({}),
+        Value::Bool(flag) => json!({"boolValue": flag}),
+        // Protobuf's JSON writes 64-bit integers as strings.
+        Value::Number(number) if number.is_i64() => json!({"intValue": number.to_string()}),
+        Value::Number(number) => json!({"doubleValue": number}),
+        Value::String(text) => json!({"stringValue": visible(&words::shortened(text, limit))}),
+        Value::Array(items) => {
+            let values: Vec<_> = items
+                .iter()
+                .map(|item| any_value(item, MAX_ENTRY))
+                .collect();
+            json!({"arrayValue": {"values": values}})
+        }
+        Value::Object(members) => {
+            let values: Vec<_> = members
+                .iter()
+                .map(|(name, value)| attribute(name, value, MAX_ENTRY))
+                .collect();
+            json!({"kvlistValue": {"values": values}})
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! A recorded call, in the form in which a policy can judge it again.
+
+use std::path::{Path, PathBuf};
+
+use toolgate_engine::audit::Decider;
+use toolgate_engine::{Judge, Ruling, Subject};
+use toolgate_policy::Decision;
+
+use super::calls::Call;
+
+/// A call that was made once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Past {
+    pub tool: String,
+    pub subject: Subject,
+    pub cwd: PathBuf,
+}
+
+impl Past {
+    /// The call as if it had been made in `workspace`. `None` if it never reached the policy.
+    pub fn of(call: &Call, workspace: &Path) -> Option<Self> {
+        let first = &call.first;
+        if (first.verdict, first.by) == (Decision::Deny, Decider::Engine) {
+            return None;
+        }
+        let mut subject = Subject::of(&first.tool, &first.input).ok()?;
+        if let Subject::Path { path, .. } = &mut subject {
+            *path = moved(path, &call.origin.workspace, workspace);
+        }
+        let cwd = moved(&first.cwd, &call.origin.workspace, workspace);
+        Some(Self {
+            tool: first.tool.clone(),
+            subject,
+            cwd,
+        })
+    }
+
+    pub fn ruling(&self, judge: &Judge) -> Result<Ruling, String> {
+        judge.rule_on(&self.tool, self.subject.clone(), &self.cwd)
+    }
+}
+
+/// Where `path` would be if the folder `from` were `to`.
+pub fn moved(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    path.strip_prefix(from).map_or_else(
+        |_| path.to_owned(),
+        |rest| to.join(rest).components().collect(),
+    )
+}

@@ -1,0 +1,141 @@
+//! `toolgate audit report`: one page that answers what ran, who allowed it and what it touched.
+
+mod summary;
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
+use sha2::{Digest, Sha256};
+use toolgate_engine::audit::Head;
+
+use super::calls::each_call;
+use super::filter::Filter;
+use super::walk::Walk;
+use super::{LogFile, words};
+use summary::{Collected, Room};
+
+const SCRIPT: &str = include_str!("page.js");
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    log: LogFile,
+    /// A page for a browser, or a summary for a CI job
+    #[arg(long, value_enum, default_value = "html")]
+    format: Format,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Format {
+    Html,
+    #[value(alias = "md")]
+    Markdown,
+}
+
+impl Format {
+    fn template(self) -> &'static str {
+        match self {
+            Self::Html => include_str!("page.html"),
+            Self::Markdown => include_str!("summary.md.jinja"),
+        }
+    }
+
+    fn room(self) -> Room {
+        match self {
+            Self::Html => Room {
+                calls: 5000,
+                rows: 1000,
+                details: 25,
+                characters: 8000,
+            },
+            // GitHub drops a job summary larger than 1 MiB.
+            Self::Markdown => Room {
+                calls: 40,
+                rows: 40,
+                details: 0,
+                characters: 300,
+            },
+        }
+    }
+
+    /// Writes a value so that it can only be text. Every value in a template passes through here.
+    fn escape(self, text: &str, out: &mut impl std::fmt::Write) -> std::fmt::Result {
+        let mut previous = ' ';
+        for c in text.chars() {
+            match (self, c) {
+                (_, '<') => out.write_str("&lt;"),
+                (_, '>') => out.write_str("&gt;"),
+                (_, '&') => out.write_str("&amp;"),
+                (Self::Html, '"' | '\'') => write!(out, "&#{};", u32::from(c)),
+                (Self::Html, _) => out.write_char(c),
+                (Self::Markdown, '\n') => out.write_str("<br>"),
+                // An address is made a link even when it is escaped, unless a tag parts it.
+                (Self::Markdown, '@') => out.write_str("@<wbr>"),
+                (Self::Markdown, '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '#') => {
+                    write!(out, "&#{};", u32::from(c))
+                }
+                // These would start a link: `://` and `www.`.
+                (Self::Markdown, '/' | '.') if matches!((previous, c), (':', '/') | ('w', '.')) => {
+                    write!(out, "&#{};", u32::from(c))
+                }
+                (Self::Markdown, _) => out.write_char(c),
+            }?;
+            previous = c;
+        }
+        Ok(())
+    }
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    let (format, room) = (args.format, args.format.room());
+    let mut walk = Walk::open(&args.log.path()?)?;
+    let (mut collected, mut begins_at, mut head) = (Collected::default(), None, Head::START);
+    each_call(
+        &mut walk,
+        |entry| {
+            head = entry.head;
+            begins_at.get_or_insert(head.seq());
+        },
+        |call| {
+            if args.filter.admits_call(&call) {
+                collected.add(call, &room);
+            }
+            Ok(())
+        },
+    )?;
+
+    let mut templates = Environment::new();
+    templates.set_undefined_behavior(UndefinedBehavior::Strict);
+    templates.set_trim_blocks(true);
+    templates.set_lstrip_blocks(true);
+    templates.set_auto_escape_callback(|_| AutoEscape::Html);
+    templates.add_function("count", words::count);
+    templates.set_formatter(move |out, _, value| {
+        let text = value.to_string();
+        Ok(if value.is_safe() {
+            out.write_str(&text)
+        } else {
+            format.escape(&text, out)
+        }?)
+    });
+    let page = templates.render_str(
+        format.template(),
+        context! {
+            head => head.to_string(),
+            begins_at,
+            is_filtered => !args.filter.is_empty(),
+            fault_count => walk.faults.count,
+            faults => walk.faults.first.iter().map(|fault| room.fit(fault)).collect::<Vec<_>>(),
+            style => Value::from_safe_string(include_str!("page.css").into()),
+            script => Value::from_safe_string(SCRIPT.into()),
+            script_digest => BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
+            ..Value::from_serialize(collected.summary(&room))
+        },
+    )?;
+    writeln!(io::stdout(), "{}", page.trim_end())?;
+    Ok(walk.faults.status())
+}

@@ -1,0 +1,355 @@
+//! Boils a log down to what a report shows, in bounded memory.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use toolgate_engine::audit::{Decided, Decider, Status, mask, mask_json};
+use toolgate_engine::visible_lines;
+use toolgate_policy::Decision;
+
+use crate::audit::calls::Call;
+use crate::audit::words;
+
+/// The most names that one tally tells apart.
+const MAX_NAMES: usize = 100_000;
+const MAX_BARS: i64 = 120;
+
+/// How much a format has room for.
+#[derive(Clone, Copy)]
+pub struct Room {
+    pub calls: usize,
+    /// Escapes, denials, and each tally.
+    pub rows: usize,
+    /// Lines about one call.
+    pub details: usize,
+    pub characters: usize,
+}
+
+impl Room {
+    /// Masks first: a token that has been cut short might no longer look like one.
+    pub fn fit(&self, text: &str) -> String {
+        visible_lines(&words::shortened(&mask(text), self.characters)).into_owned()
+    }
+}
+
+/// One call, ready to print.
+#[derive(Serialize)]
+pub struct Row {
+    seq: u64,
+    time: String,
+    session: String,
+    who: String,
+    result: &'static str,
+    /// The class that styles and filters it.
+    kind: &'static str,
+    tool: String,
+    subject: String,
+    terms: String,
+    /// Why it was denied, if it was.
+    reason: Option<String>,
+    ending: Option<String>,
+    details: Vec<(&'static str, String)>,
+}
+
+/// The latest calls of some kind.
+#[derive(Default)]
+struct Latest {
+    total: u64,
+    calls: BTreeMap<u64, Call>,
+}
+
+/// Part of a longer list.
+#[derive(Serialize)]
+pub struct Excerpt<T> {
+    total: u64,
+    rows: Vec<T>,
+}
+
+impl Latest {
+    fn add(&mut self, call: Call, room: usize) {
+        self.total += 1;
+        self.calls.insert(call.seq, call);
+        if self.calls.len() > room {
+            self.calls.pop_first();
+        }
+    }
+
+    fn excerpt(self, room: &Room) -> Excerpt<Row> {
+        Excerpt {
+            total: self.total,
+            rows: self
+                .calls
+                .into_values()
+                .map(|call| row(call, room))
+                .collect(),
+        }
+    }
+}
+
+/// How often each name came up, and how often it was refused.
+#[derive(Default)]
+struct Tally(HashMap<String, (u64, u64)>);
+
+#[derive(Serialize)]
+pub struct Count {
+    name: String,
+    times: u64,
+    refused: u64,
+}
+
+impl Tally {
+    fn add(&mut self, name: &str, was_refused: bool) {
+        if self.0.len() < MAX_NAMES || self.0.contains_key(name) {
+            let (times, refused) = self.0.entry(name.to_owned()).or_default();
+            *times += 1;
+            *refused += u64::from(was_refused);
+        }
+    }
+
+    fn excerpt(self, room: &Room) -> Excerpt<Count> {
+        let mut all: Vec<_> = self.0.into_iter().collect();
+        all.sort_by(|(a, a_counts), (b, b_counts)| b_counts.cmp(a_counts).then_with(|| a.cmp(b)));
+        let rows = all.iter().take(room.rows);
+        let rows = rows.map(|&(ref name, (times, refused))| Count {
+            name: room.fit(name),
+            times,
+            refused,
+        });
+        Excerpt {
+            total: all.len() as u64,
+            rows: rows.collect(),
+        }
+    }
+}
+
+/// Calls over time. The buckets double in length whenever there are too many.
+#[derive(Default)]
+struct Activity {
+    /// A bucket is two to this power of milliseconds.
+    scale: u32,
+    buckets: BTreeMap<i64, Bar>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Bar {
+    calls: u64,
+    flagged: u64,
+}
+
+impl Activity {
+    fn add(&mut self, time: Timestamp, is_flagged: bool) {
+        self.put(
+            time.as_millisecond() >> self.scale,
+            Bar {
+                calls: 1,
+                flagged: is_flagged.into(),
+            },
+        );
+        while self.span().end - self.span().start > MAX_BARS {
+            self.scale += 1;
+            for (at, bar) in std::mem::take(&mut self.buckets) {
+                self.put(at >> 1, bar);
+            }
+        }
+    }
+
+    fn put(&mut self, at: i64, more: Bar) {
+        let bar = self.buckets.entry(at).or_default();
+        bar.calls += more.calls;
+        bar.flagged += more.flagged;
+    }
+
+    fn span(&self) -> std::ops::Range<i64> {
+        let first = self.buckets.first_key_value().map_or(0, |(at, _)| *at);
+        first..self.buckets.last_key_value().map_or(0, |(at, _)| at + 1)
+    }
+
+    fn bars(&self) -> Vec<Bar> {
+        self.span()
+            .map(|at| self.buckets.get(&at).copied().unwrap_or_default())
+            .collect()
+    }
+}
+
+/// The calls seen so far.
+#[derive(Default)]
+pub struct Collected {
+    period: Option<(Timestamp, Timestamp)>,
+    sessions: HashSet<String>,
+    activity: Activity,
+    timeline: Latest,
+    escapes: Latest,
+    denials: Latest,
+    asked: u64,
+    prompts: Tally,
+    refusals: Tally,
+    files: Tally,
+    hosts: Tally,
+}
+
+/// What the templates are given. Every text in it is masked and free of control characters.
+#[derive(Serialize)]
+pub struct Summary {
+    period: Option<(String, String)>,
+    sessions: usize,
+    bars: Vec<Bar>,
+    timeline: Excerpt<Row>,
+    escapes: Excerpt<Row>,
+    denials: Excerpt<Row>,
+    asked: u64,
+    prompts: Excerpt<Count>,
+    refusals: Excerpt<Count>,
+    files: Excerpt<Count>,
+    hosts: Excerpt<Count>,
+}
+
+impl Collected {
+    pub fn add(&mut self, call: Call, room: &Room) {
+        let (first, last) = self.period.unwrap_or((call.time, call.time));
+        self.period = Some((first.min(call.time), last.max(call.time)));
+        if self.sessions.len() < MAX_NAMES {
+            self.sessions.insert(call.origin.session.clone());
+        }
+        for decided in call.decisions().filter(|decided| needed_a_person(decided)) {
+            self.asked += 1;
+            self.prompts.add(&prompter(decided), !decided.allowed);
+        }
+        if let Some(ended) = &call.outcome {
+            ended
+                .changed
+                .iter()
+                .for_each(|path| self.files.add(path, false));
+            ended
+                .connections
+                .iter()
+                .for_each(|to| self.hosts.add(&to.target, !to.allowed));
+        }
+        // What a stopped trial wanted is a question, not a refusal.
+        for ended in call
+            .outcome
+            .iter()
+            .filter(|ended| ended.status != Status::NeedsMore)
+        {
+            ended
+                .refused
+                .iter()
+                .for_each(|refusal| self.refusals.add(&refusal.to_string(), true));
+        }
+        let is_denied = call.decisions().any(|decided| !decided.allowed);
+        self.activity.add(call.time, is_denied || call.is_escape());
+        if is_denied {
+            self.denials.add(call.clone(), room.rows);
+        } else if call.is_escape() {
+            self.escapes.add(call.clone(), room.rows);
+        }
+        self.timeline.add(call, room.calls);
+    }
+
+    pub fn summary(self, room: &Room) -> Summary {
+        Summary {
+            period: self.period.map(|(first, last)| (utc(first), utc(last))),
+            sessions: self.sessions.len(),
+            bars: self.activity.bars(),
+            timeline: self.timeline.excerpt(room),
+            escapes: self.escapes.excerpt(room),
+            denials: self.denials.excerpt(room),
+            asked: self.asked,
+            prompts: self.prompts.excerpt(room),
+            refusals: self.refusals.excerpt(room),
+            files: self.files.excerpt(room),
+            hosts: self.hosts.excerpt(room),
+        }
+    }
+}
+
+/// Whether the policy left this to a person, whether or not there was one to ask.
+fn needed_a_person(decided: &Decided) -> bool {
+    matches!(
+        (decided.verdict, decided.by),
+        (Decision::Ask, _) | (_, Decider::Person) | (Decision::Try, Decider::Engine)
+    )
+}
+
+fn prompter(decided: &Decided) -> String {
+    decided
+        .rule
+        .clone()
+        .unwrap_or_else(|| format!("no rule for {}", decided.tool))
+}
+
+fn row(mut call: Call, room: &Room) -> Row {
+    mask_json(&mut call.first.input);
+    let ruling = call.ruling();
+    let denial = call.decisions().find(|decided| !decided.allowed);
+    let was_refused = call
+        .outcome
+        .as_ref()
+        .is_some_and(|ended| !ended.refused.is_empty());
+    let mut details: Vec<_> = details(&call)
+        .take(room.details + 1)
+        .map(|(verb, what)| (verb, room.fit(&what)))
+        .collect();
+    if let Some(extra) = details.get_mut(room.details) {
+        *extra = ("and more", "in the log".into());
+    }
+    Row {
+        seq: call.seq,
+        time: utc(call.time),
+        session: toolgate_engine::visible(toolgate_engine::head(&call.origin.session, 8)).into(),
+        who: room.fit(&format!(
+            "{} through {} in {}",
+            call.user,
+            call.origin.interface,
+            ruling.cwd.display()
+        )),
+        result: words::result(ruling),
+        kind: match (denial, call.is_escape()) {
+            (Some(_), _) => "denied",
+            (None, true) => "escape",
+            (None, false) if was_refused => "refused",
+            (None, false) if ruling.by == Decider::Person => "approved",
+            (None, false) => "allowed",
+        },
+        tool: room.fit(&ruling.tool),
+        subject: room.fit(&words::subject(&call.first.tool, &call.first.input)),
+        terms: room.fit(&words::terms(ruling).to_string()),
+        reason: denial.map(|decided| room.fit(&decided.reason)),
+        ending: call
+            .outcome
+            .as_ref()
+            .map(|ended| words::ending(ended).to_string()),
+        details,
+    }
+}
+
+fn details(call: &Call) -> impl Iterator<Item = (&'static str, String)> {
+    let requests = call.decisions().flat_map(|decided| {
+        let answer = if decided.allowed {
+            "granted"
+        } else {
+            "not granted"
+        };
+        words::wanted(decided).map(move |(verb, what)| (answer, format!("{verb} {what}")))
+    });
+    let effects = call.outcome.iter().flat_map(words::effects);
+    let programs = call
+        .outcome
+        .iter()
+        .filter(|ended| !ended.programs.is_empty())
+        .map(|ended| {
+            let names = ended
+                .programs
+                .iter()
+                .filter_map(|path| Path::new(path).file_name()?.to_str());
+            ("started", names.collect::<Vec<_>>().join(" "))
+        });
+    requests
+        .chain(effects.map(|(verb, what)| (verb, what.into_owned())))
+        .chain(programs)
+}
+
+fn utc(time: Timestamp) -> String {
+    time.strftime("%F %T").to_string()
+}

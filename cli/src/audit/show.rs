@@ -1,0 +1,211 @@
+//! `toolgate audit show`: the log, record by record.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
+use anyhow::Result;
+use jiff::tz::TimeZone;
+use toolgate_engine::audit::{Decided, Ended, Entry, Event, Kind, Record, Status};
+use toolgate_engine::{head, visible};
+
+use super::calls::{Key, Open};
+use super::filter::Filter;
+use super::walk::{POLL, Walk};
+use super::{LogFile, words};
+use crate::style::{BAD, DIM, GOOD, WARY};
+
+/// Lines about a call start under its tool's name.
+const INDENT: &str = "                                        ";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    log: LogFile,
+    /// Keep printing records as they are written
+    #[arg(short, long)]
+    follow: bool,
+    /// Print the records themselves, as JSON Lines
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    let mut walk = Walk::open(&args.log.path()?)?;
+    if io::stdout().is_terminal() {
+        walk.hide_progress();
+    }
+    let mut printer = Printer {
+        args,
+        out: BufWriter::with_capacity(64 << 10, io::stdout().lock()),
+        colour: AutoStream::choice(&io::stdout()) != ColorChoice::Never,
+        zone: TimeZone::system(),
+        shown: Open::new(),
+        last_shown: 0,
+        scratch: String::new(),
+    };
+    if !args.follow {
+        walk.all(|entry, record| Ok(printer.record(entry, &record)?))?;
+        printer.out.flush()?;
+        return Ok(walk.faults.status());
+    }
+    loop {
+        walk.available(|entry, record| Ok(printer.record(entry, &record)?))?;
+        printer.out.flush()?;
+        std::thread::sleep(POLL);
+    }
+}
+
+struct Printer<'a, W> {
+    args: &'a Args,
+    out: W,
+    colour: bool,
+    zone: TimeZone,
+    /// The calls whose decision was printed and whose outcome is to come, with their subjects.
+    shown: Open<String>,
+    /// The record that was printed last.
+    last_shown: u64,
+    scratch: String,
+}
+
+impl<W: Write> Printer<'_, W> {
+    fn record(&mut self, entry: &Entry<'_>, record: &Record) -> io::Result<()> {
+        let Args { filter, json, .. } = self.args;
+        if *json && filter.is_empty() {
+            return write_json(&mut self.out, entry.text);
+        }
+        let (Some(event), Some(key)) = (&record.event, Key::of(record)) else {
+            return if filter.is_empty() {
+                self.mark(record)
+            } else {
+                Ok(())
+            };
+        };
+        match event {
+            Event::Decision(decided) if filter.admits(record.time, &record.origin, decided) => {
+                let subject = words::subject(&decided.tool, &decided.input);
+                if *json {
+                    write_json(&mut self.out, entry.text)
+                } else {
+                    self.decision(record, decided, &subject)
+                }?;
+                if decided.allowed {
+                    self.shown
+                        .put(key, record.seq, head(&subject, 60).to_owned());
+                }
+            }
+            Event::Decision(_) => return Ok(()),
+            Event::Outcome(ended) => match self.shown.take(&key) {
+                None if !filter.is_empty() => return Ok(()),
+                _ if *json => write_json(&mut self.out, entry.text)?,
+                Some((seq, _)) if seq == self.last_shown => self.outcome(ended)?,
+                begun => {
+                    self.opening(record, "ended", DIM)?;
+                    self.line(
+                        Style::new(),
+                        begun.map_or("an earlier call".into(), |(_, it)| it),
+                    )?;
+                    self.outcome(ended)?;
+                }
+            },
+        }
+        self.last_shown = record.seq;
+        Ok(())
+    }
+
+    fn decision(&mut self, record: &Record, decided: &Decided, subject: &str) -> io::Result<()> {
+        let style = match (decided.allowed, decided.kind) {
+            (false, _) => BAD,
+            (true, Kind::Unsandboxed) => AnsiColor::Magenta.on_default().bold(),
+            (true, _) => GOOD,
+        };
+        self.opening(record, words::result(decided), style)?;
+        self.line(Style::new(), format_args!("{}  {subject}", decided.tool))?;
+        if decided.allowed {
+            self.detail(DIM, words::terms(decided))?;
+        } else {
+            self.detail(
+                DIM,
+                format_args!("{}: {}", words::terms(decided), decided.reason),
+            )?;
+        }
+        words::wanted(decided)
+            .try_for_each(|(verb, what)| self.detail(DIM, format_args!("wanted {verb} {what}")))
+    }
+
+    fn outcome(&mut self, ended: &Ended) -> io::Result<()> {
+        self.detail(
+            if ended.status == Status::Ok {
+                DIM
+            } else {
+                WARY
+            },
+            words::ending(ended),
+        )?;
+        words::effects(ended).try_for_each(|(verb, what)| {
+            self.detail(
+                if verb == "refused" { WARY } else { DIM },
+                format_args!("{verb} {what}"),
+            )
+        })
+    }
+
+    fn mark(&mut self, record: &Record) -> io::Result<()> {
+        self.last_shown = record.seq;
+        self.opening(record, "torn", WARY)?;
+        self.line(DIM, "a write was interrupted before this point")
+    }
+
+    /// The time, the session and one word.
+    fn opening(&mut self, record: &Record, word: &str, style: Style) -> io::Result<()> {
+        let (dim, style) = (self.style(DIM), self.style(style));
+        let time = self.zone.to_datetime(record.time);
+        let (date, time, session) = (time.date(), time.time(), visible(&record.origin.session));
+        write!(
+            self.out,
+            "{dim}{date} {time:.0}  {session:8.8}{dim:#}  {style}{word:8}{style:#} "
+        )
+    }
+
+    fn detail(&mut self, style: Style, text: impl Display) -> io::Result<()> {
+        self.out.write_all(INDENT.as_bytes())?;
+        self.line(style, text)
+    }
+
+    /// Ends a line with `text`. Whatever a record holds reaches the terminal through here.
+    fn line(&mut self, style: Style, text: impl Display) -> io::Result<()> {
+        let style = self.style(style);
+        self.scratch.clear();
+        write!(self.scratch, "{text}").map_err(io::Error::other)?;
+        writeln!(self.out, "{style}{}{style:#}", visible(&self.scratch))
+    }
+
+    fn style(&self, style: Style) -> Style {
+        if self.colour { style } else { Style::new() }
+    }
+}
+
+/// Prints a line of JSON. JSON escapes only the first 32 control characters, which leaves others
+/// that a terminal obeys.
+pub fn write_json(out: &mut impl Write, json: &[u8]) -> io::Result<()> {
+    if json
+        .iter()
+        .fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte))
+    {
+        out.write_all(json)?;
+        return writeln!(out);
+    }
+    for c in String::from_utf8_lossy(json).chars() {
+        if visible(c.encode_utf8(&mut [0; 4])).len() == c.len_utf8() {
+            write!(out, "{c}")?;
+        } else {
+            c.encode_utf16(&mut [0; 2])
+                .iter()
+                .try_for_each(|unit| write!(out, "\\u{unit:04x}"))?;
+        }
+    }
+    writeln!(out)
+}

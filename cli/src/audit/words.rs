@@ -1,0 +1,129 @@
+//! How records are put into words, the same in every view. Nothing here is escaped yet.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde_json::Value;
+use toolgate_engine::audit::{Decided, Decider, Ended, Kind, Status};
+use toolgate_policy::{Decision, Permissions};
+
+/// The member of each built-in tool's input that says what a call is about.
+const SUBJECTS: &[(&str, &str)] = &[
+    ("Bash", "command"),
+    ("Monitor", "command"),
+    ("Read", "file_path"),
+    ("Write", "file_path"),
+    ("Edit", "file_path"),
+    ("WebFetch", "url"),
+];
+
+/// A call's command, path or URL; for other tools, its whole input.
+pub fn subject<'a>(tool: &str, input: &'a Value) -> Cow<'a, str> {
+    let member = SUBJECTS
+        .iter()
+        .find(|(name, _)| *name == tool)
+        .map(|(_, member)| member);
+    match member.and_then(|member| input.get(member)?.as_str()) {
+        Some(text) => text.into(),
+        None => input.to_string().into(),
+    }
+}
+
+/// What came of a decision, in one word.
+pub fn result(decided: &Decided) -> &'static str {
+    match (decided.allowed, decided.kind, decided.by, decided.verdict) {
+        (false, ..) => "denied",
+        (true, Kind::Unsandboxed, ..) => "ESCAPE",
+        (true, _, Decider::Client, _) => "deferred",
+        (true, _, Decider::Rule, Decision::Try) => "trial",
+        (true, _, Decider::Person, _) => "approved",
+        (true, ..) => "allowed",
+    }
+}
+
+/// Who had the last word, and where the call ran.
+pub fn terms(decided: &Decided) -> impl fmt::Display {
+    fmt::from_fn(move |f| {
+        let rule = decided.rule.as_deref().unwrap_or("the default");
+        match decided.by {
+            Decider::Rule => write!(f, "by {rule}"),
+            Decider::Person => write!(f, "by a person, asked by {rule}"),
+            Decider::Hook => f.write_str("by a hook"),
+            Decider::Client => f.write_str("left to the agent's own rules"),
+            Decider::Engine => f.write_str("by toolgate"),
+        }?;
+        match (decided.kind, &decided.sandbox) {
+            (Kind::Unsandboxed, _) => f.write_str(", unsandboxed"),
+            (_, Some(sandbox)) if decided.allowed => write!(f, ", in {sandbox}"),
+            _ => Ok(()),
+        }
+    })
+}
+
+/// What a grant request asked for, as verbs and their objects.
+pub fn wanted(decided: &Decided) -> impl Iterator<Item = (&'static str, &String)> {
+    let lists = decided
+        .wanted
+        .iter()
+        .flat_map(|Permissions { read, write, net }| {
+            [("read", read), ("write", write), ("net", net)]
+        });
+    lists.flat_map(|(verb, list)| list.iter().map(move |item| (verb, item)))
+}
+
+/// How a run ended, and how long it took.
+pub fn ending(ended: &Ended) -> impl fmt::Display {
+    fmt::from_fn(move |f| {
+        match (ended.status, ended.exit_code) {
+            (Status::Ok, _) => f.write_str("ok"),
+            (Status::Error, Some(code)) => write!(f, "exit {code}"),
+            (Status::Error, None) => f.write_str("failed"),
+            (Status::TimedOut, _) => f.write_str("timed out"),
+            (Status::Limit, _) => f.write_str("passed a limit"),
+            (Status::Stopped, _) => f.write_str("stopped"),
+            (Status::NeedsMore, _) => f.write_str("needed more than readonly"),
+        }?;
+        match ended.duration_us / 100 {
+            tenths @ ..10_000 => write!(f, ", {}.{} ms", tenths / 10, tenths % 10),
+            tenths => write!(f, ", {}.{} s", tenths / 10_000, tenths / 1000 % 10),
+        }
+    })
+}
+
+/// What a run touched or was refused, as verbs and their objects.
+pub fn effects(ended: &Ended) -> impl Iterator<Item = (&'static str, Cow<'_, str>)> {
+    let refused = ended
+        .refused
+        .iter()
+        .map(|refusal| ("refused", refusal.to_string().into()));
+    let changed = ended.changed.iter().map(|path| ("changed", path.into()));
+    let reached = ended
+        .connections
+        .iter()
+        .filter(|connection| connection.allowed);
+    let more = ended
+        .truncated
+        .then(|| ("and more", "than one record lists".into()));
+    refused
+        .chain(reached.map(|to| ("reached", (&to.target).into())))
+        .chain(changed)
+        .chain(more)
+}
+
+/// `1 call`, `2 calls`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// At most `limit` characters of `text`, and how many were left out.
+pub fn shortened(text: &str, limit: usize) -> Cow<'_, str> {
+    let kept = toolgate_engine::head(text, limit);
+    match text.split_at(kept.len()).1.chars().count() {
+        0 => text.into(),
+        rest => format!(
+            "{kept}… [{} in the log]",
+            count(rest as u64, "more character")
+        )
+        .into(),
+    }
+}
