@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::glob::name_matches;
-pub use self::paths::{beneath, resolve, within};
+pub use self::paths::{SHARED_DIRS, beneath, resolve, within};
 pub use self::pattern::PathPattern;
 pub use self::ruling::Ruling;
 use crate::{ExecRules, HostPattern, Rule};

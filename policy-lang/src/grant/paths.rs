@@ -2,6 +2,11 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use super::Places;
+
+/// The directories that sandboxes share with the host's other programs.
+pub const SHARED_DIRS: [&str; 2] = ["/tmp", "/dev/shm"];
+
 /// The kernel's own bound on the symlinks in one look-up.
 const MAX_LINKS: usize = 40;
 
@@ -29,6 +34,19 @@ pub fn within(path: &Path, root: &Path) -> bool {
 /// Where an absolute path really leads, whether or not its end exists.
 pub fn resolve(path: &Path) -> PathBuf {
     resolve_from(Path::new("/"), path, |_| true)
+}
+
+impl Places {
+    /// [`resolve`], but not through a symlink that a sandboxed command could have planted.
+    pub fn resolve_trusted(&self, path: &Path) -> PathBuf {
+        resolve_from(Path::new("/"), path, |link| !self.is_plantable(link))
+    }
+
+    pub(super) fn is_plantable(&self, link: &Path) -> bool {
+        let in_shared = |dir| beneath(link, Path::new(dir)).is_some_and(|rest| !rest.is_empty());
+        within(link, &self.workspace)
+            || (!within(link, &self.home) && SHARED_DIRS.into_iter().any(in_shared))
+    }
 }
 
 /// Where `path` leads from the real directory `start`, through the symlinks that `follow` accepts.

@@ -6,9 +6,6 @@ use super::glob::Glob;
 use super::paths::{beneath, resolve_from, within};
 use super::{PatternError, Places};
 
-/// Where any sandbox can leave a symlink, besides the workspace.
-const SHARED: [&str; 2] = ["/tmp", "/dev/shm"];
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Segment {
     /// `**`
@@ -33,14 +30,7 @@ impl PathPattern {
     pub fn parse(text: &str, places: &Places) -> Result<Self, PatternError> {
         let (anchor, rest) = anchor(text, places)?;
         let (fixed, segments) = split(rest)?;
-        let plantable = |link: &Path| {
-            within(link, &places.workspace)
-                || (!within(link, &places.home)
-                    && SHARED
-                        .iter()
-                        .any(|dir| link.starts_with(dir) && link != Path::new(dir)))
-        };
-        let root = resolve_from(anchor, &fixed, |link| !plantable(link));
+        let root = resolve_from(anchor, &fixed, |link| !places.is_plantable(link));
         let mut aliases = vec![
             resolve_from(anchor, &fixed, |_| false),
             resolve_from(anchor, &fixed, |_| true),

@@ -2,6 +2,8 @@
 //!
 //! This is what a name alone can tell. What depends on a file's content, such as where git's
 //! `core.hooksPath` points, is the sandbox's to find.
+//!
+//! Names are compared without regard to ASCII case, because some file systems open `.env` for `.ENV`.
 
 use std::path::Path;
 
@@ -62,9 +64,7 @@ pub const ANYWHERE: &[Group] = &[
         ".gemini/settings.json",
     ]),
     frozen(EDITOR_TASKS, &[
-        ".vscode/tasks.json", ".vscode/launch.json", ".vscode/settings.json", ".vscode/mcp.json",
-        ".idea/workspace.xml", ".idea/runConfigurations", ".idea/startup.xml", ".idea/tools",
-        ".idea/watcherTasks.xml", ".zed/tasks.json", ".zed/debug.json", ".zed/settings.json",
+        ".vscode/tasks.json", ".vscode/mcp.json", ".zed/tasks.json", ".idea/startup.xml", ".idea/watcherTasks.xml",
         ".dir-locals.el", ".exrc", ".nvim.lua", ".nvimrc",
     ]),
     frozen(START_UP, &[
@@ -72,6 +72,16 @@ pub const ANYWHERE: &[Group] = &[
         ".zshrc", ".zshenv", ".zprofile", ".zlogin", ".zlogout", ".cshrc", ".tcshrc", ".kshrc",
     ]),
     frozen(GIT_CONFIG, &[".gitconfig"]),
+];
+
+/// Protected at the top of the workspace, which is where an editor looks. So many repositories
+/// carry these that protecting them at any depth would break `git clone`.
+#[rustfmt::skip]
+pub const IN_WORKSPACE: &[Group] = &[
+    frozen(EDITOR_TASKS, &[
+        ".vscode/launch.json", ".vscode/settings.json", ".zed/debug.json", ".zed/settings.json",
+        ".idea/workspace.xml", ".idea/runConfigurations", ".idea/tools",
+    ]),
 ];
 
 /// Protected in the home.
@@ -149,11 +159,12 @@ pub(super) fn find(
         access,
         lifted,
     };
-    let home = || beneath(path, &places.home).filter(|rest| rest.starts_with(b"."));
+    let dotfile_in = |root| beneath(path, root).filter(|rest| rest.starts_with(b"."));
     let etc = || beneath(path, Path::new("/etc"));
     search
         .by_name(bytes(path), beneath(path, &places.workspace))
-        .or_else(|| search.in_table(IN_HOME, home()?))
+        .or_else(|| search.in_table(IN_WORKSPACE, dotfile_in(&places.workspace)?))
+        .or_else(|| search.in_table(IN_HOME, dotfile_in(&places.home)?))
         .or_else(|| search.in_table(IN_ETC, etc()?))
         .or_else(|| search.host_key(etc()?))
 }
@@ -162,15 +173,10 @@ pub(super) fn find(
 pub(super) fn passes_through(path: &Path, places: &Places) -> bool {
     let leads_into = |table: &[Group], start: &[u8]| {
         let mut paths = table.iter().flat_map(|group| group.paths);
-        paths.any(|known| {
-            known
-                .as_bytes()
-                .strip_prefix(start)
-                .is_some_and(|rest| rest.starts_with(b"/"))
-        })
+        paths.any(|known| skip(known.as_bytes(), start).is_some_and(|rest| !rest.is_empty()))
     };
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    name == b".git"
+    is_one_of(name, &[".git"])
         || leads_into(ANYWHERE, name)
         || beneath(path, &places.home).is_some_and(|rest| leads_into(IN_HOME, rest))
 }
@@ -217,7 +223,7 @@ impl<F: Fn(usize) -> bool> Search<F> {
                 && PACKAGE_DIRS.iter().any(|dir| skip(rest, dir).is_some())
             {
                 in_package = true;
-            } else if rest.starts_with(b".") || rest.starts_with(b"id_") {
+            } else if matches!(rest, [b'.', ..] | [b'i' | b'I', b'd' | b'D', b'_', ..]) {
                 let found = match skip(rest, ".git") {
                     Some(inside) => self.in_git_dir(inside),
                     None if in_package => None,
@@ -242,7 +248,9 @@ impl<F: Fn(usize) -> bool> Search<F> {
 
     fn env_file(&self, rest: &[u8]) -> Option<&'static str> {
         let (name, after) = first_name(rest);
-        let suffix = name.strip_prefix(b".env")?;
+        let (_, suffix) = name
+            .split_at_checked(4)
+            .filter(|(stem, _)| is_one_of(stem, &[".env"]))?;
         let last_word = suffix.rsplit(|byte| *byte == b'.').next()?;
         if !matches!(suffix, [] | [b'.', ..]) || is_one_of(last_word, ENV_SAMPLES) {
             return None;
@@ -266,7 +274,7 @@ impl<F: Fn(usize) -> bool> Search<F> {
         };
         loop {
             let (name, after) = first_name(rest.get(1..)?);
-            if name == b"hooks" {
+            if is_one_of(name, &["hooks"]) {
                 let is_inert = if after.is_empty() {
                     self.is_dir
                 } else {
@@ -287,9 +295,10 @@ impl<F: Fn(usize) -> bool> Search<F> {
 }
 
 /// What follows the whole names `start` in `path`: nothing, or a slash and more.
-fn skip<'a>(path: &'a [u8], start: &str) -> Option<&'a [u8]> {
+fn skip(path: &[u8], start: impl AsRef<[u8]>) -> Option<&[u8]> {
+    let start = start.as_ref();
     let (head, after) = path.split_at_checked(start.len())?;
-    (matches!(after, [] | [b'/', ..]) && head == start.as_bytes()).then_some(after)
+    (matches!(after, [] | [b'/', ..]) && head.eq_ignore_ascii_case(start)).then_some(after)
 }
 
 /// The first name of a relative path, and the rest from its slash on.
@@ -297,6 +306,9 @@ fn first_name(path: &[u8]) -> (&[u8], &[u8]) {
     path.split_at(memchr::memchr(b'/', path).unwrap_or(path.len()))
 }
 
-fn is_one_of(name: &[u8], names: &[&str]) -> bool {
-    names.iter().any(|known| known.as_bytes() == name)
+/// Whether `name` is among `names`, in any ASCII case.
+pub fn is_one_of(name: &[u8], names: &[&str]) -> bool {
+    names
+        .iter()
+        .any(|known| known.as_bytes().eq_ignore_ascii_case(name))
 }

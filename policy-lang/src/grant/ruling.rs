@@ -107,7 +107,7 @@ impl Grant {
         access == Access::Write
             && beneath(path, &self.places.workspace).is_some_and(|rest| {
                 rest.split(|byte| *byte == b'/')
-                    .any(|name| name == WORKSPACE_FOLDER)
+                    .any(|name| name.eq_ignore_ascii_case(WORKSPACE_FOLDER))
             })
     }
 

@@ -127,6 +127,7 @@ fn secrets_are_neither_read_nor_written() {
     let grant = grant(&[], &["/**"]);
     for path in [
         "/h/w/.env",
+        "/h/w/.ENV",
         "/h/w/a/.env.local",
         "/h/w/.env.example.bak",
         "/h/w/.env/production",

@@ -1,51 +1,42 @@
 //! Resolving and judging paths, for the supervisor, the file tools and WASI alike.
+//!
+//! Everything rests on one rule: a path is judged as text, and that same text is then opened with
+//! symlinks forbidden. Whatever a command swaps in meanwhile, the object is the one at the judged
+//! path. Changes take turns, across sessions too, so that no rename moves a directory between
+//! another change's judgement and its act.
 
-use std::ffi::OsString;
+mod caches;
+mod credentials;
+mod entries;
+mod environment;
+mod fault;
+mod git;
+mod guards;
+mod host;
+mod judge;
+mod ledger;
+mod open;
+mod probes;
+mod procfs;
+mod rename;
+mod resolve;
+mod site;
+mod sys;
+#[cfg(test)]
+mod tests;
+
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nix::fcntl::OFlag;
-use nix::sys::stat::Mode;
-use toolgate_policy::{Access, Grant, Places};
+use nix::sys::stat::FileStat;
+use nix::unistd::Pid;
+use toolgate_policy::grant::{Base, SHARED_DIRS};
+use toolgate_policy::{Access, Grant};
 
+pub use self::site::{Site, SiteOptions};
 use crate::{Refusal, Watch};
-
-/// What a [`Site`] is made from.
-#[derive(Clone, Debug)]
-pub struct SiteOptions {
-    /// The workspace and the home.
-    pub places: Places,
-    /// Where toolgate keeps what it must remember. No sandbox reaches it.
-    pub state_dir: PathBuf,
-    /// Where the caches that toolgate owns for package managers go.
-    pub cache_dir: PathBuf,
-    /// The environment that commands' variables are picked from.
-    pub env: Vec<(OsString, OsString)>,
-}
-
-/// What one session knows about the machine. Making one costs nothing; facts are found on first use.
-/// Its scratch folders are removed when the last clone, and the last of its walls, is dropped.
-#[derive(Clone, Debug)]
-pub struct Site;
-
-impl Site {
-    /// Starts a session.
-    pub fn new(options: SiteOptions) -> Self {
-        todo!()
-    }
-
-    /// The walls for one call, with a fresh [`Watch`].
-    pub fn walls(&self, grant: Arc<Grant>) -> Walls {
-        todo!()
-    }
-
-    /// A folder for long output, which every sandbox of the session can read and none can write.
-    pub fn output_dir(&self) -> io::Result<&Path> {
-        todo!()
-    }
-}
 
 /// Why an operation on a path did not happen.
 #[derive(Debug, thiserror::Error)]
@@ -53,9 +44,21 @@ pub enum PathError {
     /// The walls refused it. The refusal has been noted.
     #[error("refused: {0}")]
     Refused(Refusal),
-    /// It failed as it would have with no sandbox.
+    /// It failed as it would have with no sandbox, or it was a probe that is not worth a report.
     #[error(transparent)]
     Os(#[from] io::Error),
+}
+
+/// The sandboxed thread on whose behalf a path is used.
+pub trait Caller: std::fmt::Debug {
+    /// The thread itself.
+    fn thread(&self) -> Pid;
+    /// Its process.
+    fn process(&self) -> Pid;
+    /// Whether a process or thread belongs to the same call.
+    fn owns_process(&self, pid: Pid) -> bool;
+    /// Whether a device is a pseudo-terminal that this call made.
+    fn owns_terminal(&self, stat: &FileStat) -> bool;
 }
 
 /// A path as a caller names it.
@@ -65,8 +68,8 @@ pub struct At<'a> {
     pub dir: Option<BorrowedFd<'a>>,
     /// The path.
     pub path: &'a Path,
-    /// The sandboxed thread whose `/proc/self` and `/dev/fd` are meant. With `None` they are refused.
-    pub caller: Option<nix::unistd::Pid>,
+    /// Whose `/proc/self` and `/dev/fd` are meant. With `None` they are refused.
+    pub caller: Option<&'a dyn Caller>,
 }
 
 impl<'a> From<&'a Path> for At<'a> {
@@ -79,79 +82,110 @@ impl<'a> From<&'a Path> for At<'a> {
     }
 }
 
-/// One call's grant on this machine. Each operation pins the object, judges it, then acts on that same object,
+/// What [`Walls::open_now`] gives.
+#[derive(Debug)]
+pub enum Opened {
+    /// The open file.
+    File(OwnedFd),
+    /// An `O_PATH` descriptor for a FIFO that may be opened, which would wait for its other end.
+    Fifo(OwnedFd),
+}
+
+/// One call's grant on this machine. Each operation judges an object, acts on that same object,
 /// and notes what it refused or changed. Clones share the watch.
 #[derive(Clone, Debug)]
-pub struct Walls;
+pub struct Walls(Arc<Call>);
+
+/// What the clones of one [`Walls`] share.
+#[derive(Debug)]
+struct Call {
+    site: Site,
+    grant: Arc<Grant>,
+    watch: Watch,
+    guards: guards::Guards,
+    staged: git::Staged,
+    authored: credentials::Authored,
+}
 
 impl Walls {
+    fn new(site: Site, grant: Arc<Grant>) -> Self {
+        Self(Arc::new(Call {
+            site,
+            grant,
+            watch: Watch::default(),
+            guards: guards::Guards::default(),
+            staged: git::Staged::default(),
+            authored: credentials::Authored::default(),
+        }))
+    }
+
     /// The grant that these walls enforce.
     pub fn grant(&self) -> &Arc<Grant> {
-        todo!()
+        &self.0.grant
     }
 
     /// Where refusals and changes are noted.
     pub fn watch(&self) -> &Watch {
-        todo!()
+        &self.0.watch
     }
 
-    /// The real path that `at` leads to, symlinks followed, whether or not it exists. Judges and notes nothing.
-    pub fn locate(&self, at: At<'_>) -> io::Result<PathBuf> {
-        todo!()
-    }
-
-    /// Judges a real path. Notes nothing.
-    pub fn judge(&self, path: &Path, access: Access) -> Result<(), Refusal> {
-        todo!()
-    }
-
-    /// `openat`. It blocks where that would, as on a FIFO without `O_NONBLOCK`.
-    pub fn open(&self, at: At<'_>, flags: OFlag, mode: Mode) -> Result<OwnedFd, PathError> {
-        todo!()
-    }
-
-    /// An `O_PATH` descriptor for an existing object that may be read, or whose metadata may be changed.
-    pub fn pin(&self, at: At<'_>, follow: bool, access: Access) -> Result<OwnedFd, PathError> {
-        todo!()
-    }
-
-    /// `mkdirat`.
-    pub fn make_dir(&self, at: At<'_>, mode: Mode) -> Result<(), PathError> {
-        todo!()
-    }
-
-    /// `unlinkat`.
-    pub fn remove(&self, at: At<'_>, directory: bool) -> Result<(), PathError> {
-        todo!()
-    }
-
-    /// `renameat2`.
-    pub fn rename(
-        &self,
-        from: At<'_>,
-        to: At<'_>,
-        flags: nix::fcntl::RenameFlags,
-    ) -> Result<(), PathError> {
-        todo!()
-    }
-
-    /// `linkat`.
-    pub fn link(&self, from: At<'_>, follow: bool, to: At<'_>) -> Result<(), PathError> {
-        todo!()
-    }
-
-    /// `symlinkat`.
-    pub fn symlink(&self, target: &Path, at: At<'_>) -> Result<(), PathError> {
-        todo!()
+    /// Completes what a call left pending. Call it when the last process has ended, before reading the watch.
+    pub fn finish(&self) {
+        self.0.commit_staged(true);
     }
 
     /// The trees that hold everything these walls could allow, for the kernel's floor under them.
+    ///
+    /// This also finds and opens whatever a thread that is confined to them could not.
     pub fn roots(&self) -> io::Result<Vec<(PathBuf, Access)>> {
-        todo!()
-    }
+        let Call { site, grant, .. } = &*self.0;
+        let host = site.host();
+        let built_in = match grant.base {
+            Base::Readonly => Access::Read,
+            Base::Workspace => Access::Write,
+        };
+        site.ledger().open(grant.can_change());
 
-    /// A command's whole environment: the allow-list, the grant's variables, `$TMPDIR` and the caches.
-    pub fn environment(&self) -> io::Result<Vec<(OsString, OsString)>> {
-        todo!()
+        let mut roots = Vec::new();
+        let mut add = |path: &Path, access| roots.push((path.to_owned(), access));
+        host.readable().for_each(|path| add(path, Access::Read));
+        add(site.scratch_parent(), Access::Read);
+        add(site.temp_dir()?, Access::Write);
+        host::DEVICES
+            .iter()
+            .for_each(|path| add(Path::new(path), Access::Write));
+        SHARED_DIRS
+            .iter()
+            .for_each(|path| add(Path::new(path), built_in));
+        add(&grant.places.workspace, built_in);
+        host.git_dirs.iter().for_each(|path| add(path, built_in));
+        if grant.base == Base::Workspace {
+            add(site.caches()?.root(), Access::Write);
+        }
+        grant
+            .read
+            .iter()
+            .for_each(|pattern| add(pattern.root(), Access::Read));
+        for pattern in &grant.write {
+            // A file is replaced, and a missing directory made, through the directory above it.
+            let mut existing = pattern
+                .root()
+                .ancestors()
+                .filter(|dir| sys::pin_dir(dir).is_ok());
+            existing
+                .next()
+                .into_iter()
+                .for_each(|dir| add(dir, Access::Write));
+        }
+        // The kernel would follow a symlink, and a command may have planted it.
+        let granted = |path: &Path| grant.read.iter().any(|pattern| pattern.root() == path);
+        roots.retain(|(path, _)| !granted(path) || sys::is_real(path));
+        Ok(roots)
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.commit_staged(true);
     }
 }

@@ -1,0 +1,90 @@
+//! What programs try as a matter of course and do well without.
+//!
+//! A probe is still refused, but with a plain error: it is not reported, and does not stop a trial.
+
+use std::path::Path;
+
+use nix::errno::Errno;
+use toolgate_policy::grant::{beneath, name_matches, within};
+use toolgate_policy::{Access, Places};
+
+use super::{Caller, sys};
+
+/// Written in passing, anywhere outside the workspace. `*` matches across slashes.
+#[rustfmt::skip]
+const WRITES: &[&str] = &[
+    "*/__pycache__", "*/__pycache__/*", "*/.cargo/.package-cache*", "*/.cargo/.global-cache*",
+    "*/.config/go", "*/go/telemetry*", "*/.pyenv/shims/.pyenv-shim", "*/.rbenv/shims/.rbenv-shim",
+    "*/.config/configstore*", "*/.conda/environments.txt", "*_history", "*/.lesshst", "*/.wget-hsts",
+    "/tmp/hsperfdata_*", "/var/cache/fontconfig*", "/run/utmp", "/var/log/wtmp", "/var/log/lastlog",
+    "/proc/*/oom_score_adj", "/proc/*/coredump_filter", "/sys/kernel/*tracing/trace_marker",
+];
+
+/// Read in passing, in the home.
+#[rustfmt::skip]
+const HOME_READS: &[&str] = &[
+    ".curlrc", ".wgetrc", ".wget-hsts", ".inputrc", ".editorconfig", ".config/go/telemetry*", ".config/configstore*",
+    ".config/fontconfig*", ".fonts*", ".local/share/fonts*", ".sqliterc", ".jq", ".ignore", ".rgignore",
+];
+
+/// Read in passing, elsewhere.
+const READS: &[&str] = &["/run/utmp", "/tmp/hsperfdata_*", "/dev", "/dev/pts"];
+
+/// Programs that look for a login in `~/.netrc` before every download.
+const DOWNLOADERS: &[&str] = &[
+    "curl",
+    "wget",
+    "git-remote-http*",
+    "pip*",
+    "uv",
+    "go",
+    "cargo",
+];
+
+/// git commands that refresh the index if they can, whatever `GIT_OPTIONAL_LOCKS` says.
+const INDEX_REFRESHERS: &[&str] = &["diff", "describe"];
+
+/// The error that answers a refused access, if it is a probe.
+pub(super) fn answer(
+    path: &Path,
+    access: Access,
+    places: &Places,
+    caller: &dyn Caller,
+) -> Option<Errno> {
+    let text = path.to_str()?;
+    let is_among =
+        |patterns: &[&str], text: &str| patterns.iter().any(|pattern| name_matches(pattern, text));
+    let about_caller = |file| {
+        std::fs::read_to_string(format!("/proc/{}/{file}", caller.thread())).unwrap_or_default()
+    };
+    if access == Access::Write {
+        let is_passing = !within(path, &places.workspace) && is_among(WRITES, text);
+        let is_refresh =
+            || sys::split(path).1 == b"index.lock" && refreshes_index(&about_caller("cmdline"));
+        return (is_passing || is_refresh()).then_some(Errno::EACCES);
+    }
+    let in_home = beneath(path, &places.home).and_then(|rest| str::from_utf8(rest).ok());
+    match in_home {
+        Some(".netrc") => {
+            is_among(DOWNLOADERS, about_caller("comm").trim_end()).then_some(Errno::ENOENT)
+        }
+        Some(rest) => is_among(HOME_READS, rest).then_some(Errno::ENOENT),
+        // `ps` and its kin try every process. Only a try at a process's secrets is worth a report.
+        None if text.starts_with("/proc/") => {
+            (!is_among(&["*/environ", "*/mem", "/proc/k*"], text)).then_some(Errno::EACCES)
+        }
+        None => is_among(READS, text).then_some(Errno::EACCES),
+    }
+}
+
+fn refreshes_index(command_line: &str) -> bool {
+    let mut words = command_line.split('\0').skip(1);
+    while let Some(word) = words.next() {
+        match word {
+            "-C" | "-c" => drop(words.next()),
+            _ if word.starts_with('-') => {}
+            _ => return INDEX_REFRESHERS.contains(&word),
+        }
+    }
+    false
+}
