@@ -7,4 +7,9 @@
     reason = "a test fails by panicking, in its helpers too"
 )]
 
+mod approvals;
+mod exec;
+mod jobs;
+mod run;
+mod settings;
 mod support;

@@ -101,6 +101,18 @@ impl World {
         self.work.join(path).symlink_metadata().is_ok()
     }
 
+    /// Waits until a command has written a whole line to a file.
+    #[track_caller]
+    pub fn wait_for_line(&self, path: &str) {
+        until(path, || self.has(path) && self.read(path).ends_with('\n'));
+    }
+
+    /// Whether the process whose id is in this file still runs.
+    pub fn is_running(&self, pid_file: &str) -> bool {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.read(pid_file).trim()));
+        stat.is_ok_and(|stat| !stat.contains(") Z "))
+    }
+
     /// A program in the workspace, with this world's environment and no terminal to prompt on.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("setsid");

@@ -1,0 +1,148 @@
+//! Trials, prompts, grant requests and the escape.
+
+use serde_json::{Value, json};
+
+use crate::support::{ALLOW, SECRET, World, tool_use};
+
+const APPEND: &str = "python3 -c \"open('n.txt', 'a').write('x')\"";
+
+fn escape(command: &str) -> Value {
+    json!({"command": command, "dangerouslyDisableSandbox": true})
+}
+
+#[test]
+fn an_unknown_command_that_only_reads_needs_no_prompt() {
+    let world = World::new();
+    let mut gate = world.gate_answering(None, false);
+    let reply = gate.bash("python3 -c \"print(len(open('a.txt').read()))\"");
+    assert_eq!((reply.text.as_str(), &reply.meta["sandbox"]), ("6\n", &json!("readonly")));
+    assert!(gate.asked.is_empty());
+}
+
+#[test]
+fn a_trial_that_needs_more_changes_nothing_until_a_yes_and_then_once() {
+    let world = World::new();
+    let mut no = world.gate_answering(None, false);
+    assert!(no.bash(APPEND).denied() && !world.has("n.txt"));
+    assert_eq!(no.asked[0]["wanted"]["write"], json!([world.work.join("n.txt")]));
+
+    let mut yes = world.gate_answering(None, true);
+    let reply = yes.bash(&format!("echo said; {APPEND}"));
+    assert_eq!((reply.text.as_str(), world.read("n.txt").as_str()), ("said\n", "x"));
+    let last_call = world.records().into_iter().rev().take(4).rev();
+    let steps: Vec<_> = last_call.map(|r| format!("{} {} {}", r["sandbox"], r["by"], r["status"])).collect();
+    let expected = [r#""readonly" "rule" null"#, r#"null null "needs_more""#, r#""workspace" "person" null"#, r#"null null "ok""#];
+    assert_eq!(steps, expected);
+}
+
+#[test]
+fn a_read_only_session_asks_nobody() {
+    let world = World::new();
+    let mut exec = world.toolgate("exec", None);
+    let mut gate = crate::support::Gate::start(exec.args(["--read-only", "--approver", "stdio"]), Some(true));
+    assert!(gate.bash(APPEND).denied());
+    assert!(gate.call("Bash", escape(APPEND)).denied());
+    assert!(gate.call("Bash", json!({"command": APPEND, "permissions": {"write": ["."]}})).denied());
+    assert!(gate.asked.is_empty() && !world.has("n.txt"));
+}
+
+#[test]
+fn only_its_own_rule_or_a_yes_grants_the_escape() {
+    let world = World::new();
+    let line = "touch ../../outside/new; true";
+    for policy in [ALLOW, "allow Bash", "default allow\nallow unsandboxed \"true\""] {
+        assert!(world.gate(policy).call("Bash", escape(line)).denied(), "{policy}");
+    }
+    for policy in ["default allow\ndeny unsandboxed", "allow unsandboxed\ndeny Bash \"touch *\""] {
+        assert!(world.gate_answering(Some(policy), true).call("Bash", escape(line)).denied(), "{policy}");
+    }
+    assert!(!world.has("../../outside/new"));
+    let reply = world.gate("allow unsandboxed \"touch *\"").call("Bash", escape("touch ../../outside/new"));
+    assert!(reply.meta["sandbox"] == "none" && world.has("../../outside/new"), "{reply:?}");
+}
+
+#[test]
+fn an_approved_escape_covers_one_call_and_is_never_saved() {
+    let world = World::new();
+    let mut gate = world.gate_answering(Some(ALLOW), true);
+    assert!(gate.call("Bash", escape("cat .env")).text.contains(SECRET));
+    assert!(!gate.bash("cat .env").text.contains(SECRET));
+    gate.call("Bash", escape("true"));
+    assert_eq!(gate.asked.len(), 2);
+    assert!(gate.asked[0]["kind"] == "unsandboxed" && gate.asked[0]["suggestion"].is_null());
+    assert_eq!(world.records()[0]["kind"], "unsandboxed");
+}
+
+#[test]
+fn a_grant_gives_what_it_names_for_one_call() {
+    let world = World::new();
+    let wanting = |line| json!({"command": line, "permissions": {"write": [world.outside]}});
+    assert!(world.gate(ALLOW).call("Bash", wanting("touch ../../outside/one")).denied());
+    let forbidden = Some("default allow\ndeny grant");
+    assert!(world.gate_answering(forbidden, true).call("Bash", wanting("touch ../../outside/one")).denied());
+    assert!(!world.has("../../outside/one"));
+
+    let mut gate = world.gate_answering(Some(ALLOW), true);
+    let reply = gate.call("Bash", wanting("touch ../../outside/one ~/other; cat .e?v"));
+    gate.bash("touch ../../outside/two");
+    assert!(world.has("../../outside/one") && !reply.text.contains(SECRET), "{reply:?}");
+    assert!(!world.has("../other") && !world.has("../../outside/two"));
+    assert_eq!((gate.asked.len(), &gate.asked[0]["kind"]), (1, &json!("grant")));
+}
+
+#[test]
+fn an_approver_that_goes_away_denies() {
+    let world = World::new();
+    let mut gate = world.gate_answering(Some("default ask"), true);
+    gate.send(tool_use("1", "Bash", json!({"command": "touch f"})));
+    assert_eq!(gate.receive()["type"], "approval_request");
+    gate.send(json!({"type": "approval", "id": "another", "allow": true}));
+    assert_eq!(gate.receive()["type"], "error");
+    assert_eq!(gate.close(), Some(0));
+    assert!(gate.reply().1.denied() && !world.has("f"));
+}
+
+#[test]
+fn the_words_of_a_no_reach_the_model() {
+    let world = World::new();
+    let mut gate = world.gate_answering(Some("default ask"), false);
+    gate.send(tool_use("1", "Bash", json!({"command": "touch f"})));
+    gate.receive();
+    gate.send(json!({"type": "approval", "id": "1", "allow": false, "reason": "use make"}));
+    assert!(gate.reply().1.text.contains("use make"));
+}
+
+#[test]
+fn always_saves_the_rule_that_it_showed_and_keeps_it_trusted() {
+    let world = World::new();
+    let mut gate = world.gate_answering(None, false);
+    gate.send(tool_use("1", "Bash", json!({"command": "git tag one"})));
+    let suggestion = gate.receive()["suggestion"].as_str().unwrap().to_owned();
+    gate.send(json!({"type": "approval", "id": "1", "allow": true, "always": true}));
+    assert!(!gate.reply().1.is_error);
+    assert_eq!(world.read(".toolgate/policy"), format!("{suggestion}\n"));
+    assert!(!gate.bash("git tag two").is_error);
+    assert!(!world.gate_answering(None, false).bash("git tag three").is_error);
+    assert_eq!(world.sh("git tag"), "one\nthree\ntwo\n");
+}
+
+#[test]
+fn always_does_not_trust_a_policy_that_came_with_the_workspace() {
+    let world = World::new();
+    world.write(".toolgate/policy", "allow unsandboxed\n");
+    let mut gate = world.gate_answering(None, false);
+    gate.send(tool_use("1", "Bash", json!({"command": "git tag one"})));
+    assert!(gate.receive()["suggestion"].is_null());
+    gate.send(json!({"type": "approval", "id": "1", "allow": true, "always": true}));
+    gate.reply();
+    assert!(gate.call("Bash", escape("true")).denied());
+    assert_eq!(world.read(".toolgate/policy"), "allow unsandboxed\n");
+}
+
+#[test]
+fn the_value_of_a_granted_variable_stays_out_of_the_log() {
+    let world = World::new();
+    let mut gate = world.gate("sandbox s from workspace { env \"SERVICE_*\" }\nallow Bash in s");
+    gate.bash("touch \"$SERVICE_TOKEN\"");
+    assert!(world.has(SECRET) && !world.read(&world.log).contains(SECRET));
+}
