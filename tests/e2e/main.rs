@@ -12,4 +12,5 @@ mod exec;
 mod jobs;
 mod run;
 mod settings;
+mod soak;
 mod support;
