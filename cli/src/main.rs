@@ -7,6 +7,7 @@ mod common;
 mod denials;
 mod exec;
 mod lines;
+mod manual;
 mod run;
 mod show;
 mod style;
@@ -14,7 +15,7 @@ mod trust;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::common::exit;
 
@@ -48,6 +49,12 @@ enum Command {
 
     /// Let the workspace's own policy and configuration take full effect
     Trust(trust::Args),
+
+    /// Print a shell's completion script
+    Completions(manual::CompletionsArgs),
+
+    /// Print the man page
+    Man(manual::ManArgs),
 }
 
 fn main() -> ExitCode {
@@ -60,6 +67,8 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(args),
         Command::Audit(command) => audit::main(&command),
         Command::Trust(args) => trust::main(&args),
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::Man(args) => manual::man(&args, Cli::command()),
     };
     ended.unwrap_or_else(|error| {
         if common::is_broken_pipe(&error) {

@@ -5,7 +5,9 @@ use std::fs::File;
 use serde_json::json;
 use toolgate_engine::{Decision, Engine, Options, Setup, ToolUse};
 
-use crate::harness::{Server, bare, command, compare, installed, plant_tree, print_memory, running, toolgate};
+use crate::harness::{
+    Server, bare, command, compare, installed, plant_tree, print_memory, running, toolgate,
+};
 use crate::support::{ALLOW, World};
 
 const ROUNDS: usize = 300;
@@ -14,7 +16,10 @@ const ROUNDS: usize = 300;
 fn bubblewrap(world: &World) -> (&'static str, impl FnMut() + use<>) {
     let argv = "bwrap --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp --unshare-all \
                 --die-with-parent --new-session bash -c true";
-    ("bubblewrap", running(command(world, &argv.split(' ').collect::<Vec<_>>())))
+    (
+        "bubblewrap",
+        running(command(world, &argv.split(' ').collect::<Vec<_>>())),
+    )
 }
 
 fn run_true(world: &World, policy: Option<&str>, flags: &[&str]) -> impl FnMut() + use<> {
@@ -32,44 +37,103 @@ pub fn warm() {
         default: Some(Decision::Allow),
         ..Options::default()
     };
-    let env = world.env.iter().map(|(name, value)| (name.into(), value.clone()));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let engine = Engine::builder(Setup::load_in(&options, env.collect()).unwrap()).build().unwrap();
+    let env = world
+        .env
+        .iter()
+        .map(|(name, value)| (name.into(), value.clone()));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    let engine = Engine::builder(Setup::load_in(&options, env.collect()).unwrap())
+        .build()
+        .unwrap();
     let library = || {
         let request = ToolUse::new("1", "Bash", json!({"command": "true"}));
-        assert!(!runtime.block_on(async { engine.call(request).await }).is_error);
+        assert!(
+            !runtime
+                .block_on(async { engine.call(request).await })
+                .is_error
+        );
     };
-    compare(ROUNDS, ("`true` through the library, in `readonly`", library), bubblewrap(&world));
+    compare(
+        ROUNDS,
+        ("`true` through the library, in `readonly`", library),
+        bubblewrap(&world),
+    );
 
     let mut exec = Server::exec(&world, None);
-    compare(ROUNDS, ("`true` through `exec`, in `readonly`", exec.bash("true")), bubblewrap(&world));
+    compare(
+        ROUNDS,
+        ("`true` through `exec`, in `readonly`", exec.bash("true")),
+        bubblewrap(&world),
+    );
     let mut exec = Server::exec(&world, Some(ALLOW));
-    compare(ROUNDS, ("`true` through `exec`, in `workspace`", exec.bash("true")), bubblewrap(&world));
+    compare(
+        ROUNDS,
+        ("`true` through `exec`, in `workspace`", exec.bash("true")),
+        bubblewrap(&world),
+    );
     let mut seccomp = toolgate(&world, "exec", Some(ALLOW));
     seccomp.args(["--tier", "seccomp"]);
-    compare(ROUNDS, ("The same on the `seccomp` tier", Server::start(seccomp).bash("true")), bubblewrap(&world));
+    compare(
+        ROUNDS,
+        (
+            "The same on the `seccomp` tier",
+            Server::start(seccomp).bash("true"),
+        ),
+        bubblewrap(&world),
+    );
 
     let mut mcp = Server::start(toolgate(&world, "mcp", Some(ALLOW)));
-    let request = |method, params| format!("{}\n", json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}));
+    let request = |method, params| {
+        format!(
+            "{}\n",
+            json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+        )
+    };
     let client = json!({"name": "bench", "version": "0"});
-    mcp.ask(&request("initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client})));
+    mcp.ask(&request(
+        "initialize",
+        json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}),
+    ));
     mcp.send("{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n");
-    let call = request("tools/call", json!({"name": "Bash", "arguments": {"command": "true"}}));
+    let call = request(
+        "tools/call",
+        json!({"name": "Bash", "arguments": {"command": "true"}}),
+    );
     let through_mcp = || assert!(mcp.ask(&call).contains("no output"));
-    compare(ROUNDS, ("`true` through `mcp`, in `workspace`", through_mcp), bubblewrap(&world));
+    compare(
+        ROUNDS,
+        ("`true` through `mcp`, in `workspace`", through_mcp),
+        bubblewrap(&world),
+    );
 }
 
 /// Calls that start toolgate afresh.
 pub fn cold() {
     let world = World::new();
-    compare(ROUNDS, ("`toolgate run -c true`", run_true(&world, None, &[])), bubblewrap(&world));
-    compare(ROUNDS, ("The same in `workspace`", run_true(&world, Some(ALLOW), &[])), bubblewrap(&world));
+    compare(
+        ROUNDS,
+        ("`toolgate run -c true`", run_true(&world, None, &[])),
+        bubblewrap(&world),
+    );
+    compare(
+        ROUNDS,
+        (
+            "The same in `workspace`",
+            run_true(&world, Some(ALLOW), &[]),
+        ),
+        bubblewrap(&world),
+    );
 
     let mut held = toolgate(&world, "run", None);
     held.args(["-c", "head -2"]);
     let mut held = Server::start(held);
     held.send("one\n");
-    crate::support::until("the command has started", || world.read(&world.log).contains("head -2"));
+    crate::support::until("the command has started", || {
+        world.read(&world.log).contains("head -2")
+    });
     std::thread::sleep(std::time::Duration::from_millis(200));
     print_memory("Peak memory of `toolgate run`", &held.process);
     drop(held);
@@ -80,22 +144,42 @@ pub fn cold() {
     });
     let event = world.write("../event.json", event.to_string());
     let mut hook = toolgate(&world, "hook", None);
-    let hooked = || assert!(hook.stdin(File::open(&event).unwrap()).status().unwrap().success());
-    compare(ROUNDS, ("One `hook` call", hooked), ("`bash -c true`", bare(&world, "true")));
+    let hooked = || {
+        assert!(
+            hook.stdin(File::open(&event).unwrap())
+                .status()
+                .unwrap()
+                .success()
+        )
+    };
+    compare(
+        ROUNDS,
+        ("One `hook` call", hooked),
+        ("`bash -c true`", bare(&world, "true")),
+    );
 
     plant_tree(&world, 100_000, 0);
     let empty = ["--workspace", world.outside.to_str().unwrap()];
     compare(
         100,
-        ("`toolgate run -c true` among 100,000 files", run_true(&world, Some(ALLOW), &[])),
-        ("the same in a bare folder", run_true(&world, Some(ALLOW), &empty)),
+        (
+            "`toolgate run -c true` among 100,000 files",
+            run_true(&world, Some(ALLOW), &[]),
+        ),
+        (
+            "the same in a bare folder",
+            run_true(&world, Some(ALLOW), &empty),
+        ),
     );
 }
 
 /// Other agents' sandboxes, where they are installed.
 pub fn peers() {
     let peers: [(&str, &[&str]); 2] = [
-        ("`codex sandbox`", &["codex", "sandbox", "--", "bash", "-c", "true"]),
+        (
+            "`codex sandbox`",
+            &["codex", "sandbox", "--", "bash", "-c", "true"],
+        ),
         ("sandbox-runtime", &["srt", "-c", "true"]),
     ];
     let world = World::new();
@@ -106,6 +190,10 @@ pub fn peers() {
         }
         let mut peer = command(&world, argv);
         peer.stderr(std::process::Stdio::null());
-        compare(20, ("`toolgate run -c true`", run_true(&world, None, &[])), (name, running(peer)));
+        compare(
+            20,
+            ("`toolgate run -c true`", run_true(&world, None, &[])),
+            (name, running(peer)),
+        );
     }
 }

@@ -27,11 +27,17 @@ pub fn compare_prepared(
         run();
         start.elapsed()
     };
-    let pairs: Vec<_> = (0..=rounds).map(|_| (time(&mut ours), time(&mut theirs))).collect();
+    let pairs: Vec<_> = (0..=rounds)
+        .map(|_| (time(&mut ours), time(&mut theirs)))
+        .collect();
     let (ours, theirs): (Vec<_>, Vec<_>) = pairs.into_iter().skip(1).unzip();
     let (ours, theirs) = (median(ours), median(theirs));
     let ratio = ours.div_duration_f64(theirs);
-    println!("| {work} | {} | {beside} | {} | {ratio:.2} |", show(ours), show(theirs));
+    println!(
+        "| {work} | {} | {beside} | {} | {ratio:.2} |",
+        show(ours),
+        show(theirs)
+    );
 }
 
 fn median(mut times: Vec<Duration>) -> Duration {
@@ -50,8 +56,17 @@ fn show(time: Duration) -> String {
 /// Prints a row with the most memory that a live process has held.
 pub fn print_memory(work: &str, process: &Child) {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let peak = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap();
-    println!("| {work} | {:.1} MiB | | | |", peak.parse::<f64>().unwrap() / 1024.0);
+    let peak = status
+        .split("VmHWM:")
+        .nth(1)
+        .unwrap()
+        .split_whitespace()
+        .next()
+        .unwrap();
+    println!(
+        "| {work} | {:.1} MiB | | | |",
+        peak.parse::<f64>().unwrap() / 1024.0
+    );
 }
 
 /// A program in the world's workspace. It is found now, so that no run pays for the search.
@@ -59,14 +74,21 @@ pub fn command(world: &World, argv: &[impl AsRef<OsStr>]) -> Command {
     let program = argv[0].as_ref();
     let found = installed(program).unwrap_or_else(|| panic!("{} is needed", program.display()));
     let mut command = Command::new(found);
-    command.args(&argv[1..]).current_dir(&world.work).env_clear().envs(&world.env);
+    command
+        .args(&argv[1..])
+        .current_dir(&world.work)
+        .env_clear()
+        .envs(&world.env);
     command.stdin(Stdio::null()).stdout(Stdio::null());
     command
 }
 
 /// Where a program is, looking in the system's folders first, as commands in the world do.
 pub fn installed(program: impl AsRef<OsStr>) -> Option<std::path::PathBuf> {
-    let path = format!("/usr/local/bin:/usr/bin:/bin:{}", std::env::var("PATH").unwrap_or_default());
+    let path = format!(
+        "/usr/local/bin:/usr/bin:/bin:{}",
+        std::env::var("PATH").unwrap_or_default()
+    );
     let mut candidates = std::env::split_paths(&path).map(|folder| folder.join(program.as_ref()));
     candidates.find(|candidate| candidate.is_file())
 }
@@ -96,7 +118,11 @@ pub struct Server {
 
 impl Server {
     pub fn start(mut command: Command) -> Self {
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let output = BufReader::new(process.stdout.take().unwrap());
         Self { process, output }
     }
@@ -106,7 +132,12 @@ impl Server {
     }
 
     pub fn send(&mut self, line: &str) {
-        self.process.stdin.as_ref().unwrap().write_all(line.as_bytes()).unwrap();
+        self.process
+            .stdin
+            .as_ref()
+            .unwrap()
+            .write_all(line.as_bytes())
+            .unwrap();
     }
 
     pub fn ask(&mut self, line: &str) -> String {

@@ -32,7 +32,10 @@ const GROUPS: [Group; 8] = [
 ];
 
 fn main() {
-    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let words: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     println!("| Work | toolgate | Beside | Takes | Ratio |\n|---|--:|---|--:|--:|");
     for (name, run) in GROUPS {
         if words.is_empty() || words.iter().any(|word| name.contains(word)) {

@@ -15,12 +15,18 @@ pub fn search() {
         let pattern = r"item_\d*77 = ";
         compare(
             rounds,
-            (&format!("Grep on {size} files"), exec.calling("Grep", json!({"pattern": pattern}))),
+            (
+                &format!("Grep on {size} files"),
+                exec.calling("Grep", json!({"pattern": pattern})),
+            ),
             ("`rg -l`", rg(&["-l", pattern])),
         );
         compare(
             rounds,
-            (&format!("Glob on {size} files"), exec.calling("Glob", json!({"pattern": "*7.rs"}))),
+            (
+                &format!("Glob on {size} files"),
+                exec.calling("Glob", json!({"pattern": "*7.rs"})),
+            ),
             ("`rg --files`", rg(&["--files", "-g", "*7.rs"])),
         );
     }
@@ -33,24 +39,51 @@ pub fn files() {
     let bash = || ("`bash -c true`", bare(&world, "true"));
     let source = "let value = compute();\n".repeat(40);
     world.write("small.rs", &source);
-    compare(300, ("Read of 40 lines", exec.calling("Read", json!({"file_path": "small.rs"}))), bash());
+    compare(
+        300,
+        (
+            "Read of 40 lines",
+            exec.calling("Read", json!({"file_path": "small.rs"})),
+        ),
+        bash(),
+    );
     let write = json!({"file_path": "small.rs", "content": source});
-    compare(300, ("Write of 40 lines, synced to disk", exec.calling("Write", write)), bash());
+    compare(
+        300,
+        (
+            "Write of 40 lines, synced to disk",
+            exec.calling("Write", write),
+        ),
+        bash(),
+    );
 
     world.sh("seq 110000000 >huge; seq 3000000 >large");
     let deep = json!({"file_path": "huge", "offset": 100_000_000, "limit": 10});
     compare(
         3,
         ("Read near the end of 1 GB", exec.calling("Read", deep)),
-        ("`tail` and `head`", bare(&world, "tail -n +100000000 huge | head")),
+        (
+            "`tail` and `head`",
+            bare(&world, "tail -n +100000000 huge | head"),
+        ),
     );
     print_memory("Peak memory of that session", &exec.process);
 
-    for (file, work, rounds) in [("small.rs", "Edit in 40 lines", 100), ("large", "Edit in 20 MB", 11)] {
+    for (file, work, rounds) in [
+        ("small.rs", "Edit in 40 lines", 100),
+        ("large", "Edit in 20 MB", 11),
+    ] {
         world.sh(&format!("echo marker >>{file}; cp {file} {file}.copy"));
         exec.calling("Read", json!({"file_path": file, "limit": 1}))();
         let edit = json!({"file_path": file, "old_string": "marker", "new_string": "marker+"});
-        let sed = running(command(&world, &["sed", "-i", "s/marker/marker+/", &format!("{file}.copy")]));
-        compare(rounds, (work, exec.calling("Edit", edit)), ("`sed -i`", sed));
+        let sed = running(command(
+            &world,
+            &["sed", "-i", "s/marker/marker+/", &format!("{file}.copy")],
+        ));
+        compare(
+            rounds,
+            (work, exec.calling("Edit", edit)),
+            ("`sed -i`", sed),
+        );
     }
 }

@@ -15,7 +15,10 @@ fn an_unknown_command_that_only_reads_needs_no_prompt() {
     let world = World::new();
     let mut gate = world.gate_answering(None, false);
     let reply = gate.bash("python3 -c \"print(len(open('a.txt').read()))\"");
-    assert_eq!((reply.text.as_str(), &reply.meta["sandbox"]), ("6\n", &json!("readonly")));
+    assert_eq!(
+        (reply.text.as_str(), &reply.meta["sandbox"]),
+        ("6\n", &json!("readonly"))
+    );
     assert!(gate.asked.is_empty());
 }
 
@@ -24,14 +27,27 @@ fn a_trial_that_needs_more_changes_nothing_until_a_yes_and_then_once() {
     let world = World::new();
     let mut no = world.gate_answering(None, false);
     assert!(no.bash(APPEND).denied() && !world.has("n.txt"));
-    assert_eq!(no.asked[0]["wanted"]["write"], json!([world.work.join("n.txt")]));
+    assert_eq!(
+        no.asked[0]["wanted"]["write"],
+        json!([world.work.join("n.txt")])
+    );
 
     let mut yes = world.gate_answering(None, true);
     let reply = yes.bash(&format!("echo said; {APPEND}"));
-    assert_eq!((reply.text.as_str(), world.read("n.txt").as_str()), ("said\n", "x"));
+    assert_eq!(
+        (reply.text.as_str(), world.read("n.txt").as_str()),
+        ("said\n", "x")
+    );
     let last_call = world.records().into_iter().rev().take(4).rev();
-    let steps: Vec<_> = last_call.map(|r| format!("{} {} {}", r["sandbox"], r["by"], r["status"])).collect();
-    let expected = [r#""readonly" "rule" null"#, r#"null null "needs_more""#, r#""workspace" "person" null"#, r#"null null "ok""#];
+    let steps: Vec<_> = last_call
+        .map(|r| format!("{} {} {}", r["sandbox"], r["by"], r["status"]))
+        .collect();
+    let expected = [
+        r#""readonly" "rule" null"#,
+        r#"null null "needs_more""#,
+        r#""workspace" "person" null"#,
+        r#"null null "ok""#,
+    ];
     assert_eq!(steps, expected);
 }
 
@@ -39,10 +55,19 @@ fn a_trial_that_needs_more_changes_nothing_until_a_yes_and_then_once() {
 fn a_read_only_session_asks_nobody() {
     let world = World::new();
     let mut exec = world.toolgate("exec", None);
-    let mut gate = crate::support::Gate::start(exec.args(["--read-only", "--approver", "stdio"]), Some(true));
+    let mut gate = crate::support::Gate::start(
+        exec.args(["--read-only", "--approver", "stdio"]),
+        Some(true),
+    );
     assert!(gate.bash(APPEND).denied());
     assert!(gate.call("Bash", escape(APPEND)).denied());
-    assert!(gate.call("Bash", json!({"command": APPEND, "permissions": {"write": ["."]}})).denied());
+    assert!(
+        gate.call(
+            "Bash",
+            json!({"command": APPEND, "permissions": {"write": ["."]}})
+        )
+        .denied()
+    );
     assert!(gate.asked.is_empty() && !world.has("n.txt"));
 }
 
@@ -50,15 +75,36 @@ fn a_read_only_session_asks_nobody() {
 fn only_its_own_rule_or_a_yes_grants_the_escape() {
     let world = World::new();
     let line = "touch ../../outside/new; true";
-    for policy in [ALLOW, "allow Bash", "default allow\nallow unsandboxed \"true\""] {
-        assert!(world.gate(policy).call("Bash", escape(line)).denied(), "{policy}");
+    for policy in [
+        ALLOW,
+        "allow Bash",
+        "default allow\nallow unsandboxed \"true\"",
+    ] {
+        assert!(
+            world.gate(policy).call("Bash", escape(line)).denied(),
+            "{policy}"
+        );
     }
-    for policy in ["default allow\ndeny unsandboxed", "allow unsandboxed\ndeny Bash \"touch *\""] {
-        assert!(world.gate_answering(Some(policy), true).call("Bash", escape(line)).denied(), "{policy}");
+    for policy in [
+        "default allow\ndeny unsandboxed",
+        "allow unsandboxed\ndeny Bash \"touch *\"",
+    ] {
+        assert!(
+            world
+                .gate_answering(Some(policy), true)
+                .call("Bash", escape(line))
+                .denied(),
+            "{policy}"
+        );
     }
     assert!(!world.has("../../outside/new"));
-    let reply = world.gate("allow unsandboxed \"touch *\"").call("Bash", escape("touch ../../outside/new"));
-    assert!(reply.meta["sandbox"] == "none" && world.has("../../outside/new"), "{reply:?}");
+    let reply = world
+        .gate("allow unsandboxed \"touch *\"")
+        .call("Bash", escape("touch ../../outside/new"));
+    assert!(
+        reply.meta["sandbox"] == "none" && world.has("../../outside/new"),
+        "{reply:?}"
+    );
 }
 
 #[test]
@@ -77,17 +123,33 @@ fn an_approved_escape_covers_one_call_and_is_never_saved() {
 fn a_grant_gives_what_it_names_for_one_call() {
     let world = World::new();
     let wanting = |line| json!({"command": line, "permissions": {"write": [world.outside]}});
-    assert!(world.gate(ALLOW).call("Bash", wanting("touch ../../outside/one")).denied());
+    assert!(
+        world
+            .gate(ALLOW)
+            .call("Bash", wanting("touch ../../outside/one"))
+            .denied()
+    );
     let forbidden = Some("default allow\ndeny grant");
-    assert!(world.gate_answering(forbidden, true).call("Bash", wanting("touch ../../outside/one")).denied());
+    assert!(
+        world
+            .gate_answering(forbidden, true)
+            .call("Bash", wanting("touch ../../outside/one"))
+            .denied()
+    );
     assert!(!world.has("../../outside/one"));
 
     let mut gate = world.gate_answering(Some(ALLOW), true);
     let reply = gate.call("Bash", wanting("touch ../../outside/one ~/other; cat .e?v"));
     gate.bash("touch ../../outside/two");
-    assert!(world.has("../../outside/one") && !reply.text.contains(SECRET), "{reply:?}");
+    assert!(
+        world.has("../../outside/one") && !reply.text.contains(SECRET),
+        "{reply:?}"
+    );
     assert!(!world.has("../other") && !world.has("../../outside/two"));
-    assert_eq!((gate.asked.len(), &gate.asked[0]["kind"]), (1, &json!("grant")));
+    assert_eq!(
+        (gate.asked.len(), &gate.asked[0]["kind"]),
+        (1, &json!("grant"))
+    );
 }
 
 #[test]
@@ -122,7 +184,12 @@ fn always_saves_the_rule_that_it_showed_and_keeps_it_trusted() {
     assert!(!gate.reply().1.is_error);
     assert_eq!(world.read(".toolgate/policy"), format!("{suggestion}\n"));
     assert!(!gate.bash("git tag two").is_error);
-    assert!(!world.gate_answering(None, false).bash("git tag three").is_error);
+    assert!(
+        !world
+            .gate_answering(None, false)
+            .bash("git tag three")
+            .is_error
+    );
     assert_eq!(world.sh("git tag"), "one\nthree\ntwo\n");
 }
 

@@ -7,7 +7,9 @@ use crate::support::{ALLOW, Gate, SECRET, World, finish, json_lines, tool_use, u
 #[test]
 fn a_result_has_the_output_the_status_and_what_changed() {
     let world = World::new();
-    let reply = world.gate(ALLOW).bash("cat a.txt; echo oops >&2; touch new; exit 3");
+    let reply = world
+        .gate(ALLOW)
+        .bash("cat a.txt; echo oops >&2; touch new; exit 3");
     assert_eq!(reply.text, "Exit code 3\nhello\noops\n");
     assert!(reply.is_error);
     assert_eq!(reply.meta["exit_code"], 3);
@@ -19,10 +21,18 @@ fn a_result_has_the_output_the_status_and_what_changed() {
 #[test]
 fn a_refusal_is_named_even_when_the_command_hides_it() {
     let world = World::new();
-    let reply = world.gate(ALLOW).bash("cat .e?v 2>/dev/null; touch ../../outside/new 2>/dev/null; true");
+    let reply = world
+        .gate(ALLOW)
+        .bash("cat .e?v 2>/dev/null; touch ../../outside/new 2>/dev/null; true");
     assert!(!reply.is_error && !reply.text.contains(SECRET), "{reply:?}");
-    assert!(reply.refused("read", ".env") && reply.refused("write", "outside/new"), "{reply:?}");
-    assert!(reply.text.contains("outside/new") && reply.text.contains("`permissions`"), "{reply:?}");
+    assert!(
+        reply.refused("read", ".env") && reply.refused("write", "outside/new"),
+        "{reply:?}"
+    );
+    assert!(
+        reply.text.contains("outside/new") && reply.text.contains("`permissions`"),
+        "{reply:?}"
+    );
 }
 
 #[test]
@@ -31,7 +41,10 @@ fn the_tour_reads_well() {
     let tour = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/tour");
     world.sh(&format!("mkdir fixtures; cp -r '{tour}' fixtures/"));
     let calls = world.read("fixtures/tour/calls.jsonl");
-    let done = finish(world.toolgate("exec", None).args(["--format", "text"]), calls);
+    let done = finish(
+        world.toolgate("exec", None).args(["--format", "text"]),
+        calls,
+    );
     assert!(world.has("fixtures/tour/notes.txt"));
     insta::with_settings!({filters => vec![(r"readonly:\d+", "readonly:N"), (r"\(seccomp\)", "(landlock)")]}, {
         insta::assert_snapshot!(done.out);
@@ -42,19 +55,34 @@ fn the_tour_reads_well() {
 fn bad_input_is_named_and_the_session_goes_on() {
     let world = World::new();
     let mut gate = world.gate(ALLOW);
-    for (line, cause) in [("{oops", "line 1"), (r#"{"type":"text"}"#, "tool_use"), (r#"{"type":"tool_use","id":"x"}"#, "name")] {
+    for (line, cause) in [
+        ("{oops", "line 1"),
+        (r#"{"type":"text"}"#, "tool_use"),
+        (r#"{"type":"tool_use","id":"x"}"#, "name"),
+    ] {
         gate.send(line);
         let error = gate.receive();
-        assert!(error["type"] == "error" && error["message"].as_str().unwrap().contains(cause), "{error}");
+        assert!(
+            error["type"] == "error" && error["message"].as_str().unwrap().contains(cause),
+            "{error}"
+        );
     }
     for (tool, input, cause) in [
         ("Bsah", json!({}), "Bash"),
         ("Bash", json!({"command": 7}), "command"),
         ("Bash", json!({}), "command"),
         ("Bash", json!("touch f"), "object"),
-        ("Bash", json!({"command": "touch f", "timeOut": 5}), "timeOut"),
+        (
+            "Bash",
+            json!({"command": "touch f", "timeOut": 5}),
+            "timeOut",
+        ),
         ("Bash", json!({"command": "touch f\u{0}"}), "NUL"),
-        ("Bash", json!({"command": "touch f", "dangerouslyDisableSandbox": "yes"}), "dangerouslyDisableSandbox"),
+        (
+            "Bash",
+            json!({"command": "touch f", "dangerouslyDisableSandbox": "yes"}),
+            "dangerouslyDisableSandbox",
+        ),
     ] {
         let reply = gate.call(tool, input);
         assert!(reply.denied() && reply.text.contains(cause), "{reply:?}");
@@ -87,7 +115,9 @@ fn a_command_meant_for_a_removed_directory_does_not_run_elsewhere() {
 #[test]
 fn nothing_waits_for_input_a_pager_or_an_editor() {
     let world = World::new();
-    let reply = world.gate(ALLOW).bash("cat; tty; git -p log --format=%s; git commit -q --amend && echo amended");
+    let reply = world
+        .gate(ALLOW)
+        .bash("cat; tty; git -p log --format=%s; git commit -q --amend && echo amended");
     assert_eq!(reply.text, "not a tty\nfirst\namended\n");
 }
 
@@ -98,15 +128,29 @@ fn long_output_keeps_both_ends_and_a_file_of_the_rest() {
     let reply = gate.bash("seq 100000");
     assert!(reply.text.chars().count() <= 30_000, "{}", reply.text.len());
     assert!(reply.text.starts_with("1\n2\n") && reply.text.ends_with("\n100000\n"));
-    let file = reply.text.split("all of it in ").nth(1).unwrap().split(']').next().unwrap();
-    assert_eq!(gate.bash(&format!("seq 100000 | cmp - {file} && echo same")).text, "same\n");
+    let file = reply
+        .text
+        .split("all of it in ")
+        .nth(1)
+        .unwrap()
+        .split(']')
+        .next()
+        .unwrap();
+    assert_eq!(
+        gate.bash(&format!("seq 100000 | cmp - {file} && echo same"))
+            .text,
+        "same\n"
+    );
     assert!(gate.bash(&format!("truncate -s0 {file}")).is_error);
 }
 
 #[test]
 fn output_is_bounded_in_characters_not_bytes() {
     let world = World::new();
-    assert_eq!(world.gate(ALLOW).bash("printf '語%.0s' {1..30000}").text, "語".repeat(30_000));
+    assert_eq!(
+        world.gate(ALLOW).bash("printf '語%.0s' {1..30000}").text,
+        "語".repeat(30_000)
+    );
 }
 
 #[test]
@@ -122,7 +166,10 @@ fn a_limit_on_output_ends_the_command_and_names_itself() {
     let world = World::new();
     let mut gate = world.gate("sandbox s from workspace { limit output 1KiB }\nallow Bash in s");
     let reply = gate.bash("seq 1000000; touch late");
-    assert!(reply.is_error && reply.text.contains("limit output") && reply.text.len() < 1300, "{reply:?}");
+    assert!(
+        reply.is_error && reply.text.contains("limit output") && reply.text.len() < 1300,
+        "{reply:?}"
+    );
     assert!(!world.has("late"));
 }
 
@@ -130,23 +177,37 @@ fn a_limit_on_output_ends_the_command_and_names_itself() {
 fn a_line_longer_than_one_kernel_argument_runs() {
     let world = World::new();
     let body = "it's $é `x`\n".repeat(12_000);
-    let reply = world.gate(ALLOW).bash(&format!("cat >big <<'END'\n{body}END\necho $#"));
+    let reply = world
+        .gate(ALLOW)
+        .bash(&format!("cat >big <<'END'\n{body}END\necho $#"));
     assert_eq!((reply.text.as_str(), world.read("big")), ("0\n", body));
 }
 
 #[test]
 fn a_timeout_keeps_the_output_so_far() {
     let world = World::new();
-    let reply = world.gate(ALLOW).call("Bash", json!({"command": "echo begun; sleep 60", "timeout": 3000}));
-    assert!(reply.is_error && reply.meta["timed_out"] == true, "{reply:?}");
-    assert!(reply.text.starts_with("begun\n") && reply.text.contains("Timed out"), "{reply:?}");
+    let reply = world.gate(ALLOW).call(
+        "Bash",
+        json!({"command": "echo begun; sleep 60", "timeout": 3000}),
+    );
+    assert!(
+        reply.is_error && reply.meta["timed_out"] == true,
+        "{reply:?}"
+    );
+    assert!(
+        reply.text.starts_with("begun\n") && reply.text.contains("Timed out"),
+        "{reply:?}"
+    );
 }
 
 #[test]
 fn a_process_left_running_is_ended_and_mentioned() {
     let world = World::new();
     let reply = world.gate(ALLOW).bash("setsid sleep 60 & echo $! >pid");
-    assert!(!reply.is_error && reply.text.contains("still running"), "{reply:?}");
+    assert!(
+        !reply.is_error && reply.text.contains("still running"),
+        "{reply:?}"
+    );
     assert!(!world.is_running("pid"));
 }
 
@@ -154,22 +215,46 @@ fn a_process_left_running_is_ended_and_mentioned() {
 fn a_cancelled_call_ends_its_command() {
     let world = World::new();
     let mut gate = world.gate(ALLOW);
-    gate.send(tool_use("slow", "Bash", json!({"command": "echo begun; echo $$ >pid; sleep 60"})));
+    gate.send(tool_use(
+        "slow",
+        "Bash",
+        json!({"command": "echo begun; echo $$ >pid; sleep 60"}),
+    ));
     world.wait_for_line("pid");
     gate.send(json!({"type": "cancel", "id": "slow"}));
     let (_, reply) = gate.reply();
-    assert!(reply.is_error && reply.text.starts_with("begun\n") && !world.is_running("pid"), "{reply:?}");
+    assert!(
+        reply.is_error && reply.text.starts_with("begun\n") && !world.is_running("pid"),
+        "{reply:?}"
+    );
 }
 
 #[test]
 fn calls_that_change_things_keep_their_order() {
     let world = World::new();
-    let lines = ["sleep 0.3; echo one >f", "cat f", "mkdir d; echo two >d/f", "cd d", "cat f"];
-    let calls = lines.iter().enumerate().map(|(n, line)| tool_use(&n.to_string(), "Bash", json!({"command": line})));
+    let lines = [
+        "sleep 0.3; echo one >f",
+        "cat f",
+        "mkdir d; echo two >d/f",
+        "cd d",
+        "cat f",
+    ];
+    let calls = lines
+        .iter()
+        .enumerate()
+        .map(|(n, line)| tool_use(&n.to_string(), "Bash", json!({"command": line})));
     let input: String = calls.map(|call| format!("{call}\n")).collect();
-    let done = finish(&mut world.toolgate("exec", Some("use readonly\ndefault allow")), input);
+    let done = finish(
+        &mut world.toolgate("exec", Some("use readonly\ndefault allow")),
+        input,
+    );
     let results = json_lines(&done.out);
-    let said = |id: &str| &results.iter().find(|result| result["tool_use_id"] == id).unwrap()["content"];
+    let said = |id: &str| {
+        &results
+            .iter()
+            .find(|result| result["tool_use_id"] == id)
+            .unwrap()["content"]
+    };
     assert_eq!((said("1"), said("4")), (&json!("one\n"), &json!("two\n")));
 }
 
@@ -177,7 +262,11 @@ fn calls_that_change_things_keep_their_order() {
 fn calls_that_only_read_run_side_by_side() {
     let world = World::new();
     let mut gate = world.gate("allow Bash in readonly");
-    gate.send(tool_use("waits", "Bash", json!({"command": "until [ -e go ]; do sleep 0.05; done"})));
+    gate.send(tool_use(
+        "waits",
+        "Bash",
+        json!({"command": "until [ -e go ]; do sleep 0.05; done"}),
+    ));
     gate.send(tool_use("quick", "Bash", json!({"command": "cat a.txt"})));
     assert_eq!(gate.reply().0, "quick");
     world.write("go", "");
@@ -187,25 +276,51 @@ fn calls_that_only_read_run_side_by_side() {
 #[test]
 fn a_tool_that_is_left_out_does_not_exist() {
     let world = World::new();
-    let mut gate = Gate::start(world.toolgate("exec", Some(ALLOW)).args(["--tools", "TaskList"]), None);
+    let mut gate = Gate::start(
+        world
+            .toolgate("exec", Some(ALLOW))
+            .args(["--tools", "TaskList"]),
+        None,
+    );
     assert!(gate.bash("touch f").denied() && !world.has("f"));
-    let done = finish(world.toolgate("exec", Some(ALLOW)).args(["--tools", "Bsah"]), "");
-    assert!(done.status == Some(125) && done.err.contains("Bsah"), "{done:?}");
+    let done = finish(
+        world
+            .toolgate("exec", Some(ALLOW))
+            .args(["--tools", "Bsah"]),
+        "",
+    );
+    assert!(
+        done.status == Some(125) && done.err.contains("Bsah"),
+        "{done:?}"
+    );
 }
 
 #[test]
 fn fail_on_deny_sums_up_and_annotates() {
     let mut world = World::new();
     let exec = |world: &World, line: &str| {
-        let mut command = world.toolgate("exec", Some("default allow\ndeny Bash \"rm *\" because \"100% no\""));
-        finish(command.arg("--fail-on-deny"), tool_use("1", "Bash", json!({"command": line})).to_string())
+        let mut command = world.toolgate(
+            "exec",
+            Some("default allow\ndeny Bash \"rm *\" because \"100% no\""),
+        );
+        finish(
+            command.arg("--fail-on-deny"),
+            tool_use("1", "Bash", json!({"command": line})).to_string(),
+        )
     };
     assert_eq!(exec(&world, "false").status, Some(0));
     world.env.insert("GITHUB_ACTIONS".into(), "true".into());
     let done = exec(&world, "rm 'a\n::warning::forged'");
-    let commands: Vec<_> = done.err.lines().filter(|line| line.trim_start().starts_with("::")).collect();
+    let commands: Vec<_> = done
+        .err
+        .lines()
+        .filter(|line| line.trim_start().starts_with("::"))
+        .collect();
     assert_eq!((done.status, commands.len()), (Some(126), 1), "{done:?}");
-    assert!(commands[0].starts_with("::error ") && commands[0].contains("100%25 no"), "{done:?}");
+    assert!(
+        commands[0].starts_with("::error ") && commands[0].contains("100%25 no"),
+        "{done:?}"
+    );
 }
 
 #[test]
@@ -213,7 +328,11 @@ fn a_signal_ends_the_commands_and_is_in_the_log() {
     for (signal, status) in [("INT", 130), ("TERM", 143)] {
         let world = World::new();
         let mut gate = world.gate(ALLOW);
-        gate.send(tool_use("1", "Bash", json!({"command": "echo $$ >pid; sleep 60"})));
+        gate.send(tool_use(
+            "1",
+            "Bash",
+            json!({"command": "echo $$ >pid; sleep 60"}),
+        ));
         world.wait_for_line("pid");
         world.sh(&format!("kill -{signal} {}", gate.process.id()));
         assert_eq!(gate.process.wait().unwrap().code(), Some(status));
@@ -226,7 +345,11 @@ fn a_signal_ends_the_commands_and_is_in_the_log() {
 fn commands_end_when_the_engine_is_killed() {
     let world = World::new();
     let mut gate = world.gate(ALLOW);
-    gate.send(tool_use("1", "Bash", json!({"command": "setsid sleep 120 & echo $! >pid; wait"})));
+    gate.send(tool_use(
+        "1",
+        "Bash",
+        json!({"command": "setsid sleep 120 & echo $! >pid; wait"}),
+    ));
     world.wait_for_line("pid");
     gate.process.kill().unwrap();
     until("the command has ended", || !world.is_running("pid"));
@@ -238,10 +361,22 @@ fn a_closed_output_ends_the_session_quietly() {
     let world = World::new();
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let call = |n: usize| format!("{}\n", tool_use("1", "Bash", json!({"command": format!("touch f{n}")})));
+    let call = |n: usize| {
+        format!(
+            "{}\n",
+            tool_use("1", "Bash", json!({"command": format!("touch f{n}")}))
+        )
+    };
     let calls = world.write("../calls", (0..1000).map(call).collect::<String>());
     let mut exec = world.toolgate("exec", Some(ALLOW));
-    let output = exec.stdin(std::fs::File::open(calls).unwrap()).stdout(writer).output().unwrap();
-    assert_eq!((output.status.code(), output.stderr), (Some(141), Vec::new()));
+    let output = exec
+        .stdin(std::fs::File::open(calls).unwrap())
+        .stdout(writer)
+        .output()
+        .unwrap();
+    assert_eq!(
+        (output.status.code(), output.stderr),
+        (Some(141), Vec::new())
+    );
     assert!(!world.has("f999"));
 }

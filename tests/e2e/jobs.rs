@@ -8,7 +8,10 @@ use crate::support::{ALLOW, Gate, World, until};
 const WAIT: &str = "until [ -e go ]; do sleep 0.02; done";
 
 fn start(gate: &mut Gate, command: &str) -> Value {
-    let reply = gate.call("Bash", json!({"command": command, "run_in_background": true}));
+    let reply = gate.call(
+        "Bash",
+        json!({"command": command, "run_in_background": true}),
+    );
     json!({"task_id": reply.meta["task_id"].as_str().expect(&reply.text)})
 }
 
@@ -17,13 +20,25 @@ fn a_job_answers_at_once_is_read_from_a_cursor_and_announces_its_status() {
     let world = World::new();
     let mut gate = world.gate(ALLOW);
     let task = start(&mut gate, &format!("echo one; {WAIT}; echo two; exit 17"));
-    until("the first line is read", || gate.call("TaskOutput", task.clone()).text.ends_with("\none\n"));
+    until("the first line is read", || {
+        gate.call("TaskOutput", task.clone())
+            .text
+            .ends_with("\none\n")
+    });
     assert!(gate.call("TaskList", json!({})).text.contains("is running"));
     world.write("go", "");
-    let rest = gate.call("TaskOutput", json!({"task_id": task["task_id"], "block": true}));
+    let rest = gate.call(
+        "TaskOutput",
+        json!({"task_id": task["task_id"], "block": true}),
+    );
     assert_eq!(rest.text, "Task t1 has ended: exit code 17.\ntwo\n");
     assert!(gate.notification().contains("ended: exit code 17"));
-    assert!(world.records().iter().any(|record| record["exit_code"] == 17));
+    assert!(
+        world
+            .records()
+            .iter()
+            .any(|record| record["exit_code"] == 17)
+    );
 }
 
 #[test]
@@ -49,7 +64,10 @@ fn long_output_is_read_whole_in_pieces() {
 fn a_job_is_confined_and_ends_when_stopped_or_with_the_session() {
     let world = World::new();
     let mut gate = world.gate(ALLOW);
-    let first = start(&mut gate, "touch ../../outside/new; echo $$ >first; sleep 60");
+    let first = start(
+        &mut gate,
+        "touch ../../outside/new; echo $$ >first; sleep 60",
+    );
     start(&mut gate, "echo $$ >second; sleep 60");
     world.wait_for_line("first");
     world.wait_for_line("second");
@@ -65,7 +83,10 @@ fn a_job_is_confined_and_ends_when_stopped_or_with_the_session() {
 fn a_job_that_is_tried_asks_when_it_needs_more() {
     let world = World::new();
     let mut gate = world.gate_answering(None, true);
-    start(&mut gate, &format!("{WAIT}; python3 -c \"open('n', 'a').write('x')\""));
+    start(
+        &mut gate,
+        &format!("{WAIT}; python3 -c \"open('n', 'a').write('x')\""),
+    );
     world.write("go", "");
     gate.send(json!({"type": "approval", "id": gate.receive()["id"], "allow": true}));
     assert!(gate.notification().contains("exit code 0"));
@@ -75,7 +96,10 @@ fn a_job_that_is_tried_asks_when_it_needs_more() {
 #[test]
 fn a_long_bare_sleep_is_refused_with_a_pointer() {
     let reply = World::new().gate(ALLOW).bash("sleep 80");
-    assert!(reply.is_error && reply.text.contains("run_in_background"), "{reply:?}");
+    assert!(
+        reply.is_error && reply.text.contains("run_in_background"),
+        "{reply:?}"
+    );
 }
 
 #[test]
@@ -83,7 +107,10 @@ fn a_monitor_batches_lines_and_announces_its_end() {
     let world = World::new();
     let mut gate = world.gate(ALLOW);
     let command = format!("/usr/bin/printf 'a\\nb\\n'; echo quiet >&2; {WAIT}; printf c; exit 5");
-    gate.call("Monitor", json!({"command": command, "description": "Watch"}));
+    gate.call(
+        "Monitor",
+        json!({"command": command, "description": "Watch"}),
+    );
     assert_eq!(gate.notification(), "Monitor t1 (Watch):\na\nb");
     world.write("go", "");
     assert_eq!(gate.notification(), "Monitor t1 (Watch):\nc");
@@ -96,10 +123,14 @@ fn a_flood_or_the_time_limit_stops_a_monitor_and_says_so() {
     let mut gate = world.gate(ALLOW);
     for (input, cause) in [
         (json!({"command": "seq 50000000"}), "flood"),
-        (json!({"command": "sleep 60", "timeout_ms": 200}), "timed out"),
+        (
+            json!({"command": "sleep 60", "timeout_ms": 200}),
+            "timed out",
+        ),
     ] {
         gate.call("Monitor", input);
-        let end = std::iter::repeat_with(|| gate.notification()).find(|text| text.starts_with("Task"));
+        let end =
+            std::iter::repeat_with(|| gate.notification()).find(|text| text.starts_with("Task"));
         assert!(end.as_ref().unwrap().contains(cause), "{end:?}");
     }
 }

@@ -8,8 +8,16 @@ use crate::support::{ALLOW, TOOLGATE, World, finish};
 #[test]
 fn streams_and_status_pass_through() {
     let world = World::new();
-    let done = finish(world.toolgate("run", Some(ALLOW)).args(["-c", "tr a-z A-Z; echo e >&2; exit 9"]), "in");
-    assert_eq!((done.status, done.out.as_str(), done.err.as_str()), (Some(9), "IN", "e\n"));
+    let done = finish(
+        world
+            .toolgate("run", Some(ALLOW))
+            .args(["-c", "tr a-z A-Z; echo e >&2; exit 9"]),
+        "in",
+    );
+    assert_eq!(
+        (done.status, done.out.as_str(), done.err.as_str()),
+        (Some(9), "IN", "e\n")
+    );
     assert_eq!(world.run(ALLOW, "kill -TERM $$").status, Some(143));
     assert_eq!(world.run(ALLOW, "seq 300000").out, world.sh("seq 300000"));
 }
@@ -18,22 +26,50 @@ fn streams_and_status_pass_through() {
 fn arguments_stay_text() {
     let world = World::new();
     let words = ["a b;$(touch f)", "", "it's", "*", "~", "x=y", "{a,b}", "\n"];
-    let done = finish(world.toolgate("run", Some(ALLOW)).args(["--", "printf", "[%s]"]).args(words), "");
+    let done = finish(
+        world
+            .toolgate("run", Some(ALLOW))
+            .args(["--", "printf", "[%s]"])
+            .args(words),
+        "",
+    );
     assert_eq!(done.out, words.map(|word| format!("[{word}]")).concat());
 }
 
 #[test]
 fn toolgates_own_statuses_say_what_happened() {
     let world = World::new();
-    let timed = finish(world.toolgate("run", Some(ALLOW)).args(["--timeout", "0.2", "-c", "sleep 60"]), "");
-    assert!(timed.status == Some(124) && timed.err.contains("Timed out"), "{timed:?}");
+    let timed = finish(
+        world
+            .toolgate("run", Some(ALLOW))
+            .args(["--timeout", "0.2", "-c", "sleep 60"]),
+        "",
+    );
+    assert!(
+        timed.status == Some(124) && timed.err.contains("Timed out"),
+        "{timed:?}"
+    );
 
     let broken = world.run("default allow\ndeny Bahs \"rm *\"", "touch f");
-    assert!(broken.status == Some(125) && broken.err.contains("policy:2"), "{broken:?}");
-    assert_eq!(world.cli(&["run", "--no-such-flag", "-c", "touch f"]).status, Some(125));
+    assert!(
+        broken.status == Some(125) && broken.err.contains("policy:2"),
+        "{broken:?}"
+    );
+    assert_eq!(
+        world
+            .cli(&["run", "--no-such-flag", "-c", "touch f"])
+            .status,
+        Some(125)
+    );
 
-    let denied = world.run("default allow\ndeny Bash \"touch *\" because \"not today\"", "true && touch f");
-    assert!(denied.status == Some(126) && denied.err.contains("not today"), "{denied:?}");
+    let denied = world.run(
+        "default allow\ndeny Bash \"touch *\" because \"not today\"",
+        "true && touch f",
+    );
+    assert!(
+        denied.status == Some(126) && denied.err.contains("not today"),
+        "{denied:?}"
+    );
     assert_eq!(world.run("default ask", "touch f").status, Some(126));
     assert!(!world.has("f"));
 }
@@ -43,20 +79,27 @@ fn nothing_runs_that_cannot_be_recorded() {
     let world = World::new();
     for log in ["a.txt/log", "/dev/full"] {
         let done = world.cli(&["run", "--default", "allow", "--audit", log, "-c", "touch f"]);
-        assert!(done.status == Some(125) && done.err.contains(log) && !world.has("f"), "{done:?}");
+        assert!(
+            done.status == Some(125) && done.err.contains(log) && !world.has("f"),
+            "{done:?}"
+        );
     }
 }
 
 #[test]
 fn a_refusal_is_explained_with_the_flag_that_asks_for_it() {
     let done = World::new().run(ALLOW, "touch ../../outside/new");
-    assert!(done.err.contains("refused to write") && done.err.contains("--write"), "{done:?}");
+    assert!(
+        done.err.contains("refused to write") && done.err.contains("--write"),
+        "{done:?}"
+    );
 }
 
 #[test]
 fn input_that_a_command_does_not_read_is_left() {
     let world = World::new();
-    let script = format!("seq 3 | while read n; do '{TOOLGATE}' run --default allow -- echo $n; done");
+    let script =
+        format!("seq 3 | while read n; do '{TOOLGATE}' run --default allow -- echo $n; done");
     assert_eq!(world.sh(&script), "1\n2\n3\n");
 }
 
@@ -70,8 +113,13 @@ fn a_reader_that_leaves_ends_the_command() {
 #[test]
 fn output_that_cannot_be_written_is_not_a_success() {
     let world = World::new();
-    let said = world.sh(&format!("'{TOOLGATE}' run -c 'cat a.txt' 2>&1 >/dev/full || echo failed"));
-    assert!(said.contains("No space left") && said.ends_with("failed\n"), "{said}");
+    let said = world.sh(&format!(
+        "'{TOOLGATE}' run -c 'cat a.txt' 2>&1 >/dev/full || echo failed"
+    ));
+    assert!(
+        said.contains("No space left") && said.ends_with("failed\n"),
+        "{said}"
+    );
 }
 
 /// A shell script on a pseudo-terminal, with `toolgate` on its `PATH`.
@@ -82,18 +130,41 @@ struct Terminal {
 
 impl Terminal {
     fn start(world: &World, script: &str) -> Self {
-        let file = world.write("../script.sh", format!("toolgate() {{ '{TOOLGATE}' \"$@\"; }}\n{script}"));
+        let file = world.write(
+            "../script.sh",
+            format!("toolgate() {{ '{TOOLGATE}' \"$@\"; }}\n{script}"),
+        );
         let mut command = world.command("timeout");
-        command.args(["90", "script", "-qec", &format!("bash '{}'", file.display()), "/dev/null"]);
-        let script = command.env("NO_COLOR", "1").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        Self { script, screen: String::new() }
+        command.args([
+            "90",
+            "script",
+            "-qec",
+            &format!("bash '{}'", file.display()),
+            "/dev/null",
+        ]);
+        let script = command
+            .env("NO_COLOR", "1")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        Self {
+            script,
+            screen: String::new(),
+        }
     }
 
     /// Reads until the screen shows `text`.
     fn expect(&mut self, text: &str) {
         let (mut buffer, seen) = ([0; 4096], self.screen.len());
         while !self.screen[seen..].contains(text) {
-            let len = self.script.stdout.as_mut().unwrap().read(&mut buffer).unwrap();
+            let len = self
+                .script
+                .stdout
+                .as_mut()
+                .unwrap()
+                .read(&mut buffer)
+                .unwrap();
             assert!(len > 0, "no {text:?} in {:?}", self.screen);
             self.screen += &String::from_utf8_lossy(&buffer[..len]);
         }
@@ -123,7 +194,11 @@ fn the_prompt_shows_the_real_command_and_the_sandbox() {
     terminal.answer("n");
     terminal.expect("status 126");
     for shown in ["Tidy up", r"touch f #\r\u{1b}[2Kls", "sandbox workspace"] {
-        assert!(terminal.screen.contains(shown), "{shown} in {}", terminal.screen);
+        assert!(
+            terminal.screen.contains(shown),
+            "{shown} in {}",
+            terminal.screen
+        );
     }
     assert!(!terminal.screen.contains('\x1b') && !world.has("f"));
 }
@@ -133,8 +208,14 @@ fn a_trial_neither_eats_input_nor_repeats_output() {
     let world = World::new();
     world.sh("seq 50000 >numbers");
     let line = r#"-c "python3 -c \"import sys; t = sys.stdin.read(); print(len(t), flush=True); open('copy', 'w').write(t)\"""#;
-    for script in [format!("cat numbers | toolgate run {line}"), format!("toolgate run {line} <numbers")] {
-        let mut terminal = Terminal::start(&world, &format!("rm -f copy; {script} >out; echo status $?"));
+    for script in [
+        format!("cat numbers | toolgate run {line}"),
+        format!("toolgate run {line} <numbers"),
+    ] {
+        let mut terminal = Terminal::start(
+            &world,
+            &format!("rm -f copy; {script} >out; echo status $?"),
+        );
         terminal.answer("y");
         terminal.expect("status 0");
         assert_eq!(world.read("out"), "288894\n");

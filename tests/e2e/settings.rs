@@ -11,7 +11,10 @@ fn can_touch(world: &World) -> bool {
 #[test]
 fn a_workspace_policy_only_tightens_until_it_and_its_includes_are_trusted() {
     let world = World::new();
-    world.write(".toolgate/policy", "use \"team.policy\"\ndeny Bash \"cat *\"\n");
+    world.write(
+        ".toolgate/policy",
+        "use \"team.policy\"\ndeny Bash \"cat *\"\n",
+    );
     world.write(".toolgate/team.policy", "allow Bash \"touch *\"\n");
     assert_eq!(world.cli(&["run", "-c", "cat a.txt"]).status, Some(126));
     assert!(!can_touch(&world));
@@ -47,13 +50,22 @@ fn a_trust_record_of_format_1_opens() {
         "policy": {format!("{folder}/policy"): format!("sha256:{}", sha("allow Bash\n"))},
         "config": {},
     });
-    let path = format!("../.local/state/toolgate/trust/sha256-{}.json", sha(&folder));
+    let path = format!(
+        "../.local/state/toolgate/trust/sha256-{}.json",
+        sha(&folder)
+    );
     world.write(&path, record.to_string());
     assert!(can_touch(&world));
 
-    world.write(&path, record.to_string().replace("\"version\":1", "\"version\":2"));
+    world.write(
+        &path,
+        record.to_string().replace("\"version\":1", "\"version\":2"),
+    );
     let done = world.cli(&["run", "-c", "true"]);
-    assert!(done.status == Some(125) && done.err.contains("format 2"), "{done:?}");
+    assert!(
+        done.status == Some(125) && done.err.contains("format 2"),
+        "{done:?}"
+    );
 }
 
 #[test]
@@ -68,16 +80,26 @@ fn the_workspace_is_found_from_a_subfolder() {
     let world = World::new();
     world.sh("mkdir -p sub/deep");
     let mut run = world.toolgate("run", Some("default allow"));
-    let done = finish(run.current_dir(world.work.join("sub/deep")).args(["-c", "touch ../../top; basename $PWD"]), "");
+    let done = finish(
+        run.current_dir(world.work.join("sub/deep"))
+            .args(["-c", "touch ../../top; basename $PWD"]),
+        "",
+    );
     assert!(done.out == "deep\n" && world.has("top"), "{done:?}");
 }
 
 #[test]
 fn a_workspaces_settings_are_ignored_with_a_warning_until_trusted() {
     let world = World::new();
-    world.write(".toolgate/config.toml", "[audit]\npath = \"~/elsewhere.jsonl\"\n");
+    world.write(
+        ".toolgate/config.toml",
+        "[audit]\npath = \"~/elsewhere.jsonl\"\n",
+    );
     let done = world.cli(&["run", "-c", "true"]);
-    assert!(done.status == Some(0) && done.err.contains("toolgate trust"), "{done:?}");
+    assert!(
+        done.status == Some(0) && done.err.contains("toolgate trust"),
+        "{done:?}"
+    );
     assert!(!world.has("../elsewhere.jsonl"));
     world.cli(&["trust"]);
     assert_eq!(world.cli(&["run", "-c", "true"]).err, "");
@@ -87,7 +109,10 @@ fn a_workspaces_settings_are_ignored_with_a_warning_until_trusted() {
 #[test]
 fn settings_mean_the_same_however_they_were_saved() {
     let world = World::new();
-    world.write("../.config/toolgate/config.toml", "\u{feff}# café\r\n\r\n[audit]\r\n\tpath = \"~/é.jsonl\"\r\n");
+    world.write(
+        "../.config/toolgate/config.toml",
+        "\u{feff}# café\r\n\r\n[audit]\r\n\tpath = \"~/é.jsonl\"\r\n",
+    );
     assert_eq!(world.cli(&["run", "-c", "true"]).status, Some(0));
     assert!(world.has("../é.jsonl"));
 }
@@ -98,7 +123,12 @@ fn an_unknown_setting_runs_nothing_and_is_named() {
     world.write("../.config/toolgate/config.toml", "[audit]\npaht = \"x\"\n");
     let done = world.run("default allow", "touch f");
     assert!(done.status == Some(125) && !world.has("f"), "{done:?}");
-    assert!(["config.toml", "line 2", "paht"].iter().all(|part| done.err.contains(part)), "{done:?}");
+    assert!(
+        ["config.toml", "line 2", "paht"]
+            .iter()
+            .all(|part| done.err.contains(part)),
+        "{done:?}"
+    );
 }
 
 #[test]
@@ -108,6 +138,15 @@ fn toolgates_own_files_are_out_of_reach_even_when_the_home_is_the_workspace() {
     world.sh("mkdir -p ~/.config/toolgate; ln -s ~/dotfiles/toolgate.toml ~/.config/toolgate/config.toml");
     let line = "echo x | tee ~/dotfiles/toolgate.toml ~/.config/toolgate/policy; cat ~/.local/state/toolgate/audit.jsonl; touch ~/fine";
     let done = world.cli(&["run", "--default", "allow", "--workspace", "..", "-c", line]);
-    assert_eq!((done.out.as_str(), world.read("../dotfiles/toolgate.toml").as_str()), ("x\n", ""));
-    assert!(world.has("../fine") && !world.has("../.config/toolgate/policy"), "{done:?}");
+    assert_eq!(
+        (
+            done.out.as_str(),
+            world.read("../dotfiles/toolgate.toml").as_str()
+        ),
+        ("x\n", "")
+    );
+    assert!(
+        world.has("../fine") && !world.has("../.config/toolgate/policy"),
+        "{done:?}"
+    );
 }

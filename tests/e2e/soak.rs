@@ -28,8 +28,16 @@ fn mixed_call(random: &mut fastrand::Rng) -> (&'static str, Value, bool) {
         5 => bash("seq 20000", false),
         6 => bash("setsid sleep 60 &", false),
         7 => ("Bash", json!({"command": "sleep 9", "timeout": 1}), true),
-        8 if random.usize(..8) == 0 => ("Bash", json!({"command": "true", "run_in_background": true}), false),
-        9 => ("Write", json!({"file_path": "written", "content": "text"}), false),
+        8 if random.usize(..8) == 0 => (
+            "Bash",
+            json!({"command": "true", "run_in_background": true}),
+            false,
+        ),
+        9 => (
+            "Write",
+            json!({"file_path": "written", "content": "text"}),
+            false,
+        ),
         10 => ("Grep", json!({"pattern": "hel+o"}), false),
         11 => ("Glob", json!({"pattern": "*.txt"}), false),
         12 => ("Read", json!({"file_path": ".env"}), true),
@@ -63,9 +71,19 @@ struct Holdings {
 
 impl Holdings {
     fn of(pid: u32, temporary: &Path) -> Self {
-        let entries = |folder| fs::read_dir(format!("/proc/{pid}/{folder}")).unwrap().count();
+        let entries = |folder| {
+            fs::read_dir(format!("/proc/{pid}/{folder}"))
+                .unwrap()
+                .count()
+        };
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        let kib = status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap();
+        let kib = status
+            .split("RssAnon:")
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap();
         Self {
             descriptors: entries("fd"),
             threads: entries("task"),
@@ -77,14 +95,24 @@ impl Holdings {
 }
 
 fn descendants(pid: &str) -> usize {
-    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let children: String = tasks.flat_map(|task| fs::read_to_string(task.path().join("children"))).collect();
-    children.split_whitespace().map(|child| 1 + descendants(child)).sum()
+    let tasks = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let children: String = tasks
+        .flat_map(|task| fs::read_to_string(task.path().join("children")))
+        .collect();
+    children
+        .split_whitespace()
+        .map(|child| 1 + descendants(child))
+        .sum()
 }
 
 fn entries_beneath(folder: &Path) -> usize {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| 1 + entries_beneath(&entry.path())).sum()
+    entries
+        .map(|entry| 1 + entries_beneath(&entry.path()))
+        .sum()
 }
 
 fn soak(calls: usize) {
@@ -109,12 +137,20 @@ fn soak(calls: usize) {
             && late.temporary_files <= early.temporary_files + slack
     });
     let late = Holdings::of(pid, &temporary);
-    println!("after {} calls: {early:?}\nafter {calls} calls: {late:?}", calls / 5);
+    println!(
+        "after {} calls: {early:?}\nafter {calls} calls: {late:?}",
+        calls / 5
+    );
     assert!(late.kib < early.kib + (16 << 10), "{early:?} {late:?}");
 
     assert_eq!(gate.close(), Some(0));
     assert_eq!(entries_beneath(&temporary), 0);
-    assert_eq!(world.cli(&["audit", "verify", world.log.to_str().unwrap()]).status, Some(0));
+    assert_eq!(
+        world
+            .cli(&["audit", "verify", world.log.to_str().unwrap()])
+            .status,
+        Some(0)
+    );
 }
 
 #[test]

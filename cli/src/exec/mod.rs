@@ -1,5 +1,6 @@
 //! `toolgate exec`: `tool_use` blocks in, `tool_result` blocks out.
 
+mod message;
 mod printer;
 mod session;
 

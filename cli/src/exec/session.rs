@@ -8,12 +8,12 @@ use anyhow::{Context, Result};
 use futures_util::StreamExt;
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use futures_util::stream::FuturesUnordered;
-use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
-use toolgate_engine::{Answers, Approval, CallOptions, Engine, ToolUse};
+use toolgate_engine::{Approval, CallOptions, Engine, ToolUse};
 
 use super::Printer;
+use super::message::Message;
 use crate::approver::{Reply, Stdio};
 use crate::lines::{self, Line};
 
@@ -22,27 +22,6 @@ const MAX_UNANSWERED: usize = 256;
 /// How long a result waits for those before it. Quick calls come out in the order they went in,
 /// which keeps a script's output stable, and a slow one holds up nothing.
 const PATIENCE: Duration = Duration::from_millis(100);
-
-/// A line of input.
-#[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-enum Message {
-    ToolUse(ToolUse),
-    Approval {
-        id: String,
-        allow: bool,
-        #[serde(default)]
-        always: bool,
-        reason: Option<String>,
-    },
-    Answer {
-        id: String,
-        answers: Answers,
-    },
-    Cancel {
-        id: String,
-    },
-}
 
 /// A call, or a bad line, whose answer has not been printed yet.
 struct Unanswered {
