@@ -173,7 +173,7 @@ impl Session {
 fn read_input() -> mpsc::Receiver<io::Result<Line<Message>>> {
     let (sender, receiver) = mpsc::channel(1);
     std::thread::spawn(move || {
-        lines::read(io::stdin()).try_for_each(|line| sender.blocking_send(line))
+        lines::read(io::stdin()).try_for_each(|line| sender.blocking_send(line).ok())
     });
     receiver
 }
