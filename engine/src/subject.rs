@@ -103,12 +103,10 @@ fn required<'a>(input: &'a Value, field: &str) -> Result<&'a str, String> {
 }
 
 fn endpoint(address: &str) -> Result<Subject, String> {
-    let url = url::Url::parse(address).map_err(|error| format!("`url`: {error}"))?;
-    match (url.scheme(), url.host_str(), url.port_or_known_default()) {
-        ("http" | "https", Some(host), Some(port)) => Ok(Subject::Host {
-            host: host.trim_matches(['[', ']']).to_owned(),
-            port,
-        }),
-        _ => Err("`url` must start with http:// or https://".to_owned()),
-    }
+    let url = crate::tools::address(address)?;
+    let host = url.host_str().unwrap_or_default();
+    Ok(Subject::Host {
+        host: host.trim_matches(['[', ']']).to_owned(),
+        port: url.port_or_known_default().unwrap_or_default(),
+    })
 }

@@ -1,9 +1,18 @@
 //! The built-in tools, one to a module.
 
+mod ask;
 mod bash;
+mod blocking;
 mod monitor;
 mod tasks;
+mod tool_search;
+mod web_fetch;
+mod web_search;
 
+pub use self::tool_search::loaded_tools;
+pub(crate) use self::web_fetch::address;
+pub use self::web_fetch::{FetchInput, Page, PageReader, WebFetch};
+pub use self::web_search::{SearchProvider, SearchQuery, SearchResults, Source, WebSearch};
 use crate::toolbox::Toolbox;
 
 /// The tools that every session starts with, in the order that models are shown them.
@@ -14,5 +23,8 @@ pub(crate) fn built_in() -> Toolbox {
     tools.add(tasks::TaskOutput);
     tools.add(tasks::TaskStop);
     tools.add(tasks::TaskList);
+    tools.add(WebFetch::default());
+    tools.add(ask::AskUserQuestion);
+    tools.add(tool_search::ToolSearch);
     tools
 }

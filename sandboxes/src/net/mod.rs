@@ -22,6 +22,7 @@ use url::Url;
 
 use self::approvals::Approvals;
 pub use self::proxy::Proxy;
+pub use self::rules::is_private;
 use self::rules::{Endpoint, Objection, Rules};
 use self::uplink::Route;
 pub use self::uplink::{Resolver, Uplink, http_client};

@@ -174,7 +174,7 @@ fn named(patterns: &[HostPattern], Endpoint { host, port }: &Endpoint) -> bool {
 }
 
 /// Whether a host is, by its very spelling, somewhere other than the public internet.
-pub(super) fn is_private(host: &Host) -> bool {
+pub fn is_private(host: &Host) -> bool {
     static RANGES: LazyLock<Vec<HostPattern>> = LazyLock::new(|| {
         PRIVATE_V4
             .iter()

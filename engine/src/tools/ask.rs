@@ -1,0 +1,101 @@
+//! `AskUserQuestion`: multiple-choice questions, put to whoever answers for the user.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{About, Output, Permit, Question, Tool, ToolError};
+
+const MAX_HEADER_CHARS: usize = 12;
+
+const DESCRIPTION: &str = "\
+Asks the user one to four multiple-choice questions, and returns the answers.
+
+Use it when the work turns on a choice that only the user can make. Do not use it for what you can find out yourself, \
+or to ask for permission: calls that need approval ask by themselves.
+- The user can always answer in their own words, so give no \"Other\" option.
+- Put the option that you recommend first, and say so in its label.
+- Use `preview` when options are best compared as code or as a sketch.";
+
+const CARRY_ON: &str = "Choose the most sensible option yourself, and say what you assumed.";
+
+pub(super) struct AskUserQuestion;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Input {
+    /// The questions.
+    #[schemars(length(min = 1, max = 4))]
+    questions: Vec<Question>,
+    // Some hosts add the answers to the input. Here a model could have, so they count for nothing.
+    #[serde(rename = "answers")]
+    #[schemars(skip)]
+    _answers: Option<Value>,
+}
+
+impl Tool for AskUserQuestion {
+    type Input = Input;
+
+    fn about(&self) -> About {
+        About::new("AskUserQuestion", DESCRIPTION).read_only()
+    }
+
+    fn validate(&self, Input { questions, .. }: &Input) -> Result<(), ToolError> {
+        if !(1..=4).contains(&questions.len()) {
+            return Err(ToolError::new("`questions` must hold 1 to 4 questions"));
+        }
+        if !are_distinct(questions.iter().map(|question| &question.question)) {
+            return Err(ToolError::new("each `question` needs a text of its own"));
+        }
+        let mut faults = questions.iter().map(fault).enumerate();
+        match faults.find_map(|(at, fault)| Some((at, fault?))) {
+            Some((at, fault)) => Err(ToolError::new(format!("questions[{at}]: {fault}"))),
+            None => Ok(()),
+        }
+    }
+
+    async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
+        let unanswered = |why: &dyn std::fmt::Display| {
+            ToolError::new(format!("Nobody can answer: {why}. {CARRY_ON}"))
+        };
+        let approver = permit.approver();
+        let approver = approver.ok_or_else(|| unanswered(&"this session has no user to ask"))?;
+        let answers = approver.answer(permit.id(), &input.questions).await;
+        let answers = answers.map_err(|error| unanswered(&error))?;
+
+        let answer = |question: &Question| {
+            let given = answers.get(&question.question).map(|text| text.trim());
+            given.filter(|text| !text.is_empty())
+        };
+        if input.questions.iter().all(|q| answer(q).is_none()) {
+            let text = format!("The user chose not to answer. {CARRY_ON}");
+            return Err(ToolError::new(text));
+        }
+        let mut text = "The user answered:".to_owned();
+        for question in &input.questions {
+            let given = answer(question).unwrap_or("(no answer)");
+            text += &format!("\n- {} {given}", question.question);
+        }
+        Ok(Output::text(text))
+    }
+}
+
+fn fault(question: &Question) -> Option<String> {
+    if question.header.chars().count() > MAX_HEADER_CHARS {
+        Some(format!("shorten `header` to {MAX_HEADER_CHARS} characters"))
+    } else if !(2..=4).contains(&question.options.len()) {
+        Some("`options` must hold 2 to 4 options".to_owned())
+    } else if !are_distinct(question.options.iter().map(|option| &option.label)) {
+        Some("each option needs a `label` of its own".to_owned())
+    } else {
+        None
+    }
+}
+
+/// Answers are given and found by these texts.
+fn are_distinct<'a>(texts: impl Iterator<Item = &'a String>) -> bool {
+    let mut seen = BTreeSet::from([""]);
+    texts.map(|text| text.trim()).all(|text| seen.insert(text))
+}

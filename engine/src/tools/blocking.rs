@@ -1,0 +1,23 @@
+//! Work that may be slow, kept off the runtime's thread.
+
+use tokio_util::sync::CancellationToken;
+
+use crate::ToolError;
+
+/// Runs `work` on another thread. Its token is cancelled if this future is dropped, as it is
+/// when a call is cancelled or runs out of time.
+pub(super) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce(&CancellationToken) -> Result<T, ToolError> + Send + 'static,
+) -> Result<T, ToolError> {
+    let stop = CancellationToken::new();
+    let _on_drop = stop.clone().drop_guard();
+    tokio::task::spawn_blocking(move || work(&stop)).await?
+}
+
+/// Ends work that nobody waits for any more.
+pub(super) fn check(stop: &CancellationToken) -> std::io::Result<()> {
+    if stop.is_cancelled() {
+        return Err(std::io::Error::other("the call was cancelled"));
+    }
+    Ok(())
+}

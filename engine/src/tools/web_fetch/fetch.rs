@@ -1,0 +1,199 @@
+//! From an address to its text, by way of the call's network.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use encoding_rs::{Encoding, UTF_8};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, LOCATION};
+use reqwest::{Method, Response};
+use toolgate_policy::Host;
+use toolgate_sandboxes::net::is_private;
+use toolgate_sandboxes::{Op, Refusal};
+use url::Url;
+
+use super::markdown::markdown;
+use crate::tools::blocking::off_thread;
+use crate::{Permit, ToolError, head};
+
+const MAX_URL_BYTES: usize = 8000;
+const MAX_BODY_BYTES: usize = 10 << 20;
+const MAX_REDIRECTS: usize = 10;
+/// How much of an error page is shown.
+const ERROR_CHARS: usize = 1000;
+
+const ACCEPTED: &str = "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5";
+const HTML_TYPES: [&str; 2] = ["text/html", "application/xhtml+xml"];
+const BINARY_TYPES: [&str; 5] = ["image/", "audio/", "video/", "font/", "application/pdf"];
+
+/// Where a fetch ended.
+pub(super) enum Fetched {
+    Page(Arc<str>),
+    /// At a redirect that the policy has yet to judge.
+    Elsewhere(Url),
+}
+
+/// The address that is really asked for, and so the one that the policy judges.
+pub(crate) fn address(text: &str) -> Result<Url, String> {
+    if text.len() > MAX_URL_BYTES {
+        return Err(format!("`url` is longer than {MAX_URL_BYTES} bytes"));
+    }
+    let mut url = Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or("`url` must be a whole address that starts with https:// or http://")?;
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err("`url` must not hold a user name or a password".to_owned());
+    }
+    url.set_fragment(None);
+    // Local servers seldom have certificates.
+    if local_host(&url).is_none() {
+        url.set_scheme("https")
+            .map_err(|()| "`url` cannot use https")?;
+    }
+    Ok(url)
+}
+
+/// The host, if its spelling shows that it is not on the public internet.
+fn local_host(url: &Url) -> Option<Host> {
+    Host::parse(url.host_str()?)
+        .filter(|host| is_private(host) || matches!(host, Host::Name(name) if !name.contains('.')))
+}
+
+/// Judges an address as it is written. Allowing or approving a call opens only public hosts.
+pub(super) async fn admit(url: &Url, permit: &Permit) -> Result<(), ToolError> {
+    let port = url.port_or_known_default().unwrap_or_default();
+    if let Some(host) = local_host(url)
+        && !permit.grant().net.iter().any(|net| net.names(&host, port))
+    {
+        let refusal = Refusal {
+            op: Op::Connect,
+            target: format!("{host}:{port}"),
+            why: "it is a local or private host, and no rule names it".to_owned(),
+            grantable: false,
+        };
+        let text = format!(
+            "refused: {refusal}. The user can add `allow WebFetch \"{}\"` to the policy.",
+            refusal.target
+        );
+        permit.walls().watch().refused(refusal);
+        return Err(ToolError::new(text));
+    }
+    permit.network().allow_public(url);
+    Ok(permit.network().permits(url).await?)
+}
+
+/// Fetches an address that has been admitted, following redirects within its host.
+pub(super) async fn fetch(first: &Url, permit: &Permit) -> Result<Fetched, ToolError> {
+    let mut url = first.clone();
+    for _ in 0..=MAX_REDIRECTS {
+        let request = permit.network().request(Method::GET, url.clone()).await?;
+        let response = request.header(ACCEPT, ACCEPTED).send().await;
+        let response = response.map_err(|error| failure(&url, &error))?;
+        let location = header(&response, LOCATION);
+        if !response.status().is_redirection() || location.is_empty() {
+            return page(response).await.map(|text| Fetched::Page(text.into()));
+        }
+        let next = url.join(&location).map_err(|error| error.to_string());
+        url = next
+            .and_then(|next| address(next.as_str()))
+            .map_err(|why| ToolError::new(format!("{url} redirects to a bad address: {why}")))?;
+        if url.origin() != first.origin() {
+            return Ok(Fetched::Elsewhere(url));
+        }
+    }
+    Err(ToolError::new(format!(
+        "{first} redirects more than {MAX_REDIRECTS} times."
+    )))
+}
+
+async fn page(response: Response) -> Result<String, ToolError> {
+    let (url, status) = (response.url().clone(), response.status());
+    let text = text(response).await;
+    if status.is_success() {
+        return text;
+    }
+    let text = text.unwrap_or_default();
+    let told = format!("{url} answered {status}.\n{}", head(&text, ERROR_CHARS));
+    Err(ToolError::new(told.trim_end()))
+}
+
+async fn text(response: Response) -> Result<String, ToolError> {
+    let url = response.url().clone();
+    let content_type = header(&response, CONTENT_TYPE).to_ascii_lowercase();
+    let mut parts = content_type.split(';').map(str::trim);
+    let kind = parts.next().unwrap_or_default();
+    let encoding = parts
+        .find_map(|part| part.strip_prefix("charset="))
+        .and_then(|label| Encoding::for_label(label.trim_matches('"').as_bytes()));
+    let not_text = || ToolError::new(format!("{url} is not text ({}).", head(kind, 100)));
+    if BINARY_TYPES.iter().any(|start| kind.starts_with(start)) && !kind.ends_with("+xml") {
+        return Err(not_text());
+    }
+
+    let body = body(response).await?;
+    let text = encoding.unwrap_or(UTF_8).decode(&body).0.into_owned();
+    if HTML_TYPES.contains(&kind) {
+        off_thread(move |stop| markdown(&text, &url, stop)).await
+    } else if text.contains('\0') {
+        Err(not_text())
+    } else {
+        Ok(text)
+    }
+}
+
+async fn body(mut response: Response) -> Result<Vec<u8>, ToolError> {
+    let url = response.url().clone();
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|e| failure(&url, &e))? {
+        if body.len() + chunk.len() > MAX_BODY_BYTES {
+            let most = MAX_BODY_BYTES >> 20;
+            return Err(ToolError::new(format!("{url} is larger than {most} MiB.")));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+fn header(response: &Response, name: HeaderName) -> String {
+    let value = response.headers().get(name);
+    value.map_or_else(String::new, |value| {
+        String::from_utf8_lossy(value.as_bytes()).into_owned()
+    })
+}
+
+/// Names the deepest cause, since the outer ones say only that a request failed.
+fn failure(url: &Url, error: &reqwest::Error) -> ToolError {
+    let mut cause: &dyn Error = error;
+    while let Some(deeper) = cause.source() {
+        cause = deeper;
+    }
+    ToolError::new(format!("{url} could not be fetched: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_local_hosts_stay_on_http() {
+        for (given, used) in [
+            ("http://example.com/a#b", "https://example.com/a"),
+            ("HTTP://example.com:80", "https://example.com/"),
+            ("http://example.com:443", "https://example.com/"),
+            ("http://example.com:8080", "https://example.com:8080/"),
+            ("http://localhost:3000", "http://localhost:3000/"),
+            ("http://0x7f.1/", "http://127.0.0.1/"),
+            ("http://[::1]/", "http://[::1]/"),
+            ("http://wiki./", "http://wiki./"),
+        ] {
+            assert_eq!(address(given).unwrap().as_str(), used);
+        }
+    }
+
+    #[test]
+    fn other_schemes_and_logins_are_refused() {
+        for given in ["example.com", "file:///a", "https://me:pw@example.com"] {
+            assert!(address(given).is_err(), "{given}");
+        }
+    }
+}
