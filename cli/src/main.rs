@@ -8,6 +8,7 @@ mod denials;
 mod exec;
 mod lines;
 mod manual;
+mod plugin;
 mod run;
 mod show;
 mod style;
@@ -47,6 +48,10 @@ enum Command {
     #[command(subcommand)]
     Audit(audit::Command),
 
+    /// Make, add and remove WASI tools
+    #[command(subcommand)]
+    Plugin(plugin::Command),
+
     /// Let the workspace's own policy and configuration take full effect
     Trust(trust::Args),
 
@@ -66,6 +71,7 @@ fn main() -> ExitCode {
         Command::Exec(args) => exec::main(args),
         Command::Run(args) => run::main(args),
         Command::Audit(command) => audit::main(&command),
+        Command::Plugin(command) => plugin::main(&command),
         Command::Trust(args) => trust::main(&args),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man(args) => manual::man(&args, Cli::command()),

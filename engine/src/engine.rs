@@ -186,7 +186,7 @@ impl Engine {
     /// Adds the installed plugins and the tools of the configured MCP servers. Returns what the
     /// user should be told about those that could not be added.
     pub async fn add_extensions(&self) -> Vec<String> {
-        Vec::new()
+        crate::plugins::add_to(self)
     }
 
     /// The background jobs, oldest first.

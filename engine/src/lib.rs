@@ -43,6 +43,7 @@ mod jobs;
 mod judge;
 mod message;
 mod path;
+pub mod plugins;
 pub mod setup;
 mod shell;
 mod subject;

@@ -13,4 +13,5 @@ mod jobs;
 mod run;
 mod settings;
 mod soak;
+mod plugins;
 mod support;

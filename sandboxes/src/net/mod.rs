@@ -72,6 +72,11 @@ impl Network {
         }
     }
 
+    /// The walls that it was made from.
+    pub fn walls(&self) -> &Walls {
+        &self.walls
+    }
+
     /// Replaces the system's resolver and the environment's upstream proxy.
     #[must_use]
     pub fn through(self, uplink: Uplink) -> Self {

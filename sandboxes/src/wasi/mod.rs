@@ -1,1 +1,194 @@
-//! WASI guests inside the same walls as commands.
+//! WASI guests under a grant: 0.2 command components, and preview 1 modules.
+//!
+//! A [`Program`] is compiled once, and each run gets a fresh store. Its files go through the call's
+//! [`Walls`] and its HTTP through the call's [`Network`], so a
+//! guest is held to the very rules that a command is. wasmtime starts with the first `Program`.
+
+mod code;
+mod files;
+mod guest;
+mod http;
+mod limits;
+mod names;
+mod runtime;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::Bytes;
+use wasmtime::{Store, Trap, UpdateDeadline, WasmBacktrace};
+use wasmtime_wasi::I32Exit;
+use wasmtime_wasi::p2::bindings::CommandPre;
+
+use self::guest::Guest;
+use self::limits::{Bounds, Capture};
+use self::runtime::Runtime;
+use crate::Walls;
+use crate::net::Network;
+
+/// Why a module cannot be run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ModuleError {
+    /// wasmtime does not start on this machine.
+    #[error("WebAssembly cannot run here: {0}")]
+    Runtime(String),
+    /// It does not start as WebAssembly does.
+    #[error("not a WebAssembly binary")]
+    NotWasm,
+    /// It is cut short, malformed, or past what the runtime can hold.
+    #[error("not valid WebAssembly: {0}")]
+    Invalid(String),
+    /// It imports something other than WASI.
+    #[error("it imports what a plugin is not given: {0}")]
+    Import(String),
+    /// It has no entry point.
+    #[error("not a WASI command: it exports neither `wasi:cli/run` nor `_start`")]
+    NotCommand,
+}
+
+/// Why a guest ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum End {
+    /// It exited with this status. WASI 0.2 mostly tells only 0 from 1.
+    Exited(i32),
+    /// It ran out of time.
+    TimedOut(Duration),
+    /// It passed a limit, named as a policy would write it: `memory 64MiB`.
+    Limit(String),
+    /// It trapped, for this cause.
+    Trapped(String),
+}
+
+/// How a guest ended, and what it wrote. What it did to files is in the walls' watch.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    /// Why it ended.
+    pub end: End,
+    /// Its standard output.
+    pub stdout: Vec<u8>,
+    /// Its standard error.
+    pub stderr: Vec<u8>,
+}
+
+/// A guest that is compiled and linked. Making one runs none of its code.
+pub struct Program {
+    runtime: &'static Runtime,
+    command: CommandPre<Guest>,
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Program").finish_non_exhaustive()
+    }
+}
+
+impl Program {
+    /// Compiles a module, which takes seconds if it is large.
+    pub fn compile(module: &[u8]) -> Result<Self, ModuleError> {
+        let runtime = Runtime::get()?;
+        Self::link(runtime, &code::compile(&runtime.engine, module)?)
+    }
+
+    /// As [`Program::compile`], but the compiled code is kept in the file `cache`, and taken from it
+    /// while it fits the module, wasmtime and the CPU.
+    ///
+    /// That code runs as the engine's own, so `cache` must be where no sandbox can write.
+    pub fn cached(module: &[u8], cache: &Path) -> Result<Self, ModuleError> {
+        let runtime = Runtime::get()?;
+        if let Some(component) = code::load(&runtime.engine, module, cache) {
+            return Self::link(runtime, &component);
+        }
+        let component = code::compile(&runtime.engine, module)?;
+        let program = Self::link(runtime, &component)?;
+        // A cache that cannot be written, as in a read-only home, costs only time.
+        let _ = code::save(&component, module, cache);
+        Ok(program)
+    }
+
+    fn link(
+        runtime: &'static Runtime,
+        component: &wasmtime::component::Component,
+    ) -> Result<Self, ModuleError> {
+        let linked = runtime.linker.instantiate_pre(component);
+        let linked = linked.map_err(|error| ModuleError::Import(error.to_string()))?;
+        let command = CommandPre::new(linked).map_err(|_| ModuleError::NotCommand)?;
+        Ok(Self { runtime, command })
+    }
+
+    /// Runs it once, as `name`, inside `network` and the walls that it was made from.
+    /// Dropping the future ends the guest.
+    pub async fn run(&self, name: &str, input: Bytes, network: Network) -> Outcome {
+        let _turn = self.runtime.turn().await;
+        // Dropped after the store, and so after the guest's files are closed.
+        let _finish = Finish(network.walls().clone());
+        let bounds = Bounds::of(&network.walls().grant().limits);
+        let output = Capture::new(bounds.output);
+        let guest = Guest::new(name, input, &output, bounds.memory, network);
+        let mut store = Store::new(&self.runtime.engine, guest);
+        store.limiter(|guest| &mut guest.memory);
+        // A spinning guest steps aside at every tick, and so is stopped just as a sleeping one is.
+        store.set_epoch_deadline(1);
+        store.epoch_deadline_callback(|_| {
+            let step_aside = Box::pin(tokio::task::yield_now());
+            Ok(UpdateDeadline::YieldCustom(1, step_aside))
+        });
+
+        let end = match tokio::time::timeout(bounds.time, self.start(&mut store)).await {
+            Ok(end) => end,
+            Err(_) => End::TimedOut(bounds.time),
+        };
+        // A guest that is refused memory says only `unreachable`, or exits as it sees fit.
+        let end = match end {
+            _ if output.overflowed() => limits::passed("output", bounds.output),
+            End::Exited(0) | End::TimedOut(_) => end,
+            _ if store.data().memory.refused() => limits::passed("memory", bounds.memory),
+            _ => end,
+        };
+        let [stdout, stderr] = output.take();
+        Outcome {
+            end,
+            stdout,
+            stderr,
+        }
+    }
+
+    async fn start(&self, store: &mut Store<Guest>) -> End {
+        let ran = async {
+            let command = self.command.instantiate_async(&mut *store).await?;
+            command.wasi_cli_run().call_run(store).await
+        };
+        match ran.await {
+            Ok(result) => End::Exited(result.is_err().into()),
+            Err(error) => match error.downcast_ref::<I32Exit>() {
+                Some(exit) => End::Exited(exit.0),
+                None => End::Trapped(describe_trap(&error)),
+            },
+        }
+    }
+}
+
+/// Has the walls complete what a guest left pending, however its run ends.
+struct Finish(Walls);
+
+impl Drop for Finish {
+    fn drop(&mut self) {
+        self.0.finish();
+    }
+}
+
+/// The cause, and the innermost function if the module kept its names.
+fn describe_trap(error: &wasmtime::Error) -> String {
+    let cause = match error.downcast_ref::<Trap>() {
+        Some(trap) => trap.to_string().replace("wasm trap: ", ""),
+        None => error.root_cause().to_string(),
+    };
+    let frames = error.downcast_ref::<WasmBacktrace>().map(|t| t.frames());
+    match frames.and_then(|frames| frames.first()?.func_name()) {
+        Some(function) => format!("{cause}, in `{function}`"),
+        None => cause,
+    }
+}

@@ -1,0 +1,184 @@
+//! `plugin.toml`: what a plugin is called, what it takes, and what it would like to be granted.
+
+use std::path::{Component, Path, PathBuf};
+
+use jsonschema::Validator;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use toolgate_policy::grant::PathPattern;
+use toolgate_policy::{HostPattern, Places};
+
+use super::{PluginError, Problem, blame, read};
+use crate::visible;
+
+/// What the name of every plugin's tool starts with.
+pub const TOOL_PREFIX: &str = "plugin__";
+/// Model APIs take tool names of up to 64 characters.
+const MAX_NAME: usize = 64 - TOOL_PREFIX.len();
+const MAX_MANIFEST_MIB: u64 = 1;
+
+/// A plugin's `plugin.toml`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    /// The tool is `plugin__` and this.
+    pub name: String,
+    /// For a model: what the tool is for.
+    pub description: String,
+    /// The WASI command, relative to the manifest.
+    pub module: PathBuf,
+    /// Its author's label for this release. It is shown, and means nothing to toolgate.
+    pub version: Option<String>,
+    /// The JSON Schema of its input.
+    pub input_schema: Value,
+    /// What it would like. Only the policy grants.
+    #[serde(default)]
+    pub needs: Needs,
+}
+
+/// The sandbox that a plugin says it needs, in the words of a policy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Needs {
+    from: Base,
+    read: Vec<String>,
+    write: Vec<String>,
+    net: Vec<String>,
+    env: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Base {
+    #[default]
+    Readonly,
+    Workspace,
+}
+
+impl Manifest {
+    /// What the file is called.
+    pub const FILE: &str = "plugin.toml";
+
+    /// Reads and checks the manifest in a plugin's folder.
+    pub fn read(folder: &Path) -> Result<Self, PluginError> {
+        let path = folder.join(Self::FILE);
+        let bytes = read(&path, MAX_MANIFEST_MIB)?;
+        (Self::parse(&bytes).map_err(Problem::Invalid)).map_err(blame(&path))
+    }
+
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let text = str::from_utf8(bytes).map_err(|_| "not UTF-8 text; save it as UTF-8")?;
+        // TOML would keep a carriage return inside a string of several lines.
+        let parsed = toml::from_str(&text.replace("\r\n", "\n"));
+        let manifest: Self = parsed.map_err(|error| error.to_string().trim_end().to_owned())?;
+        check_name(&manifest.name)?;
+        if manifest.description.trim().is_empty() {
+            return Err(
+                "`description` is empty, and it is all that a model knows of the tool".into(),
+            );
+        }
+        let inward = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        if manifest.module.file_name().is_none() || !manifest.module.components().all(inward) {
+            return Err("`module` must be a file inside the plugin's folder".into());
+        }
+        manifest.validator()?;
+        manifest.needs.check()?;
+        Ok(manifest)
+    }
+
+    /// What models and rules call it.
+    pub fn tool_name(&self) -> String {
+        format!("{TOOL_PREFIX}{}", self.name)
+    }
+
+    /// Policy text that would allow it, with what it needs.
+    pub fn suggested_rule(&self) -> String {
+        let (tool, base) = (self.tool_name(), self.needs.from.name());
+        let line = |(keyword, values): (&str, &[String])| {
+            let values = values.join("\", \"");
+            (!values.is_empty()).then(|| format!("    {keyword} \"{values}\"\n"))
+        };
+        let grants: String = self.needs.lists().into_iter().filter_map(line).collect();
+        if grants.is_empty() {
+            return format!("allow {tool} in {base}\n");
+        }
+        let sandbox = format!("plugin_{}", self.name);
+        format!("sandbox {sandbox} from {base} {{\n{grants}}}\nallow {tool} in {sandbox}\n")
+    }
+
+    /// References to other files or URLs are errors: nothing is fetched.
+    pub(super) fn validator(&self) -> Result<Validator, String> {
+        if self.input_schema.get("type").and_then(Value::as_str) != Some("object") {
+            return Err("`input_schema` must have `type = \"object\"`".into());
+        }
+        jsonschema::validator_for(&self.input_schema).map_err(|error| {
+            let place = error.instance_path().as_str().replace('/', ".");
+            format!("`input_schema{place}` is not valid JSON Schema: {error}")
+        })
+    }
+}
+
+/// Whether `name` can name a plugin, and so a tool, a folder and a sandbox. If not, why.
+pub fn check_name(name: &str) -> Result<(), String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
+    let starts_well = name.starts_with(|c: char| c.is_ascii_alphabetic());
+    if starts_well && name.len() <= MAX_NAME && name.chars().all(is_plain) {
+        return Ok(());
+    }
+    Err(format!(
+        "`{}` cannot be a plugin's name: start with a letter, and use at most {MAX_NAME} ASCII \
+         letters, digits, `_` and `-`",
+        visible(name)
+    ))
+}
+
+impl Needs {
+    fn lists(&self) -> [(&'static str, &[String]); 4] {
+        [
+            ("read", &self.read),
+            ("write", &self.write),
+            ("net", &self.net),
+            ("env", &self.env),
+        ]
+    }
+
+    /// People paste the suggested rule, so no value may break out of its quotes or hide.
+    fn check(&self) -> Result<(), String> {
+        let anywhere = Places {
+            workspace: "/".into(),
+            home: "/".into(),
+        };
+        for (keyword, values) in self.lists() {
+            for value in values {
+                if value.is_empty() || value.contains(['"', '\\']) || visible(value) != *value {
+                    return Err(format!(
+                        "`needs.{keyword}` has {value:?}, which is empty or holds a quote, a \
+                         backslash or a hidden character"
+                    ));
+                }
+                let mistake = match keyword {
+                    "read" | "write" => PathPattern::parse(value, &anywhere).err(),
+                    "net" => HostPattern::parse(value).err(),
+                    _ => None,
+                };
+                if let Some(mistake) = mistake {
+                    let help = mistake
+                        .help
+                        .map(|help| format!("; {help}"))
+                        .unwrap_or_default();
+                    return Err(format!("`needs.{keyword}`: {}{help}", mistake.message));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Base {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Readonly => "readonly",
+            Self::Workspace => "workspace",
+        }
+    }
+}

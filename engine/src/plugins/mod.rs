@@ -1,0 +1,95 @@
+//! Tools that a team adds without trusting their code: WASI commands, each with a manifest.
+//!
+//! A [`Manifest`] describes one, the [`Store`] keeps it pinned by digest, and a [`PluginTool`] runs it
+//! in the sandbox that the policy gives. Only a call, or [`Store::add`], starts wasmtime.
+
+mod manifest;
+mod store;
+#[cfg(test)]
+mod tests;
+mod tool;
+
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use toolgate_sandboxes::wasi::ModuleError;
+
+pub use self::manifest::{Manifest, Needs, TOOL_PREFIX, check_name};
+pub use self::store::{Plugin, Store};
+pub use self::tool::PluginTool;
+use crate::Engine;
+
+/// Why a plugin cannot be added, found or run, and the file at fault.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {problem}", path.display())]
+pub struct PluginError {
+    /// The file or folder.
+    pub path: PathBuf,
+    /// What is wrong with it.
+    pub problem: Problem,
+}
+
+/// What is wrong with one of a plugin's files.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Problem {
+    /// It cannot be read or written.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// It does not say what it must, as it must.
+    #[error("{0}")]
+    Invalid(String),
+    /// The module cannot be run.
+    #[error(transparent)]
+    Module(#[from] ModuleError),
+    /// The module is not the one that was added.
+    #[error(
+        "refused, since it no longer matches its digest {0}; \
+         add the plugin again, then start a new session"
+    )]
+    Changed(String),
+}
+
+/// Adds the installed plugins to a session, and says why any was left out.
+pub(crate) fn add_to(engine: &Engine) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for plugin in Store::new(&engine.setup().dirs.data).list() {
+        match plugin {
+            Ok(plugin) => engine.add_tool(PluginTool::new(plugin)),
+            Err(error) => warnings.push(format!("a plugin was left out: {error}")),
+        }
+    }
+    warnings
+}
+
+/// For `map_err`: blames `path`.
+fn blame<P: Into<Problem>>(path: &Path) -> impl FnOnce(P) -> PluginError {
+    move |problem| PluginError {
+        path: path.to_owned(),
+        problem: problem.into(),
+    }
+}
+
+/// Reads a regular file of at most `mebibytes`. A plugin's folder may hold anything.
+fn read(path: &Path, mebibytes: u64) -> Result<Vec<u8>, PluginError> {
+    let bounded = || {
+        let without_waiting = nix::fcntl::OFlag::O_NONBLOCK.bits();
+        let mut options = std::fs::File::options();
+        let mut file = options
+            .read(true)
+            .custom_flags(without_waiting)
+            .open(path)?;
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Err(Problem::Invalid("not a regular file".to_owned()));
+        }
+        if metadata.len() > mebibytes << 20 {
+            return Err(Problem::Invalid(format!("larger than {mebibytes} MiB")));
+        }
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    bounded().map_err(blame(path))
+}

@@ -1,0 +1,141 @@
+//! An installed plugin as a tool.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, OnceLock};
+
+use jsonschema::Validator;
+use serde_json::Value;
+use tokio::sync::Mutex;
+use toolgate_sandboxes::net::Network;
+use toolgate_sandboxes::wasi::{End, Outcome, Program};
+
+use super::{Plugin, blame};
+use crate::audit::Status;
+use crate::{About, Output, Permit, Tool, ToolError};
+
+/// The most mistakes in one input that a model is told of.
+const MAX_MISTAKES: usize = 5;
+
+/// What any change to a file changes: its inode, size and change time.
+type Stamp = (u64, u64, i64, i64);
+
+/// Runs a plugin. Making one does no work: the schema and the module wait for the first call.
+#[derive(Debug)]
+pub struct PluginTool {
+    plugin: Arc<Plugin>,
+    validator: OnceLock<Result<Validator, String>>,
+    loaded: Mutex<Option<(Stamp, Arc<Program>)>>,
+}
+
+impl PluginTool {
+    /// The tool `plugin__NAME`.
+    pub fn new(plugin: Plugin) -> Self {
+        Self {
+            plugin: Arc::new(plugin),
+            validator: OnceLock::new(),
+            loaded: Mutex::default(),
+        }
+    }
+
+    /// The code that was checked against the digest. It is checked again if the file has changed.
+    async fn program(&self) -> Result<Arc<Program>, ToolError> {
+        let path = self.plugin.module_path();
+        let file = path.metadata().map_err(blame(&path))?;
+        let stamp = (file.ino(), file.size(), file.ctime(), file.ctime_nsec());
+        let mut loaded = self.loaded.lock().await;
+        if let Some((_, program)) = loaded.as_ref().filter(|(known, _)| *known == stamp) {
+            return Ok(Arc::clone(program));
+        }
+        let plugin = Arc::clone(&self.plugin);
+        let program = Arc::new(tokio::task::spawn_blocking(move || plugin.load()).await??);
+        *loaded = Some((stamp, Arc::clone(&program)));
+        Ok(program)
+    }
+
+    fn output(&self, outcome: Outcome) -> Output {
+        let Outcome {
+            end,
+            stdout,
+            stderr,
+        } = outcome;
+        let module = self
+            .plugin
+            .manifest
+            .module
+            .file_name()
+            .unwrap_or_default()
+            .display();
+        let (status, note) = match &end {
+            End::Exited(0) => (Status::Ok, None),
+            End::Exited(_) if !stderr.is_empty() => (Status::Error, None),
+            End::Exited(code) => (Status::Error, Some(format!("exited with status {code}"))),
+            End::TimedOut(time) => (
+                Status::TimedOut,
+                Some(format!("was stopped at its limit: time {time:?}")),
+            ),
+            End::Limit(limit) => (
+                Status::Limit,
+                Some(format!("was stopped at its limit: {limit}")),
+            ),
+            End::Trapped(cause) => (Status::Error, Some(format!("trapped: {cause}"))),
+        };
+        let text = if status == Status::Ok || stderr.is_empty() {
+            stdout
+        } else {
+            stderr
+        };
+        let mut output = Output::ended(status, String::from_utf8_lossy(&text));
+        output
+            .notes
+            .extend(note.map(|note| format!("The plugin ({module}) {note}.")));
+        if let End::Exited(code) = end {
+            output.exit_code = Some(code);
+        }
+        output
+    }
+}
+
+impl Tool for PluginTool {
+    type Input = Value;
+
+    fn about(&self) -> About {
+        let manifest = &self.plugin.manifest;
+        About {
+            module: Some(self.plugin.digest.clone()),
+            ..About::new(manifest.tool_name(), manifest.description.clone())
+        }
+    }
+
+    fn schema(&self) -> Value {
+        self.plugin.manifest.input_schema.clone()
+    }
+
+    fn validate(&self, input: &Value) -> Result<(), ToolError> {
+        let validator = self
+            .validator
+            .get_or_init(|| self.plugin.manifest.validator());
+        let mistakes = validator
+            .as_ref()
+            .map_err(ToolError::new)?
+            .iter_errors(input);
+        // Masked, since the value may be long and the model has just written it.
+        let mistakes = mistakes.take(MAX_MISTAKES).map(|mistake| {
+            match mistake.instance_path().as_str().strip_prefix('/') {
+                Some(field) => format!("{field}: {}", mistake.masked()),
+                None => mistake.masked_with("the input").to_string(),
+            }
+        });
+        match mistakes.collect::<Vec<_>>().join("; ") {
+            none if none.is_empty() => Ok(()),
+            mistakes => Err(ToolError::new(mistakes)),
+        }
+    }
+
+    async fn run(&self, input: &Value, permit: &Permit) -> Result<Output, ToolError> {
+        let program = self.program().await?;
+        // A plugin reaches the hosts that it was granted, and is never the one to ask for more.
+        let network = Network::new(permit.walls().clone(), None);
+        let (name, input) = (&self.plugin.manifest.name, input.to_string().into());
+        Ok(self.output(program.run(name, input, network).await))
+    }
+}

@@ -1,0 +1,102 @@
+//! `wasi:http`'s outgoing requests, sent through the call's network.
+
+use std::io;
+use std::sync::Arc;
+
+use http_body_util::BodyExt;
+use hyper::body::Body;
+use hyper::{Method, Request, Response};
+use tokio::sync::Semaphore;
+use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
+
+use crate::net::{NetError, Network};
+
+/// Requests in flight at once. More wait their turn.
+const MAX_REQUESTS: usize = 64;
+
+/// What wasmtime lets drive a connection. The client drives its own.
+type Driver = Box<dyn Future<Output = Result<(), Error>> + Send>;
+
+pub(super) struct Outgoing {
+    network: Network,
+    room: Arc<Semaphore>,
+}
+
+impl Outgoing {
+    pub fn new(network: Network) -> Self {
+        Self {
+            network,
+            room: Arc::new(Semaphore::new(MAX_REQUESTS)),
+        }
+    }
+}
+
+impl WasiHttpHooks for Outgoing {
+    /// The client writes it, from the URL that was judged.
+    fn set_host_header(&mut self) -> bool {
+        false
+    }
+
+    fn send_request(
+        &mut self,
+        request: Request<WasiBody>,
+        options: Option<RequestOptions>,
+        _: Driver,
+    ) -> Box<dyn Future<Output = Result<(Response<WasiBody>, Driver), Error>> + Send> {
+        let (network, room) = (self.network.clone(), Arc::clone(&self.room));
+        Box::new(async move {
+            let turn = room.acquire_owned().await;
+            let sending = send(&network, request);
+            let response = match options.and_then(patience) {
+                Some(time) => tokio::time::timeout(time, sending)
+                    .await
+                    .map_err(|_| Error::HttpResponseTimeout)?,
+                None => sending.await,
+            }?;
+            // wasmtime drops this with the response, and the turn ends then.
+            let driver: Driver = Box::new(async move {
+                let _turn = turn;
+                std::future::pending().await
+            });
+            Ok((response, driver))
+        })
+    }
+}
+
+/// How long the guest will wait for a response's head.
+fn patience(options: RequestOptions) -> Option<std::time::Duration> {
+    let connecting = options.connect_timeout.unwrap_or_default();
+    Some(options.first_byte_timeout?.saturating_add(connecting))
+}
+
+async fn send(network: &Network, request: Request<WasiBody>) -> Result<Response<WasiBody>, Error> {
+    let (head, body) = request.into_parts();
+    // One would leave HTTP behind; the other would echo an upstream proxy's password.
+    if matches!(head.method, Method::CONNECT | Method::TRACE) {
+        return Err(Error::HttpRequestMethodInvalid);
+    }
+    let url = head.uri.to_string().parse();
+    let url = url.map_err(|_| Error::HttpRequestUriInvalid)?;
+    let mut request = match network.request(head.method, url).await {
+        Ok(request) => request.headers(head.headers),
+        Err(NetError::Refused(_)) => return Err(Error::HttpRequestDenied),
+        Err(NetError::Os(_)) => return Err(Error::DestinationNotFound),
+    };
+    if !body.is_end_stream() {
+        request = request.body(reqwest::Body::wrap_stream(body.into_data_stream()));
+    }
+    let response = Response::from(request.send().await.map_err(failure)?);
+    Ok(response.map(|body| body.map_err(failure).boxed_unsync()))
+}
+
+fn failure(error: reqwest::Error) -> Error {
+    let mut cause: &dyn std::error::Error = &error;
+    while let Some(deeper) = cause.source() {
+        cause = deeper;
+    }
+    match cause.downcast_ref().map(io::Error::kind) {
+        Some(io::ErrorKind::ConnectionRefused) => Error::ConnectionRefused,
+        _ if error.is_timeout() => Error::ConnectionTimeout,
+        _ => Error::InternalError(Some(cause.to_string())),
+    }
+}

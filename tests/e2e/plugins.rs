@@ -1,0 +1,156 @@
+//! WASI plugins, from `plugin add` to a call and its record.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::{ALLOW, Gate, Reply, SECRET, World};
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/plugins");
+const STORE: &str = "../.local/share/toolgate/plugins";
+
+/// Adds a fixture, and returns the rule that was suggested for it.
+fn add(world: &World, folder: &str) -> String {
+    let done = world.cli(&["plugin", "add", folder]);
+    assert_eq!(done.status, Some(0), "{done:?}");
+    done.out.split_once("policy:\n").unwrap().1.to_owned()
+}
+
+fn with(fixture: &str) -> (World, String) {
+    let world = World::new();
+    let rule = add(&world, &format!("{FIXTURES}/{fixture}"));
+    (world, rule)
+}
+
+fn count(gate: &mut Gate, file: &str) -> Reply {
+    gate.call("plugin__word_count", json!({"file": file}))
+}
+
+#[test]
+fn a_plugin_runs_only_by_a_rule_and_its_digest_is_recorded() {
+    let (world, rule) = with("word_count");
+    assert!(count(&mut world.gate(""), "a.txt").denied());
+
+    let mut gate = world.gate(&rule);
+    world.write("déjà vu.txt", "one two\r\n\tthree");
+    let reply = count(&mut gate, "déjà vu.txt");
+    assert_eq!(
+        (reply.text.trim(), &reply.meta["tier"]),
+        ("3", &json!("wasi"))
+    );
+    let reply = count(&mut gate, ".env");
+    assert!(reply.is_error && reply.refused("read", ".env"), "{reply:?}");
+    let reply = gate.call("plugin__word_count", json!({"path": "a.txt"}));
+    assert!(
+        reply.is_error && reply.text.contains(r#""file" is a required"#),
+        "{reply:?}"
+    );
+
+    let digest = world.sh(&format!(
+        "sha256sum < '{FIXTURES}/word_count/word_count.wasm'"
+    ));
+    assert!(
+        world
+            .read(&world.log)
+            .contains(&format!("sha256:{}", &digest[..64]))
+    );
+    assert!(world.cli(&["plugin", "list"]).out.contains(&digest[..12]));
+}
+
+#[test]
+fn the_rust_example_answers_queries() {
+    let (world, rule) = with("json_query");
+    let file = world.write("p.json", r#"{"a": {"b": [1, 2], "c": "x"}}"#);
+    let mut gate = world.gate(&rule);
+    let mut query = |input| gate.call("plugin__json_query", input).text;
+    assert_eq!(
+        query(json!({"file": "p.json", "pointer": "/a/b/1"})).trim(),
+        "2"
+    );
+    let shape = query(json!({"file": file, "pointer": "/a", "shape": true}));
+    assert_eq!(shape.trim(), "b: array of 2\nc: string");
+}
+
+#[test]
+fn a_session_outlives_limits_and_traps_and_no_guest_reaches_the_store() {
+    let (world, _) = with("probe");
+    let mut gate = world.gate(
+        "sandbox s from workspace {\n write \"~/**\"\n limit time 2s, memory 64MiB\n}\n\
+         allow plugin__probe in s\n",
+    );
+    let mut probe = |action: &str| gate.call("plugin__probe", json!({"do": action}));
+    assert_eq!(probe("spin").meta["timed_out"], true);
+    assert!(probe("grow").text.contains("memory 64MiB"));
+    assert!(probe("trap").text.contains("(probe.wasm) trapped"));
+    assert!(!probe("env SERVICE_TOKEN").text.contains(SECRET));
+    assert!(probe(&format!("write {STORE}/probe/compiled")).refused("write", "compiled"));
+    let reply = probe("write new");
+    assert!(!reply.is_error && reply.meta["changed"][0].as_str().unwrap().ends_with("new"));
+}
+
+#[test]
+fn a_module_that_changes_is_refused_even_in_a_running_session() {
+    let (world, rule) = with("word_count");
+    let mut gate = world.gate(&rule);
+    assert!(!count(&mut gate, "a.txt").is_error);
+    let module = world.work.join(STORE).join("word_count/word_count.wasm");
+    // An empty custom section: the module is as valid as before.
+    fs::write(
+        &module,
+        [&fs::read(&module).unwrap(), &b"\0\x02\x01x"[..]].concat(),
+    )
+    .unwrap();
+    let reply = count(&mut gate, "a.txt");
+    assert!(reply.is_error && reply.text.contains("no longer matches its digest"));
+    assert_eq!(world.cli(&["plugin", "list"]).status, Some(1));
+
+    assert_eq!(
+        world
+            .cli(&["plugin", "remove", "plugin__word_count"])
+            .status,
+        Some(0)
+    );
+    assert!(
+        count(&mut world.gate(ALLOW), "a.txt")
+            .text
+            .contains("no tool")
+    );
+}
+
+#[test]
+fn wasmtime_starts_at_the_first_plugin_call() {
+    let (world, rule) = with("word_count");
+    let mut gate = world.gate(&format!("{ALLOW}{rule}"));
+    let threads = format!("cat /proc/{}/task/*/comm || true", gate.process.id());
+    gate.bash("true");
+    assert!(!world.sh(&threads).contains("wasi-clock"));
+    count(&mut gate, "a.txt");
+    crate::support::until("its clock runs", || {
+        world.sh(&threads).contains("wasi-clock")
+    });
+}
+
+#[test]
+fn a_new_plugin_has_a_sound_manifest_and_overwrites_nothing() {
+    let world = World::new();
+    assert_eq!(world.cli(&["plugin", "new", "my-tool"]).status, Some(0));
+    let unbuilt = world.cli(&["plugin", "add", "my-tool"]);
+    assert!(
+        unbuilt.err.contains("release/my-tool.wasm: No such file"),
+        "{unbuilt:?}"
+    );
+    let module = r#"(module (memory (export "memory") 1) (func (export "_start")))"#;
+    let built = "my-tool/target/wasm32-wasip2/release/my-tool.wasm";
+    world.write(built, wat::parse_str(module).unwrap());
+    let rule = add(&world, "my-tool");
+    assert!(
+        !world
+            .gate(&rule)
+            .call("plugin__my-tool", json!({"file": "a"}))
+            .is_error
+    );
+
+    world.write("my-tool/src/main.rs", "mine");
+    assert_ne!(world.cli(&["plugin", "new", "my-tool"]).status, Some(0));
+    assert_eq!(world.read("my-tool/src/main.rs"), "mine");
+}
