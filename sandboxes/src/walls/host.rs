@@ -91,7 +91,7 @@ const MAX_HOME_NAMES: usize = 2000;
 pub(super) struct Host {
     home: PathBuf,
     /// Readable trees beyond the system's.
-    toolchains: Vec<PathBuf>,
+    pub(super) toolchains: Vec<PathBuf>,
     /// The workspace's git directories.
     pub(super) git_dirs: Vec<PathBuf>,
     /// Protected paths that symlinks, variables or git's configuration have put somewhere unusual.

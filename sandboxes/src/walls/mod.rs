@@ -21,6 +21,7 @@ mod procfs;
 mod rename;
 mod resolve;
 mod site;
+mod snapshot;
 mod sys;
 #[cfg(test)]
 mod tests;

@@ -217,7 +217,18 @@ impl Call {
             return Ok(Opened::File(sys::open(path, request.flags, request.mode)?));
         }
         if request.writes() {
-            return self.open_to_write(path, request);
+            let as_is = Request {
+                flags: request.flags.difference(OFlag::O_CREAT),
+                mode: Mode::empty(),
+                ..request
+            };
+            // `flock` asks to create a file that it only reads.
+            let only_reads = !as_is.writes() && !request.is_exclusive() && sys::is_real(path);
+            return if only_reads {
+                self.open_path(path, as_is)
+            } else {
+                self.open_to_write(path, request)
+            };
         }
         let kind = if request.has(OFlag::O_DIRECTORY) {
             Kind::Dir

@@ -69,7 +69,7 @@ pub(in crate::walls) fn role(
     }
     named
         .map(|(role, _)| role)
-        .filter(|role| *role == Role::Pointer || is_git_dir(dir))
+        .filter(|role| matches!(role, Role::Pointer | Role::CommonDir) || is_git_dir(dir))
 }
 
 pub(in crate::walls) fn is_git_dir(dir: &Path) -> bool {

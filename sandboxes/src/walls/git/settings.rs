@@ -147,7 +147,7 @@ impl Settings {
                         .iter()
                         .flat_map(|dir| hook_guards(dir, worktree)),
                 );
-            } else if item.key != b"core.worktree" && value.contains('/') && !item.is_harmless() {
+            } else if value.contains('/') && may_run_unasked(item) {
                 let words = value.split(|c: char| c.is_whitespace() || "!\"';&|()".contains(c));
                 let paths = words
                     .filter(|word| word.contains('/') && !word.contains("://"))
@@ -161,6 +161,11 @@ impl Settings {
         }
         guards
     }
+}
+
+/// An alias runs only when someone asks for it, like a Makefile's target.
+fn may_run_unasked(item: &Item) -> bool {
+    item.key != b"core.worktree" && !item.key.starts_with(b"alias.") && !item.is_harmless()
 }
 
 fn read_through_links(file: &Path) -> std::io::Result<Option<Vec<u8>>> {

@@ -21,6 +21,7 @@ use super::layout::{self, MARKERS, Role};
 use super::settings::repository_guards;
 use crate::walls::Call;
 use crate::walls::fault::{Bar, Fault};
+use crate::walls::guards::Guard;
 use crate::walls::open::Request;
 use crate::walls::sys::{self, Kind};
 
@@ -229,27 +230,22 @@ impl Call {
         if layout::pointer_target(worktree, old).as_ref() == Some(&target) {
             return true;
         }
-        let is_nested = layout::is_named_git_dir(&target) && !target.ends_with(".git");
-        let is_ours = (is_nested
-            || (layout::may_have_common_dir(&target)
-                && layout::is_git_dir(sys::split(sys::split(&target).0).0)))
-            && self.writable(&target, Kind::Dir).is_ok();
-        // With a relative `core.hooksPath`, hooks that were laid out beforehand would come alive.
-        let places = &self.grant.places;
-        let guards = || {
-            repository_guards(
-                &layout::with_common_dir(target.clone()),
+        let git_dirs = layout::with_common_dir(target);
+        let is_kept_by_git = match git_dirs.as_slice() {
+            [_, common] => layout::is_git_dir(common),
+            [own] => layout::is_named_git_dir(own) && !own.ends_with(".git"),
+            _ => false,
+        };
+        let (places, user) = (&self.grant.places, &self.site.host().git_settings);
+        is_kept_by_git
+            && git_dirs
+                .iter()
+                .all(|dir| self.writable(dir, Kind::Dir).is_ok())
+            && !within(&places.workspace, worktree)
+            && !is_prepared(
                 worktree,
-                &self.site.host().git_settings,
-                &places.home,
+                &repository_guards(&git_dirs, worktree, user, &places.home),
             )
-        };
-        let is_prepared = || {
-            guards().iter().any(|guard| {
-                within(&guard.path, worktree) && sys::pin(&guard.path).err() != Some(Errno::ENOENT)
-            })
-        };
-        is_ours && !within(&places.workspace, worktree) && !is_prepared()
     }
 
     /// Whether one of git's files does nothing, so that it may be removed or moved.
@@ -258,29 +254,27 @@ impl Call {
             Ok(stat) if Kind::of(&stat) == Kind::File => stat,
             outcome => return outcome.is_err_and(sys::is_absence),
         };
-        let content = || sys::read(path).ok().flatten();
+        let dir = sys::split(path).0;
+        let is_the_workspaces = within(&self.grant.places.workspace, dir)
+            || self.site.host().git_dirs.iter().any(|own| own == dir);
+        let is_harmless = |content: Vec<u8>| self.vet_config(dir, b"", &content).is_ok();
         match role {
             Role::Hook => false,
             Role::Lock => self.authored.contains(sys::identity(&stat)),
-            Role::Config => content()
-                .is_some_and(|content| self.vet_config(sys::split(path).0, b"", &content).is_ok()),
-            Role::CommonDir | Role::Pointer => {
-                let in_use = self
-                    .site
-                    .host()
-                    .git_dirs
-                    .iter()
-                    .any(|dir| dir == sys::split(path).0);
-                !in_use && !within(&self.grant.places.workspace, sys::split(path).0)
-            }
+            _ if is_the_workspaces => false,
+            Role::Config => sys::read(path).ok().flatten().is_some_and(is_harmless),
+            Role::CommonDir | Role::Pointer => true,
         }
     }
 
     /// If making `path` turns its directory into a git directory, vets what is there already.
     pub(in crate::walls) fn before_making(&self, path: &Path) -> Result<(), Fault> {
         let (dir, name) = sys::split(path);
-        if is_one_of(name, &[".git"]) {
+        if is_one_of(name, &[".git"]) && sys::pin(path).is_err() {
             self.guards.forget_repositories();
+            if is_prepared(dir, &self.site.host().git_settings.guards(Some(dir))) {
+                return Err(Bar::Protected(GIT_HOOKS).at(path, Access::Write));
+            }
         }
         if !is_one_of(name, MARKERS)
             || layout::is_git_dir(dir)
@@ -288,9 +282,7 @@ impl Call {
         {
             return Ok(());
         }
-        if is_one_of(name, &["commondir"]) {
-            return Err(REDIRECTED.at(path, Access::Write));
-        }
+
         for (name, kind) in sys::list(dir, usize::MAX)? {
             let inner = dir.join(name);
             match layout::role(&inner, kind, |candidate| candidate == dir) {
@@ -316,6 +308,14 @@ impl Call {
         )?;
         Ok(())
     }
+}
+
+/// With a relative `core.hooksPath`, hooks that were laid out beforehand come alive when `worktree` becomes one.
+fn is_prepared(worktree: &Path, guards: &[Guard]) -> bool {
+    let exists = |path| sys::pin(path).err() != Some(Errno::ENOENT);
+    guards
+        .iter()
+        .any(|guard| within(&guard.path, worktree) && exists(&guard.path))
 }
 
 fn check_no_hooks(dir: &Path) -> Result<(), Fault> {

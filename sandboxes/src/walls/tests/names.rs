@@ -1,0 +1,314 @@
+//! Reaching a protected file by another name.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::*;
+
+#[test]
+fn no_spelling_opens_a_secret() {
+    let world = World::new();
+    world.sh("mkdir d; ln -s .env link; ln -s ../link d/chain; ln -s .. d/up; ln .env twin");
+    let walls = world.walls();
+    for path in [
+        ".env",
+        "./d/../.env",
+        "d//up/.env",
+        "link",
+        "d/chain",
+        "twin",
+        "../work/.env",
+    ] {
+        assert!(is_refused(read(&walls, path)), "{path}");
+    }
+    assert_eq!(read(&walls, "d/up/d/../a.txt").unwrap(), "hello\n");
+    assert!(
+        walls
+            .watch()
+            .report()
+            .refused
+            .iter()
+            .any(|refusal| refusal.target.ends_with("/work/.env"))
+    );
+}
+
+#[test]
+fn what_a_protected_symlink_leads_to_is_protected() {
+    let world = World::new();
+    world.sh("mv .env settings; ln -s settings .env; mkdir shared editor; ln -s shared .claude; ln -s editor .vscode; touch editor/tasks.json");
+    let walls = world.walls();
+    assert!(is_refused(read(&walls, "settings")) && is_refused(rename(&walls, "settings", "b")));
+    assert!(is_refused(write(&walls, "shared/settings.json", "")));
+    assert!(is_refused(write(&walls, "editor/tasks.json", "")));
+}
+
+#[test]
+fn a_swapped_symlink_never_leaks() {
+    let world = World::new();
+    world.sh("echo harmless >x; ln -s .env y");
+    let (walls, done) = (world.walls(), AtomicBool::new(false));
+    let seen: Vec<_> = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let dir = File::open(world.path("")).unwrap();
+            while !done.load(Ordering::Relaxed) {
+                nix::fcntl::renameat2(&dir, "x", &dir, "y", RenameFlags::RENAME_EXCHANGE).unwrap();
+            }
+        });
+        let seen = (0..3000).filter_map(|_| read(&walls, "x").ok()).collect();
+        done.store(true, Ordering::Relaxed);
+        seen
+    });
+    assert!(!seen.is_empty() && seen.iter().all(|text| text == "harmless\n"));
+}
+
+#[test]
+fn a_secret_is_not_moved_linked_removed_or_truncated() {
+    let world = World::new();
+    let walls = world.walls();
+    assert!(is_refused(rename(&walls, ".env", "b")) && is_refused(rename(&walls, "a.txt", ".env")));
+    assert!(is_refused(walls.rename(
+        at("a.txt"),
+        at(".env"),
+        RenameFlags::RENAME_EXCHANGE
+    )));
+    assert!(
+        is_refused(walls.link(at(".env"), false, at("b")))
+            && is_refused(walls.remove(at(".env"), false))
+    );
+    assert!(is_refused(walls.open(
+        at(".env"),
+        OFlag::O_RDONLY | OFlag::O_TRUNC,
+        Mode::empty()
+    )));
+    assert!(is_refused(walls.pin(at(".env"), true, Access::Write)));
+    assert_eq!(world.sh("cat .env").trim(), SECRET);
+}
+
+#[test]
+fn a_directory_moves_only_if_its_protections_move_with_it() {
+    let world = World::new();
+    world.sh("mkdir -p app/deep .vscode t/inner certs/a; cp .env app/deep; touch .vscode/tasks.json t/tasks.json certs/a/key");
+    let walls = world.walls_denying_reads(&["./certs/*/key"], &[]);
+    rename(&walls, "app", "service").unwrap();
+    assert!(is_refused(read(&walls, "service/deep/.env")));
+    assert!(
+        rename(
+            &walls,
+            "service",
+            walls.0.site.temp_dir().unwrap().join("s")
+        )
+        .is_err()
+    );
+    for (from, to) in [
+        (".vscode", "old"),
+        ("t", "service/.vscode"),
+        ("certs", "c"),
+        ("certs/a", "a"),
+        ("t", ".toolgate"),
+    ] {
+        assert!(is_refused(rename(&walls, from, to)), "{from} to {to}");
+    }
+}
+
+#[test]
+fn a_symlink_cannot_stand_where_a_protected_path_leads() {
+    let world = World::new();
+    world.sh("mkdir -p t u; ln -s x t/b; ln -s x link");
+    let walls = world.walls_denying_reads(&["./a/b/c"], &[]);
+    for name in [".vscode", "a", "u/.git", ".claude"] {
+        assert!(
+            is_refused(walls.symlink(Path::new("t"), at(name))),
+            "{name}"
+        );
+        assert!(is_refused(rename(&walls, "link", name)), "{name}");
+        assert!(
+            is_refused(walls.link(at("link"), false, at(name))),
+            "{name}"
+        );
+    }
+    assert!(is_refused(rename(&walls, "t", "a")));
+    walls.symlink(Path::new("/anywhere"), at("b")).unwrap();
+}
+
+#[test]
+fn exceptions_to_a_denial_can_be_listed_and_read() {
+    let world = World::new();
+    world.sh("mkdir certs; touch certs/a.pub certs/a.key");
+    let walls = world.walls_denying_reads(&["./certs/**"], &["./certs/*.pub"]);
+    walls
+        .open(at("certs"), OFlag::O_RDONLY, Mode::empty())
+        .unwrap();
+    assert!(read(&walls, "certs/a.pub").is_ok() && is_refused(read(&walls, "certs/a.key")));
+}
+
+#[test]
+fn what_would_fail_anyway_is_no_refusal() {
+    let world = World::new();
+    let walls = world.walls();
+    assert!(fails_with(read(&walls, ".env.local"), Errno::ENOENT));
+    assert!(fails_with(
+        read(&walls, "../../outside/none"),
+        Errno::ENOENT
+    ));
+    assert!(fails_with(read(&walls, "none/../a.txt"), Errno::ENOENT));
+    assert!(fails_with(read(&walls, "a.txt/"), Errno::ENOTDIR));
+    assert!(fails_with(make_dir(&walls, &world.root), Errno::EEXIST));
+    assert!(fails_with(
+        walls.remove(at("../../outside/none"), false),
+        Errno::ENOENT
+    ));
+    assert!(fails_with(
+        walls.link(at("/etc/passwd"), false, at("p")),
+        Errno::EXDEV
+    ));
+    assert_eq!(walls.watch().report(), crate::Report::default());
+}
+
+#[test]
+fn set_id_modes_are_refused() {
+    let world = World::new();
+    for flags in [OFlag::O_CREAT, OFlag::O_TMPFILE] {
+        let path = if flags == OFlag::O_CREAT { "new" } else { "." };
+        assert!(is_refused(world.walls().open(
+            at(path),
+            flags | OFlag::O_WRONLY,
+            Mode::S_ISUID | FILE_MODE
+        )));
+    }
+}
+
+#[test]
+fn a_fifo_is_handed_back_unopened() {
+    let world = World::new();
+    world.sh("mkfifo pipe");
+    assert!(matches!(
+        world
+            .walls()
+            .open_now(at("pipe"), OFlag::O_WRONLY, Mode::empty()),
+        Ok(Opened::Fifo(_))
+    ));
+}
+
+#[test]
+fn proc_self_is_the_callers_and_never_the_engines() {
+    let world = World::new();
+    let walls = world.walls();
+    let mut cat = std::process::Command::new("cat");
+    let mut child = cat
+        .stdin(std::process::Stdio::piped())
+        .current_dir(world.path(""))
+        .spawn()
+        .unwrap();
+    let caller = Process(Pid::from_raw(child.id().cast_signed()));
+    let read_as = |path: &str| {
+        walls
+            .open(
+                At {
+                    caller: Some(&caller),
+                    ..at(path)
+                },
+                OFlag::O_RDONLY,
+                Mode::empty(),
+            )
+            .map(content)
+    };
+
+    assert!(
+        read_as("/proc/self/stat")
+            .unwrap()
+            .starts_with(&format!("{} ", caller.0))
+    );
+    assert_eq!(read_as("/proc/thread-self/cwd/a.txt").unwrap(), "hello\n");
+    assert!(is_refused(read_as("/proc/self/cwd/.env")));
+    for entry in ["environ", "cmdline", "root/etc/passwd", "fd/0", "mem"] {
+        assert!(
+            read_as(&format!("/proc/{}/{entry}", std::process::id())).is_err(),
+            "{entry}"
+        );
+    }
+    world.sh("ln -s /proc/self/environ mine");
+    assert!(is_refused(read(&walls, "/proc/self/environ")) && is_refused(read(&walls, "mine")));
+    drop(child.stdin.take());
+    child.wait().unwrap();
+}
+
+#[test]
+fn a_descriptor_reopens_only_for_what_it_was_opened_for() {
+    let world = World::new();
+    let walls = world.walls();
+    let caller = Process(Pid::this());
+    let reopen = |fd: &dyn AsFd, flags| {
+        let path = format!("/dev/fd/{}", fd.as_fd().as_raw_fd());
+        walls.open(
+            At {
+                caller: Some(&caller),
+                ..at(&path)
+            },
+            flags | OFlag::O_NONBLOCK,
+            Mode::empty(),
+        )
+    };
+    let (reader, _writer) = std::io::pipe().unwrap();
+    assert!(reopen(&reader, OFlag::O_RDONLY).is_ok() && reopen(&reader, OFlag::O_WRONLY).is_err());
+
+    let secret = sys::pin(&world.path(".env")).unwrap();
+    assert!(is_refused(reopen(&secret, OFlag::O_RDONLY)));
+    world.sh("rm .env; touch '.env (deleted)'");
+    assert!(is_refused(reopen(&secret, OFlag::O_RDONLY)));
+
+    let unnamed = walls
+        .open(at("."), OFlag::O_TMPFILE | OFlag::O_RDWR, FILE_MODE)
+        .unwrap();
+    let path = sys::fd_path(&unnamed);
+    let link_to = |name| {
+        walls.link(
+            At {
+                caller: Some(&caller),
+                ..at(&path)
+            },
+            true,
+            at(name),
+        )
+    };
+    assert!(link_to("named").is_ok() && is_refused(link_to(".envrc")));
+    assert!(is_refused(walls.open(
+        at("../../outside"),
+        OFlag::O_TMPFILE | OFlag::O_RDWR,
+        FILE_MODE
+    )));
+}
+
+#[test]
+fn a_snapshot_holds_what_is_readable_and_no_secret() {
+    let world = World::new();
+    world.sh("mkdir -p app/src lib ~/.cargo/bin; cp .env app; touch lib/a app/src/b; cp .env ~/.cargo/credentials.toml
+        git remote add o https://me:$SECRET@example.com/r");
+    let trees = world.walls().clear_trees().unwrap();
+    let is_clear = |path: &str| {
+        let path = toolgate_policy::grant::resolve(&world.path(path));
+        trees
+            .iter()
+            .any(|(tree, whole)| *whole && path.starts_with(tree))
+    };
+    for path in [
+        "a.txt",
+        "lib/a",
+        "app/src/b",
+        ".git/HEAD",
+        "../.cargo/bin",
+        "/etc/passwd",
+        "/bin/sh",
+    ] {
+        assert!(is_clear(path), "{path}");
+    }
+    for path in [
+        ".env",
+        "app/.env",
+        ".git/config",
+        "../.cargo/credentials.toml",
+        "/etc/shadow",
+        "../../outside",
+    ] {
+        assert!(!is_clear(path), "{path}");
+    }
+}

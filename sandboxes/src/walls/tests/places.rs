@@ -1,0 +1,190 @@
+//! The home, the shared directories, the caches and the environment.
+
+use std::collections::HashMap;
+
+use super::*;
+
+fn environment(walls: &Walls) -> HashMap<String, String> {
+    let text = |os: std::ffi::OsString| os.into_string().unwrap();
+    walls
+        .environment()
+        .unwrap()
+        .into_iter()
+        .map(|(name, value)| (text(name), text(value)))
+        .collect()
+}
+
+#[test]
+fn readonly_writes_only_its_temporary_folder() {
+    let world = World::new();
+    let walls = world.walls_for(world.grant(Base::Readonly));
+    let temp_dir = PathBuf::from(&environment(&walls)["TMPDIR"]);
+    write(&walls, temp_dir.join(".env"), "mine").unwrap();
+    assert_eq!(read(&walls, temp_dir.join(".env")).unwrap(), "mine");
+    write(&walls, "/dev/null", "").unwrap();
+    assert!(
+        is_refused(write(&walls, "a.txt", ""))
+            && is_refused(make_dir(&walls, temp_dir.with_extension("other")))
+    );
+    assert!(walls.watch().report().changed.is_empty());
+    drop(walls);
+    assert!(!temp_dir.exists());
+}
+
+#[test]
+fn entries_in_tmp_belong_to_the_workspace_that_made_them() {
+    let world = World::new();
+    let theirs = tempfile::NamedTempFile::new_in("/tmp").unwrap();
+    let ours = tempfile::TempPath::try_from_path(theirs.path().with_extension("ours")).unwrap();
+    let walls = world.walls();
+    assert!(is_refused(read(&walls, &theirs)) && is_refused(write(&walls, &theirs, "")));
+    write(&walls, &ours, "ours").unwrap();
+    assert!(is_refused(rename(&walls, &ours, &theirs)));
+
+    assert_eq!(read(&world.walls(), &ours).unwrap(), "ours");
+    assert!(is_refused(read(&World::new().walls(), &ours)));
+    fs::rename(&theirs, &ours).unwrap();
+    assert!(is_refused(read(&walls, &ours)));
+}
+
+#[test]
+fn toolchains_are_read_without_their_credentials() {
+    let mut world = World::new();
+    world.sh("cd ~; mkdir -p ../cargo/bin tool/{bin,lib} .local/{bin,lib,share} notes; ln -s ../cargo .cargo
+        touch .cargo/bin/cargo tool/lib/a .local/share/a notes/a; echo $SECRET >.cargo/credentials.toml
+        printf '[registry]\\ntoken = \"%s\"\\n[net]\\nretry = 9\\n' $SECRET >.cargo/config.toml
+        printf 'registry=https://me:%s@example.com/\\r\\n//example.com/:_authToken=%s\\n%s\\n' $SECRET $SECRET $SECRET >.npmrc");
+    let home = world.places.home.display();
+    world.env.push((
+        "PATH".into(),
+        format!("{home}:{home}/tool/bin:{home}/.local/bin:{home}/work/bin"),
+    ));
+    world.sh("ln -s ../notes bin");
+    let walls = world.walls();
+    for path in ["../.cargo/bin/cargo", "../tool/lib/a"] {
+        assert!(
+            read(&walls, path).is_ok() && is_refused(write(&walls, path, "")),
+            "{path}"
+        );
+    }
+    for path in [
+        "../../cargo/credentials.toml",
+        "../.local/share/a",
+        "../notes/a",
+        "bin/a",
+    ] {
+        assert!(is_refused(read(&walls, path)), "{path}");
+    }
+    for (path, kept) in [
+        ("../.cargo/config.toml", "retry = 9"),
+        ("../.npmrc", "registry=https://example.com/"),
+    ] {
+        let text = read(&walls, path).unwrap();
+        assert!(text.contains(kept) && !text.contains(SECRET), "{text}");
+    }
+}
+
+#[test]
+fn a_file_with_credentials_cannot_be_taken_past_its_filter() {
+    let world = World::new();
+    world.sh("echo _authToken=$SECRET >.npmrc");
+    let walls = world.walls();
+    assert!(!read(&walls, ".npmrc").unwrap().contains(SECRET));
+    assert!(
+        is_refused(rename(&walls, ".npmrc", "b"))
+            && is_refused(walls.link(at(".npmrc"), false, at("b")))
+    );
+    assert!(is_refused(walls.open(
+        at(".npmrc"),
+        OFlag::O_RDWR,
+        Mode::empty()
+    )));
+    let named = Grant {
+        read: world.patterns(&["./.npmrc"]),
+        ..world.grant(Base::Readonly)
+    };
+    assert!(
+        read(&world.walls_for(named), ".npmrc")
+            .unwrap()
+            .contains(SECRET)
+    );
+}
+
+#[test]
+fn caches_reuse_the_hosts_downloads_and_never_change_them() {
+    let world = World::new();
+    world
+        .sh("mkdir -p ~/.npm/_cacache/a/b; cd ~/.npm/_cacache/a/b; echo host >one; echo host >two");
+    let walls = world.walls();
+    let dir = Path::new(&environment(&walls)["npm_config_cache"]).join("_cacache/a/b");
+    assert_eq!(read(&walls, dir.join("one")).unwrap(), "host\n");
+
+    let appending = walls.open(
+        at(&dir.join("one")),
+        OFlag::O_WRONLY | OFlag::O_APPEND,
+        Mode::empty(),
+    );
+    File::from(appending.unwrap()).write_all(b"ours\n").unwrap();
+    write(&walls, dir.join("new"), "ours").unwrap();
+    assert_eq!(read(&walls, dir.join("one")).unwrap(), "host\nours\n");
+    assert_eq!(read(&walls, dir.join("two")).unwrap(), "host\n");
+    assert_eq!(
+        world.sh("cd ~/.npm/_cacache/a/b; cat *; echo later >three"),
+        "host\nhost\n"
+    );
+    assert_eq!(read(&walls, dir.join("three")).unwrap(), "later\n");
+    assert!(is_refused(write(&walls, "../.npm/_cacache/a/b/one", "")));
+}
+
+#[test]
+fn variables_pass_only_if_listed_or_granted() {
+    let mut world = World::new();
+    let set = [
+        ("LANG", "C"),
+        ("API_TOKEN", SECRET),
+        ("CARGO_BUILD_TOKEN", SECRET),
+        ("BUILD_MODE", "fast"),
+        ("GOPROXY", "https://a:b@example.com,direct"),
+    ];
+    world.env = set.map(|(name, value)| (name.into(), value.into())).into();
+    let passed = environment(&world.walls_for(Grant {
+        env: vec!["BUILD_*".into()],
+        ..world.grant(Base::Workspace)
+    }));
+    assert_eq!(
+        [&passed["LANG"], &passed["BUILD_MODE"], &passed["GOPROXY"]],
+        ["C", "fast", "https://example.com,direct"]
+    );
+    assert!(passed.values().all(|value| value != SECRET));
+}
+
+#[test]
+fn a_granted_tree_can_be_made_but_not_turned_into_a_symlink() {
+    let world = World::new();
+    let walls = world.walls_for(Grant {
+        write: world.patterns(&["~/.cache/build/**"]),
+        ..world.grant(Base::Workspace)
+    });
+    make_dir(&walls, "../.cache").unwrap();
+    assert!(is_refused(
+        walls.symlink(Path::new("/"), at("../.cache/build"))
+    ));
+    make_dir(&walls, "../.cache/build").unwrap();
+    assert!(is_refused(make_dir(&walls, "../.cache/other")));
+}
+
+#[test]
+fn no_grant_reaches_toolgates_state_or_moves_the_workspace() {
+    let world = World::new();
+    let everything = world.patterns(&[world.root.to_str().unwrap()]);
+    let walls = world.walls_for(Grant {
+        write: everything,
+        ..world.grant(Base::Workspace)
+    });
+    walls.roots().unwrap();
+    assert!(
+        is_refused(write(&walls, "../../state/new", ""))
+            && is_refused(make_dir(&walls, "../../cache/other"))
+    );
+    assert!(is_refused(rename(&walls, "../work", "../moved")));
+}

@@ -1,0 +1,175 @@
+//! Making the host's git run something.
+
+use super::*;
+
+const HOSTILE: &str = "[core]\nfsmonitor = ./run\n";
+
+/// Changes a configuration as git does.
+fn configure(walls: &Walls, config: &str, more: &str) -> Result<(), PathError> {
+    let lock = format!("{config}.lock");
+    write(
+        walls,
+        &lock,
+        &(read(walls, config).unwrap_or_default() + more),
+    )?;
+    rename(walls, &lock, config).inspect_err(|_| walls.remove(at(&lock), false).unwrap())
+}
+
+#[test]
+fn only_harmless_settings_change() {
+    let world = World::new();
+    world.sh("git config core.pager less");
+    let walls = world.walls();
+    configure(
+        &walls,
+        ".git/config",
+        "[remote \"o\"]\n\turl = git@example.com:r\n[alias]\n\tst = status -sb\n",
+    )
+    .unwrap();
+    for hostile in [
+        HOSTILE,
+        "[CORE] HooksPath=h",
+        "[core]\npager = less\n",
+        "[include]\npath = ../x",
+        "[alias]\nx = !sh",
+        "[alias]\nx = -c core.pager=sh log",
+        "[remote \"o\"]\nurl = ext::sh",
+        "[remote.o]\nuploadpack = sh",
+        "[url \"ext:\"]\ninsteadOf = x",
+        "[submodule \"s\"]\nupdate = !sh",
+        "[core]\nworktree = ../src",
+        "[future]\nprogram = sh",
+        "[user]\nname = a\\\\\n[core]\neditor = sh",
+        "[user \"\0\"]",
+    ] {
+        assert!(
+            is_refused(configure(&walls, ".git/config", hostile)),
+            "{hostile}"
+        );
+    }
+    assert!(is_refused(configure(
+        &walls,
+        ".git/config.worktree",
+        HOSTILE
+    )));
+    assert!(
+        is_refused(create(&walls, ".git/config"))
+            && is_refused(walls.remove(at(".git/config"), false))
+    );
+    assert_eq!(world.sh("git config alias.st"), "status -sb\n");
+}
+
+#[test]
+fn a_descriptor_kept_on_the_lock_file_does_not_reach_the_configuration() {
+    let world = World::new();
+    let walls = world.walls();
+    let mut kept = create(&walls, ".git/config.lock").unwrap();
+    rename(&walls, ".git/config.lock", ".git/config").unwrap();
+    kept.write_all(HOSTILE.as_bytes()).unwrap();
+    assert!(!world.sh("cat .git/config").contains("fsmonitor"));
+}
+
+#[test]
+fn the_hosts_lock_file_is_out_of_reach() {
+    let world = World::new();
+    world.sh("touch .git/config.lock");
+    let walls = world.walls();
+    assert!(
+        is_refused(create(&walls, ".git/config.lock"))
+            && is_refused(walls.remove(at(".git/config.lock"), false))
+    );
+    assert!(is_refused(rename(&walls, "a.txt", ".git/config.lock")));
+}
+
+#[test]
+fn credentials_stay_hidden_and_survive_a_change() {
+    let world = World::new();
+    world.sh("git remote add o https://me:$SECRET@example.com/r; git config --global include.path more
+        git config -f ~/more http.extraHeader \"Authorization: $SECRET\"; git clone -q --bare . b 2>&-; cp .git/config b");
+    let walls = world.walls();
+    configure(&walls, ".git/config", "[user]\nname = n\n").unwrap();
+    walls.remove(at("b/HEAD"), false).unwrap();
+    for path in [".git/config", "../more", "b/config"] {
+        assert!(!read(&walls, path).unwrap().contains(SECRET), "{path}");
+    }
+    assert!(is_refused(rename(&walls, "b/config", "c")));
+    assert_eq!(
+        world.sh("git config user.name; git config remote.o.url"),
+        format!("n\nhttps://me:{SECRET}@example.com/r\n")
+    );
+}
+
+#[test]
+fn whatever_existing_configuration_runs_or_includes_is_protected() {
+    let world = World::new();
+    world.sh("git config include.path ../team.inc; git config filter.f.clean 'sh tools/clean'; mkdir tools
+        ln -s ../../tools/check .git/hooks/pre-push; git init -q sub; git -C sub config core.hooksPath .husky/_; mkdir -p sub/.husky other");
+    let walls = world.walls();
+    for path in [
+        "team.inc",
+        "tools/clean",
+        "tools/check",
+        "sub/.husky/pre-commit",
+        ".git/hooks/new",
+    ] {
+        assert!(is_refused(write(&walls, path, "")), "{path}");
+    }
+    write(&walls, "tools/other", "").unwrap();
+    assert!(is_refused(rename(&walls, "sub/.git", "other/.git")));
+    rename(&walls, "sub", "moved").unwrap();
+    assert!(is_refused(write(&walls, "moved/.husky/pre-commit", "")));
+}
+
+#[test]
+fn a_prepared_directory_does_not_become_a_git_directory() {
+    let world = World::new();
+    world.sh("mkdir -p {a,b,c}/{objects,refs} b/hooks x; touch b/hooks/update");
+    let walls = world.walls();
+    write(&walls, "a/config", HOSTILE).unwrap();
+    for dir in ["a", "b"] {
+        assert!(
+            is_refused(write(&walls, format!("{dir}/HEAD"), "")),
+            "{dir}"
+        );
+        assert!(
+            is_refused(rename(&walls, "a.txt", format!("{dir}/HEAD"))),
+            "{dir}"
+        );
+        assert!(is_refused(rename(&walls, dir, "x/.git")), "{dir}");
+    }
+    let mut kept = create(&walls, "c/config").unwrap();
+    write(&walls, "c/HEAD", "ref: refs/heads/main").unwrap();
+    kept.write_all(HOSTILE.as_bytes()).unwrap();
+    assert_eq!(world.sh("cat c/config"), "");
+    assert!(is_refused(configure(&walls, "c/config", HOSTILE)));
+}
+
+#[test]
+fn files_that_redirect_git_are_vetted_once_closed() {
+    let world = World::new();
+    world.sh("mkdir -p good bad .git/worktrees/good");
+    let walls = world.walls();
+    write(&walls, "good/.git", "gitdir: ../.git/worktrees/good\n").unwrap();
+    write(&walls, ".git/worktrees/good/commondir", "../..\n").unwrap();
+    write(
+        &walls,
+        "bad/.git",
+        "gitdir: ../../../outside/.git/worktrees/x\n",
+    )
+    .unwrap();
+    write(&walls, ".git/commondir", "../bad\n").unwrap();
+    walls.finish();
+    assert_eq!(
+        world.sh("cat good/.git .git/worktrees/good/commondir"),
+        "gitdir: ../.git/worktrees/good\n../..\n"
+    );
+    assert!(!world.path("bad/.git").exists() && !world.path(".git/commondir").exists());
+    assert_eq!(walls.watch().report().refused.len(), 2);
+}
+
+#[test]
+fn a_downloaded_git_file_does_not_open_another_repository() {
+    let world = World::new();
+    world.sh("git init -q ../other; rm -r .git; echo 'gitdir: ../other/.git' >.git");
+    assert!(is_refused(read(&world.walls(), "../other/.git/HEAD")));
+}
