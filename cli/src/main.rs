@@ -5,6 +5,7 @@ mod approver;
 mod audit;
 mod common;
 mod denials;
+mod doctor;
 mod exec;
 mod lines;
 mod manual;
@@ -60,6 +61,8 @@ enum Command {
 
     /// Print the man page
     Man(manual::ManArgs),
+    /// Try each protection, and show what holds on this machine
+    Doctor(doctor::Args),
 }
 
 fn main() -> ExitCode {
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(args),
         Command::Audit(command) => audit::main(&command),
         Command::Plugin(command) => plugin::main(&command),
+        Command::Doctor(args) => doctor::main(&args),
         Command::Trust(args) => trust::main(&args),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man(args) => manual::man(&args, Cli::command()),

@@ -121,6 +121,7 @@ impl Builder {
             launcher: Launcher::new(LauncherOptions {
                 tier: setup.options.tier,
                 watch_reads: setup.config.sandbox.watch_reads,
+                ..LauncherOptions::default()
             }),
             approver: self.approver,
             move_slow_commands: self.move_slow_commands,

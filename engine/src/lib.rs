@@ -60,7 +60,7 @@ pub use judge::{Judge, Ruling};
 pub use message::{Block, Content, Image, Meta, Notification, ToolResult, ToolUse};
 pub use path::{CallOptions, Permit};
 pub use setup::{Options, Setup, SetupError};
-pub use shell::Streams;
+pub use shell::{Streams, find_bash};
 pub use subject::{ESCAPE_FIELD, Subject};
 pub use text::{head, visible, visible_lines};
 pub use tool::{About, MAX_OUTPUT_CHARS, Output, Tool, ToolError, schema_of};

@@ -14,4 +14,5 @@ mod run;
 mod settings;
 mod soak;
 mod plugins;
+mod doctor;
 mod support;

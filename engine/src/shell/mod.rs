@@ -125,7 +125,7 @@ pub(crate) fn no_input() -> io::Result<OwnedFd> {
 }
 
 /// The system's bash. `PATH` is the last resort, as on NixOS, since it may lead into the workspace.
-fn find_bash(env: &[(OsString, OsString)]) -> io::Result<PathBuf> {
+pub fn find_bash(env: &[(OsString, OsString)]) -> io::Result<PathBuf> {
     let path = env.iter().filter(|(name, _)| name == "PATH");
     let listed = path.flat_map(|(_, value)| std::env::split_paths(value));
     let folders = ["/bin", "/usr/bin"]

@@ -1,4 +1,21 @@
 //! Commands under Landlock, a seccomp filter and a supervisor.
+//!
+//! Each call has a thread of its own (`cell`). The thread confines itself (`floor`), and clones the
+//! `keeper`, a process that all of the call's processes descend from. The first of those installs
+//! the `filter` and becomes the command, and the thread becomes its `supervisor`.
+
+mod cell;
+mod control;
+mod error;
+mod filter;
+mod floor;
+mod keeper;
+mod kernel;
+mod launcher;
+mod limits;
+mod supervisor;
+mod sys;
+mod tree;
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
@@ -9,6 +26,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Walls;
 use crate::net::Network;
+pub use error::LaunchError;
+pub use launcher::{Launcher, Running};
+pub use supervisor::can_list_listeners;
 
 /// How a command is confined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,11 +49,6 @@ impl std::fmt::Display for Tier {
     }
 }
 
-/// Why a command could not be started, or confined. Nothing has run.
-#[derive(Debug, thiserror::Error)]
-#[error("launch")]
-pub struct LaunchError;
-
 /// What a [`Launcher`] is made from.
 #[derive(Clone, Debug, Default)]
 pub struct LauncherOptions {
@@ -41,6 +56,8 @@ pub struct LauncherOptions {
     pub tier: Option<Tier>,
     /// Pass every read through the supervisor, even where the kernel alone could refuse it faster.
     pub watch_reads: bool,
+    /// Use no more of Landlock than this ABI has, as on an older kernel.
+    pub newest_landlock_abi: Option<u8>,
 }
 
 /// A program to run.
@@ -104,45 +121,4 @@ pub struct Outcome {
     pub stragglers: bool,
     /// Where a confined first process stood when it exited, or when it replaced itself with another program.
     pub cwd: Option<PathBuf>,
-}
-
-/// Starts the commands of one session. Making one costs nothing. Clones share the session.
-#[derive(Clone, Debug)]
-pub struct Launcher;
-
-impl Launcher {
-    /// Starts a session.
-    pub fn new(options: LauncherOptions) -> Self {
-        todo!()
-    }
-
-    /// The tier that commands run in, or the missing kernel feature.
-    pub fn tier(&self) -> Result<Tier, LaunchError> {
-        todo!()
-    }
-
-    /// Starts a command. Must be called inside a tokio runtime, which may have a single thread.
-    pub async fn spawn(
-        &self,
-        command: Command,
-        confinement: Confinement,
-    ) -> Result<Running, LaunchError> {
-        todo!()
-    }
-}
-
-/// A command and all its descendants. Dropping it ends them.
-#[derive(Debug)]
-pub struct Running;
-
-impl Running {
-    /// Waits for the first process to exit, then ends the rest. Cancel-safe.
-    pub async fn wait(&mut self) -> Outcome {
-        todo!()
-    }
-
-    /// Ends every process. [`Running::wait`] then returns.
-    pub fn stop(&self) {
-        todo!()
-    }
 }

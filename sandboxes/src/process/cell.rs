@@ -1,0 +1,226 @@
+//! The thread that one call lives under.
+//!
+//! Confinement cannot be undone, and the keeper's life is tied to the thread that made it, so each
+//! call gets a fresh thread. However that thread ends, the call's processes end with it.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::prctl;
+use nix::sys::signal::SigSet;
+use tokio::sync::oneshot;
+use toolgate_policy::Access;
+
+use super::control::Control;
+use super::filter::{self, Variant};
+use super::keeper::{Keeper, Order, Restraints};
+use super::kernel::Kernel;
+use super::limits::{Bounds, TICK};
+use super::supervisor::{Supervisor, Terms};
+use super::sys::{self, Listener};
+use super::tree::Tree;
+use super::{Command, End, LaunchError, Outcome, floor};
+
+/// `CAP_CHOWN`, `CAP_DAC_OVERRIDE` and `CAP_FOWNER`. Containers often run as root in a workspace
+/// that another user owns, and the walls, not ownership, decide what a command reaches.
+const OWNERSHIP_CAPABILITIES: u32 = 1 << 0 | 1 << 1 | 1 << 3;
+
+/// The confinement that a cell is built with, before it knows its command.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub kernel: Kernel,
+    pub roots: Vec<(PathBuf, Access)>,
+}
+
+/// What a cell is to run, and where it reports.
+#[derive(Debug)]
+pub struct Job {
+    pub order: Order,
+    pub command: Command,
+    pub bounds: Bounds,
+    pub terms: Option<Arc<Terms>>,
+    pub started: oneshot::Sender<Result<(), LaunchError>>,
+    pub outcome: oneshot::Sender<Outcome>,
+}
+
+/// A sandbox that is being built, or waits for its command. Dropping it takes it down.
+#[derive(Debug)]
+pub struct Cell {
+    jobs: mpsc::SyncSender<Job>,
+    control: Arc<Control>,
+}
+
+impl Cell {
+    /// Starts building. With no `plan`, the command will be unconfined.
+    pub fn start(plan: Option<Plan>) -> Result<Self, LaunchError> {
+        let (jobs, inbox) = mpsc::sync_channel(1);
+        let control = Arc::<Control>::default();
+        let shared = Arc::clone(&control);
+        let thread = thread::Builder::new().name("supervisor".into());
+        thread
+            .spawn(move || live(plan.as_ref(), &inbox, &shared))
+            .map_err(|error| LaunchError::step("start a thread", error))?;
+        Ok(Self { jobs, control })
+    }
+
+    /// The switch that ends its call.
+    pub fn control(&self) -> &Arc<Control> {
+        &self.control
+    }
+
+    /// Hands it its command. If its thread has died, the job's channels close.
+    pub fn run(self, job: Job) {
+        let _ = self.jobs.send(job);
+    }
+}
+
+/// Declares the call over when dropped, so that nobody waits on a thread that has panicked.
+struct Over<'a>(&'a Control);
+
+impl Drop for Over<'_> {
+    fn drop(&mut self) {
+        self.0.set_over();
+    }
+}
+
+fn live(plan: Option<&Plan>, inbox: &mpsc::Receiver<Job>, control: &Arc<Control>) {
+    let _over = Over(control);
+    let built = build(plan);
+    let Ok(job) = inbox.recv() else { return };
+    let (keeper, listener) = match built {
+        Ok(built) => built,
+        Err(error) => return drop(job.started.send(Err(error))),
+    };
+    control.attach(Arc::clone(keeper.pidfd()));
+    keeper.order(job.order);
+    let tree = Tree {
+        keeper: keeper.pid(),
+    };
+    let mut supervisor = listener
+        .zip(job.terms)
+        .zip(plan)
+        .map(|((listener, terms), plan)| {
+            Supervisor::new(listener, terms, plan.kernel, tree, Arc::clone(control))
+        });
+    let mut call = Call {
+        keeper: &keeper,
+        control,
+        starting: Some((job.command.stdio, job.started)),
+        unwatched: Some((job.bounds, Instant::now() + TICK)),
+    };
+    if let Err(error) = call.attend(supervisor.as_mut()) {
+        control.end(End::Failed(format!("the supervisor failed: {error}")));
+    }
+    let cwd = supervisor.map(|supervisor| supervisor.finish().unwrap_or(job.command.cwd));
+    call.announce_start();
+    let (end, stragglers) = keeper.finish();
+    let _ = job.outcome.send(Outcome {
+        end: control.verdict(end),
+        stragglers,
+        cwd,
+    });
+}
+
+fn build(plan: Option<&Plan>) -> Result<(Keeper, Option<Listener>), LaunchError> {
+    // The engine's handlers must run neither in the keeper nor on this thread's borrowed stacks.
+    SigSet::all()
+        .thread_block()
+        .map_err(|errno| LaunchError::step("block signals", errno))?;
+    Keeper::start(plan.map(confine).transpose()?)
+}
+
+/// Confines this thread, which will act for the command, and prepares what the command adds.
+fn confine(plan: &Plan) -> Result<Restraints, LaunchError> {
+    // Without new privileges, not even root regains its capabilities by running a program.
+    prctl::set_no_new_privs()
+        .and_then(|()| sys::keep_only_capabilities(OWNERSHIP_CAPABILITIES))
+        .map_err(|errno| LaunchError::step("drop privileges", errno))?;
+    let ruleset = match plan.kernel.landlock {
+        Some(abi) => floor::enter(abi, &plan.roots)
+            .and_then(|()| floor::inner_layer(abi))
+            .map_err(|error| LaunchError::step("build the Landlock ruleset", error))?,
+        None => None,
+    };
+    let variant = Variant {
+        scoped: plan.kernel.scopes_signals(),
+    };
+    let filter =
+        filter::program(variant).map_err(|error| LaunchError::step("compile the filter", error))?;
+    Ok(Restraints { ruleset, filter })
+}
+
+/// A call that has been ordered.
+struct Call<'a> {
+    keeper: &'a Keeper,
+    control: &'a Arc<Control>,
+    /// Until the command starts: our copies of its streams, and who waits to hear of it.
+    starting: Option<([OwnedFd; 3], oneshot::Sender<Result<(), LaunchError>>)>,
+    /// Until a thread enforces them: its bounds, and when that is due. Most calls end sooner.
+    unwatched: Option<(Bounds, Instant)>,
+}
+
+impl Call<'_> {
+    /// Serves the call until its keeper exits.
+    fn attend(&mut self, mut supervisor: Option<&mut Supervisor>) -> std::io::Result<()> {
+        if supervisor.is_none() {
+            self.announce_start();
+        }
+        loop {
+            let retry = supervisor
+                .as_deref_mut()
+                .and_then(Supervisor::retry_waiting);
+            let timeout = self.watch_when_due()?.into_iter().chain(retry).min();
+            let keeper = self.keeper.pidfd().as_fd();
+            let listener = supervisor.as_deref().map_or(keeper, AsFd::as_fd);
+            let mut polled = [keeper, listener].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            match ppoll(&mut polled, timeout.map(Into::into), None) {
+                Err(nix::Error::EINTR) => continue,
+                result => result?,
+            };
+            let [keeper, listener] = polled.map(|fd| fd.revents().unwrap_or(PollFlags::empty()));
+            if !keeper.is_empty() {
+                return Ok(());
+            } else if listener.contains(PollFlags::POLLIN) {
+                if supervisor.as_deref_mut().is_some_and(Supervisor::serve) {
+                    self.announce_start();
+                }
+            } else if !listener.is_empty() {
+                // No process is left under the filter, and the keeper is on its way out.
+                return Ok(());
+            }
+        }
+    }
+
+    fn announce_start(&mut self) {
+        if let Some((stdio, started)) = self.starting.take() {
+            let result = self.keeper.await_start();
+            drop(stdio);
+            let _ = started.send(result);
+        }
+    }
+
+    /// Starts the thread that enforces the bounds, or says how long until that is due.
+    fn watch_when_due(&mut self) -> std::io::Result<Option<Duration>> {
+        let Some((bounds, due)) = self.unwatched else {
+            return Ok(None);
+        };
+        if let Some(left) = due.checked_duration_since(Instant::now()) {
+            return Ok(Some(left));
+        }
+        let (tree, control) = (
+            Tree {
+                keeper: self.keeper.pid(),
+            },
+            Arc::clone(self.control),
+        );
+        thread::Builder::new()
+            .name("limits".into())
+            .spawn(move || bounds.enforce(tree, &control))?;
+        self.unwatched = None;
+        Ok(None)
+    }
+}

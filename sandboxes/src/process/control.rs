@@ -1,0 +1,78 @@
+//! The switch that ends a call, shared by every thread that may have reason to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::End;
+use super::sys::PidFd;
+
+/// Ends one call, and remembers the first reason given.
+#[derive(Debug, Default)]
+pub struct Control {
+    state: Mutex<State>,
+    over: Condvar,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    keeper: Option<Arc<PidFd>>,
+    reason: Option<End>,
+    over: bool,
+}
+
+impl State {
+    fn tell_keeper(&self) {
+        if let (Some(keeper), Some(_)) = (&self.keeper, &self.reason) {
+            // It fails only if the keeper has already gone.
+            let _ = keeper.signal(libc::SIGTERM);
+        }
+    }
+}
+
+impl Control {
+    /// Names the keeper, which may come after the order to end.
+    pub fn attach(&self, keeper: Arc<PidFd>) {
+        let mut state = self.state.lock();
+        state.keeper = Some(keeper);
+        state.tell_keeper();
+    }
+
+    /// Has every process of the call ended.
+    pub fn end(&self, reason: End) {
+        let mut state = self.state.lock();
+        state.reason.get_or_insert(reason);
+        state.tell_keeper();
+    }
+
+    /// Whether [`Control::end`] has been called.
+    pub fn is_ending(&self) -> bool {
+        self.state.lock().reason.is_some()
+    }
+
+    /// Why the call ended, given how its first process did if it got that far.
+    pub fn verdict(&self, own: Option<End>) -> End {
+        match (self.state.lock().reason.clone(), own) {
+            // A command that finished as it was being stopped has simply finished.
+            (None | Some(End::Stopped | End::TimedOut(_)), Some(own)) => own,
+            (Some(reason), _) => reason,
+            (None, None) => End::Stopped,
+        }
+    }
+
+    /// Declares that no process is left.
+    pub fn set_over(&self) {
+        let mut state = self.state.lock();
+        (state.over, state.keeper) = (true, None);
+        self.over.notify_all();
+    }
+
+    /// Waits at most `patience` for that, and says whether it came.
+    pub fn await_over(&self, patience: Duration) -> bool {
+        let mut state = self.state.lock();
+        self.over
+            .wait_while_for(&mut state, |state| !state.over, patience);
+        state.over
+    }
+}

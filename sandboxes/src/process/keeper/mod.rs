@@ -1,0 +1,280 @@
+//! The keeper: a small process that every process of a call descends from, and that ends them all.
+//!
+//! It is a subreaper, so no descendant can leave it, and the kernel signals it when the thread that
+//! made it dies, so it acts even if the engine is killed. It shares the engine's memory, which
+//! makes it as cheap as a thread however large the engine is, and needs no helper program.
+//!
+//! ```text
+//! engine thread ──clone──▶ keeper ──clone──▶ first process: confine, await the order, execve
+//! ```
+#![allow(unsafe_code, reason = "clones processes that share this one's memory")]
+
+mod first;
+mod order;
+mod reaper;
+
+use std::ffi::c_void;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
+use std::sync::{Arc, OnceLock};
+
+use nix::errno::Errno;
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::{Pid, getpid};
+use seccompiler::sock_filter;
+
+use super::sys::raw::{self, input};
+use super::sys::{Listener, PidFd, Stack};
+use super::{End, LaunchError};
+pub use order::Order;
+
+const STACK_BYTES: usize = 64 << 10;
+
+/// What the first process confines itself with.
+#[derive(Debug)]
+pub struct Restraints {
+    /// A Landlock ruleset.
+    pub ruleset: Option<OwnedFd>,
+    /// A seccomp filter.
+    pub filter: &'static [sock_filter],
+}
+
+/// The steps of a launch that can fail outside the engine's threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Step {
+    Keep = 1,
+    Landlock,
+    Seccomp,
+    Prepare,
+    Enter,
+    Execute,
+}
+
+/// A word that one process waits on and another changes.
+#[derive(Debug)]
+struct Futex(AtomicU32);
+
+impl Futex {
+    fn set(&self, value: u32) {
+        self.0.store(value, SeqCst);
+        let wake = [input(&self.0), libc::FUTEX_WAKE as usize, i32::MAX as usize];
+        // SAFETY: the address is that of a live atomic word.
+        let _ = unsafe { raw::call(libc::SYS_futex, &wake) };
+    }
+
+    fn wait_while(&self, value: u32) {
+        while self.0.load(SeqCst) == value {
+            let wait = [input(&self.0), libc::FUTEX_WAIT as usize, value as usize];
+            // SAFETY: the address is that of a live atomic word, and the timeout is null.
+            let _ = unsafe { raw::call(libc::SYS_futex, &wait) };
+        }
+    }
+}
+
+/// The first process is confining itself.
+const STARTING: u32 = 1;
+/// It is confined, and has not yet become the command. The kernel writes 0 when it does, or dies.
+const READY: u32 = 2;
+
+/// What the three parties tell each other. The two processes neither lock nor allocate.
+#[derive(Debug)]
+struct Board {
+    engine: Pid,
+    ruleset: Option<RawFd>,
+    filter: Option<&'static [sock_filter]>,
+    first_stack: usize,
+    stage: Futex,
+    listener: AtomicI32,
+    ordered: Futex,
+    order: OnceLock<Order>,
+    /// The [`Step`] that failed in the high half, and its errno in the low one.
+    failure: AtomicU32,
+    /// The first process's exit status, or its negated signal; `i32::MIN` while it runs.
+    status: AtomicI32,
+    stragglers: AtomicBool,
+}
+
+impl Board {
+    fn fail(&self, step: Step, errno: Errno) {
+        self.failure
+            .store((step as u32) << 16 | errno as u32, SeqCst);
+    }
+
+    fn failure(&self) -> Option<LaunchError> {
+        let failure = self.failure.load(SeqCst);
+        let (step, errno) = (failure >> 16, Errno::from_raw((failure & 0xffff) as i32));
+        let failed = |candidate: Step| step == candidate as u32;
+        Some(match self.order.get() {
+            _ if step == 0 => return None,
+            _ if failed(Step::Seccomp) && errno == Errno::EBUSY => LaunchError::Nested,
+            _ if failed(Step::Seccomp) => LaunchError::step("install the seccomp filter", errno),
+            _ if failed(Step::Landlock) => LaunchError::step("enter the Landlock domain", errno),
+            Some(order) if failed(Step::Enter) => LaunchError::Directory(order.cwd(), errno.into()),
+            Some(order) if failed(Step::Execute) => {
+                LaunchError::Program(order.program(), errno.into())
+            }
+            _ => LaunchError::step("start a process", errno),
+        })
+    }
+}
+
+/// A handle on a keeper. Dropping it ends the call's processes, and waits until they are gone.
+///
+/// It must stay on the thread that made it, and that thread must have all signals blocked.
+#[derive(Debug)]
+pub struct Keeper {
+    pid: Pid,
+    pidfd: Arc<PidFd>,
+    board: Arc<Board>,
+    stacks: Vec<Stack>,
+    reaped: bool,
+}
+
+impl Keeper {
+    /// Starts a keeper, and under it a first process that is confined and waits for its order.
+    pub fn start(restraints: Option<Restraints>) -> Result<(Self, Option<Listener>), LaunchError> {
+        let (mut stack, mut first_stack) = (Stack::new(STACK_BYTES), Stack::new(STACK_BYTES));
+        let ruleset = restraints
+            .as_ref()
+            .and_then(|restraints| restraints.ruleset.as_ref());
+        let board = Arc::new(Board {
+            engine: getpid(),
+            ruleset: ruleset.map(AsRawFd::as_raw_fd),
+            filter: restraints.as_ref().map(|restraints| restraints.filter),
+            first_stack: first_stack.top().expose_provenance(),
+            stage: Futex(STARTING.into()),
+            listener: (-1).into(),
+            ordered: Futex(0.into()),
+            order: OnceLock::new(),
+            failure: 0.into(),
+            status: i32::MIN.into(),
+            stragglers: false.into(),
+        });
+        // With no exit signal among the flags, an embedding program's `wait` never sees the keeper.
+        let flags =
+            libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_PIDFD | libc::CLONE_CHILD_CLEARTID;
+        let mut pidfd: RawFd = -1;
+        // SAFETY: `reaper::run` uses only its stack and the board, and both are freed only after
+        // the keeper has been reaped. It inherits this thread's mask, so no handler runs in it.
+        let pid = Errno::result(unsafe {
+            libc::clone(
+                reaper::run,
+                stack.top(),
+                flags,
+                Arc::as_ptr(&board).cast_mut().cast(),
+                &raw mut pidfd,
+                std::ptr::null_mut::<c_void>(),
+                board.stage.0.as_ptr(),
+            )
+        })
+        .map_err(|errno| LaunchError::step("start a process", errno))?;
+        let keeper = Self {
+            pid: Pid::from_raw(pid),
+            // SAFETY: `CLONE_PIDFD` made this descriptor for us alone.
+            pidfd: Arc::new(unsafe { OwnedFd::from_raw_fd(pidfd) }.into()),
+            board,
+            stacks: vec![stack, first_stack],
+            reaped: false,
+        };
+        keeper.board.stage.wait_while(STARTING);
+        let listener = keeper.take_listener();
+        if keeper.board.stage.0.load(SeqCst) == READY {
+            return Ok((keeper, listener));
+        }
+        Err(keeper.board.failure().unwrap_or(LaunchError::Lost))
+    }
+
+    fn take_listener(&self) -> Option<Listener> {
+        let fd = self.board.listener.swap(-1, SeqCst);
+        // SAFETY: the first process made it in the table that it shares with us, and never uses it.
+        (fd >= 0).then(|| Listener::new(unsafe { OwnedFd::from_raw_fd(fd) }))
+    }
+
+    /// The process that all of the call's processes descend from.
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Readable once the call's processes are gone. `SIGTERM` makes the keeper end them.
+    pub fn pidfd(&self) -> &Arc<PidFd> {
+        &self.pidfd
+    }
+
+    /// Tells the first process what to become. Its descriptors must stay open until it has.
+    pub fn order(&self, order: Order) {
+        self.board.order.get_or_init(|| order);
+        self.board.ordered.set(1);
+    }
+
+    /// Waits until the first process has become the command, or has failed to.
+    pub fn await_start(&self) -> Result<(), LaunchError> {
+        self.board.stage.wait_while(READY);
+        self.board.failure().map_or(Ok(()), Err)
+    }
+
+    /// Waits for the keeper. Returns how the first process ended, unless it was ended, and
+    /// whether it left others running.
+    pub fn finish(mut self) -> (Option<End>, bool) {
+        let end = match (self.reap(), self.board.status.load(SeqCst)) {
+            (false, _) => Some(End::Failed(
+                "the process that keeps the command was killed".into(),
+            )),
+            (true, i32::MIN) => None,
+            (true, status @ 0..) => Some(End::Exited(status)),
+            (true, signal) => Some(End::Signalled(-signal)),
+        };
+        (end, self.board.stragglers.load(SeqCst))
+    }
+
+    /// Whether the keeper finished its work.
+    fn reap(&mut self) -> bool {
+        self.reaped = true;
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::__WALL;
+        let status = loop {
+            match waitid(Id::PIDFd(self.pidfd.as_fd()), flags) {
+                Err(Errno::EINTR) => {}
+                status => break status,
+            }
+        };
+        let finished = matches!(status, Ok(WaitStatus::Exited(..)));
+        if !finished {
+            // Nobody has waited for the first process, which may still be running on this memory.
+            std::mem::forget((Arc::clone(&self.board), std::mem::take(&mut self.stacks)));
+        }
+        finished
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        if !self.reaped {
+            // It fails only if the keeper has already gone.
+            let _ = self.pidfd.signal(libc::SIGTERM);
+            self.reap();
+        }
+    }
+}
+
+/// Makes a system call whose arguments are all plain numbers.
+///
+/// # Safety
+///
+/// As for [`raw::call`].
+unsafe fn call(number: libc::c_long, arguments: &[libc::c_int]) -> nix::Result<usize> {
+    let argument = |index: usize| arguments.get(index).map_or(0, |&value| value as usize);
+    // SAFETY: the conditions are the caller's.
+    unsafe { raw::call(number, &[argument(0), argument(1), argument(2)]) }
+}
+
+/// Replaces the calling process's mask of blocked signals.
+fn block_signals(mask: u64) -> nix::Result<usize> {
+    let arguments = [
+        libc::SIG_SETMASK as usize,
+        input(&mask),
+        0,
+        size_of::<u64>(),
+    ];
+    // SAFETY: the kernel's signal set is these eight bytes.
+    unsafe { raw::call(libc::SYS_rt_sigprocmask, &arguments) }
+}

@@ -1,0 +1,207 @@
+//! The keeper's own code.
+//!
+//! It runs on the engine's memory, and may outlive the engine, so nothing here may allocate, lock,
+//! panic or use thread-local storage.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::SeqCst;
+
+use nix::errno::Errno;
+
+use super::{Board, Step, block_signals, call, first};
+use crate::process::sys::raw::{self, input, output};
+
+pub extern "C" fn run(board: *mut c_void) -> c_int {
+    // SAFETY: `Keeper::start` passes the board, which is freed only after this process is reaped.
+    let board = unsafe { &*board.cast::<Board>() };
+    match take_charge(board).and_then(|()| start_first(board)) {
+        Ok(first) => keep(board, first),
+        Err(errno) => board.fail(Step::Keep, errno),
+    }
+    0
+}
+
+fn take_charge(board: &Board) -> nix::Result<()> {
+    block_signals(u64::MAX)?;
+    // The command must inherit none of the engine's handlers, and none of the signals it ignores.
+    let default_action = [0_usize; 4];
+    for signal in 1..=64 {
+        let arguments = [signal, input(&default_action), 0, size_of::<u64>()];
+        // SAFETY: the kernel's `sigaction` is four words. It refuses only `SIGKILL` and `SIGSTOP`.
+        let _ = unsafe { raw::call(libc::SYS_rt_sigaction, &arguments) };
+    }
+    // SAFETY: the only address is that of a string that ends in a null.
+    let parent = unsafe {
+        // Its own session and name spare it from what is aimed at the engine's group or name.
+        call(libc::SYS_setsid, &[])?;
+        raw::call(
+            libc::SYS_prctl,
+            &[libc::PR_SET_NAME as usize, input(c"sandbox-keeper")],
+        )?;
+        call(libc::SYS_prctl, &[libc::PR_SET_CHILD_SUBREAPER, 1])?;
+        call(libc::SYS_prctl, &[libc::PR_SET_PDEATHSIG, libc::SIGTERM])?;
+        call(libc::SYS_getppid, &[])?
+    };
+    // An engine that died before the request above sends no signal.
+    if parent as i32 == board.engine.as_raw() {
+        Ok(())
+    } else {
+        Err(Errno::ESRCH)
+    }
+}
+
+fn start_first(board: &Board) -> nix::Result<c_int> {
+    let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_CHILD_CLEARTID | libc::SIGCHLD;
+    let unused = std::ptr::null_mut::<c_void>();
+    // SAFETY: `first::run` uses only its stack and the board. If `clone` fails it writes the `errno`
+    // of the thread that made the keeper, which is asleep in `Keeper::start` and does not read it.
+    let pid = unsafe {
+        libc::clone(
+            first::run,
+            std::ptr::with_exposed_provenance_mut(board.first_stack),
+            flags,
+            std::ptr::from_ref(board).cast_mut().cast(),
+            unused,
+            unused,
+            board.stage.0.as_ptr(),
+        )
+    };
+    if pid > 0 { Ok(pid) } else { Err(Errno::EAGAIN) }
+}
+
+/// Waits until the first process exits or the engine calls a halt, then ends what is left.
+fn keep(board: &Board, first: c_int) {
+    // SAFETY: the table is unshared before anything in it is closed, so the engine loses nothing.
+    let _ = unsafe {
+        call(
+            libc::SYS_close_range,
+            &[0, -1, libc::CLOSE_RANGE_UNSHARE as c_int],
+        )
+    };
+    let children = Children::open();
+    while await_signal(&[libc::SIGCHLD, libc::SIGTERM], None) != Ok(libc::SIGTERM) {
+        if let Some(status) = reap_orphans(first) {
+            board.status.store(status, SeqCst);
+            let mut stragglers = false;
+            children.each(|child| stragglers |= exited(Some(child), libc::WNOWAIT) == Ok(None));
+            board.stragglers.store(stragglers, SeqCst);
+            break;
+        }
+    }
+    end_all(&children, first);
+}
+
+/// Reaps the children that have exited, but for `first`, whose status it returns if it has.
+/// Left unreaped, `first` keeps its id, and so its process group can still be named safely.
+fn reap_orphans(first: c_int) -> Option<c_int> {
+    loop {
+        let (child, status) = exited(None, libc::WNOWAIT).ok()??;
+        match status {
+            Some(status) if child == first => return Some(status),
+            _ => exited(Some(child), 0).ok()?,
+        };
+    }
+}
+
+/// Ends every descendant. As each child dies its own children become the keeper's, until none is left.
+fn end_all(children: &Children, first: c_int) {
+    let moment = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 5_000_000,
+    };
+    kill(first);
+    loop {
+        loop {
+            match exited(None, 0) {
+                Ok(Some(_)) => {}
+                Ok(None) => break,
+                Err(_) => return,
+            }
+        }
+        let mut killed = false;
+        children.each(|child| killed |= kill(child));
+        if !killed {
+            // What is left belongs to another user: an unconfined command ran `sudo`.
+            return;
+        }
+        let _ = await_signal(&[libc::SIGCHLD], Some(&moment));
+    }
+}
+
+/// Kills a child, and at one stroke the process group that it leads, which a fork loop cannot outrun.
+fn kill(child: c_int) -> bool {
+    // Only this process can reap its child. So while the kernel agrees that it is one, the id cannot
+    // pass to a stranger, and a group with that id lies in a session that holds only descendants.
+    if child <= 1 || exited(Some(child), libc::WNOWAIT).is_err() {
+        return false;
+    }
+    // SAFETY: `kill` takes no address.
+    unsafe {
+        let _ = call(libc::SYS_kill, &[-child, libc::SIGKILL]);
+        call(libc::SYS_kill, &[child, libc::SIGKILL]).is_ok()
+    }
+}
+
+/// A child that has news, with its exit status or negated signal. There is no status if it has only
+/// stopped, having asked to be traced. Fails if there is no such child.
+fn exited(child: Option<c_int>, flags: c_int) -> nix::Result<Option<(c_int, Option<c_int>)>> {
+    let (kind, id) = child.map_or((libc::P_ALL, 0), |child| (libc::P_PID, child));
+    let flags = flags | libc::WEXITED | libc::WNOHANG | libc::__WALL;
+    // SAFETY: `siginfo_t` holds only integers, and `waitid` writes one, filling in these two fields.
+    let (pid, code, status) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        raw::call(
+            libc::SYS_waitid,
+            &[
+                kind as usize,
+                id as usize,
+                output(&mut info),
+                flags as usize,
+            ],
+        )?;
+        (info.si_pid(), info.si_code, info.si_status())
+    };
+    let status = match code {
+        libc::CLD_EXITED => Some(status),
+        libc::CLD_KILLED | libc::CLD_DUMPED => Some(status.wrapping_neg()),
+        _ => None,
+    };
+    Ok((pid != 0).then_some((pid, status)))
+}
+
+fn await_signal(signals: &[c_int], timeout: Option<&libc::timespec>) -> nix::Result<c_int> {
+    let set = signals
+        .iter()
+        .fold(0_u64, |set, signal| set | 1 << (signal - 1));
+    let arguments = [input(&set), 0, timeout.map_or(0, input), size_of::<u64>()];
+    // SAFETY: the kernel's signal set is these eight bytes, and the timeout is null or a `timespec`.
+    unsafe { raw::call(libc::SYS_rt_sigtimedwait, &arguments) }.map(|signal| signal as c_int)
+}
+
+/// The kernel's list of the keeper's children.
+struct Children(nix::Result<usize>);
+
+impl Children {
+    fn open() -> Self {
+        let path = c"/proc/thread-self/children";
+        // SAFETY: the string ends in a null.
+        Self(unsafe { raw::call(libc::SYS_openat, &[libc::AT_FDCWD as usize, input(path)]) })
+    }
+
+    /// Visits the first few hundred.
+    fn each(&self, mut visit: impl FnMut(c_int)) {
+        let mut text = [0_u8; 4096];
+        let length = self.0.and_then(|fd| {
+            // SAFETY: the buffer is given with its length.
+            unsafe { raw::call(libc::SYS_pread64, &[fd, output(&mut text), text.len()]) }
+        });
+        // Each id is followed by a space, so one that was cut short is left out.
+        let mut pid: c_int = 0;
+        for byte in text.iter().take(length.unwrap_or(0)) {
+            match byte {
+                b'0'..=b'9' => pid = pid.wrapping_mul(10).wrapping_add(c_int::from(byte - b'0')),
+                _ => visit(std::mem::take(&mut pid)),
+            }
+        }
+    }
+}

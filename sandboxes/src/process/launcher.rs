@@ -1,0 +1,186 @@
+//! Starting commands, and waiting for them, from async code.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::cell::{Cell, Job, Plan};
+use super::control::Control;
+use super::keeper::Order;
+use super::kernel::{self, Kernel};
+use super::limits::Bounds;
+use super::supervisor::{Session, Terms};
+use super::{Command, Confinement, End, LaunchError, LauncherOptions, Outcome, Tier};
+use crate::Walls;
+use crate::net::Network;
+
+/// How long dropping a [`Running`] waits for processes that the kernel is slow to end.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Starts the commands of one session. Making one costs nothing. Clones share the session.
+#[derive(Clone, Debug)]
+pub struct Launcher {
+    options: LauncherOptions,
+    kernel: OnceLock<Kernel>,
+    session: Arc<Session>,
+}
+
+impl Launcher {
+    /// Starts a session.
+    pub fn new(options: LauncherOptions) -> Self {
+        Self {
+            options,
+            kernel: OnceLock::new(),
+            session: Arc::default(),
+        }
+    }
+
+    /// The tier that commands run in, or the missing kernel feature.
+    pub fn tier(&self) -> Result<Tier, LaunchError> {
+        self.kernel().map(Kernel::tier)
+    }
+
+    /// The Landlock ABI that commands run under, if they do.
+    pub fn landlock_abi(&self) -> Option<u8> {
+        self.kernel().ok()?.landlock
+    }
+
+    /// Starts a command. Must be called inside a tokio runtime, which may have a single thread.
+    pub async fn spawn(
+        &self,
+        command: Command,
+        confinement: Confinement,
+    ) -> Result<Running, LaunchError> {
+        let (cell, terms) = match confinement {
+            Confinement::None => (kernel::can_keep().and_then(|()| Cell::start(None))?, None),
+            Confinement::Walled {
+                walls,
+                network,
+                trial,
+            } => {
+                let cell = Cell::start(Some(self.plan(&walls)?))?;
+                let terms = self.terms(walls, network, trial, cell.control())?;
+                (cell, Some(terms))
+            }
+        };
+        let environment = terms.as_deref().map(Terms::environment).transpose();
+        let environment =
+            environment.map_err(|error| LaunchError::step("prepare the sandbox", error))?;
+        let bounds = Bounds::new(
+            command.timeout,
+            terms.as_ref().map(|terms| terms.walls.grant().limits),
+        );
+        let order = Order::new(
+            &command,
+            &environment.unwrap_or_default(),
+            bounds.most_tasks(),
+        )?;
+
+        let ((started, has_started), (outcome, has_ended)) =
+            (oneshot::channel(), oneshot::channel());
+        let running = Running {
+            control: Arc::clone(cell.control()),
+            has_ended,
+            outcome: None,
+            terms: terms.clone(),
+        };
+        cell.run(Job {
+            order,
+            command,
+            bounds,
+            terms,
+            started,
+            outcome,
+        });
+        has_started.await.unwrap_or(Err(LaunchError::Lost))?;
+        Ok(running)
+    }
+
+    fn kernel(&self) -> Result<Kernel, LaunchError> {
+        if let Some(&kernel) = self.kernel.get() {
+            return Ok(kernel);
+        }
+        let kernel = Kernel::choose(&self.options)?;
+        Ok(*self.kernel.get_or_init(|| kernel))
+    }
+
+    fn plan(&self, walls: &Walls) -> Result<Plan, LaunchError> {
+        Ok(Plan {
+            kernel: self.kernel()?,
+            roots: walls
+                .roots()
+                .map_err(|error| LaunchError::step("prepare the sandbox", error))?,
+        })
+    }
+
+    fn terms(
+        &self,
+        walls: Walls,
+        network: Network,
+        trial: bool,
+        control: &Arc<Control>,
+    ) -> Result<Arc<Terms>, LaunchError> {
+        let control = Arc::clone(control);
+        let on_refusal = move || {
+            if trial {
+                control.end(End::NeedsMore);
+            }
+        };
+        let proxy = network.proxy(Box::new(on_refusal));
+        Ok(Arc::new(Terms {
+            proxy: proxy.map_err(|error| LaunchError::step("start the proxy", error))?,
+            session: Arc::clone(&self.session),
+            walls,
+            network,
+            trial,
+        }))
+    }
+}
+
+/// A command and all its descendants. Dropping it ends them.
+#[derive(Debug)]
+pub struct Running {
+    control: Arc<Control>,
+    has_ended: oneshot::Receiver<Outcome>,
+    outcome: Option<Outcome>,
+    /// Kept so that the last hold on the walls is never the confined thread's, which could not clear up.
+    terms: Option<Arc<Terms>>,
+}
+
+impl Running {
+    /// Waits for the first process to exit, then ends the rest. Cancel-safe.
+    pub async fn wait(&mut self) -> Outcome {
+        if let Some(outcome) = &self.outcome {
+            return outcome.clone();
+        }
+        let outcome = (&mut self.has_ended).await.unwrap_or_else(|_| Outcome {
+            end: End::Failed("the supervisor stopped".into()),
+            stragglers: false,
+            cwd: None,
+        });
+        self.release();
+        self.outcome.insert(outcome).clone()
+    }
+
+    /// Ends every process. [`Running::wait`] then returns.
+    pub fn stop(&self) {
+        self.control.end(End::Stopped);
+    }
+
+    fn release(&mut self) {
+        if let Some(terms) = self.terms.take() {
+            terms.walls.finish();
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if self.outcome.is_none() {
+            self.stop();
+            self.control.await_over(PATIENCE);
+            self.release();
+        }
+    }
+}

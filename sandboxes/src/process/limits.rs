@@ -1,0 +1,157 @@
+//! Bounds on a call's time, memory and processes.
+//!
+//! Resource limits cannot do this: `RLIMIT_NPROC` ignores root, `RLIMIT_DATA` is per process, and
+//! `RLIMIT_AS` breaks runtimes that reserve address space. So the call's processes are polled.
+
+use std::time::{Duration, Instant};
+
+use nix::sys::sysinfo::sysinfo;
+use nix::time::{ClockId, clock_gettime};
+use nix::unistd::Pid;
+use toolgate_policy::grant::Limits;
+
+use super::End;
+use super::control::Control;
+use super::tree::{Fields, Tree};
+
+/// The processes that a call may have at once, unless its grant says otherwise.
+const DEFAULT_PROCESSES: u64 = 2048;
+/// The part of the machine's memory that it may use, in percent, likewise.
+const DEFAULT_MEMORY_PERCENT: u64 = 75;
+/// The shortest time between two looks. A call that ends sooner is never looked at.
+pub const TICK: Duration = Duration::from_millis(25);
+/// Looking is slowed until it takes no more than one part in this many of a CPU...
+const THRIFT: u32 = 50;
+/// ...but no further than this.
+const LONGEST_TICK: Duration = Duration::from_millis(250);
+
+/// The bounds on one call.
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds {
+    began: Instant,
+    time: Option<Duration>,
+    usage: Option<Usage>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Usage {
+    memory: u64,
+    processes: u64,
+    /// The threads of the whole machine when the call began.
+    tasks_before: u64,
+}
+
+impl Bounds {
+    /// The bounds of a call that begins now. An unconfined one has no `limits`.
+    pub fn new(timeout: Option<Duration>, limits: Option<Limits>) -> Self {
+        let time = timeout
+            .into_iter()
+            .chain(limits.and_then(|limits| limits.time))
+            .min();
+        let usage = limits.map(|limits| {
+            let machine = sysinfo().ok();
+            let mebibytes = machine.map_or(u64::MAX, |machine| machine.ram_total()) >> 20;
+            Usage {
+                memory: limits
+                    .memory
+                    .unwrap_or((mebibytes * DEFAULT_MEMORY_PERCENT / 100) << 20),
+                processes: limits.processes.unwrap_or(DEFAULT_PROCESSES),
+                tasks_before: machine.map_or(0, |machine| machine.process_count().into()),
+            }
+        });
+        Self {
+            began: Instant::now(),
+            time,
+            usage,
+        }
+    }
+
+    /// An `RLIMIT_NPROC` that stops a flood of threads, or of forks between two looks. It counts
+    /// all of the user's threads, so it is set far above anything that the limit itself allows.
+    pub fn most_tasks(&self) -> Option<u64> {
+        let room = |usage: Usage| usage.processes.max(DEFAULT_PROCESSES).saturating_mul(8);
+        self.usage
+            .map(|usage| usage.tasks_before.saturating_add(room(usage)))
+    }
+
+    /// Watches `tree` until the call is over, and ends it if it passes a bound.
+    pub fn enforce(&self, tree: Tree, control: &Control) {
+        loop {
+            let cpu_before = cpu_time();
+            if control.is_ending() {
+                // The keeper works down from the top, and a process that traces its parent could
+                // hold that one back from dying.
+                for member in tree.members(usize::MAX) {
+                    let _ = tree.signal(member, libc::SIGKILL);
+                }
+            } else if let Some(end) = self.passed(tree) {
+                control.end(end);
+            }
+            let pause = (cpu_time().saturating_sub(cpu_before) * THRIFT).clamp(TICK, LONGEST_TICK);
+            let left = self
+                .time
+                .and_then(|time| time.checked_sub(self.began.elapsed()));
+            if control.await_over(left.map_or(pause, |left| left.min(pause))) {
+                return;
+            }
+        }
+    }
+
+    fn passed(&self, tree: Tree) -> Option<End> {
+        if let Some(time) = self.time.filter(|&time| self.began.elapsed() >= time) {
+            return Some(End::TimedOut(time));
+        }
+        let Usage {
+            memory, processes, ..
+        } = self.usage?;
+        let members = tree.members(processes as usize);
+        if members.len() as u64 > processes {
+            return Some(End::Limit(format!("processes {processes}")));
+        }
+        // The quick measure counts a page once for each process that shares it, so it only says
+        // when the slow one is worth taking.
+        let over = total(&members, "status", &["RssAnon", "RssShmem", "VmSwap"]) > memory
+            && total(
+                &members,
+                "smaps_rollup",
+                &["Pss_Anon", "Pss_Shmem", "SwapPss"],
+            ) > memory;
+        over.then(|| End::Limit(format!("memory {}", size(memory))))
+    }
+}
+
+/// The sum, in bytes, of some fields of a file that each process has.
+fn total(members: &[Pid], file: &str, fields: &[&str]) -> u64 {
+    let kibibytes = |read: Fields| {
+        fields
+            .iter()
+            .filter_map(|name| read.number(name, 10))
+            .sum::<u64>()
+    };
+    members
+        .iter()
+        .flat_map(|member| Fields::read(member, file))
+        .map(kibibytes)
+        .sum::<u64>()
+        << 10
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
+}
+
+/// A size as a policy would write it.
+fn size(bytes: u64) -> String {
+    let units = [
+        (1 << 30, "GiB"),
+        (1 << 20, "MiB"),
+        (1_000_000_000, "GB"),
+        (1_000_000, "MB"),
+        (1 << 10, "KiB"),
+    ];
+    let (unit, name) = units
+        .into_iter()
+        .find(|&(unit, _)| bytes.is_multiple_of(unit))
+        .unwrap_or((1, "B"));
+    format!("{}{name}", bytes / unit)
+}

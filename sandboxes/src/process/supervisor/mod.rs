@@ -1,0 +1,240 @@
+//! Answers the system calls that the filter traps.
+//!
+//! **The one rule.** A command can change the bytes of a path, or a symlink, after they have been
+//! checked. So a call is [released](Reply::Release) to the kernel only if it was judged by its
+//! registers alone, or if whatever could be swapped in is refused anyway. For every other call the
+//! supervisor copies the arguments once, and does the work itself on what it judged.
+
+mod diagnostics;
+mod dispatch;
+mod files;
+mod ipc;
+mod metadata;
+mod processes;
+mod programs;
+mod reply;
+mod request;
+mod session;
+mod sockets;
+mod terminals;
+mod unix;
+
+use std::cell::{OnceCell, RefCell};
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::sys::stat::Mode;
+
+use super::End;
+use super::control::Control;
+use super::kernel::Kernel;
+use super::sys::{Listener, Notice};
+use super::tree::{Fields, Tree};
+use crate::net::{Network, Proxy};
+use crate::{Op, Walls};
+pub use diagnostics::can_list_listeners;
+use dispatch::dispatch;
+use reply::{Answer, Attempt, Failure, Reply};
+use request::Request;
+pub use session::Session;
+
+/// A call that would block is tried again after a tenth of the time it has waited, within these bounds.
+const RETRY_AFTER: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(20));
+
+/// The kernel's own errno for a call that a signal interrupted. It restarts the call or fails it
+/// with `EINTR`, as the handler asks.
+const ERESTARTSYS: i32 = 512;
+
+/// What one confined call is judged by.
+#[derive(Debug)]
+pub struct Terms {
+    pub walls: Walls,
+    pub network: Network,
+    pub proxy: Proxy,
+    pub trial: bool,
+    pub session: Arc<Session>,
+}
+
+impl Terms {
+    /// The variables that the command starts with.
+    pub fn environment(&self) -> io::Result<Vec<(OsString, OsString)>> {
+        let mut variables = self.walls.environment()?;
+        variables.extend(self.proxy.environment());
+        Ok(variables)
+    }
+}
+
+/// A call that would have blocked the supervisor.
+struct Waiting {
+    notice: Notice,
+    since: Instant,
+    due: Instant,
+    attempt: Attempt,
+}
+
+/// Serves one call's processes.
+pub struct Supervisor {
+    listener: Listener,
+    terms: Arc<Terms>,
+    kernel: Kernel,
+    tree: Tree,
+    control: Arc<Control>,
+    member: session::Member,
+    shell: RefCell<programs::Shell>,
+    sockets: RefCell<sockets::Sockets>,
+    terminals: RefCell<terminals::Terminals>,
+    /// The engine's own, which this thread shares.
+    umask: OnceCell<Mode>,
+    waiting: Vec<Waiting>,
+    /// Work that was done for a call that a signal then interrupted, as happens before Linux 5.19.
+    undelivered: Vec<(Notice, i64)>,
+}
+
+impl Supervisor {
+    /// Takes charge of the processes under `listener`'s filter.
+    pub fn new(
+        listener: Listener,
+        terms: Arc<Terms>,
+        kernel: Kernel,
+        tree: Tree,
+        control: Arc<Control>,
+    ) -> Self {
+        Self {
+            member: session::Member::join(&terms, tree),
+            listener,
+            terms,
+            kernel,
+            tree,
+            control,
+            shell: RefCell::default(),
+            sockets: RefCell::default(),
+            terminals: RefCell::default(),
+            umask: OnceCell::new(),
+            waiting: Vec::new(),
+            undelivered: Vec::new(),
+        }
+    }
+
+    /// Serves the next trapped call, and says whether it was an `execve`.
+    pub fn serve(&mut self) -> bool {
+        let Ok(notice) = self.listener.receive() else {
+            return false;
+        };
+        let answer = match self.take_undelivered(&notice) {
+            Some(value) => Ok(Reply::Value(value)),
+            None => dispatch(&Request::new(self, notice)),
+        };
+        // What a waiting call waits for is often what this one did, as at the two ends of a FIFO.
+        for waiting in &mut self.waiting {
+            waiting.due = waiting.due.min(Instant::now() + RETRY_AFTER.0);
+        }
+        self.deliver(notice, answer);
+        notice.number == libc::SYS_execve
+    }
+
+    /// Tries the waiting calls that are due again, and says how long it is until the next is.
+    pub fn retry_waiting(&mut self) -> Option<Duration> {
+        for mut waiting in std::mem::take(&mut self.waiting) {
+            let (notice, now) = (waiting.notice, Instant::now());
+            if now < waiting.due {
+                self.waiting.push(waiting);
+            } else if !self.listener.is_waiting(&notice) {
+                continue;
+            } else if let Some(answer) = (waiting.attempt)().transpose() {
+                self.deliver(notice, answer);
+            } else if has_signal(&notice) {
+                let _ = self.listener.answer(&notice, Err(ERESTARTSYS));
+            } else {
+                waiting.due =
+                    now + ((now - waiting.since) / 10).clamp(RETRY_AFTER.0, RETRY_AFTER.1);
+                self.waiting.push(waiting);
+            }
+        }
+        let next = self.waiting.iter().map(|waiting| waiting.due).min();
+        next.map(|due| due.saturating_duration_since(Instant::now()))
+    }
+
+    /// Winds up once the call's processes are gone, and returns where its shell moved to, if it did.
+    pub fn finish(self) -> Option<PathBuf> {
+        self.sockets.borrow().note_unanswered(&self.terms);
+        self.shell.into_inner().cwd
+    }
+
+    /// Sending fails only if the call has stopped waiting, and then nobody needs a failure or a release.
+    fn deliver(&mut self, notice: Notice, answer: Answer) {
+        match answer {
+            Ok(Reply::Release) => drop(self.listener.release(&notice)),
+            Ok(Reply::InProgress) => drop(self.listener.answer(&notice, Err(libc::EINPROGRESS))),
+            Ok(Reply::Value(value)) => {
+                if self.listener.answer(&notice, Ok(value)).is_err() {
+                    self.keep_undelivered(notice, value);
+                }
+            }
+            Ok(Reply::Descriptor { fd, close_on_exec }) => {
+                // Our copy is closed first, so that it never holds a lock or a pipe open for longer.
+                let given = self.listener.give(&notice, fd, close_on_exec);
+                self.deliver(
+                    notice,
+                    given.map(|fd| Reply::Value(fd.into())).map_err(Into::into),
+                );
+            }
+            Ok(Reply::Later(attempt)) => {
+                let now = Instant::now();
+                self.waiting.push(Waiting {
+                    notice,
+                    since: now,
+                    due: now,
+                    attempt,
+                });
+            }
+            // The call is left unanswered, so the trial ends before it can react.
+            Err(Failure::Refused(Op::Write | Op::Connect | Op::Signal)) if self.terms.trial => {
+                self.control.end(End::NeedsMore);
+            }
+            Err(failure) => drop(self.listener.answer(&notice, Err(failure.errno() as i32))),
+        }
+    }
+
+    fn keep_undelivered(&mut self, notice: Notice, value: i64) {
+        const KEPT: usize = 16;
+        if self.undelivered.len() == KEPT {
+            self.undelivered.remove(0);
+        }
+        self.undelivered.push((notice, value));
+    }
+
+    /// The result of this same call, if it is being restarted, so that nothing is done twice.
+    fn take_undelivered(&mut self, notice: &Notice) -> Option<i64> {
+        let index = self
+            .undelivered
+            .iter()
+            .position(|(kept, _)| kept.thread == notice.thread)?;
+        let (kept, value) = self.undelivered.remove(index);
+        (kept.number == notice.number && kept.arguments == notice.arguments).then_some(value)
+    }
+}
+
+impl AsFd for Supervisor {
+    /// Readable when a call has been trapped.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
+/// Whether a signal is certain to be delivered to the calling thread as soon as its call returns.
+fn has_signal(notice: &Notice) -> bool {
+    Fields::read(notice.thread, "status").is_ok_and(|status| {
+        let set = |name| status.number(name, 16).unwrap_or(0);
+        let alone = status.number("Threads", 10) == Some(1);
+        (set("SigPnd") | if alone { set("ShdPnd") } else { 0 }) & !set("SigBlk") != 0
+    })
+}
+
+/// The `N` bytes at `offset` in one of the kernel's structures.
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}

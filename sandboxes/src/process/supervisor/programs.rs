@@ -1,0 +1,182 @@
+//! Starting programs, and following the shell from directory to directory.
+//!
+//! Neither `execve` nor `chdir` can be done on a command's behalf, so both are released. That is
+//! safe because neither gives anything away: whatever runs is still inside the sandbox, and each
+//! use of a directory is judged.
+
+use std::ffi::{OsStr, c_int};
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, readlink};
+use nix::sys::stat::fstat;
+use nix::unistd::{AccessFlags, Pid, faccessat};
+use toolgate_policy::Access;
+
+use super::field;
+use super::reply::{Answer, Failure, Reply};
+use super::request::{Named, PathArguments, Request};
+use crate::Op;
+use crate::process::sys::path_to;
+
+/// How many interpreters the kernel follows, one naming the next.
+const MOST_INTERPRETERS: usize = 5;
+/// The kernel's bounds on one argument, and on all of them.
+const LONGEST_ARGUMENTS: (usize, usize) = (128 << 10, 6 << 20);
+
+/// The first process, for as long as it runs the program that it started with.
+#[derive(Debug, Default)]
+pub struct Shell {
+    pid: Option<Pid>,
+    replaced: bool,
+    /// Where it stands.
+    pub cwd: Option<PathBuf>,
+}
+
+impl Request<'_> {
+    pub fn execute(&self, path: PathArguments, argv: u64, flags: u64) -> Answer {
+        let (mut named, follow) =
+            self.named_with(path, flags, flags as c_int & libc::AT_SYMLINK_NOFOLLOW == 0)?;
+        let mut program = self.walls().pin(self.at(&named), follow, Access::Read)?;
+        let has_rules = !self.walls().grant().denials.exec.is_empty();
+        let mut argv = if has_rules {
+            self.arguments(argv)?
+        } else {
+            Vec::new()
+        };
+        let real = self.admit(&named, &program, &argv)?;
+
+        // The kernel opens interpreters itself. Landlock sees that, but knows nothing of the rules.
+        let unseen = has_rules || self.supervisor.kernel.landlock.is_none();
+        for _ in 0..if unseen { MOST_INTERPRETERS } else { 0 } {
+            let Some((interpreter, option)) = interpreter_of(&program) else {
+                break;
+            };
+            let leading = [
+                Some(interpreter.display().to_string()),
+                option,
+                Some(named.path.display().to_string()),
+            ];
+            argv.splice(..argv.len().min(1), leading.into_iter().flatten());
+            named = self.anchor(libc::AT_FDCWD as u64, interpreter)?;
+            program = self.walls().pin(self.at(&named), true, Access::Read)?;
+            self.admit(&named, &program, &argv)?;
+        }
+
+        self.walls().watch().started(&real);
+        let mut shell = self.supervisor.shell.borrow_mut();
+        shell.replaced |= shell.pid == Some(self.notice.thread);
+        shell.pid.get_or_insert(self.notice.thread);
+        Ok(Reply::Release)
+    }
+
+    /// Holds a program to the `deny exec` rules, under the name it was given and under its real one,
+    /// which is returned.
+    fn admit(&self, named: &Named, program: &OwnedFd, argv: &[String]) -> Result<PathBuf, Failure> {
+        // A search of `PATH` goes on past what cannot be run, and that is not worth noting.
+        if fstat(program)?.st_mode & libc::S_IFMT != libc::S_IFREG {
+            return Err(Errno::EACCES.into());
+        }
+        faccessat(
+            AT_FDCWD,
+            &path_to(program),
+            AccessFlags::X_OK,
+            AtFlags::AT_EACCESS,
+        )?;
+        let real = PathBuf::from(readlink(&path_to(program))?);
+        let rules = &self.walls().grant().denials.exec;
+        if !rules.is_empty()
+            && let Some(rule) = rules
+                .denial(&real, argv)
+                .or_else(|| rules.denial(&named.path, argv))
+        {
+            let name = named.path.file_name().unwrap_or_default().to_string_lossy();
+            let words = std::iter::once(&*name).chain(argv.iter().skip(1).map(String::as_str));
+            let command: String = words
+                .collect::<Vec<_>>()
+                .join(" ")
+                .chars()
+                .take(200)
+                .collect();
+            return Err(self.refuse(Op::Exec, command, rule));
+        }
+        Ok(real)
+    }
+
+    fn arguments(&self, list: u64) -> nix::Result<Vec<String>> {
+        let (mut argv, mut bytes) = (Vec::new(), 0);
+        while list != 0 && bytes < LONGEST_ARGUMENTS.1 {
+            let [address] = self.numbers(list.wrapping_add(8 * argv.len() as u64))?;
+            if address == 0 {
+                return Ok(argv);
+            }
+            let argument = self
+                .string(address as u64, LONGEST_ARGUMENTS.0)
+                .map_err(|_| Errno::E2BIG)?;
+            bytes += argument.len() + size_of::<u64>();
+            argv.push(String::from_utf8_lossy(&argument).into_owned());
+        }
+        if list == 0 {
+            Ok(argv)
+        } else {
+            Err(Errno::E2BIG)
+        }
+    }
+
+    /// Notes where the shell is going. Its exit cannot be trapped safely, nor its directory read after.
+    pub fn change_directory(&self, path: PathArguments) -> Answer {
+        let mut shell = self.supervisor.shell.borrow_mut();
+        if shell.pid == Some(self.notice.thread)
+            && !shell.replaced
+            && let Ok(named) = self.named(path)
+            && let Ok(real) = self.walls().locate(self.at(&named))
+            && real.join(".").is_dir()
+        {
+            shell.cwd = Some(real);
+        }
+        Ok(Reply::Release)
+    }
+}
+
+/// The program that the kernel loads to run this one, and the option that it gives it.
+fn interpreter_of(program: &OwnedFd) -> Option<(PathBuf, Option<String>)> {
+    let file = File::open(path_to(program)).ok()?;
+    let mut head = [0; 256];
+    file.read_at(&mut head, 0).ok()?;
+    let path = |bytes: &[u8]| Path::new(OsStr::from_bytes(bytes)).to_owned();
+    let Some(script) = head.strip_prefix(b"#!") else {
+        return loader_of(&file, &head).map(|loader| (path(&loader), None));
+    };
+    let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t');
+    let line = script.split(|byte| matches!(byte, b'\n' | 0)).next()?;
+    let mut words = line
+        .get(line.iter().position(|byte| !is_blank(byte))?..)?
+        .splitn(2, is_blank);
+    let interpreter = path(words.next()?);
+    let option = words
+        .next()
+        .map(|option| String::from_utf8_lossy(option).trim().to_owned());
+    Some((interpreter, option.filter(|option| !option.is_empty())))
+}
+
+/// The dynamic loader that a 64-bit ELF file names.
+fn loader_of(file: &File, header: &[u8]) -> Option<Vec<u8>> {
+    const ENTRY_BYTES: usize = size_of::<libc::Elf64_Phdr>();
+    let read = |offset: [u8; 8], length: usize| {
+        let mut bytes = vec![0; length];
+        file.read_at(&mut bytes, u64::from_ne_bytes(offset))
+            .ok()
+            .map(|_| bytes)
+    };
+    header.strip_prefix(b"\x7fELF")?;
+    let entries = usize::from(u16::from_ne_bytes(field(header, 56)?));
+    let table = read(field(header, 32)?, entries * ENTRY_BYTES)?;
+    let mut entries = table.chunks_exact(ENTRY_BYTES);
+    let entry = entries.find(|entry| field(entry, 0) == Some(libc::PT_INTERP.to_ne_bytes()))?;
+    let name = read(field(entry, 8)?, libc::PATH_MAX as usize)?;
+    name.split(|&byte| byte == 0).next().map(<[u8]>::to_vec)
+}

@@ -1,0 +1,227 @@
+//! One trapped call, and the process behind it.
+
+use std::cell::OnceCell;
+use std::ffi::{OsString, c_int};
+use std::io::IoSliceMut;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::sys::stat::{FileStat, Mode};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+
+use super::Supervisor;
+use super::reply::Failure;
+use crate::process::sys::Notice;
+use crate::process::tree::Fields;
+use crate::walls::{At, Caller};
+use crate::{Op, Refusal, Walls};
+
+/// The registers that name a path: a directory's descriptor, and a string's address.
+pub type PathArguments = (u64, u64);
+
+/// A path copied out of the command, with the directory that it starts from.
+#[derive(Debug)]
+pub struct Named {
+    pub dir: Option<OwnedFd>,
+    pub path: PathBuf,
+}
+
+impl Named {
+    /// What one of the caller's descriptors holds.
+    pub fn descriptor(fd: u64) -> Self {
+        let path = match fd as c_int {
+            libc::AT_FDCWD => "/proc/thread-self/cwd".into(),
+            fd => format!("/proc/thread-self/fd/{fd}").into(),
+        };
+        Self { dir: None, path }
+    }
+}
+
+/// A call that is being served.
+pub struct Request<'a> {
+    pub supervisor: &'a Supervisor,
+    pub notice: Notice,
+    status: OnceCell<nix::Result<Fields>>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(supervisor: &'a Supervisor, notice: Notice) -> Self {
+        Self {
+            supervisor,
+            notice,
+            status: OnceCell::new(),
+        }
+    }
+
+    pub fn walls(&self) -> &Walls {
+        &self.supervisor.terms.walls
+    }
+
+    /// Notes a refusal that no grant could lift.
+    pub fn refuse(&self, op: Op, target: impl ToString, why: impl ToString) -> Failure {
+        let (target, why) = (target.to_string(), why.to_string());
+        self.walls().watch().refused(Refusal {
+            op,
+            target,
+            why,
+            grantable: false,
+        });
+        Failure::Refused(op)
+    }
+
+    /// The calling thread's `/proc/PID/status`.
+    pub fn status(&self) -> nix::Result<&Fields> {
+        let status = self
+            .status
+            .get_or_init(|| Fields::read(self.notice.thread, "status"));
+        status.as_ref().map_err(|&errno| errno)
+    }
+
+    /// What the kernel says about one of the caller's descriptors.
+    pub fn descriptor_info(&self, fd: u64) -> nix::Result<Fields> {
+        Fields::read(self.notice.thread, &format!("fdinfo/{}", fd as c_int))
+            .map_err(|_| Errno::EBADF)
+    }
+
+    /// Fails unless the caller still waits, and so is the one that was just looked at by its id.
+    pub fn confirm(&self) -> nix::Result<()> {
+        self.supervisor
+            .listener
+            .is_waiting(&self.notice)
+            .then_some(())
+            .ok_or(Errno::ESRCH)
+    }
+
+    /// Copies from the caller's memory.
+    pub fn read(&self, address: u64, into: &mut [u8]) -> nix::Result<()> {
+        let remote = RemoteIoVec {
+            base: address as usize,
+            len: into.len(),
+        };
+        let copied = process_vm_readv(self.notice.thread, &mut [IoSliceMut::new(into)], &[remote])?;
+        (copied == remote.len).then_some(()).ok_or(Errno::EFAULT)
+    }
+
+    /// Copies `N` 64-bit numbers.
+    pub fn numbers<const N: usize>(&self, address: u64) -> nix::Result<[i64; N]> {
+        let mut words = [[0; 8]; N];
+        self.read(address, words.as_flattened_mut())?;
+        Ok(words.map(i64::from_ne_bytes))
+    }
+
+    /// Copies a string of fewer than `limit` bytes, without its null.
+    pub fn string(&self, address: u64, limit: usize) -> nix::Result<Vec<u8>> {
+        // No piece crosses a page's edge, since the next page may not be mapped.
+        const PAGE: u64 = 4096;
+        const USUAL_LENGTH: usize = 256;
+        let mut text = Vec::new();
+        while text.len() < limit {
+            let (start, from) = (text.len(), address.wrapping_add(text.len() as u64));
+            text.resize(
+                start + USUAL_LENGTH.max(start).min((PAGE - from % PAGE) as usize),
+                0,
+            );
+            let piece = text.split_at_mut(start).1;
+            self.read(from, piece)?;
+            if let Some(end) = memchr::memchr(0, piece).filter(|end| start + end < limit) {
+                text.truncate(start + end);
+                return Ok(text);
+            }
+        }
+        Err(Errno::ENAMETOOLONG)
+    }
+
+    /// Copies a path.
+    pub fn path(&self, address: u64) -> nix::Result<PathBuf> {
+        Ok(OsString::from_vec(self.string(address, libc::PATH_MAX as usize)?).into())
+    }
+
+    /// Copies a path, and pins the directory that it is relative to.
+    pub fn named(&self, (dir, address): PathArguments) -> nix::Result<Named> {
+        self.anchor(dir, self.path(address)?)
+    }
+
+    /// The same for a call with `AT_` flags, and whether it follows a final symlink.
+    pub fn named_with(
+        &self,
+        (dir, address): PathArguments,
+        flags: u64,
+        follow: bool,
+    ) -> nix::Result<(Named, bool)> {
+        let path = self.path(address)?;
+        if path.as_os_str().is_empty() && flags as c_int & libc::AT_EMPTY_PATH != 0 {
+            return Ok((Named::descriptor(dir), true));
+        }
+        Ok((self.anchor(dir, path)?, follow))
+    }
+
+    /// Pins the caller's directory `dir`, if `path` needs it.
+    pub fn anchor(&self, dir: u64, path: PathBuf) -> nix::Result<Named> {
+        if path.as_os_str().is_empty() {
+            return Err(Errno::ENOENT);
+        }
+        let dir = path
+            .is_relative()
+            .then(|| self.directory(dir as c_int))
+            .transpose()?;
+        self.confirm()?;
+        Ok(Named { dir, path })
+    }
+
+    /// Pins a directory that the caller has open, or stands in.
+    pub fn directory(&self, fd: c_int) -> nix::Result<OwnedFd> {
+        let link = match fd {
+            libc::AT_FDCWD => format!("/proc/{}/cwd", self.notice.thread),
+            fd => format!("/proc/{}/fd/{fd}", self.notice.thread),
+        };
+        let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+        let pinned = open(Path::new(&link), flags, Mode::empty());
+        pinned.map_err(|errno| {
+            if errno == Errno::ENOENT {
+                Errno::EBADF
+            } else {
+                errno
+            }
+        })
+    }
+
+    /// A path as the walls take it.
+    pub fn at<'n>(&'n self, named: &'n Named) -> At<'n> {
+        At {
+            dir: named.dir.as_ref().map(AsFd::as_fd),
+            path: &named.path,
+            caller: Some(self),
+        }
+    }
+}
+
+impl std::fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.notice.fmt(f)
+    }
+}
+
+impl Caller for Request<'_> {
+    fn thread(&self) -> Pid {
+        self.notice.thread
+    }
+
+    fn process(&self) -> Pid {
+        self.status()
+            .ok()
+            .and_then(|status| status.pid("Tgid"))
+            .unwrap_or(self.notice.thread)
+    }
+
+    fn owns_process(&self, pid: Pid) -> bool {
+        pid == self.notice.thread || pid == self.process() || self.supervisor.tree.holds(pid)
+    }
+
+    fn owns_terminal(&self, stat: &FileStat) -> bool {
+        self.supervisor.terminals.borrow().holds(stat)
+    }
+}

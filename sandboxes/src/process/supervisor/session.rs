@@ -1,0 +1,92 @@
+//! What the calls of one session have made, and so may reach: processes, listeners and System V objects.
+
+use std::collections::HashMap;
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::{Mutex, MutexGuard};
+use toolgate_policy::grant::Base;
+
+use super::Terms;
+use crate::process::sys::Ipc;
+use crate::process::tree::Tree;
+
+/// Tells the calls of a session apart.
+pub type CallId = u64;
+
+/// The device, inode and birth of a socket's file. Inode numbers alone are reused.
+pub type FileId = (u64, u64, Option<SystemTime>);
+
+/// Shared by the confined calls of one session.
+#[derive(Debug, Default)]
+pub struct Session(Mutex<Made>);
+
+/// What they have made, each thing with the call that made it.
+#[derive(Debug, Default)]
+pub struct Made {
+    calls: CallId,
+    /// The calls that are running.
+    pub trees: Vec<Tree>,
+    /// The inodes of the latest sockets to listen on each TCP port.
+    pub ports: HashMap<u16, Vec<(u64, CallId)>>,
+    /// The inode of the latest socket to listen on each abstract name.
+    pub abstract_names: HashMap<Vec<u8>, (u64, CallId)>,
+    /// The files of Unix sockets.
+    pub socket_files: HashMap<FileId, CallId>,
+    /// System V objects, by their ids.
+    pub ipc: HashMap<(Ipc, c_int), CallId>,
+}
+
+impl Session {
+    pub fn made(&self) -> MutexGuard<'_, Made> {
+        self.0.lock()
+    }
+}
+
+/// One call's place in its session. Dropping it leaves.
+#[derive(Debug)]
+pub struct Member {
+    pub id: CallId,
+    /// Whether it reaches what other calls made. A read-only call could change things through them.
+    pub reaches_others: bool,
+    session: Arc<Session>,
+    tree: Tree,
+}
+
+impl Member {
+    pub fn join(terms: &Terms, tree: Tree) -> Self {
+        let mut made = terms.session.made();
+        made.calls += 1;
+        made.trees.push(tree);
+        Self {
+            id: made.calls,
+            reaches_others: terms.walls.grant().base == Base::Workspace,
+            session: Arc::clone(&terms.session),
+            tree,
+        }
+    }
+
+    pub fn made(&self) -> MutexGuard<'_, Made> {
+        self.session.made()
+    }
+
+    /// Whether it may reach something that `maker` made.
+    pub fn reaches(&self, maker: CallId) -> bool {
+        self.reaches_others || maker == self.id
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        let mut made = self.session.made();
+        made.trees.retain(|&tree| tree != self.tree);
+        made.abstract_names
+            .retain(|_, &mut (_, maker)| maker != self.id);
+        made.socket_files.retain(|_, &mut maker| maker != self.id);
+        // These would outlast the call's processes, and hold their memory until the machine restarts.
+        for ((kind, id), _) in made.ipc.extract_if(|_, &mut maker| maker == self.id) {
+            let _ = kind.remove(id);
+        }
+    }
+}

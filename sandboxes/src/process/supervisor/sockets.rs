@@ -1,0 +1,444 @@
+//! Sockets. The supervisor binds, listens and connects for the command, on its own copy of the socket.
+//!
+//! The filter cannot see where `sendmsg` sends a datagram, so datagram sockets are made mute. They
+//! still serve the programs that make one only to ask about the machine's interfaces.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::{OsString, c_int};
+use std::fs;
+use std::io::IoSlice;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+
+use libc::{
+    AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, AF_UNSPEC, SOCK_DGRAM, SOCK_RAW, SOCK_SEQPACKET,
+    SOCK_STREAM,
+};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::socket::{
+    AddressFamily, Backlog, Shutdown, SockFlag, SockType, SockaddrLike, SockaddrStorage,
+    getsockname, getsockopt, listen, setsockopt, shutdown, socketpair, sockopt,
+};
+use nix::sys::stat::fstat;
+use nix::sys::uio::{RemoteIoVec, process_vm_writev};
+
+use super::reply::{Answer, DONE, Failure, Reply};
+use super::request::Request;
+use super::{Terms, diagnostics, field};
+use crate::Op;
+use crate::process::kernel;
+use crate::process::sys::{self, PidFd};
+use crate::process::tree::Tree;
+use crate::walls::Caller;
+
+/// The bits of a socket's type that are not flags.
+const TYPE_MASK: c_int = 0xf;
+/// How many of a port's listeners, and how many unanswered addresses, are remembered.
+const REMEMBERED: usize = 64;
+
+/// What the supervisor knows of one call's sockets.
+#[derive(Debug, Default)]
+pub struct Sockets {
+    can_copy: Option<bool>,
+    /// Where descriptors cannot be copied out of a command, the supervisor makes every socket, and
+    /// keeps it here, by inode, until it is connected or listens.
+    kept: HashMap<u64, OwnedFd>,
+    /// How many were left by the last look for those that the command has closed.
+    kept_and_open: usize,
+    /// Loopback addresses that were tried while nothing listened there.
+    unanswered: BTreeSet<SocketAddr>,
+}
+
+impl Sockets {
+    fn can_copy(&mut self) -> bool {
+        *self
+            .can_copy
+            .get_or_insert_with(kernel::can_copy_descriptors)
+    }
+
+    fn keep(&mut self, socket: &OwnedFd, tree: Tree) -> Result<(), Failure> {
+        if self.kept.len() >= 2 * self.kept_and_open + REMEMBERED {
+            self.forget_closed(tree);
+        }
+        self.kept.insert(fstat(socket)?.st_ino, socket.try_clone()?);
+        Ok(())
+    }
+
+    /// Closing is never trapped, so this looks for the kept sockets in every process.
+    fn forget_closed(&mut self, tree: Tree) {
+        let tables = tree
+            .members(usize::MAX)
+            .into_iter()
+            .flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")));
+        let files = tables
+            .flatten()
+            .flatten()
+            .flat_map(|entry| fs::metadata(entry.path()));
+        let open: HashSet<u64> = files.map(|file| file.ino()).collect();
+        self.kept.retain(|inode, _| open.contains(inode));
+        self.kept_and_open = self.kept.len();
+    }
+
+    /// Notes the addresses that nothing answered at, but for those where a server of the session's
+    /// turned up: waiting for one's own server to start is not a refusal.
+    pub fn note_unanswered(&self, terms: &Terms) {
+        for &address in &self.unanswered {
+            if !terms.session.made().ports.contains_key(&address.port()) {
+                let _ = terms.network.admit(address);
+            }
+        }
+    }
+}
+
+/// The supervisor's copy of one of the command's sockets.
+pub struct Socket {
+    pub fd: OwnedFd,
+    pub inode: u64,
+    family: c_int,
+    /// Whether it is one of the mute ones.
+    pub is_datagram: bool,
+}
+
+impl Request<'_> {
+    pub fn socket(&self, domain: c_int, flags: c_int, protocol: c_int) -> Answer {
+        let mute = match (domain, flags & TYPE_MASK, protocol) {
+            (AF_UNIX, SOCK_STREAM | SOCK_SEQPACKET, _)
+            | (AF_INET | AF_INET6, SOCK_STREAM, 0 | libc::IPPROTO_TCP) => false,
+            // Without capabilities, these only tell about interfaces and sockets.
+            (AF_NETLINK, _, libc::NETLINK_ROUTE | libc::NETLINK_SOCK_DIAG) => false,
+            (AF_UNIX, SOCK_DGRAM | SOCK_RAW, _)
+            | (AF_INET | AF_INET6, SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => true,
+            (AF_INET | AF_INET6, SOCK_DGRAM | SOCK_RAW, _) | (libc::AF_PACKET, ..) => {
+                return Err(self.refuse(
+                    Op::Connect,
+                    "a raw or ICMP socket",
+                    "only TCP leaves a sandbox",
+                ));
+            }
+            // Programs try these, and do without.
+            (AF_INET | AF_INET6 | AF_NETLINK, ..) => return Err(Errno::EPROTONOSUPPORT.into()),
+            _ => return Err(Errno::EAFNOSUPPORT.into()),
+        };
+        let mut sockets = self.supervisor.sockets.borrow_mut();
+        if sockets.can_copy() && !mute {
+            return Ok(Reply::Release);
+        }
+        let fd = sys::socket(domain, flags, protocol)?;
+        if mute {
+            // An unconnected UDP socket reports `ENOTCONN`, and is shut for good all the same.
+            shutdown(fd.as_raw_fd(), Shutdown::Write).or_else(|errno| {
+                if errno == Errno::ENOTCONN {
+                    Ok(())
+                } else {
+                    Err(errno)
+                }
+            })?;
+            sys::deafen(&fd)?;
+        }
+        if !sockets.can_copy() {
+            sockets.keep(&fd, self.supervisor.tree)?;
+        }
+        Ok(Reply::Descriptor {
+            fd,
+            close_on_exec: flags & libc::SOCK_CLOEXEC != 0,
+        })
+    }
+
+    /// Gives a pair of sequenced-packet sockets, which keep messages whole as datagram sockets do,
+    /// but can send only to each other.
+    pub fn datagram_pair(&self, domain: c_int, flags: c_int, address: u64) -> Answer {
+        if domain != AF_UNIX {
+            return Err(Errno::EOPNOTSUPP.into());
+        }
+        let close_on_exec = flags & libc::SOCK_CLOEXEC != 0;
+        let flags = SockFlag::from_bits_truncate(flags) | SockFlag::SOCK_CLOEXEC;
+        let pair = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, flags)?;
+        let give = |fd| {
+            self.supervisor
+                .listener
+                .give(&self.notice, fd, close_on_exec)
+                .map(c_int::to_ne_bytes)
+        };
+        let numbers = [give(pair.0)?, give(pair.1)?];
+        let remote = RemoteIoVec {
+            base: address as usize,
+            len: size_of_val(&numbers),
+        };
+        process_vm_writev(
+            self.notice.thread,
+            &[IoSlice::new(numbers.as_flattened())],
+            &[remote],
+        )?;
+        DONE
+    }
+
+    /// Copies a socket address.
+    pub fn address(&self, address: u64, length: u64) -> nix::Result<Vec<u8>> {
+        let length = length as u32 as usize;
+        if length > size_of::<libc::sockaddr_storage>() {
+            return Err(Errno::EINVAL);
+        }
+        let mut bytes = vec![0; length];
+        self.read(address, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Binding reaches nobody: it is `listen` that is kept to the loopback interface.
+    pub fn bind(&self, fd: u64, address: &[u8]) -> Answer {
+        let socket = self.copy_socket(fd, Errno::EINVAL)?;
+        if socket.family == AF_UNIX {
+            return self.bind_unix(&socket, address);
+        }
+        sys::bind(&socket.fd, address).or_else(|errno| self.bind_again(errno, &socket, address))?;
+        DONE
+    }
+
+    /// The address may be held only by our copy of a socket that the command has closed.
+    pub fn bind_again(&self, errno: Errno, socket: &Socket, address: &[u8]) -> nix::Result<()> {
+        let mut sockets = self.supervisor.sockets.borrow_mut();
+        if errno != Errno::EADDRINUSE || sockets.can_copy() {
+            return Err(errno);
+        }
+        sockets.forget_closed(self.supervisor.tree);
+        sys::bind(&socket.fd, address)
+    }
+
+    pub fn listen(&self, fd: u64, backlog: c_int) -> Answer {
+        let socket = match self.copy_socket(fd, Errno::EALREADY) {
+            // It is no longer kept, so it listens already.
+            Err(Failure::Os(Errno::EALREADY)) => return DONE,
+            socket => socket?,
+        };
+        let is_tcp = matches!(socket.family, AF_INET | AF_INET6) && !socket.is_datagram;
+        // Whatever address it is bound to, or none, other machines cannot connect to it. An interface
+        // once chosen cannot be changed without a capability.
+        if is_tcp && getsockopt(&socket.fd, sockopt::BindToDevice)? != "lo" {
+            setsockopt(&socket.fd, sockopt::BindToDevice, &OsString::from("lo"))?;
+        }
+        listen(
+            &socket.fd,
+            Backlog::new(backlog).unwrap_or(Backlog::MAXCONN),
+        )?;
+        self.supervisor
+            .sockets
+            .borrow_mut()
+            .kept
+            .remove(&socket.inode);
+        if !is_tcp {
+            return self.note_unix_listener(&socket);
+        }
+        let port = TcpListener::from(socket.fd).local_addr()?.port();
+        let mut made = self.supervisor.member.made();
+        let listeners = made.ports.entry(port).or_default();
+        listeners.truncate(REMEMBERED);
+        listeners.insert(0, (socket.inode, self.supervisor.member.id));
+        DONE
+    }
+
+    pub fn connect(&self, fd: u64, address: Vec<u8>) -> Answer {
+        let socket = self.copy_socket(fd, Errno::EISCONN)?;
+        let inode = socket.inode;
+        let reply = match (socket.family, family_of(&address)?) {
+            // The first dissolves a connection, and the second can reach only the kernel.
+            (_, AF_UNSPEC) | (AF_NETLINK, _) => {
+                return Ok(sys::connect(&socket.fd, &address).map(|()| Reply::Value(0))?);
+            }
+            (AF_UNIX, _) => self.connect_unix(socket, address)?,
+            (AF_INET | AF_INET6, _) if socket.is_datagram => {
+                return Err(self.connect_udp(fd, internet(&address)?));
+            }
+            (AF_INET | AF_INET6, _) => self.connect_tcp(socket, internet(&address)?)?,
+            _ => return Err(Errno::EAFNOSUPPORT.into()),
+        };
+        self.supervisor.sockets.borrow_mut().kept.remove(&inode);
+        Ok(reply)
+    }
+
+    /// Names a datagram's refusal. Releasing is safe whatever is swapped in: only a mute socket, or
+    /// one that talks to the kernel, heeds an address here.
+    pub fn send_to(&self, fd: u64, address: &[u8]) -> Answer {
+        match internet(address) {
+            Ok(address)
+                if self
+                    .copy_socket(fd, Errno::EISCONN)
+                    .is_ok_and(|socket| socket.is_datagram) =>
+            {
+                Err(self.refuse_udp(address))
+            }
+            _ => Ok(Reply::Release),
+        }
+    }
+
+    fn connect_udp(&self, fd: u64, address: SocketAddr) -> Failure {
+        // To sort the addresses of `localhost`, resolvers connect a socket to each, and send nothing.
+        // Theirs are closed on exec, unlike a shell's `/dev/udp`.
+        let flags = self
+            .descriptor_info(fd)
+            .ok()
+            .and_then(|info| info.number("flags", 8));
+        let is_local = [
+            IpAddr::from(Ipv4Addr::LOCALHOST),
+            Ipv6Addr::LOCALHOST.into(),
+        ]
+        .contains(&address.ip().to_canonical());
+        if (is_local || address.port() == 0)
+            && flags.is_some_and(|flags| flags as c_int & libc::O_CLOEXEC != 0)
+        {
+            return Errno::ENETUNREACH.into();
+        }
+        self.refuse_udp(address)
+    }
+
+    fn refuse_udp(&self, address: SocketAddr) -> Failure {
+        let why = match address.port() {
+            53 => "DNS does not leave a sandbox; names are reached through $HTTPS_PROXY",
+            _ => "UDP does not leave a sandbox",
+        };
+        self.refuse(Op::Connect, address, why)
+    }
+
+    fn connect_tcp(&self, socket: Socket, mut address: SocketAddr) -> Answer {
+        // The kernel would pick a local address for this, so pick the one that is judged.
+        match (address.ip().to_canonical(), address) {
+            (ip, _) if !ip.is_unspecified() => {}
+            (IpAddr::V6(_), _) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+            (_, SocketAddr::V4(_)) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+            (_, SocketAddr::V6(_)) => address.set_ip(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()),
+        }
+        let proxy = &self.supervisor.terms.proxy;
+        if proxy.is_at(address) {
+            proxy.attach(std::os::fd::AsFd::as_fd(&socket.fd))?;
+            return DONE;
+        }
+        self.admit_tcp(SocketAddr::new(address.ip().to_canonical(), address.port()))?;
+        connect(socket.fd, encode(address), None)
+    }
+
+    fn admit_tcp(&self, address: SocketAddr) -> Result<(), Failure> {
+        let Terms {
+            network,
+            trial,
+            walls,
+            ..
+        } = &*self.supervisor.terms;
+        let member = &self.supervisor.member;
+        let listeners = address
+            .ip()
+            .is_loopback()
+            .then(|| diagnostics::tcp_listeners(address).ok())
+            .flatten();
+        let is_own = |inode: &u64| {
+            let made = member.made();
+            let mut own = made.ports.get(&address.port()).into_iter().flatten();
+            own.any(|&(own, maker)| own == *inode && member.reaches(maker))
+        };
+        let is_granted = || {
+            let hosts = [address.ip().to_string(), "localhost".to_owned()];
+            walls
+                .grant()
+                .net
+                .iter()
+                .any(|grant| hosts.iter().any(|host| grant.matches(host, address.port())))
+        };
+        match listeners.as_deref() {
+            Some([]) if !trial && !is_granted() => {
+                let unanswered = &mut self.supervisor.sockets.borrow_mut().unanswered;
+                unanswered.extend((unanswered.len() < REMEMBERED).then_some(address));
+                Err(Errno::ECONNREFUSED.into())
+            }
+            Some(listeners @ [_, ..]) if listeners.iter().all(is_own) => {
+                Ok(network.admit_own(address)?)
+            }
+            _ => Ok(network.admit(address)?),
+        }
+    }
+
+    /// Our copy of the socket `fd`. Fails with `unkept` if we had one, and have let it go.
+    fn copy_socket(&self, fd: u64, unkept: Errno) -> Result<Socket, Failure> {
+        let mut sockets = self.supervisor.sockets.borrow_mut();
+        let fd = if sockets.can_copy() {
+            let process =
+                PidFd::open(self.notice.thread).or_else(|_| PidFd::open(self.process()))?;
+            process.copy_descriptor(fd as c_int)?
+        } else {
+            let link = format!("/proc/{}/fd/{}", self.notice.thread, fd as c_int);
+            let file = fs::metadata(link).map_err(|_| Errno::EBADF)?;
+            if file.mode() & libc::S_IFMT != libc::S_IFSOCK {
+                return Err(Errno::ENOTSOCK.into());
+            }
+            sockets.kept.get(&file.ino()).ok_or(unkept)?.try_clone()?
+        };
+        self.confirm()?;
+        let family = getsockname::<SockaddrStorage>(fd.as_raw_fd())?
+            .family()
+            .ok_or(Errno::EAFNOSUPPORT)?;
+        Ok(Socket {
+            inode: fstat(&fd)?.st_ino,
+            family: family as c_int,
+            is_datagram: getsockopt(&fd, sockopt::SockType)? == SockType::Datagram,
+            fd,
+        })
+    }
+}
+
+/// Connects as the command's own call would, without blocking the supervisor. `pin` is kept open
+/// for as long as the address, which leads through it, is needed.
+pub fn connect(socket: OwnedFd, address: Vec<u8>, pin: Option<OwnedFd>) -> Answer {
+    let flags = OFlag::from_bits_retain(fcntl(&socket, FcntlArg::F_GETFL)?);
+    let attempt = move || {
+        let _pin = &pin;
+        fcntl(&socket, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
+        let connected = sys::connect(&socket, &address);
+        fcntl(&socket, FcntlArg::F_SETFL(flags))?;
+        match connected {
+            Ok(()) => Ok(Some(Reply::Value(0))),
+            Err(Errno::EINPROGRESS) if flags.contains(OFlag::O_NONBLOCK) => {
+                Ok(Some(Reply::InProgress))
+            }
+            Err(Errno::EINPROGRESS | Errno::EALREADY | Errno::EAGAIN)
+                if !flags.contains(OFlag::O_NONBLOCK) =>
+            {
+                Ok(None)
+            }
+            Err(errno) => Err(errno.into()),
+        }
+    };
+    Ok(attempt()?.unwrap_or_else(|| Reply::Later(Box::new(attempt))))
+}
+
+fn family_of(address: &[u8]) -> nix::Result<c_int> {
+    Ok(u16::from_ne_bytes(field(address, 0).ok_or(Errno::EINVAL)?).into())
+}
+
+/// Reads a `sockaddr_in` or a `sockaddr_in6`.
+fn internet(address: &[u8]) -> nix::Result<SocketAddr> {
+    let port = u16::from_be_bytes(field(address, 2).ok_or(Errno::EINVAL)?);
+    let read = match family_of(address)? {
+        AF_INET => field::<4>(address, 4).map(|ip| SocketAddr::from((ip, port))),
+        AF_INET6 => field::<16>(address, 8).map(|ip| {
+            let scope = field(address, 24).map_or(0, u32::from_ne_bytes);
+            std::net::SocketAddrV6::new(ip.into(), port, 0, scope).into()
+        }),
+        _ => return Err(Errno::EAFNOSUPPORT),
+    };
+    read.ok_or(Errno::EINVAL)
+}
+
+/// The reverse, so that what is connected to is exactly what was judged.
+fn encode(address: SocketAddr) -> Vec<u8> {
+    let (family, rest) = match address {
+        SocketAddr::V4(v4) => (AF_INET, [&v4.ip().octets()[..], &[0; 8]].concat()),
+        SocketAddr::V6(v6) => (
+            AF_INET6,
+            [&[0; 4][..], &v6.ip().octets(), &v6.scope_id().to_ne_bytes()].concat(),
+        ),
+    };
+    [
+        &(family as u16).to_ne_bytes()[..],
+        &address.port().to_be_bytes(),
+        &rest,
+    ]
+    .concat()
+}

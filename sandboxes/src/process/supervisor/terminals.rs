@@ -1,0 +1,80 @@
+//! Pseudo-terminals. A command may make its own, and reaches nobody else's.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::sys::stat::{FileStat, Mode, fstat};
+
+use super::request::Request;
+use crate::process::sys::{self, path_to};
+
+/// The slaves of the terminals that one call made, by device number.
+///
+/// Each is pinned, since the number passes to another program's terminal once this one is closed.
+/// The pin then shows a file that has been removed, and cannot be opened.
+#[derive(Debug, Default)]
+pub struct Terminals(HashMap<libc::dev_t, OwnedFd>);
+
+impl Terminals {
+    /// Whether `stat` is of one of them.
+    pub fn holds(&self, stat: &FileStat) -> bool {
+        let pinned = self.0.get(&stat.st_rdev).and_then(|pin| fstat(pin).ok());
+        pinned.is_some_and(|own| {
+            own.st_nlink > 0 && (own.st_dev, own.st_ino) == (stat.st_dev, stat.st_ino)
+        })
+    }
+
+    fn make(&mut self, flags: OFlag) -> nix::Result<OwnedFd> {
+        let master = open("/dev/ptmx", flags, Mode::empty())?;
+        let slave = format!("/dev/pts/{}", sys::terminal_number(&master)?);
+        let pin = open(
+            Path::new(&slave),
+            OFlag::O_PATH | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?;
+        self.0.insert(fstat(&pin)?.st_rdev, pin);
+        Ok(master)
+    }
+}
+
+impl Request<'_> {
+    /// Opens `path` if it is one of the names whose meaning depends on who opens it.
+    pub fn open_terminal(&self, path: &Path, flags: OFlag) -> Option<nix::Result<OwnedFd>> {
+        let flags = flags - OFlag::O_CREAT - OFlag::O_TRUNC - OFlag::O_NOFOLLOW;
+        match path.as_os_str().as_encoded_bytes() {
+            b"/dev/ptmx" | b"/dev/pts/ptmx" => {
+                Some(self.supervisor.terminals.borrow_mut().make(flags))
+            }
+            b"/dev/tty" => Some(self.open_controlling_terminal(flags)),
+            _ => None,
+        }
+    }
+
+    fn open_controlling_terminal(&self, flags: OFlag) -> nix::Result<OwnedFd> {
+        let terminals = self.supervisor.terminals.borrow();
+        // Every shell asks as it starts, so the usual answer is given without a look at `/proc`.
+        let device = (!terminals.0.is_empty())
+            .then(|| self.controlling_terminal())
+            .flatten();
+        let pin = device
+            .and_then(|device| terminals.0.get(&device))
+            .ok_or(Errno::ENXIO)?;
+        open(&path_to(pin), flags, Mode::empty())
+    }
+
+    fn controlling_terminal(&self) -> Option<libc::dev_t> {
+        let stat = fs::read(format!("/proc/{}/stat", self.notice.thread)).ok()?;
+        // After the name come the state, the parent, the group, the session and the terminal.
+        String::from_utf8_lossy(&stat)
+            .rsplit(')')
+            .next()?
+            .split_whitespace()
+            .nth(4)?
+            .parse()
+            .ok()
+    }
+}

@@ -1,0 +1,200 @@
+//! Unix sockets. A command reaches those that its session listens on, and those that its grant names.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::sys::socket::{UnixAddr, getsockname};
+use nix::sys::stat::{fstat, umask};
+use nix::unistd::fchdir;
+
+use super::diagnostics;
+use super::reply::{Answer, DONE};
+use super::request::{Named, Request};
+use super::session::FileId;
+use super::sockets::{Socket, connect};
+use crate::Op;
+use crate::process::sys::{self, path_to};
+
+/// The services that libc and loggers try unasked, and do without: they are told that none is there.
+const PROBED: [&str; 7] = [
+    "/run/nscd",
+    "/var/run/nscd",
+    "/run/systemd/userdb",
+    "/run/systemd/journal",
+    "/run/systemd/resolve",
+    "/var/lib/sss/pipes",
+    "/dev/log",
+];
+
+/// What a `sockaddr_un` names.
+enum Name<'a> {
+    Path(&'a Path),
+    /// With its leading null; empty if the kernel is to choose one.
+    Abstract(&'a [u8]),
+}
+
+impl<'a> Name<'a> {
+    fn read(address: &'a [u8]) -> nix::Result<Self> {
+        let name = address
+            .strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes())
+            .ok_or(Errno::EINVAL)?;
+        Ok(match name.split(|&byte| byte == 0).next() {
+            Some(path @ [_, ..]) => Self::Path(Path::new(OsStr::from_bytes(path))),
+            _ => Self::Abstract(name),
+        })
+    }
+}
+
+fn address_of(path: impl AsRef<OsStr>) -> Vec<u8> {
+    [
+        &(libc::AF_UNIX as u16).to_ne_bytes(),
+        path.as_ref().as_bytes(),
+    ]
+    .concat()
+}
+
+fn identify(file: &fs::Metadata) -> FileId {
+    (
+        file.dev(),
+        file.ino(),
+        file.created().or_else(|_| file.modified()).ok(),
+    )
+}
+
+impl Request<'_> {
+    pub fn bind_unix(&self, socket: &Socket, address: &[u8]) -> Answer {
+        let Name::Path(path) = Name::read(address)? else {
+            sys::bind(&socket.fd, address)
+                .or_else(|errno| self.bind_again(errno, socket, address))?;
+            return DONE;
+        };
+        let named = self.anchor(libc::AT_FDCWD as u64, path.to_owned())?;
+        let bound = self.walls().make_node(self.at(&named), |dir, name| {
+            self.bind_in(socket, &named, dir, name)
+        });
+        match bound.map_err(Into::into) {
+            Err(super::Failure::Os(Errno::EEXIST)) => Err(Errno::EADDRINUSE.into()),
+            bound => bound.and(DONE),
+        }
+    }
+
+    /// Binds `name` in `dir`, the directory that was judged.
+    fn bind_in(
+        &self,
+        socket: &Socket,
+        named: &Named,
+        dir: BorrowedFd<'_>,
+        name: &OsStr,
+    ) -> io::Result<()> {
+        // Servers hand `getsockname` to their clients, so the command's own spelling is used if it
+        // leads to that same directory. The command cannot change that meanwhile, since it would
+        // have to do so through this thread.
+        let start = named.dir.as_ref().map_or(dir, AsFd::as_fd);
+        let (start, spelling) = if leads_to(start, &named.path, dir) {
+            (start, named.path.as_os_str())
+        } else {
+            (dir, name)
+        };
+        let mask = self.umask()?;
+        sys::apart(|| {
+            umask(mask);
+            fchdir(start).and_then(|()| sys::bind(&socket.fd, &address_of(spelling)))
+        })??;
+        let file = identify(&fs::symlink_metadata(path_to(dir).join(name))?);
+        let member = &self.supervisor.member;
+        member.made().socket_files.insert(file, member.id);
+        Ok(())
+    }
+
+    pub fn note_unix_listener(&self, socket: &Socket) -> Answer {
+        if let Some(name) = getsockname::<UnixAddr>(socket.fd.as_raw_fd())?.as_abstract() {
+            let member = &self.supervisor.member;
+            member
+                .made()
+                .abstract_names
+                .insert([&[0], name].concat(), (socket.inode, member.id));
+        }
+        DONE
+    }
+
+    pub fn connect_unix(&self, socket: Socket, address: Vec<u8>) -> Answer {
+        match Name::read(&address)? {
+            Name::Path(path) => self.connect_to_path(socket, path),
+            Name::Abstract(name) => {
+                let member = &self.supervisor.member;
+                let own = member.made().abstract_names.get(name).copied();
+                let own = own.filter(|&(_, maker)| member.reaches(maker));
+                match (diagnostics::abstract_listeners(name)?.as_slice(), own) {
+                    ([], _) => Err(Errno::ECONNREFUSED.into()),
+                    (&[listener], Some((inode, _))) if listener == inode => {
+                        connect(socket.fd, address, None)
+                    }
+                    _ => {
+                        let shown = String::from_utf8_lossy(name).replace('\0', "@");
+                        Err(self.refuse(
+                            Op::Connect,
+                            shown,
+                            "an abstract socket outside the sandbox",
+                        ))
+                    }
+                }
+            }
+        }
+    }
+
+    fn connect_to_path(&self, socket: Socket, path: &Path) -> Answer {
+        let is_granted = self
+            .walls()
+            .grant()
+            .sockets
+            .iter()
+            .any(|grant| grant.matches(path));
+        if !is_granted && PROBED.iter().any(|probed| path.starts_with(probed)) {
+            return Err(Errno::ENOENT.into());
+        }
+        let named = self.anchor(libc::AT_FDCWD as u64, path.to_owned())?;
+        let (pin, real, is_granted) = self.walls().judge_socket(self.at(&named))?;
+        let file = fs::metadata(path_to(&pin))?;
+        if file.mode() & libc::S_IFMT != libc::S_IFSOCK {
+            return Err(Errno::ECONNREFUSED.into());
+        }
+        let member = &self.supervisor.member;
+        let maker = member.made().socket_files.get(&identify(&file)).copied();
+        if socket.is_datagram {
+            return Err(self.refuse(
+                Op::Connect,
+                real.display(),
+                "datagrams do not leave a sandbox",
+            ));
+        } else if !maker.is_some_and(|maker| member.reaches(maker)) {
+            self.supervisor.terms.network.admit_socket(&real)?;
+            if !is_granted {
+                return Err(self.refuse(
+                    Op::Connect,
+                    real.display(),
+                    "it is hidden from every sandbox",
+                ));
+            }
+        }
+        connect(socket.fd, address_of(path_to(&pin)), Some(pin))
+    }
+}
+
+/// Whether the parent of `path` is `dir`, by a way that means the same to the engine as to the command.
+fn leads_to(start: BorrowedFd<'_>, path: &Path, dir: BorrowedFd<'_>) -> bool {
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_NO_MAGICLINKS);
+    let identity = |fd: BorrowedFd<'_>| fstat(fd).map(|stat| (stat.st_dev, stat.st_ino)).ok();
+    let parent = openat2(start, &path.with_file_name("."), how).ok();
+    parent
+        .and_then(|parent| identity(parent.as_fd()))
+        .is_some_and(|parent| Some(parent) == identity(dir))
+}

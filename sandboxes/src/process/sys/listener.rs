@@ -1,0 +1,121 @@
+//! The supervisor's end of a seccomp filter.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+
+use nix::Result;
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+use super::number;
+use super::raw::{self, input, output};
+
+/// A system call that waits for an answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Notice {
+    id: u64,
+    /// The thread that made it.
+    pub thread: Pid,
+    /// Which call it is.
+    pub number: libc::c_long,
+    /// Its arguments. Unlike the memory they point to, they cannot change.
+    pub arguments: [u64; 6],
+}
+
+/// Receives trapped calls, and answers them.
+#[derive(Debug)]
+pub struct Listener(OwnedFd);
+
+impl Listener {
+    /// Takes over a filter's descriptor.
+    pub fn new(fd: OwnedFd) -> Self {
+        // Caller and supervisor take turns, so each is best woken on the CPU that the other is
+        // leaving. Kernels before 6.6 refuse the flag, and are only slower.
+        const SYNC_WAKE_UP: usize = 1;
+        let listener = Self(fd);
+        // SAFETY: this request takes its flags by value.
+        let _ = unsafe { listener.request(libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+        listener
+    }
+
+    /// The next call. Fails if its thread was interrupted since the listener became readable.
+    pub fn receive(&self) -> Result<Notice> {
+        // SAFETY: the structure holds only integers, and the kernel wants them zero.
+        let mut notice: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        // SAFETY: this request writes one `seccomp_notif`.
+        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, output(&mut notice)) }?;
+        Ok(Notice {
+            id: notice.id,
+            thread: Pid::from_raw(notice.pid as i32),
+            number: notice.data.nr.into(),
+            arguments: notice.data.args,
+        })
+    }
+
+    /// Whether the call still waits, which proves that its thread's id has not been given to another.
+    pub fn is_waiting(&self, notice: &Notice) -> bool {
+        // SAFETY: this request reads one 64-bit id.
+        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, input(&notice.id)) }.is_ok()
+    }
+
+    /// Gives the caller a copy of `fd`, and returns the number that it has there.
+    pub fn give(&self, notice: &Notice, fd: impl AsFd, close_on_exec: bool) -> Result<RawFd> {
+        let gift = libc::seccomp_notif_addfd {
+            id: notice.id,
+            flags: 0,
+            srcfd: number(&fd) as u32,
+            newfd: 0,
+            newfd_flags: if close_on_exec {
+                libc::O_CLOEXEC as u32
+            } else {
+                0
+            },
+        };
+        // SAFETY: this request reads one `seccomp_notif_addfd`.
+        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, input(&gift)) }.map(|fd| fd as RawFd)
+    }
+
+    /// Ends the call with a result. Fails if it no longer waits.
+    pub fn answer(&self, notice: &Notice, result: std::result::Result<i64, i32>) -> Result<()> {
+        self.send(libc::seccomp_notif_resp {
+            id: notice.id,
+            val: result.unwrap_or(0),
+            error: result.err().map_or(0, |errno| -errno),
+            flags: 0,
+        })
+    }
+
+    /// Lets the kernel carry the call out. Fails if it no longer waits.
+    pub fn release(&self, notice: &Notice) -> Result<()> {
+        self.send(libc::seccomp_notif_resp {
+            id: notice.id,
+            val: 0,
+            error: 0,
+            flags: libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+        })
+    }
+
+    fn send(&self, mut response: libc::seccomp_notif_resp) -> Result<()> {
+        // SAFETY: this request takes one `seccomp_notif_resp`.
+        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, output(&mut response)) }.map(drop)
+    }
+
+    /// # Safety
+    ///
+    /// `argument` must be what `request` takes.
+    unsafe fn request(&self, request: libc::Ioctl, argument: usize) -> Result<usize> {
+        loop {
+            // SAFETY: the condition is the caller's.
+            match unsafe { raw::call(libc::SYS_ioctl, &[number(self), request as usize, argument]) }
+            {
+                Err(Errno::EINTR) => {}
+                result => return result,
+            }
+        }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,287 @@
+//! Safe wrappers for the system calls that nix does not have.
+#![allow(unsafe_code, reason = "these are the wrappers")]
+
+mod listener;
+pub mod raw;
+
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+use nix::{NixPath, Result};
+
+pub use listener::{Listener, Notice};
+use raw::{input, output};
+
+/// Makes a system call that returns a new descriptor.
+///
+/// # Safety
+///
+/// As for [`raw::call`], and the result must be a descriptor that nothing else owns.
+unsafe fn descriptor(number: libc::c_long, arguments: &[usize]) -> Result<OwnedFd> {
+    // SAFETY: both conditions are the caller's.
+    unsafe { raw::call(number, arguments).map(|fd| OwnedFd::from_raw_fd(fd as RawFd)) }
+}
+
+fn number(fd: impl AsFd) -> usize {
+    fd.as_fd().as_raw_fd() as usize
+}
+
+/// The name by which calls that take only a path reach the very object that `fd` holds.
+pub fn path_to(fd: impl AsFd) -> PathBuf {
+    format!("/proc/thread-self/fd/{}", number(fd)).into()
+}
+
+/// A handle on one process, which no later process with the same id can be mistaken for.
+#[derive(Debug)]
+pub struct PidFd(OwnedFd);
+
+impl PidFd {
+    /// Takes hold of the process that has this id now.
+    pub fn open(pid: Pid) -> Result<Self> {
+        // SAFETY: `pidfd_open` takes no address and returns a new descriptor.
+        unsafe { descriptor(libc::SYS_pidfd_open, &[pid.as_raw() as usize]) }.map(Self)
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&self, signal: c_int) -> Result<()> {
+        // SAFETY: the only address, that of the signal's details, is null.
+        unsafe {
+            raw::call(
+                libc::SYS_pidfd_send_signal,
+                &[number(self), signal as usize],
+            )
+        }
+        .map(drop)
+    }
+
+    /// A copy of one of its descriptors.
+    pub fn copy_descriptor(&self, fd: RawFd) -> Result<OwnedFd> {
+        // SAFETY: `pidfd_getfd` takes no address and returns a new descriptor.
+        unsafe { descriptor(libc::SYS_pidfd_getfd, &[number(self), fd as usize]) }
+    }
+}
+
+impl From<OwnedFd> for PidFd {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd)
+    }
+}
+
+impl AsFd for PidFd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// The Landlock ABI of this kernel; 0 if it has none.
+pub fn landlock_abi() -> u8 {
+    const VERSION: usize = 1;
+    // SAFETY: asked for its version, the call takes a null address and makes no descriptor.
+    let version = unsafe { raw::call(libc::SYS_landlock_create_ruleset, &[0, 0, VERSION]) };
+    version.map_or(0, |version| u8::try_from(version).unwrap_or(u8::MAX))
+}
+
+/// Whether a seccomp filter can hand calls to a supervisor.
+pub fn has_user_notification() -> bool {
+    let operation = libc::SECCOMP_GET_ACTION_AVAIL as usize;
+    let action = libc::SECCOMP_RET_USER_NOTIF;
+    // SAFETY: the call reads the four bytes of `action`.
+    unsafe { raw::call(libc::SYS_seccomp, &[operation, 0, input(&action)]) }.is_ok()
+}
+
+/// Whether `close_range` exists and is permitted.
+pub fn has_close_range() -> bool {
+    let none = u32::MAX as usize;
+    // SAFETY: no descriptor has this number.
+    unsafe { raw::call(libc::SYS_close_range, &[none, none]) }.is_ok()
+}
+
+/// Gives up, for this thread and all that it starts, every capability outside the mask `keep`.
+pub fn keep_only_capabilities(keep: u32) -> Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    let mut header = [VERSION_3, 0];
+    // The effective, permitted and inheritable sets: first their low halves, then their high ones.
+    let mut sets = [0_u32; 6];
+    // SAFETY: in version 3 the header is two words and the sets are six.
+    unsafe { raw::call(libc::SYS_capget, &[output(&mut header), output(&mut sets)]) }?;
+    let [effective, permitted, ..] = sets;
+    let sets = [effective & keep, permitted & keep, 0, 0, 0, 0];
+    // SAFETY: the same layouts.
+    unsafe { raw::call(libc::SYS_capset, &[output(&mut header), input(&sets)]) }.map(drop)
+}
+
+/// `socket`, with the numbers that a command gave.
+pub fn socket(domain: c_int, kind: c_int, protocol: c_int) -> Result<OwnedFd> {
+    let arguments = [domain, kind | libc::SOCK_CLOEXEC, protocol].map(|value| value as usize);
+    // SAFETY: `socket` takes no address and returns a new descriptor.
+    unsafe { descriptor(libc::SYS_socket, &arguments) }
+}
+
+/// `bind`, with the bytes that a command gave.
+pub fn bind(socket: impl AsFd, address: &[u8]) -> Result<()> {
+    // SAFETY: the kernel reads as many bytes as the slice has.
+    unsafe {
+        raw::call(
+            libc::SYS_bind,
+            &[number(&socket), input(address), address.len()],
+        )
+    }
+    .map(drop)
+}
+
+/// `connect`, with the bytes that a command gave.
+pub fn connect(socket: impl AsFd, address: &[u8]) -> Result<()> {
+    let arguments = [number(&socket), input(address), address.len()];
+    // SAFETY: the kernel reads as many bytes as the slice has.
+    unsafe { raw::call(libc::SYS_connect, &arguments) }.map(drop)
+}
+
+/// Makes a socket drop all that it receives, for good.
+pub fn deafen(socket: impl AsFd) -> Result<()> {
+    let mut drop_all = libc::sock_filter {
+        code: libc::BPF_RET as u16,
+        jt: 0,
+        jf: 0,
+        k: 0,
+    };
+    let program = libc::sock_fprog {
+        len: 1,
+        filter: &raw mut drop_all,
+    };
+    let (fd, level, locked) = (number(&socket), libc::SOL_SOCKET as usize, 1_i32);
+    let attach = [
+        fd,
+        level,
+        libc::SO_ATTACH_FILTER as usize,
+        input(&program),
+        size_of_val(&program),
+    ];
+    let lock = [
+        fd,
+        level,
+        libc::SO_LOCK_FILTER as usize,
+        input(&locked),
+        size_of_val(&locked),
+    ];
+    // SAFETY: each option is given with its own size, and the one instruction outlives the call.
+    unsafe { raw::call(libc::SYS_setsockopt, &attach).and(raw::call(libc::SYS_setsockopt, &lock)) }
+        .map(drop)
+}
+
+/// Sets an extended attribute, or with no value removes it.
+pub fn change_attribute(path: &Path, name: &CStr, value: Option<(&[u8], c_int)>) -> Result<()> {
+    let changed = path.with_nix_path(|path| match value {
+        Some((value, flags)) => {
+            let arguments = [
+                input(path),
+                input(name),
+                input(value),
+                value.len(),
+                flags as usize,
+            ];
+            // SAFETY: both strings end in a null, and the value is given with its length.
+            unsafe { raw::call(libc::SYS_setxattr, &arguments) }
+        }
+        // SAFETY: both strings end in a null.
+        None => unsafe { raw::call(libc::SYS_removexattr, &[input(path), input(name)]) },
+    });
+    changed?.map(drop)
+}
+
+/// The number, under `/dev/pts`, of the terminal that `master` controls.
+pub fn terminal_number(master: impl AsFd) -> Result<u32> {
+    let mut terminal = 0_u32;
+    let arguments = [
+        number(&master),
+        libc::TIOCGPTN as usize,
+        output(&mut terminal),
+    ];
+    // SAFETY: `TIOCGPTN` writes one unsigned int.
+    unsafe { raw::call(libc::SYS_ioctl, &arguments) }.map(|_| terminal)
+}
+
+/// The three kinds of System V object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Ipc {
+    /// A shared memory segment.
+    Memory,
+    /// A set of semaphores.
+    Semaphores,
+    /// A message queue.
+    Queue,
+}
+
+impl Ipc {
+    /// `shmget`, `semget` or `msgget`. A queue has no size.
+    pub fn get(self, key: c_int, size: usize, flags: c_int) -> Result<c_int> {
+        let (key, flags) = (key as usize, flags as usize);
+        let (call, arguments) = match self {
+            Self::Memory => (libc::SYS_shmget, [key, size, flags]),
+            Self::Semaphores => (libc::SYS_semget, [key, size, flags]),
+            Self::Queue => (libc::SYS_msgget, [key, flags, 0]),
+        };
+        // SAFETY: none of the three takes an address.
+        unsafe { raw::call(call, &arguments) }.map(|id| id as c_int)
+    }
+
+    /// Removes an object.
+    pub fn remove(self, id: c_int) -> Result<()> {
+        let call = match self {
+            Self::Memory => libc::SYS_shmctl,
+            Self::Semaphores => libc::SYS_semctl,
+            Self::Queue => libc::SYS_msgctl,
+        };
+        // SAFETY: the other arguments are zero, which is `IPC_RMID`, and that takes no address.
+        unsafe { raw::call(call, &[id as usize]) }.map(drop)
+    }
+}
+
+/// Memory for a cloned task to run on.
+#[derive(Debug)]
+pub struct Stack(Box<[MaybeUninit<u128>]>);
+
+impl Stack {
+    /// A stack of this many bytes.
+    pub fn new(bytes: usize) -> Self {
+        Self(Box::new_uninit_slice(bytes / size_of::<u128>()))
+    }
+
+    /// Where a task starts on it. Stacks grow down.
+    pub fn top(&mut self) -> *mut c_void {
+        self.0.as_mut_ptr_range().end.cast()
+    }
+}
+
+/// Runs `work` with a working directory and a umask of its own, which it may change.
+///
+/// Threads share both, and `unshare` is refused in containers. So this clones a task that shares
+/// all else, and waits for it. The calling thread must have its signals blocked.
+pub fn apart<T>(work: impl FnOnce() -> T) -> Result<T> {
+    extern "C" fn enter(task: *mut c_void) -> c_int {
+        // SAFETY: `apart` passes its own `&mut dyn FnMut()`, and sleeps until this returns.
+        let task = unsafe { &mut *task.cast::<&mut dyn FnMut()>() };
+        c_int::from(catch_unwind(AssertUnwindSafe(task)).is_err())
+    }
+
+    let (mut work, mut result) = (Some(work), None);
+    let mut task: &mut dyn FnMut() = &mut || result = work.take().map(|work| work());
+    let mut stack = Stack::new(1 << 20);
+    let thread = libc::CLONE_THREAD | libc::CLONE_SIGHAND | libc::CLONE_VM | libc::CLONE_FILES;
+    // SAFETY: `CLONE_VFORK` suspends this thread until the task has ended, so the task has this
+    // thread's borrows and thread-local storage to itself, and its stack outlives it.
+    let cloned = unsafe {
+        libc::clone(
+            enter,
+            stack.top(),
+            thread | libc::CLONE_VFORK,
+            (&raw mut task).cast(),
+        )
+    };
+    Errno::result(cloned)?;
+    result.ok_or(Errno::EIO)
+}

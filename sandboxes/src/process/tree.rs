@@ -1,0 +1,105 @@
+//! The processes of a call, as `/proc` shows them.
+
+use std::fs;
+use std::io::Read;
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+use super::sys::PidFd;
+
+/// Deeper than any real chain of processes. It bounds a walk whose ids are being reused under it.
+const DEEPEST: usize = 4096;
+
+/// One of the `Name: value` files that describe a process.
+#[derive(Debug)]
+pub struct Fields(String);
+
+impl Fields {
+    /// Reads `/proc/PID/FILE`.
+    pub fn read(pid: impl std::fmt::Display, file: &str) -> nix::Result<Self> {
+        // These files claim to be empty, so `fs::read` would take them a few bytes at a time.
+        let mut bytes = Vec::with_capacity(4096);
+        let opened = fs::File::open(format!("/proc/{pid}/{file}"));
+        opened
+            .and_then(|file| file.take(1 << 20).read_to_end(&mut bytes))
+            .map_err(|_| Errno::ESRCH)?;
+        Ok(Self(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    /// The number that a field starts with. A process cannot forge a field with its name, since the
+    /// kernel escapes line breaks there.
+    pub fn number(&self, name: &str, radix: u32) -> Option<u64> {
+        let value = self
+            .0
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+        u64::from_str_radix(value.split_whitespace().next()?, radix).ok()
+    }
+
+    /// A field that holds a process id.
+    pub fn pid(&self, name: &str) -> Option<Pid> {
+        let pid = i32::try_from(self.number(name, 10)?).ok()?;
+        (pid > 0).then_some(Pid::from_raw(pid))
+    }
+}
+
+/// The parent of a process or thread, then that one's parent, and so on.
+pub fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
+    let parent = |pid: &Pid| Fields::read(pid, "status").ok()?.pid("PPid");
+    std::iter::successors(parent(&pid), parent).take(DEEPEST)
+}
+
+/// The descendants of one keeper.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tree {
+    /// The keeper, which is not itself in the tree. It must not have been reaped.
+    pub keeper: Pid,
+}
+
+impl Tree {
+    /// Whether a process or thread is in it.
+    pub fn holds(self, pid: Pid) -> bool {
+        ancestors(pid).any(|ancestor| ancestor == self.keeper)
+    }
+
+    /// Its processes. The walk stops early once it has found more than `enough`.
+    pub fn members(self, enough: usize) -> Vec<Pid> {
+        let mut members = children(self.keeper);
+        let mut visited = 0;
+        while let Some(&member) = members.get(visited).filter(|_| members.len() <= enough) {
+            members.extend(children(member));
+            visited += 1;
+        }
+        members
+    }
+
+    /// Signals a process, if it is in the tree. The handle is taken before the check, so an id that
+    /// passes to a stranger meanwhile can only make the signal miss.
+    pub fn signal(self, pid: Pid, signal: libc::c_int) -> nix::Result<()> {
+        let process = PidFd::open(pid)?;
+        if self.holds(pid) {
+            process.signal(signal)
+        } else {
+            Err(Errno::ESRCH)
+        }
+    }
+}
+
+fn children(pid: Pid) -> Vec<Pid> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let lists =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let mut children = Vec::new();
+    for list in lists {
+        children.extend(
+            list.split_whitespace()
+                .flat_map(str::parse)
+                .map(Pid::from_raw),
+        );
+    }
+    children
+}
