@@ -71,7 +71,7 @@ pub struct Connection {
 pub struct Report {
     /// What the walls refused, in order.
     pub refused: Vec<Refusal>,
-    /// The paths that were made, changed or removed.
+    /// The paths that were made, changed or removed, without the temporary files that came and went.
     pub changed: BTreeSet<PathBuf>,
     /// The programs that were started.
     pub programs: BTreeSet<PathBuf>,
@@ -85,15 +85,22 @@ pub struct Report {
 
 /// Collects a [`Report`] from every thread that serves one call.
 #[derive(Debug, Default)]
-pub struct Watch(Mutex<Report>);
+pub struct Watch {
+    report: Mutex<Report>,
+    /// The changed paths that did not exist before the call.
+    fresh: Mutex<BTreeSet<PathBuf>>,
+}
 
 impl Watch {
     /// Notes a refusal.
     pub fn refused(&self, refusal: Refusal) {
-        let mut report = self.0.lock();
+        let mut report = self.report.lock();
+        if report.refused.contains(&refusal) {
+            return;
+        }
         if report.refused.len() == MAX_ENTRIES {
             report.truncated = true;
-        } else if !report.refused.contains(&refusal) {
+        } else {
             report.refused.push(refusal);
         }
     }
@@ -101,6 +108,24 @@ impl Watch {
     /// Notes a changed path.
     pub fn changed(&self, path: &Path) {
         self.note(|report| &mut report.changed, path.to_owned());
+    }
+
+    /// Notes a file that is known to be new. If it is gone again by the end, it is no change.
+    pub(crate) fn made(&self, path: &Path) {
+        let is_first = !self.report.lock().changed.contains(path);
+        self.changed(path);
+        if is_first && self.report.lock().changed.contains(path) {
+            self.fresh.lock().insert(path.to_owned());
+        }
+    }
+
+    /// Notes a path that has been removed or moved away.
+    pub(crate) fn removed(&self, path: &Path) {
+        if self.fresh.lock().remove(path) {
+            self.report.lock().changed.remove(path);
+        } else {
+            self.changed(path);
+        }
     }
 
     /// Notes a program that started.
@@ -115,16 +140,16 @@ impl Watch {
 
     /// Notes that reads do not pass through the supervisor.
     pub fn reads_unwatched(&self) {
-        self.0.lock().reads_unwatched = true;
+        self.report.lock().reads_unwatched = true;
     }
 
     /// Everything noted so far.
     pub fn report(&self) -> Report {
-        self.0.lock().clone()
+        self.report.lock().clone()
     }
 
     fn note<T: Ord>(&self, list: fn(&mut Report) -> &mut BTreeSet<T>, entry: T) {
-        let mut report = self.0.lock();
+        let mut report = self.report.lock();
         let entries = list(&mut report);
         if entries.len() < MAX_ENTRIES {
             entries.insert(entry);

@@ -235,7 +235,7 @@ impl Call {
             .then_some(format)
     }
 
-    fn listed_format(&self, path: &Path) -> Option<Format> {
+    pub(super) fn listed_format(&self, path: &Path) -> Option<Format> {
         let mut listed = self.site.host().filtered.iter();
         listed
             .find(|(known, _)| known.as_os_str() == path.as_os_str())

@@ -10,7 +10,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::sys::stat::{FileStat, Mode, fstat, mkdirat};
 use nix::unistd::{UnlinkatFlags, linkat, symlinkat, unlinkat};
 use toolgate_policy::Access;
-use toolgate_policy::grant::protected::GIT_CONFIG;
+
 use toolgate_policy::grant::within;
 
 use super::fault::{Bar, Expect, Fault};
@@ -110,7 +110,7 @@ impl Walls {
                 return Err(Errno::ENOENT.into());
             }
             unlinkat(&entry.dir, &entry.name, flag)?;
-            call.note_changed(&entry.path, zone);
+            call.note_removed(&entry.path, zone);
             Ok(())
         })
     }
@@ -239,8 +239,10 @@ impl Call {
     }
 
     pub(super) fn check_kind(&self, path: &Path, kind: Kind, terms: Terms) -> Result<(), Bar> {
-        if terms.vetted.is_some() && kind != Kind::File {
-            return Err(Bar::Protected(GIT_CONFIG));
+        if let Some(role) = terms.vetted
+            && kind != Kind::File
+        {
+            return Err(role.bar());
         }
         let is_exempt =
             || terms.zone == Zone::Scratch || self.grant.lifted().any(|(named, _)| named == path);
@@ -252,12 +254,27 @@ impl Call {
         Ok(())
     }
 
-    /// Judges removing `path`, or changing its metadata.
+    /// Judges removing `path`, or moving it away.
     pub(super) fn disposable(&self, path: &Path, kind: Kind) -> Result<Zone, Bar> {
         let terms = self.writable(path, kind)?;
         match terms.vetted {
-            Some(role) if !self.is_inert(path, role) => Err(Bar::Protected(GIT_CONFIG)),
+            Some(role) if !self.is_inert(path, role) => Err(role.bar()),
             _ => self.keep_credentials(path).map(|()| terms.zone),
+        }
+    }
+
+    /// Judges changing the mode, times or length of `path`.
+    pub(super) fn adjustable(&self, path: &Path, kind: Kind) -> Result<Zone, Bar> {
+        match self.writable(path, kind)? {
+            // `git init` tries a mode on it.
+            Terms {
+                vetted: Some(git::Role::Config | git::Role::Lock),
+                ..
+            } => self.disposable(path, kind),
+            Terms {
+                vetted: Some(role), ..
+            } => Err(role.bar()),
+            Terms { zone, .. } => self.keep_credentials(path).map(|()| zone),
         }
     }
 

@@ -3,6 +3,7 @@
 //! They are found when a call first needs them, by looking only at the top of the workspace and
 //! at the directories above a path that is being written.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -44,7 +45,7 @@ impl Guard {
 #[derive(Debug, Default)]
 pub(super) struct Guards {
     top: OnceLock<Top>,
-    by_directory: Mutex<FxHashMap<Box<[u8]>, Arc<[Guard]>>>,
+    by_directory: Mutex<FxHashMap<OsString, Arc<[Guard]>>>,
 }
 
 /// The protected names at the top of the workspace that are also reached some other way.
@@ -95,7 +96,7 @@ impl Call {
         }
         let mut unknown = Vec::new();
         let nearest = dir.ancestors().find_map(|dir| {
-            let found = known.get(sys::bytes(dir)).cloned();
+            let found = known.get(dir.as_os_str()).cloned();
             unknown.extend(found.is_none().then_some(dir));
             found
         });
@@ -106,7 +107,7 @@ impl Call {
             if !more.is_empty() {
                 guards = guards.iter().cloned().chain(more).collect();
             }
-            known.insert(sys::bytes(dir).into(), Arc::clone(&guards));
+            known.insert(dir.into(), Arc::clone(&guards));
         }
         guards
     }

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use toolgate_policy::Access;
-use toolgate_policy::grant::protected::{GIT_CONFIG, GIT_HOOKS};
+use toolgate_policy::grant::protected::GIT_CONFIG;
 use toolgate_policy::grant::{Base, Ruling, SHARED_DIRS, beneath, within};
 
+use super::entries::ordinary;
 use super::fault::Bar;
 use super::git::{self, Role};
 use super::guards::Guard;
@@ -17,6 +18,7 @@ use crate::Refusal;
 pub(super) const OUTSIDE: Bar = Bar::Ungranted("outside the sandbox");
 const READ_ONLY: Bar = Bar::Ungranted("the sandbox is read-only");
 const FOREIGN_TEMP: Bar = Bar::Ungranted("another program made it");
+const SHARED_REPOSITORY: Bar = Bar::Never("it would make a shared directory a git repository");
 const OWN: Bar = Bar::Never("it is one of toolgate's own files");
 
 /// The kind of place that an allowed path is in.
@@ -90,7 +92,9 @@ impl Call {
             Access::Read => self.readable(path, kind),
             Access::Write => match self.writable(path, kind)? {
                 Terms { zone, vetted: None } => Ok(zone),
-                _ => Err(Bar::Protected(GIT_CONFIG)),
+                Terms {
+                    vetted: Some(role), ..
+                } => Err(role.bar()),
             },
         }
     }
@@ -104,16 +108,27 @@ impl Call {
     }
 
     pub(super) fn writable(&self, path: &Path, kind: Kind) -> Result<Terms, Bar> {
-        let terms = self.writable_by_name(path, kind, git::role(path, kind, git::is_git_dir))?;
-        if !matches!(terms.zone, Zone::Device | Zone::Terminal | Zone::Proc) {
-            self.heed(self.linked_guards(), path, Access::Write)?;
-            self.heed(
-                &self.repository_guards(sys::split(path).0),
-                path,
-                Access::Write,
-            )?;
+        if shared_entry(path) == Some(path) && git::would_capture(path) {
+            return Err(SHARED_REPOSITORY);
         }
-        Ok(terms)
+        let role = git::role(path, kind, git::is_git_dir);
+        let guarded = |terms: Terms| {
+            if ordinary(terms.zone).is_ok() {
+                self.heed(self.linked_guards(), path, Access::Write)?;
+                self.heed(
+                    &self.repository_guards(sys::split(path).0),
+                    path,
+                    Access::Write,
+                )?;
+            }
+            Ok(terms)
+        };
+        match self.writable_by_name(path, kind, role).and_then(guarded) {
+            Err(Bar::Protected(why)) if role.is_none() => self
+                .checkout_terms(path, kind, why)
+                .ok_or(Bar::Protected(why)),
+            outcome => outcome,
+        }
     }
 
     /// [`Self::writable`], without what the repositories around `path` add.
@@ -133,7 +148,7 @@ impl Call {
                 zone: zone?,
                 vetted: None,
             }),
-            Some(Role::Hook) => zone.and(Err(Bar::Protected(GIT_HOOKS))),
+            Some(Role::Hook) => zone.and(Err(Role::Hook.bar())),
             vetted => {
                 // The grant protects git's files outright. Vetting stands in for that.
                 let zone = zone.or_else(|bar| match bar {

@@ -193,6 +193,10 @@ impl Call {
                     if fault.is(Errno::ENOENT)
                         && access == Access::Read
                         && caches.is_some_and(|caches| caches.relink(&guess)) => {}
+                Err(Fault::Barred {
+                    bar: Bar::Protected(_),
+                    ..
+                }) if self.is_opened_by_real_name(&guess, access) => {}
                 outcome => return outcome,
             }
         } else if expect == Expect::Present && resolve::is_missing(&full, follow) {
@@ -202,6 +206,14 @@ impl Call {
             Target::Path(path) => on_path(&path),
             Target::Descriptor(link) => on_descriptor(Descriptor::pin(link)?),
         }
+    }
+
+    /// Whether a protected spelling is a symlink to what a grant names or a filter serves, as `~/.npmrc` often is.
+    fn is_opened_by_real_name(&self, spelling: &Path, access: Access) -> bool {
+        let real = toolgate_policy::grant::resolve(spelling);
+
+        let is_filtered = access == Access::Read && self.listed_format(&real).is_some();
+        real != spelling && (is_filtered || self.grant.names(Path::new("/"), &real, access))
     }
 
     fn open_path(&self, path: &Path, request: Request<'_>) -> Result<Opened, Fault> {
@@ -289,8 +301,12 @@ impl Call {
             }
             opened
         };
-        if matches!(opened, Opened::File(_)) {
-            self.note_changed(path, zone);
+        match opened {
+            Opened::Fifo(_) => {}
+            Opened::File(_) if request.is_exclusive() && zone != Zone::Scratch => {
+                self.watch.made(path)
+            }
+            Opened::File(_) => self.note_changed(path, zone),
         }
         Ok(opened)
     }
@@ -399,7 +415,7 @@ impl Call {
         let barred = |bar: Bar| bar.at(path, access);
         let zone = match access {
             Access::Read => self.readable(path, kind).map_err(barred)?,
-            Access::Write => self.disposable(path, kind).map_err(barred)?,
+            Access::Write => self.adjustable(path, kind).map_err(barred)?,
         };
         match (zone, access) {
             (Zone::Vacant, _) => return Err(Errno::ENOENT.into()),
@@ -440,6 +456,12 @@ impl Call {
             Ok(())
         } else {
             Err(bar.at(path, access))
+        }
+    }
+
+    pub(super) fn note_removed(&self, path: &Path, zone: Zone) {
+        if zone != Zone::Scratch {
+            self.watch.removed(path);
         }
     }
 

@@ -9,7 +9,7 @@ use nix::sys::stat::fstat;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use toolgate_policy::Access;
 use toolgate_policy::grant::beneath;
-use toolgate_policy::grant::protected::{GIT_CONFIG, GIT_HOOKS};
+use toolgate_policy::grant::protected::GIT_CONFIG;
 
 use super::entries::{Entry, FOUNDATION, SHELTER, ordinary};
 use super::fault::{Bar, Expect, Fault};
@@ -67,7 +67,11 @@ impl Call {
         if is_exchange {
             self.creating(&from.path, || Ok(()))?;
         }
-        self.note_changed(&from.path, source);
+        if is_exchange || from.stat().is_ok() {
+            self.note_changed(&from.path, source);
+        } else {
+            self.note_removed(&from.path, source);
+        }
         self.note_changed(&to.path, target.zone);
         Ok(())
     }
@@ -202,14 +206,7 @@ impl<'a> Move<'a> {
     ) -> Result<(), Fault> {
         let (old_path, new_path) = (self.from.join(inner), self.to.join(inner));
         let is_whole = inner.iter().any(|name| name == ".git");
-        let refusal = |role, path: &Path| {
-            let why = if role == Role::Hook {
-                GIT_HOOKS
-            } else {
-                GIT_CONFIG
-            };
-            Err(Bar::Protected(why).at(path, Access::Write))
-        };
+        let refusal = |role: Role, path: &Path| Err(role.bar().at(path, Access::Write));
         match (old, new) {
             (None, None) => Ok(()),
             (None, Some(role)) | (_, Some(role @ Role::Lock)) => refusal(role, &new_path),

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::AT_FDCWD;
 use toolgate_policy::Places;
-use toolgate_policy::grant::protected::is_one_of;
+use toolgate_policy::grant::protected::{GIT_CONFIG, GIT_HOOKS, is_one_of};
 use toolgate_policy::grant::{resolve, within};
 
 use super::config::Config;
+use crate::walls::fault::Bar;
 use crate::walls::sys::{self, Kind};
 
 /// Any two of these can make a directory serve git, whatever it is called.
@@ -26,9 +27,23 @@ pub(in crate::walls) enum Role {
     CommonDir,
     /// A `.git` that is not a directory, and says where the git directory is.
     Pointer,
+    /// Another checkout's copy of a file that is protected for this reason.
+    Checkout(&'static str),
 }
 
 impl Role {
+    /// Why it cannot be written freely.
+    pub(in crate::walls) fn bar(self) -> Bar {
+        Bar::Protected(match self {
+            Self::Hook => GIT_HOOKS,
+            Self::Config | Self::Lock => GIT_CONFIG,
+            Self::CommonDir | Self::Pointer => {
+                "it tells git where to find its configuration and hooks"
+            }
+            Self::Checkout(why) => why,
+        })
+    }
+
     /// What a grant must name in order to lift the protection of `path`.
     pub(in crate::walls) fn protected_path(self, path: &Path) -> &Path {
         match self {
@@ -100,6 +115,13 @@ pub(in crate::walls) fn has_git_layout(dir: &Path, added: Option<&[u8]>) -> bool
             || !sys::stat_in(AT_FDCWD, &dir.join(marker)).is_err_and(sys::is_absence)
     };
     MARKERS.iter().filter(is_there).nth(1).is_some()
+}
+
+/// Whether `path` would make git take the directory that holds it for a repository.
+pub(in crate::walls) fn would_capture(path: &Path) -> bool {
+    let (dir, name) = sys::split(path);
+    role(path, Kind::File, is_git_dir).is_some()
+        || (is_one_of(name, MARKERS) && has_git_layout(dir, Some(name)))
 }
 
 /// Whether `path` is where a repository keeps other git directories.

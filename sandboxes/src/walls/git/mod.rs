@@ -4,6 +4,7 @@
 //! host's git to any of them. Hooks cannot be written, and the files that git takes its
 //! configuration from get only content that has been vetted.
 
+mod checkout;
 mod config;
 mod keys;
 mod layout;
@@ -13,7 +14,7 @@ mod vet;
 pub(super) use self::config::without_credentials;
 pub(super) use self::layout::{
     Role, has_git_layout, is_git_dir, is_named_git_dir, may_have_common_dir, nests_git_dirs, role,
-    workspace_dirs,
+    workspace_dirs, would_capture,
 };
 pub(super) use self::settings::{Settings, worktree_guards};
 pub(super) use self::vet::Staged;

@@ -13,7 +13,7 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::{Mode, fstat};
 use parking_lot::Mutex;
 use toolgate_policy::Access;
-use toolgate_policy::grant::protected::{GIT_CONFIG, GIT_HOOKS, is_one_of};
+use toolgate_policy::grant::protected::is_one_of;
 use toolgate_policy::grant::{resolve, within};
 
 use super::config::{Config, Item, with_credentials};
@@ -25,10 +25,7 @@ use crate::walls::guards::Guard;
 use crate::walls::open::Request;
 use crate::walls::sys::{self, Kind};
 
-const DIRECT: Bar = Bar::Protected(GIT_CONFIG);
 const MALFORMED: Bar = Bar::Protected("git could not read this as its configuration");
-const REDIRECTED: Bar =
-    Bar::Protected("it would send git to another directory for its configuration and hooks");
 
 /// The most files that one call may have staged at once.
 const MAX_STAGED: usize = 64;
@@ -75,7 +72,7 @@ impl Call {
             (Role::Config, Some(stat)) if stat.st_size == 0 && Kind::of(&stat) == Kind::File => {}
             (Role::Pointer | Role::CommonDir, Some(stat))
                 if request.has(OFlag::O_TRUNC) && Kind::of(&stat) == Kind::File => {}
-            _ => return Err(DIRECT.at(path, Access::Write)),
+            _ => return Err(role.bar().at(path, Access::Write)),
         }
         let mut drafts = self.staged.drafts.lock();
         if drafts.len() == MAX_STAGED {
@@ -158,6 +155,10 @@ impl Call {
         };
         self.vet(path, role, &old, &restored)
             .map_err(|bar| bar.at(path, Access::Write))?;
+        let mode = match role {
+            Role::Checkout(_) => self.original(path).map_or(mode, |(_, mode)| mode),
+            _ => mode,
+        };
         let (dir, name) = sys::split(path);
         let identity = sys::replace(
             sys::pin_dir(dir)?,
@@ -185,8 +186,14 @@ impl Call {
                 Ok(())
             }
             Role::Pointer if self.may_point(dir, old, new) => Ok(()),
-            Role::CommonDir | Role::Pointer => Err(REDIRECTED),
-            Role::Hook | Role::Lock => Err(DIRECT),
+            Role::Checkout(_)
+                if self
+                    .original(path)
+                    .is_some_and(|(original, _)| original == new) =>
+            {
+                Ok(())
+            }
+            _ => Err(role.bar()),
         }
     }
 
@@ -264,6 +271,10 @@ impl Call {
             _ if is_the_workspaces => false,
             Role::Config => sys::read(path).ok().flatten().is_some_and(is_harmless),
             Role::CommonDir | Role::Pointer => true,
+            Role::Checkout(_) => sys::read(path)
+                .ok()
+                .flatten()
+                .is_some_and(|copy| self.vet(path, role, b"", &copy).is_ok()),
         }
     }
 
@@ -273,7 +284,7 @@ impl Call {
         if is_one_of(name, &[".git"]) && sys::pin(path).is_err() {
             self.guards.forget_repositories();
             if is_prepared(dir, &self.site.host().git_settings.guards(Some(dir))) {
-                return Err(Bar::Protected(GIT_HOOKS).at(path, Access::Write));
+                return Err(Role::Hook.bar().at(path, Access::Write));
             }
         }
         if !is_one_of(name, MARKERS)
@@ -289,7 +300,7 @@ impl Call {
                 None if is_one_of(sys::split(&inner).1, &["hooks"]) => check_no_hooks(&inner)?,
                 None | Some(Role::Pointer) => {}
                 Some(role) if kind == Kind::File => self.reseal(&inner, role)?,
-                Some(_) => return Err(DIRECT.at(&inner, Access::Write)),
+                Some(role) => return Err(role.bar().at(&inner, Access::Write)),
             }
         }
         Ok(())
@@ -323,7 +334,7 @@ fn check_no_hooks(dir: &Path) -> Result<(), Fault> {
         .iter()
         .find(|(name, _)| !name.as_encoded_bytes().ends_with(b".sample"))
     {
-        Some((name, _)) => Err(Bar::Protected(GIT_HOOKS).at(&dir.join(name), Access::Write)),
+        Some((name, _)) => Err(Role::Hook.bar().at(&dir.join(name), Access::Write)),
         None => Ok(()),
     }
 }

@@ -312,3 +312,19 @@ fn a_snapshot_holds_what_is_readable_and_no_secret() {
         assert!(!is_clear(path), "{path}");
     }
 }
+
+#[test]
+fn a_temporary_file_that_came_and_went_is_no_change() {
+    let world = World::new();
+    let walls = world.walls();
+    let exclusive = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
+    walls.open(at("draft"), exclusive, FILE_MODE).unwrap();
+    rename(&walls, "draft", "b.txt").unwrap();
+    walls.remove(at("a.txt"), false).unwrap();
+    walls.open(at("a.txt"), exclusive, FILE_MODE).unwrap();
+    walls.remove(at("a.txt"), false).unwrap();
+    assert_eq!(
+        walls.watch().report().changed,
+        [world.path("a.txt"), world.path("b.txt")].into()
+    );
+}

@@ -188,3 +188,23 @@ fn no_grant_reaches_toolgates_state_or_moves_the_workspace() {
     );
     assert!(is_refused(rename(&walls, "../work", "../moved")));
 }
+
+#[test]
+fn dotfiles_that_are_symlinks_behave_as_if_they_were_not() {
+    let world = World::new();
+    world.sh("mkdir ssh; touch ssh/known_hosts ssh/key; printf 'fund=no\\n_auth=%s' $SECRET >rc; ln -s work/ssh ~/.ssh; ln -s work/rc ~/.npmrc");
+    let walls = world.walls_for(Grant {
+        read: world.patterns(&["~/.ssh/known_hosts"]),
+        ..world.grant(Base::Workspace)
+    });
+    assert!(
+        read(&walls, world.places.home.join(".ssh/known_hosts")).is_ok()
+            && is_refused(read(&walls, "ssh/key"))
+    );
+    assert_eq!(
+        read(&walls, world.places.home.join(".npmrc"))
+            .unwrap()
+            .trim(),
+        "fund=no"
+    );
+}
