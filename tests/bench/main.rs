@@ -12,6 +12,7 @@
 
 mod calls;
 mod harness;
+mod paths;
 #[allow(dead_code, reason = "the benchmarks need only the scratch world")]
 #[path = "../e2e/support.rs"]
 mod support;
@@ -20,7 +21,7 @@ mod work;
 
 type Group = (&'static str, fn());
 
-const GROUPS: [Group; 8] = [
+const GROUPS: [Group; 9] = [
     ("warm", calls::warm),
     ("cold", calls::cold),
     ("peers", calls::peers),
@@ -29,6 +30,7 @@ const GROUPS: [Group; 8] = [
     ("streams", work::streams),
     ("search", tools::search),
     ("files", tools::files),
+    ("paths", paths::paths),
 ];
 
 fn main() {

@@ -19,7 +19,10 @@ fn thousand<T>(mut once: impl FnMut() -> T) -> impl FnMut() {
 
 pub fn paths() {
     let world = World::new();
-    let places = Places { workspace: world.work.clone(), home: world.home.clone() };
+    let places = Places {
+        workspace: world.work.clone(),
+        home: world.home.clone(),
+    };
     let grant = Grant::builtin(Base::Workspace, Arc::new(places.clone()), Arc::default());
     let site = Site::new(SiteOptions {
         places,
@@ -36,9 +39,20 @@ pub fn paths() {
         ("of a missing file", Path::new("/usr/include/missing.h")),
     ];
     let bare = |path| ("`open`", thousand(move || std::fs::File::open(path)));
-    compare(51, ("1,000 judgements", thousand(|| walls.judge(&source, Access::Read))), bare(source.as_path()));
+    compare(
+        51,
+        (
+            "1,000 judgements",
+            thousand(|| walls.judge(&source, Access::Read)),
+        ),
+        bare(source.as_path()),
+    );
     for (place, path) in cases {
         let open = || walls.open(path.into(), OFlag::O_RDONLY, Mode::empty());
-        compare(51, (&format!("1,000 opens {place}"), thousand(open)), bare(path));
+        compare(
+            51,
+            (&format!("1,000 opens {place}"), thousand(open)),
+            bare(path),
+        );
     }
 }
