@@ -2,18 +2,64 @@
 //!
 //! A [`Policy`] is compiled once from its [`Sources`]. [`Policy::decide`] maps a [`Call`] to a
 //! [`Verdict`], which carries the [`Grant`] that the call's sandbox is built from.
+//!
+//! ```
+//! use toolgate_policy::{Call, Decision, Places, Policy, Sources, Target};
+//!
+//! let places = Places { workspace: "/srv/app".into(), home: "/home/dev".into() };
+//! let text = r#"
+//!     use readonly
+//!     deny Bash "git push *" with "-f|--force"
+//! "#;
+//! let policy = Policy::load(&Sources::single(text, places.clone()))?;
+//! let decide = |text| policy.decide(&Call { tool: "Bash", target: Target::Line { text, cwd: &places.workspace } });
+//!
+//! assert_eq!(decide("git log | head -3").grant.name, "readonly");
+//! assert_eq!(decide("ls && sh -c 'git -C . push -uf'").decision, Decision::Deny);
+//! assert_eq!(decide("git push $FLAGS").decision, Decision::Ask);
+//! # Ok::<(), toolgate_policy::LoadError>(())
+//! ```
+//!
+//! | Step | Modules |
+//! |---|---|
+//! | Policy text to rules | `syntax` → `source` → `compile` → `rules` |
+//! | Bash line to commands | `shell` → `line`, with `programs` |
+//! | Rules and commands to a verdict | `pattern` → `judge` |
 #![forbid(unsafe_code)]
 
 mod call;
+mod compile;
+mod error;
 mod exec;
 pub mod grant;
 mod host;
+mod judge;
+mod line;
+mod pattern;
 mod policy;
+mod presets;
+mod programs;
+mod rules;
+mod shell;
+mod source;
+mod suggest;
+mod syntax;
+mod testing;
 mod verdict;
 
 pub use call::{Call, Permissions, Target};
+pub use error::{Diagnostic, LoadError};
 pub use exec::ExecRules;
 pub use grant::{Access, Grant, Places};
 pub use host::{Host, HostPattern};
-pub use policy::{Layer, LoadError, Policy, Source, Sources};
+pub use judge::{Explanation, Part};
+pub use line::{Command, Line};
+pub use pattern::quote_word;
+pub use policy::Policy;
+pub use presets::{PRESETS, Preset};
+pub use programs::PROGRAMS;
+pub use shell::Word;
+pub use source::{Layer, Source, Sources};
+pub use syntax::{format, quote_string};
+pub use testing::TestResult;
 pub use verdict::{Decision, Rule, Verdict};

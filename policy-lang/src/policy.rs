@@ -1,121 +1,119 @@
 //! A compiled policy.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use crate::{Call, Decision, Grant, Permissions, Places, Verdict};
+use sha2::{Digest as _, Sha256};
 
-/// Where a policy text stands among the others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layer {
-    /// The administrator's: nothing loosens its default.
-    Managed,
-    /// The user's own, a trusted workspace's, or the one named with `--policy`.
-    Trusted,
-    /// A workspace's that has not been trusted: it can only tighten.
-    Untrusted,
-}
-
-/// One policy text.
-#[derive(Clone, Debug)]
-pub struct Source {
-    /// What messages and verdicts call it.
-    pub name: String,
-    /// The file it came from, against which `use "file"` is resolved.
-    pub path: Option<PathBuf>,
-    /// The policy.
-    pub text: String,
-    /// Its standing.
-    pub layer: Layer,
-}
-
-impl Source {
-    /// Reads a policy file.
-    pub fn read(path: &Path, layer: Layer) -> Result<Self, LoadError> {
-        todo!()
-    }
-
-    /// The embedded default: `use readonly` and `default try`.
-    pub fn embedded() -> Self {
-        todo!()
-    }
-
-    /// Every file that this source includes, at any depth.
-    pub fn includes(&self, places: &Places) -> Result<Vec<PathBuf>, LoadError> {
-        todo!()
-    }
-}
-
-/// Everything that a policy is compiled from.
-#[derive(Clone, Debug)]
-pub struct Sources {
-    /// What `./` and `~/` stand for.
-    pub places: Places,
-    /// The texts, from the farthest to the nearest.
-    pub layers: Vec<Source>,
-    /// A default that is nearer than any layer's.
-    pub default: Option<Decision>,
-    /// toolgate's own files and folders, which no grant reaches. Policy files and what they include are added.
-    pub own: crate::grant::OwnFiles,
-}
-
-/// A policy that cannot be loaded. Displays as an annotated excerpt of its source.
-#[derive(Debug, thiserror::Error)]
-#[error("policy")]
-pub struct LoadError;
+use crate::compile::{self, Compiled};
+use crate::rules::READONLY;
+use crate::{
+    Call, Decision, Grant, LoadError, Permissions, Places, Rule, Sources, Target, Verdict,
+};
 
 /// Rules compiled for matching. Clones share them.
 #[derive(Clone, Debug)]
-pub struct Policy;
+pub struct Policy {
+    pub(crate) compiled: Arc<Compiled>,
+    read_only: bool,
+}
 
 impl Policy {
     /// Compiles the layers into one policy.
     pub fn load(sources: &Sources) -> Result<Self, LoadError> {
-        todo!()
+        Ok(Self {
+            compiled: Arc::new(compile::compile(sources)?),
+            read_only: false,
+        })
     }
 
     /// Judges a call.
     pub fn decide(&self, call: &Call<'_>) -> Verdict {
-        todo!()
+        match call.target {
+            Target::Line { text, cwd } => self.judge_line(call.tool, text, cwd).verdict(self, text),
+            _ => self.judge_tool(call).0,
+        }
     }
 
     /// Judges a Bash line that asks to run with no sandbox. Never `try`.
     pub fn decide_escape(&self, line: &str, cwd: &Path) -> Verdict {
-        todo!()
+        self.judge_escape(line, cwd).verdict(self, line)
     }
 
     /// Judges a request for more than `grant` gives: `deny`, or `ask` with the wider grant.
     pub fn decide_grant(&self, grant: &Arc<Grant>, wanted: &Permissions, cwd: &Path) -> Verdict {
-        todo!()
-    }
-
-    /// The short rule that would allow calls like this one, unless it would hold a secret or amount to "anything".
-    pub fn suggest(&self, call: &Call<'_>) -> Option<String> {
-        todo!()
+        self.judge_grant(grant, wanted, cwd)
     }
 
     /// The sandbox with this name, built in or declared.
     pub fn sandbox(&self, name: &str) -> Option<Arc<Grant>> {
-        todo!()
+        let place = self
+            .compiled
+            .sandboxes
+            .iter()
+            .rposition(|sandbox| sandbox.name == name)?;
+        Some(Arc::clone(self.sandbox_at(place)))
     }
 
     /// The built-in `readonly` sandbox, under this policy's resource rules.
     pub fn readonly(&self) -> Arc<Grant> {
-        todo!()
+        Arc::clone(self.sandbox_at(READONLY))
     }
 
     /// This policy as `--read-only` has it: everything runs in `readonly`, and what needs more is denied.
+    #[must_use]
     pub fn read_only(&self) -> Self {
-        todo!()
+        Self {
+            read_only: true,
+            ..self.clone()
+        }
     }
 
     /// Whether this came from [`Policy::read_only`].
     pub fn is_read_only(&self) -> bool {
-        todo!()
+        self.read_only
     }
 
-    /// The SHA-256 of every text that went in, in hexadecimal.
+    /// What `./` and `~/` stand for.
+    pub fn places(&self) -> &Places {
+        &self.compiled.places
+    }
+
+    /// The verdict for calls that no rule matches, and the statement that set it.
+    pub fn default_decision(&self) -> (Decision, Option<&Rule>) {
+        let (decision, rule) = &self.compiled.default;
+        (*decision, rule.as_ref())
+    }
+
+    /// The SHA-256 of every text that went in, with its standing and the default, in hexadecimal.
     pub fn digest(&self) -> &str {
-        todo!()
+        self.compiled.digest.get_or_init(|| {
+            let mut hash = Sha256::new_with_prefix([self.compiled.default.0 as u8]);
+            for file in &self.compiled.files {
+                hash.update([file.layer as u8]);
+                hash.update((file.text.len() as u64).to_le_bytes());
+                hash.update(file.text.as_bytes());
+            }
+            hex::encode(hash.finalize())
+        })
+    }
+
+    pub(crate) fn sandbox_at(&self, place: usize) -> &Arc<Grant> {
+        let [readonly, _] = &self.compiled.builtin;
+        self.compiled
+            .sandboxes
+            .get(place)
+            .filter(|_| !self.read_only)
+            .unwrap_or(readonly)
+    }
+
+    /// Everything that either gives. Most lines use one sandbox, or that and `readonly`, and copy nothing.
+    pub(crate) fn unite(&self, one: Option<Arc<Grant>>, other: &Arc<Grant>) -> Arc<Grant> {
+        let readonly = self.sandbox_at(READONLY);
+        match one {
+            Some(one) if Arc::ptr_eq(&one, other) || Arc::ptr_eq(other, readonly) => one,
+            Some(one) if !Arc::ptr_eq(&one, readonly) => Arc::new(one.union(other)),
+            _ => Arc::clone(other),
+        }
     }
 }

@@ -1,0 +1,254 @@
+//! Statements to rules. A mistake anywhere fails the whole load: no rule is ever skipped.
+
+mod rule;
+mod sandbox;
+mod scope;
+mod subject;
+
+use std::sync::{Arc, OnceLock};
+
+use crate::error::Fault;
+use crate::grant::{Base, Denials};
+use crate::programs::Programs;
+use crate::rules::{CommandRule, CommandRules, Head, ToolRule};
+use crate::source::File;
+use crate::syntax::{self, Kind, Setting, Statement, Token};
+use crate::{Decision, ExecRules, Grant, Layer, LoadError, Places, Rule, Source, Sources};
+pub(crate) use scope::Scope;
+pub(crate) use subject::Subject;
+
+/// Everything that a policy's clones share.
+#[derive(Debug)]
+pub(crate) struct Compiled {
+    pub places: Arc<Places>,
+    pub layers: Vec<Source>,
+    pub files: Vec<Arc<File>>,
+    pub default: (Decision, Option<Rule>),
+    pub sandboxes: Vec<Arc<Grant>>,
+    pub builtin: [Arc<Grant>; 2],
+    pub rules: Rules,
+    pub denials: Arc<Denials>,
+    /// What is known of programs. If a nearer layer adds to a managed policy's knowledge, a second item
+    /// leaves that out, so that no declaration can hide a command from a managed rule.
+    pub knowledge: Arc<[Programs]>,
+    pub digest: OnceLock<String>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Rules {
+    pub bash: CommandRules,
+    pub unsandboxed: CommandRules,
+    pub tools: Vec<ToolRule>,
+    /// A `deny grant`.
+    pub no_grants: Option<Head>,
+    /// One of the managed layer's resource rules, which an escape would get round.
+    pub managed_resource: Option<Rule>,
+}
+
+struct Compiler<'a> {
+    places: Arc<Places>,
+    scope: Scope<'a>,
+    sandboxes: Vec<Grant>,
+    rules: Rules,
+    denials: Denials,
+    exec: CommandRules,
+    programs: Programs,
+    /// The knowledge without what `Layer::Trusted` declares.
+    managed_programs: Programs,
+    declares_programs: bool,
+}
+
+pub(crate) fn compile(sources: &Sources) -> Result<Compiled, LoadError> {
+    let layers = sources.gather()?;
+    let places = Arc::new(sources.places.clone());
+    let unbound = Arc::new(Denials::default());
+    let builtin = |base| Grant::builtin(base, Arc::clone(&places), Arc::clone(&unbound));
+    let mut compiler = Compiler {
+        places: Arc::clone(&places),
+        scope: Scope::default(),
+        sandboxes: vec![builtin(Base::Readonly), builtin(Base::Workspace)],
+        rules: Rules::default(),
+        denials: Denials {
+            own: sources.own.clone(),
+            ..Denials::default()
+        },
+        exec: CommandRules::default(),
+        programs: Programs::default(),
+        managed_programs: Programs::default(),
+        declares_programs: false,
+    };
+    compiler.rules.bash.reserve(
+        layers
+            .iter()
+            .flatten()
+            .map(|file| file.statements.len())
+            .sum(),
+    );
+    for files in &layers {
+        compiler.layer(files)?;
+    }
+    let default = default(&layers, sources.default)?;
+    Ok(compiler.finish(sources, layers.iter().flatten().cloned().collect(), default))
+}
+
+/// Compiles a preset's rule that was put off.
+pub(crate) fn deferred(file: &File, statement: usize) -> Option<CommandRule> {
+    let Statement { span, line, .. } = file.statements.get(statement)?;
+    let statement = syntax::parse(&file.text, span.clone(), *line).ok()?.pop()?;
+    let Kind::Rule(syntax) = &statement.kind else {
+        return None;
+    };
+    let scope = Scope::default();
+    rule::Draft::new(file, &statement, syntax, &scope)
+        .and_then(|draft| draft.command_rule(false))
+        .ok()
+}
+
+impl<'a> Compiler<'a> {
+    /// Names are declared first, so that the order of a layer's statements is irrelevant.
+    fn layer(&mut self, files: &'a [Arc<File>]) -> Result<(), LoadError> {
+        self.scope.declare_lists(files)?;
+        self.declare_sandboxes(files)?;
+        for file in files {
+            self.denials.own.frozen.extend(file.path.clone());
+            for (index, statement) in file.statements.iter().enumerate() {
+                match &statement.kind {
+                    Kind::Rule(syntax) => self.rule(file, statement, syntax)?,
+                    Kind::Deferred if file.layer != Layer::Untrusted => {
+                        self.rules.bash.defer(file, index)
+                    }
+                    Kind::Program { names, facts } => self.program(file, names, facts)?,
+                    Kind::Test { cases, .. } => crate::testing::check_cases(file, cases)?,
+                    Kind::Use(_)
+                    | Kind::Default(_)
+                    | Kind::Let(_)
+                    | Kind::Sandbox(_)
+                    | Kind::Deferred => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn program(
+        &mut self,
+        file: &'a File,
+        names: &'a [Token],
+        facts: &[Setting],
+    ) -> Result<(), LoadError> {
+        for name in self.scope.expand(file, names)? {
+            let declare = |programs: &mut Programs| {
+                programs
+                    .declare(&name.text(), facts, &file.text)
+                    .map_err(|fault| file.error(fault))
+            };
+            match file.layer {
+                // A declaration can loosen as well as tighten, so it is only checked.
+                Layer::Untrusted => declare(&mut Programs::default())?,
+                Layer::Trusted => declare(&mut self.programs)?,
+                Layer::Managed => declare(&mut self.programs)
+                    .and_then(|()| declare(&mut self.managed_programs))?,
+            }
+        }
+        self.declares_programs |= file.layer == Layer::Trusted;
+        Ok(())
+    }
+
+    fn finish(
+        mut self,
+        sources: &Sources,
+        files: Vec<Arc<File>>,
+        default: (Decision, Option<Rule>),
+    ) -> Compiled {
+        self.programs.passed = self
+            .sandboxes
+            .iter()
+            .flat_map(|sandbox| sandbox.env.clone())
+            .collect();
+        let is_guarded =
+            self.declares_programs && files.iter().any(|file| file.layer == Layer::Managed);
+        let guard = is_guarded.then_some(self.managed_programs);
+        let knowledge: Arc<[Programs]> = [self.programs].into_iter().chain(guard).collect();
+        self.denials.exec = ExecRules {
+            rules: Arc::new(self.exec),
+            knowledge: Arc::clone(&knowledge),
+        };
+        let denials = Arc::new(self.denials);
+        let builtin = [Base::Readonly, Base::Workspace].map(|base| {
+            Arc::new(Grant::builtin(
+                base,
+                Arc::clone(&self.places),
+                Arc::clone(&denials),
+            ))
+        });
+        let bind = |grant| {
+            Arc::new(Grant {
+                denials: Arc::clone(&denials),
+                ..grant
+            })
+        };
+        let declared = self.sandboxes.into_iter().skip(builtin.len()).map(bind);
+        let sandboxes = builtin.iter().cloned().chain(declared).collect();
+        let digest = OnceLock::new();
+        Compiled {
+            places: self.places,
+            layers: sources.layers.clone(),
+            files,
+            default,
+            sandboxes,
+            builtin,
+            rules: self.rules,
+            denials,
+            knowledge,
+            digest,
+        }
+    }
+}
+
+/// The nearest default, unless it would loosen a managed one. An untrusted one can only tighten.
+fn default(
+    layers: &[Vec<Arc<File>>],
+    nearest: Option<Decision>,
+) -> Result<(Decision, Option<Rule>), LoadError> {
+    let mut current = (Decision::Ask, None);
+    let mut floor = (Decision::Allow, None);
+    for files in layers {
+        let mut defaults = files
+            .iter()
+            .map(|file| own_default(file))
+            .collect::<Result<Vec<_>, _>>()?
+            .into_iter();
+        // A layer's own default overrides those of its includes, of which the strictest counts.
+        let own = defaults.next().flatten();
+        let Some(found) = own.or_else(|| defaults.flatten().max_by_key(|(decision, _)| *decision))
+        else {
+            continue;
+        };
+        match files.first().map(|file| file.layer) {
+            Some(Layer::Untrusted) if found.0 <= current.0 => continue,
+            Some(Layer::Managed) if found.0 > floor.0 => floor = found.clone(),
+            _ => {}
+        }
+        current = found;
+    }
+    let current = nearest.map_or(current, |decision| (decision, None));
+    Ok(if floor.0 > current.0 { floor } else { current })
+}
+
+fn own_default(file: &File) -> Result<Option<(Decision, Option<Rule>)>, LoadError> {
+    let mut found: Option<(Decision, &Statement)> = None;
+    for statement in &file.statements {
+        let Kind::Default(decision) = statement.kind else {
+            continue;
+        };
+        if let Some((first, earlier)) = found.filter(|(first, _)| *first != decision) {
+            let fault = Fault::new(
+                format!("the default is already `{first}`, on line {}", earlier.line),
+                statement.span.clone(),
+            );
+            return Err(file.error(fault.help("keep one of the two")));
+        }
+        found = Some((decision, statement));
+    }
+    Ok(found.map(|(decision, statement)| (decision, Some(file.rule(statement)))))
+}

@@ -1,0 +1,332 @@
+//! One `allow`, `ask` or `deny` statement.
+
+use super::scope::Scope;
+use super::{Compiler, Subject};
+use crate::grant::{Denial, PathPattern, PatternError};
+use crate::pattern::{CommandPattern, Conditions, Matcher};
+use crate::rules::{CommandRule, Head, Targets, ToolRule, WORKSPACE};
+use crate::source::File;
+use crate::syntax::{RuleSyntax, Setting, Statement, Token};
+use crate::{Access, Decision, HostPattern, Layer, LoadError};
+
+/// A rule with its `in` and `because` read. The rest depends on the subject.
+pub(super) struct Draft<'a> {
+    file: &'a File,
+    syntax: &'a RuleSyntax,
+    scope: &'a Scope<'a>,
+    head: Head,
+}
+
+impl Compiler<'_> {
+    pub(super) fn rule(
+        &mut self,
+        file: &File,
+        statement: &Statement,
+        syntax: &RuleSyntax,
+    ) -> Result<(), LoadError> {
+        let draft = Draft::new(file, statement, syntax, &self.scope)?;
+        let (head, rules, denials) = (&draft.head, &mut self.rules, &mut self.denials);
+        // An untrusted allow is compiled all the same, so that trusting a policy cannot break it.
+        let counts = head.decision != Decision::Allow || file.layer != Layer::Untrusted;
+        for token in &syntax.subjects {
+            let subject = Subject::read(file, token)?;
+            draft.check(subject, token)?;
+            if subject.takes_commands() {
+                let rule = draft.command_rule(subject == Subject::Monitor)?;
+                match subject {
+                    _ if !counts => {}
+                    Subject::Exec => self.exec.add(rule),
+                    Subject::Unsandboxed => rules.unsandboxed.add(rule),
+                    _ => rules.bash.add(rule),
+                }
+            }
+            let targets = match subject {
+                Subject::File(_) | Subject::Search | Subject::Path(_) => {
+                    let (patterns, except) =
+                        draft.patterns(|text| PathPattern::parse(text, &self.places))?;
+                    Targets::Paths(patterns, except)
+                }
+                Subject::Fetch | Subject::Net => {
+                    let (patterns, except) = draft.patterns(HostPattern::parse)?;
+                    Targets::Hosts(patterns, except)
+                }
+                _ => Targets::Any,
+            };
+            let is_resource = match (subject, &targets) {
+                _ if head.decision != Decision::Deny => false,
+                (
+                    Subject::File(access) | Subject::Path(access),
+                    Targets::Paths(patterns, except),
+                ) => {
+                    let list = if access == Access::Read {
+                        &mut denials.read
+                    } else {
+                        &mut denials.write
+                    };
+                    draft.deny(list, patterns, except)
+                }
+                (_, Targets::Hosts(patterns, except)) => {
+                    draft.deny(&mut denials.net, patterns, except)
+                }
+                _ => subject == Subject::Exec,
+            };
+            if is_resource && file.layer == Layer::Managed {
+                rules
+                    .managed_resource
+                    .get_or_insert_with(|| head.rule.clone());
+            }
+            if subject == Subject::Grant && head.decision == Decision::Deny {
+                rules.no_grants.get_or_insert_with(|| head.clone());
+            }
+            if counts && subject.is_tool() && !subject.takes_commands() {
+                let tool = Subject::canonical(&file.read(token)).to_owned();
+                rules.tools.push(ToolRule {
+                    head: head.clone(),
+                    tool,
+                    targets,
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(
+        file: &'a File,
+        statement: &Statement,
+        syntax: &'a RuleSyntax,
+        scope: &'a Scope<'a>,
+    ) -> Result<Self, LoadError> {
+        if syntax.decision == Decision::Try {
+            let fault = syntax.verdict.fault("`try` can only be the default");
+            return Err(file.error(
+                fault.help("to run something where it cannot write, use `allow … in readonly`"),
+            ));
+        }
+        let head = Head {
+            decision: syntax.decision,
+            layer: file.layer,
+            sandbox: WORKSPACE,
+            rule: file.rule(statement),
+        };
+        let mut draft = Self {
+            file,
+            syntax,
+            scope,
+            head,
+        };
+        if let Some(sandbox) =
+            draft.single("in", false, "the name of one sandbox, without quotes")?
+        {
+            draft.head.sandbox = scope.sandbox(file, sandbox)?;
+        }
+        let because = draft.single("because", true, "one string")?;
+        draft.head.rule.because = because.map(|text| file.read(text).into());
+        Ok(draft)
+    }
+
+    fn clauses(&self, key: &'static str) -> impl Iterator<Item = &'a Setting> + use<'a> {
+        let file = self.file;
+        self.syntax
+            .clauses
+            .iter()
+            .filter(move |clause| file.read(&clause.key) == key)
+    }
+
+    /// The value of a clause that a rule can have once.
+    fn single(
+        &self,
+        key: &'static str,
+        is_string: bool,
+        usage: &str,
+    ) -> Result<Option<&'a Token>, LoadError> {
+        let mut clauses = self.clauses(key);
+        let Some(clause) = clauses.next() else {
+            return Ok(None);
+        };
+        match (clause.values.as_slice(), clauses.next()) {
+            (_, Some(second)) => Err(self
+                .file
+                .error(second.key.fault(format!("a rule has one `{key}`")))),
+            ([value], None) if value.is_string == is_string => Ok(Some(value)),
+            _ => Err(self
+                .file
+                .error(clause.key.fault(format!("`{key}` takes {usage}")))),
+        }
+    }
+
+    /// Refuses what would have no effect on this subject.
+    fn check(&self, subject: Subject, token: &Token) -> Result<(), LoadError> {
+        let (decision, name) = (self.head.decision, self.file.read(token));
+        let fail = |token: &Token, message: String, help: &str| {
+            Err(self.file.error(token.fault(message).help(help)))
+        };
+        let is_resource = matches!(subject, Subject::Path(_) | Subject::Net | Subject::Exec);
+        match (subject, self.syntax.patterns.first()) {
+            (Subject::Exec, _) if decision != Decision::Deny => {
+                return fail(
+                    token,
+                    "`exec` can only be denied".into(),
+                    "for the commands of a line, write `Bash`",
+                );
+            }
+            _ if is_resource && decision != Decision::Deny => {
+                let help = format!(
+                    "grant it in a sandbox, `sandbox NAME from workspace {{ {name} \"…\" }}`, and allow a tool `in NAME`"
+                );
+                return fail(token, format!("`{name}` can only be denied"), &help);
+            }
+            (_, None) if is_resource => {
+                let all = if matches!(subject, Subject::Path(_)) {
+                    "./**"
+                } else {
+                    "*"
+                };
+                return fail(
+                    token,
+                    format!("`{name}` needs a pattern"),
+                    &format!("for example: deny {name} \"{all}\""),
+                );
+            }
+            (Subject::Grant, _) if decision == Decision::Allow => {
+                return fail(
+                    token,
+                    "a grant cannot be allowed: only the approver answers it".into(),
+                    "put what is needed in a sandbox",
+                );
+            }
+            (Subject::Plain | Subject::Grant, Some(pattern)) => {
+                return fail(
+                    pattern,
+                    format!("`{name}` takes no pattern"),
+                    "remove it, or give the other tools a rule of their own",
+                );
+            }
+            _ => {}
+        }
+        for clause in &self.syntax.clauses {
+            let key = self.file.read(&clause.key);
+            let (fits, help) = match &*key {
+                "in" => (
+                    subject.is_tool() && decision != Decision::Deny,
+                    "only an allowed or approved tool runs in a sandbox",
+                ),
+                "with" | "without" => (subject.takes_commands(), "only commands have options"),
+                "printing" => (
+                    subject.takes_commands() && decision == Decision::Allow,
+                    "it narrows an allow of commands",
+                ),
+                "except" => (
+                    !matches!(subject, Subject::Plain | Subject::Grant),
+                    "there is nothing for it to match",
+                ),
+                _ => (true, ""),
+            };
+            if !fits {
+                return fail(
+                    &clause.key,
+                    format!("`{key}` has no meaning in `{decision} {name}`"),
+                    help,
+                );
+            }
+            if clause.values.is_empty() && key != "printing" {
+                return fail(
+                    &clause.key,
+                    "the list is empty".into(),
+                    "name at least one value",
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The rule's patterns, and those of its `except` clauses.
+    fn patterns<T>(
+        &self,
+        parse: impl Fn(&str) -> Result<T, PatternError>,
+    ) -> Result<(Vec<T>, Vec<T>), LoadError> {
+        let mut except = Vec::new();
+        for clause in self.clauses("except") {
+            except.extend(self.parse(&clause.values, &parse)?);
+        }
+        Ok((self.parse(&self.syntax.patterns, &parse)?, except))
+    }
+
+    fn parse<T>(
+        &self,
+        tokens: &[Token],
+        parse: impl Fn(&str) -> Result<T, PatternError>,
+    ) -> Result<Vec<T>, LoadError> {
+        self.scope
+            .expand(self.file, tokens)?
+            .into_iter()
+            .map(|value| value.parse(&parse))
+            .collect()
+    }
+
+    pub fn command_rule(&self, only_monitor: bool) -> Result<CommandRule, LoadError> {
+        let (mut patterns, except) = self.patterns(CommandPattern::parse)?;
+        if patterns.iter().any(CommandPattern::is_anything) {
+            patterns.clear();
+        }
+        let spellings = |clause: &Setting| Ok(self.parse(&clause.values, options)?.concat());
+        let conditions = Conditions {
+            with: self
+                .clauses("with")
+                .map(spellings)
+                .collect::<Result<_, LoadError>>()?,
+            without: self
+                .clauses("without")
+                .map(spellings)
+                .collect::<Result<Vec<_>, LoadError>>()?
+                .concat(),
+            printing: self.clauses("printing").next().is_some(),
+            except,
+        };
+        Ok(CommandRule {
+            head: self.head.clone(),
+            matcher: Matcher {
+                patterns,
+                conditions,
+            },
+            only_monitor,
+        })
+    }
+
+    /// Adds a denial that binds every process, if the rule has patterns.
+    fn deny<P: Clone>(&self, denials: &mut Vec<Denial<P>>, patterns: &[P], except: &[P]) -> bool {
+        if !patterns.is_empty() {
+            denials.push(Denial {
+                patterns: patterns.to_vec(),
+                except: except.to_vec(),
+                rule: self.head.rule.clone(),
+            });
+        }
+        !patterns.is_empty()
+    }
+}
+
+/// Reads `-f|--force`.
+fn options(text: &str) -> Result<Vec<String>, PatternError> {
+    let read = |option: &str| {
+        let help = match option.trim_start_matches('-') {
+            "" => "write each option with its dashes: \"-f|--force\"",
+            _ if !option.starts_with('-') => {
+                "write each option with its dashes; other words go in the pattern"
+            }
+            name if name.contains(char::is_whitespace) => {
+                "for either option write \"-a|-b\"; for both, `with \"-a\" with \"-b\"`"
+            }
+            name if name.contains(['=', '*']) => {
+                "to match a value or a wildcard, write the option in the pattern"
+            }
+            _ => return Ok(option.to_owned()),
+        };
+        Err(PatternError {
+            message: format!("`{option}` is not an option"),
+            help: Some(help.into()),
+        })
+    };
+    text.split('|').map(str::trim).map(read).collect()
+}

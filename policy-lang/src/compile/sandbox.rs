@@ -1,0 +1,195 @@
+//! `sandbox` blocks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::{Compiler, scope};
+use crate::grant::{Limits, PathPattern, PatternError};
+use crate::rules::READONLY;
+use crate::source::File;
+use crate::syntax::{Kind, Sandbox, Setting};
+use crate::{Grant, HostPattern, Layer, LoadError};
+
+/// How many sandboxes may build on one another.
+const MAX_DEPTH: usize = 16;
+
+const GRANTS: [&str; 6] = ["read", "write", "net", "socket", "env", "limit"];
+const MILLISECONDS: &[(&str, u64)] = &[("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000)];
+#[rustfmt::skip]
+const BYTES: &[(&str, u64)] = &[
+    ("B", 1), ("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("TiB", 1 << 40),
+    ("kB", 1000), ("KB", 1000), ("MB", 1_000_000), ("GB", 1_000_000_000),
+];
+
+/// The blocks of a layer that have not been built yet.
+type Pending<'a> = FxHashMap<String, (&'a File, &'a Sandbox)>;
+
+impl<'a> Compiler<'a> {
+    pub(super) fn declare_sandboxes(&mut self, files: &'a [Arc<File>]) -> Result<(), LoadError> {
+        let (mut pending, mut names) = (Pending::default(), Vec::new());
+        for file in files {
+            for statement in &file.statements {
+                let Kind::Sandbox(block) = &statement.kind else {
+                    continue;
+                };
+                let name = file.read(&block.name).into_owned();
+                let is_taken = scope::builtin(&name).is_some() || name == "none";
+                if is_taken || pending.insert(name.clone(), (file, block)).is_some() {
+                    let fault = block
+                        .name
+                        .fault(format!("there is already a sandbox named `{name}`"));
+                    return Err(file.error(
+                        fault.help("give this one another name, and build it `from` that one"),
+                    ));
+                }
+                names.push(name);
+            }
+        }
+        names
+            .iter()
+            .try_for_each(|name| self.build(name, &mut pending, &mut Vec::new()))
+    }
+
+    /// Builds a block after the one that it is `from`. `waiting` are those that build on it.
+    fn build(
+        &mut self,
+        name: &str,
+        pending: &mut Pending<'a>,
+        waiting: &mut Vec<String>,
+    ) -> Result<(), LoadError> {
+        let Some((file, block)) = pending.remove(name) else {
+            return Ok(());
+        };
+        let base = file.read(&block.base);
+        let extends_farther = base == name && self.scope.sandboxes.contains_key(name);
+        waiting.push(name.to_owned());
+        if (waiting.iter().any(|name| *name == base) && !extends_farther)
+            || waiting.len() > MAX_DEPTH
+        {
+            let message = format!(
+                "`{name}` builds on itself, or on a chain of more than {MAX_DEPTH} sandboxes"
+            );
+            return Err(file.error(
+                block
+                    .base
+                    .fault(message)
+                    .help("start from `readonly` or `workspace`"),
+            ));
+        }
+        self.build(&base, pending, waiting)?;
+        let Some(base) = self.sandboxes.get(self.scope.sandbox(file, &block.base)?) else {
+            return Ok(());
+        };
+        let mut grant = Grant {
+            name: name.to_owned(),
+            ..base.clone()
+        };
+        for setting in &block.grants {
+            self.grant(file, setting, &mut grant)?;
+        }
+        for setting in &block.limits {
+            limit(file, setting, &mut grant.limits)?;
+        }
+        let place = if file.layer == Layer::Untrusted {
+            READONLY
+        } else {
+            self.sandboxes.push(grant);
+            self.sandboxes.len() - 1
+        };
+        self.scope.sandboxes.insert(file.read(&block.name), place);
+        Ok(())
+    }
+
+    fn grant(&self, file: &File, setting: &Setting, grant: &mut Grant) -> Result<(), LoadError> {
+        let key = file.read(&setting.key);
+        if key == "limit" {
+            let fault = setting.key.fault("`limit` takes names and amounts");
+            return Err(file.error(
+                fault.help("for example: limit time 10m, memory 4GiB, processes 512, output 1MiB"),
+            ));
+        }
+        if !GRANTS.contains(&&*key) {
+            return Err(file.error(
+                setting
+                    .key
+                    .fault(format!("a sandbox cannot grant `{key}`"))
+                    .suggest(&key, GRANTS),
+            ));
+        }
+        if setting.values.is_empty() {
+            return Err(file.error(
+                setting
+                    .key
+                    .fault(format!("`{key}` needs a string after it")),
+            ));
+        }
+        let path = |text: &str| PathPattern::parse(text, &self.places);
+        for value in self.scope.expand(file, &setting.values)? {
+            match &*key {
+                "read" => grant.read.push(value.parse(path)?),
+                "write" => grant.write.push(value.parse(path)?),
+                "socket" => grant.sockets.push(value.parse(path)?),
+                "net" => grant.net.push(value.parse(HostPattern::parse)?),
+                _ => grant.env.push(value.parse(variable)?),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn variable(text: &str) -> Result<String, PatternError> {
+    if crate::shell::is_name(&text.replace('*', "_")) {
+        return Ok(text.to_owned());
+    }
+    Err(PatternError {
+        message: format!("`{text}` is not the name of a variable"),
+        help: Some(
+            "`env` passes on variables that are already set: env \"API_TOKEN\", \"BUILD_*\"".into(),
+        ),
+    })
+}
+
+fn limit(file: &File, setting: &Setting, limits: &mut Limits) -> Result<(), LoadError> {
+    let amount = |units: &[(&str, u64)], usage: &str| {
+        let token = setting.values.first().unwrap_or(&setting.key);
+        let text = file.read(token);
+        let (digits, unit) = text.split_at(
+            text.find(|next: char| !next.is_ascii_digit())
+                .unwrap_or(text.len()),
+        );
+        let scale = units
+            .iter()
+            .find(|(name, _)| *name == unit)
+            .map(|&(_, scale)| scale);
+        let amount = scale.and_then(|scale| digits.parse::<u64>().ok()?.checked_mul(scale));
+        let fault = || {
+            token
+                .fault(format!("`{text}` is not a valid amount"))
+                .help(format!("write a whole number above zero{usage}"))
+        };
+        amount
+            .filter(|&amount| amount > 0)
+            .ok_or_else(|| file.error(fault()))
+    };
+    let size = || amount(BYTES, " and a unit: `512KiB`, `64MiB`, `4GiB`");
+    match &*file.read(&setting.key) {
+        "time" => {
+            limits.time = Some(Duration::from_millis(amount(
+                MILLISECONDS,
+                " and a unit: `500ms`, `30s`, `10m`, `2h`",
+            )?))
+        }
+        "memory" => limits.memory = Some(size()?),
+        "output" => limits.output = Some(size()?),
+        "processes" => limits.processes = Some(amount(&[("", 1)], "")?),
+        other => {
+            let fault = setting
+                .key
+                .fault(format!("there is no limit named `{other}`"));
+            return Err(file.error(fault.suggest(other, ["time", "memory", "processes", "output"])));
+        }
+    }
+    Ok(())
+}

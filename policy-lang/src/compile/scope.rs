@@ -1,0 +1,169 @@
+//! The names that a layer can use: its own, and those of farther layers.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::LoadError;
+use crate::error::Fault;
+use crate::grant::PatternError;
+use crate::rules::{READONLY, WORKSPACE};
+use crate::source::File;
+use crate::syntax::{CLAUSES, Kind, Token};
+
+/// How deep lists may name other lists.
+const MAX_DEPTH: usize = 16;
+/// How many values lists may stand for, over the whole policy.
+const MAX_VALUES: usize = 200_000;
+
+#[derive(Default)]
+pub(crate) struct Scope<'a> {
+    lists: FxHashMap<Cow<'a, str>, (&'a File, &'a [Token])>,
+    pub(super) sandboxes: FxHashMap<Cow<'a, str>, usize>,
+    expanded: Cell<usize>,
+}
+
+/// A string, and where it was written.
+#[derive(Clone, Copy)]
+pub(crate) struct Value<'a> {
+    file: &'a File,
+    token: &'a Token,
+}
+
+impl<'a> Value<'a> {
+    pub fn text(self) -> Cow<'a, str> {
+        self.file.read(self.token)
+    }
+
+    pub fn parse<T>(
+        self,
+        parse: impl FnOnce(&str) -> Result<T, PatternError>,
+    ) -> Result<T, LoadError> {
+        parse(&self.text()).map_err(|error| {
+            self.file
+                .error(Fault::in_pattern(error, self.token.span.clone()))
+        })
+    }
+}
+
+impl<'a> Scope<'a> {
+    pub(super) fn declare_lists(&mut self, files: &'a [Arc<File>]) -> Result<(), LoadError> {
+        let mut declared = FxHashSet::default();
+        let lists = || {
+            let statements = files.iter().flat_map(|file| {
+                file.statements
+                    .iter()
+                    .map(move |statement| (&**file, statement))
+            });
+            statements.filter_map(|(file, statement)| match &statement.kind {
+                Kind::Let(list) => Some((file, list)),
+                _ => None,
+            })
+        };
+        for (file, list) in lists() {
+            let name = file.read(&list.key);
+            let problem = match () {
+                () if CLAUSES.contains(&&*name) => Some("is a keyword"),
+                () if list.values.is_empty() => {
+                    Some("is empty, and a rule with no patterns would match everything")
+                }
+                () => (!declared.insert(name.clone())).then_some("is already defined"),
+            };
+            if let Some(problem) = problem {
+                return Err(file.error(list.key.fault(format!("`{name}` {problem}"))));
+            }
+            self.lists.insert(name, (file, &list.values));
+        }
+        lists().try_for_each(|(file, list)| self.expand(file, &list.values).map(drop))
+    }
+
+    /// The strings that these strings and names stand for.
+    pub fn expand<'b>(
+        &self,
+        file: &'b File,
+        tokens: &'b [Token],
+    ) -> Result<Vec<Value<'b>>, LoadError>
+    where
+        'a: 'b,
+    {
+        let mut values = Vec::with_capacity(tokens.len());
+        self.expand_into(file, tokens, 0, &mut values)?;
+        Ok(values)
+    }
+
+    fn expand_into<'b>(
+        &self,
+        file: &'b File,
+        tokens: &'b [Token],
+        depth: usize,
+        values: &mut Vec<Value<'b>>,
+    ) -> Result<(), LoadError>
+    where
+        'a: 'b,
+    {
+        for token in tokens {
+            if token.is_string {
+                values.push(Value { file, token });
+                continue;
+            }
+            let name = file.read(token);
+            let Some(&(origin, list)) = self.lists.get(&*name) else {
+                return Err(file.error(self.unknown_list(token, &name)));
+            };
+            self.expanded.set(self.expanded.get() + list.len());
+            if depth >= MAX_DEPTH {
+                return Err(file.error(token.fault(format!(
+                    "`{name}` names itself, or lists nest more than {MAX_DEPTH} deep"
+                ))));
+            }
+            if self.expanded.get() > MAX_VALUES {
+                return Err(file.error(token.fault(format!(
+                    "lists stand for more than {MAX_VALUES} values in all"
+                ))));
+            }
+            self.expand_into(origin, list, depth + 1, values)?;
+        }
+        Ok(())
+    }
+
+    fn unknown_list(&self, token: &Token, name: &str) -> Fault {
+        let fault = token.fault(format!("there is no list named `{name}`"));
+        let known = self
+            .lists
+            .keys()
+            .map(|name| &**name)
+            .chain(CLAUSES.iter().copied());
+        match crate::error::nearest(name, known) {
+            Some(word) => fault.help(format!("did you mean `{word}`?")),
+            None => fault.help(format!("a pattern goes in quotes, \"{name}\"; a list is defined with `let {name} = [\"…\"]`")),
+        }
+    }
+
+    pub(super) fn sandbox(&self, file: &File, token: &Token) -> Result<usize, LoadError> {
+        let name = file.read(token);
+        builtin(&name)
+            .or_else(|| self.sandboxes.get(&*name).copied())
+            .ok_or_else(|| {
+                let known = self
+                    .sandboxes
+                    .keys()
+                    .map(|name| &**name)
+                    .chain(["readonly", "workspace"]);
+                file.error(
+                    token
+                        .fault(format!("there is no sandbox named `{name}`"))
+                        .suggest(&name, known),
+                )
+            })
+    }
+}
+
+pub(super) fn builtin(name: &str) -> Option<usize> {
+    match name {
+        "readonly" => Some(READONLY),
+        "workspace" => Some(WORKSPACE),
+        _ => None,
+    }
+}

@@ -1,0 +1,167 @@
+//! Why a part of a call was judged as it was, and how to say so.
+
+use std::path::PathBuf;
+
+use crate::grant::Ruling;
+use crate::rules::{Head, READONLY};
+use crate::{Access, Decision, Policy, Rule};
+
+/// How much of a command a reason quotes, in characters.
+const QUOTED: usize = 80;
+
+pub(crate) enum Cause<'p> {
+    Rule(&'p Head),
+    MayMatch(&'p Head),
+    /// Text that may run anything, and a rule that it might therefore match.
+    Doubt(&'static str, Option<&'p Head>),
+    OverLimit(&'static str),
+    Unmatched,
+    Setting(String),
+    /// It needs no rule.
+    Passive,
+    /// The rule for its wrapper speaks for it.
+    Covered,
+    /// The line's sandbox cannot write this.
+    Unwritable(PathBuf),
+    Connects,
+    Refused(Ruling, Access, PathBuf),
+    HostDenied(&'p Rule),
+    /// The line's sandbox, which is named, has a privilege that this command's own lacks.
+    Borrows(String),
+    ReadOnly,
+    /// An escape that no rule allows.
+    Escape(&'static str),
+    /// An escape would get round this managed rule.
+    Managed(&'p Rule),
+}
+
+impl Cause<'_> {
+    /// Of two causes with the same decision, the heavier explains the line.
+    pub fn weight(&self) -> u8 {
+        match self {
+            Self::Passive | Self::Covered => 0,
+            Self::Rule(head) if head.decision == Decision::Allow => {
+                1 + u8::from(head.sandbox != READONLY)
+            }
+            Self::Unmatched
+            | Self::Setting(_)
+            | Self::Unwritable(_)
+            | Self::Connects
+            | Self::Escape(_) => 3,
+            _ => 4,
+        }
+    }
+
+    pub fn rule<'a>(&'a self, policy: &'a Policy) -> Option<&'a Rule> {
+        match self {
+            Self::Rule(head) | Self::MayMatch(head) | Self::Doubt(_, Some(head)) => {
+                Some(&head.rule)
+            }
+            Self::Refused(Ruling::Denied(rule), ..) => Some(rule),
+            Self::HostDenied(rule) | Self::Managed(rule) => Some(rule),
+            Self::Unmatched
+            | Self::Setting(_)
+            | Self::Unwritable(_)
+            | Self::Connects
+            | Self::Doubt(_, None) => policy.default_decision().1,
+            _ => None,
+        }
+    }
+
+    pub fn sentence(&self, subject: &str, policy: &Policy) -> String {
+        let line = subject.trim().lines().next().unwrap_or_default();
+        let shown = line
+            .char_indices()
+            .nth(QUOTED)
+            .and_then(|(end, _)| line.get(..end))
+            .unwrap_or(line);
+        let more = if shown.len() < subject.trim().len() {
+            "…"
+        } else {
+            ""
+        };
+        match shown {
+            "" => format!("an empty line {}", self.phrase(policy)),
+            _ => format!("`{shown}{more}` {}", self.phrase(policy)),
+        }
+    }
+
+    pub fn phrase(&self, policy: &Policy) -> String {
+        let default = policy.default_decision().0;
+        let mut phrase = match self {
+            Self::Rule(Head {
+                decision: Decision::Allow,
+                rule,
+                ..
+            }) => format!("is allowed by {rule}"),
+            Self::Rule(Head {
+                decision: Decision::Deny,
+                rule,
+                ..
+            }) => format!("is denied by {rule}"),
+            Self::Rule(Head { rule, .. }) => format!("needs approval under {rule}"),
+            Self::MayMatch(Head { decision, rule, .. }) => {
+                format!("may match the {decision} at {rule}")
+            }
+            Self::Doubt(what, Some(Head { decision, rule, .. })) => {
+                format!("is not understood ({what}), so it may match the {decision} at {rule}")
+            }
+            Self::Doubt(what, None) => {
+                format!("is not understood ({what}), and the default is {default}")
+            }
+            Self::OverLimit(what) => format!("is too much to read: {what}"),
+            Self::Unmatched => format!("matches no rule, and the default is {default}"),
+            Self::Setting(name) => format!(
+                "sets {name}, which may change what commands do, and the default is {default}"
+            ),
+            Self::Passive => "needs no rule of its own".into(),
+            Self::Covered => "is covered by the rule for the command that starts it".into(),
+            Self::Unwritable(path) => {
+                format!(
+                    "writes {}, which the line's sandbox cannot, and the default is {default}",
+                    path.display()
+                )
+            }
+            Self::Connects => format!("opens a network connection, and the default is {default}"),
+            Self::Refused(ruling, access, path) => {
+                let verb = if *access == Access::Read {
+                    "reads"
+                } else {
+                    "writes"
+                };
+                format!("{verb} {}, which {}", path.display(), refusal(ruling))
+            }
+            Self::HostDenied(rule) => format!("reaches a host that is denied by {rule}"),
+            Self::Borrows(sandbox) => {
+                format!(
+                    "would share what sandbox {sandbox} grants to another command; run the two separately"
+                )
+            }
+            Self::ReadOnly => "needs more than --read-only gives".into(),
+            Self::Escape(why) => format!("would run with no sandbox, and {why}"),
+            Self::Managed(rule) => {
+                format!("cannot leave the sandbox, which enforces the managed rule at {rule}")
+            }
+        };
+        if let Some(because) = self.rule(policy).and_then(|rule| rule.because.as_deref()) {
+            phrase.extend([": ", because]);
+        }
+        phrase
+    }
+}
+
+pub(super) fn is_refusal(ruling: &Ruling) -> bool {
+    matches!(
+        ruling,
+        Ruling::Denied(_) | Ruling::Protected(_) | Ruling::Own
+    )
+}
+
+fn refusal(ruling: &Ruling) -> String {
+    match ruling {
+        Ruling::Denied(rule) => format!("is denied by {rule}"),
+        Ruling::Protected(why) => format!("is protected: {why}"),
+        Ruling::Own => "is one of toolgate's own files".into(),
+        Ruling::Granted | Ruling::Unmentioned => "is outside the sandbox".into(),
+    }
+}

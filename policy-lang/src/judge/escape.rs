@@ -1,0 +1,114 @@
+//! Lines that ask to run with no sandbox.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::line::{Cover, with_doubt};
+use super::{Cause, Finding, Judgement};
+use crate::line::{Command, Line, Role};
+use crate::pattern::Invocation;
+use crate::rules::{CommandRule, WORKSPACE};
+use crate::{Decision, Layer, Policy};
+
+impl Policy {
+    pub(crate) fn judge_escape(&self, text: &str, cwd: &Path) -> Judgement<'_> {
+        let line = Line::read(text, cwd, self.places(), self.programs());
+        let mut findings = self.escape_findings(&line);
+        let whole = |decision, cause| Finding::new(decision, cause, 0..text.len());
+        if !is_bare(&line)
+            && findings
+                .iter()
+                .all(|finding| finding.decision == Decision::Allow)
+        {
+            findings.push(whole(
+                Decision::Ask,
+                Cause::Escape("no rule covers an assignment or a redirection"),
+            ));
+        }
+        if let Some(rule) = self
+            .compiled
+            .rules
+            .managed_resource
+            .as_ref()
+            .filter(|_| !self.managed_permits(text, cwd))
+        {
+            findings.push(whole(Decision::Deny, Cause::Managed(rule)));
+        }
+        if self.is_read_only() {
+            findings.push(whole(Decision::Deny, Cause::ReadOnly));
+        }
+        findings.extend(self.managed_findings("Bash", text, cwd));
+        Judgement {
+            line,
+            findings,
+            grant: Arc::clone(self.sandbox_at(WORKSPACE)),
+        }
+    }
+
+    /// With no walls behind the verdict, even a wrapper needs a rule.
+    fn escape_findings(&self, line: &Line) -> Vec<Finding<'_>> {
+        let rules = &self.compiled.rules;
+        let mut covers = Vec::new();
+        let judge = |command: &Command| {
+            let (is_covered, _) = Cover::over(command, &covers, line, self.programs());
+            let call = Invocation::new(command, self.programs());
+            let restrictions = rules
+                .bash
+                .candidates(command)
+                .filter(|rule| rule.head.decision != Decision::Allow && !rule.only_monitor);
+            let (mut matches, matchers) = self.match_rules(
+                rules.unsandboxed.candidates(command).chain(restrictions),
+                &call,
+            );
+            self.match_exec(&call, &mut matches);
+            let is_total = is_covered
+                || (matches.allow.is_some() && matches!(command.role, Role::Opaque | Role::Runner));
+            covers.push(Cover {
+                is_total,
+                writes: false,
+                matchers,
+            });
+            let finding = matches.conclude(command.span(), |span| match command.role {
+                Role::Script => Finding::new(Decision::Allow, Cause::Covered, span),
+                _ if is_covered => Finding::new(Decision::Allow, Cause::Covered, span),
+                _ => Finding::new(
+                    Decision::Ask,
+                    Cause::Escape("no `unsandboxed` rule allows that"),
+                    span,
+                ),
+            });
+            Finding {
+                grant: None,
+                ..with_doubt(finding, command)
+            }
+        };
+        line.commands.iter().map(judge).collect()
+    }
+
+    /// Whether the managed layer's own `allow` and `ask unsandboxed` rules cover the whole line.
+    fn managed_permits(&self, text: &str, cwd: &Path) -> bool {
+        let programs = self.compiled.knowledge.last().unwrap_or(self.programs());
+        let line = Line::read(text, cwd, self.places(), programs);
+        let permits = |command: &Command| {
+            let covers = |rule: &CommandRule| {
+                rule.head.layer == Layer::Managed
+                    && rule.head.decision != Decision::Deny
+                    && (is_bare(&line) || rule.matcher.patterns.is_empty())
+                    && rule.matcher.allows(&Invocation::new(command, programs))
+            };
+            matches!(command.role, Role::Script)
+                || self
+                    .compiled
+                    .rules
+                    .unsandboxed
+                    .candidates(command)
+                    .any(covers)
+        };
+        line.commands.iter().all(permits)
+    }
+}
+
+/// Whether a line has no assignment and no file redirection.
+fn is_bare(line: &Line) -> bool {
+    !line.assigns && !line.opens_files()
+}

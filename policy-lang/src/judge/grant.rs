@@ -1,0 +1,168 @@
+//! Requests for one thing more than a sandbox gives.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Cause;
+use crate::grant::{PathPattern, Ruling, resolve, within};
+use crate::rules::Head;
+use crate::{Access, Decision, Grant, HostPattern, Permissions, Policy, Rule, Verdict};
+
+/// Why a request is denied, and by which rule.
+type Refusal = (String, Option<Rule>);
+
+impl Policy {
+    pub(crate) fn judge_grant(
+        &self,
+        grant: &Arc<Grant>,
+        wanted: &Permissions,
+        cwd: &Path,
+    ) -> Verdict {
+        match self.widen(grant, wanted, cwd) {
+            Ok((wider, asked)) => {
+                let reason = format!("the call asks to {}", asked.join(", and to "));
+                Verdict {
+                    decision: Decision::Ask,
+                    rule: None,
+                    reason,
+                    grant: Arc::new(wider),
+                }
+            }
+            Err((reason, rule)) => Verdict {
+                decision: Decision::Deny,
+                rule,
+                reason,
+                grant: Arc::clone(grant),
+            },
+        }
+    }
+
+    /// The wider grant, and each addition in words.
+    fn widen(
+        &self,
+        grant: &Grant,
+        wanted: &Permissions,
+        cwd: &Path,
+    ) -> Result<(Grant, Vec<String>), Refusal> {
+        if let Some(head) = &self.compiled.rules.no_grants {
+            return Err(self.refuse("asking for more than the sandbox gives", &Cause::Rule(head)));
+        }
+        if self.is_read_only() {
+            return Err(self.refuse("the call", &Cause::ReadOnly));
+        }
+        let (mut wider, mut asked) = (grant.clone(), Vec::new());
+        for (texts, access) in [(&wanted.read, Access::Read), (&wanted.write, Access::Write)] {
+            for text in texts {
+                asked.push(self.add_path(&mut wider, text, access, cwd)?);
+            }
+        }
+        for text in &wanted.net {
+            wider.net.push(self.requested_host(text)?);
+            asked.push(format!("reach {text}"));
+        }
+        if asked.is_empty() {
+            asked.push("keep the sandbox it has".into());
+        }
+        Ok((wider, asked))
+    }
+
+    fn add_path(
+        &self,
+        grant: &mut Grant,
+        text: &str,
+        access: Access,
+        cwd: &Path,
+    ) -> Result<String, Refusal> {
+        if text.is_empty() || text.contains('\0') {
+            return Err((format!("{text:?} is not a path"), None));
+        }
+        let home = &self.places().home;
+        let text = text
+            .strip_suffix("**")
+            .filter(|tree| tree.ends_with('/'))
+            .unwrap_or(text);
+        let path = resolve(
+            &Path::new(text)
+                .strip_prefix("~")
+                .map_or_else(|_| cwd.join(text), |rest| home.join(rest)),
+        );
+        let verb = if access == Access::Read {
+            "read"
+        } else {
+            "write"
+        };
+        let mut asked = format!("{verb} {}", path.display());
+        // Judged by a sandbox that lifts nothing, so that what the call has already cannot hide a protection.
+        match self.readonly().path(&path, access) {
+            ruling @ (Ruling::Denied(_) | Ruling::Own) => {
+                return Err(self.refuse("the call", &Cause::Refused(ruling, access, path)));
+            }
+            Ruling::Protected(why) => {
+                self.check_breadth(&asked)?;
+                asked.push_str(&format!(", which is protected ({why})"));
+            }
+            _ if within(home, &path) => self.check_breadth(&asked)?,
+            Ruling::Granted | Ruling::Unmentioned => {}
+        }
+        let list = if access == Access::Read {
+            &mut grant.read
+        } else {
+            &mut grant.write
+        };
+        list.push(PathPattern::exact(&path));
+        Ok(asked)
+    }
+
+    fn requested_host(&self, text: &str) -> Result<HostPattern, Refusal> {
+        let pattern = HostPattern::parse(text).map_err(|error| {
+            (
+                error
+                    .help
+                    .iter()
+                    .fold(error.message.clone(), |message, help| {
+                        format!("{message}: {help}")
+                    }),
+                None,
+            )
+        })?;
+        if pattern.is_any() {
+            self.check_breadth("reach any host")?;
+            return Ok(pattern);
+        }
+        let port = text
+            .rsplit_once(':')
+            .and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        let denial = match port {
+            Some((host, port)) => self.host_denial(host, port),
+            None => self.host_denial(text, 80).and(self.host_denial(text, 443)),
+        };
+        denial.map_or(Ok(pattern), |rule| {
+            Err(self.refuse("the call", &Cause::HostDenied(rule)))
+        })
+    }
+
+    /// A grant this wide is an escape by another name, so `deny unsandboxed` forbids it.
+    fn check_breadth(&self, asked: &str) -> Result<(), Refusal> {
+        let is_total = |head: &&Head| head.decision == Decision::Deny;
+        let blanket = self
+            .compiled
+            .rules
+            .unsandboxed
+            .written()
+            .filter(|rule| rule.matcher.patterns.is_empty());
+        match blanket.map(|rule| &rule.head).find(is_total) {
+            Some(head) => Err(self.refuse(
+                &format!("a grant to {asked} is as good as leaving the sandbox, which"),
+                &Cause::Rule(head),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn refuse(&self, subject: &str, cause: &Cause<'_>) -> Refusal {
+        (
+            format!("{subject} {}", cause.phrase(self)),
+            cause.rule(self).cloned(),
+        )
+    }
+}

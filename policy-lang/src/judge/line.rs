@@ -1,0 +1,311 @@
+//! Bash lines: each command, then the redirections, then what the commands would share.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::cause::is_refusal;
+use super::{Cause, Finding, Judgement, Matches};
+use crate::grant::{Base, Ruling, resolve, within};
+use crate::line::{Command, Line, Redirect, Role};
+use crate::pattern::{Invocation, Matcher, Truth};
+use crate::programs::Programs;
+use crate::rules::{CommandRule, READONLY};
+use crate::{Access, Decision, Grant, Layer, Policy};
+
+/// Where `workspace` can make files besides the workspace.
+const SHARED: [&str; 2] = ["/tmp", "/dev/shm"];
+
+/// What a wrapper's rules mean for the commands that it starts.
+#[derive(Default)]
+pub(super) struct Cover<'p> {
+    /// Everything that it starts is spoken for.
+    pub is_total: bool,
+    /// It may write, so a rule that allows its command only to read does not reach.
+    pub writes: bool,
+    pub matchers: Vec<&'p Matcher>,
+}
+
+impl Cover<'_> {
+    /// Whether a command is spoken for, and whether it runs under a wrapper that writes.
+    pub(super) fn over(
+        command: &Command,
+        covers: &[Self],
+        line: &Line,
+        programs: &Programs,
+    ) -> (bool, bool) {
+        let Some(parent) = command.parent else {
+            return (false, false);
+        };
+        let (Some(cover), Some(wrapper)) = (
+            covers.get(parent.command),
+            line.commands.get(parent.command),
+        ) else {
+            return (false, false);
+        };
+        let call = Invocation::new(wrapper, programs);
+        let is_spelled_out = || {
+            cover
+                .matchers
+                .iter()
+                .any(|matcher| matcher.spells_out(&call, parent.argument))
+        };
+        (cover.is_total || is_spelled_out(), cover.writes)
+    }
+}
+
+impl Policy {
+    pub(crate) fn programs(&self) -> &Programs {
+        self.compiled
+            .knowledge
+            .first()
+            .unwrap_or(&crate::programs::NO_ADDITIONS)
+    }
+
+    pub(crate) fn judge_line(&self, tool: &str, text: &str, cwd: &Path) -> Judgement<'_> {
+        let line = Line::read(text, cwd, self.places(), self.programs());
+        let mut findings = self.judge_commands(tool, &line, self.programs());
+        let grants = findings.iter().filter_map(|finding| finding.grant.as_ref());
+        let united = grants.fold(None, |united, grant| Some(self.unite(united, grant)));
+        let mut grant = united.unwrap_or_else(|| self.readonly());
+        self.check_borrowing(&line, &grant, &mut findings);
+        let redirects: Vec<_> = line
+            .redirects
+            .iter()
+            .filter_map(|redirect| self.judge_redirect(redirect, &grant))
+            .collect();
+        for other in redirects
+            .iter()
+            .filter_map(|finding| finding.grant.as_ref())
+        {
+            grant = self.unite(Some(grant), other);
+        }
+        findings.extend(redirects);
+        findings.extend(self.managed_findings(tool, text, cwd));
+        Judgement {
+            line,
+            findings,
+            grant,
+        }
+    }
+
+    /// What managed rules say of the line when nearer layers' `program` blocks are left out.
+    pub(super) fn managed_findings(&self, tool: &str, text: &str, cwd: &Path) -> Vec<Finding<'_>> {
+        let Some(programs) = self.compiled.knowledge.get(1) else {
+            return Vec::new();
+        };
+        let line = Line::read(text, cwd, self.places(), programs);
+        let is_managed = |rule: &&CommandRule| {
+            rule.head.layer == Layer::Managed && rule.head.decision != Decision::Allow
+        };
+        let judge = |command: &Command| {
+            let call = Invocation::new(command, programs);
+            let rules = self
+                .compiled
+                .rules
+                .bash
+                .candidates(command)
+                .filter(is_managed);
+            let (matches, _) = self.match_rules(
+                rules.filter(|rule| !rule.only_monitor || tool == "Monitor"),
+                &call,
+            );
+            matches.conclude(command.span(), |span| {
+                Finding::new(Decision::Allow, Cause::Passive, span)
+            })
+        };
+        line.commands
+            .iter()
+            .map(judge)
+            .filter(|finding| finding.decision != Decision::Allow)
+            .collect()
+    }
+
+    fn judge_commands(&self, tool: &str, line: &Line, programs: &Programs) -> Vec<Finding<'_>> {
+        let mut covers = Vec::with_capacity(line.commands.len());
+        let mut findings = Vec::with_capacity(line.commands.len());
+        for command in &line.commands {
+            let (is_covered, writes) = Cover::over(command, &covers, line, programs);
+            let call = Invocation::new(command, programs);
+            let can_write = |rule: &CommandRule| {
+                self.compiled
+                    .sandboxes
+                    .get(rule.head.sandbox)
+                    .is_some_and(|grant| grant.can_change())
+            };
+            let applies = |rule: &&CommandRule| {
+                let is_idle = is_covered
+                    || matches!(command.role, Role::Script)
+                    || (writes && !can_write(rule));
+                (!rule.only_monitor || tool == "Monitor")
+                    && !(is_idle && rule.head.decision == Decision::Allow)
+            };
+            let (mut matches, matchers) = self.match_rules(
+                self.compiled.rules.bash.candidates(command).filter(applies),
+                &call,
+            );
+            self.match_exec(&call, &mut matches);
+            let is_total = is_covered
+                || (!matchers.is_empty() && matches!(command.role, Role::Opaque | Role::Runner));
+            covers.push(Cover {
+                is_total,
+                writes: writes || matches!(command.role, Role::Runner),
+                matchers,
+            });
+            let finding = matches.conclude(command.span(), |span| match &command.role {
+                _ if is_covered => Finding::new(Decision::Allow, Cause::Covered, span),
+                Role::Passive | Role::Script | Role::Runner => {
+                    Finding::new(Decision::Allow, Cause::Passive, span)
+                }
+                Role::Setting(name) => {
+                    Finding::by_default(self, Cause::Setting(name.clone()), span)
+                }
+                Role::Doubt(doubt) => {
+                    Finding::by_default(self, Cause::Doubt(doubt.what, None), span)
+                }
+                Role::Program | Role::Opaque => Finding::by_default(self, Cause::Unmatched, span),
+            });
+            findings.push(with_doubt(finding, command));
+        }
+        findings
+    }
+
+    /// The rules that match, and the matchers of those that let the command run.
+    pub(super) fn match_rules<'p>(
+        &self,
+        rules: impl Iterator<Item = &'p CommandRule>,
+        call: &Invocation<'_>,
+    ) -> (Matches<'p>, Vec<&'p Matcher>) {
+        let (mut matches, mut matchers) = (Matches::default(), Vec::new());
+        for CommandRule { head, matcher, .. } in rules {
+            let truth = if head.decision == Decision::Allow {
+                matcher.allows(call).into()
+            } else {
+                matcher.catches(call)
+            };
+            match truth {
+                Truth::No => {}
+                Truth::Maybe => matches.add_maybe(head),
+                // An ask sees past `PATH=` and `./`, but its sandbox is only for what an allow would cover.
+                Truth::Yes
+                    if head.decision == Decision::Ask
+                        && head.layer != Layer::Untrusted
+                        && !matcher.allows(call) =>
+                {
+                    matches.add_loosely(head, self);
+                }
+                Truth::Yes => {
+                    matches.add(head, self);
+                    matchers.extend(Some(matcher).filter(|_| head.layer != Layer::Untrusted));
+                }
+            }
+        }
+        (matches, matchers)
+    }
+
+    /// The walls would refuse it anyway; saying so now stops the line before any of it runs.
+    pub(super) fn match_exec<'p>(&'p self, call: &Invocation<'_>, matches: &mut Matches<'p>) {
+        let rules = &self.compiled.denials.exec.rules;
+        if call.command.name().is_some() && !rules.is_empty() {
+            let caught = rules
+                .candidates(call.command)
+                .find(|rule| rule.matcher.catches(call) == Truth::Yes);
+            caught
+                .into_iter()
+                .for_each(|rule| matches.add(&rule.head, self));
+        }
+    }
+
+    /// One command must not get another's variables, hosts, sockets or protected paths.
+    fn check_borrowing(&self, line: &Line, united: &Arc<Grant>, findings: &mut [Finding<'_>]) {
+        if !united.has_privilege_beyond(self.sandbox_at(READONLY)) {
+            return;
+        }
+        for (command, finding) in line.commands.iter().zip(findings) {
+            let borrows = finding
+                .grant
+                .as_ref()
+                .is_some_and(|own| united.has_privilege_beyond(own));
+            if borrows && finding.decision < Decision::Ask && !self.is_inert(command) {
+                finding.raise(Decision::Ask, Cause::Borrows(united.name.clone()));
+            }
+        }
+    }
+
+    /// Whether a command could make no use of a privilege.
+    fn is_inert(&self, command: &Command) -> bool {
+        let is_plain = command.assignments.is_empty()
+            && command.words.iter().all(|word| word.literal().is_some());
+        let filters = || {
+            command.is_piped
+                && Invocation::new(command, self.programs())
+                    .args()
+                    .only_filters()
+        };
+        command.is_transparent()
+            || (is_plain
+                && command
+                    .system_name()
+                    .is_some_and(|name| name == "cd" || filters()))
+    }
+
+    fn judge_redirect(&self, redirect: &Redirect, grant: &Grant) -> Option<Finding<'_>> {
+        let Redirect {
+            access, is_certain, ..
+        } = *redirect;
+        let (written, span) = (redirect.path.as_ref()?, redirect.span.clone());
+        if let Ok(endpoint) = written
+            .strip_prefix("/dev/tcp")
+            .or_else(|_| written.strip_prefix("/dev/udp"))
+        {
+            let endpoint = endpoint.to_string_lossy();
+            let denial = endpoint
+                .split_once('/')
+                .and_then(|(host, port)| self.host_denial(host, port.parse().ok()?));
+            return Some(match denial {
+                Some(rule) => Finding::new(Decision::Deny, Cause::HostDenied(rule), span),
+                None => Finding::by_default(self, Cause::Connects, span),
+            });
+        }
+        // `/proc/self` is another process here than it will be there.
+        let path = if written.starts_with("/proc") {
+            written.clone()
+        } else {
+            resolve(written)
+        };
+        let ruling = grant.path(&path, access);
+        if is_refusal(&ruling) && is_certain {
+            return Some(Finding::new(
+                Decision::Deny,
+                Cause::Refused(ruling, access, path),
+                span,
+            ));
+        }
+        let is_shared = SHARED
+            .iter()
+            .any(|directory| within(&path, Path::new(directory)));
+        let is_writable = ruling == Ruling::Granted
+            || (grant.base == Base::Workspace && (is_shared || !is_certain));
+        match access {
+            Access::Write if self.is_read_only() && is_certain => {
+                Some(Finding::new(Decision::Deny, Cause::ReadOnly, span))
+            }
+            Access::Write if !is_writable => {
+                Some(Finding::by_default(self, Cause::Unwritable(path), span))
+            }
+            Access::Write | Access::Read => None,
+        }
+    }
+}
+
+/// Names what was not understood, and asks about what was too much to read.
+pub(super) fn with_doubt<'p>(mut finding: Finding<'p>, command: &Command) -> Finding<'p> {
+    if let Some(doubt) = command.doubt() {
+        if let Cause::MayMatch(head) = finding.cause {
+            finding.cause = Cause::Doubt(doubt.what, Some(head));
+        }
+        if doubt.over_limit {
+            finding.raise(Decision::Ask, Cause::OverLimit(doubt.what));
+        }
+    }
+    finding
+}

@@ -1,0 +1,213 @@
+//! Calls to verdicts. Every rule is tried and the results are combined, so their order is irrelevant.
+
+mod cause;
+mod escape;
+mod grant;
+mod line;
+mod tool;
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::grant::Base;
+use crate::line::Line;
+use crate::rules::{Head, READONLY, WORKSPACE};
+use crate::shell::Span;
+use crate::{Decision, Grant, Layer, Policy, Rule, Verdict};
+pub(crate) use cause::Cause;
+
+/// A verdict on a line, with the verdict on each of its parts.
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    /// The verdict on the whole.
+    pub verdict: Verdict,
+    /// Its commands, then the redirections that matter.
+    pub parts: Vec<Part>,
+}
+
+/// A command or a redirection, judged.
+#[derive(Clone, Debug)]
+pub struct Part {
+    /// Where it stands in the line, in bytes.
+    pub span: Range<usize>,
+    /// What the policy says of it alone.
+    pub decision: Decision,
+    /// The statement that decided, if one did.
+    pub rule: Option<Rule>,
+    /// Why, as a phrase whose subject is the part.
+    pub reason: String,
+    /// The sandbox that it adds to the line's. A wrapper such as `timeout` adds none.
+    pub sandbox: Option<String>,
+    /// Whether no rule matches it, so that it fell to the default.
+    pub is_unmatched: bool,
+    /// For an unmatched command, the short pattern that would allow it, unless that would hold a secret
+    /// or amount to "anything". Pass it through [`quote_string`](crate::quote_string).
+    pub pattern: Option<String>,
+}
+
+/// What the policy says of one part of a line.
+pub(crate) struct Finding<'p> {
+    pub decision: Decision,
+    pub cause: Cause<'p>,
+    pub span: Span,
+    pub grant: Option<Arc<Grant>>,
+}
+
+/// The findings on a line. They start with one for each of its commands, in the same order.
+pub(crate) struct Judgement<'p> {
+    pub line: Line,
+    pub findings: Vec<Finding<'p>>,
+    pub grant: Arc<Grant>,
+}
+
+impl Judgement<'_> {
+    pub fn verdict(&self, policy: &Policy, text: &str) -> Verdict {
+        let weight = |finding: &&Finding<'_>| (finding.decision, finding.cause.weight());
+        let grant = Arc::clone(&self.grant);
+        // Of equals, `max_by_key` takes the last.
+        let Some(finding) = self.findings.iter().rev().max_by_key(weight) else {
+            return Verdict {
+                decision: Decision::Deny,
+                rule: None,
+                reason: "nothing was judged".into(),
+                grant,
+            };
+        };
+        let reason = finding
+            .cause
+            .sentence(text.get(finding.span.clone()).unwrap_or(text), policy);
+        Verdict {
+            decision: finding.decision,
+            rule: finding.cause.rule(policy).cloned(),
+            reason,
+            grant,
+        }
+    }
+
+    fn explain(&self, policy: &Policy, text: &str) -> Explanation {
+        let part = |(index, finding): (usize, &Finding<'_>)| Part {
+            span: finding.span.clone(),
+            decision: finding.decision,
+            rule: finding.cause.rule(policy).cloned(),
+            reason: finding.cause.phrase(policy),
+            sandbox: finding.grant.as_ref().map(|grant| grant.name.clone()),
+            is_unmatched: matches!(finding.cause, Cause::Unmatched),
+            pattern: matches!(finding.cause, Cause::Unmatched)
+                .then(|| policy.pattern_for(&self.line, index))
+                .flatten(),
+        };
+        Explanation {
+            verdict: self.verdict(policy, text),
+            parts: self.findings.iter().enumerate().map(part).collect(),
+        }
+    }
+}
+
+impl Policy {
+    /// Judges a Bash line as [`Policy::decide`] does, and says what decided each of its parts.
+    pub fn explain(&self, line: &str, cwd: &Path) -> Explanation {
+        self.judge_line("Bash", line, cwd).explain(self, line)
+    }
+
+    /// The same for [`Policy::decide_escape`].
+    pub fn explain_escape(&self, line: &str, cwd: &Path) -> Explanation {
+        self.judge_escape(line, cwd).explain(self, line)
+    }
+}
+
+/// The rules that match one command or call.
+#[derive(Default)]
+struct Matches<'p> {
+    deny: Option<&'p Head>,
+    ask: Option<&'p Head>,
+    allow: Option<&'p Head>,
+    /// A deny or an ask that may match.
+    maybe: Option<&'p Head>,
+    /// An untrusted ask, which must not turn a default of `deny` into a prompt.
+    caution: Option<&'p Head>,
+    grant: Option<Arc<Grant>>,
+}
+
+impl<'p> Matches<'p> {
+    fn add(&mut self, head: &'p Head, policy: &Policy) {
+        let (first, runs) = match head.decision {
+            Decision::Deny => (&mut self.deny, false),
+            _ if head.layer == Layer::Untrusted => (&mut self.caution, false),
+            Decision::Allow => (&mut self.allow, true),
+            Decision::Ask | Decision::Try => (&mut self.ask, true),
+        };
+        first.get_or_insert(head);
+        if runs {
+            self.grant = Some(policy.unite(self.grant.take(), policy.sandbox_at(head.sandbox)));
+        }
+    }
+
+    /// Adds an ask that matches only in its broad reading: it gives the usual sandbox, at most.
+    fn add_loosely(&mut self, head: &'p Head, policy: &Policy) {
+        self.ask.get_or_insert(head);
+        let is_readonly = policy.sandbox_at(head.sandbox).base == Base::Readonly;
+        let sandbox = policy.sandbox_at(if is_readonly { READONLY } else { WORKSPACE });
+        self.grant = Some(policy.unite(self.grant.take(), sandbox));
+    }
+
+    fn add_maybe(&mut self, head: &'p Head) {
+        if self
+            .maybe
+            .is_none_or(|other| other.decision < head.decision)
+        {
+            self.maybe = Some(head);
+        }
+    }
+
+    /// deny > ask > allow > `otherwise`; then whatever may match makes it at least `ask`.
+    fn conclude(self, span: Span, otherwise: impl FnOnce(Span) -> Finding<'p>) -> Finding<'p> {
+        let mut finding = match self.deny.or(self.ask).or(self.allow) {
+            Some(head) => Finding {
+                decision: head.decision,
+                cause: Cause::Rule(head),
+                span,
+                grant: self.grant,
+            },
+            None => otherwise(span),
+        };
+        if let Some(cause) = self
+            .caution
+            .map(Cause::Rule)
+            .or(self.maybe.map(Cause::MayMatch))
+        {
+            finding.raise(Decision::Ask, cause);
+        }
+        finding
+    }
+}
+
+impl<'p> Finding<'p> {
+    fn new(decision: Decision, cause: Cause<'p>, span: Span) -> Self {
+        Self {
+            decision,
+            cause,
+            span,
+            grant: None,
+        }
+    }
+
+    fn by_default(policy: &Policy, cause: Cause<'p>, span: Span) -> Self {
+        let grant = Some(Arc::clone(policy.sandbox_at(WORKSPACE)));
+        Self {
+            decision: policy.compiled.default.0,
+            cause,
+            span,
+            grant,
+        }
+    }
+
+    /// Makes it at least `decision`. A rule or a limit says more than a default of the same strictness.
+    fn raise(&mut self, decision: Decision, cause: Cause<'p>) {
+        if decision > self.decision
+            || (decision == self.decision && !matches!(self.cause, Cause::Rule(_)))
+        {
+            (self.decision, self.cause) = (decision, cause);
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Calls of the tools that take no Bash line.
+
+use std::sync::Arc;
+
+use super::cause::is_refusal;
+use super::{Cause, Finding, Matches};
+use crate::compile::Subject;
+use crate::grant::{Denial, PathPattern, name_matches};
+use crate::rules::{READONLY, Targets, ToolRule};
+use crate::{Access, Call, Decision, Grant, Host, HostPattern, Policy, Rule, Target, Verdict};
+
+impl Policy {
+    /// Also says whether the call fell to the default.
+    pub(crate) fn judge_tool(&self, call: &Call<'_>) -> (Verdict, bool) {
+        let (mut matches, mut hosts, mut only_reads) = (Matches::default(), Vec::new(), false);
+        let host = match call.target {
+            Target::Host { host, port } => Some((Host::parse(host), port)),
+            _ => None,
+        };
+        let covers = |pattern: &HostPattern| match &host {
+            Some((Some(host), port)) => pattern.covers(host, *port),
+            _ => pattern.is_any(),
+        };
+        for rule in self
+            .compiled
+            .rules
+            .tools
+            .iter()
+            .filter(|rule| rule.names(call.tool) && rule.covers(call.target, covers))
+        {
+            matches.add(&rule.head, self);
+            only_reads |= rule.head.decision == Decision::Allow && rule.head.sandbox == READONLY;
+            if let Targets::Hosts(patterns, _) = &rule.targets
+                && rule.head.decision != Decision::Deny
+                && rule.head.layer != crate::Layer::Untrusted
+            {
+                hosts.extend(patterns.iter().filter(|pattern| covers(pattern)).cloned());
+            }
+        }
+        let mut finding = matches.conclude(0..0, |span| {
+            Finding::by_default(self, Cause::Unmatched, span)
+        });
+        if finding.decision == Decision::Try {
+            finding.decision = Decision::Ask;
+        }
+        let mut grant = finding.grant.take().unwrap_or_else(|| self.readonly());
+        if let Some(cause) = self.refusal(call, &grant, only_reads) {
+            finding.raise(Decision::Deny, cause);
+        } else if !hosts.is_empty() {
+            Arc::make_mut(&mut grant).net.extend(hosts);
+        }
+        let subject = match call.target {
+            Target::Path { path, .. } if !matches!(finding.cause, Cause::Refused(..)) => {
+                format!(
+                    "{} {}",
+                    call.tool,
+                    path.strip_prefix(&self.places().workspace)
+                        .unwrap_or(path)
+                        .display()
+                )
+            }
+            Target::Host { host, port } => format!("{} {host}:{port}", call.tool),
+            _ => call.tool.to_owned(),
+        };
+        let Finding {
+            decision, cause, ..
+        } = finding;
+        let verdict = Verdict {
+            decision,
+            rule: cause.rule(self).cloned(),
+            reason: cause.sentence(&subject, self),
+            grant,
+        };
+        (verdict, matches!(cause, Cause::Unmatched))
+    }
+
+    /// What forbids the call whatever its tool's rules say.
+    fn refusal(&self, call: &Call<'_>, grant: &Grant, only_reads: bool) -> Option<Cause<'_>> {
+        let (cause, needs_more) = match call.target {
+            Target::Path { path, access } => {
+                let is_directory = access == Access::Read && path.is_dir();
+                let ruling = if is_directory {
+                    grant.directory(path, access)
+                } else {
+                    grant.path(path, access)
+                };
+                (
+                    is_refusal(&ruling).then(|| Cause::Refused(ruling, access, path.to_owned())),
+                    access == Access::Write,
+                )
+            }
+            Target::Host { host, port } => {
+                (self.host_denial(host, port).map(Cause::HostDenied), true)
+            }
+            // No sandbox holds these, so only a rule's word that they change nothing can.
+            _ => (
+                None,
+                !only_reads && !call.tool.starts_with("plugin__") && !changes_nothing(call.tool),
+            ),
+        };
+        cause.or((needs_more && self.is_read_only()).then_some(Cause::ReadOnly))
+    }
+
+    pub(crate) fn host_denial(&self, host: &str, port: u16) -> Option<&Rule> {
+        let covers =
+            |patterns: &[HostPattern]| patterns.iter().any(|pattern| pattern.matches(host, port));
+        let denies =
+            |denial: &&Denial<HostPattern>| covers(&denial.patterns) && !covers(&denial.except);
+        self.compiled
+            .denials
+            .net
+            .iter()
+            .find(denies)
+            .map(|denial| &denial.rule)
+    }
+}
+
+fn changes_nothing(tool: &str) -> bool {
+    matches!(Subject::named(tool), Some(Subject::Plain | Subject::Search))
+        && tool != "WebSearch"
+        && !tool.starts_with("mcp__")
+}
+
+impl ToolRule {
+    /// `mcp__server` names each of the server's tools.
+    pub(crate) fn names(&self, tool: &str) -> bool {
+        let server = tool
+            .strip_prefix("mcp__")
+            .and_then(|rest| tool.get(.."mcp__".len() + rest.find("__")?));
+        name_matches(&self.tool, Subject::canonical(tool)) || server == Some(&self.tool)
+    }
+
+    fn covers(&self, target: Target<'_>, covers: impl Fn(&HostPattern) -> bool) -> bool {
+        let allows = self.head.decision == Decision::Allow;
+        match (&self.targets, target) {
+            (Targets::Any, _) => true,
+            (Targets::Paths(patterns, except), Target::Path { path, .. }) => {
+                // What loosens must not be widened by a symlink that a command planted.
+                let holds = |loosens: bool| {
+                    move |pattern: &PathPattern| {
+                        if loosens {
+                            pattern.matches(path)
+                        } else {
+                            pattern.reaches(path)
+                        }
+                    }
+                };
+                (patterns.is_empty() || patterns.iter().any(holds(allows)))
+                    && !except.iter().any(holds(!allows))
+            }
+            (Targets::Hosts(patterns, except), Target::Host { .. }) => {
+                (patterns.is_empty() || patterns.iter().any(&covers)) && !except.iter().any(&covers)
+            }
+            (Targets::Paths(patterns, except), _) => {
+                patterns.is_empty() && (except.is_empty() || !allows)
+            }
+            (Targets::Hosts(patterns, except), _) => {
+                patterns.is_empty() && (except.is_empty() || !allows)
+            }
+        }
+    }
+}

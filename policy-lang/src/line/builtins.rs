@@ -1,0 +1,239 @@
+//! Bash's builtins that move, set variables, or take text for code.
+//!
+//! A variable's name is code too: Bash evaluates the subscript in `a[$(…)]`.
+
+use super::{Command, Context, Directory, Reader, Role};
+use crate::programs::Args;
+use crate::shell::{Assignment, Content, Doubt, Spread, Word, is_name};
+
+/// Longer directories are not followed.
+const MAX_PATH: usize = 4096;
+
+/// Whether Bash runs or evaluates what this variable is set to.
+pub(super) fn is_run_by_bash(name: &str) -> bool {
+    const NAMES: [&str; 13] = [
+        "PS0",
+        "PS1",
+        "PS2",
+        "PS4",
+        "PROMPT_COMMAND",
+        "BASH_ENV",
+        "BASH_ALIASES",
+        "BASH_CMDS",
+        "RANDOM",
+        "SRANDOM",
+        "OPTIND",
+        "HISTCMD",
+        "SECONDS",
+    ];
+    NAMES.contains(&name) || name.starts_with("BASH_FUNC_")
+}
+
+/// Whether Bash itself fills this variable with text from the line.
+pub(super) fn is_set_by_bash(name: &str) -> bool {
+    const NAMES: [&str; 8] = [
+        "_", "REPLY", "MAPFILE", "OPTARG", "PWD", "OLDPWD", "DIRSTACK", "FUNCNAME",
+    ];
+    NAMES.contains(&name) || name.starts_with("BASH_")
+}
+
+/// Whether a command may remove a function.
+pub(super) fn may_unset(words: &[Word]) -> bool {
+    const NAMES: [&str; 7] = ["unset", "eval", "source", ".", "trap", "command", "builtin"];
+    words
+        .first()
+        .is_some_and(|program| program.literal().is_none_or(|name| NAMES.contains(&name)))
+}
+
+impl Reader<'_> {
+    /// Follows a builtin, and gives its role if that is not the usual one.
+    pub(super) fn builtin(&mut self, command: &Command, context: &Context<'_>) -> Option<Role> {
+        let name = command.words.first()?.literal()?;
+        let args = || Args::read(name, command.arguments(), self.programs);
+        match name {
+            "cd" | "pushd" | "popd" => self.change_directory(name, &args()),
+            "export" | "declare" | "typeset" | "local" | "readonly" => {
+                return self.declare(name, &args(), context);
+            }
+            "read" | "mapfile" | "readarray" | "unset" => {
+                let args = args();
+                let operands = args.operands.iter().map(|operand| operand.word);
+                operands
+                    .chain(args.values("-a"))
+                    .for_each(|word| self.store(word, context));
+            }
+            "getopts" => command
+                .arguments()
+                .iter()
+                .take(3)
+                .skip(1)
+                .for_each(|word| self.store(word, context)),
+            "printf" | "wait" => {
+                let args = args();
+                let first_operand = args
+                    .operands
+                    .first()
+                    .map_or(usize::MAX, |operand| operand.index);
+                let named = args
+                    .options
+                    .iter()
+                    .filter(|option| option.index < first_operand);
+                let unknown = command
+                    .arguments()
+                    .get(first_operand)
+                    .filter(|word| word.may_be_option());
+                let names = named
+                    .filter_map(|option| option.value.as_deref())
+                    .chain(unknown.filter(|word| word.text != "$!"));
+                names.for_each(|word| self.store(word, context));
+            }
+            "test" | "[" => self.test(command, context),
+            "let" => self.doubt(
+                Doubt::new("arithmetic with `let`", command.span()),
+                context.parent,
+            ),
+            "trap" => return self.trap(&args(), context),
+            "source" | "." => {
+                let file = args().operands.first()?.index;
+                self.script_file(command.arguments(), file, true, context);
+                return Some(Role::Opaque);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn change_directory(&mut self, name: &str, args: &Args<'_>) {
+        let target = match args.operands.as_slice() {
+            [] if name == "cd" => Some((self.places.home.clone(), true)),
+            [operand] if name != "popd" && !operand.word.text.starts_with(['-', '+']) => {
+                self.locate(operand.word)
+            }
+            _ => None,
+        };
+        match target.filter(|(path, _)| path.as_os_str().len() <= MAX_PATH) {
+            Some((path, is_certain)) => {
+                self.directory = Directory {
+                    moved_to: Some(path),
+                    is_certain,
+                }
+            }
+            None => self.directory.is_certain = false,
+        }
+    }
+
+    /// Needs no rule when it only sets variables, unless it exports one that is not known to be harmless.
+    fn declare(&mut self, builtin: &str, args: &Args<'_>, context: &Context<'_>) -> Option<Role> {
+        let is_plain = |option: &crate::programs::Opt<'_>| {
+            ["-r", "-a", "-A", "-g", "-x", "-p", "-f", "-F"]
+                .iter()
+                .any(|name| option.is(name))
+        };
+        let mut is_passive = !args.operands.is_empty() && args.options.is_empty();
+        if let Some(word) = args
+            .options
+            .iter()
+            .find(|option| !is_plain(option))
+            .and_then(|option| args.words.get(option.index))
+        {
+            self.doubt(
+                Doubt::new(
+                    "a variable with an attribute that may evaluate it",
+                    word.span.clone(),
+                ),
+                context.parent,
+            );
+        }
+        for word in args.operands.iter().map(|operand| operand.word) {
+            // The value of an assignment is not split here, so the name is sure even if the word is not.
+            let Some((name, _)) = word
+                .text
+                .split_once('=')
+                .filter(|(name, _)| is_name(name.trim_end_matches('+')))
+            else {
+                is_passive &= builtin == "local";
+                self.store(word, context);
+                continue;
+            };
+            let value = word.after(name.len() + 1);
+            let may_be_array =
+                value.text.starts_with('(') || (value.literal().is_none() && builtin != "export");
+            if may_be_array
+                && (value.literal().is_some()
+                    || !args.options.is_empty()
+                    || self.texts.iter().any(|set| set == name))
+            {
+                self.doubt(
+                    Doubt::new("an array made from text", word.span.clone()),
+                    context.parent,
+                );
+            }
+            let assignment = Assignment {
+                name: name.trim_end_matches('+').to_owned(),
+                value,
+                span: word.span.clone(),
+            };
+            is_passive &= builtin != "export" || self.programs.is_harmless(None, &assignment);
+            self.set(assignment, context.parent);
+        }
+        is_passive.then_some(Role::Passive)
+    }
+
+    /// Takes in a word that names a variable to set.
+    fn store(&mut self, word: &Word, context: &Context<'_>) {
+        let span = word.span.clone();
+        match word.literal().filter(|name| is_name(name)) {
+            Some(name) => {
+                let value = Word::unknown(Spread::One, Content::Anything, span.clone());
+                self.set(
+                    Assignment {
+                        name: name.to_owned(),
+                        value,
+                        span,
+                    },
+                    context.parent,
+                );
+            }
+            None => self.doubt(Doubt::new("a computed variable name", span), context.parent),
+        }
+    }
+
+    /// `test -v NAME` evaluates a subscript, and a word that splits can bring its own `-v`.
+    fn test(&mut self, command: &Command, context: &Context<'_>) {
+        let words = command.arguments();
+        let may_ask = |word: &Word| word.text == "-v" || word.may_be_option();
+        let may_run = |word: &Word| word.literal().is_none_or(|text| text.contains('['));
+        let has_pair = words
+            .iter()
+            .zip(words.iter().skip(1))
+            .any(|(first, second)| may_ask(first) && may_run(second));
+        if has_pair {
+            self.doubt(
+                Doubt::new("a test of a computed variable name", command.span()),
+                context.parent,
+            );
+        }
+        for word in words
+            .iter()
+            .filter(|word| word.spread() != Spread::One && word.may_be_option())
+        {
+            match word.variable() {
+                Some(name) => self.evaluated.push((name.to_owned(), word.span.clone())),
+                None => self.doubt(
+                    Doubt::new("an unquoted expansion in a test", word.span.clone()),
+                    context.parent,
+                ),
+            }
+        }
+    }
+
+    fn trap(&mut self, args: &Args<'_>, context: &Context<'_>) -> Option<Role> {
+        let action = args.operands.first()?;
+        if action.word.literal() != Some("-") {
+            let directory = self.directory.clone();
+            self.nested(action.word, true, &context.at(action.index));
+            self.directory = directory;
+        }
+        Some(Role::Passive)
+    }
+}

@@ -1,0 +1,481 @@
+//! Every command that a Bash line may run, found through wrappers and nested shells.
+
+mod builtins;
+mod wrappers;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::grant::{resolve, within};
+use crate::pattern::last_name;
+use crate::programs::Programs;
+use crate::shell::{
+    self, Assignment, Content, Doubt, Input, Item, Origin, Script, Span, Spread, Word,
+};
+use crate::{Access, Places};
+
+/// How many wrappers and shells may stand around a command.
+const MAX_WRAPPERS: usize = 16;
+/// How many bytes may be read again on behalf of wrappers and nested shells.
+const REREAD_BUDGET: usize = 4 << 20;
+/// Where a program that is named by its path is the same as the one found by its name.
+const SYSTEM_DIRECTORIES: [&str; 5] = [
+    "/usr/bin/",
+    "/bin/",
+    "/usr/local/bin/",
+    "/usr/sbin/",
+    "/sbin/",
+];
+
+/// A Bash line, read.
+#[derive(Debug, Default)]
+pub struct Line {
+    /// Each comes after the wrapper that starts it.
+    pub(crate) commands: Vec<Command>,
+    pub(crate) redirects: Vec<Redirect>,
+    /// Whether it sets any variable.
+    pub(crate) assigns: bool,
+}
+
+/// One command of a line.
+#[derive(Debug, Default)]
+pub struct Command {
+    pub(crate) words: Vec<Word>,
+    /// Its own, and those of the wrappers around it.
+    pub(crate) assignments: Vec<Assignment>,
+    pub(crate) span: Span,
+    pub(crate) role: Role,
+    pub(crate) parent: Option<Parent>,
+    /// Whether its only input is a pipe, and it opens no file by redirection.
+    pub(crate) is_piped: bool,
+    /// Whether its program is a relative path, and the directory is not known to be in the workspace.
+    pub(crate) strayed: bool,
+}
+
+/// What a command needs in order to be allowed.
+#[derive(Debug, Default)]
+pub(crate) enum Role {
+    /// A rule, which does not cover the commands that it starts.
+    #[default]
+    Program,
+    /// Nothing: it only starts commands that are judged themselves, or does nothing at all.
+    Passive,
+    /// A rule, which covers the commands that it starts.
+    Opaque,
+    /// Either such a rule, or one that lets the command that it starts write.
+    Runner,
+    /// Nothing: it is a script that a shell reads, listed so that denials see it.
+    Script,
+    /// It is no command, but sets a variable that programs act on.
+    Setting(String),
+    /// It is no command, but text that may run any.
+    Doubt(Doubt),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Parent {
+    /// The wrapper's place among the line's commands.
+    pub command: usize,
+    /// Which of the wrapper's arguments names this command.
+    pub argument: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Redirect {
+    /// Absolute, if the target is literal.
+    pub path: Option<PathBuf>,
+    /// Whether `path` does not rest on a guess at the directory.
+    pub is_certain: bool,
+    pub access: Access,
+    pub span: Span,
+}
+
+impl Line {
+    /// Reads a line with the built-in knowledge of programs, and no particular directory.
+    ///
+    /// ```
+    /// let line = toolgate_policy::Line::parse("timeout 9 make all | tail -n \"$N\"");
+    /// let names: Vec<_> = line.commands().filter_map(|command| command.name()).collect();
+    /// assert_eq!(names, ["timeout", "make", "tail"]);
+    /// assert!(line.is_understood());
+    /// ```
+    pub fn parse(text: &str) -> Self {
+        let places = Places {
+            workspace: "/".into(),
+            home: "/".into(),
+        };
+        Self::read(text, Path::new("/"), &places, &Programs::default())
+    }
+
+    pub(crate) fn read(text: &str, cwd: &Path, places: &Places, programs: &Programs) -> Self {
+        let mut reader = Reader {
+            line: Self::default(),
+            places,
+            programs,
+            directory: Directory {
+                moved_to: None,
+                is_certain: true,
+            },
+            cwd,
+            budget: REREAD_BUDGET,
+            texts: Vec::new(),
+            evaluated: Vec::new(),
+        };
+        if text.len() > shell::MAX_LENGTH {
+            reader.doubt(
+                Doubt::limit("a line longer than 1 MiB", 0..text.len()),
+                None,
+            );
+        } else {
+            reader.script(shell::parse(text, Origin::At(0)), &Context::default());
+        }
+        reader.finish(text)
+    }
+
+    /// Its commands, wrappers included, in the order in which they are found.
+    pub fn commands(&self) -> impl Iterator<Item = &Command> {
+        self.commands
+            .iter()
+            .filter(|command| !command.words.is_empty())
+    }
+
+    /// Whether it can run nothing but [`Self::commands`], and what those start out of sight.
+    pub fn is_understood(&self) -> bool {
+        self.commands
+            .iter()
+            .all(|command| command.doubt().is_none())
+    }
+
+    /// Whether it opens a file by redirection.
+    pub fn opens_files(&self) -> bool {
+        !self.redirects.is_empty()
+    }
+}
+
+impl Command {
+    /// The program and its arguments.
+    pub fn words(&self) -> &[Word] {
+        &self.words
+    }
+
+    /// The words after the program.
+    pub fn arguments(&self) -> &[Word] {
+        self.words.get(1..).unwrap_or_default()
+    }
+
+    /// The program's name without its directory, if that much is known.
+    pub fn name(&self) -> Option<&str> {
+        let program = self.words.first()?;
+        let is_known = program.literal().is_some()
+            || (program.spread() == Spread::One && program.suffix().contains('/'));
+        is_known.then(|| last_name(program.suffix()))
+    }
+
+    /// Where it stands in the line, in bytes.
+    pub fn span(&self) -> Range<usize> {
+        self.span.clone()
+    }
+
+    /// Whether it needs no rule, as `timeout` does not: it only starts commands that are listed too.
+    pub fn is_transparent(&self) -> bool {
+        matches!(self.role, Role::Passive | Role::Script)
+    }
+
+    /// The program's name, if it is the system's program of that name.
+    pub(crate) fn system_name(&self) -> Option<&str> {
+        let written = self.words.first()?.literal()?;
+        let name = SYSTEM_DIRECTORIES
+            .iter()
+            .find_map(|directory| written.strip_prefix(directory));
+        Some(name.unwrap_or(written)).filter(|name| !name.contains('/'))
+    }
+
+    /// Whether its first word may turn into a program and any arguments.
+    pub(crate) fn is_shapeless(&self) -> bool {
+        self.words
+            .first()
+            .is_some_and(|word| word.spread() != Spread::One)
+    }
+
+    pub(crate) fn doubt(&self) -> Option<&Doubt> {
+        match &self.role {
+            Role::Doubt(doubt) => Some(doubt),
+            _ => None,
+        }
+    }
+}
+
+/// The directory that commands run in, as far as it can be followed.
+#[derive(Clone)]
+struct Directory {
+    moved_to: Option<PathBuf>,
+    is_certain: bool,
+}
+
+/// What a command takes over from the wrappers around it.
+#[derive(Clone, Default)]
+struct Context<'a> {
+    parent: Option<Parent>,
+    assignments: Vec<Assignment>,
+    depth: usize,
+    input: Stdin<'a>,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Stdin<'a> {
+    #[default]
+    Unknown,
+    File,
+    Text(&'a Word),
+}
+
+struct Reader<'a> {
+    line: Line,
+    places: &'a Places,
+    programs: &'a Programs,
+    cwd: &'a Path,
+    directory: Directory,
+    budget: usize,
+    /// Variables that the line sets to something other than a number.
+    texts: Vec<String>,
+    /// Variables that it reads as arithmetic.
+    evaluated: Vec<(String, Span)>,
+}
+
+impl Reader<'_> {
+    fn script(&mut self, script: Script, outer: &Context<'_>) {
+        let mut saved = Vec::new();
+        let mut functions: Vec<String> = Vec::new();
+        // `unset -f` would uncover the program that a function stands in front of.
+        let may_unset = script.items.iter().any(
+            |item| matches!(item, Item::Command(simple) if builtins::may_unset(&simple.words)),
+        );
+        for item in script.items {
+            match item {
+                Item::Command(simple) => {
+                    let input = match simple.input {
+                        Input::File => Stdin::File,
+                        Input::Text(index) => {
+                            script.texts.get(index).map_or(Stdin::Unknown, Stdin::Text)
+                        }
+                        Input::Unknown | Input::Pipe => Stdin::Unknown,
+                    };
+                    let mut context = Context {
+                        input,
+                        ..outer.clone()
+                    };
+                    simple
+                        .assignments
+                        .into_iter()
+                        .for_each(|assignment| self.assign(assignment, &mut context));
+                    let name = simple.words.first().and_then(Word::literal);
+                    let is_call = functions.iter().any(|function| name == Some(function));
+                    let is_passive =
+                        (is_call || simple.spells_text) && context.assignments.is_empty();
+                    let command = Command {
+                        words: simple.words,
+                        span: simple.span,
+                        role: if is_passive {
+                            Role::Passive
+                        } else {
+                            Role::Program
+                        },
+                        is_piped: simple.input == Input::Pipe && !simple.opens_files,
+                        ..Command::default()
+                    };
+                    self.command(command, context);
+                }
+                Item::Function(function) if function.name == "cat" => {
+                    self.doubt(
+                        Doubt::new("a function named `cat`", function.span),
+                        outer.parent,
+                    );
+                }
+                Item::Function(function)
+                    if function.certain && !may_unset && functions.len() < 256 =>
+                {
+                    functions.push(function.name)
+                }
+                Item::Function(_) => {}
+                Item::Redirect(target, access) => self.redirect(&target, access),
+                Item::Set(assignment) => self.set(assignment, outer.parent),
+                Item::Evaluate(name, span) => self.evaluated.push((name, span)),
+                Item::Enter => saved.push(self.directory.clone()),
+                Item::Leave => {
+                    self.directory = saved.pop().unwrap_or_else(|| self.directory.clone())
+                }
+                Item::Doubt(doubt) => self.doubt(doubt, outer.parent),
+            }
+        }
+    }
+
+    /// Lists a command, and then what it starts.
+    fn command(&mut self, mut command: Command, mut context: Context<'_>) {
+        let cost = context
+            .assignments
+            .iter()
+            .map(|assignment| assignment.value.text.len() + 64)
+            .sum();
+        if !self.spend(cost, &command.span, &context) {
+            return;
+        }
+        let is_relative =
+            |word: &Word| word.text.contains('/') && !word.text.starts_with('/') && !word.in_home;
+        command.strayed = command.words.first().is_some_and(is_relative)
+            && !(self.directory.is_certain
+                && within(&resolve(self.here()), &self.places.workspace));
+        command.parent = context.parent;
+        command.assignments.clone_from(&context.assignments);
+        // The place is held while the commands that it starts are listed after it.
+        let index = self.line.commands.len();
+        self.line.commands.push(Command::default());
+        context.parent = Some(Parent {
+            command: index,
+            argument: usize::MAX,
+        });
+        context.depth += 1;
+        let role = self
+            .builtin(&command, &context)
+            .or_else(|| self.wrapper(&command, &context));
+        command.role = role.unwrap_or(command.role);
+        if let Some(place) = self.line.commands.get_mut(index) {
+            *place = command;
+        }
+    }
+
+    /// Reads a word that a shell will take for a line.
+    fn nested(&mut self, text: &Word, is_bash: bool, context: &Context<'_>) {
+        let Some(literal) = text.literal() else {
+            return self.doubt(
+                Doubt::new("a shell that reads computed text", text.span.clone()),
+                context.parent,
+            );
+        };
+        if !self.spend(literal.len(), &text.span, context) {
+            return;
+        }
+        // If only two quotes were removed, each command can still be pointed at.
+        let origin = match text.span.len().checked_sub(literal.len()) {
+            Some(2) => Origin::At(text.span.start + 1),
+            _ => Origin::Within(text.span.clone()),
+        };
+        let script = shell::parse(literal, origin);
+        if script.needs_bash && !is_bash {
+            self.doubt(
+                Doubt::new("Bash syntax given to another shell", text.span.clone()),
+                context.parent,
+            );
+        }
+        self.script(script, context);
+    }
+
+    fn spend(&mut self, bytes: usize, span: &Span, context: &Context<'_>) -> bool {
+        let what = match self.budget.checked_sub(bytes) {
+            _ if context.depth > MAX_WRAPPERS => "more than 16 wrappers around a command",
+            None => "more than 4 MiB of wrapped commands",
+            Some(left) => {
+                self.budget = left;
+                return true;
+            }
+        };
+        self.doubt(Doubt::limit(what, span.clone()), None);
+        false
+    }
+
+    /// Takes in an assignment that holds for one command.
+    fn assign(&mut self, assignment: Assignment, context: &mut Context<'_>) {
+        self.note(&assignment, context.parent);
+        context.assignments.push(assignment);
+    }
+
+    /// Takes in an assignment that holds for the rest of the line.
+    fn set(&mut self, assignment: Assignment, parent: Option<Parent>) {
+        self.note(&assignment, parent);
+        if self.programs.is_sensitive(&assignment) {
+            self.directory.is_certain &= !matches!(assignment.name.as_str(), "CDPATH" | "HOME");
+            let Assignment { name, span, .. } = assignment;
+            self.line.commands.push(Command {
+                role: Role::Setting(name),
+                span,
+                parent,
+                ..Command::default()
+            });
+        }
+    }
+
+    fn note(&mut self, assignment: &Assignment, parent: Option<Parent>) {
+        self.line.assigns = true;
+        if assignment.value.content() != Content::Number {
+            self.texts.push(assignment.name.clone());
+            if builtins::is_run_by_bash(&assignment.name) {
+                self.doubt(
+                    Doubt::new("a variable whose value Bash runs", assignment.span.clone()),
+                    parent,
+                );
+            }
+        }
+    }
+
+    fn doubt(&mut self, doubt: Doubt, parent: Option<Parent>) {
+        let span = doubt.span.clone();
+        self.line.commands.push(Command {
+            role: Role::Doubt(doubt),
+            span,
+            parent,
+            ..Command::default()
+        });
+    }
+
+    fn here(&self) -> &Path {
+        self.directory.moved_to.as_deref().unwrap_or(self.cwd)
+    }
+
+    /// The path that a word names, and whether that holds wherever the line has got to.
+    fn locate(&self, word: &Word) -> Option<(PathBuf, bool)> {
+        let text = word.literal()?;
+        Some(match text.strip_prefix('~').filter(|_| word.in_home) {
+            Some(rest) => (self.places.home.join(rest.trim_start_matches('/')), true),
+            None => (
+                self.here().join(text),
+                self.directory.is_certain || text.starts_with('/'),
+            ),
+        })
+    }
+
+    fn redirect(&mut self, target: &Word, access: Access) {
+        let (path, is_certain) = self.locate(target).unzip();
+        let is_certain = is_certain.unwrap_or(false);
+        self.line.redirects.push(Redirect {
+            path,
+            is_certain,
+            access,
+            span: target.span.clone(),
+        });
+    }
+
+    fn finish(mut self, text: &str) -> Line {
+        self.texts.sort_unstable();
+        for (name, span) in std::mem::take(&mut self.evaluated) {
+            if builtins::is_set_by_bash(&name) || self.texts.binary_search(&name).is_ok() {
+                self.doubt(
+                    Doubt::new("arithmetic on a variable that may hold a command", span),
+                    None,
+                );
+            }
+        }
+        if text.contains('~') && self.texts.iter().any(|name| name == "HOME") {
+            self.doubt(
+                Doubt::new("a `~` in a line that changes `HOME`", 0..text.len()),
+                None,
+            );
+        }
+        // Some rule or the default must speak for a line that starts nothing, too.
+        if self.line.commands.iter().all(Command::is_transparent) {
+            self.line.commands.push(Command {
+                span: 0..text.len(),
+                ..Command::default()
+            });
+        }
+        self.line
+    }
+}

@@ -1,0 +1,398 @@
+//! Programs that start other programs: `timeout`, `xargs`, `find -exec`, `bash -c`, `uv run`.
+
+use super::{Command, Context, Parent, Reader, Role, Stdin};
+use crate::grant::name_matches;
+use crate::pattern::Truth;
+use crate::programs::{Args, Opt, Standing, Start};
+use crate::shell::{Assignment, Content, Doubt, Spread, Word, may_be_stream};
+
+impl Context<'_> {
+    /// The context of the command that the wrapper's argument `argument` names.
+    pub(super) fn at(&self, argument: usize) -> Self {
+        Self {
+            parent: self.parent.map(|parent| Parent { argument, ..parent }),
+            ..self.clone()
+        }
+    }
+}
+
+impl Reader<'_> {
+    /// Lists what a command starts, and gives its role if it is a wrapper.
+    pub(super) fn wrapper(&mut self, command: &Command, context: &Context<'_>) -> Option<Role> {
+        let name = command.name()?;
+        let known = self.programs.get(name);
+        if !known.starts_others() && !known.has_subcommands {
+            return None;
+        }
+        let args = Args::read(name, command.arguments(), self.programs);
+        if evaluates(&args) {
+            self.doubt(
+                Doubt::new(
+                    "a command that defines or runs other commands",
+                    command.span(),
+                ),
+                context.parent,
+            );
+        }
+        // Only the shell's own `eval`, `command` and `builtin` can change its directory.
+        let directory =
+            (!matches!(name, "eval" | "command" | "builtin")).then(|| self.directory.clone());
+        self.execs(&args, command, context);
+        let end = self.start(&args, command, context);
+        self.lines(&args, end.unwrap_or(usize::MAX), context);
+        if let Some(directory) = directory {
+            self.directory = directory;
+        }
+        let end = end?;
+        let is_harmless = |option: &Opt<'_>| {
+            option.is_count() || args.program.is_harmless(option) || args.base.is_harmless(option)
+        };
+        let is_plain = command.system_name().is_some()
+            && args
+                .options
+                .iter()
+                .filter(|option| option.index < end)
+                .all(is_harmless)
+            && command
+                .assignments
+                .iter()
+                .all(|set| self.programs.is_harmless(Some(name), set) || is_inherited(&args));
+        Some(match args.program.standing {
+            Standing::Transparent if is_plain => Role::Passive,
+            Standing::Transparent => Role::Program,
+            Standing::Runner if is_plain => Role::Runner,
+            Standing::Runner | Standing::Opaque => Role::Opaque,
+        })
+    }
+
+    /// Lists the main thing that a wrapper starts, and says where the wrapper's own arguments end.
+    fn start(
+        &mut self,
+        args: &Args<'_>,
+        command: &Command,
+        context: &Context<'_>,
+    ) -> Option<usize> {
+        let start = args.program.start?;
+        let mut context = context.clone();
+        let mut operands = args.own_operands().iter().map(|operand| operand.index);
+        let mut first = match start {
+            Start::After(skipped) => operands.nth(skipped),
+            Start::Separator => args.separator.map(|at| at + 1),
+            Start::Joined | Start::Shell { .. } => operands.next(),
+        };
+        while args.program.assigns
+            && let Some(index) = first
+            && let Some(word) = args
+                .words
+                .get(index)
+                .filter(|word| word.prefix().contains('=') || word.text == "-")
+        {
+            let name = word.prefix().split('=').next().unwrap_or_default();
+            let assignment = Assignment {
+                name: name.to_owned(),
+                value: word.after(name.len() + 1),
+                span: word.span.clone(),
+            };
+            self.assign(assignment, &mut context);
+            first = Some(index + 1);
+        }
+        let first = first.filter(|&first| first < args.words.len());
+        let own: Vec<_> = args
+            .options
+            .iter()
+            .filter(|option| first.is_none_or(|first| option.index < first))
+            .collect();
+        if own
+            .iter()
+            .any(|option| option.is_among(&args.program.inert))
+        {
+            return None;
+        }
+        let own_words = args
+            .words
+            .iter()
+            .enumerate()
+            .take(first.unwrap_or(usize::MAX));
+        let is_vague = |(index, word): (usize, &Word)| {
+            word.spread() != Spread::One || args.unknown.contains(&index)
+        };
+        let has_unknown_option =
+            start != Start::Separator && !own.iter().all(|option| option.is_known());
+        if has_unknown_option || own_words.into_iter().any(is_vague) {
+            self.doubt(
+                Doubt::new("a wrapper with an unknown option", command.span()),
+                context.parent,
+            );
+        }
+        match start {
+            Start::Shell { is_bash } => {
+                return self.shell(args, &own, first, is_bash, command, &context);
+            }
+            Start::Joined => self.joined(args, first?, command.name() == Some("eval"), &context),
+            Start::After(_) | Start::Separator => {
+                let words = completed(args, &own, args.words.get(first?..)?);
+                context.input = if args.program.appends {
+                    Stdin::Unknown
+                } else {
+                    context.input
+                };
+                self.wrapped(words, &context.at(first?));
+            }
+        }
+        first
+    }
+
+    fn wrapped(&mut self, words: Vec<Word>, context: &Context<'_>) {
+        let (Some(first), Some(last)) = (words.first(), words.last()) else {
+            return;
+        };
+        let span = first.span.start..last.span.end;
+        if self.spend(
+            words.iter().map(|word| word.text.len() + 16).sum(),
+            &span,
+            context,
+        ) {
+            self.command(
+                Command {
+                    words,
+                    span,
+                    ..Command::default()
+                },
+                context.clone(),
+            );
+        }
+    }
+
+    fn joined(&mut self, args: &Args<'_>, first: usize, is_bash: bool, context: &Context<'_>) {
+        let words = args.words.get(first..).unwrap_or_default();
+        let (Some(start), Some(end)) = (words.first(), words.last()) else {
+            return;
+        };
+        let span = start.span.start..end.span.end;
+        let text = match words.iter().map(Word::literal).collect::<Option<Vec<_>>>() {
+            Some(texts) => Word::new(texts.join(" "), span),
+            None => Word::unknown(Spread::One, Content::Anything, span),
+        };
+        self.nested(&text, is_bash, &context.at(args.words.len() - 1));
+    }
+
+    /// A shell reads its first operand if it has `-c`, or else the file that it names, or else its input.
+    fn shell(
+        &mut self,
+        args: &Args<'_>,
+        own: &[&Opt<'_>],
+        first: Option<usize>,
+        is_bash: bool,
+        command: &Command,
+        context: &Context<'_>,
+    ) -> Option<usize> {
+        let has = |name| own.iter().any(|option| option.is(name));
+        let operand = first.and_then(|first| args.words.get(first));
+        // `-k` turns arguments into assignments, and `-o` reads its value from the next word even in a bundle.
+        let is_usual = |value: &Word| {
+            matches!(
+                value.literal(),
+                Some("pipefail" | "errexit" | "nounset" | "xtrace")
+            )
+        };
+        let has_odd_mode = own.iter().any(|option| {
+            option
+                .value
+                .as_deref()
+                .is_some_and(|value| !is_usual(value))
+        });
+        if has_odd_mode
+            || operand.is_some_and(|word| word.text.starts_with('+') || word.text == "-")
+        {
+            self.doubt(
+                Doubt::new("a shell with unusual options", command.span()),
+                context.parent,
+            );
+        }
+        match (first, operand) {
+            (Some(first), Some(text)) if has("-c") => {
+                self.nested(text, is_bash, &context.at(first));
+                Some(first)
+            }
+            (Some(first), Some(file)) if !has("-s") => {
+                if file.may_be_option() && first + 1 < args.words.len() && file.suffix().is_empty()
+                {
+                    self.doubt(
+                        Doubt::new("a shell with unusual options", command.span()),
+                        context.parent,
+                    );
+                }
+                self.script_file(args.words, first, is_bash, context);
+                None
+            }
+            _ => {
+                self.input(is_bash, command.span(), context);
+                matches!(context.input, Stdin::Text(_)).then_some(usize::MAX)
+            }
+        }
+    }
+
+    /// Lists a script as a command that only denials look at. Its text is not read.
+    pub(super) fn script_file(
+        &mut self,
+        words: &[Word],
+        file: usize,
+        is_bash: bool,
+        context: &Context<'_>,
+    ) {
+        let Some(words @ [name, ..]) = words.get(file..) else {
+            return;
+        };
+        if matches!(name.literal(), Some("/dev/stdin" | "/dev/fd/0")) {
+            return self.input(is_bash, name.span.clone(), context);
+        }
+        if may_be_stream(name) {
+            return self.doubt(
+                Doubt::new("a shell that reads computed text", name.span.clone()),
+                context.parent,
+            );
+        }
+        let span = name.span.start..words.last().map_or(name.span.end, |last| last.span.end);
+        self.line.commands.push(Command {
+            words: words.to_vec(),
+            span,
+            role: Role::Script,
+            parent: context.parent,
+            ..Command::default()
+        });
+    }
+
+    fn input(&mut self, is_bash: bool, span: crate::shell::Span, context: &Context<'_>) {
+        match context.input {
+            Stdin::Text(text) => self.nested(text, is_bash, context),
+            Stdin::File => {}
+            Stdin::Unknown => self.doubt(
+                Doubt::new("a shell that reads its input", span),
+                context.parent,
+            ),
+        }
+    }
+
+    /// Reads the options whose value is a line, as in `su -c LINE`.
+    fn lines(&mut self, args: &Args<'_>, end: usize, context: &Context<'_>) {
+        for option in args
+            .options
+            .iter()
+            .filter(|option| option.index < end && option.may_be_among(&args.program.lines))
+        {
+            if let Some(text) = option.value.as_deref().or(args.words.get(option.index + 1)) {
+                self.nested(text, false, context);
+            }
+        }
+    }
+
+    /// Reads each `-exec COMMAND ;`. One inside another is read too, in case an unknown word ends the first.
+    fn execs(&mut self, args: &Args<'_>, command: &Command, context: &Context<'_>) {
+        if args.program.execs.is_empty() {
+            return;
+        }
+        let is_exec = |word: &Word| args.program.execs.contains(&word.text);
+        let mut covered = 0;
+        for (index, word) in args.words.iter().enumerate() {
+            let rest = args.words.get(index + 1..).unwrap_or_default();
+            if is_exec(word) && self.spend(rest.len(), &word.span, context) {
+                let length = exec_length(rest);
+                let spread = if rest.get(length).is_some_and(|end| end.text == ";") {
+                    Spread::One
+                } else {
+                    Spread::Glob
+                };
+                let mut words: Vec<_> = rest
+                    .iter()
+                    .take(length)
+                    .map(|word| word.replacing("{}", spread, Content::Operand))
+                    .collect();
+                if args.program.appends {
+                    words.push(Word::unknown(
+                        Spread::Glob,
+                        Content::Operand,
+                        command.span.end..command.span.end,
+                    ));
+                }
+                self.wrapped(
+                    words,
+                    &Context {
+                        input: Stdin::Unknown,
+                        ..context.at(index + 1)
+                    },
+                );
+                covered = covered.max(index + length + 2);
+            } else if word.spread() == Spread::Many
+                || (index >= covered && word.text == ";" && !args.unknown.is_empty())
+            {
+                return self.doubt(
+                    Doubt::new("arguments that may start a command", command.span()),
+                    context.parent,
+                );
+            }
+        }
+    }
+}
+
+/// Whether the commands that it starts are judged with its assignments, so that it need not be.
+fn is_inherited(args: &Args<'_>) -> bool {
+    matches!(args.program.start, Some(Start::After(_)))
+        && args.program.standing == Standing::Transparent
+}
+
+fn exec_length(words: &[Word]) -> usize {
+    let ends = |pair: &[Word]| matches!(pair, [last, end] if end.text == ";" || (end.text == "+" && last.text == "{}"));
+    words
+        .windows(2)
+        .position(ends)
+        .map_or(words.len(), |last| last + 1)
+}
+
+/// The wrapped command, with what the wrapper adds to it or replaces in it.
+fn completed(args: &Args<'_>, own: &[&Opt<'_>], words: &[Word]) -> Vec<Word> {
+    let mut words = words.to_vec();
+    let mut replaces = false;
+    for option in own
+        .iter()
+        .filter(|option| option.is_among(&args.program.replaces))
+    {
+        // An unknown mark may be anywhere, as the empty one is.
+        let mark = option
+            .value
+            .as_deref()
+            .map_or("{}", |mark| mark.literal().unwrap_or_default());
+        words
+            .iter_mut()
+            .for_each(|word| *word = word.replacing(mark, Spread::One, Content::Anything));
+        replaces = own.last().is_some_and(|last| last.index == option.index);
+    }
+    if args.program.appends && !replaces {
+        let end = words.last().map_or(0, |last| last.span.end);
+        words.push(Word::unknown(Spread::Many, Content::Anything, end..end));
+    }
+    words
+}
+
+/// Whether it has one of the options in `evaluates`. `-c=alias.*` asks for an option with such a value.
+fn evaluates(args: &Args<'_>) -> bool {
+    let is_present = |entry: &String| match entry.split_once('=') {
+        Some((name, pattern)) => args.values(name).any(|value| match value.literal() {
+            Some(text) => name_matches(pattern, &text.to_lowercase()),
+            None => {
+                !value.prefix().contains('=')
+                    || name_matches(pattern, &value.prefix().to_lowercase())
+            }
+        }),
+        None => args.has(entry) != Truth::No,
+    };
+    [args.base, args.program]
+        .iter()
+        .filter_map(|program| program.evaluates.as_ref())
+        .any(|entries| {
+            if entries.is_empty() {
+                !args.words.is_empty()
+            } else {
+                entries.iter().any(is_present)
+            }
+        })
+}

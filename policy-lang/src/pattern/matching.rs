@@ -1,0 +1,384 @@
+//! What it takes for a rule to match a command.
+//!
+//! An allow reads a command narrowly, and must be sure. A deny or an ask reads it broadly: by the
+//! program's last name, past assignments, with options anywhere and in any spelling. An `except`
+//! takes the reading that its rule does not.
+
+use std::cell::OnceCell;
+
+use super::{Choice, CommandPattern, Slot, Truth, sequence};
+use crate::line::Command;
+use crate::programs::{Args, Programs};
+use crate::shell::Word;
+
+/// The patterns and clauses of one rule.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Matcher {
+    /// None means every command.
+    pub patterns: Vec<CommandPattern>,
+    pub conditions: Conditions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Conditions {
+    /// One option from each of these must be present.
+    pub with: Vec<Vec<String>>,
+    /// None of these may be.
+    pub without: Vec<String>,
+    pub printing: bool,
+    pub except: Vec<CommandPattern>,
+}
+
+/// A command being judged. Its options are sorted out only if a rule asks about them.
+pub(crate) struct Invocation<'a> {
+    pub command: &'a Command,
+    programs: &'a Programs,
+    args: OnceCell<Args<'a>>,
+}
+
+impl<'a> Invocation<'a> {
+    pub fn new(command: &'a Command, programs: &'a Programs) -> Self {
+        Self {
+            command,
+            programs,
+            args: OnceCell::new(),
+        }
+    }
+
+    pub fn args(&self) -> &Args<'a> {
+        self.args.get_or_init(|| {
+            Args::read(
+                self.command.name().unwrap_or_default(),
+                self.command.arguments(),
+                self.programs,
+            )
+        })
+    }
+}
+
+impl Conditions {
+    pub fn is_empty(&self) -> bool {
+        !self.names_options() && !self.printing && self.except.is_empty()
+    }
+
+    fn names_options(&self) -> bool {
+        !(self.with.is_empty() && self.without.is_empty())
+    }
+
+    fn names(&self, spelling: impl Fn(&str) -> bool) -> bool {
+        self.with.iter().flatten().any(|name| spelling(name))
+    }
+}
+
+impl Matcher {
+    /// Whether the rule, as an allow, surely covers the command.
+    pub fn allows(&self, call: &Invocation<'_>) -> bool {
+        let Conditions {
+            with,
+            without,
+            printing,
+            except,
+        } = &self.conditions;
+        let is_named =
+            |pattern: &CommandPattern| pattern.names(call) && pattern.fits(call, &self.conditions);
+        (self.patterns.is_empty() || self.patterns.iter().any(is_named))
+            && with
+                .iter()
+                .all(|names| names.iter().any(|name| call.args().surely_has(name)))
+            && without
+                .iter()
+                .all(|name| call.args().has(name) == Truth::No)
+            && (!printing || call.args().only_prints())
+            && except
+                .iter()
+                .all(|pattern| pattern.catches(call, false) == Truth::No)
+    }
+
+    /// Whether the rule, as a deny or an ask, catches the command.
+    pub fn catches(&self, call: &Invocation<'_>) -> Truth {
+        if call.command.doubt().is_some() {
+            let is_total = self.patterns.is_empty() && self.conditions.is_empty();
+            return if is_total { Truth::Yes } else { Truth::Maybe };
+        }
+        let Conditions {
+            with,
+            without,
+            except,
+            ..
+        } = &self.conditions;
+        let any_options = self.conditions.names_options();
+        let mut truth = match self.patterns.as_slice() {
+            [] => Truth::Yes,
+            patterns => Truth::any(
+                patterns
+                    .iter()
+                    .map(|pattern| pattern.catches(call, any_options)),
+            ),
+        };
+        if truth == Truth::No {
+            return truth;
+        }
+        for names in with {
+            truth = truth.min(Truth::any(names.iter().map(|name| call.args().has(name))));
+        }
+        for name in without {
+            let spares = if call.args().surely_has(name) {
+                Truth::Yes
+            } else {
+                call.args().has(name).min(Truth::Maybe)
+            };
+            truth = truth.min(spares.not());
+        }
+        except.iter().fold(truth, |truth, pattern| {
+            truth.min(pattern.spares(call).not())
+        })
+    }
+
+    /// Whether a pattern names, word for word, the command's arguments up to and including `index`.
+    pub fn spells_out(&self, call: &Invocation<'_>, index: usize) -> bool {
+        self.patterns.iter().any(|pattern| {
+            let pairs = pattern.arguments.iter().zip(call.command.arguments());
+            pattern.arguments.get(index).is_some_and(Slot::is_exact)
+                && pairs
+                    .take(index + 1)
+                    .all(|(slot, word)| *slot != Slot::Rest && slot.test(word) == Truth::Yes)
+        })
+    }
+}
+
+impl CommandPattern {
+    /// Whether the command starts the very program that is named, in an ordinary environment.
+    fn names(&self, call: &Invocation<'_>) -> bool {
+        let command = call.command;
+        let Some(written) = command.words().first().and_then(Word::literal) else {
+            return false;
+        };
+        let is_program = |choice: &Choice| {
+            if choice.parts().iter().any(|part| part.contains('/')) {
+                choice.matches(written) && !climbs_out(choice, written) && !command.strayed
+            } else {
+                command
+                    .system_name()
+                    .is_some_and(|name| choice.matches(name))
+            }
+        };
+        let is_listed = |name: &str, value: &Word| {
+            self.assignments
+                .iter()
+                .any(|(own, slot)| own == name && slot.test(value) == Truth::Yes)
+        };
+        self.program.iter().any(is_program)
+            && self.has_assignments(command) == Truth::Yes
+            && command.assignments.iter().all(|set| {
+                is_listed(&set.name, &set.value) || call.programs.is_harmless(command.name(), set)
+            })
+    }
+
+    fn has_assignments(&self, command: &Command) -> Truth {
+        let is_set = |(name, slot): &(String, Slot)| {
+            Truth::any(
+                command
+                    .assignments
+                    .iter()
+                    .filter(|set| set.name == *name)
+                    .map(|set| slot.test(&set.value)),
+            )
+        };
+        self.assignments
+            .iter()
+            .map(is_set)
+            .min()
+            .unwrap_or(Truth::Yes)
+    }
+
+    /// Whether the arguments surely fit, past harmless leading options.
+    fn fits(&self, call: &Invocation<'_>, conditions: &Conditions) -> bool {
+        let words = call.command.arguments();
+        if self.fits_words(words.iter()) {
+            return true;
+        }
+        let args = call.args();
+        let leading = args.leading(|option| args.base.is_harmless(option));
+        if leading > 0 && self.fits_words(words.iter().skip(leading)) {
+            return true;
+        }
+        // A rule that speaks of options leaves its pattern to speak of the operands.
+        let starts_with_subcommand = self.arguments.first().is_some_and(Slot::is_exact);
+        conditions.names_options()
+            && !self.is_open_ended()
+            && args.unknown.is_empty()
+            && (!starts_with_subcommand
+                || args
+                    .operands
+                    .first()
+                    .is_some_and(|first| first.index == leading))
+            && args.options.iter().all(|option| {
+                option.index < leading
+                    || !conditions.without.is_empty()
+                    || conditions.names(|name| option.is(name))
+            })
+            && self.fits_words(args.operands.iter().map(|operand| operand.word))
+    }
+
+    fn fits_words<'a>(&self, words: impl Iterator<Item = &'a Word> + Clone) -> bool {
+        let escapes = |word: &Word| {
+            let mut choices = self.arguments.iter().flat_map(Slot::choices);
+            choices.any(|choice| climbs_out(choice, &word.text) && choice.test(word) == Truth::Yes)
+        };
+        (self.arguments == [Slot::Rest] || self.in_order(words.clone()) == Truth::Yes)
+            && !words.clone().any(escapes)
+    }
+
+    fn in_order<'a>(&self, words: impl Iterator<Item = &'a Word>) -> Truth {
+        sequence::test(
+            &self.arguments.iter().collect::<Vec<_>>(),
+            words.map(|word| (word, false)),
+        )
+    }
+
+    /// The broad reading. With `any_options`, options that the pattern does not name are free anywhere.
+    fn catches(&self, call: &Invocation<'_>, any_options: bool) -> Truth {
+        let command = call.command;
+        let named = self.has_name(command).min(self.has_assignments(command));
+        if named == Truth::No || command.is_shapeless() {
+            return named;
+        }
+        match self.in_order(command.arguments().iter()) {
+            Truth::Yes => named,
+            in_order => named.min(in_order.max(self.in_any_order(call.args(), any_options))),
+        }
+    }
+
+    fn has_name(&self, command: &Command) -> Truth {
+        let Some(written) = command.words().first() else {
+            return Truth::No;
+        };
+        let Some(name) = command.name() else {
+            let may_be = |choice: &Choice| {
+                choice
+                    .exactly()
+                    .is_none_or(|own| last_name(own).ends_with(written.suffix()))
+            };
+            return Truth::maybe_if(self.program.iter().any(may_be));
+        };
+        let is_it = |choice: &Choice| match choice.exactly() {
+            Some(own) => last_name(own) == name,
+            None => {
+                let bare = written.text.trim_start_matches("./");
+                choice.matches(name) || choice.matches(bare) || choice.matches(&format!("./{bare}"))
+            }
+        };
+        self.program.iter().any(is_it).into()
+    }
+
+    /// Takes the pattern's options as a set, and the rest of it against the operands.
+    fn in_any_order(&self, args: &Args<'_>, mut any_options: bool) -> Truth {
+        let mut truth = Truth::Yes;
+        let mut operands = Vec::new();
+        let mut slots = self.arguments.iter().peekable();
+        while let Some(slot) = slots.next() {
+            if !slot.is_option() {
+                operands.push(slot);
+            } else if slot.choices() != [Choice::Exactly("--".into())] {
+                any_options = true;
+                let value = slots
+                    .peek()
+                    .filter(|next| !next.is_option() && ***next != Slot::Rest);
+                let (present, took_value) = has_option(args, slot, value.copied());
+                truth = truth.min(present);
+                slots.next_if(|_| took_value);
+            }
+        }
+        let last_operand = args.operands.last().map_or(0, |operand| operand.index);
+        if !any_options
+            && !self.is_open_ended()
+            && args
+                .options
+                .iter()
+                .any(|option| option.index >= last_operand)
+        {
+            return Truth::No;
+        }
+        truth.min(sequence::test(
+            &operands,
+            args.operands
+                .iter()
+                .map(|operand| (operand.word, operand.optional)),
+        ))
+    }
+
+    /// As the `except` of a deny or an ask: sure only when every option before the subcommand is known.
+    fn spares(&self, call: &Invocation<'_>) -> Truth {
+        let words = call.command.arguments();
+        let leading = call.args().leading(|option| option.is_known());
+        let is_named = self
+            .has_name(call.command)
+            .min(self.has_assignments(call.command))
+            == Truth::Yes;
+        if is_named
+            && (self.fits_words(words.iter()) || self.fits_words(words.iter().skip(leading)))
+        {
+            return Truth::Yes;
+        }
+        let has_options = self.arguments.iter().any(Slot::is_option);
+        let is_vague = words
+            .iter()
+            .take(leading + self.arguments.len())
+            .any(|word| word.text.starts_with('-'));
+        match self.catches(call, false) {
+            Truth::No => Truth::No,
+            truth => Truth::maybe_if(truth == Truth::Maybe || has_options || is_vague),
+        }
+    }
+}
+
+/// Whether an option of the pattern is present, and whether the slot after it stood for its value.
+fn has_option(args: &Args<'_>, slot: &Slot, value: Option<&Slot>) -> (Truth, bool) {
+    let mut best = (Truth::No, false);
+    for choice in slot.choices() {
+        let Some(written) = choice.exactly() else {
+            best = best.max((
+                Truth::any(args.words.iter().map(|word| choice.test(word))),
+                false,
+            ));
+            continue;
+        };
+        let attached = written
+            .split_once('=')
+            .map(|(name, value)| (name, Slot::OneOf(vec![Choice::Exactly(value.into())])));
+        let (name, wanted) = attached
+            .as_ref()
+            .map_or((written, value), |(name, value)| (name, Some(value)));
+        let values: Vec<_> = args.values(name).collect();
+        let found = match wanted {
+            Some(wanted) if !values.is_empty() => {
+                let truth = Truth::any(values.iter().map(|value| wanted.test(value)));
+                (
+                    truth.max(Truth::maybe_if(!args.unknown.is_empty())),
+                    attached.is_none(),
+                )
+            }
+            // The option is not known to take a value, so its value is among the operands.
+            Some(wanted) if attached.is_some() => (
+                args.has(name)
+                    .min(Truth::any(args.words.iter().map(|word| wanted.test(word)))),
+                false,
+            ),
+            _ => (args.has(name), false),
+        };
+        best = best.max(found);
+    }
+    best
+}
+
+/// Whether a star would have to stand for a `..`, as `./build/*` would in `./build/../src`.
+fn climbs_out(choice: &Choice, text: &str) -> bool {
+    let climbs = |text: &str| text.split('/').filter(|part| *part == "..").count();
+    choice.exactly().is_none()
+        && choice.parts().iter().any(|part| part.contains('/'))
+        && climbs(text) > climbs(&choice.parts().join("*"))
+}
+
+pub(crate) fn last_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

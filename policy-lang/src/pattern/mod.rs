@@ -1,0 +1,324 @@
+//! Command patterns, and the three answers that matching one can give.
+
+mod matching;
+mod sequence;
+
+use crate::grant::PatternError;
+use crate::shell::{Spread, Word, is_name};
+pub(crate) use matching::{Conditions, Invocation, Matcher, last_name};
+
+/// How many words a pattern may have, so that a set of positions fits in one integer.
+const MAX_WORDS: usize = 62;
+
+/// Whether something holds when the line runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Truth {
+    No,
+    Maybe,
+    Yes,
+}
+
+impl Truth {
+    pub fn any(truths: impl IntoIterator<Item = Self>) -> Self {
+        truths.into_iter().max().unwrap_or(Self::No)
+    }
+
+    pub fn not(self) -> Self {
+        match self {
+            Self::No => Self::Yes,
+            Self::Maybe => Self::Maybe,
+            Self::Yes => Self::No,
+        }
+    }
+
+    pub fn maybe_if(possible: bool) -> Self {
+        if possible { Self::Maybe } else { Self::No }
+    }
+}
+
+impl From<bool> for Truth {
+    fn from(holds: bool) -> Self {
+        if holds { Self::Yes } else { Self::No }
+    }
+}
+
+/// `[NAME=value…] program [arguments…]`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct CommandPattern {
+    pub assignments: Vec<(String, Slot)>,
+    pub program: Vec<Choice>,
+    pub arguments: Vec<Slot>,
+}
+
+/// One word of a pattern.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Slot {
+    /// Any number of words.
+    Rest,
+    OneOf(Vec<Choice>),
+}
+
+/// One alternative of a word.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Choice {
+    Exactly(String),
+    /// The texts around its stars; there are at least two.
+    Starred(Vec<String>),
+}
+
+impl CommandPattern {
+    pub fn parse(text: &str) -> Result<Self, PatternError> {
+        let mut words = split(text)?;
+        if words.len() > MAX_WORDS {
+            return Err(error(
+                format!("a pattern can have at most {MAX_WORDS} words"),
+                "end it with `*`",
+            ));
+        }
+        let count = words.len();
+        let mut assignments = Vec::new();
+        while words.len() > 1
+            && let Some(assignment) = words.first().and_then(|(written, _)| assignment(written))
+        {
+            assignments.push(assignment?);
+            words.remove(0);
+        }
+        let mut words = words.into_iter().zip(assignments.len() + 1..);
+        let Some(((first, program), _)) = words.next() else {
+            return Err(error(
+                "the pattern is empty",
+                "to match every command, leave the pattern out",
+            ));
+        };
+        let mut arguments: Vec<_> = words
+            .map(|((written, choices), place)| match written {
+                "**" => Slot::Rest,
+                "*" if place == count => Slot::Rest,
+                _ => Slot::OneOf(choices),
+            })
+            .collect();
+        if first == "*" && arguments.is_empty() {
+            arguments.push(Slot::Rest);
+        }
+        if let Some(name) = first.strip_suffix(":*") {
+            return Err(error(
+                "`:*` is Claude Code's spelling",
+                format!("write \"{name} *\""),
+            ));
+        }
+        Ok(Self {
+            assignments,
+            program,
+            arguments,
+        })
+    }
+
+    /// Whether it is `*`.
+    pub fn is_anything(&self) -> bool {
+        self.assignments.is_empty()
+            && self.program.iter().any(Choice::is_anything)
+            && self.arguments == [Slot::Rest]
+    }
+
+    pub fn is_open_ended(&self) -> bool {
+        self.arguments.last() == Some(&Slot::Rest)
+    }
+}
+
+fn assignment(written: &str) -> Option<Result<(String, Slot), PatternError>> {
+    let (name, value) = written.split_once('=').filter(|(name, _)| is_name(name))?;
+    Some(split(value).map(|mut words| {
+        let choices = words.pop().map_or_else(
+            || vec![Choice::Exactly(String::new())],
+            |(_, choices)| choices,
+        );
+        (name.to_owned(), Slot::OneOf(choices))
+    }))
+}
+
+/// Each word as written, with its alternatives.
+fn split(text: &str) -> Result<Vec<(&str, Vec<Choice>)>, PatternError> {
+    let mut words = Vec::new();
+    let mut rest = text.trim_start();
+    while !rest.is_empty() {
+        let (choices, length) = word(rest)?;
+        let (written, after) = rest.split_at(length);
+        words.push((written, choices));
+        rest = after.trim_start();
+    }
+    Ok(words)
+}
+
+fn word(text: &str) -> Result<(Vec<Choice>, usize), PatternError> {
+    let (mut choices, mut parts, mut part) = (Vec::with_capacity(1), Vec::new(), String::new());
+    let (mut quote, mut start, mut length) = (None, 0, text.len());
+    let mut chars = text.char_indices();
+    while let Some((at, next)) = chars.next() {
+        match (quote, next) {
+            (Some(open), _) if next == open => quote = None,
+            (None, '\\') => part.push(chars.next().map_or('\\', |(_, quoted)| quoted)),
+            (Some(_), _) => part.push(next),
+            (None, '\'' | '"') => quote = Some(next),
+            (None, '*') => parts.push(std::mem::take(&mut part)),
+            (None, '|') if at > start => {
+                choices.push(Choice::new(
+                    std::mem::take(&mut parts),
+                    std::mem::take(&mut part),
+                ));
+                start = at + 1;
+            }
+            (None, '|' | '&' | ';' | '<' | '>') => return Err(operator(next)),
+            (None, _) if next.is_whitespace() => {
+                length = at;
+                break;
+            }
+            (None, _) => part.push(next),
+        }
+    }
+    match quote {
+        Some(open) => Err(error(
+            format!("the pattern has a {open} that is not closed"),
+            "to mean the character itself, put it in the other kind of quotes",
+        )),
+        None if start == length => Err(operator('|')),
+        None => {
+            choices.push(Choice::new(parts, part));
+            Ok((choices, length))
+        }
+    }
+}
+
+fn operator(sign: char) -> PatternError {
+    error(
+        format!("a pattern is one command, so it cannot match a `{sign}` of the shell"),
+        "each command of a line is judged alone: write a pattern for each; in an argument, put the sign in single quotes",
+    )
+}
+
+fn error(message: impl Into<String>, help: impl Into<String>) -> PatternError {
+    PatternError {
+        message: message.into(),
+        help: Some(help.into()),
+    }
+}
+
+/// Writes a word so that a command pattern matches it and nothing else.
+///
+/// Join such words with spaces, and pass the whole through [`quote_string`](crate::quote_string).
+pub fn quote_word(word: &str) -> String {
+    let is_plain =
+        |character: char| !character.is_whitespace() && !"*|&;<>'\"\\".contains(character);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r#"'"'"'"#))
+    }
+}
+
+impl Slot {
+    pub fn choices(&self) -> &[Choice] {
+        match self {
+            Self::Rest => &[],
+            Self::OneOf(choices) => choices,
+        }
+    }
+
+    /// Whether it is one of a few words, with no wildcard.
+    pub fn is_exact(&self) -> bool {
+        *self != Self::Rest
+            && self
+                .choices()
+                .iter()
+                .all(|choice| choice.exactly().is_some())
+    }
+
+    pub fn is_option(&self) -> bool {
+        let is_option =
+            |choice: &Choice| choice.start().starts_with('-') && choice.exactly() != Some("-");
+        *self != Self::Rest && self.choices().iter().all(is_option)
+    }
+
+    pub fn test(&self, word: &Word) -> Truth {
+        match self {
+            Self::Rest => Truth::Yes,
+            Self::OneOf(choices) => Truth::any(choices.iter().map(|choice| choice.test(word))),
+        }
+    }
+}
+
+impl Choice {
+    fn new(mut parts: Vec<String>, last: String) -> Self {
+        if parts.is_empty() {
+            return Self::Exactly(last);
+        }
+        parts.push(last);
+        Self::Starred(parts)
+    }
+
+    pub fn exactly(&self) -> Option<&str> {
+        match self {
+            Self::Exactly(text) => Some(text),
+            Self::Starred(_) => None,
+        }
+    }
+
+    pub fn parts(&self) -> &[String] {
+        match self {
+            Self::Exactly(text) => std::slice::from_ref(text),
+            Self::Starred(parts) => parts,
+        }
+    }
+
+    fn start(&self) -> &str {
+        self.parts().first().map_or("", String::as_str)
+    }
+
+    fn end(&self) -> &str {
+        self.parts().last().map_or("", String::as_str)
+    }
+
+    pub fn is_anything(&self) -> bool {
+        matches!(self, Self::Starred(parts) if parts.iter().all(String::is_empty))
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        match self.parts() {
+            [first, middle @ .., last] => text
+                .strip_prefix(first.as_str())
+                .and_then(|text| text.strip_suffix(last.as_str()))
+                .and_then(|text| {
+                    middle
+                        .iter()
+                        .try_fold(text, |text, part| Some(text.split_once(part.as_str())?.1))
+                })
+                .is_some(),
+            _ => self.start() == text,
+        }
+    }
+
+    fn test(&self, word: &Word) -> Truth {
+        if let Some(text) = word.literal() {
+            return self.matches(text).into();
+        }
+        let (prefix, suffix) = (word.prefix(), word.suffix());
+        let is_sure = match word.spread() {
+            Spread::One => {
+                self.parts().len() == 2
+                    && prefix.starts_with(self.start())
+                    && suffix.ends_with(self.end())
+            }
+            // `rm *.log` is what the pattern `rm *.log` was written for.
+            Spread::Glob => !self.is_anything() && self.parts().join("*") == word.text,
+            Spread::Many => false,
+        };
+        let is_starred = self.exactly().is_none();
+        let starts =
+            self.start().starts_with(prefix) || (is_starred && prefix.starts_with(self.start()));
+        let ends = self.end().ends_with(suffix) || (is_starred && suffix.ends_with(self.end()));
+        if is_sure {
+            Truth::Yes
+        } else {
+            Truth::maybe_if(starts && ends)
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The policies that `use NAME` brings in.
+//!
+//! Every call of a short-lived process loads them, so they are not parsed whole. A statement starts
+//! in the first column, which is enough to cut the text apart: tests are dropped, and each
+//! `allow Bash` rule waits until a command needs it.
+
+use std::ops::Range;
+
+use crate::source::File;
+use crate::syntax::{self, Kind, Statement};
+use crate::{Layer, LoadError};
+
+/// A policy that is built in.
+#[derive(Clone, Copy, Debug)]
+pub struct Preset {
+    /// What `use` calls it.
+    pub name: &'static str,
+    /// Its rules and its tests.
+    pub text: &'static str,
+}
+
+/// Every preset.
+pub const PRESETS: &[Preset] = &[
+    Preset {
+        name: "readonly",
+        text: include_str!("../presets/readonly.policy"),
+    },
+    Preset {
+        name: "git",
+        text: include_str!("../presets/git.policy"),
+    },
+    Preset {
+        name: "cargo",
+        text: include_str!("../presets/cargo.policy"),
+    },
+    Preset {
+        name: "npm",
+        text: include_str!("../presets/npm.policy"),
+    },
+    Preset {
+        name: "python",
+        text: include_str!("../presets/python.policy"),
+    },
+    Preset {
+        name: "go",
+        text: include_str!("../presets/go.policy"),
+    },
+];
+
+/// What a deferred rule starts with.
+pub(crate) const DEFERRED: &str = "allow Bash \"";
+
+pub(crate) fn find(name: &str) -> Option<&'static Preset> {
+    PRESETS.iter().find(|preset| preset.name == name)
+}
+
+impl Preset {
+    pub(crate) fn file(&self, layer: Layer) -> Result<File, LoadError> {
+        // The tests come last.
+        let end =
+            memchr::memmem::find(self.text.as_bytes(), b"\ntest \"").unwrap_or(self.text.len());
+        let text = self.text.get(..end).unwrap_or(self.text);
+        let mut file = File {
+            name: format!("preset {}", self.name).into(),
+            path: None,
+            text: text.into(),
+            layer,
+            is_preset: true,
+            statements: Vec::new(),
+        };
+        for (span, line) in cut(text) {
+            if text
+                .get(span.clone())
+                .is_some_and(|written| written.starts_with(DEFERRED))
+            {
+                file.statements.push(Statement {
+                    span,
+                    line,
+                    kind: Kind::Deferred,
+                });
+            } else {
+                let parsed = syntax::parse(text, span, line).map_err(|fault| file.error(fault))?;
+                file.statements.extend(parsed);
+            }
+        }
+        Ok(file)
+    }
+}
+
+/// The span and line of each statement of a formatted text.
+pub(crate) fn cut(text: &str) -> Vec<(Range<usize>, usize)> {
+    let mut statements: Vec<(Range<usize>, usize)> = Vec::with_capacity(128);
+    let mut start = 0;
+    for (index, end) in memchr::memchr_iter(b'\n', text.as_bytes()).enumerate() {
+        match (text.as_bytes().get(start), statements.last_mut()) {
+            (Some(b'a'..=b'z'), _) => statements.push((start..end, index + 1)),
+            (Some(b' ' | b'}' | b']'), Some((span, _))) => span.end = end,
+            _ => {}
+        }
+        start = end + 1;
+    }
+    statements
+}

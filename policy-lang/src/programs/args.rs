@@ -1,0 +1,456 @@
+//! Sorts a command's words into options and operands, as far as knowledge of its program allows.
+
+use std::borrow::Cow;
+
+use super::facts::{OptionSpec, Takes};
+use super::{Program, Programs};
+use crate::pattern::Truth;
+use crate::shell::{Content, Spread, Word};
+
+/// The arguments of one command.
+pub(crate) struct Args<'a> {
+    pub words: &'a [Word],
+    pub base: &'a Program,
+    /// The innermost subcommand that is known, or else `base`.
+    pub program: &'a Program,
+    /// How many operands name that subcommand.
+    pub depth: usize,
+    pub options: Vec<Opt<'a>>,
+    pub operands: Vec<Operand<'a>>,
+    /// The places of words that may turn out to be options.
+    pub unknown: Vec<usize>,
+    /// The place of `--`.
+    pub separator: Option<usize>,
+}
+
+/// An option that is present.
+pub(crate) struct Opt<'a> {
+    /// Without its dashes.
+    name: &'a str,
+    form: Form,
+    spec: Option<&'a OptionSpec>,
+    pub value: Option<Cow<'a, Word>>,
+    /// Whether it may instead be the value of an unknown option.
+    doubtful: bool,
+    pub index: usize,
+    /// The place after it and its value.
+    end: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Letter,
+    Long,
+    /// For a program that takes one dash or two alike.
+    Word,
+}
+
+pub(crate) struct Operand<'a> {
+    pub word: &'a Word,
+    pub index: usize,
+    /// Whether it may instead be an option, or the value of one.
+    pub optional: bool,
+}
+
+impl Opt<'_> {
+    /// Whether it is surely the option spelled so.
+    pub fn is(&self, spelling: &str) -> bool {
+        self.is_spelled(spelling)
+            || self
+                .spec
+                .is_some_and(|spec| spec.spellings.iter().any(|own| own == spelling))
+    }
+
+    pub fn is_among(&self, spellings: &[String]) -> bool {
+        spellings.iter().any(|spelling| self.is(spelling))
+    }
+
+    pub fn may_be_among(&self, spellings: &[String]) -> bool {
+        spellings
+            .iter()
+            .any(|spelling| self.is(spelling) || self.abbreviates(spelling))
+    }
+
+    /// A count, such as the `-5` of `head -5`, needs no declaring.
+    pub fn is_count(&self) -> bool {
+        self.name.bytes().all(|byte| byte.is_ascii_digit())
+            && self.form == Form::Letter
+            && !self.name.is_empty()
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.spec.is_some() || self.is_count()
+    }
+
+    fn is_spelled(&self, spelling: &str) -> bool {
+        let name = spelling.trim_start_matches('-');
+        name == self.name
+            && (self.form == Form::Word || (self.form == Form::Long) == spelling.starts_with("--"))
+    }
+
+    fn abbreviates(&self, spelling: &str) -> bool {
+        let is_short_for = |long: &str| long.starts_with(self.name);
+        self.form == Form::Long
+            && self.spec.is_none()
+            && spelling.strip_prefix("--").is_some_and(is_short_for)
+    }
+}
+
+impl<'a> Args<'a> {
+    pub fn read(name: &str, words: &'a [Word], programs: &'a Programs) -> Self {
+        let base = programs.get(name);
+        let args = Self {
+            words,
+            base,
+            program: base,
+            depth: 0,
+            options: Vec::new(),
+            operands: Vec::new(),
+            unknown: Vec::new(),
+            separator: None,
+        };
+        let path = base.has_subcommands.then(|| name.to_owned());
+        Scanner {
+            args,
+            programs,
+            path,
+            next: 0,
+            after_unknown: false,
+            options_ended: Truth::No,
+        }
+        .run()
+    }
+
+    /// Whether the option is present in any spelling, bundled or abbreviated. `-rf` asks for both letters.
+    pub fn has(&self, spelling: &str) -> Truth {
+        if self.occurrences(spelling).next().is_some() {
+            return Truth::Yes;
+        }
+        let whole = self.words.iter().take(self.separator.unwrap_or(usize::MAX));
+        match spelling
+            .strip_prefix('-')
+            .filter(|letters| letters.len() > 1 && !letters.starts_with('-'))
+        {
+            Some(letters) if !self.base.single_dash => {
+                let is_written = whole
+                    .into_iter()
+                    .any(|word| word.prefix().split('=').next() == Some(spelling));
+                let each = letters
+                    .chars()
+                    .map(|letter| self.has(&format!("-{letter}")));
+                each.min().unwrap_or(Truth::No).max(is_written.into())
+            }
+            _ => Truth::maybe_if(
+                self.unknown_words()
+                    .any(|word| self.may_become(word, spelling)),
+            ),
+        }
+    }
+
+    /// Whether the option is present, in full, where nothing else could take it for a value.
+    pub fn surely_has(&self, spelling: &str) -> bool {
+        let first_unknown = self.unknown.first().copied().unwrap_or(usize::MAX);
+        let is_it = |option: &Opt<'_>| {
+            let is_whole_word = self
+                .words
+                .get(option.index)
+                .is_some_and(|word| word.text == spelling);
+            !option.doubtful
+                && option.index < first_unknown
+                && (option.is(spelling) || is_whole_word)
+        };
+        self.options.iter().any(is_it)
+    }
+
+    /// The values given to an option.
+    pub fn values(&self, spelling: &str) -> impl Iterator<Item = &Word> {
+        self.occurrences(spelling)
+            .filter_map(|option| option.value.as_deref())
+    }
+
+    fn occurrences(&self, spelling: &str) -> impl Iterator<Item = &Opt<'a>> {
+        self.options.iter().filter(move |option| {
+            let is_short_for = |spec: &OptionSpec| {
+                spec.spellings.iter().any(|own| own == spelling)
+                    && spec.spellings.iter().any(|own| option.abbreviates(own))
+            };
+            option.is(spelling)
+                || option.abbreviates(spelling)
+                || (option.form == Form::Long
+                    && option.spec.is_none()
+                    && self.specs().any(is_short_for))
+        })
+    }
+
+    /// How many words at the start are options that pass `test`, and their values.
+    pub fn leading(&self, test: impl Fn(&Opt<'_>) -> bool) -> usize {
+        let first_other = [
+            self.operands.first().map(|operand| operand.index),
+            self.unknown.first().copied(),
+            self.separator,
+        ];
+        let limit = first_other
+            .into_iter()
+            .flatten()
+            .min()
+            .unwrap_or(self.words.len());
+        let stops = |option: &&Opt<'_>| !test(option) || option.end > limit;
+        self.options
+            .iter()
+            .find(stops)
+            .map_or(limit, |option| option.index.min(limit))
+    }
+
+    /// The operands after the subcommand.
+    pub fn own_operands(&self) -> &[Operand<'a>] {
+        self.operands.get(self.depth..).unwrap_or_default()
+    }
+
+    /// Whether its script only prints, and it has no operand that it would write to.
+    pub fn only_prints(&self) -> bool {
+        let operands = self.own_operands();
+        let are_inputs = |most| {
+            operands.len() <= most
+                && operands
+                    .iter()
+                    .all(|operand| operand.word.spread() == Spread::One)
+        };
+        let Some(language) = self.program.script else {
+            return self.unknown.is_empty() && self.program.inputs.is_some_and(are_inputs);
+        };
+        let mut scripts: Vec<_> = self
+            .program
+            .script_options
+            .iter()
+            .flat_map(|name| self.values(name))
+            .collect();
+        if scripts.is_empty() {
+            scripts.extend(operands.first().map(|operand| operand.word));
+        }
+        // Its scripts are one text, and an unknown option could hide which words are part of it.
+        let texts: Option<Vec<_>> = scripts.into_iter().map(Word::literal).collect();
+        self.unknown.is_empty()
+            && self.options.iter().all(Opt::is_known)
+            && texts.is_some_and(|texts| language.only_prints(&texts.join("\n")))
+    }
+
+    /// Whether it can do nothing but transform its standard input.
+    pub fn only_filters(&self) -> bool {
+        self.program
+            .filters
+            .as_ref()
+            .is_some_and(|(operands, options)| {
+                let has_script_option = self
+                    .options
+                    .iter()
+                    .any(|option| option.is_among(&self.program.script_options));
+                self.words.iter().all(|word| word.literal().is_some())
+                    && self.own_operands().len() <= if has_script_option { 0 } else { *operands }
+                    && self
+                        .options
+                        .iter()
+                        .all(|option| option.is_count() || option.is_among(options))
+                    && (self.program.script.is_none() || self.only_prints())
+            })
+    }
+
+    fn unknown_words(&self) -> impl Iterator<Item = &Word> {
+        self.unknown
+            .iter()
+            .filter_map(|&index| self.words.get(index))
+    }
+
+    fn may_become(&self, word: &Word, spelling: &str) -> bool {
+        // `*.o` can match `-rf.o`, which is an error unless some option takes the rest for a value.
+        let takes_no_values =
+            self.specs().next().is_some() && self.specs().all(|spec| spec.takes == Takes::Nothing);
+        if word.spread() == Spread::Glob && word.suffix().contains('.') && takes_no_values {
+            return false;
+        }
+        let prefix = word.prefix();
+        !prefix.starts_with("--")
+            || self.base.single_dash
+            || spelling.starts_with(prefix)
+            || !spelling.starts_with("--")
+    }
+
+    /// The options that are known at this point.
+    fn specs(&self) -> impl Iterator<Item = &'a OptionSpec> + use<'a> {
+        let dispatched = self.base.dispatches && !self.operands.is_empty();
+        let own = if self.depth > 0 {
+            self.program.options.as_slice()
+        } else {
+            &[]
+        };
+        own.iter().rev().chain(
+            if dispatched {
+                &[]
+            } else {
+                self.base.options.as_slice()
+            }
+            .iter()
+            .rev(),
+        )
+    }
+}
+
+struct Scanner<'a> {
+    args: Args<'a>,
+    programs: &'a Programs,
+    /// The program and its subcommands so far, while a further one may be known.
+    path: Option<String>,
+    next: usize,
+    /// Whether the last word was an option that may take this one for its value.
+    after_unknown: bool,
+    options_ended: Truth,
+}
+
+impl<'a> Scanner<'a> {
+    fn run(mut self) -> Args<'a> {
+        while let Some(word) = self.args.words.get(self.next) {
+            let index = self.next;
+            self.next += 1;
+            let doubtful = std::mem::take(&mut self.after_unknown);
+            let prefix = word.prefix();
+            if self.options_ended == Truth::Yes {
+                self.operand(word, index, false);
+            } else if word.literal() == Some("--") {
+                self.args.separator.get_or_insert(index);
+                let goes_on = doubtful || self.args.base.single_dash || self.path.is_some();
+                self.options_ended = if goes_on { Truth::Maybe } else { Truth::Yes };
+            } else if !(prefix.starts_with('-')
+                && prefix.len() > 1
+                && self.option(word, index, doubtful))
+            {
+                self.plain(word, index, doubtful);
+            } else if self.options_ended == Truth::Maybe {
+                self.operand(word, index, true);
+            }
+        }
+        self.args
+    }
+
+    fn plain(&mut self, word: &'a Word, index: usize, doubtful: bool) {
+        if word.may_be_option() {
+            self.args.unknown.push(index);
+            self.after_unknown = true;
+        }
+        self.operand(word, index, doubtful || word.may_be_option());
+    }
+
+    fn operand(&mut self, word: &'a Word, index: usize, optional: bool) {
+        self.args.operands.push(Operand {
+            word,
+            index,
+            optional,
+        });
+        // A toolchain, as in `cargo +nightly test`, comes before the subcommand without being one.
+        if let Some(operand) = self
+            .args
+            .operands
+            .last_mut()
+            .filter(|_| index == 0 && word.text.starts_with('+'))
+        {
+            operand.optional = true;
+        }
+        let (Some(mut path), Some(name)) = (self.path.take(), word.literal()) else {
+            return;
+        };
+        path.extend([" ", name]);
+        let program = self.programs.get(&path);
+        if self.programs.knows(&path) {
+            (self.args.program, self.args.depth) = (program, self.args.operands.len());
+            self.path = program.has_subcommands.then_some(path);
+        } else if optional {
+            path.truncate(path.len() - name.len() - 1);
+            self.path = Some(path);
+        }
+    }
+
+    /// Reads a word that starts with a dash. Fails if its unknown part could change which options it holds.
+    fn option(&mut self, word: &'a Word, index: usize, doubtful: bool) -> bool {
+        let prefix = word.prefix();
+        let dashes = if prefix.starts_with("--") { 2 } else { 1 };
+        let body = prefix.get(dashes..).unwrap_or_default();
+        let form = match dashes {
+            _ if self.args.base.single_dash => Form::Word,
+            2 => Form::Long,
+            _ => return self.bundle(word, body, index, doubtful),
+        };
+        let (name, value) = match body.split_once('=') {
+            Some((name, _)) => (name, Some(word.after(dashes + name.len() + 1))),
+            None if word.literal().is_none() => return false,
+            None => (body, None),
+        };
+        let option = self.identify(name, form, index, doubtful);
+        self.add(option, value);
+        true
+    }
+
+    fn bundle(
+        &mut self,
+        word: &'a Word,
+        letters: &'a str,
+        index: usize,
+        mut doubtful: bool,
+    ) -> bool {
+        for (at, letter) in letters.char_indices() {
+            let end = at + letter.len_utf8();
+            let option = self.identify(
+                letters.get(at..end).unwrap_or_default(),
+                Form::Letter,
+                index,
+                doubtful,
+            );
+            doubtful |= !option.is_known();
+            if option.spec.is_some_and(|spec| spec.takes != Takes::Nothing) {
+                let is_attached = end < letters.len() || word.literal().is_none();
+                // `-n"$x"` takes the next word instead if `$x` is empty.
+                let may_be_bare = is_attached && end == letters.len() && word.suffix().is_empty();
+                self.add(option, is_attached.then(|| word.after(1 + end)));
+                self.after_unknown = may_be_bare;
+                return true;
+            }
+            self.add(option, None);
+        }
+        word.literal().is_some()
+    }
+
+    fn identify(&self, name: &'a str, form: Form, index: usize, doubtful: bool) -> Opt<'a> {
+        let doubtful = doubtful || self.options_ended == Truth::Maybe;
+        let mut option = Opt {
+            name,
+            form,
+            spec: None,
+            value: None,
+            doubtful,
+            index,
+            end: index + 1,
+        };
+        option.spec = self
+            .args
+            .specs()
+            .find(|spec| spec.spellings.iter().any(|own| option.is_spelled(own)));
+        option
+    }
+
+    fn add(&mut self, mut option: Opt<'a>, attached: Option<Word>) {
+        let takes_next =
+            attached.is_none() && option.spec.is_some_and(|spec| spec.takes == Takes::Value);
+        self.after_unknown = attached.is_none() && !option.is_known();
+        option.value = attached.map(Cow::Owned);
+        if let Some(value) = self.args.words.get(self.next).filter(|_| takes_next) {
+            option.value = Some(Cow::Borrowed(value));
+            option.end += 1;
+            // The next word is read again if it may be several, or if this may not be an option after all.
+            if value.spread() == Spread::One
+                && !(option.doubtful && value.content() == Content::Anything)
+            {
+                self.next += 1;
+            } else {
+                self.after_unknown = true;
+            }
+        }
+        self.args.options.push(option);
+    }
+}

@@ -1,0 +1,156 @@
+//! What is known about programs: their options, and how they start other programs.
+//!
+//! The knowledge is data, in `presets/programs.policy`. A program's block is parsed when a command
+//! first names it, and a policy's own `program` blocks add to it.
+
+mod args;
+mod facts;
+mod script;
+
+use std::ops::Range;
+use std::sync::{LazyLock, OnceLock};
+
+use rustc_hash::FxHashMap;
+
+use crate::error::Fault;
+use crate::grant::name_matches;
+use crate::presets;
+use crate::shell::Assignment;
+use crate::syntax::{self, Kind, Setting};
+pub(crate) use args::{Args, Opt};
+pub(crate) use facts::{Program, Standing, Start};
+
+/// The built-in knowledge of programs, in the policy language.
+pub const PROGRAMS: &str = include_str!("../../presets/programs.policy");
+
+/// The name under which facts about every program are kept.
+const EVERY_PROGRAM: &str = "*";
+
+pub(crate) static NO_ADDITIONS: LazyLock<Programs> = LazyLock::new(Programs::default);
+static UNKNOWN: LazyLock<Program> = LazyLock::new(Program::default);
+static BUILT_IN: LazyLock<FxHashMap<&str, Block>> = LazyLock::new(index);
+
+#[derive(Default)]
+struct Block {
+    span: Range<usize>,
+    has_subcommands: bool,
+    parsed: OnceLock<Box<Program>>,
+}
+
+/// The built-in knowledge, with a policy's additions.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Programs {
+    declared: FxHashMap<String, Program>,
+    /// The variables that some sandbox passes on.
+    pub passed: Vec<String>,
+}
+
+impl Programs {
+    /// `name` is a program, or a program and its subcommands.
+    pub fn get(&self, name: &str) -> &Program {
+        self.declared.get(name).unwrap_or_else(|| built_in(name))
+    }
+
+    pub fn knows(&self, name: &str) -> bool {
+        self.declared.contains_key(name) || BUILT_IN.contains_key(name)
+    }
+
+    pub fn declare(&mut self, name: &str, facts: &[Setting], text: &str) -> Result<(), Fault> {
+        let name = name.split_whitespace().collect::<Vec<_>>().join(" ");
+        for parent in parents(&name) {
+            self.entry(parent).has_subcommands = true;
+        }
+        let program = self.entry(&name);
+        facts.iter().try_for_each(|fact| program.learn(fact, text))
+    }
+
+    fn entry(&mut self, name: &str) -> &mut Program {
+        self.declared
+            .entry(name.to_owned())
+            .or_insert_with(|| built_in(name).clone())
+    }
+
+    /// Whether an allow sees past this assignment before a command.
+    pub fn is_harmless(&self, program: Option<&str>, assignment: &Assignment) -> bool {
+        let names = [EVERY_PROGRAM].into_iter().chain(program);
+        names
+            .flat_map(|name| &self.get(name).env)
+            .any(|entry| match entry.split_once('=') {
+                Some((name, value)) => {
+                    name == assignment.name && assignment.value.literal() == Some(value)
+                }
+                None => name_matches(entry, &assignment.name),
+            })
+    }
+
+    /// Whether setting this shell variable may change what later commands do.
+    pub fn is_sensitive(&self, assignment: &Assignment) -> bool {
+        let mut patterns = self.get(EVERY_PROGRAM).sensitive.iter().chain(&self.passed);
+        patterns.any(|pattern| name_matches(pattern, &assignment.name))
+            && !self.is_harmless(None, assignment)
+    }
+}
+
+fn parents(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices(' ').filter_map(|(at, _)| name.get(..at))
+}
+
+fn built_in(name: &str) -> &'static Program {
+    let Some(block) = BUILT_IN.get(name) else {
+        return &UNKNOWN;
+    };
+    block.parsed.get_or_init(|| {
+        let mut program = parse(block.span.clone()).unwrap_or_else(|_| Program::unreadable());
+        program.has_subcommands = block.has_subcommands;
+        Box::new(program)
+    })
+}
+
+fn parse(span: Range<usize>) -> Result<Program, Fault> {
+    let mut program = Program::default();
+    for statement in syntax::parse(PROGRAMS, span, 1)? {
+        if let Kind::Program { facts, .. } = &statement.kind {
+            facts
+                .iter()
+                .try_for_each(|fact| program.learn(fact, PROGRAMS))?;
+        }
+    }
+    Ok(program)
+}
+
+fn index() -> FxHashMap<&'static str, Block> {
+    let mut blocks =
+        FxHashMap::<_, Block>::with_capacity_and_hasher(200, rustc_hash::FxBuildHasher);
+    for (span, _) in presets::cut(PROGRAMS) {
+        let header = PROGRAMS
+            .get(span.clone())
+            .and_then(|block| block.split('{').next());
+        for name in header.unwrap_or_default().split('"').skip(1).step_by(2) {
+            blocks.entry(name).or_default().span = span.clone();
+            parents(name)
+                .for_each(|parent| blocks.entry(parent).or_default().has_subcommands = true);
+        }
+    }
+    blocks
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_index_finds_each_block_once_and_each_block_parses() {
+        let mut seen = Vec::new();
+        for statement in syntax::parse(PROGRAMS, 0..PROGRAMS.len(), 1).unwrap() {
+            let Kind::Program { names, .. } = statement.kind else {
+                panic!("line {}", statement.line)
+            };
+            parse(statement.span.clone()).unwrap();
+            for name in names.iter().map(|name| name.read(PROGRAMS)) {
+                assert_eq!(BUILT_IN[&*name].span, statement.span, "{name}");
+                seen.push(name);
+            }
+        }
+        assert!(seen.len() > 50);
+    }
+}

@@ -1,0 +1,244 @@
+//! Compiled rules, indexed so that a command meets only the few that could match it.
+
+use std::hash::BuildHasher as _;
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::grant::PathPattern;
+use crate::line::Command;
+use crate::pattern::{Choice, CommandPattern, Matcher, last_name};
+use crate::source::File;
+use crate::{Decision, HostPattern, Layer, Rule, compile, presets};
+
+/// The places of the built-in sandboxes among a policy's.
+pub(crate) const READONLY: usize = 0;
+pub(crate) const WORKSPACE: usize = 1;
+
+/// What every rule has.
+#[derive(Clone, Debug)]
+pub(crate) struct Head {
+    pub decision: Decision,
+    pub layer: Layer,
+    pub sandbox: usize,
+    pub rule: Rule,
+}
+
+#[derive(Debug)]
+pub(crate) struct CommandRule {
+    pub head: Head,
+    pub matcher: Matcher,
+    pub only_monitor: bool,
+}
+
+/// A rule for a tool that takes no Bash line.
+#[derive(Debug)]
+pub(crate) struct ToolRule {
+    pub head: Head,
+    /// A name, in which `*` matches anything.
+    pub tool: String,
+    pub targets: Targets,
+}
+
+/// A rule's patterns, of which none means all, and its exceptions.
+#[derive(Debug)]
+pub(crate) enum Targets {
+    Any,
+    Paths(Vec<PathPattern>, Vec<PathPattern>),
+    Hosts(Vec<HostPattern>, Vec<HostPattern>),
+}
+
+#[derive(Debug)]
+enum Entry {
+    Ready(Box<CommandRule>),
+    /// A statement of a preset. It is an allow, so one that failed to compile would allow nothing.
+    Deferred(Arc<File>, usize, OnceLock<Option<Box<CommandRule>>>),
+}
+
+/// What a rule is filed under, along with its program.
+#[derive(Clone, Copy, Hash)]
+enum Key<'a> {
+    /// A word that the command must have.
+    Word(&'a str),
+    /// It needs no particular word.
+    Wordless,
+    /// It is also filed under a `Word`.
+    Worded,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct CommandRules {
+    entries: Vec<Entry>,
+    /// From a key's hash to the last link of its chain. A collision only adds a rule to try.
+    chains: FxHashMap<u64, usize>,
+    /// An entry, and the link before it in its chain.
+    links: Vec<(usize, Option<usize>)>,
+    /// Rules for any program.
+    general: Vec<usize>,
+    /// Denies and asks.
+    restrictive: Vec<usize>,
+}
+
+impl CommandRules {
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn reserve(&mut self, rules: usize) {
+        self.entries.reserve(rules);
+        self.chains.reserve(rules * 2);
+        self.links.reserve(rules * 3);
+    }
+
+    pub fn add(&mut self, rule: CommandRule) {
+        let entry = self.entries.len();
+        if rule.head.decision != Decision::Allow {
+            self.restrictive.push(entry);
+        }
+        let is_specific = |pattern: &CommandPattern| {
+            pattern
+                .program
+                .iter()
+                .all(|choice| choice.exactly().is_some())
+        };
+        if rule.matcher.patterns.is_empty() || !rule.matcher.patterns.iter().all(is_specific) {
+            self.general.push(entry);
+        }
+        for pattern in &rule.matcher.patterns {
+            let first = pattern.arguments.first().filter(|slot| slot.is_exact());
+            let words = first
+                .into_iter()
+                .flat_map(|slot| slot.choices())
+                .filter_map(Choice::exactly);
+            self.file(
+                entry,
+                pattern.program.iter().filter_map(Choice::exactly),
+                words,
+            );
+        }
+        self.entries.push(Entry::Ready(Box::new(rule)));
+    }
+
+    /// Files a preset's rule by the first two words of its one pattern, without parsing it.
+    pub fn defer(&mut self, file: &Arc<File>, statement: usize) {
+        let written = file
+            .statements
+            .get(statement)
+            .map_or("", |statement| file.written(statement));
+        let pattern = written
+            .get(presets::DEFERRED.len()..)
+            .and_then(|rest| rest.split('"').next());
+        let mut words = pattern.unwrap_or_default().split(' ');
+        let programs = words.next().unwrap_or_default().split('|');
+        let first = words.next().filter(|word| !word.contains(['*', '\'']));
+        self.file(
+            self.entries.len(),
+            programs,
+            first.into_iter().flat_map(|word| word.split('|')),
+        );
+        self.entries.push(Entry::Deferred(
+            Arc::clone(file),
+            statement,
+            OnceLock::new(),
+        ));
+    }
+
+    fn file<'a>(
+        &mut self,
+        entry: usize,
+        programs: impl Iterator<Item = &'a str>,
+        words: impl Iterator<Item = &'a str> + Clone,
+    ) {
+        // An option has other spellings, and a long product of alternatives is not worth its room.
+        let is_worded = (1..=64).contains(&words.clone().count())
+            && !words.clone().any(|word| word.starts_with('-'));
+        for program in programs.map(last_name) {
+            if is_worded {
+                words
+                    .clone()
+                    .for_each(|word| self.link(program, Key::Word(word), entry));
+            }
+            self.link(
+                program,
+                if is_worded {
+                    Key::Worded
+                } else {
+                    Key::Wordless
+                },
+                entry,
+            );
+        }
+    }
+
+    fn link(&mut self, program: &str, key: Key<'_>, entry: usize) {
+        let previous = self
+            .chains
+            .insert(FxBuildHasher.hash_one((program, key)), self.links.len());
+        self.links.push((entry, previous));
+    }
+
+    fn chain(&self, program: &str, key: Key<'_>) -> impl Iterator<Item = usize> + use<'_> {
+        let last = self
+            .chains
+            .get(&FxBuildHasher.hash_one((program, key)))
+            .and_then(|&link| self.links.get(link));
+        std::iter::successors(last, |(_, previous)| self.links.get((*previous)?))
+            .map(|&(entry, _)| entry)
+    }
+
+    /// The rules that may match a command, in the order in which they were loaded.
+    pub fn candidates(&self, command: &Command) -> impl Iterator<Item = &CommandRule> + use<'_> {
+        let mut entries = self.general.clone();
+        if let Some(program) = command.name() {
+            entries.extend(self.chain(program, Key::Wordless));
+            if self.chain(program, Key::Worded).next().is_some() {
+                self.worded(program, command, &mut entries);
+            }
+        } else if command.doubt().is_some() || !command.words.is_empty() {
+            entries.extend(&self.restrictive);
+        }
+        entries.sort_unstable();
+        entries.dedup();
+        entries.into_iter().filter_map(|entry| self.get(entry))
+    }
+
+    fn worded(&self, program: &str, command: &Command, entries: &mut Vec<usize>) {
+        let mut words: Vec<_> = command.arguments().iter().map(|word| word.text()).collect();
+        words.sort_unstable();
+        words.dedup();
+        entries.extend(
+            words
+                .iter()
+                .flat_map(|word| self.chain(program, Key::Word(word))),
+        );
+        // An unknown word cannot satisfy an allow's exact one, but it may satisfy a denial's.
+        if !self.restrictive.is_empty()
+            && command
+                .arguments()
+                .iter()
+                .any(|word| word.literal().is_none())
+        {
+            entries.extend(
+                self.chain(program, Key::Worded)
+                    .filter(|entry| self.restrictive.binary_search(entry).is_ok()),
+            );
+        }
+    }
+
+    /// Every rule but the allows of presets.
+    pub fn written(&self) -> impl Iterator<Item = &CommandRule> {
+        self.entries.iter().filter_map(|entry| match entry {
+            Entry::Ready(rule) => Some(&**rule),
+            Entry::Deferred(..) => None,
+        })
+    }
+
+    fn get(&self, entry: usize) -> Option<&CommandRule> {
+        match self.entries.get(entry)? {
+            Entry::Ready(rule) => Some(rule),
+            Entry::Deferred(file, statement, compiled) => compiled
+                .get_or_init(|| compile::deferred(file, *statement).map(Box::new))
+                .as_deref(),
+        }
+    }
+}

@@ -1,0 +1,402 @@
+//! Everything that starts with `$` or a backquote, and arithmetic.
+
+use std::mem;
+
+use super::cursor::{Parsed, Parser};
+use super::word::{Piece, Quoting};
+use super::{Assignment, Content, Input, Item, Spread, Word, is_name, is_name_byte};
+
+/// What an expansion gives.
+enum Value {
+    Number,
+    /// A variable's value, or else a number.
+    Variable(String),
+    /// Several words, even in quotes.
+    List,
+    Text(String),
+    Unknown,
+}
+
+impl<'a> Parser<'a> {
+    /// Reads what starts with a `$` or a backquote.
+    pub fn expansion(&mut self, quoting: Quoting, pieces: &mut Vec<Piece<'a>>) -> Parsed {
+        let start = self.pos;
+        let bare = quoting == Quoting::None;
+        if bare && self.eat("$'") {
+            pieces.push(Piece::Quoted(self.ansi_quoted(start)?.into()));
+            return Ok(());
+        }
+        if bare && self.at("$\"") {
+            self.out.needs_bash = true;
+            return self.expect("$");
+        }
+        let value = self.value(quoting)?;
+        let written = self.since(start);
+        pieces.push(match value {
+            None if bare => Piece::Bare("$"),
+            None => Piece::Quoted("$".into()),
+            Some(Value::Number) => Piece::Hole(written, Spread::One, Content::Number),
+            Some(Value::List) => Piece::Hole(written, Spread::Many, Content::Anything),
+            Some(_) if bare => Piece::Hole(written, Spread::Many, Content::Anything),
+            Some(Value::Text(text)) => Piece::Quoted(text.into()),
+            Some(_) => Piece::Hole(written, Spread::One, Content::Anything),
+        });
+        Ok(())
+    }
+
+    /// `None` is a `$` that starts nothing.
+    fn value(&mut self, quoting: Quoting) -> Parsed<Option<Value>> {
+        let start = self.pos;
+        if self.eat("`") {
+            return self.backquoted(quoting).map(Some);
+        }
+        self.expect("$")?;
+        let value = if self.eat("((") {
+            self.arithmetic("))")?;
+            Value::Number
+        } else if self.eat("[") {
+            self.out.needs_bash = true;
+            self.arithmetic("]")?;
+            Value::Number
+        } else if self.eat("(") {
+            self.substitution()?
+        } else if self.eat("{") {
+            self.deeper(|parser| parser.parameter(quoting, start))?
+        } else if self.peek().is_some_and(|byte| byte.is_ascii_digit()) {
+            self.pos += 1;
+            Value::Unknown
+        } else {
+            return Ok(self.parameter_name());
+        };
+        Ok(Some(value))
+    }
+
+    fn parameter_name(&mut self) -> Option<Value> {
+        let value = match self.peek()? {
+            b'#' | b'?' | b'$' => Value::Number,
+            b'@' => Value::List,
+            b'*' | b'-' | b'!' => Value::Unknown,
+            byte if is_name_byte(byte) => {
+                return Some(
+                    Some(self.take_name())
+                        .filter(|name| is_name(name))
+                        .map_or(Value::Unknown, Value::Variable),
+                );
+            }
+            _ => return None,
+        };
+        self.pos += 1;
+        Some(value)
+    }
+
+    pub fn process_substitution(&mut self) -> Parsed<Piece<'a>> {
+        let start = self.pos;
+        self.pos += 1;
+        self.expect("(")?;
+        if self.at("(") {
+            return self.fail("a process substitution that starts like arithmetic", start);
+        }
+        self.substitution()?;
+        Ok(Piece::Hole(
+            self.since(start),
+            Spread::One,
+            Content::Operand,
+        ))
+    }
+
+    /// Reads commands up to a `)`. Heredocs that were opened outside wait until after it.
+    fn substitution(&mut self) -> Parsed<Value> {
+        let (start, first) = (self.pos, self.out.items.len());
+        let outer = (
+            mem::take(&mut self.pending),
+            mem::replace(&mut self.in_substitution, true),
+        );
+        self.deeper(Self::list)?;
+        self.expect(")")?;
+        if !self.pending.is_empty() {
+            return self.fail("a heredoc that outlasts its substitution", start);
+        }
+        (self.pending, self.in_substitution) = outer;
+        let value = self.spelled_text(first).map_or(Value::Unknown, Value::Text);
+        self.isolate(first);
+        Ok(value)
+    }
+
+    /// The text of `$(cat <<'EOF' … EOF)`, if the items from `first` on are just that.
+    fn spelled_text(&mut self, first: usize) -> Option<String> {
+        let [Item::Command(command)] = self.out.items.get_mut(first..)? else {
+            return None;
+        };
+        let ([program], [], Input::Text(index)) =
+            (&*command.words, &*command.assignments, command.input)
+        else {
+            return None;
+        };
+        let text = self.out.texts.get(index)?.literal()?;
+        command.spells_text = program.literal() == Some("cat") && command.redirections == 1;
+        command
+            .spells_text
+            .then(|| text.trim_end_matches('\n').to_owned())
+    }
+
+    fn backquoted(&mut self, quoting: Quoting) -> Parsed<Value> {
+        let start = self.pos;
+        let mut text = String::new();
+        loop {
+            match self.peek() {
+                None => return self.fail("an unclosed backquote", start - 1),
+                Some(b'`') => break,
+                Some(b'\\') => match (self.escaped(), quoting) {
+                    (next @ ("$" | "`" | "\\"), _) | (next @ "\"", Quoting::Double) => {
+                        text.push_str(next)
+                    }
+                    ("\"", Quoting::Heredoc | Quoting::Expansion) => {
+                        return self.fail("an escaped quote in nested backquotes", start);
+                    }
+                    (next, _) => text.extend(["\\", next]),
+                },
+                Some(_) => text.push_str(self.take_char()),
+            }
+        }
+        let first = self.out.items.len();
+        self.reread(&text, start, |parser| parser.script())?;
+        self.isolate(first);
+        self.pos += 1;
+        Ok(Value::Unknown)
+    }
+
+    /// Reads the inside of `${…}`.
+    fn parameter(&mut self, quoting: Quoting, start: usize) -> Parsed<Value> {
+        let counts = !self.at("#}") && self.eat("#");
+        let indirect = !self.at("!}") && self.eat("!");
+        // `${$(…)}` is an error to Bash, but only after it has matched the parentheses.
+        let name = if self.at("$") && !self.at("$}") {
+            None
+        } else {
+            self.parameter_name()
+        };
+        let Some(mut value) = name else {
+            return self.fail("an unknown kind of `${…}`", start);
+        };
+        let variable = match &value {
+            Value::Variable(name) => Some(name.clone()),
+            _ => None,
+        };
+        let lists = self.eat("[@]") || self.eat("[*]");
+        if lists {
+            value = Value::List;
+        } else if self.eat("[") {
+            self.arithmetic("]")?;
+        }
+        if indirect {
+            value = Value::List;
+            if !(lists && self.at("}")) {
+                self.doubt("an indirect expansion", start);
+            }
+        }
+        if self.eat("}") {
+            return Ok(if counts { Value::Number } else { value });
+        }
+        let (first, colon) = (self.pos, self.eat(":"));
+        match (self.peek(), variable) {
+            (Some(b'='), Some(name)) => self.set(name, Content::Anything, start),
+            (Some(b'-' | b'=' | b'+' | b'?'), _) => {}
+            _ if colon => {
+                self.arithmetic("}")?;
+                return Ok(if matches!(value, Value::List) {
+                    value
+                } else {
+                    Value::Unknown
+                });
+            }
+            (Some(b'@'), _) if self.at("@P") => self.doubt("a prompt expansion", start),
+            (Some(b'#' | b'%' | b'/' | b'^' | b',' | b'@'), _) => {}
+            _ => return self.fail("an unknown kind of `${…}`", start),
+        }
+        self.parameter_word(quoting, start)?;
+        let operation = self.since(first);
+        let falls_back_on_number = operation
+            .strip_prefix(":-")
+            .is_some_and(|rest| rest.trim_end_matches('}').parse::<u64>().is_ok());
+        Ok(match value {
+            _ if operation.contains('@') => Value::List,
+            Value::Variable(_) if falls_back_on_number => value,
+            Value::List => value,
+            _ => Value::Unknown,
+        })
+    }
+
+    /// Reads up to the `}` of a `${…}`.
+    fn parameter_word(&mut self, quoting: Quoting, start: usize) -> Parsed {
+        let quoting = if quoting == Quoting::None {
+            quoting
+        } else {
+            Quoting::Expansion
+        };
+        let mut ignored = Vec::new();
+        while !self.eat("}") {
+            match self.peek() {
+                None => return self.fail("an unclosed `${`", start),
+                Some(b'\\') => drop(self.escaped()),
+                Some(b'\'') => {
+                    // In double quotes, whether these quote depends on the operator and the shell's mode.
+                    let text = self.single_quoted()?;
+                    if quoting != Quoting::None && text.contains(['$', '`', '"', '}', '\\', '(']) {
+                        return self.fail("single quotes in a quoted `${…}`", start);
+                    }
+                }
+                Some(b'"') => {
+                    let first = self.pos;
+                    self.double_quoted(&mut ignored)?;
+                    // Bash strips these inner quotes, and the backslashes in them, before it expands.
+                    let inside = self.since(first);
+                    if quoting != Quoting::None
+                        && (inside.contains('\\') || inside.ends_with("$\""))
+                    {
+                        return self.fail("escapes in nested quotes in a `${…}`", start);
+                    }
+                }
+                Some(b'$') if quoting != Quoting::None && self.at("$\"") => {
+                    return self.fail("a `$` before nested quotes in a `${…}`", start);
+                }
+                Some(b'$' | b'`') => self.expansion(quoting, &mut ignored)?,
+                Some(b'<' | b'>') if self.at_process_substitution() => {
+                    if quoting != Quoting::None {
+                        return self.fail("a process substitution in a quoted `${…}`", start);
+                    }
+                    self.process_substitution()?;
+                }
+                Some(_) => drop(self.take_char()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads arithmetic up to `closer`, noting each variable that it reads or may set.
+    pub fn arithmetic(&mut self, closer: &str) -> Parsed {
+        self.deeper(|parser| {
+            let start = parser.pos;
+            let mut names = Vec::new();
+            let mut open = 0_usize;
+            while open > 0 || !parser.eat(closer) {
+                match parser.peek() {
+                    Some(b'(' | b'[') => open += 1,
+                    Some(b')' | b']') if open > 0 => open -= 1,
+                    Some(b'#')
+                        if parser
+                            .since(start)
+                            .ends_with(|last: char| last.is_ascii_digit()) => {}
+                    None | Some(b')' | b']' | b'\'' | b'\\' | b'#' | b'{' | b'}') => {
+                        return parser.fail("arithmetic that may be something else", start);
+                    }
+                    Some(_) => {
+                        names.extend(parser.arithmetic_term()?);
+                        continue;
+                    }
+                }
+                parser.pos += 1;
+            }
+            let assigns = sets(parser.since(start));
+            for name in names {
+                parser.push(Item::Evaluate(name.clone(), parser.span(start)));
+                if assigns {
+                    parser.set(name, Content::Number, start);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Reads a name, a number, an expansion or one sign, and gives the variable that it reads.
+    fn arithmetic_term(&mut self) -> Parsed<Option<String>> {
+        let start = self.pos;
+        let name = match self.peek() {
+            Some(b'"') => {
+                let mut pieces = Vec::new();
+                self.double_quoted(&mut pieces)?;
+                let word = Word::from_pieces(&pieces, self.span(start));
+                word.variable()
+                    .map(str::to_owned)
+                    .ok_or(word.content() == Content::Number)
+            }
+            Some(b'$' | b'`') => match self.value(Quoting::Expansion)? {
+                Some(Value::Variable(name)) => Ok(name),
+                value => Err(matches!(value, Some(Value::Number))),
+            },
+            Some(byte) if is_name_byte(byte) => Some(self.take_name())
+                .filter(|name| is_name(name))
+                .ok_or(true),
+            _ => {
+                self.take_char();
+                return Ok(None);
+            }
+        };
+        // Text that touches an expansion spells the name of some other variable.
+        let is_joined = self
+            .peek()
+            .is_some_and(|next| matches!(next, b'$' | b'`' | b'"') || is_name_byte(next));
+        if is_joined || name == Err(false) {
+            self.doubt("arithmetic on computed text", start);
+        }
+        Ok(name.ok())
+    }
+
+    fn set(&mut self, name: String, content: Content, start: usize) {
+        let span = self.span(start);
+        let value = Word::unknown(Spread::One, content, span.clone());
+        self.push(Item::Set(Assignment { name, value, span }));
+    }
+
+    /// Decodes the inside of `$'…'`.
+    fn ansi_quoted(&mut self, start: usize) -> Parsed<String> {
+        self.out.needs_bash = true;
+        let mut text = String::new();
+        loop {
+            match self.take_char() {
+                "" => return self.fail("an unclosed quote", start),
+                "'" => return Ok(text),
+                "\\" => match self.ansi_escape() {
+                    Some(decoded) => text.push(decoded),
+                    None => return self.fail("an unusual escape in `$'…'`", start),
+                },
+                other => text.push_str(other),
+            }
+        }
+    }
+
+    /// `None` is an escape that cuts the word short, or is not a whole character.
+    fn ansi_escape(&mut self) -> Option<char> {
+        let (radix, most, limit) = match self.rest().chars().next()? {
+            '0'..='7' => (8, 3, 0x7f),
+            'x' => (16, 2, 0x7f),
+            'u' => (16, 4, u32::MAX),
+            'U' => (16, 8, u32::MAX),
+            'c' | '\n' => return None,
+            letter => {
+                let Some(at) = "abeEfnrtv\\'\"?".find(letter) else {
+                    return Some('\\');
+                };
+                self.pos += 1;
+                return "\x07\x08\x1b\x1b\x0c\n\r\t\x0b\\'\"?".chars().nth(at);
+            }
+        };
+        self.pos += usize::from(radix == 16);
+        let start = self.pos;
+        self.pos += self
+            .rest()
+            .chars()
+            .take(most)
+            .take_while(|digit| digit.is_digit(radix))
+            .count();
+        let code = u32::from_str_radix(self.since(start), radix).ok()?;
+        char::from_u32(code).filter(|_| (1..=limit).contains(&code))
+    }
+}
+
+/// Whether arithmetic may assign to a variable.
+fn sets(arithmetic: &str) -> bool {
+    let joined = arithmetic.replace("\\\n", "");
+    ["=", "++", "--"]
+        .iter()
+        .any(|operator| joined.contains(operator))
+}

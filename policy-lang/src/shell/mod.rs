@@ -1,0 +1,163 @@
+//! Reads Bash syntax into a flat list of what a line does.
+//!
+//! The reader accepts a listed subset of Bash and accounts for every byte, in one pass that never
+//! backtracks over a construct. Whatever it cannot vouch for becomes a [`Doubt`], with its place.
+//! General-purpose parsers recover from odd input by guessing, and a guess here would hide a command.
+
+mod brace;
+mod compound;
+mod cursor;
+mod expansion;
+mod redirect;
+mod simple;
+mod word;
+
+use std::ops::Range;
+
+use crate::Access;
+use cursor::Parser;
+pub use word::Word;
+pub(crate) use word::{Content, Spread};
+
+/// The longest line that is read, in bytes.
+pub(crate) const MAX_LENGTH: usize = 1 << 20;
+/// How deep constructs may nest.
+pub(crate) const MAX_DEPTH: usize = 64;
+
+/// A range of bytes in the line that was asked about.
+pub(crate) type Span = Range<usize>;
+
+/// How positions in a text map to the line that was asked about.
+#[derive(Clone, Debug)]
+pub(crate) enum Origin {
+    /// The text stands in the line as it is, from this byte on.
+    At(usize),
+    /// The text was unquoted from this part of the line.
+    Within(Span),
+}
+
+/// What a text does, in order.
+#[derive(Debug, Default)]
+pub(crate) struct Script {
+    pub items: Vec<Item>,
+    /// The heredocs and here-strings that [`Input::Text`] refers to.
+    pub texts: Vec<Word>,
+    /// Whether it has syntax that a plain `sh` would read as other commands.
+    pub needs_bash: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Item {
+    Command(Simple),
+    /// A file is opened.
+    Redirect(Word, Access),
+    /// A variable is set for the rest of the line.
+    Set(Assignment),
+    /// A variable's value is read as arithmetic, which runs any `a[$(…)]` in it.
+    Evaluate(String, Span),
+    Function(Function),
+    /// What follows, up to the matching `Leave`, cannot change the directory of what comes after.
+    Enter,
+    Leave,
+    Doubt(Doubt),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Simple {
+    pub assignments: Vec<Assignment>,
+    pub words: Vec<Word>,
+    pub input: Input,
+    pub redirections: usize,
+    /// Whether one of them opens a file.
+    pub opens_files: bool,
+    /// Whether it is the `cat` of `"$(cat <<'EOF' … EOF)"`, which only spells a text.
+    pub spells_text: bool,
+    pub span: Span,
+}
+
+/// Where a command's standard input comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Input {
+    #[default]
+    Unknown,
+    Pipe,
+    /// A file that is named literally, outside `/dev` and `/proc`.
+    File,
+    Text(usize),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Assignment {
+    pub name: String,
+    pub value: Word,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub(crate) struct Function {
+    pub name: String,
+    /// Whether the definition is sure to be in force for the rest of the text.
+    pub certain: bool,
+    pub span: Span,
+}
+
+/// A part of a line that may run commands which cannot be read from it.
+#[derive(Clone, Debug)]
+pub(crate) struct Doubt {
+    /// What was found, as a noun phrase.
+    pub what: &'static str,
+    /// Whether a limit stopped the reading.
+    pub over_limit: bool,
+    pub span: Span,
+}
+
+impl Doubt {
+    pub fn new(what: &'static str, span: Span) -> Self {
+        Self {
+            what,
+            over_limit: false,
+            span,
+        }
+    }
+
+    pub fn limit(what: &'static str, span: Span) -> Self {
+        Self {
+            what,
+            over_limit: true,
+            span,
+        }
+    }
+}
+
+/// Reads a text. After a fault, what came before it is kept, since Bash would have run that.
+pub(crate) fn parse(text: &str, origin: Origin) -> Script {
+    let mut parser = Parser::new(text, origin);
+    if let Err(doubt) = parser.script() {
+        parser.push(Item::Doubt(doubt));
+    }
+    parser.out
+}
+
+/// Whether `text` can name a variable.
+pub(crate) fn is_name(text: &str) -> bool {
+    text.bytes().all(is_name_byte) && text.starts_with(|first: char| !first.is_ascii_digit())
+}
+
+fn is_name_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_'
+}
+
+/// Whether a path may stand for a pipe or a descriptor, and not for a file.
+pub(crate) fn may_be_stream(path: &Word) -> bool {
+    match path.literal() {
+        Some(path) => path
+            .split('/')
+            .any(|part| matches!(part, "dev" | "proc" | "fd" | "stdin")),
+        None => {
+            let ending = path.suffix();
+            "/dev/stdin".ends_with(ending)
+                || ending.ends_with("stdin")
+                || ending.ends_with(|last: char| last.is_ascii_digit())
+        }
+    }
+}

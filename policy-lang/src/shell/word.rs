@@ -1,0 +1,407 @@
+//! Words: what is known of each argument once quotes are gone and before anything has run.
+
+use std::borrow::Cow;
+
+use super::cursor::{Parsed, Parser, is_delimiter};
+use super::{Span, brace, is_name};
+
+/// One word of a command.
+#[derive(Clone, Debug)]
+pub struct Word {
+    /// Unquoted. Expansions stand as they were written.
+    pub(crate) text: String,
+    /// Whether it starts with a `~` that stands for the home.
+    pub(crate) in_home: bool,
+    pub(crate) span: Span,
+    open: Option<Open>,
+}
+
+/// What is known of a word whose value is not.
+#[derive(Clone, Copy, Debug)]
+struct Open {
+    /// How many bytes at the start of the text are sure.
+    prefix: usize,
+    /// How many at its end.
+    suffix: usize,
+    spread: Spread,
+    content: Content,
+}
+
+/// How many arguments a word becomes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Spread {
+    One,
+    /// Any number, each with the word's prefix and suffix.
+    Glob,
+    /// Any number, of any kind.
+    Many,
+}
+
+/// What a value is sure to be, from the least known to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Content {
+    Anything,
+    /// It does not start with a dash.
+    Operand,
+    Number,
+}
+
+/// A part of a word.
+#[derive(Clone, Debug)]
+pub(super) enum Piece<'a> {
+    Bare(&'a str),
+    Quoted(Cow<'a, str>),
+    /// An unquoted `{`, `,` or `}`.
+    Brace(char),
+    /// An expansion, as written.
+    Hole(&'a str, Spread, Content),
+}
+
+/// What surrounds the text being read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Quoting {
+    None,
+    Double,
+    Heredoc,
+    /// Arithmetic, or the inside of a quoted `${…}`.
+    Expansion,
+}
+
+impl Word {
+    /// The word without its quotes. Expansions stand as they were written.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Its value, if that does not depend on a variable, a command or the files that exist.
+    pub fn literal(&self) -> Option<&str> {
+        self.open.is_none().then_some(&self.text)
+    }
+
+    pub(crate) fn new(text: impl Into<String>, span: Span) -> Self {
+        Self {
+            text: text.into(),
+            in_home: false,
+            span,
+            open: None,
+        }
+    }
+
+    pub(crate) fn unknown(spread: Spread, content: Content, span: Span) -> Self {
+        Self {
+            open: Some(Open {
+                prefix: 0,
+                suffix: 0,
+                spread,
+                content,
+            }),
+            ..Self::new("…", span)
+        }
+    }
+
+    pub(crate) fn spread(&self) -> Spread {
+        self.open.map_or(Spread::One, |open| open.spread)
+    }
+
+    /// What every argument that it becomes starts with.
+    pub(crate) fn prefix(&self) -> &str {
+        self.open.map_or(&self.text, |open| {
+            self.text.get(..open.prefix).unwrap_or_default()
+        })
+    }
+
+    /// What every argument that it becomes ends with.
+    pub(crate) fn suffix(&self) -> &str {
+        let start = self
+            .open
+            .map_or(0, |open| self.text.len().saturating_sub(open.suffix));
+        self.text.get(start..).unwrap_or_default()
+    }
+
+    pub(crate) fn content(&self) -> Content {
+        match self.open {
+            None if self.text.bytes().all(|byte| byte.is_ascii_digit())
+                && !self.text.is_empty() =>
+            {
+                Content::Number
+            }
+            Some(open) if open.prefix == 0 => open.content,
+            _ if self.text.starts_with('-') || self.text.is_empty() => Content::Anything,
+            _ => Content::Operand,
+        }
+    }
+
+    /// Whether its value is unknown and may start with a dash.
+    pub(crate) fn may_be_option(&self) -> bool {
+        self.open.is_some() && self.content() == Content::Anything
+    }
+
+    /// The variable that is the whole word.
+    pub(crate) fn variable(&self) -> Option<&str> {
+        let name = self.open.and(self.text.strip_prefix('$'))?;
+        let name = name
+            .strip_prefix('{')
+            .and_then(|name| name.strip_suffix('}'))
+            .unwrap_or(name);
+        (is_name(name) && self.suffix().is_empty()).then_some(name)
+    }
+
+    /// The word without the first `length` bytes of its prefix.
+    pub(crate) fn after(&self, length: usize) -> Self {
+        let open = self.open.map(|open| Open {
+            prefix: open.prefix.saturating_sub(length),
+            content: Content::Anything,
+            ..open
+        });
+        Self {
+            open,
+            ..Self::new(
+                self.text.get(length..).unwrap_or_default(),
+                self.span.clone(),
+            )
+        }
+    }
+
+    /// The word once a program has put unknown text in place of each `mark`.
+    pub(crate) fn replacing(&self, mark: &str, spread: Spread, content: Content) -> Self {
+        let (before, after) = (self.prefix(), self.suffix());
+        if self.open.is_none() && !self.text.contains(mark) {
+            return self.clone();
+        }
+        let open = Open {
+            prefix: before.find(mark).unwrap_or(before.len()),
+            suffix: after
+                .rfind(mark)
+                .map_or(after.len(), |at| after.len() - at - mark.len()),
+            spread: spread.max(self.spread()),
+            content: content.min(self.open.map_or(content, |open| open.content)),
+        };
+        Self {
+            open: Some(open),
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn from_pieces(pieces: &[Piece<'_>], span: Span) -> Self {
+        let mut word = Self::new("", span);
+        let mut bracket = None;
+        for piece in pieces {
+            let start = word.text.len();
+            match piece {
+                Piece::Quoted(text) => word.text.push_str(text),
+                Piece::Brace(sign) => word.text.push(*sign),
+                Piece::Hole(text, spread, content) => {
+                    word.text.push_str(text);
+                    word.leave_open(start..word.text.len(), *spread, *content);
+                }
+                Piece::Bare(text) => {
+                    word.text.push_str(text);
+                    word.open_globs(text, start, &mut bracket);
+                }
+            }
+        }
+        if let Some(Piece::Bare(first)) = pieces.first().filter(|_| word.text.starts_with('~')) {
+            let user = first.split('/').next().unwrap_or_default();
+            word.in_home = user == "~" && (first.len() > 1 || pieces.len() == 1);
+            if user != "~" {
+                word.leave_open(0..user.len(), Spread::One, Content::Anything);
+            }
+        }
+        word.close();
+        word
+    }
+
+    fn open_globs(&mut self, bare: &str, offset: usize, bracket: &mut Option<usize>) {
+        for (at, byte) in bare.bytes().enumerate() {
+            let at = offset + at;
+            match (byte, *bracket) {
+                (b'*' | b'?', _) => self.leave_open(at..at + 1, Spread::Glob, Content::Anything),
+                (b'[', None) => *bracket = Some(at),
+                (b']', Some(start)) => {
+                    self.leave_open(start..at + 1, Spread::Glob, Content::Anything)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Marks a part as unknown. Until `close`, `suffix` holds where the last such part ends.
+    fn leave_open(&mut self, part: Span, spread: Spread, content: Content) {
+        let open = self.open.get_or_insert(Open {
+            prefix: part.start,
+            suffix: part.end,
+            spread,
+            content,
+        });
+        open.prefix = open.prefix.min(part.start);
+        open.suffix = open.suffix.max(part.end);
+        open.spread = open.spread.max(spread);
+        if part.start <= open.prefix {
+            open.content = open.content.min(content);
+        } else {
+            open.content = open.content.min(Content::Operand);
+        }
+    }
+
+    fn close(&mut self) {
+        let Some(open) = &mut self.open else { return };
+        open.suffix = self.text.len() - open.suffix;
+        if open.suffix > 0 {
+            open.content = open.content.min(Content::Operand);
+        }
+        if open.spread == Spread::Many {
+            *open = Open {
+                prefix: 0,
+                suffix: 0,
+                content: Content::Anything,
+                ..*open
+            };
+        }
+    }
+}
+
+impl<'a> Parser<'a> {
+    /// Reads a word where braces do not expand.
+    pub fn word(&mut self) -> Parsed<Word> {
+        let start = self.pos;
+        let pieces = self.pieces()?;
+        Ok(Word::from_pieces(&pieces, self.span(start)))
+    }
+
+    /// Reads a word, and adds what its braces expand to.
+    pub fn words(&mut self, words: &mut Vec<Word>) -> Parsed {
+        let start = self.pos;
+        let pieces = self.pieces()?;
+        let span = self.span(start);
+        if !pieces
+            .iter()
+            .any(|piece| matches!(piece, Piece::Brace('{')))
+        {
+            words.push(Word::from_pieces(&pieces, span));
+            return Ok(());
+        }
+        // `{name[index]}>file` assigns to an array, and so evaluates the index.
+        if matches!(self.peek(), Some(b'<' | b'>')) && self.since(start).contains('[') {
+            self.doubt("a descriptor stored in an array", start);
+        }
+        match brace::expand(&pieces, &mut self.brace_budget) {
+            Some(all) if all.len() == 1 || !pieces.iter().any(Piece::is_lone_dollar) => {
+                self.out.needs_bash |= all.len() > 1;
+                let kept = all.iter().filter(|pieces| !pieces.is_empty());
+                words.extend(kept.map(|pieces| Word::from_pieces(pieces, span.clone())));
+            }
+            _ => {
+                // Braces expand first, so they can put a `$` before text that was not an expansion.
+                if pieces.iter().any(Piece::is_lone_dollar) || brace::spans_punctuation(&pieces) {
+                    self.doubt("braces that may build an expansion", start);
+                }
+                let hole = Piece::Hole(self.since(start), Spread::Many, Content::Anything);
+                words.push(Word::from_pieces(&[hole], span));
+            }
+        }
+        Ok(())
+    }
+
+    fn pieces(&mut self) -> Parsed<Vec<Piece<'a>>> {
+        if !self.at_word() {
+            return self.syntax_error();
+        }
+        let mut pieces = Vec::new();
+        while let Some(byte) = self.peek() {
+            match byte {
+                b'\\' => pieces.push(Piece::Quoted(self.escaped().into())),
+                b'\'' => pieces.push(Piece::Quoted(self.single_quoted()?.into())),
+                b'"' => self.double_quoted(&mut pieces)?,
+                b'$' | b'`' => self.expansion(Quoting::None, &mut pieces)?,
+                b'{' | b',' | b'}' => {
+                    self.pos += 1;
+                    pieces.push(Piece::Brace(byte.into()));
+                }
+                b'<' | b'>' if self.at_process_substitution() => {
+                    pieces.push(self.process_substitution()?)
+                }
+                _ if is_delimiter(byte) => break,
+                _ => pieces.push(Piece::Bare(self.take_while(is_bare))),
+            }
+        }
+        Ok(pieces)
+    }
+
+    /// Takes a backslash and what it quotes.
+    pub fn escaped(&mut self) -> &'a str {
+        let backslash = self.take_char();
+        Some(self.take_char())
+            .filter(|next| !next.is_empty())
+            .unwrap_or(backslash)
+    }
+
+    pub fn single_quoted(&mut self) -> Parsed<&'a str> {
+        let start = self.pos;
+        self.pos += 1;
+        let text = self.take_while(|byte| byte != b'\'');
+        if self.take_char().is_empty() {
+            self.fail("an unclosed quote", start)
+        } else {
+            Ok(text)
+        }
+    }
+
+    pub fn double_quoted(&mut self, pieces: &mut Vec<Piece<'a>>) -> Parsed {
+        let start = self.pos;
+        self.pos += 1;
+        pieces.push(Piece::Quoted("".into()));
+        self.quoted(Quoting::Double, pieces)?;
+        if self.eat("\"") {
+            Ok(())
+        } else {
+            self.fail("an unclosed quote", start)
+        }
+    }
+
+    /// Reads all that is left as one word.
+    pub fn quoted_word(&mut self, quoting: Quoting) -> Parsed<Word> {
+        let mut pieces = Vec::new();
+        self.quoted(quoting, &mut pieces)?;
+        Ok(Word::from_pieces(&pieces, self.span(0)))
+    }
+
+    fn quoted(&mut self, quoting: Quoting, pieces: &mut Vec<Piece<'a>>) -> Parsed {
+        let is_special = |byte| {
+            matches!(byte, b'$' | b'`' | b'\\') || (byte == b'"' && quoting == Quoting::Double)
+        };
+        while let Some(byte) = self.peek() {
+            match byte {
+                b'"' if quoting == Quoting::Double => break,
+                b'$' | b'`' => self.expansion(quoting, pieces)?,
+                b'\\' => {
+                    let start = self.pos;
+                    let next = self.escaped();
+                    let text = if next.bytes().all(is_special) {
+                        next
+                    } else {
+                        self.since(start)
+                    };
+                    pieces.push(Piece::Quoted(text.into()));
+                }
+                _ => pieces.push(Piece::Quoted(
+                    self.take_while(|byte| !is_special(byte)).into(),
+                )),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Piece<'_> {
+    fn is_lone_dollar(&self) -> bool {
+        matches!(self, Self::Bare("$"))
+    }
+}
+
+fn is_bare(byte: u8) -> bool {
+    !is_delimiter(byte)
+        && !matches!(
+            byte,
+            b'\\' | b'\'' | b'"' | b'$' | b'`' | b'{' | b',' | b'}'
+        )
+}

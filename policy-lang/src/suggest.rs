@@ -1,0 +1,189 @@
+//! The short rule behind "always allow".
+//!
+//! A rule names a program and its subcommands, never a value, since a value may be a secret.
+
+use crate::compile::Subject;
+use crate::line::{Command, Line, Role};
+use crate::pattern::{CommandPattern, Invocation, Matcher};
+use crate::shell::Word;
+use crate::{
+    Call, Decision, Host, Layer, Policy, Source, Sources, Target, quote_string, quote_word,
+};
+
+impl Policy {
+    /// The short rule that would allow calls like this one.
+    ///
+    /// There is none if it would hold a secret or amount to "anything", or if the call would still not be allowed.
+    pub fn suggest(&self, call: &Call<'_>) -> Option<String> {
+        let subject = Subject::named(call.tool)
+            .filter(|subject| subject.is_tool() && !call.tool.contains('*'))?;
+        let patterns = match call.target {
+            Target::Line { text, cwd } => {
+                let patterns = self
+                    .explain(text, cwd)
+                    .parts
+                    .into_iter()
+                    .filter_map(|part| part.pattern);
+                let mut patterns: Vec<_> = patterns.collect();
+                patterns.sort_unstable();
+                patterns.dedup();
+                return self
+                    .if_it_allows(call, rule("Bash", &patterns))
+                    .filter(|_| !patterns.is_empty());
+            }
+            _ if !self.judge_tool(call).1 => return None,
+            Target::Path { path, .. } => {
+                let relative = path.strip_prefix(&self.places().workspace).ok()?;
+                let folder = relative
+                    .parent()
+                    .filter(|parent| !parent.as_os_str().is_empty());
+                let name = folder.unwrap_or(relative).to_str()?;
+                let escaped: String = name
+                    .chars()
+                    .flat_map(|next| {
+                        "*?[]{}\\"
+                            .contains(next)
+                            .then_some('\\')
+                            .into_iter()
+                            .chain([next])
+                    })
+                    .collect();
+                vec![format!(
+                    "./{escaped}{}",
+                    if folder.is_some() { "/**" } else { "" }
+                )]
+            }
+            Target::Host {
+                host,
+                port: 80 | 443,
+            } if !Host::parse(host)?.is_loopback() => vec![Host::parse(host)?.to_string()],
+            Target::Host { host, port } => vec![format!("{}:{port}", Host::parse(host)?)],
+            Target::None if subject == Subject::Plain => Vec::new(),
+            Target::None => return None,
+        };
+        self.if_it_allows(call, rule(call.tool, &patterns))
+    }
+
+    /// Tries the rule on top of this policy, which is surer than reasoning about it.
+    fn if_it_allows(&self, call: &Call<'_>, rule: String) -> Option<String> {
+        let mut layers = self.compiled.layers.clone();
+        layers.push(Source::new("suggestion", &rule, Layer::Trusted));
+        let (places, own) = (self.places().clone(), self.compiled.denials.own.clone());
+        let extended = Self::load(&Sources {
+            places,
+            layers,
+            default: Some(Decision::Ask),
+            own,
+        })
+        .ok()?;
+        let is_printable = !rule.contains(char::is_control);
+        (is_printable && !self.is_read_only() && extended.decide(call).decision == Decision::Allow)
+            .then_some(rule)
+    }
+
+    /// The pattern for the line's command at `index`.
+    pub(crate) fn pattern_for(&self, line: &Line, index: usize) -> Option<String> {
+        let command = line.commands.get(index)?;
+        // Its wrapper's pattern names it.
+        let wrapper = command
+            .parent
+            .and_then(|parent| line.commands.get(parent.command));
+        if wrapper.is_some_and(|wrapper| matches!(wrapper.role, Role::Opaque)) {
+            return None;
+        }
+        let words = self.naming_words(line, index)?;
+        let pattern = words
+            .into_iter()
+            .map(quote_word)
+            .chain(["*".to_owned()])
+            .collect::<Vec<_>>()
+            .join(" ");
+        let matcher = Matcher {
+            patterns: vec![CommandPattern::parse(&pattern).ok()?],
+            ..Matcher::default()
+        };
+        matcher
+            .allows(&Invocation::new(command, self.programs()))
+            .then_some(pattern)
+    }
+
+    /// The words that say which program and subcommand this is.
+    fn naming_words<'a>(&self, line: &'a Line, index: usize) -> Option<Vec<&'a str>> {
+        let command = line.commands.get(index)?;
+        let (name, program) = (command.name()?, command.words.first()?.literal()?);
+        let call = Invocation::new(command, self.programs());
+        let args = call.args();
+        let is_started =
+            |other: &Command| other.parent.is_some_and(|parent| parent.command == index);
+        let mut words = vec![program];
+        if matches!(command.role, Role::Opaque) && args.program.start.is_some() {
+            let inner = index + line.commands.iter().skip(index).position(is_started)?;
+            let before = command
+                .arguments()
+                .get(..line.commands.get(inner)?.parent?.argument)?;
+            words.extend(
+                before
+                    .iter()
+                    .map(|word| {
+                        word.literal()
+                            .filter(|text| is_subcommand(text) || *text == "--")
+                    })
+                    .collect::<Option<Vec<_>>>()?,
+            );
+            words.extend(self.naming_words(line, inner)?);
+        } else if args.program.interprets || args.program.start.is_some() {
+            words.extend(script(command.arguments()).filter(|_| args.program.interprets)?);
+        } else {
+            let mut rest = command
+                .arguments()
+                .iter()
+                .skip(args.leading(|option| args.base.is_harmless(option)));
+            let mut next = || {
+                rest.next()
+                    .and_then(Word::literal)
+                    .filter(|text| is_subcommand(text))
+            };
+            let mut path = name.to_owned();
+            while self.programs().get(&path).takes_subcommand() {
+                let word = next()?;
+                path.extend([" ", word]);
+                words.push(word);
+            }
+            words.extend((!self.programs().knows(name)).then(next).flatten());
+        }
+        Some(words)
+    }
+}
+
+/// What an interpreter runs: a file, or `-m module`.
+fn script(arguments: &[Word]) -> Option<Vec<&str>> {
+    let mut words = arguments.iter().map(Word::literal);
+    match words.next()?? {
+        "-m" => Some(vec!["-m", words.next()??]),
+        file if file.contains('.')
+            && !file.starts_with(['-', '/', '~'])
+            && !file.contains([' ', '(', '{', ';', '=']) =>
+        {
+            Some(vec![file])
+        }
+        _ => None,
+    }
+}
+
+fn is_subcommand(word: &str) -> bool {
+    word.len() <= 20
+        && word.starts_with(|first: char| first.is_ascii_lowercase())
+        && word
+            .chars()
+            .all(|next| next.is_ascii_lowercase() || matches!(next, '-' | ':'))
+}
+
+fn rule(tool: &str, patterns: &[String]) -> String {
+    let patterns: Vec<_> = patterns
+        .iter()
+        .map(|pattern| quote_string(pattern))
+        .collect();
+    format!("allow {tool} {}", patterns.join(", "))
+        .trim_end()
+        .to_owned()
+}

@@ -1,0 +1,296 @@
+//! Policy text to statements. Nothing here knows what a statement means.
+
+mod expected;
+mod format;
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use pest::Parser as _;
+use pest::iterators::Pair;
+
+use crate::Decision;
+use crate::error::Fault;
+pub use format::format;
+use grammar::{Grammar, Rule as Node};
+
+mod grammar {
+    #[derive(pest_derive::Parser)]
+    #[grammar = "syntax/grammar.pest"]
+    pub struct Grammar;
+}
+
+/// The words that start a clause of a rule.
+pub(crate) const CLAUSES: &[&str] = &["with", "without", "except", "in", "because", "printing"];
+
+/// A name, a number or a string, as a place in the text.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Token {
+    pub span: Range<usize>,
+    pub is_string: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Statement {
+    pub span: Range<usize>,
+    pub line: usize,
+    pub kind: Kind,
+}
+
+#[derive(Debug)]
+pub(crate) enum Kind {
+    Use(Token),
+    Default(Decision),
+    Let(Setting),
+    Sandbox(Sandbox),
+    Program {
+        names: Vec<Token>,
+        facts: Vec<Setting>,
+    },
+    Rule(RuleSyntax),
+    Test {
+        name: Token,
+        cases: Vec<Statement>,
+    },
+    /// An `allow Bash` rule of a preset, which is parsed when a command first needs it.
+    Deferred,
+}
+
+#[derive(Debug)]
+pub(crate) struct Sandbox {
+    pub name: Token,
+    pub base: Token,
+    pub grants: Vec<Setting>,
+    pub limits: Vec<Setting>,
+}
+
+#[derive(Debug)]
+pub(crate) struct RuleSyntax {
+    pub decision: Decision,
+    pub verdict: Token,
+    pub subjects: Vec<Token>,
+    pub patterns: Vec<Token>,
+    pub clauses: Vec<Setting>,
+}
+
+/// A word and the values after it.
+#[derive(Debug)]
+pub(crate) struct Setting {
+    pub key: Token,
+    pub values: Vec<Token>,
+}
+
+impl Token {
+    /// What it says: a string loses its quotes and escapes.
+    pub fn read<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let quotes = usize::from(self.is_string);
+        let inside = text
+            .get(self.span.start + quotes..self.span.end - quotes)
+            .unwrap_or_default();
+        if inside.contains('\\') {
+            unescape(inside).into()
+        } else {
+            inside.into()
+        }
+    }
+
+    pub fn fault(&self, message: impl Into<String>) -> Fault {
+        Fault::new(message, self.span.clone())
+    }
+}
+
+/// Other backslashes stay, for the pattern in the string to read.
+fn unescape(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    let mut chars = text.chars();
+    while let Some(next) = chars.next() {
+        if next != '\\' {
+            plain.push(next);
+            continue;
+        }
+        match chars.next() {
+            Some('n') => plain.push('\n'),
+            Some('t') => plain.push('\t'),
+            Some(quoted @ ('"' | '\\')) => plain.push(quoted),
+            other => plain.extend(std::iter::once('\\').chain(other)),
+        }
+    }
+    plain
+}
+
+/// Writes `text` as a string of the policy language, quotes included.
+pub fn quote_string(text: &str) -> String {
+    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
+    format!("\"{}\"", escaped.replace('\n', "\\n").replace('\t', "\\t"))
+}
+
+/// Parses the part `range` of `text`, which starts on line `line`.
+pub(crate) fn parse(text: &str, range: Range<usize>, line: usize) -> Result<Vec<Statement>, Fault> {
+    let offset = range.start;
+    let part = text.get(range).unwrap_or_default();
+    let pairs = Grammar::parse(Node::policy, part)
+        .map_err(|error| expected::fault(&error, text, offset))?;
+    let mut builder = Builder {
+        text,
+        offset,
+        line,
+        counted: offset,
+    };
+    pairs
+        .filter_map(|pair| builder.statement(pair).transpose())
+        .collect()
+}
+
+struct Builder<'a> {
+    text: &'a str,
+    offset: usize,
+    /// The line of the byte `counted`.
+    line: usize,
+    counted: usize,
+}
+
+impl Builder<'_> {
+    fn statement(&mut self, pair: Pair<'_, Node>) -> Result<Option<Statement>, Fault> {
+        let node = pair.as_rule();
+        if matches!(node, Node::end | Node::EOI | Node::open | Node::close) {
+            return Ok(None);
+        }
+        let mut span = self.token(&pair).span;
+        let skipped = self
+            .text
+            .as_bytes()
+            .get(self.counted..span.start)
+            .unwrap_or_default();
+        self.line += memchr::memchr_iter(b'\n', skipped).count();
+        self.counted = span.start;
+        let line = self.line;
+        let mut parts = pair.into_inner();
+        let first = parts
+            .next()
+            .map(|first| self.token(&first))
+            .unwrap_or_default();
+        let kind = match node {
+            Node::rule => Kind::Rule(self.rule(first, parts, &mut span)?),
+            Node::use_ => Kind::Use(self.values(parts).pop().unwrap_or_default()),
+            Node::default => {
+                let verdict = parts
+                    .next()
+                    .map(|verdict| self.token(&verdict))
+                    .unwrap_or_default();
+                Kind::Default(self.decision(&verdict))
+            }
+            Node::let_ => Kind::Let(self.setting(parts)),
+            Node::sandbox => Kind::Sandbox(self.sandbox(parts)),
+            Node::program => Kind::Program {
+                names: self.values(parts.clone()),
+                facts: self.settings(parts, Node::setting),
+            },
+            _ => {
+                let name = parts
+                    .next()
+                    .map(|name| self.token(&name))
+                    .unwrap_or_default();
+                let cases = parts.filter_map(|case| self.statement(case).transpose());
+                Kind::Test {
+                    name,
+                    cases: cases.collect::<Result<_, _>>()?,
+                }
+            }
+        };
+        Ok(Some(Statement { span, line, kind }))
+    }
+
+    /// Also ends `span` at the rule's last token, since the grammar lets it run on over a comment.
+    fn rule(
+        &self,
+        verdict: Token,
+        parts: Parts<'_>,
+        span: &mut Range<usize>,
+    ) -> Result<RuleSyntax, Fault> {
+        let decision = self.decision(&verdict);
+        let mut rule = RuleSyntax {
+            decision,
+            verdict,
+            subjects: Vec::new(),
+            patterns: Vec::new(),
+            clauses: Vec::new(),
+        };
+        for part in parts {
+            let token = self.token(&part);
+            span.end = token.span.end;
+            match part.as_rule() {
+                Node::subject => rule.subjects.push(token),
+                Node::clause => {
+                    let inner = part.into_inner();
+                    span.end = inner
+                        .clone()
+                        .next_back()
+                        .map_or(span.end, |last| self.token(&last).span.end);
+                    rule.clauses.push(self.setting(inner));
+                }
+                Node::close_list if rule.patterns.is_empty() => {
+                    return Err(token
+                        .fault("the list is empty")
+                        .help("name at least one pattern"));
+                }
+                Node::close_list => {}
+                _ => rule.patterns.push(token),
+            }
+        }
+        Ok(rule)
+    }
+
+    fn sandbox(&self, parts: Parts<'_>) -> Sandbox {
+        let mut names = self.values(parts.clone()).into_iter();
+        Sandbox {
+            name: names.next().unwrap_or_default(),
+            base: names.next().unwrap_or_default(),
+            grants: self.settings(parts.clone(), Node::setting),
+            limits: self.settings(parts, Node::limit),
+        }
+    }
+
+    fn settings(&self, parts: Parts<'_>, node: Node) -> Vec<Setting> {
+        parts
+            .filter(|part| part.as_rule() == node)
+            .map(|part| self.setting(part.into_inner()))
+            .collect()
+    }
+
+    fn setting(&self, mut parts: Parts<'_>) -> Setting {
+        let key = parts.next().map(|key| self.token(&key)).unwrap_or_default();
+        Setting {
+            key,
+            values: self.values(parts),
+        }
+    }
+
+    fn values(&self, parts: Parts<'_>) -> Vec<Token> {
+        let is_value = |part: &Pair<'_, Node>| {
+            matches!(part.as_rule(), Node::string | Node::name | Node::number)
+        };
+        parts
+            .filter(is_value)
+            .map(|part| self.token(&part))
+            .collect()
+    }
+
+    fn token(&self, pair: &Pair<'_, Node>) -> Token {
+        let span = pair.as_span();
+        Token {
+            span: self.offset + span.start()..self.offset + span.end(),
+            is_string: pair.as_rule() == Node::string,
+        }
+    }
+
+    fn decision(&self, verdict: &Token) -> Decision {
+        match &*verdict.read(self.text) {
+            "allow" => Decision::Allow,
+            "try" => Decision::Try,
+            "ask" => Decision::Ask,
+            _ => Decision::Deny,
+        }
+    }
+}
+
+type Parts<'a> = pest::iterators::Pairs<'a, Node>;

@@ -1,0 +1,207 @@
+//! A policy's `test` blocks.
+
+use std::path::{Path, PathBuf};
+
+use crate::compile::Subject;
+use crate::error::{Diagnostic, Fault};
+use crate::grant::{Ruling, resolve};
+use crate::rules::WORKSPACE;
+use crate::source::File;
+use crate::syntax::{Kind, RuleSyntax, Statement, Token};
+use crate::{Access, Call, Decision, Line, LoadError, Policy, Target, Verdict};
+
+/// The outcome of one `test` block.
+#[derive(Clone, Debug)]
+pub struct TestResult {
+    /// The block's name.
+    pub name: String,
+    /// How many calls it judged.
+    pub cases: usize,
+    /// One for each call that got another verdict than the block expects.
+    pub failures: Vec<Diagnostic>,
+}
+
+/// Refuses a case that cannot be run, so that a mistyped test fails the load as a mistyped rule does.
+pub(crate) fn check_cases(file: &File, cases: &[Statement]) -> Result<(), LoadError> {
+    for case in rules(cases) {
+        for token in &case.subjects {
+            let subject = Subject::read(file, token)?;
+            let problem = match (subject, case.patterns.first()) {
+                (Subject::Grant, _) => Some("cannot be tested"),
+                (Subject::Plain, Some(_)) => Some("takes no example"),
+                (Subject::Plain, None) | (_, Some(_)) => None,
+                (_, None) => Some("needs an example after it"),
+            };
+            if let Some(problem) = problem {
+                return Err(file.error(token.fault(format!("`{}` {problem}", file.read(token)))));
+            }
+        }
+        if let Some(name) = case.patterns.iter().find(|token| !token.is_string) {
+            return Err(file.error(name.fault("a test's example is a string")));
+        }
+        if let Some(clause) = case
+            .clauses
+            .iter()
+            .find(|clause| file.read(&clause.key) != "in")
+        {
+            return Err(file.error(
+                clause
+                    .key
+                    .fault("a test's only clause is `in`")
+                    .help("write the whole command in the string"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn rules(cases: &[Statement]) -> impl Iterator<Item = &RuleSyntax> {
+    cases.iter().filter_map(|case| match &case.kind {
+        Kind::Rule(rule) => Some(rule),
+        _ => None,
+    })
+}
+
+impl Policy {
+    /// Runs the `test` blocks of every layer and include against the whole policy. Nothing is executed.
+    pub fn run_tests(&self) -> Vec<TestResult> {
+        let mut results = Vec::new();
+        for file in &self.compiled.files {
+            for statement in &file.statements {
+                let Kind::Test { name, cases } = &statement.kind else {
+                    continue;
+                };
+                let mut result = TestResult {
+                    name: file.read(name).into_owned(),
+                    cases: 0,
+                    failures: Vec::new(),
+                };
+                rules(cases).for_each(|case| self.run_case(file, case, &mut result));
+                results.push(result);
+            }
+        }
+        results
+    }
+
+    fn run_case(&self, file: &File, case: &RuleSyntax, result: &mut TestResult) {
+        let mut sandboxes: Vec<_> = case
+            .clauses
+            .iter()
+            .flat_map(|clause| &clause.values)
+            .map(|name| file.read(name))
+            .collect();
+        sandboxes.sort_unstable();
+        for subject in &case.subjects {
+            let examples: Vec<&Token> = if case.patterns.is_empty() {
+                vec![subject]
+            } else {
+                case.patterns.iter().collect()
+            };
+            for example in examples {
+                let verdict = self.try_example(&file.read(subject), &file.read(example));
+                let mut found: Vec<_> = verdict.grant.name.split('+').collect();
+                found.sort_unstable();
+                let problem = if verdict.decision != case.decision {
+                    Some(format!(
+                        "expected {}, got {}",
+                        case.decision, verdict.decision
+                    ))
+                } else {
+                    (!sandboxes.is_empty() && sandboxes != found).then(|| {
+                        format!(
+                            "expected sandbox {}, got {}",
+                            sandboxes.join("+"),
+                            verdict.grant.name
+                        )
+                    })
+                };
+                let fault = problem
+                    .map(|problem| Fault::new(problem, example.span.clone()).help(verdict.reason));
+                result.cases += 1;
+                result
+                    .failures
+                    .extend(fault.map(|fault| file.diagnostic(fault)));
+            }
+        }
+    }
+
+    fn try_example(&self, tool: &str, example: &str) -> Verdict {
+        let cwd = &self.places().workspace;
+        let decide = |target| self.decide(&Call { tool, target });
+        let (path, (host, port)) = (self.example_path(example), endpoint(example));
+        let grant = self.sandbox_at(WORKSPACE);
+        let refusal = match Subject::named(tool) {
+            Some(Subject::Bash | Subject::Monitor) => {
+                return decide(Target::Line { text: example, cwd });
+            }
+            Some(Subject::Unsandboxed) => return self.decide_escape(example, cwd),
+            Some(Subject::File(access)) => {
+                return decide(Target::Path {
+                    path: &path,
+                    access,
+                });
+            }
+            Some(Subject::Search) => {
+                return decide(Target::Path {
+                    path: &path,
+                    access: Access::Read,
+                });
+            }
+            Some(Subject::Fetch) => return decide(Target::Host { host: &host, port }),
+            Some(Subject::Plain | Subject::Grant) | None => return decide(Target::None),
+            Some(Subject::Path(access)) => match grant.path(&path, access) {
+                Ruling::Denied(rule) => Some(format!("it is denied by {rule}")),
+                Ruling::Protected(_) | Ruling::Own => Some("it is protected".to_owned()),
+                Ruling::Granted | Ruling::Unmentioned => None,
+            },
+            Some(Subject::Net) => self
+                .host_denial(&host, port)
+                .map(|rule| format!("it is denied by {rule}")),
+            Some(Subject::Exec) => Line::parse(example).commands().find_map(|command| {
+                let argv: Vec<_> = command
+                    .words()
+                    .iter()
+                    .map(|word| word.text().to_owned())
+                    .collect();
+                let rule = grant.denials.exec.denial(Path::new(argv.first()?), &argv)?;
+                Some(format!("it is denied by {rule}"))
+            }),
+        };
+        let decision = if refusal.is_some() {
+            Decision::Deny
+        } else {
+            Decision::Allow
+        };
+        Verdict {
+            decision,
+            rule: None,
+            reason: refusal.unwrap_or_else(|| "nothing denies it".into()),
+            grant: grant.clone(),
+        }
+    }
+
+    fn example_path(&self, example: &str) -> PathBuf {
+        let places = self.places();
+        resolve(&Path::new(example).strip_prefix("~").map_or_else(
+            |_| places.workspace.join(example),
+            |rest| places.home.join(rest),
+        ))
+    }
+}
+
+/// Reads a URL, or a host with or without a port.
+fn endpoint(example: &str) -> (String, u16) {
+    let url = url::Url::parse(&if example.contains("://") {
+        example.to_owned()
+    } else {
+        format!("https://{example}")
+    })
+    .ok();
+    let found = url.and_then(|url| {
+        Some((
+            url.host_str()?.trim_matches(['[', ']']).to_owned(),
+            url.port_or_known_default()?,
+        ))
+    });
+    found.unwrap_or_else(|| (example.to_owned(), 443))
+}

@@ -1,0 +1,4 @@
+//! The policy language, through its public interface.
+
+mod presets;
+mod support;
