@@ -14,6 +14,7 @@ use crate::capture::Spills;
 use crate::jobs::{JobSummary, Jobs};
 use crate::path::Queue;
 use crate::toolbox::Toolbox;
+use crate::tools::Seen;
 use crate::{Approver, Definition, Judge, Notification, Setup, SetupError, Tool, ToolUse};
 
 /// The most denials that a session remembers for [`Engine::denials`]. The log has them all.
@@ -35,6 +36,7 @@ pub(crate) struct Session {
     pub(crate) calls: AtomicU64,
     pub(crate) queue: Queue,
     pub(crate) jobs: Jobs,
+    pub(crate) seen: Seen,
     pub(crate) spills: Arc<Spills>,
     pub(crate) tasks: TaskTracker,
     pub(crate) ending: CancellationToken,
@@ -95,6 +97,7 @@ impl Engine {
                 calls: AtomicU64::new(0),
                 queue: Queue::default(),
                 jobs: Jobs::default(),
+                seen: Seen::default(),
                 spills: Arc::new(Spills::new(site)),
                 tasks: TaskTracker::new(),
                 ending,

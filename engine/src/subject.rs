@@ -62,13 +62,10 @@ impl Subject {
             }),
             "Read" => path("file_path", Access::Read),
             "Write" | "Edit" => path("file_path", Access::Write),
-            "Glob" | "Grep" if present(input, "path").is_none_or(|path| path == "") => {
-                Ok(Self::Path {
-                    path: ".".into(),
-                    access: Access::Read,
-                })
-            }
-            "Glob" | "Grep" => path("path", Access::Read),
+            "Glob" | "Grep" => Ok(Self::Path {
+                path: search_root(tool, input)?,
+                access: Access::Read,
+            }),
             "WebFetch" => endpoint(required(input, "url")?),
             _ => Ok(Self::None),
         }
@@ -100,6 +97,25 @@ fn required<'a>(input: &'a Value, field: &str) -> Result<&'a str, String> {
         Some(text) if text.contains('\0') => Err(format!("`{field}` holds a NUL character")),
         Some(text) => Ok(text),
     }
+}
+
+/// Where a search starts. A `Glob` pattern can itself lead elsewhere, as `/etc/*.conf` does.
+fn search_root(tool: &str, input: &Value) -> Result<PathBuf, String> {
+    let optional = |field| present(input, field).map_or(Ok(""), |_| required(input, field));
+    let path = Path::new(optional("path")?);
+    let root = match tool {
+        "Glob" => match crate::tools::split_pattern(optional("pattern")?).0 {
+            "" => path.to_owned(),
+            start if start.starts_with("~/") => start.into(),
+            start => path.join(start),
+        },
+        _ => path.to_owned(),
+    };
+    Ok(if root == Path::new("") {
+        ".".into()
+    } else {
+        root
+    })
 }
 
 fn endpoint(address: &str) -> Result<Subject, String> {

@@ -1,5 +1,7 @@
 //! Work that may be slow, kept off the runtime's thread.
 
+use std::io;
+
 use tokio_util::sync::CancellationToken;
 
 use crate::ToolError;
@@ -15,9 +17,19 @@ pub(super) async fn off_thread<T: Send + 'static>(
 }
 
 /// Ends work that nobody waits for any more.
-pub(super) fn check(stop: &CancellationToken) -> std::io::Result<()> {
+pub(super) fn check(stop: &CancellationToken) -> io::Result<()> {
     if stop.is_cancelled() {
-        return Err(std::io::Error::other("the call was cancelled"));
+        return Err(io::Error::other("the call was cancelled"));
     }
     Ok(())
+}
+
+/// A reader that fails once its token is cancelled.
+pub(super) struct Stoppable<'a, R>(pub(super) R, pub(super) &'a CancellationToken);
+
+impl<R: io::Read> io::Read for Stoppable<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        check(self.1)?;
+        self.0.read(buffer)
+    }
 }

@@ -3,12 +3,16 @@
 mod ask;
 mod bash;
 mod blocking;
+mod files;
 mod monitor;
+mod search;
 mod tasks;
 mod tool_search;
 mod web_fetch;
 mod web_search;
 
+pub(crate) use self::files::Seen;
+pub(crate) use self::search::split_pattern;
 pub use self::tool_search::loaded_tools;
 pub(crate) use self::web_fetch::address;
 pub use self::web_fetch::{FetchInput, Page, PageReader, WebFetch};
@@ -19,6 +23,11 @@ use crate::toolbox::Toolbox;
 pub(crate) fn built_in() -> Toolbox {
     let mut tools = Toolbox::default();
     tools.add(bash::Bash);
+    tools.add(files::Read);
+    tools.add(files::Write);
+    tools.add(files::Edit);
+    tools.add(search::Glob);
+    tools.add(search::Grep);
     tools.add(monitor::Monitor);
     tools.add(tasks::TaskOutput);
     tools.add(tasks::TaskStop);

@@ -100,6 +100,10 @@ impl Call {
     }
 
     pub(super) fn readable(&self, path: &Path, kind: Kind) -> Result<Zone, Bar> {
+        // It may hold the next content of a file that this call cannot read.
+        if kind == Kind::File && sys::is_temporary(path) {
+            return Err(OWN);
+        }
         let zone = self.zone(path, kind, Access::Read)?;
         if zone == Zone::Granted {
             self.heed(self.linked_guards(), path, Access::Read)?;

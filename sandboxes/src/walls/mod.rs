@@ -20,8 +20,10 @@ mod probes;
 mod procfs;
 mod rename;
 mod resolve;
+mod save;
 mod site;
 mod snapshot;
+mod survey;
 mod sys;
 #[cfg(test)]
 mod tests;
@@ -37,6 +39,8 @@ use toolgate_policy::grant::{Base, SHARED_DIRS};
 use toolgate_policy::{Access, Grant};
 
 pub use self::site::{Site, SiteOptions};
+pub use self::survey::Folder;
+pub use self::sys::Kind;
 use crate::{Refusal, Watch};
 
 /// Why an operation on a path did not happen.

@@ -29,7 +29,7 @@ const KNOWN_FLAGS: OFlag = OFlag::O_ACCMODE
     .union(OFlag::O_TMPFILE)
     .union(OFlag::O_TRUNC);
 
-const SET_ID: Bar = Bar::Never("setuid and setgid files cannot be made");
+pub(super) const SET_ID: Bar = Bar::Never("setuid and setgid files cannot be made");
 const DEVICE: Bar = Bar::Protected("it is a device");
 const NOT_PUBLIC: Bar = Bar::Protected("the system keeps it from other users");
 
@@ -127,6 +127,23 @@ impl Walls {
                 |path| call.open_path(path, request),
                 |descriptor| call.open_descriptor(descriptor, request),
             )
+        })
+    }
+
+    /// Opens a real path for reading, and never so that a read would wait. A symlink anywhere in
+    /// it gives `ELOOP`, so the object is the one at the path that a tool's rules were asked about.
+    pub fn open_exactly(&self, path: &Path) -> Result<Opened, PathError> {
+        let request = Request {
+            flags: OFlag::O_RDONLY | OFlag::O_NOCTTY,
+            mode: Mode::empty(),
+            caller: None,
+        };
+        self.0.serve(None, || {
+            let opened = self.0.open_path(path, request)?;
+            if let Opened::File(file) = &opened {
+                fcntl(file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+            }
+            Ok(opened)
         })
     }
 

@@ -18,12 +18,18 @@ const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
 /// What a name in a directory stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub enum Kind {
+    /// A regular file.
     File,
+    /// A directory.
     Dir,
+    /// A symbolic link.
     Symlink,
+    /// A named pipe.
     Fifo,
+    /// A Unix socket.
     Socket,
+    /// A character or block device.
     Device,
 }
 
@@ -164,6 +170,12 @@ pub(super) fn memory_file(content: &[u8]) -> io::Result<File> {
 pub(super) fn temporary_name() -> io::Result<PathBuf> {
     let random = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
     Ok(format!(".toolgate-{random:016x}").into())
+}
+
+/// Whether `path` ends in a [`temporary_name`].
+pub(super) fn is_temporary(path: &Path) -> bool {
+    let stem = bytes(path).split_last_chunk::<16>();
+    stem.is_some_and(|(stem, _)| stem.ends_with(b"/.toolgate-"))
 }
 
 /// Puts a new inode that holds `content` at `name`, so that no descriptor or link made earlier reaches it.

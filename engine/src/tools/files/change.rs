@@ -1,0 +1,179 @@
+//! What `Write` and `Edit` have in common: look, work out the new content, show it, save it.
+
+use std::fs::Metadata;
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use encoding_rs::UTF_8;
+use nix::sys::stat::Mode;
+use similar::TextDiff;
+use toolgate_sandboxes::walls::PathError;
+
+use super::seen::Version;
+use super::{Found, MAX_WHOLE_BYTES, failure, find, shown};
+use crate::tools::blocking::off_thread;
+use crate::{Output, Permit, Subject, ToolError, Walls};
+
+/// After this long a diff settles for being right without being the shortest.
+const DIFF_TIME: Duration = Duration::from_millis(200);
+
+/// What a file holds before a change.
+pub(super) enum Before {
+    Nothing,
+    Content(Vec<u8>),
+    TooLarge,
+}
+
+/// A file's new content, and what the model is told once it is saved.
+pub(super) struct After {
+    pub(super) content: Vec<u8>,
+    pub(super) report: String,
+}
+
+/// The input of a tool that changes one file.
+pub(super) trait Change: Clone + Send + 'static {
+    /// Works out the change to the file called `name`. Touches nothing.
+    fn apply(&self, name: &str, before: &Before) -> Result<After, ToolError>;
+
+    fn previewed(&self) -> &Previewed;
+}
+
+/// The version that the approver's diff was made from, which is all that their answer covers.
+#[derive(Clone, Default)]
+pub(super) struct Previewed(OnceLock<Option<Version>>);
+
+/// A file as it was found.
+struct Look {
+    before: Before,
+    metadata: Option<Metadata>,
+    version: Option<Version>,
+}
+
+impl Look {
+    fn at(walls: &Walls, path: &Path) -> Result<Self, ToolError> {
+        let (file, metadata) = match find(walls, path)? {
+            Found::File(file, metadata) => (file, metadata),
+            Found::Directory => {
+                return Err(ToolError::new(format!(
+                    "{} is a directory.",
+                    path.display()
+                )));
+            }
+            Found::Nothing => {
+                return Ok(Self {
+                    before: Before::Nothing,
+                    metadata: None,
+                    version: None,
+                });
+            }
+        };
+        let (before, version) = if metadata.len() > MAX_WHOLE_BYTES {
+            (Before::TooLarge, Version::of_file(file, &metadata)?)
+        } else {
+            let mut content = Vec::with_capacity(metadata.len() as usize + 1);
+            file.take(MAX_WHOLE_BYTES).read_to_end(&mut content)?;
+            let version = Version::of(&content);
+            (Before::Content(content), version)
+        };
+        Ok(Self {
+            before,
+            metadata: Some(metadata),
+            version: Some(version),
+        })
+    }
+}
+
+/// The change as a unified diff, or why it would fail.
+pub(super) fn preview(change: &impl Change, subject: &Subject, walls: &Walls) -> Option<String> {
+    let Subject::Path { path, .. } = subject else {
+        return None;
+    };
+    let name = shown(path, &walls.grant().places.workspace);
+    let attempt = || -> Result<String, ToolError> {
+        let look = Look::at(walls, path)?;
+        change.previewed().0.get_or_init(|| look.version);
+        let after = change.apply(&name, &look.before)?;
+        Ok(diff(&name, &look.before, &after.content))
+    };
+    Some(attempt().unwrap_or_else(|error| format!("This call would fail: {error}")))
+}
+
+fn diff(name: &str, before: &Before, after: &[u8]) -> String {
+    let (old_name, old) = match before {
+        Before::Nothing => ("/dev/null".to_owned(), &[][..]),
+        Before::Content(content) => (name.to_owned(), content.as_slice()),
+        Before::TooLarge => (format!("{name} (all replaced; too large to show)"), &[][..]),
+    };
+    // Where both sides are CRLF, showing that on every line would only hide the change.
+    let [old, new] = [old, after].map(|content| UTF_8.decode(content).0);
+    let [old, new] = match old.contains("\r\n") == new.contains("\r\n") {
+        true => [old, new].map(|text| text.replace("\r\n", "\n").into()),
+        false => [old, new],
+    };
+    let diff = TextDiff::configure()
+        .timeout(DIFF_TIME)
+        .diff_lines(&*old, &*new);
+    let hunks = diff.unified_diff().to_string();
+    format!("--- {old_name}\n+++ {name}\n{hunks}")
+}
+
+/// Makes the change, unless the file is no longer what the model or the approver saw.
+pub(super) async fn run(change: &impl Change, permit: &Permit) -> Result<Output, ToolError> {
+    let seen = &permit.engine().session.seen;
+    let (walls, path) = (permit.walls().clone(), permit.path().to_owned());
+    let (change, name) = (change.clone(), shown(&path, permit.cwd()));
+    let last_seen = seen.last(&path);
+    let (report, version) = off_thread(move |_| {
+        let look = Look::at(&walls, &path)?;
+        // A file that has gone holds nobody's work.
+        let is_stale = last_seen.zip(look.version).is_some_and(|(a, b)| a != b);
+        if is_stale {
+            return Err(changed(&name, "since it was read"));
+        }
+        let previewed = change.previewed().0.get();
+        if previewed.is_some_and(|previewed| *previewed != look.version) {
+            return Err(changed(&name, "while the call waited for approval"));
+        }
+        let after = change.apply(&name, &look.before)?;
+        save(&walls, &path, &look, &after.content).map_err(|error| match error {
+            PathError::Os(error) if error.kind() == ErrorKind::AlreadyExists => {
+                changed(&name, "just now")
+            }
+            error => failure(&path, error),
+        })?;
+        Ok((after.report, Version::of(&after.content)))
+    })
+    .await?;
+    seen.note(permit.path(), version);
+    Ok(Output::text(report))
+}
+
+fn changed(name: &str, when: &str) -> ToolError {
+    ToolError::new(format!(
+        "{name} has changed {when}, so nothing was written. Read it again, then make your change."
+    ))
+}
+
+/// Saves a file, making the folders above it. After a failure those are gone again.
+fn save(walls: &Walls, path: &Path, look: &Look, content: &[u8]) -> Result<(), PathError> {
+    let is_missing = |dir: &&Path| look.metadata.is_none() && matches!(dir.try_exists(), Ok(false));
+    let missing: Vec<_> = path.ancestors().skip(1).take_while(is_missing).collect();
+    let mut made = Vec::new();
+    let mut attempt = || {
+        for dir in missing.iter().rev().copied() {
+            walls.make_dir(dir.into(), Mode::from_bits_truncate(0o777))?;
+            made.push(dir);
+        }
+        walls.save(path, look.metadata.as_ref(), content)
+    };
+    let saved = attempt();
+    if saved.is_err() {
+        for dir in made.into_iter().rev() {
+            // The first error is the one to report.
+            let _ = walls.remove(dir.into(), true);
+        }
+    }
+    saved
+}

@@ -1,0 +1,116 @@
+//! `Read`, `Write` and `Edit`, and what they share.
+
+mod change;
+mod edit;
+mod encoding;
+mod lines;
+mod read;
+mod replace;
+mod seen;
+mod write;
+
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use nix::errno::Errno;
+use toolgate_sandboxes::walls::{Opened, PathError};
+
+pub(super) use self::edit::Edit;
+pub(super) use self::encoding::{decoded, without_cr};
+pub(super) use self::read::Read;
+pub(crate) use self::seen::Seen;
+pub(super) use self::write::Write;
+use crate::{ToolError, Walls, visible};
+
+/// The largest file that is ever held in memory whole.
+pub(super) const MAX_WHOLE_BYTES: u64 = 64 << 20;
+
+/// What is at a path.
+pub(super) enum Found {
+    File(File, Metadata),
+    Directory,
+    Nothing,
+}
+
+/// Opens what is at a real path, for reading. FIFOs, sockets and devices are errors, and are never waited for.
+pub(super) fn find(walls: &Walls, path: &Path) -> Result<Found, ToolError> {
+    let special = || {
+        let name = path.display();
+        ToolError::new(format!(
+            "{name} is not a regular file: it is a FIFO, a socket or a device."
+        ))
+    };
+    let file = match walls.open_exactly(path) {
+        Ok(Opened::File(file)) => File::from(file),
+        Ok(Opened::Fifo(_)) => return Err(special()),
+        Err(PathError::Os(error)) if is(&error, Errno::ENXIO) => return Err(special()),
+        Err(PathError::Os(error)) if error.kind() == ErrorKind::NotFound => {
+            return Ok(Found::Nothing);
+        }
+        Err(error) => return Err(failure(path, error)),
+    };
+    match file.metadata()? {
+        metadata if metadata.is_file() => Ok(Found::File(file, metadata)),
+        metadata if metadata.is_dir() => Ok(Found::Directory),
+        _ => Err(special()),
+    }
+}
+
+/// Says that nothing is at `path`, and what the model may have meant.
+pub(super) fn missing(walls: &Walls, path: &Path, cwd: &Path) -> ToolError {
+    let advice = match similar_name(walls, path) {
+        Some(name) => format!("Did you mean {}?", visible(&name)),
+        None => format!("Relative paths start from {}.", cwd.display()),
+    };
+    ToolError::new(format!("{} does not exist. {advice}", path.display()))
+}
+
+fn similar_name(walls: &Walls, path: &Path) -> Option<String> {
+    const ALIKE: f64 = 0.88;
+    let (parent, wanted) = (path.parent()?, path.file_name()?.to_str()?.to_lowercase());
+    let names = walls.folder(parent).ok()?.names().ok()?;
+    let scored = names.iter().filter_map(|(name, _)| {
+        let name = name.to_str()?;
+        Some((strsim::jaro_winkler(&wanted, &name.to_lowercase()), name))
+    });
+    let (_, best) = scored
+        .filter(|(score, _)| *score >= ALIKE)
+        .max_by(|a, b| a.0.total_cmp(&b.0))?;
+    Some(best.to_owned())
+}
+
+/// An error of the walls or of the system, with the path that it is about.
+pub(super) fn failure(path: &Path, error: impl Into<PathError>) -> ToolError {
+    let name = path.display();
+    ToolError::new(match error.into() {
+        PathError::Os(error) if is(&error, Errno::ELOOP) => {
+            format!("{name} leads through a symlink that loops, or that has just been changed.")
+        }
+        PathError::Os(error) => format!("{name}: {error}"),
+        refused @ PathError::Refused(_) => refused.to_string(),
+    })
+}
+
+fn is(error: &io::Error, errno: Errno) -> bool {
+    error.raw_os_error() == Some(errno as i32)
+}
+
+/// A real path as results give it: relative, if it is under `cwd`.
+pub(super) fn shown(path: &Path, cwd: &Path) -> String {
+    let path = path.strip_prefix(cwd).unwrap_or(path);
+    // A line break in a name must not pass for another result.
+    visible(&path.to_string_lossy()).into_owned()
+}
+
+/// `1 file`, `2 files`.
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn check_file_path(path: &str) -> Result<(), ToolError> {
+    if path.is_empty() || path.ends_with('/') {
+        return Err(ToolError::new("`file_path` must name a file"));
+    }
+    Ok(())
+}

@@ -1,0 +1,221 @@
+//! `Read`: a file's lines, numbered, or an image.
+
+use std::fs::{File, Metadata};
+use std::io::{self, BufReader, Read as _, Seek};
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
+
+use super::lines::{Excerpt, Window};
+use super::seen::Version;
+use super::{Found, counted, decoded, find, missing, shown};
+use crate::tools::blocking::{Stoppable, off_thread};
+use crate::{About, Image, Output, Permit, Tool, ToolError};
+
+/// The most bytes in one result: about 25,000 tokens.
+const MAX_RESULT_BYTES: usize = 100_000;
+/// A larger file is read only in parts, and on another thread.
+const SMALL_BYTES: u64 = 256 << 10;
+const LINE_CHARS: usize = 2000;
+/// With `allow_large`. One such line fits a result, whatever its characters.
+const LONG_LINE_CHARS: usize = MAX_RESULT_BYTES / 4 - 100;
+/// In Base64 this is the 5 MB that models take.
+const MAX_IMAGE_BYTES: u64 = 3_750_000;
+/// How much of a file's start tells what it is.
+const SNIFFED_BYTES: u64 = 8192;
+
+const DESCRIPTION: &str = "\
+Reads a file. Each line comes as its number, a tab and its text; PNG, JPEG, GIF and WebP files come as images.
+
+Prefer it to cat, head and sed. To find files use Glob, and to search in them use Grep.
+- The number and the tab are not part of the file: leave them out of what you give to Edit.
+- A result holds about 25,000 tokens, and says where to go on. For a file over 256 KB give `offset` or `limit`.
+- Lines are cut at 2000 characters.
+- It does not read directories, PDFs or other binary files.";
+
+pub(crate) struct Read;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Input {
+    /// The file: an absolute path, or one relative to the working directory.
+    file_path: String,
+    /// The number of the first line to read, counting from 1.
+    offset: Option<usize>,
+    /// How many lines to read.
+    limit: Option<usize>,
+    /// Read a file over 256 KB from its start, and cut lines at 24,900 characters instead of 2000.
+    allow_large: Option<bool>,
+    // Models know this from elsewhere. It is about PDFs, which get their own answer.
+    #[serde(rename = "pages")]
+    #[schemars(skip)]
+    _pages: Option<String>,
+}
+
+impl Tool for Read {
+    type Input = Input;
+
+    fn about(&self) -> About {
+        About {
+            max_chars: MAX_RESULT_BYTES,
+            ..About::new("Read", DESCRIPTION).read_only()
+        }
+    }
+
+    fn validate(&self, input: &Input) -> Result<(), ToolError> {
+        if input.file_path.is_empty() {
+            Err(ToolError::new("`file_path` is empty"))
+        } else if input.limit == Some(0) {
+            Err(ToolError::new("`limit` must be at least 1"))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
+        let (walls, path) = (permit.walls(), permit.path());
+        let (file, metadata) = match find(walls, path)? {
+            Found::File(file, metadata) => (file, metadata),
+            Found::Nothing => return Err(missing(walls, path, permit.cwd())),
+            Found::Directory => {
+                return Err(ToolError::new(format!(
+                    "{} is a directory. List it with Glob, or with `ls` in Bash.",
+                    path.display()
+                )));
+            }
+        };
+        let allow_large = input.allow_large == Some(true);
+        let reading = Reading {
+            name: shown(path, permit.cwd()),
+            window: Window {
+                first: input.offset.unwrap_or(1).max(1),
+                lines: input.limit.unwrap_or(usize::MAX),
+                line_chars: if allow_large {
+                    LONG_LINE_CHARS
+                } else {
+                    LINE_CHARS
+                },
+                bytes: MAX_RESULT_BYTES,
+            },
+            may_be_large: allow_large || input.offset.is_some() || input.limit.is_some(),
+            file,
+            metadata,
+        };
+        // The kernel's own files claim a size of 0, whatever they hold.
+        let (output, version) = match reading.metadata.len() {
+            1..=SMALL_BYTES => reading.run(permit.cancellation())?,
+            _ => off_thread(move |stop| reading.run(stop)).await?,
+        };
+        permit.engine().session.seen.note(path, version);
+        Ok(output)
+    }
+}
+
+/// One call, with its file open.
+struct Reading {
+    name: String,
+    file: File,
+    metadata: Metadata,
+    window: Window,
+    may_be_large: bool,
+}
+
+impl Reading {
+    fn run(mut self, stop: &CancellationToken) -> Result<(Output, Version), ToolError> {
+        // Taken first, so that a change while the lines are read counts as unseen.
+        let version = Version::of_file(Stoppable(&self.file, stop), &self.metadata)?;
+        self.file.rewind()?;
+        let mut content = decoded(Stoppable(&self.file, stop));
+        let mut start = Vec::with_capacity(SNIFFED_BYTES as usize);
+        (&mut content).take(SNIFFED_BYTES).read_to_end(&mut start)?;
+        let whole = start.as_slice().chain(content);
+
+        let output = if let Some(media_type) = image_type(&start) {
+            self.image(media_type, whole)?
+        } else if start.is_empty() {
+            Output::text(format!("{} is empty.", self.name))
+        } else {
+            self.check_text(&start)?;
+            self.describe(self.window.read(BufReader::with_capacity(1 << 16, whole))?)?
+        };
+        Ok((output, version))
+    }
+
+    fn check_text(&self, start: &[u8]) -> Result<(), ToolError> {
+        let (name, size) = (&self.name, self.metadata.len());
+        let fault = if start.starts_with(b"%PDF-") {
+            format!("{name} is a PDF. Get its text in Bash: `pdftotext -f FIRST -l LAST FILE -`.")
+        } else if start.contains(&0) {
+            format!(
+                "{name} is a binary file of {size} bytes. Look at it in Bash, with `file` or `od`."
+            )
+        } else if size > SMALL_BYTES && !self.may_be_large {
+            format!(
+                "{name} has {size} bytes, too many to read whole. Give `offset` and `limit`, or search it with Grep."
+            )
+        } else {
+            return Ok(());
+        };
+        Err(ToolError::new(fault))
+    }
+
+    fn image(&self, media_type: &str, content: impl io::Read) -> Result<Output, ToolError> {
+        let mut bytes = Vec::new();
+        if content.take(MAX_IMAGE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_IMAGE_BYTES {
+            return Err(ToolError::new(format!(
+                "{} is an image of more than {MAX_IMAGE_BYTES} bytes. Make a smaller copy, and read that.",
+                self.name
+            )));
+        }
+        let image = Image {
+            media_type: media_type.to_owned(),
+            data: BASE64_STANDARD.encode(bytes),
+        };
+        Ok(Output {
+            images: vec![image],
+            ..Output::text("")
+        })
+    }
+
+    fn describe(&self, excerpt: Excerpt) -> Result<Output, ToolError> {
+        if excerpt.text.is_empty() {
+            let lines = counted(excerpt.last, "line");
+            let text = format!("`offset` is past the end: {} has {lines}.", self.name);
+            return Err(ToolError::new(text));
+        }
+        let mut output = Output::text(excerpt.text);
+        if excerpt.is_full {
+            let next = excerpt.last + 1;
+            let note = format!("The file goes on. For more, call again with `offset` {next}.");
+            output.notes.push(note);
+        }
+        if excerpt.has_cut_lines {
+            output.notes.push(format!(
+                "Lines were cut at {} characters. Grep with `-o` can pick parts out of them.",
+                self.window.line_chars
+            ));
+        }
+        if excerpt.has_stray_bytes {
+            let note = "The file is not all UTF-8: `\u{fffd}` stands for other bytes, and Edit cannot match it.";
+            output.notes.push(note.to_owned());
+        }
+        Ok(output)
+    }
+}
+
+/// By content, since a model's API rejects an image whose type is not the one declared.
+fn image_type(start: &[u8]) -> Option<&'static str> {
+    let is_webp = start.starts_with(b"RIFF") && start.get(8..12) == Some(b"WEBP");
+    let is_gif = start.starts_with(b"GIF87a") || start.starts_with(b"GIF89a");
+    match start {
+        [0x89, b'P', b'N', b'G', b'\r', b'\n', 0x1a, b'\n', ..] => Some("image/png"),
+        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+        // Text can start with these letters too.
+        _ if is_gif && start.contains(&0) => Some("image/gif"),
+        _ if is_webp && start.contains(&0) => Some("image/webp"),
+        _ => None,
+    }
+}

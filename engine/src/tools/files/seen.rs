@@ -1,0 +1,77 @@
+//! What each file held when a session last saw it, so that nobody else's change is overwritten.
+
+use std::collections::HashMap;
+use std::fs::Metadata;
+use std::hash::{BuildHasher, Hasher, RandomState};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+
+use super::MAX_WHOLE_BYTES;
+
+/// One state of a file's content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Version {
+    /// A keyed hash, so that touching a file changes nothing.
+    Content(u64),
+    /// The size and time of a file that is too large to hash on every `Read`.
+    Large(u64, Option<SystemTime>),
+}
+
+impl Version {
+    /// Of the file that `content` reads.
+    pub(super) fn of_file(content: impl Read, metadata: &Metadata) -> io::Result<Self> {
+        if metadata.len() > MAX_WHOLE_BYTES {
+            return Ok(Self::Large(metadata.len(), metadata.modified().ok()));
+        }
+        let mut content = BufReader::with_capacity(1 << 16, content.take(MAX_WHOLE_BYTES));
+        let mut hasher = hasher();
+        while let chunk @ [_, ..] = content.fill_buf()? {
+            hasher.write(chunk);
+            let len = chunk.len();
+            content.consume(len);
+        }
+        Ok(Self::Content(hasher.finish()))
+    }
+
+    pub(super) fn of(content: &[u8]) -> Self {
+        let mut hasher = hasher();
+        hasher.write(content);
+        Self::Content(hasher.finish())
+    }
+}
+
+fn hasher() -> impl Hasher {
+    static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    KEYS.build_hasher()
+}
+
+/// The files that one session has read or written, by real path.
+#[derive(Default)]
+pub(crate) struct Seen(Mutex<HashMap<PathBuf, Version>>);
+
+impl Seen {
+    pub(super) fn note(&self, path: &Path, version: Version) {
+        self.0.lock().insert(path.to_owned(), version);
+    }
+
+    pub(super) fn last(&self, path: &Path) -> Option<Version> {
+        self.0.lock().get(path).copied()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_is_the_same_however_the_bytes_arrive() {
+        let metadata = tempfile::tempfile().unwrap().metadata().unwrap();
+        let in_pieces = Version::of_file(b"abc".chain(&b"defghijklm"[..]), &metadata).unwrap();
+        assert_eq!(in_pieces, Version::of(b"abcdefghijklm"));
+        assert_ne!(in_pieces, Version::of(b"abcdefghijklM"));
+    }
+}

@@ -1,0 +1,89 @@
+//! `Write`: a file's whole content.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::change::{self, After, Before, Change, Previewed};
+use super::encoding::{Text, with_cr};
+use super::{MAX_WHOLE_BYTES, check_file_path, counted};
+use crate::{About, Output, Permit, Subject, Tool, ToolError, Walls};
+
+const DESCRIPTION: &str = "\
+Writes a whole file, making the folders above it. A file that exists is replaced.
+
+Use it for new files and complete rewrites. To change part of a file use Edit, which cannot lose the rest.
+- Read a file before you replace it. If it has changed since you read it, the call is refused: read it again.
+- A file that exists keeps its mode, links, byte order mark and CRLF line endings, so write plain newlines.
+- No final newline is added.";
+
+pub(crate) struct Write;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Input {
+    /// The file: an absolute path, or one relative to the working directory.
+    file_path: String,
+    /// All that the file is to hold.
+    content: String,
+    #[serde(skip)]
+    previewed: Previewed,
+}
+
+impl Tool for Write {
+    type Input = Input;
+
+    fn about(&self) -> About {
+        About::new("Write", DESCRIPTION)
+    }
+
+    fn validate(&self, input: &Input) -> Result<(), ToolError> {
+        if input.content.len() as u64 > MAX_WHOLE_BYTES / 2 {
+            let most = MAX_WHOLE_BYTES >> 21;
+            return Err(ToolError::new(format!("`content` is over {most} MiB")));
+        }
+        check_file_path(&input.file_path)
+    }
+
+    fn preview(&self, input: &Input, subject: &Subject, walls: &Walls) -> Option<String> {
+        change::preview(input, subject, walls)
+    }
+
+    async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
+        change::run(input, permit).await
+    }
+}
+
+impl Change for Input {
+    fn apply(&self, name: &str, before: &Before) -> Result<After, ToolError> {
+        let lines = counted(self.content.lines().count(), "line");
+        let (verb, old) = match before {
+            Before::Nothing => ("Created", None),
+            Before::Content(content) => ("Replaced", Text::of(content).ok()),
+            Before::TooLarge => ("Replaced", None),
+        };
+        let mut report = format!("{verb} {name} ({lines}).");
+        let mut content = self.content.as_bytes().to_vec();
+        let Some(old) = old else {
+            return Ok(After { content, report });
+        };
+        if self.content.contains('\u{fffd}') && old.has_stray_bytes() {
+            return Err(ToolError::new(format!(
+                "{name} is not all UTF-8, and writing `\u{fffd}` back would lose the bytes that it stands for. \
+                 Use Edit on the text around them."
+            )));
+        }
+        // A model is never shown these, so it cannot be asked to repeat them.
+        if old.is_crlf() && !self.content.contains('\r') {
+            content = with_cr(&content);
+            report += " It keeps its CRLF line endings.";
+        }
+        if !self.content.starts_with('\u{feff}') {
+            content = old.with_body(content);
+        }
+        Ok(After { content, report })
+    }
+
+    fn previewed(&self) -> &Previewed {
+        &self.previewed
+    }
+}

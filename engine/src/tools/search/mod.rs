@@ -1,0 +1,35 @@
+//! `Glob` and `Grep`, and the walk that they share.
+
+mod glob;
+mod grep;
+mod ignores;
+mod ranking;
+mod scan;
+mod walk;
+
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+pub(super) use self::glob::Glob;
+pub(crate) use self::glob::split_pattern;
+pub(super) use self::grep::Grep;
+use super::blocking::off_thread;
+use crate::audit::Status;
+use crate::{Output, Permit, ToolError};
+
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Runs a search on other threads, and ends it if it takes too long.
+async fn in_time(
+    permit: &Permit,
+    search: impl FnOnce(&CancellationToken) -> Result<Output, ToolError> + Send + 'static,
+) -> Result<Output, ToolError> {
+    let limit = permit.grant().limits.time.unwrap_or(TIMEOUT);
+    let late = |_| {
+        let text = format!("The search was stopped after {limit:?}. Give it a narrower `path`.");
+        Ok(Output::ended(Status::TimedOut, text))
+    };
+    let searched = tokio::time::timeout(limit, off_thread(search)).await;
+    searched.unwrap_or_else(late)
+}
