@@ -8,7 +8,11 @@
 )]
 
 mod approvals;
+mod dialogue;
 mod exec;
+mod files;
+mod search;
+mod web;
 mod jobs;
 mod run;
 mod settings;

@@ -184,6 +184,7 @@ mod tests {
             ("http://localhost:3000", "http://localhost:3000/"),
             ("http://0x7f.1/", "http://127.0.0.1/"),
             ("http://[::1]/", "http://[::1]/"),
+            ("http://10.1.2.3/", "http://10.1.2.3/"),
             ("http://wiki./", "http://wiki./"),
         ] {
             assert_eq!(address(given).unwrap().as_str(), used);
