@@ -81,6 +81,12 @@ impl PathPattern {
         })
     }
 
+    /// Whether it could reach anything under `dir`.
+    pub fn overlaps(&self, dir: &Path) -> bool {
+        self.roots()
+            .any(|root| within(dir, root) || within(root, dir))
+    }
+
     /// The path that it names, if it has no wildcard.
     pub fn literal(&self) -> Option<&Path> {
         self.segments.is_empty().then_some(&self.root)

@@ -49,7 +49,7 @@ const fn frozen(why: &'static str, paths: &'static [&'static str]) -> Group {
     }
 }
 
-/// Protected at any depth. Each starts with `.` or `id_`, which lets most names skip the table.
+/// Protected at any depth. Each has one name or two, and passes [`may_start_with`], so most names skip the table.
 #[rustfmt::skip]
 pub const ANYWHERE: &[Group] = &[
     hidden(KEYS, &[
@@ -143,6 +143,11 @@ const PACKAGE_DIRS: &[&str] = &["node_modules", "site-packages"];
 /// The files in a git directory that git takes configuration from.
 pub const GIT_CONFIG_FILES: &[&str] = &["config", "config.worktree", "commondir"];
 
+/// Whether a path that is protected at any depth could start with this name.
+pub fn may_start_with(name: &[u8]) -> bool {
+    matches!(name, [b'.', ..] | [b'i' | b'I', b'd' | b'D', b'_', ..])
+}
+
 /// The first protection of `path` against `access` that is not `lifted`.
 ///
 /// `lifted` is given the length of the protected path that covers `path`.
@@ -223,7 +228,7 @@ impl<F: Fn(usize) -> bool> Search<F> {
                 && PACKAGE_DIRS.iter().any(|dir| skip(rest, dir).is_some())
             {
                 in_package = true;
-            } else if matches!(rest, [b'.', ..] | [b'i' | b'I', b'd' | b'D', b'_', ..]) {
+            } else if may_start_with(rest) {
                 let found = match skip(rest, ".git") {
                     Some(inside) => self.in_git_dir(inside),
                     None if in_package => None,

@@ -267,5 +267,8 @@ fn a_union_is_named_for_its_members() {
 #[test]
 fn every_name_protected_at_any_depth_passes_the_quick_test() {
     let mut paths = protected::ANYWHERE.iter().flat_map(|group| group.paths);
-    assert!(paths.all(|path| path.starts_with('.') || path.starts_with("id_")));
+    assert!(
+        paths
+            .all(|path| protected::may_start_with(path.as_bytes()) && path.split('/').count() <= 2)
+    );
 }

@@ -98,6 +98,11 @@ impl Format {
     }
 }
 
+pub(super) fn format_by_name(name: &[u8]) -> Option<Format> {
+    let (format, _) = BY_NAME.iter().find(|(_, names)| is_one_of(name, names))?;
+    Some(*format)
+}
+
 fn maven_mirrors(settings: &str) -> Vec<u8> {
     let inner = settings
         .rsplit_once("<mirrors>")
@@ -223,14 +228,9 @@ impl Call {
     }
 
     fn format(&self, path: &Path) -> Option<Format> {
-        let name = sys::split(path).1;
-        let by_name = || {
-            BY_NAME
-                .iter()
-                .find(|(_, names)| is_one_of(name, names))
-                .map(|(format, _)| *format)
-        };
-        let format = self.listed_format(path).or_else(by_name)?;
+        let format = self
+            .listed_format(path)
+            .or_else(|| format_by_name(sys::split(path).1))?;
         (!self.grant.names(path, path, Access::Read) && !self.is_sandbox_made(path))
             .then_some(format)
     }

@@ -283,7 +283,13 @@ fn a_snapshot_holds_what_is_readable_and_no_secret() {
     let world = World::new();
     world.sh("mkdir -p app/src lib ~/.cargo/bin; cp .env app; touch lib/a app/src/b; cp .env ~/.cargo/credentials.toml
         git remote add o https://me:$SECRET@example.com/r");
-    let trees = world.walls().clear_trees().unwrap();
+    let searched = [world.path("a.txt").parent().unwrap().to_owned()];
+    assert_eq!(world.walls().clear_trees(&searched), None);
+    world.sh("touch lib/{1..200} app/src/a.key");
+    let trees = world
+        .walls_denying_reads(&["./**/*.key"], &[])
+        .clear_trees(&searched)
+        .unwrap();
     let is_clear = |path: &str| {
         let path = toolgate_policy::grant::resolve(&world.path(path));
         trees
@@ -296,7 +302,6 @@ fn a_snapshot_holds_what_is_readable_and_no_secret() {
         "app/src/b",
         ".git/HEAD",
         "../.cargo/bin",
-        "/etc/passwd",
         "/bin/sh",
     ] {
         assert!(is_clear(path), "{path}");
@@ -304,6 +309,7 @@ fn a_snapshot_holds_what_is_readable_and_no_secret() {
     for path in [
         ".env",
         "app/.env",
+        "app/src/a.key",
         ".git/config",
         "../.cargo/credentials.toml",
         "/etc/shadow",
