@@ -1,41 +1,49 @@
-//! `wasi:filesystem`, with every path handed to the walls.
-//!
-//! What acts on an open descriptor is left to wasmtime, since the opening was judged. Nothing that
-//! takes a path is, and the traits are implemented whole so that a new method cannot slip past.
+//! A guest's ways to name a file, each handed to the walls. Both versions of WASI come through here.
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use nix::fcntl::{AT_FDCWD, OFlag, RenameFlags, openat, readlinkat};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, RenameFlags, open, openat, readlinkat};
 use nix::sys::stat::{Mode, UtimensatFlags, utimensat};
 use nix::sys::time::TimeSpec;
 use toolgate_policy::Access;
-use wasmtime::component::Resource;
-use wasmtime_wasi::filesystem::{self, Descriptor, WasiFilesystemCtxView};
-use wasmtime_wasi::p2::bindings::filesystem::preopens;
-use wasmtime_wasi::p2::bindings::filesystem::types::{
-    self, Advice, DescriptorFlags, DescriptorStat, DescriptorType, DirectoryEntry,
-    DirectoryEntryStream, ErrorCode, HostDescriptor, HostDirectoryEntryStream, MetadataHashValue,
-    NewTimestamp, OpenFlags, PathFlags,
-};
-use wasmtime_wasi::p2::{DynInputStream, DynOutputStream, FsError, FsResult};
-use wasmtime_wasi::{FsPerms, OpenMode};
 
-use super::guest::Guest;
-use super::names::Names;
+use super::names;
 use crate::Walls;
 use crate::walls::{At, PathError};
 
-/// A guest's descriptors are the engine's, and it must not use them up. Preview 1 has room for 128.
+/// A guest's descriptors are the engine's, and it must not use them up.
 pub(super) const MAX_OPEN_FILES: usize = 120;
+/// What a guest calls the workspace.
+pub(super) const ROOT: &str = "/";
 
-type Fd = Resource<Descriptor>;
+/// A path as a guest gives it, and the open directory that it starts from.
+pub(super) struct Named {
+    pub dir: Arc<File>,
+    pub path: PathBuf,
+}
+
+impl Named {
+    fn at(&self) -> At<'_> {
+        At {
+            dir: Some(self.dir.as_fd()),
+            ..self.path.as_path().into()
+        }
+    }
+}
+
+/// The time of access, then the time of modification.
+pub(super) type Times = [TimeSpec; 2];
 
 pub(super) struct Files {
-    pub names: Names,
-    root: Option<filesystem::Dir>,
+    walls: Walls,
+    root: Option<Arc<File>>,
+    /// The guest's `$TMPDIR`, once it has been told.
+    temporary: Option<PathBuf>,
     /// Weak, because a stream keeps its file open after the descriptor is dropped.
     open: Vec<Weak<File>>,
 }
@@ -43,356 +51,158 @@ pub(super) struct Files {
 impl Files {
     pub fn new(walls: Walls) -> Self {
         Self {
-            names: Names::new(walls),
+            walls,
             root: None,
+            temporary: None,
             open: Vec::new(),
         }
     }
-}
 
-/// A path, and the directory that it starts from.
-struct Place {
-    dir: Arc<File>,
-    path: PathBuf,
-}
+    /// A command's environment, but for what is not Unicode. It is worked out on demand, since that
+    /// makes `$TMPDIR` and most guests never ask.
+    pub fn environment(&mut self) -> io::Result<Vec<(String, String)>> {
+        let variables = self.walls.environment()?.into_iter();
+        let variables: Vec<_> = variables
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            // Go takes its directory from `PWD`.
+            .filter(|(name, _)| name != "PWD")
+            .collect();
+        let temporary = variables.iter().find(|(name, _)| name == "TMPDIR");
+        self.temporary = temporary.map(|(_, path)| path.into());
+        Ok(variables)
+    }
 
-impl Place {
-    fn at(&self) -> At<'_> {
-        At {
-            dir: Some(self.dir.as_fd()),
-            ..self.path.as_path().into()
+    /// The workspace. Holding it gives nothing: each use of it is judged, listing it too.
+    pub fn root(&mut self) -> io::Result<Arc<File>> {
+        if let Some(root) = &self.root {
+            return Ok(Arc::clone(root));
         }
+        let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+        let root = open(&self.walls.grant().places.workspace, flags, Mode::empty())?;
+        Ok(Arc::clone(self.root.insert(Arc::new(root.into()))))
     }
 
-    /// A handle that can only be asked for metadata, which is no more secret here than from a command.
-    fn glance(&self, flags: PathFlags) -> FsResult<File> {
-        let flags = OFlag::O_PATH | OFlag::O_CLOEXEC | no_follow(flags);
-        let pinned = openat(&*self.dir, &self.path, flags, Mode::empty());
-        Ok(pinned.map_err(os_error)?.into())
-    }
-}
-
-impl Guest {
-    fn walls(&self) -> &Walls {
-        &self.files.names.walls
-    }
-
-    fn wasmtime(&mut self) -> WasiFilesystemCtxView<'_> {
-        WasiFilesystemCtxView {
-            ctx: self.wasi.filesystem(),
-            table: &mut self.table,
-        }
-    }
-
-    fn place(&self, fd: &Fd, path: String) -> FsResult<Place> {
-        self.place_for(fd, path, false)
-    }
-
-    fn place_for(&self, fd: &Fd, path: String, making_directory: bool) -> FsResult<Place> {
-        let Descriptor::Dir(dir) = self.table.get(fd)? else {
-            return Err(ErrorCode::NotDirectory.into());
-        };
-        let (dir, mut path) = (Arc::clone(&dir.dir), PathBuf::from(path));
-        if (self.files.root.iter()).any(|root| Arc::ptr_eq(&root.dir, &dir)) {
-            path = self.files.names.meaning(&path, making_directory);
-        }
-        Ok(Place { dir, path })
-    }
-
-    /// Lends wasmtime a file for one question. The guest never learns the handle.
-    async fn inspect<T>(
+    /// Opens a file, and has `keep` wrap it. `shared` finds it in the wrapper, to count it while it lives.
+    pub fn open<T>(
         &mut self,
-        file: File,
-        ask: impl AsyncFnOnce(&mut Self, Fd) -> FsResult<T>,
-    ) -> FsResult<T> {
-        let lent = self
-            .table
-            .push(Descriptor::File(as_file(file, OpenMode::empty())))?;
-        let answer = ask(self, Resource::new_borrow(lent.rep())).await;
-        self.table.delete(lent)?;
-        answer
-    }
-
-    fn touch(&self, at: At<'_>, follow: bool, times: [NewTimestamp; 2]) -> FsResult<()> {
-        let pinned = self.walls().pin(at, follow, Access::Write)?;
-        let [accessed, modified] = times.map(time_spec);
-        let flags = UtimensatFlags::FollowSymlink;
-        utimensat(AT_FDCWD, &link_to(&pinned), &accessed, &modified, flags).map_err(os_error)
-    }
-}
-
-impl preopens::Host for Guest {
-    fn get_directories(&mut self) -> wasmtime::Result<Vec<(Fd, String)>> {
-        if self.files.root.is_none() {
-            // Holding the folder gives nothing: each use of it is judged, listing it too.
-            let workspace = &self.walls().grant().places.workspace;
-            let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-            self.files.root = Some(as_dir(
-                nix::fcntl::open(workspace, flags, Mode::empty())?.into(),
-            ));
+        named: Named,
+        follow: bool,
+        flags: OFlag,
+        keep: impl FnOnce(File) -> io::Result<T>,
+        shared: fn(&T) -> &Arc<File>,
+    ) -> io::Result<T> {
+        self.open.retain(|file| file.strong_count() > 0);
+        if self.open.len() >= MAX_OPEN_FILES {
+            return Err(Errno::EMFILE.into());
         }
-        let root = self.files.root.clone().map(Descriptor::Dir);
-        let root = root.map(|root| self.table.push(root)).transpose()?;
-        Ok(root.map(|fd| (fd, "/".to_owned())).into_iter().collect())
-    }
-}
-
-/// Passes methods on to wasmtime as they are.
-macro_rules! unchanged {
-    ($(async fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty;)*) => {$(
-        async fn $name(&mut self, $($arg: $type),*) -> $result {
-            self.wasmtime().$name($($arg),*).await
-        }
-    )*};
-    ($of:path; $(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty;)*) => {$(
-        fn $name(&mut self, $($arg: $type),*) -> $result {
-            <WasiFilesystemCtxView<'_> as $of>::$name(&mut self.wasmtime(), $($arg),*)
-        }
-    )*};
-}
-
-impl types::Host for Guest {
-    unchanged! {
-        types::Host;
-        fn convert_error_code(error: FsError) -> wasmtime::Result<ErrorCode>;
-        fn filesystem_error_code(error: Resource<wasmtime::Error>) -> wasmtime::Result<Option<ErrorCode>>;
-    }
-}
-
-impl HostDirectoryEntryStream for Guest {
-    unchanged! {
-        HostDirectoryEntryStream;
-        fn drop(stream: Resource<DirectoryEntryStream>) -> wasmtime::Result<()>;
-    }
-    unchanged! {
-        async fn read_directory_entry(stream: Resource<DirectoryEntryStream>) -> FsResult<Option<DirectoryEntry>>;
-    }
-}
-
-impl HostDescriptor for Guest {
-    unchanged! {
-        HostDescriptor;
-        fn drop(fd: Fd) -> wasmtime::Result<()>;
-        fn read_via_stream(fd: Fd, offset: u64) -> FsResult<Resource<DynInputStream>>;
-        fn write_via_stream(fd: Fd, offset: u64) -> FsResult<Resource<DynOutputStream>>;
-        fn append_via_stream(fd: Fd) -> FsResult<Resource<DynOutputStream>>;
-    }
-    unchanged! {
-        async fn advise(fd: Fd, offset: u64, length: u64, advice: Advice) -> FsResult<()>;
-        async fn get_flags(fd: Fd) -> FsResult<DescriptorFlags>;
-        async fn get_type(fd: Fd) -> FsResult<DescriptorType>;
-        async fn is_same_object(fd: Fd, other: Fd) -> wasmtime::Result<bool>;
-        async fn metadata_hash(fd: Fd) -> FsResult<MetadataHashValue>;
-        async fn read(fd: Fd, length: u64, offset: u64) -> FsResult<(Vec<u8>, bool)>;
-        async fn set_size(fd: Fd, size: u64) -> FsResult<()>;
-        async fn stat(fd: Fd) -> FsResult<DescriptorStat>;
-        async fn sync(fd: Fd) -> FsResult<()>;
-        async fn sync_data(fd: Fd) -> FsResult<()>;
-        async fn write(fd: Fd, bytes: Vec<u8>, offset: u64) -> FsResult<u64>;
+        // Opening a FIFO would otherwise wait where no time limit reaches.
+        let flags = flags | no_follow(follow) | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+        let mode = Mode::from_bits_retain(0o666);
+        let opened = self.walls.open(self.meaning(named).at(), flags, mode);
+        let kept = keep(opened.map_err(plain)?.into())?;
+        self.open.push(Arc::downgrade(shared(&kept)));
+        Ok(kept)
     }
 
-    async fn open_at(
-        &mut self,
-        fd: Fd,
-        follow: PathFlags,
-        path: String,
-        how: OpenFlags,
-        wanted: DescriptorFlags,
-    ) -> FsResult<Fd> {
-        self.files.open.retain(|file| file.strong_count() > 0);
-        if self.files.open.len() >= MAX_OPEN_FILES {
-            return Err(ErrorCode::Quota.into());
-        }
-        let (flags, mode) = open_flags(how, wanted);
-        let (place, flags) = (self.place(&fd, path)?, flags | no_follow(follow));
-        let file = File::from(self.walls().open(
-            place.at(),
-            flags,
-            Mode::from_bits_retain(0o666),
-        )?);
-        let (held, descriptor) = if file.metadata()?.is_dir() {
-            let dir = as_dir(file);
-            (Arc::downgrade(&dir.dir), Descriptor::Dir(dir))
-        } else {
-            let file = as_file(file, mode);
-            (Arc::downgrade(&file.file), Descriptor::File(file))
-        };
-        self.files.open.push(held);
-        Ok(self.table.push(descriptor)?)
+    /// A fresh descriptor for listing a directory, if it may be listed.
+    pub fn listable(&self, dir: Arc<File>) -> io::Result<OwnedFd> {
+        let (path, flags) = (".".into(), OFlag::O_DIRECTORY | OFlag::O_CLOEXEC);
+        let opened = self
+            .walls
+            .open(Named { dir, path }.at(), flags, Mode::empty());
+        opened.map_err(plain)
     }
 
-    async fn read_directory(&mut self, fd: Fd) -> FsResult<Resource<DirectoryEntryStream>> {
-        let place = self.place(&fd, ".".to_owned())?;
-        self.walls().pin(place.at(), true, Access::Read)?;
-        self.wasmtime().read_directory(fd).await
+    /// A handle that is good only for metadata, which is no more secret here than from a command.
+    pub fn glance(&self, named: Named, follow: bool) -> io::Result<File> {
+        glance(&self.meaning(named), follow)
     }
 
-    async fn stat_at(
-        &mut self,
-        fd: Fd,
-        follow: PathFlags,
-        path: String,
-    ) -> FsResult<DescriptorStat> {
-        let file = self.place(&fd, path)?.glance(follow)?;
-        self.inspect(file, Self::stat).await
-    }
-
-    async fn metadata_hash_at(
-        &mut self,
-        fd: Fd,
-        follow: PathFlags,
-        path: String,
-    ) -> FsResult<MetadataHashValue> {
-        let file = self.place(&fd, path)?.glance(follow)?;
-        self.inspect(file, Self::metadata_hash).await
-    }
-
-    async fn readlink_at(&mut self, fd: Fd, path: String) -> FsResult<String> {
-        let place = self.place(&fd, path)?;
+    pub fn read_link(&self, named: Named) -> io::Result<String> {
+        let named = self.meaning(named);
         // `realpath` asks this of every ancestor, and those that are hidden are no refusal.
-        if !place.glance(PathFlags::empty())?.metadata()?.is_symlink() {
-            return Err(ErrorCode::Invalid.into());
+        if !glance(&named, false)?.metadata()?.is_symlink() {
+            return Err(Errno::EINVAL.into());
         }
-        let link = self.walls().pin(place.at(), false, Access::Read)?;
-        let target = readlinkat(link, "").map_err(os_error)?.into_string();
-        Ok(target.map_err(|_| ErrorCode::IllegalByteSequence)?)
+        let link = self.walls.pin(named.at(), false, Access::Read);
+        let target = readlinkat(link.map_err(plain)?, "")?.into_string();
+        target.map_err(|_| Errno::EILSEQ.into())
     }
 
-    async fn create_directory_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
-        let place = self.place_for(&fd, path, true)?;
-        Ok(self
-            .walls()
-            .make_dir(place.at(), Mode::from_bits_retain(0o777))?)
+    pub fn make_dir(&self, named: Named) -> io::Result<()> {
+        let (named, mode) = (self.meaning_for(named, true), Mode::from_bits_retain(0o777));
+        self.walls.make_dir(named.at(), mode).map_err(plain)
     }
 
-    async fn remove_directory_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
-        Ok(self.walls().remove(self.place(&fd, path)?.at(), true)?)
+    pub fn remove(&self, named: Named, directory: bool) -> io::Result<()> {
+        let named = self.meaning(named);
+        self.walls.remove(named.at(), directory).map_err(plain)
     }
 
-    async fn unlink_file_at(&mut self, fd: Fd, path: String) -> FsResult<()> {
-        Ok(self.walls().remove(self.place(&fd, path)?.at(), false)?)
+    pub fn rename(&self, from: Named, to: Named) -> io::Result<()> {
+        let (from, to, flags) = (self.meaning(from), self.meaning(to), RenameFlags::empty());
+        self.walls.rename(from.at(), to.at(), flags).map_err(plain)
     }
 
-    async fn rename_at(&mut self, fd: Fd, path: String, to_fd: Fd, to: String) -> FsResult<()> {
-        let (from, to) = (self.place(&fd, path)?, self.place(&to_fd, to)?);
-        Ok(self
-            .walls()
-            .rename(from.at(), to.at(), RenameFlags::empty())?)
+    pub fn link(&self, from: Named, follow: bool, to: Named) -> io::Result<()> {
+        let (from, to) = (self.meaning(from), self.meaning(to));
+        self.walls.link(from.at(), follow, to.at()).map_err(plain)
     }
 
-    async fn link_at(
-        &mut self,
-        fd: Fd,
-        follow: PathFlags,
-        path: String,
-        to_fd: Fd,
-        to: String,
-    ) -> FsResult<()> {
-        let (from, to) = (self.place(&fd, path)?, self.place(&to_fd, to)?);
-        Ok(self.walls().link(from.at(), follows(follow), to.at())?)
+    pub fn symlink(&self, target: &Path, named: Named) -> io::Result<()> {
+        let named = self.meaning(named);
+        self.walls.symlink(target, named.at()).map_err(plain)
     }
 
-    async fn symlink_at(&mut self, fd: Fd, target: String, path: String) -> FsResult<()> {
-        Ok(self
-            .walls()
-            .symlink(Path::new(&target), self.place(&fd, path)?.at())?)
-    }
-
-    async fn set_times_at(
-        &mut self,
-        fd: Fd,
-        follow: PathFlags,
-        path: String,
-        accessed: NewTimestamp,
-        modified: NewTimestamp,
-    ) -> FsResult<()> {
-        self.touch(
-            self.place(&fd, path)?.at(),
-            follows(follow),
-            [accessed, modified],
-        )
+    pub fn set_times_at(&self, named: Named, follow: bool, times: Times) -> io::Result<()> {
+        self.touch(self.meaning(named).at(), follow, times)
     }
 
     /// The kernel allows this on a descriptor that was opened for reading, so it is judged afresh.
-    async fn set_times(
-        &mut self,
-        fd: Fd,
-        accessed: NewTimestamp,
-        modified: NewTimestamp,
-    ) -> FsResult<()> {
-        let path = std::fs::read_link(match self.table.get(&fd)? {
-            Descriptor::File(file) => link_to(&*file.file),
-            Descriptor::Dir(dir) => link_to(&*dir.dir),
-        })?;
-        self.touch(path.as_path().into(), false, [accessed, modified])
+    pub fn set_times(&self, file: &File, times: Times) -> io::Result<()> {
+        let path = std::fs::read_link(link_to(file))?;
+        self.touch(path.as_path().into(), false, times)
+    }
+
+    fn touch(&self, at: At<'_>, follow: bool, [accessed, modified]: Times) -> io::Result<()> {
+        let pinned = self.walls.pin(at, follow, Access::Write).map_err(plain)?;
+        let (path, flags) = (link_to(&pinned), UtimensatFlags::FollowSymlink);
+        Ok(utimensat(AT_FDCWD, &path, &accessed, &modified, flags)?)
+    }
+
+    fn meaning(&self, named: Named) -> Named {
+        self.meaning_for(named, false)
+    }
+
+    fn meaning_for(&self, mut named: Named, making_dir: bool) -> Named {
+        let from_root = self.root.iter().any(|root| Arc::ptr_eq(root, &named.dir));
+        let (grant, temporary) = (self.walls.grant(), self.temporary.as_deref());
+        if from_root && names::was_absolute(&named.path, making_dir, grant, temporary) {
+            named.path = Path::new("/").join(named.path);
+        }
+        named
     }
 }
 
-/// File calls block the guest's thread, as its own code does: a thread pool would cost more than they do.
-const BLOCKING: bool = true;
-
-fn as_file(file: File, mode: OpenMode) -> filesystem::File {
-    let permissions = match mode.contains(OpenMode::WRITE) {
-        true => FsPerms::ReadWrite,
-        false => FsPerms::ReadOnly,
-    };
-    filesystem::File::new(file, permissions, mode, BLOCKING)
+/// The access mode for `open`. Asking for neither is reading.
+pub(super) fn access_mode(read: bool, write: bool) -> OFlag {
+    match (read, write) {
+        (true, true) => OFlag::O_RDWR,
+        (false, true) => OFlag::O_WRONLY,
+        (_, false) => OFlag::O_RDONLY,
+    }
 }
 
-/// Read-only to wasmtime, which is never the one to change a directory.
-fn as_dir(dir: File) -> filesystem::Dir {
-    filesystem::Dir::new(dir, FsPerms::ReadOnly, OpenMode::all(), BLOCKING)
+fn glance(named: &Named, follow: bool) -> io::Result<File> {
+    let flags = OFlag::O_PATH | OFlag::O_CLOEXEC | no_follow(follow);
+    Ok(openat(&*named.dir, &named.path, flags, Mode::empty())?.into())
 }
 
-fn open_flags(how: OpenFlags, wanted: DescriptorFlags) -> (OFlag, OpenMode) {
-    let (access, mode) =
-        match [DescriptorFlags::READ, DescriptorFlags::WRITE].map(|f| wanted.contains(f)) {
-            [true, true] => (OFlag::O_RDWR, OpenMode::all()),
-            [false, true] => (OFlag::O_WRONLY, OpenMode::WRITE),
-            [_, false] => (OFlag::O_RDONLY, OpenMode::READ),
-        };
-    let extras = [
-        (how.contains(OpenFlags::CREATE), OFlag::O_CREAT),
-        (how.contains(OpenFlags::DIRECTORY), OFlag::O_DIRECTORY),
-        (how.contains(OpenFlags::EXCLUSIVE), OFlag::O_EXCL),
-        (how.contains(OpenFlags::TRUNCATE), OFlag::O_TRUNC),
-        (
-            wanted.contains(DescriptorFlags::FILE_INTEGRITY_SYNC),
-            OFlag::O_SYNC,
-        ),
-        (
-            wanted.contains(DescriptorFlags::DATA_INTEGRITY_SYNC),
-            OFlag::O_DSYNC,
-        ),
-    ];
-    let extras = extras
-        .into_iter()
-        .filter_map(|(set, flag)| set.then_some(flag));
-    // Opening a FIFO would otherwise wait where no time limit reaches.
-    let always = OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-    (access | always | extras.collect::<OFlag>(), mode)
-}
-
-fn follows(flags: PathFlags) -> bool {
-    flags.contains(PathFlags::SYMLINK_FOLLOW)
-}
-
-fn no_follow(flags: PathFlags) -> OFlag {
-    if follows(flags) {
+fn no_follow(follow: bool) -> OFlag {
+    if follow {
         OFlag::empty()
     } else {
         OFlag::O_NOFOLLOW
-    }
-}
-
-fn time_spec(time: NewTimestamp) -> TimeSpec {
-    match time {
-        NewTimestamp::NoChange => TimeSpec::UTIME_OMIT,
-        NewTimestamp::Now => TimeSpec::UTIME_NOW,
-        NewTimestamp::Timestamp(at) => TimeSpec::new(
-            at.seconds.try_into().unwrap_or(i64::MAX),
-            at.nanoseconds.into(),
-        ),
     }
 }
 
@@ -400,15 +210,10 @@ fn link_to(fd: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }
 
-fn os_error(errno: nix::errno::Errno) -> FsError {
-    std::io::Error::from(errno).into()
-}
-
-impl From<PathError> for FsError {
-    fn from(error: PathError) -> Self {
-        match error {
-            PathError::Refused(_) => ErrorCode::Access.into(),
-            PathError::Os(error) => error.into(),
-        }
+/// A guest is told only "permission denied". The result and the log have the reason.
+fn plain(error: PathError) -> io::Error {
+    match error {
+        PathError::Refused(_) => Errno::EACCES.into(),
+        PathError::Os(error) => error,
     }
 }

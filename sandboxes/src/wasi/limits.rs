@@ -144,7 +144,7 @@ impl Capture {
 pub(super) struct Stream(Capture, fn(&mut Captured) -> &mut Vec<u8>);
 
 impl Stream {
-    fn append(&self, bytes: &[u8]) -> io::Result<usize> {
+    pub fn append(&self, bytes: &[u8]) -> io::Result<usize> {
         let Self(Capture(captured), buffer) = self;
         let captured = &mut *captured.lock();
         let (kept, lost) = bytes.split_at(bytes.len().min(captured.left));

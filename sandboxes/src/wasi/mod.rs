@@ -5,11 +5,11 @@
 //! guest is held to the very rules that a command is. wasmtime starts with the first `Program`.
 
 mod code;
+mod component;
 mod files;
-mod guest;
-mod http;
 mod limits;
 mod names;
+mod preview1;
 mod runtime;
 #[cfg(test)]
 mod tests;
@@ -19,12 +19,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
-use wasmtime::{Store, Trap, UpdateDeadline, WasmBacktrace};
+use wasmtime::{Engine, Store, Trap, UpdateDeadline, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
-use wasmtime_wasi::p2::bindings::CommandPre;
 
-use self::guest::Guest;
-use self::limits::{Bounds, Capture};
+use self::code::Code;
+use self::limits::{Bounds, Capture, Memory};
 use self::runtime::Runtime;
 use crate::Walls;
 use crate::net::Network;
@@ -50,10 +49,20 @@ pub enum ModuleError {
     NotCommand,
 }
 
+impl ModuleError {
+    fn runtime(error: wasmtime::Error) -> Self {
+        Self::Runtime(format!("{error:#}"))
+    }
+
+    fn import(error: wasmtime::Error) -> Self {
+        Self::Import(error.to_string())
+    }
+}
+
 /// Why a guest ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum End {
-    /// It exited with this status. WASI 0.2 mostly tells only 0 from 1.
+    /// It exited with this status. A component mostly tells only 0 from 1.
     Exited(i32),
     /// It ran out of time.
     TimedOut(Duration),
@@ -77,7 +86,36 @@ pub struct Outcome {
 /// A guest that is compiled and linked. Making one runs none of its code.
 pub struct Program {
     runtime: &'static Runtime,
-    command: CommandPre<Guest>,
+    linked: Linked,
+}
+
+enum Linked {
+    Component(<component::Guest as Guest>::Linked),
+    Preview1(<preview1::Guest as Guest>::Linked),
+}
+
+/// What one run is given.
+struct Given {
+    name: String,
+    input: Bytes,
+    output: Capture,
+    memory: Memory,
+    network: Network,
+}
+
+/// The state of one run, under one version of WASI.
+trait Guest: Send + Sized + 'static {
+    type Linked;
+
+    fn new(given: Given) -> Self;
+
+    fn memory(&mut self) -> &mut Memory;
+
+    /// Instantiates it and runs it, for its exit status.
+    fn start(
+        linked: &Self::Linked,
+        store: &mut Store<Self>,
+    ) -> impl Future<Output = wasmtime::Result<i32>> + Send;
 }
 
 impl fmt::Debug for Program {
@@ -99,55 +137,51 @@ impl Program {
     /// That code runs as the engine's own, so `cache` must be where no sandbox can write.
     pub fn cached(module: &[u8], cache: &Path) -> Result<Self, ModuleError> {
         let runtime = Runtime::get()?;
-        if let Some(component) = code::load(&runtime.engine, module, cache) {
-            return Self::link(runtime, &component);
+        if let Some(code) = code::load(&runtime.engine, module, cache) {
+            return Self::link(runtime, &code);
         }
-        let component = code::compile(&runtime.engine, module)?;
-        let program = Self::link(runtime, &component)?;
+        let code = code::compile(&runtime.engine, module)?;
+        let program = Self::link(runtime, &code)?;
         // A cache that cannot be written, as in a read-only home, costs only time.
-        let _ = code::save(&component, module, cache);
+        let _ = code::save(&code, module, cache);
         Ok(program)
     }
 
-    fn link(
-        runtime: &'static Runtime,
-        component: &wasmtime::component::Component,
-    ) -> Result<Self, ModuleError> {
-        let linked = runtime.linker.instantiate_pre(component);
-        let linked = linked.map_err(|error| ModuleError::Import(error.to_string()))?;
-        let command = CommandPre::new(linked).map_err(|_| ModuleError::NotCommand)?;
-        Ok(Self { runtime, command })
+    fn link(runtime: &'static Runtime, code: &Code) -> Result<Self, ModuleError> {
+        let linked = match code {
+            Code::Component(component) => Linked::Component(component::link(component)?),
+            Code::Preview1(module) => Linked::Preview1(preview1::link(module)?),
+        };
+        Ok(Self { runtime, linked })
     }
 
     /// Runs it once, as `name`, inside `network` and the walls that it was made from.
     /// Dropping the future ends the guest.
     pub async fn run(&self, name: &str, input: Bytes, network: Network) -> Outcome {
         let _turn = self.runtime.turn().await;
-        // Dropped after the store, and so after the guest's files are closed.
+        // Dropped last, after the guest's files are closed.
         let _finish = Finish(network.walls().clone());
         let bounds = Bounds::of(&network.walls().grant().limits);
         let output = Capture::new(bounds.output);
-        let guest = Guest::new(name, input, &output, bounds.memory, network);
-        let mut store = Store::new(&self.runtime.engine, guest);
-        store.limiter(|guest| &mut guest.memory);
-        // A spinning guest steps aside at every tick, and so is stopped just as a sleeping one is.
-        store.set_epoch_deadline(1);
-        store.epoch_deadline_callback(|_| {
-            let step_aside = Box::pin(tokio::task::yield_now());
-            Ok(UpdateDeadline::YieldCustom(1, step_aside))
-        });
-
-        let end = match tokio::time::timeout(bounds.time, self.start(&mut store)).await {
-            Ok(end) => end,
-            Err(_) => End::TimedOut(bounds.time),
+        let given = Given {
+            name: name.to_owned(),
+            input,
+            output: output.clone(),
+            memory: Memory::new(bounds.memory),
+            network,
         };
-        // A guest that is refused memory says only `unreachable`, or exits as it sees fit.
-        let end = match end {
-            _ if output.overflowed() => limits::passed("output", bounds.output),
-            End::Exited(0) | End::TimedOut(_) => end,
-            _ if store.data().memory.refused() => limits::passed("memory", bounds.memory),
-            _ => end,
+        let engine = &self.runtime.engine;
+        let mut end = match &self.linked {
+            Linked::Component(linked) => {
+                run::<component::Guest>(engine, linked, given, &bounds).await
+            }
+            Linked::Preview1(linked) => {
+                run::<preview1::Guest>(engine, linked, given, &bounds).await
+            }
         };
+        if output.overflowed() {
+            end = limits::passed("output", bounds.output);
+        }
         let [stdout, stderr] = output.take();
         Outcome {
             end,
@@ -155,19 +189,26 @@ impl Program {
             stderr,
         }
     }
+}
 
-    async fn start(&self, store: &mut Store<Guest>) -> End {
-        let ran = async {
-            let command = self.command.instantiate_async(&mut *store).await?;
-            command.wasi_cli_run().call_run(store).await
-        };
-        match ran.await {
-            Ok(result) => End::Exited(result.is_err().into()),
-            Err(error) => match error.downcast_ref::<I32Exit>() {
-                Some(exit) => End::Exited(exit.0),
-                None => End::Trapped(describe_trap(&error)),
-            },
-        }
+async fn run<G: Guest>(engine: &Engine, linked: &G::Linked, given: Given, bounds: &Bounds) -> End {
+    let mut store = Store::new(engine, G::new(given));
+    store.limiter(|guest| guest.memory());
+    // A spinning guest steps aside at every tick, and so is stopped just as a sleeping one is.
+    store.set_epoch_deadline(1);
+    store.epoch_deadline_callback(|_| {
+        let step_aside = Box::pin(tokio::task::yield_now());
+        Ok(UpdateDeadline::YieldCustom(1, step_aside))
+    });
+    let Ok(ran) = tokio::time::timeout(bounds.time, G::start(linked, &mut store)).await else {
+        return End::TimedOut(bounds.time);
+    };
+    match ran.or_else(|error| error.downcast::<I32Exit>().map(|exit| exit.0)) {
+        Ok(0) => End::Exited(0),
+        // A guest that is refused memory says only `unreachable`, or exits as it sees fit.
+        _ if store.data_mut().memory().refused() => limits::passed("memory", bounds.memory),
+        Ok(status) => End::Exited(status),
+        Err(error) => End::Trapped(describe_trap(&error)),
     }
 }
 

@@ -5,11 +5,9 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use tokio::sync::{Semaphore, SemaphorePermit};
-use wasmtime::component::Linker;
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
 
 use super::ModuleError;
-use super::guest::{self, Guest};
 
 /// How many guests run at once. The rest wait their turn.
 const SLOTS: u32 = 16;
@@ -18,7 +16,6 @@ const TICK: Duration = Duration::from_millis(5);
 
 pub(super) struct Runtime {
     pub engine: Engine,
-    pub linker: Linker<Guest>,
     slots: Arc<Semaphore>,
     clock: Thread,
 }
@@ -43,7 +40,6 @@ impl Runtime {
             .name("wasi-clock".to_owned())
             .spawn(move || tick(&ticked, &watched))?;
         Ok(Self {
-            linker: guest::linker(&engine)?,
             engine,
             slots,
             clock: clock.thread().clone(),

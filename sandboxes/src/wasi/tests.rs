@@ -15,13 +15,53 @@ use crate::{Op, Report};
 
 const SECRET: &str = "dummy-secret";
 
-static PROBE: LazyLock<Program> = LazyLock::new(|| {
+static COMPONENT: LazyLock<Program> = LazyLock::new(|| {
     Program::compile(include_bytes!("../../../fixtures/plugins/probe/probe.wasm")).unwrap()
 });
+static PREVIEW1: LazyLock<Program> = LazyLock::new(|| {
+    Program::compile(include_bytes!(
+        "../../../fixtures/plugins/probe/preview1.wasm"
+    ))
+    .unwrap()
+});
+
+type Probe = &'static LazyLock<Program>;
+
+/// Makes a test of each function for each version of WASI.
+macro_rules! for_both {
+    ($($test:ident)*) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn component() {
+                super::$test(&super::COMPONENT).await;
+            }
+
+            #[tokio::test]
+            async fn preview1() {
+                super::$test(&super::PREVIEW1).await;
+            }
+        }
+    )*};
+}
+
+for_both! {
+    a_guest_works_in_the_workspace_and_its_changes_are_reported
+    secrets_are_refused_by_every_route
+    a_folder_with_a_secret_in_it_can_be_listed
+    readonly_changes_only_its_temporary_folder
+    absolute_paths_work_and_never_capture_relative_ones
+    only_granted_variables_are_passed
+    each_limit_stops_a_guest_and_names_itself
+    a_guest_seeks_sleeps_and_meets_ordinary_errors
+    a_long_listing_has_each_entry_once
+    a_fifo_does_not_hold_the_engine
+    more_guests_than_slots_take_turns
+}
 
 struct World {
     scratch: Scratch,
     grant: Grant,
+    probe: Probe,
 }
 
 #[derive(Debug)]
@@ -32,7 +72,7 @@ struct Ran {
 }
 
 impl World {
-    fn new(base: Base) -> Self {
+    fn new(probe: Probe, base: Base) -> Self {
         let scratch = Scratch::new();
         let denied = PathPattern::parse("./certs", &scratch.places).unwrap();
         let denials = Denials {
@@ -40,7 +80,11 @@ impl World {
             ..Denials::default()
         };
         let grant = scratch.grant(base, denials);
-        let world = Self { scratch, grant };
+        let world = Self {
+            scratch,
+            grant,
+            probe,
+        };
         for (name, text) in [
             ("a.txt", "hello world"),
             (".env", SECRET),
@@ -75,7 +119,8 @@ impl World {
         let places = &self.scratch.places;
         let action = action.replace("WORK", places.workspace.to_str().unwrap());
         let action = action.replace("HOME", places.home.to_str().unwrap());
-        self.run(&PROBE, format!(r#"{{"do":"{action}"}}"#)).await
+        self.run(self.probe, format!(r#"{{"do":"{action}"}}"#))
+            .await
     }
 
     async fn output_of(&self, action: &str) -> String {
@@ -105,9 +150,8 @@ fn exiting(status: u8) -> Vec<u8> {
     ))
 }
 
-#[tokio::test]
-async fn a_guest_works_in_the_workspace_and_its_changes_are_reported() {
-    let world = World::new(Base::Workspace);
+async fn a_guest_works_in_the_workspace_and_its_changes_are_reported(probe: Probe) {
+    let world = World::new(probe, Base::Workspace);
     let steps = "mkdir d/e; write d/f; append d/f; move d/f g; link g h; symlink g s; remove h; \
                  rmdir d/e; touch g; backdate a.txt; read s; readlink s; size g";
     let ran = world.probe(steps).await;
@@ -118,9 +162,8 @@ async fn a_guest_works_in_the_workspace_and_its_changes_are_reported() {
     }
 }
 
-#[tokio::test]
-async fn secrets_are_refused_by_every_route() {
-    let world = World::new(Base::Workspace);
+async fn secrets_are_refused_by_every_route(probe: Probe) {
+    let world = World::new(probe, Base::Workspace);
     for action in [
         "read .env",
         "read link",
@@ -152,15 +195,13 @@ async fn secrets_are_refused_by_every_route() {
     assert!(!world.path("moved").exists() && !world.path(".git/hooks/post-merge").exists());
 }
 
-#[tokio::test]
-async fn a_folder_with_a_secret_in_it_can_be_listed() {
-    let listing = World::new(Base::Readonly).output_of("list .").await;
+async fn a_folder_with_a_secret_in_it_can_be_listed(probe: Probe) {
+    let listing = World::new(probe, Base::Readonly).output_of("list .").await;
     assert!(listing.contains("a.txt\n") && listing.contains(".env\n"));
 }
 
-#[tokio::test]
-async fn readonly_changes_only_its_temporary_folder() {
-    let world = World::new(Base::Readonly);
+async fn readonly_changes_only_its_temporary_folder(probe: Probe) {
+    let world = World::new(probe, Base::Readonly);
     for action in [
         "write new",
         "append a.txt",
@@ -176,9 +217,8 @@ async fn readonly_changes_only_its_temporary_folder() {
     );
 }
 
-#[tokio::test]
-async fn absolute_paths_work_and_never_capture_relative_ones() {
-    let mut world = World::new(Base::Workspace);
+async fn absolute_paths_work_and_never_capture_relative_ones(probe: Probe) {
+    let mut world = World::new(probe, Base::Workspace);
     world.grant.read = vec![PathPattern::parse("~/notes", &world.scratch.places).unwrap()];
     assert_eq!(world.output_of("read WORK/a.txt").await, "hello world");
     assert_eq!(world.output_of("read HOME/notes/n.txt").await, SECRET);
@@ -189,9 +229,8 @@ async fn absolute_paths_work_and_never_capture_relative_ones() {
     assert!(world.path("usr/toolgate-test/x").exists());
 }
 
-#[tokio::test]
-async fn only_granted_variables_are_passed() {
-    let mut world = World::new(Base::Readonly);
+async fn only_granted_variables_are_passed(probe: Probe) {
+    let mut world = World::new(probe, Base::Readonly);
     world.grant.env = vec!["BUILD_*".to_owned()];
     assert_eq!(world.output_of("env BUILD_MODE").await, "fast");
     assert!(
@@ -206,7 +245,7 @@ async fn only_granted_variables_are_passed() {
 #[tokio::test]
 async fn http_reaches_granted_hosts_only_and_sockets_reach_none() {
     let ((yes, served), (no, seen)) = (server().await, server().await);
-    let mut world = World::new(Base::Readonly);
+    let mut world = World::new(&COMPONENT, Base::Readonly);
     world.grant.net = hosts(&format!("127.0.0.1:{yes}"));
     assert_eq!(
         world.output_of(&format!("get 127.0.0.1:{yes}")).await,
@@ -223,9 +262,8 @@ async fn http_reaches_granted_hosts_only_and_sockets_reach_none() {
     assert!(served.lock()[1].starts_with("post /page "));
 }
 
-#[tokio::test]
-async fn each_limit_stops_a_guest_and_names_itself() {
-    let mut world = World::new(Base::Readonly);
+async fn each_limit_stops_a_guest_and_names_itself(probe: Probe) {
+    let mut world = World::new(probe, Base::Readonly);
     world.grant.limits.memory = Some(64 << 20);
     world.grant.limits.output = Some(1000);
     assert_eq!(
@@ -247,16 +285,42 @@ async fn each_limit_stops_a_guest_and_names_itself() {
     }
 }
 
-#[tokio::test]
-async fn a_fifo_does_not_hold_the_engine() {
-    let world = World::new(Base::Workspace);
+async fn a_guest_seeks_sleeps_and_meets_ordinary_errors(probe: Probe) {
+    let world = World::new(probe, Base::Workspace);
+    assert_eq!(world.output_of("edit a.txt; nap").await, "hello thetrue");
+    for (action, error) in [
+        ("read missing", "NotFound"),
+        ("read .env", "PermissionDenied"),
+        ("mkdir a.txt", "AlreadyExists"),
+        ("mkdir d/e; rmdir d", "not empty"),
+        ("read a.txt/x", "Not a directory"),
+    ] {
+        let text = world.probe(action).await.text;
+        assert!(text.contains(error), "{action}: {text}");
+    }
+}
+
+async fn a_long_listing_has_each_entry_once(probe: Probe) {
+    let world = World::new(probe, Base::Readonly);
+    fs::create_dir(world.path("many")).unwrap();
+    let names: Vec<_> = (1000..1400).map(|n| format!("é{n}")).collect();
+    for name in &names {
+        fs::write(world.path("many").join(name), "").unwrap();
+    }
+    let listing = world.output_of("list many").await;
+    let mut listed: Vec<_> = listing.lines().collect();
+    listed.sort_unstable();
+    assert_eq!(listed, names);
+}
+
+async fn a_fifo_does_not_hold_the_engine(probe: Probe) {
+    let world = World::new(probe, Base::Workspace);
     nix::unistd::mkfifo(&world.path("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
     assert_eq!(world.probe("write pipe").await.end, End::Exited(1));
 }
 
-#[tokio::test]
-async fn more_guests_than_slots_take_turns() {
-    let mut world = World::new(Base::Readonly);
+async fn more_guests_than_slots_take_turns(probe: Probe) {
+    let mut world = World::new(probe, Base::Readonly);
     world.grant.limits.time = Some(Duration::from_millis(20));
     for ran in futures_util::future::join_all((0..40).map(|_| world.probe("sleep"))).await {
         assert!(matches!(ran.end, End::TimedOut(_)), "{ran:?}");
@@ -264,10 +328,10 @@ async fn more_guests_than_slots_take_turns() {
 }
 
 #[tokio::test]
-async fn a_preview_1_module_is_behind_the_same_walls() {
+async fn the_c_example_counts_words() {
     let module = include_bytes!("../../../fixtures/plugins/word_count/word_count.wasm");
     let (world, program) = (
-        World::new(Base::Readonly),
+        World::new(&COMPONENT, Base::Readonly),
         Program::compile(module).unwrap(),
     );
     let count = |file| world.run(&program, format!(r#"{{"file":"{file}"}}"#));
@@ -282,7 +346,7 @@ async fn a_preview_1_module_is_behind_the_same_walls() {
 
 #[tokio::test]
 async fn a_trap_names_its_cause() {
-    let world = World::new(Base::Readonly);
+    let world = World::new(&COMPONENT, Base::Readonly);
     for (body, cause) in [
         (
             "(drop (i32.div_u (i32.const 1) (i32.const 0)))",
@@ -300,6 +364,24 @@ async fn a_trap_names_its_cause() {
             "{end:?}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_module_owns_all_its_memory_and_a_bad_address_is_only_an_error() {
+    let module = module(
+        r#"(import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))
+           (import "wasi_snapshot_preview1" "random_get" (func $random (param i32 i32) (result i32)))
+           (func (export "_start")
+             (drop (call $random (i32.const 0) (i32.const 8)))
+             (memory.fill (i32.const 0) (i32.const 85) (i32.shl (memory.size) (i32.const 16)))
+             (call $exit (call $random (i32.const -1) (i32.const -1))))"#,
+    );
+    let program = Program::compile(&module).unwrap();
+    let ran = World::new(&COMPONENT, Base::Readonly)
+        .run(&program, String::new())
+        .await;
+    let bad_address = 21;
+    assert_eq!(ran.end, End::Exited(bad_address));
 }
 
 #[test]
@@ -327,7 +409,7 @@ fn a_bad_module_is_refused_with_its_cause() {
 
 #[tokio::test]
 async fn compiled_code_is_reused_only_while_it_is_whole_and_fits_the_module() {
-    let world = World::new(Base::Readonly);
+    let world = World::new(&COMPONENT, Base::Readonly);
     let cache = world.path("../state/code");
     let run = async |status| {
         let program = Program::cached(&exiting(status), &cache).unwrap();

@@ -1,35 +1,61 @@
-//! What one run of a guest is given: the state of its store, and the imports that reach it.
+//! WASI 0.2: wasmtime's own, with the file system, the environment and HTTP replaced.
 
-use bytes::Bytes;
-use wasmtime::Engine;
-use wasmtime::component::{HasSelf, Linker, ResourceTable};
+mod filesystem;
+mod http;
+
+use wasmtime::component::{Component, HasSelf, Linker, ResourceTable};
+use wasmtime::{Engine, Store};
+use wasmtime_wasi::p2::bindings::CommandPre;
 use wasmtime_wasi::p2::bindings::cli::environment;
 use wasmtime_wasi::p2::bindings::filesystem::{preopens, types};
 use wasmtime_wasi::p2::pipe::MemoryInputPipe;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
-use super::files::Files;
-use super::http::Outgoing;
-use super::limits::{Capture, Memory};
-use crate::net::Network;
+use self::http::Outgoing;
+use super::files::{Files, ROOT};
+use super::limits::Memory;
+use super::{Given, ModuleError};
 
 // What the host holds for a guest is outside `limit memory`, so it has bounds of its own.
 const MAX_HANDLES: usize = 2048;
 const MAX_HEADER_BYTES: usize = 64 << 10;
 
 pub(super) struct Guest {
-    pub memory: Memory,
-    pub files: Files,
-    pub table: ResourceTable,
-    pub wasi: WasiCtx,
+    memory: Memory,
+    files: Files,
+    table: ResourceTable,
+    wasi: WasiCtx,
     name: String,
     http: WasiHttpCtx,
     outgoing: Outgoing,
 }
 
-impl Guest {
-    pub fn new(name: &str, input: Bytes, output: &Capture, memory: u64, network: Network) -> Self {
+impl super::Guest for Guest {
+    type Linked = CommandPre<Self>;
+
+    fn memory(&mut self) -> &mut Memory {
+        &mut self.memory
+    }
+
+    async fn start(linked: &Self::Linked, store: &mut Store<Self>) -> wasmtime::Result<i32> {
+        let command = linked.instantiate_async(&mut *store).await?;
+        Ok(command
+            .wasi_cli_run()
+            .call_run(store)
+            .await?
+            .is_err()
+            .into())
+    }
+
+    fn new(given: Given) -> Self {
+        let Given {
+            name,
+            input,
+            output,
+            memory,
+            network,
+        } = given;
         let wasi = WasiCtx::builder()
             .stdin(MemoryInputPipe::new(input))
             .stdout(output.stdout())
@@ -43,19 +69,26 @@ impl Guest {
         let mut http = WasiHttpCtx::new();
         http.set_field_size_limit(MAX_HEADER_BYTES);
         Self {
-            memory: Memory::new(memory),
+            memory,
             files: Files::new(network.walls().clone()),
             table,
             wasi,
-            name: name.to_owned(),
+            name,
             http,
             outgoing: Outgoing::new(network),
         }
     }
 }
 
-/// All of WASI as wasmtime has it, with the file system and the environment replaced.
-pub(super) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
+pub(super) fn link(component: &Component) -> Result<CommandPre<Guest>, ModuleError> {
+    let linker = linker(component.engine()).map_err(ModuleError::runtime)?;
+    let linked = linker
+        .instantiate_pre(component)
+        .map_err(ModuleError::import)?;
+    CommandPre::new(linked).map_err(|_| ModuleError::NotCommand)
+}
+
+fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
     let mut linker = Linker::new(engine);
     wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
     wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
@@ -67,9 +100,8 @@ pub(super) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
 }
 
 impl environment::Host for Guest {
-    /// Worked out on demand, since that makes `$TMPDIR` and most guests never ask.
     fn get_environment(&mut self) -> wasmtime::Result<Vec<(String, String)>> {
-        Ok(self.files.names.environment()?)
+        Ok(self.files.environment()?)
     }
 
     fn get_arguments(&mut self) -> wasmtime::Result<Vec<String>> {
@@ -77,7 +109,7 @@ impl environment::Host for Guest {
     }
 
     fn initial_cwd(&mut self) -> wasmtime::Result<Option<String>> {
-        Ok(Some("/".to_owned()))
+        Ok(Some(ROOT.to_owned()))
     }
 }
 

@@ -1,0 +1,306 @@
+//! The `fd_` calls. They act on what is open already, and so was judged.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
+
+use nix::dir::{Dir, Type};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+
+use super::Call;
+use super::abi::{self, ALL_RIGHTS, FLAG_APPEND, RIGHT_TO_LIST, RIGHT_TO_READ, RIGHT_TO_WRITE};
+use crate::wasi::files::ROOT;
+use crate::wasi::limits::{Capture, Stream};
+
+enum Descriptor {
+    Input,
+    Output(Stream),
+    /// The workspace, which is not opened until it is used.
+    Root,
+    File(Arc<File>),
+}
+
+struct Slot {
+    descriptor: Descriptor,
+    /// A directory's entries as `fd_readdir` gives them, from when it was last read from its start.
+    listing: Vec<Vec<u8>>,
+}
+
+impl From<Descriptor> for Slot {
+    fn from(descriptor: Descriptor) -> Self {
+        Self {
+            descriptor,
+            listing: Vec::new(),
+        }
+    }
+}
+
+pub(super) struct Descriptors(Vec<Option<Slot>>);
+
+impl Descriptors {
+    pub fn new(output: &Capture) -> Self {
+        let first = [
+            Descriptor::Input,
+            Descriptor::Output(output.stdout()),
+            Descriptor::Output(output.stderr()),
+            Descriptor::Root,
+        ];
+        Self(first.map(|descriptor| Some(descriptor.into())).into())
+    }
+
+    /// Gives a file the lowest free number.
+    pub fn add(&mut self, file: Arc<File>) -> usize {
+        let slot = Some(Descriptor::File(file).into());
+        let mut slots = self.0.iter_mut().enumerate();
+        if let Some((number, free)) = slots.find(|(_, slot)| slot.is_none()) {
+            *free = slot;
+            return number;
+        }
+        self.0.push(slot);
+        self.0.len() - 1
+    }
+
+    fn get(&mut self, fd: u32) -> Result<&mut Slot, Errno> {
+        let slot = self.0.get_mut(fd as usize);
+        slot.and_then(Option::as_mut).ok_or(Errno::EBADF)
+    }
+
+    fn take(&mut self, fd: u32) -> Result<Slot, Errno> {
+        let slot = self.0.get_mut(fd as usize);
+        slot.and_then(Option::take).ok_or(Errno::EBADF)
+    }
+}
+
+impl Call<'_> {
+    fn descriptor(&mut self, fd: u32) -> Result<&Descriptor, Errno> {
+        Ok(&self.guest.descriptors.get(fd)?.descriptor)
+    }
+
+    /// `None` for the standard streams, which act as pipes do.
+    fn file_or_stream(&mut self, fd: u32) -> io::Result<Option<Arc<File>>> {
+        match self.descriptor(fd)? {
+            Descriptor::File(file) => Ok(Some(Arc::clone(file))),
+            Descriptor::Root => self.guest.files.root().map(Some),
+            Descriptor::Input | Descriptor::Output(_) => Ok(None),
+        }
+    }
+
+    pub(super) fn file(&mut self, fd: u32) -> io::Result<Arc<File>> {
+        Ok(self.file_or_stream(fd)?.ok_or(Errno::ESPIPE)?)
+    }
+
+    /// Moves bytes for each vector in turn, until `step` moves fewer than it was asked to.
+    /// `step` is also told how many were moved before.
+    fn transfer(
+        &mut self,
+        (vectors, count): (u32, u32),
+        result: u32,
+        mut step: impl FnMut(&mut [u8], u64) -> io::Result<usize>,
+    ) -> io::Result<()> {
+        let mut total = 0;
+        for (at, length) in self.memory.vectors(vectors, count)? {
+            let moved = step(self.memory.bytes(at, length)?, total as u64)?;
+            total += moved;
+            if moved < length as usize {
+                break;
+            }
+        }
+        self.memory.put_size(result, total)
+    }
+
+    pub fn fd_read(&mut self, fd: u32, vectors: u32, count: u32, result: u32) -> io::Result<()> {
+        if let Descriptor::Input = self.descriptor(fd)? {
+            let input = self.guest.input.clone();
+            let mut rest = &*input;
+            self.transfer((vectors, count), result, |buffer, _| rest.read(buffer))?;
+            self.guest.input = input.slice_ref(rest);
+            return Ok(());
+        }
+        let mut file = self.file(fd)?;
+        self.transfer((vectors, count), result, |buffer, _| file.read(buffer))
+    }
+
+    pub fn fd_write(&mut self, fd: u32, vectors: u32, count: u32, result: u32) -> io::Result<()> {
+        if let Descriptor::Output(stream) = self.descriptor(fd)? {
+            let stream = stream.clone();
+            return self.transfer((vectors, count), result, |bytes, _| stream.append(bytes));
+        }
+        let mut file = self.file(fd)?;
+        self.transfer((vectors, count), result, |bytes, _| file.write(bytes))
+    }
+
+    pub fn fd_pread(
+        &mut self,
+        fd: u32,
+        vectors: u32,
+        count: u32,
+        offset: u64,
+        result: u32,
+    ) -> io::Result<()> {
+        let file = self.file(fd)?;
+        self.transfer((vectors, count), result, |buffer, done| {
+            file.read_at(buffer, offset.saturating_add(done))
+        })
+    }
+
+    pub fn fd_pwrite(
+        &mut self,
+        fd: u32,
+        vectors: u32,
+        count: u32,
+        offset: u64,
+        result: u32,
+    ) -> io::Result<()> {
+        let file = self.file(fd)?;
+        self.transfer((vectors, count), result, |bytes, done| {
+            file.write_at(bytes, offset.saturating_add(done))
+        })
+    }
+
+    pub fn fd_seek(&mut self, fd: u32, offset: i64, whence: u32, result: u32) -> io::Result<()> {
+        let to = match whence {
+            0 => SeekFrom::Start(offset.cast_unsigned()),
+            1 => SeekFrom::Current(offset),
+            2 => SeekFrom::End(offset),
+            _ => return Err(Errno::EINVAL.into()),
+        };
+        let position = self.file(fd)?.seek(to)?;
+        self.memory.put_words(result, &[position])
+    }
+
+    pub fn fd_tell(&mut self, fd: u32, result: u32) -> io::Result<()> {
+        let position = self.file(fd)?.stream_position()?;
+        self.memory.put_words(result, &[position])
+    }
+
+    pub fn fd_close(&mut self, fd: u32) -> io::Result<()> {
+        self.guest.descriptors.take(fd)?;
+        Ok(())
+    }
+
+    pub fn fd_renumber(&mut self, fd: u32, to: u32) -> io::Result<()> {
+        let descriptors = &mut self.guest.descriptors;
+        descriptors.get(to)?;
+        if fd != to {
+            *descriptors.get(to)? = descriptors.take(fd)?;
+        }
+        Ok(())
+    }
+
+    pub fn fd_sync(&mut self, fd: u32) -> io::Result<()> {
+        self.file(fd)?.sync_all()
+    }
+
+    pub fn fd_datasync(&mut self, fd: u32) -> io::Result<()> {
+        self.file(fd)?.sync_data()
+    }
+
+    /// C libraries read a descriptor's access mode from its rights. They guard nothing here.
+    pub fn fd_fdstat_get(&mut self, fd: u32, result: u32) -> io::Result<()> {
+        let (mode, flags) = match self.descriptor(fd)? {
+            Descriptor::Input => (0, OFlag::O_RDONLY),
+            Descriptor::Output(_) => (0, OFlag::O_WRONLY),
+            Descriptor::Root => (libc::S_IFDIR, OFlag::O_RDONLY),
+            Descriptor::File(file) => (file.metadata()?.mode(), status_flags(file)?),
+        };
+        let withheld = match flags & OFlag::O_ACCMODE {
+            OFlag::O_RDONLY => RIGHT_TO_WRITE,
+            OFlag::O_WRONLY => RIGHT_TO_READ | RIGHT_TO_LIST,
+            _ => 0,
+        };
+        let appends = u64::from(flags.contains(OFlag::O_APPEND));
+        let kind = abi::file_type(mode) | appends << 16;
+        self.memory
+            .put_words(result, &[kind, ALL_RIGHTS & !withheld, ALL_RIGHTS])
+    }
+
+    /// Only appending can be changed. Nothing here blocks, whatever is asked.
+    pub fn fd_fdstat_set_flags(&mut self, fd: u32, wanted: u32) -> io::Result<()> {
+        if let Some(file) = self.file_or_stream(fd)? {
+            let mut flags = status_flags(&file)?;
+            flags.set(OFlag::O_APPEND, wanted & FLAG_APPEND != 0);
+            fcntl(&*file, FcntlArg::F_SETFL(flags))?;
+        }
+        Ok(())
+    }
+
+    pub fn fd_filestat_get(&mut self, fd: u32, result: u32) -> io::Result<()> {
+        let stat = match self.file_or_stream(fd)? {
+            Some(file) => abi::filestat(&file.metadata()?),
+            None => Default::default(),
+        };
+        self.memory.put_words(result, &stat)
+    }
+
+    pub fn fd_filestat_set_size(&mut self, fd: u32, size: u64) -> io::Result<()> {
+        self.file(fd)?.set_len(size)
+    }
+
+    pub fn fd_filestat_set_times(
+        &mut self,
+        fd: u32,
+        accessed: u64,
+        modified: u64,
+        which: u32,
+    ) -> io::Result<()> {
+        let (file, times) = (self.file(fd)?, abi::times(accessed, modified, which));
+        self.guest.files.set_times(&file, times)
+    }
+
+    pub fn fd_prestat_get(&mut self, fd: u32, result: u32) -> io::Result<()> {
+        self.expect_root(fd)?;
+        self.memory.put_words(result, &[(ROOT.len() as u64) << 32])
+    }
+
+    pub fn fd_prestat_dir_name(&mut self, fd: u32, buffer: u32, size: u32) -> io::Result<()> {
+        self.expect_root(fd)?;
+        self.memory.bytes(buffer, size)?.write_all(ROOT.as_bytes())
+    }
+
+    fn expect_root(&mut self, fd: u32) -> Result<(), Errno> {
+        matches!(self.descriptor(fd)?, Descriptor::Root)
+            .then_some(())
+            .ok_or(Errno::EBADF)
+    }
+
+    /// `cookie` is the number of entries to skip. A full buffer tells the guest that there may be more.
+    pub fn fd_readdir(
+        &mut self,
+        fd: u32,
+        buffer: u32,
+        size: u32,
+        cookie: u64,
+        result: u32,
+    ) -> io::Result<()> {
+        let dir = self.file(fd)?;
+        let listing = &mut self.guest.descriptors.get(fd)?.listing;
+        if cookie == 0 || listing.is_empty() {
+            *listing = list(Dir::from_fd(self.guest.files.listable(dir)?)?)?;
+        }
+        let entries = listing.iter().skip(cookie as usize);
+        let bytes: Vec<u8> = entries.flatten().copied().take(size as usize).collect();
+        self.memory.fill(buffer, size, &bytes, result)
+    }
+}
+
+fn status_flags(file: &File) -> io::Result<OFlag> {
+    Ok(OFlag::from_bits_retain(fcntl(file, FcntlArg::F_GETFL)?))
+}
+
+fn list(dir: Dir) -> io::Result<Vec<Vec<u8>>> {
+    let encode = |(entry, next): (nix::Result<nix::dir::Entry>, u64)| {
+        let entry = entry?;
+        let mode = match entry.file_type() {
+            Some(Type::File) => libc::S_IFREG,
+            Some(Type::Directory) => libc::S_IFDIR,
+            Some(Type::Symlink) => libc::S_IFLNK,
+            _ => 0,
+        };
+        let name = entry.file_name().to_bytes();
+        let length_and_type = name.len() as u64 | abi::file_type(mode) << 32;
+        Ok([&abi::encode(&[next, entry.ino(), length_and_type]), name].concat())
+    };
+    dir.into_iter().zip(1..).map(encode).collect()
+}

@@ -1,0 +1,191 @@
+//! WASI preview 1, written out over the same [`Files`] that components use.
+//!
+//! Neither ready-made way will do. wasmtime's own opens files by itself, around the walls. The
+//! adapter that wraps a module as a component keeps its state in pages that some C libraries take
+//! for their heap, so that ordinary programs overwrite it.
+
+mod abi;
+mod descriptors;
+mod paths;
+mod process;
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use wasmtime::{Caller, Engine, ExternType, InstancePre, Linker, Module, Store, format_err};
+use wasmtime_wasi::I32Exit;
+
+use self::abi::GuestMemory;
+use self::descriptors::Descriptors;
+use super::files::Files;
+use super::limits::{Capture, Memory};
+use super::{Given, ModuleError};
+
+const IMPORTS: &str = "wasi_snapshot_preview1";
+const ENTRY: &str = "_start";
+
+pub(super) struct Guest {
+    name: String,
+    input: Bytes,
+    output: Capture,
+    memory: Memory,
+    files: Files,
+    descriptors: Descriptors,
+    started: Instant,
+    exported_memory: Option<wasmtime::Memory>,
+}
+
+impl super::Guest for Guest {
+    type Linked = InstancePre<Self>;
+
+    fn new(given: Given) -> Self {
+        Self {
+            descriptors: Descriptors::new(&given.output),
+            files: Files::new(given.network.walls().clone()),
+            name: given.name,
+            input: given.input,
+            output: given.output,
+            memory: given.memory,
+            started: Instant::now(),
+            exported_memory: None,
+        }
+    }
+
+    fn memory(&mut self) -> &mut Memory {
+        &mut self.memory
+    }
+
+    async fn start(linked: &Self::Linked, store: &mut Store<Self>) -> wasmtime::Result<i32> {
+        let instance = linked.instantiate_async(&mut *store).await?;
+        store.data_mut().exported_memory = instance.get_memory(&mut *store, "memory");
+        let entry = instance.get_typed_func::<(), ()>(&mut *store, ENTRY)?;
+        entry.call_async(store, ()).await?;
+        Ok(0)
+    }
+}
+
+pub(super) fn link(module: &Module) -> Result<InstancePre<Guest>, ModuleError> {
+    let linker = linker(module.engine()).map_err(ModuleError::runtime)?;
+    let linked = linker
+        .instantiate_pre(module)
+        .map_err(ModuleError::import)?;
+    match module.get_export(ENTRY) {
+        Some(ExternType::Func(_)) => Ok(linked),
+        _ => Err(ModuleError::NotCommand),
+    }
+}
+
+/// One call from the guest. Its methods have the names and parameters that the specification gives.
+struct Call<'a> {
+    memory: GuestMemory<'a>,
+    guest: &'a mut Guest,
+}
+
+/// Makes a call, for the error number that the guest is given.
+fn answer(
+    caller: &mut Caller<'_, Guest>,
+    call: impl FnOnce(&mut Call<'_>) -> io::Result<()>,
+) -> wasmtime::Result<u32> {
+    let memory = caller.data().exported_memory;
+    let memory = memory.ok_or_else(|| format_err!("it called WASI with no exported `memory`"))?;
+    let (memory, guest) = memory.data_and_store_mut(caller);
+    let mut state = Call {
+        memory: GuestMemory(memory),
+        guest,
+    };
+    match call(&mut state) {
+        Ok(()) => Ok(0),
+        Err(error) if state.guest.output.overflowed() => Err(error.into()),
+        Err(error) => Ok(abi::error_number(&error)),
+    }
+}
+
+fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
+    let mut linker = Linker::new(engine);
+    macro_rules! provide {
+        ($($name:ident($($arg:ident),*))*) => {$(
+            let call = |mut caller: Caller<'_, Guest>, $($arg),*| {
+                answer(&mut caller, |call| call.$name($($arg),*))
+            };
+            linker.func_wrap(IMPORTS, stringify!($name), call)?;
+        )*};
+    }
+    macro_rules! answer_with {
+        ($number:expr; $($name:ident($($type:ty),*))*) => {$(
+            linker.func_wrap(IMPORTS, stringify!($name), |$(_: $type),*| $number)?;
+        )*};
+    }
+    provide! {
+        args_get(pointers, buffer)
+        args_sizes_get(count, size)
+        clock_res_get(clock, result)
+        clock_time_get(clock, precision, result)
+        environ_get(pointers, buffer)
+        environ_sizes_get(count, size)
+        fd_close(fd)
+        fd_datasync(fd)
+        fd_fdstat_get(fd, result)
+        fd_fdstat_set_flags(fd, flags)
+        fd_filestat_get(fd, result)
+        fd_filestat_set_size(fd, size)
+        fd_filestat_set_times(fd, accessed, modified, which)
+        fd_pread(fd, vectors, count, offset, result)
+        fd_prestat_dir_name(fd, buffer, size)
+        fd_prestat_get(fd, result)
+        fd_pwrite(fd, vectors, count, offset, result)
+        fd_read(fd, vectors, count, result)
+        fd_readdir(fd, buffer, size, cookie, result)
+        fd_renumber(fd, to)
+        fd_seek(fd, offset, whence, result)
+        fd_sync(fd)
+        fd_tell(fd, result)
+        fd_write(fd, vectors, count, result)
+        path_create_directory(fd, path, length)
+        path_filestat_get(fd, lookup, path, length, result)
+        path_filestat_set_times(fd, lookup, path, length, accessed, modified, which)
+        path_link(fd, lookup, path, length, to_fd, to, to_length)
+        path_open(fd, lookup, path, length, how, rights, inherited, flags, result)
+        path_readlink(fd, path, length, buffer, size, result)
+        path_remove_directory(fd, path, length)
+        path_rename(fd, path, length, to_fd, to, to_length)
+        path_symlink(target, target_length, fd, path, length)
+        path_unlink_file(fd, path, length)
+        random_get(buffer, size)
+    }
+    answer_with! { 0;
+        fd_advise(u32, u64, u64, u32)
+        sched_yield()
+    }
+    answer_with! { abi::error_number(&nix::errno::Errno::ENOTSUP.into());
+        fd_allocate(u32, u64, u64)
+        fd_fdstat_set_rights(u32, u64, u64)
+        proc_raise(u32)
+        sock_accept(u32, u32, u32)
+        sock_recv(u32, u32, u32, u32, u32, u32)
+        sock_send(u32, u32, u32, u32, u32)
+        sock_shutdown(u32, u32)
+    }
+    let exit = |status: i32| wasmtime::Result::<()>::Err(I32Exit(status).into());
+    linker.func_wrap(IMPORTS, "proc_exit", exit)?;
+    linker.func_wrap_async(IMPORTS, "poll_oneoff", |caller, arguments| {
+        Box::new(poll_oneoff(caller, arguments))
+    })?;
+    Ok(linker)
+}
+
+/// The one call that waits. Its events are written first, since the guest cannot look until it wakes.
+async fn poll_oneoff(
+    mut caller: Caller<'_, Guest>,
+    (subscriptions, events, count, result): (u32, u32, u32, u32),
+) -> wasmtime::Result<u32> {
+    let mut wait = Duration::ZERO;
+    let number = answer(&mut caller, |call| {
+        wait = call.next_events(subscriptions, events, count, result)?;
+        Ok(())
+    })?;
+    if !wait.is_zero() {
+        tokio::time::sleep(wait).await;
+    }
+    Ok(number)
+}

@@ -1,0 +1,127 @@
+//! Arguments, environment, clocks and chance.
+
+use std::io;
+use std::slice::from_ref;
+use std::time::{Duration, UNIX_EPOCH};
+
+use nix::errno::Errno;
+
+use super::Call;
+use super::abi::GuestMemory;
+
+const REAL_TIME: u32 = 0;
+const LAST_CLOCK: u32 = 3;
+const MAX_SUBSCRIPTIONS: u32 = 1024;
+
+impl Call<'_> {
+    pub fn args_sizes_get(&mut self, count: u32, size: u32) -> io::Result<()> {
+        put_sizes(&mut self.memory, from_ref(&self.guest.name), count, size)
+    }
+
+    pub fn args_get(&mut self, pointers: u32, buffer: u32) -> io::Result<()> {
+        put_strings(
+            &mut self.memory,
+            from_ref(&self.guest.name),
+            pointers,
+            buffer,
+        )
+    }
+
+    pub fn environ_sizes_get(&mut self, count: u32, size: u32) -> io::Result<()> {
+        let variables = self.variables()?;
+        put_sizes(&mut self.memory, &variables, count, size)
+    }
+
+    pub fn environ_get(&mut self, pointers: u32, buffer: u32) -> io::Result<()> {
+        let variables = self.variables()?;
+        put_strings(&mut self.memory, &variables, pointers, buffer)
+    }
+
+    fn variables(&mut self) -> io::Result<Vec<String>> {
+        let variables = self.guest.files.environment()?.into_iter();
+        Ok(variables
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect())
+    }
+
+    pub fn random_get(&mut self, buffer: u32, size: u32) -> io::Result<()> {
+        getrandom::fill(self.memory.bytes(buffer, size)?).map_err(io::Error::other)
+    }
+
+    pub fn clock_res_get(&mut self, clock: u32, result: u32) -> io::Result<()> {
+        self.now(clock)?;
+        self.memory.put_words(result, &[1])
+    }
+
+    pub fn clock_time_get(&mut self, clock: u32, _precision: u64, result: u32) -> io::Result<()> {
+        let now = self.now(clock)?;
+        self.memory.put_words(result, &[now])
+    }
+
+    /// In nanoseconds. The time since the start serves for CPU time too.
+    fn now(&self, clock: u32) -> Result<u64, Errno> {
+        let time = match clock {
+            REAL_TIME => UNIX_EPOCH.elapsed().unwrap_or_default(),
+            1..=LAST_CLOCK => self.guest.started.elapsed(),
+            _ => return Err(Errno::EINVAL),
+        };
+        time.as_nanos().try_into().map_err(|_| Errno::EOVERFLOW)
+    }
+
+    /// Writes the events of the subscriptions that are due first, and says how long until then.
+    pub fn next_events(
+        &mut self,
+        subscriptions: u32,
+        events: u32,
+        count: u32,
+        result: u32,
+    ) -> io::Result<Duration> {
+        if !(1..=MAX_SUBSCRIPTIONS).contains(&count) {
+            return Err(Errno::EINVAL.into());
+        }
+        let words = self.memory.words(subscriptions, count * 6)?;
+        let mut due = Vec::new();
+        for &[label, kind, clock, time, _precision, flags] in words.as_chunks().0 {
+            let (kind, is_absolute) = (kind & 0xff, flags & 1 != 0);
+            let wait = match kind {
+                0 if is_absolute => time.saturating_sub(self.now(clock as u32)?),
+                0 => time,
+                // A file is always ready to be read or written.
+                _ => 0,
+            };
+            due.push((wait, [label, kind << 16, 1, 0]));
+        }
+        let first = due.iter().map(|&(wait, _)| wait).min().unwrap_or_default();
+        let due = due.into_iter().filter(|&(wait, _)| wait == first);
+        let due: Vec<_> = due.map(|(_, event)| event).collect();
+        self.memory.put_words(events, due.as_flattened())?;
+        self.memory.put_size(result, due.len())?;
+        Ok(Duration::from_nanos(first))
+    }
+}
+
+fn put_sizes(
+    memory: &mut GuestMemory<'_>,
+    strings: &[String],
+    count: u32,
+    size: u32,
+) -> io::Result<()> {
+    let bytes = strings.iter().map(|text| text.len() + 1).sum();
+    memory.put_size(count, strings.len())?;
+    memory.put_size(size, bytes)
+}
+
+fn put_strings(
+    memory: &mut GuestMemory<'_>,
+    strings: &[String],
+    pointers: u32,
+    buffer: u32,
+) -> io::Result<()> {
+    let (mut addresses, mut bytes) = (Vec::new(), Vec::new());
+    for text in strings {
+        addresses.extend(buffer.wrapping_add(bytes.len() as u32).to_le_bytes());
+        bytes.extend(text.bytes().chain([0]));
+    }
+    memory.put(pointers, &addresses)?;
+    memory.put(buffer, &bytes)
+}
