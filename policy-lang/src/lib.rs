@@ -52,7 +52,7 @@ pub use error::{Diagnostic, LoadError};
 pub use exec::ExecRules;
 pub use grant::{Access, Grant, Places};
 pub use host::{Host, HostPattern};
-pub use judge::{Explanation, Part};
+pub use judge::{Explanation, Part, Withheld};
 pub use line::{Command, Line};
 pub use pattern::quote_word;
 pub use policy::Policy;

@@ -234,6 +234,21 @@ fn mode_owner_and_links_survive() {
 }
 
 #[test]
+fn a_file_made_in_tmp_stays_the_sessions_own() {
+    let world = World::new();
+    let path = tempfile::NamedTempFile::new_in("/tmp")
+        .unwrap()
+        .into_temp_path();
+    let name = path.to_str().unwrap();
+    let mut gate = world.gate(ALLOW);
+    assert!(write(&mut gate, name, "theirs").denied());
+    fs::remove_file(name).unwrap();
+    write(&mut gate, name, "one");
+    edit(&mut gate, name, "one", "two");
+    assert_eq!(gate.bash(&format!("cat {name}")).text, "two");
+}
+
+#[test]
 fn a_write_that_dies_halfway_leaves_the_old_file() {
     for name in ["a.txt", "linked", "new"] {
         let world = World::new();

@@ -183,6 +183,11 @@ fn grep_has_three_modes_and_its_options() {
             "src/b.py:1:needle 4",
         ),
         ("needle", json!({"path": "src/b.py"}), "src/b.py:1:needle 4"),
+        (
+            "needle",
+            json!({"glob": world.work.join("src/*.py")}),
+            "src/b.py:1:needle 4",
+        ),
         ("haystack", json!({}), "No matches found"),
     ] {
         assert_eq!(grep(&mut gate, pattern, more), expected, "{pattern}");
@@ -258,7 +263,7 @@ fn what_is_denied_is_left_out_and_the_result_says_so() {
     );
     assert_eq!(
         found.text,
-        "vault/key.pub:1:dummy-public\n\nLeft out: 4 paths that the policy denies or protects."
+        "vault/key.pub:1:dummy-public\n\nLeft out: 4 paths (denied, protected or in need of approval)."
     );
     assert_eq!(found.meta["refused"], json!([]));
     assert_eq!(
@@ -281,6 +286,27 @@ fn what_is_denied_is_left_out_and_the_result_says_so() {
             "{reply:?}"
         );
     }
+}
+
+#[test]
+fn rules_on_paths_hold_for_a_search_that_starts_above_them() {
+    let world = World::new();
+    world.sh("mkdir asked denied; echo word | tee asked/f denied/f >open");
+    let policy = "use readonly\nask Read \"./asked\"\ndeny Grep, Glob \"./denied\"";
+    let mut gate = world.gate_answering(Some(policy), true);
+    let from_the_top = grep(&mut gate, "word", json!({}));
+    assert!(
+        from_the_top.starts_with("open:1:word\n\nLeft out: 2 paths"),
+        "{from_the_top}"
+    );
+    assert_eq!(glob(&mut gate, json!({"pattern": "f"})), ["asked/f"]);
+    assert!(gate.asked.is_empty());
+
+    assert_eq!(
+        grep(&mut gate, "word", json!({"path": "asked"})),
+        "asked/f:1:word"
+    );
+    assert_eq!(gate.asked.len(), 1);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod cause;
 mod escape;
 mod grant;
 mod line;
+mod search;
 mod tool;
 
 use std::ops::Range;
@@ -16,6 +17,7 @@ use crate::rules::{Head, READONLY, WORKSPACE};
 use crate::shell::Span;
 use crate::{Decision, Grant, Layer, Policy, Rule, Verdict};
 pub(crate) use cause::Cause;
+pub use search::Withheld;
 
 /// A verdict on a line, with the verdict on each of its parts.
 #[derive(Clone, Debug)]

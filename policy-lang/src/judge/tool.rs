@@ -26,7 +26,7 @@ impl Policy {
             .rules
             .tools
             .iter()
-            .filter(|rule| rule.names(call.tool) && rule.covers(call.target, covers))
+            .filter(|rule| rule.binds(call.tool) && rule.covers(call.target, covers))
         {
             matches.add(&rule.head, self);
             only_reads |= rule.head.decision == Decision::Allow && rule.head.sandbox == READONLY;
@@ -130,7 +130,7 @@ impl ToolRule {
         name_matches(&self.tool, Subject::canonical(tool)) || server == Some(&self.tool)
     }
 
-    fn covers(&self, target: Target<'_>, covers: impl Fn(&HostPattern) -> bool) -> bool {
+    pub(super) fn covers(&self, target: Target<'_>, covers: impl Fn(&HostPattern) -> bool) -> bool {
         let allows = self.head.decision == Decision::Allow;
         match (&self.targets, target) {
             (Targets::Any, _) => true,

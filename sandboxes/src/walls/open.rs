@@ -139,7 +139,13 @@ impl Walls {
             caller: None,
         };
         self.0.serve(None, || {
-            let opened = self.0.open_path(path, request)?;
+            let opened = match self.0.open_path(path, request) {
+                // `/proc/self`, which has no real path that a tool may open.
+                Err(fault) if fault.is(Errno::ELOOP) && within(path, Path::new("/proc")) => {
+                    return Err(OUTSIDE.at(path, Access::Read));
+                }
+                opened => opened?,
+            };
             if let Opened::File(file) = &opened {
                 fcntl(file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
             }

@@ -49,17 +49,15 @@ impl Walls {
                 .map_err(|bar| bar.at(path, Access::Write))?;
             let (parent, name) = sys::split(path);
             let (dir, name) = (sys::pin_dir(parent)?, sys::as_path(name));
-            match seen {
-                Some(seen) => {
-                    let old = call.open_to_save(zone, path)?;
-                    call.before_making(path)?;
-                    replace(&dir, name, &old, seen, content)?;
-                }
-                None => call.creating(path, || {
+            let old = seen.map(|_| call.open_to_save(zone, path)).transpose()?;
+            // A replaced file is a new entry too, where entries are known by their inodes.
+            call.creating(path, || match old.zip(seen) {
+                Some((old, seen)) => Ok(replace(&dir, name, &old, seen, content)?),
+                None => {
                     let mut draft = Draft::new(&dir, Mode::from_bits_truncate(0o666), content)?;
                     Ok(draft.add_as(name)?)
-                })?,
-            }
+                }
+            })?;
             call.note_changed(path, zone);
             Ok(())
         })
@@ -229,4 +227,31 @@ fn attributes(file: &File) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
             Ok((name.to_vec(), buffer.split_at(len).0.to_vec()))
         })
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn attributes_are_copied_and_a_file_that_moved_on_is_left_alone() {
+        let scratch = tempfile::tempdir_in("/var/tmp").unwrap();
+        let (name, path) = (Path::new("f"), scratch.path().join("f"));
+        let dir = OwnedFd::from(File::open(scratch.path()).unwrap());
+        let old = File::create(&path).unwrap();
+        fsetxattr(&old, "user.tag", b"kept", XattrFlags::empty()).unwrap();
+        let seen = old.metadata().unwrap();
+
+        replace(&dir, name, &old, &seen, b"first").unwrap();
+        let new = File::open(&path).unwrap();
+        assert_ne!(new.metadata().unwrap().ino(), seen.ino());
+        assert_eq!(attributes(&new).unwrap()[&b"user.tag"[..]], b"kept");
+
+        let late = replace(&dir, name, &old, &seen, b"second").unwrap_err();
+        assert_eq!(late.kind(), io::ErrorKind::AlreadyExists);
+        assert_eq!(fs::read(&path).unwrap(), b"first");
+        assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 1);
+    }
 }

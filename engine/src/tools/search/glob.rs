@@ -13,14 +13,13 @@ use tokio_util::sync::CancellationToken;
 use toolgate_policy::grant::beneath;
 use toolgate_sandboxes::walls::{Folder, Kind, PathError};
 
-use super::in_time;
 use super::ranking::Ranking;
-use super::walk::{Visitor, walk};
+use super::walk::{Ground, Visitor, walk};
+use super::{check_length, in_time};
 use crate::tools::files::{Found, find, missing, shown};
-use crate::{About, Output, Permit, Tool, ToolError, Walls};
+use crate::{About, Output, Permit, Tool, ToolError};
 
 const MAX_FILES: usize = 100;
-const MAX_PATTERN_BYTES: usize = 4096;
 const NOTHING: &str = "No files found";
 
 const DESCRIPTION: &str = "\
@@ -62,11 +61,8 @@ impl Tool for Glob {
             Err(ToolError::new(
                 "`pattern` must match files: end it with a name, `*` or `**`",
             ))
-        } else if pattern.len() > MAX_PATTERN_BYTES {
-            let text = format!("`pattern` is longer than {MAX_PATTERN_BYTES} bytes");
-            Err(ToolError::new(text))
         } else {
-            Ok(())
+            check_length("pattern", pattern)
         }
     }
 
@@ -96,9 +92,7 @@ impl Tool for Glob {
             .build();
         let glob = glob.map_err(|error| ToolError::new(format!("`pattern`: {}", error.kind())))?;
         let listing = Listing {
-            walls: walls.clone(),
-            root: root.to_owned(),
-            cwd: permit.cwd().to_owned(),
+            ground: Ground::of("Glob", permit),
             // A set, because it knows that `**/*.rs` needs no regular expression.
             pattern: GlobSet::builder().add(glob).build()?,
             depth: (!pattern.contains("**")).then(|| pattern.matches('/').count()),
@@ -113,9 +107,7 @@ type Age = (i64, i64, PathBuf);
 
 /// One call's search.
 struct Listing {
-    walls: Walls,
-    root: PathBuf,
-    cwd: PathBuf,
+    ground: Ground,
     pattern: GlobSet,
     /// How many directories down a match can be, if there is a limit.
     depth: Option<usize>,
@@ -125,7 +117,7 @@ struct Listing {
 
 impl Listing {
     fn run(self, stop: &CancellationToken) -> Result<Output, ToolError> {
-        let mut notes = walk(&self.walls, &self.root, &self, stop)?;
+        let mut notes = walk(&self.ground, &self, stop)?;
         let (oldest, total) = self.found.into_inner();
         if total > MAX_FILES {
             let note = format!(
@@ -145,16 +137,15 @@ impl Listing {
 
     /// A symlink is listed if it leads to a file that could be.
     fn target(&self, link: &Path) -> Result<FileStat, PathError> {
-        let real = self.walls.locate(link.into())?;
-        self.walls
-            .folder(real.parent().unwrap_or(&real))?
-            .stat(&real)
+        let walls = &self.ground.walls;
+        let real = walls.locate(link.into())?;
+        walls.folder(real.parent().unwrap_or(&real))?.stat(&real)
     }
 }
 
 impl Visitor for Listing {
     fn wants(&self, path: &Path, kind: Kind) -> bool {
-        let inner = beneath(path, &self.root).unwrap_or_default();
+        let inner = beneath(path, &self.ground.root).unwrap_or_default();
         let slashes = || memchr::memchr_iter(b'/', inner).count();
         match kind {
             Kind::Dir => self.depth.is_none_or(|depth| slashes() < depth),
@@ -172,7 +163,7 @@ impl Visitor for Listing {
         let (oldest, total) = &mut *self.found.lock();
         *total += 1;
         if oldest.has_room_for(&age) {
-            oldest.add(age, vec![shown(path, &self.cwd)]);
+            oldest.add(age, vec![shown(path, &self.ground.cwd)]);
         }
         Ok(())
     }

@@ -12,10 +12,10 @@ use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use toolgate_sandboxes::walls::{Folder, Kind, PathError};
 
-use super::in_time;
 use super::ranking::Ranking;
 use super::scan::{BREAK, Findings, Mode, Pattern, Query, Scanner};
-use super::walk::{Visitor, walk};
+use super::walk::{Ground, Visitor, walk};
+use super::{check_length, in_time};
 use crate::tools::files::{Found, MAX_WHOLE_BYTES, counted, find, missing, shown};
 use crate::{About, MAX_OUTPUT_CHARS, Output, Permit, Tool, ToolError};
 
@@ -96,7 +96,7 @@ impl Tool for Grep {
             let text = format!("`offset` is over {MAX_OFFSET}: narrow the search instead");
             return Err(ToolError::new(text));
         }
-        Ok(())
+        check_length("glob", input.glob.as_deref().unwrap_or_default())
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
@@ -106,13 +106,12 @@ impl Tool for Grep {
             Found::Directory => None,
             Found::Nothing => return Err(missing(walls, root, cwd)),
         };
-        let (input, walls) = (input.clone(), walls.clone());
-        let (root, cwd) = (root.to_owned(), cwd.to_owned());
+        let (input, ground) = (input.clone(), Ground::of("Grep", permit));
         in_time(permit, move |stop| {
-            let search = Search::new(&input, &root, &cwd, stop)?;
+            let search = Search::new(&input, &ground, stop)?;
             let notes = match file {
-                Some((file, size)) => search.one_file(&root, &file, size)?,
-                None => walk(&walls, &root, &search, stop)?,
+                Some((file, size)) => search.one_file(&ground.root, &file, size)?,
+                None => walk(&ground, &search, stop)?,
             };
             Ok(search.report(notes))
         })
@@ -153,8 +152,7 @@ impl Input {
         for word in self.glob.iter().flat_map(|globs| globs.split_whitespace()) {
             let has_braces = word.contains('{');
             for glob in word.split(|c| c == ',' && !has_braces) {
-                let anchored = glob.strip_prefix("./").map(|rest| format!("/{rest}"));
-                let added = builder.add(anchored.as_deref().unwrap_or(glob));
+                let added = builder.add(&anchored(glob, base));
                 added.map_err(|error| ToolError::new(format!("`glob`: {error}")))?;
             }
         }
@@ -172,6 +170,17 @@ impl Input {
             ))
         })
     }
+}
+
+/// `./src/*` or the same in full, as `/src/*`, which is how an ignore file says "from here".
+fn anchored(glob: &str, base: &Path) -> String {
+    let (not, glob) = glob.split_at(glob.starts_with('!').into());
+    let starts = [".", base.to_str().unwrap_or(".")];
+    let mut rests = starts.iter().filter_map(|start| glob.strip_prefix(start));
+    format!(
+        "{not}{}",
+        rests.find(|rest| rest.starts_with('/')).unwrap_or(glob)
+    )
 }
 
 /// One call's search.
@@ -198,8 +207,7 @@ struct Totals {
 impl<'a> Search<'a> {
     fn new(
         input: &'a Input,
-        root: &Path,
-        cwd: &'a Path,
+        Ground { root, cwd, .. }: &'a Ground,
         stop: &'a CancellationToken,
     ) -> Result<Self, ToolError> {
         let query = input.query()?;

@@ -19,6 +19,15 @@ use crate::audit::Status;
 use crate::{Output, Permit, ToolError};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_GLOB_BYTES: usize = 4096;
+
+fn check_length(field: &str, glob: &str) -> Result<(), ToolError> {
+    if glob.len() > MAX_GLOB_BYTES {
+        let text = format!("`{field}` is longer than {MAX_GLOB_BYTES} bytes");
+        return Err(ToolError::new(text));
+    }
+    Ok(())
+}
 
 /// Runs a search on other threads, and ends it if it takes too long.
 async fn in_time(

@@ -69,7 +69,9 @@ impl Pattern {
         let matcher = builder.build(text).map_err(|error| {
             let advice = match error.kind() {
                 grep_regex::ErrorKind::NotAllowed(_) => "To match across lines, set `multiline`.",
-                _ => "Put a backslash before ( ) { } [ ] . * + ? | that stand for themselves.",
+                _ => {
+                    "If any of ( ) { } [ ] . * + ? | stands for itself, put a backslash before it."
+                }
             };
             let error = error.to_string();
             ToolError::new(format!("`pattern`: {}\n{advice}", head(&error, 2000)))

@@ -10,12 +10,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rayon::Scope;
 use rayon::prelude::*;
 use tokio_util::sync::CancellationToken;
+use toolgate_policy::Withheld;
 use toolgate_sandboxes::walls::{Folder, Kind, PathError};
 
 use super::ignores::Ignores;
 use crate::tools::blocking::check;
 use crate::tools::files::{counted, failure};
-use crate::{ToolError, Walls};
+use crate::{Permit, ToolError, Walls};
 
 /// Version control's own folders, which hold nothing that a search is after.
 const UNSEARCHED: [&str; 6] = [".git", ".hg", ".svn", ".bzr", ".jj", ".sl"];
@@ -31,15 +32,46 @@ pub(super) trait Visitor: Sync {
     fn visit(&self, folder: &Folder<'_>, path: &Path, kind: Kind) -> Result<(), PathError>;
 }
 
-/// Walks the directory `root`. Returns a note for each kind of entry that had to be left out.
+/// Where one call searches, and what holds there.
+pub(super) struct Ground {
+    pub(super) walls: Walls,
+    /// The real path that was judged.
+    pub(super) root: PathBuf,
+    /// What results are relative to.
+    pub(super) cwd: PathBuf,
+    withheld: Withheld,
+}
+
+impl Ground {
+    pub(super) fn of(tool: &str, permit: &Permit) -> Self {
+        Self {
+            walls: permit.walls().clone(),
+            root: permit.path().to_owned(),
+            cwd: permit.cwd().to_owned(),
+            withheld: permit
+                .engine()
+                .judge()
+                .policy()
+                .withheld(tool, permit.path()),
+        }
+    }
+}
+
+/// Walks from a root that is a directory. Returns a note for each kind of entry that had to be left out.
 pub(super) fn walk(
-    walls: &Walls,
-    root: &Path,
+    ground: &Ground,
     visitor: &impl Visitor,
     stop: &CancellationToken,
 ) -> Result<Vec<String>, ToolError> {
+    let Ground {
+        walls,
+        root,
+        withheld,
+        ..
+    } = ground;
     let walk = Walk {
         walls,
+        withheld,
         visitor,
         stop,
         refused: AtomicUsize::new(0),
@@ -49,18 +81,19 @@ pub(super) fn walk(
     rayon::scope(|scope| walk.enter(scope, root, ignores)).map_err(|e| failure(root, e))?;
     check(stop)?;
     let notes = [
-        (walk.refused, "the policy denies or protects"),
-        (walk.failed, "could not be read"),
+        (walk.refused, "denied, protected or in need of approval"),
+        (walk.failed, "unreadable"),
     ];
     let notes = notes.into_iter().filter_map(|(count, why)| {
         let count = Some(count.into_inner()).filter(|count| *count > 0)?;
-        Some(format!("Left out: {} that {why}.", counted(count, "path")))
+        Some(format!("Left out: {} ({why}).", counted(count, "path")))
     });
     Ok(notes.collect())
 }
 
 struct Walk<'a, V> {
     walls: &'a Walls,
+    withheld: &'a Withheld,
     visitor: &'a V,
     stop: &'a CancellationToken,
     refused: AtomicUsize,
@@ -87,6 +120,8 @@ impl<V: Visitor> Walk<'_, V> {
             if kind == Kind::Dir {
                 let ignores = ignores.clone();
                 scope.spawn(move |scope| self.tally(self.enter(scope, &path, ignores)));
+            } else if self.withheld.covers(&path) {
+                self.refused.fetch_add(1, Ordering::Relaxed);
             } else {
                 files.push((path, kind));
             }

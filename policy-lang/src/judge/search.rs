@@ -1,0 +1,54 @@
+//! Rules that a search meets on its way down, and not where it starts.
+
+use std::path::Path;
+
+use crate::rules::{Targets, ToolRule};
+use crate::{Access, Decision, Policy, Target};
+
+/// The files that a search must leave out, because a call that named one would be denied or asked about.
+#[derive(Clone, Debug)]
+pub struct Withheld {
+    policy: Policy,
+    /// Places among the tool rules. There are seldom any.
+    rules: Vec<usize>,
+}
+
+impl Policy {
+    /// What is withheld from a call of `tool` that has been permitted to search the real path `root`.
+    pub fn withheld(&self, tool: &str, root: &Path) -> Withheld {
+        let lies_ahead = |rule: &ToolRule| {
+            rule.head.decision > Decision::Try && rule.binds(tool) && !rule.covers_path(root)
+        };
+        let rules = self.compiled.rules.tools.iter().enumerate();
+        Withheld {
+            policy: self.clone(),
+            rules: rules
+                .filter_map(|(place, rule)| lies_ahead(rule).then_some(place))
+                .collect(),
+        }
+    }
+}
+
+impl Withheld {
+    /// Whether the file at this real path is to be left out.
+    pub fn covers(&self, path: &Path) -> bool {
+        let all = &self.policy.compiled.rules.tools;
+        let mut rules = self.rules.iter().filter_map(|place| all.get(*place));
+        rules.any(|rule| rule.covers_path(path))
+    }
+}
+
+impl ToolRule {
+    /// Whether it has a say in a call of `tool`. `Grep` shows what `Read` would, so it is asked
+    /// about the same paths.
+    pub(super) fn binds(&self, tool: &str) -> bool {
+        let asks_about_paths =
+            self.head.decision == Decision::Ask && matches!(self.targets, Targets::Paths(..));
+        self.names(tool) || (tool == "Grep" && asks_about_paths && self.names("Read"))
+    }
+
+    fn covers_path(&self, path: &Path) -> bool {
+        let access = Access::Read;
+        self.covers(Target::Path { path, access }, |_| false)
+    }
+}
