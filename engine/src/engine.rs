@@ -189,7 +189,9 @@ impl Engine {
     /// Adds the installed plugins and the tools of the configured MCP servers. Returns what the
     /// user should be told about those that could not be added.
     pub async fn add_extensions(&self) -> Vec<String> {
-        crate::plugins::add_to(self)
+        let mut warnings = crate::plugins::add_to(self);
+        warnings.extend(crate::mcp::add_to(self).await);
+        warnings
     }
 
     /// The background jobs, oldest first.

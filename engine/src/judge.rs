@@ -171,7 +171,8 @@ impl Judge {
         ruling.refusal = Some(refusal);
     }
 
-    fn locate(&self, path: &Path, cwd: &Path) -> Result<PathBuf, String> {
+    /// The real path that a tool's input spells.
+    pub(crate) fn locate(&self, path: &Path, cwd: &Path) -> Result<PathBuf, String> {
         let spelled = match path.strip_prefix("~") {
             Ok(rest) => self.home.join(rest),
             Err(_) => cwd.join(path),

@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use toolgate_policy::Grant;
 use toolgate_sandboxes::Walls;
 
 use crate::audit::Status;
@@ -77,6 +79,8 @@ pub struct About {
     pub max_chars: usize,
     /// The digest of the WASI module behind it, for a plugin.
     pub module: Option<String>,
+    /// The sandbox that the process behind it runs in, whichever a rule names, for an MCP server.
+    pub sandbox: Option<Arc<Grant>>,
 }
 
 impl About {
@@ -92,6 +96,7 @@ impl About {
             deferred: false,
             max_chars: MAX_OUTPUT_CHARS,
             module: None,
+            sandbox: None,
         }
     }
 

@@ -119,6 +119,12 @@ impl Toolbox {
         self.only.as_ref().is_none_or(listed)
     }
 
+    /// Whether some tool whose name starts with `prefix` would be taken in.
+    pub(crate) fn admits_any(&self, prefix: &str) -> bool {
+        let listed = |only: &Vec<String>| only.iter().any(|name| name.starts_with(prefix));
+        self.only.as_ref().is_none_or(listed)
+    }
+
     /// The names that were asked for and that no tool has.
     pub(crate) fn missing(&self) -> Vec<String> {
         let asked = self.only.iter().flatten();

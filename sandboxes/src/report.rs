@@ -143,6 +143,14 @@ impl Watch {
         self.report.lock().reads_unwatched = true;
     }
 
+    /// Takes what `other` has noted, in place of its own notes, for a process that outlives single calls.
+    pub fn take_over(&self, other: &Self) {
+        let noted = std::mem::take(&mut *other.report.lock());
+        other.report.lock().reads_unwatched = noted.reads_unwatched;
+        other.fresh.lock().clear();
+        *self.report.lock() = noted;
+    }
+
     /// Everything noted so far.
     pub fn report(&self) -> Report {
         self.report.lock().clone()

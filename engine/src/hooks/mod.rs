@@ -1,27 +1,207 @@
-//! Programs that `config.toml` has toolgate call at points on the path.
+//! Programs that `config.toml` has toolgate call. They get and give Claude Code's JSON, but one
+//! that fails has refused.
 
-use serde_json::Value;
+mod process;
+mod reply;
+mod settings;
+mod tool_use;
 
-use crate::{Engine, ToolResult, ToolUse};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-/// What the `PreToolUse` hooks make of a call.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Advice {
-    /// The strictest answer given, and its reason. A hook that failed has answered `deny`.
-    pub(crate) answer: Option<(toolgate_policy::Decision, String)>,
-    /// Input to use instead.
-    pub(crate) input: Option<Value>,
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use toolgate_sandboxes::process::{Launcher, LauncherOptions};
+
+pub use settings::{Event, Hook};
+pub(crate) use tool_use::{after, before};
+
+use self::reply::Reply;
+use crate::{Decision, Engine, Setup, head};
+
+/// Calls the hooks of one session.
+#[derive(Clone, Debug)]
+pub struct Hooks {
+    setup: Arc<Setup>,
+    launcher: Launcher,
+    session: String,
+    cwd: PathBuf,
+    read_only: bool,
+    transcript: PathBuf,
 }
 
-/// Runs the `PreToolUse` hooks that match a call.
-pub(crate) async fn before(_engine: &Engine, _request: &ToolUse) -> Advice {
-    Advice::default()
+/// What the `Stop` hooks say.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// The turn may end.
+    Allow,
+    /// The model should be told this, and go on.
+    Block(String),
 }
 
-/// Runs the `PostToolUse` hooks that match a call. They may add to its result.
-pub(crate) async fn after(_engine: &Engine, _request: &ToolUse, _result: &mut ToolResult) {}
+/// A hook crashed, ran out of time or gave an answer that cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("The {event} hook `{command}` failed: {cause}")]
+pub struct HookError {
+    event: Event,
+    command: String,
+    cause: String,
+}
+
+impl HookError {
+    fn of(hook: &Hook, cause: impl Into<String>) -> Self {
+        Self {
+            event: hook.event,
+            command: label(hook).to_owned(),
+            cause: cause.into(),
+        }
+    }
+}
+
+/// Enough of a hook's command to tell it from the others.
+fn label(hook: &Hook) -> &str {
+    head(hook.command.trim().lines().next().unwrap_or_default(), 60)
+}
+
+impl Hooks {
+    /// The hooks of a session that has no [`Engine`] yet, or none any more.
+    pub fn new(setup: Arc<Setup>, session: impl Into<String>) -> Self {
+        Self {
+            launcher: Launcher::new(LauncherOptions::default()),
+            session: session.into(),
+            cwd: setup.cwd.clone(),
+            read_only: setup.options.read_only,
+            transcript: PathBuf::new(),
+            setup,
+        }
+    }
+
+    /// Tells the hooks where the conversation is kept.
+    #[must_use]
+    pub fn transcript(mut self, path: impl AsRef<Path>) -> Self {
+        path.as_ref().clone_into(&mut self.transcript);
+        self
+    }
+
+    /// Runs the `Notification` hooks for `kind`, such as `permission_prompt`.
+    pub async fn notify(&self, kind: &str, message: &str) -> Result<(), HookError> {
+        let fields = json!({"notification_type": kind, "title": "toolgate", "message": message});
+        let answers = self.fire(Event::Notification, &[kind], fields).await;
+        answers
+            .into_iter()
+            .try_for_each(|(_, reply)| reply.map(drop))
+    }
+
+    /// Asks the `Stop` hooks whether a turn may end. `already_blocked` says that they have
+    /// prolonged this turn before, so that they can avoid doing so for ever.
+    pub async fn stop(&self, already_blocked: bool, last_message: &str) -> Result<Stop, HookError> {
+        let fields =
+            json!({"stop_hook_active": already_blocked, "last_assistant_message": last_message});
+        let mut reasons = Vec::new();
+        for (hook, reply) in self.fire(Event::Stop, &[], fields).await {
+            let reply = reply?;
+            if reply.halts() {
+                return Ok(Stop::Allow);
+            }
+            if reply.decision() == Some(Decision::Deny) {
+                reasons.push(says(hook, "is not satisfied yet", &reply));
+            }
+        }
+        Ok(if reasons.is_empty() {
+            Stop::Allow
+        } else {
+            Stop::Block(reasons.join("\n"))
+        })
+    }
+
+    /// Has the first `WorktreeCreate` hook, if there is one, make a checkout. Returns its folder.
+    pub async fn create_worktree(&self, name: &str) -> Result<Option<PathBuf>, HookError> {
+        let event = Event::WorktreeCreate;
+        let Some(hook) = self
+            .setup
+            .config
+            .hooks
+            .iter()
+            .find(|hook| hook.event == event)
+        else {
+            return Ok(None);
+        };
+        let reply = self
+            .call(hook, &self.input(event, json!({"name": name})))
+            .await?;
+        if reply.decision() == Some(Decision::Deny) {
+            return Err(HookError::of(hook, reply.reason().unwrap_or("it refused")));
+        }
+        let printed = reply.specific.worktree_path.unwrap_or_default();
+        let folder = self.setup.project_places().workspace.join(printed.trim());
+        match folder.canonicalize() {
+            Ok(real) if real.is_dir() && !printed.trim().is_empty() => Ok(Some(real)),
+            _ => Err(HookError::of(
+                hook,
+                format!("it must print the folder that it made, and printed `{printed}`"),
+            )),
+        }
+    }
+
+    /// Calls the hooks that apply, side by side.
+    async fn fire(
+        &self,
+        event: Event,
+        names: &[&str],
+        fields: Value,
+    ) -> Vec<(&Hook, Result<Reply, HookError>)> {
+        let input = &self.input(event, fields);
+        let hooks = self
+            .setup
+            .config
+            .hooks
+            .iter()
+            .filter(|hook| hook.applies(event, names));
+        join_all(hooks.map(|hook| async move { (hook, self.call(hook, input).await) })).await
+    }
+
+    /// The line that a hook reads: what every event has, then `fields`.
+    fn input(&self, event: Event, fields: Value) -> String {
+        let mut input = json!({
+            "session_id": self.session,
+            "transcript_path": self.transcript.to_string_lossy(),
+            "cwd": self.cwd.to_string_lossy(),
+            "permission_mode": if self.read_only { "plan" } else { "default" },
+            "hook_event_name": event.to_string(),
+        });
+        if let (Value::Object(input), Value::Object(fields)) = (&mut input, fields) {
+            input.extend(fields);
+        }
+        format!("{input}\n")
+    }
+}
+
+/// A sentence on what a hook did, with its own reason if it gave one.
+fn says(hook: &Hook, what: &str, reply: &Reply) -> String {
+    let subject = format!("The {} hook `{}` {what}", hook.event, label(hook));
+    match reply.reason() {
+        Some(reason) => format!("{subject}: {}", head(reason, 10_000)),
+        None => format!("{subject}."),
+    }
+}
 
 impl Engine {
+    /// This session's hooks.
+    pub fn hooks(&self) -> Hooks {
+        let setup = self.setup();
+        Hooks {
+            launcher: self.session.family.launcher.clone(),
+            session: self.id().to_owned(),
+            cwd: self.cwd(),
+            read_only: setup.options.read_only || self.is_read_only(),
+            transcript: PathBuf::new(),
+            setup,
+        }
+    }
+
     /// Runs the `Notification` hooks. The engine does so itself whenever it asks the approver.
-    pub async fn notify_user(&self, _kind: &str, _message: &str) {}
+    pub async fn notify_user(&self, kind: &str, message: &str) {
+        // Nothing waits on a notification, so there is nothing for its failure to refuse.
+        let _ = self.hooks().notify(kind, message).await;
+    }
 }

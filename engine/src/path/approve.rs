@@ -106,7 +106,8 @@ async fn put(case: &Case, request: &ApprovalRequest) -> Step<Approval> {
     tasks.spawn(async move { engine.notify_user("permission_prompt", &message).await });
 
     let asked = sentence(&case.reason);
-    match case.unless_cancelled(approver.approve(request)).await? {
+    let answer = case.call.wait_for(approver.approve(request));
+    match case.unless_cancelled(answer).await? {
         Ok(Approval::No(None)) => {
             Err(case.deny(Decider::Person, format!("{asked} The user said no.")))
         }
@@ -143,7 +144,7 @@ fn request_for(case: &Case) -> ApprovalRequest {
 }
 
 /// A grant or an escape is for one call, and no rule would quiet a hook that asks.
-fn suggestion(case: &Case) -> Option<String> {
+pub(super) fn suggestion(case: &Case) -> Option<String> {
     let call = case
         .ruling
         .subject

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::queue::{Turn, only_reads};
 use crate::jobs::Job;
 use crate::toolbox::canonical;
-use crate::{Approver, Engine, Streams, ToolResult, ToolUse};
+use crate::{Approver, Clearance, Engine, Streams, ToolResult, ToolUse};
 
 /// What may differ from one call to the next.
 #[derive(Default)]
@@ -22,6 +22,10 @@ pub struct CallOptions {
     pub cancel: Option<CancellationToken>,
     /// A command's input and output, for a caller that streams them. Such a command has no default timeout.
     pub streams: Option<Streams>,
+    /// What came of [`Engine::review`] for this same call. It stands in for the hooks and the approver.
+    pub clearance: Option<Clearance>,
+    /// Let later calls pass while this one waits for the approver, for a host that may never answer.
+    pub step_aside: bool,
 }
 
 /// A call that has its turn.
@@ -33,17 +37,52 @@ pub(crate) struct Call {
     pub(crate) approver: Option<Arc<dyn Approver>>,
     pub(crate) streams: Option<Streams>,
     pub(crate) cancel: CancellationToken,
+    pub(super) clearance: Option<Clearance>,
+    step_aside: bool,
     /// The job that it goes on as, once its caller has been answered early.
     pub(crate) job: OnceLock<Arc<Job>>,
     waiting: Mutex<Option<(oneshot::Sender<ToolResult>, Turn)>>,
 }
 
 impl Call {
+    /// A call that will run nothing, and so needs no turn.
+    pub(super) fn unqueued(engine: &Engine) -> Arc<Self> {
+        Arc::new(Self {
+            engine: engine.borrowed(),
+            number: engine.session.calls.fetch_add(1, Ordering::Relaxed) + 1,
+            cwd: engine.cwd(),
+            approver: None,
+            streams: None,
+            cancel: engine.session.ending.child_token(),
+            clearance: None,
+            step_aside: false,
+            job: OnceLock::new(),
+            waiting: Mutex::new(None),
+        })
+    }
+
     /// Answers the caller, if it still waits, and lets the next call go.
     pub(super) fn reply(&self, result: ToolResult) {
         if let Some((caller, _turn)) = self.waiting.lock().take() {
             // A caller that has gone away has cancelled the call, and the log has its end.
             let _ = caller.send(result);
+        }
+    }
+
+    /// Waits for the approver, out of the queue if [`CallOptions::step_aside`] says so.
+    pub(super) async fn wait_for<T>(&self, answer: impl Future<Output = T>) -> T {
+        if !self.step_aside || self.job.get().is_some() {
+            return answer.await;
+        }
+        self.hold(Turn::default());
+        let answer = answer.await;
+        self.hold(self.engine.session.queue.join(false).await);
+        answer
+    }
+
+    fn hold(&self, turn: Turn) {
+        if let Some((_, held)) = &mut *self.waiting.lock() {
+            *held = turn;
         }
     }
 
@@ -93,6 +132,8 @@ impl Engine {
                 approver: options.approver.or_else(|| family.approver.clone()),
                 streams: options.streams,
                 cancel: call_cancel,
+                clearance: options.clearance,
+                step_aside: options.step_aside,
                 job: OnceLock::new(),
                 waiting: Mutex::new(Some((caller, turn))),
                 engine,

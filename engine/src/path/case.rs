@@ -71,8 +71,11 @@ impl Case {
         request: ToolUse,
         tool: Option<Arc<Entry>>,
         judge: Judge,
-        ruling: Ruling,
+        mut ruling: Ruling,
     ) -> Self {
+        if let Some(own) = tool.as_ref().and_then(|tool| tool.about.sandbox.as_ref()) {
+            ruling.verdict.grant = Arc::clone(own);
+        }
         let decision = match (ruling.verdict.decision, &ruling.subject) {
             (decision, Subject::Line { .. }) => decision,
             // Only a command can be stopped at its first change.

@@ -7,12 +7,14 @@ mod permit;
 mod queue;
 mod record;
 mod result;
+mod review;
 
 use std::sync::Arc;
 
 pub use call::CallOptions;
 pub use permit::Permit;
 pub(crate) use queue::Queue;
+pub use review::{Clearance, Reading, Review};
 
 use self::call::Call;
 use self::case::{Case, Step};
@@ -22,8 +24,11 @@ use crate::{Decision, Subject, ToolResult, ToolUse, hooks};
 
 /// Takes a call from its input to its result. Each `?` is a denial, already recorded.
 async fn walk(call: &Arc<Call>, request: ToolUse) -> Step<ToolResult> {
-    let (case, tool) = Case::decide(call, request)?;
-    let (mut case, tool) = consult_hooks(case, tool).await?;
+    let (mut case, mut tool) = Case::decide(call, request)?;
+    match &call.clearance {
+        Some(clearance) => clearance.apply(&mut case)?,
+        None => (case, tool) = consult_hooks(case, tool).await?,
+    }
 
     if case.decision == Decision::Try {
         let trial = run(&case, &*tool).await?;
@@ -54,16 +59,7 @@ async fn consult_hooks(case: Case, tool: Box<dyn Ready>) -> Step<(Case, Box<dyn 
         )?,
         None => (case, tool),
     };
-    match advice.answer {
-        Some((Decision::Deny, reason)) => return Err(case.deny(Decider::Hook, reason)),
-        Some((Decision::Ask, reason)) if case.decision < Decision::Ask => {
-            case.settle(Decision::Ask, Decider::Hook, reason);
-        }
-        Some((Decision::Allow, reason)) if case.hook_may_answer() => {
-            case.settle(Decision::Allow, Decider::Hook, reason);
-        }
-        _ => {}
-    }
+    case.heed(advice.answer)?;
     Ok((case, tool))
 }
 
@@ -100,6 +96,21 @@ async fn run(case: &Case, tool: &dyn Ready) -> Step<Ran> {
 }
 
 impl Case {
+    /// Takes in the hooks' answer.
+    fn heed(&mut self, answer: Option<(Decision, String)>) -> Step<()> {
+        match answer {
+            Some((Decision::Deny, reason)) => return Err(self.deny(Decider::Hook, reason)),
+            Some((Decision::Ask, reason)) if self.decision < Decision::Ask => {
+                self.settle(Decision::Ask, Decider::Hook, reason);
+            }
+            Some((Decision::Allow, reason)) if self.hook_may_answer() => {
+                self.settle(Decision::Allow, Decider::Hook, reason);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// Only the approver answers a grant request or the escape.
     fn hook_may_answer(&self) -> bool {
         self.decision != Decision::Allow && self.ruling.kind == Kind::Call

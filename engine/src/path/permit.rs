@@ -41,12 +41,16 @@ impl Permit {
             _ => Arc::clone(&case.ruling.verdict.grant),
         };
         let is_plugin = case.tool.as_ref().is_some_and(|t| t.about.module.is_some());
-        let tier = match case.ruling.subject {
-            Subject::Line { .. } if case.ruling.kind != Kind::Unsandboxed => {
-                let tier = case.call.engine.tier();
-                Some(tier.map_err(|error| failed(error.to_string()))?.to_string())
-            }
-            _ => is_plugin.then(|| "wasi".to_owned()),
+        let is_process = matches!(case.ruling.subject, Subject::Line { .. })
+            || case
+                .tool
+                .as_ref()
+                .is_some_and(|t| t.about.sandbox.is_some());
+        let tier = if is_process && case.ruling.kind != Kind::Unsandboxed {
+            let tier = case.call.engine.tier();
+            Some(tier.map_err(|error| failed(error.to_string()))?.to_string())
+        } else {
+            is_plugin.then(|| "wasi".to_owned())
         };
         let permit = Self {
             case: Arc::new(case.clone()),

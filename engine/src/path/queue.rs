@@ -15,6 +15,7 @@ const WIDTH: u32 = 64;
 pub(crate) struct Queue(Arc<Semaphore>);
 
 /// A call's turn, which lasts until this is dropped.
+#[derive(Default)]
 pub(super) struct Turn {
     _places: Option<OwnedSemaphorePermit>,
 }

@@ -38,6 +38,11 @@ pub(super) fn start(permit: &Permit) -> Result<(), AuditError> {
     append(case, Event::Decision(record), durability)
 }
 
+/// Records a call that a client is left to carry out. A command gets its own record when it starts.
+pub(super) fn handover(case: &Case) -> Result<(), AuditError> {
+    append(case, Event::Decision(decided(case)), Durability::Written)
+}
+
 /// Records that a running command may reach one more host.
 pub(super) fn host_approval(case: &Case) -> Result<(), AuditError> {
     append(case, Event::Decision(decided(case)), Durability::Synced)

@@ -1,5 +1,6 @@
 //! `config.toml`: the settings that are not permissions.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -7,6 +8,8 @@ use toolgate_policy::Places;
 
 use super::SetupError;
 use crate::audit;
+use crate::hooks::Hook;
+use crate::mcp::{ServerName, ServerSettings};
 
 /// The name of the settings file in each of the three folders.
 pub const CONFIG_FILE: &str = "config.toml";
@@ -19,6 +22,10 @@ pub struct Config {
     pub audit: audit::Settings,
     /// The `[sandbox]` table.
     pub sandbox: SandboxSettings,
+    /// The `[[hooks]]` tables.
+    pub hooks: Vec<Hook>,
+    /// The `[mcp_servers.NAME]` tables.
+    pub mcp_servers: BTreeMap<ServerName, ServerSettings>,
 }
 
 /// The `[sandbox]` table of `config.toml`.
@@ -43,13 +50,26 @@ impl Config {
 
     /// Takes in a layer that ranks lower. Lists add up; where both set a value, this one's stays.
     pub(super) fn absorb(&mut self, lower: Self) {
-        let Self { audit, sandbox } = lower;
+        let Self {
+            audit,
+            sandbox,
+            hooks,
+            mcp_servers,
+        } = lower;
         self.audit = std::mem::take(&mut self.audit).or(audit);
         self.sandbox.watch_reads |= sandbox.watch_reads;
+        self.hooks.extend(hooks);
+        for (name, server) in mcp_servers {
+            self.mcp_servers.entry(name).or_insert(server);
+        }
     }
 
-    /// The files that toolgate would run, unconfined, because these settings name them.
-    pub(super) fn programs(&self, _places: &Places) -> Vec<PathBuf> {
-        Vec::new()
+    /// The files that toolgate would run, unasked, because these settings name them.
+    pub(super) fn programs(&self, places: &Places) -> Vec<PathBuf> {
+        let hooks = self.hooks.iter().flat_map(|hook| hook.code(places));
+        let servers = self.mcp_servers.values();
+        hooks
+            .chain(servers.flat_map(|server| server.code(places)))
+            .collect()
     }
 }

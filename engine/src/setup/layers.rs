@@ -77,7 +77,7 @@ impl Setup {
         let Ok(config) = parsed else {
             return Ok(false);
         };
-        let pins = config_pins(path, text, config, &self.sources.places)?;
+        let pins = config_pins(path, text, config, &self.project_places())?;
         Ok(Trust::read(&self.dirs)?.config == pins)
     }
 

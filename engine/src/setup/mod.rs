@@ -195,6 +195,16 @@ impl Setup {
         &self.sources.places.workspace
     }
 
+    /// What the paths in `config.toml`'s commands start from. In a worktree that is still its
+    /// origin, whose scripts are the ones that were trusted.
+    pub(crate) fn project_places(&self) -> Places {
+        let mut places = self.sources.places.clone();
+        if let Some(project) = &self.options.project {
+            places.workspace.clone_from(project);
+        }
+        places
+    }
+
     /// Compiles the policy.
     pub fn policy(&self) -> Result<Policy, SetupError> {
         let policy = Policy::load(&self.sources)?;
@@ -225,7 +235,7 @@ impl Setup {
             cache: _,
         } = self.dirs.clone();
         frozen.extend([managed, config, project, data]);
-        frozen.extend(self.config.programs(&self.sources.places));
+        frozen.extend(self.config.programs(&self.project_places()));
         let mut secret = self.config.audit.secrets();
         secret.extend([state, runtime]);
         // Other sessions write the configured log even while this one is told to write another.

@@ -138,7 +138,7 @@ pub fn find_bash(env: &[(OsString, OsString)]) -> io::Result<PathBuf> {
 }
 
 /// bash's arguments. Without `--norc` it reads `~/.bashrc` when it takes its input for a remote login.
-fn arguments(line: &str) -> Vec<OsString> {
+pub(crate) fn arguments(line: &str) -> Vec<OsString> {
     let mut argv: Vec<OsString> = ["bash", "--norc", "-c", "--"].map(Into::into).into();
     if line.len() <= MAX_ARGUMENT_BYTES {
         argv.push(line.into());

@@ -1,0 +1,161 @@
+//! Runs one hook, and reads its answer.
+
+use std::ffi::OsString;
+use std::io;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe::Receiver;
+use toolgate_sandboxes::process::{Confinement, End};
+
+use super::reply::Reply;
+use super::{Event, Hook, HookError, Hooks};
+use crate::program::{self, PROJECT_VARIABLES, Piped, Program};
+use crate::{head, shell};
+
+/// Room for an `updatedInput` with a large file in it.
+const MAX_OUTPUT_BYTES: u64 = 16 << 20;
+/// How much of a hook's own words an error quotes.
+const QUOTED_CHARS: usize = 2000;
+
+impl Hooks {
+    /// Gives `input` to `hook`, and waits until it and all its descendants have ended.
+    pub(super) async fn call(&self, hook: &Hook, input: &str) -> Result<Reply, HookError> {
+        let answer = match self.converse(hook, input).await {
+            Ok((end, output, errors)) => interpret(hook.event, &end, output.trim(), errors.trim()),
+            Err(error) => Err(error.to_string()),
+        };
+        answer.map_err(|cause| HookError::of(hook, cause))
+    }
+
+    async fn converse(&self, hook: &Hook, text: &str) -> io::Result<(End, String, String)> {
+        let program = self.program(hook)?;
+        let Piped {
+            mut running,
+            mut input,
+            output,
+            errors,
+        } = program.start(&self.launcher, Confinement::None).await?;
+        let feeding = async move {
+            // A hook is free not to read its input.
+            let _ = input.write_all(text.as_bytes()).await;
+            Ok(())
+        };
+        let ending = async { Ok(running.wait().await.end) };
+        let (end, output, errors, ()) =
+            tokio::try_join!(ending, read(output), read(errors), feeding)?;
+        Ok((end, output, errors))
+    }
+
+    /// A hook runs unconfined, so it starts in the project's root, where its scripts were pinned,
+    /// and does not look for code where a command could have left some.
+    fn program(&self, hook: &Hook) -> io::Result<Program> {
+        let places = self.setup.project_places();
+        let workspaces = [places.workspace.as_path(), self.setup.workspace()];
+        let folders = program::search_path(&self.setup.env, &workspaces);
+        let (path, argv) = match &hook.args {
+            None => (
+                shell::find_bash(&self.setup.env)?,
+                shell::arguments(&hook.command),
+            ),
+            Some(args) => {
+                let path = program::find(&hook.command, &folders, &places)?;
+                let args = args
+                    .iter()
+                    .map(|word| program::expand(word, &places).into());
+                (
+                    path.clone(),
+                    std::iter::once(path.into()).chain(args).collect(),
+                )
+            }
+        };
+
+        let root = OsString::from(&places.workspace);
+        let mut set: Vec<_> = PROJECT_VARIABLES.map(|name| (name, root.clone())).into();
+        set.push(("PWD", root));
+        set.push((
+            "PATH",
+            match folders.as_slice() {
+                // An empty PATH means the current directory.
+                [] => "/usr/bin:/bin".into(),
+                folders => std::env::join_paths(folders).map_err(io::Error::other)?,
+            },
+        ));
+        if !self.has_protected_python(hook) {
+            set.push(("PYTHONSAFEPATH", "1".into()));
+        }
+        let mut env = self.setup.env.clone();
+        env.retain(|(name, _)| set.iter().all(|(replaced, _)| name != replaced));
+        env.extend(set.into_iter().map(|(name, value)| (name.into(), value)));
+        Ok(Program {
+            path,
+            argv,
+            env,
+            cwd: places.workspace,
+            timeout: Some(hook.timeout),
+        })
+    }
+
+    /// Python imports from its script's folder, or else from the current one. That is safe only
+    /// for a script in a folder that commands cannot add to.
+    fn has_protected_python(&self, hook: &Hook) -> bool {
+        let places = self.setup.project_places();
+        let mut scripts = hook.code(&places);
+        scripts.retain(|script| script.extension().is_some_and(|ending| ending == "py"));
+        let is_protected = |script: &std::path::PathBuf| match script
+            .strip_prefix(&places.workspace)
+        {
+            Ok(inside) => inside.starts_with(".toolgate") || inside.starts_with(".claude/hooks"),
+            Err(_) => true,
+        };
+        !scripts.is_empty() && scripts.iter().all(is_protected)
+    }
+}
+
+async fn read(stream: Receiver) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    let mut stream = stream.take(MAX_OUTPUT_BYTES);
+    stream.read_to_end(&mut bytes).await?;
+    if stream.limit() == 0 {
+        return Err(io::Error::other("it printed 16 MiB or more"));
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn interpret(event: Event, end: &End, output: &str, errors: &str) -> Result<Reply, String> {
+    let errors = head(errors, QUOTED_CHARS);
+    let how = match end {
+        End::Exited(0) => return parse(event, output.trim_start_matches('\u{feff}')),
+        End::Exited(2) => return Ok(Reply::blocking(errors)),
+        End::Exited(status) => format!("it exited with status {status}"),
+        End::Signalled(signal) => format!("signal {signal} ended it"),
+        End::TimedOut(limit) => format!("it took longer than {limit:?}"),
+        End::Failed(cause) | End::Limit(cause) => cause.clone(),
+        End::NeedsMore | End::Stopped => "it was stopped".to_owned(),
+    };
+    Err(if errors.is_empty() {
+        how
+    } else {
+        format!("{how}: {errors}")
+    })
+}
+
+fn parse(event: Event, output: &str) -> Result<Reply, String> {
+    let mut reply = Reply::default();
+    match event {
+        _ if output.is_empty() => {}
+        _ if output.starts_with('{') => {
+            return serde_json::from_str(output)
+                .map_err(|error| format!("its answer cannot be read: {error}"));
+        }
+        // It may have meant to refuse.
+        Event::PreToolUse => {
+            return Err(format!("its answer is not JSON: {}", head(output, 200)));
+        }
+        Event::WorktreeCreate => {
+            reply.specific.worktree_path = output.lines().last().map(String::from)
+        }
+        // Formatters and test runners chatter.
+        Event::PostToolUse | Event::Notification | Event::Stop => {}
+    }
+    Ok(reply)
+}

@@ -1,0 +1,149 @@
+//! The hooks on either side of a call.
+
+use serde_json::{Value, json};
+
+use super::reply::Reply;
+use super::{Event, Hook, HookError, says};
+use crate::{Block, Content, Decision, Engine, MAX_OUTPUT_CHARS, ToolResult, ToolUse, head};
+
+/// Tools that do another's work, and so must not get past a hook that was written for it.
+const STAND_INS: [(&str, &[&str]); 5] = [
+    ("Monitor", &["Bash"]),
+    ("Agent", &["Task"]),
+    ("MultiEdit", &["Edit"]),
+    ("NotebookEdit", &["Edit"]),
+    ("apply_patch", &["Edit", "Write"]),
+];
+
+/// What the `PreToolUse` hooks make of a call.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Advice {
+    /// The strictest answer given, and its reason. A hook that failed has answered `deny`.
+    pub(crate) answer: Option<(Decision, String)>,
+    /// Input to use instead.
+    pub(crate) input: Option<Value>,
+}
+
+/// Runs the `PreToolUse` hooks that match a call.
+pub(crate) async fn before(engine: &Engine, request: &ToolUse) -> Advice {
+    let Some(names) = names_if_hooked(engine, Event::PreToolUse, request) else {
+        return Advice::default();
+    };
+    let hooks = engine.hooks();
+    let answers = hooks
+        .fire(Event::PreToolUse, &names, describe(engine, request))
+        .await;
+    combine(answers).unwrap_or_else(|error| Advice {
+        answer: Some((Decision::Deny, error.to_string())),
+        input: None,
+    })
+}
+
+fn combine(answers: Vec<(&Hook, Result<Reply, HookError>)>) -> Result<Advice, HookError> {
+    let replies = answers.into_iter().map(|(hook, reply)| Ok((hook, reply?)));
+    let replies = replies.collect::<Result<Vec<_>, HookError>>()?;
+    let input = replies
+        .iter()
+        .find_map(|(_, reply)| reply.specific.updated_input.as_ref());
+    let mut answer = None::<(Decision, String)>;
+    for (hook, reply) in &replies {
+        let own_input = reply.specific.updated_input.as_ref();
+        if own_input.is_some() && own_input != input {
+            return Err(HookError::of(
+                hook,
+                "another hook rewrote the input differently",
+            ));
+        }
+        let (decision, what) = match reply.decision() {
+            // Its yes was to other input than will run.
+            Some(Decision::Allow) if own_input != input => continue,
+            Some(Decision::Allow) => (Decision::Allow, "allowed it"),
+            Some(Decision::Deny) => (Decision::Deny, "blocked it"),
+            Some(_) => (Decision::Ask, "wants it approved"),
+            None => continue,
+        };
+        if answer.as_ref().is_none_or(|(so_far, _)| decision > *so_far) {
+            answer = Some((decision, says(hook, what, reply)));
+        }
+    }
+    Ok(Advice {
+        answer,
+        input: input.cloned().map(Value::Object),
+    })
+}
+
+/// Runs the `PostToolUse` hooks that match a call. One that objects or fails makes the result an error.
+pub(crate) async fn after(engine: &Engine, request: &ToolUse, result: &mut ToolResult) {
+    let Some(names) = names_if_hooked(engine, Event::PostToolUse, request) else {
+        return;
+    };
+    let mut fields = describe(engine, request);
+    if let Value::Object(fields) = &mut fields {
+        fields.insert("tool_response".to_owned(), response(result));
+    }
+    let hooks = engine.hooks();
+    for (hook, reply) in hooks.fire(Event::PostToolUse, &names, fields).await {
+        let (objection, context) = match reply {
+            Err(error) => (Some(format!("The call ran. {error}")), None),
+            Ok(reply) => {
+                let objects = reply.decision() == Some(Decision::Deny);
+                (
+                    objects.then(|| says(hook, "objects", &reply)),
+                    reply.specific.additional_context,
+                )
+            }
+        };
+        result.is_error |= objection.is_some();
+        for note in objection.into_iter().chain(context) {
+            append(&mut result.content, head(&note, MAX_OUTPUT_CHARS / 3));
+        }
+    }
+}
+
+/// The names that a call goes by, if any hook is for one of them.
+fn names_if_hooked<'a>(
+    engine: &Engine,
+    event: Event,
+    request: &'a ToolUse,
+) -> Option<Vec<&'a str>> {
+    let setup = engine.setup();
+    let others = STAND_INS.iter().filter(|(tool, _)| *tool == request.name);
+    let mut names = vec![request.name.as_str()];
+    names.extend(others.flat_map(|(_, names)| *names));
+    let mut hooks = setup.config.hooks.iter();
+    hooks
+        .any(|hook| hook.applies(event, &names))
+        .then_some(names)
+}
+
+fn describe(engine: &Engine, request: &ToolUse) -> Value {
+    let mut input = request.input.clone();
+    // Scripts compare it with prefixes, so it must not depend on how the model spelled it.
+    if let Some(Value::String(path)) = input.get_mut("file_path")
+        && let Ok(real) = engine.judge().locate(path.as_ref(), &engine.cwd())
+    {
+        *path = real.to_string_lossy().into_owned();
+    }
+    json!({"tool_name": request.name, "tool_input": input, "tool_use_id": request.id})
+}
+
+/// A result, under the names that scripts for Claude Code look for.
+fn response(result: &ToolResult) -> Value {
+    json!({
+        "stdout": result.content.text(),
+        "stderr": "",
+        "interrupted": result.meta.timed_out,
+        "success": !result.is_error,
+        "meta": result.meta,
+    })
+}
+
+fn append(content: &mut Content, note: &str) {
+    match content {
+        Content::Text(text) if text.is_empty() => note.clone_into(text),
+        Content::Text(text) => *text = format!("{}\n\n{note}", text.trim_end_matches('\n')),
+        Content::Blocks(blocks) => blocks.push(Block::Text {
+            text: note.to_owned(),
+        }),
+    }
+}

@@ -1,0 +1,54 @@
+//! The tools of the MCP servers that `config.toml` names. Each server runs in a sandbox, and each
+//! call to one takes the same path as any other.
+
+mod server;
+mod settings;
+mod tool;
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+pub use settings::{ServerName, ServerSettings};
+
+use self::server::Server;
+use self::tool::Remote;
+use crate::{Engine, Tool};
+
+/// Starts the servers, side by side, and adds their tools. Returns what the user should be told.
+pub(crate) async fn add_to(engine: &Engine) -> Vec<String> {
+    let setup = engine.setup();
+    let servers = setup.config.mcp_servers.iter();
+    let wanted =
+        servers.filter(|(name, _)| engine.session.toolbox.read().admits_any(&name.prefix()));
+    let started = join_all(wanted.map(|(name, settings)| async move {
+        let tools = async {
+            let server = Arc::new(Server::new(engine, name, settings)?);
+            let tools = server.list(engine).await?.into_iter();
+            Ok::<_, String>(
+                tools
+                    .map(|tool| Remote::new(&server, tool))
+                    .collect::<Vec<_>>(),
+            )
+        };
+        (name, tools.await)
+    }));
+
+    let mut warnings = Vec::new();
+    for (server, tools) in started.await {
+        let tools = tools.unwrap_or_else(|cause| {
+            warnings.push(format!("the MCP server `{server}` is left out: {cause}"));
+            Vec::new()
+        });
+        for tool in tools {
+            // A rule that was written for one tool must not come to allow another.
+            match tool.about().name {
+                name if engine.has_tool(&name) => warnings.push(format!(
+                    "the MCP server `{server}` has a second tool called {name}, which is left out"
+                )),
+                _ => engine.add_tool(tool),
+            }
+        }
+    }
+    warnings
+}

@@ -1,0 +1,270 @@
+//! One server's process, and the conversation with it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rmcp::model::{CallToolRequestParams, CallToolResult, ProtocolVersion, Tool};
+use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RunningService};
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::{RoleClient, ServiceError};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+use tokio_util::task::AbortOnDropHandle;
+use toolgate_policy::Grant;
+use toolgate_policy::grant::{PathPattern, resolve};
+use toolgate_sandboxes::Walls;
+use toolgate_sandboxes::net::Network;
+use toolgate_sandboxes::process::{Confinement, End, Running};
+
+use super::{ServerName, ServerSettings};
+use crate::audit::Status;
+use crate::program::{self, Piped, Program};
+use crate::text::tail;
+use crate::{Engine, Permit};
+
+const MAX_MESSAGE_BYTES: usize = 32 << 20;
+const MAX_PAGES_OF_TOOLS: usize = 100;
+/// How much of a server's standard error is kept, to say why it failed.
+const LAST_WORDS_BYTES: usize = 2000;
+/// How long a server that has closed its output gets to exit by itself, so that its status is known.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// A server. It is started again when it is next needed, if it has died or had to be ended.
+pub(super) struct Server {
+    pub(super) name: ServerName,
+    pub(super) grant: Arc<Grant>,
+    settings: ServerSettings,
+    link: tokio::sync::Mutex<Option<Link>>,
+}
+
+/// A server that answers. Dropping this ends it.
+struct Link {
+    client: RunningService<RoleClient, ()>,
+    process: Process,
+}
+
+struct Process {
+    running: Running,
+    walls: Walls,
+    last_words: Arc<Mutex<Vec<u8>>>,
+    listening: AbortOnDropHandle<()>,
+}
+
+impl Server {
+    pub(super) fn new(
+        engine: &Engine,
+        name: &ServerName,
+        settings: &ServerSettings,
+    ) -> Result<Self, String> {
+        let policy = engine.judge().policy;
+        let named = policy.sandbox(&settings.sandbox);
+        let named =
+            named.ok_or_else(|| format!("the policy has no sandbox `{}`", settings.sandbox))?;
+        let mut grant = Arc::unwrap_or_clone(if policy.is_read_only() {
+            policy.readonly()
+        } else {
+            named
+        });
+        let code = settings.code(&engine.setup().project_places());
+        grant
+            .read
+            .extend(code.iter().map(|file| PathPattern::exact(&resolve(file))));
+        Ok(Self {
+            name: name.clone(),
+            grant: Arc::new(grant),
+            settings: settings.clone(),
+            link: tokio::sync::Mutex::default(),
+        })
+    }
+
+    /// Starts the server, and asks for its tools.
+    pub(super) async fn list(&self, engine: &Engine) -> Result<Vec<Tool>, String> {
+        let link = self.start(engine).await?;
+        let listing = link
+            .client
+            .list_all_tools_with_max_pages(MAX_PAGES_OF_TOOLS);
+        let tools = match within(self.settings.startup_timeout, listing).await {
+            Ok(tools) => tools.items,
+            Err(cause) => return Err(link.process.post_mortem(&cause).await),
+        };
+        *self.link.lock().await = Some(link);
+        Ok(tools)
+    }
+
+    /// Makes one call. Dropping the future tells the server that it is cancelled.
+    pub(super) async fn call(
+        &self,
+        request: CallToolRequestParams,
+        permit: &Permit,
+    ) -> Result<CallToolResult, (Status, String)> {
+        let failed = |status, cause| {
+            (
+                status,
+                format!("The MCP server `{}` failed: {cause}", self.name),
+            )
+        };
+        let mut slot = self.link.lock().await;
+        let link = match slot
+            .take()
+            .filter(|link| !link.client.is_transport_closed())
+        {
+            Some(link) => link,
+            None => self
+                .start(permit.engine())
+                .await
+                .map_err(|cause| failed(Status::Error, cause))?,
+        };
+        let Link { client, process } = slot.insert(link);
+
+        let limit = self.settings.timeout;
+        let answer = tokio::select! {
+            biased;
+            answer = tokio::time::timeout(limit, client.call_tool(request)) => answer,
+            _ = process.running.wait() => Ok(Err(ServiceError::TransportClosed)),
+        };
+        // What the server did since its last call is put down to this one.
+        permit.walls().watch().take_over(process.walls.watch());
+        let (status, cause) = match answer {
+            Ok(Ok(result)) => return Ok(result),
+            Ok(Err(ServiceError::McpError(error))) => {
+                return Err((Status::Error, error.message.into_owned()));
+            }
+            Ok(Err(error)) => (Status::Error, error.to_string()),
+            // It may still be at work on the call, and nothing else would stop that.
+            Err(_) => (Status::TimedOut, no_answer(limit)),
+        };
+        let cause = match slot.take() {
+            Some(link) => link.process.post_mortem(&cause).await,
+            None => cause,
+        };
+        Err(failed(
+            status,
+            format!("{cause}\nThe next call starts it again."),
+        ))
+    }
+
+    async fn start(&self, engine: &Engine) -> Result<Link, String> {
+        let walls = engine.judge().site.walls(Arc::clone(&self.grant));
+        let started = self.spawn(engine, &walls).await;
+        let Piped {
+            running,
+            input,
+            output,
+            errors,
+        } = started.map_err(|error| error.to_string())?;
+        let last_words = Arc::default();
+        let listening =
+            AbortOnDropHandle::new(tokio::spawn(keep_end(errors, Arc::clone(&last_words))));
+        let process = Process {
+            running,
+            walls,
+            last_words,
+            listening,
+        };
+
+        let transport =
+            AsyncRwTransport::new_client(output, input).with_max_line_length(MAX_MESSAGE_BYTES);
+        let lifecycle = ClientLifecycleMode::Auto {
+            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+            legacy_version: Some(ProtocolVersion::V_2025_11_25),
+        };
+        match within(
+            self.settings.startup_timeout,
+            ().serve_with_lifecycle(transport, lifecycle),
+        )
+        .await
+        {
+            Ok(client) => Ok(Link { client, process }),
+            Err(cause) => Err(process.post_mortem(&cause).await),
+        }
+    }
+
+    async fn spawn(&self, engine: &Engine, walls: &Walls) -> std::io::Result<Piped> {
+        let setup = engine.setup();
+        let places = setup.project_places();
+        let folders = program::search_path(&setup.env, &[&places.workspace, setup.workspace()]);
+        let path = program::find(&self.settings.command, &folders, &places)?;
+        let args = self
+            .settings
+            .args
+            .iter()
+            .map(|word| program::expand(word, &places).into());
+        let program = Program {
+            argv: std::iter::once(path.clone().into()).chain(args).collect(),
+            path,
+            cwd: setup.workspace().to_owned(),
+            env: self
+                .settings
+                .env
+                .iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+            timeout: None,
+        };
+        let confinement = Confinement::Walled {
+            walls: walls.clone(),
+            network: Network::new(walls.clone(), None),
+            trial: false,
+        };
+        program
+            .start(&engine.session.family.launcher, confinement)
+            .await
+    }
+}
+
+impl Process {
+    /// Ends the server, and says all that is known about why it failed.
+    async fn post_mortem(mut self, cause: &str) -> String {
+        let end = tokio::time::timeout(GRACE, self.running.wait()).await;
+        let mut text = match end.map(|outcome| outcome.end) {
+            Ok(End::Exited(status)) => format!("it exited with status {status}"),
+            Ok(End::Signalled(signal)) => format!("signal {signal} ended it"),
+            Ok(End::Limit(limit)) => format!("it passed its sandbox's `limit {limit}`"),
+            Ok(End::TimedOut(limit)) => format!("it passed its sandbox's time limit of {limit:?}"),
+            Ok(End::Failed(why)) => why,
+            Ok(End::NeedsMore | End::Stopped) => cause.to_owned(),
+            Err(_) => {
+                self.running.stop();
+                self.running.wait().await;
+                format!("{cause}, so it was ended")
+            }
+        };
+        let _ = tokio::time::timeout(GRACE, self.listening).await;
+        let last_words = String::from_utf8_lossy(&self.last_words.lock()).into_owned();
+        if !last_words.trim().is_empty() {
+            text += &format!(
+                "\nIt last said: {}",
+                tail(last_words.trim(), LAST_WORDS_BYTES)
+            );
+        }
+        for refusal in self.walls.watch().report().refused.iter().take(3) {
+            text += &format!("\nIts sandbox refused: {refusal}");
+        }
+        text
+    }
+}
+
+async fn within<T, E: ToString>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, String> {
+    let done = tokio::time::timeout(limit, work).await;
+    done.map_err(|_| no_answer(limit))?
+        .map_err(|error| error.to_string())
+}
+
+fn no_answer(limit: Duration) -> String {
+    format!("it gave no answer within {limit:?}")
+}
+
+/// Reads a stream to its end, so that its writer never blocks, and keeps the last of it.
+async fn keep_end(mut stream: Receiver, kept: Arc<Mutex<Vec<u8>>>) {
+    let mut chunk = Vec::with_capacity(8192);
+    while let Ok(1..) = stream.read_buf(&mut chunk).await {
+        let mut kept = kept.lock();
+        kept.append(&mut chunk);
+        let excess = kept.len().saturating_sub(LAST_WORDS_BYTES);
+        kept.drain(..excess);
+    }
+}

@@ -1,0 +1,231 @@
+//! The path as far as the record, for a call that another agent will carry out.
+//!
+//! That agent, the client, asks the user itself. If the call is a command, it comes back to be run
+//! with a [`Clearance`], which stands for the steps that were taken here.
+
+use serde::{Deserialize, Serialize};
+use toolgate_sandboxes::Walls;
+
+use super::call::Call;
+use super::case::{Case, Step};
+use super::record;
+use crate::audit::{Decider, Kind};
+use crate::{Decision, Engine, Judge, Ruling, Subject, ToolResult, ToolUse, hooks};
+
+/// A client's call in toolgate's terms.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    /// What it acts on, each with the tool whose rules judge that. The strictest verdict holds.
+    pub subjects: Vec<(String, Subject)>,
+    /// Whether it is the client's own affair, unless a rule names it.
+    pub clients_own: bool,
+    /// What the log should have in place of its input.
+    pub logged: Option<serde_json::Value>,
+}
+
+/// A call that is decided, has been past the hooks and was not denied. It is not in the log yet.
+#[must_use = "a review is recorded by `conclude` or `refuse`"]
+pub struct Review {
+    case: Case,
+    request: ToolUse,
+    rewritten: bool,
+    left_to_client: bool,
+}
+
+/// Stands for a [`Review`] whose command the client went on to run. Whoever can write one can skip
+/// the hooks and the approver, so keep it where no sandbox reaches, and honour it once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Clearance {
+    kind: Kind,
+    sandbox: String,
+    by: Decider,
+    reason: String,
+}
+
+impl Engine {
+    /// Decides a call that a client will carry out, and consults the hooks. `read` says what the
+    /// call acts on; it is asked again if a hook rewrites the input. An error is a recorded denial.
+    pub async fn review(
+        &self,
+        request: ToolUse,
+        read: impl Fn(&ToolUse) -> Result<Reading, String>,
+    ) -> Result<Review, Box<ToolResult>> {
+        let call = Call::unqueued(self);
+        let mut review = Review::decide(&call, request, &read)?;
+        let advice = hooks::before(self, &review.request).await;
+        if let Some(input) = advice.input {
+            review = Review::decide(
+                &call,
+                ToolUse {
+                    input,
+                    ..review.request
+                },
+                &read,
+            )?;
+            review.rewritten = true;
+        }
+        if let Some((decision, _)) = &advice.answer {
+            review.left_to_client &= *decision == Decision::Allow;
+        }
+        review.case.heed(advice.answer)?;
+        Ok(review)
+    }
+}
+
+impl Review {
+    fn decide(
+        call: &std::sync::Arc<Call>,
+        request: ToolUse,
+        read: impl Fn(&ToolUse) -> Result<Reading, String>,
+    ) -> Step<Self> {
+        let judge = call.engine.judge();
+        let mut logged = request.clone();
+        let judged = read(&request).and_then(|reading| {
+            if let Some(input) = reading.logged {
+                logged.input = input;
+            }
+            Ok((
+                strictest(&judge, reading.subjects, call)?,
+                reading.clients_own,
+            ))
+        });
+        let (ruling, clients_own) = match judged {
+            Ok(judged) => judged,
+            Err(cause) => {
+                let reason = format!("Invalid input for {}: {cause}", request.name);
+                let ruling = judge.rejection(reason.clone());
+                return Err(Case::new(call, logged, None, judge, ruling).reject(reason, false));
+            }
+        };
+        let mut case = Case::new(call, logged, None, judge, ruling);
+        let left_to_client = is_left_to_client(&case, clients_own);
+        match case.decision {
+            _ if left_to_client => {
+                let reason = "No rule names this call, so the agent's own rules decide.".to_owned();
+                case.settle(Decision::Allow, Decider::Client, reason);
+            }
+            Decision::Deny => return Err(case.deny(Decider::Rule, case.reason.clone())),
+            // A trial would have to ask halfway through, and by then the client cannot.
+            Decision::Try => case.decision = Decision::Ask,
+            Decision::Allow | Decision::Ask => {}
+        }
+        Ok(Self {
+            case,
+            request,
+            rewritten: false,
+            left_to_client,
+        })
+    }
+
+    /// `allow` or `ask`; `None` if toolgate has no opinion.
+    pub fn decision(&self) -> Option<Decision> {
+        (!self.left_to_client).then_some(self.case.decision)
+    }
+
+    /// Why.
+    pub fn reason(&self) -> &str {
+        &self.case.reason
+    }
+
+    /// What the policy said.
+    pub fn ruling(&self) -> &Ruling {
+        &self.case.ruling
+    }
+
+    /// The call, as the hooks left it.
+    pub fn request(&self) -> &ToolUse {
+        &self.request
+    }
+
+    /// Whether a hook changed the input.
+    pub fn is_rewritten(&self) -> bool {
+        self.rewritten
+    }
+
+    /// The walls that the call would have if toolgate ran it.
+    pub fn walls(&self) -> Walls {
+        self.case
+            .judge
+            .site
+            .walls(self.case.ruling.verdict.grant.clone())
+    }
+
+    /// The rule that would allow calls like this one.
+    pub fn suggestion(&self) -> Option<String> {
+        super::approve::suggestion(&self.case)
+    }
+
+    /// Denies the call after all, and records that.
+    pub fn refuse(self, reason: String) -> Box<ToolResult> {
+        self.case.deny(Decider::Engine, reason)
+    }
+
+    /// Records that the call goes back to the client. An error is a denial: the log cannot be written.
+    pub fn conclude(mut self) -> Result<Clearance, Box<ToolResult>> {
+        let case = &mut self.case;
+        if case.decision == Decision::Ask {
+            (case.decision, case.by) = (Decision::Allow, Decider::Client);
+        }
+        record::handover(case).map_err(|error| case.reject(error.to_string(), true))?;
+        Ok(Clearance {
+            kind: case.ruling.kind,
+            sandbox: case.ruling.sandbox().to_owned(),
+            by: case.by,
+            reason: case.reason.clone(),
+        })
+    }
+}
+
+impl Clearance {
+    /// Answers for the hooks and the approver, as long as the question is still the same.
+    pub(super) fn apply(&self, case: &mut Case) -> Step<()> {
+        let is_same = self.kind == case.ruling.kind && self.sandbox == case.ruling.sandbox();
+        match self.by {
+            Decider::Client | Decider::Hook if is_same => {
+                case.settle(Decision::Allow, self.by, self.reason.clone());
+                Ok(())
+            }
+            _ if case.decision == Decision::Allow => Ok(()),
+            _ => {
+                let reason = format!(
+                    "The verdict is not what it was when the call was reviewed. {}",
+                    case.reason
+                );
+                Err(case.deny(Decider::Engine, reason))
+            }
+        }
+    }
+}
+
+/// Among equals a grant request ranks first, since no hook may answer that.
+fn strictest(
+    judge: &Judge,
+    subjects: Vec<(String, Subject)>,
+    call: &Call,
+) -> Result<Ruling, String> {
+    let rulings = subjects
+        .into_iter()
+        .map(|(tool, subject)| judge.rule_on(&tool, subject, &call.cwd));
+    let rulings = rulings.collect::<Result<Vec<_>, _>>()?.into_iter();
+    let strictest =
+        rulings.max_by_key(|ruling| (ruling.verdict.decision, ruling.kind != Kind::Call));
+    strictest.ok_or_else(|| "it names nothing to act on".to_owned())
+}
+
+/// A default is an opinion only on what toolgate understands, except that `deny` also holds for
+/// the tools of servers and plugins, which a policy can allow by name.
+fn is_left_to_client(case: &Case, clients_own: bool) -> bool {
+    let verdict = &case.ruling.verdict;
+    let rule = verdict.rule.as_ref().map_or("", |rule| &rule.text);
+    let is_extension = ["mcp__", "plugin__"]
+        .iter()
+        .any(|prefix| case.request.name.starts_with(prefix));
+    let has_opinion = match verdict.decision {
+        Decision::Deny => rule.starts_with("deny") || is_extension,
+        Decision::Ask => rule.starts_with("ask"),
+        Decision::Try => false,
+        // For the client's own tools, such as leaving plan mode, a yes would skip its dialogue.
+        Decision::Allow => rule.starts_with("allow") && is_extension,
+    };
+    clients_own && !has_opinion
+}

@@ -1,0 +1,212 @@
+//! Programs that `config.toml` names, as opposed to those that a model asks for: which files they
+//! are made of, and how they are started.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use nix::fcntl::OFlag;
+use serde::{Deserialize, Deserializer};
+use tokio::net::unix::pipe::{Receiver, Sender};
+use toolgate_policy::Places;
+use toolgate_policy::grant::resolve;
+use toolgate_sandboxes::process::{Command, Confinement, Launcher, Running};
+
+/// The variables that name the project's root. Scripts written for Claude Code use the second.
+pub(crate) const PROJECT_VARIABLES: [&str; 2] = ["TOOLGATE_PROJECT_DIR", "CLAUDE_PROJECT_DIR"];
+
+/// Programs whose first operand is code, whatever it is called.
+#[rustfmt::skip]
+const INTERPRETERS: &[&str] = &[
+    ".", "source", "sh", "bash", "dash", "zsh", "python", "node", "deno", "bun", "ruby", "perl", "php", "lua", "awk",
+];
+#[rustfmt::skip]
+const SCRIPT_ENDINGS: &[&str] = &[
+    "sh", "bash", "zsh", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "lua", "awk", "jq", "jar",
+];
+
+/// A program that is running, and our ends of its three streams.
+pub(crate) struct Piped {
+    pub(crate) running: Running,
+    pub(crate) input: Sender,
+    pub(crate) output: Receiver,
+    pub(crate) errors: Receiver,
+}
+
+/// A [`Command`], but for its streams.
+pub(crate) struct Program {
+    pub(crate) path: PathBuf,
+    pub(crate) argv: Vec<OsString>,
+    pub(crate) cwd: PathBuf,
+    pub(crate) env: Vec<(OsString, OsString)>,
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl Program {
+    pub(crate) async fn start(
+        self,
+        launcher: &Launcher,
+        confinement: Confinement,
+    ) -> io::Result<Piped> {
+        let pipe = || nix::unistd::pipe2(OFlag::O_CLOEXEC);
+        let ((stdin, input), (output, stdout), (errors, stderr)) = (pipe()?, pipe()?, pipe()?);
+        let command = Command {
+            program: self.path,
+            argv: self.argv,
+            cwd: self.cwd,
+            env: self.env,
+            stdio: [stdin, stdout, stderr],
+            timeout: self.timeout,
+        };
+        let running = launcher.spawn(command, confinement).await;
+        Ok(Piped {
+            running: running.map_err(io::Error::other)?,
+            input: Sender::from_owned_fd(input)?,
+            output: Receiver::from_owned_fd(output)?,
+            errors: Receiver::from_owned_fd(errors)?,
+        })
+    }
+}
+
+/// The folders of `PATH`, without those that a command in a workspace could put a program in.
+pub(crate) fn search_path(env: &[(OsString, OsString)], workspaces: &[&Path]) -> Vec<PathBuf> {
+    let path = env.iter().filter(|(name, _)| name == "PATH");
+    let is_safe = |folder: &PathBuf| {
+        let real = resolve(folder);
+        folder.is_absolute() && !workspaces.iter().any(|root| real.starts_with(root))
+    };
+    let folders = path.flat_map(|(_, value)| std::env::split_paths(value));
+    folders.filter(is_safe).collect()
+}
+
+/// The file that a program's name stands for.
+pub(crate) fn find(name: &str, folders: &[PathBuf], places: &Places) -> io::Result<PathBuf> {
+    if name.contains('/') {
+        return Ok(anchor(name, places));
+    }
+    let mut candidates = folders.iter().map(|folder| folder.join(name));
+    let found = candidates.find(|path| is_executable(path));
+    found.ok_or_else(|| io::Error::other(format!("`{name}` is not on PATH")))
+}
+
+/// `word`, with the home and the project's root in place of the names that stand for them.
+pub(crate) fn expand(word: &str, places: &Places) -> String {
+    let (home, root) = (places.home.display(), places.workspace.display());
+    let mut word = match word.strip_prefix("~/") {
+        Some(rest) => format!("{home}/{rest}"),
+        None => word.to_owned(),
+    };
+    let project = PROJECT_VARIABLES.map(|name| (name, &root));
+    for (name, value) in project.into_iter().chain([("HOME", &home)]) {
+        for spelling in [format!("${{{name}}}"), format!("${name}")] {
+            word = word.replace(&spelling, &value.to_string());
+        }
+    }
+    word
+}
+
+fn anchor(word: &str, places: &Places) -> PathBuf {
+    let path = places.workspace.join(expand(word, places));
+    let parts = path.components();
+    parts.filter(|part| *part != Component::CurDir).collect()
+}
+
+/// The code that one command names: its program, and the scripts among its arguments.
+///
+/// Other files are left out. Pinning a log that a hook adds to would withdraw the trust each time it ran.
+pub(crate) fn code_in<'a>(
+    words: impl IntoIterator<Item = &'a str>,
+    places: &Places,
+) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    let mut interpreted = false;
+    for (position, word) in words.into_iter().enumerate() {
+        if word.is_empty() || word.starts_with('-') {
+            continue;
+        }
+        let path = anchor(word, places);
+        let ending = path.extension().and_then(|ending| ending.to_str());
+        let is_code = match position {
+            0 => word.contains('/'),
+            _ if interpreted && path.is_file() => true,
+            _ => ending.is_some_and(|e| SCRIPT_ENDINGS.contains(&e)) || is_executable(&path),
+        };
+        interpreted = is_interpreter(word);
+        files.extend(is_code.then_some(path));
+    }
+    files
+}
+
+/// As [`code_in`], for every command of a line for the shell.
+pub(crate) fn code_in_line(line: &str, places: &Places) -> Vec<PathBuf> {
+    const SEPARATORS: [char; 7] = [';', '|', '&', '(', ')', '`', '\n'];
+    // A quoted word may hold a separator, and an unquoted one may end at it, so both readings count.
+    let commands = line.split(SEPARATORS).chain([line]);
+    let mut files: Vec<_> = commands
+        .flat_map(|command| {
+            let loosely = || {
+                command
+                    .split_whitespace()
+                    .map(|w| w.replace(['"', '\''], ""))
+            };
+            let words = shlex::split(command).unwrap_or_else(|| loosely().collect());
+            let words = words.iter().map(String::as_str);
+            code_in(words.skip_while(|word| word.contains('=')), places)
+        })
+        .collect();
+    files.sort();
+    files.dedup();
+    files
+}
+
+fn is_interpreter(word: &str) -> bool {
+    let name = word.rsplit('/').next().unwrap_or(word);
+    let unversioned = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    INTERPRETERS.contains(&name) || INTERPRETERS.contains(&unversioned)
+}
+
+fn is_executable(path: &Path) -> bool {
+    let metadata = path.metadata();
+    metadata.is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+/// Reads a setting that is a number of seconds.
+pub(crate) fn seconds<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    let duration = Duration::try_from_secs_f64(f64::deserialize(input)?).ok();
+    duration
+        .filter(|duration| !duration.is_zero() && duration.as_secs() <= 86_400)
+        .ok_or_else(|| serde::de::Error::custom("expected seconds, above 0 and at most 86400"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_names_its_programs_and_scripts_but_not_its_data() {
+        let scratch = tempfile::tempdir().unwrap();
+        let places = Places {
+            workspace: scratch.path().into(),
+            home: "/home/u".into(),
+        };
+        for name in ["check", "calls.log"] {
+            std::fs::write(scratch.path().join(name), "").unwrap();
+        }
+        let cases: [(&str, &[&str]); 8] = [
+            ("./bin/review --strict", &["bin/review"]),
+            (r#""$CLAUDE_PROJECT_DIR"/a/b"#, &["a/b"]),
+            ("python3.12 -u check calls.log", &["check"]),
+            ("uv run hooks/guard.py", &["hooks/guard.py"]),
+            ("jq . >> calls.log; tee -a calls.log", &[]),
+            ("MODE=1 ~/bin/x", &["/home/u/bin/x"]),
+            ("true && './my hooks/x'", &["my hooks/x"]),
+            (". check", &["check"]),
+        ];
+        for (line, expected) in cases {
+            let expected: Vec<_> = expected.iter().map(|p| scratch.path().join(p)).collect();
+            assert_eq!(code_in_line(line, &places), expected, "{line}");
+        }
+    }
+}
