@@ -272,6 +272,7 @@ impl Scratch {
                     network: Network::new(walls.clone(), None),
                     walls,
                     trial: false,
+                    searches: Vec::new(),
                 }
             }
             None => {

@@ -5,6 +5,8 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -19,7 +21,7 @@ use super::control::Control;
 use super::filter::{self, Variant};
 use super::keeper::{Keeper, Order, Restraints};
 use super::kernel::Kernel;
-use super::limits::{Bounds, TICK};
+use super::limits::Bounds;
 use super::supervisor::{Supervisor, Terms};
 use super::sys::{self, Listener};
 use super::tree::Tree;
@@ -29,11 +31,16 @@ use super::{Command, End, LaunchError, Outcome, floor};
 /// that another user owns, and the walls, not ownership, decide what a command reaches.
 const OWNERSHIP_CAPABILITIES: u32 = 1 << 0 | 1 << 1 | 1 << 3;
 
+/// How long a spare cell waits. A session that pauses for longer will not notice a millisecond.
+const SPARE_LIFE: Duration = Duration::from_secs(1);
+
 /// The confinement that a cell is built with, before it knows its command.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
     pub kernel: Kernel,
     pub roots: Vec<(PathBuf, Access)>,
+    /// What Landlock alone lets a search read: each path, with whether it may be read or only listed.
+    pub searchable: Option<Vec<(PathBuf, bool)>>,
 }
 
 /// What a cell is to run, and where it reports.
@@ -52,19 +59,43 @@ pub struct Job {
 pub struct Cell {
     jobs: mpsc::SyncSender<Job>,
     control: Arc<Control>,
+    /// Set by whoever comes first: a launcher that wants the cell, or its thread as it gives up waiting.
+    claimed: Arc<AtomicBool>,
 }
 
 impl Cell {
     /// Starts building. With no `plan`, the command will be unconfined.
     pub fn start(plan: Option<Plan>) -> Result<Self, LaunchError> {
+        Self::spawn(plan, true)
+    }
+
+    /// Starts building one that takes itself down unless it is soon claimed.
+    pub fn start_spare(plan: Plan) -> Result<Self, LaunchError> {
+        Self::spawn(Some(plan), false)
+    }
+
+    /// Claims a spare cell, unless it has given up.
+    pub fn claim(&self) -> bool {
+        !self.claimed.swap(true, SeqCst)
+    }
+
+    fn spawn(plan: Option<Plan>, claimed: bool) -> Result<Self, LaunchError> {
         let (jobs, inbox) = mpsc::sync_channel(1);
-        let control = Arc::<Control>::default();
-        let shared = Arc::clone(&control);
+        let cell = Self {
+            jobs,
+            control: Arc::default(),
+            claimed: Arc::new(claimed.into()),
+        };
+        let (control, claimed) = (Arc::clone(&cell.control), Arc::clone(&cell.claimed));
+        let await_job = move || {
+            let soon = inbox.recv_timeout(SPARE_LIFE).ok();
+            soon.or_else(|| claimed.swap(true, SeqCst).then(|| inbox.recv().ok())?)
+        };
         let thread = thread::Builder::new().name("supervisor".into());
         thread
-            .spawn(move || live(plan.as_ref(), &inbox, &shared))
+            .spawn(move || live(plan.as_ref(), await_job, &control))
             .map_err(|error| LaunchError::step("start a thread", error))?;
-        Ok(Self { jobs, control })
+        Ok(cell)
     }
 
     /// The switch that ends its call.
@@ -87,10 +118,10 @@ impl Drop for Over<'_> {
     }
 }
 
-fn live(plan: Option<&Plan>, inbox: &mpsc::Receiver<Job>, control: &Arc<Control>) {
+fn live(plan: Option<&Plan>, await_job: impl FnOnce() -> Option<Job>, control: &Arc<Control>) {
     let _over = Over(control);
     let built = build(plan);
-    let Ok(job) = inbox.recv() else { return };
+    let Some(job) = await_job() else { return };
     let (keeper, listener) = match built {
         Ok(built) => built,
         Err(error) => return drop(job.started.send(Err(error))),
@@ -110,7 +141,7 @@ fn live(plan: Option<&Plan>, inbox: &mpsc::Receiver<Job>, control: &Arc<Control>
         keeper: &keeper,
         control,
         starting: Some((job.command.stdio, job.started)),
-        unwatched: Some((job.bounds, Instant::now() + TICK)),
+        unwatched: Some(job.bounds),
     };
     if let Err(error) = call.attend(supervisor.as_mut()) {
         control.end(End::Failed(format!("the supervisor failed: {error}")));
@@ -141,12 +172,13 @@ fn confine(plan: &Plan) -> Result<Restraints, LaunchError> {
         .map_err(|errno| LaunchError::step("drop privileges", errno))?;
     let ruleset = match plan.kernel.landlock {
         Some(abi) => floor::enter(abi, &plan.roots)
-            .and_then(|()| floor::inner_layer(abi))
+            .and_then(|()| floor::inner_layer(abi, plan.searchable.as_deref()))
             .map_err(|error| LaunchError::step("build the Landlock ruleset", error))?,
         None => None,
     };
     let variant = Variant {
         scoped: plan.kernel.scopes_signals(),
+        searching: plan.searchable.is_some(),
     };
     let filter =
         filter::program(variant).map_err(|error| LaunchError::step("compile the filter", error))?;
@@ -159,8 +191,8 @@ struct Call<'a> {
     control: &'a Arc<Control>,
     /// Until the command starts: our copies of its streams, and who waits to hear of it.
     starting: Option<([OwnedFd; 3], oneshot::Sender<Result<(), LaunchError>>)>,
-    /// Until a thread enforces them: its bounds, and when that is due. Most calls end sooner.
-    unwatched: Option<(Bounds, Instant)>,
+    /// Until a thread enforces them: its bounds. Most calls end before that is due.
+    unwatched: Option<Bounds>,
 }
 
 impl Call<'_> {
@@ -205,10 +237,10 @@ impl Call<'_> {
 
     /// Starts the thread that enforces the bounds, or says how long until that is due.
     fn watch_when_due(&mut self) -> std::io::Result<Option<Duration>> {
-        let Some((bounds, due)) = self.unwatched else {
+        let Some(bounds) = self.unwatched else {
             return Ok(None);
         };
-        if let Some(left) = due.checked_duration_since(Instant::now()) {
+        if let Some(left) = bounds.first_look().checked_duration_since(Instant::now()) {
             return Ok(Some(left));
         }
         let (tree, control) = (

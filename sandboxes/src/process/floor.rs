@@ -12,8 +12,8 @@ use landlock::{
     ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
     RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
 };
-use nix::fcntl::{OFlag, open};
-use nix::sys::stat::Mode;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, open, openat2};
+use nix::sys::stat::{Mode, fstat};
 use toolgate_policy::Access;
 
 /// What the supervisor needs for itself: to look at the command, and to make its terminals.
@@ -46,46 +46,57 @@ pub fn enter(abi: u8, roots: &[(PathBuf, Access)]) -> Result<(), RulesetError> {
             Access::Read => AccessFs::from_read(abi),
             Access::Write => path_rights(abi) & !DEVICE_NODES,
         };
-        ruleset = admit(ruleset, abi, path, rights)?;
+        let pin = open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty());
+        ruleset = admit(ruleset, abi, pin, rights)?;
     }
     ruleset.restrict_self().map(drop)
 }
 
-/// The command's own layer.
-pub fn inner_layer(abi: u8) -> Result<Option<OwnedFd>, RulesetError> {
+/// The command's own layer. With `searchable`, all that it opens for itself must lie there too.
+pub fn inner_layer(
+    abi: u8,
+    searchable: Option<&[(PathBuf, bool)]>,
+) -> Result<Option<OwnedFd>, RulesetError> {
+    const READING: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | ReadDir});
     let abi = ABI::from(i32::from(abi));
-    let mut ruleset = strict().handle_access(AccessFs::from_write(abi))?;
+    let reading = searchable.map_or(BitFlags::EMPTY, |_| READING);
+    let mut ruleset = strict().handle_access(AccessFs::from_write(abi) | reading)?;
     if !AccessNet::from_all(abi).is_empty() {
         ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
     }
     if !Scope::from_all(abi).is_empty() {
         ruleset = ruleset.scope(Scope::from_all(abi))?;
     }
-    Ok(ruleset.create()?.into())
+    let mut ruleset = ruleset.create()?;
+    for (path, whole) in searchable.unwrap_or_default() {
+        // Another call may have put a symlink in its place since it was found to be clear.
+        let how = OpenHow::new()
+            .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        let rights = if *whole {
+            READING
+        } else {
+            AccessFs::ReadDir.into()
+        };
+        ruleset = admit(ruleset, abi, openat2(AT_FDCWD, path, how), rights)?;
+    }
+    Ok(ruleset.into())
 }
 
-/// Adds a rule for `path`. One that cannot be reached gets none, and so stays closed.
+/// Adds a rule for a pinned path. One that cannot be reached gets none, and so stays closed.
 fn admit(
     ruleset: RulesetCreated,
     abi: ABI,
-    path: &Path,
-    rights: BitFlags<AccessFs>,
+    pin: nix::Result<OwnedFd>,
+    mut rights: BitFlags<AccessFs>,
 ) -> Result<RulesetCreated, RulesetError> {
-    let pin = |flags| {
-        open(
-            path,
-            OFlag::O_PATH | OFlag::O_CLOEXEC | flags,
-            Mode::empty(),
-        )
-    };
-    let rule = match pin(OFlag::O_DIRECTORY) {
-        Err(nix::Error::ENOTDIR) => {
-            pin(OFlag::empty()).map(|file| (file, rights & AccessFs::from_file(abi)))
-        }
-        pinned => pinned.map(|directory| (directory, rights)),
-    };
-    match rule {
-        Ok((pinned, rights)) => ruleset.add_rule(PathBeneath::new(pinned, rights)),
-        Err(_) => Ok(ruleset),
+    let Ok(pin) = pin else { return Ok(ruleset) };
+    if !fstat(&pin).is_ok_and(|stat| stat.st_mode & libc::S_IFMT == libc::S_IFDIR) {
+        rights &= AccessFs::from_file(abi);
+    }
+    if rights.is_empty() {
+        Ok(ruleset)
+    } else {
+        ruleset.add_rule(PathBeneath::new(pin, rights))
     }
 }

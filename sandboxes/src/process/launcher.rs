@@ -1,5 +1,6 @@
 //! Starting commands, and waiting for them, from async code.
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use super::control::Control;
 use super::keeper::Order;
 use super::kernel::{self, Kernel};
 use super::limits::Bounds;
+use super::spare::Spare;
 use super::supervisor::{Session, Terms};
 use super::{Command, Confinement, End, LaunchError, LauncherOptions, Outcome, Tier};
 use crate::Walls;
@@ -24,6 +26,7 @@ pub struct Launcher {
     options: LauncherOptions,
     kernel: OnceLock<Kernel>,
     session: Arc<Session>,
+    spare: Arc<Spare>,
 }
 
 impl Launcher {
@@ -33,6 +36,7 @@ impl Launcher {
             options,
             kernel: OnceLock::new(),
             session: Arc::default(),
+            spare: Arc::default(),
         }
     }
 
@@ -52,48 +56,21 @@ impl Launcher {
         command: Command,
         confinement: Confinement,
     ) -> Result<Running, LaunchError> {
-        let (cell, terms) = match confinement {
-            Confinement::None => (kernel::can_keep().and_then(|()| Cell::start(None))?, None),
-            Confinement::Walled {
-                walls,
-                network,
-                trial,
-            } => {
-                let cell = Cell::start(Some(self.plan(&walls)?))?;
-                let terms = self.terms(walls, network, trial, cell.control())?;
-                (cell, Some(terms))
-            }
+        let Confinement::Walled {
+            walls,
+            network,
+            trial,
+            searches,
+        } = confinement
+        else {
+            kernel::can_keep()?;
+            return Running::start(Cell::start(None)?, command, None).await;
         };
-        let environment = terms.as_deref().map(Terms::environment).transpose();
-        let environment =
-            environment.map_err(|error| LaunchError::step("prepare the sandbox", error))?;
-        let bounds = Bounds::new(
-            command.timeout,
-            terms.as_ref().map(|terms| terms.walls.grant().limits),
-        );
-        let order = Order::new(
-            &command,
-            &environment.unwrap_or_default(),
-            bounds.most_tasks(),
-        )?;
-
-        let ((started, has_started), (outcome, has_ended)) =
-            (oneshot::channel(), oneshot::channel());
-        let running = Running {
-            control: Arc::clone(cell.control()),
-            has_ended,
-            outcome: None,
-            terms: terms.clone(),
-        };
-        cell.run(Job {
-            order,
-            command,
-            bounds,
-            terms,
-            started,
-            outcome,
-        });
-        has_started.await.unwrap_or(Err(LaunchError::Lost))?;
+        let plan = self.plan(&walls, &searches)?;
+        let cell = self.spare.take(&plan)?;
+        let terms = self.terms(walls, network, trial, cell.control())?;
+        let mut running = Running::start(cell, command, Some(terms)).await?;
+        running.sequel = Some((Arc::clone(&self.spare), plan));
         Ok(running)
     }
 
@@ -105,12 +82,26 @@ impl Launcher {
         Ok(*self.kernel.get_or_init(|| kernel))
     }
 
-    fn plan(&self, walls: &Walls) -> Result<Plan, LaunchError> {
+    fn plan(&self, walls: &Walls, searches: &[PathBuf]) -> Result<Plan, LaunchError> {
+        let kernel = self.kernel()?;
+        let roots = walls
+            .roots()
+            .map_err(|error| LaunchError::step("prepare the sandbox", error))?;
+        // A command that could change the tree could put a secret where the snapshot saw none.
+        let may_skip_supervision = kernel.landlock.is_some()
+            && !self.options.watch_reads
+            && !walls.grant().can_change()
+            && !searches.is_empty();
+        let searchable = may_skip_supervision
+            .then(|| walls.clear_trees(searches))
+            .flatten();
+        if searchable.is_some() {
+            walls.watch().reads_unwatched();
+        }
         Ok(Plan {
-            kernel: self.kernel()?,
-            roots: walls
-                .roots()
-                .map_err(|error| LaunchError::step("prepare the sandbox", error))?,
+            kernel,
+            roots,
+            searchable,
         })
     }
 
@@ -146,9 +137,50 @@ pub struct Running {
     outcome: Option<Outcome>,
     /// Kept so that the last hold on the walls is never the confined thread's, which could not clear up.
     terms: Option<Arc<Terms>>,
+    /// Where the next cell goes once this call has ended, and what it is to be like.
+    sequel: Option<(Arc<Spare>, Plan)>,
 }
 
 impl Running {
+    async fn start(
+        cell: Cell,
+        command: Command,
+        terms: Option<Arc<Terms>>,
+    ) -> Result<Self, LaunchError> {
+        let environment = terms.as_deref().map(Terms::environment).transpose();
+        let environment =
+            environment.map_err(|error| LaunchError::step("prepare the sandbox", error))?;
+        let bounds = Bounds::new(
+            command.timeout,
+            terms.as_ref().map(|terms| terms.walls.grant().limits),
+        );
+        let order = Order::new(
+            &command,
+            &environment.unwrap_or_default(),
+            bounds.most_tasks(),
+        )?;
+
+        let ((started, has_started), (outcome, has_ended)) =
+            (oneshot::channel(), oneshot::channel());
+        let running = Self {
+            control: Arc::clone(cell.control()),
+            has_ended,
+            outcome: None,
+            terms: terms.clone(),
+            sequel: None,
+        };
+        cell.run(Job {
+            order,
+            command,
+            bounds,
+            terms,
+            started,
+            outcome,
+        });
+        has_started.await.unwrap_or(Err(LaunchError::Lost))?;
+        Ok(running)
+    }
+
     /// Waits for the first process to exit, then ends the rest. Cancel-safe.
     pub async fn wait(&mut self) -> Outcome {
         if let Some(outcome) = &self.outcome {
@@ -160,6 +192,9 @@ impl Running {
             cwd: None,
         });
         self.release();
+        if let Some((spare, plan)) = self.sequel.take() {
+            spare.renew(plan);
+        }
         self.outcome.insert(outcome).clone()
     }
 

@@ -19,7 +19,7 @@ const DEFAULT_PROCESSES: u64 = 2048;
 /// The part of the machine's memory that it may use, in percent, likewise.
 const DEFAULT_MEMORY_PERCENT: u64 = 75;
 /// The shortest time between two looks. A call that ends sooner is never looked at.
-pub const TICK: Duration = Duration::from_millis(25);
+const TICK: Duration = Duration::from_millis(25);
 /// Looking is slowed until it takes no more than one part in this many of a CPU...
 const THRIFT: u32 = 50;
 /// ...but no further than this.
@@ -72,6 +72,11 @@ impl Bounds {
         let room = |usage: Usage| usage.processes.max(DEFAULT_PROCESSES).saturating_mul(8);
         self.usage
             .map(|usage| usage.tasks_before.saturating_add(room(usage)))
+    }
+
+    /// When enforcing must begin.
+    pub fn first_look(&self) -> Instant {
+        self.began + self.time.map_or(TICK, |time| time.min(TICK))
     }
 
     /// Watches `tree` until the call is over, and ends it if it passes a bound.

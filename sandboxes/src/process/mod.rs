@@ -13,6 +13,7 @@ mod keeper;
 mod kernel;
 mod launcher;
 mod limits;
+mod spare;
 mod supervisor;
 mod sys;
 mod tree;
@@ -88,6 +89,10 @@ pub enum Confinement {
         network: Network,
         /// Stop it at its first refused write or connection.
         trial: bool,
+        /// Folders that it is about to search, file by file, and nothing else with them. In a
+        /// read-only sandbox the kernel may be left to judge those reads, by what is there as the
+        /// command starts, and the report then says so. Empty unless that is known.
+        searches: Vec<PathBuf>,
     },
     /// Nothing, but its descendants still end with it.
     None,

@@ -5,10 +5,12 @@
 //! is broken: it aims only at scratch files, and at processes and servers that it started.
 #![cfg(test)]
 
+mod fast_paths;
 mod files;
 mod lifetime;
 mod limits;
 mod processes;
+mod programs;
 mod sockets;
 mod support;
 mod system_calls;

@@ -12,7 +12,7 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use toolgate_policy::grant::{Base, PathPattern};
-use toolgate_policy::{Grant, Places};
+use toolgate_policy::{Grant, Places, Policy, Sources};
 use toolgate_sandboxes::net::Network;
 use toolgate_sandboxes::process::{
     Command, Confinement, End, LaunchError, Launcher, LauncherOptions, Outcome, Running, Tier,
@@ -149,6 +149,7 @@ pub struct World {
     /// The terms of the calls that follow.
     pub grant: Grant,
     pub trial: bool,
+    pub searches: Vec<PathBuf>,
     pub confined: bool,
     pub timeout: Duration,
     site: Site,
@@ -198,6 +199,7 @@ impl World {
             }),
             grant: Grant::builtin(Base::Workspace, Arc::new(places.clone()), Arc::default()),
             trial: false,
+            searches: Vec::new(),
             confined: true,
             timeout: PATIENCE,
             site: Site::new(SiteOptions {
@@ -225,6 +227,12 @@ impl World {
             Arc::clone(&self.grant.places),
             Arc::clone(&self.grant.denials),
         );
+    }
+
+    /// Puts the calls that follow under a policy's resource rules.
+    pub fn deny(&mut self, rules: &str) {
+        let sources = Sources::single(rules, Places::clone(&self.grant.places));
+        self.grant.denials = Arc::clone(&Policy::load(&sources).unwrap().readonly().denials);
     }
 
     pub fn pattern(&self, text: &str) -> PathPattern {
@@ -291,6 +299,7 @@ impl World {
                 walls: walls.clone(),
                 network: Network::new(walls.clone(), None),
                 trial: self.trial,
+                searches: self.searches.clone(),
             },
             false => Confinement::None,
         };

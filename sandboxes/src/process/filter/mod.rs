@@ -6,6 +6,8 @@
 //! rest to a chain of seccompiler programs, one for each run of rules with the same action.
 
 mod rules;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_long};
@@ -31,6 +33,8 @@ const ARCHITECTURE: (seccompiler::TargetArch, u32) =
 pub struct Variant {
     /// Landlock keeps signals inside the call.
     pub scoped: bool,
+    /// Landlock admits only what is clear to read, so a search need not be supervised.
+    pub searching: bool,
 }
 
 /// What happens to a call.
@@ -90,9 +94,14 @@ impl Test {
 
 /// The filter, compiled on first use.
 pub fn program(variant: Variant) -> Result<&'static [sock_filter], BackendError> {
-    static PROGRAMS: [[OnceLock<BpfProgram>; 2]; 1] = [const { [const { OnceLock::new() }; 2] }; 1];
-    let [[plain, scoped]] = &PROGRAMS;
-    let slot = if variant.scoped { scoped } else { plain };
+    static PROGRAMS: [OnceLock<BpfProgram>; 4] = [const { OnceLock::new() }; 4];
+    let [neither, scoped, searching, both] = &PROGRAMS;
+    let slot = match (variant.scoped, variant.searching) {
+        (false, false) => neither,
+        (true, false) => scoped,
+        (false, true) => searching,
+        (true, true) => both,
+    };
     if let Some(program) = slot.get() {
         return Ok(program);
     }

@@ -53,6 +53,9 @@ const NEW_NAMESPACES: [&[Test]; 7] = [
     &[Has(0, CLONE_NEWCGROUP)],
 ];
 
+/// The flags with which an open can change something.
+const CHANGING: c_int = O_ACCMODE | O_CREAT | O_TRUNC | (O_TMPFILE & !O_DIRECTORY);
+
 /// Every `ioctl` of one family, which the second byte of the request names.
 const fn family(letter: u8) -> Test {
     Masked(1, 0xff00, (letter as c_int) << 8)
@@ -74,6 +77,10 @@ pub const RULES: &[Rule] = &[
     rule(Allow, &[SYS_openat]).when(&[&[Has(2, O_PATH)]]),
     #[cfg(target_arch = "x86_64")]
     rule(Allow, &[SYS_open]).when(&[&[Has(1, O_PATH)]]),
+    // A search opens each file from its directory's descriptor. Whatever else the command opens
+    // is still supervised, so that it gets filtered files, and its refusals are listed.
+    rule(Allow, &[SYS_openat]).when(&[&[IsNot(0, AT_FDCWD), Masked(2, CHANGING, 0)]])
+        .only(|variant| variant.searching),
     // Reading a file's flags or extents, and cloning into a file that is open for writing.
     rule(Allow, &[SYS_ioctl]).when(&[
         &[Is(1, FS_IOC_GETFLAGS as c_int)], &[Is(1, FS_IOC_FSGETXATTR)], &[Is(1, FS_IOC_FIEMAP)],

@@ -24,7 +24,7 @@ impl Request<'_> {
         // Without `O_NOCTTY` the engine could take a terminal as its own, and die when that closes.
         let flags = asked | OFlag::O_CLOEXEC | OFlag::O_NOCTTY;
         let open = |mode| Ok(self.walls().open_now(self.at(&named), flags, mode)?);
-        let opened = match self.open_terminal(&named.path, flags) {
+        let opened = match self.open_terminal(&named, flags) {
             Some(terminal) => Opened::File(terminal?),
             None if flags.contains(OFlag::O_CREAT) || flags.contains(OFlag::O_TMPFILE) => {
                 self.with_umask(mode, open)?

@@ -11,7 +11,7 @@ use nix::unistd::{Gid, Uid, chown, truncate};
 use toolgate_policy::Access;
 
 use super::reply::{Answer, DONE, Failure};
-use super::request::{Named, PathArguments, Request};
+use super::request::{PathArguments, Request};
 use crate::Op;
 use crate::process::sys::{self, path_to};
 use crate::walls::Caller;
@@ -133,7 +133,7 @@ impl Request<'_> {
     fn pin(&self, object: Object) -> Result<(OwnedFd, FileStat), Failure> {
         let (named, follow) = match object {
             Object::Descriptor(fd) if (fd as c_int) < 0 => return Err(Errno::EBADF.into()),
-            Object::Descriptor(fd) => (Named::descriptor(fd), true),
+            Object::Descriptor(fd) => (self.descriptor(fd), true),
             Object::At(path, flags) => {
                 self.named_with(path, flags, flags as c_int & libc::AT_SYMLINK_NOFOLLOW == 0)?
             }

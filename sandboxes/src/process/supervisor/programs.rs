@@ -19,7 +19,7 @@ use toolgate_policy::Access;
 
 use super::field;
 use super::reply::{Answer, Failure, Reply};
-use super::request::{Named, PathArguments, Request};
+use super::request::{PathArguments, Request};
 use crate::Op;
 use crate::process::sys::path_to;
 
@@ -50,16 +50,15 @@ impl Request<'_> {
         };
         let real = self.admit(&named, &program, &argv)?;
 
-        // The kernel opens interpreters itself. Landlock sees that, but knows nothing of the rules.
-        let unseen = has_rules || self.supervisor.kernel.landlock.is_none();
-        for _ in 0..if unseen { MOST_INTERPRETERS } else { 0 } {
+        // The kernel opens interpreters without a system call.
+        for _ in 0..MOST_INTERPRETERS {
             let Some((interpreter, option)) = interpreter_of(&program) else {
                 break;
             };
             let leading = [
                 Some(interpreter.display().to_string()),
                 option,
-                Some(named.path.display().to_string()),
+                Some(named.display().to_string()),
             ];
             argv.splice(..argv.len().min(1), leading.into_iter().flatten());
             named = self.anchor(libc::AT_FDCWD as u64, interpreter)?;
@@ -76,7 +75,7 @@ impl Request<'_> {
 
     /// Holds a program to the `deny exec` rules, under the name it was given and under its real one,
     /// which is returned.
-    fn admit(&self, named: &Named, program: &OwnedFd, argv: &[String]) -> Result<PathBuf, Failure> {
+    fn admit(&self, named: &Path, program: &OwnedFd, argv: &[String]) -> Result<PathBuf, Failure> {
         // A search of `PATH` goes on past what cannot be run, and that is not worth noting.
         if fstat(program)?.st_mode & libc::S_IFMT != libc::S_IFREG {
             return Err(Errno::EACCES.into());
@@ -92,9 +91,9 @@ impl Request<'_> {
         if !rules.is_empty()
             && let Some(rule) = rules
                 .denial(&real, argv)
-                .or_else(|| rules.denial(&named.path, argv))
+                .or_else(|| rules.denial(named, argv))
         {
-            let name = named.path.file_name().unwrap_or_default().to_string_lossy();
+            let name = named.file_name().unwrap_or_default().to_string_lossy();
             let words = std::iter::once(&*name).chain(argv.iter().skip(1).map(String::as_str));
             let command: String = words
                 .collect::<Vec<_>>()

@@ -3,13 +3,12 @@
 use std::cell::OnceCell;
 use std::ffi::{OsString, c_int};
 use std::io::IoSliceMut;
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open};
-use nix::sys::stat::{FileStat, Mode};
+use nix::fcntl::readlink;
+use nix::sys::stat::{FileStat, stat};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
@@ -22,24 +21,6 @@ use crate::{Op, Refusal, Walls};
 
 /// The registers that name a path: a directory's descriptor, and a string's address.
 pub type PathArguments = (u64, u64);
-
-/// A path copied out of the command, with the directory that it starts from.
-#[derive(Debug)]
-pub struct Named {
-    pub dir: Option<OwnedFd>,
-    pub path: PathBuf,
-}
-
-impl Named {
-    /// What one of the caller's descriptors holds.
-    pub fn descriptor(fd: u64) -> Self {
-        let path = match fd as c_int {
-            libc::AT_FDCWD => "/proc/thread-self/cwd".into(),
-            fd => format!("/proc/thread-self/fd/{fd}").into(),
-        };
-        Self { dir: None, path }
-    }
-}
 
 /// A call that is being served.
 pub struct Request<'a> {
@@ -140,8 +121,8 @@ impl<'a> Request<'a> {
         Ok(OsString::from_vec(self.string(address, libc::PATH_MAX as usize)?).into())
     }
 
-    /// Copies a path, and pins the directory that it is relative to.
-    pub fn named(&self, (dir, address): PathArguments) -> nix::Result<Named> {
+    /// Copies a path, and makes it absolute.
+    pub fn named(&self, (dir, address): PathArguments) -> nix::Result<PathBuf> {
         self.anchor(dir, self.path(address)?)
     }
 
@@ -151,51 +132,63 @@ impl<'a> Request<'a> {
         (dir, address): PathArguments,
         flags: u64,
         follow: bool,
-    ) -> nix::Result<(Named, bool)> {
+    ) -> nix::Result<(PathBuf, bool)> {
         let path = self.path(address)?;
         if path.as_os_str().is_empty() && flags as c_int & libc::AT_EMPTY_PATH != 0 {
-            return Ok((Named::descriptor(dir), true));
+            return Ok((self.descriptor(dir), true));
         }
         Ok((self.anchor(dir, path)?, follow))
     }
 
-    /// Pins the caller's directory `dir`, if `path` needs it.
-    pub fn anchor(&self, dir: u64, path: PathBuf) -> nix::Result<Named> {
-        if path.as_os_str().is_empty() {
-            return Err(Errno::ENOENT);
-        }
-        let dir = path
-            .is_relative()
-            .then(|| self.directory(dir as c_int))
-            .transpose()?;
+    /// Makes `path` absolute, starting from the caller's directory `dir` if need be.
+    pub fn anchor(&self, dir: u64, path: PathBuf) -> nix::Result<PathBuf> {
+        let path = match path.as_os_str().as_encoded_bytes() {
+            [] => return Err(Errno::ENOENT),
+            [b'/', ..] => path,
+            _ => self.directory(dir as c_int)?.join(path),
+        };
         self.confirm()?;
-        Ok(Named { dir, path })
+        Ok(path)
     }
 
-    /// Pins a directory that the caller has open, or stands in.
-    pub fn directory(&self, fd: c_int) -> nix::Result<OwnedFd> {
-        let link = match fd {
-            libc::AT_FDCWD => format!("/proc/{}/cwd", self.notice.thread),
-            fd => format!("/proc/{}/fd/{fd}", self.notice.thread),
-        };
-        let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-        let pinned = open(Path::new(&link), flags, Mode::empty());
-        pinned.map_err(|errno| {
+    /// The path of a directory that the caller has open, or stands in.
+    pub fn directory(&self, fd: c_int) -> nix::Result<PathBuf> {
+        let link = link_to(self.notice.thread, fd);
+        let path = readlink(&link).map_err(|errno| {
             if errno == Errno::ENOENT {
                 Errno::EBADF
             } else {
                 errno
             }
-        })
+        })?;
+        match path.as_encoded_bytes() {
+            name if name.ends_with(b" (deleted)") && stat(&link)?.st_nlink == 0 => {
+                Err(Errno::ENOENT)
+            }
+            [b'/', ..] => Ok(path.into()),
+            _ => Err(Errno::ENOTDIR),
+        }
     }
 
-    /// A path as the walls take it.
-    pub fn at<'n>(&'n self, named: &'n Named) -> At<'n> {
+    /// The name of what the caller's descriptor `fd` holds.
+    pub fn descriptor(&self, fd: u64) -> PathBuf {
+        link_to(self.notice.thread, fd as c_int)
+    }
+
+    /// An absolute path as the walls take it.
+    pub fn at<'p>(&'p self, path: &'p Path) -> At<'p> {
         At {
-            dir: named.dir.as_ref().map(AsFd::as_fd),
-            path: &named.path,
+            dir: None,
+            path,
             caller: Some(self),
         }
+    }
+}
+
+fn link_to(thread: Pid, fd: c_int) -> PathBuf {
+    match fd {
+        libc::AT_FDCWD => format!("/proc/{thread}/cwd").into(),
+        fd => format!("/proc/{thread}/fd/{fd}").into(),
     }
 }
 

@@ -363,8 +363,7 @@ impl Request<'_> {
                 PidFd::open(self.notice.thread).or_else(|_| PidFd::open(self.process()))?;
             process.copy_descriptor(fd as c_int)?
         } else {
-            let link = format!("/proc/{}/fd/{}", self.notice.thread, fd as c_int);
-            let file = fs::metadata(link).map_err(|_| Errno::EBADF)?;
+            let file = fs::metadata(self.descriptor(fd)).map_err(|_| Errno::EBADF)?;
             if file.mode() & libc::S_IFMT != libc::S_IFSOCK {
                 return Err(Errno::ENOTSOCK.into());
             }

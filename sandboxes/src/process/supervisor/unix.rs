@@ -9,14 +9,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
 use nix::sys::socket::{UnixAddr, getsockname};
-use nix::sys::stat::{fstat, umask};
+use nix::sys::stat::{Mode, fstat, umask};
 use nix::unistd::fchdir;
 
 use super::diagnostics;
 use super::reply::{Answer, DONE};
-use super::request::{Named, Request};
+use super::request::Request;
 use super::session::FileId;
 use super::sockets::{Socket, connect};
 use crate::Op;
@@ -77,7 +77,7 @@ impl Request<'_> {
         };
         let named = self.anchor(libc::AT_FDCWD as u64, path.to_owned())?;
         let bound = self.walls().make_node(self.at(&named), |dir, name| {
-            self.bind_in(socket, &named, dir, name)
+            self.bind_in(socket, path, dir, name)
         });
         match bound.map_err(Into::into) {
             Err(super::Failure::Os(Errno::EEXIST)) => Err(Errno::EADDRINUSE.into()),
@@ -89,16 +89,20 @@ impl Request<'_> {
     fn bind_in(
         &self,
         socket: &Socket,
-        named: &Named,
+        path: &Path,
         dir: BorrowedFd<'_>,
         name: &OsStr,
     ) -> io::Result<()> {
         // Servers hand `getsockname` to their clients, so the command's own spelling is used if it
         // leads to that same directory. The command cannot change that meanwhile, since it would
         // have to do so through this thread.
-        let start = named.dir.as_ref().map_or(dir, AsFd::as_fd);
-        let (start, spelling) = if leads_to(start, &named.path, dir) {
-            (start, named.path.as_os_str())
+        let cwd = open(
+            &self.descriptor(libc::AT_FDCWD as u64),
+            OFlag::O_PATH | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?;
+        let (start, spelling) = if leads_to(cwd.as_fd(), path, dir) {
+            (cwd.as_fd(), path.as_os_str())
         } else {
             (dir, name)
         };
