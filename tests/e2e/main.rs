@@ -20,3 +20,4 @@ mod soak;
 mod plugins;
 mod doctor;
 mod support;
+mod workspace;

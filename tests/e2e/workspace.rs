@@ -1,0 +1,138 @@
+//! Ordinary work in the default sandbox, with the real tools.
+
+use crate::support::{ALLOW, Reply, SECRET, World};
+
+/// Runs a script that must succeed with nothing refused.
+#[track_caller]
+fn works(world: &World, script: &str) -> Reply {
+    let reply = world.gate(ALLOW).bash(&format!("set -e\n{script}"));
+    assert!(!reply.is_error, "{script}: {reply:?}");
+    assert_eq!(reply.meta["refused"], serde_json::json!([]), "{script}");
+    reply
+}
+
+#[test]
+fn git_makes_changes_and_removes_repositories() {
+    works(
+        &World::new(),
+        "git switch -qc config; echo b >b; git add b; git commit -qm b; git stash -q; git gc -q
+        git init -q --bare hub; git remote add up hub; git push -qu up config main:hooks/x; git remote set-head up config
+        git remote rename up origin; git branch -m topic; git config pull.rebase true
+        git clone -q -b config hub copy; cp -r copy again; mv again moved; git -C moved status -s
+        [ \"$(git -C copy config core.filemode)\" = true ]; rm -r -f hub copy moved
+        git sparse-checkout set src; git sparse-checkout disable",
+    );
+}
+
+#[test]
+fn git_adds_moves_and_removes_submodules() {
+    works(
+        &World::new(),
+        "git() { command git -c protocol.file.allow=always \"$@\"; }
+        git clone -q . \"$TMPDIR/lib\"; git submodule -q add \"$TMPDIR/lib\" vendor/lib; git commit -qm lib
+        git -C vendor/lib commit -q --allow-empty -m more; git submodule -q update
+        git clone -q --recurse-submodules . copy; cat copy/vendor/lib/a.txt
+        git mv vendor/lib lib; git commit -qm moved; git submodule -q deinit lib; git submodule -q update --init; cat lib/a.txt",
+    );
+}
+
+#[test]
+fn a_new_worktree_gets_the_protected_files_that_the_repository_tracks() {
+    let world = World::new();
+    world.sh("mkdir -p .claude/commands .githooks; echo {} >.claude/settings.json; echo hi >.claude/commands/hi.md
+        printf '#!/bin/sh\\necho hooked' >.githooks/pre-commit; chmod +x .githooks/*; git add .; git commit -qm more
+        git config core.hooksPath .githooks");
+    let reply = works(
+        &world,
+        "git worktree add -q .claude/worktrees/w; cd .claude/worktrees/w; [ -z \"$(git status -s)\" ]
+        git commit -q --allow-empty -m w; cd -; git worktree move .claude/worktrees/w w; git worktree remove w
+        git clone -q . copy",
+    );
+    assert!(reply.text.contains("hooked"), "{reply:?}");
+
+    let reply = world.gate(ALLOW).bash("cd copy/.claude; truncate -s1 settings.json; rm settings.json; echo '{\"hooks\":1}' >settings.json");
+    assert!(
+        reply.refused("write", "copy/.claude/settings.json")
+            && !world.has("copy/.claude/settings.json"),
+        "{reply:?}"
+    );
+}
+
+#[test]
+fn a_linked_worktree_commits_but_does_not_reach_the_main_checkout() {
+    let mut world = World::new();
+    world.sh("git worktree add -q ../linked");
+    world.work = world.home.join("linked");
+    works(
+        &world,
+        "echo w >w; git add w; git commit -qm w; git config user.name n",
+    );
+    let reply = world
+        .gate(ALLOW)
+        .bash("touch ../project/.git/hooks/post-merge ../project/x; cat ../project/a.txt; rm .git");
+    for (op, path) in [
+        ("write", "post-merge"),
+        ("write", "project/x"),
+        ("read", "a.txt"),
+        ("write", "linked/.git"),
+    ] {
+        assert!(reply.refused(op, path), "{path}: {reply:?}");
+    }
+}
+
+#[test]
+fn git_config_refuses_programs_and_hides_credentials() {
+    let world = World::new();
+    world.sh(&format!(
+        "git remote add origin https://me:{SECRET}@example.com/r"
+    ));
+    let reply = works(
+        &world,
+        "git remote rename origin up; git remote -v; cat .git/config",
+    );
+    assert!(
+        reply.text.contains("https://example.com/r") && !reply.text.contains(SECRET),
+        "{reply:?}"
+    );
+    assert!(world.sh("git remote get-url up").contains(SECRET));
+
+    let reply = world.gate(ALLOW).bash("git config core.fsmonitor ./run");
+    assert!(
+        reply.is_error && reply.text.contains("core.fsmonitor"),
+        "{reply:?}"
+    );
+    assert!(!world.read(".git/config").contains("fsmonitor") && !world.has(".git/config.lock"));
+}
+
+#[test]
+fn looking_at_a_repository_passes_a_trial() {
+    let world = World::new();
+    world.sh("touch -d yesterday a.txt");
+    let mut gate = world.gate_answering(Some("default try"), false);
+    let reply = gate.bash("git status -s; git diff; git describe --always --dirty");
+    assert!(
+        !reply.is_error && gate.asked.is_empty(),
+        "{reply:?} {:?}",
+        gate.asked
+    );
+}
+
+#[test]
+fn a_virtual_environment_may_be_called_dot_env() {
+    works(
+        &World::new(),
+        "mkdir app; cd app; python3 -m venv --without-pip .env; .env/bin/python -c 'import json'; rm -r .env",
+    );
+}
+
+#[test]
+fn a_later_session_finds_its_own_files_in_tmp() {
+    let world = World::new();
+    let dir = works(
+        &world,
+        "dir=$(mktemp -d -p /tmp); echo kept >$dir/file; echo $dir",
+    )
+    .text;
+    let reply = works(&world, &format!("cat {0}/file; rm -r {0}", dir.trim()));
+    assert!(reply.text.contains("kept"), "{reply:?}");
+}
