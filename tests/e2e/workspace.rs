@@ -50,7 +50,7 @@ fn a_new_worktree_gets_the_protected_files_that_the_repository_tracks() {
     );
     assert!(reply.text.contains("hooked"), "{reply:?}");
 
-    let reply = world.gate(ALLOW).bash("cd copy/.claude; truncate -s1 settings.json; rm settings.json; echo '{\"hooks\":1}' >settings.json");
+    let reply = world.gate(ALLOW).bash("cd copy/.claude; truncate -s1 settings.json; rm settings.json; echo '{\"hooks\":1}' | tee settings.json");
     assert!(
         reply.refused("write", "copy/.claude/settings.json")
             && !world.has("copy/.claude/settings.json"),

@@ -135,6 +135,7 @@ fn live(plan: Option<&Plan>, await_job: impl FnOnce() -> Option<Job>, control: &
         .zip(job.terms)
         .zip(plan)
         .map(|((listener, terms), plan)| {
+            terms.walls.note_streams(&job.command.stdio);
             Supervisor::new(listener, terms, plan.kernel, tree, Arc::clone(control))
         });
     let mut call = Call {

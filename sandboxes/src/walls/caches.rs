@@ -25,7 +25,7 @@ use super::{Call, SiteOptions};
 pub(super) const VARIABLES: &[(&str, &str)] = &[
     ("CARGO_HOME", "cargo"),
     ("npm_config_cache", "npm"),
-    ("npm_config_store_dir", "pnpm"),
+    ("PNPM_HOME", "pnpm"),
     ("YARN_GLOBAL_FOLDER", "yarn"),
     ("BUN_INSTALL_CACHE_DIR", "bun"),
     ("GOPATH", "go"),

@@ -3,13 +3,13 @@
 //!
 //! A copy has the length of its original, since some programs take the size from `stat`.
 
+use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use nix::fcntl::OFlag;
 use nix::sys::stat::{fchmod, fstat};
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
 use toolgate_policy::Access;
 use toolgate_policy::grant::protected::is_one_of;
 use toolgate_policy::grant::within;
@@ -20,6 +20,9 @@ use super::sys::{self, Identity, Kind};
 use super::{Call, git};
 
 const HOLDS_CREDENTIALS: Bar = Bar::Protected("it holds credentials");
+
+/// The most files that one call is remembered to have written. Older ones are filtered like any other.
+const MAX_AUTHORED: usize = 32;
 
 /// How the names of secret settings end.
 #[rustfmt::skip]
@@ -145,17 +148,29 @@ pub(super) fn without_logins(text: &[u8]) -> Vec<u8> {
     kept
 }
 
-/// The filtered files whose whole content came from this call, so that they hide nothing from it.
+/// The latest filtered files whose whole content came from this call, so that they hide nothing from it.
+///
+/// Each is held, or its inode number could pass to a file that does have something to hide.
 #[derive(Debug, Default)]
-pub(super) struct Authored(Mutex<FxHashSet<Identity>>);
+pub(super) struct Authored(Mutex<VecDeque<(Identity, OwnedFd)>>);
 
 impl Authored {
-    pub(super) fn insert(&self, identity: Identity) {
-        self.0.lock().insert(identity);
+    pub(super) fn insert(&self, file: impl AsFd) -> nix::Result<()> {
+        let entry = (
+            sys::identity(&fstat(&file)?),
+            sys::reopen(&file, OFlag::O_PATH)?,
+        );
+        let mut files = self.0.lock();
+        if files.len() == MAX_AUTHORED {
+            files.retain(|(_, pin)| fstat(pin).is_ok_and(|stat| stat.st_nlink > 0));
+        }
+        files.truncate(MAX_AUTHORED - 1);
+        files.push_front(entry);
+        Ok(())
     }
 
     pub(super) fn contains(&self, identity: Identity) -> bool {
-        self.0.lock().contains(&identity)
+        self.0.lock().iter().any(|(known, _)| *known == identity)
     }
 }
 
@@ -217,7 +232,7 @@ impl Call {
     /// Notes that `file`, which held no credentials, has been opened for writing.
     pub(super) fn note_authored(&self, path: &Path, file: impl AsFd) -> nix::Result<()> {
         if self.format(path).is_some() {
-            self.authored.insert(sys::identity(&fstat(file)?));
+            self.authored.insert(file)?;
         }
         Ok(())
     }

@@ -111,6 +111,12 @@ impl Walls {
             }
             unlinkat(&entry.dir, &entry.name, flag)?;
             call.note_removed(&entry.path, zone);
+            if let (checkout, b".git") = sys::split(&entry.path) {
+                call.guards
+                    .former_checkouts
+                    .lock()
+                    .insert(checkout.to_owned());
+            }
             Ok(())
         })
     }

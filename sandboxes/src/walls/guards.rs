@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use nix::sys::stat::FileStat;
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use toolgate_policy::Access;
 use toolgate_policy::grant::{Ruling, resolve, within};
 
@@ -45,6 +45,8 @@ impl Guard {
 #[derive(Debug, Default)]
 pub(super) struct Guards {
     top: OnceLock<Top>,
+    /// The checkouts whose `.git` this call has removed, most likely on the way to removing the rest.
+    pub(super) former_checkouts: Mutex<FxHashSet<PathBuf>>,
     by_directory: Mutex<FxHashMap<OsString, Arc<[Guard]>>>,
 }
 

@@ -31,9 +31,9 @@ mod tests;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use nix::sys::stat::FileStat;
+use nix::sys::stat::{FileStat, fstat};
 use nix::unistd::Pid;
 use toolgate_policy::grant::{Base, SHARED_DIRS};
 use toolgate_policy::{Access, Grant};
@@ -110,6 +110,8 @@ struct Call {
     guards: guards::Guards,
     staged: git::Staged,
     authored: credentials::Authored,
+    /// The command's standard streams, which may be shared with programs outside.
+    streams: OnceLock<Vec<sys::Identity>>,
 }
 
 impl Walls {
@@ -121,6 +123,7 @@ impl Walls {
             guards: guards::Guards::default(),
             staged: git::Staged::default(),
             authored: credentials::Authored::default(),
+            streams: OnceLock::new(),
         }))
     }
 
@@ -132,6 +135,17 @@ impl Walls {
     /// Where refusals and changes are noted.
     pub fn watch(&self) -> &Watch {
         &self.0.watch
+    }
+
+    /// Notes the descriptors that a command starts with. Any other pipe that it holds is then
+    /// known to be its own, and may be reopened from either end.
+    pub fn note_streams(&self, streams: &[OwnedFd]) {
+        let identities = streams
+            .iter()
+            .map(|fd| fstat(fd).map(|stat| sys::identity(&stat)));
+        if let Ok(identities) = identities.collect() {
+            self.0.streams.get_or_init(|| identities);
+        }
     }
 
     /// Completes what a call left pending. Call it when the last process has ended, before reading the watch.

@@ -408,6 +408,7 @@ impl Call {
             needs
                 .iter()
                 .all(|&(needed, access)| !needed || descriptor.is_held_for(access))
+                || self.is_own_pipe(&descriptor)
         };
         // A directory's descriptor is a way to the names in it, and a terminal may be the user's.
         let may_repeat = !matches!(Kind::of(&descriptor.stat), Kind::Dir | Kind::Device);
@@ -424,6 +425,17 @@ impl Call {
             None => Err(descriptor.not_held(request.access())),
             Some(outcome) => outcome,
         }
+    }
+
+    /// Writing into the pipe behind standard input, by contrast, could feed the shell that started toolgate.
+    fn is_own_pipe(&self, descriptor: &Descriptor) -> bool {
+        let is_made_inside = |streams: &Vec<_>| !streams.contains(&sys::identity(&descriptor.stat));
+        Kind::of(&descriptor.stat) == Kind::Fifo
+            && descriptor.path.is_none()
+            && self.streams.get().is_some_and(is_made_inside)
+            && [Access::Read, Access::Write]
+                .into_iter()
+                .any(|access| descriptor.is_held_for(access))
     }
 
     /// Judges an object that is pinned at its real path.

@@ -184,7 +184,7 @@ pub(super) fn replace(
     name: &Path,
     mut content: impl Read,
     mode: Mode,
-) -> io::Result<Identity> {
+) -> io::Result<File> {
     let temporary = temporary_name()?;
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
     let mut file = File::from(nix::fcntl::openat(&dir, &temporary, flags, Mode::S_IRUSR)?);
@@ -192,9 +192,9 @@ pub(super) fn replace(
         io::copy(&mut content, &mut file)?;
         nix::sys::stat::fchmod(&file, mode & Mode::from_bits_truncate(0o777))?;
         nix::fcntl::renameat(&dir, &temporary, &dir, name)?;
-        Ok(identity(&fstat(&file)?))
+        Ok(())
     };
-    fill().inspect_err(|_| {
+    fill().map(|()| file).inspect_err(|_| {
         let _ = nix::unistd::unlinkat(&dir, &temporary, nix::unistd::UnlinkatFlags::NoRemoveDir);
     })
 }

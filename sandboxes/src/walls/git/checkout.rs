@@ -48,7 +48,10 @@ impl Call {
             .ancestors()
             .skip(1)
             .take_while(|dir| !workspace.starts_with(dir));
-        let top = above.find(|dir| sys::pin(&dir.join(".git")).is_ok())?;
+        let top = above.find(|dir| {
+            sys::pin(&dir.join(".git")).is_ok()
+                || self.guards.former_checkouts.lock().contains(*dir)
+        })?;
         let inner = path
             .strip_prefix(top)
             .ok()

@@ -65,7 +65,7 @@ impl Call {
         match (role, existing) {
             (Role::Lock, None) => {
                 let lock = create()?;
-                self.authored.insert(sys::identity(&fstat(&lock)?));
+                self.authored.insert(&lock)?;
                 return Ok(lock);
             }
             (_, None) => drop(create()?),
@@ -160,14 +160,14 @@ impl Call {
             _ => mode,
         };
         let (dir, name) = sys::split(path);
-        let identity = sys::replace(
+        let file = sys::replace(
             sys::pin_dir(dir)?,
             sys::as_path(name),
             restored.as_slice(),
             mode,
         )?;
         if restored == content {
-            self.authored.insert(identity);
+            self.authored.insert(file)?;
         }
         if role == Role::Pointer {
             self.guards.forget_repositories();

@@ -248,7 +248,10 @@ fn a_descriptor_reopens_only_for_what_it_was_opened_for() {
             Mode::empty(),
         )
     };
-    let (reader, _writer) = std::io::pipe().unwrap();
+    let ((reader, _writer), (own, _own_writer)) =
+        (std::io::pipe().unwrap(), std::io::pipe().unwrap());
+    walls.note_streams(&[reader.try_clone().unwrap().into()]);
+    reopen(&own, OFlag::O_RDWR).unwrap();
     assert!(reopen(&reader, OFlag::O_RDONLY).is_ok() && reopen(&reader, OFlag::O_WRONLY).is_err());
 
     let secret = sys::pin(&world.path(".env")).unwrap();

@@ -87,7 +87,11 @@ fn credentials_stay_hidden_and_survive_a_change() {
     world.sh("git remote add o https://me:$SECRET@example.com/r; git config --global include.path more
         git config -f ~/more http.extraHeader \"Authorization: $SECRET\"; git clone -q --bare . b 2>&-; cp .git/config b");
     let walls = world.walls();
-    configure(&walls, ".git/config", "[user]\nname = n\n").unwrap();
+    // Often enough for the file system to hand out an inode number again.
+    for _ in 0..4 {
+        configure(&walls, ".git/config", "[user]\nname = n\n").unwrap();
+        assert!(!read(&walls, ".git/config").unwrap().contains(SECRET));
+    }
     walls.remove(at("b/HEAD"), false).unwrap();
     for path in [".git/config", "../more", "b/config"] {
         assert!(!read(&walls, path).unwrap().contains(SECRET), "{path}");
