@@ -68,16 +68,9 @@ impl Diagnostic {
         }
     }
 
-    /// The excerpt as a warning, with colours for a terminal if `styled`.
-    pub fn warning(&self, styled: bool) -> String {
-        self.render(
-            Level::WARNING,
-            if styled {
-                Renderer::styled()
-            } else {
-                Renderer::plain()
-            },
-        )
+    /// The excerpt as a warning, with colours for a terminal.
+    pub fn warning(&self) -> String {
+        self.render(Level::WARNING, Renderer::styled())
     }
 
     fn render(&self, level: Level<'_>, renderer: Renderer) -> String {

@@ -86,7 +86,13 @@ impl Source {
 
     /// Every file that this source includes, at any depth.
     pub fn includes(&self, places: &Places) -> Result<Vec<PathBuf>, LoadError> {
-        let files = Gatherer::gather(self, places, &mut Vec::new())?;
+        // Listed as they will be once it is trusted, but a failure says only what its real standing lets it.
+        let gather = |source: &Self| Gatherer::gather(source, places, &mut Vec::new());
+        let files = gather(&Self {
+            layer: Layer::Trusted,
+            ..self.clone()
+        })
+        .or_else(|_| gather(self))?;
         Ok(files
             .iter()
             .skip(1)

@@ -81,6 +81,14 @@ impl Subject {
         })
     }
 
+    /// The names of the built-in tools.
+    pub fn tools() -> impl Iterator<Item = &'static str> {
+        SUBJECTS
+            .iter()
+            .filter(|(_, subject)| subject.is_tool())
+            .map(|(name, _)| *name)
+    }
+
     pub fn is_tool(self) -> bool {
         matches!(
             self,

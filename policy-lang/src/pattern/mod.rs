@@ -113,6 +113,15 @@ impl CommandPattern {
         })
     }
 
+    /// The pattern `*`.
+    pub fn anything() -> Self {
+        Self {
+            assignments: Vec::new(),
+            program: vec![Choice::Starred(vec![String::new(); 2])],
+            arguments: vec![Slot::Rest],
+        }
+    }
+
     /// Whether it is `*`.
     pub fn is_anything(&self) -> bool {
         self.assignments.is_empty()
@@ -302,6 +311,8 @@ impl Choice {
         }
         let (prefix, suffix) = (word.prefix(), word.suffix());
         let is_sure = match word.spread() {
+            // A pattern that spells out `$HOME` was written for that very word.
+            _ if self.exactly() == Some(&word.text) && word.text.contains('$') => true,
             Spread::One => {
                 self.parts().len() == 2
                     && prefix.starts_with(self.start())

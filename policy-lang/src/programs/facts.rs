@@ -78,6 +78,17 @@ pub(crate) enum Start {
     },
 }
 
+impl Start {
+    /// How many operands come before what is started.
+    pub fn skipped(self) -> usize {
+        if let Self::After(operands) = self {
+            operands
+        } else {
+            0
+        }
+    }
+}
+
 /// Whether a wrapper needs a rule of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Standing {

@@ -1,0 +1,248 @@
+//! `Bash(…)` rules. There a `*` spans spaces; here a pattern is words.
+
+use super::Outcome;
+use crate::pattern::CommandPattern;
+use crate::shell::{self, Input, Item, Origin, Simple};
+use crate::{quote_string, quote_word};
+
+/// Stands for a rule's `*` while the shell reader splits it into words.
+const STAR: &str = "\u{e000}";
+/// How many patterns one rule may become.
+const MAX_VARIANTS: usize = 16;
+
+pub(super) fn translate(tool: &str, specifier: &str, allows: bool) -> Outcome {
+    let text = specifier
+        .replace("\\(", "(")
+        .replace("\\)", ")")
+        .replace("\\\\", "\\");
+    let text = match text.trim().strip_suffix(":*") {
+        Some(prefix) => format!("{} *", prefix.trim_end()),
+        None => text.trim().to_owned(),
+    };
+    match specifier.split_once(':') {
+        Some(("dangerouslyDisableSandbox", "true")) if !allows => {
+            return Outcome::Same("unsandboxed".into());
+        }
+        Some(("run_in_background" | "timeout" | "description", value)) if value != "*" => {
+            return Outcome::Dropped("toolgate matches the command, and no other input");
+        }
+        _ => {}
+    }
+    if allows && text.contains(":* ") {
+        return Outcome::Dropped("`:*` means something only at the end");
+    }
+    let marked = text.replace(":* ", "* ").replace('*', STAR);
+    let items = shell::parse(&marked, Origin::At(0)).items;
+    let rule = |words: &[String]| {
+        let patterns = if allows {
+            vec![narrow(words)]
+        } else {
+            wide(words)
+        };
+        let parsed: Option<Vec<_>> = patterns
+            .iter()
+            .map(|pattern| CommandPattern::parse(pattern).ok())
+            .collect();
+        let is_sound = parsed?
+            .iter()
+            .all(|pattern| !pattern.is_anything() || text.trim_matches(['*', ' ']).is_empty());
+        let quoted: Vec<_> = patterns
+            .iter()
+            .map(|pattern| quote_string(pattern))
+            .collect();
+        (is_sound && !quoted.concat().contains(char::is_control))
+            .then(|| format!("{tool} {}", quoted.join(", ")))
+    };
+    let outcome = match items.as_slice() {
+        [Item::Command(command)] if is_whole(command, &marked) => rule(&words(command)).map(Outcome::Same),
+        _ if allows => None,
+        _ => part(&items, &marked).and_then(|words| rule(&words)).map(|rule| {
+            Outcome::Wider(rule, "it is not one plain command, so the rule covers a part of it wherever that stands")
+        }),
+    };
+    outcome.unwrap_or(Outcome::Dropped(
+        "it is not one plain command, and toolgate judges each command of a line alone",
+    ))
+}
+
+fn is_whole(command: &Simple, text: &str) -> bool {
+    command.span == (0..text.len()) && command.input == Input::Unknown && !command.words.is_empty()
+}
+
+fn words(command: &Simple) -> Vec<String> {
+    let assignments = command
+        .assignments
+        .iter()
+        .map(|set| format!("{}={}", set.name, set.value.text));
+    assignments
+        .chain(command.words.iter().map(|word| word.text.clone()))
+        .collect()
+}
+
+/// The command to deny in place of a whole line: the `sh` of `curl … | sh`, or else the longest.
+fn part(items: &[Item], text: &str) -> Option<Vec<String>> {
+    let commands = items.iter().filter_map(|item| match item {
+        Item::Command(command) if command.words.first().is_some_and(|word| word.text != STAR) => {
+            Some(command)
+        }
+        _ => None,
+    });
+    let is_bare_filter = |command: &Simple| {
+        command.input == Input::Pipe && command.words.iter().skip(1).all(|word| word.text == STAR)
+    };
+    let is_shell = |command: &Simple| {
+        command
+            .words
+            .first()
+            .is_some_and(|word| word.text.trim_end_matches(STAR).ends_with("sh"))
+    };
+    if let Some(command) = commands.max_by_key(|command| {
+        (
+            is_bare_filter(command) && is_shell(command),
+            command.span.len(),
+        )
+    }) {
+        return Some(words(command));
+    }
+    // What does not parse, such as an unclosed quote, is cut where the trouble starts.
+    let plain = text
+        .split(|next: char| "'\"`$(){}<>|&;\\#\n".contains(next))
+        .next()?;
+    let words = format!("{plain}{STAR}")
+        .split_whitespace()
+        .map(String::from)
+        .collect::<Vec<_>>();
+    words
+        .first()
+        .is_some_and(|first| !first.starts_with(STAR))
+        .then_some(words)
+}
+
+fn pattern_word(word: &str) -> String {
+    if let Some((name, value)) = word
+        .split_once('=')
+        .filter(|(name, _)| shell::is_name(name))
+    {
+        return format!(
+            "{name}={}",
+            if value.is_empty() {
+                String::new()
+            } else {
+                pattern_word(value)
+            }
+        );
+    }
+    let quote = |part: &str| {
+        if part.is_empty() && !word.is_empty() {
+            String::new()
+        } else {
+            quote_word(part)
+        }
+    };
+    let mut pattern = word.split(STAR).map(quote).collect::<Vec<_>>().join("*");
+    if word.replace(STAR, "").is_empty() && !word.is_empty() {
+        pattern.truncate(1);
+    }
+    pattern
+}
+
+/// Keeps each star within its word, but for a last one.
+fn narrow(words: &[String]) -> String {
+    let mut pattern: Vec<_> = words.iter().map(|word| pattern_word(word)).collect();
+    if words
+        .last()
+        .is_some_and(|last| last.ends_with(STAR) && last != STAR)
+    {
+        pattern.push("*".into());
+    }
+    pattern.join(" ")
+}
+
+/// Every way in which the stars may span words.
+fn wide(words: &[String]) -> Vec<String> {
+    let mut variants = vec![String::new()];
+    for (index, word) in words.iter().enumerate() {
+        let readings = readings(word, index == 0);
+        if variants.len() * readings.len() > MAX_VARIANTS || readings.is_empty() {
+            let start = pattern_word(&format!(
+                "{}{STAR}",
+                word.split(STAR).next().unwrap_or_default()
+            ));
+            return variants
+                .iter()
+                .map(|before| tidy(&format!("{before} {start} **")))
+                .collect();
+        }
+        variants = variants
+            .iter()
+            .flat_map(|before| {
+                readings
+                    .iter()
+                    .map(move |reading| format!("{before} {reading}"))
+            })
+            .collect();
+    }
+    // `psql *DROP TABLE*` also matches within one quoted argument.
+    let open = words
+        .iter()
+        .position(|word| word.contains(STAR) && word != STAR)
+        .and_then(|at| words.split_at_checked(at));
+    if let Some((before, phrase @ [first, _, ..])) =
+        open.filter(|(before, _)| !before.iter().any(|word| word.contains(STAR)))
+        && first.starts_with(STAR)
+    {
+        let before = if before.is_empty() {
+            "*".into()
+        } else {
+            narrow(before)
+        };
+        variants.push(format!(
+            "{before} ** {} **",
+            pattern_word(&phrase.join(" "))
+        ));
+    }
+    variants.iter().map(|variant| tidy(variant)).collect()
+}
+
+/// The patterns for one word, or none if it has too many stars.
+fn readings(word: &str, is_program: bool) -> Vec<String> {
+    let whole = pattern_word(word);
+    if whole == "*" {
+        return vec![if is_program { "* **" } else { "**" }.into()];
+    }
+    let inner = word.trim_start_matches(STAR).trim_end_matches(STAR);
+    let edge = |has_star: bool| if has_star { STAR } else { "" };
+    let (lead, trail) = (edge(word.starts_with(STAR)), edge(word.ends_with(STAR)));
+    let mut cores = match inner.split(STAR).collect::<Vec<_>>().as_slice() {
+        [_] => vec![whole],
+        [left, right] => {
+            let (left, right) = (
+                format!("{lead}{left}{STAR}"),
+                format!("{STAR}{right}{trail}"),
+            );
+            vec![
+                whole,
+                format!("{} ** {}", pattern_word(&left), pattern_word(&right)),
+            ]
+        }
+        _ => return Vec::new(),
+    };
+    if !trail.is_empty() {
+        cores.iter_mut().for_each(|core| core.push_str(" **"));
+    }
+    match (lead.is_empty(), is_program) {
+        (true, _) => cores,
+        (false, false) => cores.iter().map(|core| format!("** {core}")).collect(),
+        (false, true) => cores
+            .iter()
+            .flat_map(|core| [core.clone(), format!("* ** {core}")])
+            .collect(),
+    }
+}
+
+fn tidy(pattern: &str) -> String {
+    let pattern = pattern.trim();
+    pattern
+        .strip_suffix(" **")
+        .map_or_else(|| pattern.to_owned(), |start| format!("{start} *"))
+}

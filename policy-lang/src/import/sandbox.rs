@@ -1,0 +1,131 @@
+//! The `sandbox` settings, and `additionalDirectories`.
+
+use serde_json::Value;
+
+use super::{ImportError, Importer, Outcome, host_rule, paths, strings};
+use crate::{Decision, HostPattern, quote_string};
+
+const GRANTS: [(&str, &str); 6] = [
+    ("sandbox.filesystem.allowRead", "read"),
+    ("sandbox.filesystem.allowWrite", "write"),
+    ("permissions.additionalDirectories", "write"),
+    ("sandbox.network.allowedDomains", "net"),
+    ("sandbox.network.allow", "net"),
+    ("sandbox.network.allowUnixSockets", "socket"),
+];
+
+const DENIALS: [(&str, &str); 5] = [
+    ("sandbox.filesystem.denyRead", "read"),
+    ("sandbox.filesystem.deny", "read"),
+    ("sandbox.filesystem.denyWrite", "write"),
+    ("sandbox.network.deniedDomains", "net"),
+    ("sandbox.network.deny", "net"),
+];
+
+#[rustfmt::skip]
+const LEFT_OUT: [(&str, Decision, &str); 4] = [
+    ("sandbox.excludedCommands", Decision::Allow, "leaving the sandbox is a permission of its own; see `allow unsandboxed`"),
+    ("sandbox.filesystem.allow", Decision::Allow, "it does not say whether to read or to write; add it to a sandbox"),
+    ("sandbox.filesystem.ask", Decision::Ask, "toolgate asks about any path outside a sandbox, and none inside"),
+    ("sandbox.network.ask", Decision::Ask, "toolgate asks about any host outside a sandbox, and none inside"),
+];
+
+impl Importer<'_> {
+    pub(super) fn sandbox(&mut self, settings: &Value) -> Result<(), ImportError> {
+        let flag = |name: &str| {
+            settings
+                .get("sandbox")
+                .and_then(|sandbox| sandbox.get(name)?.as_bool())
+        };
+        if !self.options.restrictions_only {
+            self.grants(settings)?;
+            if flag("enabled") == Some(true) && flag("autoAllowBashIfSandboxed") != Some(false) {
+                self.record(
+                    Decision::Allow,
+                    "Bash",
+                    "autoAllowBashIfSandboxed",
+                    Outcome::Same("Bash".into()),
+                );
+            }
+        }
+        if flag("allowUnsandboxedCommands") == Some(false) {
+            self.line("deny  unsandboxed");
+        }
+        let readable = strings(settings, "sandbox.filesystem.allowRead")?;
+        for (key, resource) in DENIALS {
+            for entry in strings(settings, key)? {
+                self.record(
+                    Decision::Deny,
+                    key,
+                    entry,
+                    denial(resource, entry, &readable),
+                );
+            }
+        }
+        for (key, decision, why) in LEFT_OUT {
+            let entries = if self.wants(decision) {
+                strings(settings, key)?
+            } else {
+                Vec::new()
+            };
+            entries
+                .iter()
+                .for_each(|entry| self.record(decision, key, entry, Outcome::Dropped(why)));
+        }
+        Ok(())
+    }
+
+    fn grants(&mut self, settings: &Value) -> Result<(), ImportError> {
+        let mut grants = Vec::new();
+        for (key, grant) in GRANTS {
+            for entry in strings(settings, key)? {
+                let value = if grant == "net" {
+                    HostPattern::parse(entry).ok().map(|_| entry.to_owned())
+                } else {
+                    paths::from_setting(entry)
+                };
+                match value {
+                    Some(value) => grants.push(format!("    {grant:6} {}\n", quote_string(&value))),
+                    None => self.record(
+                        Decision::Allow,
+                        key,
+                        entry,
+                        Outcome::Dropped("toolgate cannot match it"),
+                    ),
+                }
+            }
+        }
+        if !grants.is_empty() {
+            self.line(&format!(
+                "\nsandbox imported from workspace {{\n{}}}\n",
+                grants.concat()
+            ));
+            self.bash_sandbox = " in imported";
+        }
+        Ok(())
+    }
+}
+
+/// Claude Code's `allowRead` reopens parts of a `denyRead`.
+fn denial(resource: &str, entry: &str, readable: &[&str]) -> Outcome {
+    if resource == "net" {
+        return host_rule(resource, entry, false);
+    }
+    let Some(path) = paths::from_setting(entry) else {
+        return Outcome::Dropped("it is not a path that toolgate can match");
+    };
+    let reopens = |inner: &String| {
+        resource == "read" && !path.contains('*') && paths::is_inside(inner, &path)
+    };
+    let reopened = readable
+        .iter()
+        .filter_map(|inner| paths::from_setting(inner))
+        .filter(reopens);
+    let except: Vec<_> = reopened.map(|inner| quote_string(&inner)).collect();
+    let clause = if except.is_empty() {
+        String::new()
+    } else {
+        format!(" except {}", except.join(", "))
+    };
+    Outcome::Same(format!("{resource} {}{clause}", quote_string(&path)))
+}

@@ -1,0 +1,360 @@
+//! Rules that can never apply, and allows that amount to "anything".
+//!
+//! A command pattern is checked by making up the most general commands that it stands for and
+//! putting them to the real matcher, so the lint cannot disagree with the verdicts.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::error::{Diagnostic, Fault};
+use crate::grant::{Denial, PathPattern};
+use crate::line::Command;
+use crate::pattern::{Choice, CommandPattern, Invocation, Matcher, Slot, Truth};
+use crate::rules::{CommandRule, CommandRules, Head, Targets, ToolRule};
+use crate::shell::{Assignment, Content, Spread, Word};
+use crate::syntax::{Kind, Statement};
+use crate::{Decision, HostPattern, Policy, Rule};
+
+/// Patterns with more combinations of alternatives than this are not checked.
+const MAX_WITNESSES: usize = 256;
+
+/// A rule, what is wrong with it, and what to do.
+type Finding<'p> = (&'p Rule, String, &'static str);
+
+impl Policy {
+    /// What is probably a mistake in the policy's own files, in their order.
+    pub fn lint(&self) -> Vec<Diagnostic> {
+        let rules = &self.compiled.rules;
+        let bash = rules
+            .bash
+            .written()
+            .filter_map(|rule| self.dead(rule, &[&rules.bash, &self.compiled.denials.exec.rules]));
+        let escapes = rules
+            .unsandboxed
+            .written()
+            .filter_map(|rule| self.dead(rule, &[&rules.unsandboxed, &rules.bash]));
+        let tools = rules
+            .tools
+            .iter()
+            .filter_map(|rule| self.dead_tool_rule(rule));
+        let open = rules
+            .bash
+            .written()
+            .filter_map(|rule| self.too_open(rule, false));
+        let open_escapes = rules
+            .unsandboxed
+            .written()
+            .filter_map(|rule| self.too_open(rule, true));
+        let mut by_place = FxHashMap::default();
+        for (rule, message, help) in bash
+            .chain(escapes)
+            .chain(tools)
+            .chain(open)
+            .chain(open_escapes)
+        {
+            by_place
+                .entry((&*rule.file, rule.line))
+                .or_insert((message, help));
+        }
+        let used = self.used_names();
+        let mut found = Vec::new();
+        for file in self.compiled.files.iter().filter(|file| !file.is_preset) {
+            for statement in &file.statements {
+                let unused = match &statement.kind {
+                    Kind::Sandbox(block) => Some(&block.name),
+                    Kind::Let(list) => Some(&list.key),
+                    _ => None,
+                };
+                let unused = unused
+                    .filter(|name| !used.contains(&*file.read(name)))
+                    .map(|name| {
+                        name.fault(format!("`{}` is never used", file.read(name)))
+                            .help("name it in a rule, or remove it")
+                    });
+                let finding = by_place.remove(&(&*file.name, statement.line));
+                let fault = finding
+                    .map(|(message, help)| Fault::new(message, statement.span.clone()).help(help));
+                found.extend(fault.or(unused).map(|fault| file.diagnostic(fault)));
+            }
+        }
+        found
+    }
+
+    fn used_names(&self) -> FxHashSet<String> {
+        let mut names = FxHashSet::default();
+        for file in &self.compiled.files {
+            for Statement { kind, .. } in &file.statements {
+                let (direct, settings) = match kind {
+                    Kind::Rule(rule) => (rule.patterns.as_slice(), rule.clauses.as_slice()),
+                    Kind::Sandbox(block) => {
+                        (std::slice::from_ref(&block.base), block.grants.as_slice())
+                    }
+                    Kind::Let(list) => (list.values.as_slice(), [].as_slice()),
+                    Kind::Program { names, .. } => (names.as_slice(), [].as_slice()),
+                    _ => continue,
+                };
+                let tokens = direct
+                    .iter()
+                    .chain(settings.iter().flat_map(|setting| &setting.values));
+                names.extend(
+                    tokens
+                        .filter(|token| !token.is_string)
+                        .map(|token| file.read(token).into_owned()),
+                );
+            }
+        }
+        names
+    }
+
+    /// A rule one of whose patterns is wholly excepted, or wholly caught by something stricter.
+    fn dead<'p>(&self, rule: &'p CommandRule, others: &[&CommandRules]) -> Option<Finding<'p>> {
+        let CommandRule { head, matcher, .. } = rule;
+        let conditions = &matcher.conditions;
+        if conditions
+            .with
+            .iter()
+            .any(|names| names.iter().all(|name| conditions.without.contains(name)))
+        {
+            return Some((
+                &head.rule,
+                "this rule never applies: it needs an option that it also forbids".into(),
+                "remove one of the two",
+            ));
+        }
+        let excepted = Matcher {
+            patterns: conditions.except.clone(),
+            ..Matcher::default()
+        };
+        let catches = |matcher: &Matcher, command: &Command| {
+            matcher.catches(&Invocation::new(command, self.programs())) == Truth::Yes
+        };
+        let overrides = |other: &&CommandRule| {
+            other.head.decision > head.decision && (rule.only_monitor || !other.only_monitor)
+        };
+        let stricter = |command: &Command| {
+            let mut candidates = others
+                .iter()
+                .flat_map(|rules| rules.candidates(command))
+                .filter(overrides);
+            candidates
+                .find(|other| catches(&other.matcher, command))
+                .map(|other| &other.head)
+        };
+        let every = [CommandPattern::anything()];
+        let patterns = if matcher.patterns.is_empty() {
+            &every
+        } else {
+            matcher.patterns.as_slice()
+        };
+        let part = if patterns.len() > 1 {
+            "a pattern of this rule"
+        } else {
+            "this rule"
+        };
+        patterns.iter().find_map(|pattern| {
+            let commands = witnesses(pattern, &conditions.with)?;
+            if !excepted.patterns.is_empty()
+                && commands.iter().all(|command| catches(&excepted, command))
+            {
+                return Some((
+                    &head.rule,
+                    format!("{part} never applies: its `except` covers all of it"),
+                    "narrow the exception",
+                ));
+            }
+            let others: Option<Vec<_>> = commands.iter().map(stricter).collect();
+            Some(overridden(head, part, others?.first()?))
+        })
+    }
+
+    fn dead_tool_rule<'p>(&self, rule: &'p ToolRule) -> Option<Finding<'p>> {
+        let ToolRule { head, targets, .. } = rule;
+        if head.decision == Decision::Deny {
+            return None;
+        }
+        let stricter = |other: &&ToolRule| {
+            other.head.decision > head.decision
+                && other.names(&rule.tool)
+                && includes(&other.targets, targets)
+        };
+        if let Some(other) = self.compiled.rules.tools.iter().find(stricter) {
+            return Some(overridden(head, "this rule", &other.head));
+        }
+        let denials = &self.compiled.denials;
+        let denial = match targets {
+            Targets::Paths(patterns, _) if !patterns.is_empty() => {
+                let writes = matches!(rule.tool.as_str(), "Edit" | "Write");
+                let covers = |denial: &&Denial<PathPattern>| {
+                    denial.except.is_empty() && covers_paths(&denial.patterns, patterns)
+                };
+                denials
+                    .read
+                    .iter()
+                    .chain(denials.write.iter().filter(|_| writes))
+                    .find(covers)
+                    .map(|denial| &denial.rule)
+            }
+            Targets::Hosts(patterns, _) if !patterns.is_empty() => {
+                let covers = |denial: &&Denial<_>| {
+                    denial.except.is_empty() && covers_hosts(&denial.patterns, patterns)
+                };
+                denials.net.iter().find(covers).map(|denial| &denial.rule)
+            }
+            _ => None,
+        };
+        Some((
+            &head.rule,
+            format!(
+                "this rule never applies: {} denies all that it matches",
+                denial?
+            ),
+            "give that rule an `except`",
+        ))
+    }
+
+    fn too_open<'p>(&self, rule: &'p CommandRule, escapes: bool) -> Option<Finding<'p>> {
+        let CommandRule { head, matcher, .. } = rule;
+        let sandbox = self.compiled.sandboxes.get(head.sandbox)?;
+        let place = match () {
+            () if head.decision != Decision::Allow || matcher.conditions.printing => return None,
+            () if escapes => "with no sandbox".to_owned(),
+            () if sandbox.net.is_empty() && sandbox.sockets.is_empty() => return None,
+            () => format!("in `{}`, which reaches the network", sandbox.name),
+        };
+        let commands = matcher
+            .patterns
+            .iter()
+            .filter_map(|pattern| witnesses(pattern, &[]))
+            .flatten();
+        let what = match commands
+            .into_iter()
+            .find(|command| self.runs_anything(command))
+        {
+            Some(command) => format!(
+                "`{}` can run anything, and this allows it",
+                command.name().unwrap_or("*")
+            ),
+            None if matcher.patterns.is_empty() => "this allows every command".to_owned(),
+            None => return None,
+        };
+        Some((
+            &head.rule,
+            format!("{what} {place}"),
+            "name the script or the command that it should run, or make this an `ask`",
+        ))
+    }
+
+    /// Whether the words that say what it runs are left open.
+    fn runs_anything(&self, command: &Command) -> bool {
+        let call = Invocation::new(command, self.programs());
+        let (args, program) = (call.args(), call.args().program);
+        let skipped = program.start.map_or(0, |start| start.skipped());
+        let values = args
+            .options
+            .iter()
+            .filter_map(|option| option.value.as_deref());
+        let deciding = args
+            .own_operands()
+            .iter()
+            .take(skipped + 1)
+            .map(|operand| operand.word);
+        let takes_code = program.interprets || program.start.is_some() || !program.execs.is_empty();
+        command.name().is_none() || (takes_code && deciding.chain(values).any(Word::may_be_option))
+    }
+}
+
+fn overridden<'p>(head: &'p Head, part: &str, other: &Head) -> Finding<'p> {
+    let message = format!(
+        "{part} never applies: the {} at {} covers all that it matches",
+        other.decision, other.rule
+    );
+    (
+        &head.rule,
+        message,
+        "deny beats ask and ask beats allow, in any order; give the stricter rule an `except`",
+    )
+}
+
+fn includes(outer: &Targets, inner: &Targets) -> bool {
+    match (outer, inner) {
+        (Targets::Paths(outer, except), Targets::Paths(inner, _)) => {
+            except.is_empty() && (outer.is_empty() || covers_paths(outer, inner))
+        }
+        (Targets::Hosts(outer, except), Targets::Hosts(inner, _)) => {
+            except.is_empty() && (outer.is_empty() || covers_hosts(outer, inner))
+        }
+        (outer, _) => matches!(outer, Targets::Any),
+    }
+}
+
+fn covers_paths(outer: &[PathPattern], inner: &[PathPattern]) -> bool {
+    !inner.is_empty()
+        && inner.iter().all(|inner| {
+            outer
+                .iter()
+                .any(|outer| outer == inner || outer.reaches(inner.root()))
+        })
+}
+
+fn covers_hosts(outer: &[HostPattern], inner: &[HostPattern]) -> bool {
+    // Port 0 is in no pattern that names a port.
+    let covers = |outer: &HostPattern, inner: &HostPattern| {
+        outer == inner || outer.matches(&inner.to_string(), 0)
+    };
+    !inner.is_empty()
+        && inner
+            .iter()
+            .all(|inner| outer.iter().any(|outer| covers(outer, inner)))
+}
+
+/// One command for each combination of a pattern's alternatives, with unknown words for its wildcards.
+fn witnesses(pattern: &CommandPattern, with: &[Vec<String>]) -> Option<Vec<Command>> {
+    let words = |slot: &Slot| match slot {
+        Slot::Rest => vec![Word::unknown(Spread::Many, Content::Anything, 0..0)],
+        Slot::OneOf(choices) => choices.iter().map(word).collect(),
+    };
+    let options = with
+        .iter()
+        .map(|names| names.iter().map(|name| Word::new(name, 0..0)).collect());
+    let (fixed, rest) = pattern
+        .arguments
+        .split_at(pattern.arguments.len() - usize::from(pattern.is_open_ended()));
+    let columns = [pattern.program.iter().map(word).collect()]
+        .into_iter()
+        .chain(fixed.iter().map(words));
+    let mut rows = vec![Vec::new()];
+    for column in columns.chain(options).chain(rest.iter().map(words)) {
+        let column: Vec<Word> = column;
+        if rows.len() * column.len() > MAX_WITNESSES {
+            return None;
+        }
+        rows = rows
+            .iter()
+            .flat_map(|row| {
+                column
+                    .iter()
+                    .map(|next| [row.clone(), vec![next.clone()]].concat())
+            })
+            .collect();
+    }
+    let assignment = |(name, slot): &(String, Slot)| {
+        Some(Assignment {
+            name: name.clone(),
+            value: words(slot).pop()?,
+            span: 0..0,
+        })
+    };
+    let assignments: Vec<_> = pattern.assignments.iter().filter_map(assignment).collect();
+    Some(
+        rows.into_iter()
+            .map(|words| Command {
+                words,
+                assignments: assignments.clone(),
+                ..Command::default()
+            })
+            .collect(),
+    )
+}
+
+fn word(choice: &Choice) -> Word {
+    Word::new(choice.parts().join("\0"), 0..0).replacing("\0", Spread::One, Content::Anything)
+}

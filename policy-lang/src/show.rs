@@ -1,0 +1,64 @@
+//! The effective policy, written out.
+
+use std::fmt::{self, Write as _};
+
+use crate::source::File;
+use crate::syntax::{Kind, Statement};
+use crate::{Decision, Layer, Policy};
+
+/// The column at which origins start, where the statement leaves room.
+const MARGIN: usize = 64;
+
+/// Every statement of every layer and preset, each with its origin. What has no effect is commented out.
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (default, rule) = self.default_decision();
+        let origin = rule.map_or_else(|| "no file sets it".to_owned(), ToString::to_string);
+        writeln!(f, "{:MARGIN$}  # {origin}", format!("default {default}"))?;
+        for file in &self.compiled.files {
+            let is_listed = |statement: &&Statement| {
+                !matches!(
+                    statement.kind,
+                    Kind::Use(_) | Kind::Default(_) | Kind::Test { .. }
+                )
+            };
+            let mut statements = file.statements.iter().filter(is_listed).peekable();
+            let standing = match file.layer {
+                Layer::Managed => " (managed)",
+                Layer::Trusted => "",
+                Layer::Untrusted => " (not trusted, so it only tightens)",
+            };
+            if statements.peek().is_some() {
+                writeln!(f, "\n# {}{standing}", file.name)?;
+            }
+            statements.try_for_each(|statement| write_statement(f, file, statement))?;
+        }
+        Ok(())
+    }
+}
+
+fn write_statement(f: &mut fmt::Formatter<'_>, file: &File, statement: &Statement) -> fmt::Result {
+    let tightens = match &statement.kind {
+        Kind::Rule(rule) => rule.decision != Decision::Allow,
+        kind => matches!(kind, Kind::Let(_)),
+    };
+    let mark = if file.layer == Layer::Untrusted && !tightens {
+        "# ignored: "
+    } else {
+        ""
+    };
+    for (index, line) in file.written(statement).trim_end().lines().enumerate() {
+        match index {
+            0 => write!(
+                f,
+                "{:MARGIN$}  # {}:{}",
+                format!("{mark}{line}"),
+                file.name,
+                statement.line
+            )?,
+            _ => write!(f, "{mark}{line}")?,
+        }
+        f.write_char('\n')?;
+    }
+    Ok(())
+}
