@@ -3,13 +3,16 @@
 
 mod approver;
 mod audit;
+mod check;
 mod common;
 mod denials;
 mod doctor;
 mod exec;
+mod init;
 mod lines;
 mod manual;
 mod plugin;
+mod policy;
 mod run;
 mod show;
 mod style;
@@ -45,6 +48,16 @@ enum Command {
     /// Run one command
     Run(run::Args),
 
+    /// Show the verdict on a command and why, running nothing
+    Check(check::Args),
+
+    /// Write a first policy for this project
+    Init(init::Args),
+
+    /// Test, lint, format, show, import and learn policies
+    #[command(subcommand)]
+    Policy(policy::Command),
+
     /// Read, check and publish the audit log
     #[command(subcommand)]
     Audit(audit::Command),
@@ -73,6 +86,9 @@ fn main() -> ExitCode {
     let ended = match cli.command {
         Command::Exec(args) => exec::main(args),
         Command::Run(args) => run::main(args),
+        Command::Check(args) => check::main(&args),
+        Command::Init(args) => init::main(&args),
+        Command::Policy(command) => policy::main(&command),
         Command::Audit(command) => audit::main(&command),
         Command::Plugin(command) => plugin::main(&command),
         Command::Doctor(args) => doctor::main(&args),

@@ -14,6 +14,7 @@ mod files;
 mod search;
 mod web;
 mod jobs;
+mod policy;
 mod run;
 mod settings;
 mod soak;

@@ -1,0 +1,233 @@
+//! `toolgate check`: the verdict and why, running nothing.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use anstyle::Style;
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+use toolgate_engine::{Decision, ESCAPE_FIELD, Judge, Ruling, ToolUse, visible, visible_lines};
+use toolgate_policy::{Explanation, Part};
+
+use crate::common::Flags;
+use crate::lines;
+use crate::style::{self, BAD, BOLD, DIM, GOOD, WARY};
+
+/// The most parts of a line that are underlined. The strictest are kept.
+const MAX_PARTS: usize = 40;
+
+const EXAMPLES: &str = "\
+Examples:
+  toolgate check 'cargo test 2>&1 | tail -5'
+  toolgate check --stdin < calls.jsonl";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A Bash line, in quotes
+    #[arg(required_unless_present = "stdin")]
+    line: Option<String>,
+
+    /// Turn each tool_use line of standard input into a verdict line
+    #[arg(long, conflicts_with_all = ["line", "unsandboxed"])]
+    stdin: bool,
+
+    /// Judge the line as a request to leave the sandbox
+    #[arg(long)]
+    unsandboxed: bool,
+
+    /// Print the verdict as a line of JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Serialize)]
+struct VerdictLine<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<&'a str>,
+    decision: Decision,
+    sandbox: Option<&'a str>,
+    rule: Option<String>,
+    reason: &'a str,
+}
+
+pub fn main(args: &Args) -> Result<ExitCode> {
+    let setup = args.flags.setup()?;
+    let judge = Judge::new(&setup)?;
+    match &args.line {
+        None => stream(&judge, &setup.cwd)?,
+        Some(line) if args.json => {
+            let ruling = judge.rule(
+                "Bash",
+                &json!({"command": line, ESCAPE_FIELD: args.unsandboxed}),
+                &setup.cwd,
+            );
+            write_json(&mut io::stdout(), &VerdictLine::new(None, &ruling))?;
+        }
+        Some(line) => {
+            if setup.has_untrusted_policy() {
+                style::warning(
+                    "the workspace's policy can only tighten until you run `toolgate trust`",
+                );
+            }
+            explain(&judge, line, &setup.cwd, args.unsandboxed)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn stream(judge: &Judge, cwd: &Path) -> Result<()> {
+    let mut out = io::stdout().lock();
+    for line in lines::read::<ToolUse>(io::stdin().lock()) {
+        let line = line?;
+        match line.message {
+            Ok(call) => write_json(
+                &mut out,
+                &VerdictLine::new(Some(&call.id), &judge.rule(&call.name, &call.input, cwd)),
+            )?,
+            Err(cause) => write_json(
+                &mut out,
+                &json!({"type": "error", "message": format!("line {}: {cause}", line.number)}),
+            )?,
+        }
+    }
+    Ok(())
+}
+
+fn write_json(out: &mut impl Write, message: &impl Serialize) -> Result<()> {
+    let mut bytes = serde_json::to_vec(message)?;
+    bytes.push(b'\n');
+    Ok(out.write_all(&bytes)?)
+}
+
+impl<'a> VerdictLine<'a> {
+    /// Input that cannot be judged would not run, so its verdict is `deny`.
+    fn new(id: Option<&'a str>, ruling: &'a Result<Ruling, String>) -> Self {
+        let ruling = match ruling {
+            Ok(ruling) => ruling,
+            Err(reason) => {
+                return Self {
+                    id,
+                    decision: Decision::Deny,
+                    sandbox: None,
+                    rule: None,
+                    reason,
+                };
+            }
+        };
+        let verdict = &ruling.verdict;
+        let sandbox = match verdict.decision {
+            Decision::Deny => None,
+            Decision::Try => Some("readonly"),
+            Decision::Allow | Decision::Ask => Some(ruling.sandbox()),
+        };
+        let rule = verdict.rule.as_ref().map(ToString::to_string);
+        Self {
+            id,
+            decision: verdict.decision,
+            sandbox,
+            rule,
+            reason: &verdict.reason,
+        }
+    }
+}
+
+fn explain(judge: &Judge, line: &str, cwd: &Path, escapes: bool) -> Result<()> {
+    let policy = judge.policy();
+    let Explanation { verdict, mut parts } = if escapes {
+        policy.explain_escape(line, cwd)
+    } else {
+        policy.explain(line, cwd)
+    };
+    parts.sort_by_key(|part| std::cmp::Reverse(part.decision));
+    parts.truncate(MAX_PARTS);
+    parts.sort_by_key(|part| part.span.start);
+
+    let mut out = anstream::stdout().lock();
+    let colour = colour(verdict.decision).bold();
+    writeln!(
+        out,
+        "{colour}{}{colour:#}: {}",
+        verdict.decision,
+        visible(&verdict.reason)
+    )?;
+    writeln!(out, "{}", underlined(line, &parts, verdict.decision))?;
+    write_rules(&mut out, &parts)?;
+    let grant = &verdict.grant;
+    let name = match verdict.decision {
+        Decision::Deny => return Ok(()),
+        _ if escapes => return Ok(writeln!(out, "\n{BOLD}sandbox{BOLD:#} {BAD}none{BAD:#}")?),
+        Decision::Try => format!(
+            "readonly first; if it needs more and is approved, {}",
+            grant.name
+        ),
+        Decision::Allow | Decision::Ask => grant.name.clone(),
+    };
+    writeln!(out, "\n{BOLD}sandbox{BOLD:#} {name}")?;
+    grant
+        .describe()
+        .iter()
+        .try_for_each(|line| writeln!(out, "  {}", visible(line)))?;
+    Ok(())
+}
+
+/// The line with each part underlined: `^` for those that settle the verdict, `-` for the rest.
+fn underlined(line: &str, parts: &[Part], verdict: Decision) -> String {
+    let annotation = |part: &Part| {
+        let kind = if part.decision == verdict && verdict != Decision::Allow {
+            AnnotationKind::Primary
+        } else {
+            AnnotationKind::Context
+        };
+        let reason = part.reason.strip_prefix("is ").unwrap_or(&part.reason);
+        let label = match part
+            .sandbox
+            .as_ref()
+            .filter(|_| part.decision == Decision::Allow)
+        {
+            Some(sandbox) => format!("{reason}, in {sandbox}"),
+            None => reason.to_owned(),
+        };
+        let span =
+            line.floor_char_boundary(part.span.start)..line.ceil_char_boundary(part.span.end);
+        kind.span(span).label(visible(&label).into_owned())
+    };
+    let level = if verdict == Decision::Deny {
+        Level::ERROR
+    } else {
+        Level::WARNING
+    };
+    let snippet = Snippet::source(line).annotations(parts.iter().map(annotation));
+    Renderer::styled().render(&[Group::with_level(level).element(snippet)])
+}
+
+fn write_rules(out: &mut impl Write, parts: &[Part]) -> io::Result<()> {
+    let mut seen = Vec::new();
+    for rule in parts.iter().filter_map(|part| part.rule.as_ref()) {
+        if !seen.contains(&rule) {
+            let gap = if seen.is_empty() { "\n" } else { "" };
+            let text = visible_lines(&rule.text).replace('\n', "\n  ");
+            writeln!(
+                out,
+                "{gap}{DIM}{}{DIM:#}\n  {text}",
+                visible(&rule.to_string())
+            )?;
+            seen.push(rule);
+        }
+    }
+    Ok(())
+}
+
+fn colour(decision: Decision) -> Style {
+    match decision {
+        Decision::Allow => GOOD,
+        Decision::Try | Decision::Ask => WARY,
+        Decision::Deny => BAD,
+    }
+}

@@ -1,0 +1,167 @@
+//! `toolgate policy`: testing, checking, laying out and showing policies.
+
+mod fmt;
+mod import;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use toolgate_engine::{visible, visible_lines};
+use toolgate_policy::{Layer, PRESETS, PROGRAMS, Policy};
+
+use crate::audit;
+use crate::common::Flags;
+use crate::style::{BAD, DIM, GOOD};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run the policy's test blocks; exit with 1 if one fails
+    Test(Draft),
+
+    /// Find rules that can never apply, and allows that amount to "anything"; exit with 1 if there are any
+    Lint(Draft),
+
+    /// Lay out policy files, keeping their comments
+    Fmt(fmt::Args),
+
+    /// Print the policy that is in force, with each rule's origin
+    Show(ShowArgs),
+
+    /// Print a Claude Code settings file as a policy
+    Import(import::Args),
+
+    /// List the past calls that the policy would judge differently
+    Replay(audit::replay::Args),
+}
+
+/// A policy that is being written.
+#[derive(clap::Args)]
+pub struct Draft {
+    /// The same as --policy [default: every layer, with the workspace's taken as trusted]
+    #[arg(conflicts_with = "policy")]
+    file: Option<PathBuf>,
+
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(clap::Args)]
+pub struct ShowArgs {
+    /// Print a preset, or what is known of programs, as it is written
+    #[arg(long, value_name = "NAME", value_parser = preset_names())]
+    preset: Option<String>,
+
+    #[command(flatten)]
+    flags: Flags,
+}
+
+fn preset_names() -> Vec<&'static str> {
+    PRESETS
+        .iter()
+        .map(|preset| preset.name)
+        .chain(["programs"])
+        .collect()
+}
+
+pub fn main(command: &Command) -> Result<ExitCode> {
+    match command {
+        Command::Test(draft) => test(&draft.load()?),
+        Command::Lint(draft) => lint(&draft.load()?),
+        Command::Fmt(args) => fmt::main(args),
+        Command::Show(args) => show(args),
+        Command::Import(args) => import::main(args),
+        Command::Replay(args) => audit::replay::main(args),
+    }
+}
+
+impl Draft {
+    /// Nothing runs here, so a policy can be checked before it is trusted, as on a fresh checkout.
+    fn load(&self) -> Result<Policy> {
+        let policy = self.file.clone().or_else(|| self.flags.policy.clone());
+        let mut setup = Flags {
+            policy,
+            ..self.flags.clone()
+        }
+        .setup()?;
+        for source in setup
+            .sources
+            .layers
+            .iter_mut()
+            .filter(|source| source.layer == Layer::Untrusted)
+        {
+            source.layer = Layer::Trusted;
+        }
+        Ok(setup.policy()?)
+    }
+}
+
+fn test(policy: &Policy) -> Result<ExitCode> {
+    let results = policy.run_tests();
+    let mut out = anstream::stdout().lock();
+    for result in &results {
+        let (style, word) = if result.failures.is_empty() {
+            (GOOD, "ok    ")
+        } else {
+            (BAD, "FAILED")
+        };
+        let passed = result.cases - result.failures.len();
+        writeln!(
+            out,
+            "{style}{word}{style:#} {} {DIM}({passed} of {}){DIM:#}",
+            visible(&result.name),
+            result.cases
+        )?;
+        for failure in &result.failures {
+            writeln!(out, "\n{}\n", visible_lines(&failure.to_string()))?;
+        }
+    }
+    let failed = results
+        .iter()
+        .filter(|result| !result.failures.is_empty())
+        .count();
+    match results.len() {
+        0 => writeln!(
+            out,
+            "The policy has no tests. Add one: test \"name\" {{ deny Bash \"git push -f\" }}"
+        )?,
+        total => writeln!(out, "{} passed, {failed} failed", total - failed)?,
+    }
+    Ok(status(failed == 0))
+}
+
+fn lint(policy: &Policy) -> Result<ExitCode> {
+    let findings = policy.lint();
+    let mut out = anstream::stdout().lock();
+    for finding in &findings {
+        writeln!(out, "{}\n", finding.warning())?;
+    }
+    match findings.len() {
+        0 => writeln!(out, "No findings.")?,
+        1 => writeln!(out, "1 finding")?,
+        count => writeln!(out, "{count} findings")?,
+    }
+    Ok(status(findings.is_empty()))
+}
+
+fn show(args: &ShowArgs) -> Result<ExitCode> {
+    let text = match &args.preset {
+        Some(name) => PRESETS
+            .iter()
+            .find(|preset| preset.name == name)
+            .map_or(PROGRAMS, |preset| preset.text)
+            .to_owned(),
+        None => args.flags.setup()?.policy()?.to_string(),
+    };
+    write!(anstream::stdout(), "{}", visible_lines(&text))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn status(is_fine: bool) -> ExitCode {
+    if is_fine {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
+}
