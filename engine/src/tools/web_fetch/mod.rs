@@ -159,3 +159,41 @@ impl Tool for WebFetch {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Says how much it was given, or fails when told to.
+    struct Counter;
+
+    impl PageReader for Counter {
+        fn answer<'a>(&'a self, page: Page<'a>) -> BoxFuture<'a, Result<String, ToolError>> {
+            Box::pin(std::future::ready(match page.prompt {
+                "fail" => Err(ToolError::new("overloaded")),
+                _ => Ok(format!("{} characters", page.text.len())),
+            }))
+        }
+    }
+
+    async fn present(prompt: &str, text: &str) -> Output {
+        let input = FetchInput {
+            url: "https://example.com/".to_owned(),
+            prompt: prompt.to_owned(),
+            offset: Some(1),
+        };
+        let tool = WebFetch::with_reader(Counter);
+        tool.present(&input, text).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_reader_answers_and_the_page_stands_in_when_it_cannot() {
+        let long = present("How long?", &"x".repeat(READ_CHARS + 2)).await;
+        assert_eq!(long.text, "100000 characters");
+        assert!(long.notes[0].ends_with("`offset` 100001."));
+
+        let failed = present("fail", "page").await;
+        assert!(failed.text == "age" && failed.notes[0].contains("overloaded"));
+        assert_eq!(present("", "page").await.text, "age");
+    }
+}
