@@ -206,6 +206,7 @@ impl Server {
             walls: walls.clone(),
             network: Network::new(walls.clone(), None),
             trial: false,
+            searches: Vec::new(),
         };
         program
             .start(&engine.session.family.launcher, confinement)
