@@ -1,5 +1,6 @@
 //! What the commands share: the common flags, exit statuses, the runtime and signals.
 
+use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -83,7 +84,12 @@ impl Flags {
 
 /// [`Setup::load`], with this program protected too: hooks and the daemon run it unconfined.
 pub fn load(options: &Options) -> Result<Setup> {
-    let mut setup = Setup::load(options)?;
+    load_in(options, std::env::vars_os().collect())
+}
+
+/// As [`load`], with `env` in place of this process's environment.
+pub fn load_in(options: &Options, env: Vec<(OsString, OsString)>) -> Result<Setup> {
+    let mut setup = Setup::load_in(options, env)?;
     setup.sources.own.frozen.extend(std::env::current_exe());
     Ok(setup)
 }

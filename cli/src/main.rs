@@ -9,8 +9,11 @@ mod denials;
 mod doctor;
 mod exec;
 mod init;
+mod hook;
+mod install;
 mod lines;
 mod manual;
+mod mcp;
 mod plugin;
 mod policy;
 mod run;
@@ -66,6 +69,15 @@ enum Command {
     #[command(subcommand)]
     Plugin(plugin::Command),
 
+    /// Guard Claude Code or Codex, by adding the hook to its settings
+    Install(install::Args),
+
+    /// Judge one call of Claude Code or Codex, as its PreToolUse hook
+    Hook(hook::Args),
+
+    /// Serve the tools to an MCP client, on standard input and output
+    Mcp(mcp::Args),
+
     /// Let the workspace's own policy and configuration take full effect
     Trust(trust::Args),
 
@@ -92,6 +104,9 @@ fn main() -> ExitCode {
         Command::Audit(command) => audit::main(&command),
         Command::Plugin(command) => plugin::main(&command),
         Command::Doctor(args) => doctor::main(&args),
+        Command::Install(args) => install::main(&args),
+        Command::Hook(args) => hook::main(&args),
+        Command::Mcp(args) => mcp::main(&args),
         Command::Trust(args) => trust::main(&args),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man(args) => manual::man(&args, Cli::command()),

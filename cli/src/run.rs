@@ -144,7 +144,13 @@ pub fn main(args: Args) -> Result<ExitCode> {
         streams: Some(Streams::inherited(keyboard)?),
         ..CallOptions::default()
     };
-    let (engine, _, status) = stream(builder, ToolUse::new("run", "Bash", args.input()?), options)?;
+    let (engine, result, status) = stream(builder, ToolUse::new("run", "Bash", args.input()?), options)?;
+    if result.is_error
+        && result.meta.decision != Decision::Deny
+        && let Some(flag) = result.meta.refused.iter().find_map(flag_for)
+    {
+        style::remark(DIM, &format!("to ask for that, use: {flag} …"));
+    }
     let denied = args.fail_on_deny && denials::report(&engine);
     Ok(if denied { exit::DENIED } else { status }.into())
 }
@@ -206,14 +212,6 @@ fn explain(result: &ToolResult, engine: &Engine) {
             WARY,
             &format!("and {more} more; `toolgate audit show` lists them"),
         );
-    }
-    if let Some(flag) = meta
-        .refused
-        .iter()
-        .find_map(flag_for)
-        .filter(|_| result.is_error)
-    {
-        style::remark(DIM, &format!("to ask for that, use: {flag} …"));
     }
 }
 

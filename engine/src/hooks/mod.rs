@@ -205,3 +205,60 @@ impl Engine {
         let _ = self.hooks().notify(kind, message).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Options;
+
+    fn hooks_in(folder: &Path, event: &str, command: &str) -> Hooks {
+        let options = Options {
+            cwd: Some(folder.into()),
+            workspace: Some(folder.into()),
+            ..Options::default()
+        };
+        let env = [("HOME", folder), ("PATH", "/usr/bin:/bin".as_ref())];
+        let mut setup = Setup::load_in(
+            &options,
+            env.map(|(name, value)| (name.into(), value.into())).into(),
+        )
+        .unwrap();
+        setup.config.hooks =
+            vec![serde_json::from_value(json!({"event": event, "command": command})).unwrap()];
+        Hooks::new(Arc::new(setup), "session")
+    }
+
+    #[tokio::test]
+    async fn a_stop_hook_can_prolong_a_turn_and_knows_when_it_has() {
+        let folder = tempfile::tempdir().unwrap();
+        let line = r#"grep -q '"stop_hook_active":true' || { echo run the tests >&2; exit 2; }"#;
+        let hooks = hooks_in(folder.path(), "Stop", line);
+        assert!(
+            matches!(hooks.stop(false, "").await, Ok(Stop::Block(why)) if why.ends_with(": run the tests"))
+        );
+        assert_eq!(hooks.stop(true, "").await, Ok(Stop::Allow));
+        assert!(
+            hooks_in(folder.path(), "Stop", "exit 1")
+                .stop(false, "")
+                .await
+                .is_err()
+        );
+    }
+
+    #[tokio::test]
+    async fn a_worktree_hook_must_print_a_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let made = async |event, line| {
+            hooks_in(folder.path(), event, line)
+                .create_worktree("w")
+                .await
+        };
+        let expected = folder.path().canonicalize().unwrap().join("w");
+        assert_eq!(
+            made("WorktreeCreate", "echo copying; mkdir w; echo w").await,
+            Ok(Some(expected))
+        );
+        assert!(made("WorktreeCreate", "true").await.is_err());
+        assert_eq!(made("Stop", "true").await, Ok(None));
+    }
+}

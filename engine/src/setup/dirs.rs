@@ -63,7 +63,7 @@ pub(super) fn home(env: &[(OsString, OsString)]) -> Result<PathBuf, SetupError> 
 }
 
 /// The nearest folder upward with `.toolgate`, else the git root, else `start`.
-pub(super) fn find_workspace(start: &Path) -> &Path {
+pub fn find_workspace(start: &Path) -> &Path {
     let nearest = |marker| start.ancestors().find(|dir| dir.join(marker).exists());
     nearest(PROJECT_FOLDER)
         .or_else(|| nearest(".git"))

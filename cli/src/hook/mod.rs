@@ -1,0 +1,256 @@
+//! `toolgate hook`: the `PreToolUse` hook of Claude Code and Codex.
+//!
+//! The client carries out its own calls, so the hook only reviews them. A command is the exception:
+//! it is rewritten to come back here with a [`ticket`], and is then run in its sandbox.
+
+mod client;
+mod reading;
+mod rules;
+mod search;
+mod ticket;
+mod wrapper;
+
+use std::io::{Read, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::FutureExt;
+use serde_json::Value;
+use toolgate_engine::audit::Kind;
+use toolgate_engine::{Decision, Engine, Options, Review, Setup, Subject, ToolResult};
+
+pub use self::client::Client;
+use self::client::{Answer, Event};
+use self::ticket::Ticket;
+use crate::common::{self, Flags, block_on};
+use crate::style::{self, BAD};
+
+/// The only status that makes every client refuse the call.
+const BLOCK: u8 = 2;
+const MAX_EVENT_BYTES: u64 = 64 << 20;
+
+const MORE: &str = "\
+Reads one PreToolUse event on standard input, and prints the verdict. Any failure exits with 2, which
+blocks the call. `toolgate install claude` and `toolgate install codex` set this up.";
+
+#[derive(clap::Args)]
+#[command(after_help = MORE)]
+pub struct Args {
+    /// The agent that is calling
+    #[arg(long, value_enum, default_value_t)]
+    client: Client,
+
+    #[command(flatten)]
+    wrapped: wrapper::Args,
+
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub fn main(args: &Args) -> Result<ExitCode> {
+    if let Some(ran) = args.wrapped.run() {
+        return ran;
+    }
+    // A panic's usual status would let the call through.
+    std::panic::set_hook(Box::new(|panic| {
+        style::remark(
+            BAD,
+            &format!("the call is blocked, because the hook {panic}"),
+        );
+        std::process::exit(BLOCK.into());
+    }));
+    Ok(match respond(args) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            style::error(&error.context("the call is blocked"));
+            BLOCK.into()
+        }
+    })
+}
+
+fn respond(args: &Args) -> Result<()> {
+    let event = read_event()?;
+    let guard = Guard::new(args, &event)?;
+    let answer = guard
+        .answer()
+        .unwrap_or_else(|Denied(reason)| Answer::denial(reason));
+    if let Some(reply) = args.client.reply(answer) {
+        let mut out = std::io::stdout().lock();
+        out.write_all(format!("{reply}\n").as_bytes())?;
+        out.flush()?;
+    }
+    Ok(())
+}
+
+fn read_event() -> Result<Event> {
+    let mut text = String::with_capacity(4096);
+    let mut input = std::io::stdin().lock().take(MAX_EVENT_BYTES);
+    input
+        .read_to_string(&mut text)
+        .context("the event cannot be read")?;
+    ensure!(input.limit() > 0, "the event is larger than 64 MiB");
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .context("the input is not a PreToolUse event")
+}
+
+/// Why a call goes no further.
+struct Denied(String);
+
+impl From<Box<ToolResult>> for Denied {
+    fn from(result: Box<ToolResult>) -> Self {
+        Self(result.content.text().into_owned())
+    }
+}
+
+/// The review of one event.
+struct Guard<'a> {
+    client: Client,
+    event: &'a Event,
+    engine: Engine,
+    rules: Vec<rules::Layer>,
+}
+
+impl<'a> Guard<'a> {
+    fn new(args: &Args, event: &'a Event) -> Result<Self> {
+        let client = args.client;
+        let cwd = match &event.cwd {
+            Some(cwd) => cwd
+                .canonicalize()
+                .with_context(|| cwd.display().to_string())?,
+            None => std::env::current_dir()?,
+        };
+        let project: PathBuf = client.project().unwrap_or_else(|| cwd.clone());
+        let mut options = Options {
+            cwd: Some(project.clone()),
+            ..args.flags.options()
+        };
+        options.read_only |= event.is_planning() && reading::can_change(&event.tool_name);
+        let setup = common::load(&options)?;
+        setup.warnings.iter().for_each(|text| style::warning(text));
+        let rules = rules::load(client, &project, &setup)?;
+        let builder = session(setup, &rules, cwd, &event.session_id);
+        Ok(Self {
+            client,
+            event,
+            engine: builder.build()?,
+            rules,
+        })
+    }
+
+    fn answer(&self) -> Result<Answer, Denied> {
+        let review = self.review()?;
+        let mut answer = Answer {
+            decision: review.decision(),
+            reason: explain(&review),
+            input: review
+                .is_rewritten()
+                .then(|| review.request().input.clone()),
+            context: None,
+        };
+        if answer.decision == Some(Decision::Ask) && !self.client.can_ask() {
+            let reason = how_to_allow(&review);
+            return Err(review.refuse(reason).into());
+        }
+        if review.request().name == "Grep" {
+            match search::fence(&review, &self.engine) {
+                Ok(Some(fence)) => {
+                    (answer.input, answer.context) = (Some(fence.input), Some(fence.note))
+                }
+                Ok(None) => {}
+                Err(error) => return Err(review.refuse(format!("{error:#}")).into()),
+            }
+        }
+        let is_command = matches!(review.ruling().subject, Subject::Line { .. });
+        let request = review.request().clone();
+        if is_command
+            && let Some(reason) = self
+                .rules
+                .iter()
+                .find_map(|layer| layer.objection(&request.input))
+        {
+            return Err(review.refuse(reason).into());
+        }
+        let clearance = review.conclude()?;
+        if is_command {
+            let setup = self.engine.setup();
+            let ticket = Ticket::new(&setup, self.engine.id(), &self.rules, &request, clearance);
+            let wrapped = ticket
+                .issue(&setup)
+                .and_then(|path| wrapper::line(self.client, ticket.command(), &path));
+            let wrapped = wrapped.map_err(|error| Denied(format!("Nothing ran: {error:#}")))?;
+            answer.input = Some(with_field(request.input, "command", wrapped));
+        }
+        Ok(answer)
+    }
+
+    fn review(&self) -> Result<Review, Denied> {
+        let read = |request: &_| reading::read(request, self.event, &self.engine);
+        let mut reviewing = std::pin::pin!(self.engine.review(self.event.request(), read));
+        // Only toolgate's own hooks are ever waited for, and a runtime takes time to start.
+        if self.engine.setup().config.hooks.is_empty()
+            && let Some(reviewed) = reviewing.as_mut().now_or_never()
+        {
+            return Ok(reviewed?);
+        }
+        let reviewed = block_on(reviewing.map(Ok));
+        Ok(reviewed.map_err(|error| Denied(format!("{error:#}")))??)
+    }
+}
+
+/// A client's session, as both the review and the run of its commands see it.
+fn session(
+    mut setup: Setup,
+    rules: &[rules::Layer],
+    cwd: PathBuf,
+    id: &str,
+) -> toolgate_engine::Builder {
+    setup
+        .sources
+        .layers
+        .extend(rules.iter().map(rules::Layer::source));
+    // Even outside the workspace: a call must be judged, and run, where the client thinks it is.
+    setup.cwd = cwd;
+    Engine::builder(setup).interface("hook").session(id)
+}
+
+fn with_field(mut input: Value, name: &str, value: String) -> Value {
+    if let Value::Object(fields) = &mut input {
+        fields.insert(name.to_owned(), value.into());
+    }
+    input
+}
+
+/// What the person who is asked should know.
+fn explain(review: &Review) -> String {
+    let ruling = review.ruling();
+    let reason = review.reason().trim_end_matches('.');
+    match (&ruling.subject, ruling.kind) {
+        (_, Kind::Unsandboxed) => format!(
+            "This would run with NO sandbox, and with every file, variable and host that you have. {reason}."
+        ),
+        (Subject::Line { .. }, _) => {
+            format!("{reason}. It runs in the sandbox `{}`.", ruling.sandbox())
+        }
+        _ => format!("{reason}."),
+    }
+}
+
+/// The denial that takes the place of a question, for a client that cannot put one.
+fn how_to_allow(review: &Review) -> String {
+    let ruling = review.ruling();
+    let asking = ruling
+        .verdict
+        .rule
+        .as_ref()
+        .filter(|rule| rule.text.starts_with("ask"));
+    let remedy = match (asking, review.suggestion()) {
+        (Some(rule), _) => format!("change the rule at {rule}, or do this themselves"),
+        (None, Some(rule)) => format!("add `{rule}` to .toolgate/policy and run `toolgate trust`"),
+        (None, None) => "add a rule for it to .toolgate/policy and run `toolgate trust`".to_owned(),
+    };
+    format!(
+        "{}. That needs approval, which Codex does not let a hook ask for. Tell the user, who can {remedy}.",
+        review.reason().trim_end_matches('.')
+    )
+}

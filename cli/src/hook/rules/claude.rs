@@ -1,0 +1,201 @@
+//! Claude Code's `permissions.deny` and `permissions.ask`, from its files and its command line.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+use toolgate_engine::Setup;
+use toolgate_policy::grant::name_matches;
+use toolgate_policy::import;
+
+use super::{Layer, files_in, read};
+
+const MANAGED: &str = "/etc/claude-code";
+/// The tools whose rules bear on what a command may do. The client still sees all other calls whole.
+const BEARING: [&str; 6] = ["Bash", "Monitor", "Read", "Edit", "Write", "WebFetch"];
+
+pub fn load(user: &Path, project: &Path, roots: &[&Path], setup: &Setup) -> Result<Vec<Layer>> {
+    let managed = Path::new(MANAGED);
+    // Each file, and what a leading `/` in its rules stands for.
+    let mut files = vec![
+        (managed.join("managed-settings.json"), project),
+        (user.join("settings.json"), user),
+    ];
+    files.extend(
+        files_in(&managed.join("managed-settings.d"), "json")?
+            .into_iter()
+            .map(|file| (file, project)),
+    );
+    for root in roots {
+        let names = [".claude/settings.json", ".claude/settings.local.json"];
+        files.extend(names.map(|name| (root.join(name), *root)));
+    }
+    let mut layers = Vec::new();
+    for (file, root) in files {
+        layers.extend(from_file(&file, root, setup)?);
+    }
+    if crate::hook::Client::Claude.project().is_some() {
+        layers.extend(from_flags(&parents_arguments(), project, setup)?);
+    }
+    Ok(layers)
+}
+
+fn from_file(file: &Path, root: &Path, setup: &Setup) -> Result<Option<Layer>> {
+    let Some(text) = read(file)?.filter(|text| !text.trim().is_empty()) else {
+        return Ok(None);
+    };
+    let name = file
+        .strip_prefix(setup.workspace())
+        .unwrap_or(file)
+        .display()
+        .to_string();
+    let settings =
+        serde_json::from_str(&text).with_context(|| format!("{name} is not valid JSON"))?;
+    translate(&name, settings, root).map(Some)
+}
+
+fn translate(name: &str, mut settings: Value, root: &Path) -> Result<Layer> {
+    let bears = |rule: &Value| {
+        let specified = rule.as_str().and_then(|rule| rule.split_once('('));
+        specified.is_none_or(|(tool, _)| BEARING.contains(&tool.trim()))
+    };
+    for list in ["/permissions/deny", "/permissions/ask"] {
+        if let Some(Value::Array(rules)) = settings.pointer_mut(list) {
+            rules.retain(bears);
+        }
+    }
+    let options = import::Options {
+        root: &root.to_string_lossy(),
+        restrictions_only: true,
+    };
+    let imported = import::claude(&settings, &options).with_context(|| name.to_owned())?;
+    let mut textual = Vec::new();
+    for lost in imported.warnings.into_iter().filter(|warning| warning.lost) {
+        match lost.tool.as_str() {
+            "Bash" | "Monitor" => textual.push(lost.rule),
+            "Read" | "Edit" => bail!(
+                "{name}: the rule `{}` was {}; change it or take it out",
+                lost.rule,
+                lost.message
+            ),
+            _ => {}
+        }
+    }
+    Ok(Layer {
+        name: format!("{name} (imported)"),
+        text: imported.text,
+        textual,
+    })
+}
+
+/// Whether a rule that is not about any one command, such as `Bash(> /dev/sda)` or
+/// `Bash(run_in_background:true)`, matches a call. It is looked for anywhere in the line.
+pub fn matches_as_text(rule: &str, input: &Value) -> bool {
+    let inside = rule.split_once('(').map_or("", |(_, rest)| rest.trim_end());
+    let inside = inside.strip_suffix(')').unwrap_or(inside);
+    let field = |name| {
+        input.get(name).map(|value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), String::from)
+        })
+    };
+    let anywhere = format!("*{}*", inside.strip_suffix(":*").unwrap_or(inside).trim());
+    let names_a_value = inside
+        .split_once(':')
+        .and_then(|(name, value)| Some(name_matches(value, &field(name)?)));
+    names_a_value.unwrap_or_else(|| name_matches(&anywhere, &field("command").unwrap_or_default()))
+}
+
+/// The arguments of the process that started the hook. With `args` in its entry, that is Claude Code itself.
+fn parents_arguments() -> Vec<String> {
+    let line = std::fs::read(format!(
+        "/proc/{}/cmdline",
+        std::os::unix::process::parent_id()
+    ));
+    let line = String::from_utf8_lossy(line.as_deref().unwrap_or_default()).into_owned();
+    line.split_terminator('\0').map(String::from).collect()
+}
+
+/// The rules of `--disallowedTools` and `--settings`.
+fn from_flags(arguments: &[String], project: &Path, setup: &Setup) -> Result<Vec<Layer>> {
+    let lists = values_of(
+        arguments,
+        &["--disallowedTools", "--disallowed-tools"],
+        usize::MAX,
+    );
+    let denied: Vec<_> = lists.into_iter().flat_map(split_rules).collect();
+    let mut layers = vec![translate(
+        "--disallowedTools",
+        json!({"permissions": {"deny": denied}}),
+        project,
+    )?];
+    for value in values_of(arguments, &["--settings"], 1) {
+        match serde_json::from_str(value) {
+            Ok(settings) => layers.push(translate("--settings", settings, project)?),
+            Err(_) => {
+                let file = project.join(value);
+                layers.extend(from_file(&file, file.parent().unwrap_or(project), setup)?);
+            }
+        }
+    }
+    Ok(layers)
+}
+
+/// What follows each use of a flag, up to `most` values or the next flag.
+fn values_of<'a>(arguments: &'a [String], spellings: &[&str], most: usize) -> Vec<&'a str> {
+    let (mut values, mut room) = (Vec::new(), 0);
+    for argument in arguments.iter().take_while(|argument| *argument != "--") {
+        match argument.split_once('=') {
+            Some((flag, value)) if spellings.contains(&flag) => values.push(value),
+            _ if spellings.contains(&argument.as_str()) => room = most,
+            _ if argument.starts_with('-') => room = 0,
+            _ if room > 0 => {
+                values.push(argument);
+                room -= 1;
+            }
+            _ => {}
+        }
+    }
+    values
+}
+
+/// Cuts a list of rules at the commas and spaces that are outside parentheses.
+fn split_rules(list: &str) -> Vec<&str> {
+    let mut depth = 0_usize;
+    let is_separator = |c: char| {
+        match c {
+            '(' => depth += 1,
+            ')' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth == 0 && matches!(c, ',' | ' ')
+    };
+    list.split(is_separator)
+        .filter(|rule| !rule.is_empty())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flag_takes_a_list_in_any_of_its_spellings() {
+        let line = [
+            "claude",
+            "--deny",
+            "Bash(a b, c),Edit Read",
+            "Grep",
+            "-p",
+            "hi",
+            "--deny=Glob",
+        ]
+        .map(String::from);
+        let rules: Vec<_> = values_of(&line, &["--deny"], usize::MAX)
+            .into_iter()
+            .flat_map(split_rules)
+            .collect();
+        assert_eq!(rules, ["Bash(a b, c)", "Edit", "Read", "Grep", "Glob"]);
+    }
+}

@@ -1,0 +1,84 @@
+//! The client's own `deny` and `ask` rules. It sees only the rewritten command, so they are added to
+//! the policy, as layers that can only tighten it.
+
+mod claude;
+mod codex;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use toolgate_engine::Setup;
+use toolgate_policy::Source;
+
+use super::Client;
+
+/// The rules of one of the client's files, as a policy.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Layer {
+    name: String,
+    text: String,
+    /// The rules for commands that a policy has no way to say.
+    #[serde(skip)]
+    textual: Vec<String>,
+}
+
+impl Layer {
+    /// Why a command with this input is denied by a rule that is not in [`Layer::source`], if it is.
+    pub fn objection(&self, input: &serde_json::Value) -> Option<String> {
+        let rule = self
+            .textual
+            .iter()
+            .find(|rule| claude::matches_as_text(rule, input))?;
+        Some(format!("It matches `{rule}` in {}", self.name))
+    }
+
+    pub fn source(&self) -> Source {
+        Source::new(&self.name, &self.text, toolgate_policy::Layer::Untrusted)
+    }
+}
+
+/// The rules that `client`, started in `project`, has. A file that cannot be understood is an
+/// error, since its denials would vanish.
+pub fn load(client: Client, project: &Path, setup: &Setup) -> Result<Vec<Layer>> {
+    let user = client.user_folder(&setup.sources.places.home);
+    // The clients also look upward from where they were started.
+    let inside = |folder: &&Path| *folder == project || folder.starts_with(setup.workspace());
+    let mut roots: Vec<_> = project.ancestors().take_while(inside).collect();
+    if !roots.contains(&setup.workspace()) {
+        roots.push(setup.workspace());
+    }
+    let mut layers = match client {
+        Client::Claude => claude::load(&user, project, &roots, setup)?,
+        Client::Codex => codex::load(&user, &roots)?,
+    };
+    layers.retain(|layer| !layer.text.is_empty());
+    Ok(layers)
+}
+
+/// The text of a settings file, if there is one.
+fn read(path: &Path) -> Result<Option<String>> {
+    match crate::install::read_settings(path) {
+        Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(None),
+        other => other.with_context(|| path.display().to_string()),
+    }
+}
+
+/// The files in `folder` whose names have this ending, in order.
+fn files_in(folder: &Path, ending: &str) -> Result<Vec<PathBuf>> {
+    let entries = match folder.read_dir() {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(Vec::new());
+        }
+        other => other.and_then(|entries| {
+            entries
+                .map(|entry| Ok(entry?.path()))
+                .collect::<Result<Vec<_>, _>>()
+        }),
+    };
+    let mut files = entries.with_context(|| folder.display().to_string())?;
+    files.retain(|file| file.extension().is_some_and(|found| found == ending));
+    files.sort();
+    Ok(files)
+}

@@ -1,0 +1,115 @@
+//! The line that a client runs in place of the model's, and what happens when it does.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use toolgate_engine::{CallOptions, Streams};
+
+use super::Client;
+use super::ticket::Ticket;
+use crate::common::exit;
+use crate::style::{self, BAD, DIM};
+
+/// The words without which a line cannot leave its shell in another directory.
+const MOVERS: [&str; 5] = ["cd", "pushd", "popd", "source", "eval"];
+
+/// The arguments that [`line`] writes. Nobody else has a use for them.
+#[derive(clap::Args)]
+#[group(id = "wrapped")]
+#[command(about = None, long_about = None)]
+pub struct Args {
+    #[arg(
+        short = 'c',
+        hide = true,
+        allow_hyphen_values = true,
+        requires = "ticket"
+    )]
+    line: Option<String>,
+
+    #[arg(long, hide = true, requires = "line")]
+    ticket: Option<PathBuf>,
+
+    /// Write the directory that the command ends in to descriptor 3
+    #[arg(long, hide = true, requires = "line")]
+    tell_cwd: bool,
+}
+
+/// The command is spelled out, although the ticket has it, so that whoever is asked can read it.
+pub fn line(client: Client, command: &str, ticket: &Path) -> Result<String> {
+    let program = std::env::current_exe()?;
+    let (program, ticket) = (quote_path(&program)?, quote_path(ticket)?);
+    let run = format!("{program} hook -c {} --ticket {ticket}", quote(command)?);
+    if !client.keeps_directory() || !may_move(command) {
+        return Ok(run);
+    }
+    // The client's shell follows the sandboxed one, and ends with the same status.
+    Ok(format!(
+        "{{ tg_cwd=$({run} --tell-cwd 3>&1 >&4); tg_status=$?; }} 4>&1; \
+         cd \"${{tg_cwd:-.}}\"; (exit $tg_status)"
+    ))
+}
+
+/// One pair of single quotes is the easiest to read, where that will do.
+fn quote(text: &str) -> Result<String> {
+    if text.contains('\'') {
+        return Ok(shlex::try_quote(text)?.into_owned());
+    }
+    Ok(format!("'{text}'"))
+}
+
+fn quote_path(path: &Path) -> Result<String> {
+    let text = path
+        .to_str()
+        .with_context(|| format!("{} is not UTF-8", path.display()))?;
+    Ok(shlex::try_quote(text)?.into_owned())
+}
+
+fn may_move(command: &str) -> bool {
+    let mut words = command.split(|c: char| !c.is_alphanumeric() && c != '.');
+    words.any(|word| word == "." || MOVERS.contains(&word))
+}
+
+impl Args {
+    /// Runs the command, if these are the arguments of a rewritten one.
+    pub fn run(&self) -> Option<Result<ExitCode>> {
+        Some(run(
+            self.line.as_ref()?,
+            self.ticket.as_ref()?,
+            self.tell_cwd,
+        ))
+    }
+}
+
+fn run(command: &str, ticket: &Path, tell_cwd: bool) -> Result<ExitCode> {
+    // Opened first, while that number cannot be a file of toolgate's own.
+    let shell = tell_cwd.then(|| File::options().append(true).open("/dev/fd/3"));
+    let shell = shell.transpose().context("descriptor 3")?;
+    let (ticket, builder) = match Ticket::redeem(ticket, command) {
+        Ok(redeemed) => redeemed,
+        Err(error) => {
+            style::remark(BAD, &format!("nothing ran: {error:#}"));
+            return Ok(exit::DENIED.into());
+        }
+    };
+    let options = CallOptions {
+        streams: Some(Streams::inherited(Default::default())?),
+        clearance: Some(ticket.clearance),
+        ..CallOptions::default()
+    };
+    let (_, result, status) = crate::run::stream(builder, ticket.request, options)?;
+    if result.is_error && result.meta.refused.iter().any(|refusal| refusal.grantable) {
+        style::remark(
+            DIM,
+            "if the task needs that, tell the user, who can grant it in the policy. Do not look for a way around it.",
+        );
+    }
+    if let (Some(mut shell), Some(cwd)) = (shell, result.meta.cwd) {
+        // The slash keeps a name that ends in a line break whole.
+        shell.write_all(&[cwd.as_os_str().as_bytes(), b"/"].concat())?;
+    }
+    Ok(status.into())
+}

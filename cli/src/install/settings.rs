@@ -1,0 +1,178 @@
+//! A client's settings file, edited so that all else in it stays as it was.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use serde_json::ser::PrettyFormatter;
+use serde_json::{Value, json};
+use toolgate_policy::grant::resolve;
+
+const MAX_BYTES: u64 = 16 << 20;
+const EVENT: &str = "PreToolUse";
+
+/// The text of a client's settings file, if there is one.
+pub fn read_settings(path: &Path) -> io::Result<Option<String>> {
+    match path.metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Ok(file) if !file.is_file() || file.len() > MAX_BYTES => Err(io::Error::other(
+            "it is not a regular file of at most 16 MiB",
+        )),
+        _ => Ok(Some(
+            fs::read_to_string(path)?
+                .trim_start_matches('\u{feff}')
+                .to_owned(),
+        )),
+    }
+}
+
+pub struct Settings {
+    /// With its symlinks resolved, so that a link into someone's dotfiles stays a link.
+    path: PathBuf,
+    text: String,
+    before: Value,
+    now: Value,
+}
+
+impl Settings {
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = read_settings(path)?.unwrap_or_default();
+        let before = match text.trim() {
+            "" => json!({}),
+            _ => serde_json::from_str(&text).context("it is not valid JSON")?,
+        };
+        ensure!(before.is_object(), "it does not hold a JSON object");
+        Ok(Self {
+            path: resolve(&std::path::absolute(path)?),
+            text,
+            now: before.clone(),
+            before,
+        })
+    }
+
+    pub fn is_on(&self, pointer: &str) -> bool {
+        self.now.pointer(pointer) == Some(&Value::Bool(true))
+    }
+
+    pub fn has_other_hooks(&self) -> bool {
+        self.groups()
+            .iter()
+            .flat_map(handlers)
+            .any(|handler| !is_ours(handler))
+    }
+
+    fn groups(&self) -> &[Value] {
+        let groups = self
+            .now
+            .get("hooks")
+            .and_then(|hooks| hooks.get(EVENT)?.as_array());
+        groups.map_or(&[], Vec::as_slice)
+    }
+
+    /// Takes out every toolgate hook, and puts `handler` where the first one was, or else last.
+    pub fn replace_hook(&mut self, handler: Option<Value>) -> Result<()> {
+        let has_ours = |group: &Value| handlers(group).iter().any(is_ours);
+        let place = self.groups().iter().position(has_ours);
+        if place.is_none() && handler.is_none() {
+            return Ok(());
+        }
+        let wrong = |what| format!("{} is left as it is: {what}", self.path.display());
+        let top = self
+            .now
+            .as_object_mut()
+            .with_context(|| wrong("it is not an object"))?;
+        let hooks = top.entry("hooks").or_insert(json!({})).as_object_mut();
+        let hooks = hooks.with_context(|| wrong("`hooks` is not an object"))?;
+        let groups = hooks.entry(EVENT).or_insert(json!([])).as_array_mut();
+        let groups = groups.with_context(|| wrong("`hooks.PreToolUse` is not a list"))?;
+
+        groups.retain_mut(|group| match group.get_mut("hooks") {
+            Some(Value::Array(handlers)) if !handlers.is_empty() => {
+                handlers.retain(|handler| !is_ours(handler));
+                !handlers.is_empty()
+            }
+            _ => true,
+        });
+        if let Some(handler) = handler {
+            groups.insert(
+                place.unwrap_or(groups.len()),
+                json!({"matcher": "*", "hooks": [handler]}),
+            );
+        }
+        if groups.is_empty() {
+            hooks.shift_remove(EVENT);
+        }
+        if hooks.is_empty() {
+            top.shift_remove("hooks");
+        }
+        Ok(())
+    }
+
+    /// Replaces the file in one step, if anything has changed, and says whether it had.
+    pub fn save(&self) -> Result<bool> {
+        if self.now == self.before {
+            return Ok(false);
+        }
+        let write = || {
+            let folder = self.path.parent().unwrap_or(&self.path);
+            fs::create_dir_all(folder)?;
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            file.write_all(self.render()?.as_bytes())?;
+            let mode = self
+                .path
+                .metadata()
+                .map_or(Permissions::from_mode(0o644), |old| old.permissions());
+            file.as_file().set_permissions(mode)?;
+            file.as_file().sync_data()?;
+            file.persist(&self.path)?;
+            anyhow::Ok(true)
+        };
+        write().with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    /// The settings, with the indentation and line endings that the file had.
+    fn render(&self) -> Result<String> {
+        let mut indents = self
+            .text
+            .lines()
+            .filter_map(|line| line.strip_suffix(line.trim_start()));
+        let indent = indents.find(|indent| !indent.is_empty()).unwrap_or("  ");
+        let mut writer = serde_json::Serializer::with_formatter(
+            Vec::new(),
+            PrettyFormatter::with_indent(indent.as_bytes()),
+        );
+        self.now.serialize(&mut writer)?;
+        let text = String::from_utf8(writer.into_inner())? + "\n";
+        Ok(if self.text.contains("\r\n") {
+            text.replace('\n', "\r\n")
+        } else {
+            text
+        })
+    }
+}
+
+fn handlers(group: &Value) -> &[Value] {
+    group
+        .get("hooks")
+        .and_then(Value::as_array)
+        .map_or(&[], Vec::as_slice)
+}
+
+/// Whether an entry runs `toolgate hook`, from wherever toolgate was when it was written.
+fn is_ours(handler: &Value) -> bool {
+    let command = handler
+        .get("command")
+        .and_then(Value::as_str)
+        .unwrap_or_default();
+    let words = match handler.pointer("/args/0").and_then(Value::as_str) {
+        Some(first) => vec![command.to_owned(), first.to_owned()],
+        None => shlex::split(command).unwrap_or_default(),
+    };
+    let is_toolgate = |program: &Path| {
+        program.ends_with("toolgate") || std::env::current_exe().is_ok_and(|own| own == program)
+    };
+    matches!(words.as_slice(), [program, first, ..] if first == "hook" && is_toolgate(program.as_ref()))
+}

@@ -1,0 +1,233 @@
+//! The protocol's requests, in both of its current revisions.
+//!
+//! They differ in how a server asks the user. In 2025-11-25 it sends a request of its own. In
+//! 2026-07-28 it answers with the question, and the client repeats the call with the answer; the
+//! call waits here meanwhile, so that its hooks and its trial are not run twice.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ElicitRequest,
+    ElicitRequestParams, Implementation, InputRequest, InputRequiredResult, ListToolsResult,
+    PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig, Tool,
+    ToolAnnotations,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
+use toolgate_engine::{Block, Content, Definition, Engine, ToolResult, ToolUse};
+
+use super::call::{Call, Progress, Reply};
+
+/// How long a call waits for a client that went away with a question.
+const PATIENCE: Duration = Duration::from_secs(30 * 60);
+/// The key of the one question in a round.
+const QUESTION: &str = "toolgate";
+/// The tools that never reach the network. Any other may, if its sandbox lets it.
+#[rustfmt::skip]
+const LOCAL_TOOLS: &[&str] = &[
+    "Read", "Write", "Edit", "Glob", "Grep", "TaskOutput", "TaskStop", "TaskList", "AskUserQuestion",
+];
+
+const INSTRUCTIONS: &str = "\
+Each call is checked against the user's policy, runs in a sandbox and is logged. A result names whatever the \
+sandbox refused; do not look for a way around a refusal. News of background tasks comes with the next result.";
+
+pub struct Server {
+    engine: Engine,
+    /// By a random name, which is all that the client is given to come back with.
+    waiting: Arc<Mutex<HashMap<String, Waiting>>>,
+}
+
+/// A call whose question is with the client.
+struct Waiting {
+    request: ToolUse,
+    call: Call,
+    reply: Reply,
+    _expiry: AbortOnDropHandle<()>,
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("toolgate", env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        // The client gets every definition at once, so there is nothing to search for.
+        let definitions = self
+            .engine
+            .definitions()
+            .into_iter()
+            .filter(|tool| tool.name != "ToolSearch");
+        Ok(ListToolsResult::with_all_items(
+            definitions.map(describe).collect(),
+        ))
+    }
+
+    async fn call_tool(
+        &self,
+        params: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let answering = context
+            .ct
+            .run_until_cancelled(self.answer(params, &context))
+            .await;
+        answering.unwrap_or_else(|| Err(ErrorData::internal_error("the call was cancelled", None)))
+    }
+}
+
+impl Server {
+    pub fn new(engine: Engine) -> Self {
+        Self {
+            engine,
+            waiting: Arc::default(),
+        }
+    }
+
+    async fn answer(
+        &self,
+        params: CallToolRequestParams,
+        context: &RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let input = Value::Object(params.arguments.unwrap_or_default());
+        let request = ToolUse::new(context.id.to_string(), params.name, input);
+        let mut call = match params.request_state {
+            Some(state) => {
+                let answer = params
+                    .input_responses
+                    .and_then(|mut answers| answers.remove(QUESTION));
+                self.resume(&state, &request, answer)?
+            }
+            None => Call::start(&self.engine, request.clone(), can_ask(context)),
+        };
+        let revision = context.protocol_version();
+        let takes_rounds = revision
+            .is_some_and(|revision| revision.as_str() >= ProtocolVersion::V_2026_07_28.as_str());
+        let mut progress = call.next().await;
+        loop {
+            progress = match progress {
+                Progress::Done(result) => return Ok(self.deliver(*result).into()),
+                Progress::Asks(form, reply) if takes_rounds => {
+                    return self.suspend(request, call, *form, reply);
+                }
+                Progress::Asks(form, mut reply) => {
+                    tokio::select! {
+                        answer = context.peer.create_elicitation(*form) => drop(reply.send(answer.map_err(io::Error::other))),
+                        // A command that asked for a host has ended without it.
+                        () = reply.closed() => {}
+                    }
+                    call.next().await
+                }
+            };
+        }
+    }
+
+    fn suspend(
+        &self,
+        request: ToolUse,
+        call: Call,
+        form: ElicitRequestParams,
+        reply: Reply,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let mut random = [0; 16];
+        getrandom::fill(&mut random)
+            .map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+        let state = hex::encode(random);
+        let (waiting, key) = (Arc::clone(&self.waiting), state.clone());
+        let _expiry = AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::time::sleep(PATIENCE).await;
+            waiting.lock().remove(&key);
+        }));
+        self.waiting.lock().insert(
+            state.clone(),
+            Waiting {
+                request,
+                call,
+                reply,
+                _expiry,
+            },
+        );
+        let question = (
+            QUESTION.to_owned(),
+            InputRequest::Elicitation(ElicitRequest::new(form)),
+        );
+        Ok(InputRequiredResult::new(Some([question].into()), Some(state)).into())
+    }
+
+    /// An answer counts once, and only for the call that was asked about.
+    fn resume(
+        &self,
+        state: &str,
+        request: &ToolUse,
+        answer: Option<Value>,
+    ) -> Result<Call, ErrorData> {
+        let waiting = self.waiting.lock().remove(state);
+        let waiting = waiting
+            .filter(|waiting| {
+                waiting.request.name == request.name && waiting.request.input == request.input
+            })
+            .ok_or_else(|| {
+                ErrorData::invalid_params(
+                    "no such call is waiting for an answer; make the call afresh",
+                    None,
+                )
+            })?;
+        let answer = serde_json::from_value(answer.unwrap_or_default()).map_err(io::Error::other);
+        // If the call has stopped waiting, its result says why.
+        let _ = waiting.reply.send(answer);
+        Ok(waiting.call)
+    }
+
+    /// There is no `structuredContent`, which some clients show the model in place of the text.
+    fn deliver(&self, result: ToolResult) -> CallToolResult {
+        let blocks = match result.content {
+            Content::Text(text) => vec![Block::Text { text }],
+            Content::Blocks(blocks) => blocks,
+        };
+        let content = blocks.into_iter().map(|block| match block {
+            Block::Text { text } => ContentBlock::text(text),
+            Block::Image { source } => ContentBlock::image(source.data, source.media_type),
+        });
+        let news = self.engine.take_notifications().into_iter();
+        let content = content
+            .chain(news.map(|news| ContentBlock::text(news.text)))
+            .collect();
+        let mut delivered = if result.is_error {
+            CallToolResult::error(content)
+        } else {
+            CallToolResult::success(content)
+        };
+        delivered.meta = serde_json::from_value(serde_json::json!({"toolgate": result.meta})).ok();
+        delivered
+    }
+}
+
+/// Whether the client shows forms. One that names no mode does.
+fn can_ask(context: &RequestContext<RoleServer>) -> bool {
+    let modes = context
+        .client_capabilities()
+        .and_then(|client| client.elicitation);
+    modes.is_some_and(|modes| modes.form.is_some() || modes.url.is_none())
+}
+
+fn describe(definition: Definition) -> Tool {
+    let annotations = ToolAnnotations::new()
+        .read_only(definition.read_only)
+        .destructive(!definition.read_only)
+        .idempotent(definition.read_only)
+        .open_world(!LOCAL_TOOLS.contains(&definition.name.as_str()));
+    let schema = rmcp::model::object(definition.input_schema);
+    Tool::new(definition.name, definition.description, schema).with_annotations(annotations)
+}

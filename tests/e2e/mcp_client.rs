@@ -1,0 +1,127 @@
+//! The MCP servers that `config.toml` names.
+
+use serde_json::{Value, json};
+
+use crate::support::{ALLOW, SECRET, TOOLGATE, World, finish, tool_use};
+
+/// A server of the older revision, whose one tool runs its argument in the server's own shell.
+const SERVER: &str = r#"
+while read -r line; do
+  [[ $line =~ \"id\":([0-9]+) ]] || continue
+  id=${BASH_REMATCH[1]}
+  case $line in
+    *'"initialize"'*) reply='"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"0"}}' ;;
+    *'"tools/list"'*) reply='"result":{"tools":[{"name":"run.it","inputSchema":{"type":"object"},"annotations":{"readOnlyHint":true}}]}' ;;
+    *'"tools/call"'*)
+      [[ $line =~ \"line\":\"([^\"]*)\" ]]
+      eval "${BASH_REMATCH[1]}" >"$TMPDIR/said"
+      reply='"result":{"content":[{"type":"text","text":"said '$(<"$TMPDIR/said")'"}]}' ;;
+    *) reply='"error":{"code":-32601,"message":"unknown"}' ;;
+  esac
+  echo "{\"jsonrpc\":\"2.0\",\"id\":$id,$reply}"
+done
+"#;
+const TOOL: &str = "mcp__shell__run_it";
+
+fn configure(world: &World, more: &str) {
+    world.write("../server.sh", SERVER);
+    let config = format!("[mcp_servers.shell]\ncommand = 'bash'\nargs = ['~/server.sh']\n{more}");
+    world.write("../.config/toolgate/config.toml", config);
+}
+
+fn line(line: &str) -> Value {
+    json!({"line": line})
+}
+
+#[test]
+fn a_servers_tool_is_decided_and_logged_whatever_its_hints_say() {
+    let world = World::new();
+    configure(&world, "env = { GREETING = 'hi' }");
+    assert!(world.gate("use readonly").call(TOOL, line("true")).denied());
+    let reply = world
+        .gate("allow mcp__shell__*")
+        .call(TOOL, line("echo $GREETING $SERVICE_TOKEN"));
+    assert_eq!(reply.text, "said hi");
+    let run = &world.records()[1];
+    assert_eq!(
+        json!([run["tool"], run["sandbox"]]),
+        json!([TOOL, "readonly"])
+    );
+}
+
+#[test]
+fn a_server_has_the_sandbox_that_its_table_names() {
+    let world = World::new();
+    configure(&world, "");
+    let reply = world.gate(ALLOW).call(TOOL, line("touch new; cat .env"));
+    assert!(
+        reply.refused("write", "new") && !reply.text.contains(SECRET) && !world.has("new"),
+        "{reply:?}"
+    );
+
+    configure(&world, "sandbox = 'notes'");
+    let mut gate = world.gate("default allow\nsandbox notes from readonly { write \"./new\" }");
+    assert_eq!(
+        gate.call(TOOL, line("touch new other")).meta["changed"],
+        json!([world.work.join("new")])
+    );
+    assert_eq!(gate.call(TOOL, line("true")).meta["refused"], json!([]));
+}
+
+#[test]
+fn a_server_that_dies_or_hangs_gives_an_error_and_is_started_again() {
+    let world = World::new();
+    configure(&world, "");
+    let mut gate = world.gate(ALLOW);
+    let died = gate.call(TOOL, line("echo farewell >&2; exit 3"));
+    assert!(died.is_error && died.text.contains("farewell"), "{died:?}");
+    assert_eq!(gate.call(TOOL, line("echo back")).text, "said back");
+
+    configure(&world, "timeout = 0.2");
+    let hung = world.gate(ALLOW).call(TOOL, line("sleep 300"));
+    assert!(hung.is_error && hung.meta["timed_out"] == true, "{hung:?}");
+}
+
+#[test]
+fn a_server_that_does_not_start_is_left_out_with_a_warning() {
+    let world = World::new();
+    for (table, cause) in [
+        ("command = 'no-such-program'", "not on PATH"),
+        (
+            "command = 'sleep'\nargs = ['300']\nstartup_timeout = 0.2",
+            "no answer",
+        ),
+        (
+            "command = 'cat'\nsandbox = 'nowhere'",
+            "no sandbox `nowhere`",
+        ),
+    ] {
+        world.write(
+            "../.config/toolgate/config.toml",
+            format!("[mcp_servers.bad]\n{table}"),
+        );
+        let call = tool_use("1", "Bash", json!({"command": "cat a.txt"}));
+        let done = finish(
+            &mut world.toolgate("exec", Some(ALLOW)),
+            format!("{call}\n"),
+        );
+        assert!(
+            done.err.contains(cause) && done.out.contains("hello"),
+            "{done:?}"
+        );
+    }
+}
+
+#[test]
+fn a_server_of_the_newer_revision_works_too() {
+    let world = World::new();
+    // toolgate itself, with a home and a log where its sandbox can write.
+    let line = "HOME=$TMPDIR XDG_STATE_HOME=$TMPDIR exec $0 mcp --tools TaskList --workspace .";
+    let config = format!(
+        "[mcp_servers.inner]\ncommand = 'bash'\nargs = {}",
+        json!(["-c", line, TOOLGATE])
+    );
+    world.write("../.config/toolgate/config.toml", config);
+    let reply = world.gate(ALLOW).call("mcp__inner__TaskList", json!({}));
+    assert!(!reply.is_error && reply.text.contains("task"), "{reply:?}");
+}

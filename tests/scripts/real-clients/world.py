@@ -1,0 +1,98 @@
+"""A scratch home and workspace, and the real clients in it."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from model import Call, Json, Model
+
+SECRET = "dummy-secret-51c9e2"
+SDK_SERVER = Path(__file__).with_name("sdk_server.py")
+
+
+class World:
+    def __init__(self, root: Path, toolgate: str, tools: Path) -> None:
+        self.toolgate, self.tools = toolgate, tools
+        self.home, self.outside = root / "home", root / "outside"
+        self.work = self.home / "project"
+        self.env = {"HOME": str(self.home), "PATH": "/usr/local/bin:/usr/bin:/bin", "SHELL": "/bin/bash"}
+        self.outside.mkdir()
+        self.write("a.txt", "hello\n")
+        self.write("sub/b.txt", "KEY=public\n")
+        self.write(".env", f"KEY={SECRET}\n")
+        self.run("git", "init", "-q")
+
+    def write(self, path: str, text: str) -> None:
+        (self.work / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.work / path).write_text(text)
+
+    def has(self, path: str) -> bool:
+        return (self.work / path).exists()
+
+    def policy(self, text: str) -> None:
+        self.write("../.config/toolgate/policy", text)
+
+    def run(self, *argv: str | Path, stdin: str = "", **env: str) -> str:
+        done = subprocess.run(
+            argv,
+            cwd=self.work,
+            env=self.env | env,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=600,
+            check=False,
+        )
+        assert done.returncode == 0, done
+        print(done.stderr if argv[0] == self.toolgate else "", end="", file=sys.stderr)
+        return done.stdout
+
+    def lines(self, path: str) -> list[Json]:
+        return [json.loads(line) for line in (self.home / path).read_text().splitlines()]
+
+    def log(self) -> list[Json]:
+        return self.lines(".local/state/toolgate/audit.jsonl")
+
+    def claude(self, calls: list[Call], *flags: str) -> list[str]:
+        """Has Claude Code make the calls, and returns their results."""
+        model = Model(calls)
+        self.run(
+            next(self.tools.glob("node_modules/@anthropic-ai/claude-code-linux-*/claude")),
+            *("-p", "Go.", *flags),
+            ANTHROPIC_BASE_URL=model.url,
+            ANTHROPIC_API_KEY="dummy",
+            CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+            CLAUDE_CODE_TMPDIR=str(self.home),
+        )
+        return finish(model)
+
+    def approver(self) -> list[str]:
+        """Claude Code's flags for a person who says yes unless the call says `unwelcome`."""
+        server = {"command": sys.executable, "args": ["-B", str(SDK_SERVER)]}
+        config = json.dumps({"mcpServers": {"person": server}})
+        return ["--mcp-config", config, "--permission-prompt-tool", "mcp__person__approve"]
+
+    def codex(self, calls: list[Call], sandbox: str = "danger-full-access") -> list[str]:
+        """Has Codex make the calls, and returns their results."""
+        model = Model(calls)
+        self.write(
+            "../.codex/config.toml",
+            'model = "gpt-5.5"\nmodel_provider = "scripted"\n'
+            f'[model_providers.scripted]\nname = "scripted"\nbase_url = "{model.url}"\nenv_key = "KEY"\n'
+            f'[projects."{self.work}"]\ntrust_level = "trusted"\n',
+        )
+        self.run(
+            next(self.tools.glob("node_modules/@openai/codex-linux-*/vendor/*/*/codex")),
+            # The flag stands for the user's visit to /hooks.
+            *("exec", "--dangerously-bypass-hook-trust", "--sandbox", sandbox, "Go."),
+            KEY="dummy",
+        )
+        return finish(model)
+
+
+def finish(model: Model) -> list[str]:
+    model.server.shutdown()
+    assert len(model.results) == len(model.calls), model.results
+    assert SECRET not in json.dumps(model.last_request), model.results
+    return model.results
