@@ -18,6 +18,7 @@ mod policy;
 mod run;
 mod settings;
 mod soak;
+mod network;
 mod plugins;
 mod doctor;
 mod hook;

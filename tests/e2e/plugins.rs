@@ -142,7 +142,7 @@ fn a_new_plugin_has_a_sound_manifest_and_overwrites_nothing() {
     let module = r#"(module (memory (export "memory") 1) (func (export "_start")))"#;
     let built = "my-tool/target/wasm32-wasip2/release/my-tool.wasm";
     world.write(built, wat::parse_str(module).unwrap());
-    let rule = add(&world, "my-tool");
+    let rule = add(&world, "my-tool/plugin.toml");
     assert!(
         !world
             .gate(&rule)

@@ -10,14 +10,14 @@ use serde_json::json;
 use crate::support::{ALLOW, Gate, Reply, World};
 
 /// A loopback server, and the paths that it was asked for.
-struct Server {
-    port: u16,
-    asked: Arc<Mutex<Vec<String>>>,
+pub struct Server {
+    pub port: u16,
+    pub asked: Arc<Mutex<Vec<String>>>,
 }
 
 impl Server {
     /// `answer` gives, for a path, the status with any headers, and the body.
-    fn start(answer: impl Fn(&str) -> (String, Vec<u8>) + Send + 'static) -> Self {
+    pub fn start(answer: impl Fn(&str) -> (String, Vec<u8>) + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let asked = Arc::<Mutex<Vec<String>>>::default();
@@ -50,7 +50,7 @@ impl Server {
     }
 }
 
-fn page(kind: &str, body: impl Into<Vec<u8>>) -> (String, Vec<u8>) {
+pub fn page(kind: &str, body: impl Into<Vec<u8>>) -> (String, Vec<u8>) {
     (format!("200 OK\r\ncontent-type: {kind}"), body.into())
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use toolgate_engine::plugins::{Plugin, Store, TOOL_PREFIX};
+use toolgate_engine::plugins::{Manifest, Plugin, Store, TOOL_PREFIX};
 use toolgate_engine::{Options, Setup, head, visible};
 
 use crate::style::{self, BOLD, DIM};
@@ -56,7 +56,9 @@ fn store() -> Result<Store> {
     Ok(Store::new(&Setup::load(&Options::default())?.dirs.data))
 }
 
-fn add(store: &Store, folder: &Path, out: &mut impl Write) -> Result<()> {
+fn add(store: &Store, path: &Path, out: &mut impl Write) -> Result<()> {
+    let beside_manifest = path.parent().filter(|_| path.ends_with(Manifest::FILE));
+    let folder = beside_manifest.unwrap_or(path);
     let Plugin {
         manifest, digest, ..
     } = with_progress("compiling the module", || store.add(folder))?;

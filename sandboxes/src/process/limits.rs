@@ -146,7 +146,7 @@ fn cpu_time() -> Duration {
 }
 
 /// A size as a policy would write it.
-fn size(bytes: u64) -> String {
+pub(crate) fn size(bytes: u64) -> String {
     let units = [
         (1 << 30, "GiB"),
         (1 << 20, "MiB"),

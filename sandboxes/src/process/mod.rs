@@ -12,7 +12,7 @@ mod floor;
 mod keeper;
 mod kernel;
 mod launcher;
-mod limits;
+pub(crate) mod limits;
 mod spare;
 mod supervisor;
 mod sys;

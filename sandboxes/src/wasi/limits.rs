@@ -15,6 +15,7 @@ use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
 
 use super::End;
+use crate::process::limits::size;
 
 /// The most that a guest may write in one call, and so the most that `write-zeroes` allocates.
 const MAX_WRITE: usize = 1 << 20;
@@ -38,17 +39,6 @@ impl Bounds {
 
 pub(super) fn passed(limit: &str, bytes: u64) -> End {
     End::Limit(format!("{limit} {}", size(bytes)))
-}
-
-fn size(bytes: u64) -> String {
-    let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
-    let mut whole = units
-        .iter()
-        .filter(|(_, shift)| bytes.trailing_zeros() >= *shift);
-    whole.next().map_or_else(
-        || format!("{bytes}B"),
-        |(unit, shift)| format!("{}{unit}", bytes >> shift),
-    )
 }
 
 /// One allowance for all of a guest's memories and tables.
