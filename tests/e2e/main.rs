@@ -8,6 +8,7 @@
 )]
 
 mod approvals;
+mod audit;
 mod dialogue;
 mod exec;
 mod files;

@@ -13,24 +13,36 @@ const MAX_OPEN: usize = 8192;
 
 /// What the records of one call have in common.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Key {
-    pid: u32,
-    session: String,
-    call: u64,
+pub enum Key {
+    /// The process, the session and the call's number.
+    Run(u32, String, u64),
+    /// The session and the `tool_use` id. `toolgate hook` records its answer, and if the guarded
+    /// agent then runs the command, another process records the same call again.
+    Answer(String, String),
 }
 
 impl Key {
     pub fn of(record: &Record) -> Option<Self> {
         let call = match record.event.as_ref()? {
-            Event::Decision(decided) => decided.call,
+            Event::Decision(decided) => match Self::answer(&record.origin, decided) {
+                Some(answer) if leaves_the_run_to_another(decided) => return Some(answer),
+                _ => decided.call,
+            },
             Event::Outcome(ended) => ended.call,
         };
-        Some(Self {
-            pid: record.pid,
-            session: record.origin.session.clone(),
-            call,
-        })
+        Some(Self::Run(record.pid, record.origin.session.clone(), call))
     }
+
+    /// The key under which the hook's answer about this call would be.
+    pub fn answer(origin: &Origin, decided: &Decided) -> Option<Self> {
+        (origin.interface == "hook" && !decided.tool_use_id.is_empty())
+            .then(|| Self::Answer(origin.session.clone(), decided.tool_use_id.clone()))
+    }
+}
+
+/// A person's yes to a host, in the middle of a run, names no sandbox either.
+fn leaves_the_run_to_another(decided: &Decided) -> bool {
+    decided.allowed && decided.sandbox.is_none() && decided.by != Decider::Person
 }
 
 /// Something for each call in progress, with the number of the record that began it.
@@ -149,6 +161,8 @@ pub fn each_call(
                 (call.outcome.insert(ended).status != Status::NeedsMore, call)
             }
             (None, Some(Event::Decision(first))) => {
+                // The run says all that the answer did.
+                Key::answer(&origin, &first).and_then(|answer| open.take(&answer));
                 let (retried, requests, outcome) = (None, Vec::new(), None);
                 (
                     !first.allowed,

@@ -3,6 +3,7 @@
 mod calls;
 mod export;
 mod filter;
+pub mod learn;
 mod past;
 pub mod replay;
 mod report;

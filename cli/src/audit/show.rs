@@ -87,8 +87,19 @@ impl<W: Write> Printer<'_, W> {
         match event {
             Event::Decision(decided) if filter.admits(record.time, &record.origin, decided) => {
                 let subject = words::subject(&decided.tool, &decided.input);
+                let answered =
+                    Key::answer(&record.origin, decided).and_then(|it| self.shown.take(&it));
                 if *json {
                     write_json(&mut self.out, entry.text)
+                } else if decided.allowed && answered.is_some_and(|(seq, _)| seq == self.last_shown)
+                {
+                    self.detail(
+                        DIM,
+                        format_args!(
+                            "then run {}",
+                            words::terms(decided, &record.origin.workspace)
+                        ),
+                    )
                 } else {
                     self.decision(record, decided, &subject)
                 }?;
@@ -101,14 +112,14 @@ impl<W: Write> Printer<'_, W> {
             Event::Outcome(ended) => match self.shown.take(&key) {
                 None if !filter.is_empty() => return Ok(()),
                 _ if *json => write_json(&mut self.out, entry.text)?,
-                Some((seq, _)) if seq == self.last_shown => self.outcome(ended)?,
+                Some((seq, _)) if seq == self.last_shown => self.outcome(record, ended)?,
                 begun => {
                     self.opening(record, "ended", DIM)?;
                     self.line(
                         Style::new(),
                         begun.map_or("an earlier call".into(), |(_, it)| it),
                     )?;
-                    self.outcome(ended)?;
+                    self.outcome(record, ended)?;
                 }
             },
         }
@@ -124,19 +135,15 @@ impl<W: Write> Printer<'_, W> {
         };
         self.opening(record, words::result(decided), style)?;
         self.line(Style::new(), format_args!("{}  {subject}", decided.tool))?;
-        if decided.allowed {
-            self.detail(DIM, words::terms(decided))?;
-        } else {
-            self.detail(
-                DIM,
-                format_args!("{}: {}", words::terms(decided), decided.reason),
-            )?;
+        self.detail(DIM, words::terms(decided, &record.origin.workspace))?;
+        if !decided.allowed {
+            self.detail(DIM, &decided.reason)?;
         }
         words::wanted(decided)
             .try_for_each(|(verb, what)| self.detail(DIM, format_args!("wanted {verb} {what}")))
     }
 
-    fn outcome(&mut self, ended: &Ended) -> io::Result<()> {
+    fn outcome(&mut self, record: &Record, ended: &Ended) -> io::Result<()> {
         self.detail(
             if ended.status == Status::Ok {
                 DIM
@@ -145,7 +152,7 @@ impl<W: Write> Printer<'_, W> {
             },
             words::ending(ended),
         )?;
-        words::effects(ended).try_for_each(|(verb, what)| {
+        words::effects(ended, &record.origin.workspace).try_for_each(|(verb, what)| {
             self.detail(
                 if verb == "refused" { WARY } else { DIM },
                 format_args!("{verb} {what}"),

@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::path::Path;
 
 use serde_json::Value;
+use toolgate_engine::Refusal;
 use toolgate_engine::audit::{Decided, Decider, Ended, Kind, Status};
 use toolgate_policy::{Decision, Permissions};
 
@@ -34,21 +36,27 @@ pub fn result(decided: &Decided) -> &'static str {
     match (decided.allowed, decided.kind, decided.by, decided.verdict) {
         (false, ..) => "denied",
         (true, Kind::Unsandboxed, ..) => "ESCAPE",
-        (true, _, Decider::Client, _) => "deferred",
+        (true, _, Decider::Client, _) if decided.sandbox.is_none() => "deferred",
         (true, _, Decider::Rule, Decision::Try) => "trial",
-        (true, _, Decider::Person, _) => "approved",
+        (true, _, Decider::Person | Decider::Client, _) => "approved",
         (true, ..) => "allowed",
     }
 }
 
 /// Who had the last word, and where the call ran.
-pub fn terms(decided: &Decided) -> impl fmt::Display {
+pub fn terms(decided: &Decided, workspace: &Path) -> impl fmt::Display {
     fmt::from_fn(move |f| {
-        let rule = decided.rule.as_deref().unwrap_or("the default");
+        let rule = decided
+            .rule
+            .as_deref()
+            .map_or("the default", |rule| near(rule, workspace));
         match decided.by {
             Decider::Rule => write!(f, "by {rule}"),
             Decider::Person => write!(f, "by a person, asked by {rule}"),
             Decider::Hook => f.write_str("by a hook"),
+            Decider::Client if decided.sandbox.is_some() => {
+                f.write_str("in the agent's own prompt")
+            }
             Decider::Client => f.write_str("left to the agent's own rules"),
             Decider::Engine => f.write_str("by toolgate"),
         }?;
@@ -91,23 +99,46 @@ pub fn ending(ended: &Ended) -> impl fmt::Display {
 }
 
 /// What a run touched or was refused, as verbs and their objects.
-pub fn effects(ended: &Ended) -> impl Iterator<Item = (&'static str, Cow<'_, str>)> {
-    let refused = ended
-        .refused
-        .iter()
-        .map(|refusal| ("refused", refusal.to_string().into()));
-    let changed = ended.changed.iter().map(|path| ("changed", path.into()));
-    let reached = ended
-        .connections
-        .iter()
-        .filter(|connection| connection.allowed);
+pub fn effects<'a>(
+    ended: &'a Ended,
+    workspace: &'a Path,
+) -> impl Iterator<Item = (&'static str, Cow<'a, str>)> {
+    let refused = ended.refused.iter().map(
+        |Refusal {
+             op, target, why, ..
+         }| {
+            (
+                "refused",
+                format!("{op} {}: {why}", near(target, workspace)).into(),
+            )
+        },
+    );
+    let made = ended.connections.iter().filter(|to| to.allowed);
+    let reached = made.map(|to| ("reached", to.target.as_str().into()));
+    let changed = changed(ended).map(|path| ("changed", near(path, workspace).into()));
     let more = ended
         .truncated
         .then(|| ("and more", "than one record lists".into()));
-    refused
-        .chain(reached.map(|to| ("reached", (&to.target).into())))
-        .chain(changed)
-        .chain(more)
+    refused.chain(reached).chain(changed).chain(more)
+}
+
+/// The paths that a run changed. Git's objects, whose names tell a reader nothing, count as one.
+pub fn changed(ended: &Ended) -> impl Iterator<Item = &str> {
+    let mut previous = "";
+    let paths = ended.changed.iter().map(|path| {
+        path.split_inclusive("/.git/objects/")
+            .next()
+            .unwrap_or(path)
+    });
+    paths.filter(move |path| std::mem::replace(&mut previous, *path) != *path)
+}
+
+/// A path from the workspace, if it is in there.
+fn near<'a>(path: &'a str, workspace: &Path) -> &'a str {
+    let rest = workspace
+        .to_str()
+        .and_then(|root| path.strip_prefix(root)?.strip_prefix('/'));
+    rest.unwrap_or(path)
 }
 
 /// `1 call`, `2 calls`.

@@ -34,6 +34,9 @@ pub enum Command {
 
     /// List the past calls that the policy would judge differently
     Replay(audit::replay::Args),
+
+    /// Print the smallest policy that would have let the approved work in a log run unprompted
+    Learn(audit::learn::Args),
 }
 
 /// A policy that is being written.
@@ -73,6 +76,7 @@ pub fn main(command: &Command) -> Result<ExitCode> {
         Command::Show(args) => show(args),
         Command::Import(args) => import::main(args),
         Command::Replay(args) => audit::replay::main(args),
+        Command::Learn(args) => audit::learn::main(args),
     }
 }
 

@@ -217,10 +217,7 @@ impl Collected {
             self.prompts.add(&prompter(decided), !decided.allowed);
         }
         if let Some(ended) = &call.outcome {
-            ended
-                .changed
-                .iter()
-                .for_each(|path| self.files.add(path, false));
+            words::changed(ended).for_each(|path| self.files.add(path, false));
             ended
                 .connections
                 .iter()
@@ -314,7 +311,7 @@ fn row(mut call: Call, room: &Room) -> Row {
         },
         tool: room.fit(&ruling.tool),
         subject: room.fit(&words::subject(&call.first.tool, &call.first.input)),
-        terms: room.fit(&words::terms(ruling).to_string()),
+        terms: room.fit(&words::terms(ruling, &call.origin.workspace).to_string()),
         reason: denial.map(|decided| room.fit(&decided.reason)),
         ending: call
             .outcome
@@ -333,7 +330,10 @@ fn details(call: &Call) -> impl Iterator<Item = (&'static str, String)> {
         };
         words::wanted(decided).map(move |(verb, what)| (answer, format!("{verb} {what}")))
     });
-    let effects = call.outcome.iter().flat_map(words::effects);
+    let effects = call
+        .outcome
+        .iter()
+        .flat_map(|ended| words::effects(ended, &call.origin.workspace));
     let programs = call
         .outcome
         .iter()

@@ -1,0 +1,186 @@
+//! Learned rules, and how they are written as a short policy.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use toolgate_policy::quote_string;
+
+use super::needs::Needs;
+
+/// Patterns are wrapped onto another rule past this width.
+const WIDTH: usize = 90;
+
+/// One thing to allow.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Allow {
+    pub tool: String,
+    pub pattern: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Draft {
+    rules: BTreeMap<Allow, Needs>,
+    /// Whether some work that has no rule ran as a trial, and needed nothing more.
+    pub needs_trials: bool,
+}
+
+impl Draft {
+    pub fn add(&mut self, allow: Allow, needs: &Needs) {
+        self.rules.entry(allow).or_default().add(needs);
+    }
+
+    pub fn text(&self) -> String {
+        let mut lines = vec!["use readonly".to_owned()];
+        lines.extend(self.needs_trials.then(|| "default try".to_owned()));
+        let mut groups = BTreeMap::<&Needs, Vec<&Allow>>::new();
+        for (allow, needs) in self
+            .rules
+            .iter()
+            .filter(|(allow, needs)| !self.is_covered(allow, needs))
+        {
+            groups.entry(needs).or_default().push(allow);
+        }
+        let mut names = BTreeSet::new();
+        for (needs, allows) in groups {
+            lines.push(String::new());
+            let place = match (needs.is_built_in(), needs.workspace) {
+                (true, true) => String::new(),
+                (true, false) => " in readonly".to_owned(),
+                (false, _) => {
+                    let name = fresh_name(&allows, &mut names);
+                    lines.extend(sandbox(&name, needs));
+                    format!(" in {name}")
+                }
+            };
+            lines.extend(statements(&allows).into_iter().map(|rule| rule + &place));
+        }
+        lines.join("\n") + "\n"
+    }
+
+    /// Whether a wider rule for the same sandbox makes this one needless.
+    fn is_covered(&self, allow: &Allow, needs: &Needs) -> bool {
+        let Some(pattern) = &allow.pattern else {
+            return false;
+        };
+        let (separator, rest) = if allow.tool == "Bash" {
+            (' ', " *")
+        } else {
+            ('/', "/**")
+        };
+        let ends = pattern
+            .match_indices(separator)
+            .map(|(at, _)| at)
+            .chain([pattern.len()]);
+        let wider = ends.map(|at| format!("{}{rest}", pattern.split_at(at).0));
+        wider.filter(|wider| wider != pattern).any(|wider| {
+            let wider = Allow {
+                tool: allow.tool.clone(),
+                pattern: Some(wider),
+            };
+            self.rules.get(&wider) == Some(needs)
+        })
+    }
+}
+
+/// The `allow` statements, with tools that have the same patterns joined.
+fn statements(allows: &[&Allow]) -> Vec<String> {
+    let mut by_tool = BTreeMap::<&str, Vec<&str>>::new();
+    for Allow { tool, pattern } in allows {
+        by_tool.entry(tool).or_default().extend(pattern.as_deref());
+    }
+    let mut by_patterns = BTreeMap::<Vec<&str>, Vec<&str>>::new();
+    for (tool, patterns) in by_tool {
+        by_patterns.entry(patterns).or_default().push(tool);
+    }
+    let mut statements = Vec::new();
+    for (patterns, tools) in by_patterns {
+        let opening = format!("allow {}", tools.join(", "));
+        if patterns.is_empty() {
+            statements.push(opening);
+        } else if tools == ["Bash"] {
+            statements.extend(wrapped(&opening, join_subcommands(&patterns)));
+        } else {
+            statements.extend(wrapped(&opening, patterns));
+        }
+    }
+    statements.sort();
+    statements
+}
+
+/// Makes `git add|commit *` of `git add *` and `git commit *`.
+fn join_subcommands(patterns: &[&str]) -> BTreeSet<String> {
+    let (mut joined, mut verbs) = (BTreeSet::new(), BTreeMap::<&str, Vec<&str>>::new());
+    let is_plain = |word: &str| {
+        word.starts_with(char::is_alphanumeric)
+            && word
+                .chars()
+                .all(|c| c.is_alphanumeric() || "-_".contains(c))
+    };
+    for pattern in patterns {
+        match pattern
+            .strip_suffix(" *")
+            .and_then(|words| words.rsplit_once(' '))
+        {
+            Some((start, verb)) if is_plain(verb) && start.split(' ').all(is_plain) => {
+                verbs.entry(start).or_default().push(verb);
+            }
+            _ => _ = joined.insert((*pattern).to_owned()),
+        }
+    }
+    joined.extend(
+        verbs
+            .iter()
+            .map(|(start, verbs)| format!("{start} {} *", verbs.join("|"))),
+    );
+    joined
+}
+
+/// `opening` and the quoted items, on as many lines as they need.
+fn wrapped(opening: &str, items: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for item in items.into_iter().map(|item| quote_string(item.as_ref())) {
+        match lines
+            .last_mut()
+            .filter(|line| line.len() + item.len() < WIDTH)
+        {
+            Some(line) => line.extend([", ", &item]),
+            None => lines.push(format!("{opening} {item}")),
+        }
+    }
+    lines
+}
+
+fn sandbox(name: &str, needs: &Needs) -> Vec<String> {
+    let base = if needs.workspace {
+        "workspace"
+    } else {
+        "readonly"
+    };
+    let mut lines = vec![format!("sandbox {name} from {base} {{")];
+    for (verb, items) in [
+        ("read", &needs.read),
+        ("write", &needs.write),
+        ("net", &needs.net),
+    ] {
+        lines.extend(wrapped(&format!("    {verb}"), items));
+    }
+    lines.push("}".to_owned());
+    lines
+}
+
+/// Names a sandbox after the first program or tool that runs in it.
+fn fresh_name(allows: &[&Allow], taken: &mut BTreeSet<String>) -> String {
+    let first = allows.first().map_or("", |allow| match &allow.pattern {
+        Some(pattern) if allow.tool == "Bash" => pattern.split(' ').next().unwrap_or_default(),
+        _ => &allow.tool,
+    });
+    let stem = format!(
+        "for_{}",
+        first
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "")
+            .to_lowercase()
+    );
+    let mut candidates = std::iter::once(stem.clone()).chain((2..).map(|n| format!("{stem}_{n}")));
+    candidates
+        .find(|name| taken.insert(name.clone()))
+        .unwrap_or_default()
+}

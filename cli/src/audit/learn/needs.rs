@@ -1,0 +1,159 @@
+//! The least sandbox in which a call could have done what it did.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use toolgate_engine::audit::Kind;
+use toolgate_policy::grant::{PathPattern, Ruling};
+use toolgate_policy::{Access, Grant, Host, HostPattern, Places};
+
+use crate::audit::calls::Call;
+use crate::audit::past::moved;
+
+/// Why a call gets no rule.
+pub type Obstacle = &'static str;
+
+/// What a sandbox must give. Paths and hosts are patterns, as a policy writes them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Needs {
+    pub net: BTreeSet<String>,
+    pub write: BTreeSet<String>,
+    pub read: BTreeSet<String>,
+    /// Whether `readonly` would not do as its base.
+    pub workspace: bool,
+}
+
+impl Needs {
+    /// `plain` is the built-in `readonly` sandbox, which knows what is protected.
+    pub fn of(call: &Call, plain: &Grant) -> Result<Self, Obstacle> {
+        if call.is_escape() {
+            return Err("it left the sandbox");
+        }
+        let sandbox = call.ruling().sandbox.as_deref();
+        let mut needs = Self {
+            workspace: sandbox != Some("readonly"),
+            ..Self::default()
+        };
+        let granted = call
+            .decisions()
+            .filter(|it| it.allowed && it.kind == Kind::Grant);
+        for wanted in granted.filter_map(|decided| decided.wanted.as_ref()) {
+            for path in &wanted.read {
+                needs
+                    .read
+                    .insert(granted_path(path, Access::Read, call, plain)?);
+            }
+            for path in &wanted.write {
+                needs
+                    .write
+                    .insert(granted_path(path, Access::Write, call, plain)?);
+            }
+            for host in &wanted.net {
+                if HostPattern::parse(host).is_ok_and(|pattern| !pattern.is_any()) {
+                    needs.net.insert(host.clone());
+                } else {
+                    return Err("it was granted every host");
+                }
+            }
+        }
+        if !matches!(sandbox, Some("readonly" | "workspace")) {
+            needs.add_hosts_reached(call);
+        }
+        Ok(needs)
+    }
+
+    /// Hosts that a declared sandbox allowed without asking. What a built-in one reached unasked
+    /// was the session's own servers, which need no grant.
+    fn add_hosts_reached(&mut self, call: &Call) {
+        let made = call
+            .outcome
+            .iter()
+            .flat_map(|ended| &ended.connections)
+            .filter(|it| it.allowed);
+        for target in made.map(|connection| &connection.target) {
+            let endpoint = target
+                .rsplit_once(':')
+                .and_then(|(host, port)| Some((Host::parse(host)?, port.parse().ok()?)));
+            let Some((host, port)) = endpoint else {
+                continue;
+            };
+            let mut known = self
+                .net
+                .iter()
+                .filter_map(|text| HostPattern::parse(text).ok());
+            if !known.any(|pattern| pattern.covers(&host, port)) {
+                self.net.insert(format!("{host}:{port}"));
+            }
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.workspace |= other.workspace;
+        self.read.extend(other.read.iter().cloned());
+        self.write.extend(other.write.iter().cloned());
+        self.net.extend(other.net.iter().cloned());
+    }
+
+    /// Whether a built-in sandbox gives all of it.
+    pub fn is_built_in(&self) -> bool {
+        self.read.is_empty() && self.write.is_empty() && self.net.is_empty()
+    }
+}
+
+/// The pattern for a path that was granted to one call, if it is fit to be granted for good.
+fn granted_path(
+    text: &str,
+    access: Access,
+    call: &Call,
+    plain: &Grant,
+) -> Result<String, Obstacle> {
+    let places = &plain.places;
+    let spelled = match text.strip_prefix('~') {
+        Some(rest) => places.home.join(rest.trim_start_matches('/')),
+        None => moved(
+            &call.first.cwd.join(text),
+            &call.origin.workspace,
+            &places.workspace,
+        ),
+    };
+    let pattern = PathPattern::parse(&spelled.to_string_lossy(), places)
+        .ok()
+        .filter(PathPattern::is_whole_tree)
+        .ok_or("it was granted a pattern of paths")?;
+    let path = pattern.root();
+    if places.home.starts_with(path)
+        || path != places.workspace && places.workspace.starts_with(path)
+    {
+        return Err("it was granted the home, or a folder above the workspace");
+    }
+    match plain.path(path, access) {
+        Ruling::Granted | Ruling::Unmentioned => Ok(path_pattern(path, places)),
+        _ => Err("it was granted a protected path"),
+    }
+}
+
+/// The pattern that names `path` and nothing else.
+pub fn path_pattern(path: &Path, places: &Places) -> String {
+    let anchors = [
+        ("./", places.workspace.as_path()),
+        ("~/", &places.home),
+        ("/", Path::new("/")),
+    ];
+    let anchored = anchors
+        .iter()
+        .find_map(|(mark, root)| Some((*mark, path.strip_prefix(root).ok()?)));
+    let (mark, rest) = anchored.unwrap_or(("./", path));
+    mark.to_owned() + &literally(&rest.to_string_lossy())
+}
+
+/// Escapes the wildcards in part of a path.
+pub fn literally(text: &str) -> String {
+    let escape = |c| {
+        r"\*?[]{}"
+            .contains(c)
+            .then_some('\\')
+            .into_iter()
+            .chain([c])
+    };
+    text.chars().flat_map(escape).collect()
+}

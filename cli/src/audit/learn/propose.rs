@@ -1,0 +1,142 @@
+//! The rules that would allow one call.
+
+use std::ops::Range;
+use std::path::Path;
+
+use toolgate_engine::{Judge, Subject};
+use toolgate_policy::{Decision, Host, Line, Part, Places, Policy, Sources, quote_word};
+
+use super::draft::Allow;
+use super::needs::{Obstacle, literally, path_pattern};
+use crate::audit::past::Past;
+
+const TOO_WIDE: Obstacle = "a rule for it would allow any code";
+
+/// One rule, in two widths.
+pub struct Proposal {
+    /// Allows the same work on other files.
+    pub general: Allow,
+    /// Allows this and no more, if that can be said.
+    pub exact: Option<Allow>,
+}
+
+/// The rules that `past` needs besides those of `base`.
+pub fn propose(past: &Past, base: &Judge) -> Result<Vec<Proposal>, Obstacle> {
+    // The name goes into the policy as it is, where `*` would be a wildcard.
+    if !past
+        .tool
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+    {
+        return Err("no rule can name its tool");
+    }
+    let places = base.policy().places();
+    let allow = |pattern| Allow {
+        tool: past.tool.clone(),
+        pattern,
+    };
+    let (general, exact) = match past
+        .ruling(base)
+        .map_err(|_| "its path cannot be resolved")?
+        .subject
+    {
+        Subject::Line { text, .. } => return for_line(&text, &past.cwd, base.policy()),
+        Subject::Path { path, .. } => (
+            Some(paths_like(&path, places)),
+            Some(path_pattern(&path, places)),
+        ),
+        Subject::Host { host, port } => {
+            let host = Host::parse(&host).ok_or("no rule can name its host")?;
+            let exact = format!("{host}:{port}");
+            let is_web = matches!(port, 80 | 443) && !host.is_loopback();
+            (
+                Some(if is_web {
+                    host.to_string()
+                } else {
+                    exact.clone()
+                }),
+                Some(exact),
+            )
+        }
+        Subject::None => (None, None),
+    };
+    Ok(vec![Proposal {
+        general: allow(general),
+        exact: exact.map(Some).map(allow),
+    }])
+}
+
+/// A file's folder. At the top of the workspace, where that would be everything, it is the files
+/// of its type; outside the workspace, the file alone.
+fn paths_like(path: &Path, places: &Places) -> String {
+    match (path.parent(), path.extension()) {
+        (Some(folder), Some(extension)) if folder == places.workspace => {
+            format!("./*.{}", literally(&extension.to_string_lossy()))
+        }
+        (Some(folder), _)
+            if folder != places.workspace && folder.starts_with(&places.workspace) =>
+        {
+            path_pattern(folder, places) + "/**"
+        }
+        _ => path_pattern(path, places),
+    }
+}
+
+fn for_line(text: &str, cwd: &Path, base: &Policy) -> Result<Vec<Proposal>, Obstacle> {
+    let parts = base.explain(text, cwd).parts;
+    let mut chosen: Vec<_> = parts
+        .iter()
+        .filter(|part| part.pattern.is_some())
+        .cloned()
+        .collect();
+    if chosen.is_empty() {
+        if parts.iter().any(|part| part.is_unmatched) {
+            return Err(TOO_WIDE);
+        }
+        let redirection = parts.iter().find(|part| part.decision != Decision::Allow);
+        chosen.push(carrier(text, cwd, redirection, base.places()).ok_or(TOO_WIDE)?);
+    }
+    let line = Line::parse(text);
+    let allow = |pattern| Allow {
+        tool: "Bash".to_owned(),
+        pattern: Some(pattern),
+    };
+    let proposal = |part: Part| {
+        Some(Proposal {
+            general: allow(part.pattern?),
+            exact: exactly(&line, &part.span).map(allow),
+        })
+    };
+    Ok(chosen.into_iter().filter_map(proposal).collect())
+}
+
+/// Every command on the line only reads, but the line needs a wider sandbox, for a redirection or
+/// for a grant. This finds the command to carry it: the one that is redirected, or else the first.
+fn carrier(text: &str, cwd: &Path, redirection: Option<&Part>, places: &Places) -> Option<Part> {
+    let without_rules = Policy::load(&Sources::single("", places.clone())).ok()?;
+    let parts = without_rules.explain(text, cwd).parts.into_iter();
+    let mut commands =
+        parts.filter(|part| part.is_unmatched && part.pattern.as_deref() != Some("cd *"));
+    let carrier = match redirection {
+        Some(redirection) => commands.rfind(|part| part.span.start <= redirection.span.start),
+        None => commands.next(),
+    };
+    carrier.filter(|part| part.pattern.is_some())
+}
+
+/// The pattern that matches only the command at `span`, if all of its words are known.
+fn exactly(line: &Line, span: &Range<usize>) -> Option<String> {
+    // Commands inside a quoted script share its span, and cannot be told apart by it.
+    let commands: Vec<_> = line
+        .commands()
+        .filter(|command| command.span() == *span)
+        .collect();
+    let [command] = commands.as_slice() else {
+        return None;
+    };
+    let words = command
+        .words()
+        .iter()
+        .map(|word| word.literal().map(quote_word));
+    Some(words.collect::<Option<Vec<_>>>()?.join(" "))
+}
