@@ -91,13 +91,18 @@ impl Policy {
         if wrapper.is_some_and(|wrapper| matches!(wrapper.role, Role::Opaque)) {
             return None;
         }
-        let words = self.naming_words(line, index)?;
-        let pattern = words
-            .into_iter()
-            .map(quote_word)
-            .chain(["*".to_owned()])
-            .collect::<Vec<_>>()
-            .join(" ");
+        let pattern = match self.naming_words(line, index) {
+            Some(words) => format!(
+                "{} *",
+                words
+                    .into_iter()
+                    .map(quote_word)
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            ),
+            None if command.arguments().is_empty() => quote_word(command.words.first()?.literal()?),
+            None => return None,
+        };
         let matcher = Matcher {
             patterns: vec![CommandPattern::parse(&pattern).ok()?],
             ..Matcher::default()
@@ -110,7 +115,11 @@ impl Policy {
     /// The words that say which program and subcommand this is.
     fn naming_words<'a>(&self, line: &'a Line, index: usize) -> Option<Vec<&'a str>> {
         let command = line.commands.get(index)?;
-        let (name, program) = (command.name()?, command.words.first()?.literal()?);
+        // `export *` would pass any variable to every later command.
+        let name = command
+            .name()
+            .filter(|name| !matches!(*name, "export" | "declare" | "typeset" | "set"));
+        let (name, program) = (name?, command.words.first()?.literal()?);
         let call = Invocation::new(command, self.programs());
         let args = call.args();
         let is_started =
@@ -132,7 +141,10 @@ impl Policy {
             );
             words.extend(self.naming_words(line, inner)?);
         } else if args.program.interprets || args.program.start.is_some() {
-            words.extend(script(command.arguments()).filter(|_| args.program.interprets)?);
+            words.extend(
+                script(command.arguments())
+                    .filter(|_| args.program.interprets && args.program.script.is_none())?,
+            );
         } else {
             let mut rest = command
                 .arguments()
@@ -149,7 +161,13 @@ impl Policy {
                 path.extend([" ", word]);
                 words.push(word);
             }
-            words.extend((!self.programs().knows(name)).then(next).flatten());
+            // Of an unknown program, only a short first word is more likely a subcommand than a password.
+            words.extend(
+                (!self.programs().knows(name))
+                    .then(next)
+                    .flatten()
+                    .filter(|word| word.len() <= 10),
+            );
         }
         Some(words)
     }

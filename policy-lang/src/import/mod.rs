@@ -158,6 +158,8 @@ impl Importer<'_> {
     }
 
     fn entry(&mut self, decision: Decision, entry: &str) {
+        // A rule that was pasted from a web page looks, and is meant, as if it had plain spaces.
+        let entry = &entry.replace('\u{a0}', " ");
         let (tool, specifier) = match entry.trim().split_once('(') {
             Some((tool, rest)) => (tool.trim_end(), Some(rest)),
             None => (entry.trim(), None),

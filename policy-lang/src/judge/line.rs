@@ -10,7 +10,8 @@ use crate::line::{Command, Line, Redirect, Role};
 use crate::pattern::{Invocation, Matcher, Truth};
 use crate::programs::Programs;
 use crate::rules::{CommandRule, READONLY};
-use crate::{Access, Decision, Grant, Layer, Policy};
+use crate::shell::Span;
+use crate::{Access, Decision, Grant, Host, Layer, Policy};
 
 /// Where `workspace` can make files besides the workspace.
 const SHARED: [&str; 2] = ["/tmp", "/dev/shm"];
@@ -248,6 +249,20 @@ impl Policy {
                     .is_some_and(|name| name == "cd" || filters()))
     }
 
+    /// Bash takes `/dev/tcp/HOST/PORT` for a connection.
+    fn judge_connection(&self, endpoint: &str, grant: &Grant, span: Span) -> Option<Finding<'_>> {
+        let (host, port) = endpoint.split_once('/').unwrap_or((endpoint, ""));
+        // A service's name is left to the walls, which see its number.
+        let port = port.parse().unwrap_or(0);
+        if let Some(rule) = self.host_denial(host, port) {
+            return Some(Finding::new(Decision::Deny, Cause::HostDenied(rule), span));
+        }
+        let may_be_own = grant.base == Base::Workspace
+            && Host::parse(host).is_some_and(|host| host.is_loopback());
+        let is_granted = may_be_own || grant.net.iter().any(|pattern| pattern.matches(host, port));
+        (!is_granted).then(|| Finding::by_default(self, Cause::Connects, span))
+    }
+
     fn judge_redirect(&self, redirect: &Redirect, grant: &Grant) -> Option<Finding<'_>> {
         let Redirect {
             access, is_certain, ..
@@ -257,14 +272,7 @@ impl Policy {
             .strip_prefix("/dev/tcp")
             .or_else(|_| written.strip_prefix("/dev/udp"))
         {
-            let endpoint = endpoint.to_string_lossy();
-            let denial = endpoint
-                .split_once('/')
-                .and_then(|(host, port)| self.host_denial(host, port.parse().ok()?));
-            return Some(match denial {
-                Some(rule) => Finding::new(Decision::Deny, Cause::HostDenied(rule), span),
-                None => Finding::by_default(self, Cause::Connects, span),
-            });
+            return self.judge_connection(&endpoint.to_string_lossy(), grant, span);
         }
         // `/proc/self` is another process here than it will be there.
         let path = if written.starts_with("/proc") {

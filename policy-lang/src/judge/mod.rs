@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::grant::Base;
-use crate::line::Line;
+use crate::line::{Line, Role};
 use crate::rules::{Head, READONLY, WORKSPACE};
 use crate::shell::Span;
 use crate::{Decision, Grant, Layer, Policy, Rule, Verdict};
@@ -99,9 +99,21 @@ impl Judgement<'_> {
                 .then(|| policy.pattern_for(&self.line, index))
                 .flatten(),
         };
+        // A script is listed only for denials to see.
+        let is_shown = |(index, finding): &(usize, &Finding<'_>)| {
+            let command = self.line.commands.get(*index);
+            finding.decision != Decision::Allow
+                || !command.is_some_and(|command| matches!(command.role, Role::Script))
+        };
         Explanation {
             verdict: self.verdict(policy, text),
-            parts: self.findings.iter().enumerate().map(part).collect(),
+            parts: self
+                .findings
+                .iter()
+                .enumerate()
+                .filter(is_shown)
+                .map(part)
+                .collect(),
         }
     }
 }

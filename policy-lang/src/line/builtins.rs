@@ -3,39 +3,11 @@
 //! A variable's name is code too: Bash evaluates the subscript in `a[$(…)]`.
 
 use super::{Command, Context, Directory, Reader, Role};
-use crate::programs::Args;
+use crate::programs::{Args, Opt};
 use crate::shell::{Assignment, Content, Doubt, Spread, Word, is_name};
 
 /// Longer directories are not followed.
 const MAX_PATH: usize = 4096;
-
-/// Whether Bash runs or evaluates what this variable is set to.
-pub(super) fn is_run_by_bash(name: &str) -> bool {
-    const NAMES: [&str; 13] = [
-        "PS0",
-        "PS1",
-        "PS2",
-        "PS4",
-        "PROMPT_COMMAND",
-        "BASH_ENV",
-        "BASH_ALIASES",
-        "BASH_CMDS",
-        "RANDOM",
-        "SRANDOM",
-        "OPTIND",
-        "HISTCMD",
-        "SECONDS",
-    ];
-    NAMES.contains(&name) || name.starts_with("BASH_FUNC_")
-}
-
-/// Whether Bash itself fills this variable with text from the line.
-pub(super) fn is_set_by_bash(name: &str) -> bool {
-    const NAMES: [&str; 8] = [
-        "_", "REPLY", "MAPFILE", "OPTARG", "PWD", "OLDPWD", "DIRSTACK", "FUNCNAME",
-    ];
-    NAMES.contains(&name) || name.starts_with("BASH_")
-}
 
 /// Whether a command may remove a function.
 pub(super) fn may_unset(words: &[Word]) -> bool {
@@ -124,7 +96,7 @@ impl Reader<'_> {
 
     /// Needs no rule when it only sets variables, unless it exports one that is not known to be harmless.
     fn declare(&mut self, builtin: &str, args: &Args<'_>, context: &Context<'_>) -> Option<Role> {
-        let is_plain = |option: &crate::programs::Opt<'_>| {
+        let is_plain = |option: &Opt<'_>| {
             ["-r", "-a", "-A", "-g", "-x", "-p", "-f", "-F"]
                 .iter()
                 .any(|name| option.is(name))

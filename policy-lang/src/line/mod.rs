@@ -1,17 +1,18 @@
 //! Every command that a Bash line may run, found through wrappers and nested shells.
 
 mod builtins;
+mod variables;
 mod wrappers;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use rustc_hash::FxHashMap;
+
 use crate::grant::{resolve, within};
 use crate::pattern::last_name;
 use crate::programs::Programs;
-use crate::shell::{
-    self, Assignment, Content, Doubt, Input, Item, Origin, Script, Span, Spread, Word,
-};
+use crate::shell::{self, Assignment, Doubt, Input, Item, Origin, Script, Span, Spread, Word};
 use crate::{Access, Places};
 
 /// How many wrappers and shells may stand around a command.
@@ -64,7 +65,7 @@ pub(crate) enum Role {
     Opaque,
     /// Either such a rule, or one that lets the command that it starts write.
     Runner,
-    /// Nothing: it is a script that a shell reads, listed so that denials see it.
+    /// Nothing: it is a script, or another name of the command before it, listed so that denials see it.
     Script,
     /// It is no command, but sets a variable that programs act on.
     Setting(String),
@@ -119,6 +120,8 @@ impl Line {
             cwd,
             budget: REREAD_BUDGET,
             texts: Vec::new(),
+            operands: FxHashMap::default(),
+            reads_script: false,
             evaluated: Vec::new(),
         };
         if text.len() > shell::MAX_LENGTH {
@@ -190,13 +193,6 @@ impl Command {
         Some(name.unwrap_or(written)).filter(|name| !name.contains('/'))
     }
 
-    /// Whether its first word may turn into a program and any arguments.
-    pub(crate) fn is_shapeless(&self) -> bool {
-        self.words
-            .first()
-            .is_some_and(|word| word.spread() != Spread::One)
-    }
-
     pub(crate) fn doubt(&self) -> Option<&Doubt> {
         match &self.role {
             Role::Doubt(doubt) => Some(doubt),
@@ -238,6 +234,10 @@ struct Reader<'a> {
     budget: usize,
     /// Variables that the line sets to something other than a number.
     texts: Vec<String>,
+    /// Variables that it sets, and whether to something that cannot be an option.
+    operands: FxHashMap<String, bool>,
+    /// Whether a script that is not read may set more.
+    reads_script: bool,
     /// Variables that it reads as arithmetic.
     evaluated: Vec<(String, Span)>,
 }
@@ -285,9 +285,9 @@ impl Reader<'_> {
                     };
                     self.command(command, context);
                 }
-                Item::Function(function) if function.name == "cat" => {
+                Item::Function(function) if shell::PREDICTED.contains(&function.name.as_str()) => {
                     self.doubt(
-                        Doubt::new("a function named `cat`", function.span),
+                        Doubt::new("a function in place of a standard program", function.span),
                         outer.parent,
                     );
                 }
@@ -382,40 +382,6 @@ impl Reader<'_> {
         false
     }
 
-    /// Takes in an assignment that holds for one command.
-    fn assign(&mut self, assignment: Assignment, context: &mut Context<'_>) {
-        self.note(&assignment, context.parent);
-        context.assignments.push(assignment);
-    }
-
-    /// Takes in an assignment that holds for the rest of the line.
-    fn set(&mut self, assignment: Assignment, parent: Option<Parent>) {
-        self.note(&assignment, parent);
-        if self.programs.is_sensitive(&assignment) {
-            self.directory.is_certain &= !matches!(assignment.name.as_str(), "CDPATH" | "HOME");
-            let Assignment { name, span, .. } = assignment;
-            self.line.commands.push(Command {
-                role: Role::Setting(name),
-                span,
-                parent,
-                ..Command::default()
-            });
-        }
-    }
-
-    fn note(&mut self, assignment: &Assignment, parent: Option<Parent>) {
-        self.line.assigns = true;
-        if assignment.value.content() != Content::Number {
-            self.texts.push(assignment.name.clone());
-            if builtins::is_run_by_bash(&assignment.name) {
-                self.doubt(
-                    Doubt::new("a variable whose value Bash runs", assignment.span.clone()),
-                    parent,
-                );
-            }
-        }
-    }
-
     fn doubt(&mut self, doubt: Doubt, parent: Option<Parent>) {
         let span = doubt.span.clone();
         self.line.commands.push(Command {
@@ -454,21 +420,7 @@ impl Reader<'_> {
     }
 
     fn finish(mut self, text: &str) -> Line {
-        self.texts.sort_unstable();
-        for (name, span) in std::mem::take(&mut self.evaluated) {
-            if builtins::is_set_by_bash(&name) || self.texts.binary_search(&name).is_ok() {
-                self.doubt(
-                    Doubt::new("arithmetic on a variable that may hold a command", span),
-                    None,
-                );
-            }
-        }
-        if text.contains('~') && self.texts.iter().any(|name| name == "HOME") {
-            self.doubt(
-                Doubt::new("a `~` in a line that changes `HOME`", 0..text.len()),
-                None,
-            );
-        }
+        self.settle_variables(text);
         // Some rule or the default must speak for a line that starts nothing, too.
         if self.line.commands.iter().all(Command::is_transparent) {
             self.line.commands.push(Command {

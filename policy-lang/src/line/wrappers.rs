@@ -2,9 +2,8 @@
 
 use super::{Command, Context, Parent, Reader, Role, Stdin};
 use crate::grant::name_matches;
-use crate::pattern::Truth;
-use crate::programs::{Args, Opt, Standing, Start};
-use crate::shell::{Assignment, Content, Doubt, Spread, Word, may_be_stream};
+use crate::programs::{Args, Opt, Program, Standing, Start};
+use crate::shell::{Assignment, Content, Doubt, Span, Spread, Word, may_be_stream};
 
 impl Context<'_> {
     /// The context of the command that the wrapper's argument `argument` names.
@@ -21,19 +20,11 @@ impl Reader<'_> {
     pub(super) fn wrapper(&mut self, command: &Command, context: &Context<'_>) -> Option<Role> {
         let name = command.name()?;
         let known = self.programs.get(name);
+        self.other_name(name, known, command, context);
         if !known.starts_others() && !known.has_subcommands {
             return None;
         }
         let args = Args::read(name, command.arguments(), self.programs);
-        if evaluates(&args) {
-            self.doubt(
-                Doubt::new(
-                    "a command that defines or runs other commands",
-                    command.span(),
-                ),
-                context.parent,
-            );
-        }
         // Only the shell's own `eval`, `command` and `builtin` can change its directory.
         let directory =
             (!matches!(name, "eval" | "command" | "builtin")).then(|| self.directory.clone());
@@ -42,6 +33,15 @@ impl Reader<'_> {
         self.lines(&args, end.unwrap_or(usize::MAX), context);
         if let Some(directory) = directory {
             self.directory = directory;
+        }
+        if evaluates(&args, end.unwrap_or(usize::MAX)) {
+            self.doubt(
+                Doubt::new(
+                    "a command that defines or runs other commands",
+                    command.span(),
+                ),
+                context.parent,
+            );
         }
         let end = end?;
         let is_harmless = |option: &Opt<'_>| {
@@ -63,6 +63,46 @@ impl Reader<'_> {
             Standing::Runner if is_plain => Role::Runner,
             Standing::Runner | Standing::Opaque => Role::Opaque,
         })
+    }
+
+    /// Lists the command under another name that denials may know it by: `git-push` is `git push`,
+    /// `python -m pip` is `pip`, and `node deploy.js` is `deploy.js`.
+    fn other_name(
+        &mut self,
+        name: &str,
+        known: &Program,
+        command: &Command,
+        context: &Context<'_>,
+    ) {
+        let arguments = command.arguments();
+        let runs_files = known.interprets && known.start.is_none() && known.script.is_none();
+        let words = match (name.split_once('-'), arguments) {
+            (Some((program, subcommand)), _) if self.programs.get(program).dispatches => {
+                let names = [program, subcommand].map(|name| Word::new(name, command.span()));
+                [&names, arguments].concat()
+            }
+            (_, [option, rest @ ..]) if runs_files && option.text == "-m" => rest.to_vec(),
+            (_, [file, ..]) if runs_files && file.content() == Content::Operand => {
+                arguments.to_vec()
+            }
+            _ => return,
+        };
+        if words
+            .first()
+            .is_some_and(|program| program.literal().is_some())
+        {
+            self.list_for_denials(words, command.span(), context);
+        }
+    }
+
+    fn list_for_denials(&mut self, words: Vec<Word>, span: Span, context: &Context<'_>) {
+        self.line.commands.push(Command {
+            words,
+            span,
+            role: Role::Script,
+            parent: context.parent,
+            ..Command::default()
+        });
     }
 
     /// Lists the main thing that a wrapper starts, and says where the wrapper's own arguments end.
@@ -253,18 +293,27 @@ impl Reader<'_> {
             );
         }
         let span = name.span.start..words.last().map_or(name.span.end, |last| last.span.end);
-        self.line.commands.push(Command {
-            words: words.to_vec(),
-            span,
-            role: Role::Script,
-            parent: context.parent,
-            ..Command::default()
-        });
+        self.reads_script = true;
+        if name.literal().is_some() || name.suffix().contains('/') {
+            self.list_for_denials(words.to_vec(), span, context);
+        }
     }
 
-    fn input(&mut self, is_bash: bool, span: crate::shell::Span, context: &Context<'_>) {
+    fn input(&mut self, is_bash: bool, span: Span, context: &Context<'_>) {
         match context.input {
-            Stdin::Text(text) => self.nested(text, is_bash, context),
+            Stdin::Text(text) => {
+                self.nested(text, is_bash, context);
+                // A command can swallow part of the next line, and so change how the rest is read.
+                if text
+                    .literal()
+                    .is_some_and(|text| text.trim().contains('\n'))
+                {
+                    self.doubt(
+                        Doubt::new("a script that its own commands can read from", span),
+                        context.parent,
+                    );
+                }
+            }
             Stdin::File => {}
             Stdin::Unknown => self.doubt(
                 Doubt::new("a shell that reads its input", span),
@@ -292,6 +341,16 @@ impl Reader<'_> {
             return;
         }
         let is_exec = |word: &Word| args.program.execs.contains(&word.text);
+        let is_bundled = |option: &Opt<'_>| {
+            option.may_be_among(&args.program.execs)
+                && !args.words.get(option.index).is_some_and(is_exec)
+        };
+        if args.options.iter().any(is_bundled) {
+            self.doubt(
+                Doubt::new("arguments that may start a command", command.span()),
+                context.parent,
+            );
+        }
         let mut covered = 0;
         for (index, word) in args.words.iter().enumerate() {
             let rest = args.words.get(index + 1..).unwrap_or_default();
@@ -322,7 +381,7 @@ impl Reader<'_> {
                     },
                 );
                 covered = covered.max(index + length + 2);
-            } else if word.spread() == Spread::Many
+            } else if (word.spread() == Spread::Many && word.may_be_option())
                 || (index >= covered && word.text == ";" && !args.unknown.is_empty())
             {
                 return self.doubt(
@@ -373,26 +432,26 @@ fn completed(args: &Args<'_>, own: &[&Opt<'_>], words: &[Word]) -> Vec<Word> {
     words
 }
 
-/// Whether it has one of the options in `evaluates`. `-c=alias.*` asks for an option with such a value.
-fn evaluates(args: &Args<'_>) -> bool {
-    let is_present = |entry: &String| match entry.split_once('=') {
-        Some((name, pattern)) => args.values(name).any(|value| match value.literal() {
-            Some(text) => name_matches(pattern, &text.to_lowercase()),
-            None => {
-                !value.prefix().contains('=')
-                    || name_matches(pattern, &value.prefix().to_lowercase())
-            }
-        }),
-        None => args.has(entry) != Truth::No,
+/// Whether it has one of its `evaluates` options before `end`. `-c=alias.*` asks for one with such a value.
+fn evaluates(args: &Args<'_>, end: usize) -> bool {
+    let is_it = |option: &Opt<'_>, entry: &str| {
+        let (name, pattern) = entry.split_once('=').unwrap_or((entry, "*"));
+        let may_match = |value: &Word| {
+            let is_settled = value.literal().is_some() || value.prefix().contains('=');
+            !is_settled || name_matches(pattern, &value.prefix().to_lowercase())
+        };
+        option.may_be(name) && option.value.as_deref().is_none_or(may_match)
     };
-    [args.base, args.program]
-        .iter()
-        .filter_map(|program| program.evaluates.as_ref())
-        .any(|entries| {
-            if entries.is_empty() {
-                !args.words.is_empty()
-            } else {
-                entries.iter().any(is_present)
-            }
-        })
+    let holds = |program: &Program, end: usize| match program.evaluates.as_deref() {
+        None => false,
+        Some([]) => !args.words.is_empty(),
+        Some(entries) => {
+            let mut own = args.options.iter().filter(|option| option.index < end);
+            own.any(|option| entries.iter().any(|entry| is_it(option, entry)))
+                || (!program.dispatches && args.unknown.iter().any(|&index| index < end))
+        }
+    };
+    let subcommand = args.operands.first().filter(|_| args.base.dispatches);
+    holds(args.base, subcommand.map_or(end, |operand| operand.index))
+        || (args.depth > 0 && holds(args.program, end))
 }

@@ -239,8 +239,12 @@ impl CommandPattern {
     /// The broad reading. With `any_options`, options that the pattern does not name are free anywhere.
     fn catches(&self, call: &Invocation<'_>, any_options: bool) -> Truth {
         let command = call.command;
+        // A program that is not known may be a wrapper, so its arguments prove nothing.
+        if command.name().is_none() {
+            return Truth::maybe_if(!command.words().is_empty());
+        }
         let named = self.has_name(command).min(self.has_assignments(command));
-        if named == Truth::No || command.is_shapeless() {
+        if named == Truth::No {
             return named;
         }
         match self.in_order(command.arguments().iter()) {
@@ -250,16 +254,8 @@ impl CommandPattern {
     }
 
     fn has_name(&self, command: &Command) -> Truth {
-        let Some(written) = command.words().first() else {
+        let (Some(written), Some(name)) = (command.words().first(), command.name()) else {
             return Truth::No;
-        };
-        let Some(name) = command.name() else {
-            let may_be = |choice: &Choice| {
-                choice
-                    .exactly()
-                    .is_none_or(|own| last_name(own).ends_with(written.suffix()))
-            };
-            return Truth::maybe_if(self.program.iter().any(may_be));
         };
         let is_it = |choice: &Choice| match choice.exactly() {
             Some(own) => last_name(own) == name,

@@ -65,10 +65,12 @@ impl Opt<'_> {
         spellings.iter().any(|spelling| self.is(spelling))
     }
 
+    pub fn may_be(&self, spelling: &str) -> bool {
+        self.is(spelling) || self.abbreviates(spelling)
+    }
+
     pub fn may_be_among(&self, spellings: &[String]) -> bool {
-        spellings
-            .iter()
-            .any(|spelling| self.is(spelling) || self.abbreviates(spelling))
+        spellings.iter().any(|spelling| self.may_be(spelling))
     }
 
     /// A count, such as the `-5` of `head -5`, needs no declaring.
@@ -335,7 +337,11 @@ impl<'a> Scanner<'a> {
             self.args.unknown.push(index);
             self.after_unknown = true;
         }
+        let is_own = self.args.program.ordered;
         self.operand(word, index, doubtful || word.may_be_option());
+        if is_own {
+            self.options_ended = Truth::Maybe;
+        }
     }
 
     fn operand(&mut self, word: &'a Word, index: usize, optional: bool) {

@@ -13,6 +13,8 @@ pub(crate) struct Program {
     pub single_dash: bool,
     /// Its own options end at its first operand.
     pub dispatches: bool,
+    /// What looks like an option after an operand may be an operand.
+    pub ordered: bool,
     /// Its first operand says what it does.
     pub needs_subcommand: bool,
     /// Some subcommand has a block of its own.
@@ -120,6 +122,7 @@ const FACTS: &[(&str, Shape, Learn)] = &[
     ("attached", Shape::Options, |program, _, words| program.add_options(&words, Takes::Attached)),
     ("single-dash", Shape::Bare, |program, _, _| program.single_dash = true),
     ("dispatches", Shape::Bare, |program, _, _| program.dispatches = true),
+    ("ordered", Shape::Bare, |program, _, _| program.ordered = true),
     ("harmless", Shape::Options, |program, _, words| program.harmless.extend(spellings(&words))),
     ("env", Shape::Names, |program, _, words| program.env.extend(words)),
     ("sensitive", Shape::Names, |program, _, words| program.sensitive.extend(words)),

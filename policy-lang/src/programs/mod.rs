@@ -52,7 +52,7 @@ impl Programs {
     }
 
     pub fn knows(&self, name: &str) -> bool {
-        self.declared.contains_key(name) || BUILT_IN.contains_key(name)
+        self.declared.contains_key(name) || block(name).is_some()
     }
 
     pub fn declare(&mut self, name: &str, facts: &[Setting], text: &str) -> Result<(), Fault> {
@@ -95,8 +95,14 @@ fn parents(name: &str) -> impl Iterator<Item = &str> {
     name.match_indices(' ').filter_map(|(at, _)| name.get(..at))
 }
 
+/// A version at the end of a name, as in `python3.13`, changes nothing that is known.
+fn block(name: &str) -> Option<&'static Block> {
+    let unversioned = || name.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.');
+    BUILT_IN.get(name).or_else(|| BUILT_IN.get(unversioned()))
+}
+
 fn built_in(name: &str) -> &'static Program {
-    let Some(block) = BUILT_IN.get(name) else {
+    let Some(block) = block(name) else {
         return &UNKNOWN;
     };
     block.parsed.get_or_init(|| {

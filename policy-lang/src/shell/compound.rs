@@ -110,6 +110,7 @@ impl Parser<'_> {
     fn command(&mut self, input: Input) -> Parsed {
         let start = self.pos;
         if self.keyword("function") {
+            self.out.needs_bash = true;
             self.skip_blanks();
             let name = self.word()?;
             self.skip_blanks();

@@ -4,13 +4,18 @@ use std::mem;
 
 use super::cursor::{Parsed, Parser};
 use super::word::{Piece, Quoting};
-use super::{Assignment, Content, Input, Item, Spread, Word, is_name, is_name_byte};
+use super::{Assignment, Content, DIRECTORIES, Input, Item, Spread, Word, is_name, is_name_byte};
+use crate::Access;
 
 /// What an expansion gives.
 enum Value {
     Number,
     /// A variable's value, or else a number.
     Variable(String),
+    /// Numbers, one to a line.
+    Numbers,
+    /// An absolute path.
+    Path,
     /// Several words, even in quotes.
     List,
     Text(String),
@@ -36,6 +41,14 @@ impl<'a> Parser<'a> {
             None if bare => Piece::Bare("$"),
             None => Piece::Quoted("$".into()),
             Some(Value::Number) => Piece::Hole(written, Spread::One, Content::Number),
+            Some(Value::Numbers) if bare => Piece::Hole(written, Spread::Many, Content::Number),
+            // A command can make a folder with a space in its name and move there.
+            Some(Value::Variable(name))
+                if DIRECTORIES.contains(&name.as_str()) && !(bare && name == "PWD") =>
+            {
+                Piece::Hole(written, Spread::One, Content::Operand)
+            }
+            Some(Value::Path) if !bare => Piece::Hole(written, Spread::One, Content::Operand),
             Some(Value::List) => Piece::Hole(written, Spread::Many, Content::Anything),
             Some(_) if bare => Piece::Hole(written, Spread::Many, Content::Anything),
             Some(Value::Text(text)) => Piece::Quoted(text.into()),
@@ -117,7 +130,9 @@ impl<'a> Parser<'a> {
             return self.fail("a heredoc that outlasts its substitution", start);
         }
         (self.pending, self.in_substitution) = outer;
-        let value = self.spelled_text(first).map_or(Value::Unknown, Value::Text);
+        let value = self
+            .spelled_text(first)
+            .map_or_else(|| self.foreseen(first), Value::Text);
         self.isolate(first);
         Ok(value)
     }
@@ -137,6 +152,38 @@ impl<'a> Parser<'a> {
         command
             .spells_text
             .then(|| text.trim_end_matches('\n').to_owned())
+    }
+
+    /// What is sure about the output of the items from `first` on, which scripts often compute with.
+    fn foreseen(&self, first: usize) -> Value {
+        let command = match self.out.items.get(first..) {
+            Some(
+                [Item::Command(command)]
+                | [Item::Redirect(_, Access::Read), Item::Command(command)],
+            ) => command,
+            _ => return Value::Unknown,
+        };
+        let words: Vec<_> = command.words.iter().map(Word::literal).collect();
+        // `2>&1` would mix an error, and any name in it, into the output.
+        let is_plain = command.assignments.is_empty()
+            && command.redirections == usize::from(command.opens_files);
+        match words.as_slice() {
+            _ if !is_plain => Value::Unknown,
+            [Some("nproc")]
+            | [Some("date"), Some("+%s" | "+%s%N")]
+            | [Some("wc"), Some("-l" | "-c")] => Value::Number,
+            [Some("pwd")] => Value::Path,
+            [Some("seq"), ..]
+                if command
+                    .words
+                    .iter()
+                    .skip(1)
+                    .all(|word| word.content() == Content::Number) =>
+            {
+                Value::Numbers
+            }
+            _ => Value::Unknown,
+        }
     }
 
     fn backquoted(&mut self, quoting: Quoting) -> Parsed<Value> {
@@ -290,15 +337,20 @@ impl<'a> Parser<'a> {
                         return parser.fail("arithmetic that may be something else", start);
                     }
                     Some(_) => {
-                        names.extend(parser.arithmetic_term()?);
+                        let term = parser.pos;
+                        names.extend(
+                            parser
+                                .arithmetic_term()?
+                                .map(|name| (name, parser.span(term))),
+                        );
                         continue;
                     }
                 }
                 parser.pos += 1;
             }
             let assigns = sets(parser.since(start));
-            for name in names {
-                parser.push(Item::Evaluate(name.clone(), parser.span(start)));
+            for (name, span) in names {
+                parser.push(Item::Evaluate(name.clone(), span));
                 if assigns {
                     parser.set(name, Content::Number, start);
                 }
@@ -355,6 +407,8 @@ impl<'a> Parser<'a> {
             match self.take_char() {
                 "" => return self.fail("an unclosed quote", start),
                 "'" => return Ok(text),
+                // Bash cuts the string at a NUL, as in `read -d $'\0'`.
+                "\\" if self.rest().starts_with("0'") => self.pos += 1,
                 "\\" => match self.ansi_escape() {
                     Some(decoded) => text.push(decoded),
                     None => return self.fail("an unusual escape in `$'…'`", start),

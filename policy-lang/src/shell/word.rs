@@ -25,6 +25,8 @@ struct Open {
     suffix: usize,
     spread: Spread,
     content: Content,
+    /// Whether the text before the suffix is one expansion.
+    is_single: bool,
 }
 
 /// How many arguments a word becomes.
@@ -94,6 +96,7 @@ impl Word {
                 suffix: 0,
                 spread,
                 content,
+                is_single: false,
             }),
             ..Self::new("…", span)
         }
@@ -138,12 +141,23 @@ impl Word {
 
     /// The variable that is the whole word.
     pub(crate) fn variable(&self) -> Option<&str> {
-        let name = self.open.and(self.text.strip_prefix('$'))?;
+        self.leading_variable().filter(|_| self.suffix().is_empty())
+    }
+
+    /// The variable that comes before its suffix, if nothing else does.
+    pub(crate) fn leading_variable(&self) -> Option<&str> {
+        let name = self.text.strip_suffix(self.suffix())?.strip_prefix('$')?;
         let name = name
             .strip_prefix('{')
             .and_then(|name| name.strip_suffix('}'))
             .unwrap_or(name);
-        (is_name(name) && self.suffix().is_empty()).then_some(name)
+        (self.open.is_some_and(|open| open.is_single) && is_name(name)).then_some(name)
+    }
+
+    pub(crate) fn assume_operand(&mut self) {
+        if let Some(open) = self.open.as_mut().filter(|open| open.spread == Spread::One) {
+            open.content = open.content.max(Content::Operand);
+        }
     }
 
     /// The word without the first `length` bytes of its prefix.
@@ -151,6 +165,7 @@ impl Word {
         let open = self.open.map(|open| Open {
             prefix: open.prefix.saturating_sub(length),
             content: Content::Anything,
+            is_single: false,
             ..open
         });
         Self {
@@ -175,6 +190,7 @@ impl Word {
                 .map_or(after.len(), |at| after.len() - at - mark.len()),
             spread: spread.max(self.spread()),
             content: content.min(self.open.map_or(content, |open| open.content)),
+            is_single: false,
         };
         Self {
             open: Some(open),
@@ -227,12 +243,15 @@ impl Word {
 
     /// Marks a part as unknown. Until `close`, `suffix` holds where the last such part ends.
     fn leave_open(&mut self, part: Span, spread: Spread, content: Content) {
+        let is_single = self.open.is_none() && part.start == 0;
         let open = self.open.get_or_insert(Open {
             prefix: part.start,
             suffix: part.end,
             spread,
             content,
+            is_single,
         });
+        open.is_single = is_single;
         open.prefix = open.prefix.min(part.start);
         open.suffix = open.suffix.max(part.end);
         open.spread = open.spread.max(spread);
@@ -250,11 +269,18 @@ impl Word {
             open.content = open.content.min(Content::Operand);
         }
         if open.spread == Spread::Many {
+            let is_whole = open.is_single && open.suffix == 0;
+            let content = if is_whole {
+                open.content
+            } else {
+                Content::Anything
+            };
             *open = Open {
                 prefix: 0,
                 suffix: 0,
-                content: Content::Anything,
-                ..*open
+                spread: Spread::Many,
+                content,
+                is_single: is_whole,
             };
         }
     }

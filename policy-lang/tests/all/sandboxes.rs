@@ -59,6 +59,15 @@ fn a_line_gets_the_union_unless_a_command_would_borrow_a_privilege() {
 }
 
 #[test]
+fn a_redirection_may_connect_where_the_sandbox_does() {
+    holds(
+        r#"sandbox db from readonly { net "10.0.0.7:5432" }
+        allow Bash "echo *" in db
+        test "tcp" { allow Bash "echo >/dev/tcp/10.0.0.7/5432" in db; ask Bash "echo >/dev/tcp/10.0.0.7/22" }"#,
+    );
+}
+
+#[test]
 fn an_ask_gives_its_sandbox_only_to_the_real_program() {
     holds(
         r#"sandbox prod from workspace { env "TOKEN" }

@@ -121,7 +121,8 @@ fn a_suggestion_is_short_and_holds_no_value() {
             r#""mkdir *", "npm run build *""#,
         ),
         ("timeout 5 deploy staging secret", r#""deploy staging *""#),
-        ("login s3cr3t", r#""login *""#),
+        ("make; make docs", r#""make", "make docs *""#),
+        ("login correcthorse; login s3cr3t", r#""login *""#),
         (
             "python3 scripts/a.py secret; python3 -m pytest",
             r#""python3 -m pytest *", "python3 scripts/a.py *""#,
@@ -138,7 +139,8 @@ fn a_suggestion_is_short_and_holds_no_value() {
     }
     for text in [
         "TOKEN=secret make",
-        "python3 -c 1",
+        "python3.13 -c 1",
+        "export A=1",
         "sudo bash",
         "sed -i s/a/b/ a",
         "git push",

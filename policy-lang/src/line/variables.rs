@@ -1,0 +1,120 @@
+//! What a line's variables may hold.
+//!
+//! Loops and functions make the order of assignments unknowable, so each variable is taken to hold,
+//! everywhere, anything that the line ever gives it. One that the line never sets comes from the user.
+
+use super::{Command, Context, Parent, Reader, Role};
+use crate::shell::{Assignment, Content, DIRECTORIES, Doubt};
+
+impl Reader<'_> {
+    /// Takes in an assignment that holds for one command.
+    pub(super) fn assign(&mut self, assignment: Assignment, context: &mut Context<'_>) {
+        self.note(&assignment, context.parent);
+        context.assignments.push(assignment);
+    }
+
+    /// Takes in an assignment that holds for the rest of the line.
+    pub(super) fn set(&mut self, assignment: Assignment, parent: Option<Parent>) {
+        self.note(&assignment, parent);
+        if self.programs.is_sensitive(&assignment) {
+            self.directory.is_certain &= !matches!(assignment.name.as_str(), "CDPATH" | "HOME");
+            let Assignment { name, span, .. } = assignment;
+            self.line.commands.push(Command {
+                role: Role::Setting(name),
+                span,
+                parent,
+                ..Command::default()
+            });
+        }
+    }
+
+    fn note(&mut self, assignment: &Assignment, parent: Option<Parent>) {
+        self.line.assigns = true;
+        let is_operand = assignment.value.content() != Content::Anything;
+        *self.operands.entry(assignment.name.clone()).or_insert(true) &= is_operand;
+        if assignment.value.content() != Content::Number {
+            self.texts.push(assignment.name.clone());
+            if is_run_by_bash(&assignment.name) {
+                self.doubt(
+                    Doubt::new("a variable whose value Bash runs", assignment.span.clone()),
+                    parent,
+                );
+            }
+        }
+    }
+
+    /// Draws the conclusions that need the whole line.
+    pub(super) fn settle_variables(&mut self, text: &str) {
+        self.texts.sort_unstable();
+        for (name, span) in std::mem::take(&mut self.evaluated) {
+            if is_set_by_bash(&name) || self.texts.binary_search(&name).is_ok() {
+                self.doubt(
+                    Doubt::new(
+                        "a variable that may hold a command, where Bash evaluates it",
+                        span,
+                    ),
+                    None,
+                );
+            }
+        }
+        let is_used = |name: &str| {
+            text.matches(name).nth(1).is_some() || (name == "HOME" && text.contains('~'))
+        };
+        if DIRECTORIES
+            .iter()
+            .any(|name| self.operands.contains_key(*name) && is_used(name))
+        {
+            self.doubt(
+                Doubt::new(
+                    "a line that sets and uses `HOME`, `PWD` or `TMPDIR`",
+                    0..text.len(),
+                ),
+                None,
+            );
+        }
+        if self.operands.is_empty() || self.reads_script || !self.line.is_understood() {
+            return;
+        }
+        // `for f in src/*; do sort "$f"; done` passes no option.
+        let is_operand =
+            |name: &str| self.operands.get(name) == Some(&true) && !is_set_by_bash(name);
+        for word in self
+            .line
+            .commands
+            .iter_mut()
+            .flat_map(|command| &mut command.words)
+        {
+            if word.leading_variable().is_some_and(is_operand) {
+                word.assume_operand();
+            }
+        }
+    }
+}
+
+/// Whether Bash runs or evaluates what this variable is set to.
+fn is_run_by_bash(name: &str) -> bool {
+    const NAMES: [&str; 13] = [
+        "PS0",
+        "PS1",
+        "PS2",
+        "PS4",
+        "PROMPT_COMMAND",
+        "BASH_ENV",
+        "BASH_ALIASES",
+        "BASH_CMDS",
+        "RANDOM",
+        "SRANDOM",
+        "OPTIND",
+        "HISTCMD",
+        "SECONDS",
+    ];
+    NAMES.contains(&name) || name.starts_with("BASH_FUNC_")
+}
+
+/// Whether Bash itself fills this variable with text from the line.
+fn is_set_by_bash(name: &str) -> bool {
+    const NAMES: [&str; 8] = [
+        "_", "REPLY", "MAPFILE", "OPTARG", "PWD", "OLDPWD", "DIRSTACK", "FUNCNAME",
+    ];
+    NAMES.contains(&name) || name.starts_with("BASH_")
+}
