@@ -1,5 +1,4 @@
 //! A scratch workspace, and policies loaded in it.
-#![allow(clippy::unwrap_used, reason = "a failure here should fail the test")]
 
 use std::path::{Path, PathBuf};
 
