@@ -87,7 +87,7 @@ pub const IN_WORKSPACE: &[Group] = &[
 /// Protected in the home.
 #[rustfmt::skip]
 pub const IN_HOME: &[Group] = &[
-    hidden(KEYS, &[".password-store", ".pki", ".local/share/keyrings", ".config/sops", ".config/age"]),
+    hidden(KEYS, &[".password-store", ".pki", ".local/share/keyrings", ".config/sops", ".config/age", ".dotnet/corefx"]),
     hidden(CREDENTIALS, &[
         ".aws", ".azure", ".oci", ".kube", ".docker", ".boto", ".s3cfg", ".terraformrc",
         ".terraform.d/credentials.tfrc.json", ".pulumi/credentials.json", ".my.cnf",
@@ -98,7 +98,7 @@ pub const IN_HOME: &[Group] = &[
         ".m2/settings-security.xml", ".gradle/gradle.properties", ".ivy2/.credentials", ".sbt/.credentials",
         ".nuget/NuGet/NuGet.Config", ".composer/auth.json", ".config/composer/auth.json",
         ".config/pypoetry/auth.toml", ".local/share/uv/credentials", ".conda/tokens", ".continuum",
-        ".mamba/auth", ".hex/hex.config", ".pub-cache/credentials.json", ".cabal/config",
+        ".rye/credentials", ".mamba/auth", ".hex/hex.config", ".pub-cache/credentials.json", ".cabal/config",
         ".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".huggingface/token",
         ".claude.json", ".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json",
     ]),

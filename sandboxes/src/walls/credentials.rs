@@ -20,6 +20,7 @@ use super::sys::{self, Identity, Kind};
 use super::{Call, git};
 
 const HOLDS_CREDENTIALS: Bar = Bar::Protected("it holds credentials");
+const LEFT_OUT: Bar = Bar::Protected("its credentials were blanked, and the rest was read");
 
 /// The most files that one call is remembered to have written. Older ones are filtered like any other.
 const MAX_AUTHORED: usize = 32;
@@ -185,6 +186,16 @@ impl Call {
         match self.format(path).filter(|_| zone != Zone::Proc) {
             Some(format) => Ok(self.filtered_copy(path, format, &file)?.unwrap_or(file)),
             None => Ok(file),
+        }
+    }
+
+    /// Reports that a project's own file is not shown whole, since a command may be about to copy or commit it.
+    pub(super) fn note_filtering(&self, path: &Path, zone: Zone) {
+        if zone == Zone::Granted
+            && format_by_name(sys::split(path).1) == Some(Format::Lines)
+            && self.keep_credentials(path).is_err()
+        {
+            self.watch.refused(LEFT_OUT.refusal(path, Access::Read));
         }
     }
 

@@ -29,7 +29,7 @@ const ALLOWED: &[&str] = &[
     // Python
     "PYTHONPATH", "PYTHONHOME", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "PYTHONUTF8", "PYTHONIOENCODING",
     "PYTHONHASHSEED", "PYTHONWARNINGS", "PYENV_VERSION", "CONDA_DEFAULT_ENV", "CONDA_EXE", "PIP_INDEX_URL",
-    "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_NO_INDEX", "PIP_DEFAULT_TIMEOUT", "PIP_DISABLE_PIP_VERSION_CHECK",
+    "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_NO_INDEX", "PIP_DEFAULT_TIMEOUT",
     "UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_PYTHON", "UV_NATIVE_TLS",
     // JavaScript
     "NODE_ENV", "NODE_PATH", "NODE_OPTIONS", "NVM_BIN", "NPM_CONFIG_REGISTRY", "npm_config_registry",
@@ -37,6 +37,12 @@ const ALLOWED: &[&str] = &[
     // Go, Java, Ruby and version managers
     "GOFLAGS", "GOPROXY", "GOPRIVATE", "GONOSUMDB", "GOSUMDB", "GOTOOLCHAIN", "GOOS", "GOARCH", "CGO_*",
     "CLASSPATH", "GEM_PATH", "RBENV_VERSION", "ASDF_*_VERSION",
+];
+
+/// What keeps package managers from going online only to look for their own updates.
+const QUIET: &[(&str, &str)] = &[
+    ("npm_config_update_notifier", "false"),
+    ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
 ];
 
 /// What keeps everyday commands from writing when they are only asked to look.
@@ -85,6 +91,11 @@ impl Call {
     fn own_variables(&self) -> io::Result<Vec<(OsString, OsString)>> {
         let temp_dir = self.site.temp_dir()?;
         let mut ours = vec![("TMPDIR".into(), temp_dir.into())];
+        ours.extend(
+            QUIET
+                .iter()
+                .map(|(name, value)| (name.into(), value.into())),
+        );
         let caches = caches::VARIABLES.iter();
         if self.grant.base == Base::Readonly {
             let root = temp_dir.join(".caches");

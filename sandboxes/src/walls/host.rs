@@ -3,6 +3,9 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
 use toolgate_policy::Access;
 use toolgate_policy::grant::protected::{ANYWHERE, IN_HOME};
 use toolgate_policy::grant::{SHARED_DIRS, within};
@@ -71,6 +74,7 @@ const MIXED: &[(&str, Format)] = &[
     (".npmrc", Format::Settings), (".yarnrc", Format::Settings), (".yarnrc.yml", Format::Settings),
     (".config/pnpm/rc", Format::Settings), (".bunfig.toml", Format::Lines), (".m2/settings.xml", Format::Maven),
     (".config/go/env", Format::Lines), (".config/pip/pip.conf", Format::Lines), (".condarc", Format::Lines),
+    (".config/uv/uv.toml", Format::Lines), (".config/mise/config.toml", Format::Lines), (".pixi/config.toml", Format::Lines),
 ];
 
 /// What shows that the parent of a `bin` directory is one tool's own.
@@ -108,58 +112,81 @@ impl Host {
         let home = Home::list(options);
         let git_settings = git::Settings::of_user(options);
         let git_dirs = git::workspace_dirs(&options.places);
-        let mut git_files = git_settings.files.clone();
-        git_files.extend(git::Settings::of_repository(&git_dirs, &options.places.home).files);
+        let repository = git::Settings::of_repository(&git_dirs, &options.places.home);
+        let git_files = git_settings.files.iter().chain(&repository.files);
+        let mixed = MIXED
+            .iter()
+            .filter_map(|(path, format)| Some((home.find(path)?, *format)));
         let mut host = Self {
             home: options.places.home.clone(),
             toolchains: Vec::new(),
-            guards: home.moved_secrets(),
-            filtered: MIXED
-                .iter()
-                .filter_map(|(path, format)| Some((home.find(path)?, *format)))
+            guards: [home.moved_secrets(), git_settings.guards(None)].concat(),
+            filtered: git_files
+                .map(|path| (options.real(path), Format::Git))
+                .chain(mixed)
+                .chain(cargo_configs(options, &home))
                 .collect(),
             shares: caches::shares(options, &home),
             git_dirs,
             git_settings,
         };
-        host.guards.extend(host.git_settings.guards(None));
-        host.filtered.extend(
-            git_files
-                .iter()
-                .map(|path| (options.real(path), Format::Git)),
-        );
-        host.filtered.extend(cargo_configs(options, &home));
-
-        let mut readable: Vec<_> = TOOLCHAINS
-            .iter()
-            .filter_map(|path| home.find(path))
-            .collect();
-        let named = TOOLCHAIN_VARIABLES
-            .iter()
-            .filter_map(|name| options.path_in(name));
-        readable.extend(named.map(|path| options.real(path)));
-        readable.extend(host.search_path(options));
-        readable.extend(
-            host.git_settings
-                .companions(options)
-                .map(|path| options.real(&path)),
-        );
-        readable.extend(host.shares.iter().map(|share| share.host.clone()));
-        // An include that names a directory must not open it up.
-        let is_file = |path: &&PathBuf| path.symlink_metadata().is_ok_and(|found| found.is_file());
-        readable.extend(
-            host.filtered
-                .iter()
-                .map(|(path, _)| path)
-                .filter(is_file)
-                .cloned(),
-        );
-        for path in readable {
-            if !host.is_readable(&path) && !is_too_wide(&path, options) {
-                host.toolchains.push(path);
-            }
-        }
+        host.add_toolchains(options, &home);
+        host.add_search_path(options);
         host
+    }
+
+    fn add_toolchains(&mut self, options: &SiteOptions, home: &Home<'_>) {
+        let usual = TOOLCHAINS.iter().filter_map(|path| home.find(path));
+        let mut named: Vec<_> = TOOLCHAIN_VARIABLES
+            .iter()
+            .filter_map(|name| options.path_in(name))
+            .collect();
+        named.dedup();
+        let companions = self
+            .git_settings
+            .companions(options)
+            .map(|path| options.real(&path));
+        let downloads = self.shares.iter().map(|share| share.host.clone());
+        // An include that names a directory must not open it up.
+        let settings = self
+            .filtered
+            .iter()
+            .map(|(path, _)| path)
+            .filter(|path| self.is_new(path, options) && path.is_file());
+        let all: Vec<_> = usual
+            .chain(named.iter().map(|path| options.real(path)))
+            .chain(companions)
+            .chain(downloads)
+            .chain(settings.cloned())
+            .collect();
+        all.into_iter().for_each(|path| self.add(path, options));
+    }
+
+    /// Adds each `PATH` entry, and its parent where that is one tool's own prefix.
+    fn add_search_path(&mut self, options: &SiteOptions) {
+        let entries = std::env::split_paths(options.variable("PATH").unwrap_or_default());
+        for entry in entries.filter(|entry| entry.is_absolute() && !is_usual_search_dir(entry)) {
+            let entry = options.real(&entry);
+            let (parent, name) = sys::split(&entry);
+            let has_sign = || PREFIX_SIGNS.iter().any(|sign| parent.join(sign).exists());
+            if matches!(name, b"bin" | b"sbin" | b"shims")
+                && self.is_new(parent, options)
+                && has_sign()
+            {
+                self.add(parent.to_owned(), options);
+            }
+            self.add(entry, options);
+        }
+    }
+
+    fn add(&mut self, tree: PathBuf, options: &SiteOptions) {
+        if self.is_new(&tree, options) {
+            self.toolchains.push(tree);
+        }
+    }
+
+    fn is_new(&self, tree: &Path, options: &SiteOptions) -> bool {
+        !self.is_readable(tree) && !is_too_wide(tree, options)
     }
 
     /// The roots of everything that [`Self::is_readable`], the shared directories aside.
@@ -180,25 +207,13 @@ impl Host {
                 .iter()
                 .any(|dir| dir.as_bytes() == sys::bytes(path))
     }
+}
 
-    /// Each `PATH` entry beyond the system's, and its parent where that is one tool's own prefix.
-    fn search_path(&self, options: &SiteOptions) -> Vec<PathBuf> {
-        let mut found = Vec::new();
-        let entries = std::env::split_paths(options.variable("PATH").unwrap_or_default());
-        for entry in entries.filter(|entry| entry.is_absolute()) {
-            if self.is_readable(&entry) && !within(&entry, Path::new("/opt")) {
-                continue;
-            }
-            let entry = options.real(&entry);
-            let (parent, name) = sys::split(&entry);
-            let has_sign = || PREFIX_SIGNS.iter().any(|sign| parent.join(sign).exists());
-            if matches!(name, b"bin" | b"sbin" | b"shims") && has_sign() {
-                found.push(parent.to_owned());
-            }
-            found.push(entry);
-        }
-        found
-    }
+fn is_usual_search_dir(entry: &Path) -> bool {
+    matches!(
+        sys::split(entry).0.to_str(),
+        Some("/" | "/usr" | "/usr/local")
+    ) && matches!(sys::split(entry).1, b"bin" | b"sbin")
 }
 
 /// Whether reading all of `path` would give away more than a toolchain.
@@ -236,19 +251,22 @@ impl<'a> Home<'a> {
         }
     }
 
-    /// The real path of something in the home, unless its first name is known to be missing.
+    /// The real path of something in the home, unless it is known to be missing.
     pub(super) fn find(&self, path: &str) -> Option<PathBuf> {
         let first = path.split('/').next()?;
-        let full = || self.options.places.home.join(path);
-        let Some(names) = &self.names else {
-            return Some(self.options.real(&full()));
+        let listed = match &self.names {
+            Some(names) => Some(names.iter().find(|(name, _)| name == first)?.1),
+            None => None,
         };
-        let (_, kind) = names.iter().find(|(name, _)| name == first)?;
-        Some(if first == path && *kind != Kind::Symlink {
-            full()
-        } else {
-            self.options.real(&full())
-        })
+        let full = self.options.places.home.join(path);
+        if first == path && listed.is_some_and(|kind| kind != Kind::Symlink) {
+            return Some(full);
+        }
+        match sys::open(&full, OFlag::O_PATH, Mode::empty()) {
+            Ok(_) => Some(full),
+            Err(Errno::ELOOP) => Some(self.options.places.resolve_trusted(&full)),
+            Err(_) => None,
+        }
     }
 
     /// The real path of `moved` or, without that, of `default` in the home.
@@ -261,7 +279,9 @@ impl<'a> Home<'a> {
     /// Where the home's protected paths really are, if not under their own names.
     fn moved_secrets(&self) -> Vec<Guard> {
         let options = self.options;
-        let config_home = options.path_in("XDG_CONFIG_HOME");
+        let config_home = options
+            .path_in("XDG_CONFIG_HOME")
+            .filter(|dir| *dir != options.places.home.join(".config"));
         let mut guards = Vec::new();
         for group in ANYWHERE.iter().chain(IN_HOME) {
             for path in group.paths {

@@ -1,4 +1,4 @@
-//! Opening and pinning. This is the hot path: a plain read costs two to four system calls.
+//! Opening. This is the hot path: a plain read costs two to four system calls.
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -7,10 +7,11 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl};
 use nix::sys::stat::{FileStat, Mode, fstat};
 use toolgate_policy::Access;
-use toolgate_policy::grant::within;
+use toolgate_policy::grant::{self, within};
 
 use super::fault::{Bar, Expect, Fault};
 use super::judge::{self, OUTSIDE, Terms, Zone};
+use super::pin::check_terminal;
 use super::procfs::{self, Descriptor};
 use super::resolve::{self, Target};
 use super::sys::{self, Kind};
@@ -30,8 +31,6 @@ const KNOWN_FLAGS: OFlag = OFlag::O_ACCMODE
     .union(OFlag::O_TRUNC);
 
 pub(super) const SET_ID: Bar = Bar::Never("setuid and setgid files cannot be made");
-const DEVICE: Bar = Bar::Protected("it is a device");
-const NOT_PUBLIC: Bar = Bar::Protected("the system keeps it from other users");
 
 /// The arguments of one `open`.
 #[derive(Clone, Copy, Debug)]
@@ -152,51 +151,12 @@ impl Walls {
             Ok(opened)
         })
     }
-
-    /// An `O_PATH` descriptor for an existing object that may be read, or whose metadata may be changed.
-    pub fn pin(&self, at: At<'_>, follow: bool, access: Access) -> Result<OwnedFd, PathError> {
-        let call = &self.0;
-        let demands_dir = resolve::demands_dir(at.path);
-        let follow = follow || demands_dir;
-        let pin_path = |path: &Path| {
-            let pin = sys::pin(path)?;
-            let stat = fstat(&pin)?;
-            match Kind::of(&stat) {
-                Kind::Symlink if follow => Err(Errno::ELOOP.into()),
-                kind if demands_dir && kind != Kind::Dir => Err(Errno::ENOTDIR.into()),
-                _ => call
-                    .check_pinned(path, &stat, access, at.caller)
-                    .map(|()| pin),
-            }
-        };
-        let pin_descriptor = |descriptor: Descriptor| {
-            // Nothing but the command's own descriptors leads to a pipe or an unlinked file.
-            let is_nameless = descriptor.stat.st_nlink == 0
-                || matches!(Kind::of(&descriptor.stat), Kind::Fifo | Kind::Socket);
-            let is_held = || descriptor.is_held_for(Access::Read) || descriptor.is_held_for(access);
-            match &descriptor.path {
-                Some(path) => call.check_pinned(path, &descriptor.stat, access, at.caller)?,
-                None if is_nameless && is_held() => {}
-                None => return Err(descriptor.not_held(access)),
-            }
-            Ok(descriptor.pin)
-        };
-        call.serve(at.caller, || {
-            let _turn = (access == Access::Write).then(|| call.take_turn());
-            call.reach(
-                at,
-                (follow, access, Expect::Present),
-                pin_path,
-                pin_descriptor,
-            )
-        })
-    }
 }
 
 impl Call {
     /// Applies `on_path` to the real path of `at`, trying first whether its spelling is that already.
     /// `on_path` must not follow symlinks, and must say `ELOOP` when it meets one.
-    fn reach<T>(
+    pub(super) fn reach<T>(
         &self,
         at: At<'_>,
         (follow, access, expect): (bool, Access, Expect),
@@ -233,7 +193,7 @@ impl Call {
 
     /// Whether a protected spelling is a symlink to what a grant names or a filter serves, as `~/.npmrc` often is.
     fn is_opened_by_real_name(&self, spelling: &Path, access: Access) -> bool {
-        let real = toolgate_policy::grant::resolve(spelling);
+        let real = grant::resolve(spelling);
 
         let is_filtered = access == Access::Read && self.listed_format(&real).is_some();
         real != spelling && (is_filtered || self.grant.names(Path::new("/"), &real, access))
@@ -273,6 +233,7 @@ impl Call {
         match self.readable(path, kind) {
             Ok(zone) => match self.open_in(zone, path, request)? {
                 Opened::File(file) if kind == Kind::File => {
+                    self.note_filtering(path, zone);
                     self.without_credentials(path, zone, file).map(Opened::File)
                 }
                 opened => Ok(opened),
@@ -346,8 +307,11 @@ impl Call {
                     Ok(_) => bar.at(path, access),
                     Err(errno) => errno.into(),
                 };
-                procfs::check(path, access, request.caller).map_err(barred)?;
-                return Ok(Opened::File(open(OFlag::empty())?));
+                let check = || procfs::check(path, access, request.caller).map_err(barred);
+                check()?;
+                let file = open(OFlag::empty())?;
+                // The process may have ended meanwhile, and its number gone to another.
+                return check().map(|()| Opened::File(file));
             }
             Zone::Terminal => return self.open_special(zone, path, request),
             _ if request.has(OFlag::O_DIRECTORY) || request.is_exclusive() => {
@@ -438,62 +402,6 @@ impl Call {
                 .any(|access| descriptor.is_held_for(access))
     }
 
-    /// Judges an object that is pinned at its real path.
-    fn check_pinned(
-        &self,
-        path: &Path,
-        stat: &FileStat,
-        access: Access,
-        caller: Option<&dyn Caller>,
-    ) -> Result<(), Fault> {
-        let kind = Kind::of(stat);
-        let barred = |bar: Bar| bar.at(path, access);
-        let zone = match access {
-            Access::Read => self.readable(path, kind).map_err(barred)?,
-            Access::Write => self.adjustable(path, kind).map_err(barred)?,
-        };
-        match (zone, access) {
-            (Zone::Vacant, _) => return Err(Errno::ENOENT.into()),
-            (Zone::Terminal, _) => return check_terminal(path, stat, access, caller),
-            (Zone::Device | Zone::Proc, Access::Write) => return Err(Errno::EPERM.into()),
-            (Zone::Device, Access::Read) => return Ok(()),
-            (Zone::Proc, Access::Read) => {
-                return procfs::check(path, access, caller).map_err(barred);
-            }
-            _ => self.check_object(zone, path, stat, access)?,
-        }
-        if access == Access::Write {
-            self.note_changed(path, zone);
-        }
-        Ok(())
-    }
-
-    /// Refuses what an allowed name cannot show: a device, a secret's second name, a file private to root.
-    pub(super) fn check_object(
-        &self,
-        zone: Zone,
-        path: &Path,
-        stat: &FileStat,
-        access: Access,
-    ) -> Result<(), Fault> {
-        let bar = match Kind::of(stat) {
-            Kind::Device => DEVICE,
-            Kind::File if zone == Zone::System && is_private_setting(path, stat) => NOT_PUBLIC,
-            Kind::File if zone == Zone::Granted && stat.st_nlink > 1 => {
-                match self.hard_link_guard(path, stat, access) {
-                    Some(why) => Bar::Protected(why),
-                    None => return Ok(()),
-                }
-            }
-            _ => return Ok(()),
-        };
-        if self.grant.names(path, path, access) {
-            Ok(())
-        } else {
-            Err(bar.at(path, access))
-        }
-    }
-
     pub(super) fn note_removed(&self, path: &Path, zone: Zone) {
         if zone != Zone::Scratch {
             self.watch.removed(path);
@@ -504,25 +412,6 @@ impl Call {
         if zone != Zone::Scratch {
             self.watch.changed(path);
         }
-    }
-}
-
-/// Running as root must not open what the system keeps from ordinary users in `/etc`.
-pub(super) fn is_private_setting(path: &Path, stat: &FileStat) -> bool {
-    !sys::mode_of(stat).contains(Mode::S_IROTH) && within(path, Path::new("/etc"))
-}
-
-fn check_terminal(
-    path: &Path,
-    stat: &FileStat,
-    access: Access,
-    caller: Option<&dyn Caller>,
-) -> Result<(), Fault> {
-    let is_own = caller.is_some_and(|caller| caller.owns_terminal(stat));
-    if is_own {
-        Ok(())
-    } else {
-        Err(OUTSIDE.at(path, access))
     }
 }
 

@@ -15,20 +15,24 @@ use super::{Caller, sys};
 const WRITES: &[&str] = &[
     "*/__pycache__", "*/__pycache__/*", "*/.cargo/.package-cache*", "*/.cargo/.global-cache*",
     "*/.config/go", "*/go/telemetry*", "*/.pyenv/shims/.pyenv-shim", "*/.rbenv/shims/.rbenv-shim",
-    "*/.config/configstore*", "*/.conda/environments.txt", "*_history", "*/.lesshst", "*/.wget-hsts",
+    "*/.config/configstore*", "*/.config/procps", "*/.conda/environments.txt", "*_history", "*/.lesshst", "*/.wget-hsts",
     "/tmp/hsperfdata_*", "/var/cache/fontconfig*", "/run/utmp", "/var/log/wtmp", "/var/log/lastlog",
     "/proc/*/oom_score_adj", "/proc/*/coredump_filter", "/sys/kernel/*tracing/trace_marker",
 ];
+
+/// What Cargo notes about the compiler, even when it is only asked a question.
+const COMPILER_MEMO: &str = "/.rustc_info.json";
 
 /// Read in passing, in the home.
 #[rustfmt::skip]
 const HOME_READS: &[&str] = &[
     ".curlrc", ".wgetrc", ".wget-hsts", ".inputrc", ".editorconfig", ".config/go/telemetry*", ".config/configstore*",
-    ".config/fontconfig*", ".fonts*", ".local/share/fonts*", ".sqliterc", ".jq", ".ignore", ".rgignore",
+    ".config/fontconfig*", ".fonts*", ".local/share/fonts*", ".sqliterc", ".jq", ".ignore", ".rgignore", ".toprc",
+    ".config/procps*",
 ];
 
 /// Read in passing, elsewhere.
-const READS: &[&str] = &["/run/utmp", "/tmp/hsperfdata_*", "/dev", "/dev/pts"];
+const READS: &[&str] = &["/run/utmp", "/tmp/hsperfdata_*", "/dev/pts"];
 
 /// Programs that look for a login in `~/.netrc` before every download.
 const DOWNLOADERS: &[&str] = &[
@@ -39,6 +43,15 @@ const DOWNLOADERS: &[&str] = &[
     "uv",
     "go",
     "cargo",
+];
+
+/// Programs that list every directory above a project, in search of its configuration.
+const CLIMBERS: &[&str] = &["esbuild", "bun", "deno", "turbo"];
+
+/// What is worth a report under `/proc`, unless it is tried by a program that tries every process.
+const PROCESS_SECRETS: &[&str] = &["*/environ", "*/mem", "/proc/k*"];
+const PROCESS_LISTERS: &[&str] = &[
+    "ps", "top", "htop", "pgrep", "pidof", "pstree", "w", "ss", "lsof",
 ];
 
 /// git commands that refresh the index if they can, whatever `GIT_OPTIONAL_LOCKS` says.
@@ -58,10 +71,14 @@ pub(super) fn answer(
         std::fs::read_to_string(format!("/proc/{}/{file}", caller.thread())).unwrap_or_default()
     };
     if access == Access::Write {
-        let is_passing = !within(path, &places.workspace) && is_among(WRITES, text);
+        let is_passing = text.ends_with(COMPILER_MEMO)
+            || (!within(path, &places.workspace) && is_among(WRITES, text));
         let is_refresh =
             || sys::split(path).1 == b"index.lock" && refreshes_index(&about_caller("cmdline"));
         return (is_passing || is_refresh()).then_some(Errno::EACCES);
+    }
+    if within(&places.workspace, path) {
+        return is_among(CLIMBERS, about_caller("comm").trim_end()).then_some(Errno::EACCES);
     }
     let in_home = beneath(path, &places.home).and_then(|rest| str::from_utf8(rest).ok());
     match in_home {
@@ -69,9 +86,10 @@ pub(super) fn answer(
             is_among(DOWNLOADERS, about_caller("comm").trim_end()).then_some(Errno::ENOENT)
         }
         Some(rest) => is_among(HOME_READS, rest).then_some(Errno::ENOENT),
-        // `ps` and its kin try every process. Only a try at a process's secrets is worth a report.
         None if text.starts_with("/proc/") => {
-            (!is_among(&["*/environ", "*/mem", "/proc/k*"], text)).then_some(Errno::EACCES)
+            let is_prying = is_among(PROCESS_SECRETS, text)
+                && !is_among(PROCESS_LISTERS, about_caller("comm").trim_end());
+            (!is_prying).then_some(Errno::EACCES)
         }
         None => is_among(READS, text).then_some(Errno::EACCES),
     }

@@ -63,9 +63,8 @@ pub(super) fn check(path: &Path, access: Access, caller: Option<&dyn Caller>) ->
         };
     };
     let allowed = match access {
-        Access::Write => entry == "comm" && owns(caller, pid),
-        Access::Read if owns(caller, pid) => entry != "mem",
-        Access::Read => PUBLIC.contains(&entry) && !is_engine(pid),
+        Access::Write => matches!(entry, "comm" | "mem") && owns(caller, pid),
+        Access::Read => (PUBLIC.contains(&entry) && !is_engine(pid)) || owns(caller, pid),
     };
     allowed.then_some(()).ok_or(FOREIGN)
 }

@@ -142,8 +142,8 @@ pub(super) fn list(path: &Path, limit: usize) -> nix::Result<Vec<(OsString, Kind
 
 /// The content of the small regular file at exactly `path`; `None` if no regular file is there.
 pub(super) fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    match pin(path) {
-        Ok(pin) if Kind::of(&fstat(&pin)?) == Kind::File => read_pinned(&pin).map(Some),
+    match open(path, OFlag::O_NONBLOCK | OFlag::O_NOCTTY, Mode::empty()) {
+        Ok(file) if Kind::of(&fstat(&file)?) == Kind::File => read_whole(file.into()).map(Some),
         Err(errno) if !is_absence(errno) => Err(errno.into()),
         _ => Ok(None),
     }
@@ -151,7 +151,10 @@ pub(super) fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
 
 /// The content of a small regular file, leaving the offset of `fd` where it is.
 pub(super) fn read_pinned(fd: impl AsFd) -> io::Result<Vec<u8>> {
-    let file = File::from(reopen(fd, OFlag::O_RDONLY | OFlag::O_NONBLOCK)?);
+    read_whole(reopen(fd, OFlag::O_RDONLY | OFlag::O_NONBLOCK)?.into())
+}
+
+fn read_whole(file: File) -> io::Result<Vec<u8>> {
     let mut content = Vec::with_capacity(1024);
     if file.take(MAX_CONFIG_BYTES).read_to_end(&mut content)? as u64 == MAX_CONFIG_BYTES {
         return Err(Errno::EFBIG.into());

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toolgate_policy::Access;
 use toolgate_policy::grant::protected::{GIT_CONFIG, GIT_HOOKS};
-use toolgate_policy::grant::{name_matches, resolve, within};
+use toolgate_policy::grant::{PathPattern, name_matches, resolve, within};
 
 use super::config::{Config, Item};
 use super::layout;
@@ -90,10 +90,7 @@ impl Settings {
         if depth > MAX_DEPTH || self.files.contains(&file) {
             return;
         }
-        let content = sys::read(&file)
-            .ok()
-            .flatten()
-            .map_or_else(|| read_through_links(&file), |content| Ok(Some(content)));
+        let content = sys::read(&file).or_else(|_| sys::read(&resolve(&file)));
         self.is_partial |= content.is_err();
         self.files.push(file.clone());
         for item in Config::parse(&content.ok().flatten().unwrap_or_default()).settings() {
@@ -147,14 +144,20 @@ impl Settings {
                         .iter()
                         .flat_map(|dir| hook_guards(dir, worktree)),
                 );
-            } else if value.contains('/') && may_run_unasked(item) {
+            } else if value.contains(['/', '.']) && may_run_unasked(item) {
                 let words = value.split(|c: char| c.is_whitespace() || "!\"';&|()".contains(c));
-                let paths = words
-                    .filter(|word| word.contains('/') && !word.contains("://"))
-                    .filter_map(locate);
+                let program = |word: &str| {
+                    let path = locate(word).filter(|_| !word.contains("://"))?;
+                    (if word.contains('/') {
+                        !path.is_dir()
+                    } else {
+                        word.contains('.') && path.is_file()
+                    })
+                    .then_some(path)
+                };
                 guards.extend(
-                    paths
-                        .filter(|path| !path.is_dir())
+                    words
+                        .filter_map(program)
                         .flat_map(|path| frozen(&path, PROGRAM)),
                 );
             }
@@ -168,19 +171,9 @@ fn may_run_unasked(item: &Item) -> bool {
     item.key != b"core.worktree" && !item.key.starts_with(b"alias.") && !item.is_harmless()
 }
 
-fn read_through_links(file: &Path) -> std::io::Result<Option<Vec<u8>>> {
-    match file.metadata() {
-        Ok(_) => sys::read(&resolve(file)),
-        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Err(error),
-        Err(_) => Ok(None),
-    }
-}
-
 /// Guards for `path` as it is spelled and where it leads.
 fn frozen(path: &Path, why: &'static str) -> Vec<Guard> {
-    let spelled = toolgate_policy::grant::PathPattern::exact(path)
-        .root()
-        .to_owned();
+    let spelled = PathPattern::exact(path).root().to_owned();
     let mut paths = vec![spelled, resolve(path)];
     paths.dedup();
     paths

@@ -90,6 +90,7 @@ fn a_file_with_credentials_cannot_be_taken_past_its_filter() {
     world.sh("echo _authToken=$SECRET >.npmrc");
     let walls = world.walls();
     assert!(!read(&walls, ".npmrc").unwrap().contains(SECRET));
+    assert!(walls.watch().report().refused[0].why.contains("blanked"));
     assert!(
         is_refused(rename(&walls, ".npmrc", "b"))
             && is_refused(walls.link(at(".npmrc"), false, at("b")))

@@ -106,12 +106,13 @@ fn credentials_stay_hidden_and_survive_a_change() {
 #[test]
 fn whatever_existing_configuration_runs_or_includes_is_protected() {
     let world = World::new();
-    world.sh("git config include.path ../team.inc; git config filter.f.clean 'sh tools/clean'; mkdir tools
+    world.sh("git config include.path ../team.inc; git config filter.f.clean 'sh tools/clean run.py'; mkdir tools; touch run.py
         ln -s ../../tools/check .git/hooks/pre-push; git init -q sub; git -C sub config core.hooksPath .husky/_; mkdir -p sub/.husky other");
     let walls = world.walls();
     for path in [
         "team.inc",
         "tools/clean",
+        "run.py",
         "tools/check",
         "sub/.husky/pre-commit",
         ".git/hooks/new",
