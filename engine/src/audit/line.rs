@@ -169,6 +169,9 @@ pub(super) fn version(line: &[u8]) -> Option<(u64, &[u8])> {
 /// A line without what an editor or a checkout on Windows adds: its ending and a byte order mark.
 pub(super) fn trim(line: &[u8]) -> &[u8] {
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+    if line.trim_ascii().is_empty() {
+        return &[];
+    }
     let line = line.strip_suffix(b"\n").unwrap_or(line);
     line.strip_suffix(b"\r").unwrap_or(line)
 }

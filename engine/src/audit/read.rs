@@ -211,7 +211,8 @@ impl Reader {
 
     fn set_aside(&mut self) {
         let text = self.lines.text();
-        let is_cut_short = line::is_cut_short(text);
+        // An edit that unbalances a whole record must not pass for a torn end.
+        let is_cut_short = line::is_cut_short(text) && Framed::parse(text).is_none();
         let strays = self.strays.get_or_insert_with(|| Strays {
             first: self.lines.place.clone(),
             cause: match (Framed::parse(text), line::version(text)) {

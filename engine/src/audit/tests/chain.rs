@@ -6,7 +6,7 @@ use super::*;
 fn the_first_bad_line_is_named_with_its_cause() {
     type Change = fn(&mut Vec<String>);
     let skipped = |expected, found| Damage::OutOfOrder { expected, found };
-    let cases: [(Change, u64, Damage); 10] = [
+    let cases: [(Change, u64, Damage); 11] = [
         (
             |lines| lines[1] = lines[1].replace("two", "too"),
             2,
@@ -31,6 +31,11 @@ fn the_first_bad_line_is_named_with_its_cause() {
             |lines| lines[1] = format!("{}\n", &lines[1][..40]),
             2,
             Damage::Unmarked,
+        ),
+        (
+            |lines| lines[3] = lines[3].replace(":{", ":{\"a\":{"),
+            4,
+            Damage::Edited(4),
         ),
         (Vec::clear, 1, Damage::Empty),
     ];
@@ -85,7 +90,7 @@ fn windows_line_endings_a_byte_order_mark_and_blank_lines_change_nothing() {
     let clean = scratch.verify().unwrap();
     fs::write(
         &scratch.path,
-        format!("\u{feff}{}", scratch.text().replace('\n', "\r\n\r\n")),
+        format!("\u{feff}{}", scratch.text().replace('\n', "\r\n \r\n")),
     )
     .unwrap();
     assert_eq!(
