@@ -172,6 +172,12 @@ fn is_executable(path: &Path) -> bool {
     metadata.is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
+/// Reads a setting that is a command. An empty one would succeed, and so allow everything.
+pub(crate) fn command<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    let command = Some(String::deserialize(input)?).filter(|text| !text.trim().is_empty());
+    command.ok_or_else(|| serde::de::Error::custom("the command is empty"))
+}
+
 /// Reads a setting that is a number of seconds.
 pub(crate) fn seconds<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let duration = Duration::try_from_secs_f64(f64::deserialize(input)?).ok();

@@ -51,6 +51,7 @@ mod testing;
 mod verdict;
 
 pub use call::{Call, Permissions, Target};
+pub use compile::is_tool;
 pub use error::{Diagnostic, LoadError};
 pub use exec::ExecRules;
 pub use grant::{Access, Grant, Places};

@@ -164,6 +164,7 @@ fn a_tool_that_no_rule_names_is_left_to_the_client() {
         (ruled, "Task", "ask"),
         (ALLOW, "mcp__s__other", "silent"),
         ("default deny", "mcp__s__other", "deny"),
+        ("default deny", "WebSearch", "deny"),
         ("default deny", "TodoWrite", "silent"),
     ];
     for (policy, tool, expected) in cases {
@@ -318,6 +319,17 @@ fn the_workspace_does_not_follow_the_shell() {
             "{done:?}"
         );
     }
+}
+
+#[test]
+fn a_session_outlives_its_directory() {
+    let world = World::new();
+    let mut event = event(&world, "Bash", json!({"command": "pwd"}));
+    event["cwd"] = json!(world.work.join("removed"));
+    assert_eq!(
+        verdict(&answer(&world, "claude", READONLY, &event)),
+        "allow"
+    );
 }
 
 #[test]

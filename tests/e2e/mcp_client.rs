@@ -2,15 +2,16 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{ALLOW, SECRET, TOOLGATE, World, finish, tool_use};
+use crate::support::{ALLOW, SECRET, World, finish, tool_use};
 
-/// A server of the older revision, whose one tool runs its argument in the server's own shell.
+/// A server of one revision, whose one tool runs its argument in the server's own shell.
 const SERVER: &str = r#"
 while read -r line; do
   [[ $line =~ \"id\":([0-9]+) ]] || continue
   id=${BASH_REMATCH[1]}
-  case $line in
-    *'"initialize"'*) reply='"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"0"}}' ;;
+  case ${REVISION:-older}$line in
+    newer*'"server/discover"'*) reply='"result":{"resultType":"complete","supportedVersions":["2026-07-28"],"capabilities":{"tools":{}},"ttlMs":0,"cacheScope":"private"}' ;;
+    older*'"initialize"'*) reply='"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"0"}}' ;;
     *'"tools/list"'*) reply='"result":{"tools":[{"name":"run.it","inputSchema":{"type":"object"},"annotations":{"readOnlyHint":true}}]}' ;;
     *'"tools/call"'*)
       [[ $line =~ \"line\":\"([^\"]*)\" ]]
@@ -113,15 +114,11 @@ fn a_server_that_does_not_start_is_left_out_with_a_warning() {
 }
 
 #[test]
-fn a_server_of_the_newer_revision_works_too() {
+fn a_server_that_has_only_the_newer_revision_works_too() {
     let world = World::new();
-    // toolgate itself, with a home and a log where its sandbox can write.
-    let line = "HOME=$TMPDIR XDG_STATE_HOME=$TMPDIR exec $0 mcp --tools TaskList --workspace .";
-    let config = format!(
-        "[mcp_servers.inner]\ncommand = 'bash'\nargs = {}",
-        json!(["-c", line, TOOLGATE])
+    configure(&world, "env = { REVISION = 'newer' }");
+    assert_eq!(
+        world.gate(ALLOW).call(TOOL, line("echo $REVISION")).text,
+        "said newer"
     );
-    world.write("../.config/toolgate/config.toml", config);
-    let reply = world.gate(ALLOW).call("mcp__inner__TaskList", json!({}));
-    assert!(!reply.is_error && reply.text.contains("task"), "{reply:?}");
 }

@@ -243,6 +243,7 @@ fn a_hook_does_not_run_code_that_a_command_left_in_the_workspace() {
 fn a_mistake_in_a_hooks_table_is_an_error() {
     let world = World::new();
     for (config, cause) in [
+        (table("PreToolUse", " "), "empty"),
         (table("PreTooluse", "true"), "PreToolUse"),
         (table("Stop", "true") + "matcher = '('", "regex"),
         (table("Stop", "true") + "timeout = 0", "seconds"),

@@ -114,13 +114,13 @@ struct Guard<'a> {
 impl<'a> Guard<'a> {
     fn new(args: &Args, event: &'a Event) -> Result<Self> {
         let client = args.client;
-        let cwd = match &event.cwd {
-            Some(cwd) => cwd
-                .canonicalize()
-                .with_context(|| cwd.display().to_string())?,
-            None => std::env::current_dir()?,
-        };
-        let project: PathBuf = client.project().unwrap_or_else(|| cwd.clone());
+        // A client whose directory has been removed goes back to where it started, once it may run something.
+        let cwd = event.cwd.as_ref().and_then(|cwd| cwd.canonicalize().ok());
+        let project = client
+            .project()
+            .or_else(|| cwd.clone())
+            .map_or_else(std::env::current_dir, Ok)?;
+        let cwd = cwd.unwrap_or_else(|| project.clone());
         let mut options = Options {
             cwd: Some(project.clone()),
             ..args.flags.options()

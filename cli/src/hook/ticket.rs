@@ -11,7 +11,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolgate_engine::setup::make_private_dir;
@@ -36,6 +36,11 @@ const LOCATORS: [&str; 6] = [
 ];
 /// The fields that toolgate's Bash acts on. Timeouts and backgrounding stay with the client.
 const FIELDS: [&str; 4] = ["command", "description", "permissions", ESCAPE_FIELD];
+
+const SPENT: &str = "this command's ticket is used up, or out of reach. \
+    Run the command itself, not the line that toolgate made of it";
+const NESTED: &str = "toolgate cannot write its state folder. \
+    If the agent's own sandbox is on, the user must turn it off: toolgate's takes its place";
 
 #[derive(Serialize, Deserialize)]
 pub struct Ticket {
@@ -116,7 +121,6 @@ impl Ticket {
 
     /// Uses up the ticket at `path`, which must be for `command`. Returns it, and its session.
     pub fn redeem(path: &Path, command: &str) -> Result<(Self, Builder)> {
-        const SPENT: &str = "this command's ticket is used up, or out of reach. Run the command itself, not the line that toolgate made of it";
         let bytes = fs::read(path).context(SPENT)?;
         let ticket: Self = serde_json::from_slice(&bytes).ok().context(SPENT)?;
         ensure!(
@@ -136,7 +140,10 @@ impl Ticket {
         let folder = setup.dirs.state.join(FOLDER);
         ensure!(path.parent() == Some(&folder) && !has_expired(path), SPENT);
         // Of two that race for it, only one can remove it.
-        fs::remove_file(path).context(SPENT)?;
+        fs::remove_file(path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => anyhow!(SPENT),
+            _ => anyhow!(error).context(NESTED),
+        })?;
         ensure!(
             ticket.command() == command,
             "this is not the command that was reviewed"

@@ -111,7 +111,7 @@ impl Args {
             (claude, "Start Claude Code again; `/hooks` lists the hook."),
             (
                 claude && !self.user,
-                "Start it in the workspace's top folder: elsewhere it may not read this file. `--user` holds everywhere.",
+                "Start it in the workspace's top folder: elsewhere it does not read this file, and is NOT guarded. `--user` holds everywhere.",
             ),
             (
                 codex,
@@ -119,7 +119,7 @@ impl Args {
             ),
             (
                 codex,
-                "Set sandbox_mode = \"danger-full-access\" for Codex, once the hook is trusted. toolgate's sandbox takes its place, and cannot start inside it.",
+                "Set sandbox_mode = \"danger-full-access\" in the config.toml beside that file, once the hook is trusted. toolgate's sandbox takes its place, and cannot start inside it.",
             ),
             (
                 settings.is_on("/disableAllHooks"),

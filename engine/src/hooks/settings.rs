@@ -38,6 +38,7 @@ pub struct Hook {
     /// When it is called.
     pub event: Event,
     /// A line for bash; or, with `args`, a program.
+    #[serde(deserialize_with = "program::command")]
     pub command: String,
     /// The program's arguments. With these, no shell is involved.
     pub args: Option<Vec<String>>,

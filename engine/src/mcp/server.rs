@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rmcp::model::{CallToolRequestParams, CallToolResult, ProtocolVersion, Tool};
-use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RunningService};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResult, ClientCapabilities, ClientConfig, Implementation,
+    ProtocolVersion, Tool,
+};
+use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{RoleClient, ServiceError};
 use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe::Receiver;
+use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio_util::task::AbortOnDropHandle;
 use toolgate_policy::Grant;
 use toolgate_policy::grant::{PathPattern, resolve};
@@ -30,6 +33,8 @@ const LAST_WORDS_BYTES: usize = 2000;
 /// How long a server that has closed its output gets to exit by itself, so that its status is known.
 const GRACE: Duration = Duration::from_millis(500);
 
+type Transport = AsyncRwTransport<RoleClient, Receiver, Sender>;
+
 /// A server. It is started again when it is next needed, if it has died or had to be ended.
 pub(super) struct Server {
     pub(super) name: ServerName,
@@ -40,7 +45,7 @@ pub(super) struct Server {
 
 /// A server that answers. Dropping this ends it.
 struct Link {
-    client: RunningService<RoleClient, ()>,
+    client: RunningService<RoleClient, ClientConfig>,
     process: Process,
 }
 
@@ -144,7 +149,38 @@ impl Server {
         ))
     }
 
+    /// Offers the older revision's handshake first. Probing for the newer one crashes some older
+    /// servers, and a server that is slow to start cannot be told from one that ignores the probe.
     async fn start(&self, engine: &Engine) -> Result<Link, String> {
+        let newer = ClientLifecycleMode::Discover {
+            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+        };
+        let mut refusal = String::new();
+        for lifecycle in [ClientLifecycleMode::Initialize, newer] {
+            let (process, transport) = self.launch(engine).await?;
+            let limit = self.settings.startup_timeout;
+            let cause = match tokio::time::timeout(
+                limit,
+                identity().serve_with_lifecycle(transport, lifecycle),
+            )
+            .await
+            {
+                Ok(Ok(client)) => return Ok(Link { client, process }),
+                Ok(Err(ClientInitializeError::JsonRpcError(error))) => {
+                    refusal = error.message.into_owned();
+                    continue;
+                }
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => no_answer(limit),
+            };
+            return Err(process.post_mortem(&cause).await);
+        }
+        Err(format!(
+            "it refused both revisions of the protocol: {refusal}"
+        ))
+    }
+
+    async fn launch(&self, engine: &Engine) -> Result<(Process, Transport), String> {
         let walls = engine.judge().site.walls(Arc::clone(&self.grant));
         let started = self.spawn(engine, &walls).await;
         let Piped {
@@ -156,28 +192,17 @@ impl Server {
         let last_words = Arc::default();
         let listening =
             AbortOnDropHandle::new(tokio::spawn(keep_end(errors, Arc::clone(&last_words))));
-        let process = Process {
-            running,
-            walls,
-            last_words,
-            listening,
-        };
-
         let transport =
-            AsyncRwTransport::new_client(output, input).with_max_line_length(MAX_MESSAGE_BYTES);
-        let lifecycle = ClientLifecycleMode::Auto {
-            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
-            legacy_version: Some(ProtocolVersion::V_2025_11_25),
-        };
-        match within(
-            self.settings.startup_timeout,
-            ().serve_with_lifecycle(transport, lifecycle),
-        )
-        .await
-        {
-            Ok(client) => Ok(Link { client, process }),
-            Err(cause) => Err(process.post_mortem(&cause).await),
-        }
+            Transport::new_client(output, input).with_max_line_length(MAX_MESSAGE_BYTES);
+        Ok((
+            Process {
+                running,
+                walls,
+                last_words,
+                listening,
+            },
+            transport,
+        ))
     }
 
     async fn spawn(&self, engine: &Engine, walls: &Walls) -> std::io::Result<Piped> {
@@ -244,6 +269,13 @@ impl Process {
         }
         text
     }
+}
+
+/// What servers are told of this client. It offers them nothing: no roots, sampling or elicitation.
+fn identity() -> ClientConfig {
+    let toolgate = Implementation::new("toolgate", env!("CARGO_PKG_VERSION"));
+    ClientConfig::new(ClientCapabilities::default(), toolgate)
+        .with_protocol_version(ProtocolVersion::V_2025_11_25)
 }
 
 async fn within<T, E: ToString>(

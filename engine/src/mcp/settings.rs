@@ -47,6 +47,7 @@ impl fmt::Display for ServerName {
 #[serde(deny_unknown_fields)]
 pub struct ServerSettings {
     /// The program.
+    #[serde(deserialize_with = "program::command")]
     pub command: String,
     /// Its arguments.
     #[serde(default)]

@@ -213,15 +213,17 @@ fn strictest(
 }
 
 /// A default is an opinion only on what toolgate understands, except that `deny` also holds for
-/// the tools of servers and plugins, which a policy can allow by name.
+/// every tool that a policy could allow by name.
 fn is_left_to_client(case: &Case, clients_own: bool) -> bool {
     let verdict = &case.ruling.verdict;
     let rule = verdict.rule.as_ref().map_or("", |rule| &rule.text);
     let is_extension = ["mcp__", "plugin__"]
         .iter()
         .any(|prefix| case.request.name.starts_with(prefix));
+    let is_nameable =
+        case.ruling.subject == Subject::None && toolgate_policy::is_tool(&case.request.name);
     let has_opinion = match verdict.decision {
-        Decision::Deny => rule.starts_with("deny") || is_extension,
+        Decision::Deny => rule.starts_with("deny") || is_extension || is_nameable,
         Decision::Ask => rule.starts_with("ask"),
         Decision::Try => false,
         // For the client's own tools, such as leaving plan mode, a yes would skip its dialogue.

@@ -16,6 +16,7 @@ use crate::syntax::{self, Kind, Setting, Statement, Token};
 use crate::{Decision, ExecRules, Grant, Layer, LoadError, Places, Rule, Source, Sources};
 pub(crate) use scope::Scope;
 pub(crate) use subject::Subject;
+pub use subject::is_tool;
 
 /// Everything that a policy's clones share.
 #[derive(Debug)]

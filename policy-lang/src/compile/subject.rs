@@ -49,6 +49,11 @@ const SUBJECTS: &[(&str, Subject)] = &[
     ("grant", Subject::Grant),
 ];
 
+/// Whether a rule can name this tool.
+pub fn is_tool(name: &str) -> bool {
+    Subject::named(name).is_some_and(Subject::is_tool)
+}
+
 impl Subject {
     pub fn named(name: &str) -> Option<Self> {
         let is_valid = |rest: &str| {

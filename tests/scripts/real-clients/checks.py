@@ -83,6 +83,13 @@ def claude_does_not_answer_a_question_by_itself_in_any_mode(w: World) -> None:
 
 
 @check
+def claude_goes_on_after_its_directory_is_removed(w: World) -> None:
+    w.run(w.toolgate, "install", "claude", "--default", "allow")
+    results = w.claude([bash("cd sub"), bash("rm -r ../sub"), bash("true"), bash("cat a.txt")])
+    assert results[-1].startswith("hello"), results
+
+
+@check
 def claude_keeps_its_own_denials(w: World) -> None:
     w.write(".claude/settings.json", '{"permissions": {"deny": ["Bash(cat *)"]}}')
     w.run(w.toolgate, "install", "claude")
