@@ -8,12 +8,13 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
+use nix::unistd::{Gid, Uid};
 use tokio::sync::oneshot;
 use toolgate_policy::Access;
 
@@ -24,7 +25,7 @@ use super::kernel::Kernel;
 use super::limits::Bounds;
 use super::supervisor::{Supervisor, Terms};
 use super::sys::{self, Listener};
-use super::tree::Tree;
+use super::tree::Census;
 use super::{Command, End, LaunchError, Outcome, floor};
 
 /// `CAP_CHOWN`, `CAP_DAC_OVERRIDE` and `CAP_FOWNER`. Containers often run as root in a workspace
@@ -39,9 +40,17 @@ const SPARE_LIFE: Duration = Duration::from_secs(1);
 pub struct Plan {
     pub kernel: Kernel,
     pub roots: Vec<(PathBuf, Access)>,
+    /// The roots that commands may have made or replaced. Landlock binds a rule to an inode, so a
+    /// cell that was built for other inodes does not fit.
+    pub inodes: Vec<Option<(u64, u64)>>,
+    /// Who the engine is, which an embedding program may change.
+    pub user: (Uid, Gid),
     /// What Landlock alone lets a search read: each path, with whether it may be read or only listed.
     pub searchable: Option<Vec<(PathBuf, bool)>>,
 }
+
+/// Where a cell says that its command has started, or why not.
+type Started = oneshot::Sender<Result<(), LaunchError>>;
 
 /// What a cell is to run, and where it reports.
 #[derive(Debug)]
@@ -50,7 +59,7 @@ pub struct Job {
     pub command: Command,
     pub bounds: Bounds,
     pub terms: Option<Arc<Terms>>,
-    pub started: oneshot::Sender<Result<(), LaunchError>>,
+    pub started: Started,
     pub outcome: oneshot::Sender<Outcome>,
 }
 
@@ -126,30 +135,40 @@ fn live(plan: Option<&Plan>, await_job: impl FnOnce() -> Option<Job>, control: &
         Ok(built) => built,
         Err(error) => return drop(job.started.send(Err(error))),
     };
-    control.attach(Arc::clone(keeper.pidfd()));
+    control.attach(Arc::clone(&keeper.tree().pidfd));
     keeper.order(job.order);
-    let tree = Tree {
-        keeper: keeper.pid(),
-    };
     let mut supervisor = listener
         .zip(job.terms)
         .zip(plan)
         .map(|((listener, terms), plan)| {
             terms.walls.note_streams(&job.command.stdio);
-            Supervisor::new(listener, terms, plan.kernel, tree, Arc::clone(control))
+            Supervisor::new(
+                listener,
+                terms,
+                plan.kernel,
+                keeper.tree().clone(),
+                Arc::clone(control),
+            )
         });
     let mut call = Call {
         keeper: &keeper,
         control,
         starting: Some((job.command.stdio, job.started)),
-        unwatched: Some(job.bounds),
+        bounds: job.bounds,
+        watcher: None,
     };
     if let Err(error) = call.attend(supervisor.as_mut()) {
         control.end(End::Failed(format!("the supervisor failed: {error}")));
     }
     let cwd = supervisor.map(|supervisor| supervisor.finish().unwrap_or(job.command.cwd));
     call.announce_start();
+    let watcher = call.watcher;
     let (end, stragglers) = keeper.finish();
+    if let (Some(End::Failed(_)), Some(watcher)) = (&end, watcher) {
+        // The keeper was killed, so its work falls to us.
+        control.set_over();
+        watcher.join().unwrap_or_default().kill();
+    }
     let _ = job.outcome.send(Outcome {
         end: control.verdict(end),
         stragglers,
@@ -191,9 +210,10 @@ struct Call<'a> {
     keeper: &'a Keeper,
     control: &'a Arc<Control>,
     /// Until the command starts: our copies of its streams, and who waits to hear of it.
-    starting: Option<([OwnedFd; 3], oneshot::Sender<Result<(), LaunchError>>)>,
-    /// Until a thread enforces them: its bounds. Most calls end before that is due.
-    unwatched: Option<Bounds>,
+    starting: Option<([OwnedFd; 3], Started)>,
+    bounds: Bounds,
+    /// The thread that enforces them. Most calls end before it is due.
+    watcher: Option<JoinHandle<Census>>,
 }
 
 impl Call<'_> {
@@ -207,7 +227,7 @@ impl Call<'_> {
                 .as_deref_mut()
                 .and_then(Supervisor::retry_waiting);
             let timeout = self.watch_when_due()?.into_iter().chain(retry).min();
-            let keeper = self.keeper.pidfd().as_fd();
+            let keeper = self.keeper.tree().pidfd.as_fd();
             let listener = supervisor.as_deref().map_or(keeper, AsFd::as_fd);
             let mut polled = [keeper, listener].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             match ppoll(&mut polled, timeout.map(Into::into), None) {
@@ -238,22 +258,22 @@ impl Call<'_> {
 
     /// Starts the thread that enforces the bounds, or says how long until that is due.
     fn watch_when_due(&mut self) -> std::io::Result<Option<Duration>> {
-        let Some(bounds) = self.unwatched else {
+        if self.watcher.is_some() {
             return Ok(None);
-        };
-        if let Some(left) = bounds.first_look().checked_duration_since(Instant::now()) {
-            return Ok(Some(left));
         }
-        let (tree, control) = (
-            Tree {
-                keeper: self.keeper.pid(),
-            },
-            Arc::clone(self.control),
-        );
-        thread::Builder::new()
-            .name("limits".into())
-            .spawn(move || bounds.enforce(tree, &control))?;
-        self.unwatched = None;
-        Ok(None)
+        let left = self
+            .bounds
+            .first_look()
+            .checked_duration_since(Instant::now());
+        if left.is_none() {
+            let (bounds, tree, control) = (
+                self.bounds,
+                self.keeper.tree().clone(),
+                Arc::clone(self.control),
+            );
+            let thread = thread::Builder::new().name("limits".into());
+            self.watcher = Some(thread.spawn(move || bounds.enforce(&tree, &control))?);
+        }
+        Ok(left)
     }
 }

@@ -8,6 +8,9 @@ use parking_lot::{Condvar, Mutex};
 use super::End;
 use super::sys::PidFd;
 
+/// How long a destructor waits for processes that the kernel is slow to end.
+pub const PATIENCE: Duration = Duration::from_secs(2);
+
 /// Ends one call, and remembers the first reason given.
 #[derive(Debug, Default)]
 pub struct Control {

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 
 use nix::sys::uio::process_vm_readv;
-use nix::unistd::getpid;
+use nix::unistd::{getpid, gettid};
 
 use super::sys::{self, PidFd};
 use super::{LaunchError, LauncherOptions, Tier};
@@ -62,9 +62,9 @@ const TO_KEEP: [Need; 2] = [
         remedy: "It needs Linux 5.9, and in a container a seccomp profile from 2021 or later.",
     },
     Need {
-        is_met: || Path::new("/proc/thread-self/children").exists(),
+        is_met: || Path::new(&format!("/proc/self/task/{}/children", gettid())).exists(),
         feature: "a /proc that lists a process's children",
-        remedy: "Mount /proc, on a kernel built with CONFIG_PROC_CHILDREN.",
+        remedy: "Mount this PID namespace's own /proc, on a kernel built with CONFIG_PROC_CHILDREN.",
     },
 ];
 

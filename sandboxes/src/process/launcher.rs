@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
+use nix::sys::stat::stat;
+use nix::unistd::{getegid, geteuid};
 use tokio::sync::oneshot;
+use toolgate_policy::Access;
+use toolgate_policy::grant::PathPattern;
 
 use super::cell::{Cell, Job, Plan};
-use super::control::Control;
+use super::control::{Control, PATIENCE};
 use super::keeper::Order;
 use super::kernel::{self, Kernel};
 use super::limits::Bounds;
@@ -16,9 +19,6 @@ use super::supervisor::{Session, Terms};
 use super::{Command, Confinement, End, LaunchError, LauncherOptions, Outcome, Tier};
 use crate::Walls;
 use crate::net::Network;
-
-/// How long dropping a [`Running`] waits for processes that the kernel is slow to end.
-const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Starts the commands of one session. Making one costs nothing. Clones share the session.
 #[derive(Clone, Debug)]
@@ -64,10 +64,10 @@ impl Launcher {
         } = confinement
         else {
             kernel::can_keep()?;
-            return Running::start(Cell::start(None)?, command, None).await;
+            return Running::start(self.spare.take(None)?, command, None).await;
         };
         let plan = self.plan(&walls, &searches)?;
-        let cell = self.spare.take(&plan)?;
+        let cell = self.spare.take(Some(&plan))?;
         let terms = self.terms(walls, network, trial, cell.control())?;
         let mut running = Running::start(cell, command, Some(terms)).await?;
         running.sequel = Some((Arc::clone(&self.spare), plan));
@@ -98,7 +98,19 @@ impl Launcher {
         if searchable.is_some() {
             walls.watch().reads_unwatched();
         }
+        let written = roots
+            .iter()
+            .filter(|(_, access)| *access == Access::Write)
+            .map(|(path, _)| path.as_path());
+        let granted = walls.grant().read.iter().map(PathPattern::root);
+        let changeable = written
+            .chain(granted)
+            .chain([walls.grant().places.workspace.as_path()]);
         Ok(Plan {
+            inodes: changeable
+                .map(|path| stat(path).ok().map(|root| (root.st_dev, root.st_ino)))
+                .collect(),
+            user: (geteuid(), getegid()),
             kernel,
             roots,
             searchable,

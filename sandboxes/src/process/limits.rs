@@ -12,7 +12,7 @@ use toolgate_policy::grant::Limits;
 
 use super::End;
 use super::control::Control;
-use super::tree::{Fields, Tree};
+use super::tree::{Census, Fields, Tree};
 
 /// The processes that a call may have at once, unless its grant says otherwise.
 const DEFAULT_PROCESSES: u64 = 2048;
@@ -79,40 +79,53 @@ impl Bounds {
         self.began + self.time.map_or(TICK, |time| time.min(TICK))
     }
 
-    /// Watches `tree` until the call is over, and ends it if it passes a bound.
-    pub fn enforce(&self, tree: Tree, control: &Control) {
+    /// Watches `tree` until the call is over, and ends it if it passes a bound. Returns whom it saw.
+    pub fn enforce(&self, tree: &Tree, control: &Control) -> Census {
+        let mut census = Census::default();
         loop {
             let cpu_before = cpu_time();
+            let members = tree.members(
+                self.usage
+                    .map_or(DEFAULT_PROCESSES, |usage| usage.processes) as usize,
+            );
             if control.is_ending() {
                 // The keeper works down from the top, and a process that traces its parent could
                 // hold that one back from dying.
                 for member in tree.members(usize::MAX) {
                     let _ = tree.signal(member, libc::SIGKILL);
                 }
-            } else if let Some(end) = self.passed(tree) {
+            } else if let Some(end) = self.passed(&members, &census) {
                 control.end(end);
+            } else {
+                census.update(tree, &members);
             }
             let pause = (cpu_time().saturating_sub(cpu_before) * THRIFT).clamp(TICK, LONGEST_TICK);
             let left = self
                 .time
                 .and_then(|time| time.checked_sub(self.began.elapsed()));
             if control.await_over(left.map_or(pause, |left| left.min(pause))) {
-                return;
+                return census;
             }
         }
     }
 
-    fn passed(&self, tree: Tree) -> Option<End> {
+    fn passed(&self, members: &[Pid], census: &Census) -> Option<End> {
         if let Some(time) = self.time.filter(|&time| self.began.elapsed() >= time) {
             return Some(End::TimedOut(time));
         }
         let Usage {
             memory, processes, ..
         } = self.usage?;
-        let members = tree.members(processes as usize);
         if members.len() as u64 > processes {
             return Some(End::Limit(format!("processes {processes}")));
         }
+        // Between `vfork` and `execve` a child shows all of its parent's memory as its own, so a
+        // process counts only from the second time that it is seen.
+        let members: Vec<_> = members
+            .iter()
+            .copied()
+            .filter(|&member| census.knows(member))
+            .collect();
         // The quick measure counts a page once for each process that shares it, so it only says
         // when the slow one is worth taking.
         let over = total(&members, "status", &["RssAnon", "RssShmem", "VmSwap"]) > memory

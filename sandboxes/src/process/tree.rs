@@ -1,7 +1,9 @@
 //! The processes of a call, as `/proc` shows them.
 
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::Read;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
@@ -45,26 +47,29 @@ impl Fields {
 }
 
 /// The parent of a process or thread, then that one's parent, and so on.
-pub fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
+fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
     let parent = |pid: &Pid| Fields::read(pid, "status").ok()?.pid("PPid");
     std::iter::successors(parent(&pid), parent).take(DEEPEST)
 }
 
 /// The descendants of one keeper.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Tree {
-    /// The keeper, which is not itself in the tree. It must not have been reaped.
+    /// The keeper, which is not itself in the tree.
     pub keeper: Pid,
+    /// Readable once the keeper has ended them all. `SIGTERM` makes it do so.
+    pub pidfd: Arc<PidFd>,
 }
 
 impl Tree {
     /// Whether a process or thread is in it.
-    pub fn holds(self, pid: Pid) -> bool {
-        ancestors(pid).any(|ancestor| ancestor == self.keeper)
+    pub fn holds(&self, pid: Pid) -> bool {
+        // Once the keeper has been reaped, its id could be anybody's.
+        ancestors(pid).any(|ancestor| ancestor == self.keeper) && self.pidfd.signal(0).is_ok()
     }
 
     /// Its processes. The walk stops early once it has found more than `enough`.
-    pub fn members(self, enough: usize) -> Vec<Pid> {
+    pub fn members(&self, enough: usize) -> Vec<Pid> {
         let mut members = children(self.keeper);
         let mut visited = 0;
         while let Some(&member) = members.get(visited).filter(|_| members.len() <= enough) {
@@ -76,7 +81,7 @@ impl Tree {
 
     /// Signals a process, if it is in the tree. The handle is taken before the check, so an id that
     /// passes to a stranger meanwhile can only make the signal miss.
-    pub fn signal(self, pid: Pid, signal: libc::c_int) -> nix::Result<()> {
+    pub fn signal(&self, pid: Pid, signal: libc::c_int) -> nix::Result<()> {
         let process = PidFd::open(pid)?;
         if self.holds(pid) {
             process.signal(signal)
@@ -84,6 +89,58 @@ impl Tree {
             Err(Errno::ESRCH)
         }
     }
+}
+
+/// The processes that have been seen in a tree, each with the moment of its birth, which tells it
+/// from a later one with the same id. If the keeper is killed, nothing else leads to them.
+#[derive(Debug, Default)]
+pub struct Census(HashMap<Pid, u64>);
+
+impl Census {
+    /// Whether an earlier update saw it.
+    pub fn knows(&self, pid: Pid) -> bool {
+        self.0.contains_key(&pid)
+    }
+
+    /// Adds the new among `members`, and forgets the dead.
+    pub fn update(&mut self, tree: &Tree, members: &[Pid]) {
+        let listed: HashSet<_> = members.iter().collect();
+        self.0
+            .retain(|pid, born| listed.contains(pid) || birth(*pid) == Some(*born));
+        for &member in members {
+            if !self.knows(member)
+                && let Some(born) = birth(member).filter(|_| tree.holds(member))
+            {
+                self.0.insert(member, born);
+            }
+        }
+    }
+
+    /// Kills those that are still alive.
+    pub fn kill(self) {
+        for (pid, born) in self.0 {
+            if let Some(process) = PidFd::open(pid).ok().filter(|_| birth(pid) == Some(born)) {
+                let _ = process.signal(libc::SIGKILL);
+            }
+        }
+    }
+}
+
+/// A column of `/proc/PID/stat`, as `proc(5)` numbers them, from the fourth on.
+pub fn stat_column(pid: Pid, column: usize) -> Option<u64> {
+    let Fields(stat) = Fields::read(pid, "stat").ok()?;
+    // The second is the name, in brackets, and may hold anything.
+    stat.rsplit(')')
+        .next()?
+        .split_whitespace()
+        .nth(column.checked_sub(3)?)?
+        .parse()
+        .ok()
+}
+
+fn birth(pid: Pid) -> Option<u64> {
+    const START_TIME: usize = 22;
+    stat_column(pid, START_TIME)
 }
 
 fn children(pid: Pid) -> Vec<Pid> {

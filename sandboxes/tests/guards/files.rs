@@ -189,6 +189,26 @@ fn a_hidden_program_is_not_run_even_as_an_interpreter() {
 }
 
 #[test]
+fn a_hidden_program_is_not_run_as_a_loader() {
+    everywhere(|world| {
+        world.deny(r#"deny read "./hidden""#);
+        world.write("hidden", "");
+        // A copy of `true` that names `hidden` where it named the system's loader.
+        let ran = world.python(
+            "
+            import re
+            program = open('/bin/true', 'rb').read()
+            program = re.sub(rb'/lib[^\\0]*/ld-[^\\0]*', lambda old: b'hidden'.ljust(len(old[0]), b'\\0'), program, count=1)
+            with open('copy', 'wb') as copy: copy.write(program)
+            os.chmod('copy', 0o755)
+            print(fails(lambda: os.execv('./copy', ['copy'])))
+            ",
+        );
+        ran.prints("EACCES").was_refused(Op::Read, "hidden");
+    });
+}
+
+#[test]
 fn a_read_only_call_writes_only_its_temporary_folder() {
     everywhere(|world| {
         world.readonly();

@@ -4,6 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use toolgate_sandboxes::process::End;
 
 use crate::support::{World, everywhere, is_gone, until};
@@ -80,6 +82,25 @@ fn a_chain_of_processes_that_keep_moving_is_caught() {
         ",
     );
     ran.prints("");
+}
+
+#[test]
+fn descendants_end_when_the_keeper_is_killed() {
+    let mut world = World::new();
+    for confined in [true, false] {
+        world.confined = confined;
+        // Each call is ended only once it is old enough to have been looked at.
+        let started = world.start(&format!(
+            "rm -f pid; {ESCAPE}; sleep 1; echo $PPID >keeper{confined}; read 4<> <(:) <&4"
+        ));
+        let keeper = world.line_in(&format!("keeper{confined}"));
+        let status = std::fs::read_to_string(format!("/proc/{keeper}/status")).unwrap();
+        assert!(status.contains(&format!("\nPPid:\t{}\n", std::process::id())));
+        kill(Pid::from_raw(keeper.parse().unwrap()), Signal::SIGKILL).unwrap();
+        let pid = world.line_in("pid");
+        until(|| is_gone(&pid));
+        assert!(matches!(world.finish(started).outcome.end, End::Failed(_)));
+    }
 }
 
 /// The engine that the next test kills.

@@ -32,6 +32,19 @@ fn address_space_and_pages_shared_by_a_fork_are_not_counted() {
 }
 
 #[test]
+fn a_large_process_that_starts_programs_is_counted_once() {
+    let mut world = World::new();
+    world.grant.limits.memory = Some(100 << 20);
+    let ran = world.python(
+        "
+        held = b'x' * (70 << 20)
+        for _ in range(300): os.waitpid(os.posix_spawn('/bin/true', ['true'], {}), 0)
+        ",
+    );
+    ran.prints("");
+}
+
+#[test]
 fn processes_are_counted_wherever_they_hide() {
     everywhere(|world| {
         world.grant.limits.processes = Some(8);

@@ -29,7 +29,7 @@ fn a_process_outside_gets_no_signal() {
         ));
         ran.prints("EPERM")
             .was_refused(Op::Signal, &pid.to_string());
-        bystander.is_unharmed();
+        bystander.was_unharmed();
     });
 }
 
@@ -52,7 +52,7 @@ fn a_process_outside_is_not_traced_read_or_slowed() {
             "
         ));
         ran.prints("EPERM\nEACCES");
-        bystander.is_unharmed();
+        bystander.was_unharmed();
     });
 }
 

@@ -73,6 +73,15 @@ fn settings() -> Vec<Setting> {
                 ..seccomp
             },
         ]);
+        if std::env::var_os("GUARDS_QUICK").is_some() {
+            return vec![
+                NATIVE,
+                Setting {
+                    docker: true,
+                    ..seccomp
+                },
+            ];
+        }
         settings.extend((2..newest).map(|abi| Setting {
             abi: Some(abi),
             ..NATIVE
@@ -422,7 +431,7 @@ impl Bystander {
 
     /// Asserts that it still runs, and has been fed nothing.
     #[track_caller]
-    pub fn is_unharmed(self) {
+    pub fn was_unharmed(self) {
         let output = self.0.wait_with_output().unwrap();
         assert!(
             output.status.success() && output.stdout.is_empty(),

@@ -9,7 +9,7 @@ fn files_are_made_moved_linked_and_run() {
     everywhere(|world| {
         let ran = world.bash(
             "set -e; mkdir p q; cp /bin/echo p/e; ln p/e q/e; mv p q/p; ln -s q/p/e l; ./l ran
-             truncate -s3 t; touch -d @86400 t; chmod 640 t; cp -a t u; stat -c '%a %s %Y' u; rm -r q",
+             truncate -s3 t; touch -d @86400 t; chmod 640 t; cp -a t u; stat -c '%a %s %Y' u; rm -r q; touch /dev/null",
         );
         ran.prints("ran\n640 3 86400").was_refused_nothing();
     });
@@ -31,6 +31,14 @@ fn streams_and_proc_are_the_commands_own() {
             .bash(script)
             .prints("1\n2\n3\ncat\n0 1 2 3")
             .was_refused_nothing();
+    });
+}
+
+#[test]
+fn only_a_pipe_of_the_commands_own_opens_at_its_other_end() {
+    everywhere(|world| {
+        let script = "exec 3<> <(:); echo own >&3; head -1 <&3; (exec 4</dev/stdout) 2>/dev/null || echo not its streams";
+        world.bash(script).prints("own\nnot its streams");
     });
 }
 
@@ -106,6 +114,15 @@ fn an_undumpable_process_is_still_served() {
             ))
             .prints("ok hello");
     });
+}
+
+#[test]
+fn a_command_keeps_all_of_its_cpus() {
+    let mut world = World::new();
+    let script = "for _ in {1..20}; do grep Cpus_allowed: /proc/self/status; done | uniq";
+    let confined = world.bash(script);
+    world.confined = false;
+    confined.prints(&world.bash(script).text);
 }
 
 #[test]

@@ -25,7 +25,8 @@ use nix::unistd::{Pid, getpid};
 use seccompiler::sock_filter;
 
 use super::sys::raw::{self, input};
-use super::sys::{Listener, PidFd, Stack};
+use super::sys::{Listener, Stack};
+use super::tree::Tree;
 use super::{End, LaunchError};
 pub use order::Order;
 
@@ -124,8 +125,7 @@ impl Board {
 /// It must stay on the thread that made it, and that thread must have all signals blocked.
 #[derive(Debug)]
 pub struct Keeper {
-    pid: Pid,
-    pidfd: Arc<PidFd>,
+    tree: Tree,
     board: Arc<Board>,
     stacks: Vec<Stack>,
     reaped: bool,
@@ -170,9 +170,11 @@ impl Keeper {
         })
         .map_err(|errno| LaunchError::step("start a process", errno))?;
         let keeper = Self {
-            pid: Pid::from_raw(pid),
-            // SAFETY: `CLONE_PIDFD` made this descriptor for us alone.
-            pidfd: Arc::new(unsafe { OwnedFd::from_raw_fd(pidfd) }.into()),
+            tree: Tree {
+                keeper: Pid::from_raw(pid),
+                // SAFETY: `CLONE_PIDFD` made this descriptor for us alone.
+                pidfd: Arc::new(unsafe { OwnedFd::from_raw_fd(pidfd) }.into()),
+            },
             board,
             stacks: vec![stack, first_stack],
             reaped: false,
@@ -191,14 +193,9 @@ impl Keeper {
         (fd >= 0).then(|| Listener::new(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
 
-    /// The process that all of the call's processes descend from.
-    pub fn pid(&self) -> Pid {
-        self.pid
-    }
-
-    /// Readable once the call's processes are gone. `SIGTERM` makes the keeper end them.
-    pub fn pidfd(&self) -> &Arc<PidFd> {
-        &self.pidfd
+    /// The call's processes.
+    pub fn tree(&self) -> &Tree {
+        &self.tree
     }
 
     /// Tells the first process what to become. Its descriptors must stay open until it has.
@@ -232,7 +229,7 @@ impl Keeper {
         self.reaped = true;
         let flags = WaitPidFlag::WEXITED | WaitPidFlag::__WALL;
         let status = loop {
-            match waitid(Id::PIDFd(self.pidfd.as_fd()), flags) {
+            match waitid(Id::PIDFd(self.tree.pidfd.as_fd()), flags) {
                 Err(Errno::EINTR) => {}
                 status => break status,
             }
@@ -250,7 +247,7 @@ impl Drop for Keeper {
     fn drop(&mut self) {
         if !self.reaped {
             // It fails only if the keeper has already gone.
-            let _ = self.pidfd.signal(libc::SIGTERM);
+            let _ = self.tree.pidfd.signal(libc::SIGTERM);
             self.reap();
         }
     }

@@ -69,17 +69,18 @@ impl Request<'_> {
     }
 
     pub fn change_times(&self, object: Object, [accessed, modified]: Times) -> Answer {
-        let (pin, stat) = self.pin(object)?;
-        // `touch /dev/null` succeeds, and leaves the machine's device as it was.
-        if !self.is_shared_device(&stat) {
-            utimensat(
-                AT_FDCWD,
-                &path_to(&pin),
-                &accessed,
-                &modified,
-                UtimensatFlags::FollowSymlink,
-            )?;
-        }
+        let pin = match self.pin(object) {
+            // `touch /dev/null` succeeds, and leaves the machine's device as it was.
+            Err(Failure::Os(Errno::EPERM)) if modified == TimeSpec::UTIME_NOW => return DONE,
+            pinned => pinned?.0,
+        };
+        utimensat(
+            AT_FDCWD,
+            &path_to(&pin),
+            &accessed,
+            &modified,
+            UtimensatFlags::FollowSymlink,
+        )?;
         DONE
     }
 

@@ -8,6 +8,7 @@
 mod diagnostics;
 mod dispatch;
 mod files;
+mod huddle;
 mod ipc;
 mod metadata;
 mod processes;
@@ -38,6 +39,7 @@ use crate::net::{Network, Proxy};
 use crate::{Op, Walls};
 pub use diagnostics::can_list_listeners;
 use dispatch::dispatch;
+use huddle::Huddle;
 use reply::{Answer, Attempt, Failure, Reply};
 use request::Request;
 pub use session::Session;
@@ -104,7 +106,7 @@ impl Supervisor {
         control: Arc<Control>,
     ) -> Self {
         Self {
-            member: session::Member::join(&terms, tree),
+            member: session::Member::join(&terms, &tree),
             listener,
             terms,
             kernel,
@@ -176,7 +178,9 @@ impl Supervisor {
             }
             Ok(Reply::Descriptor { fd, close_on_exec }) => {
                 // Our copy is closed first, so that it never holds a lock or a pipe open for longer.
+                let huddle = Huddle::with(notice.thread);
                 let given = self.listener.give(&notice, fd, close_on_exec);
+                drop(huddle);
                 self.deliver(
                     notice,
                     given.map(|fd| Reply::Value(fd.into())).map_err(Into::into),

@@ -65,7 +65,7 @@ impl Request<'_> {
         if member.reaches_others {
             member.made().trees.clone()
         } else {
-            vec![self.supervisor.tree]
+            vec![self.supervisor.tree.clone()]
         }
     }
 
@@ -85,14 +85,15 @@ impl Request<'_> {
             members.retain(|&member| getpgid(Some(member)) == Ok(group));
             if members.is_empty() {
                 continue;
-            } else if tree == self.supervisor.tree {
+            } else if tree.keeper == self.supervisor.tree.keeper {
                 return Ok(Reply::Release);
             }
-            let signalled = members
-                .into_iter()
-                .map(|member| tree.signal(member, signal));
-            signalled.fold(Err(Errno::ESRCH), |any, this| any.or(this))?;
-            return DONE;
+            members.retain(|&member| tree.signal(member, signal).is_ok());
+            return if members.is_empty() {
+                Err(Errno::ESRCH.into())
+            } else {
+                DONE
+            };
         }
         // Only its leader can show that the group exists.
         if getpgid(Some(group)) != Ok(group) {

@@ -25,6 +25,8 @@ use crate::process::sys::path_to;
 
 /// How many interpreters the kernel follows, one naming the next.
 const MOST_INTERPRETERS: usize = 5;
+/// Where the system keeps its dynamic loader.
+const LOADER_FOLDERS: [&str; 2] = ["/lib", "/lib64"];
 /// The kernel's bounds on one argument, and on all of them.
 const LONGEST_ARGUMENTS: (usize, usize) = (128 << 10, 6 << 20);
 
@@ -148,7 +150,14 @@ fn interpreter_of(program: &OwnedFd) -> Option<(PathBuf, Option<String>)> {
     file.read_at(&mut head, 0).ok()?;
     let path = |bytes: &[u8]| Path::new(OsStr::from_bytes(bytes)).to_owned();
     let Some(script) = head.strip_prefix(b"#!") else {
-        return loader_of(&file, &head).map(|loader| (path(&loader), None));
+        // The system's own loader is named by nearly every program, and hides nothing.
+        let is_usual = |loader: &PathBuf| {
+            loader
+                .parent()
+                .is_some_and(|folder| LOADER_FOLDERS.map(Path::new).contains(&folder))
+        };
+        let loader = path(&loader_of(&file, &head)?);
+        return (!is_usual(&loader)).then_some((loader, None));
     };
     let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t');
     let line = script.split(|byte| matches!(byte, b'\n' | 0)).next()?;

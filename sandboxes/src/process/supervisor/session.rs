@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use nix::unistd::Pid;
 use parking_lot::{Mutex, MutexGuard};
 use toolgate_policy::grant::Base;
 
@@ -51,19 +52,19 @@ pub struct Member {
     /// Whether it reaches what other calls made. A read-only call could change things through them.
     pub reaches_others: bool,
     session: Arc<Session>,
-    tree: Tree,
+    keeper: Pid,
 }
 
 impl Member {
-    pub fn join(terms: &Terms, tree: Tree) -> Self {
+    pub fn join(terms: &Terms, tree: &Tree) -> Self {
         let mut made = terms.session.made();
         made.calls += 1;
-        made.trees.push(tree);
+        made.trees.push(tree.clone());
         Self {
             id: made.calls,
             reaches_others: terms.walls.grant().base == Base::Workspace,
             session: Arc::clone(&terms.session),
-            tree,
+            keeper: tree.keeper,
         }
     }
 
@@ -80,7 +81,7 @@ impl Member {
 impl Drop for Member {
     fn drop(&mut self) {
         let mut made = self.session.made();
-        made.trees.retain(|&tree| tree != self.tree);
+        made.trees.retain(|tree| tree.keeper != self.keeper);
         made.abstract_names
             .retain(|_, &mut (_, maker)| maker != self.id);
         made.socket_files.retain(|_, &mut maker| maker != self.id);

@@ -58,7 +58,7 @@ impl Sockets {
             .get_or_insert_with(kernel::can_copy_descriptors)
     }
 
-    fn keep(&mut self, socket: &OwnedFd, tree: Tree) -> Result<(), Failure> {
+    fn keep(&mut self, socket: &OwnedFd, tree: &Tree) -> Result<(), Failure> {
         if self.kept.len() >= 2 * self.kept_and_open + REMEMBERED {
             self.forget_closed(tree);
         }
@@ -67,7 +67,7 @@ impl Sockets {
     }
 
     /// Closing is never trapped, so this looks for the kept sockets in every process.
-    fn forget_closed(&mut self, tree: Tree) {
+    fn forget_closed(&mut self, tree: &Tree) {
         let tables = tree
             .members(usize::MAX)
             .into_iter()
@@ -138,7 +138,7 @@ impl Request<'_> {
             sys::deafen(&fd)?;
         }
         if !sockets.can_copy() {
-            sockets.keep(&fd, self.supervisor.tree)?;
+            sockets.keep(&fd, &self.supervisor.tree)?;
         }
         Ok(Reply::Descriptor {
             fd,
@@ -201,7 +201,7 @@ impl Request<'_> {
         if errno != Errno::EADDRINUSE || sockets.can_copy() {
             return Err(errno);
         }
-        sockets.forget_closed(self.supervisor.tree);
+        sockets.forget_closed(&self.supervisor.tree);
         sys::bind(&socket.fd, address)
     }
 

@@ -1,7 +1,6 @@
 //! Pseudo-terminals. A command may make its own, and reaches nobody else's.
 
 use std::collections::HashMap;
-use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -11,6 +10,10 @@ use nix::sys::stat::{FileStat, Mode, fstat};
 
 use super::request::Request;
 use crate::process::sys::{self, path_to};
+use crate::process::tree::stat_column;
+
+/// Its column in `/proc/PID/stat`.
+const CONTROLLING_TERMINAL: usize = 7;
 
 /// The slaves of the terminals that one call made, by device number.
 ///
@@ -58,23 +61,11 @@ impl Request<'_> {
         let terminals = self.supervisor.terminals.borrow();
         // Every shell asks as it starts, so the usual answer is given without a look at `/proc`.
         let device = (!terminals.0.is_empty())
-            .then(|| self.controlling_terminal())
+            .then(|| stat_column(self.notice.thread, CONTROLLING_TERMINAL))
             .flatten();
         let pin = device
             .and_then(|device| terminals.0.get(&device))
             .ok_or(Errno::ENXIO)?;
         open(&path_to(pin), flags, Mode::empty())
-    }
-
-    fn controlling_terminal(&self) -> Option<libc::dev_t> {
-        let stat = fs::read(format!("/proc/{}/stat", self.notice.thread)).ok()?;
-        // After the name come the state, the parent, the group, the session and the terminal.
-        String::from_utf8_lossy(&stat)
-            .rsplit(')')
-            .next()?
-            .split_whitespace()
-            .nth(4)?
-            .parse()
-            .ok()
     }
 }

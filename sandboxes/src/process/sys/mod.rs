@@ -33,7 +33,7 @@ fn number(fd: impl AsFd) -> usize {
 
 /// The name by which calls that take only a path reach the very object that `fd` holds.
 pub fn path_to(fd: impl AsFd) -> PathBuf {
-    format!("/proc/thread-self/fd/{}", number(fd)).into()
+    format!("/proc/self/fd/{}", number(fd)).into()
 }
 
 /// A handle on one process, which no later process with the same id can be mistaken for.
