@@ -1,6 +1,7 @@
 //! Starting a session, or a narrower one inside another.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::RwLock;
 use toolgate_sandboxes::process::{Launcher, LauncherOptions};
@@ -16,6 +17,7 @@ pub struct Builder {
     setup: Setup,
     interface: String,
     session: Option<String>,
+    earlier_calls: u64,
     approver: Option<Arc<dyn Approver>>,
     toolbox: Toolbox,
     move_slow_commands: bool,
@@ -37,6 +39,7 @@ impl Engine {
             setup,
             interface: "library".to_owned(),
             session: None,
+            earlier_calls: 0,
             approver: None,
             toolbox: tools::built_in(),
             move_slow_commands: false,
@@ -72,6 +75,12 @@ impl Builder {
     /// Uses this session id in the log, in place of a random one.
     pub fn session(mut self, id: impl Into<String>) -> Self {
         self.session = Some(id.into());
+        self
+    }
+
+    /// Numbers calls from after `count`, for a session that goes on from one with the same id.
+    pub fn after_calls(mut self, count: u64) -> Self {
+        self.earlier_calls = count;
         self
     }
 
@@ -131,13 +140,10 @@ impl Builder {
                 judge,
             }),
         };
-        Ok(Engine::start(
-            Arc::new(family),
-            origin,
-            self.toolbox,
-            cwd,
-            None,
-        ))
+        let engine = Engine::start(Arc::new(family), origin, self.toolbox, cwd, None);
+        let calls = &engine.session.calls;
+        calls.store(self.earlier_calls, Ordering::Relaxed);
+        Ok(engine)
     }
 }
 

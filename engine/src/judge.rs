@@ -1,5 +1,6 @@
 //! Decides a call without running it: the policy's verdict, and which permission is at stake.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -59,6 +60,11 @@ impl Judge {
     /// The compiled policy.
     pub fn policy(&self) -> &Policy {
         &self.policy
+    }
+
+    /// The variables that every sandboxed command gets, which are therefore no secrets.
+    pub fn common_environment(&self) -> std::io::Result<Vec<(OsString, OsString)>> {
+        self.site.walls(self.policy.readonly()).environment()
     }
 
     /// Judges a tool's input, or says what is wrong with it. Relative paths start from `cwd`.

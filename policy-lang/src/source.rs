@@ -16,7 +16,8 @@ const MAX_LENGTH: usize = 4 << 20;
 const MAX_FILES: usize = 64;
 
 /// Where a policy text stands among the others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Layer {
     /// The administrator's: nothing loosens its default.
     Managed,
@@ -27,7 +28,7 @@ pub enum Layer {
 }
 
 /// One policy text.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Source {
     /// What messages and verdicts call it.
     pub name: String,

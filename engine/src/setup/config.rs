@@ -20,6 +20,8 @@ pub const CONFIG_FILE: &str = "config.toml";
 pub struct Config {
     /// The `[audit]` table.
     pub audit: audit::Settings,
+    /// The `[model]` table.
+    pub model: super::ModelSettings,
     /// The `[sandbox]` table.
     pub sandbox: SandboxSettings,
     /// The `[[hooks]]` tables.
@@ -52,11 +54,13 @@ impl Config {
     pub(super) fn absorb(&mut self, lower: Self) {
         let Self {
             audit,
+            model,
             sandbox,
             hooks,
             mcp_servers,
         } = lower;
         self.audit = std::mem::take(&mut self.audit).or(audit);
+        self.model = std::mem::take(&mut self.model).or(model);
         self.sandbox.watch_reads |= sandbox.watch_reads;
         self.hooks.extend(hooks);
         for (name, server) in mcp_servers {

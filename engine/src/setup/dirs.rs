@@ -30,6 +30,12 @@ pub struct Dirs {
 }
 
 impl Dirs {
+    /// The folders of this process's user, with the home standing in for a workspace.
+    pub fn of_this_user() -> Result<Self, SetupError> {
+        let env: Vec<_> = std::env::vars_os().collect();
+        home(&env).map(|home| Self::new(&env, &home, &home))
+    }
+
     pub(super) fn new(env: &[(OsString, OsString)], home: &Path, project: &Path) -> Self {
         let under = |variable, fallback| {
             let base = absolute_variable(env, variable).unwrap_or_else(|| home.join(fallback));

@@ -3,6 +3,7 @@
 mod config;
 mod dirs;
 mod layers;
+mod model;
 mod trust;
 
 use std::ffi::OsString;
@@ -20,6 +21,7 @@ use toolgate_sandboxes::{Site, SiteOptions};
 pub use config::{CONFIG_FILE, Config, SandboxSettings};
 pub use dirs::{Dirs, PROJECT_FOLDER, find_workspace};
 pub use layers::POLICY_FILE;
+pub use model::{Effort, ModelSettings};
 
 use crate::audit::AuditError;
 

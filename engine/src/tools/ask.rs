@@ -62,7 +62,10 @@ impl Tool for AskUserQuestion {
         };
         let approver = permit.approver();
         let approver = approver.ok_or_else(|| unanswered(&"this session has no user to ask"))?;
-        let answers = approver.answer(permit.id(), &input.questions).await;
+        let notice = permit
+            .engine()
+            .notify_user("elicitation_dialog", "The model has a question");
+        let (answers, ()) = tokio::join!(approver.answer(permit.id(), &input.questions), notice);
         let answers = answers.map_err(|error| unanswered(&error))?;
 
         let answer = |question: &Question| {

@@ -1,0 +1,92 @@
+//! Files that a host puts before the model itself, such as `CLAUDE.md`. They are read through the
+//! walls like any other, since one may be a link to a secret.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
+use toolgate_policy::Access;
+use toolgate_policy::grant::{Ruling, resolve};
+use toolgate_sandboxes::walls::PathError;
+
+use crate::Engine;
+
+/// The largest file that [`Engine::read_for_model`] reads.
+pub const MAX_NOTES_BYTES: usize = 256 << 10;
+
+/// Whose file it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provenance {
+    /// The workspace's, which a sandbox or a stranger may have written. It is read as `readonly` would.
+    Workspace,
+    /// The user's own, in a folder that no sandbox writes. It may lie outside `readonly`, but not
+    /// be denied or protected.
+    User,
+}
+
+impl Engine {
+    /// The text of a file that the model will see without having called a tool.
+    pub fn read_for_model(&self, path: &Path, provenance: Provenance) -> io::Result<String> {
+        // Most of these files do not exist, and finding that out should not cost a set of walls.
+        path.metadata()?;
+        let file = self.open_for_model(path, provenance)?;
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let mut bytes = Vec::new();
+        if file
+            .take(MAX_NOTES_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)?
+            > MAX_NOTES_BYTES
+        {
+            return Err(io::Error::other(format!(
+                "it is larger than {} KiB",
+                MAX_NOTES_BYTES >> 10
+            )));
+        }
+        Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    }
+
+    fn open_for_model(&self, path: &Path, provenance: Provenance) -> io::Result<File> {
+        let judge = self.judge();
+        let walls = judge.site.walls(judge.policy.readonly());
+        // Opening a FIFO must not wait for a writer.
+        let refusal = match walls.open(
+            path.into(),
+            OFlag::O_RDONLY | OFlag::O_NONBLOCK,
+            Mode::empty(),
+        ) {
+            Ok(file) => return Ok(file.into()),
+            Err(PathError::Os(error)) => return Err(error),
+            Err(PathError::Refused(refusal)) => refusal,
+        };
+        let real = resolve(path);
+        let is_unmentioned = walls.grant().path(&real, Access::Read) == Ruling::Unmentioned;
+        if provenance == Provenance::User
+            && refusal.grantable
+            && is_unmentioned
+            && !self.leads_through_workspace(path)
+        {
+            let flags = OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW;
+            return OpenOptions::new()
+                .read(true)
+                .custom_flags(flags.bits())
+                .open(real);
+        }
+        Err(io::Error::new(io::ErrorKind::PermissionDenied, refusal.why))
+    }
+
+    /// Whether a link on the way could have been put there by a command.
+    fn leads_through_workspace(&self, path: &Path) -> bool {
+        path.ancestors().any(|step| {
+            let Some(folder) = step.parent() else {
+                return false;
+            };
+            let onward = |target| self.leads_through_workspace(&folder.join(target));
+            resolve(folder).starts_with(self.workspace()) || step.read_link().is_ok_and(onward)
+        })
+    }
+}
