@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 use toolgate_engine::{Builder, Decision, Engine, Options, Setup, Tier};
 
 use crate::style;
@@ -20,6 +21,7 @@ pub mod exit {
     pub const DENIED: u8 = 126;
     /// A shell's way of saying that a signal ended a program: this, plus the signal's number.
     pub const SIGNALLED: u8 = 128;
+    pub const INTERRUPTED: u8 = SIGNALLED + 2;
     pub const BROKEN_PIPE: u8 = SIGNALLED + 13;
 }
 
@@ -104,11 +106,21 @@ pub struct ToolFlags {
 }
 
 impl ToolFlags {
+    /// The chosen tools, whether commas or spaces part them.
+    pub fn names(&self) -> Option<Vec<String>> {
+        let names = self.tools.as_ref()?.iter();
+        Some(
+            names
+                .flat_map(|name| name.split_whitespace())
+                .map(String::from)
+                .collect(),
+        )
+    }
+
     /// Starts a session with the chosen tools, plugins and MCP servers among them.
     pub async fn start(&self, mut builder: Builder) -> Result<Engine> {
-        if let Some(names) = &self.tools {
-            let names = names.iter().flat_map(|name| name.split_whitespace());
-            builder = builder.only_tools(&names.map(String::from).collect::<Vec<_>>());
+        if let Some(names) = self.names() {
+            builder = builder.only_tools(&names);
         }
         let engine = builder.build()?;
         if engine.has_tool("Bash") {
@@ -144,6 +156,22 @@ impl Interrupts {
         let catch = |number: u8| signal(SignalKind::from_raw(number.into())).map(|s| (number, s));
         let (hangup, interrupt, terminate) = (1, 2, 15);
         Ok(Self([catch(hangup)?, catch(interrupt)?, catch(terminate)?]))
+    }
+
+    /// Runs `work` to its end. A signal meanwhile cancels `cancel`, and its status is returned too.
+    pub async fn cancelling<T>(
+        &mut self,
+        cancel: &CancellationToken,
+        work: impl Future<Output = T>,
+    ) -> (T, Option<u8>) {
+        let mut work = std::pin::pin!(work);
+        tokio::select! {
+            done = &mut work => (done, None),
+            status = self.next() => {
+                cancel.cancel();
+                (work.await, Some(status))
+            }
+        }
     }
 
     /// Waits for one, and returns the status to exit with. Cancel-safe.

@@ -1,10 +1,13 @@
 //! The `toolgate` command: arguments, printing, and the adapters between other programs and the engine.
 #![forbid(unsafe_code)]
 
+mod agent;
+mod agents;
 mod approver;
 mod audit;
 mod check;
 mod common;
+mod daemon;
 mod denials;
 mod doctor;
 mod exec;
@@ -78,6 +81,16 @@ enum Command {
     /// Serve the tools to an MCP client, on standard input and output
     Mcp(mcp::Args),
 
+    /// Run the built-in coding agent
+    Agent(Box<agent::Args>),
+
+    /// Watch and steer the agent's background sessions
+    Agents(agents::Args),
+
+    /// Look at or stop the process that holds background sessions
+    #[command(subcommand)]
+    Daemon(daemon::Command),
+
     /// Let the workspace's own policy and configuration take full effect
     Trust(trust::Args),
 
@@ -107,6 +120,9 @@ fn main() -> ExitCode {
         Command::Install(args) => install::main(&args),
         Command::Hook(args) => hook::main(&args),
         Command::Mcp(args) => mcp::main(&args),
+        Command::Agent(args) => agent::main(&args),
+        Command::Agents(args) => agents::main(args),
+        Command::Daemon(command) => daemon::main(&command),
         Command::Trust(args) => trust::main(&args),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man(args) => manual::man(&args, Cli::command()),

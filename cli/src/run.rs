@@ -81,7 +81,7 @@ pub struct Args {
 }
 
 /// A number of seconds, or a number with a unit.
-fn duration(text: &str) -> Result<Duration> {
+pub fn duration(text: &str) -> Result<Duration> {
     let text = if text.parse::<f64>().is_ok() {
         &format!("{text}s")
     } else {

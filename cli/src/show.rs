@@ -154,6 +154,7 @@ pub fn approval(request: &ApprovalRequest) -> String {
 fn action(request: &ApprovalRequest) -> String {
     let field = match request.name.as_str() {
         "Bash" | "Monitor" => "command",
+        "ExitPlanMode" => "plan",
         "Write" | "Edit" if request.preview.is_some() => "file_path",
         _ => return format!("{:#}", request.input),
     };

@@ -7,6 +7,7 @@
     reason = "a test fails by panicking, in its helpers too"
 )]
 
+mod agent;
 mod approvals;
 mod audit;
 mod dialogue;

@@ -1,7 +1,7 @@
 //! The ways to ask a person.
 
 mod stdio;
-mod terminal;
+pub mod terminal;
 
 pub use stdio::{Reply, Stdio};
 pub use terminal::Terminal;

@@ -55,20 +55,15 @@ impl Terminal {
 
     async fn ask(&self, request: &ApprovalRequest) -> io::Result<Approval> {
         let _keyboard = self.keyboard.lock().await;
-        let mut text = format!("\n{}", show::approval(request));
-        let mut always = String::new();
-        if let Some(rule) = &request.suggestion {
-            text += &format!("  {DIM}always  {DIM:#}would save: {}\n", visible(rule));
-            always = format!("{BOLD}a{BOLD:#}lways, ");
-        }
-        text += &format!("  Run it? {BOLD}y{BOLD:#}es, {always}{BOLD}n{BOLD:#}o, or say why not: ");
-        let line = self.prompt(&text).await?;
-        Ok(match line.to_lowercase().as_str() {
-            "y" | "yes" => Approval::Once,
-            "a" | "always" if request.suggestion.is_some() => Approval::Always,
-            "" | "n" | "no" | "a" | "always" => Approval::No(None),
-            _ => Approval::No(Some(line)),
-        })
+        let always = match request.suggestion {
+            Some(_) => format!("{BOLD}a{BOLD:#}lways, "),
+            None => String::new(),
+        };
+        let text = format!(
+            "\n{}  Run it? {BOLD}y{BOLD:#}es, {always}{BOLD}n{BOLD:#}o, or say why not: ",
+            self::request(request)
+        );
+        Ok(verdict(request, &self.prompt(&text).await?))
     }
 
     async fn interview(&self, questions: &[Question]) -> io::Result<Answers> {
@@ -102,7 +97,27 @@ impl Approver for Terminal {
     }
 }
 
-fn menu(question: &Question) -> String {
+/// A request, with the rule that "always" would save.
+pub fn request(request: &ApprovalRequest) -> String {
+    let mut text = show::approval(request);
+    if let Some(rule) = &request.suggestion {
+        text += &format!("  {DIM}always  {DIM:#}would save: {}\n", visible(rule));
+    }
+    text
+}
+
+/// The answer that a typed line stands for. Anything but a yes is a no.
+pub fn verdict(request: &ApprovalRequest, line: &str) -> Approval {
+    match line.to_lowercase().as_str() {
+        "y" | "yes" => Approval::Once,
+        "a" | "always" if request.suggestion.is_some() => Approval::Always,
+        "" | "n" | "no" | "a" | "always" => Approval::No(None),
+        _ => Approval::No(Some(line.to_owned())),
+    }
+}
+
+/// A question and its numbered options.
+pub fn menu(question: &Question) -> String {
     let (header, asked) = (visible(&question.header), visible(&question.question));
     let mut text = format!("\n{WARY}? {header}{WARY:#} {BOLD}{asked}{BOLD:#}\n");
     for (number, option) in (1..).zip(&question.options) {
@@ -122,7 +137,7 @@ fn menu(question: &Question) -> String {
 }
 
 /// The answer that a typed line stands for, or what to prompt for next.
-fn choose(question: &Question, line: &str) -> Result<String, &'static str> {
+pub fn choose(question: &Question, line: &str) -> Result<String, &'static str> {
     let words = line.split([',', ' ']).filter(|word| !word.is_empty());
     let Ok(numbers) = words.map(str::parse).collect::<Result<Vec<usize>, _>>() else {
         return Ok(line.to_owned());

@@ -1,0 +1,259 @@
+//! An agent, and what a front end can ask of it. Its loop is in `turn.rs`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio_util::task::TaskTracker;
+use toolgate_engine::Engine;
+
+use crate::api::Client;
+use crate::context::{Context, Offer, tokens_in};
+use crate::{Conversation, Entry, Error, Event, Observer, Prompt, Settings, Skill, Spending};
+
+/// A model, a conversation with it, and the engine that runs its calls.
+pub struct Agent {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) settings: Settings,
+    pub(crate) engine: Engine,
+    pub(crate) conversation: Conversation,
+    pub(crate) offer: Offer,
+    /// The `Agent` call that made this one, if it is a subagent.
+    pub(crate) parent: Option<String>,
+    /// The replies since the user last spoke.
+    pub(crate) turns: u32,
+    pub(crate) stop_reason: Option<String>,
+    start: PathBuf,
+    warned: Vec<String>,
+    inbox: (UnboundedSender<Prompt>, UnboundedReceiver<Prompt>),
+}
+
+/// What an agent shares with its subagents and its tools.
+pub(crate) struct Shared {
+    pub(crate) client: Client,
+    pub(crate) settings: Settings,
+    pub(crate) observer: Arc<dyn Observer>,
+    pub(crate) subagents: TaskTracker,
+    pub(crate) durable: bool,
+}
+
+/// Takes prompts for an agent that is busy. It reads them before its next request.
+#[derive(Clone, Debug)]
+pub struct Inbox(UnboundedSender<Prompt>);
+
+impl Inbox {
+    /// Leaves a prompt. An [`Entry::Prompt`] with its id shows that it was read.
+    pub fn send(&self, prompt: Prompt) {
+        // An agent that has gone never shows that.
+        let _ = self.0.send(prompt);
+    }
+}
+
+/// What fills the context window. The sizes are in tokens, and are estimates.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    /// The parts of the system prompt.
+    pub system: Vec<(String, u64)>,
+    /// The tools that are offered in full.
+    pub tools: Vec<(String, u64)>,
+    /// The tools of which the model has only the name, and whose definitions count for nothing.
+    pub deferred: Vec<String>,
+    /// The messages.
+    pub messages: u64,
+    /// All of that. After a reply it rests on the API's own count.
+    pub total: u64,
+    /// The total at which the conversation is compacted.
+    pub limit: u64,
+    /// The window.
+    pub window: u64,
+}
+
+impl Agent {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        settings: Settings,
+        engine: Engine,
+        conversation: Conversation,
+        parent: Option<String>,
+    ) -> Self {
+        let mut offer = Offer::new(&engine);
+        offer.load(&conversation.history.loaded);
+        Self {
+            shared,
+            settings,
+            start: engine.cwd(),
+            engine,
+            conversation,
+            offer,
+            parent,
+            turns: 0,
+            stop_reason: None,
+            warned: Vec::new(),
+            inbox: unbounded_channel(),
+        }
+    }
+
+    /// The engine. [`Engine::set_read_only`] is plan mode.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// The conversation.
+    pub fn conversation(&self) -> &Conversation {
+        &self.conversation
+    }
+
+    /// The model.
+    pub fn model(&self) -> &str {
+        &self.settings.model
+    }
+
+    /// How many replies there have been since the user last spoke.
+    pub fn turns(&self) -> u32 {
+        self.turns
+    }
+
+    /// Why the last reply ended.
+    pub fn stop_reason(&self) -> Option<&str> {
+        self.stop_reason.as_deref()
+    }
+
+    /// What its requests have cost so far.
+    pub fn spending(&self) -> Spending {
+        self.shared.client.spending()
+    }
+
+    /// The skills that `/name` can use.
+    pub fn skills(&self) -> Vec<Skill> {
+        Skill::all(&self.engine)
+    }
+
+    /// Where to leave prompts while [`Agent::run`] has the agent.
+    pub fn inbox(&self) -> Inbox {
+        Inbox(self.inbox.0.clone())
+    }
+
+    /// Adds what the user said, for [`Agent::run`] to answer. `/name arguments` brings in that skill.
+    pub fn say(&mut self, mut prompt: Prompt) -> Result<(), Error> {
+        if prompt.text.trim().is_empty() {
+            return Err(Error::EmptyPrompt);
+        }
+        let skills = self.refresh_context()?;
+        if let Some(line) = prompt
+            .text
+            .strip_prefix('/')
+            .filter(|_| self.parent.is_none())
+        {
+            let (name, arguments) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+            let skill = skills.iter().find(|skill| skill.name == name);
+            prompt.skill = skill.map(|skill| skill.instructions(arguments.trim()));
+        }
+        self.turns = 0;
+        self.add(Entry::Prompt(prompt))
+    }
+
+    /// Reads the notes and skills afresh, and tells the model of any change.
+    pub(crate) fn refresh_context(&mut self) -> Result<Vec<Skill>, Error> {
+        let context = self.gather();
+        for warning in context.warnings {
+            if self.parent.is_none() && !self.warned.contains(&warning) {
+                self.tell(Event::Remark(&warning));
+                self.warned.push(warning);
+            }
+        }
+        if context.parts != self.conversation.history.context {
+            self.add(Entry::Context(context.parts))?;
+        }
+        Ok(context.skills)
+    }
+
+    fn gather(&self) -> Context {
+        Context::gather(
+            &self.engine,
+            &self.start,
+            &self.offer,
+            self.parent.is_some(),
+        )
+    }
+
+    /// Adds all that has happened since the last request, and says whether that needs an answer.
+    pub(crate) fn catch_up(&mut self) -> Result<bool, Error> {
+        self.save_mode()?;
+        let before = self.conversation.entries().len();
+        for news in self.engine.take_notifications() {
+            self.add(Entry::News(news))?;
+        }
+        while let Ok(prompt) = self.inbox.1.try_recv() {
+            self.say(prompt)?;
+        }
+        Ok(self.conversation.entries().len() > before)
+    }
+
+    /// Puts plan mode in the transcript, where it tells the model and outlasts this process.
+    pub fn save_mode(&mut self) -> Result<(), Error> {
+        match self.engine.is_read_only() {
+            on if on == self.conversation.history.planning || self.parent.is_some() => Ok(()),
+            on => self.add(Entry::Planning(on)),
+        }
+    }
+
+    /// Waits for news of a job, or a prompt in the inbox, for [`Agent::run`] to answer. Cancel-safe.
+    pub async fn wake(&mut self) -> Result<(), Error> {
+        tokio::select! {
+            news = self.engine.notification() => self.add(Entry::News(news)),
+            Some(prompt) = self.inbox.1.recv() => self.say(prompt),
+        }
+    }
+
+    pub(crate) fn add(&mut self, entry: Entry) -> Result<(), Error> {
+        self.conversation.add(entry)?;
+        self.conversation
+            .entries()
+            .last()
+            .into_iter()
+            .for_each(|saved| self.tell(Event::Entry(saved)));
+        Ok(())
+    }
+
+    pub(crate) fn tell(&self, event: Event<'_>) {
+        self.shared.observer.observe(self.parent.as_deref(), event);
+    }
+
+    /// What fills the context window now.
+    pub fn budget(&self) -> Budget {
+        let sized = |part: crate::Part| (part.name, tokens_in(&part.text));
+        let system: Vec<_> = self.gather().parts.into_iter().map(sized).collect();
+        let tools = self.offer.sizes();
+        let fixed = system.iter().chain(&tools).map(|(_, tokens)| tokens).sum();
+        let history = &self.conversation.history;
+        let open = history.open_message();
+        let estimate = history
+            .closed()
+            .chain(open.as_deref())
+            .map(|message| tokens_in(message.get()))
+            .sum();
+        let messages = history
+            .tokens()
+            .checked_sub(fixed)
+            .filter(|_| history.has_replies())
+            .unwrap_or(estimate);
+        Budget {
+            system,
+            tools,
+            deferred: self.offer.unloaded().map(String::from).collect(),
+            messages,
+            total: messages + fixed,
+            limit: self.settings.crowded_at(),
+            window: self.settings.context_window,
+        }
+    }
+
+    /// Ends every call, job and subagent, and waits until their ends are in the log.
+    pub async fn shutdown(&self) {
+        self.engine.shutdown().await;
+        if self.parent.is_none() {
+            self.shared.subagents.close();
+            self.shared.subagents.wait().await;
+        }
+    }
+}

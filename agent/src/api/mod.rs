@@ -1,0 +1,348 @@
+//! A client for the Messages API: one streamed request, and its retries.
+
+mod error;
+mod reply;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use eventsource_stream::{EventStreamError, Eventsource};
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use reqwest::redirect::Policy;
+use reqwest::{Response, Url};
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+pub use error::{ApiError, Rejection};
+use reply::Draft;
+pub(crate) use reply::text_of;
+pub use reply::{Reply, Usage};
+
+use crate::{Event, Settings};
+
+/// The variable that holds the API key.
+pub const KEY_VARIABLE: &str = "ANTHROPIC_API_KEY";
+/// The variable that names another server than Anthropic's.
+pub const BASE_URL_VARIABLE: &str = "ANTHROPIC_BASE_URL";
+
+const DEFAULT_BASE_URL: &str = "https://api.anthropic.com";
+const API_VERSION: &str = "2023-06-01";
+/// The most that one reply may stream, several times what the longest real one does.
+const MAX_REPLY_BYTES: usize = 128 << 20;
+/// A shorter key is a placeholder for a local server, such as `none`, and also an ordinary word.
+const SHORTEST_SECRET: usize = 12;
+
+/// Where the model is, and the key to it.
+#[derive(Clone)]
+pub struct Endpoint {
+    url: Url,
+    key: HeaderValue,
+    secret: Secret,
+}
+
+impl Endpoint {
+    /// Reads [`KEY_VARIABLE`] and [`BASE_URL_VARIABLE`].
+    pub fn from_env(env: &[(OsString, OsString)]) -> Result<Self, ApiError> {
+        let key = variable(env, KEY_VARIABLE).ok_or(ApiError::NoKey)?;
+        let mut header = HeaderValue::from_str(&key).map_err(|_| ApiError::BadKey)?;
+        header.set_sensitive(true);
+        let base = variable(env, BASE_URL_VARIABLE);
+        let base = base
+            .as_deref()
+            .unwrap_or(DEFAULT_BASE_URL)
+            .trim_end_matches('/');
+        let url = Url::parse(&format!("{}/v1/messages", base.trim_end_matches("/v1")));
+        let url = url
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
+        Ok(Self {
+            url: url.ok_or(ApiError::BadAddress)?,
+            key: header,
+            secret: Secret::from_env(env),
+        })
+    }
+}
+
+/// A variable's text, unless it is blank.
+pub(crate) fn variable(env: &[(OsString, OsString)], name: &str) -> Option<String> {
+    let (_, value) = env.iter().find(|(key, _)| key == name)?;
+    Some(value.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// The API key, as something to keep out of text.
+#[derive(Clone, Default)]
+pub struct Secret(Option<String>);
+
+impl Secret {
+    /// The key in `env`, if there is one.
+    pub fn from_env(env: &[(OsString, OsString)]) -> Self {
+        Self(variable(env, KEY_VARIABLE).filter(|key| key.len() >= SHORTEST_SECRET))
+    }
+
+    pub(crate) fn is_in(&self, text: &str) -> bool {
+        self.0.as_ref().is_some_and(|key| text.contains(key))
+    }
+
+    /// `text` with a placeholder wherever the key was.
+    pub fn strike_from(&self, text: String) -> String {
+        match &self.0 {
+            Some(key) if text.contains(key) => text.replace(key, "[API key]"),
+            _ => text,
+        }
+    }
+}
+
+/// The body of a request. What is long was serialised when it was made, and is only copied here.
+#[derive(Serialize)]
+pub(crate) struct Request<'a> {
+    pub(crate) model: &'a str,
+    pub(crate) max_tokens: u32,
+    /// Further top-level fields.
+    #[serde(flatten)]
+    pub(crate) options: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) tools: Option<&'a RawValue>,
+    pub(crate) system: &'a RawValue,
+    pub(crate) messages: Vec<&'a RawValue>,
+}
+
+/// Serialises one of this crate's own values, whose keys are all text.
+#[expect(
+    clippy::expect_used,
+    reason = "only a map with other keys than text can fail"
+)]
+pub(crate) fn raw(value: &impl Serialize) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("a JSON value")
+}
+
+/// What all of a session's requests have cost, its subagents' and tools' included.
+#[derive(Clone, Debug, Default)]
+pub struct Spending {
+    /// The tokens, by model.
+    pub models: BTreeMap<String, Usage>,
+    /// The time spent waiting for replies.
+    pub time: Duration,
+}
+
+impl Spending {
+    /// The tokens of all models together.
+    pub fn usage(&self) -> Usage {
+        let mut sum = Usage::default();
+        self.models.values().for_each(|usage| sum += *usage);
+        sum
+    }
+}
+
+/// Makes requests. A session's subagents and tools share one.
+pub(crate) struct Client {
+    http: reqwest::Client,
+    endpoint: Endpoint,
+    retries: u32,
+    timeout: Duration,
+    spending: Mutex<Spending>,
+}
+
+/// Whoever hears of a request's progress.
+pub(crate) type Listener<'a> = &'a (dyn Fn(Event<'_>) + Sync);
+
+impl Client {
+    pub(crate) fn new(endpoint: Endpoint, settings: &Settings) -> Result<Self, ApiError> {
+        // A redirect would carry the key to whichever host it names.
+        let mut http = toolgate_engine::http_client().redirect(Policy::none());
+        if endpoint.url.scheme() == "http" {
+            // Loading the system's certificates is slow, and a container may have none.
+            http = http.tls_certs_only([]);
+        }
+        let http = http.read_timeout(settings.timeout).build();
+        Ok(Self {
+            http: http.map_err(|error| ApiError::Unreachable(cause(&error)))?,
+            endpoint,
+            retries: settings.retries,
+            timeout: settings.timeout,
+            spending: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn secret(&self) -> &Secret {
+        &self.endpoint.secret
+    }
+
+    pub(crate) fn spending(&self) -> Spending {
+        self.spending.lock().clone()
+    }
+
+    /// Gets one whole reply, trying again after a failure that may pass.
+    pub(crate) async fn send(
+        &self,
+        request: &Request<'_>,
+        tell: Listener<'_>,
+    ) -> Result<Reply, ApiError> {
+        #[derive(Serialize)]
+        struct Streamed<'a> {
+            stream: bool,
+            #[serde(flatten)]
+            request: &'a Request<'a>,
+        }
+        let body: Box<str> = raw(&Streamed {
+            stream: true,
+            request,
+        })
+        .into();
+        let (body, started) = (Bytes::from(body.into_string()), Instant::now());
+        let mut retries = 0;
+        let reply = loop {
+            let error = match self.attempt(body.clone(), tell).await {
+                Ok(reply) => break reply,
+                Err(error) => error,
+            };
+            let Some(delay) = error.delay(retries).filter(|_| retries < self.retries) else {
+                return Err(error);
+            };
+            retries += 1;
+            let (seconds, most) = (delay.as_secs_f64(), self.retries);
+            tell(Event::Remark(&format!(
+                "{error}; retry {retries} of {most} in {seconds:.1} s"
+            )));
+            tokio::time::sleep(delay).await;
+        };
+        let mut spending = self.spending.lock();
+        spending.time += started.elapsed();
+        *spending.models.entry(request.model.to_owned()).or_default() += reply.usage;
+        Ok(reply)
+    }
+
+    /// One question with no history, and no listener.
+    pub(crate) async fn ask(
+        &self,
+        model: &str,
+        max_tokens: u32,
+        system: &str,
+        question: &str,
+        tools: Option<&RawValue>,
+    ) -> Result<Reply, ApiError> {
+        let message = raw(
+            &serde_json::json!({"role": "user", "content": [{"type": "text", "text": question}]}),
+        );
+        let request = Request {
+            model,
+            max_tokens,
+            options: serde_json::json!({}),
+            tools,
+            system: &raw(&system),
+            messages: vec![&message],
+        };
+        self.send(&request, &|_| {}).await
+    }
+
+    async fn attempt(&self, body: Bytes, tell: Listener<'_>) -> Result<Reply, ApiError> {
+        let request = self.http.post(self.endpoint.url.clone());
+        let request = request
+            .header("x-api-key", self.endpoint.key.clone())
+            .header("anthropic-version", API_VERSION)
+            .header(CONTENT_TYPE, "application/json");
+        let response = request.body(body).send().await.map_err(|error| {
+            let server = self.endpoint.url.origin().ascii_serialization();
+            self.failure(&error, |cause| {
+                ApiError::Unreachable(format!("{server}: {cause}"))
+            })
+        })?;
+        if !response.status().is_success() {
+            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            let body = self
+                .secret()
+                .strike_from(response.text().await.unwrap_or_default());
+            return Err(ApiError::Rejected(Rejection::from_response(
+                status, &headers, &body,
+            )));
+        }
+        match response
+            .headers()
+            .get(CONTENT_TYPE)
+            .map(HeaderValue::to_str)
+        {
+            Some(Ok(kind)) if !kind.contains("event-stream") => Err(ApiError::Malformed(format!(
+                "it is {kind}; check {BASE_URL_VARIABLE}"
+            ))),
+            _ => self.read(response, tell).await,
+        }
+    }
+
+    async fn read(&self, response: Response, tell: Listener<'_>) -> Result<Reply, ApiError> {
+        let mut events = Box::pin(response.bytes_stream().eventsource());
+        let (mut draft, mut bytes) = (Draft::default(), 0);
+        while let Some(event) = events.next().await {
+            let event = event.map_err(|error| match error {
+                EventStreamError::Transport(error) => self.failure(&error, ApiError::Broken),
+                other => ApiError::Broken(other.to_string()),
+            })?;
+            bytes += event.data.len();
+            if bytes > MAX_REPLY_BYTES {
+                return Err(ApiError::Malformed("it does not end".to_owned()));
+            }
+            let event = serde_json::from_str(&self.secret().strike_from(event.data))
+                .map_err(|error| ApiError::Broken(format!("an event is not JSON: {error}")))?;
+            let is_last = draft.take(&event)?;
+            tell(Event::Stream(&event));
+            if is_last {
+                // Only a connection that was read to its end is used again.
+                tokio::spawn(async move { events.next().await.is_none() });
+                return draft.finish();
+            }
+        }
+        Err(ApiError::Broken("the connection closed".to_owned()))
+    }
+
+    fn failure(
+        &self,
+        error: &reqwest::Error,
+        otherwise: impl FnOnce(String) -> ApiError,
+    ) -> ApiError {
+        match error.is_timeout() {
+            true => ApiError::Stalled(self.timeout),
+            false => otherwise(cause(error)),
+        }
+    }
+}
+
+/// The innermost cause: the layers above it repeat the address, which may hold a password.
+fn cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn endpoint(key: &str, base: &str) -> Result<String, ApiError> {
+        let env = [
+            (KEY_VARIABLE.into(), key.into()),
+            (BASE_URL_VARIABLE.into(), base.into()),
+        ];
+        Endpoint::from_env(&env).map(|endpoint| endpoint.url.into())
+    }
+
+    #[test]
+    fn an_address_and_a_key_are_taken_as_people_paste_them() {
+        for base in [
+            "http://example.com/a",
+            "http://example.com/a/",
+            " http://example.com/a/v1/\r",
+        ] {
+            assert_eq!(
+                endpoint("k\r\n", base).unwrap(),
+                "http://example.com/a/v1/messages"
+            );
+        }
+        assert!(matches!(endpoint(" ", ""), Err(ApiError::NoKey)));
+        assert!(matches!(endpoint("a\nb", ""), Err(ApiError::BadKey)));
+        assert!(matches!(
+            endpoint("k", "localhost:8080"),
+            Err(ApiError::BadAddress)
+        ));
+    }
+}

@@ -1,0 +1,235 @@
+//! Asking the daemon for something, and starting it if need be.
+
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+
+use super::launch::FOLDER_VARIABLES;
+use super::protocol::{self, Action, Incoming, Outgoing, Request, Response, VERSION};
+use super::sessions::open_log;
+use super::{Answer, Error, Place, Record, Sessions, Status};
+use crate::{Prompt, Secret};
+
+/// How long a daemon may take to come up, to greet, or to go away.
+const PATIENCE: Duration = Duration::from_secs(30);
+const GLANCE: Duration = Duration::from_millis(5);
+
+/// A way to the daemon. It has the environment of this process.
+#[derive(Clone, Debug)]
+pub struct Client {
+    /// The sessions.
+    pub sessions: Sessions,
+    program: PathBuf,
+}
+
+/// A connection that has been greeted.
+pub(super) struct Connection {
+    status: Status,
+    incoming: Incoming,
+    outgoing: Outgoing,
+}
+
+impl Connection {
+    pub(super) async fn request(mut self, request: &Request) -> Result<(), Error> {
+        if self.status.version != VERSION && !matches!(request, Request::Quit) {
+            return Err(Error::OtherVersion {
+                theirs: self.status.version,
+                ours: VERSION.to_owned(),
+            });
+        }
+        self.outgoing
+            .send(request)
+            .await
+            .map_err(Error::io("writing to the daemon"))?;
+        let response: Response = self
+            .incoming
+            .next()
+            .await
+            .map_err(Error::io("waiting for the daemon"))?;
+        response.map_err(Error::Refused)
+    }
+}
+
+impl Client {
+    /// `program daemon serve` must call [`serve`](super::serve), and `program daemon work` must
+    /// call [`work`](super::work).
+    pub fn new(sessions: Sessions, program: PathBuf) -> Self {
+        Self { sessions, program }
+    }
+
+    async fn knock(&self) -> Option<Connection> {
+        let stream = self
+            .sessions
+            .with_short_socket(|path| UnixStream::connect(path))
+            .ok()?;
+        let (mut incoming, outgoing) = protocol::adopt(stream).ok()?;
+        let status = incoming.next().await.ok()?;
+        Some(Connection {
+            status,
+            incoming,
+            outgoing,
+        })
+    }
+
+    async fn patiently<T>(&self, wait: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        timeout(PATIENCE, wait)
+            .await
+            .unwrap_or_else(|_| Err(Error::NoAnswer(self.sessions.daemon_log())))
+    }
+
+    /// The daemon, if there is one. One that is starting or stopping is waited for.
+    async fn running(&self) -> Result<Option<Connection>, Error> {
+        self.patiently(async {
+            loop {
+                match self.knock().await {
+                    None if self.sessions.has_daemon() => sleep(GLANCE).await,
+                    connection => return Ok(connection),
+                }
+            }
+        })
+        .await
+    }
+
+    /// The daemon, started now if there is none.
+    pub(super) async fn connect(&self) -> Result<Connection, Error> {
+        self.patiently(async {
+            let mut started: Option<Child> = None;
+            loop {
+                if let Some(connection) = self.running().await? {
+                    return Ok(connection);
+                }
+                // One that lost the race to another leaves with success.
+                match started.as_mut().map(Child::try_wait) {
+                    Some(Ok(None)) => sleep(GLANCE).await,
+                    Some(Ok(Some(status))) if !status.success() => {
+                        return Err(Error::NoAnswer(self.sessions.daemon_log()));
+                    }
+                    _ => started = Some(self.start_daemon()?),
+                }
+            }
+        })
+        .await
+    }
+
+    /// The daemon gets none of the caller's secrets: each session brings its own.
+    fn start_daemon(&self) -> Result<Child, Error> {
+        self.sessions.prepare()?;
+        let folders = FOLDER_VARIABLES
+            .iter()
+            .filter_map(|name| Some((name, std::env::var_os(name)?)));
+        let mut daemon = Command::new(&self.program);
+        daemon
+            .args(["daemon", "serve"])
+            .env_clear()
+            .envs(folders)
+            .current_dir("/");
+        daemon
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(open_log(&self.sessions.daemon_log())?);
+        daemon.spawn().map_err(Error::io("starting the daemon"))
+    }
+
+    /// What the daemon says of itself, if there is one.
+    pub async fn status(&self) -> Result<Option<Status>, Error> {
+        Ok(self.running().await?.map(|connection| connection.status))
+    }
+
+    /// Stops every session and then the daemon, and says whether there was one.
+    pub async fn stop_daemon(&self) -> Result<bool, Error> {
+        let Some(connection) = self.running().await? else {
+            return Ok(false);
+        };
+        connection.request(&Request::Quit).await?;
+        // This returns once the old one has let go of its lock.
+        self.running().await.map(|_| true)
+    }
+
+    async fn act(&self, id: &str, action: Action) -> Result<(), Error> {
+        self.connect()
+            .await?
+            .request(&Request::Session {
+                id: id.to_owned(),
+                action,
+            })
+            .await
+    }
+
+    /// Gives the model a prompt: at its next turn if it is working, or else in a new worker.
+    pub async fn say(&self, id: &str, text: &str) -> Result<(), Error> {
+        let env: Vec<_> = std::env::vars_os().collect();
+        let prompt = prompt(text, &Secret::from_env(&env))?;
+        self.act(id, Action::Say(prompt, env)).await
+    }
+
+    /// Answers the [`Ask`](super::Ask) with this token, if the session still waits on that one.
+    pub async fn answer(&self, id: &str, token: &str, answer: Answer) -> Result<(), Error> {
+        self.act(
+            id,
+            Action::Answer {
+                token: token.to_owned(),
+                answer,
+            },
+        )
+        .await
+    }
+
+    /// Goes on from the saved conversation, unless the session is running already.
+    pub async fn respawn(&self, id: &str) -> Result<(), Error> {
+        self.act(id, Action::Revive(std::env::vars_os().collect()))
+            .await
+    }
+
+    /// Ends the session's calls and its worker, and keeps all else.
+    pub async fn stop(&self, id: &str) -> Result<(), Error> {
+        match self.sessions.has_daemon() {
+            true => self.act(id, Action::Stop).await,
+            false => Ok(()),
+        }
+    }
+
+    /// Stops a session and deletes it, with its worktree but not its transcript. Without `force`
+    /// it does neither while the worktree holds work that is nowhere else. Returns what the session
+    /// was, unless its record was damaged.
+    pub async fn remove(&self, id: &str, force: bool) -> Result<Option<Record>, Error> {
+        let record = match self.sessions.get(id) {
+            Err(_) if force => None,
+            record => Some(record?),
+        };
+        if let Some(Record {
+            place: Place::Worktree(worktree),
+            ..
+        }) = &record
+        {
+            let check = || {
+                if force {
+                    Ok(())
+                } else {
+                    worktree.check_saved()
+                }
+            };
+            check()?;
+            self.stop(id).await?;
+            // It may have written something since.
+            check()?;
+            worktree.remove()?;
+        }
+        match self.sessions.has_daemon() {
+            true => self.act(id, Action::Delete).await?,
+            false => self.sessions.delete(id)?,
+        }
+        Ok(record)
+    }
+}
+
+/// A prompt waits in the session's record until it is read, so it must not hold the key.
+pub(super) fn prompt(text: &str, secret: &Secret) -> Result<Prompt, Error> {
+    match text.trim() {
+        "" => Err(crate::Error::EmptyPrompt.into()),
+        text => Ok(Prompt::new(secret.strike_from(text.to_owned()))),
+    }
+}

@@ -1,0 +1,76 @@
+//! Why something cannot be done to a background session.
+
+use std::io;
+use std::path::PathBuf;
+
+use toolgate_engine::SetupError;
+use toolgate_engine::hooks::HookError;
+
+use crate::StoreError;
+
+/// Why something cannot be done to a background session. No other session is affected.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A session's files cannot be found, read or written.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The policy or the settings do not load.
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    /// The agent did not start, or did not finish.
+    #[error(transparent)]
+    Agent(#[from] crate::Error),
+    /// The `WorktreeCreate` hook failed.
+    #[error(transparent)]
+    Hook(#[from] HookError),
+    /// The system refused.
+    #[error("{doing}: {cause}")]
+    Io {
+        /// What was being done.
+        doing: &'static str,
+        /// Why it failed.
+        cause: io::Error,
+    },
+    /// The daemon is of another release.
+    #[error(
+        "the daemon is version {theirs} and this is {ours}; run `toolgate daemon stop`, then respawn its sessions"
+    )]
+    OtherVersion {
+        /// The daemon's.
+        theirs: String,
+        /// This program's.
+        ours: String,
+    },
+    /// The daemon did not come up, or does not answer.
+    #[error("the daemon does not answer; its log is {}", .0.display())]
+    NoAnswer(PathBuf),
+    /// The request makes no sense for the session as it is.
+    #[error("{0}")]
+    Refused(String),
+    /// git failed.
+    #[error("`git {command}` failed: {said}")]
+    Git {
+        /// Its subcommand.
+        command: String,
+        /// Its standard error.
+        said: String,
+    },
+    /// Removing the session would lose work.
+    #[error("{} has {what}; commit and merge that, or use --force to delete it", path.display())]
+    UnsavedWork {
+        /// The worktree.
+        path: PathBuf,
+        /// What would be lost.
+        what: String,
+    },
+}
+
+impl Error {
+    pub(super) fn io<E: Into<io::Error>>(doing: &'static str) -> impl FnOnce(E) -> Self {
+        move |cause| Self::Io {
+            doing,
+            cause: cause.into(),
+        }
+    }
+}

@@ -1,0 +1,344 @@
+//! The task that has one session to itself: it alone starts its workers and writes its record.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::process::{Child, Command};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::daemon::Daemon;
+use super::launch::Launch;
+use super::protocol::{self, Action, Environment, Incoming, Order, Outgoing, Report};
+use super::sessions::open_log;
+use super::{Answer, Error, Record, State};
+use crate::Prompt;
+
+/// How long a worker may take to end its calls and run its hooks, before it is killed.
+const GRACE: Duration = Duration::from_secs(15);
+
+type Responder = oneshot::Sender<Result<(), Error>>;
+
+/// A client's request, and the way back to that client.
+pub(super) struct Errand {
+    pub(super) action: Action,
+    pub(super) respond: Responder,
+}
+
+pub(super) struct Keeper {
+    daemon: Arc<Daemon>,
+    record: Record,
+    /// The whole environment, secrets included. It is only ever in memory.
+    env: Option<Environment>,
+    worker: Option<Worker>,
+    /// The client that waits to hear whether the worker started.
+    waiting: Option<Responder>,
+}
+
+struct Worker {
+    process: Child,
+    reports: Incoming,
+    orders: Outgoing,
+    counted: TaskTrackerToken,
+}
+
+impl Keeper {
+    pub(super) fn new(daemon: Arc<Daemon>, record: Record, env: Option<Environment>) -> Self {
+        Self {
+            daemon,
+            record,
+            env,
+            worker: None,
+            waiting: None,
+        }
+    }
+
+    pub(super) async fn keep(mut self, mut errands: mpsc::UnboundedReceiver<Errand>) {
+        let quitting = self.daemon.quitting.clone();
+        loop {
+            tokio::select! {
+                biased;
+                () = quitting.cancelled() => return self.stop().await,
+                report = next_report(&mut self.worker) => self.hear(report).await,
+                Some(Errand { action, respond }) = errands.recv() => {
+                    let (is_last, was_idle) = (matches!(action, Action::Delete), self.worker.is_none());
+                    match self.act(action).await {
+                        Ok(()) if was_idle && self.worker.is_some() => self.waiting = Some(respond),
+                        // A client that has left needs no answer.
+                        done => drop(respond.send(done)),
+                    }
+                    if is_last {
+                        return;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn act(&mut self, action: Action) -> Result<(), Error> {
+        match action {
+            Action::Revive(_) if self.worker.is_some() => Ok(()),
+            Action::Revive(caller) => self.start(&caller, None).await,
+            Action::Say(prompt, caller) if self.worker.is_none() => {
+                self.start(&caller, Some(prompt)).await
+            }
+            Action::Say(..) if self.record.command.is_some() => Err(no_conversation()),
+            Action::Say(prompt, _) => {
+                self.record.unread.push(prompt.clone());
+                self.daemon.sessions.write(&self.record)?;
+                self.order(&Order::Say(prompt)).await;
+                Ok(())
+            }
+            Action::Answer { token, answer } => self.answer(token, answer).await,
+            Action::Stop => {
+                self.stop().await;
+                Ok(())
+            }
+            Action::Delete => {
+                self.stop().await;
+                Ok(self.daemon.sessions.delete(&self.record.id)?)
+            }
+        }
+    }
+
+    async fn answer(&mut self, token: String, answer: Answer) -> Result<(), Error> {
+        if self
+            .record
+            .waiting
+            .take_if(|ask| ask.token == token)
+            .is_none()
+        {
+            return Err(Error::Refused(
+                "the session no longer waits for that answer".to_owned(),
+            ));
+        }
+        self.record.state = State::Working;
+        self.save();
+        self.order(&Order::Answer { token, answer }).await;
+        Ok(())
+    }
+
+    async fn start(&mut self, caller: &Environment, prompt: Option<Prompt>) -> Result<(), Error> {
+        // Only a session that has just been dispatched is live and has no worker.
+        if self.record.command.is_some() && !self.record.state.is_live() {
+            return Err(no_conversation());
+        }
+        let launch = Launch::read(&self.daemon.sessions, &self.record.id)?;
+        if self.env.is_none() {
+            self.env = Some(launch.restore(caller)?);
+        }
+        let mut record = Record {
+            state: State::Working,
+            last_action: "Starting".to_owned(),
+            ..self.record.clone()
+        };
+        record.unread.extend(prompt);
+        // On disk before any work is done, so that a crash cannot leave work that no list shows.
+        self.daemon.sessions.write(&record)?;
+        self.record = record;
+        let order = Order::Begin(Box::new(self.record.clone()), Box::new(launch));
+        match self.spawn(&order).await {
+            Ok(worker) => self.worker = Some(worker),
+            Err(error) => {
+                self.record.end(State::Failed, error.to_string());
+                self.save();
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    async fn spawn(&self, first: &Order) -> Result<Worker, Error> {
+        let output = open_log(&self.daemon.sessions.output(&self.record.id))?;
+        let spawn = async {
+            let (ours, theirs) = UnixStream::pair()?;
+            // This very program, even if its file has since been replaced by another release.
+            let process = Command::new("/proc/self/exe")
+                .arg0(std::env::args_os().next().unwrap_or_default())
+                .args(["daemon", "work"])
+                .env_clear()
+                .envs(self.env.iter().flatten().cloned())
+                .stdin(OwnedFd::from(theirs))
+                .stdout(output.try_clone()?)
+                .stderr(output)
+                .kill_on_drop(true)
+                .spawn()?;
+            let (reports, mut orders) = protocol::adopt(ours)?;
+            orders.send(first).await?;
+            Ok(Worker {
+                process,
+                reports,
+                orders,
+                counted: self.daemon.workers.token(),
+            })
+        };
+        spawn
+            .await
+            .map_err(Error::io::<std::io::Error>("starting a worker"))
+    }
+
+    /// A worker that does not take an order is dead or soon will be, and its reports will say so.
+    async fn order(&mut self, order: &Order) {
+        if let Some(worker) = &mut self.worker
+            && timeout(GRACE, worker.orders.send(order)).await.is_err()
+        {
+            let _ = worker.process.start_kill();
+        }
+    }
+
+    async fn hear(&mut self, report: Option<Report>) {
+        match report {
+            Some(Report::Ended(state, how)) => {
+                self.end(state, how);
+                // A prompt came just too late for that worker.
+                if state == State::Done
+                    && !self.record.unread.is_empty()
+                    && let Err(error) = self.start(&Vec::new(), None).await
+                {
+                    self.end(State::Failed, error.to_string());
+                }
+            }
+            Some(report) => self.note(report),
+            None => {
+                let log = self.daemon.sessions.output(&self.record.id);
+                self.end(
+                    State::Failed,
+                    format!("Its worker died; any last words are in {}", log.display()),
+                );
+                self.announce_death().await;
+            }
+        }
+    }
+
+    fn note(&mut self, report: Report) {
+        let record = &mut self.record;
+        match report {
+            Report::Started => {
+                return self
+                    .waiting
+                    .take()
+                    .into_iter()
+                    .for_each(|client| drop(client.send(Ok(()))));
+            }
+            Report::Read(id) => record.unread.retain(|prompt| prompt.id != id),
+            Report::Doing(action) => record.last_action = action,
+            Report::Denied => record.denials += 1,
+            Report::Waiting(ask) => {
+                record.state = if ask.is_some() {
+                    State::Blocked
+                } else {
+                    State::Working
+                };
+                record.waiting = ask;
+            }
+            Report::Relaunch(launch) => {
+                return complain(launch.write(&self.daemon.sessions, &record.id));
+            }
+            Report::Ended(..) => return,
+        }
+        self.save();
+    }
+
+    /// Records the end, and leaves the worker to run its hooks and exit.
+    fn end(&mut self, state: State, how: String) {
+        self.record.end(state, how);
+        self.save();
+        if let Some(client) = self.waiting.take() {
+            let Record {
+                id, last_action, ..
+            } = &self.record;
+            drop(client.send(Err(Error::Refused(format!(
+                "session {id} did not start: {last_action}"
+            )))));
+        }
+        self.worker
+            .take()
+            .into_iter()
+            .for_each(|worker| self.see_off(worker));
+    }
+
+    fn see_off(
+        &self,
+        Worker {
+            mut process,
+            reports,
+            orders,
+            counted,
+            ..
+        }: Worker,
+    ) {
+        drop(counted);
+        self.daemon.tasks.spawn(async move {
+            if timeout(GRACE, process.wait()).await.is_err() {
+                let _ = process.kill().await;
+            }
+            drop((reports, orders));
+        });
+    }
+
+    /// Hooks need the session's settings and environment, which only a worker has.
+    async fn announce_death(&mut self) {
+        let announce = async {
+            let launch = Launch::read(&self.daemon.sessions, &self.record.id)?;
+            let worker = self
+                .spawn(&Order::Announce(
+                    Box::new(self.record.clone()),
+                    Box::new(launch),
+                ))
+                .await?;
+            self.see_off(worker);
+            Ok::<_, Error>(())
+        };
+        complain(announce.await);
+    }
+
+    /// Returns when the worker has ended its calls, or has been killed.
+    async fn stop(&mut self) {
+        if self.worker.is_none() {
+            return;
+        }
+        self.order(&Order::Stop).await;
+        let last_words = async {
+            loop {
+                match next_report(&mut self.worker).await? {
+                    Report::Ended(state, how) => return Some((state, how)),
+                    report => self.note(report),
+                }
+            }
+        };
+        let end = timeout(GRACE, last_words).await.ok().flatten();
+        if let Some(worker) = self.worker.as_mut().filter(|_| end.is_none()) {
+            let _ = worker.process.kill().await;
+        }
+        let (state, how) = end.unwrap_or((State::Stopped, "Stopped by force".to_owned()));
+        self.end(state, how);
+    }
+
+    /// The session goes on even if its record cannot be written: its transcript is what counts.
+    fn save(&self) {
+        complain(self.daemon.sessions.write(&self.record));
+    }
+}
+
+/// `None` if the worker has died. With no worker, it never returns.
+async fn next_report(worker: &mut Option<Worker>) -> Option<Report> {
+    match worker {
+        Some(worker) => worker.reports.next().await.ok(),
+        None => std::future::pending().await,
+    }
+}
+
+fn no_conversation() -> Error {
+    Error::Refused("this session is one command, which takes no prompt and is never run twice; dispatch it anew".to_owned())
+}
+
+/// Notes, in the daemon's log, a failure that no client waits to hear of.
+fn complain(done: Result<(), impl std::fmt::Display>) {
+    use std::io::Write;
+    if let Err(error) = done {
+        let _ = writeln!(std::io::stderr(), "{} {error}", jiff::Timestamp::now());
+    }
+}

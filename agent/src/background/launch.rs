@@ -1,0 +1,172 @@
+//! What a session was dispatched with: its `launch.json`. Every worker of the session starts from it.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use toolgate_engine::{Judge, Layer, Options, Setup, SetupError, Source};
+
+use super::protocol::Environment;
+use super::{Error, Sessions};
+use crate::api::{BASE_URL_VARIABLE, variable};
+use crate::settings::MODEL_VARIABLE;
+use crate::stored::{self, StoreError};
+use crate::{ApiError, Choices, Endpoint};
+
+/// The variables that say where toolgate's own files are.
+pub(super) const FOLDER_VARIABLES: [&str; 7] = [
+    "HOME",
+    "TMPDIR",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+    "XDG_STATE_HOME",
+];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Launch {
+    pub(super) options: Options,
+    pub(super) choices: Choices,
+    /// Whether it starts in plan mode. From then on its transcript knows.
+    pub(super) plan: bool,
+    /// The policy's texts as they were. The administrator's is read afresh.
+    layers: Vec<Source>,
+    /// What the dispatching program protected, such as itself.
+    frozen: Vec<PathBuf>,
+    /// Every variable's name, with its value if any sandboxed command may see that.
+    variables: Vec<(String, Option<String>)>,
+}
+
+impl Launch {
+    pub(super) fn new(setup: &Setup, choices: Choices, plan: bool) -> Result<Self, Error> {
+        let common = Judge::new(setup)?
+            .common_environment()
+            .map_err(Error::io("making a scratch folder"))?;
+        let saved = |pair: &(OsString, OsString)| {
+            let name = pair.0.to_str()?;
+            let is_plain =
+                common.contains(pair) || FOLDER_VARIABLES.contains(&name) || name == MODEL_VARIABLE;
+            Some((
+                name.to_owned(),
+                pair.1.to_str().filter(|_| is_plain).map(String::from),
+            ))
+        };
+        Ok(Self {
+            options: Options {
+                cwd: Some(setup.cwd.clone()),
+                ..setup.options.clone()
+            },
+            choices,
+            plan,
+            layers: own_layers(setup),
+            frozen: setup.sources.own.frozen.clone(),
+            variables: setup.env.iter().filter_map(saved).collect(),
+        })
+    }
+
+    /// Moves the session to a copy of its workspace, still under the original's policy and trust.
+    pub(super) fn move_to(&mut self, origin: &Path, workspace: PathBuf) {
+        let options = &mut self.options;
+        let within = options
+            .cwd
+            .as_ref()
+            .and_then(|cwd| cwd.strip_prefix(origin).ok());
+        let cwd = within
+            .filter(|within| *within != Path::new(""))
+            .map(|within| workspace.join(within));
+        options.cwd = Some(
+            cwd.filter(|cwd| cwd.is_dir())
+                .unwrap_or_else(|| workspace.clone()),
+        );
+        options.project.get_or_insert_with(|| origin.to_owned());
+        options.workspace = Some(workspace);
+    }
+
+    /// What the next worker starts from: this, with any rule that "always allow" has saved.
+    pub(super) fn after(&self, setup: &Setup) -> Self {
+        Self {
+            plan: false,
+            layers: own_layers(setup),
+            ..self.clone()
+        }
+    }
+
+    fn path(sessions: &Sessions, id: &str) -> PathBuf {
+        sessions.folder(id).join("launch.json")
+    }
+
+    pub(super) fn read(sessions: &Sessions, id: &str) -> Result<Self, StoreError> {
+        stored::read(&Self::path(sessions, id))
+    }
+
+    pub(super) fn write(&self, sessions: &Sessions, id: &str) -> Result<(), StoreError> {
+        stored::write(&Self::path(sessions, id), self)
+    }
+
+    /// The environment for a session whose first one died with the daemon. What could not be
+    /// saved comes from whoever revives it, who adds nothing that the session did not have.
+    pub(super) fn restore(&self, caller: &Environment) -> Result<Environment, Error> {
+        let had_server = self
+            .variables
+            .iter()
+            .any(|(name, _)| name == BASE_URL_VARIABLE);
+        let has_server = caller.iter().any(|(name, _)| name == BASE_URL_VARIABLE);
+        // Else the conversation would go to a server, or the key to one, that nobody chose for it.
+        if had_server != has_server && (had_server || variable(caller, BASE_URL_VARIABLE).is_some())
+        {
+            let how = if had_server { "with" } else { "without" };
+            return Err(Error::Refused(format!(
+                "the session was dispatched {how} {BASE_URL_VARIABLE}; revive it the same way"
+            )));
+        }
+        let restored = |(name, saved): &(String, Option<String>)| {
+            let offered = || {
+                Some(
+                    caller
+                        .iter()
+                        .find(|(key, _)| key == name.as_str())?
+                        .1
+                        .clone(),
+                )
+            };
+            Some((
+                name.into(),
+                saved.as_ref().map(Into::into).or_else(offered)?,
+            ))
+        };
+        let env: Environment = self.variables.iter().filter_map(restored).collect();
+        Endpoint::from_env(&env).map_err(|error: ApiError| Error::Agent(error.into()))?;
+        Ok(env)
+    }
+
+    /// The session's surroundings, in a worker.
+    pub(super) fn setup(&self) -> Result<Setup, SetupError> {
+        // The file that `--policy` named may be gone by now.
+        let mut setup = Setup::load(&Options {
+            policy: None,
+            ..self.options.clone()
+        })?;
+        setup.options.policy.clone_from(&self.options.policy);
+        let layers = &mut setup.sources.layers;
+        layers.retain(|source| source.layer == Layer::Managed);
+        layers.extend_from_slice(&self.layers);
+        let frozen = &mut setup.sources.own.frozen;
+        let missing: Vec<_> = self
+            .frozen
+            .iter()
+            .filter(|path| !frozen.contains(path))
+            .cloned()
+            .collect();
+        frozen.extend(missing);
+        Ok(setup)
+    }
+}
+
+fn own_layers(setup: &Setup) -> Vec<Source> {
+    let layers = setup.sources.layers.iter();
+    layers
+        .filter(|source| source.layer != Layer::Managed)
+        .cloned()
+        .collect()
+}

@@ -1,0 +1,151 @@
+//! What clients, the daemon and workers say to each other: JSON Lines over Unix sockets.
+
+use std::ffi::OsString;
+use std::io;
+
+use futures_util::StreamExt;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio_util::codec::{FramedRead, LinesCodec};
+use toolgate_engine::Approval;
+
+use super::launch::Launch;
+use super::{Ask, Record, State};
+use crate::Prompt;
+
+/// The release, and the revision of the messages below.
+pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+1");
+/// The longest message. An approval request holds the whole of a file to be written.
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+pub(super) type Environment = Vec<(OsString, OsString)>;
+
+/// What the daemon says first on every connection. This and [`Request::Quit`] keep their form in
+/// every release, so that any client can see and stop any daemon.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    /// The daemon's version.
+    pub version: String,
+    /// Its process id.
+    pub pid: u32,
+    /// How many workers are running.
+    pub workers: usize,
+}
+
+/// What a client asks of the daemon.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Request {
+    Dispatch {
+        record: Box<Record>,
+        launch: Box<Launch>,
+        env: Environment,
+    },
+    Session {
+        id: String,
+        action: Action,
+    },
+    Quit,
+}
+
+/// What a client wants of one session. An environment is used only if the daemon has none for it.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Action {
+    /// Starts a worker, unless one is running.
+    Revive(Environment),
+    Say(Prompt, Environment),
+    Answer {
+        token: String,
+        answer: Answer,
+    },
+    Stop,
+    /// Stops it, and deletes its folder.
+    Delete,
+}
+
+/// The daemon's answer: nothing, or why not.
+pub(super) type Response = Result<(), String>;
+
+/// A person's answer to an [`Ask`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    /// Yes or no. To a question, either is a refusal to answer.
+    Verdict(Approval),
+    /// The answer to a question. To a request for approval, it is a no with a reason.
+    Words(String),
+}
+
+/// What a keeper tells its worker.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Order {
+    /// The first, for a worker that carries on the session.
+    Begin(Box<Record>, Box<Launch>),
+    /// The first, for a worker that only runs the hooks about one that died.
+    Announce(Box<Record>, Box<Launch>),
+    Say(Prompt),
+    Answer {
+        token: String,
+        answer: Answer,
+    },
+    Stop,
+}
+
+/// What a worker tells its keeper.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Report {
+    Started,
+    /// The prompt with this id is in the transcript.
+    Read(String),
+    Doing(String),
+    Denied,
+    Waiting(Option<Ask>),
+    /// What the next worker should start from.
+    Relaunch(Box<Launch>),
+    Ended(State, String),
+}
+
+/// The reading end of a connection.
+pub(super) struct Incoming(FramedRead<OwnedReadHalf, LinesCodec>);
+
+/// The writing end of a connection.
+pub(super) struct Outgoing(OwnedWriteHalf);
+
+pub(super) fn split(stream: UnixStream) -> (Incoming, Outgoing) {
+    let (reader, writer) = stream.into_split();
+    let lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
+    (Incoming(lines), Outgoing(writer))
+}
+
+pub(super) fn adopt(stream: std::os::unix::net::UnixStream) -> io::Result<(Incoming, Outgoing)> {
+    stream.set_nonblocking(true)?;
+    UnixStream::from_std(stream).map(split)
+}
+
+impl Incoming {
+    /// The next message. The end of the connection is an error. Cancel-safe.
+    pub(super) async fn next<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed");
+        let line = self
+            .0
+            .next()
+            .await
+            .ok_or_else(closed)?
+            .map_err(io::Error::other)?;
+        Ok(serde_json::from_str(&line)?)
+    }
+}
+
+impl Outgoing {
+    pub(super) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        let mut line = serde_json::to_vec(message)?;
+        line.push(b'\n');
+        self.0.write_all(&line).await
+    }
+}

@@ -1,0 +1,184 @@
+//! The folder that holds the daemon's socket and lock, and a folder for each session.
+//!
+//! The socket is here, and not under `$XDG_RUNTIME_DIR`, because that goes away at logout while the
+//! daemon goes on, and differs between one user's logins.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+use toolgate_engine::setup::{Dirs, make_private_dir};
+
+use super::Record;
+use crate::stored::{self, StoreError};
+
+const RECORD: &str = "state.json";
+
+/// All of a user's background sessions. Reading them needs no daemon, and no sandbox can.
+#[derive(Clone, Debug)]
+pub struct Sessions(PathBuf);
+
+impl Sessions {
+    /// The sessions in toolgate's state folder.
+    pub fn new(dirs: &Dirs) -> Self {
+        Self(dirs.state.join("background"))
+    }
+
+    pub(super) fn folder(&self, id: &str) -> PathBuf {
+        self.0.join("sessions").join(id)
+    }
+
+    /// What a session's command has printed.
+    pub fn output(&self, id: &str) -> PathBuf {
+        self.folder(id).join("output.log")
+    }
+
+    /// What the daemon has had to say.
+    pub fn daemon_log(&self) -> PathBuf {
+        self.0.join("daemon.log")
+    }
+
+    /// The daemon's socket.
+    pub fn socket(&self) -> PathBuf {
+        self.0.join("daemon.sock")
+    }
+
+    /// Calls `use_it` with a name for the socket that fits a socket address, however long the real one is.
+    pub(super) fn with_short_socket<T>(
+        &self,
+        use_it: impl FnOnce(&Path) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let folder = File::open(&self.0)?;
+        use_it(format!("/proc/self/fd/{}/daemon.sock", folder.as_raw_fd()).as_ref())
+    }
+
+    /// Makes the folder, and keeps everyone else out of it.
+    pub(super) fn prepare(&self) -> Result<(), StoreError> {
+        let made = make_private_dir(&self.0)
+            .and_then(|()| fs::set_permissions(&self.0, Permissions::from_mode(0o700)));
+        made.map_err(StoreError::at(&self.0))
+    }
+
+    /// Makes this process the daemon for as long as it keeps the file, unless another is.
+    pub(super) fn claim(&self) -> Result<Option<File>, StoreError> {
+        let path = self.0.join("daemon.lock");
+        let file = open_log(&path)?;
+        match fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file())) {
+            Ok(_) => Ok(Some(file)),
+            Err(Errno::EAGAIN | Errno::EACCES) => Ok(None),
+            Err(errno) => Err(StoreError::at(&path)(errno.into())),
+        }
+    }
+
+    /// Whether a daemon is alive. The kernel drops its lock however it dies, and asking takes none.
+    pub fn has_daemon(&self) -> bool {
+        let mut lock = whole_file();
+        let asked = File::open(self.0.join("daemon.lock"))
+            .is_ok_and(|file| fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok());
+        asked && lock.l_type != libc::F_UNLCK as libc::c_short
+    }
+
+    /// The ids of all sessions. A folder with no record is one that is being made or removed.
+    pub(super) fn ids(&self) -> Result<Vec<String>, StoreError> {
+        let mut ids = stored::names_in(&self.0.join("sessions"))?;
+        ids.retain(|id| self.folder(id).join(RECORD).exists());
+        Ok(ids)
+    }
+
+    /// A session as its daemon last wrote it.
+    pub(super) fn read(&self, id: &str) -> Result<Record, StoreError> {
+        let record: Record = stored::read(&self.folder(id).join(RECORD))?;
+        // The folder's name is the one that counts, should the folder have been copied.
+        Ok(Record {
+            id: id.to_owned(),
+            ..record
+        })
+    }
+
+    pub(super) fn write(&self, record: &Record) -> Result<(), StoreError> {
+        stored::write(&self.folder(&record.id).join(RECORD), record)
+    }
+
+    /// A session as it is now: one that a dead daemon left running has failed.
+    pub fn get(&self, id: &str) -> Result<Record, StoreError> {
+        let mut record = self.read(id)?;
+        if record.state.is_live() && !self.has_daemon() {
+            // The daemon may have written a last word between the two looks.
+            record = self.read(id)?;
+            if record.state.is_live() {
+                record.mark_orphaned();
+            }
+        }
+        Ok(record)
+    }
+
+    /// Every session, the newest first, and what is wrong with those that cannot be read.
+    pub fn list(&self) -> Result<(Vec<Record>, Vec<StoreError>), StoreError> {
+        let (mut records, mut faults) = (Vec::new(), Vec::new());
+        for id in self.ids()? {
+            match self.get(&id) {
+                Ok(record) => records.push(record),
+                Err(fault) => faults.push(fault),
+            }
+        }
+        records.sort_by_key(|record| std::cmp::Reverse(record.started));
+        Ok((records, faults))
+    }
+
+    /// The id that a user means: an id, a name, the start of an id, or a conversation's id.
+    pub fn find(&self, wanted: &str) -> Result<String, StoreError> {
+        let all: Vec<_> = self
+            .ids()?
+            .into_iter()
+            .map(|id| (self.read(&id).ok(), id))
+            .collect();
+        let label = |record: &'_ Record| {
+            if record.session_id == wanted {
+                wanted.to_owned()
+            } else {
+                record.name.clone()
+            }
+        };
+        let all = all
+            .into_iter()
+            .map(|(record, id)| (id, record.as_ref().map(label)))
+            .collect();
+        let chosen = stored::choose("background session", wanted, all, |(id, name)| {
+            (id, name.as_deref())
+        });
+        chosen.map(|(id, _)| id)
+    }
+
+    pub(super) fn delete(&self, id: &str) -> Result<(), StoreError> {
+        let folder = self.folder(id);
+        // The record goes first, so that no list shows half a session.
+        let deleted =
+            fs::remove_file(folder.join(RECORD)).and_then(|()| fs::remove_dir_all(&folder));
+        deleted.map_err(StoreError::at(&folder))
+    }
+}
+
+/// Opens a file to add to, for its owner alone.
+pub(super) fn open_log(path: &Path) -> Result<File, StoreError> {
+    let file = OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path);
+    file.map_err(StoreError::at(path))
+}
+
+fn whole_file() -> libc::flock {
+    libc::flock {
+        l_type: libc::F_WRLCK as libc::c_short,
+        l_whence: libc::SEEK_SET as libc::c_short,
+        l_start: 0,
+        l_len: 0,
+        l_pid: 0,
+    }
+}

@@ -1,0 +1,277 @@
+//! A worker: the process in which a background session runs.
+
+mod link;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use toolgate_engine::hooks::Hooks;
+use toolgate_engine::{CallOptions, Decision, Engine, Setup, Streams, ToolUse};
+
+use self::link::{Link, gist};
+use super::launch::Launch;
+use super::protocol::{self, Incoming, Order, Outgoing, Report};
+use super::{Error, Record, State};
+use crate::{Agent, Archive, Conversation, KEY_VARIABLE, Prompt, StoreError};
+
+/// How long the worker of a daemon that died may take to let go of the conversation.
+const HANDOVER: Duration = Duration::from_secs(10);
+const GLANCE: Duration = Duration::from_millis(20);
+
+/// The state that a session ends in, and a few words on how.
+type End = (State, String);
+
+struct Worker {
+    record: Record,
+    launch: Launch,
+    link: Arc<Link>,
+    cancel: CancellationToken,
+    /// Why `cancel` was cancelled.
+    cut_short: OnceLock<End>,
+}
+
+/// Is a worker of the daemon whose socket is on standard input, until its session ends.
+pub async fn work() -> Result<(), Error> {
+    let (mut orders, outgoing) =
+        take_socket().map_err(Error::io("only the daemon starts a worker"))?;
+    let (record, launch) = match orders
+        .next()
+        .await
+        .map_err(Error::io("waiting for the daemon"))?
+    {
+        Order::Begin(record, launch) => (*record, *launch),
+        Order::Announce(record, launch) => return announce(&record, launch.setup()?).await,
+        _ => return Ok(()),
+    };
+    let (reports, queue) = mpsc::unbounded_channel();
+    let writer = tokio::spawn(forward(queue, outgoing));
+    let link = Arc::new(Link::new(reports));
+    let worker = Worker {
+        record,
+        launch,
+        link,
+        cancel: CancellationToken::new(),
+        cut_short: OnceLock::new(),
+    };
+
+    let (to_agent, prompts) = mpsc::unbounded_channel();
+    let ended = tokio::select! {
+        ended = worker.run(prompts) => ended,
+        never = worker.obey(orders, to_agent) => match never {},
+    };
+    let (state, how) = match (ended, worker.cut_short.get()) {
+        (Ok(end @ (State::Done, _)), _) | (Ok(end), None) => end,
+        (_, Some(cut_short)) => cut_short.clone(),
+        (Err(error), None) => (State::Failed, error.to_string()),
+    };
+    let mut record = worker.record;
+    record.end(state, gist(&how));
+    worker
+        .link
+        .report(Report::Ended(state, record.last_action.clone()));
+    let _ = writer.await;
+    match state {
+        State::Stopped => Ok(()),
+        _ => announce(&record, worker.launch.setup()?).await,
+    }
+}
+
+/// Moves the socket off standard input, where a hook or a command would inherit it.
+fn take_socket() -> io::Result<(Incoming, Outgoing)> {
+    let socket = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    socket.local_addr()?;
+    nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
+    protocol::adopt(socket)
+}
+
+/// Passes reports on, up to the last.
+async fn forward(mut reports: mpsc::UnboundedReceiver<Report>, mut outgoing: Outgoing) {
+    while let Some(report) = reports.recv().await {
+        if outgoing.send(&report).await.is_err() || matches!(report, Report::Ended(..)) {
+            return;
+        }
+    }
+}
+
+/// Fires the `Notification` hooks for a session that is done or has failed.
+async fn announce(record: &Record, setup: Setup) -> Result<(), Error> {
+    let Record {
+        id,
+        name,
+        state,
+        last_action,
+        ..
+    } = record;
+    let hooks = Hooks::new(Arc::new(setup), &record.session_id);
+    let kind = if *state == State::Done {
+        "agent_done"
+    } else {
+        "agent_failed"
+    };
+    Ok(hooks
+        .notify(kind, &format!("{name} ({id}) {state}: {last_action}"))
+        .await?)
+}
+
+impl Worker {
+    /// Follows the keeper's orders. When there can be no more, the work is cancelled.
+    async fn obey(
+        &self,
+        mut orders: Incoming,
+        prompts: mpsc::UnboundedSender<Prompt>,
+    ) -> std::convert::Infallible {
+        let mut terminate = signal(SignalKind::terminate()).ok();
+        let (state, how) = loop {
+            let order = tokio::select! {
+                order = orders.next() => order,
+                Some(()) = async { terminate.as_mut()?.recv().await } => break (State::Failed, "Its worker was terminated."),
+            };
+            match order {
+                Ok(Order::Say(prompt)) => drop(prompts.send(prompt)),
+                Ok(Order::Answer { token, answer }) => self.link.deliver(&token, answer),
+                Ok(_) => break (State::Stopped, "Stopped"),
+                Err(_) => break (State::Failed, "The daemon ended while this was running."),
+            }
+        };
+        self.cut_short.get_or_init(|| (state, how.to_owned()));
+        self.cancel.cancel();
+        std::future::pending().await
+    }
+
+    async fn run(&self, prompts: mpsc::UnboundedReceiver<Prompt>) -> Result<End, Error> {
+        let setup = self.launch.setup()?;
+        match &self.record.command {
+            Some(line) => self.run_command(setup, line).await,
+            None => self.run_agent(setup, prompts).await,
+        }
+    }
+
+    async fn run_agent(
+        &self,
+        setup: Setup,
+        mut prompts: mpsc::UnboundedReceiver<Prompt>,
+    ) -> Result<End, Error> {
+        let starting = self
+            .cancel
+            .run_until_cancelled(self.start_agent(setup))
+            .await;
+        let mut agent = starting.ok_or(crate::Error::Interrupted)??;
+        self.link.report(Report::Started);
+        let inbox = agent.inbox();
+        tokio::spawn(async move {
+            while let Some(prompt) = prompts.recv().await {
+                inbox.send(prompt);
+            }
+        });
+        let answer = match agent.conversation().is_at_rest() {
+            true => Ok("Waiting for a reply".to_owned()),
+            false => agent.finish(&self.cancel, Duration::MAX).await,
+        };
+        agent.shutdown().await;
+        self.hand_on(&agent);
+        Ok((State::Done, answer?))
+    }
+
+    async fn start_agent(&self, setup: Setup) -> Result<Agent, Error> {
+        let mut conversation = self.conversation(&setup).await?;
+        conversation.set_name(&self.record.name);
+        let builder = Agent::builder(setup, conversation)
+            .choices(self.launch.choices.clone())
+            .durable();
+        let mut agent = builder
+            .approver(self.link.clone())
+            .observer(self.link.clone())
+            .start()
+            .await?;
+        if self.launch.plan {
+            agent.engine().set_read_only(true);
+            agent.save_mode()?;
+            self.hand_on(&agent);
+        }
+        for prompt in &self.record.unread {
+            // The last worker may have died between saving a prompt and saying so.
+            match agent.conversation().history.prompts.contains(&prompt.id) {
+                true => self.link.report(Report::Read(prompt.id.clone())),
+                false => agent.say(prompt.clone())?,
+            }
+        }
+        Ok(agent)
+    }
+
+    fn hand_on(&self, agent: &Agent) {
+        let launch = self.launch.after(&agent.engine().setup());
+        self.link.report(Report::Relaunch(Box::new(launch)));
+    }
+
+    async fn conversation(&self, setup: &Setup) -> Result<Conversation, StoreError> {
+        let (id, since) = (&self.record.session_id, tokio::time::Instant::now());
+        loop {
+            let opened = match Archive::new(&setup.dirs).transcript(id).exists() {
+                true => Conversation::resume(setup, id),
+                false => Ok(Conversation::with_id(setup, id.clone())),
+            };
+            match opened {
+                Err(StoreError::InUse(_)) if since.elapsed() < HANDOVER => {
+                    tokio::time::sleep(GLANCE).await
+                }
+                opened => return opened,
+            }
+        }
+    }
+
+    /// The command prints to this process's output, which is the session's log.
+    async fn run_command(&self, setup: Setup, line: &str) -> Result<End, Error> {
+        let builder = Engine::builder(setup)
+            .interface("agent")
+            .session(&self.record.session_id);
+        let engine = builder
+            .withhold(KEY_VARIABLE)
+            .approver(self.link.clone())
+            .build()?;
+        let options = CallOptions {
+            cancel: Some(self.cancel.clone()),
+            streams: Some(
+                Streams::inherited(Arc::default()).map_err(Error::io("opening the log"))?,
+            ),
+            ..CallOptions::default()
+        };
+        self.link.doing(line);
+        self.link.report(Report::Started);
+        let result = engine
+            .call_with(
+                ToolUse::new("command", "Bash", json!({"command": line})),
+                options,
+            )
+            .await;
+        engine.shutdown().await;
+
+        let (meta, text) = (&result.meta, result.content.text());
+        if meta.decision == Decision::Deny {
+            self.link.report(Report::Denied);
+        }
+        let refusals = meta
+            .refused
+            .iter()
+            .map(|refusal| format!("refused: {refusal}"));
+        for remark in refusals.chain((!text.is_empty()).then(|| text.to_string())) {
+            let _ = writeln!(io::stdout(), "toolgate: {remark}");
+        }
+        let state = if meta.exit_code == Some(0) && !meta.failed {
+            State::Done
+        } else {
+            State::Failed
+        };
+        Ok((
+            state,
+            meta.exit_code
+                .map_or_else(|| text.into_owned(), |code| format!("Exit code {code}")),
+        ))
+    }
+}

@@ -1,0 +1,209 @@
+//! A git worktree for one session, on a branch of its own.
+//!
+//! It lies outside the repository, so that it shows in no status, search or build there.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use toolgate_engine::Setup;
+use toolgate_engine::setup::make_private_dir;
+
+use super::Error;
+use super::git::Git;
+use crate::StoreError;
+
+/// The folder of worktrees. It is beside toolgate's data folder, since no sandbox may write in that.
+const WORKTREES: &str = "toolgate-worktrees";
+/// The mode of a submodule's entry in git's index.
+const SUBMODULE_MODE: &str = "160000 ";
+
+/// A worktree, as it was when toolgate made it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Worktree {
+    /// Its folder.
+    pub path: PathBuf,
+    /// The branch that was made for it.
+    pub branch: String,
+    /// The commit that it started from.
+    base: String,
+    /// Its own git directory, and the repository's.
+    git_dir: PathBuf,
+    common_dir: PathBuf,
+}
+
+impl Worktree {
+    /// Checks out `HEAD` afresh, if the workspace is in a repository. Also returns the folder in
+    /// the worktree that stands for the workspace.
+    pub(super) fn create(setup: &Setup, id: &str) -> Result<Option<(Self, PathBuf)>, Error> {
+        let workspace = setup.workspace();
+        let Some(root) = workspace
+            .ancestors()
+            .find(|folder| folder.join(".git").exists())
+        else {
+            return Ok(None);
+        };
+        let git = Git::new(root, None)?;
+        let common_dir = git
+            .run(&["rev-parse", "--path-format=absolute", "--git-common-dir"])?
+            .into();
+        let within = workspace.strip_prefix(root).unwrap_or(workspace);
+        if git
+            .run(&[
+                "rev-parse",
+                "--verify",
+                &format!("HEAD:{}", within.display()),
+            ])
+            .is_err()
+        {
+            let why = "has nothing committed for a worktree to start from; commit first, or use --in-place";
+            return Err(Error::Refused(format!("{} {why}", workspace.display())));
+        }
+        let base = git.run(&["rev-parse", "--verify", "HEAD"])?;
+
+        let shelf = setup.dirs.data.with_file_name(WORKTREES);
+        let shelf = make_private_dir(&shelf)
+            .and_then(|()| shelf.canonicalize())
+            .map_err(StoreError::at(&shelf))?;
+        let name = root.file_name().unwrap_or_default().to_string_lossy();
+        let (path, branch) = (
+            shelf.join(format!("{}-{id}", name.trim_start_matches('.'))),
+            format!("toolgate/{id}"),
+        );
+        let add = ["worktree", "add", "--quiet", "-b", &branch].map(OsStr::new);
+        git.run(&[&add[..], &[path.as_os_str(), base.as_ref()]].concat())?;
+        let git_dir = Git::new(&path, None)?
+            .run(&["rev-parse", "--absolute-git-dir"])?
+            .into();
+        let workspace = path.components().chain(within.components()).collect();
+        Ok(Some((
+            Self {
+                path,
+                branch,
+                base,
+                git_dir,
+                common_dir,
+            },
+            workspace,
+        )))
+    }
+
+    /// Fails if [`Worktree::remove`] would lose anything but ignored files.
+    pub(super) fn check_saved(&self) -> Result<(), Error> {
+        let unsaved = |what: String| {
+            Err(Error::UnsavedWork {
+                path: self.path.clone(),
+                what,
+            })
+        };
+        let mut tips = Vec::new();
+        if self.path.exists() {
+            if !self.git_dir.exists() {
+                return unsaved("files that git no longer tracks".to_owned());
+            }
+            let git = Git::new(&self.path, Some(&self.git_dir))?;
+            // Looking inside a submodule would run git under that one's configuration.
+            let status = git.run(&[
+                "status",
+                "--porcelain",
+                "--untracked-files=normal",
+                "--ignore-submodules=dirty",
+            ])?;
+            if let Some(first) = status.lines().next() {
+                return unsaved(format!(
+                    "uncommitted changes, such as {}",
+                    first.get(3..).unwrap_or(first)
+                ));
+            }
+            let index = git.run(&["ls-files", "--stage", "-z"])?;
+            let mut submodules = index
+                .split('\0')
+                .filter_map(|entry| entry.strip_prefix(SUBMODULE_MODE)?.split_once('\t'));
+            if let Some((_, name)) = submodules.find(|(_, name)| has_entries(&self.path.join(name)))
+            {
+                return unsaved(format!(
+                    "a repository of its own in {name}, which may hold work"
+                ));
+            }
+            tips.extend(git.run(&["rev-parse", "--verify", "--quiet", "HEAD"]).ok());
+        }
+        match self.unmerged_commits(&tips)? {
+            0 => Ok(()),
+            count => unsaved(format!(
+                "unmerged commits: {count} on no branch but {}",
+                self.branch
+            )),
+        }
+    }
+
+    /// How many commits only this worktree's branch, or `tips`, lead to.
+    fn unmerged_commits(&self, tips: &[String]) -> Result<usize, Error> {
+        if !self.common_dir.exists() {
+            return Ok(0);
+        }
+        let (own, exclude) = (
+            format!("refs/heads/{}", self.branch),
+            format!("--exclude={}", self.branch),
+        );
+        let mut arguments = vec!["rev-list", "--ignore-missing", &own];
+        arguments.extend(tips.iter().map(String::as_str));
+        arguments.extend([
+            "--not",
+            &self.base,
+            &exclude,
+            "--branches",
+            "--remotes",
+            "--tags",
+            "--",
+        ]);
+        Ok(self.repository()?.run(&arguments)?.lines().count())
+    }
+
+    fn repository(&self) -> Result<Git<'_>, Error> {
+        Git::new(&self.common_dir, Some(&self.common_dir))
+    }
+
+    /// Deletes it and its branch, whatever they hold.
+    pub(super) fn remove(&self) -> Result<(), Error> {
+        // Not `git worktree remove`, which would go by the `.git` file in it.
+        for folder in [&self.path, &self.git_dir] {
+            remove_tree(folder).map_err(StoreError::at(folder))?;
+        }
+        if self.common_dir.exists() {
+            let git = self.repository()?;
+            // git refuses if the user has the branch checked out, and then it should stay.
+            let _ = git.run(&["branch", "-D", &self.branch]);
+        }
+        Ok(())
+    }
+}
+
+fn has_entries(folder: &Path) -> bool {
+    folder
+        .read_dir()
+        .is_ok_and(|mut entries| entries.next().is_some())
+}
+
+fn remove_tree(folder: &Path) -> std::io::Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        // Some build tools leave folders that cannot be written.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            make_writable(folder)?;
+            fs::remove_dir_all(folder)
+        }
+        removed => removed,
+    }
+}
+
+fn make_writable(path: &Path) -> std::io::Result<()> {
+    if path.symlink_metadata()?.is_dir() {
+        fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
+        path.read_dir()?
+            .try_for_each(|entry| make_writable(&entry?.path()))?;
+    }
+    Ok(())
+}

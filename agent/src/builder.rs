@@ -1,0 +1,114 @@
+//! Starting an agent: its client, its engine, and the tools that need a model.
+
+use std::sync::Arc;
+
+use tokio_util::task::TaskTracker;
+use toolgate_engine::tools::{WebFetch, WebSearch};
+use toolgate_engine::{Approver, Engine, Setup};
+
+use crate::agent::Shared;
+use crate::api::{Client, Endpoint, KEY_VARIABLE};
+use crate::tools::{ExitPlanMode, Helper, LoadSkill, Subagent};
+use crate::{Agent, Choices, Conversation, Error, Event, Observer, Settings};
+
+/// Chooses how an [`Agent`] meets its host.
+#[must_use]
+pub struct Builder {
+    setup: Setup,
+    conversation: Conversation,
+    choices: Choices,
+    approver: Option<Arc<dyn Approver>>,
+    observer: Arc<dyn Observer>,
+    durable: bool,
+}
+
+impl Agent {
+    /// Starts to make an agent, with no approver and no front end. The key and the server's
+    /// address are those in the environment of `setup`.
+    pub fn builder(setup: Setup, conversation: Conversation) -> Builder {
+        Builder {
+            setup,
+            conversation,
+            choices: Choices::default(),
+            approver: None,
+            observer: Arc::new(()),
+            durable: false,
+        }
+    }
+}
+
+impl Builder {
+    /// Sets the model, the tools and the limit on turns.
+    pub fn choices(mut self, choices: Choices) -> Self {
+        self.choices = choices;
+        self
+    }
+
+    /// Sets who is asked.
+    pub fn approver(mut self, approver: Arc<dyn Approver>) -> Self {
+        self.approver = Some(approver);
+        self
+    }
+
+    /// Sets who is shown the work.
+    pub fn observer(mut self, observer: Arc<dyn Observer>) -> Self {
+        self.observer = observer;
+        self
+    }
+
+    /// Waits for the disk before calls run, so that not even a power cut makes the model forget one.
+    pub fn durable(mut self) -> Self {
+        self.durable = true;
+        self
+    }
+
+    /// Starts the engine, and any MCP servers.
+    pub async fn start(mut self) -> Result<Agent, Error> {
+        let settings = Settings::new(&self.choices, &self.setup);
+        let shared = Arc::new(Shared {
+            client: Client::new(Endpoint::from_env(&self.setup.env)?, &settings)?,
+            settings: settings.clone(),
+            observer: self.observer,
+            subagents: TaskTracker::new(),
+            durable: self.durable,
+        });
+        let mut engine = Engine::builder(self.setup)
+            .interface("agent")
+            .session(self.conversation.id())
+            .after_calls(self.conversation.history.calls_made)
+            .withhold(KEY_VARIABLE)
+            .move_slow_commands()
+            .tool(WebFetch::with_reader(Helper(Arc::clone(&shared))))
+            .tool(WebSearch::new(Helper(Arc::clone(&shared))))
+            .tool(Subagent(Arc::clone(&shared)))
+            .tool(LoadSkill)
+            .tool(ExitPlanMode);
+        if let Some(names) = &self.choices.tools {
+            engine = engine.only_tools(names);
+        }
+        if let Some(approver) = self.approver {
+            engine = engine.approver(approver);
+        }
+        let engine = engine.build()?;
+        if engine.has_tool("Bash") {
+            engine
+                .tier()
+                .map_err(|error| Error::NoSandbox(error.to_string()))?;
+        }
+        let warnings = engine.add_extensions().await;
+        for warning in warnings.iter().chain(&self.conversation.warning.take()) {
+            shared.observer.observe(None, Event::Remark(warning));
+        }
+        if let Some(name) = engine.missing_tools().into_iter().next() {
+            return Err(Error::NoSuchTool(name));
+        }
+        engine.set_read_only(self.conversation.history.planning);
+        Ok(Agent::new(
+            shared,
+            settings,
+            engine,
+            self.conversation,
+            None,
+        ))
+    }
+}

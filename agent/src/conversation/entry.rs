@@ -1,0 +1,67 @@
+//! The things that happen in a conversation. A transcript is a list of them, one a line.
+
+use serde::{Deserialize, Serialize};
+use toolgate_engine::{Notification, ToolResult};
+
+use crate::api::Reply;
+use crate::context::Part;
+
+/// One thing that happened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Entry {
+    /// The system prompt as it now stands. Only the first is sent as one; of a later one the model
+    /// is told what changed, so that what it has seen stays as it was.
+    Context(Vec<Part>),
+    /// The user spoke.
+    Prompt(Prompt),
+    /// The model replied.
+    Reply(Reply),
+    /// A call ended.
+    Result(Box<ToolResult>),
+    /// A call gets no result from the engine: it was cut off, or was running at a crash.
+    Unanswered {
+        /// The call.
+        id: String,
+        /// What the model is told.
+        text: String,
+    },
+    /// A background job sent news.
+    News(Notification),
+    /// toolgate tells the model something.
+    Note(String),
+    /// These deferred tools are offered in full from now on.
+    Loaded(Vec<String>),
+    /// Plan mode began or ended.
+    Planning(bool),
+    /// All before this is replaced by a summary, except prompts that have had no reply.
+    Summary(String),
+    /// The model had nothing more to do.
+    Rested,
+    /// The session was taken up by a new process, which has none of the old one's jobs.
+    JobsLost,
+}
+
+/// What a user said.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prompt {
+    /// Tells it from any other, so that one which is delivered again after a crash is said once.
+    pub id: String,
+    /// As it was typed.
+    pub text: String,
+    /// The instructions of the skill that it names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skill: Option<String>,
+}
+
+impl Prompt {
+    /// A prompt with a fresh id.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self {
+            id: crate::stored::random_digits(12),
+            text: text.into(),
+            skill: None,
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Conversations on disk. Each has a folder with `about.json` and `transcript.jsonl`, which only grows.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use toolgate_engine::setup::{Dirs, make_private_dir};
+
+use super::Entry;
+use crate::api::{raw, text_of};
+use crate::stored::{self, StoreError, Versioned};
+
+const ABOUT: &str = "about.json";
+const TRANSCRIPT: &str = "transcript.jsonl";
+
+/// What a conversation is found by.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct About {
+    pub(super) name: Option<String>,
+    pub(super) workspace: String,
+}
+
+/// All of a user's saved conversations. No sandbox can read them.
+#[derive(Clone, Debug)]
+pub struct Archive(PathBuf);
+
+impl Archive {
+    /// The archive in toolgate's state folder.
+    pub fn new(dirs: &Dirs) -> Self {
+        Self(dirs.state.join("conversations"))
+    }
+
+    /// The transcript of the conversation `id`.
+    pub fn transcript(&self, id: &str) -> PathBuf {
+        self.0.join(id).join(TRANSCRIPT)
+    }
+
+    /// The id of the conversation that was last active in `workspace`.
+    pub fn latest(&self, workspace: &Path) -> Result<String, StoreError> {
+        let changed = |id: &String| {
+            self.transcript(id)
+                .metadata()
+                .and_then(|file| file.modified())
+        };
+        let mut ids = stored::names_in(&self.0)?;
+        ids.retain(|id| changed(id).is_ok());
+        ids.sort_by_cached_key(|id| changed(id).unwrap_or(SystemTime::UNIX_EPOCH));
+        for id in ids.into_iter().rev() {
+            if self
+                .about(&id)
+                .is_ok_and(|about| about.workspace == workspace.to_string_lossy())
+            {
+                return Ok(id);
+            }
+        }
+        Err(StoreError::NoneHere(workspace.to_owned()))
+    }
+
+    /// The id that `wanted` stands for. A name that is used in `workspace` hides the same one elsewhere.
+    pub fn find(&self, wanted: &str, workspace: &Path) -> Result<String, StoreError> {
+        let described = |id: String| (self.about(&id).unwrap_or_default(), id);
+        let all: Vec<_> = stored::names_in(&self.0)?
+            .into_iter()
+            .map(described)
+            .collect();
+        let mut here = all.clone();
+        here.retain(|(about, _)| {
+            about.workspace == workspace.to_string_lossy() && about.name.as_deref() == Some(wanted)
+        });
+        let among = if here.is_empty() { all } else { here };
+        let chosen = stored::choose("conversation", wanted, among, |(about, id)| {
+            (id, about.name.as_deref())
+        });
+        chosen.map(|(_, id)| id)
+    }
+
+    /// The name of the conversation `id`, if it has one.
+    pub fn name(&self, id: &str) -> Option<String> {
+        self.about(id).ok()?.name
+    }
+
+    fn about(&self, id: &str) -> Result<About, StoreError> {
+        stored::read(&self.0.join(id).join(ABOUT))
+    }
+}
+
+/// The writing end of one transcript. Nothing is on disk until its first entry.
+pub(super) struct Transcript {
+    pub(super) path: PathBuf,
+    pub(super) about: About,
+    /// The folder, which is locked while this lives.
+    lock: Option<File>,
+    file: Option<File>,
+}
+
+impl Transcript {
+    pub(super) fn new(archive: &Archive, id: &str, about: About) -> Self {
+        Self {
+            path: archive.transcript(id),
+            about,
+            lock: None,
+            file: None,
+        }
+    }
+
+    pub(super) fn rename(&mut self, name: &str) {
+        self.about.name = Some(name.to_owned());
+        // Opening it again writes `about.json`.
+        self.file = None;
+    }
+
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    fn lock(&mut self) -> Result<(), StoreError> {
+        let folder = self.folder();
+        let opened = make_private_dir(folder).and_then(|()| File::open(folder));
+        let lock = opened.map_err(StoreError::at(folder))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => {
+                StoreError::InUse(folder.file_name().unwrap_or_default().display().to_string())
+            }
+            TryLockError::Error(cause) => StoreError::at(folder)(cause),
+        })?;
+        self.lock = Some(lock);
+        Ok(())
+    }
+
+    /// Takes the transcript for this process and reads it. Lines that cannot be read are left
+    /// out, and then the second value tells the user so.
+    pub(super) fn load(&mut self) -> Result<(Vec<Entry>, Option<String>), StoreError> {
+        self.lock()?;
+        let bytes = fs::read(&self.path).map_err(StoreError::at(&self.path))?;
+        let mut lines = (1..).zip(bytes.split(|byte| *byte == b'\n'));
+        stored::parse::<IgnoredAny>(lines.next().map_or(&[], |(_, first)| first), &self.path)?;
+        let (mut entries, mut damaged) = (Vec::new(), Vec::new());
+        for (number, line) in lines.filter(|(_, line)| !line.trim_ascii().is_empty()) {
+            match serde_json::from_slice(line) {
+                Ok(entry) if damaged.is_empty() => entries.push(entry),
+                Ok(entry) => entries.extend(without_thinking(entry)),
+                Err(_) => {
+                    damaged.push(number);
+                    entries.push(Entry::Note(LOST.to_owned()));
+                    entries.dedup();
+                }
+            }
+        }
+        let Some(first) = damaged.first() else {
+            if !bytes.ends_with(b"\n") {
+                self.rewrite(&entries)?;
+            }
+            return Ok((entries, None));
+        };
+        let copy = self
+            .folder()
+            .join(format!("damaged-{}", stored::random_digits(6)));
+        stored::replace(&copy, &bytes)?;
+        self.rewrite(&entries)?;
+        let warning = format!(
+            "the transcript is damaged at line {first} ({} in all); going on with the rest. The file as it was is kept as {}",
+            damaged.len(),
+            copy.display()
+        );
+        Ok((entries, Some(warning)))
+    }
+
+    fn rewrite(&self, entries: &[Entry]) -> Result<(), StoreError> {
+        let lines = entries.iter().map(|entry| format!("{}\n", raw(entry)));
+        stored::replace(
+            &self.path,
+            (first_line() + &lines.collect::<String>()).as_bytes(),
+        )
+    }
+
+    /// Adds a line, which ends in a line feed.
+    pub(super) fn append(&mut self, line: &str) -> Result<(), StoreError> {
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => self.open()?,
+        };
+        self.file
+            .insert(file)
+            .write_all(line.as_bytes())
+            .map_err(StoreError::at(&self.path))
+    }
+
+    fn open(&mut self) -> Result<File, StoreError> {
+        if self.lock.is_none() {
+            self.lock()?;
+            self.rewrite(&[])?;
+        }
+        stored::write(&self.folder().join(ABOUT), &self.about)?;
+        let file = OpenOptions::new().append(true).mode(0o600).open(&self.path);
+        file.map_err(StoreError::at(&self.path))
+    }
+
+    /// Waits until what was appended would outlast a power cut.
+    pub(super) fn sync(&self) -> Result<(), StoreError> {
+        self.file
+            .as_ref()
+            .map_or(Ok(()), File::sync_data)
+            .map_err(StoreError::at(&self.path))
+    }
+}
+
+const LOST: &str = "Part of the saved conversation was lost here. Work may have been done that you \
+    cannot see, so check before you repeat anything.";
+
+fn first_line() -> String {
+    format!("{}\n", raw(&Versioned::new(())))
+}
+
+/// Thinking is bound to all that came before it, so the API would refuse any that follows a gap.
+fn without_thinking(mut entry: Entry) -> Option<Entry> {
+    if let Entry::Reply(reply) = &mut entry {
+        reply
+            .content
+            .retain(|block| !text_of(block, "type").ends_with("thinking"));
+        if reply.content.is_empty() {
+            return None;
+        }
+    }
+    Some(entry)
+}

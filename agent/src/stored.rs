@@ -1,0 +1,193 @@
+//! Small files of state: each carries its format's version, and is replaced whole or not at all.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The version of every format that this crate stores.
+const VERSION: u32 = 1;
+
+/// Why something saved cannot be found, read or written.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// The system refused.
+    #[error("{}: {cause}", path.display())]
+    Io {
+        /// The file or folder.
+        path: PathBuf,
+        /// Why.
+        cause: io::Error,
+    },
+    /// A file does not hold what it should.
+    #[error("{} is damaged: {cause}", path.display())]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong.
+        cause: serde_json::Error,
+    },
+    /// A file is from another release.
+    #[error("{} has format version {version}, and this toolgate reads version {VERSION}", path.display())]
+    Version {
+        /// The file.
+        path: PathBuf,
+        /// Its version.
+        version: u32,
+    },
+    /// Nothing has this name or id.
+    #[error("no {kind} has the name or id `{name}`")]
+    Unknown {
+        /// What was looked for.
+        kind: &'static str,
+        /// As the user gave it.
+        name: String,
+    },
+    /// Several have this name, or an id that starts with it.
+    #[error("`{name}` is ambiguous; use one of these ids: {}", ids.join(", "))]
+    Ambiguous {
+        /// As the user gave it.
+        name: String,
+        /// What it could mean.
+        ids: Vec<String>,
+    },
+    /// There is nothing to continue.
+    #[error("no conversation has been saved in {}", .0.display())]
+    NoneHere(PathBuf),
+    /// Another process has the conversation open.
+    #[error(
+        "conversation {0} is open in another toolgate; `toolgate agents` lists those in the background"
+    )]
+    InUse(String),
+}
+
+impl StoreError {
+    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self::Io {
+            path: path.to_owned(),
+            cause,
+        }
+    }
+}
+
+/// A value with the version beside its fields.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    value: T,
+}
+
+impl<T> Versioned<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self {
+            version: VERSION,
+            value,
+        }
+    }
+}
+
+/// Reads `bytes`, which came from `path`.
+pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path) -> Result<T, StoreError> {
+    #[derive(Deserialize)]
+    struct Version {
+        version: u32,
+    }
+    let damaged = |cause| StoreError::Damaged {
+        path: path.to_owned(),
+        cause,
+    };
+    match serde_json::from_slice(bytes).map_err(damaged)? {
+        Version { version: VERSION } => serde_json::from_slice(bytes).map_err(damaged),
+        Version { version } => Err(StoreError::Version {
+            path: path.to_owned(),
+            version,
+        }),
+    }
+}
+
+pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<T, StoreError> {
+    parse(&fs::read(path).map_err(StoreError::at(path))?, path)
+}
+
+pub(crate) fn write(path: &Path, value: &impl Serialize) -> Result<(), StoreError> {
+    let bytes = serde_json::to_vec(&Versioned::new(value)).map_err(io::Error::from);
+    replace(path, &bytes.map_err(StoreError::at(path))?)
+}
+
+/// Puts `bytes` at `path`, for its owner alone. Not even a power cut leaves half of them there.
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
+    let replace = || {
+        let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        draft.write_all(bytes)?;
+        draft.as_file().sync_data()?;
+        draft.persist(path)?;
+        Ok(())
+    };
+    replace().map_err(StoreError::at(path))
+}
+
+/// The names in a folder, which need not exist yet. Hidden ones are drafts.
+pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>, StoreError> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.map_err(StoreError::at(folder))?,
+    };
+    let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    Ok(names.filter(|name| !name.starts_with('.')).collect())
+}
+
+/// The one item that a user means by `wanted`: an id, else a name, else the start of an id.
+pub(crate) fn choose<T>(
+    kind: &'static str,
+    wanted: &str,
+    mut items: Vec<T>,
+    labels: impl Fn(&T) -> (&str, Option<&str>),
+) -> Result<T, StoreError> {
+    let closeness = |item: &T| match labels(item) {
+        (id, _) if id == wanted => 3,
+        (_, name) if name == Some(wanted) => 2,
+        (id, _) if !wanted.is_empty() && id.starts_with(wanted) => 1,
+        _ => 0,
+    };
+    let best = items.iter().map(closeness).max().unwrap_or(0).max(1);
+    items.retain(|item| closeness(item) == best);
+    let name = wanted.to_owned();
+    if items.len() > 1 {
+        let ids = items.iter().map(|item| labels(item).0.to_owned()).collect();
+        return Err(StoreError::Ambiguous { name, ids });
+    }
+    items.pop().ok_or(StoreError::Unknown { kind, name })
+}
+
+/// Random hexadecimal digits, for ids that must not collide. Nothing depends on their being secret.
+pub(crate) fn random_digits(count: usize) -> String {
+    (0..count).map(|_| fastrand::digit(16)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_beats_a_name_which_beats_the_start_of_an_id() {
+        let items = vec![
+            ("ab12", "fix"),
+            ("ab34", "ab12"),
+            ("cd56", "ab3"),
+            ("ef78", "fix"),
+        ];
+        let chosen = |wanted| {
+            let item = choose("session", wanted, items.clone(), |item| {
+                (item.0, Some(item.1))
+            });
+            item.map_or_else(|error| error.to_string(), |item| item.0.to_owned())
+        };
+        assert_eq!(["ab12", "ab3", "e"].map(chosen), ["ab12", "cd56", "ef78"]);
+        assert!(chosen("fix").ends_with("ab12, ef78") && chosen("ab").contains("ambiguous"));
+        assert!(chosen("").starts_with("no session") && chosen("../x").starts_with("no session"));
+    }
+}

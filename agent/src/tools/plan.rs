@@ -1,0 +1,67 @@
+//! `ExitPlanMode`: only the user's yes ends plan mode, whatever the policy says of this tool.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use toolgate_engine::audit::Kind;
+use toolgate_engine::{About, Approval, ApprovalRequest, Output, Permit, Tool, ToolError};
+
+const NAME: &str = "ExitPlanMode";
+
+pub(crate) struct ExitPlanMode;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Input {
+    /// The plan, in Markdown: what you will change, and how you will check it.
+    #[serde(default)]
+    plan: String,
+}
+
+impl Tool for ExitPlanMode {
+    type Input = Input;
+
+    fn about(&self) -> About {
+        About::new(
+            NAME,
+            "In plan mode, presents your plan and asks the user to let you carry it out. Use it at no other time.",
+        )
+    }
+
+    async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
+        let engine = permit.engine();
+        if !engine.is_read_only() {
+            return Err(ToolError::new(
+                "Plan mode is not on, so there is nothing to leave.",
+            ));
+        }
+        let Some(approver) = permit.approver() else {
+            return Err(ToolError::new(
+                "Nobody can accept the plan, so plan mode stays on. Give the plan as your answer.",
+            ));
+        };
+        let request = ApprovalRequest {
+            id: permit.id().to_owned(),
+            kind: Kind::Call,
+            name: NAME.to_owned(),
+            input: json!({"plan": input.plan}),
+            reason: "Accepting the plan ends plan mode.".to_owned(),
+            rule: None,
+            sandbox: "as the policy says for each call".to_owned(),
+            allows: Vec::new(),
+            wanted: None,
+            preview: None,
+            suggestion: None,
+        };
+        let notice = engine.notify_user("permission_prompt", "A plan needs approval");
+        match tokio::join!(approver.approve(&request), notice).0? {
+            Approval::No(why) => Err(ToolError::new(format!(
+                "The user did not accept the plan, so plan mode stays on. {}",
+                why.unwrap_or_default()
+            ))),
+            Approval::Once | Approval::Always => {
+                engine.set_read_only(false);
+                Ok(Output::text("The user approved the plan. Carry it out."))
+            }
+        }
+    }
+}

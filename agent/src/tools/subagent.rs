@@ -1,0 +1,144 @@
+//! `Agent`: the same loop with a fresh context, in a child session of the engine.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use toolgate_engine::setup::Effort;
+use toolgate_engine::{About, Narrowing, Output, Permit, Tool, ToolError};
+
+use crate::agent::Shared;
+use crate::settings::model_named;
+use crate::{Agent, Conversation, Prompt};
+
+const DESCRIPTION: &str = "Hands a task to a subagent, and returns its report. It starts with none of \
+    this conversation, so tell it all it needs. It has your permissions or fewer. Use it for wide searches \
+    and for work that stands alone; several calls in one reply run side by side.";
+
+/// What a subagent never has: it starts no others, and does not speak to the user.
+const WITHHELD: [&str; 3] = ["Agent", "AskUserQuestion", "ExitPlanMode"];
+/// How long it waits for news of the jobs that it leaves running.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+pub(crate) struct Subagent(pub(crate) Arc<Shared>);
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Input {
+    /// The task, in three to five words.
+    description: String,
+    /// The whole task, and what the report should hold.
+    prompt: String,
+    /// `Explore` and `Plan` can only read.
+    subagent_type: Option<Role>,
+    /// Another model than yours.
+    model: Option<Model>,
+    effort: Option<Effort>,
+    /// Go on meanwhile, and be notified of the report.
+    run_in_background: Option<bool>,
+    #[schemars(skip)]
+    isolation: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+enum Role {
+    #[serde(rename = "general-purpose")]
+    General,
+    Explore,
+    Plan,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Model {
+    Opus,
+    Sonnet,
+    Haiku,
+}
+
+impl Model {
+    fn name(self) -> String {
+        model_named(match self {
+            Self::Opus => "opus",
+            Self::Sonnet => "sonnet",
+            Self::Haiku => "haiku",
+        })
+    }
+}
+
+impl Subagent {
+    fn hire(&self, input: &Input, permit: &Permit) -> Result<Agent, ToolError> {
+        let parent = permit.engine();
+        let tools = parent.definitions().into_iter().map(|tool| tool.name);
+        let engine = parent.child(&Narrowing {
+            // One that was started in plan mode keeps to reading, even if it outlasts that.
+            read_only: parent.is_read_only()
+                || matches!(input.subagent_type, Some(Role::Explore | Role::Plan)),
+            tools: Some(
+                tools
+                    .filter(|name| !WITHHELD.contains(&name.as_str()))
+                    .collect(),
+            ),
+        })?;
+        let mut settings = self.0.settings.clone();
+        settings.model = input.model.map_or(settings.model, Model::name);
+        settings.effort = input.effort.or(settings.effort);
+        let conversation =
+            Conversation::unsaved(engine.id().to_owned(), self.0.client.secret().clone());
+        let call = Some(permit.id().to_owned());
+        Ok(Agent::new(
+            Arc::clone(&self.0),
+            settings,
+            engine,
+            conversation,
+            call,
+        ))
+    }
+}
+
+impl Tool for Subagent {
+    type Input = Input;
+
+    fn about(&self) -> About {
+        // The call itself changes nothing: each of the subagent's own is decided as it comes.
+        About::new("Agent", DESCRIPTION).read_only()
+    }
+
+    fn validate(&self, input: &Input) -> Result<(), ToolError> {
+        match input.isolation {
+            _ if input.prompt.trim().is_empty() => Err(ToolError::new("`prompt` is empty")),
+            Some(_) => Err(ToolError::new(
+                "`isolation` is not offered: a subagent works in this workspace",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
+        let mut agent = self.hire(input, permit)?;
+        agent.say(Prompt::new(&input.prompt))?;
+        if input.run_in_background == Some(true) {
+            permit.continue_in_background(&input.description)?;
+        }
+        // A task of its own: cancelling drops this future, and its calls must still end in the log.
+        let cancel = permit.cancellation().clone();
+        let report = self.0.subagents.spawn(async move {
+            let report = agent.finish(&cancel, PATIENCE).await;
+            agent.shutdown().await;
+            report.map(|report| {
+                let (id, turns, tokens) = (
+                    agent.engine.id(),
+                    agent.turns,
+                    agent.conversation.history.tokens(),
+                );
+                format!("{report}\n\n<usage>agent: {id}, turns: {turns}, tokens: {tokens}</usage>")
+            })
+        });
+        let failed = |error| {
+            ToolError::new(format!(
+                "The subagent did not finish, and may have done part of the task: {error}"
+            ))
+        };
+        report.await?.map(Output::text).map_err(failed)
+    }
+}

@@ -1,0 +1,257 @@
+//! The loop: ask the model, run its calls, and go on until it has nothing more to do.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
+use tokio_util::sync::CancellationToken;
+use toolgate_engine::hooks::Stop;
+use toolgate_engine::tools::loaded_tools;
+use toolgate_engine::{CallOptions, ToolResult, ToolUse};
+
+use crate::api::Request;
+use crate::{Agent, Entry, Error, Event, Reply};
+
+/// How many useless replies in a row, or objections by a `Stop` hook, are put up with.
+const MAX_SETBACKS: u32 = 3;
+const MAX_OBJECTIONS: u32 = 8;
+
+const GO_ON: &str =
+    "Your reply was cut off at the output limit. Go on from where it stops, in smaller steps.";
+const CUT_OFF: &str =
+    "Not run: the reply was cut off at the output limit. Make the call again, in smaller pieces.";
+const GARBLED: &str = "Not run: the input was not a JSON object. Make the call again.";
+
+/// What one call of [`Agent::run`] has been through.
+#[derive(Default)]
+struct Progress {
+    /// The text of the answer, which may take several replies.
+    answer: String,
+    setbacks: u32,
+    objections: u32,
+}
+
+/// What follows a reply.
+enum Next {
+    /// Run these, and ask again.
+    Calls(Vec<ToolUse>),
+    /// The conversation does not fit: compact it, and ask again.
+    Compact,
+    /// The model is done.
+    Stop,
+}
+
+impl Agent {
+    /// Answers all that has been said, and returns the model's last words. Cancelling ends the
+    /// running calls and keeps the conversation; dropping the future leaves them unanswered.
+    pub async fn run(&mut self, cancel: &CancellationToken) -> Result<String, Error> {
+        let mut progress = Progress::default();
+        loop {
+            if let Some(limit) = self.settings.max_turns.filter(|limit| self.turns >= *limit) {
+                return Err(Error::TurnLimit(limit));
+            }
+            match unless(cancel, self.take_turn(&mut progress)).await? {
+                Next::Calls(calls) => self.call(calls, cancel).await?,
+                Next::Compact => unless(cancel, self.make_room()).await?,
+                Next::Stop if unless(cancel, self.may_stop(&mut progress)).await? => {
+                    self.add(Entry::Rested)?;
+                    return Ok(progress.answer);
+                }
+                Next::Stop => progress.answer.clear(),
+            }
+        }
+    }
+
+    /// As [`Agent::run`], and then again for each piece of news, until no job is left or none has
+    /// sent any for `patience`.
+    pub async fn finish(
+        &mut self,
+        cancel: &CancellationToken,
+        patience: Duration,
+    ) -> Result<String, Error> {
+        loop {
+            let answer = self.run(cancel).await?;
+            // In this order, since a job's last news is waiting before the job shows as ended.
+            let jobs = self
+                .engine
+                .jobs()
+                .into_iter()
+                .filter(|job| job.end.is_none());
+            let running: Vec<_> = jobs
+                .map(|job| format!("{} ({})", job.id, job.description))
+                .collect();
+            if self.catch_up()? {
+                continue;
+            }
+            if running.is_empty() || patience.is_zero() {
+                return Ok(answer);
+            }
+            self.tell(Event::Remark(&format!(
+                "waiting for task {}",
+                running.join(", ")
+            )));
+            match tokio::time::timeout(patience, unless(cancel, self.wake())).await {
+                Ok(woken) => woken?,
+                Err(_) => return Ok(answer),
+            }
+        }
+    }
+
+    /// Gets one reply, and saves what is worth keeping of it.
+    async fn take_turn(&mut self, progress: &mut Progress) -> Result<Next, Error> {
+        self.catch_up()?;
+        let history = &self.conversation.history;
+        if history.has_replies() && history.tokens() >= self.settings.crowded_at() {
+            return Ok(Next::Compact);
+        }
+        if history.ends_in_reply() && self.stop_reason.as_deref() != Some("pause_turn") {
+            self.add(Entry::Note(
+                "toolgate was interrupted. Go on, or say that you are done.".into(),
+            ))?;
+        }
+        let reply = match self.request().await {
+            Err(Error::Api(error)) if error.is_overflow() => return Ok(Next::Compact),
+            reply => reply?,
+        };
+        self.turns += 1;
+        self.stop_reason = Some(reply.stop_reason.clone());
+        self.digest(reply, progress)
+    }
+
+    async fn request(&self) -> Result<Reply, Error> {
+        let history = &self.conversation.history;
+        let open = history.open_message();
+        let request = Request {
+            model: &self.settings.model,
+            max_tokens: self.settings.max_tokens,
+            options: self.settings.request_options(),
+            tools: self.offer.list(),
+            system: history.system(),
+            messages: history.closed().chain(open.as_deref()).collect(),
+        };
+        Ok(self
+            .shared
+            .client
+            .send(&request, &|event| self.tell(event))
+            .await?)
+    }
+
+    /// Decides by a reply's stop reason what becomes of it.
+    fn digest(&mut self, reply: Reply, progress: &mut Progress) -> Result<Next, Error> {
+        let reason = reply.stop_reason.clone();
+        let is_cut = reason == "max_tokens";
+        let is_setback = is_cut
+            || reason == "schema_enforcement_failed"
+            || reason == "model_context_window_exceeded";
+        progress.setbacks = if is_setback { progress.setbacks + 1 } else { 0 };
+        match reason.as_str() {
+            _ if progress.setbacks > MAX_SETBACKS => return Err(Error::Stuck(reason)),
+            "refusal" => return Err(Error::Refused),
+            "model_context_window_exceeded" => return Ok(Next::Compact),
+            "schema_enforcement_failed" => return Ok(Next::Calls(Vec::new())),
+            _ => {}
+        }
+        let garbled = reply.garbled.clone();
+        let mut calls = Vec::new();
+        if !reply.content.is_empty() {
+            self.add(Entry::Reply(reply))?;
+            // As it was saved, which is without the key.
+            if let Some(Entry::Reply(saved)) = self.conversation.entries().last() {
+                progress.answer += &saved.text();
+                calls = saved.calls();
+            }
+        }
+        if calls.is_empty() {
+            if is_cut {
+                self.add(Entry::Note(GO_ON.to_owned()))?;
+            }
+            let goes_on = is_cut || reason == "pause_turn";
+            return Ok(if goes_on {
+                Next::Calls(calls)
+            } else {
+                Next::Stop
+            });
+        }
+        progress.answer.clear();
+        // Input that happens to parse may still be short of what was meant, so a cut spoils every call.
+        let spoiled: Vec<_> = calls
+            .extract_if(.., |call| is_cut || garbled.contains(&call.id))
+            .collect();
+        for call in spoiled {
+            let text = if is_cut { CUT_OFF } else { GARBLED }.to_owned();
+            self.add(Entry::Unanswered { id: call.id, text })?;
+        }
+        Ok(Next::Calls(calls))
+    }
+
+    /// Hands all calls to the engine at once. It runs those that only read side by side.
+    async fn call(&mut self, calls: Vec<ToolUse>, cancel: &CancellationToken) -> Result<(), Error> {
+        if self.shared.durable {
+            self.conversation.sync()?;
+        }
+        let start = |call: ToolUse| {
+            let loads_tools = call.name == "ToolSearch";
+            let options = CallOptions {
+                cancel: Some(cancel.clone()),
+                ..CallOptions::default()
+            };
+            let result = self.engine.call_with(call, options);
+            async move { (result.await, loads_tools) }
+        };
+        let mut results: FuturesOrdered<_> = calls.into_iter().map(start).collect();
+        while let Some((result, loads_tools)) = results.next().await {
+            if loads_tools {
+                self.load_tools(&result)?;
+            }
+            self.add(Entry::Result(Box::new(result)))?;
+        }
+        self.save_mode()
+    }
+
+    fn load_tools(&mut self, found: &ToolResult) -> Result<(), Error> {
+        let mut names = loaded_tools(&found.content.text());
+        names.retain(|name| self.offer.unloaded().any(|unloaded| unloaded == name));
+        if !names.is_empty() {
+            self.add(Entry::Loaded(names))?;
+            self.offer.load(&self.conversation.history.loaded);
+        }
+        Ok(())
+    }
+
+    /// Asks the `Stop` hooks. If one objects, the model is told why.
+    async fn may_stop(&mut self, progress: &mut Progress) -> Result<bool, Error> {
+        // A subagent has no transcript, and its end is not the session's.
+        let Some(transcript) = self.conversation.path() else {
+            return Ok(true);
+        };
+        let hooks = self.engine.hooks().transcript(transcript);
+        match hooks
+            .stop(progress.objections > 0, &progress.answer)
+            .await?
+        {
+            Stop::Allow => Ok(true),
+            Stop::Block(why) if progress.objections == MAX_OBJECTIONS => {
+                Err(Error::Objection(MAX_OBJECTIONS, why))
+            }
+            Stop::Block(why) => {
+                progress.objections += 1;
+                self.tell(Event::Remark(&format!("a Stop hook says: {why}")));
+                self.add(Entry::Note(format!(
+                    "A Stop hook says that you are not done: {why}"
+                )))?;
+                Ok(false)
+            }
+        }
+    }
+}
+
+/// Runs a step, unless the user has had enough.
+async fn unless<T>(
+    cancel: &CancellationToken,
+    step: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    cancel
+        .run_until_cancelled(step)
+        .await
+        .unwrap_or(Err(Error::Interrupted))
+}

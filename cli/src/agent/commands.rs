@@ -1,0 +1,264 @@
+//! The `/commands`. They are handled here, and the model never hears of them.
+
+use std::fmt::Write;
+
+use toolgate_agent::{Agent, Error};
+use toolgate_engine::{Engine, head, visible, visible_lines};
+
+use crate::agents::age;
+use crate::style::{BOLD, DIM};
+
+/// A command.
+#[derive(Clone, Copy)]
+pub enum Command {
+    /// One that only reports.
+    Report(fn(&Agent) -> String),
+    Compact,
+    Plan,
+    Clear,
+    Background,
+    Exit,
+}
+
+const COMMANDS: [(&str, &str, Command); 11] = [
+    (
+        "context",
+        "What fills the context window",
+        Command::Report(context),
+    ),
+    ("tasks", "The background jobs", Command::Report(tasks)),
+    (
+        "policy",
+        "The policy in force, and its sandboxes",
+        Command::Report(policy),
+    ),
+    ("hooks", "The hooks in force", Command::Report(hooks)),
+    ("plan", "Turn plan mode on or off", Command::Plan),
+    (
+        "compact",
+        "Replace the conversation with a summary; say what to keep after it",
+        Command::Compact,
+    ),
+    (
+        "clear",
+        "Start a new conversation, and end the jobs",
+        Command::Clear,
+    ),
+    (
+        "bg",
+        "Go on in the background; say what to do after it",
+        Command::Background,
+    ),
+    ("help", "This list", Command::Report(help)),
+    ("exit", "Leave, as Ctrl-D does", Command::Exit),
+    ("quit", "The same", Command::Exit),
+];
+
+/// What a typed line is.
+pub enum Line<'a> {
+    /// For the model. It may name a skill.
+    Prompt,
+    /// A command, and what follows its name.
+    Command(Command, &'a str),
+    /// It looks like a command, and there is none with this name.
+    Unknown(&'a str),
+}
+
+pub fn parse<'a>(line: &'a str, agent: &Agent) -> Line<'a> {
+    let Some(line) = line.strip_prefix('/') else {
+        return Line::Prompt;
+    };
+    let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    match COMMANDS.iter().find(|(known, ..)| *known == name) {
+        Some((.., command)) => Line::Command(*command, rest.trim()),
+        // A sentence may well start with a path.
+        None if name.contains(['/', '.'])
+            || agent.skills().iter().any(|skill| skill.name == name) =>
+        {
+            Line::Prompt
+        }
+        None => Line::Unknown(name),
+    }
+}
+
+/// Whether a line starts with one of these commands.
+pub fn is_command(line: &str) -> bool {
+    let name = line
+        .strip_prefix('/')
+        .and_then(|line| line.split_whitespace().next());
+    COMMANDS.iter().any(|(known, ..)| Some(*known) == name)
+}
+
+/// What a line prints under `-p`, unless it is for the model.
+pub async fn run_unattended(line: &str, agent: &mut Agent) -> Result<Option<String>, Error> {
+    let text = match parse(line.trim(), agent) {
+        Line::Prompt => return Ok(None),
+        Line::Command(Command::Report(report), _) => report(agent),
+        Line::Command(Command::Compact, focus) => compact(agent, focus).await?,
+        Line::Command(..) => {
+            return Err(Error::NotAPrompt(
+                "that command is for an interactive session".to_owned(),
+            ));
+        }
+        Line::Unknown(name) => return Err(Error::NotAPrompt(unknown(name))),
+    };
+    Ok(Some(anstream::adapter::strip_str(&text).to_string()))
+}
+
+pub fn unknown(name: &str) -> String {
+    format!(
+        "there is no command or skill /{}; /help lists them",
+        visible(name)
+    )
+}
+
+pub async fn compact(agent: &mut Agent, focus: &str) -> Result<String, Error> {
+    let before = agent.budget().messages;
+    Ok(match agent.compact(focus).await? {
+        true => format!(
+            "The messages went from about {before} tokens to about {}.\n",
+            agent.budget().messages
+        ),
+        false => "There is nothing to compact.\n".to_owned(),
+    })
+}
+
+fn help(agent: &Agent) -> String {
+    let skills = agent.skills();
+    let commands = COMMANDS.iter().map(|(name, about, _)| (*name, *about));
+    let mut text = String::new();
+    for (name, about) in commands.chain(
+        skills
+            .iter()
+            .map(|skill| (&*skill.name, &*skill.description)),
+    ) {
+        let _ = writeln!(
+            text,
+            "  {BOLD}/{:<10}{BOLD:#} {}",
+            visible(name),
+            visible(head(about, 100))
+        );
+    }
+    text + &format!(
+        "  {DIM}Ctrl-C stops the model or the running call, and keeps the conversation.{DIM:#}\n"
+    )
+}
+
+fn context(agent: &Agent) -> String {
+    let budget = agent.budget();
+    let percent = budget.total.saturating_mul(100) / budget.window;
+    let mut text = format!(
+        "{BOLD}About {} of {} tokens ({percent}%){BOLD:#} for {}; compacted at {}\n",
+        budget.total,
+        budget.window,
+        visible(agent.model()),
+        budget.limit
+    );
+    let messages = [("Messages", &Vec::new(), budget.messages)];
+    let lists = [("System prompt", &budget.system), ("Tools", &budget.tools)];
+    let lists =
+        lists.map(|(title, parts)| (title, parts, parts.iter().map(|(_, tokens)| tokens).sum()));
+    for (title, parts, tokens) in lists.into_iter().chain(messages) {
+        let _ = writeln!(text, "{tokens:>9}  {title}");
+        for (name, tokens) in parts {
+            let _ = writeln!(text, "{DIM}{tokens:>9}    {}{DIM:#}", visible(name));
+        }
+    }
+    if !budget.deferred.is_empty() {
+        let _ = writeln!(
+            text,
+            "{:>9}  Deferred tools, not counted: {}",
+            "-",
+            visible(&budget.deferred.join(", "))
+        );
+    }
+    let used = agent.spending().usage();
+    let (written, cached) = (used.output_tokens, used.cache_read_input_tokens);
+    let read = used.total() - written;
+    text + &format!(
+        "{DIM}So far: {read} tokens read, {cached} of them from the cache, and {written} written{DIM:#}\n"
+    )
+}
+
+fn tasks(agent: &Agent) -> String {
+    let line = |job: &toolgate_engine::JobSummary| {
+        let state = job.end.as_deref().unwrap_or("running");
+        format!(
+            "  {BOLD}{:<4}{BOLD:#} {state:<13} {:>4}  {}\n",
+            job.id,
+            age(job.age),
+            visible(&job.description)
+        )
+    };
+    or_none(
+        agent.engine().jobs().iter().map(line).collect(),
+        "background tasks",
+    )
+}
+
+/// The jobs that are running, as `t1 (its description)`.
+pub fn running_jobs(engine: &Engine) -> Vec<String> {
+    let running = engine.jobs().into_iter().filter(|job| job.end.is_none());
+    running
+        .map(|job| format!("{} ({})", job.id, visible(&job.description)))
+        .collect()
+}
+
+fn policy(agent: &Agent) -> String {
+    let (setup, judge) = (agent.engine().setup(), agent.engine().judge());
+    let mut text = String::new();
+    for layer in &setup.sources.layers {
+        let standing = format!("{:?}", layer.layer).to_lowercase();
+        let _ = writeln!(
+            text,
+            "{BOLD}{}{BOLD:#} {DIM}{standing}{DIM:#}",
+            visible(&layer.name)
+        );
+        for (number, line) in (1..)
+            .zip(layer.text.lines())
+            .filter(|(_, line)| !line.trim().is_empty())
+        {
+            let _ = writeln!(text, "{DIM}{number:>4}{DIM:#}  {}", visible_lines(line));
+        }
+    }
+    if let Some(default) = setup.options.default {
+        let _ = writeln!(text, "{BOLD}--default{BOLD:#} {default}");
+    }
+    for grant in ["readonly", "workspace"]
+        .iter()
+        .filter_map(|name| judge.policy().sandbox(name))
+    {
+        let _ = writeln!(text, "{BOLD}sandbox {}{BOLD:#}", grant.name);
+        text.extend(
+            grant
+                .describe()
+                .iter()
+                .map(|line| format!("      {}\n", visible(line))),
+        );
+    }
+    if judge.policy().is_read_only() {
+        text += "This session only reads now: everything runs in readonly.\n";
+    }
+    text + &format!(
+        "{DIM}log: {}{DIM:#}\n",
+        visible(&setup.log.to_string_lossy())
+    )
+}
+
+fn hooks(agent: &Agent) -> String {
+    let setup = agent.engine().setup();
+    let lines = setup
+        .config
+        .hooks
+        .iter()
+        .map(|hook| format!("  {}\n", visible(&hook.to_string())));
+    or_none(lines.collect(), "hooks")
+}
+
+fn or_none(list: String, what: &str) -> String {
+    if list.is_empty() {
+        format!("There are no {what}.\n")
+    } else {
+        list
+    }
+}

@@ -1,0 +1,324 @@
+//! A conversation at a terminal.
+
+use std::io;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::{Mutex, Notify};
+use tokio_util::sync::CancellationToken;
+use toolgate_agent::background::{Dispatch, Work};
+use toolgate_agent::{Agent, Choices, Conversation, Entry, Error, Prompt};
+use toolgate_engine::{
+    Answers, Approval, ApprovalRequest, Approver, Question, Setup, visible, visible_lines,
+};
+
+use super::Args;
+use super::commands::{self, Command, Line};
+use super::keyboard::{Keyboard, Typed};
+use super::screen::Screen;
+use super::view::View;
+use crate::agents;
+use crate::approver::Terminal;
+use crate::common::{Interrupts, exit};
+use crate::style::{BAD, BOLD, DIM, WARY};
+
+/// How many of a resumed conversation's last entries are shown.
+const RECAP_ENTRIES: usize = 12;
+
+/// Whose turn it is at the keyboard: the prompt's, or an approval's.
+#[derive(Default)]
+struct Turns {
+    keyboard: Arc<Mutex<()>>,
+    /// Asks an idle prompt to give up its turn.
+    wanted: Notify,
+}
+
+/// The person at the terminal, who may be looking at the prompt when a background job needs them.
+struct Person {
+    terminal: Terminal,
+    turns: Arc<Turns>,
+}
+
+impl Person {
+    async fn clear_the_way(&self) {
+        self.turns.wanted.notify_one();
+        // The result of the call before this one has yet to be drawn.
+        tokio::task::yield_now().await;
+    }
+}
+
+impl Approver for Person {
+    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> BoxFuture<'a, io::Result<Approval>> {
+        self.clear_the_way()
+            .then(|()| self.terminal.approve(request))
+            .boxed()
+    }
+
+    fn answer<'a>(
+        &'a self,
+        id: &'a str,
+        questions: &'a [Question],
+    ) -> BoxFuture<'a, io::Result<Answers>> {
+        self.clear_the_way()
+            .then(|()| self.terminal.answer(id, questions))
+            .boxed()
+    }
+}
+
+/// What outlasts `/clear`.
+struct Console {
+    choices: Choices,
+    screen: Arc<Screen>,
+    keyboard: Keyboard,
+    turns: Arc<Turns>,
+    interrupts: Interrupts,
+}
+
+/// Why a conversation is left.
+enum Leave {
+    Exit(u8),
+    Clear,
+    Background(Option<String>),
+}
+
+pub async fn run(
+    args: &Args,
+    mut setup: Setup,
+    mut first_line: Option<String>,
+) -> Result<ExitCode> {
+    let mut conversation = args.conversation(&setup)?;
+    let mut console = Console {
+        choices: args.choices(),
+        screen: Arc::new(Screen::on_stdout(setup.workspace())),
+        keyboard: Keyboard::new(&setup.dirs),
+        turns: Arc::default(),
+        interrupts: Interrupts::catch()?,
+    };
+    let mut plan = args.plan;
+    loop {
+        let mut agent = console.start(setup.clone(), conversation, plan).await?;
+        let leave = console.converse(&mut agent, first_line.take()).await;
+        agent.shutdown().await;
+        // With any rule that was saved meanwhile.
+        setup.sources = agent.engine().setup().sources.clone();
+        plan = agent.engine().is_read_only();
+        match leave? {
+            Leave::Clear => conversation = Conversation::new(&setup),
+            Leave::Exit(status) => {
+                console.part(&mut agent)?;
+                return Ok(status.into());
+            }
+            Leave::Background(prompt) => {
+                console.part(&mut agent)?;
+                let (id, name) = (
+                    agent.conversation().id().to_owned(),
+                    agent.conversation().name().map(String::from),
+                );
+                setup.cwd = agent.engine().cwd();
+                // The worker can take the conversation up only once this process has let it go.
+                drop(agent);
+                let work = Work::Continue { id, prompt };
+                agents::dispatch(Dispatch {
+                    setup,
+                    work,
+                    name,
+                    choices: console.choices,
+                    plan,
+                    in_place: true,
+                })
+                .await?;
+                return Ok(ExitCode::SUCCESS);
+            }
+        }
+    }
+}
+
+impl Console {
+    async fn start(&self, setup: Setup, conversation: Conversation, plan: bool) -> Result<Agent> {
+        let mut builder = Agent::builder(setup, conversation)
+            .choices(self.choices.clone())
+            .observer(self.screen.clone());
+        if self.keyboard.is_terminal()
+            && let Ok(terminal) = Terminal::open(Arc::clone(&self.turns.keyboard))
+        {
+            builder = builder.approver(Arc::new(Person {
+                terminal,
+                turns: Arc::clone(&self.turns),
+            }));
+        }
+        let agent = builder.start().await?;
+        if plan {
+            agent.engine().set_read_only(true);
+        }
+        let workspace = agent.engine().workspace();
+        let (model, place) = (visible(agent.model()), workspace.to_string_lossy());
+        self.screen.print(&format!(
+            "{BOLD}toolgate{BOLD:#} {DIM}· {model} · {} · /help{DIM:#}\n",
+            visible(&place)
+        ));
+
+        let (mut view, entries) = (View::new(workspace), agent.conversation().entries());
+        let earlier = entries.iter().map(|entry| view.replay(entry));
+        let recap: Vec<_> = earlier.filter(|text| !text.is_empty()).collect();
+        self.screen.print(
+            &recap
+                .rchunks(RECAP_ENTRIES)
+                .next()
+                .unwrap_or_default()
+                .concat(),
+        );
+        Ok(agent)
+    }
+
+    /// Says how to come back, if anything was said.
+    fn part(&self, agent: &mut Agent) -> Result<()> {
+        if has_begun(agent) {
+            agent.save_mode()?;
+            let id = agent.conversation().id();
+            self.screen.print(&format!(
+                "{DIM}Saved: toolgate agent --resume {id}{DIM:#}\n"
+            ));
+        }
+        Ok(())
+    }
+
+    async fn converse(&mut self, agent: &mut Agent, first_line: Option<String>) -> Result<Leave> {
+        let mut leave = match first_line {
+            Some(line) => self.obey(agent, &line).await?,
+            None => None,
+        };
+        loop {
+            if let Some(leave) = leave {
+                return Ok(leave);
+            }
+            leave = self.attend(agent).await?;
+        }
+    }
+
+    /// Waits at the prompt for the user, or for news, and deals with whichever comes.
+    async fn attend(&mut self, agent: &mut Agent) -> Result<Option<Leave>> {
+        let turn = tokio::select! {
+            turn = Arc::clone(&self.turns.keyboard).lock_owned() => turn,
+            status = self.interrupts.next() => return Ok((status != exit::INTERRUPTED).then_some(Leave::Exit(status))),
+        };
+        let prompt = if agent.engine().is_read_only() {
+            "plan> "
+        } else {
+            "> "
+        };
+        let touch = tokio::select! {
+            touch = self.keyboard.touched(prompt) => Some(touch?),
+            woken = agent.wake() => woken.map(|()| None)?,
+            () = self.turns.wanted.notified() => {
+                drop(turn);
+                // The approval takes its place in the queue before this prompt does again.
+                tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+                return Ok(None);
+            }
+            status = self.interrupts.next() => return Ok(Some(Leave::Exit(status))),
+        };
+        let typed = match touch {
+            Some(touch) => Some(self.keyboard.finish(touch).await?),
+            None => None,
+        };
+        drop(turn);
+        match typed {
+            None => Ok(self.work(agent).await),
+            Some(Typed::Line(line)) => self.obey(agent, line.trim()).await,
+            Some(Typed::End) => Ok(Some(Leave::Exit(0))),
+            Some(Typed::Interrupt) => {
+                self.screen
+                    .print(&format!("{DIM}Ctrl-D or /exit leaves.{DIM:#}\n"));
+                Ok(None)
+            }
+        }
+    }
+
+    async fn obey(&mut self, agent: &mut Agent, line: &str) -> Result<Option<Leave>> {
+        let text = match commands::parse(line, agent) {
+            Line::Prompt if line.is_empty() => return Ok(None),
+            Line::Prompt => {
+                agent.say(Prompt::new(line))?;
+                return Ok(self.work(agent).await);
+            }
+            Line::Unknown(name) => commands::unknown(name) + "\n",
+            Line::Command(Command::Report(report), _) => report(agent),
+            Line::Command(Command::Compact, focus) => {
+                let cancel = CancellationToken::new();
+                let compacting = cancel.run_until_cancelled(commands::compact(agent, focus));
+                let (done, signal) = self.interrupts.cancelling(&cancel, compacting).await;
+                return Ok(self.conclude(done.unwrap_or(Err(Error::Interrupted)), signal));
+            }
+            Line::Command(Command::Plan, _) => {
+                let on = !agent.engine().is_read_only();
+                agent.engine().set_read_only(on);
+                if on {
+                    "Plan mode: only reading, until you accept a plan.\n"
+                } else {
+                    "Plan mode is off.\n"
+                }
+                .to_owned()
+            }
+            Line::Command(Command::Background, "") if !has_begun(agent) => {
+                "There is nothing to go on with. Try /bg TASK.\n".to_owned()
+            }
+            Line::Command(Command::Background, prompt) => {
+                self.warn_of_jobs(agent, "cannot move to the background, and is ended");
+                return Ok(Some(Leave::Background(
+                    Some(prompt.to_owned()).filter(|text| !text.is_empty()),
+                )));
+            }
+            Line::Command(Command::Clear, _) => {
+                self.warn_of_jobs(agent, "is ended");
+                return Ok(Some(Leave::Clear));
+            }
+            Line::Command(Command::Exit, _) => return Ok(Some(Leave::Exit(0))),
+        };
+        self.screen.print(&text);
+        Ok(None)
+    }
+
+    fn warn_of_jobs(&self, agent: &Agent, fate: &str) {
+        for job in commands::running_jobs(agent.engine()) {
+            self.screen
+                .print(&format!("{WARY}Task {job} {fate}.{WARY:#}\n"));
+        }
+    }
+
+    /// Lets the model work until it is done, or Ctrl-C.
+    async fn work(&mut self, agent: &mut Agent) -> Option<Leave> {
+        let cancel = CancellationToken::new();
+        let (done, signal) = self
+            .interrupts
+            .cancelling(&cancel, agent.run(&cancel))
+            .await;
+        self.conclude(done.map(|_| "\n".to_owned()), signal)
+    }
+
+    fn conclude(&self, done: Result<String, Error>, signal: Option<u8>) -> Option<Leave> {
+        self.screen.print(&match done {
+            Ok(text) => text,
+            Err(Error::Interrupted) => format!(
+                "\n{WARY}Interrupted.{WARY:#} Say what to do instead, or /bg to let it go on.\n\n"
+            ),
+            Err(error) => format!(
+                "{BAD}toolgate:{BAD:#} {}\nThe conversation is kept.\n\n",
+                visible_lines(&error.to_string())
+            ),
+        });
+        signal
+            .filter(|status| *status != exit::INTERRUPTED)
+            .map(Leave::Exit)
+    }
+}
+
+fn has_begun(agent: &Agent) -> bool {
+    agent
+        .conversation()
+        .entries()
+        .iter()
+        .any(|entry| matches!(entry, Entry::Prompt(_) | Entry::Summary(_)))
+}

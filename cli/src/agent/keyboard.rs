@@ -1,0 +1,193 @@
+//! Reads what the user types, without standing in the way of anything else.
+//!
+//! A line editor cannot be interrupted, so it starts only at the first key. Until then the prompt
+//! is just drawn, and news or an approval can take its place.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::Result;
+use nix::fcntl::OFlag;
+use nix::sys::termios::{
+    LocalFlags, SetArg, SpecialCharacterIndices, Termios, tcgetattr, tcsetattr,
+};
+use rustyline::error::ReadlineError;
+use rustyline::history::FileHistory;
+use rustyline::{Config, DefaultEditor};
+use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
+use tokio::net::unix::pipe::Receiver;
+use toolgate_agent::Secret;
+use toolgate_engine::setup::{Dirs, make_private_dir};
+
+const ERASE_LINE: &str = "\r\x1b[K";
+/// While this is on, a terminal marks pasted text, so that its line breaks do not send it.
+const PASTE_MARKS: [&str; 2] = ["\x1b[?2004h", "\x1b[?2004l"];
+const HISTORY_LINES: usize = 1000;
+
+/// Whether a prompt is drawn. A process has one terminal, so this is the process's too.
+static PROMPTING: AtomicBool = AtomicBool::new(false);
+
+/// What the user did at a prompt.
+pub enum Typed {
+    Line(String),
+    /// Ctrl-C.
+    Interrupt,
+    /// Ctrl-D, or the end of the input.
+    End,
+}
+
+/// The start of an answer to a prompt, for [`Keyboard::finish`].
+pub enum Touch {
+    Whole(Typed),
+    FirstKey(Prompting),
+}
+
+/// A terminal with a line editor, or else the lines of standard input.
+pub struct Keyboard {
+    piped: Option<Lines<BufReader<Stdin>>>,
+    state: PathBuf,
+    secret: Secret,
+}
+
+impl Keyboard {
+    pub fn new(dirs: &Dirs) -> Self {
+        let is_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+        Self {
+            piped: (!is_terminal).then(|| BufReader::new(tokio::io::stdin()).lines()),
+            state: dirs.state.clone(),
+            secret: Secret::from_env(&std::env::vars_os().collect::<Vec<_>>()),
+        }
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        self.piped.is_none()
+    }
+
+    /// Draws the prompt, and waits for the first key. Cancel-safe.
+    pub async fn touched(&mut self, prompt: &'static str) -> io::Result<Touch> {
+        if let Some(lines) = &mut self.piped {
+            let line = lines
+                .next_line()
+                .await?
+                .map(|line| line.trim_start_matches('\u{feff}').to_owned());
+            return Ok(Touch::Whole(line.map_or(Typed::End, Typed::Line)));
+        }
+        // A description of its own, so that the shell's does not become non-blocking.
+        let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+        let keys = OpenOptions::new()
+            .read(true)
+            .custom_flags(flags.bits())
+            .open(terminal_path()?)?;
+        if let Some(typed) = typed_ahead(&keys) {
+            return Ok(Touch::Whole(typed));
+        }
+        let prompting = Prompting::begin(prompt)?;
+        Receiver::from_file_unchecked(keys)?.readable().await?;
+        Ok(Touch::FirstKey(prompting))
+    }
+
+    /// Reads the rest of the line.
+    pub async fn finish(&self, touch: Touch) -> Result<Typed> {
+        let prompting = match touch {
+            Touch::Whole(typed) => return Ok(typed),
+            Touch::FirstKey(prompting) => prompting,
+        };
+        make_private_dir(&self.state)?;
+        let (history, secret) = (self.state.join("prompt-history"), self.secret.clone());
+        tokio::task::spawn_blocking(move || edit(&prompting, &history, &secret)).await?
+    }
+}
+
+fn terminal_path() -> io::Result<PathBuf> {
+    match File::open("/dev/tty") {
+        Ok(_) => Ok("/dev/tty".into()),
+        Err(_) => Ok(nix::unistd::ttyname(io::stdin())?),
+    }
+}
+
+/// A whole line that was typed while the agent worked. The terminal hands those over one at a
+/// time, whereas the editor would take them all and keep the first.
+fn typed_ahead(mut keys: &File) -> Option<Typed> {
+    let mut line = [0; 4096];
+    let length = keys.read(&mut line).ok()?;
+    let text = String::from_utf8_lossy(line.get(..length)?);
+    Some(if length == 0 {
+        Typed::End
+    } else {
+        Typed::Line(text.into_owned())
+    })
+}
+
+/// The editor takes SIGINT for as long as it exists, so each line has one of its own.
+fn edit(prompting: &Prompting, history: &std::path::Path, secret: &Secret) -> Result<Typed> {
+    let config = Config::builder().max_history_size(HISTORY_LINES)?.build();
+    let mut editor =
+        DefaultEditor::with_history(config.clone(), FileHistory::with_config(&config))?;
+    // A session is no worse for having no history.
+    let _ = editor.load_history(history);
+    control(ERASE_LINE);
+    match editor.readline(prompting.prompt) {
+        Ok(line) => {
+            editor.add_history_entry(secret.strike_from(line.clone()))?;
+            let _ = editor.append_history(history);
+            Ok(Typed::Line(line))
+        }
+        Err(ReadlineError::Interrupted) => Ok(Typed::Interrupt),
+        Err(ReadlineError::Eof) => Ok(Typed::End),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// A prompt on the screen, with the terminal set to hand over each key unseen.
+pub struct Prompting {
+    prompt: &'static str,
+    before: Termios,
+}
+
+impl Prompting {
+    fn begin(prompt: &'static str) -> io::Result<Self> {
+        let before = tcgetattr(io::stdin())?;
+        let mut keys = before.clone();
+        keys.local_flags -= LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::ISIG;
+        if let Some(least) = keys
+            .control_chars
+            .get_mut(SpecialCharacterIndices::VMIN as usize)
+        {
+            *least = 1;
+        }
+        tcsetattr(io::stdin(), SetArg::TCSANOW, &keys)?;
+        control(&format!("{ERASE_LINE}{}{prompt}", PASTE_MARKS[0]));
+        PROMPTING.store(true, Relaxed);
+        Ok(Self { prompt, before })
+    }
+
+    pub fn is_on() -> bool {
+        PROMPTING.load(Relaxed)
+    }
+}
+
+impl Drop for Prompting {
+    fn drop(&mut self) {
+        erase_prompt();
+        control(PASTE_MARKS[1]);
+        let _ = tcsetattr(io::stdin(), SetArg::TCSANOW, &self.before);
+    }
+}
+
+/// Makes way for output, if a prompt is drawn.
+pub fn erase_prompt() {
+    if PROMPTING.swap(false, Relaxed) {
+        control(ERASE_LINE);
+    }
+}
+
+/// Writes past `anstream`, which would drop these sequences along with the colours.
+fn control(sequence: &str) {
+    let mut screen = io::stdout();
+    let _ = screen
+        .write_all(sequence.as_bytes())
+        .and_then(|()| screen.flush());
+}

@@ -1,0 +1,118 @@
+//! Shows an agent's work as it happens.
+
+use std::io::Write;
+use std::path::Path;
+
+use parking_lot::Mutex;
+use toolgate_agent::{Entry, Event, Observer};
+use toolgate_engine::{Decision, head, visible, visible_lines};
+
+use super::keyboard::{self, Prompting};
+use super::view::View;
+use crate::style::{BAD, DIM, WARY};
+
+/// A terminal, or whatever stands in for one.
+pub struct Screen(Mutex<State>);
+
+struct State {
+    output: Box<dyn Write + Send>,
+    view: View,
+    /// Whether streamed text has left the cursor within a line.
+    mid_line: bool,
+}
+
+impl Screen {
+    pub fn on_stdout(workspace: &Path) -> Self {
+        Self::new(Box::new(anstream::stdout()), workspace)
+    }
+
+    pub fn on_stderr(workspace: &Path) -> Self {
+        Self::new(Box::new(anstream::stderr()), workspace)
+    }
+
+    fn new(output: Box<dyn Write + Send>, workspace: &Path) -> Self {
+        Self(Mutex::new(State {
+            output,
+            view: View::new(workspace),
+            mid_line: false,
+        }))
+    }
+
+    /// Shows whole lines of toolgate's own.
+    pub fn print(&self, lines: &str) {
+        self.0.lock().print(lines);
+    }
+}
+
+impl State {
+    fn print(&mut self, lines: &str) {
+        if self.mid_line {
+            self.write("\n");
+        }
+        self.write(lines);
+        self.mid_line = false;
+    }
+
+    /// With the screen gone, the next read of the keyboard ends the session.
+    fn write(&mut self, text: &str) {
+        if !text.is_empty() {
+            keyboard::erase_prompt();
+            let _ = self
+                .output
+                .write_all(text.as_bytes())
+                .and_then(|()| self.output.flush());
+            self.mid_line = !text.ends_with('\n');
+        }
+    }
+}
+
+impl Observer for Screen {
+    fn observe(&self, parent: Option<&str>, event: Event<'_>) {
+        let mut state = self.0.lock();
+        match event {
+            // A subagent in the background must not write over what the user is typing.
+            _ if parent.is_some() && Prompting::is_on() => {}
+            Event::Remark(text) => state.print(&format!(
+                "{WARY}toolgate:{WARY:#} {}\n",
+                visible_lines(text)
+            )),
+            Event::Entry(entry) if parent.is_some() => state.print(&of_subagent(entry)),
+            Event::Entry(entry) => {
+                let lines = state.view.follow(entry);
+                state.print(&lines);
+            }
+            Event::Stream(_) if parent.is_some() => {}
+            Event::Stream(raw)
+                if raw
+                    .pointer("/content_block/type")
+                    .is_some_and(|kind| kind == "thinking") =>
+            {
+                state.print(&format!("{DIM}thinking…{DIM:#}\n"));
+            }
+            Event::Stream(_) => state.write(&visible_lines(event.text().unwrap_or(""))),
+        }
+    }
+}
+
+/// A line for each of a subagent's calls, and for each denial.
+fn of_subagent(entry: &Entry) -> String {
+    match entry {
+        Entry::Reply(reply) => {
+            let line = |call: &toolgate_engine::ToolUse| {
+                format!(
+                    "  {DIM}↳ {} {}{DIM:#}\n",
+                    visible(&call.name),
+                    visible(head(&call.gist(), 100))
+                )
+            };
+            reply.calls().iter().map(line).collect()
+        }
+        Entry::Result(result) if result.meta.decision == Decision::Deny => {
+            format!(
+                "  {DIM}↳{DIM:#} {BAD}{}{BAD:#}\n",
+                visible(head(&result.content.text(), 200))
+            )
+        }
+        _ => String::new(),
+    }
+}

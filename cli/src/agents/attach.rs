@@ -1,0 +1,141 @@
+//! `toolgate agents attach`: a window on a session, which goes on whether or not anyone looks.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use anyhow::Result;
+use toolgate_agent::background::{Answer, Ask, Client, Record, State, Topic};
+use toolgate_engine::setup::Dirs;
+use toolgate_engine::{Approver, visible};
+
+use super::log::{self, Log, REFRESH};
+use crate::agent::keyboard::{self, Keyboard, Typed};
+use crate::approver::Terminal;
+use crate::common::Interrupts;
+use crate::style::{self, BOLD, DIM};
+
+const HELP: &str = "Type to reply. /stop stops it. Ctrl-D, Ctrl-C or /exit leaves it running.";
+
+struct Window<'a> {
+    client: &'a Client,
+    id: &'a str,
+    log: Log,
+    keyboard: Keyboard,
+    /// What was last shown of how the session stands.
+    standing: String,
+}
+
+pub async fn run(client: &Client, id: &str) -> Result<()> {
+    let record = client.sessions.get(id)?;
+    let mut interrupts = Interrupts::catch()?;
+    if matches!(record.state, State::Failed | State::Stopped) && record.command.is_none() {
+        client.respawn(id).await?;
+    }
+    let mut window = Window {
+        client,
+        id,
+        log: Log::new(&record)?,
+        keyboard: Keyboard::new(&Dirs::of_this_user()?),
+        standing: String::new(),
+    };
+    let place = record.cwd.to_string_lossy();
+    print(&format!(
+        "{BOLD}{}{BOLD:#} {DIM}· {id} · {}\n{HELP}{DIM:#}\n",
+        visible(&record.name),
+        visible(&place)
+    ))?;
+    tokio::select! {
+        left = window.stay() => left,
+        _ = interrupts.next() => Ok(()),
+    }
+}
+
+fn print(text: &str) -> Result<()> {
+    if !text.is_empty() {
+        keyboard::erase_prompt();
+        write!(anstream::stdout(), "{text}")?;
+    }
+    Ok(())
+}
+
+impl Window<'_> {
+    async fn stay(&mut self) -> Result<()> {
+        let terminal = Terminal::open(Arc::default())
+            .ok()
+            .filter(|_| self.keyboard.is_terminal());
+        loop {
+            let record = self.client.sessions.get(self.id)?;
+            print(&self.log.news(&record)?)?;
+            if let (Some(ask), Some(terminal)) = (&record.waiting, &terminal) {
+                tokio::select! {
+                    answer = put(terminal, ask) => complain(self.client.answer(self.id, &ask.token, answer?).await),
+                    // Someone else has answered, or the call was cancelled.
+                    changed = changes(self.client, &record, None) => changed.and_then(|()| print("\n"))?,
+                }
+                continue;
+            }
+            let standing = log::standing(&record);
+            if standing != self.standing {
+                print(&standing)?;
+                self.standing = standing;
+            }
+            let touch = tokio::select! {
+                touch = self.keyboard.touched("> ") => touch?,
+                changed = changes(self.client, &record, Some(&self.log)) => {
+                    changed?;
+                    continue;
+                }
+            };
+            let Typed::Line(line) = self.keyboard.finish(touch).await? else {
+                return Ok(());
+            };
+            match line.trim() {
+                "" => {}
+                "/exit" | "/quit" | "/bg" => return Ok(()),
+                "/stop" => complain(self.client.stop(self.id).await),
+                text if crate::agent::is_command(text) => print(&format!("{DIM}{HELP}{DIM:#}\n"))?,
+                text => self.say(&record, text).await,
+            }
+        }
+    }
+
+    /// `record` is the session as it was shown, so a request that came since is not answered unseen.
+    async fn say(&mut self, record: &Record, text: &str) {
+        if self.keyboard.is_terminal() {
+            self.log.typed.push(text.to_owned());
+        }
+        self.standing.clear();
+        complain(super::reply(self.client, record, text).await.map(drop));
+    }
+}
+
+/// Asks just as the foreground does.
+async fn put(terminal: &Terminal, ask: &Ask) -> Result<Answer> {
+    Ok(match &ask.topic {
+        Topic::Approval(request) => Answer::Verdict(terminal.approve(request).await?),
+        Topic::Question(question) => {
+            let answers = terminal.answer("", std::slice::from_ref(question)).await?;
+            Answer::Words(answers.into_values().collect())
+        }
+    })
+}
+
+/// Waits until there is something new to show.
+async fn changes(client: &Client, shown: &Record, log: Option<&Log>) -> Result<()> {
+    loop {
+        tokio::time::sleep(REFRESH).await;
+        let now = client.sessions.get(&shown.id)?;
+        if (now.state, &now.waiting) != (shown.state, &shown.waiting)
+            || log.is_some_and(Log::has_news)
+        {
+            return Ok(());
+        }
+    }
+}
+
+/// A request that fails is no reason to leave.
+fn complain(done: Result<(), impl Into<anyhow::Error>>) {
+    if let Err(error) = done {
+        style::error(&error.into());
+    }
+}

@@ -1,0 +1,360 @@
+//! The live board: what its keys do. `draw.rs` says what it looks like.
+
+mod draw;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use crossterm::event::{
+    self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyCode, KeyEvent, KeyModifiers,
+};
+use futures_util::FutureExt;
+use ratatui::DefaultTerminal;
+use ratatui::widgets::TableState;
+use toolgate_agent::Choices;
+use toolgate_agent::background::{Answer, Ask, Client, Dispatch, Record, State, Topic, Work};
+use toolgate_engine::Approval;
+
+use super::log::{self, Log};
+use crate::approver::terminal;
+use crate::common::{self, Flags, Interrupts};
+
+const REFRESH: Duration = Duration::from_millis(250);
+/// How much of a session's log a peek holds, in bytes.
+const PEEK_BYTES: usize = 32 << 10;
+const PAGE: usize = 10;
+
+/// The order of the rows: whatever needs a person comes first.
+const URGENCY: [State; 5] = [
+    State::Blocked,
+    State::Failed,
+    State::Working,
+    State::Done,
+    State::Stopped,
+];
+
+/// What typing does.
+#[derive(Default)]
+enum Mode {
+    #[default]
+    Browse,
+    Filter,
+    Dispatch,
+    /// Asks before it removes the session with this id.
+    Remove(String),
+    Peek(Box<Peek>),
+}
+
+/// A look at one session, with a line to answer it on.
+struct Peek {
+    record: Record,
+    log: Log,
+    past: String,
+    /// How many rows it is scrolled from where it opened: the top of a request, or the end of a log.
+    scroll: usize,
+    /// Whether the end of the request has been on the screen. Until then it cannot be approved.
+    is_read: bool,
+}
+
+#[derive(Default)]
+struct Board {
+    all: Vec<Record>,
+    filter: String,
+    /// The selected session, which stays selected when the rows move.
+    chosen: Option<String>,
+    table: TableState,
+    mode: Mode,
+    input: String,
+    /// How the last action went.
+    message: String,
+    /// What is wrong with the first record that cannot be read.
+    fault: Option<String>,
+}
+
+/// Why the board leaves the screen.
+enum Exit {
+    Quit,
+    Attach(String),
+}
+
+/// The whole screen, which is given back however the board ends.
+struct FullScreen(DefaultTerminal);
+
+impl FullScreen {
+    fn take() -> Result<Self> {
+        let screen = Self(ratatui::try_init()?);
+        crossterm::execute!(std::io::stdout(), EnableBracketedPaste)?;
+        Ok(screen)
+    }
+}
+
+impl Drop for FullScreen {
+    fn drop(&mut self) {
+        let _ = crossterm::execute!(std::io::stdout(), DisableBracketedPaste);
+        let _ = ratatui::try_restore();
+    }
+}
+
+pub async fn run(client: &Client, flags: &Flags) -> Result<()> {
+    let mut board = Board::default();
+    while let Exit::Attach(id) = board.show(client, flags).await? {
+        board.report(
+            super::attach::run(client, &id)
+                .await
+                .map(|()| String::new()),
+        );
+    }
+    Ok(())
+}
+
+impl Board {
+    async fn show(&mut self, client: &Client, flags: &Flags) -> Result<Exit> {
+        let (mut screen, mut interrupts) = (FullScreen::take()?, Interrupts::catch()?);
+        while interrupts.next().now_or_never().is_none() {
+            self.refresh(client)?;
+            screen.0.draw(|frame| draw::board(frame, self))?;
+            if !tokio::task::spawn_blocking(|| event::poll(REFRESH)).await?? {
+                continue;
+            }
+            match event::read()? {
+                Event::Key(key) => match self.press(key, client, flags).await {
+                    Ok(Some(exit)) => return Ok(exit),
+                    Ok(None) => {}
+                    Err(error) => self.report(Err(error)),
+                },
+                Event::Paste(text) if !matches!(self.mode, Mode::Browse | Mode::Remove(_)) => {
+                    self.input += &text.replace("\r\n", "\n").replace('\r', "\n");
+                }
+                _ => {}
+            }
+        }
+        Ok(Exit::Quit)
+    }
+
+    fn refresh(&mut self, client: &Client) -> Result<()> {
+        let (mut all, faults) = client.sessions.list()?;
+        all.sort_by_key(|record| URGENCY.iter().position(|state| *state == record.state));
+        (self.all, self.fault) = (all, faults.first().map(ToString::to_string));
+        self.step(0);
+        let Mode::Peek(peek) = &mut self.mode else {
+            return Ok(());
+        };
+        let Some(record) = self.all.iter().find(|record| record.id == peek.record.id) else {
+            self.mode = Mode::Browse;
+            return Ok(());
+        };
+        if record.waiting != peek.record.waiting {
+            (peek.scroll, peek.is_read) = (0, false);
+            // What has been typed was meant for something else.
+            if record.waiting.is_some() {
+                self.input.clear();
+            }
+        }
+        peek.record = record.clone();
+        peek.past += &peek.log.news(record)?;
+        let excess = peek
+            .past
+            .ceil_char_boundary(peek.past.len().saturating_sub(PEEK_BYTES));
+        peek.past.drain(..excess);
+        Ok(())
+    }
+
+    /// The sessions that match every word of the filter.
+    fn rows(&self) -> Vec<&Record> {
+        let filter = if matches!(self.mode, Mode::Filter) {
+            &self.input
+        } else {
+            &self.filter
+        }
+        .to_lowercase();
+        let matches = |record: &&Record| {
+            let text = format!(
+                "{} {}",
+                super::cells(record).join(" "),
+                record.cwd.display()
+            )
+            .to_lowercase();
+            filter.split_whitespace().all(|word| text.contains(word))
+        };
+        self.all.iter().filter(matches).collect()
+    }
+
+    fn step(&mut self, by: isize) {
+        let rows = self.rows();
+        let at = rows
+            .iter()
+            .position(|record| Some(&record.id) == self.chosen.as_ref());
+        let at = at
+            .unwrap_or(0)
+            .saturating_add_signed(by)
+            .min(rows.len().saturating_sub(1));
+        self.chosen = rows.get(at).map(|record| record.id.clone());
+        self.table.select(self.chosen.is_some().then_some(at));
+    }
+
+    fn report(&mut self, outcome: Result<String>) {
+        self.message = outcome.unwrap_or_else(|error| error.to_string());
+    }
+
+    async fn press(
+        &mut self,
+        key: KeyEvent,
+        client: &Client,
+        flags: &Flags,
+    ) -> Result<Option<Exit>> {
+        self.message.clear();
+        match (&mut self.mode, key.code) {
+            (_, KeyCode::Char(letter)) if key.modifiers.contains(KeyModifiers::CONTROL) => {
+                match letter {
+                    'c' => return Ok(Some(Exit::Quit)),
+                    'u' => self.input.clear(),
+                    _ => {}
+                }
+            }
+            (Mode::Browse, code) => return self.browse(code, client).await,
+            (Mode::Remove(id), code) => {
+                let id = std::mem::take(id);
+                self.mode = Mode::Browse;
+                if code == KeyCode::Char('y') {
+                    self.message = super::remove(client, &id, false).await?;
+                }
+            }
+            (Mode::Peek(_), KeyCode::Char(' ')) if self.input.is_empty() => {
+                self.mode = Mode::Browse
+            }
+            (
+                Mode::Peek(peek),
+                KeyCode::Up | KeyCode::Down | KeyCode::PageUp | KeyCode::PageDown,
+            ) => peek.scroll_by(key.code),
+            (_, KeyCode::Esc) => (self.mode, self.input) = Default::default(),
+            (_, KeyCode::Enter) => return self.submit(client, flags).await,
+            (_, KeyCode::Backspace) => drop(self.input.pop()),
+            (_, KeyCode::Char(letter)) => self.input.push(letter),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    async fn browse(&mut self, code: KeyCode, client: &Client) -> Result<Option<Exit>> {
+        let chosen = self
+            .all
+            .iter()
+            .find(|record| Some(&record.id) == self.chosen.as_ref())
+            .cloned();
+        match (code, chosen) {
+            (KeyCode::Esc, _) if !self.filter.is_empty() => self.filter.clear(),
+            (KeyCode::Char('q') | KeyCode::Esc, _) => return Ok(Some(Exit::Quit)),
+            (KeyCode::Up | KeyCode::Char('k'), _) => self.step(-1),
+            (KeyCode::Down | KeyCode::Char('j'), _) => self.step(1),
+            (KeyCode::Char('/'), _) => {
+                (self.mode, self.input) = (Mode::Filter, std::mem::take(&mut self.filter))
+            }
+            (KeyCode::Char('n'), _) => (self.mode, self.input) = (Mode::Dispatch, String::new()),
+            (KeyCode::Enter, Some(record)) => return Ok(Some(Exit::Attach(record.id))),
+            (KeyCode::Char(' '), Some(record)) => {
+                let peek = Peek {
+                    log: Log::new(&record)?,
+                    record,
+                    past: String::new(),
+                    scroll: 0,
+                    is_read: false,
+                };
+                (self.mode, self.input) = (Mode::Peek(Box::new(peek)), String::new());
+            }
+            (KeyCode::Char('s'), Some(record)) => {
+                self.message = super::stop(client, &record.id).await?
+            }
+            (KeyCode::Char('r'), Some(record)) => {
+                self.message = super::respawn(client, &record).await?
+            }
+            (KeyCode::Char('x'), Some(record)) => self.mode = Mode::Remove(record.id),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// Acts on the typed line, which is kept if that fails.
+    async fn submit(&mut self, client: &Client, flags: &Flags) -> Result<Option<Exit>> {
+        let line = self.input.trim().to_owned();
+        match &self.mode {
+            Mode::Peek(peek) if line.is_empty() => {
+                return Ok(Some(Exit::Attach(peek.record.id.clone())));
+            }
+            Mode::Peek(peek) => self.message = peek.answer(client, &line).await?,
+            Mode::Dispatch if !line.is_empty() => {
+                let work = line
+                    .strip_prefix('!')
+                    .map_or(Work::Task(line.clone()), |line| {
+                        Work::Command(line.to_owned())
+                    });
+                let setup = common::load(&flags.options())?;
+                let warnings = setup.warnings.join("; ");
+                let dispatch = Dispatch {
+                    setup,
+                    work,
+                    name: None,
+                    choices: Choices::default(),
+                    plan: false,
+                    in_place: false,
+                };
+                let record = client.dispatch(dispatch).await?;
+                self.message = if warnings.is_empty() {
+                    super::whereabouts(&record)
+                } else {
+                    warnings
+                };
+                (self.mode, self.chosen, self.filter) =
+                    (Mode::Browse, Some(record.id), String::new());
+            }
+            Mode::Filter => (self.mode, self.filter) = (Mode::Browse, line),
+            _ => self.mode = Mode::Browse,
+        }
+        self.input.clear();
+        Ok(None)
+    }
+}
+
+impl Peek {
+    /// A request alone, so that all of it can be read; else the end of the log.
+    fn text(&self) -> String {
+        let text = match &self.record.waiting {
+            Some(ask) => log::request(ask),
+            None => format!("{}{}", self.past, log::standing(&self.record)),
+        };
+        anstream::adapter::strip_str(text.trim_matches('\n')).to_string()
+    }
+
+    fn scroll_by(&mut self, key: KeyCode) {
+        let rows = if matches!(key, KeyCode::Up | KeyCode::Down) {
+            1
+        } else {
+            PAGE
+        };
+        let is_down = matches!(key, KeyCode::Down | KeyCode::PageDown);
+        self.scroll = if is_down == self.record.waiting.is_some() {
+            self.scroll + rows
+        } else {
+            self.scroll.saturating_sub(rows)
+        };
+    }
+
+    async fn answer(&self, client: &Client, line: &str) -> Result<String> {
+        let Some(Ask {
+            token,
+            topic: Topic::Approval(request),
+        }) = &self.record.waiting
+        else {
+            return super::reply(client, &self.record, line).await;
+        };
+        let verdict = terminal::verdict(request, line);
+        let is_yes = !matches!(verdict, Approval::No(_));
+        anyhow::ensure!(
+            self.is_read || !is_yes,
+            "Scroll to the end of the request first."
+        );
+        client
+            .answer(&self.record.id, token, Answer::Verdict(verdict))
+            .await?;
+        Ok(if is_yes { "Approved." } else { "Denied." }.to_owned())
+    }
+}

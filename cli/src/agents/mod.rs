@@ -1,0 +1,381 @@
+//! `toolgate agents`: watching and steering background sessions.
+
+mod attach;
+mod board;
+mod log;
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+use toolgate_agent::background::{
+    Answer, Ask, Client, Dispatch, Place, Record, Sessions, State, Topic,
+};
+use toolgate_engine::setup::Dirs;
+use toolgate_engine::{Approval, head, visible};
+
+use self::log::Log;
+use crate::approver::terminal;
+use crate::common::{Flags, block_on};
+use crate::style::{self, BOLD, DIM};
+
+const EXAMPLES: &str = "\
+With no command it shows the board. The policy flags apply to what is dispatched from there.
+
+Examples:
+  toolgate agent --bg --name flaky 'Find out why the login test is flaky'
+  toolgate agents
+  toolgate agents approve flaky
+  toolgate agents reply flaky 'Now add a regression test'";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+
+    /// Print the sessions as a JSON list
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// The session: its name, its id, or the start of that
+    #[arg(value_name = "ID|NAME")]
+    session: String,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Print what a session has said and done
+    Logs {
+        #[command(flatten)]
+        target: Target,
+        /// Go on printing until it has ended
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Join its conversation; leaving does not stop it
+    Attach(Target),
+    /// Tell it something, or answer its question
+    Reply {
+        #[command(flatten)]
+        target: Target,
+        /// What to say
+        #[arg(required = true, allow_hyphen_values = true)]
+        text: Vec<String>,
+    },
+    /// Show the call that it is blocked on, and let that call run
+    Approve {
+        #[command(flatten)]
+        target: Target,
+        /// Also save the rule that it suggests
+        #[arg(long)]
+        always: bool,
+        /// Only if it still waits on this request, as `logs` or --json named it
+        #[arg(long, value_name = "TOKEN")]
+        request: Option<String>,
+    },
+    /// Refuse the call that it is blocked on
+    Deny {
+        #[command(flatten)]
+        target: Target,
+        /// What the model is told
+        reason: Vec<String>,
+    },
+    /// End its calls and its worker, and keep all else
+    Stop(Target),
+    /// Go on from its saved conversation
+    Respawn(Target),
+    /// Delete it and its worktree, and keep its transcript
+    Rm {
+        #[command(flatten)]
+        target: Target,
+        /// Delete uncommitted and unmerged work too
+        #[arg(short, long)]
+        force: bool,
+    },
+}
+
+/// The way to this user's sessions. It reads no policy and no settings.
+pub fn client() -> Result<Client> {
+    let program = std::env::current_exe().context("toolgate cannot find its own program")?;
+    Ok(Client::new(Sessions::new(&Dirs::of_this_user()?), program))
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let client = client()?;
+    match args.command {
+        Some(command) => block_on(steer(&client, command))?,
+        None if !args.json && io::stdin().is_terminal() && io::stdout().is_terminal() => {
+            block_on(board::run(&client, &args.flags))?
+        }
+        None => list(&client.sessions, args.json)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Starts a session. Only its id goes to standard output.
+pub async fn dispatch(dispatch: Dispatch) -> Result<()> {
+    let client = client()?;
+    let record = client.dispatch(dispatch).await?;
+    writeln!(io::stdout(), "{}", record.id)?;
+    style::remark(DIM, &whereabouts(&record));
+    let handle = match client.sessions.find(&record.name) {
+        Ok(_) => shlex::try_quote(&record.name)?,
+        Err(_) => record.id.as_str().into(),
+    };
+    style::remark(
+        DIM,
+        &format!("watch it with `toolgate agents`, or `toolgate agents attach {handle}`"),
+    );
+    Ok(())
+}
+
+fn whereabouts(
+    Record {
+        name, cwd, place, ..
+    }: &Record,
+) -> String {
+    let cwd = cwd.display();
+    match place {
+        Place::InPlace => format!("{name} has no worktree, so it edits in place, in {cwd}"),
+        Place::Supplied(_) => format!("{name} works in {cwd}, which the WorktreeCreate hook gave"),
+        Place::Worktree(worktree) => format!(
+            "{name} works on the branch {}, from your last commit, in {cwd}",
+            worktree.branch
+        ),
+    }
+}
+
+fn list(sessions: &Sessions, as_json: bool) -> Result<()> {
+    let (records, faults) = sessions.list()?;
+    faults.iter().for_each(|fault| {
+        style::warning(&format!(
+            "{fault}; `toolgate agents rm --force ID` drops that session"
+        ))
+    });
+    let mut text = String::new();
+    if as_json {
+        text = format!("{:#}\n", records.iter().map(summary).collect::<Value>());
+    } else {
+        for record in &records {
+            let [state, name, id, age, denials, action] = cells(record);
+            text += &format!(
+                "{id}  {state:<7}  {name:<24}  {age:>4}  {denials:>9}  {}\n",
+                head(&action, 80)
+            );
+        }
+    }
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+fn summary(record: &Record) -> Value {
+    let branch = match &record.place {
+        Place::Worktree(worktree) => Some(&worktree.branch),
+        Place::InPlace | Place::Supplied(_) => None,
+    };
+    json!({
+        "id": record.id,
+        "session_id": record.session_id,
+        "name": record.name,
+        "state": record.state,
+        "cwd": record.cwd,
+        "branch": branch,
+        "started": record.started,
+        "last_action": record.last_action,
+        "denials": record.denials,
+        "waiting": record.waiting,
+    })
+}
+
+/// A session's row: its state, name, id, age, denials and last action.
+fn cells(record: &Record) -> [String; 6] {
+    let action = match record.waiting.as_ref().map(|ask| &ask.topic) {
+        Some(Topic::Question(question)) => question.question.clone(),
+        Some(Topic::Approval(request)) => {
+            let call = toolgate_engine::ToolUse::new("", "", request.input.clone());
+            format!("Approve {}? {}", request.name, head(&call.gist(), 200))
+        }
+        None => record.last_action.clone(),
+    };
+    let elapsed = jiff::Timestamp::now().duration_since(record.started);
+    let denials = if record.denials == 0 {
+        String::new()
+    } else {
+        format!("{} denied", record.denials)
+    };
+    let age = age(elapsed.try_into().unwrap_or_default());
+    [
+        record.state.to_string(),
+        record.name.clone(),
+        record.id.clone(),
+        age,
+        denials,
+        action,
+    ]
+    .map(|cell| visible(&cell).into_owned())
+}
+
+/// A span of time in its largest unit, such as `5m`.
+pub fn age(elapsed: Duration) -> String {
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (size, unit) = units
+        .into_iter()
+        .find(|(size, _)| elapsed.as_secs() >= *size)
+        .unwrap_or((1, 's'));
+    format!("{}{unit}", elapsed.as_secs() / size)
+}
+
+impl Command {
+    fn target(&self) -> &str {
+        match self {
+            Self::Logs { target, .. }
+            | Self::Attach(target)
+            | Self::Reply { target, .. }
+            | Self::Approve { target, .. }
+            | Self::Deny { target, .. }
+            | Self::Stop(target)
+            | Self::Respawn(target)
+            | Self::Rm { target, .. } => &target.session,
+        }
+    }
+}
+
+async fn steer(client: &Client, command: Command) -> Result<()> {
+    let id = client.sessions.find(command.target()).inspect_err(|_| {
+        // The name that was meant may be in a record that cannot be read.
+        let faults = client
+            .sessions
+            .list()
+            .map(|(_, faults)| faults)
+            .unwrap_or_default();
+        faults
+            .iter()
+            .for_each(|fault| style::warning(&fault.to_string()));
+    })?;
+    let record = || client.sessions.get(&id);
+    let outcome = match command {
+        Command::Logs { follow, .. } => return Log::new(&record()?)?.print(client, follow).await,
+        Command::Attach(_) => return attach::run(client, &id).await,
+        Command::Reply { text, .. } => reply(client, &record()?, &text.join(" ")).await?,
+        Command::Approve {
+            always, request, ..
+        } => {
+            let record = record()?;
+            let ask = awaited(&record)?;
+            let verdict = match &ask.topic {
+                _ if request.is_some_and(|token| token != ask.token) => bail!(
+                    "{} now waits on another request; `toolgate agents logs` shows it",
+                    record.name
+                ),
+                Topic::Question(_) => bail!(
+                    "{} asks a question; answer it with `toolgate agents reply`",
+                    record.name
+                ),
+                Topic::Approval(request) if always && request.suggestion.is_none() => {
+                    bail!("no rule can be saved for this call; approve it without --always")
+                }
+                Topic::Approval(_) if always => Approval::Always,
+                Topic::Approval(_) => Approval::Once,
+            };
+            write!(anstream::stdout(), "{}", log::request(ask))?;
+            client
+                .answer(&id, &ask.token, Answer::Verdict(verdict))
+                .await?;
+            "Approved.".to_owned()
+        }
+        Command::Deny { reason, .. } => {
+            let record = record()?;
+            let verdict = Approval::No(Some(reason.join(" ")).filter(|reason| !reason.is_empty()));
+            write!(anstream::stdout(), "{}", log::request(awaited(&record)?))?;
+            client
+                .answer(&id, &awaited(&record)?.token, Answer::Verdict(verdict))
+                .await?;
+            "Denied.".to_owned()
+        }
+        Command::Stop(_) => stop(client, &id).await?,
+        Command::Respawn(_) => respawn(client, &record()?).await?,
+        Command::Rm { force, .. } => remove(client, &id, force).await?,
+    };
+    Ok(writeln!(
+        anstream::stdout(),
+        "{BOLD}{}{BOLD:#}",
+        visible(&outcome)
+    )?)
+}
+
+fn awaited(record: &Record) -> Result<&Ask> {
+    record.waiting.as_ref().with_context(|| {
+        format!(
+            "{} is {}, and waits for no answer",
+            record.name, record.state
+        )
+    })
+}
+
+/// Words never approve: a script's reply may have been meant for something else.
+async fn reply(client: &Client, record: &Record, text: &str) -> Result<String> {
+    let Some(ask) = &record.waiting else {
+        client.say(&record.id, text).await?;
+        return Ok(format!("Sent to {}.", record.name));
+    };
+    let (words, outcome) = match &ask.topic {
+        Topic::Question(question) => (
+            terminal::choose(question, text.trim()).map_err(anyhow::Error::msg)?,
+            "Answered.",
+        ),
+        Topic::Approval(_) => (
+            text.to_owned(),
+            "The waiting call was denied, with your words as the reason.",
+        ),
+    };
+    client
+        .answer(&record.id, &ask.token, Answer::Words(words))
+        .await?;
+    Ok(outcome.to_owned())
+}
+
+async fn stop(client: &Client, id: &str) -> Result<String> {
+    client.stop(id).await?;
+    let record = client.sessions.get(id)?;
+    Ok(format!("{} is {}.", record.name, record.state))
+}
+
+async fn respawn(client: &Client, record: &Record) -> Result<String> {
+    Ok(match record.state {
+        State::Done if record.command.is_none() => {
+            format!("{} is done; a reply gives it more to do.", record.name)
+        }
+        State::Working | State::Blocked => format!("{} is running already.", record.name),
+        _ => {
+            client.respawn(&record.id).await?;
+            format!("{} goes on.", record.name)
+        }
+    })
+}
+
+async fn remove(client: &Client, id: &str, force: bool) -> Result<String> {
+    let Some(record) = client.remove(id, force).await? else {
+        return Ok(format!(
+            "Removed {id}. Any worktree of it is left; `git worktree list` shows it."
+        ));
+    };
+    let mut text = format!("Removed {}.", record.name);
+    if let Place::Supplied(folder) = &record.place {
+        text += &format!(" {} is the hook's, and is left as it is.", folder.display());
+    }
+    if record.command.is_none() {
+        text += &format!(
+            " Its conversation is kept: toolgate agent --resume {}",
+            record.session_id
+        );
+    }
+    Ok(text)
+}

@@ -1,0 +1,85 @@
+//! `toolgate daemon`: the process that holds background sessions.
+
+use std::io::Write;
+use std::os::fd::RawFd;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use toolgate_agent::background;
+use toolgate_engine::visible;
+
+use crate::agents::client;
+use crate::common::block_on;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Say whether it runs, its version and how many workers it has; exits with 1 if it does not run
+    Status,
+
+    /// Stop every background session, and then the daemon
+    Stop,
+
+    /// Be the daemon. Any command that needs one starts it
+    #[command(hide = true)]
+    Serve,
+
+    /// Be one of the daemon's workers
+    #[command(hide = true)]
+    Work,
+}
+
+pub fn main(command: &Command) -> Result<ExitCode> {
+    match command {
+        Command::Serve => detach()?,
+        // Started as `/proc/self/exe`, it would be listed as `exe`.
+        Command::Work => nix::sys::prctl::set_name(c"toolgate")?,
+        Command::Status | Command::Stop => {}
+    }
+    let client = client()?;
+    block_on(async {
+        let mut out = std::io::stdout();
+        match command {
+            Command::Serve => background::serve(client.sessions).await?,
+            Command::Work => background::work().await?,
+            Command::Stop if client.stop_daemon().await? => {
+                writeln!(out, "The daemon has stopped.")?
+            }
+            Command::Stop => writeln!(out, "The daemon was not running.")?,
+            Command::Status => {
+                let Some(status) = client.status().await? else {
+                    writeln!(
+                        out,
+                        "The daemon is not running. It starts when a session needs it."
+                    )?;
+                    return Ok(ExitCode::FAILURE);
+                };
+                writeln!(out, "The daemon is running and reachable.")?;
+                writeln!(
+                    out,
+                    "version  {}\npid      {}\nworkers  {}",
+                    visible(&status.version),
+                    status.pid,
+                    status.workers
+                )?;
+                writeln!(out, "socket   {}", client.sessions.socket().display())?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+/// Lets go of the terminal, and of any pipe that the starter inherited: whoever reads the other
+/// end of one would wait for as long as the daemon lives. Nothing of this process's own is open yet.
+fn detach() -> Result<()> {
+    // This fails only for a group's leader, which is a daemon that was started by hand.
+    let _ = nix::unistd::setsid();
+    let open = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let open: Vec<RawFd> = open
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
+    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
+        // One of them was the listing's own, and is closed already.
+        let _ = nix::unistd::close(descriptor);
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! Where a background session works, and what `rm` will not throw away.
+
+use super::model::say;
+use super::{Stage, assert_fails, assert_has, bash, succeeded};
+use crate::support::{ALLOW, finish};
+
+#[test]
+fn work_is_kept_until_it_is_committed_and_merged() {
+    let stage = Stage::new([
+        bash("echo made >n"),
+        say("answer-1"),
+        bash("git add n && git commit -qm made"),
+        say("Done"),
+        say("Back"),
+    ]);
+    let id = stage.dispatch(ALLOW, &["Do the task"]);
+    stage.reach("done");
+    let made = stage.there("n");
+    assert!(
+        made.exists() && !stage.has("n") && stage.sh("git status --short --ignored") == "!! .env\n"
+    );
+    assert_fails(
+        &stage.agents(&["rm", "job"]),
+        125,
+        "uncommitted changes, such as n",
+    );
+    succeeded(stage.agents(&["reply", "job", "Commit it"]));
+    stage.reach("done");
+    assert_fails(&stage.agents(&["rm", "job"]), 125, "unmerged commits");
+
+    stage.sh(&format!("git merge -q toolgate/{id}"));
+    succeeded(stage.agents(&["rm", "job"]));
+    assert!(!made.exists() && stage.has("n") && stage.rows().is_empty());
+    assert_eq!(
+        stage.sh("git branch; git worktree list | wc -l"),
+        "* main\n1\n"
+    );
+    stage.ask(ALLOW, &["--resume", "job"]);
+    assert_has(&stage.sent(4), &["answer-1"]);
+}
+
+#[test]
+fn a_detached_commit_or_a_nested_repository_is_work_too() {
+    for line in [
+        "git checkout -q --detach && git commit -qm x --allow-empty",
+        "git init -q sub && git -C sub commit -qm x --allow-empty && git add sub && git commit -qm sub && git branch keep",
+    ] {
+        let stage = Stage::new([]);
+        stage.dispatch(ALLOW, &["--exec", "true"]);
+        stage.reach("done");
+        let worktree = stage.there("");
+        stage.sh(&format!("cd '{}'; {line}", worktree.display()));
+        assert_fails(&stage.agents(&["rm", "job"]), 125, "--force");
+        succeeded(stage.cli(&["daemon", "stop"]));
+        succeeded(stage.agents(&["rm", "job", "--force"]));
+        assert!(!worktree.exists() && stage.rows().is_empty());
+    }
+}
+
+#[test]
+fn toolgates_own_git_starts_nothing_that_the_repository_names() {
+    let stage = Stage::new([]);
+    let trap = stage.write(
+        stage.outside.join("trap"),
+        format!(
+            "#!/bin/sh\ntouch '{}'\ncat\n",
+            stage.outside.join("ran").display()
+        ),
+    );
+    let trap = trap.display();
+    stage.sh(&format!(
+        "chmod +x {trap}; echo '* filter=a=b' >.gitattributes; git add .; git commit -qm attributes
+         for hook in post-checkout reference-transaction post-index-change; do ln -s {trap} .git/hooks/$hook; done
+         for key in core.fsmonitor filter.a=b.clean filter.a=b.smudge; do git config $key {trap}; done"
+    ));
+    stage.dispatch(ALLOW, &["--exec", "touch -d 2001-01-01 a.txt"]);
+    stage.reach("done");
+    // As if the walls had let the session point its worktree at a repository of its own making.
+    stage.write(stage.there(".git"), "gitdir: /nonexistent\n");
+    succeeded(stage.agents(&["rm", "job"]));
+    assert!(!stage.has(stage.outside.join("ran")));
+}
+
+#[test]
+fn a_worktree_is_under_its_origins_policy_and_starts_in_the_same_folder() {
+    let stage = Stage::new([]);
+    stage.write("src/b.txt", "");
+    stage.sh("git add .; git commit -qm src");
+    stage.write(".toolgate/policy", "allow Bash \"touch *\"\n");
+    succeeded(stage.cli(&["trust"]));
+    let mut dispatch = stage.toolgate("agent", None);
+    succeeded(finish(
+        dispatch
+            .args(["--bg", "--exec", "touch made"])
+            .current_dir(stage.work.join("src")),
+        "",
+    ));
+    stage.reach("done");
+    assert!(
+        stage.there("made").exists() && stage.there("b.txt").exists() && !stage.has("src/made")
+    );
+}
+
+#[test]
+fn outside_git_a_hook_supplies_the_place_or_else_it_edits_in_place() {
+    let stage = Stage::new([]);
+    stage.sh("rm -rf .git; git init -q");
+    assert_fails(
+        &stage.agent(ALLOW, &["--bg", "--exec", "true"]),
+        125,
+        "nothing committed",
+    );
+    stage.sh("rm -rf .git");
+    assert_fails(
+        &stage.agent(ALLOW, &["--bg", "--exec", "touch here"]),
+        0,
+        "edits in place",
+    );
+    stage.reach("done");
+
+    stage.configure(&format!(
+        "[[hooks]]\nevent = \"WorktreeCreate\"\ncommand = \"echo {}\"\n",
+        stage.outside.display()
+    ));
+    stage.dispatch(ALLOW, &["--exec", "touch there"]);
+    stage.reach("done");
+    assert_has(
+        &succeeded(stage.agents(&["rm", "job", "--force"])),
+        &["is left as it is"],
+    );
+    assert!(stage.has("here") && stage.has(stage.outside.join("there")));
+}
