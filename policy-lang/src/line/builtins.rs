@@ -3,7 +3,7 @@
 //! A variable's name is code too: Bash evaluates the subscript in `a[$(…)]`.
 
 use super::{Command, Context, Directory, Reader, Role};
-use crate::programs::{Args, Opt};
+use crate::programs::{Args, Opt, Scope};
 use crate::shell::{Assignment, Content, Doubt, Spread, Word, is_name};
 
 /// Longer directories are not followed.
@@ -31,7 +31,7 @@ impl Reader<'_> {
                 let args = args();
                 let operands = args.operands.iter().map(|operand| operand.word);
                 operands
-                    .chain(args.values("-a"))
+                    .chain(args.values("-a", Scope::Program))
                     .for_each(|word| self.store(word, context));
             }
             "getopts" => command

@@ -156,9 +156,17 @@ impl Reader<'_> {
         let is_vague = |(index, word): (usize, &Word)| {
             word.spread() != Spread::One || args.unknown.contains(&index)
         };
+        // `"$x/y"` has a known last name, but may still be an option or an assignment.
+        let is_no_program = |word: &Word| {
+            word.may_be_option() || (word.literal().is_none() && word.text.contains('='))
+        };
+        let starts_vaguely = matches!(start, Start::After(_))
+            && first
+                .and_then(|first| args.words.get(first))
+                .is_some_and(is_no_program);
         let has_unknown_option =
             start != Start::Separator && !own.iter().all(|option| option.is_known());
-        if has_unknown_option || own_words.into_iter().any(is_vague) {
+        if has_unknown_option || starts_vaguely || own_words.into_iter().any(is_vague) {
             self.doubt(
                 Doubt::new("a wrapper with an unknown option", command.span()),
                 context.parent,

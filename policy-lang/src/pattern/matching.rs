@@ -8,7 +8,7 @@ use std::cell::OnceCell;
 
 use super::{Choice, CommandPattern, Slot, Truth, sequence};
 use crate::line::Command;
-use crate::programs::{Args, Programs};
+use crate::programs::{Args, Programs, Scope};
 use crate::shell::Word;
 
 /// The patterns and clauses of one rule.
@@ -82,12 +82,14 @@ impl Matcher {
         let is_named =
             |pattern: &CommandPattern| pattern.names(call) && pattern.fits(call, &self.conditions);
         (self.patterns.is_empty() || self.patterns.iter().any(is_named))
-            && with
-                .iter()
-                .all(|names| names.iter().any(|name| call.args().surely_has(name)))
+            && with.iter().all(|names| {
+                names
+                    .iter()
+                    .any(|name| call.args().surely_has(name, self.scope()))
+            })
             && without
                 .iter()
-                .all(|name| call.args().has(name) == Truth::No)
+                .all(|name| call.args().has(name, self.scope()) == Truth::No)
             && (!printing || call.args().only_prints())
             && except
                 .iter()
@@ -119,19 +121,36 @@ impl Matcher {
             return truth;
         }
         for names in with {
-            truth = truth.min(Truth::any(names.iter().map(|name| call.args().has(name))));
+            truth = truth.min(Truth::any(
+                names.iter().map(|name| call.args().has(name, self.scope())),
+            ));
         }
         for name in without {
-            let spares = if call.args().surely_has(name) {
+            let spares = if call.args().surely_has(name, self.scope()) {
                 Truth::Yes
             } else {
-                call.args().has(name).min(Truth::Maybe)
+                call.args().has(name, self.scope()).min(Truth::Maybe)
             };
             truth = truth.min(spares.not());
         }
         except.iter().fold(truth, |truth, pattern| {
             truth.min(pattern.spares(call).not())
         })
+    }
+
+    /// Whose options its clauses speak of.
+    fn scope(&self) -> Scope {
+        let names_subcommand = |pattern: &CommandPattern| {
+            pattern
+                .arguments
+                .first()
+                .is_some_and(|slot| slot.is_exact() && !slot.is_option())
+        };
+        if !self.patterns.is_empty() && self.patterns.iter().all(names_subcommand) {
+            Scope::Subcommand
+        } else {
+            Scope::Program
+        }
     }
 
     /// Whether a pattern names, word for word, the command's arguments up to and including `index`.
@@ -280,7 +299,12 @@ impl CommandPattern {
                 let value = slots
                     .peek()
                     .filter(|next| !next.is_option() && ***next != Slot::Rest);
-                let (present, took_value) = has_option(args, slot, value.copied());
+                let scope = if operands.iter().any(|slot| slot.is_exact()) {
+                    Scope::Subcommand
+                } else {
+                    Scope::Program
+                };
+                let (present, took_value) = has_option(args, slot, value.copied(), scope);
                 truth = truth.min(present);
                 slots.next_if(|_| took_value);
             }
@@ -329,7 +353,7 @@ impl CommandPattern {
 }
 
 /// Whether an option of the pattern is present, and whether the slot after it stood for its value.
-fn has_option(args: &Args<'_>, slot: &Slot, value: Option<&Slot>) -> (Truth, bool) {
+fn has_option(args: &Args<'_>, slot: &Slot, value: Option<&Slot>, scope: Scope) -> (Truth, bool) {
     let mut best = (Truth::No, false);
     for choice in slot.choices() {
         let Some(written) = choice.exactly() else {
@@ -345,7 +369,7 @@ fn has_option(args: &Args<'_>, slot: &Slot, value: Option<&Slot>) -> (Truth, boo
         let (name, wanted) = attached
             .as_ref()
             .map_or((written, value), |(name, value)| (name, Some(value)));
-        let values: Vec<_> = args.values(name).collect();
+        let values: Vec<_> = args.values(name, scope).collect();
         let found = match wanted {
             Some(wanted) if !values.is_empty() => {
                 let truth = Truth::any(values.iter().map(|value| wanted.test(value)));
@@ -356,11 +380,11 @@ fn has_option(args: &Args<'_>, slot: &Slot, value: Option<&Slot>) -> (Truth, boo
             }
             // The option is not known to take a value, so its value is among the operands.
             Some(wanted) if attached.is_some() => (
-                args.has(name)
+                args.has(name, scope)
                     .min(Truth::any(args.words.iter().map(|word| wanted.test(word)))),
                 false,
             ),
-            _ => (args.has(name), false),
+            _ => (args.has(name, scope), false),
         };
         best = best.max(found);
     }

@@ -23,6 +23,13 @@ pub(crate) struct Args<'a> {
     pub separator: Option<usize>,
 }
 
+/// Whose option a rule means, where two have the same spelling: `git -C dir branch -C old new`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Program,
+    Subcommand,
+}
+
 /// An option that is present.
 pub(crate) struct Opt<'a> {
     /// Without its dashes.
@@ -124,8 +131,8 @@ impl<'a> Args<'a> {
     }
 
     /// Whether the option is present in any spelling, bundled or abbreviated. `-rf` asks for both letters.
-    pub fn has(&self, spelling: &str) -> Truth {
-        if self.occurrences(spelling).next().is_some() {
+    pub fn has(&self, spelling: &str, scope: Scope) -> Truth {
+        if self.occurrences(spelling, scope).next().is_some() {
             return Truth::Yes;
         }
         let whole = self.words.iter().take(self.separator.unwrap_or(usize::MAX));
@@ -139,7 +146,7 @@ impl<'a> Args<'a> {
                     .any(|word| word.prefix().split('=').next() == Some(spelling));
                 let each = letters
                     .chars()
-                    .map(|letter| self.has(&format!("-{letter}")));
+                    .map(|letter| self.has(&format!("-{letter}"), scope));
                 each.min().unwrap_or(Truth::No).max(is_written.into())
             }
             _ => Truth::maybe_if(
@@ -150,7 +157,7 @@ impl<'a> Args<'a> {
     }
 
     /// Whether the option is present, in full, where nothing else could take it for a value.
-    pub fn surely_has(&self, spelling: &str) -> bool {
+    pub fn surely_has(&self, spelling: &str, scope: Scope) -> bool {
         let first_unknown = self.unknown.first().copied().unwrap_or(usize::MAX);
         let is_it = |option: &Opt<'_>| {
             let is_whole_word = self
@@ -161,17 +168,32 @@ impl<'a> Args<'a> {
                 && option.index < first_unknown
                 && (option.is(spelling) || is_whole_word)
         };
-        self.options.iter().any(is_it)
+        self.in_scope(spelling, scope).any(is_it)
     }
 
     /// The values given to an option.
-    pub fn values(&self, spelling: &str) -> impl Iterator<Item = &Word> {
-        self.occurrences(spelling)
+    pub fn values(&self, spelling: &str, scope: Scope) -> impl Iterator<Item = &Word> {
+        self.occurrences(spelling, scope)
             .filter_map(|option| option.value.as_deref())
     }
 
-    fn occurrences(&self, spelling: &str) -> impl Iterator<Item = &Opt<'a>> {
-        self.options.iter().filter(move |option| {
+    fn in_scope(&self, spelling: &str, scope: Scope) -> impl Iterator<Item = &Opt<'a>> {
+        let is_its_own = || {
+            self.specs()
+                .any(|spec| spec.spellings.iter().any(|own| own == spelling))
+        };
+        let subcommand = self
+            .operands
+            .first()
+            .filter(|_| scope == Scope::Subcommand && self.base.dispatches && is_its_own());
+        let start = subcommand.map_or(0, |operand| operand.index);
+        self.options
+            .iter()
+            .filter(move |option| option.index >= start)
+    }
+
+    fn occurrences(&self, spelling: &str, scope: Scope) -> impl Iterator<Item = &Opt<'a>> {
+        self.in_scope(spelling, scope).filter(move |option| {
             let is_short_for = |spec: &OptionSpec| {
                 spec.spellings.iter().any(|own| own == spelling)
                     && spec.spellings.iter().any(|own| option.abbreviates(own))
@@ -224,7 +246,7 @@ impl<'a> Args<'a> {
             .program
             .script_options
             .iter()
-            .flat_map(|name| self.values(name))
+            .flat_map(|name| self.values(name, Scope::Program))
             .collect();
         if scripts.is_empty() {
             scripts.extend(operands.first().map(|operand| operand.word));

@@ -17,7 +17,7 @@ use crate::grant::name_matches;
 use crate::presets;
 use crate::shell::Assignment;
 use crate::syntax::{self, Kind, Setting};
-pub(crate) use args::{Args, Opt};
+pub(crate) use args::{Args, Opt, Scope};
 pub(crate) use facts::{Program, Standing, Start};
 
 /// The built-in knowledge of programs, in the policy language.

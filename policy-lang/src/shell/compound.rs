@@ -69,6 +69,9 @@ impl Parser<'_> {
     }
 
     fn pipeline(&mut self) -> Parsed {
+        if let Some(inside) = &mut self.substitution {
+            inside.pipelines += 1;
+        }
         self.pipeline_prefix();
         let mut first = self.out.items.len();
         self.command(Input::Unknown)?;

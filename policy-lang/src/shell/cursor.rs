@@ -17,9 +17,16 @@ pub(super) struct Parser<'a> {
     pub out: Script,
     /// Heredocs whose bodies start after the next newline.
     pub pending: Vec<Heredoc>,
-    pub in_substitution: bool,
+    /// The innermost `$(…)` or `<(…)` being read.
+    pub substitution: Option<Substitution>,
     pub brace_budget: usize,
     origin: Origin,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Substitution {
+    pub pipelines: usize,
+    pub has_heredoc: bool,
 }
 
 /// Whether a byte ends an unquoted word.
@@ -38,7 +45,7 @@ impl<'a> Parser<'a> {
             depth: 0,
             out: Script::default(),
             pending: Vec::new(),
-            in_substitution: false,
+            substitution: None,
             brace_budget: BRACE_BUDGET,
             origin,
         }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::cursor::{Parsed, Parser};
+use super::cursor::{Parsed, Parser, Substitution};
 use super::word::{Piece, Quoting};
 use super::{Assignment, Content, DIRECTORIES, Input, Item, Spread, Word, is_name, is_name_byte};
 use crate::Access;
@@ -122,14 +122,21 @@ impl<'a> Parser<'a> {
         let (start, first) = (self.pos, self.out.items.len());
         let outer = (
             mem::take(&mut self.pending),
-            mem::replace(&mut self.in_substitution, true),
+            self.substitution.replace(Substitution::default()),
         );
         self.deeper(Self::list)?;
         self.expect(")")?;
         if !self.pending.is_empty() {
             return self.fail("a heredoc that outlasts its substitution", start);
         }
-        (self.pending, self.in_substitution) = outer;
+        // Bash 5.2 prints a substitution and reads it again, and after a heredoc it drops a separator.
+        if self
+            .substitution
+            .is_some_and(|inside| inside.has_heredoc && inside.pipelines > 1)
+        {
+            self.doubt("a heredoc among several commands in a substitution", start);
+        }
+        (self.pending, self.substitution) = outer;
         let value = self
             .spelled_text(first)
             .map_or_else(|| self.foreseen(first), Value::Text);

@@ -150,6 +150,9 @@ impl Parser<'_> {
         if written.contains(['$', '`', '(', '\n']) {
             return self.fail("a heredoc delimiter that looks like an expansion", start);
         }
+        if let Some(inside) = &mut self.substitution {
+            inside.has_heredoc = true;
+        }
         let index = self.out.texts.len();
         self.out.texts.push(Word::unknown(
             Spread::One,
@@ -197,7 +200,10 @@ impl Parser<'_> {
                 break;
             }
             // Versions of Bash disagree on whether this ends the heredoc and the substitution.
-            if self.in_substitution && line.starts_with(&heredoc.delimiter) && line.contains(')') {
+            if self.substitution.is_some()
+                && line.starts_with(&heredoc.delimiter)
+                && line.contains(')')
+            {
                 return self.fail("a heredoc that may end in the middle of a line", start);
             }
             body.push_str(line);

@@ -60,6 +60,21 @@ fn a_rule_for_monitor_leaves_bash_alone() {
 }
 
 #[test]
+fn an_option_before_a_subcommand_is_not_the_subcommands_own() {
+    holds(
+        r#"default allow
+        deny Bash "git branch *" with "-C"
+        deny Bash "git switch -C *"
+        deny Bash "git *" with "-c"
+        deny Bash "git push *" with "-C"
+        test "scopes" {
+            allow Bash "git -C a branch", "git -C a switch b"
+            deny Bash "git -C a branch -C b", "git switch -qC b", "git -c a=b commit", "git -C a push"
+        }"#,
+    );
+}
+
+#[test]
 fn a_policy_can_declare_options_and_wrappers() {
     holds(
         r#"program "retry" { wraps 1; transparent; values "-d|--delay"; harmless "-d" }
