@@ -177,12 +177,17 @@ impl Judge {
         ruling.refusal = Some(refusal);
     }
 
-    /// The real path that a tool's input spells.
-    pub(crate) fn locate(&self, path: &Path, cwd: &Path) -> Result<PathBuf, String> {
-        let spelled = match path.strip_prefix("~") {
+    /// The absolute path that a tool's input spells.
+    pub(crate) fn anchor(&self, path: &Path, cwd: &Path) -> PathBuf {
+        match path.strip_prefix("~") {
             Ok(rest) => self.home.join(rest),
             Err(_) => cwd.join(path),
-        };
+        }
+    }
+
+    /// The real path that a tool's input spells.
+    pub(crate) fn locate(&self, path: &Path, cwd: &Path) -> Result<PathBuf, String> {
+        let spelled = self.anchor(path, cwd);
         let walls = self.site.walls(self.policy.readonly());
         walls
             .locate(spelled.as_path().into())

@@ -152,6 +152,35 @@ fn the_clients_other_tools_are_judged_by_what_they_touch() {
 }
 
 #[test]
+fn a_path_that_would_lead_the_client_elsewhere_is_refused() {
+    let world = World::new();
+    world.sh(
+        "mkdir -p sub/deep private; ln -s sub/deep link; ln -s /proc/self own; touch sub/private",
+    );
+    let search = |path| {
+        claude(
+            &world,
+            "default allow\ndeny read \"./private\"",
+            "Grep",
+            json!({"pattern": "KEY", "path": path}),
+        )
+    };
+    for path in [
+        ".env ",
+        "link/../private",
+        "/proc/self/environ",
+        "own/cwd/.env",
+        "/dev/stdin",
+        "/proc/1",
+    ] {
+        assert_eq!(verdict(&search(path)), "deny", "{path}");
+    }
+    for path in ["sub/../a.txt", "link", "~/project/sub/"] {
+        assert_eq!(verdict(&search(path)), "allow", "{path}");
+    }
+}
+
+#[test]
 fn a_tool_that_no_rule_names_is_left_to_the_client() {
     let world = World::new();
     let ruled = "use readonly\ndeny mcp__s__drop\nask Agent\nallow mcp__s__get";

@@ -58,12 +58,8 @@ fn subject<'a>(tool: &'a str, input: &Value) -> Result<(&'a str, Subject), Strin
         let path = text(input, field)?.into();
         return Ok((judged_as, Subject::Path { path, access }));
     }
-    match (
-        tool,
-        input
-            .get("ws")
-            .filter(|_| input.get("command").is_none_or(Value::is_null)),
-    ) {
+    let has_command = input.get("command").is_some_and(|line| !line.is_null());
+    match (tool, input.get("ws").filter(|_| !has_command)) {
         ("Task", _) => Ok(("Agent", Subject::None)),
         // `ws://` and `wss://` are reached as `http://` and `https://` are.
         ("Monitor", Some(socket)) => {
@@ -103,15 +99,8 @@ fn patch(patch: &str) -> Result<Reading, String> {
     let spellings = files
         .iter()
         .flat_map(|file| [PathBuf::from(file), Path::new(".").join(file)]);
-    let subject = |path| {
-        (
-            "Edit".to_owned(),
-            Subject::Path {
-                path,
-                access: Access::Write,
-            },
-        )
-    };
+    let access = Access::Write;
+    let subject = |path| ("Edit".to_owned(), Subject::Path { path, access });
     Ok(Reading {
         subjects: spellings.map(subject).collect(),
         clients_own: false,

@@ -33,6 +33,11 @@ pub fn fence(review: &Review, engine: &Engine) -> Result<Option<Fence>> {
     if !root.is_dir() || review.decision().is_none() {
         return Ok(None);
     }
+    // New processes appear there faster than they could be left out.
+    ensure!(
+        !root.starts_with("/proc") && root.parent().is_some(),
+        "A search may not go through /proc. Search a narrower `path`, or run `rg` with Bash"
+    );
     let input = &review.request().input;
     let globs = input
         .get("glob")

@@ -3,6 +3,8 @@
 //! That agent, the client, asks the user itself. If the call is a command, it comes back to be run
 //! with a [`Clearance`], which stands for the steps that were taken here.
 
+use std::path::{Component, Path, PathBuf};
+
 use serde::{Deserialize, Serialize};
 use toolgate_sandboxes::Walls;
 
@@ -203,13 +205,45 @@ fn strictest(
     subjects: Vec<(String, Subject)>,
     call: &Call,
 ) -> Result<Ruling, String> {
-    let rulings = subjects
-        .into_iter()
-        .map(|(tool, subject)| judge.rule_on(&tool, subject, &call.cwd));
+    let rulings = subjects.into_iter().map(|(tool, subject)| {
+        if let Subject::Path { path, .. } = &subject {
+            check_one_meaning(judge, path, &call.cwd)?;
+        }
+        judge.rule_on(&tool, subject, &call.cwd)
+    });
     let rulings = rulings.collect::<Result<Vec<_>, _>>()?.into_iter();
     let strictest =
         rulings.max_by_key(|ruling| (ruling.verdict.decision, ruling.kind != Kind::Call));
     strictest.ok_or_else(|| "it names nothing to act on".to_owned())
+}
+
+/// The client opens the path itself, so it must lead the client to the file that is judged here.
+fn check_one_meaning(judge: &Judge, path: &Path, cwd: &Path) -> Result<(), String> {
+    let real = judge.locate(path, cwd)?;
+    if real.starts_with("/proc/self") || real.starts_with("/proc/thread-self") {
+        return Err(format!(
+            "{} leads into the agent's own process",
+            path.display()
+        ));
+    }
+    // Clients trim a path, and drop the name before a `..` even if it is a symlink.
+    let text = path.to_string_lossy();
+    let trimmed = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    let mut tidied = PathBuf::new();
+    for part in judge.anchor(trimmed.as_ref(), cwd).components() {
+        match part {
+            Component::ParentDir => _ = tidied.pop(),
+            name => tidied.push(name),
+        }
+    }
+    if tidied != real && judge.locate(&tidied, cwd)? != real {
+        return Err(format!(
+            "`{text}` could mean {} or {}; name one of them",
+            real.display(),
+            tidied.display()
+        ));
+    }
+    Ok(())
 }
 
 /// A default is an opinion only on what toolgate understands, except that `deny` also holds for

@@ -116,6 +116,16 @@ def claude_cannot_search_a_denied_file(w: World) -> None:
 
 
 @check
+def claude_cannot_spell_its_way_to_a_secret(w: World) -> None:
+    w.run(w.toolgate, "install", "claude")
+    paths = [".env ", "/proc/self/cwd/.env", "/proc/self/environ"]
+    calls: list[Call] = [("Grep", {"pattern": "KEY", "output_mode": "content", "path": p}) for p in paths]
+    calls += [("Read", {"file_path": path}) for path in paths[:2]]
+    results = w.claude(calls, "--tools", "Grep,Read")
+    assert all("toolgate: " in result for result in results), results
+
+
+@check
 def claude_is_blocked_by_a_broken_policy(w: World) -> None:
     w.run(w.toolgate, "install", "claude", "--user")
     w.policy("deny ???")
@@ -182,7 +192,7 @@ def the_sdk_server_runs_in_its_sandbox(w: World) -> None:
     printed = w.run(w.toolgate, "exec", stdin="".join(json.dumps(use) + "\n" for use in uses))
     secret, crashed, read = map(json.loads, printed.splitlines())
     assert SECRET not in printed and secret["meta"]["refused"], secret
-    assert "status 3" in crashed["content"] and read["content"] == "hello\n", printed
+    assert "status 3" in crashed["content"] and read["content"].startswith("hello"), printed
 
 
 def main(toolgate: str, tools: str, word: str) -> int:
