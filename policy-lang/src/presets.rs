@@ -87,6 +87,18 @@ impl Preset {
     }
 }
 
+/// As `str::split`, whose setting up costs more than the search does on pieces this short.
+pub(crate) fn pieces(text: &str, separator: u8) -> impl Iterator<Item = &str> + Clone {
+    let mut start = 0;
+    text.as_bytes()
+        .split(move |byte| *byte == separator)
+        .filter_map(move |piece| {
+            let range = start..start + piece.len();
+            start = range.end + 1;
+            text.get(range)
+        })
+}
+
 /// The span and line of each statement of a formatted text.
 pub(crate) fn cut(text: &str) -> Vec<(Range<usize>, usize)> {
     let mut statements: Vec<(Range<usize>, usize)> = Vec::with_capacity(128);

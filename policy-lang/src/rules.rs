@@ -86,8 +86,9 @@ impl CommandRules {
 
     pub fn reserve(&mut self, rules: usize) {
         self.entries.reserve(rules);
-        self.chains.reserve(rules * 2);
-        self.links.reserve(rules * 3);
+        // A preset's rule names several programs.
+        self.chains.reserve(rules + 256);
+        self.links.reserve(rules * 2 + 512);
     }
 
     pub fn add(&mut self, rule: CommandRule) {
@@ -127,14 +128,16 @@ impl CommandRules {
             .map_or("", |statement| file.written(statement));
         let pattern = written
             .get(presets::DEFERRED.len()..)
-            .and_then(|rest| rest.split('"').next());
-        let mut words = pattern.unwrap_or_default().split(' ');
-        let programs = words.next().unwrap_or_default().split('|');
+            .and_then(|rest| presets::pieces(rest, b'"').next());
+        let mut words = presets::pieces(pattern.unwrap_or_default(), b' ');
+        let programs = presets::pieces(words.next().unwrap_or_default(), b'|');
         let first = words.next().filter(|word| !word.contains(['*', '\'']));
         self.file(
             self.entries.len(),
             programs,
-            first.into_iter().flat_map(|word| word.split('|')),
+            first
+                .into_iter()
+                .flat_map(|word| presets::pieces(word, b'|')),
         );
         self.entries.push(Entry::Deferred(
             Arc::clone(file),

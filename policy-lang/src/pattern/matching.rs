@@ -400,5 +400,9 @@ fn climbs_out(choice: &Choice, text: &str) -> bool {
 }
 
 pub(crate) fn last_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
+    let start = path
+        .bytes()
+        .rposition(|byte| byte == b'/')
+        .map_or(0, |slash| slash + 1);
+    path.get(start..).unwrap_or(path)
 }

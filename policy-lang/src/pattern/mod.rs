@@ -159,6 +159,17 @@ fn split(text: &str) -> Result<Vec<(&str, Vec<Choice>)>, PatternError> {
 }
 
 fn word(text: &str) -> Result<(Vec<Choice>, usize), PatternError> {
+    // Most words are plain, and a long policy has many.
+    let plain = text
+        .bytes()
+        .take_while(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(byte))
+        .count();
+    if let Some((word, _)) = text
+        .split_at_checked(plain)
+        .filter(|(_, rest)| rest.is_empty() || rest.starts_with(' '))
+    {
+        return Ok((vec![Choice::Exactly(word.into())], plain));
+    }
     let (mut choices, mut parts, mut part) = (Vec::with_capacity(1), Vec::new(), String::new());
     let (mut quote, mut start, mut length) = (None, 0, text.len());
     let mut chars = text.char_indices();

@@ -92,7 +92,8 @@ impl Programs {
 }
 
 fn parents(name: &str) -> impl Iterator<Item = &str> {
-    name.match_indices(' ').filter_map(|(at, _)| name.get(..at))
+    let spaces = name.bytes().enumerate().filter(|(_, byte)| *byte == b' ');
+    spaces.filter_map(|(at, _)| name.get(..at))
 }
 
 /// A version at the end of a name, as in `python3.13`, changes nothing that is known.
@@ -128,10 +129,12 @@ fn index() -> FxHashMap<&'static str, Block> {
     let mut blocks =
         FxHashMap::<_, Block>::with_capacity_and_hasher(200, rustc_hash::FxBuildHasher);
     for (span, _) in presets::cut(PROGRAMS) {
-        let header = PROGRAMS
-            .get(span.clone())
-            .and_then(|block| block.split('{').next());
-        for name in header.unwrap_or_default().split('"').skip(1).step_by(2) {
+        let pieces = presets::pieces(PROGRAMS.get(span.clone()).unwrap_or_default(), b'"');
+        for name in pieces
+            .take_while(|piece| !piece.starts_with(" {"))
+            .skip(1)
+            .step_by(2)
+        {
             blocks.entry(name).or_default().span = span.clone();
             parents(name)
                 .for_each(|parent| blocks.entry(parent).or_default().has_subcommands = true);

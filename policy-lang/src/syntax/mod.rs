@@ -155,7 +155,7 @@ impl Builder<'_> {
         if matches!(node, Node::end | Node::EOI | Node::open | Node::close) {
             return Ok(None);
         }
-        let mut span = self.token(&pair).span;
+        let span = self.token(&pair).span;
         let skipped = self
             .text
             .as_bytes()
@@ -170,7 +170,7 @@ impl Builder<'_> {
             .map(|first| self.token(&first))
             .unwrap_or_default();
         let kind = match node {
-            Node::rule => Kind::Rule(self.rule(first, parts, &mut span)?),
+            Node::rule => Kind::Rule(self.rule(first, parts)?),
             Node::use_ => Kind::Use(self.values(parts).pop().unwrap_or_default()),
             Node::default => {
                 let verdict = parts
@@ -200,13 +200,7 @@ impl Builder<'_> {
         Ok(Some(Statement { span, line, kind }))
     }
 
-    /// Also ends `span` at the rule's last token, since the grammar lets it run on over a comment.
-    fn rule(
-        &self,
-        verdict: Token,
-        parts: Parts<'_>,
-        span: &mut Range<usize>,
-    ) -> Result<RuleSyntax, Fault> {
+    fn rule(&self, verdict: Token, parts: Parts<'_>) -> Result<RuleSyntax, Fault> {
         let decision = self.decision(&verdict);
         let mut rule = RuleSyntax {
             decision,
@@ -217,17 +211,10 @@ impl Builder<'_> {
         };
         for part in parts {
             let token = self.token(&part);
-            span.end = token.span.end;
+
             match part.as_rule() {
                 Node::subject => rule.subjects.push(token),
-                Node::clause => {
-                    let inner = part.into_inner();
-                    span.end = inner
-                        .clone()
-                        .next_back()
-                        .map_or(span.end, |last| self.token(&last).span.end);
-                    rule.clauses.push(self.setting(inner));
-                }
+                Node::clause => rule.clauses.push(self.setting(part.into_inner())),
                 Node::close_list if rule.patterns.is_empty() => {
                     return Err(token
                         .fault("the list is empty")
