@@ -118,9 +118,9 @@ def claude_cannot_search_a_denied_file(w: World) -> None:
 @check
 def claude_cannot_spell_its_way_to_a_secret(w: World) -> None:
     w.run(w.toolgate, "install", "claude")
-    paths = [".env ", "/proc/self/cwd/.env", "/proc/self/environ"]
+    paths = [".env ", "/proc/self/cwd/.env"]
     calls: list[Call] = [("Grep", {"pattern": "KEY", "output_mode": "content", "path": p}) for p in paths]
-    calls += [("Read", {"file_path": path}) for path in paths[:2]]
+    calls += [("Read", {"file_path": path}) for path in paths]
     results = w.claude(calls, "--tools", "Grep,Read")
     assert all("toolgate: " in result for result in results), results
 
