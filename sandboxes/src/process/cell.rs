@@ -191,7 +191,7 @@ fn confine(plan: &Plan) -> Result<Restraints, LaunchError> {
         .and_then(|()| sys::keep_only_capabilities(OWNERSHIP_CAPABILITIES))
         .map_err(|errno| LaunchError::step("drop privileges", errno))?;
     let ruleset = match plan.kernel.landlock {
-        Some(abi) => floor::enter(abi, &plan.roots)
+        Some(abi) => floor::enter(abi, &plan.roots, plan.searchable.is_some())
             .and_then(|()| floor::inner_layer(abi, plan.searchable.as_deref()))
             .map_err(|error| LaunchError::step("build the Landlock ruleset", error))?,
         None => None,

@@ -36,15 +36,22 @@ fn strict() -> Ruleset {
 }
 
 /// Confines the calling thread, and all that it starts, to `roots`.
-pub fn enter(abi: u8, roots: &[(PathBuf, Access)]) -> Result<(), RulesetError> {
+///
+/// At each open Landlock walks up to `/` in search of the right to truncate, unless it finds that
+/// sooner. That is a tenth of a search's time, so when `searching` the filter alone guards it.
+pub fn enter(abi: u8, roots: &[(PathBuf, Access)], searching: bool) -> Result<(), RulesetError> {
     let abi = ABI::from(i32::from(abi));
-    let mut ruleset = strict().handle_access(path_rights(abi))?.create()?;
+    let mut handled = path_rights(abi);
+    if searching {
+        handled.remove(AccessFs::Truncate);
+    }
+    let mut ruleset = strict().handle_access(handled)?.create()?;
     let roots = roots.iter().map(|(path, access)| (path.as_path(), *access));
     let own = SUPERVISOR_ROOTS.map(|(path, access)| (Path::new(path), access));
     for (path, access) in roots.chain(own) {
         let rights = match access {
             Access::Read => AccessFs::from_read(abi),
-            Access::Write => path_rights(abi) & !DEVICE_NODES,
+            Access::Write => handled & !DEVICE_NODES,
         };
         let pin = open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty());
         ruleset = admit(ruleset, abi, pin, rights)?;
@@ -60,7 +67,9 @@ pub fn inner_layer(
     const READING: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | ReadDir});
     let abi = ABI::from(i32::from(abi));
     let reading = searchable.map_or(BitFlags::EMPTY, |_| READING);
-    let mut ruleset = strict().handle_access(AccessFs::from_write(abi) | reading)?;
+    // Truncation is left to the first layer, for the reason given there.
+    let changing = AccessFs::from_write(abi) & !AccessFs::Truncate;
+    let mut ruleset = strict().handle_access(changing | reading)?;
     if !AccessNet::from_all(abi).is_empty() {
         ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
     }

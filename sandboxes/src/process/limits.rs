@@ -21,7 +21,7 @@ const DEFAULT_MEMORY_PERCENT: u64 = 75;
 /// The shortest time between two looks. A call that ends sooner is never looked at.
 const TICK: Duration = Duration::from_millis(25);
 /// Looking is slowed until it takes no more than one part in this many of a CPU...
-const THRIFT: u32 = 50;
+const THRIFT: u32 = 100;
 /// ...but no further than this.
 const LONGEST_TICK: Duration = Duration::from_millis(250);
 
