@@ -42,7 +42,11 @@ impl Language {
                         .match_indices("print")
                         .all(|(at, _)| script.get(at..).is_some_and(prints_to_output))
                 }
-                Self::Jq => !mentions(&["env", "ENV", "import", "include", "modulemeta"]),
+                Self::Jq => !script
+                    .split(|sign: char| !sign.is_alphanumeric() && !"._".contains(sign))
+                    // After a dot, a name is only a field's.
+                    .filter_map(|path| path.split('.').next())
+                    .any(|name| ["env", "ENV", "import", "include", "modulemeta"].contains(&name)),
             }
     }
 }
