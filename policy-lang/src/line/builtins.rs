@@ -2,7 +2,10 @@
 //!
 //! A variable's name is code too: Bash evaluates the subscript in `a[$(…)]`.
 
-use super::{Command, Context, Directory, Reader, Role};
+use std::path::Path;
+use std::rc::Rc;
+
+use super::{Command, Context, Reader, Role};
 use crate::programs::{Args, Opt, Scope};
 use crate::shell::{Assignment, Content, Doubt, Spread, Word, is_name};
 
@@ -76,19 +79,26 @@ impl Reader<'_> {
     }
 
     fn change_directory(&mut self, name: &str, args: &Args<'_>) {
-        let target = match args.operands.as_slice() {
-            [] if name == "cd" => Some((self.places.home.clone(), true)),
-            [operand] if name != "popd" && !operand.word.text.starts_with(['-', '+']) => {
+        let known = |path: &Option<Rc<Path>>| Some((path.as_deref()?.to_owned(), true));
+        let is_plain = args.options.is_empty();
+        let target = match (name, args.operands.as_slice()) {
+            ("cd", []) => Some((self.places.home.clone(), true)),
+            ("cd", [operand]) if operand.word.text == "-" => known(&self.directory.previous),
+            ("popd", []) if is_plain => known(&self.directory.pushed),
+            ("cd" | "pushd", [operand]) if !operand.word.text.starts_with(['-', '+']) => {
                 self.locate(operand.word)
             }
             _ => None,
         };
+        let left = self.directory.is_certain.then(|| Rc::from(self.here()));
+        if name != "cd" {
+            self.directory.pushed = left.clone().filter(|_| name == "pushd" && is_plain);
+        }
+        self.directory.previous = left;
         match target.filter(|(path, _)| path.as_os_str().len() <= MAX_PATH) {
             Some((path, is_certain)) => {
-                self.directory = Directory {
-                    moved_to: Some(path),
-                    is_certain,
-                }
+                self.directory.moved_to = Some(path.into());
+                self.directory.is_certain = is_certain;
             }
             None => self.directory.is_certain = false,
         }

@@ -6,6 +6,7 @@ mod wrappers;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
@@ -116,6 +117,8 @@ impl Line {
             directory: Directory {
                 moved_to: None,
                 is_certain: true,
+                previous: None,
+                pushed: None,
             },
             cwd,
             budget: REREAD_BUDGET,
@@ -204,8 +207,12 @@ impl Command {
 /// The directory that commands run in, as far as it can be followed.
 #[derive(Clone)]
 struct Directory {
-    moved_to: Option<PathBuf>,
+    moved_to: Option<Rc<Path>>,
     is_certain: bool,
+    /// Where `cd -` leads, if that is known.
+    previous: Option<Rc<Path>>,
+    /// Where `popd` does. Only the top of the stack is followed.
+    pushed: Option<Rc<Path>>,
 }
 
 /// What a command takes over from the wrappers around it.

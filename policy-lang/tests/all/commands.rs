@@ -103,6 +103,8 @@ fn redirections_are_judged_by_the_file_that_is_opened() {
             deny  Bash "echo >conf/a", "cd conf && echo >>b", "echo >dangling", "ls &>./x/../conf/a", ": <>conf/a"
             deny  Bash "cat <.env", "echo >.git/hooks/pre-commit", "{ ls; } >conf/a", "echo >~/.bashrc", ">conf/a"
             deny  Bash "bash -c 'cd conf; echo >a'", "echo >&conf/a", "echo >/dev/tcp/bad.example/80", "echo $(<.env)"
+            deny  Bash "cd src; cd -; echo >conf/a", "pushd src; cd a; popd; echo >conf/a"
+            allow Bash "cd conf; cd -; make >a", "pushd conf; popd; make >a"
             ask   Bash "echo >a", "make >/var/a", "cat </dev/tcp/example.com/80", "cd \"$d\"; echo >a"
             allow Bash "make >a", "(cd conf); make >a", "cd conf | ls; make >a", "make >/tmp/a", "cat <conf/a"
             allow Bash "ls 2>&1 >/dev/null 3>&- 2>/dev/stderr", "ls >\"$out\"", "cat .env" in readonly
