@@ -6,13 +6,13 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::error::{Diagnostic, Fault};
-use crate::grant::{Denial, PathPattern};
+use crate::grant::{Denial, PathPattern, Ruling};
 use crate::line::Command;
 use crate::pattern::{Choice, CommandPattern, Invocation, Matcher, Slot, Truth};
 use crate::rules::{CommandRule, CommandRules, Head, Targets, ToolRule};
 use crate::shell::{Assignment, Content, Spread, Word};
 use crate::syntax::{Kind, Statement};
-use crate::{Decision, HostPattern, Policy, Rule};
+use crate::{Access, Decision, HostPattern, Policy, Rule};
 
 /// Patterns with more combinations of alternatives than this are not checked.
 const MAX_WITNESSES: usize = 256;
@@ -32,10 +32,10 @@ impl Policy {
             .unsandboxed
             .written()
             .filter_map(|rule| self.dead(rule, &[&rules.unsandboxed, &rules.bash]));
-        let tools = rules
-            .tools
-            .iter()
-            .filter_map(|rule| self.dead_tool_rule(rule));
+        let tools = rules.tools.iter().filter_map(|rule| {
+            self.dead_tool_rule(rule)
+                .or_else(|| self.names_protected(rule))
+        });
         let open = rules
             .bash
             .written()
@@ -209,6 +209,29 @@ impl Policy {
             ),
             "give that rule an `except`",
         ))
+    }
+
+    /// An allow of a file tool lifts no protection: only its sandbox can.
+    fn names_protected<'p>(&self, rule: &'p ToolRule) -> Option<Finding<'p>> {
+        let (Decision::Allow, Targets::Paths(patterns, _)) = (rule.head.decision, &rule.targets)
+        else {
+            return None;
+        };
+        let access = if matches!(rule.tool.as_str(), "Edit" | "Write") {
+            Access::Write
+        } else {
+            Access::Read
+        };
+        let sandbox = self.sandbox_at(rule.head.sandbox);
+        patterns.iter().find_map(|pattern| {
+            let help = match sandbox.path(pattern.literal()?, access) {
+                Ruling::Protected(_) => "run it `in` a sandbox that grants this very path",
+                Ruling::Own => "nothing lifts the protection of toolgate's own files",
+                _ => return None,
+            };
+            let message = format!("this rule never applies to {pattern}, which is protected");
+            Some((&rule.head.rule, message, help))
+        })
     }
 
     fn too_open<'p>(&self, rule: &'p CommandRule, escapes: bool) -> Option<Finding<'p>> {

@@ -31,11 +31,15 @@ pub(super) fn translate(tool: &str, specifier: &str, allows: bool) -> Outcome {
     if allows && text.contains(":* ") {
         return Outcome::Dropped("`:*` means something only at the end");
     }
-    let marked = text.replace(":* ", "* ").replace('*', STAR);
+    let mut marked = text.replace(":* ", "* ").replace('*', STAR);
+    if allows {
+        // A star after a backslash is no wildcard.
+        marked = marked.replace(&format!("\\{STAR}"), "\\*");
+    }
     let items = shell::parse(&marked, Origin::At(0)).items;
     let rule = |words: &[String]| {
         let patterns = if allows {
-            vec![narrow(words)]
+            vec![narrow(words, marked.ends_with(STAR))]
         } else {
             wide(words)
         };
@@ -146,14 +150,14 @@ fn pattern_word(word: &str) -> String {
     pattern
 }
 
-/// Keeps each star within its word, but for a last one.
-fn narrow(words: &[String]) -> String {
+/// Keeps each star within its word, but for one that leaves the rule open at its end. A star before
+/// a closing quote does not.
+fn narrow(words: &[String], is_open: bool) -> String {
     let mut pattern: Vec<_> = words.iter().map(|word| pattern_word(word)).collect();
-    if words
-        .last()
-        .is_some_and(|last| last.ends_with(STAR) && last != STAR)
-    {
-        pattern.push("*".into());
+    match pattern.last_mut() {
+        Some(last) if *last == "*" && !is_open => *last = quote_word("*"),
+        Some(last) if *last != "*" && is_open => last.push_str(" *"),
+        _ => {}
     }
     pattern.join(" ")
 }
@@ -194,7 +198,7 @@ fn wide(words: &[String]) -> Vec<String> {
         let before = if before.is_empty() {
             "*".into()
         } else {
-            narrow(before)
+            narrow(before, false)
         };
         variants.push(format!(
             "{before} ** {} **",

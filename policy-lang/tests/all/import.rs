@@ -68,6 +68,16 @@ fn an_allow_is_never_widened() {
 }
 
 #[test]
+fn a_quoted_or_escaped_star_leaves_no_allow_open() {
+    let allow = [r"Bash(rm \*)", "Bash(touch '*')", "Bash(say \"wip*\")"];
+    import_holds(
+        &json!({"permissions": {"allow": allow}}),
+        r#"allow Bash "rm '*'", "touch '*'", "say 'wip on a'"
+        ask Bash "rm a", "touch -r a b", "say wip --loud""#,
+    );
+}
+
+#[test]
 fn a_deny_is_never_narrowed_in_silence() {
     let deny = [
         "Bash(git\u{a0}reset*)",

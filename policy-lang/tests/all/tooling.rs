@@ -45,6 +45,10 @@ fn lint_finds_rules_that_can_never_apply() {
         allow WebFetch "example.com"
         deny mcp__a
         allow mcp__a__b  # !
+        allow Read "./.env"  # !
+        allow Write "./.toolgate/policy"  # !
+        sandbox secrets from workspace { write "./.env" }
+        allow Edit "./.env" in secrets
         let unused = "a"  # !
         sandbox idle from readonly {}  # !"#,
     );
