@@ -41,6 +41,25 @@ fn write(path: &str) -> (&'static str, Value) {
 }
 
 #[test]
+fn an_edit_by_sed_is_learned_without_the_rest_of_its_language() {
+    let world = World::new();
+    world.write("notes", "a\n");
+    answer(&world, true, &[bash("sed -i s/a/b/ notes")]);
+    let policy = learn(&world);
+    let calls = [
+        "sed -i 1d other",
+        "sed -i '1e id' notes",
+        "sed -i -f script notes",
+    ]
+    .map(bash);
+    assert_eq!(
+        allowed(&world, &policy, &calls),
+        [true, false, false],
+        "{policy}"
+    );
+}
+
+#[test]
 fn a_learned_policy_allows_that_work_under_other_names_and_no_more() {
     let world = World::new();
     let work = [

@@ -14,6 +14,8 @@ const WIDTH: usize = 90;
 pub struct Allow {
     pub tool: String,
     pub pattern: Option<String>,
+    /// What narrows the pattern.
+    pub clauses: Option<&'static str>,
 }
 
 #[derive(Default)]
@@ -73,8 +75,8 @@ impl Draft {
         let wider = ends.map(|at| format!("{}{rest}", pattern.split_at(at).0));
         wider.filter(|wider| wider != pattern).any(|wider| {
             let wider = Allow {
-                tool: allow.tool.clone(),
                 pattern: Some(wider),
+                ..allow.clone()
             };
             self.rules.get(&wider) == Some(needs)
         })
@@ -84,14 +86,24 @@ impl Draft {
 /// The `allow` statements, with tools that have the same patterns joined.
 fn statements(allows: &[&Allow]) -> Vec<String> {
     let mut by_tool = BTreeMap::<&str, Vec<&str>>::new();
-    for Allow { tool, pattern } in allows {
-        by_tool.entry(tool).or_default().extend(pattern.as_deref());
+    let mut statements = Vec::new();
+    for Allow {
+        tool,
+        pattern,
+        clauses,
+    } in allows
+    {
+        match pattern.as_deref().zip(*clauses) {
+            Some((pattern, clauses)) => {
+                statements.push(format!("allow {tool} {} {clauses}", quote_string(pattern)));
+            }
+            None => by_tool.entry(tool).or_default().extend(pattern.as_deref()),
+        }
     }
     let mut by_patterns = BTreeMap::<Vec<&str>, Vec<&str>>::new();
     for (tool, patterns) in by_tool {
         by_patterns.entry(patterns).or_default().push(tool);
     }
-    let mut statements = Vec::new();
     for (patterns, tools) in by_patterns {
         let opening = format!("allow {}", tools.join(", "));
         if patterns.is_empty() {

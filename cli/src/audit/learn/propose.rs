@@ -11,6 +11,8 @@ use super::needs::{Obstacle, literally, path_pattern};
 use crate::audit::past::Past;
 
 const TOO_WIDE: Obstacle = "a rule for it would allow any code";
+/// `sed *` alone would allow any code. With these clauses it can only edit the files that it is given.
+const ONLY_EDITING: &str = "printing without \"-f\"";
 
 /// One rule, in two widths.
 pub struct Proposal {
@@ -34,6 +36,7 @@ pub fn propose(past: &Past, base: &Judge) -> Result<Vec<Proposal>, Obstacle> {
     let allow = |pattern| Allow {
         tool: past.tool.clone(),
         pattern,
+        clauses: None,
     };
     let (general, exact) = match past
         .ruling(base)
@@ -84,9 +87,14 @@ fn paths_like(path: &Path, places: &Places) -> String {
 
 fn for_line(text: &str, cwd: &Path, base: &Policy) -> Result<Vec<Proposal>, Obstacle> {
     let parts = base.explain(text, cwd).parts;
+    let line = Line::parse(text);
+    let is_sed = |part: &Part| {
+        let mut commands = line.commands();
+        part.is_unmatched && commands.any(|it| it.span() == part.span && it.name() == Some("sed"))
+    };
     let mut chosen: Vec<_> = parts
         .iter()
-        .filter(|part| part.pattern.is_some())
+        .filter(|part| part.pattern.is_some() || is_sed(part))
         .cloned()
         .collect();
     if chosen.is_empty() {
@@ -96,18 +104,19 @@ fn for_line(text: &str, cwd: &Path, base: &Policy) -> Result<Vec<Proposal>, Obst
         let redirection = parts.iter().find(|part| part.decision != Decision::Allow);
         chosen.push(carrier(text, cwd, redirection, base.places()).ok_or(TOO_WIDE)?);
     }
-    let line = Line::parse(text);
-    let allow = |pattern| Allow {
+    let allow = |pattern, clauses| Allow {
         tool: "Bash".to_owned(),
         pattern: Some(pattern),
+        clauses,
     };
-    let proposal = |part: Part| {
-        Some(Proposal {
-            general: allow(part.pattern?),
-            exact: exactly(&line, &part.span).map(allow),
-        })
+    let proposal = |part: Part| Proposal {
+        exact: exactly(&line, &part.span).map(|pattern| allow(pattern, None)),
+        general: match part.pattern {
+            Some(pattern) => allow(pattern, None),
+            None => allow("sed *".to_owned(), Some(ONLY_EDITING)),
+        },
     };
-    Ok(chosen.into_iter().filter_map(proposal).collect())
+    Ok(chosen.into_iter().map(proposal).collect())
 }
 
 /// Every command on the line only reads, but the line needs a wider sandbox, for a redirection or
