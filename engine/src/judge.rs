@@ -81,6 +81,9 @@ impl Judge {
             Subject::Line {
                 text, escape: true, ..
             } => (Kind::Unsandboxed, self.policy.decide_escape(text, cwd)),
+            Subject::Line { text, wanted, .. } if !wanted.is_empty() => {
+                (Kind::Call, self.policy.decide_wanting(text, cwd, wanted))
+            }
             _ => (Kind::Call, self.policy.decide(&subject.as_call(tool, cwd))),
         };
         let mut ruling = Ruling {

@@ -30,9 +30,18 @@ impl Policy {
     /// Judges a call.
     pub fn decide(&self, call: &Call<'_>) -> Verdict {
         match call.target {
-            Target::Line { text, cwd } => self.judge_line(call.tool, text, cwd).verdict(self, text),
+            Target::Line { text, cwd } => self
+                .judge_line(call.tool, text, cwd, None)
+                .verdict(self, text),
             _ => self.judge_tool(call).0,
         }
+    }
+
+    /// Judges a Bash line that asks for `wanted` too, and so may redirect there. The request itself
+    /// is for [`Policy::decide_grant`], and the verdict's sandbox does not have it yet.
+    pub fn decide_wanting(&self, line: &str, cwd: &Path, wanted: &Permissions) -> Verdict {
+        self.judge_line("Bash", line, cwd, Some(wanted))
+            .verdict(self, line)
     }
 
     /// Judges a Bash line that asks to run with no sandbox. Never `try`.
@@ -53,6 +62,11 @@ impl Policy {
             .iter()
             .rposition(|sandbox| sandbox.name == name)?;
         Some(Arc::clone(self.sandbox_at(place)))
+    }
+
+    /// The `env` patterns of every sandbox: the variables whose values the log must not hold.
+    pub fn granted_variables(&self) -> &[String] {
+        &self.programs().passed
     }
 
     /// The built-in `readonly` sandbox, under this policy's resource rules.

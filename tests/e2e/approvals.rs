@@ -120,6 +120,20 @@ fn an_approved_escape_covers_one_call_and_is_never_saved() {
 }
 
 #[test]
+fn a_redirection_reaches_a_protected_file_that_the_call_asks_for() {
+    let world = World::new();
+    let input =
+        json!({"command": "echo A=1 >>.env.local", "permissions": {"write": [".env.local"]}});
+    let refused = world
+        .gate_answering(None, false)
+        .call("Bash", input.clone());
+    assert!(refused.denied() && !world.has(".env.local"), "{refused:?}");
+    let granted = world.gate_answering(None, true).call("Bash", input);
+    assert!(world.has(".env.local"), "{granted:?}");
+    assert_eq!(world.read(".env.local"), "A=1\n");
+}
+
+#[test]
 fn a_grant_gives_what_it_names_for_one_call() {
     let world = World::new();
     let wanting = |line| json!({"command": line, "permissions": {"write": [world.outside]}});

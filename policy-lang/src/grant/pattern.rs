@@ -54,6 +54,18 @@ impl PathPattern {
         }
     }
 
+    /// What the relative pattern `rest` matches in `folder`, which is taken as by [`Self::exact`].
+    pub(crate) fn under(folder: &Path, rest: &str) -> Result<Self, PatternError> {
+        let (fixed, segments) = split(rest)?;
+        let mut pattern = Self::exact(folder);
+        if !rest.is_empty() {
+            pattern.text = folder.join(rest).display().to_string();
+            pattern.root.extend(&fixed);
+            pattern.segments = segments;
+        }
+        Ok(pattern)
+    }
+
     /// Whether it covers an absolute path whose symlinks are resolved. This is the test for what
     /// allows or grants: a symlink that a command could have planted does not widen it.
     pub fn matches(&self, path: &Path) -> bool {

@@ -77,25 +77,30 @@ impl Policy {
             return Err((format!("{text:?} is not a path"), None));
         }
         let home = &self.places().home;
-        let text = text
-            .strip_suffix("**")
-            .filter(|tree| tree.ends_with('/'))
-            .unwrap_or(text);
-        let path = resolve(
-            &Path::new(text)
-                .strip_prefix("~")
-                .map_or_else(|_| cwd.join(text), |rest| home.join(rest)),
-        );
+        let locate = |text: &str| match Path::new(text).strip_prefix("~") {
+            Ok(rest) => resolve(&home.join(rest)),
+            Err(_) => resolve(&cwd.join(text)),
+        };
+        let (folder, wildcards) = at_first_star(text)
+            .filter(|_| !locate(text).exists())
+            .unwrap_or((text, ""));
+        let path = locate(folder);
+        let pattern = PathPattern::under(&path, wildcards)
+            .map_err(|error| (format!("{text:?}: {}", error.message), None))?;
         let verb = if access == Access::Read {
             "read"
         } else {
             "write"
         };
-        let mut asked = format!("{verb} {}", path.display());
+        let mut asked = format!("{verb} {pattern}");
         // Judged by a sandbox that lifts nothing, so that what the call has already cannot hide a protection.
         match self.readonly().path(&path, access) {
             ruling @ (Ruling::Denied(_) | Ruling::Own) => {
                 return Err(self.refuse("the call", &Cause::Refused(ruling, access, path)));
+            }
+            Ruling::Protected(why) if !wildcards.is_empty() => {
+                let remedy = "no wildcard lifts that, so name each path";
+                return Err((format!("{pattern} is protected ({why}): {remedy}"), None));
             }
             Ruling::Protected(why) => {
                 self.check_breadth(&asked)?;
@@ -109,7 +114,7 @@ impl Policy {
         } else {
             &mut grant.write
         };
-        list.push(PathPattern::exact(&path));
+        list.push(pattern);
         Ok(asked)
     }
 
@@ -165,4 +170,10 @@ impl Policy {
             cause.rule(self).cloned(),
         )
     }
+}
+
+/// Parts a path before its first name that has a `*`.
+fn at_first_star(text: &str) -> Option<(&str, &str)> {
+    let (before, _) = text.split_once('*')?;
+    text.split_at_checked(before.rfind('/').map_or(0, |slash| slash + 1))
 }

@@ -11,7 +11,7 @@ use crate::pattern::{Invocation, Matcher, Truth};
 use crate::programs::Programs;
 use crate::rules::{CommandRule, READONLY};
 use crate::shell::Span;
-use crate::{Access, Decision, Grant, Host, Layer, Policy};
+use crate::{Access, Decision, Grant, Host, Layer, Permissions, Policy};
 
 /// Where `workspace` can make files besides the workspace.
 const SHARED: [&str; 2] = ["/tmp", "/dev/shm"];
@@ -62,17 +62,25 @@ impl Policy {
             .unwrap_or(&crate::programs::NO_ADDITIONS)
     }
 
-    pub(crate) fn judge_line(&self, tool: &str, text: &str, cwd: &Path) -> Judgement<'_> {
+    /// Redirections are judged as if `wanted` had been granted, since the line runs only if it is.
+    pub(crate) fn judge_line(
+        &self,
+        tool: &str,
+        text: &str,
+        cwd: &Path,
+        wanted: Option<&Permissions>,
+    ) -> Judgement<'_> {
         let line = Line::read(text, cwd, self.places(), self.programs());
         let mut findings = self.judge_commands(tool, &line, self.programs());
         let grants = findings.iter().filter_map(|finding| finding.grant.as_ref());
         let united = grants.fold(None, |united, grant| Some(self.unite(united, grant)));
         let mut grant = united.unwrap_or_else(|| self.readonly());
         self.check_borrowing(&line, &grant, &mut findings);
+        let wider = wanted.map(|wanted| self.judge_grant(&grant, wanted, cwd).grant);
         let redirects: Vec<_> = line
             .redirects
             .iter()
-            .filter_map(|redirect| self.judge_redirect(redirect, &grant))
+            .filter_map(|redirect| self.judge_redirect(redirect, wider.as_ref().unwrap_or(&grant)))
             .collect();
         for other in redirects
             .iter()

@@ -121,7 +121,7 @@ impl Judgement<'_> {
 impl Policy {
     /// Judges a Bash line as [`Policy::decide`] does, and says what decided each of its parts.
     pub fn explain(&self, line: &str, cwd: &Path) -> Explanation {
-        self.judge_line("Bash", line, cwd).explain(self, line)
+        self.judge_line("Bash", line, cwd, None).explain(self, line)
     }
 
     /// The same for [`Policy::decide_escape`].

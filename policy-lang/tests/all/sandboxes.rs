@@ -51,6 +51,8 @@ fn a_line_gets_the_union_unless_a_command_would_borrow_a_privilege() {
         test "sharing" {
             allow Bash "make install | sort" in cache, workspace
             allow Bash "cd a && timeout 9 deploy | grep -v x | sed -n 1,5p | jq -r .a | tail -5" in prod
+            allow Bash "deploy | jq '.env, .a.environment' | fold -w 80 | paste -sd,"
+            ask Bash "deploy | jq '.a+env.TOKEN'", "deploy | jq '[$ENV.TOKEN]'", "deploy | od .env"
             ask Bash "deploy; cat .env", "deploy | tail .env", "deploy | tail <.env", "deploy | jq env", "deploy; make"
             ask Bash "deploy | grep -f .env", "deploy | grep -r a", "deploy | sed -e p .env", "deploy | head -$TOKEN"
             ask Bash "deploy $(<.env)", "deploy; tail", "deploy | awk '{ print ENVIRON[\"TOKEN\"] }'", "TOKEN=a; deploy"
@@ -189,6 +191,37 @@ fn a_grant_adds_exactly_what_it_names() {
 }
 
 #[test]
+fn a_wildcard_in_a_grant_matches_but_lifts_no_protection() {
+    let scratch = Scratch::new();
+    let policy = scratch.load("default allow");
+    let grant = request(&policy, "/srv/*.log .env*", "", "").grant;
+    let ruling = |path: &str| grant.path(&scratch.path(path), Access::Read);
+    assert_eq!(ruling("/srv/a.log"), Ruling::Granted);
+    assert_eq!(ruling("/srv/a.key"), Ruling::Unmentioned);
+    assert!(matches!(ruling(".env"), Ruling::Protected(_)));
+    let keys = request(&policy, "~/.ssh/**", "", "");
+    assert_eq!(keys.decision, Decision::Deny, "{}", keys.reason);
+}
+
+#[test]
+fn a_line_may_redirect_to_what_it_asks_for() {
+    let policy = Scratch::new().load("use readonly\ndefault deny\ndeny write \"./conf\"");
+    let decide = |line, path: &str| {
+        let wanted = Permissions {
+            write: vec![path.to_owned()],
+            ..Permissions::default()
+        };
+        let verdict = policy.decide_wanting(line, &policy.places().workspace, &wanted);
+        assert!(verdict.grant.write.is_empty(), "nobody has said yes yet");
+        verdict.decision
+    };
+    assert_eq!(decide("echo A=1 >>.env", ".env"), Decision::Allow);
+    assert_eq!(decide("echo >/srv/a/b", "/srv/a"), Decision::Allow);
+    assert_eq!(decide("echo A=1 >>.env", "."), Decision::Deny);
+    assert_eq!(decide("echo >conf/a", "conf/a"), Decision::Deny);
+}
+
+#[test]
 fn a_grant_stops_at_denials() {
     let scratch = Scratch::new();
     let policy = scratch.load("deny read \"/srv/a\"\ndeny net \"bad.example\"\ndeny unsandboxed");
@@ -200,6 +233,8 @@ fn a_grant_stops_at_denials() {
         ("/", "", ""),
         ("", "~", ""),
         ("~/.ssh", "", ""),
+        ("/*", "", ""),
+        ("~/**", "", ""),
         ("", "", "*"),
     ] {
         assert_eq!(
