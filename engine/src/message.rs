@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 use toolgate_policy::Decision;
 use toolgate_sandboxes::Refusal;
@@ -13,12 +13,23 @@ use toolgate_sandboxes::Refusal;
 #[serde(tag = "type", rename = "tool_use")]
 pub struct ToolUse {
     /// What the result will be matched by.
+    #[serde(deserialize_with = "id")]
     pub id: String,
     /// The tool.
+    #[serde(deserialize_with = "name")]
     pub name: String,
     /// Its input.
     #[serde(default = "no_input")]
     pub input: Value,
+}
+
+// Inside a tagged message, serde's own error does not say which field has the wrong type.
+fn id<'de, D: Deserializer<'de>>(field: D) -> Result<String, D::Error> {
+    String::deserialize(field).map_err(|error| de::Error::custom(format!("`id`: {error}")))
+}
+
+fn name<'de, D: Deserializer<'de>>(field: D) -> Result<String, D::Error> {
+    String::deserialize(field).map_err(|error| de::Error::custom(format!("`name`: {error}")))
 }
 
 fn no_input() -> Value {

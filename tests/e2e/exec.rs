@@ -59,6 +59,7 @@ fn bad_input_is_named_and_the_session_goes_on() {
         ("{oops", "line 1"),
         (r#"{"type":"text"}"#, "tool_use"),
         (r#"{"type":"tool_use","id":"x"}"#, "name"),
+        (r#"{"type":"tool_use","id":1,"name":"Bash"}"#, "`id`"),
     ] {
         gate.send(line);
         let error = gate.receive();

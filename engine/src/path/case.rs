@@ -145,7 +145,7 @@ impl Case {
         );
         self.call.engine.note_denial(Denial {
             request: ToolUse {
-                input: record::without_contents(&self.request.input),
+                input: record::without_contents(&self.request),
                 id: self.request.id.clone(),
                 name: self.request.name.clone(),
             },

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::Value;
+use toolgate_policy::grant::name_matches;
 use toolgate_sandboxes::Report;
 
 use super::case::Case;
 use crate::audit::{AuditError, Decided, Durability, Ended, Event, digest};
-use crate::{Decision, Output, Permit, Subject};
+use crate::{Decision, Output, Permit, Subject, ToolUse};
 
-/// Input fields that hold a file's content, in toolgate's tools and in those of the agents it guards.
+/// Input fields that hold a file's content, in the tools of the agents that toolgate guards.
 const CONTENT_FIELDS: [&str; 5] = ["content", "old_string", "new_string", "new_source", "edits"];
 
 /// Records a call that goes no further.
@@ -79,7 +80,7 @@ fn decided(case: &Case) -> Decided {
         call: case.call.number,
         tool_use_id: case.request.id.clone(),
         tool: case.request.name.clone(),
-        input: without_contents(&case.request.input),
+        input: without_contents(&case.request),
         cwd: case.call.cwd.clone(),
         kind: case.ruling.kind,
         wanted: case.ruling.wanted.clone(),
@@ -99,8 +100,9 @@ fn decided(case: &Case) -> Decided {
 }
 
 fn append(case: &Case, mut event: Event, durability: Durability) -> Result<(), AuditError> {
-    let (engine, grant) = (&case.call.engine, &case.ruling.verdict.grant);
-    if !grant.env.is_empty() {
+    // What one sandbox printed, a model can repeat in a call that runs in another, or in none.
+    let (engine, granted) = (&case.call.engine, case.judge.policy.granted_variables());
+    if !granted.is_empty() {
         let setup = engine.setup();
         let variables = setup
             .env
@@ -108,7 +110,7 @@ fn append(case: &Case, mut event: Event, durability: Durability) -> Result<(), A
             .map(|(name, value)| (name.to_string_lossy(), value.to_string_lossy()));
         event.conceal(
             &variables
-                .filter(|(name, _)| grant.passes_variable(name))
+                .filter(|(name, _)| granted.iter().any(|pattern| name_matches(pattern, name)))
                 .collect::<Vec<_>>(),
         );
     }
@@ -120,13 +122,18 @@ fn append(case: &Case, mut event: Event, durability: Durability) -> Result<(), A
 }
 
 /// A tool's input, with the digests of file contents in their place.
-pub(super) fn without_contents(input: &Value) -> Value {
-    let Value::Object(fields) = input else {
-        return input.clone();
+pub(super) fn without_contents(request: &ToolUse) -> Value {
+    let Value::Object(fields) = &request.input else {
+        return request.input.clone();
+    };
+    let holds_content = |field: &str| match request.name.as_str() {
+        // A call that misspells `content` is recorded too.
+        "Write" | "Edit" => !matches!(field, "file_path" | "path" | "replace_all"),
+        _ => CONTENT_FIELDS.contains(&field),
     };
     let logged = |(name, value): (&String, &Value)| {
         let value = match value {
-            _ if !CONTENT_FIELDS.contains(&name.as_str()) => value.clone(),
+            _ if !holds_content(name) => value.clone(),
             Value::String(text) => digest(text.as_bytes()).into(),
             other => digest(other.to_string().as_bytes()).into(),
         };

@@ -115,10 +115,16 @@ fn contents_output_and_granted_variables_stay_out() {
     let mut gate = world.gate(policy);
     gate.call("Write", json!({"file_path": "note", "content": SECRET}));
     gate.call("Read", json!({"file_path": "note"}));
+    gate.call(
+        "Write",
+        json!({"file_path": "other", "contents": "misspelt-field"}),
+    );
     gate.bash("cat note");
+    gate.bash(&format!("echo {SECRET}"));
     gate.bash("touch \"$SERVICE_TOKEN\" \"../$SERVICE_TOKEN\"");
     gate.close();
     let log = world.read(&world.log);
+    assert!(!log.contains("misspelt-field"), "{log}");
     assert!(
         world.has(SECRET) && !log.contains(SECRET) && log.contains("${SERVICE_TOKEN}"),
         "{log}"
