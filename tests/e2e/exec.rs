@@ -123,6 +123,25 @@ fn nothing_waits_for_input_a_pager_or_an_editor() {
 }
 
 #[test]
+fn git_finishes_tidying_up_within_its_call() {
+    let world = World::new();
+    world.sh(
+        "git repack -q; git commit -q --allow-empty -m second; git repack -q
+         git config gc.autoPackLimit 1
+         printf '#!/bin/sh\\nsleep 1; touch tidied\\n' >.git/hooks/pre-auto-gc
+         chmod +x .git/hooks/pre-auto-gc",
+    );
+    let reply = world
+        .gate(ALLOW)
+        .bash("git commit -q --allow-empty -m third");
+    assert!(
+        world.has("tidied") && !reply.text.contains("still running"),
+        "{reply:?}"
+    );
+    assert!(!world.has(".git/objects/maintenance.lock"));
+}
+
+#[test]
 fn long_output_keeps_both_ends_and_a_file_of_the_rest() {
     let world = World::new();
     let mut gate = world.gate(ALLOW);

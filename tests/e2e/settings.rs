@@ -31,6 +31,17 @@ fn a_workspace_policy_only_tightens_until_it_and_its_includes_are_trusted() {
 }
 
 #[test]
+fn a_call_that_an_untrusted_policy_would_allow_is_told_why_it_was_not() {
+    let world = World::new();
+    world.write(".toolgate/policy", "allow Bash \"touch *\"");
+    let done = world.cli(&["run", "--approver", "none", "-c", "touch f"]);
+    assert!(
+        done.err.contains("toolgate trust") && !world.has("f"),
+        "{done:?}"
+    );
+}
+
+#[test]
 fn a_policy_that_does_not_load_is_not_trusted() {
     let world = World::new();
     world.write(".toolgate/policy", "allow Bahs\n");

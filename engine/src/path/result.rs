@@ -39,6 +39,12 @@ pub(super) fn advice_on_denial(case: &Case, by: Decider) -> &'static str {
     let for_a_model = case.call.streams.is_none();
     if for_a_model && by != Decider::Person && case.ruling.kind == Kind::Unsandboxed {
         " Run it in the sandbox, and ask for what it lacks with `permissions`."
+    } else if by == Decider::Engine
+        && case.decision == Decision::Ask
+        && case.ruling.kind == Kind::Call
+        && case.call.engine.setup().has_untrusted_policy()
+    {
+        " The workspace's policy allows nothing until the user has run `toolgate trust`."
     } else {
         ""
     }

@@ -23,7 +23,7 @@ use crate::tool::Fault;
 use crate::{Output, Permit, Subject};
 
 /// Nobody is there to page through output, edit a message or type a password.
-const NON_INTERACTIVE: [(&str, &str); 7] = [
+const NON_INTERACTIVE: [(&str, &str); 8] = [
     ("PAGER", "cat"),
     ("GIT_PAGER", "cat"),
     ("MANPAGER", "cat"),
@@ -31,6 +31,8 @@ const NON_INTERACTIVE: [(&str, &str); 7] = [
     ("VISUAL", "true"),
     ("GIT_EDITOR", "true"),
     ("GIT_TERMINAL_PROMPT", "0"),
+    // After a commit git tidies up in the background, where the call's end would kill it holding a lock.
+    ("GIT_CONFIG_PARAMETERS", "'gc.autoDetach=false'"),
 ];
 
 /// The kernel takes at most 128 KiB in one argument.
