@@ -128,6 +128,18 @@ impl Agent {
         Skill::all(&self.engine)
     }
 
+    /// The jobs that are running, each as `t1 (its description)`.
+    pub fn running_jobs(&self) -> Vec<String> {
+        let running = self
+            .engine
+            .jobs()
+            .into_iter()
+            .filter(|job| job.end.is_none());
+        running
+            .map(|job| format!("{} ({})", job.id, job.description))
+            .collect()
+    }
+
     /// Where to leave prompts while [`Agent::run`] has the agent.
     pub fn inbox(&self) -> Inbox {
         Inbox(self.inbox.0.clone())

@@ -53,7 +53,12 @@ impl Agent {
     }
 
     pub(crate) async fn make_room(&mut self) -> Result<(), Error> {
-        self.compact("").await?.then_some(()).ok_or(Error::TooLong)
+        if self.compact("").await? {
+            return Ok(());
+        }
+        // Nothing else is left to drop, and keeping them would make every later prompt fail too.
+        self.add(Entry::Withdrawn)?;
+        Err(Error::TooLong)
     }
 }
 

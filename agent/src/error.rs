@@ -47,7 +47,7 @@ pub enum Error {
     Stuck(String),
     /// Not even a compacted conversation fits the model.
     #[error(
-        "the conversation does not fit the model's context window, even compacted; check `context_window` under [model] in config.toml"
+        "the request does not fit the model's context window, even with the conversation compacted; try a shorter prompt or fewer tools"
     )]
     TooLong,
     /// The model wrote no summary, so nothing was replaced.

@@ -54,7 +54,8 @@ impl Agent {
                 Next::Calls(calls) => self.call(calls, cancel).await?,
                 Next::Compact => unless(cancel, self.make_room()).await?,
                 Next::Stop if unless(cancel, self.may_stop(&mut progress)).await? => {
-                    self.add(Entry::Rested)?;
+                    let jobs = !self.running_jobs().is_empty();
+                    self.add(Entry::Rested { jobs })?;
                     return Ok(progress.answer);
                 }
                 Next::Stop => progress.answer.clear(),
@@ -72,14 +73,7 @@ impl Agent {
         loop {
             let answer = self.run(cancel).await?;
             // In this order, since a job's last news is waiting before the job shows as ended.
-            let jobs = self
-                .engine
-                .jobs()
-                .into_iter()
-                .filter(|job| job.end.is_none());
-            let running: Vec<_> = jobs
-                .map(|job| format!("{} ({})", job.id, job.description))
-                .collect();
+            let running = self.running_jobs();
             if self.catch_up()? {
                 continue;
             }

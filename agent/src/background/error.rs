@@ -57,7 +57,7 @@ pub enum Error {
         said: String,
     },
     /// Removing the session would lose work.
-    #[error("{} has {what}; commit and merge that, or use --force to delete it", path.display())]
+    #[error("the worktree has {what}; commit and merge that, or use --force to delete it: {}", path.display())]
     UnsavedWork {
         /// The worktree.
         path: PathBuf,

@@ -144,8 +144,10 @@ impl Incoming {
 
 impl Outgoing {
     pub(super) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        let mut line = serde_json::to_vec(message)?;
-        line.push(b'\n');
-        self.0.write_all(&line).await
+        self.send_line(serde_json::to_string(message)?).await
+    }
+
+    pub(super) async fn send_line(&mut self, line: String) -> io::Result<()> {
+        self.0.write_all((line + "\n").as_bytes()).await
     }
 }

@@ -155,7 +155,7 @@ fn read(
     warnings: &mut Vec<String>,
 ) -> Option<String> {
     match engine.read_for_model(path, provenance) {
-        Ok(text) => return Some(text.replace("\r\n", "\n")),
+        Ok(text) => return Some(text.replace("\r\n", "\n").replace('\r', "\n")),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
         Err(error) => warnings.push(format!("{} is left out: {error}", path.display())),
     }

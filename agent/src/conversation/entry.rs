@@ -37,8 +37,13 @@ pub enum Entry {
     Planning(bool),
     /// All before this is replaced by a summary, except prompts that have had no reply.
     Summary(String),
+    /// The prompts that have had no reply are dropped, since no request can hold them.
+    Withdrawn,
     /// The model had nothing more to do.
-    Rested,
+    Rested {
+        /// Whether jobs were still running, whose news would give it more.
+        jobs: bool,
+    },
     /// The session was taken up by a new process, which has none of the old one's jobs.
     JobsLost,
 }

@@ -51,6 +51,7 @@ pub(crate) struct History {
     /// How many calls the model has made, those before a summary too.
     pub(crate) calls_made: u64,
     pub(crate) planning: bool,
+    /// Whether a job may be running.
     pub(crate) had_jobs: bool,
     /// Whether the model has had its say on everything here.
     pub(crate) at_rest: bool,
@@ -82,17 +83,16 @@ impl History {
                 self.note(if *on { PLANNING } else { NOT_PLANNING });
             }
             Entry::Summary(summary) => self.start_over(summary),
-            Entry::Rested => {}
+            Entry::Withdrawn => self.withdraw_prompts(),
+            Entry::Rested { jobs } => self.had_jobs = *jobs,
             Entry::JobsLost => {
                 self.had_jobs = false;
                 self.note(JOBS_LOST);
             }
         }
         self.at_rest = match entry {
-            Entry::Rested => true,
-            Entry::Context(_) | Entry::Planning(_) | Entry::Summary(_) | Entry::JobsLost => {
-                self.at_rest
-            }
+            Entry::Rested { .. } => true,
+            Entry::Context(_) | Entry::Planning(_) | Entry::Summary(_) => self.at_rest,
             _ => false,
         };
     }
@@ -112,9 +112,16 @@ impl History {
         }
     }
 
+    fn withdraw_prompts(&mut self) {
+        let prompts = std::mem::take(&mut self.unanswered_prompts);
+        self.texts.retain(|text| !prompts.contains(text));
+        let freed = prompts.iter().map(|text| tokens_in(text)).sum();
+        self.fresh_tokens = self.fresh_tokens.saturating_sub(freed);
+    }
+
     fn set_context(&mut self, parts: &[Part]) {
         let old = std::mem::replace(&mut self.context, parts.to_vec());
-        if self.closed.is_empty() {
+        if self.closed.is_empty() || self.system.is_none() {
             return self.restate_system();
         }
         for part in parts.iter().filter(|part| !old.contains(part)) {

@@ -120,9 +120,14 @@ impl Conversation {
         &self.entries
     }
 
+    /// Whether the user has said anything in it.
+    pub fn has_begun(&self) -> bool {
+        !self.history.prompts.is_empty()
+    }
+
     /// Whether the model has had its say on everything in it.
     pub fn is_at_rest(&self) -> bool {
-        self.history.at_rest || self.history.prompts.is_empty()
+        self.history.at_rest || !self.has_begun()
     }
 
     /// Saves an entry, and only then takes it in. The API key is struck from it first.

@@ -46,7 +46,7 @@ impl Tool for ExitPlanMode {
             input: json!({"plan": input.plan}),
             reason: "Accepting the plan ends plan mode.".to_owned(),
             rule: None,
-            sandbox: "as the policy says for each call".to_owned(),
+            sandbox: "each call of the plan is still decided by the policy".to_owned(),
             allows: Vec::new(),
             wanted: None,
             preview: None,

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use toolgate_agent::{Agent, Error};
-use toolgate_engine::{Engine, head, visible, visible_lines};
+use toolgate_engine::{head, visible, visible_lines};
 
 use crate::agents::age;
 use crate::style::{BOLD, DIM};
@@ -194,14 +194,6 @@ fn tasks(agent: &Agent) -> String {
         agent.engine().jobs().iter().map(line).collect(),
         "background tasks",
     )
-}
-
-/// The jobs that are running, as `t1 (its description)`.
-pub fn running_jobs(engine: &Engine) -> Vec<String> {
-    let running = engine.jobs().into_iter().filter(|job| job.end.is_none());
-    running
-        .map(|job| format!("{} ({})", job.id, visible(&job.description)))
-        .collect()
 }
 
 fn policy(agent: &Agent) -> String {

@@ -138,6 +138,8 @@ pub async fn run(args: &Args, setup: Setup, prompt: String) -> Result<ExitCode> 
     }
     if let Err(error) = &answer {
         style::remark(style::BAD, &error.to_string());
+    }
+    if answer.is_err() && agent.conversation().has_begun() {
         let id = agent.conversation().id();
         style::remark(
             style::DIM,

@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
 use toolgate_agent::background::{Dispatch, Work};
-use toolgate_agent::{Agent, Choices, Conversation, Entry, Error, Prompt};
+use toolgate_agent::{Agent, Choices, Conversation, Error, Prompt};
 use toolgate_engine::{
     Answers, Approval, ApprovalRequest, Approver, Question, Setup, visible, visible_lines,
 };
@@ -175,7 +175,7 @@ impl Console {
 
     /// Says how to come back, if anything was said.
     fn part(&self, agent: &mut Agent) -> Result<()> {
-        if has_begun(agent) {
+        if agent.conversation().has_begun() {
             agent.save_mode()?;
             let id = agent.conversation().id();
             self.screen.print(&format!(
@@ -262,7 +262,7 @@ impl Console {
                 }
                 .to_owned()
             }
-            Line::Command(Command::Background, "") if !has_begun(agent) => {
+            Line::Command(Command::Background, "") if !agent.conversation().has_begun() => {
                 "There is nothing to go on with. Try /bg TASK.\n".to_owned()
             }
             Line::Command(Command::Background, prompt) => {
@@ -282,7 +282,8 @@ impl Console {
     }
 
     fn warn_of_jobs(&self, agent: &Agent, fate: &str) {
-        for job in commands::running_jobs(agent.engine()) {
+        for job in agent.running_jobs() {
+            let job = visible(&job);
             self.screen
                 .print(&format!("{WARY}Task {job} {fate}.{WARY:#}\n"));
         }
@@ -313,12 +314,4 @@ impl Console {
             .filter(|status| *status != exit::INTERRUPTED)
             .map(Leave::Exit)
     }
-}
-
-fn has_begun(agent: &Agent) -> bool {
-    agent
-        .conversation()
-        .entries()
-        .iter()
-        .any(|entry| matches!(entry, Entry::Prompt(_) | Entry::Summary(_)))
 }

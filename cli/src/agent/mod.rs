@@ -8,11 +8,13 @@ mod screen;
 pub mod view;
 
 use std::io::{self, IsTerminal, Read};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use nix::poll::{PollFd, PollFlags, poll};
 use toolgate_agent::background::{Dispatch, Work};
 use toolgate_agent::{Archive, Choices, Conversation};
 use toolgate_engine::Setup;
@@ -20,11 +22,13 @@ use toolgate_engine::setup::Effort;
 
 pub use self::commands::is_command;
 use self::headless::Format;
-use crate::agents;
 use crate::common::{Flags, ToolFlags, block_on, one_of};
+use crate::{agents, style};
 
 /// The longest prompt on standard input: more than any model's window holds.
 const MAX_PROMPT_BYTES: u64 = 8 << 20;
+
+const INPUT_WAIT_SECONDS: u16 = 3;
 
 const EXAMPLES: &str = "\
 Needs ANTHROPIC_API_KEY. ANTHROPIC_BASE_URL names another server that speaks the Messages API.
@@ -40,7 +44,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// What to do [default with -p: standard input]
+    /// What to do. With -p, piped input is added to it
     prompt: Vec<String>,
 
     /// Do the task with nobody to ask, print the answer and exit
@@ -201,30 +205,52 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         block_on(agents::dispatch(args.dispatch(setup, prompt)?))?;
         Ok(ExitCode::SUCCESS)
     } else if args.print {
-        let prompt = prompt.map_or_else(piped_prompt, Ok)?;
+        let prompt = with_piped_input(prompt)?;
         block_on(headless::run(args, setup, prompt))
     } else {
         block_on(interactive::run(args, setup, prompt))
     }
 }
 
-fn piped_prompt() -> Result<String> {
-    let mut text = String::new();
-    if !io::stdin().is_terminal() {
+/// The prompt, followed by whatever is piped in, as in `git diff | toolgate agent -p Review`.
+fn with_piped_input(prompt: Option<String>) -> Result<String> {
+    let mut bytes = Vec::new();
+    if !io::stdin().is_terminal() && (prompt.is_none() || has_input()?) {
         let input = DecodeReaderBytesBuilder::new()
             .strip_bom(true)
             .build(io::stdin());
-        let read = input.take(MAX_PROMPT_BYTES + 1).read_to_string(&mut text);
-        let length = read.context("the prompt on standard input cannot be read")?;
+        let read = input.take(MAX_PROMPT_BYTES + 1).read_to_end(&mut bytes);
+        let length = read.context("standard input cannot be read")?;
         ensure!(
             length as u64 <= MAX_PROMPT_BYTES,
             "the prompt is longer than {} MiB",
             MAX_PROMPT_BYTES >> 20
         );
     }
+    let text = String::from_utf8_lossy(&bytes);
+    let whole = format!(
+        "{}\n\n{}",
+        prompt.unwrap_or_default(),
+        text.replace("\r\n", "\n")
+    );
     ensure!(
-        !text.trim().is_empty(),
+        !whole.trim().is_empty(),
         "-p needs a prompt, as an argument or on standard input"
     );
-    Ok(text.trim().replace("\r\n", "\n"))
+    Ok(whole.trim().to_owned())
+}
+
+/// Whether standard input has bytes, or its end, to give. A runner may leave it open and silent for good.
+fn has_input() -> Result<bool> {
+    let input = io::stdin();
+    let ready = poll(
+        &mut [PollFd::new(input.as_fd(), PollFlags::POLLIN)],
+        INPUT_WAIT_SECONDS * 1000,
+    )?;
+    if ready == 0 {
+        style::warning(&format!(
+            "nothing came on standard input in {INPUT_WAIT_SECONDS} s, so it is not read; `</dev/null` skips the wait"
+        ));
+    }
+    Ok(ready > 0)
 }

@@ -252,6 +252,59 @@ fn stop_ends_the_call_and_respawn_goes_on_without_repeating_it() {
 }
 
 #[test]
+fn a_session_that_waited_for_a_job_learns_on_respawn_that_the_job_is_gone() {
+    let job = json!({"command": WAIT_FOR_GO, "run_in_background": true});
+    let stage = Stage::new([call("Bash", job), say("Waiting"), say("Noted")]);
+    stage.dispatch(ALLOW, &["Do the task"]);
+    until("it waits", || {
+        stage.row()["last_action"]
+            .to_string()
+            .contains("waiting for task t1")
+    });
+    succeeded(stage.agents(&["stop", "job"]));
+    succeeded(stage.agents(&["respawn", "job"]));
+    stage.reach("done");
+    assert_has(&stage.told(2), &["Background tasks from before have ended"]);
+}
+
+#[test]
+fn a_waiting_request_does_not_put_the_key_on_disk() {
+    let edit = json!({"file_path": "note", "old_string": "old", "new_string": "new"});
+    let stage = Stage::new([
+        call("Read", json!({"file_path": "note"})),
+        call("Edit", edit),
+    ]);
+    let note = stage.write("note", format!("{KEY}\nold\n"));
+    stage.dispatch("use readonly", &["--in-place", "Do the task"]);
+    stage.reach("blocked");
+    assert_has(&stage.row()["waiting"].to_string(), &["[API key]"]);
+    assert_eq!(stage.files_with(KEY).trim(), note.to_str().unwrap());
+}
+
+#[test]
+fn a_plan_blocks_until_it_is_approved_even_across_a_respawn() {
+    let exit = || call("ExitPlanMode", json!({"plan": "Touch late"}));
+    let stage = Stage::new([
+        exit(),
+        bash("touch early"),
+        exit(),
+        bash("touch late"),
+        say("Done"),
+    ]);
+    stage.dispatch(ALLOW, &["--plan", "Do the task"]);
+    stage.reach("blocked");
+    succeeded(stage.agents(&["stop", "job"]));
+    succeeded(stage.agents(&["respawn", "job"]));
+    stage.reach("blocked");
+    assert_has(
+        &succeeded(stage.agents(&["approve", "job"])),
+        &["Touch late"],
+    );
+    stage.reach("done");
+    assert!(!stage.there("early").exists() && stage.there("late").exists());
+}
+
+#[test]
 fn a_long_home_still_has_a_socket() {
     let mut stage = Stage::new([]);
     let state = stage.root.join("long-".repeat(40));

@@ -145,6 +145,26 @@ fn a_conversation_is_compacted_before_the_window_fills() {
 }
 
 #[test]
+fn a_prompt_that_can_never_fit_does_not_spoil_the_conversation() {
+    let too_long = Turn::Status(413, "");
+    let stage = Stage::new([
+        say("First"),
+        too_long.clone(),
+        say("summary-1"),
+        too_long,
+        say("Second"),
+    ]);
+    stage.ask(ALLOW, &[]);
+    assert_fails(
+        &stage.agent(ALLOW, &["-p", "huge-9", "-c"]),
+        1,
+        "does not fit",
+    );
+    stage.ask(ALLOW, &["--continue"]);
+    assert!(stage.sent(4).contains("summary-1") && !stage.sent(4).contains("huge-9"));
+}
+
+#[test]
 fn an_overflow_is_compacted_away_and_the_waiting_prompt_kept() {
     let too_long = Turn::Status(400, "prompt is too long: 201000 tokens > 200000 maximum");
     for overflow in [

@@ -168,6 +168,20 @@ fn the_turn_limit_and_the_list_of_tools_hold() {
 }
 
 #[test]
+fn piped_input_follows_the_prompt_and_a_silent_pipe_is_not_waited_for() {
+    let stage = Stage::new([say("One"), say("Two")]);
+    let review = || {
+        let mut command = stage.toolgate("agent", Some(ALLOW));
+        command.args(["-p", "Review"]);
+        command
+    };
+    succeeded(finish(&mut review(), b"+caf\xe9\n"));
+    assert_has(&stage.told(0), &["Review\\n\\n+caf"]);
+    let (silent, _open) = std::io::pipe().unwrap();
+    assert_eq!(review().stdin(silent).output().unwrap().stdout, b"Two\n");
+}
+
+#[test]
 fn a_jobs_end_wakes_the_loop() {
     let job =
         json!({"command": format!("{WAIT_FOR_GO}; echo out-7731"), "run_in_background": true});

@@ -19,7 +19,8 @@ use self::link::{Link, gist};
 use super::launch::Launch;
 use super::protocol::{self, Incoming, Order, Outgoing, Report};
 use super::{Error, Record, State};
-use crate::{Agent, Archive, Conversation, KEY_VARIABLE, Prompt, StoreError};
+use crate::api::raw;
+use crate::{Agent, Archive, Conversation, KEY_VARIABLE, Prompt, Secret, StoreError};
 
 /// How long the worker of a daemon that died may take to let go of the conversation.
 const HANDOVER: Duration = Duration::from_secs(10);
@@ -91,10 +92,12 @@ fn take_socket() -> io::Result<(Incoming, Outgoing)> {
     protocol::adopt(socket)
 }
 
-/// Passes reports on, up to the last.
+/// Passes reports on, up to the last. They go to disk, and a preview may quote a file with the key.
 async fn forward(mut reports: mpsc::UnboundedReceiver<Report>, mut outgoing: Outgoing) {
+    let secret = Secret::from_env(&std::env::vars_os().collect::<Vec<_>>());
     while let Some(report) = reports.recv().await {
-        if outgoing.send(&report).await.is_err() || matches!(report, Report::Ended(..)) {
+        let line = secret.strike_from(raw(&report).to_string());
+        if outgoing.send_line(line).await.is_err() || matches!(report, Report::Ended(..)) {
             return;
         }
     }
