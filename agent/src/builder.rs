@@ -1,5 +1,6 @@
 //! Starting an agent: its client, its engine, and the tools that need a model.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio_util::task::TaskTracker;
@@ -9,7 +10,7 @@ use toolgate_engine::{Approver, Engine, Setup};
 use crate::agent::Shared;
 use crate::api::{Client, Endpoint, KEY_VARIABLE};
 use crate::tools::{ExitPlanMode, Helper, LoadSkill, Subagent};
-use crate::{Agent, Choices, Conversation, Error, Event, Observer, Settings};
+use crate::{Agent, Choices, Conversation, Entry, Error, Event, Observer, Settings};
 
 /// Chooses how an [`Agent`] meets its host.
 #[must_use]
@@ -62,8 +63,23 @@ impl Builder {
         self
     }
 
+    /// A command meant for the folder that the model moved to must not run in another unawares.
+    fn return_to_directory(&mut self) -> Result<(), Error> {
+        let Some(last) = &self.conversation.history.cwd else {
+            return Ok(());
+        };
+        let is_usable = |real: &PathBuf| real.is_dir() && real.starts_with(self.setup.workspace());
+        if let Some(real) = last.canonicalize().ok().filter(is_usable) {
+            self.setup.cwd = real;
+            return Ok(());
+        }
+        let instead = self.setup.cwd.display().to_string();
+        Ok(self.conversation.add(Entry::Moved(instead))?)
+    }
+
     /// Starts the engine, and any MCP servers.
     pub async fn start(mut self) -> Result<Agent, Error> {
+        self.return_to_directory()?;
         let settings = Settings::new(&self.choices, &self.setup);
         let shared = Arc::new(Shared {
             client: Client::new(Endpoint::from_env(&self.setup.env)?, &settings)?,

@@ -49,7 +49,7 @@ impl ToolUse {
     /// The part of the input that says most about the call: its command, path, pattern or address.
     /// It is the model's text, so pass it through [`visible`](crate::visible) before a terminal sees it.
     pub fn gist(&self) -> Cow<'_, str> {
-        const TELLING: [&str; 8] = [
+        const TELLING: [&str; 9] = [
             "command",
             "file_path",
             "pattern",
@@ -57,9 +57,11 @@ impl ToolUse {
             "query",
             "task_id",
             "skill",
+            "plan",
             "description",
         ];
         let telling = TELLING.iter().find_map(|key| self.input.get(key)?.as_str());
+        let telling = telling.or_else(|| self.input.pointer("/questions/0/question")?.as_str());
         telling.map_or_else(|| self.input.to_string().into(), Cow::from)
     }
 }

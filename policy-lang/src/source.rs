@@ -1,6 +1,7 @@
 //! Policy texts, and the files and presets that they bring in.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -38,6 +39,8 @@ pub struct Source {
     pub text: String,
     /// Its standing.
     pub layer: Layer,
+    /// The texts of the files that it includes, if [`Source::pin`] has taken them. The disk is then not read.
+    pub pinned: Option<BTreeMap<PathBuf, String>>,
 }
 
 /// Everything that a policy is compiled from.
@@ -61,6 +64,7 @@ impl Source {
             path: None,
             text: text.into(),
             layer,
+            pinned: None,
         }
     }
 
@@ -77,12 +81,23 @@ impl Source {
             path: Some(absolute),
             text,
             layer,
+            pinned: None,
         })
     }
 
     /// The embedded default: `use readonly` and `default try`.
     pub fn embedded() -> Self {
         Self::new("built-in", "use readonly\ndefault try\n", Layer::Trusted)
+    }
+
+    /// This source with what it includes as that is now, whatever becomes of the files.
+    pub fn pin(&self, places: &Places) -> Result<Self, LoadError> {
+        let files = Gatherer::gather(self, places, &mut Vec::new())?;
+        let text = |file: &Arc<File>| Some((file.path.clone()?, file.text.to_string()));
+        Ok(Self {
+            pinned: Some(files.iter().skip(1).filter_map(text).collect()),
+            ..self.clone()
+        })
     }
 
     /// Every file that this source includes, at any depth.
@@ -219,6 +234,7 @@ fn lone_carriage_return(text: &str) -> Option<usize> {
 /// Follows the `use` statements of one layer.
 struct Gatherer<'a> {
     places: &'a Places,
+    pinned: Option<&'a BTreeMap<PathBuf, String>>,
     files: Vec<Arc<File>>,
     /// The files being read, from the outermost.
     stack: Vec<Arc<File>>,
@@ -228,12 +244,13 @@ struct Gatherer<'a> {
 
 impl<'a> Gatherer<'a> {
     fn gather(
-        source: &Source,
+        source: &'a Source,
         places: &'a Places,
         presets: &'a mut Vec<(&'static str, bool)>,
     ) -> Result<Vec<Arc<File>>, LoadError> {
         let mut gatherer = Self {
             places,
+            pinned: source.pinned.as_ref(),
             files: Vec::new(),
             stack: Vec::new(),
             presets,
@@ -311,13 +328,20 @@ impl<'a> Gatherer<'a> {
                 "a policy can include at most {MAX_FILES} files"
             )));
         }
-        if from.layer == Layer::Untrusted && !within(&path, &self.places.workspace) {
+        // A pinned text passed this test when it was taken, perhaps in another workspace.
+        let is_outside = self.pinned.is_none() && !within(&path, &self.places.workspace);
+        if from.layer == Layer::Untrusted && is_outside {
             return Err(fail(
                 "until it is trusted, a workspace's policy can include only files in the workspace"
                     .into(),
             ));
         }
-        let text = read_text(&path, from.layer).map_err(|cause| {
+        let text = match self.pinned.map(|texts| texts.get(&path).cloned()) {
+            None => read_text(&path, from.layer),
+            Some(text) => text
+                .ok_or_else(|| io::Error::other("it is not the file that was included at first")),
+        };
+        let text = text.map_err(|cause| {
             let fault = token.fault(format!("cannot read {}: {cause}", path.display()));
             from.error(match presets::find(&written) {
                 Some(_) => fault.help(format!("a preset has no quotes: use {written}")),
@@ -334,6 +358,7 @@ impl<'a> Gatherer<'a> {
             path: Some(path),
             text,
             layer: from.layer,
+            pinned: None,
         })
         .map(Some)
     }

@@ -13,6 +13,7 @@
 mod calls;
 mod harness;
 mod paths;
+mod sessions;
 #[allow(dead_code, reason = "the benchmarks need only the scratch world")]
 #[path = "../e2e/support.rs"]
 mod support;
@@ -21,7 +22,7 @@ mod work;
 
 type Group = (&'static str, fn());
 
-const GROUPS: [Group; 9] = [
+const GROUPS: [Group; 10] = [
     ("warm", calls::warm),
     ("cold", calls::cold),
     ("peers", calls::peers),
@@ -31,6 +32,7 @@ const GROUPS: [Group; 9] = [
     ("search", tools::search),
     ("files", tools::files),
     ("paths", paths::paths),
+    ("sessions", sessions::listing),
 ];
 
 fn main() {

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use toolgate_engine::setup::make_private_dir;
 
-use super::keeper::{Errand, Keeper};
+use super::keeper::{Errand, Keeper, complain};
 use super::protocol::{self, Action, Request, Response, VERSION};
 use super::{Error, Record, Sessions, Status};
 use crate::StoreError;
@@ -71,7 +71,8 @@ fn mark_orphans(sessions: &Sessions) -> Result<(), StoreError> {
             && record.state.is_live()
         {
             record.mark_orphaned();
-            sessions.write(&record)?;
+            // One session that cannot be written must not keep the daemon from the others.
+            complain(sessions.write(&record));
         }
     }
     Ok(())

@@ -336,7 +336,7 @@ fn no_conversation() -> Error {
 }
 
 /// Notes, in the daemon's log, a failure that no client waits to hear of.
-fn complain(done: Result<(), impl std::fmt::Display>) {
+pub(super) fn complain(done: Result<(), impl std::fmt::Display>) {
     use std::io::Write;
     if let Err(error) = done {
         let _ = writeln!(std::io::stderr(), "{} {error}", jiff::Timestamp::now());

@@ -59,7 +59,7 @@ impl Launch {
             },
             choices,
             plan,
-            layers: own_layers(setup),
+            layers: own_layers(setup)?,
             frozen: setup.sources.own.frozen.clone(),
             variables: setup.env.iter().filter_map(saved).collect(),
         })
@@ -87,7 +87,8 @@ impl Launch {
     pub(super) fn after(&self, setup: &Setup) -> Self {
         Self {
             plan: false,
-            layers: own_layers(setup),
+            // A policy that no longer loads must not replace the one that does.
+            layers: own_layers(setup).unwrap_or_else(|_| self.layers.clone()),
             ..self.clone()
         }
     }
@@ -163,10 +164,10 @@ impl Launch {
     }
 }
 
-fn own_layers(setup: &Setup) -> Vec<Source> {
+/// All layers but the administrator's, each with the files that it includes.
+fn own_layers(setup: &Setup) -> Result<Vec<Source>, SetupError> {
     let layers = setup.sources.layers.iter();
-    layers
-        .filter(|source| source.layer != Layer::Managed)
-        .cloned()
+    let own = layers.filter(|source| source.layer != Layer::Managed);
+    own.map(|source| Ok(source.pin(&setup.sources.places)?))
         .collect()
 }

@@ -33,6 +33,8 @@ pub enum Entry {
     Note(String),
     /// These deferred tools are offered in full from now on.
     Loaded(Vec<String>),
+    /// The directory that the model had moved to is out of reach, and calls now start in this one.
+    Moved(String),
     /// Plan mode began or ended.
     Planning(bool),
     /// All before this is replaced by a summary, except prompts that have had no reply.

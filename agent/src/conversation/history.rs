@@ -4,6 +4,7 @@
 //! and the prompt cache are both bound to all that came before them.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -50,6 +51,8 @@ pub(crate) struct History {
     pub(crate) loaded: Vec<String>,
     /// How many calls the model has made, those before a summary too.
     pub(crate) calls_made: u64,
+    /// Where the model last knew its calls to start, if it has ever moved.
+    pub(crate) cwd: Option<PathBuf>,
     pub(crate) planning: bool,
     /// Whether a job may be running.
     pub(crate) had_jobs: bool,
@@ -70,6 +73,7 @@ impl History {
             }
             Entry::Reply(reply) => self.close(reply),
             Entry::Result(result) => {
+                self.cwd = result.meta.cwd.clone().or(self.cwd.take());
                 self.had_jobs |= result.meta.task_id.is_some();
                 self.fresh_tokens += tokens_of(&result.content);
                 self.answer(&result.tool_use_id, result_block(result));
@@ -78,6 +82,10 @@ impl History {
             Entry::News(news) => self.say(tagged("task-notification", &news.text)),
             Entry::Note(text) => self.note(text),
             Entry::Loaded(tools) => self.loaded.extend_from_slice(tools),
+            Entry::Moved(cwd) => {
+                self.cwd = Some(cwd.into());
+                self.note(&format!("Your working directory is now {cwd}."));
+            }
             Entry::Planning(on) => {
                 self.planning = *on;
                 self.note(if *on { PLANNING } else { NOT_PLANNING });
@@ -92,7 +100,9 @@ impl History {
         }
         self.at_rest = match entry {
             Entry::Rested { .. } => true,
-            Entry::Context(_) | Entry::Planning(_) | Entry::Summary(_) => self.at_rest,
+            Entry::Context(_) | Entry::Moved(_) | Entry::Planning(_) | Entry::Summary(_) => {
+                self.at_rest
+            }
             _ => false,
         };
     }
@@ -292,6 +302,7 @@ mod tests {
     fn entries_in_any_order_only_append_and_answer_every_call_first() {
         for seed in 0..50 {
             let (mut random, mut history) = (fastrand::Rng::with_seed(seed), History::default());
+            history.apply(&Entry::Context(Vec::new()));
             let mut sent = String::new();
             for _ in 0..40 {
                 history.apply(&random_entry(&mut random));

@@ -107,6 +107,24 @@ fn a_call_that_was_running_at_a_crash_is_reported_and_not_run_again() {
 }
 
 #[test]
+fn calls_go_on_where_the_model_moved_to_or_it_is_told_that_they_cannot() {
+    let stage = Stage::new([
+        bash("mkdir sub; cd sub"),
+        say("Moved"),
+        bash("touch f"),
+        say("Made"),
+        say("Noted"),
+    ]);
+    stage.ask(ALLOW, &[]);
+    stage.ask(ALLOW, &["--continue"]);
+    assert!(stage.has("sub/f") && !stage.has("f"));
+    stage.sh("rm -r sub");
+    stage.ask(ALLOW, &["--continue"]);
+    let note = format!("working directory is now {}.", stage.work.display());
+    assert_has(&stage.told(4), &[&note]);
+}
+
+#[test]
 fn whichever_line_is_damaged_the_rest_is_kept() {
     for line in 2..=8 {
         let stage = Stage::new([

@@ -102,6 +102,20 @@ fn a_worktree_is_under_its_origins_policy_and_starts_in_the_same_folder() {
 }
 
 #[test]
+fn what_a_policy_includes_is_kept_with_the_session() {
+    let stage = Stage::new([say("First"), bash("rm a.txt"), say("Second")]);
+    stage.write(".toolgate/policy", "use \"team.policy\"\n");
+    stage.write(".toolgate/team.policy", "deny Bash \"rm *\"\n");
+    let args = ["--bg", "--name", "job", "--default", "allow", "Go"];
+    succeeded(finish(stage.toolgate("agent", None).args(args), ""));
+    stage.reach("done");
+    stage.write(".toolgate/team.policy", "");
+    succeeded(stage.agents(&["reply", "job", "Again"]));
+    stage.reach("done");
+    assert!(stage.told(2).contains("Denied") && stage.there("a.txt").exists());
+}
+
+#[test]
 fn outside_git_a_hook_supplies_the_place_or_else_it_edits_in_place() {
     let stage = Stage::new([]);
     stage.sh("rm -rf .git; git init -q");
