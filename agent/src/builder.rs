@@ -91,6 +91,7 @@ impl Builder {
         let mut engine = Engine::builder(self.setup)
             .interface("agent")
             .session(self.conversation.id())
+            .transcript(self.conversation.path().unwrap_or("".as_ref()))
             .after_calls(self.conversation.history.calls_made)
             .withhold(KEY_VARIABLE)
             .move_slow_commands()

@@ -1,13 +1,15 @@
 //! Starting a session, or a narrower one inside another.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use parking_lot::RwLock;
-use toolgate_sandboxes::process::{Launcher, LauncherOptions};
+use toolgate_sandboxes::process::{Launcher, LauncherOptions, Roster};
 
-use crate::audit::{Log, Origin};
+use crate::audit::{Log, Origin, digest};
 use crate::engine::{Family, Rules};
+use crate::setup::make_private_dir;
 use crate::toolbox::Toolbox;
 use crate::{Approver, Engine, Judge, Setup, SetupError, Tool, tools};
 
@@ -21,6 +23,8 @@ pub struct Builder {
     approver: Option<Arc<dyn Approver>>,
     toolbox: Toolbox,
     move_slow_commands: bool,
+    spans_processes: bool,
+    transcript: PathBuf,
 }
 
 /// How a child session is narrower than its parent.
@@ -43,6 +47,8 @@ impl Engine {
             approver: None,
             toolbox: tools::built_in(),
             move_slow_commands: false,
+            spans_processes: false,
+            transcript: PathBuf::new(),
         }
     }
 
@@ -75,6 +81,19 @@ impl Builder {
     /// Uses this session id in the log, in place of a random one.
     pub fn session(mut self, id: impl Into<String>) -> Self {
         self.session = Some(id.into());
+        self
+    }
+
+    /// Lets commands reach the servers and processes of those that other processes run, in this
+    /// workspace and under the same [session id](Self::session).
+    pub fn spans_processes(mut self) -> Self {
+        self.spans_processes = true;
+        self
+    }
+
+    /// Tells hooks where the host keeps the conversation.
+    pub fn transcript(mut self, path: impl Into<PathBuf>) -> Self {
+        self.transcript = path.into();
         self
     }
 
@@ -125,13 +144,21 @@ impl Builder {
             workspace: setup.workspace().to_owned(),
         };
         let cwd = setup.cwd.clone();
+        let mut launcher = Launcher::new(LauncherOptions {
+            tier: setup.options.tier,
+            watch_reads: setup.config.sandbox.watch_reads,
+            ..LauncherOptions::default()
+        });
+        // Without the roster a command reaches less, which is safe.
+        if self.spans_processes
+            && let Ok(roster) = open_roster(&setup, &origin.session)
+        {
+            launcher = launcher.joining(roster);
+        }
         let family = Family {
             log: Log::open(&setup.log, &setup.config.audit)?,
-            launcher: Launcher::new(LauncherOptions {
-                tier: setup.options.tier,
-                watch_reads: setup.config.sandbox.watch_reads,
-                ..LauncherOptions::default()
-            }),
+            launcher,
+            transcript: self.transcript,
             approver: self.approver,
             move_slow_commands: self.move_slow_commands,
             denials: Default::default(),
@@ -145,6 +172,14 @@ impl Builder {
         calls.store(self.earlier_calls, Ordering::Relaxed);
         Ok(engine)
     }
+}
+
+/// Each workspace has one, in the state folder, which no sandbox reaches.
+fn open_roster(setup: &Setup, session: &str) -> std::io::Result<Roster> {
+    let folder = setup.dirs.state.join("rosters");
+    make_private_dir(&folder)?;
+    let name = digest(setup.workspace().as_os_str().as_encoded_bytes());
+    Roster::open(&folder.join(name.trim_start_matches("sha256:")), session)
 }
 
 fn new_session_id() -> Result<String, SetupError> {

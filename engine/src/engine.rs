@@ -52,6 +52,8 @@ pub(crate) struct Family {
     pub(crate) launcher: Launcher,
     pub(crate) approver: Option<Arc<dyn Approver>>,
     pub(crate) move_slow_commands: bool,
+    /// What hooks are told of where the conversation is kept.
+    pub(crate) transcript: PathBuf,
     pub(crate) denials: Mutex<Vec<Denial>>,
 }
 

@@ -498,6 +498,148 @@ fn toolgates_own_hooks_run_once_for_a_command() {
 }
 
 #[test]
+fn what_toolgates_own_hooks_read_and_add_passes_through() {
+    let world = World::new();
+    let note = r#"{"hookSpecificOutput": {"additionalContext": "mind the gap"}}"#;
+    let command = json!(format!("cat >~/seen; echo '{note}'"));
+    let config = format!("[[hooks]]\nevent = 'PreToolUse'\ncommand = {command}");
+    world.write("../.config/toolgate/config.toml", config);
+    let mut event = event(&world, "TodoWrite", json!({}));
+    event["transcript_path"] = json!("/example/talk.jsonl");
+    let told = answer(&world, "claude", ALLOW, &event);
+    assert!(verdict(&told) == "silent" && told["additionalContext"] == "mind the gap");
+    assert!(world.read("../seen").contains("/example/talk.jsonl"));
+    assert!(codex(&world, ALLOW, "Bash", "true")["additionalContext"].is_null());
+}
+
+#[test]
+fn a_command_reaches_the_servers_of_its_own_session_and_no_others() {
+    const SERVER: &str = r#"
+import os, socket, time
+name = "\0" + os.getcwd()
+servers = [socket.create_server(("127.0.0.1", 0)), socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)]
+for server, address in zip(servers[1:], ["door", name]):
+    server.bind(address)
+    server.listen()
+open("port", "w").write(str(servers[0].getsockname()[1]))
+open("pid", "w").write(f"{os.getpid()}\n")
+time.sleep(120)
+"#;
+    let world = World::new();
+    world.write("server.py", SERVER);
+    let mut server = world.command("bash");
+    server.args(["-c", line(&bash(&world, ALLOW, "python3 server.py"))]);
+    let mut server = server.spawn().unwrap();
+    world.wait_for_line("pid");
+
+    let succeeds = |session: &str, policy: &str, command: &str| {
+        let mut event = event(&world, "Bash", json!({"command": command}));
+        event["session_id"] = json!(session);
+        shell(&world, line(&answer(&world, "claude", policy, &event))).status == Some(0)
+    };
+    let unix = "python3 -c 'import os, socket; socket.socket(socket.AF_UNIX).connect(ADDRESS)'";
+    for command in [
+        "python3 -c 'import socket; socket.create_connection((\"127.0.0.1\", open(\"port\").read()))'",
+        &unix.replace("ADDRESS", r#""door""#),
+        &unix.replace("ADDRESS", r#""\0" + os.getcwd()"#),
+        "kill $(<pid)",
+    ] {
+        assert!(!succeeds("s2", ALLOW, command), "{command}");
+        assert!(
+            !succeeds("s1", "allow Bash in readonly", command),
+            "{command}"
+        );
+        assert!(succeeds("s1", ALLOW, command), "{command}");
+    }
+    assert_eq!(server.wait().unwrap().code(), Some(128 + 15));
+}
+
+#[test]
+fn a_file_that_the_client_writes_in_tmp_is_the_workspaces_own() {
+    let world = World::new();
+    let made = || {
+        tempfile::NamedTempFile::new_in("/tmp")
+            .unwrap()
+            .into_temp_path()
+    };
+    let (new, foreign) = (made(), made());
+    std::fs::remove_file(&new).unwrap();
+    for (path, expected, is_own) in [(&new, "allow", true), (&foreign, "ask", false)] {
+        let input = json!({"file_path": path.to_str(), "content": "x"});
+        assert_eq!(verdict(&claude(&world, ALLOW, "Write", input)), expected);
+        std::fs::write(path, "x").unwrap();
+        let read = bash(&world, ALLOW, &format!("cat {}", path.display()));
+        assert_eq!(shell(&world, line(&read)).out == "x", is_own);
+    }
+}
+
+#[test]
+fn the_client_does_not_open_settings_that_hold_credentials() {
+    let world = World::new();
+    let judged = |tool, file| {
+        let input = json!({"file_path": world.work.join(file), "content": ""});
+        verdict(&claude(&world, ALLOW, tool, input)).to_owned()
+    };
+    world.write(".npmrc", "fund=false\n");
+    assert_eq!(
+        [".npmrc", ".git/config"].map(|file| judged("Read", file)),
+        ["allow"; 2]
+    );
+
+    world.write(".npmrc", format!("//example.com/:_authToken={SECRET}\n"));
+    world.sh(&format!(
+        "git remote add origin https://u:{SECRET}@example.com/r"
+    ));
+    assert_eq!(
+        [".npmrc", ".git/config"].map(|file| judged("Read", file)),
+        ["deny"; 2]
+    );
+    assert_eq!(judged("Write", ".npmrc"), "deny");
+    let search = claude(&world, ALLOW, "Grep", json!({"pattern": "example"}));
+    let globs = search["updatedInput"]["glob"].as_str().unwrap();
+    assert!(
+        globs.contains("!**/.npmrc") && globs.contains("!**/.git/config"),
+        "{globs}"
+    );
+}
+
+#[test]
+fn the_client_neither_opens_a_secrets_other_name_nor_completes_a_repository() {
+    let world = World::new();
+    world.sh("ln .env twin; ln a.txt harmless; mkdir -p half/objects other; touch other/HEAD");
+    let cases = [
+        ("Read", "twin", "deny"),
+        ("Read", "harmless", "allow"),
+        ("Write", "half/HEAD", "deny"),
+        ("Write", "other/objects/x", "deny"),
+        ("Write", "new/HEAD", "allow"),
+    ];
+    for (tool, file, expected) in cases {
+        let input = json!({"file_path": world.work.join(file), "content": ""});
+        assert_eq!(
+            verdict(&claude(&world, ALLOW, tool, input)),
+            expected,
+            "{file}"
+        );
+    }
+}
+
+#[test]
+fn a_shell_that_cannot_be_confined_is_refused() {
+    let told = claude(&World::new(), ALLOW, "PowerShell", json!({"command": "ls"}));
+    assert_eq!(verdict(&told), "deny");
+}
+
+#[test]
+fn an_exception_among_claude_codes_denials_does_not_block_every_call() {
+    let world = World::new();
+    let settings = json!({"permissions": {"deny": ["Read(*.txt)", "Read(!b.txt)"]}});
+    world.write(".claude/settings.json", settings.to_string());
+    let done = shell(&world, line(&bash(&world, ALLOW, "echo ran; cat a.txt")));
+    assert_eq!(done.out, "ran\n");
+}
+
+#[test]
 fn codex_gets_only_the_answers_that_it_obeys() {
     let world = World::new();
     let asked = codex(&world, READONLY, "Bash", "cargo build");

@@ -61,18 +61,25 @@ impl Client {
 
     /// Runs a command, giving `answer` to each question. Returns the questions and the result.
     fn bash(&mut self, command: &str, answer: &Value) -> (Vec<String>, Value) {
-        let mut message = self.request("tools/call", bash(command));
+        let (forms, result) = self.call(&bash(command), answer);
+        let message = |form: &Value| form["message"].as_str().unwrap().to_owned();
+        (forms.iter().map(message).collect(), result)
+    }
+
+    /// Makes a call, giving `answer` to each form. Returns the forms and the result.
+    fn call(&mut self, call: &Value, answer: &Value) -> (Vec<Value>, Value) {
+        let mut message = self.request("tools/call", call.clone());
         let mut asked = Vec::new();
         loop {
             let form = message
                 .pointer("/result/inputRequests/toolgate")
                 .unwrap_or(&message);
-            let Some(question) = form["params"]["message"].as_str() else {
+            let Some(form) = form.get("params") else {
                 return (asked, message["result"].take());
             };
-            asked.push(question.to_owned());
+            asked.push(form.clone());
             message = if self.meta.is_some() {
-                self.request("tools/call", answered(command, &message, answer))
+                self.request("tools/call", answered(call.clone(), &message, answer))
             } else {
                 self.server
                     .send(json!({"jsonrpc": "2.0", "id": message["id"], "result": answer}));
@@ -86,8 +93,7 @@ fn bash(command: &str) -> Value {
     json!({"name": "Bash", "arguments": {"command": command}})
 }
 
-fn answered(command: &str, question: &Value, answer: &Value) -> Value {
-    let mut params = bash(command);
+fn answered(mut params: Value, question: &Value, answer: &Value) -> Value {
     params["requestState"] = question["result"]["requestState"].clone();
     params["inputResponses"] = json!({"toolgate": answer});
     params
@@ -164,6 +170,26 @@ fn only_a_yes_to_the_form_runs_a_call() {
 }
 
 #[test]
+fn the_models_question_is_a_form_in_both_revisions() {
+    let options = ["Red", "Blue"].map(|label| json!({"label": label, "description": "A colour"}));
+    let question =
+        json!({"question": "Which?", "header": "Colour", "multiSelect": false, "options": options});
+    let call = json!({"name": "AskUserQuestion", "arguments": {"questions": [question]}});
+    let accepted = json!({"action": "accept", "content": {"answer1": "Teal"}});
+    let world = World::new();
+    for revision in [OLDER, NEWER] {
+        let mut client = Client::start(&world, ALLOW, revision, json!({"elicitation": {}}));
+        for (answer, is_answered) in [(&accepted, true), (&json!({"action": "decline"}), false)] {
+            let (forms, result) = client.call(&call, answer);
+            let field = &forms[0]["requestedSchema"]["properties"]["answer1"];
+            assert_eq!(field["title"], "Which?");
+            assert_eq!(text(&result).contains("Teal"), is_answered, "{result}");
+            assert_eq!(result["isError"] == true, !is_answered, "{result}");
+        }
+    }
+}
+
+#[test]
 fn a_client_that_cannot_show_a_form_gets_a_denial() {
     let world = World::new();
     for (revision, capabilities) in [
@@ -184,12 +210,15 @@ fn an_answer_counts_once_and_only_for_its_own_call() {
     let mut client = Client::start(&world, "default ask", NEWER, json!({"elicitation": {}}));
     let question = client.request("tools/call", bash("echo a >>runs"));
     assert!(
-        client.request("tools/call", answered("echo b >>runs", &question, &yes()))["error"]
+        client.request(
+            "tools/call",
+            answered(bash("echo b >>runs"), &question, &yes())
+        )["error"]
             .is_object()
     );
 
     let question = client.request("tools/call", bash("echo c >>runs"));
-    let repeated = answered("echo c >>runs", &question, &yes());
+    let repeated = answered(bash("echo c >>runs"), &question, &yes());
     assert_eq!(
         client.request("tools/call", repeated.clone())["result"]["isError"],
         false

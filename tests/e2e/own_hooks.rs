@@ -136,6 +136,20 @@ fn a_yes_answers_an_ask_and_nothing_more() {
 }
 
 #[test]
+fn a_hook_before_the_call_can_add_to_its_result() {
+    let world = World::new();
+    configure(
+        &world,
+        &answering(json!({"additionalContext": "mind the gap"})),
+    );
+    let reply = world.gate(ALLOW).bash("echo ran");
+    assert!(
+        !reply.is_error && reply.text == "ran\n\nmind the gap",
+        "{reply:?}"
+    );
+}
+
+#[test]
 fn the_strictest_hook_wins() {
     let world = World::new();
     let hooks = ["ask", "allow"].map(|decision| answering(json!({"permissionDecision": decision})));

@@ -59,8 +59,8 @@ pub struct Answer {
     pub reason: String,
     /// The input to use instead.
     pub input: Option<Value>,
-    /// A note for the model.
-    pub context: Option<String>,
+    /// What the model should be told.
+    pub notes: Vec<String>,
 }
 
 impl Answer {
@@ -69,7 +69,7 @@ impl Answer {
             decision: Some(Decision::Deny),
             reason,
             input: None,
-            context: None,
+            notes: Vec::new(),
         }
     }
 }
@@ -112,9 +112,13 @@ impl Client {
 
     /// The answer as this client takes it; `None` for silence.
     pub fn reply(self, answer: Answer) -> Option<Value> {
+        // Codex is given no field that it is not known to take, since a failure there runs the call.
+        let notes =
+            (self == Self::Claude && !answer.notes.is_empty()).then(|| answer.notes.join("\n\n"));
         let decision = match (self, answer.decision, &answer.input) {
             // To Codex an `allow` without new input, or new input without `allow`, is a failure.
-            (Self::Codex, Some(Decision::Allow), None) | (_, None, None) => return None,
+            (Self::Codex, Some(Decision::Allow), None) => return None,
+            (_, None, None) if notes.is_none() => return None,
             (Self::Codex, None, Some(_)) => Some(Decision::Allow),
             (_, decision, _) => decision,
         };
@@ -129,7 +133,7 @@ impl Client {
                 decision.map(|_| json!(format!("toolgate: {}", answer.reason))),
             ),
             ("updatedInput", answer.input),
-            ("additionalContext", answer.context.map(Value::from)),
+            ("additionalContext", notes.map(Value::from)),
         ];
         let present = fields
             .into_iter()

@@ -52,6 +52,11 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     if let Some(ran) = args.wrapped.run() {
         return ran;
     }
+    Ok(blocking_on_failure(|| respond(args)))
+}
+
+/// Runs `respond`. However that fails, the process ends with the status that blocks the call.
+fn blocking_on_failure(respond: impl FnOnce() -> Result<()>) -> ExitCode {
     // A panic's usual status would let the call through.
     std::panic::set_hook(Box::new(|panic| {
         style::remark(
@@ -60,13 +65,13 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         );
         std::process::exit(BLOCK.into());
     }));
-    Ok(match respond(args) {
+    match respond() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             style::error(&error.context("the call is blocked"));
             BLOCK.into()
         }
-    })
+    }
 }
 
 fn respond(args: &Args) -> Result<()> {
@@ -129,7 +134,8 @@ impl<'a> Guard<'a> {
         let setup = common::load(&options)?;
         setup.warnings.iter().for_each(|text| style::warning(text));
         let rules = rules::load(client, &project, &setup)?;
-        let builder = session(setup, &rules, cwd, &event.session_id);
+        let builder = session(setup, &rules, cwd, &event.session_id)
+            .transcript(event.transcript_path.clone().unwrap_or_default());
         Ok(Self {
             client,
             event,
@@ -146,7 +152,7 @@ impl<'a> Guard<'a> {
             input: review
                 .is_rewritten()
                 .then(|| review.request().input.clone()),
-            context: None,
+            notes: review.notes().to_vec(),
         };
         if answer.decision == Some(Decision::Ask) && !self.client.can_ask() {
             let reason = how_to_allow(&review);
@@ -155,7 +161,8 @@ impl<'a> Guard<'a> {
         if review.request().name == "Grep" {
             match search::fence(&review, &self.engine) {
                 Ok(Some(fence)) => {
-                    (answer.input, answer.context) = (Some(fence.input), Some(fence.note))
+                    answer.input = Some(fence.input);
+                    answer.notes.push(fence.note);
                 }
                 Ok(None) => {}
                 Err(error) => return Err(review.refuse(format!("{error:#}")).into()),
@@ -253,4 +260,23 @@ fn how_to_allow(review: &Review) -> String {
         "{}. That needs approval, which Codex does not let a hook ask for. Tell the user, who can {remedy}.",
         review.reason().trim_end_matches('.')
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The handler ends its process, so the test runs itself again in one of its own.
+    #[test]
+    fn a_panic_blocks_the_call() {
+        const IS_CHILD: &str = "TOOLGATE_TEST_PANICS";
+        if std::env::var_os(IS_CHILD).is_some() {
+            blocking_on_failure(|| panic!("a bug"));
+        }
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        child.args(["a_panic_blocks_the_call", "--nocapture"]);
+        let done = child.env(IS_CHILD, "1").output().unwrap();
+        assert_eq!(done.status.code(), Some(2), "{done:?}");
+        assert!(String::from_utf8_lossy(&done.stderr).contains("the call is blocked"));
+    }
 }

@@ -60,6 +60,7 @@ fn subject<'a>(tool: &'a str, input: &Value) -> Result<(&'a str, Subject), Strin
     }
     let has_command = input.get("command").is_some_and(|line| !line.is_null());
     match (tool, input.get("ws").filter(|_| !has_command)) {
+        ("PowerShell", _) => Err("toolgate can neither judge nor confine it; use Bash".to_owned()),
         ("Task", _) => Ok(("Agent", Subject::None)),
         // `ws://` and `wss://` are reached as `http://` and `https://` are.
         ("Monitor", Some(socket)) => {

@@ -159,6 +159,7 @@ impl Screen {
         let grant = self.walls.grant();
         let is_open_folder = || is_dir && grant.directory(path, Access::Read) == Ruling::Granted;
         self.withheld.covers(path)
+            || self.walls.judge_for_outsider(path, Access::Read).is_err()
             || (self.walls.judge(path, Access::Read).is_err() && !is_open_folder())
     }
 }

@@ -152,7 +152,7 @@ impl Ticket {
 
         let cwd = std::env::current_dir().context("the current directory")?;
         let builder = super::session(setup, &ticket.rules, cwd, &ticket.session);
-        Ok((ticket, builder))
+        Ok((ticket, builder.spans_processes()))
     }
 }
 

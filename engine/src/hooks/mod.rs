@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use toolgate_sandboxes::process::{Launcher, LauncherOptions};
 
 pub use settings::{Event, Hook};
-pub(crate) use tool_use::{after, before};
+pub(crate) use tool_use::{after, append, before};
 
 use self::reply::Reply;
 use crate::{Decision, Engine, Setup, head};
@@ -180,7 +180,7 @@ impl Hooks {
 fn says(hook: &Hook, what: &str, reply: &Reply) -> String {
     let subject = format!("The {} hook `{}` {what}", hook.event, label(hook));
     match reply.reason() {
-        Some(reason) => format!("{subject}: {}", head(reason, 10_000)),
+        Some(reason) => format!("{subject}: {reason}"),
         None => format!("{subject}."),
     }
 }
@@ -194,7 +194,7 @@ impl Engine {
             session: self.id().to_owned(),
             cwd: self.cwd(),
             read_only: setup.options.read_only || self.is_read_only(),
-            transcript: PathBuf::new(),
+            transcript: self.session.family.transcript.clone(),
             setup,
         }
     }

@@ -3,7 +3,10 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::Decision;
+use crate::{Decision, head};
+
+/// How much of a hook's own words reaches the model.
+const MAX_CHARS: usize = 10_000;
 
 /// A hook's answer. Unknown fields are passed over; a known one with an unknown value is a failure.
 #[derive(Debug, Default, Deserialize)]
@@ -24,7 +27,7 @@ pub(super) struct Specific {
     permission_decision: Option<Answer>,
     permission_decision_reason: Option<String>,
     pub(super) updated_input: Option<Map<String, Value>>,
-    pub(super) additional_context: Option<String>,
+    additional_context: Option<String>,
     pub(super) worktree_path: Option<String>,
 }
 
@@ -77,6 +80,13 @@ impl Reply {
             &self.stop_reason,
         ];
         let mut given = reasons.into_iter().flatten().map(|reason| reason.trim());
-        given.find(|reason| !reason.is_empty())
+        let reason = given.find(|reason| !reason.is_empty())?;
+        Some(head(reason, MAX_CHARS))
+    }
+
+    /// What it wants the model to be told.
+    pub(super) fn note(&self) -> Option<String> {
+        let note = self.specific.additional_context.as_deref()?.trim();
+        (!note.is_empty()).then(|| head(note, MAX_CHARS).to_owned())
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::reply::Reply;
 use super::{Event, Hook, HookError, says};
-use crate::{Block, Content, Decision, Engine, MAX_OUTPUT_CHARS, ToolResult, ToolUse, head};
+use crate::{Block, Content, Decision, Engine, ToolResult, ToolUse};
 
 /// Tools that do another's work, and so must not get past a hook that was written for it.
 const STAND_INS: [(&str, &[&str]); 5] = [
@@ -22,6 +22,8 @@ pub(crate) struct Advice {
     pub(crate) answer: Option<(Decision, String)>,
     /// Input to use instead.
     pub(crate) input: Option<Value>,
+    /// What they want the model to be told along with the result.
+    pub(crate) notes: Vec<String>,
 }
 
 /// Runs the `PreToolUse` hooks that match a call.
@@ -35,7 +37,7 @@ pub(crate) async fn before(engine: &Engine, request: &ToolUse) -> Advice {
         .await;
     combine(answers).unwrap_or_else(|error| Advice {
         answer: Some((Decision::Deny, error.to_string())),
-        input: None,
+        ..Advice::default()
     })
 }
 
@@ -66,8 +68,10 @@ fn combine(answers: Vec<(&Hook, Result<Reply, HookError>)>) -> Result<Advice, Ho
             answer = Some((decision, says(hook, what, reply)));
         }
     }
+    let notes = replies.iter().filter_map(|(_, reply)| reply.note());
     Ok(Advice {
         answer,
+        notes: notes.collect(),
         input: input.cloned().map(Value::Object),
     })
 }
@@ -87,15 +91,12 @@ pub(crate) async fn after(engine: &Engine, request: &ToolUse, result: &mut ToolR
             Err(error) => (Some(format!("The call ran. {error}")), None),
             Ok(reply) => {
                 let objects = reply.decision() == Some(Decision::Deny);
-                (
-                    objects.then(|| says(hook, "objects", &reply)),
-                    reply.specific.additional_context,
-                )
+                (objects.then(|| says(hook, "objects", &reply)), reply.note())
             }
         };
         result.is_error |= objection.is_some();
         for note in objection.into_iter().chain(context) {
-            append(&mut result.content, head(&note, MAX_OUTPUT_CHARS / 3));
+            append(&mut result.content, &note);
         }
     }
 }
@@ -138,7 +139,8 @@ fn response(result: &ToolResult) -> Value {
     })
 }
 
-fn append(content: &mut Content, note: &str) {
+/// Adds a hook's words to a result.
+pub(crate) fn append(content: &mut Content, note: &str) {
     match content {
         Content::Text(text) if text.is_empty() => note.clone_into(text),
         Content::Text(text) => *text = format!("{}\n\n{note}", text.trim_end_matches('\n')),

@@ -244,6 +244,8 @@ impl Process {
     async fn post_mortem(mut self, cause: &str) -> String {
         let end = tokio::time::timeout(GRACE, self.running.wait()).await;
         let mut text = match end.map(|outcome| outcome.end) {
+            // Most servers do so when they are hung up on, which says nothing of why they were.
+            Ok(End::Exited(0)) => format!("{cause}, and it exited with status 0"),
             Ok(End::Exited(status)) => format!("it exited with status {status}"),
             Ok(End::Signalled(signal)) => format!("signal {signal} ended it"),
             Ok(End::Limit(limit)) => format!("it passed its sandbox's `limit {limit}`"),

@@ -34,6 +34,8 @@ pub(crate) struct Case {
     pub(crate) reason: String,
     /// What the walls refused on the way: to a trial, or to a path as it was judged.
     pub(crate) refused: Vec<Refusal>,
+    /// What the `PreToolUse` hooks want the model to be told.
+    pub(crate) notes: Vec<String>,
 }
 
 impl Case {
@@ -88,6 +90,7 @@ impl Case {
             by: Decider::Rule,
             reason: ruling.verdict.reason.clone(),
             refused: ruling.refusal.iter().cloned().collect(),
+            notes: Vec::new(),
             request,
             tool,
             judge,

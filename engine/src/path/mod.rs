@@ -59,6 +59,7 @@ async fn consult_hooks(case: Case, tool: Box<dyn Ready>) -> Step<(Case, Box<dyn 
         )?,
         None => (case, tool),
     };
+    case.notes = advice.notes;
     case.heed(advice.answer)?;
     Ok((case, tool))
 }
@@ -71,6 +72,9 @@ struct Ran {
 
 impl Ran {
     async fn deliver(mut self, case: &Case) -> ToolResult {
+        for note in &case.notes {
+            hooks::append(&mut self.result.content, note);
+        }
         hooks::after(&case.call.engine, &case.request, &mut self.result).await;
         self.result
     }

@@ -6,6 +6,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use toolgate_policy::Access;
 use toolgate_sandboxes::Walls;
 
 use super::call::Call;
@@ -30,6 +31,8 @@ pub struct Reading {
 pub struct Review {
     case: Case,
     request: ToolUse,
+    /// The real paths that the client will write.
+    writes: Vec<PathBuf>,
     rewritten: bool,
     left_to_client: bool,
 }
@@ -69,6 +72,7 @@ impl Engine {
         if let Some((decision, _)) = &advice.answer {
             review.left_to_client &= *decision == Decision::Allow;
         }
+        review.case.notes = advice.notes;
         review.case.heed(advice.answer)?;
         Ok(review)
     }
@@ -81,15 +85,14 @@ impl Review {
         read: impl Fn(&ToolUse) -> Result<Reading, String>,
     ) -> Step<Self> {
         let judge = call.engine.judge();
-        let mut logged = request.clone();
+        let (mut logged, mut writes) = (request.clone(), Vec::new());
         let judged = read(&request).and_then(|reading| {
             if let Some(input) = reading.logged {
                 logged.input = input;
             }
-            Ok((
-                strictest(&judge, reading.subjects, call)?,
-                reading.clients_own,
-            ))
+            let rulings = rule_on_each(&judge, reading.subjects, call)?;
+            writes.extend(rulings.iter().filter_map(written));
+            Ok((strictest(rulings)?, reading.clients_own))
         });
         let (ruling, clients_own) = match judged {
             Ok(judged) => judged,
@@ -114,6 +117,7 @@ impl Review {
         Ok(Self {
             case,
             request,
+            writes,
             rewritten: false,
             left_to_client,
         })
@@ -137,6 +141,11 @@ impl Review {
     /// The call, as the hooks left it.
     pub fn request(&self) -> &ToolUse {
         &self.request
+    }
+
+    /// What the hooks want the model to be told.
+    pub fn notes(&self) -> &[String] {
+        &self.case.notes
     }
 
     /// Whether a hook changed the input.
@@ -164,11 +173,15 @@ impl Review {
 
     /// Records that the call goes back to the client. An error is a denial: the log cannot be written.
     pub fn conclude(mut self) -> Result<Clearance, Box<ToolResult>> {
+        let walls = self.walls();
         let case = &mut self.case;
         if case.decision == Decision::Ask {
             (case.decision, case.by) = (Decision::Allow, Decider::Client);
         }
         record::handover(case).map_err(|error| case.reject(error.to_string(), true))?;
+        for path in &self.writes {
+            walls.promise_write(path);
+        }
         Ok(Clearance {
             kind: case.ruling.kind,
             sandbox: case.ruling.sandbox().to_owned(),
@@ -199,19 +212,46 @@ impl Clearance {
     }
 }
 
-/// Among equals a grant request ranks first, since no hook may answer that.
-fn strictest(
+fn rule_on_each(
     judge: &Judge,
     subjects: Vec<(String, Subject)>,
     call: &Call,
-) -> Result<Ruling, String> {
+) -> Result<Vec<Ruling>, String> {
     let rulings = subjects.into_iter().map(|(tool, subject)| {
         if let Subject::Path { path, .. } = &subject {
             check_one_meaning(judge, path, &call.cwd)?;
         }
-        judge.rule_on(&tool, subject, &call.cwd)
+        let ruling = judge.rule_on(&tool, subject, &call.cwd)?;
+        Ok(without_walls(judge, ruling))
     });
-    let rulings = rulings.collect::<Result<Vec<_>, _>>()?.into_iter();
+    rulings.collect()
+}
+
+/// The walls filter or check some files as they open them. The client would take those as they are.
+fn without_walls(judge: &Judge, mut ruling: Ruling) -> Ruling {
+    let verdict = &mut ruling.verdict;
+    let walls = judge.site.walls(verdict.grant.clone());
+    if let Subject::Path { path, access } = &ruling.subject
+        && verdict.decision != Decision::Deny
+        && let Err(refusal) = walls.judge_for_outsider(path, *access)
+    {
+        (verdict.decision, verdict.rule) = (Decision::Deny, None);
+        verdict.reason = format!("{} is {}", refusal.target, refusal.why);
+        ruling.refusal = Some(refusal);
+    }
+    ruling
+}
+
+fn written(ruling: &Ruling) -> Option<PathBuf> {
+    match &ruling.subject {
+        Subject::Path { path, access } if *access == Access::Write => Some(path.clone()),
+        _ => None,
+    }
+}
+
+/// Among equals a grant request ranks first, since no hook may answer that.
+fn strictest(rulings: Vec<Ruling>) -> Result<Ruling, String> {
+    let rulings = rulings.into_iter();
     let strictest =
         rulings.max_by_key(|ruling| (ruling.verdict.decision, ruling.kind != Kind::Call));
     strictest.ok_or_else(|| "it names nothing to act on".to_owned())

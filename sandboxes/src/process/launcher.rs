@@ -15,7 +15,7 @@ use super::keeper::Order;
 use super::kernel::{self, Kernel};
 use super::limits::Bounds;
 use super::spare::Spare;
-use super::supervisor::{Session, Terms};
+use super::supervisor::{Roster, Session, Terms};
 use super::{Command, Confinement, End, LaunchError, LauncherOptions, Outcome, Tier};
 use crate::Walls;
 use crate::net::Network;
@@ -38,6 +38,13 @@ impl Launcher {
             session: Arc::default(),
             spare: Arc::default(),
         }
+    }
+
+    /// Makes its commands part of the session that `roster` is for.
+    #[must_use]
+    pub fn joining(mut self, roster: Roster) -> Self {
+        self.session = Arc::new(Session::with_roster(roster));
+        self
     }
 
     /// The tier that commands run in, or the missing kernel feature.

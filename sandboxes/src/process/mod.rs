@@ -29,7 +29,7 @@ use crate::Walls;
 use crate::net::Network;
 pub use error::LaunchError;
 pub use launcher::{Launcher, Running};
-pub use supervisor::can_list_listeners;
+pub use supervisor::{Roster, can_list_listeners};
 
 /// How a command is confined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -138,7 +138,8 @@ pub fn stat_column(pid: Pid, column: usize) -> Option<u64> {
         .ok()
 }
 
-fn birth(pid: Pid) -> Option<u64> {
+/// When a process started, which tells it from a later one with the same id.
+pub fn birth(pid: Pid) -> Option<u64> {
     const START_TIME: usize = 22;
     stat_column(pid, START_TIME)
 }

@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
@@ -18,6 +18,13 @@ const VERSION: &str = "1";
 
 /// The size past which entries that no longer exist are dropped from the file.
 const COMPACT_AT: u64 = 256 << 10;
+
+/// In place of an inode, marks a line as a promise. Its time is then when that was made.
+const PROMISE: u64 = 0;
+/// How long a promise holds: time enough for a person to answer a prompt.
+const PROMISE_HOLDS: Duration = Duration::from_secs(10 * 60);
+/// How far the clock that dates files may lag behind the system's.
+const CLOCK_LAG: Duration = Duration::from_millis(50);
 
 /// Tells an entry from a later one with the same name: its inode number and its birth time.
 type Stamp = (u64, u128);
@@ -114,11 +121,30 @@ impl Ledger {
         if entries.get(entry) != Some(&stamp) {
             entries.extend(self.recorded());
         }
-        if entries.get(entry) == Some(&stamp) {
+        if entries.get(entry) == Some(&stamp) || self.was_promised(entry, stamp) {
             Standing::Own
         } else {
             Standing::Foreign
         }
+    }
+
+    /// Counts as this workspace's own what this user is about to put at `entry` from outside any sandbox.
+    pub(super) fn promise(&self, entry: &Path) {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH);
+        let from = now.unwrap_or_default().saturating_sub(CLOCK_LAG);
+        if let Some(mut file) = self.open(true) {
+            // If this fails the entry will be foreign, which is safe.
+            let _ = file.write_all(line(entry, (PROMISE, from.as_nanos())).as_bytes());
+        }
+    }
+
+    fn was_promised(&self, entry: &Path, (_, born): Stamp) -> bool {
+        let is_kept = |(path, (inode, from)): (PathBuf, Stamp)| {
+            let span = from..from.saturating_add(PROMISE_HOLDS.as_nanos());
+            inode == PROMISE && path == entry && span.contains(&born)
+        };
+        let is_ours = |file: std::fs::Metadata| file.uid() == nix::unistd::geteuid().as_raw();
+        self.lines().into_iter().any(is_kept) && entry.symlink_metadata().is_ok_and(is_ours)
     }
 
     /// Runs `make`, and records what it put at `entry` as this workspace's own. The caller has the turn.
@@ -163,7 +189,12 @@ impl Ledger {
     }
 
     /// What every session has recorded, oldest first.
-    fn recorded(&self) -> Vec<(PathBuf, Stamp)> {
+    fn recorded(&self) -> impl Iterator<Item = (PathBuf, Stamp)> {
+        let lines = self.lines().into_iter();
+        lines.filter(|(_, (inode, _))| *inode != PROMISE)
+    }
+
+    fn lines(&self) -> Vec<(PathBuf, Stamp)> {
         let mut text = String::new();
         if let Some(mut file) = self.open(false) {
             let _ = file.rewind().and_then(|()| file.read_to_string(&mut text));

@@ -16,6 +16,7 @@ mod host;
 mod judge;
 mod ledger;
 mod open;
+mod outsider;
 mod pin;
 mod probes;
 mod procfs;

@@ -97,22 +97,26 @@ impl Call {
         stat: &FileStat,
         access: Access,
     ) -> Result<(), Fault> {
+        let bar = self.object_bar(zone, path, stat, access);
+        bar.map_or(Ok(()), |bar| Err(bar.at(path, access)))
+    }
+
+    pub(super) fn object_bar(
+        &self,
+        zone: Zone,
+        path: &Path,
+        stat: &FileStat,
+        access: Access,
+    ) -> Option<Bar> {
         let bar = match Kind::of(stat) {
             Kind::Device => DEVICE,
             Kind::File if zone == Zone::System && is_private_setting(path, stat) => NOT_PUBLIC,
             Kind::File if zone == Zone::Granted && stat.st_nlink > 1 => {
-                match self.hard_link_guard(path, stat, access) {
-                    Some(why) => Bar::Protected(why),
-                    None => return Ok(()),
-                }
+                Bar::Protected(self.hard_link_guard(path, stat, access)?)
             }
-            _ => return Ok(()),
+            _ => return None,
         };
-        if self.grant.names(path, path, access) {
-            Ok(())
-        } else {
-            Err(bar.at(path, access))
-        }
+        (!self.grant.names(path, path, access)).then_some(bar)
     }
 }
 

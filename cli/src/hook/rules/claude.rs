@@ -57,7 +57,11 @@ fn from_file(file: &Path, root: &Path, setup: &Setup) -> Result<Option<Layer>> {
 fn translate(name: &str, mut settings: Value, root: &Path) -> Result<Layer> {
     let bears = |rule: &Value| {
         let specified = rule.as_str().and_then(|rule| rule.split_once('('));
-        specified.is_none_or(|(tool, _)| BEARING.contains(&tool.trim()))
+        specified.is_none_or(|(tool, rest)| match tool.trim() {
+            // An exception to another rule. Without it that one only covers more.
+            "Read" | "Edit" if rest.trim_start().starts_with('!') => false,
+            tool => BEARING.contains(&tool),
+        })
     };
     for list in ["/permissions/deny", "/permissions/ask"] {
         if let Some(Value::Array(rules)) = settings.pointer_mut(list) {

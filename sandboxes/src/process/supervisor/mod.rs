@@ -15,6 +15,7 @@ mod processes;
 mod programs;
 mod reply;
 mod request;
+mod roster;
 mod session;
 mod sockets;
 mod terminals;
@@ -42,6 +43,7 @@ use dispatch::dispatch;
 use huddle::Huddle;
 use reply::{Answer, Attempt, Failure, Reply};
 use request::Request;
+pub use roster::Roster;
 pub use session::Session;
 
 /// A call that would block is tried again after a tenth of the time it has waited, within these bounds.

@@ -9,6 +9,7 @@ use nix::unistd::{Pid, getpgid};
 
 use super::reply::{Answer, DONE, Failure, Reply};
 use super::request::Request;
+use super::roster::Thing;
 use crate::Op;
 use crate::process::tree::Tree;
 use crate::walls::Caller;
@@ -63,7 +64,8 @@ impl Request<'_> {
     fn reachable(&self) -> Vec<Tree> {
         let member = &self.supervisor.member;
         if member.reaches_others {
-            member.made().trees.clone()
+            let here = member.made().trees.clone();
+            [here, member.announcers(Thing::Processes)].concat()
         } else {
             vec![self.supervisor.tree.clone()]
         }

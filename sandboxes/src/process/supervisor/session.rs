@@ -10,6 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use toolgate_policy::grant::Base;
 
 use super::Terms;
+use super::roster::{Roster, Thing};
 use crate::process::sys::Ipc;
 use crate::process::tree::Tree;
 
@@ -21,7 +22,11 @@ pub type FileId = (u64, u64, Option<SystemTime>);
 
 /// Shared by the confined calls of one session.
 #[derive(Debug, Default)]
-pub struct Session(Mutex<Made>);
+pub struct Session {
+    made: Mutex<Made>,
+    /// Its calls in other processes, if it has any.
+    roster: Option<Roster>,
+}
 
 /// What they have made, each thing with the call that made it.
 #[derive(Debug, Default)]
@@ -40,8 +45,25 @@ pub struct Made {
 }
 
 impl Session {
+    pub fn with_roster(roster: Roster) -> Self {
+        Self {
+            made: Mutex::default(),
+            roster: Some(roster),
+        }
+    }
+
     pub fn made(&self) -> MutexGuard<'_, Made> {
-        self.0.lock()
+        self.made.lock()
+    }
+
+    /// Whether one of its calls has listened on a TCP port.
+    pub fn has_port(&self, port: u16) -> bool {
+        self.made().ports.contains_key(&port) || !self.holders(Thing::Port(port)).is_empty()
+    }
+
+    fn holders(&self, thing: Thing) -> Vec<Tree> {
+        let roster = self.roster.as_ref();
+        roster.map_or_else(Vec::new, |roster| roster.holders(thing))
     }
 }
 
@@ -60,12 +82,34 @@ impl Member {
         let mut made = terms.session.made();
         made.calls += 1;
         made.trees.push(tree.clone());
-        Self {
+        let member = Self {
             id: made.calls,
             reaches_others: terms.walls.grant().base == Base::Workspace,
             session: Arc::clone(&terms.session),
             keeper: tree.keeper,
+        };
+        member.announce(Thing::Processes);
+        member
+    }
+
+    /// Tells the session's calls in other processes of something that this one has.
+    pub fn announce(&self, thing: Thing) {
+        if let Some(roster) = &self.session.roster {
+            roster.add(self.keeper, thing);
         }
+    }
+
+    /// The calls that have announced `thing`, if this one may reach them.
+    pub fn announcers(&self, thing: Thing) -> Vec<Tree> {
+        match self.reaches_others {
+            true => self.session.holders(thing),
+            false => Vec::new(),
+        }
+    }
+
+    /// Whether it may reach `thing` because a call has announced it.
+    pub fn reaches_announced(&self, thing: Thing) -> bool {
+        !self.announcers(thing).is_empty()
     }
 
     pub fn made(&self) -> MutexGuard<'_, Made> {

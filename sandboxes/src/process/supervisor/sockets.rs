@@ -26,6 +26,7 @@ use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 
 use super::reply::{Answer, DONE, Failure, Reply};
 use super::request::Request;
+use super::roster::Thing;
 use super::{Terms, diagnostics, field};
 use crate::Op;
 use crate::process::kernel;
@@ -85,7 +86,7 @@ impl Sockets {
     /// turned up: waiting for one's own server to start is not a refusal.
     pub fn note_unanswered(&self, terms: &Terms) {
         for &address in &self.unanswered {
-            if !terms.session.made().ports.contains_key(&address.port()) {
+            if !terms.session.has_port(address.port()) {
                 let _ = terms.network.admit(address);
             }
         }
@@ -226,14 +227,17 @@ impl Request<'_> {
             .borrow_mut()
             .kept
             .remove(&socket.inode);
+        let member = &self.supervisor.member;
+        member.announce(Thing::Listener(socket.inode));
         if !is_tcp {
             return self.note_unix_listener(&socket);
         }
         let port = TcpListener::from(socket.fd).local_addr()?.port();
-        let mut made = self.supervisor.member.made();
+        member.announce(Thing::Port(port));
+        let mut made = member.made();
         let listeners = made.ports.entry(port).or_default();
         listeners.truncate(REMEMBERED);
-        listeners.insert(0, (socket.inode, self.supervisor.member.id));
+        listeners.insert(0, (socket.inode, member.id));
         DONE
     }
 
@@ -333,6 +337,7 @@ impl Request<'_> {
             let made = member.made();
             let mut own = made.ports.get(&address.port()).into_iter().flatten();
             own.any(|&(own, maker)| own == *inode && member.reaches(maker))
+                || member.reaches_announced(Thing::Listener(*inode))
         };
         let is_granted = || {
             let hosts = [address.ip().to_string(), "localhost".to_owned()];

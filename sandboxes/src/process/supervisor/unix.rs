@@ -17,6 +17,7 @@ use nix::unistd::fchdir;
 use super::diagnostics;
 use super::reply::{Answer, DONE};
 use super::request::Request;
+use super::roster::Thing;
 use super::session::FileId;
 use super::sockets::{Socket, connect};
 use crate::Op;
@@ -114,6 +115,7 @@ impl Request<'_> {
         let file = identify(&fs::symlink_metadata(path_to(dir).join(name))?);
         let member = &self.supervisor.member;
         member.made().socket_files.insert(file, member.id);
+        member.announce(Thing::SocketFile(file));
         Ok(())
     }
 
@@ -138,6 +140,9 @@ impl Request<'_> {
                 match (diagnostics::abstract_listeners(name)?.as_slice(), own) {
                     ([], _) => Err(Errno::ECONNREFUSED.into()),
                     (&[listener], Some((inode, _))) if listener == inode => {
+                        connect(socket.fd, address, None)
+                    }
+                    (&[listener], _) if member.reaches_announced(Thing::Listener(listener)) => {
                         connect(socket.fd, address, None)
                     }
                     _ => {
@@ -177,7 +182,9 @@ impl Request<'_> {
                 real.display(),
                 "datagrams do not leave a sandbox",
             ));
-        } else if !maker.is_some_and(|maker| member.reaches(maker)) {
+        } else if !maker.is_some_and(|maker| member.reaches(maker))
+            && !member.reaches_announced(Thing::SocketFile(identify(&file)))
+        {
             self.supervisor.terms.network.admit_socket(&real)?;
             if !is_granted {
                 return Err(self.refuse(

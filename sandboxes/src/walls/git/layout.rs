@@ -117,6 +117,17 @@ pub(in crate::walls) fn has_git_layout(dir: &Path, added: Option<&[u8]>) -> bool
     MARKERS.iter().filter(is_there).nth(1).is_some()
 }
 
+/// Whether making `path` would turn its directory into a git directory.
+pub(super) fn completes_git_dir(path: &Path) -> bool {
+    let (dir, name) = sys::split(path);
+    is_one_of(name, MARKERS) && !is_git_dir(dir) && has_git_layout(dir, Some(name))
+}
+
+/// Whether making `path` would make a repository, bare or not.
+pub(in crate::walls) fn makes_repository(path: &Path) -> bool {
+    is_one_of(sys::split(path).1, &[".git"]) || completes_git_dir(path)
+}
+
 /// Whether `path` would make git take the directory that holds it for a repository.
 pub(in crate::walls) fn would_capture(path: &Path) -> bool {
     let (dir, name) = sys::split(path);

@@ -13,8 +13,8 @@ mod vet;
 
 pub(super) use self::config::without_credentials;
 pub(super) use self::layout::{
-    Role, has_git_layout, is_git_dir, is_named_git_dir, may_have_common_dir, nests_git_dirs, role,
-    workspace_dirs, would_capture,
+    Role, has_git_layout, is_git_dir, is_named_git_dir, makes_repository, may_have_common_dir,
+    nests_git_dirs, role, workspace_dirs, would_capture,
 };
 pub(super) use self::settings::{Settings, worktree_guards};
 pub(super) use self::vet::Staged;

@@ -17,7 +17,7 @@ use toolgate_policy::grant::protected::is_one_of;
 use toolgate_policy::grant::{resolve, within};
 
 use super::config::{Config, Item, with_credentials};
-use super::layout::{self, MARKERS, Role};
+use super::layout::{self, Role};
 use super::settings::repository_guards;
 use crate::walls::Call;
 use crate::walls::fault::{Bar, Fault};
@@ -287,10 +287,7 @@ impl Call {
                 return Err(Role::Hook.bar().at(path, Access::Write));
             }
         }
-        if !is_one_of(name, MARKERS)
-            || layout::is_git_dir(dir)
-            || !layout::has_git_layout(dir, Some(name))
-        {
+        if !layout::completes_git_dir(path) {
             return Ok(());
         }
 

@@ -1,0 +1,104 @@
+//! The running calls of a session that has a process for each, and what they listen on.
+//!
+//! They meet in one file, which no sandbox may reach. Each line is a format version, a session, a
+//! call's keeper with the moment of its birth, and one thing that the call has. A line counts only
+//! while that keeper lives, so nothing has to be taken out when a call ends, or is killed.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use nix::unistd::Pid;
+
+use super::session::FileId;
+use crate::process::sys::PidFd;
+use crate::process::tree::{Tree, birth};
+
+const VERSION: u32 = 1;
+
+/// Something that a call has, and that the session's other calls may reach.
+#[derive(Clone, Copy, Debug)]
+pub enum Thing {
+    /// Its processes.
+    Processes,
+    /// A TCP port that it has listened on.
+    Port(u16),
+    /// A listening socket, by its inode.
+    Listener(u64),
+    /// The file of a Unix socket.
+    SocketFile(FileId),
+}
+
+impl fmt::Display for Thing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Processes => write!(f, "processes"),
+            Self::Port(port) => write!(f, "port:{port}"),
+            Self::Listener(inode) => write!(f, "listener:{inode}"),
+            Self::SocketFile((device, inode, born)) => {
+                let born = born.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+                let born = born.unwrap_or_default().as_nanos();
+                write!(f, "file:{device}:{inode}:{born}")
+            }
+        }
+    }
+}
+
+/// Joins the calls of launchers in several processes into one session.
+#[derive(Debug)]
+pub struct Roster {
+    /// Opened ahead, since a supervisor's thread is confined too.
+    file: File,
+    /// What this session's lines start with.
+    prefix: String,
+}
+
+impl Roster {
+    /// Opens the file at `path`, which several sessions may share, for the one with this id.
+    pub fn open(path: &Path, session: &str) -> io::Result<Self> {
+        let mut options = File::options();
+        options.read(true).append(true).create(true).mode(0o600);
+        let file = options.open(path)?;
+        // Everyone who has it open holds a shared lock, so whoever is alone can empty it.
+        if file.try_lock().is_ok() && file.metadata()?.len() > 0 {
+            file.set_len(0)?;
+        }
+        file.lock_shared()?;
+        let prefix = format!("{VERSION} {} ", hex::encode(session));
+        Ok(Self { file, prefix })
+    }
+
+    /// Says that the call under `keeper` has `thing`. If that fails the others cannot reach it, which is safe.
+    pub(super) fn add(&self, keeper: Pid, thing: Thing) {
+        if let Some(born) = birth(keeper) {
+            let line = format!("{}{keeper} {born} {thing}\n", self.prefix);
+            let _ = (&self.file).write_all(line.as_bytes());
+        }
+    }
+
+    /// The session's running calls that have `thing`.
+    pub(super) fn holders(&self, thing: Thing) -> Vec<Tree> {
+        let suffix = format!(" {thing}\n");
+        let holder = |line: &str| {
+            let call = line.strip_prefix(&self.prefix)?.strip_suffix(&suffix)?;
+            let (keeper, born) = call.split_once(' ')?;
+            let keeper = Pid::from_raw(keeper.parse().ok()?);
+            // The handle is taken before the check, so it cannot be of a later process with this id.
+            let pidfd = Arc::new(PidFd::open(keeper).ok()?);
+            (birth(keeper)? == born.parse::<u64>().ok()?).then_some(Tree { keeper, pidfd })
+        };
+        let text = self.text().unwrap_or_default();
+        text.split_inclusive('\n').filter_map(holder).collect()
+    }
+
+    fn text(&self) -> io::Result<String> {
+        let length = usize::try_from(self.file.metadata()?.len()).map_err(io::Error::other)?;
+        let mut bytes = vec![0; length];
+        self.file.read_exact_at(&mut bytes, 0)?;
+        String::from_utf8(bytes).map_err(io::Error::other)
+    }
+}
