@@ -104,7 +104,10 @@ impl Network {
 
     /// Judges a connection to the Unix socket at a path whose symlinks are resolved.
     pub fn admit_socket(&self, path: &Path) -> Result<(), Refusal> {
-        self.settle(&path.display(), self.rules().judge_socket(path))
+        self.settle(
+            &path.display(),
+            self.rules().judge_socket(path, &self.walls),
+        )
     }
 
     /// Judges a URL's host as it is written, asking if need be. Looks nothing up, and notes only a refusal.

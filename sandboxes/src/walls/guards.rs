@@ -16,9 +16,6 @@ use toolgate_policy::grant::{Ruling, resolve, within};
 use super::sys::{self, Identity, Kind};
 use super::{Call, git};
 
-/// The most names that are looked at in one directory.
-const MAX_NAMES: usize = 4000;
-
 /// The most directories whose repositories are remembered.
 const MAX_DIRECTORIES: usize = 50_000;
 
@@ -44,17 +41,12 @@ impl Guard {
 /// What one call has found so far.
 #[derive(Debug, Default)]
 pub(super) struct Guards {
-    top: OnceLock<Top>,
+    /// The protected names at the top of the workspace that are also reached some other way.
+    symlinked: OnceLock<Vec<Guard>>,
+    hard_linked: OnceLock<Vec<(Identity, Guard)>>,
     /// The checkouts whose `.git` this call has removed, most likely on the way to removing the rest.
     pub(super) former_checkouts: Mutex<FxHashSet<PathBuf>>,
     by_directory: Mutex<FxHashMap<OsString, Arc<[Guard]>>>,
-}
-
-/// The protected names at the top of the workspace that are also reached some other way.
-#[derive(Debug, Default)]
-struct Top {
-    symlinked: Vec<Guard>,
-    hard_linked: Vec<(Identity, Guard)>,
 }
 
 impl Guards {
@@ -67,7 +59,15 @@ impl Guards {
 impl Call {
     /// The targets of protected symlinks at the top of the workspace.
     pub(super) fn linked_guards(&self) -> &[Guard] {
-        &self.top().symlinked
+        self.guards.symlinked.get_or_init(|| {
+            let links = self.protected_at_top(Kind::Symlink).into_iter();
+            links
+                .map(|link| Guard {
+                    path: resolve(&link.path),
+                    ..link
+                })
+                .collect()
+        })
     }
 
     /// Why the file at `path` is protected, if it is a hard link to a protected one at the top of the workspace.
@@ -78,8 +78,7 @@ impl Call {
         access: Access,
     ) -> Option<&'static str> {
         let (_, guard) = self
-            .top()
-            .hard_linked
+            .hard_linked()
             .iter()
             .find(|(identity, _)| *identity == sys::identity(stat))?;
         (guard.applies_to(access) && guard.path != path).then_some(guard.why)
@@ -87,7 +86,7 @@ impl Call {
 
     /// Whether [`Self::hard_link_guard`] can ever find anything.
     pub(super) fn knows_hard_links(&self) -> bool {
-        !self.top().hard_linked.is_empty()
+        !self.hard_linked().is_empty()
     }
 
     /// What the repositories that hold `dir` run or include.
@@ -114,38 +113,49 @@ impl Call {
         guards
     }
 
-    fn top(&self) -> &Top {
-        self.guards.top.get_or_init(|| {
-            let workspace = &self.grant.places.workspace;
-            let mut top = Top::default();
-            for (name, kind) in sys::list(workspace, MAX_NAMES).into_iter().flatten() {
-                if !name.as_encoded_bytes().starts_with(b".") || name == ".git" {
-                    continue;
-                }
-                let path = workspace.join(name);
-                self.look_at(&path, kind, &mut top);
-                if kind != Kind::File && self.grant.shelters(&path) {
-                    self.look_inside(&path, kind, &mut top);
-                }
-            }
-            top
+    fn hard_linked(&self) -> &[(Identity, Guard)] {
+        self.guards.hard_linked.get_or_init(|| {
+            let shared = |guard: Guard| {
+                let stat = sys::stat_in(nix::fcntl::AT_FDCWD, &guard.path).ok()?;
+                (stat.st_nlink > 1).then(|| (sys::identity(&stat), guard))
+            };
+            let files = self.protected_at_top(Kind::File).into_iter();
+            files.filter_map(shared).collect()
         })
     }
 
-    /// Looks at the protected names in a directory such as `.vscode`, which may itself be a symlink.
-    fn look_inside(&self, dir: &Path, kind: Kind, top: &mut Top) {
-        let real = resolve(dir);
-        for (name, inner) in sys::list(&real, MAX_NAMES).into_iter().flatten() {
-            self.look_at(
-                &dir.join(name),
-                if kind == Kind::Symlink { kind } else { inner },
-                top,
-            );
+    /// The protected names of one kind at the top of the workspace, and in its directories such as `.vscode`.
+    fn protected_at_top(&self, wanted: Kind) -> Vec<Guard> {
+        let (workspace, listings) = (&self.grant.places.workspace, self.site.listings());
+        let mut paths = Vec::new();
+        for (name, kind) in listings.of(workspace).iter() {
+            let is_dotfile = name.as_encoded_bytes().starts_with(b".") && name != ".git";
+            if !is_dotfile || (*kind == Kind::File && wanted != Kind::File) {
+                continue;
+            }
+            let path = workspace.join(name);
+            if *kind != Kind::File && self.grant.shelters(&path) {
+                // Whatever is in a directory that is a symlink has another name, as if it were one too.
+                let is_link = *kind == Kind::Symlink;
+                let names = listings.of(&if is_link {
+                    resolve(&path)
+                } else {
+                    path.clone()
+                });
+                let is_wanted = |inner| wanted == if is_link { Kind::Symlink } else { inner };
+                let inside = names.iter().filter(|(_, inner)| is_wanted(*inner));
+                paths.extend(inside.map(|(name, _)| path.join(name)));
+            }
+            paths.extend((*kind == wanted).then_some(path));
         }
+        paths
+            .iter()
+            .filter_map(|path| self.protection(path))
+            .collect()
     }
 
-    fn look_at(&self, path: &Path, kind: Kind, top: &mut Top) {
-        let protection = [Access::Read, Access::Write].into_iter().find_map(|from| {
+    fn protection(&self, path: &Path) -> Option<Guard> {
+        [Access::Read, Access::Write].into_iter().find_map(|from| {
             match self.grant.path(path, from) {
                 Ruling::Protected(why) => Some(Guard {
                     path: path.to_owned(),
@@ -154,20 +164,6 @@ impl Call {
                 }),
                 _ => None,
             }
-        });
-        match (protection, kind) {
-            (Some(guard), Kind::Symlink) => top.symlinked.push(Guard {
-                path: resolve(path),
-                ..guard
-            }),
-            (Some(guard), Kind::File) => {
-                let shared = sys::stat_in(nix::fcntl::AT_FDCWD, path)
-                    .ok()
-                    .filter(|stat| stat.st_nlink > 1);
-                top.hard_linked
-                    .extend(shared.map(|stat| (sys::identity(&stat), guard)));
-            }
-            _ => {}
-        }
+        })
     }
 }

@@ -69,6 +69,14 @@ impl Walls {
             })
             .map_err(|bar| bar.refusal(path, access))
     }
+
+    /// Whether a `deny` rule, or being toolgate's own, hides a real path, whatever is granted.
+    pub(crate) fn is_forbidden(&self, path: &Path) -> bool {
+        matches!(
+            self.0.zone(path, Kind::File, Access::Read),
+            Err(Bar::Rule(_) | Bar::Never(_))
+        )
+    }
 }
 
 pub(super) fn is_dir(path: &Path) -> bool {
@@ -174,14 +182,6 @@ impl Call {
             .iter()
             .find(stops)
             .map_or(Ok(()), |guard| Err(Bar::Protected(guard.why)))
-    }
-
-    /// Whether a `deny` rule, or being toolgate's own, hides `path`.
-    pub(super) fn is_forbidden(&self, path: &Path) -> bool {
-        matches!(
-            self.zone(path, Kind::File, Access::Read),
-            Err(Bar::Rule(_) | Bar::Never(_))
-        )
     }
 
     /// Whether something protected or granted is reached through `path`, so that a symlink there would move it.

@@ -15,6 +15,7 @@ mod guards;
 mod host;
 mod judge;
 mod ledger;
+mod listings;
 mod open;
 mod outsider;
 mod pin;

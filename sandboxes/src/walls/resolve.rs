@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2, readlink};
-use nix::sys::stat::fstat;
+use nix::sys::stat::{Mode, fstat};
 use toolgate_policy::grant::within;
 
 use super::fault::Fault;
@@ -33,6 +33,9 @@ impl Walls {
     /// The real path that `at` leads to, symlinks followed, whether or not it exists. Judges and notes nothing.
     pub fn locate(&self, at: At<'_>) -> io::Result<PathBuf> {
         let full = self.0.absolute(at)?;
+        if let Some(real) = without_symlinks(&full) {
+            return Ok(real);
+        }
         let walk = Walk {
             caller: at.caller,
             follow: true,
@@ -45,12 +48,10 @@ impl Walls {
         }
     }
 
-    /// The socket that `at` leads to: an `O_PATH` descriptor, its real path, and whether a `socket` grant covers it.
-    pub fn judge_socket(&self, at: At<'_>) -> io::Result<(OwnedFd, PathBuf, bool)> {
+    /// An `O_PATH` descriptor for the socket that `at` leads to, and its real path. Judges and notes nothing.
+    pub fn locate_socket(&self, at: At<'_>) -> io::Result<(OwnedFd, PathBuf)> {
         let path = self.locate(at)?;
-        let mut sockets = self.grant().sockets.iter();
-        let granted = sockets.any(|pattern| pattern.matches(&path)) && !self.0.is_forbidden(&path);
-        Ok((sys::pin(&path)?, path, granted))
+        Ok((sys::pin(&path)?, path))
     }
 }
 
@@ -95,6 +96,13 @@ pub(super) fn guess(full: &Path) -> Option<Cow<'_, Path>> {
     } else {
         Cow::Owned(full.components().collect())
     })
+}
+
+/// The real path, whether or not it exists, if one system call shows that there is no symlink on the way.
+pub(super) fn without_symlinks(full: &Path) -> Option<PathBuf> {
+    let guess = guess(full)?;
+    let pinned = sys::open(&guess, OFlag::O_PATH, Mode::empty());
+    matches!(pinned, Ok(_) | Err(Errno::ENOENT)).then(|| guess.into_owned())
 }
 
 /// Whether the spelling says that the path is a directory, as `a/` and `a/.` do.

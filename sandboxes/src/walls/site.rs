@@ -16,6 +16,8 @@ use super::Walls;
 use super::caches::Caches;
 use super::host::Host;
 use super::ledger::Ledger;
+use super::listings::Listings;
+use super::resolve::without_symlinks;
 use super::sys::{self, Kind};
 
 /// What a [`Site`] is made from.
@@ -61,15 +63,7 @@ impl SiteOptions {
 
     /// [`Places::resolve_trusted`], in one system call where there is no symlink.
     pub(super) fn real(&self, path: &Path) -> PathBuf {
-        match super::resolve::guess(path) {
-            Some(guess)
-                if sys::open(&guess, nix::fcntl::OFlag::O_PATH, Mode::empty()).err()
-                    != Some(nix::errno::Errno::ELOOP) =>
-            {
-                guess.into_owned()
-            }
-            _ => self.places.resolve_trusted(path),
-        }
+        without_symlinks(path).unwrap_or_else(|| self.places.resolve_trusted(path))
     }
 
     /// A short name that no other workspace has.
@@ -89,6 +83,7 @@ struct Session {
     options: SiteOptions,
     host: OnceLock<Host>,
     ledger: OnceLock<Ledger>,
+    listings: Listings,
     caches: OnceLock<Caches>,
     private_dirs: OnceLock<Vec<PathBuf>>,
     scratch_parent: OnceLock<PathBuf>,
@@ -103,6 +98,7 @@ impl Site {
             options,
             host: OnceLock::new(),
             ledger: OnceLock::new(),
+            listings: Listings::default(),
             caches: OnceLock::new(),
             private_dirs: OnceLock::new(),
             scratch_parent: OnceLock::new(),
@@ -132,6 +128,10 @@ impl Site {
 
     pub(super) fn host(&self) -> &Host {
         self.0.host.get_or_init(|| Host::survey(self.options()))
+    }
+
+    pub(super) fn listings(&self) -> &Listings {
+        &self.0.listings
     }
 
     pub(super) fn ledger(&self) -> &Ledger {

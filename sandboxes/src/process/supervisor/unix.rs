@@ -169,7 +169,7 @@ impl Request<'_> {
             return Err(Errno::ENOENT.into());
         }
         let named = self.anchor(libc::AT_FDCWD as u64, path.to_owned())?;
-        let (pin, real, is_granted) = self.walls().judge_socket(self.at(&named))?;
+        let (pin, real) = self.walls().locate_socket(self.at(&named))?;
         let file = fs::metadata(path_to(&pin))?;
         if file.mode() & libc::S_IFMT != libc::S_IFSOCK {
             return Err(Errno::ECONNREFUSED.into());
@@ -186,13 +186,6 @@ impl Request<'_> {
             && !member.reaches_announced(Thing::SocketFile(identify(&file)))
         {
             self.supervisor.terms.network.admit_socket(&real)?;
-            if !is_granted {
-                return Err(self.refuse(
-                    Op::Connect,
-                    real.display(),
-                    "it is hidden from every sandbox",
-                ));
-            }
         }
         connect(socket.fd, address_of(path_to(&pin)), Some(pin))
     }
