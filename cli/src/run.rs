@@ -144,7 +144,8 @@ pub fn main(args: Args) -> Result<ExitCode> {
         streams: Some(Streams::inherited(keyboard)?),
         ..CallOptions::default()
     };
-    let (engine, result, status) = stream(builder, ToolUse::new("run", "Bash", args.input()?), options)?;
+    let (engine, result, status) =
+        stream(builder, ToolUse::new("run", "Bash", args.input()?), options)?;
     if result.is_error
         && result.meta.decision != Decision::Deny
         && let Some(flag) = result.meta.refused.iter().find_map(flag_for)

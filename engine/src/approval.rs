@@ -88,7 +88,7 @@ pub struct Question {
     pub options: Vec<Choice>,
 }
 
-/// One option of a [`Question`].
+/// One answer that the user can choose.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Choice {

@@ -67,7 +67,7 @@ pub use setup::{Options, Setup, SetupError};
 pub use shell::{Streams, find_bash};
 pub use subject::{ESCAPE_FIELD, Subject};
 pub use text::{head, visible, visible_lines};
-pub use tool::{About, MAX_OUTPUT_CHARS, Output, Tool, ToolError, schema_of};
+pub use tool::{About, MAX_OUTPUT_CHARS, Output, Prospect, Tool, ToolError, schema_of};
 pub use toolbox::Definition;
 pub use toolgate_policy::{Decision, Layer, Permissions, Source};
 pub use toolgate_sandboxes::net::http_client;

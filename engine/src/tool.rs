@@ -4,15 +4,16 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use toolgate_policy::Grant;
 use toolgate_sandboxes::Walls;
 
 use crate::audit::Status;
-use crate::{Image, Permit, Subject};
+use crate::{Engine, Image, Permit, Subject};
 
 /// The most characters in a result's text, unless the tool says otherwise.
 pub const MAX_OUTPUT_CHARS: usize = 30_000;
@@ -38,9 +39,14 @@ pub trait Tool: Send + Sync + 'static {
         Ok(())
     }
 
-    /// What the call would do, such as a diff, for whoever is asked to approve it. Changes nothing.
-    fn preview(&self, _input: &Self::Input, _subject: &Subject, _walls: &Walls) -> Option<String> {
-        None
+    /// What the call would do, such as a diff, for whoever is asked to approve it; or why it is
+    /// bound to fail. Changes nothing.
+    fn preview(
+        &self,
+        _input: &Self::Input,
+        _prospect: Prospect<'_>,
+    ) -> Result<Option<String>, ToolError> {
+        Ok(None)
     }
 
     /// Does the work. When a call is cancelled this future is dropped, unless the call's subject is
@@ -52,16 +58,38 @@ pub trait Tool: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Output, ToolError>> + Send;
 }
 
+/// A call that has been judged, and has yet to be approved.
+#[derive(Clone, Copy)]
+pub struct Prospect<'a> {
+    /// What it acts on.
+    pub subject: &'a Subject,
+    /// The walls that it would run in.
+    pub walls: &'a Walls,
+    /// The session.
+    pub engine: &'a Engine,
+}
+
 /// The schema of `T` as models are shown it: self-contained, and with nothing but the fields.
 pub fn schema_of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
+        settings
+            .transforms
+            .push(Box::new(RecursiveTransform(drop_rust_format)));
     });
     let mut schema = settings.into_generator().into_root_schema_for::<T>();
     schema.remove("title");
     schema.remove("description");
     schema.to_value()
+}
+
+/// A number's `format` names its Rust type, such as `uint`, which strict validators refuse.
+fn drop_rust_format(schema: &mut Schema) {
+    let format = schema.get("format").and_then(Value::as_str);
+    if format.is_some_and(|format| format.starts_with("uint") || format.starts_with("int")) {
+        schema.remove("format");
+    }
 }
 
 /// A tool's name and nature.

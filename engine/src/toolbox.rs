@@ -5,9 +5,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde_json::Value;
-use toolgate_sandboxes::Walls;
 
-use crate::{About, Output, Permit, Subject, Tool, ToolError};
+use crate::{About, Output, Permit, Prospect, Tool, ToolError};
 
 /// A tool as a model is told of it. Serialises as the Messages API takes it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -34,7 +33,7 @@ pub(crate) struct Entry {
 
 /// A tool together with input that it has accepted.
 pub(crate) trait Ready: Send + Sync {
-    fn preview(&self, subject: &Subject, walls: &Walls) -> Option<String>;
+    fn preview(&self, prospect: Prospect<'_>) -> Result<Option<String>, ToolError>;
     fn run<'a>(&'a self, permit: &'a Permit) -> BoxFuture<'a, Result<Output, ToolError>>;
 }
 
@@ -52,15 +51,38 @@ impl<T: Tool> Erased for T {
         if !input.is_object() {
             return Err("`input` must be a JSON object".to_owned());
         }
-        let input = serde_path_to_error::deserialize(input).map_err(|error| error.to_string())?;
+        let input = serde_path_to_error::deserialize(input).map_err(in_json_terms)?;
         self.validate(&input).map_err(|error| error.to_string())?;
         Ok(Box::new((self, input)))
     }
 }
 
+/// How serde ends a message about a value of the wrong type, and what a model needs to hear.
+const EXPECTATIONS: &[(&str, &str)] = &[
+    ("usize", "a whole number, 0 or more"),
+    ("u64", "a whole number, 0 or more"),
+    ("u32", "a whole number, 0 or more"),
+    ("a sequence", "an array"),
+    ("a map", "an object"),
+    ("struct ", "an object"),
+];
+
+fn in_json_terms(error: impl std::fmt::Display) -> String {
+    let message = error.to_string();
+    let reworded = message
+        .rsplit_once(", expected ")
+        .and_then(|(fault, rust)| {
+            let (_, json) = EXPECTATIONS
+                .iter()
+                .find(|(start, _)| rust.starts_with(start))?;
+            Some(format!("{fault}, expected {json}"))
+        });
+    reworded.unwrap_or(message)
+}
+
 impl<T: Tool> Ready for (Arc<T>, T::Input) {
-    fn preview(&self, subject: &Subject, walls: &Walls) -> Option<String> {
-        self.0.preview(&self.1, subject, walls)
+    fn preview(&self, prospect: Prospect<'_>) -> Result<Option<String>, ToolError> {
+        self.0.preview(&self.1, prospect)
     }
 
     fn run<'a>(&'a self, permit: &'a Permit) -> BoxFuture<'a, Result<Output, ToolError>> {

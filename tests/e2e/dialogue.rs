@@ -64,3 +64,33 @@ fn tool_search_loads_by_name_or_keyword() {
     assert_eq!(loaded_tools(&search("markdown page").text), ["WebFetch"]);
     assert!(search("select:WebSearch").is_error, "exec has no provider");
 }
+
+#[test]
+fn schemas_and_input_errors_speak_json_not_rust() {
+    let world = World::new();
+    let mut gate = world.gate(ALLOW);
+    let query = "select:Monitor,WebFetch,Read,Grep,Bash,TaskOutput,AskUserQuestion";
+    let schemas = gate.call("ToolSearch", json!({"query": query})).text;
+    assert!(schemas.contains("timeout_ms") && schemas.contains("multiSelect"));
+    assert!(
+        !schemas.contains("uint") && !schemas.contains("[`"),
+        "{schemas}"
+    );
+    for (tool, input, told) in [
+        (
+            "Read",
+            json!({"file_path": "a.txt", "limit": -1}),
+            "a whole number, 0 or more",
+        ),
+        (
+            "Monitor",
+            json!({"command": "true", "timeout_ms": "9"}),
+            "a whole number, 0 or more",
+        ),
+        ("AskUserQuestion", json!({"questions": 1}), "an array"),
+        ("AskUserQuestion", json!({"questions": [1]}), "an object"),
+    ] {
+        let reply = gate.call(tool, input);
+        assert!(reply.is_error && reply.text.ends_with(told), "{reply:?}");
+    }
+}

@@ -354,6 +354,41 @@ fn an_approval_covers_the_diff_that_it_showed() {
 }
 
 #[test]
+fn a_change_that_must_fail_is_not_asked_about_unless_that_would_tell_of_the_file() {
+    let world = World::new();
+    let mut gate = world.gate_answering(None, false);
+    assert!(
+        edit(&mut gate, "a.txt", "absent", "x")
+            .text
+            .contains("not found")
+    );
+    gate.call("Read", json!({"file_path": "a.txt"}));
+    world.write("a.txt", "theirs");
+    assert!(
+        write(&mut gate, "a.txt", "mine")
+            .text
+            .contains("since it was read")
+    );
+    assert_eq!(gate.asked.len(), 0);
+
+    let outside = world.write(world.outside.join("notes"), "private");
+    for (policy, path) in [
+        (None, outside.to_str().unwrap()),
+        (Some("default ask"), "a.txt"),
+    ] {
+        let mut gate = world.gate_answering(policy, false);
+        let reply = edit(&mut gate, path, "absent", "x");
+        assert!(!reply.text.contains("not found"), "{reply:?}");
+        assert!(
+            gate.asked[0]["preview"]
+                .as_str()
+                .unwrap()
+                .contains("would fail")
+        );
+    }
+}
+
+#[test]
 fn a_symlink_put_in_after_the_judgement_is_not_followed() {
     let world = World::new();
     world.sh("mkdir asked other; echo same | tee asked/f >other/f");

@@ -84,6 +84,26 @@ fn a_local_host_needs_a_rule_that_names_it() {
 }
 
 #[test]
+fn a_host_without_a_dot_needs_a_rule_that_names_it() {
+    let mut world = World::new();
+    // Were the guard broken, this name is too long to be looked up, and only this proxy would be asked.
+    let host = "w".repeat(64);
+    let proxy = Server::start(|_| page("text/plain", "intranet"));
+    for name in ["http_proxy", "https_proxy"] {
+        world.env.insert(name.into(), proxy.url("").into());
+    }
+    for url in [format!("http://{host}/"), format!("https://{host}./")] {
+        let reply = world.gate(ALLOW).call("WebFetch", json!({"url": url}));
+        assert!(
+            reply.is_error && reply.refused("connect", &host),
+            "{reply:?}"
+        );
+        assert!(reply.text.contains("no rule names it"), "{reply:?}");
+    }
+    assert!(proxy.asked.lock().is_empty());
+}
+
+#[test]
 fn a_page_is_fetched_once_and_read_in_parts() {
     let world = World::new();
     let server = Server::start(|_| page("text/plain", "é".repeat(50_000) + "end"));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use toolgate_policy::Permissions;
+use toolgate_policy::{Access, Permissions};
 use toolgate_sandboxes::net::AskHost;
 
 use super::case::{Case, Step};
@@ -11,7 +11,7 @@ use super::record;
 use crate::audit::{Decider, Kind};
 use crate::judge::sentence;
 use crate::toolbox::Ready;
-use crate::{Approval, ApprovalRequest, Decision, head};
+use crate::{Approval, ApprovalRequest, Decision, Prospect, Subject, head};
 
 /// What an escape gives up, as its prompt says it.
 const UNSANDBOXED: [&str; 2] = [
@@ -28,13 +28,9 @@ pub(super) async fn ask(case: &mut Case, tool: &dyn Ready) -> Step<()> {
         );
         return Err(case.deny(Decider::Engine, reason));
     }
-    let walls = case
-        .judge
-        .site
-        .walls(Arc::clone(&case.ruling.verdict.grant));
     let file = case.call.engine.setup().file_for_saved_rules();
     let request = ApprovalRequest {
-        preview: tool.preview(&case.ruling.subject, &walls),
+        preview: preview(case, tool)?,
         suggestion: file.as_ref().and_then(|_| suggestion(case)),
         ..request_for(case)
     };
@@ -52,6 +48,34 @@ pub(super) async fn ask(case: &mut Case, tool: &dyn Ready) -> Step<()> {
     }
     case.settle(Decision::Allow, Decider::Person, reason);
     Ok(())
+}
+
+/// What the approver is shown of the call's effect. Nobody is asked about a call that is bound to
+/// fail, unless the cause would tell of a file that cannot be read without asking.
+fn preview(case: &Case, tool: &dyn Ready) -> Step<Option<String>> {
+    let grant = Arc::clone(&case.ruling.verdict.grant);
+    let prospect = Prospect {
+        subject: &case.ruling.subject,
+        walls: &case.judge.site.walls(grant),
+        engine: &case.call.engine,
+    };
+    match tool.preview(prospect) {
+        Ok(preview) => Ok(preview),
+        Err(error) if is_free_to_read(case) => Err(case.reject(error.to_string(), false)),
+        Err(error) => Ok(Some(format!("This call would fail: {error}"))),
+    }
+}
+
+fn is_free_to_read(case: &Case) -> bool {
+    let Subject::Path { path, .. } = &case.ruling.subject else {
+        return false;
+    };
+    let reading = Subject::Path {
+        path: path.clone(),
+        access: Access::Read,
+    };
+    let ruling = case.judge.rule_on("Read", reading, &case.call.cwd);
+    ruling.is_ok_and(|ruling| ruling.verdict.decision == Decision::Allow)
 }
 
 /// What the proxy calls when a command of `case` reaches for a host that its sandbox does not name.

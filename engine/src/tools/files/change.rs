@@ -14,7 +14,7 @@ use toolgate_sandboxes::walls::PathError;
 use super::seen::Version;
 use super::{Found, MAX_WHOLE_BYTES, failure, find, shown};
 use crate::tools::blocking::off_thread;
-use crate::{Output, Permit, Subject, ToolError, Walls};
+use crate::{Output, Permit, Prospect, Subject, ToolError, Walls};
 
 /// After this long a diff settles for being right without being the shortest.
 const DIFF_TIME: Duration = Duration::from_millis(200);
@@ -83,21 +83,30 @@ impl Look {
             version: Some(version),
         })
     }
+
+    /// Fails if the file differs from what the session last saw. One that has gone holds nobody's work.
+    fn check_unchanged(&self, name: &str, last_seen: Option<Version>) -> Result<(), ToolError> {
+        match last_seen.zip(self.version) {
+            Some((seen, found)) if seen != found => Err(changed(name, "since it was read")),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// The change as a unified diff, or why it would fail.
-pub(super) fn preview(change: &impl Change, subject: &Subject, walls: &Walls) -> Option<String> {
-    let Subject::Path { path, .. } = subject else {
-        return None;
+pub(super) fn preview(
+    change: &impl Change,
+    prospect: Prospect<'_>,
+) -> Result<Option<String>, ToolError> {
+    let Subject::Path { path, .. } = prospect.subject else {
+        return Ok(None);
     };
-    let name = shown(path, &walls.grant().places.workspace);
-    let attempt = || -> Result<String, ToolError> {
-        let look = Look::at(walls, path)?;
-        change.previewed().0.get_or_init(|| look.version);
-        let after = change.apply(&name, &look.before)?;
-        Ok(diff(&name, &look.before, &after.content))
-    };
-    Some(attempt().unwrap_or_else(|error| format!("This call would fail: {error}")))
+    let name = shown(path, prospect.engine.workspace());
+    let look = Look::at(prospect.walls, path)?;
+    change.previewed().0.get_or_init(|| look.version);
+    look.check_unchanged(&name, prospect.engine.session.seen.last(path))?;
+    let after = change.apply(&name, &look.before)?;
+    Ok(Some(diff(&name, &look.before, &after.content)))
 }
 
 fn diff(name: &str, before: &Before, after: &[u8]) -> String {
@@ -127,11 +136,7 @@ pub(super) async fn run(change: &impl Change, permit: &Permit) -> Result<Output,
     let last_seen = seen.last(&path);
     let (report, version) = off_thread(move |_| {
         let look = Look::at(&walls, &path)?;
-        // A file that has gone holds nobody's work.
-        let is_stale = last_seen.zip(look.version).is_some_and(|(a, b)| a != b);
-        if is_stale {
-            return Err(changed(&name, "since it was read"));
-        }
+        look.check_unchanged(&name, last_seen)?;
         let previewed = change.previewed().0.get();
         if previewed.is_some_and(|previewed| *previewed != look.version) {
             return Err(changed(&name, "while the call waited for approval"));
