@@ -42,6 +42,16 @@ fn a_call_that_an_untrusted_policy_would_allow_is_told_why_it_was_not() {
 }
 
 #[test]
+fn what_a_replaced_policy_includes_cannot_be_changed() {
+    let world = World::new();
+    world.write(".toolgate/policy", "use \"../team.policy\"\n");
+    world.write("team.policy", "deny Bash \"rm *\"\n");
+    let reply = world.gate("default allow").bash("truncate -s0 team.policy");
+    assert!(reply.refused("write", "team.policy"), "{reply:?}");
+    assert_ne!(world.read("team.policy"), "");
+}
+
+#[test]
 fn a_policy_that_does_not_load_is_not_trusted() {
     let world = World::new();
     world.write(".toolgate/policy", "allow Bahs\n");

@@ -34,6 +34,22 @@ impl Setup {
         Ok(())
     }
 
+    /// What the policies that `--policy` replaces include. Other sessions go by those files, so
+    /// this one may not change them; one that does not load guards nothing, and stops nothing here.
+    pub(super) fn replaced_includes(&self) -> Vec<PathBuf> {
+        if self.options.policy.is_none() {
+            return Vec::new();
+        }
+        let replaced = [
+            policy_in(&self.dirs.config, Layer::Trusted),
+            policy_in(&self.dirs.project, Layer::Untrusted),
+        ];
+        let sources = replaced.into_iter().flatten().flatten();
+        sources
+            .flat_map(|source| source.includes(&self.sources.places).unwrap_or_default())
+            .collect()
+    }
+
     fn project_policy(&self) -> Result<Option<Source>, SetupError> {
         let Some(mut source) = policy_in(&self.dirs.project, Layer::Untrusted)? else {
             return Ok(None);

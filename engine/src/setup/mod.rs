@@ -237,6 +237,7 @@ impl Setup {
             cache: _,
         } = self.dirs.clone();
         frozen.extend([managed, config, project, data]);
+        frozen.extend(self.replaced_includes());
         frozen.extend(self.config.programs(&self.project_places()));
         let mut secret = self.config.audit.secrets();
         secret.extend([state, runtime]);
