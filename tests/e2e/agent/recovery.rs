@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 
 use super::background::{assert_notified, note_notifications};
 use super::model::{Model, say};
-use super::{Stage, WAIT_FOR_GO, assert_fails, assert_has, bash, succeeded};
+use super::{Pane, Stage, WAIT_FOR_GO, assert_fails, assert_has, bash, succeeded};
 use crate::support::{ALLOW, until};
 
 /// The live processes of this world whose command line has `words`. A process is known to be this
@@ -152,6 +152,24 @@ fn an_idle_daemon_is_never_woken_and_racing_clients_start_only_one() {
         std::thread::sleep(Duration::from_secs(2));
         wakings() == before
     });
+}
+
+#[test]
+fn nothing_outlives_the_terminal_that_it_was_shown_on() {
+    let stage = Stage::new([]);
+    stage.dispatch(ALLOW, &["--exec", "true"]);
+    stage.reach("done");
+    succeeded(stage.cli(&["daemon", "stop"]));
+    for (args, shown) in [
+        ("agents", "LAST ACTION"),
+        ("agents attach job", "── done"),
+        ("agent", "/help"),
+    ] {
+        Pane::open(&stage, args).see(shown);
+        until(&format!("`{args}` has ended"), || {
+            processes(&stage, "").is_empty()
+        });
+    }
 }
 
 #[test]

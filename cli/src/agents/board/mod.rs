@@ -2,13 +2,13 @@
 
 mod draw;
 
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
 use crossterm::event::{
     self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyCode, KeyEvent, KeyModifiers,
 };
-use futures_util::FutureExt;
 use ratatui::DefaultTerminal;
 use ratatui::widgets::TableState;
 use toolgate_agent::Choices;
@@ -107,13 +107,25 @@ pub async fn run(client: &Client, flags: &Flags) -> Result<()> {
     Ok(())
 }
 
+/// Returns when the terminal has gone. `event::poll` then never does, and no signal need come.
+async fn hangup() {
+    while std::io::stdin().is_terminal() {
+        tokio::time::sleep(REFRESH).await;
+    }
+}
+
 impl Board {
     async fn show(&mut self, client: &Client, flags: &Flags) -> Result<Exit> {
         let (mut screen, mut interrupts) = (FullScreen::take()?, Interrupts::catch()?);
-        while interrupts.next().now_or_never().is_none() {
+        loop {
             self.refresh(client)?;
             screen.0.draw(|frame| draw::board(frame, self))?;
-            if !tokio::task::spawn_blocking(|| event::poll(REFRESH)).await?? {
+            let has_event = tokio::select! {
+                polled = tokio::task::spawn_blocking(|| event::poll(REFRESH)) => polled??,
+                _ = interrupts.next() => return Ok(Exit::Quit),
+                () = hangup() => return Ok(Exit::Quit),
+            };
+            if !has_event {
                 continue;
             }
             match event::read()? {
@@ -128,7 +140,6 @@ impl Board {
                 _ => {}
             }
         }
-        Ok(Exit::Quit)
     }
 
     fn refresh(&mut self, client: &Client) -> Result<()> {
