@@ -50,7 +50,7 @@ async fn converse() -> (Vec<(Duration, usize)>, Duration) {
         ("ANTHROPIC_API_KEY".into(), KEY.into()),
         ("ANTHROPIC_BASE_URL".into(), model.url.clone().into()),
     ];
-    let setup = Setup::load_in(
+    let mut setup = Setup::load_in(
         &Options {
             cwd: Some(workspace),
             ..Options::default()
@@ -58,6 +58,8 @@ async fn converse() -> (Vec<(Duration, usize)>, Duration) {
         env,
     )
     .unwrap();
+    // The server checks each thinking block against all before it, which would take minutes.
+    setup.config.model.thinking = Some(false);
     let conversation = Conversation::new(&setup);
     let mut agent = Agent::builder(setup, conversation).start().await.unwrap();
     agent
