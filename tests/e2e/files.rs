@@ -44,14 +44,15 @@ fn saved_forms(text: &str) -> [Vec<u8>; 5] {
 fn a_file_reads_and_changes_alike_however_it_was_saved() {
     let world = World::new();
     let mut gate = world.gate(ALLOW);
-    let stages = ["naïve\n\tone\ntwo", "naïve\n\t1\n😀\n2", "new\nñ\n"].map(saved_forms);
-    for form in 0..5 {
-        let path = world.write("f", &stages[0][form]);
+    let [saved, edited, written] =
+        ["naïve\n\tone\ntwo", "naïve\n\t1\n😀\n2", "new\nñ\n"].map(saved_forms);
+    for ((saved, edited), written) in saved.into_iter().zip(edited).zip(written) {
+        let path = world.write("f", saved);
         assert_eq!(read(&mut gate, "f").text, "1\tnaïve\n2\t\tone\n3\ttwo");
         edit(&mut gate, "f", "one\ntwo", "1\n😀\n2");
-        assert_eq!(fs::read(&path).unwrap(), stages[1][form]);
+        assert_eq!(fs::read(&path).unwrap(), edited);
         write(&mut gate, "f", "new\nñ\n");
-        assert_eq!(fs::read(&path).unwrap(), stages[2][form]);
+        assert_eq!(fs::read(&path).unwrap(), written);
     }
 }
 
