@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes, BytesMut};
 use eventsource_stream::{EventStreamError, Eventsource};
 use futures_util::StreamExt;
 use parking_lot::Mutex;
@@ -145,6 +145,9 @@ pub(crate) struct Client {
     retries: u32,
     timeout: Duration,
     spending: Mutex<Spending>,
+    /// Where bodies are written. Late in a conversation, fresh pages for each would cost more than
+    /// all the rest of a turn.
+    buffer: Mutex<BytesMut>,
 }
 
 /// Whoever hears of a request's progress.
@@ -165,6 +168,7 @@ impl Client {
             retries: settings.retries,
             timeout: settings.timeout,
             spending: Mutex::default(),
+            buffer: Mutex::default(),
         })
     }
 
@@ -182,18 +186,7 @@ impl Client {
         request: &Request<'_>,
         tell: Listener<'_>,
     ) -> Result<Reply, ApiError> {
-        #[derive(Serialize)]
-        struct Streamed<'a> {
-            stream: bool,
-            #[serde(flatten)]
-            request: &'a Request<'a>,
-        }
-        let body: Box<str> = raw(&Streamed {
-            stream: true,
-            request,
-        })
-        .into();
-        let (body, started) = (Bytes::from(body.into_string()), Instant::now());
+        let (body, started) = (self.body(request), Instant::now());
         let mut retries = 0;
         let reply = loop {
             let error = match self.attempt(body.clone(), tell).await {
@@ -214,6 +207,26 @@ impl Client {
         spending.time += started.elapsed();
         *spending.models.entry(request.model.to_owned()).or_default() += reply.usage;
         Ok(reply)
+    }
+
+    #[expect(
+        clippy::expect_used,
+        reason = "as for `raw`; and memory takes every write"
+    )]
+    fn body(&self, request: &Request<'_>) -> Bytes {
+        #[derive(Serialize)]
+        struct Streamed<'a> {
+            stream: bool,
+            #[serde(flatten)]
+            request: &'a Request<'a>,
+        }
+        let mut buffer = self.buffer.lock();
+        let streamed = Streamed {
+            stream: true,
+            request,
+        };
+        serde_json::to_writer((&mut *buffer).writer(), &streamed).expect("a JSON value");
+        buffer.split().freeze()
     }
 
     /// One question with no history, and no listener.
