@@ -108,13 +108,14 @@ impl Case {
         let mut wanted = Permissions::default();
         let mut needs = Vec::new();
         for refusal in &refused {
-            let (list, verb) = match refusal.op {
-                Op::Write => (&mut wanted.write, "write"),
-                Op::Connect => (&mut wanted.net, "connect to"),
-                Op::Read | Op::Exec | Op::Signal => continue,
-            };
-            list.push(refusal.target.clone());
-            needs.push(format!("{verb} {}", refusal.target));
+            match refusal.op {
+                Op::Write => wanted.write.push(refusal.target.clone()),
+                Op::Connect => wanted.net.push(refusal.target.clone()),
+                Op::Signal => {}
+                Op::Read | Op::Exec => continue,
+            }
+            let to = if refusal.op == Op::Connect { " to" } else { "" };
+            needs.push(format!("{}{to} {}", refusal.op, refusal.target));
         }
         let reason = format!(
             "{} Tried in `readonly`, it was stopped, having changed nothing, when it went to {}.",
