@@ -46,7 +46,9 @@ struct Cli {
     command: Command,
 }
 
+// Only the chosen command's flags are built, since a hook pays for start-up on every call.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run tool_use blocks from standard input, as one session
     Exec(exec::Args),
@@ -94,13 +96,14 @@ enum Command {
     /// Let the workspace's own policy and configuration take full effect
     Trust(trust::Args),
 
+    /// Try each protection, and show what holds on this machine
+    Doctor(doctor::Args),
+
     /// Print a shell's completion script
     Completions(manual::CompletionsArgs),
 
     /// Print the man page
     Man(manual::ManArgs),
-    /// Try each protection, and show what holds on this machine
-    Doctor(doctor::Args),
 }
 
 fn main() -> ExitCode {

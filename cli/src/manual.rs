@@ -40,7 +40,8 @@ pub fn completions(args: &CompletionsArgs, mut command: clap::Command) -> Result
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn man(args: &ManArgs, command: clap::Command) -> Result<ExitCode> {
+pub fn man(args: &ManArgs, mut command: clap::Command) -> Result<ExitCode> {
+    command.build();
     match &args.into {
         None => clap_mangen::Man::new(command).render(&mut io::stdout())?,
         Some(folder) => std::fs::create_dir_all(folder)

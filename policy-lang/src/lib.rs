@@ -27,6 +27,9 @@
 //! | Rules and commands to a verdict | `pattern` → `judge` |
 #![forbid(unsafe_code)]
 
+// The parser that pest generates names it.
+extern crate alloc;
+
 mod call;
 mod compile;
 mod error;
