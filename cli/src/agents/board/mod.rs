@@ -6,7 +6,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
-use crossterm::event::{
+use ratatui::crossterm::event::{
     self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyCode, KeyEvent, KeyModifiers,
 };
 use ratatui::DefaultTerminal;
@@ -83,14 +83,14 @@ struct FullScreen(DefaultTerminal);
 impl FullScreen {
     fn take() -> Result<Self> {
         let screen = Self(ratatui::try_init()?);
-        crossterm::execute!(std::io::stdout(), EnableBracketedPaste)?;
+        ratatui::crossterm::execute!(std::io::stdout(), EnableBracketedPaste)?;
         Ok(screen)
     }
 }
 
 impl Drop for FullScreen {
     fn drop(&mut self) {
-        let _ = crossterm::execute!(std::io::stdout(), DisableBracketedPaste);
+        let _ = ratatui::crossterm::execute!(std::io::stdout(), DisableBracketedPaste);
         let _ = ratatui::try_restore();
     }
 }
