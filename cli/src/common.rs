@@ -25,9 +25,9 @@ pub mod exit {
     pub const BROKEN_PIPE: u8 = SIGNALLED + 13;
 }
 
-/// The flags of every command that applies a policy.
+// The flags of every command that applies a policy.
 #[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Policy and sandbox", about = None, long_about = None)]
+#[command(next_help_heading = "Policy and sandbox")]
 pub struct Flags {
     /// Use this policy in place of all but the managed one
     #[arg(long, value_name = "FILE")]
@@ -96,9 +96,8 @@ pub fn load_in(options: &Options, env: Vec<(OsString, OsString)>) -> Result<Setu
     Ok(setup)
 }
 
-/// The flag of every command that offers tools.
+// The flag of every command that offers tools.
 #[derive(Clone, Debug, Default, clap::Args)]
-#[command(about = None, long_about = None)]
 pub struct ToolFlags {
     /// Let only these tools exist, such as Read,Grep
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]

@@ -47,6 +47,7 @@ struct Cli {
 }
 
 // Only the chosen command's flags are built, since a hook pays for start-up on every call.
+// A doc comment on a struct of flags would then replace the command's own, so those have plain comments.
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
@@ -137,4 +138,22 @@ fn main() -> ExitCode {
         style::error(&error);
         exit::FAILED.into()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_sound_and_keeps_its_summary_once_built() {
+        let summaries = |cli: &clap::Command| -> Vec<_> {
+            let commands = cli.get_subcommands().filter(|c| c.get_name() != "help");
+            commands.map(|c| c.get_about().unwrap().clone()).collect()
+        };
+        let mut cli = Cli::command();
+        let listed = summaries(&cli);
+        cli.build();
+        assert_eq!(summaries(&cli), listed);
+        cli.debug_assert();
+    }
 }

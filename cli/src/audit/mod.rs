@@ -62,9 +62,8 @@ pub fn main(command: &Command) -> Result<ExitCode> {
     }
 }
 
-/// The log that a command reads.
+// The log that a command reads.
 #[derive(Debug, clap::Args)]
-#[command(about = None, long_about = None)]
 pub struct LogFile {
     /// The log [default: the one that toolgate writes from here]
     file: Option<PathBuf>,
@@ -90,9 +89,8 @@ impl LogFile {
     }
 }
 
-/// The past calls that a policy is learned from, or tried on.
+// The past calls that a policy is learned from, or tried on.
 #[derive(Debug, clap::Args)]
-#[command(about = None, long_about = None)]
 struct History {
     /// The log [default: this workspace's calls in the one that toolgate writes]
     #[arg(conflicts_with = "audit")]

@@ -17,10 +17,9 @@ use crate::style::{self, BAD, DIM};
 /// The words without which a line cannot leave its shell in another directory.
 const MOVERS: [&str; 5] = ["cd", "pushd", "popd", "source", "eval"];
 
-/// The arguments that [`line`] writes. Nobody else has a use for them.
+// The arguments that [`line`] writes. Nobody else has a use for them.
 #[derive(clap::Args)]
 #[group(id = "wrapped")]
-#[command(about = None, long_about = None)]
 pub struct Args {
     #[arg(
         short = 'c',

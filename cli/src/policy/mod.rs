@@ -39,7 +39,7 @@ pub enum Command {
     Learn(audit::learn::Args),
 }
 
-/// A policy that is being written.
+// A policy that is being written.
 #[derive(clap::Args)]
 pub struct Draft {
     /// The same as --policy [default: every layer, with the workspace's taken as trusted]
