@@ -52,6 +52,17 @@ fn a_trial_that_needs_more_changes_nothing_until_a_yes_and_then_once() {
 }
 
 #[test]
+fn the_prompt_says_when_a_yes_would_not_be_enough() {
+    let world = World::new();
+    let mut gate = world.gate_answering(None, false);
+    for (line, is_beyond) in [("touch new", false), ("touch ../../outside/new", true)] {
+        gate.bash(line);
+        let reason = gate.asked.pop().unwrap()["reason"].to_string();
+        assert_eq!(reason.contains("refuse that too"), is_beyond, "{reason}");
+    }
+}
+
+#[test]
 fn a_read_only_session_asks_nobody() {
     let world = World::new();
     let mut exec = world.toolgate("exec", None);

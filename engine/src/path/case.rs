@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use toolgate_policy::Permissions;
+use toolgate_policy::{Access, Permissions};
 use toolgate_sandboxes::{Op, Refusal};
 
 use super::call::Call;
@@ -117,11 +117,17 @@ impl Case {
             let to = if refusal.op == Op::Connect { " to" } else { "" };
             needs.push(format!("{}{to} {}", refusal.op, refusal.target));
         }
-        let reason = format!(
+        let mut reason = format!(
             "{} Tried in `readonly`, it was stopped, having changed nothing, when it went to {}.",
             sentence(&self.reason),
             needs.first().map_or("do more than read", String::as_str),
         );
+        let grant = &self.ruling.verdict.grant;
+        let walls = self.judge.site.walls(Arc::clone(grant));
+        let is_beyond = |path: &String| walls.judge(path.as_ref(), Access::Write).is_err();
+        if wanted.write.first().is_some_and(is_beyond) {
+            reason += &format!(" The sandbox `{}` would refuse that too.", grant.name);
+        }
         self.settle(Decision::Ask, Decider::Rule, reason);
         self.ruling.wanted = Some(wanted);
         self.refused = refused;
