@@ -89,7 +89,7 @@ fn stream(judge: &Judge, cwd: &Path) -> Result<()> {
         match line.message {
             Ok(call) => write_json(
                 &mut out,
-                &VerdictLine::new(Some(&call.id), &judge.rule(&call.name, &call.input, cwd)),
+                &VerdictLine::new(Some(&call.id), &rule(judge, &call, cwd)),
             )?,
             Err(cause) => write_json(
                 &mut out,
@@ -98,6 +98,13 @@ fn stream(judge: &Judge, cwd: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn rule(judge: &Judge, call: &ToolUse, cwd: &Path) -> Result<Ruling, String> {
+    if !toolgate_policy::is_tool(&call.name) {
+        return Err(format!("there is no tool `{}`", call.name));
+    }
+    judge.rule(&call.name, &call.input, cwd)
 }
 
 fn write_json(out: &mut impl Write, message: &impl Serialize) -> Result<()> {

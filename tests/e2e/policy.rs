@@ -77,6 +77,14 @@ fn check_maps_each_line_of_input_to_a_verdict_and_runs_nothing() {
 }
 
 #[test]
+fn check_denies_a_tool_that_could_not_run() {
+    let world = World::new();
+    let mut check = world.toolgate("check --stdin", Some("default allow"));
+    let done = finish(&mut check, tool_use("1", "Bsah", json!({})).to_string());
+    assert_eq!(json_lines(&done.out)[0]["decision"], "deny");
+}
+
+#[test]
 fn test_and_lint_exit_with_one_on_a_failure() {
     let status =
         |more: &str, command| with_policy(&format!("{POLICY}{more}"), &["policy", command]).status;
