@@ -6,10 +6,10 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
+use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{
     self, DisableBracketedPaste, EnableBracketedPaste, Event, KeyCode, KeyEvent, KeyModifiers,
 };
-use ratatui::DefaultTerminal;
 use ratatui::widgets::TableState;
 use toolgate_agent::Choices;
 use toolgate_agent::background::{Answer, Ask, Client, Dispatch, Record, State, Topic, Work};
