@@ -23,8 +23,6 @@ pub struct Dirs {
     pub data: PathBuf,
     /// The log, trust records and transcripts, under `$XDG_STATE_HOME`. No sandbox reads it.
     pub state: PathBuf,
-    /// Sockets, under `$XDG_RUNTIME_DIR` or else in `state`. No sandbox reads it.
-    pub runtime: PathBuf,
     /// The caches that sandboxed package managers use, under `$XDG_CACHE_HOME`.
     pub cache: PathBuf,
 }
@@ -41,16 +39,13 @@ impl Dirs {
             let base = absolute_variable(env, variable).unwrap_or_else(|| home.join(fallback));
             base.join("toolgate")
         };
-        let state = under("XDG_STATE_HOME", ".local/state");
         Self {
             managed: "/etc/toolgate".into(),
             config: under("XDG_CONFIG_HOME", ".config"),
             project: project.join(PROJECT_FOLDER),
             data: under("XDG_DATA_HOME", ".local/share"),
-            runtime: absolute_variable(env, "XDG_RUNTIME_DIR")
-                .map_or_else(|| state.join("run"), |base| base.join("toolgate")),
             cache: under("XDG_CACHE_HOME", ".cache"),
-            state,
+            state: under("XDG_STATE_HOME", ".local/state"),
         }
     }
 }

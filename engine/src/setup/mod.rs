@@ -233,14 +233,13 @@ impl Setup {
             project,
             data,
             state,
-            runtime,
             cache: _,
         } = self.dirs.clone();
         frozen.extend([managed, config, project, data]);
         frozen.extend(self.replaced_includes());
         frozen.extend(self.config.programs(&self.project_places()));
         let mut secret = self.config.audit.secrets();
-        secret.extend([state, runtime]);
+        secret.push(state);
         // Other sessions write the configured log even while this one is told to write another.
         let logs = self
             .config
