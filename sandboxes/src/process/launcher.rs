@@ -76,8 +76,8 @@ impl Launcher {
         let plan = self.plan(&walls, &searches)?;
         let cell = self.spare.take(Some(&plan))?;
         let terms = self.terms(walls, network, trial, cell.control())?;
-        let mut running = Running::start(cell, command, Some(terms)).await?;
-        running.sequel = Some((Arc::clone(&self.spare), plan));
+        let running = Running::start(cell, command, Some(terms)).await?;
+        self.spare.renew(plan);
         Ok(running)
     }
 
@@ -156,8 +156,6 @@ pub struct Running {
     outcome: Option<Outcome>,
     /// Kept so that the last hold on the walls is never the confined thread's, which could not clear up.
     terms: Option<Arc<Terms>>,
-    /// Where the next cell goes once this call has ended, and what it is to be like.
-    sequel: Option<(Arc<Spare>, Plan)>,
 }
 
 impl Running {
@@ -186,7 +184,6 @@ impl Running {
             has_ended,
             outcome: None,
             terms: terms.clone(),
-            sequel: None,
         };
         cell.run(Job {
             order,
@@ -211,9 +208,6 @@ impl Running {
             cwd: None,
         });
         self.release();
-        if let Some((spare, plan)) = self.sequel.take() {
-            spare.renew(plan);
-        }
         self.outcome.insert(outcome).clone()
     }
 

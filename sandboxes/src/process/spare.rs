@@ -1,7 +1,7 @@
 //! A sandbox built ahead of its command.
 //!
 //! Building one takes about as long as starting the shell does. Calls come in bursts, mostly under
-//! one grant, so as each ends a cell like its own is built, and waits a moment for the next.
+//! one grant, so while each runs a cell like its own is built, and waits a moment for the next.
 
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ impl Spare {
         }
     }
 
-    /// Builds the next, after a call under `plan`. A session that makes only one call pays nothing.
+    /// Builds the next, once a call under `plan` has started. A session that makes only one call pays nothing.
     pub fn renew(&self, plan: Plan) {
         let mut state = self.0.lock();
         if std::mem::replace(&mut state.has_seen_a_call, true) && plan.searchable.is_none() {
