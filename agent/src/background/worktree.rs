@@ -73,6 +73,10 @@ impl Worktree {
             shelf.join(format!("{}-{id}", name.trim_start_matches('.'))),
             format!("toolgate/{id}"),
         );
+        // git fails if it meets another worktree that is half made, so they are made in turn.
+        let _turn = fs::File::open(&shelf)
+            .and_then(|shelf| shelf.lock().map(|()| shelf))
+            .map_err(StoreError::at(&shelf))?;
         let add = ["worktree", "add", "--quiet", "-b", &branch].map(OsStr::new);
         git.run(&[&add[..], &[path.as_os_str(), base.as_ref()]].concat())?;
         let git_dir = Git::new(&path, None)?

@@ -134,10 +134,13 @@ fn an_idle_daemon_is_never_woken_and_racing_clients_start_only_one() {
             scope.spawn(|| stage.dispatch(ALLOW, &["--exec", "true"]));
         }
     });
+    until("all four are done", || {
+        let rows = stage.rows();
+        rows.iter().filter(|row| row["state"] == "done").count() == 4
+    });
     until("only the daemon is left", || {
         processes(&stage, "").len() == 1
     });
-    assert!(stage.rows().iter().all(|row| row["state"] == "done") && stage.rows().len() == 4);
     let status = format!("/proc/{}/status", processes(&stage, "daemon serve")[0]);
     let wakings = || {
         fs::read_to_string(&status)
