@@ -2,9 +2,9 @@
 #![no_main]
 #![allow(dead_code, reason = "the two modules are the binary's own")]
 
-#[path = "../../../cli/src/lines.rs"]
+#[path = "../../cli/src/lines.rs"]
 mod lines;
-#[path = "../../../cli/src/exec/message.rs"]
+#[path = "../../cli/src/exec/message.rs"]
 mod message;
 
 use std::sync::LazyLock;
