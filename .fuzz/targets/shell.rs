@@ -35,5 +35,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
     let escape = POLICY.decide_escape(text, cwd).decision;
     assert!(escape != Decision::Try && (decision != Decision::Deny || escape != Decision::Allow));
-    POLICY.suggest(&call);
+    // A suggestion compiles a policy to try itself on, which would take up all the time.
+    if text.len().is_multiple_of(64) {
+        POLICY.suggest(&call);
+    }
 });
