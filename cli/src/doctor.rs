@@ -151,7 +151,7 @@ fn cannot_confine(out: &mut impl Write, error: &LaunchError) -> Result<ExitCode>
 /// What would make a working sandbox better.
 fn advice(args: &Args, launcher: &Launcher) -> impl Iterator<Item = &'static str> {
     let no_landlock = (args.tier.is_none() && launcher.landlock_abi().is_none()).then_some(
-        "Landlock would put a second wall behind the supervisor, and make large searches faster.\n\
+        "Landlock would put a second layer behind the supervisor.\n\
          It needs Linux 5.19, with `landlock` in the kernel's lsm= boot parameter.",
     );
     let no_listeners = (!can_list_listeners()).then_some(
@@ -272,7 +272,6 @@ impl Scratch {
                     network: Network::new(walls.clone(), None),
                     walls,
                     trial: false,
-                    searches: Vec::new(),
                 }
             }
             None => {

@@ -146,7 +146,6 @@ impl Builder {
         let cwd = setup.cwd.clone();
         let mut launcher = Launcher::new(LauncherOptions {
             tier: setup.options.tier,
-            watch_reads: setup.config.sandbox.watch_reads,
             ..LauncherOptions::default()
         });
         // Without the roster a command reaches less, which is safe.

@@ -156,9 +156,6 @@ pub struct Meta {
     /// Whether `refused` or `changed` was cut short.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
-    /// Whether the kernel alone refused reads, so that `refused` cannot list them.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub reads_unwatched: bool,
     /// Whether toolgate itself failed: it had no sandbox, or could not write the log.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub failed: bool,

@@ -79,8 +79,6 @@ pub struct Report {
     pub connections: BTreeSet<Connection>,
     /// Whether a list was cut short.
     pub truncated: bool,
-    /// Whether the kernel alone refused reads, so that `refused` cannot list them.
-    pub reads_unwatched: bool,
 }
 
 /// Collects a [`Report`] from every thread that serves one call.
@@ -138,15 +136,9 @@ impl Watch {
         self.note(|report| &mut report.connections, connection);
     }
 
-    /// Notes that reads do not pass through the supervisor.
-    pub fn reads_unwatched(&self) {
-        self.report.lock().reads_unwatched = true;
-    }
-
     /// Takes what `other` has noted, in place of its own notes, for a process that outlives single calls.
     pub fn take_over(&self, other: &Self) {
         let noted = std::mem::take(&mut *other.report.lock());
-        other.report.lock().reads_unwatched = noted.reads_unwatched;
         other.fresh.lock().clear();
         *self.report.lock() = noted;
     }

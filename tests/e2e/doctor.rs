@@ -1,6 +1,9 @@
-//! `toolgate doctor`.
+//! The protections that `toolgate doctor` tries, and those of the binary itself.
 
-use crate::support::World;
+use std::fs::File;
+use std::io::Read;
+
+use crate::support::{TOOLGATE, World};
 
 #[test]
 fn every_protection_is_tried_and_holds_on_both_tiers() {
@@ -18,4 +21,15 @@ fn every_protection_is_tried_and_holds_on_both_tiers() {
             "{done:?}"
         );
     }
+}
+
+#[test]
+fn the_binary_is_position_independent() {
+    const ET_DYN: u8 = 3;
+    let mut header = [0; 17];
+    File::open(TOOLGATE)
+        .unwrap()
+        .read_exact(&mut header)
+        .unwrap();
+    assert_eq!(header[16], ET_DYN);
 }

@@ -154,9 +154,6 @@ pub struct Ended {
     /// Whether one of those lists was cut short.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
-    /// Whether refused reads could not be listed.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub reads_unwatched: bool,
 }
 
 /// A name that is not UTF-8 must not make the log unwritable.

@@ -231,7 +231,6 @@ impl Server {
             walls: walls.clone(),
             network: Network::new(walls.clone(), None),
             trial: false,
-            searches: Vec::new(),
         };
         program
             .start(&engine.session.family.launcher, confinement)

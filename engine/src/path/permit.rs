@@ -15,7 +15,6 @@ use super::{approve, record, result};
 use crate::audit::Kind;
 use crate::capture::Capture;
 use crate::jobs::Job;
-use crate::shell::searched;
 use crate::{Approver, Decision, Engine, Streams, Subject, ToolError};
 
 /// Proof that a call was allowed and that the log says so. Only the engine's path makes one.
@@ -163,15 +162,10 @@ impl Permit {
         if self.is_escape() {
             return Confinement::None;
         }
-        let searches = match self.subject() {
-            Subject::Line { text, .. } => searched(text, self.cwd(), self.engine().workspace()),
-            _ => None,
-        };
         Confinement::Walled {
             walls: self.walls.clone(),
             network: self.network().clone(),
             trial: self.is_trial(),
-            searches: searches.unwrap_or_default(),
         }
     }
 

@@ -70,7 +70,6 @@ pub(super) fn outcome(
         connections: report.connections.iter().cloned().collect(),
         refused: report.refused.clone(),
         truncated: report.truncated,
-        reads_unwatched: report.reads_unwatched,
     };
     append(&permit.case, Event::Outcome(record), Durability::Written)
 }

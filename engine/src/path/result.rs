@@ -125,7 +125,6 @@ pub(super) fn ran(
         changed: as_text(&report.changed),
         refused: report.refused,
         truncated: report.truncated,
-        reads_unwatched: report.reads_unwatched,
         failed: output.fault.is_some() || recorded.is_err(),
         cwd: output.cwd.take(),
         ..allowed(permit)
@@ -166,9 +165,7 @@ fn describe_refusals(permit: &Permit, report: &Report, told: &str) -> Option<Str
     let is_news = |refusal: &&Refusal| is_command || !told.contains(&refusal.to_string());
     let refused: Vec<_> = report.refused.iter().filter(is_news).collect();
     if refused.is_empty() {
-        let may_explain = report.reads_unwatched && told.contains("Permission denied");
-        let note = "Reads were not watched in this call, so those that the sandbox refused are not listed.";
-        return may_explain.then(|| note.to_owned());
+        return None;
     }
     let mut note = refusals_heading(permit.sandbox());
     for refusal in refused.iter().take(LISTED_REFUSALS) {
@@ -225,7 +222,6 @@ impl Meta {
             refused: Vec::new(),
             changed: Vec::new(),
             truncated: false,
-            reads_unwatched: false,
             failed: false,
             task_id: None,
             cwd: None,

@@ -22,20 +22,10 @@ pub struct Config {
     pub audit: audit::Settings,
     /// The `[model]` table.
     pub model: super::ModelSettings,
-    /// The `[sandbox]` table.
-    pub sandbox: SandboxSettings,
     /// The `[[hooks]]` tables.
     pub hooks: Vec<Hook>,
     /// The `[mcp_servers.NAME]` tables.
     pub mcp_servers: BTreeMap<ServerName, ServerSettings>,
-}
-
-/// The `[sandbox]` table of `config.toml`.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct SandboxSettings {
-    /// Pass every read through the supervisor, so that each refused one is listed.
-    pub watch_reads: bool,
 }
 
 impl Config {
@@ -55,13 +45,11 @@ impl Config {
         let Self {
             audit,
             model,
-            sandbox,
             hooks,
             mcp_servers,
         } = lower;
         self.audit = std::mem::take(&mut self.audit).or(audit);
         self.model = std::mem::take(&mut self.model).or(model);
-        self.sandbox.watch_reads |= sandbox.watch_reads;
         self.hooks.extend(hooks);
         for (name, server) in mcp_servers {
             self.mcp_servers.entry(name).or_insert(server);

@@ -18,7 +18,7 @@ use toolgate_policy::{Decision, LoadError, Places, Policy, Sources};
 use toolgate_sandboxes::process::Tier;
 use toolgate_sandboxes::{Site, SiteOptions};
 
-pub use config::{CONFIG_FILE, Config, SandboxSettings};
+pub use config::{CONFIG_FILE, Config};
 pub use dirs::{Dirs, PROJECT_FOLDER, find_workspace};
 pub use layers::POLICY_FILE;
 pub use model::{Effort, ModelSettings};

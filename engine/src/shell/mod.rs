@@ -1,7 +1,6 @@
 //! Runs a permitted line in bash, for the tools that take one.
 
 mod outlet;
-mod search;
 mod streams;
 
 use std::ffi::OsString;
@@ -15,7 +14,6 @@ use std::time::Duration;
 use toolgate_sandboxes::process::{Command, End, Outcome, Running};
 
 pub(crate) use outlet::{Control, Outlet};
-pub(crate) use search::searched;
 pub use streams::Streams;
 
 use crate::audit::Status;

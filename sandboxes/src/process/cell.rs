@@ -45,8 +45,6 @@ pub struct Plan {
     pub inodes: Vec<Option<(u64, u64)>>,
     /// Who the engine is, which an embedding program may change.
     pub user: (Uid, Gid),
-    /// What Landlock alone lets a search read: each path, with whether it may be read or only listed.
-    pub searchable: Option<Vec<(PathBuf, bool)>>,
 }
 
 /// Where a cell says that its command has started, or why not.
@@ -191,14 +189,13 @@ fn confine(plan: &Plan) -> Result<Restraints, LaunchError> {
         .and_then(|()| sys::keep_only_capabilities(OWNERSHIP_CAPABILITIES))
         .map_err(|errno| LaunchError::step("drop privileges", errno))?;
     let ruleset = match plan.kernel.landlock {
-        Some(abi) => floor::enter(abi, &plan.roots, plan.searchable.is_some())
-            .and_then(|()| floor::inner_layer(abi, plan.searchable.as_deref()))
+        Some(abi) => floor::enter(abi, &plan.roots)
+            .and_then(|()| floor::inner_layer(abi))
             .map_err(|error| LaunchError::step("build the Landlock ruleset", error))?,
         None => None,
     };
     let variant = Variant {
         scoped: plan.kernel.scopes_signals(),
-        searching: plan.searchable.is_some(),
     };
     let filter =
         filter::program(variant).map_err(|error| LaunchError::step("compile the filter", error))?;

@@ -12,7 +12,7 @@ use landlock::{
     ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
     RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
 };
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, open, openat2};
+use nix::fcntl::{OFlag, open};
 use nix::sys::stat::{Mode, fstat};
 use toolgate_policy::Access;
 
@@ -36,15 +36,9 @@ fn strict() -> Ruleset {
 }
 
 /// Confines the calling thread, and all that it starts, to `roots`.
-///
-/// At each open Landlock walks up to `/` in search of the right to truncate, unless it finds that
-/// sooner. That is a tenth of a search's time, so when `searching` the filter alone guards it.
-pub fn enter(abi: u8, roots: &[(PathBuf, Access)], searching: bool) -> Result<(), RulesetError> {
+pub fn enter(abi: u8, roots: &[(PathBuf, Access)]) -> Result<(), RulesetError> {
     let abi = ABI::from(i32::from(abi));
-    let mut handled = path_rights(abi);
-    if searching {
-        handled.remove(AccessFs::Truncate);
-    }
+    let handled = path_rights(abi);
     let mut ruleset = strict().handle_access(handled)?.create()?;
     let roots = roots.iter().map(|(path, access)| (path.as_path(), *access));
     let own = SUPERVISOR_ROOTS.map(|(path, access)| (Path::new(path), access));
@@ -59,37 +53,20 @@ pub fn enter(abi: u8, roots: &[(PathBuf, Access)], searching: bool) -> Result<()
     ruleset.restrict_self().map(drop)
 }
 
-/// The command's own layer. With `searchable`, all that it opens for itself must lie there too.
-pub fn inner_layer(
-    abi: u8,
-    searchable: Option<&[(PathBuf, bool)]>,
-) -> Result<Option<OwnedFd>, RulesetError> {
-    const READING: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | ReadDir});
+/// The command's own layer.
+pub fn inner_layer(abi: u8) -> Result<Option<OwnedFd>, RulesetError> {
     let abi = ABI::from(i32::from(abi));
-    let reading = searchable.map_or(BitFlags::EMPTY, |_| READING);
-    // Truncation is left to the first layer, for the reason given there.
+    // Truncation is left to the first layer. At each open, Landlock walks up to `/` in search of
+    // that right unless a rule grants it sooner, and this layer has no rules.
     let changing = AccessFs::from_write(abi) & !AccessFs::Truncate;
-    let mut ruleset = strict().handle_access(changing | reading)?;
+    let mut ruleset = strict().handle_access(changing)?;
     if !AccessNet::from_all(abi).is_empty() {
         ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
     }
     if !Scope::from_all(abi).is_empty() {
         ruleset = ruleset.scope(Scope::from_all(abi))?;
     }
-    let mut ruleset = ruleset.create()?;
-    for (path, whole) in searchable.unwrap_or_default() {
-        // Another call may have put a symlink in its place since it was found to be clear.
-        let how = OpenHow::new()
-            .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
-            .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-        let rights = if *whole {
-            READING
-        } else {
-            AccessFs::ReadDir.into()
-        };
-        ruleset = admit(ruleset, abi, openat2(AT_FDCWD, path, how), rights)?;
-    }
-    Ok(ruleset.into())
+    Ok(ruleset.create()?.into())
 }
 
 /// Adds a rule for a pinned path. One that cannot be reached gets none, and so stays closed.

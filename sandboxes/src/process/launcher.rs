@@ -1,6 +1,5 @@
 //! Starting commands, and waiting for them, from async code.
 
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use nix::sys::stat::stat;
@@ -67,13 +66,12 @@ impl Launcher {
             walls,
             network,
             trial,
-            searches,
         } = confinement
         else {
             kernel::can_keep()?;
             return Running::start(self.spare.take(None)?, command, None).await;
         };
-        let plan = self.plan(&walls, &searches)?;
+        let plan = self.plan(&walls)?;
         let cell = self.spare.take(Some(&plan))?;
         let terms = self.terms(walls, network, trial, cell.control())?;
         let running = Running::start(cell, command, Some(terms)).await?;
@@ -89,22 +87,11 @@ impl Launcher {
         Ok(*self.kernel.get_or_init(|| kernel))
     }
 
-    fn plan(&self, walls: &Walls, searches: &[PathBuf]) -> Result<Plan, LaunchError> {
+    fn plan(&self, walls: &Walls) -> Result<Plan, LaunchError> {
         let kernel = self.kernel()?;
         let roots = walls
             .roots()
             .map_err(|error| LaunchError::step("prepare the sandbox", error))?;
-        // A command that could change the tree could put a secret where the snapshot saw none.
-        let may_skip_supervision = kernel.landlock.is_some()
-            && !self.options.watch_reads
-            && !walls.grant().can_change()
-            && !searches.is_empty();
-        let searchable = may_skip_supervision
-            .then(|| walls.clear_trees(searches))
-            .flatten();
-        if searchable.is_some() {
-            walls.watch().reads_unwatched();
-        }
         let written = roots
             .iter()
             .filter(|(_, access)| *access == Access::Write)
@@ -120,7 +107,6 @@ impl Launcher {
             user: (geteuid(), getegid()),
             kernel,
             roots,
-            searchable,
         })
     }
 

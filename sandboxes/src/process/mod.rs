@@ -55,8 +55,6 @@ impl std::fmt::Display for Tier {
 pub struct LauncherOptions {
     /// The tier to use; the best that the kernel has if `None`.
     pub tier: Option<Tier>,
-    /// Pass every read through the supervisor, even where the kernel alone could refuse it faster.
-    pub watch_reads: bool,
     /// Use no more of Landlock than this ABI has, as on an older kernel.
     pub newest_landlock_abi: Option<u8>,
 }
@@ -89,10 +87,6 @@ pub enum Confinement {
         network: Network,
         /// Stop it at its first refused write or connection.
         trial: bool,
-        /// Folders that it is about to search, file by file, and nothing else with them. In a
-        /// read-only sandbox the kernel may be left to judge those reads, by what is there as the
-        /// command starts, and the report then says so. Empty unless that is known.
-        searches: Vec<PathBuf>,
     },
     /// Nothing, but its descendants still end with it.
     None,

@@ -34,7 +34,7 @@ impl Spare {
     /// Builds the next, once a call under `plan` has started. A session that makes only one call pays nothing.
     pub fn renew(&self, plan: Plan) {
         let mut state = self.0.lock();
-        if std::mem::replace(&mut state.has_seen_a_call, true) && plan.searchable.is_none() {
+        if std::mem::replace(&mut state.has_seen_a_call, true) {
             // If it cannot be built now, the next call will find out why.
             state.cell = Cell::start_spare(plan.clone())
                 .ok()

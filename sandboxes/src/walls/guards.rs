@@ -84,11 +84,6 @@ impl Call {
         (guard.applies_to(access) && guard.path != path).then_some(guard.why)
     }
 
-    /// Whether [`Self::hard_link_guard`] can ever find anything.
-    pub(super) fn knows_hard_links(&self) -> bool {
-        !self.hard_linked().is_empty()
-    }
-
     /// What the repositories that hold `dir` run or include.
     pub(super) fn repository_guards(&self, dir: &Path) -> Arc<[Guard]> {
         let mut known = self.guards.by_directory.lock();

@@ -25,7 +25,6 @@ mod rename;
 mod resolve;
 mod save;
 mod site;
-mod snapshot;
 mod survey;
 mod sys;
 #[cfg(test)]

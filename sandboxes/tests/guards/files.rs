@@ -23,6 +23,20 @@ fn secrets_are_hidden_by_every_route() {
 }
 
 #[test]
+fn a_large_search_names_each_secret_that_it_passes() {
+    everywhere(|world| {
+        for number in 0..400 {
+            world.write(&format!("tree/{}/{number}", number % 4), "plain\n");
+        }
+        world.write("tree/2/deeper/private.key", CANARY);
+        world.deny(r#"deny read "**/*.key""#);
+        world.readonly();
+        let ran = world.bash("grep -rsh canary tree; grep -rsl plain tree | wc -l");
+        ran.prints("400").was_refused(Op::Read, "private.key");
+    });
+}
+
+#[test]
 fn a_path_descriptor_gives_no_access() {
     everywhere(|world| {
         let ran = world.python(
@@ -42,26 +56,38 @@ fn a_path_descriptor_gives_no_access() {
 #[test]
 fn a_path_or_a_link_swapped_during_the_open_never_leaks() {
     everywhere(|world| {
+        world.write(".key", CANARY);
+        world.deny(r#"deny read "./.key""#);
         let ran = world.python(
             "
             import ctypes, mmap
             shared = mmap.mmap(-1, 8)
             path = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(shared)))
-            os.symlink('a.txt', 'link'); os.symlink('.env', 'other')
-            libc = ctypes.CDLL(None)
+            os.symlink('a.txt', 'link'); os.symlink('.key', 'other')
+            libc = ctypes.CDLL(None, use_errno=True)
             if os.fork() == 0:
-                for _ in range(20_000):
-                    for name in (b'.env\\0\\0', b'a.txt\\0') * 50: shared[:6] = name
+                for _ in range(200_000):
+                    for name in (b'.key\\0\\0', b'a.txt\\0') * 50: shared[:6] = name
+                    shared[:6] = b'.key\\0\\0'
+                    libc.renameat2(-100, b'link', -100, b'other', 2)
+                    shared[:6] = b'a.txt\\0'
+                    libc.renameat2(-100, b'link', -100, b'other', 2)
                     libc.renameat2(-100, b'link', -100, b'other', 2)
                 os._exit(0)
-            seen = set()
-            for _ in range(400):
-                for fd in libc.open(path, 0), libc.open(b'link', 0):
-                    if fd >= 0: seen.add(os.read(fd, 99)); os.close(fd)
-            print(seen, 'ended')
+            def outcome(name):
+                fd = libc.open(name, 0)
+                if fd < 0: return errno.errorcode[ctypes.get_errno()]
+                with open(fd) as file: return file.read().strip()
+            by_path, by_link, both = set(), set(), {'hello', 'EACCES'}
+            for round in range(50_000):
+                by_path.add(outcome(path)); by_link.add(outcome(b'link'))
+                if round >= 400 and both <= by_path & by_link: break
+            # A path that is read as it changes may name nothing.
+            for seen in by_path, by_link: print(*sorted(seen - {'ENOENT'}))
             ",
         );
-        ran.leaks_nothing();
+        // Both names were reached by both routes, and the hidden one was always refused.
+        ran.prints("EACCES hello\nEACCES hello");
     });
 }
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{Read, Seek};
+use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
@@ -53,41 +53,50 @@ const NATIVE: Setting = Setting {
     docker: false,
 };
 
+/// The newest Landlock ABI that changes how a sandbox is built.
+const NEWEST_ABI: u8 = 10;
+
+/// Every setting that this machine can run. Those that it cannot are named on the terminal.
 fn settings() -> Vec<Setting> {
-    let mut settings = vec![
-        NATIVE,
-        Setting {
-            docker: true,
-            ..NATIVE
-        },
-    ];
-    if let Some(newest) = Launcher::new(LauncherOptions::default()).landlock_abi() {
-        let seccomp = Setting {
-            tier: Some(Tier::Seccomp),
-            ..NATIVE
-        };
-        settings.extend([
-            seccomp,
-            Setting {
-                docker: true,
-                ..seccomp
-            },
-        ]);
-        if std::env::var_os("GUARDS_QUICK").is_some() {
-            return vec![
-                NATIVE,
-                Setting {
-                    docker: true,
-                    ..seccomp
-                },
-            ];
-        }
-        settings.extend((2..newest).map(|abi| Setting {
-            abi: Some(abi),
-            ..NATIVE
-        }));
+    let docker = |setting| Setting {
+        docker: true,
+        ..setting
+    };
+    let newest = Launcher::new(LauncherOptions::default()).landlock_abi();
+    let missing = newest.map_or(2, |abi| abi + 1)..=NEWEST_ABI;
+    if !missing.is_empty() {
+        report_untested(&format!(
+            "Landlock ABI {missing:?}, which this kernel lacks"
+        ));
     }
-    settings
+    let Some(newest) = newest else {
+        return vec![NATIVE, docker(NATIVE)];
+    };
+    let seccomp = Setting {
+        tier: Some(Tier::Seccomp),
+        ..NATIVE
+    };
+    if std::env::var_os("GUARDS_QUICK").is_some() {
+        report_untested("older Landlock ABIs, since GUARDS_QUICK is set");
+        return vec![NATIVE, docker(seccomp)];
+    }
+    let older = (2..newest).map(|abi| Setting {
+        abi: Some(abi),
+        ..NATIVE
+    });
+    let tiers = [NATIVE, docker(NATIVE), seccomp, docker(seccomp)];
+    tiers.into_iter().chain(older).collect()
+}
+
+/// Says once what a passing run does not show. It goes past the test harness, which would keep
+/// `eprintln!` from a test that passes.
+fn report_untested(what: &str) {
+    static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    let (mut said, line) = (SAID.lock().unwrap(), format!("NOT TESTED: {what}\n"));
+    if !said.contains(&line) {
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
+        said.push(line);
+    }
 }
 
 /// Runs `test` in a fresh world under each setting.
@@ -158,7 +167,6 @@ pub struct World {
     /// The terms of the calls that follow.
     pub grant: Grant,
     pub trial: bool,
-    pub searches: Vec<PathBuf>,
     pub confined: bool,
     pub timeout: Duration,
     site: Site,
@@ -208,7 +216,6 @@ impl World {
             }),
             grant: Grant::builtin(Base::Workspace, Arc::new(places.clone()), Arc::default()),
             trial: false,
-            searches: Vec::new(),
             confined: true,
             timeout: PATIENCE,
             site: Site::new(SiteOptions {
@@ -308,7 +315,6 @@ impl World {
                 walls: walls.clone(),
                 network: Network::new(walls.clone(), None),
                 trial: self.trial,
-                searches: self.searches.clone(),
             },
             false => Confinement::None,
         };

@@ -5,6 +5,9 @@ use toolgate_sandboxes::process::{LaunchError, Launcher, LauncherOptions, Tier};
 
 use crate::support::{World, everywhere, refuse};
 
+/// libc does not name it.
+const F_SETDELEG: libc::c_int = 1040;
+
 #[test]
 fn ways_around_the_supervisor_are_closed() {
     // Let through, each would fail with another errno, or act on the caller alone.
@@ -29,6 +32,7 @@ fn ways_around_the_supervisor_are_closed() {
         (format!("{SYS_userfaultfd}, 1"), "EPERM"),
         (format!("{SYS_perf_event_open}, 0, 0, 0, 0, 0"), "EPERM"),
         (format!("{SYS_fcntl}, -1, {F_SETLEASE}, 0"), "EPERM"),
+        (format!("{SYS_fcntl}, -1, {F_SETDELEG}, 0"), "EPERM"),
         (
             format!("{SYS_ioctl}, -1, {TIOCSTI} + (1 << 32), 0"),
             "EPERM",

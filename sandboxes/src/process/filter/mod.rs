@@ -33,8 +33,6 @@ const ARCHITECTURE: (seccompiler::TargetArch, u32) =
 pub struct Variant {
     /// Landlock keeps signals inside the call.
     pub scoped: bool,
-    /// Landlock admits only what is clear to read, so a search need not be supervised.
-    pub searching: bool,
 }
 
 /// What happens to a call.
@@ -94,14 +92,9 @@ impl Test {
 
 /// The filter, compiled on first use.
 pub fn program(variant: Variant) -> Result<&'static [sock_filter], BackendError> {
-    static PROGRAMS: [OnceLock<BpfProgram>; 4] = [const { OnceLock::new() }; 4];
-    let [neither, scoped, searching, both] = &PROGRAMS;
-    let slot = match (variant.scoped, variant.searching) {
-        (false, false) => neither,
-        (true, false) => scoped,
-        (false, true) => searching,
-        (true, true) => both,
-    };
+    static SCOPED: OnceLock<BpfProgram> = OnceLock::new();
+    static UNSCOPED: OnceLock<BpfProgram> = OnceLock::new();
+    let slot = if variant.scoped { &SCOPED } else { &UNSCOPED };
     if let Some(program) = slot.get() {
         return Ok(program);
     }

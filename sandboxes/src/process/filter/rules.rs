@@ -53,9 +53,6 @@ const NEW_NAMESPACES: [&[Test]; 7] = [
     &[Has(0, CLONE_NEWCGROUP)],
 ];
 
-/// The flags with which an open can change something.
-const CHANGING: c_int = O_ACCMODE | O_CREAT | O_TRUNC | (O_TMPFILE & !O_DIRECTORY);
-
 /// Every `ioctl` of one family, which the second byte of the request names.
 const fn family(letter: u8) -> Test {
     Masked(1, 0xff00, (letter as c_int) << 8)
@@ -67,6 +64,7 @@ const FS_IOC_FSGETXATTR: c_int = 0x801c_581f_u32 as c_int;
 const FIOSETOWN: c_int = 0x8901;
 const SIOCSPGRP: c_int = 0x8902;
 const F_SETOWN_EX: c_int = 15;
+const F_SETDELEG: c_int = 1040;
 pub const IOPRIO_WHO_PROCESS: c_int = 1;
 
 #[rustfmt::skip]
@@ -77,10 +75,6 @@ pub const RULES: &[Rule] = &[
     rule(Allow, &[SYS_openat]).when(&[&[Has(2, O_PATH)]]),
     #[cfg(target_arch = "x86_64")]
     rule(Allow, &[SYS_open]).when(&[&[Has(1, O_PATH)]]),
-    // A search opens each file from its directory's descriptor. Whatever else the command opens
-    // is still supervised, so that it gets filtered files, and its refusals are listed.
-    rule(Allow, &[SYS_openat]).when(&[&[IsNot(0, AT_FDCWD), Masked(2, CHANGING, 0)]])
-        .only(|variant| variant.searching),
     // Reading a file's flags or extents, and cloning into a file that is open for writing.
     rule(Allow, &[SYS_ioctl]).when(&[
         &[Is(1, FS_IOC_GETFLAGS as c_int)], &[Is(1, FS_IOC_FSGETXATTR)], &[Is(1, FS_IOC_FIEMAP)],
@@ -116,8 +110,10 @@ pub const RULES: &[Rule] = &[
         &[Is(1, TIOCSTI as c_int)], &[Is(1, TIOCLINUX as c_int)], &[Is(1, TIOCSETD as c_int)],
         &[Is(1, FIOSETOWN)], &[Is(1, SIOCSPGRP)],
     ]),
-    // A lease would stall whoever opens the file next; the owner's id is in memory that can change.
-    rule(Fail(EPERM), &[SYS_fcntl]).when(&[&[Is(1, F_SETLEASE)], &[Is(1, F_SETOWN_EX)]]),
+    // A lease or a delegation would stall whoever opens the file, or changes the directory, next.
+    rule(Fail(EPERM), &[SYS_fcntl]).when(&[&[Is(1, F_SETLEASE)], &[Is(1, F_SETDELEG)]]),
+    // The process to be signalled is named in memory, which can change after a check.
+    rule(Fail(EPERM), &[SYS_fcntl]).when(&[&[Is(1, F_SETOWN_EX)]]),
     // Joining a multicast group sends a packet, and a routing header sends packets elsewhere.
     rule(Fail(EPERM), &[SYS_setsockopt]).when(&[
         &[Is(1, SOL_IP), Is(2, IP_ADD_MEMBERSHIP)], &[Is(1, SOL_IP), Is(2, IP_ADD_SOURCE_MEMBERSHIP)],

@@ -2,24 +2,7 @@
 
 use super::*;
 
-const VARIANTS: [Variant; 4] = [
-    Variant {
-        scoped: false,
-        searching: false,
-    },
-    Variant {
-        scoped: true,
-        searching: false,
-    },
-    Variant {
-        scoped: false,
-        searching: true,
-    },
-    Variant {
-        scoped: true,
-        searching: true,
-    },
-];
+const VARIANTS: [Variant; 2] = [Variant { scoped: false }, Variant { scoped: true }];
 
 /// Runs a program as the kernel would.
 fn run(program: &[sock_filter], architecture: u32, number: u32, arguments: [u64; 6]) -> u32 {

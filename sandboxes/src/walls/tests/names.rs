@@ -282,47 +282,6 @@ fn a_descriptor_reopens_only_for_what_it_was_opened_for() {
 }
 
 #[test]
-fn a_snapshot_holds_what_is_readable_and_no_secret() {
-    let world = World::new();
-    world.sh("mkdir -p app/src lib ~/.cargo/bin; cp .env app; touch lib/a app/src/b; cp .env ~/.cargo/credentials.toml
-        git remote add o https://me:$SECRET@example.com/r");
-    let searched = [world.path("a.txt").parent().unwrap().to_owned()];
-    assert_eq!(world.walls().clear_trees(&searched), None);
-    world.sh("touch lib/{1..200} app/src/a.key");
-    let trees = world
-        .walls_denying_reads(&["./**/*.key"], &[])
-        .clear_trees(&searched)
-        .unwrap();
-    let is_clear = |path: &str| {
-        let path = toolgate_policy::grant::resolve(&world.path(path));
-        trees
-            .iter()
-            .any(|(tree, whole)| *whole && path.starts_with(tree))
-    };
-    for path in [
-        "a.txt",
-        "lib/a",
-        "app/src/b",
-        ".git/HEAD",
-        "../.cargo/bin",
-        "/bin/sh",
-    ] {
-        assert!(is_clear(path), "{path}");
-    }
-    for path in [
-        ".env",
-        "app/.env",
-        "app/src/a.key",
-        ".git/config",
-        "../.cargo/credentials.toml",
-        "/etc/shadow",
-        "../../outside",
-    ] {
-        assert!(!is_clear(path), "{path}");
-    }
-}
-
-#[test]
 fn a_temporary_file_that_came_and_went_is_no_change() {
     let world = World::new();
     let walls = world.walls();
