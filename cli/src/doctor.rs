@@ -17,7 +17,7 @@ use toolgate_sandboxes::net::Network;
 use toolgate_sandboxes::process::{
     Command, Confinement, End, LaunchError, Launcher, LauncherOptions, Tier, can_list_listeners,
 };
-use toolgate_sandboxes::{Site, SiteOptions};
+use toolgate_sandboxes::{SandboxSession, SessionOptions};
 
 use crate::common;
 use crate::style::{BAD, BOLD, DIM, GOOD, WARY};
@@ -261,16 +261,16 @@ impl Scratch {
         ];
         let confinement = match grant {
             Some(grant) => {
-                let site = Site::new(SiteOptions {
+                let sandboxes = SandboxSession::new(SessionOptions {
                     places: self.places.clone(),
                     state_dir: self.root.path().join("state"),
                     cache_dir: self.root.path().join("cache"),
                     env: host,
                 });
-                let walls = site.walls(Arc::new(grant));
-                Confinement::Walled {
-                    network: Network::new(walls.clone(), None),
-                    walls,
+                let sandbox = sandboxes.sandbox(Arc::new(grant));
+                Confinement::Sandboxed {
+                    network: Network::new(sandbox.clone(), None),
+                    sandbox,
                     trial: false,
                 }
             }

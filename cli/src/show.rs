@@ -61,7 +61,7 @@ pub fn result(result: &ToolResult, workspace: &Path) -> String {
     text
 }
 
-/// What the walls refused, and why.
+/// What the sandbox refused, and why.
 pub fn refusal(refusal: &Refusal, workspace: &Path) -> String {
     let target = shorten(&refusal.target, workspace);
     visible(&format!(

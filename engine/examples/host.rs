@@ -35,7 +35,7 @@ impl Tool for CountLines {
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
-        // Opened through the walls, the file is under the same policy as it is for `cat`.
+        // Opened through the sandbox, the file is under the same policy as it is for `cat`.
         let path = permit.cwd().join(&input.file);
         let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK;
         let file = permit

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tempfile::TempPath;
-use toolgate_sandboxes::Site;
+use toolgate_sandboxes::SandboxSession;
 
 use crate::text::{finish_digest, head, tail};
 
@@ -23,14 +23,14 @@ const CHAR_BYTES: usize = 4;
 
 /// A session's files of long output.
 pub(crate) struct Spills {
-    site: Site,
+    sandboxes: SandboxSession,
     recent: Mutex<VecDeque<Arc<TempPath>>>,
 }
 
 impl Spills {
-    pub(crate) fn new(site: Site) -> Self {
+    pub(crate) fn new(sandboxes: SandboxSession) -> Self {
         let recent = Mutex::default();
-        Self { site, recent }
+        Self { sandboxes, recent }
     }
 
     fn create(&self) -> io::Result<Spill> {
@@ -38,7 +38,7 @@ impl Spills {
         let file = builder
             .prefix("output-")
             .suffix(".txt")
-            .tempfile_in(self.site.output_dir()?)?;
+            .tempfile_in(self.sandboxes.output_dir()?)?;
         let (file, path) = file.into_parts();
         let path = Arc::new(path);
         let mut recent = self.recent.lock();

@@ -89,7 +89,7 @@ impl Engine {
         parent: Option<&Self>,
     ) -> Self {
         let ending = parent.map_or_else(CancellationToken::new, |p| p.session.ending.child_token());
-        let site = family.rules.read().judge.site.clone();
+        let sandboxes = family.rules.read().judge.sandboxes.clone();
         Self {
             _ends_session: Some(Arc::new(ending.clone().drop_guard())),
             session: Arc::new(Session {
@@ -100,7 +100,7 @@ impl Engine {
                 queue: Queue::default(),
                 jobs: Jobs::default(),
                 seen: Seen::default(),
-                spills: Arc::new(Spills::new(site)),
+                spills: Arc::new(Spills::new(sandboxes)),
                 tasks: TaskTracker::new(),
                 ending,
                 origin,

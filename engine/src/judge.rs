@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use toolgate_policy::grant::Ruling as PathRuling;
 use toolgate_policy::{Access, Decision, Permissions, Policy, Verdict};
-use toolgate_sandboxes::{Op, Refusal, Site};
+use toolgate_sandboxes::{Op, Refusal, SandboxSession};
 
 use crate::audit::Kind;
 use crate::setup::{Setup, SetupError};
@@ -25,7 +25,7 @@ pub struct Ruling {
     pub verdict: Verdict,
     /// What a grant request asks for.
     pub wanted: Option<Permissions>,
-    /// What the walls would refuse, if that is why the call is not simply allowed.
+    /// What the sandbox would refuse, if that is why the call is not simply allowed.
     pub refusal: Option<Refusal>,
 }
 
@@ -43,7 +43,7 @@ impl Ruling {
 #[derive(Clone, Debug)]
 pub struct Judge {
     pub(crate) policy: Policy,
-    pub(crate) site: Site,
+    pub(crate) sandboxes: SandboxSession,
     home: Arc<Path>,
 }
 
@@ -52,7 +52,7 @@ impl Judge {
     pub fn new(setup: &Setup) -> Result<Self, SetupError> {
         Ok(Self {
             policy: setup.policy()?,
-            site: setup.site(),
+            sandboxes: setup.sandboxes(),
             home: setup.sources.places.home.as_path().into(),
         })
     }
@@ -64,7 +64,7 @@ impl Judge {
 
     /// The variables that every sandboxed command gets, which are therefore no secrets.
     pub fn common_environment(&self) -> std::io::Result<Vec<(OsString, OsString)>> {
-        self.site.walls(self.policy.readonly()).environment()
+        self.sandboxes.sandbox(self.policy.readonly()).environment()
     }
 
     /// Judges a tool's input, or says what is wrong with it. Relative paths start from `cwd`.
@@ -144,7 +144,11 @@ impl Judge {
     /// tool that merely names it has not asked for the protection to be lifted.
     fn fit_path(&self, ruling: &mut Ruling, path: &Path, access: Access, cwd: &Path) {
         let grant = Arc::clone(&ruling.verdict.grant);
-        let Err(refusal) = self.site.walls(Arc::clone(&grant)).judge(path, access) else {
+        let Err(refusal) = self
+            .sandboxes
+            .sandbox(Arc::clone(&grant))
+            .judge(path, access)
+        else {
             return;
         };
         let unmentioned = grant.path(path, access) == PathRuling::Unmentioned;
@@ -191,8 +195,8 @@ impl Judge {
     /// The real path that a tool's input spells.
     pub(crate) fn locate(&self, path: &Path, cwd: &Path) -> Result<PathBuf, String> {
         let spelled = self.anchor(path, cwd);
-        let walls = self.site.walls(self.policy.readonly());
-        walls
+        let sandbox = self.sandboxes.sandbox(self.policy.readonly());
+        sandbox
             .locate(spelled.as_path().into())
             .map_err(|error| format!("{}: {error}", path.display()))
     }

@@ -72,4 +72,4 @@ pub use toolbox::Definition;
 pub use toolgate_policy::{Decision, Layer, Permissions, Source};
 pub use toolgate_sandboxes::net::http_client;
 pub use toolgate_sandboxes::process::Tier;
-pub use toolgate_sandboxes::{Op, Refusal, Walls};
+pub use toolgate_sandboxes::{Op, Refusal, Sandbox};

@@ -149,7 +149,7 @@ pub struct Meta {
     pub exit_code: Option<i32>,
     /// Whether it ran out of time.
     pub timed_out: bool,
-    /// What the walls refused.
+    /// What the sandbox refused.
     pub refused: Vec<Refusal>,
     /// The paths that it made, changed or removed.
     pub changed: Vec<String>,

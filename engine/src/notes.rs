@@ -1,5 +1,5 @@
 //! Files that a host puts before the model itself, such as `CLAUDE.md`. They are read through the
-//! walls like any other, since one may be a link to a secret.
+//! sandbox like any other, since one may be a link to a secret.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
@@ -10,7 +10,7 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
 use toolgate_policy::Access;
 use toolgate_policy::grant::{Ruling, resolve};
-use toolgate_sandboxes::walls::PathError;
+use toolgate_sandboxes::fs::PathError;
 
 use crate::Engine;
 
@@ -30,7 +30,7 @@ pub enum Provenance {
 impl Engine {
     /// The text of a file that the model will see without having called a tool.
     pub fn read_for_model(&self, path: &Path, provenance: Provenance) -> io::Result<String> {
-        // Most of these files do not exist, and finding that out should not cost a set of walls.
+        // Most of these files do not exist, and finding that out should not cost a sandbox.
         path.metadata()?;
         let file = self.open_for_model(path, provenance)?;
         if !file.metadata()?.is_file() {
@@ -52,9 +52,9 @@ impl Engine {
 
     fn open_for_model(&self, path: &Path, provenance: Provenance) -> io::Result<File> {
         let judge = self.judge();
-        let walls = judge.site.walls(judge.policy.readonly());
+        let sandbox = judge.sandboxes.sandbox(judge.policy.readonly());
         // Opening a FIFO must not wait for a writer.
-        let refusal = match walls.open(
+        let refusal = match sandbox.open(
             path.into(),
             OFlag::O_RDONLY | OFlag::O_NONBLOCK,
             Mode::empty(),
@@ -64,7 +64,7 @@ impl Engine {
             Err(PathError::Refused(refusal)) => refusal,
         };
         let real = resolve(path);
-        let is_unmentioned = walls.grant().path(&real, Access::Read) == Ruling::Unmentioned;
+        let is_unmentioned = sandbox.grant().path(&real, Access::Read) == Ruling::Unmentioned;
         if provenance == Provenance::User
             && refusal.grantable
             && is_unmentioned

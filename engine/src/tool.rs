@@ -10,7 +10,7 @@ use schemars::{JsonSchema, Schema};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use toolgate_policy::Grant;
-use toolgate_sandboxes::Walls;
+use toolgate_sandboxes::Sandbox;
 
 use crate::audit::Status;
 use crate::{Engine, Image, Permit, Subject};
@@ -63,8 +63,8 @@ pub trait Tool: Send + Sync + 'static {
 pub struct Prospect<'a> {
     /// What it acts on.
     pub subject: &'a Subject,
-    /// The walls that it would run in.
-    pub walls: &'a Walls,
+    /// The sandbox that it would run in.
+    pub sandbox: &'a Sandbox,
     /// The session.
     pub engine: &'a Engine,
 }
@@ -143,7 +143,7 @@ impl About {
     }
 }
 
-/// What a tool made. The engine bounds it, and adds what the walls refused.
+/// What a tool made. The engine bounds it, and adds what the sandbox refused.
 #[derive(Clone, Debug)]
 pub struct Output {
     /// The text for the model.

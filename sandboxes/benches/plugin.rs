@@ -1,6 +1,6 @@
 //! What a warm call to a small plugin costs: `cargo bench -p toolgate-sandboxes --bench plugin`.
 //!
-//! Each call makes fresh walls and a fresh store. A bare `true` is timed in the same run, so that
+//! Each call makes fresh sandbox and a fresh store. A bare `true` is timed in the same run, so that
 //! machines can be compared by the ratio.
 
 use std::error::Error;
@@ -12,7 +12,7 @@ use toolgate_policy::grant::Base;
 use toolgate_policy::{Grant, Places};
 use toolgate_sandboxes::net::Network;
 use toolgate_sandboxes::wasi::{End, Program};
-use toolgate_sandboxes::{Site, SiteOptions};
+use toolgate_sandboxes::{SandboxSession, SessionOptions};
 
 const COMPONENT: &[u8] = include_bytes!("../../fixtures/plugins/probe/probe.wasm");
 const MODULE: &[u8] = include_bytes!("../../fixtures/plugins/word_count/word_count.wasm");
@@ -29,7 +29,7 @@ async fn main() -> Result<()> {
     };
     std::fs::create_dir(&places.workspace)?;
     std::fs::write(places.workspace.join("a.txt"), "hello world\n")?;
-    let site = Site::new(SiteOptions {
+    let sandboxes = SandboxSession::new(SessionOptions {
         places: places.clone(),
         state_dir: root.join("state"),
         cache_dir: root.join("cache"),
@@ -54,7 +54,7 @@ async fn main() -> Result<()> {
     ] {
         let program = Program::compile(module)?;
         let call = median(5000, async || {
-            let network = Network::new(site.walls(Arc::clone(&grant)), None);
+            let network = Network::new(sandboxes.sandbox(Arc::clone(&grant)), None);
             Ok(program.run("guest", input.into(), network).await.end == End::Exited(0))
         });
         let call = call.await?;

@@ -37,7 +37,7 @@ impl std::fmt::Display for Op {
     }
 }
 
-/// One thing that the walls refused.
+/// One thing that the sandbox refused.
 #[derive(
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,
 )]
@@ -69,7 +69,7 @@ pub struct Connection {
 /// What a call did. Each list is bounded and free of repeats.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
-    /// What the walls refused, in order.
+    /// What the sandbox refused, in order.
     pub refused: Vec<Refusal>,
     /// The paths that were made, changed or removed, without the temporary files that came and went.
     pub changed: BTreeSet<PathBuf>,
@@ -83,13 +83,13 @@ pub struct Report {
 
 /// Collects a [`Report`] from every thread that serves one call.
 #[derive(Debug, Default)]
-pub struct Watch {
+pub struct Recorder {
     report: Mutex<Report>,
     /// The changed paths that did not exist before the call.
     fresh: Mutex<BTreeSet<PathBuf>>,
 }
 
-impl Watch {
+impl Recorder {
     /// Notes a refusal.
     pub fn refused(&self, refusal: Refusal) {
         let mut report = self.report.lock();

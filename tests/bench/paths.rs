@@ -8,7 +8,7 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
 use toolgate_policy::grant::Base;
 use toolgate_policy::{Access, Grant, Places};
-use toolgate_sandboxes::{Site, SiteOptions};
+use toolgate_sandboxes::{SandboxSession, SessionOptions};
 
 use crate::harness::compare;
 use crate::support::World;
@@ -24,13 +24,13 @@ pub fn paths() {
         home: world.home.clone(),
     };
     let grant = Grant::builtin(Base::Workspace, Arc::new(places.clone()), Arc::default());
-    let site = Site::new(SiteOptions {
+    let sandboxes = SandboxSession::new(SessionOptions {
         places,
         state_dir: world.root.join("state"),
         cache_dir: world.root.join("cache"),
         env: Vec::new(),
     });
-    let walls = site.walls(Arc::new(grant));
+    let sandbox = sandboxes.sandbox(Arc::new(grant));
     let source = world.write("src/parser/tokens.rs", "");
     let cases = [
         ("in the workspace", source.as_path()),
@@ -43,12 +43,12 @@ pub fn paths() {
         51,
         (
             "1,000 judgements",
-            thousand(|| walls.judge(&source, Access::Read)),
+            thousand(|| sandbox.judge(&source, Access::Read)),
         ),
         bare(source.as_path()),
     );
     for (place, path) in cases {
-        let open = || walls.open(path.into(), OFlag::O_RDONLY, Mode::empty());
+        let open = || sandbox.open(path.into(), OFlag::O_RDONLY, Mode::empty());
         compare(
             51,
             (&format!("1,000 opens {place}"), thousand(open)),

@@ -180,7 +180,7 @@ fn secrets_are_refused_under_every_name() {
 }
 
 #[test]
-fn writing_stays_inside_the_walls() {
+fn writing_stays_inside_the_sandbox() {
     let world = World::new();
     world.sh("ln -s ../../outside out; ln -s ../../outside/new dangling");
     let mut gate = world.gate("default allow\ndeny write \"./gen\"");

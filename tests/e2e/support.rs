@@ -16,7 +16,7 @@ use tempfile::TempDir;
 pub const TOOLGATE: &str = env!("CARGO_BIN_EXE_toolgate");
 /// Stands for a secret. It is in `.env`, in `~/.ssh` and in the environment.
 pub const SECRET: &str = "dummy-secret-51c9e2";
-/// The policy under which only the walls refuse anything.
+/// The policy under which only the sandbox refuse anything.
 pub const ALLOW: &str = "default allow\n";
 /// How long a test waits for what must happen. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
@@ -246,7 +246,7 @@ impl Reply {
         self.is_error && self.meta["decision"] == "deny"
     }
 
-    /// Whether the walls refused `op` on a target that has `part` in it.
+    /// Whether the sandbox refused `op` on a target that has `part` in it.
     pub fn refused(&self, op: &str, part: &str) -> bool {
         let mut refused = self.meta["refused"].as_array().unwrap().iter();
         refused.any(|entry| entry["op"] == op && entry["target"].as_str().unwrap().contains(part))

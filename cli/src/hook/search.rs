@@ -1,5 +1,5 @@
 //! Claude Code's `Grep` is ripgrep with no sandbox around it. Even a list of matching files gives
-//! their content away bit by bit, so each file that the walls hide is taken out of the search.
+//! their content away bit by bit, so each file that the sandbox hide is taken out of the search.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use ignore::WalkBuilder;
 use ignore::overrides::{Override, OverrideBuilder};
 use serde_json::Value;
-use toolgate_engine::{Engine, Review, Subject, Walls};
+use toolgate_engine::{Engine, Review, Sandbox, Subject};
 use toolgate_policy::grant::Ruling;
 use toolgate_policy::{Access, Withheld};
 
@@ -29,7 +29,7 @@ pub fn fence(review: &Review, engine: &Engine) -> Result<Option<Fence>> {
     let Subject::Path { path: root, .. } = &review.ruling().subject else {
         return Ok(None);
     };
-    // With no opinion the folder is the client's own, all of which is beyond the walls.
+    // With no opinion the folder is the client's own, all of which is beyond the sandbox.
     if !root.is_dir() || review.decision().is_none() {
         return Ok(None);
     }
@@ -45,7 +45,7 @@ pub fn fence(review: &Review, engine: &Engine) -> Result<Option<Fence>> {
         .unwrap_or_default();
     let cwd = engine.cwd();
     let screen = Screen {
-        walls: review.walls(),
+        sandbox: review.sandbox(),
         withheld: engine.judge().policy().withheld("Grep", root),
     };
     let hidden = hidden_under(root, overrides(globs, &cwd)?, &screen)?;
@@ -150,17 +150,17 @@ fn hidden_under(root: &Path, overrides: Override, screen: &Screen) -> Result<Vec
 /// What toolgate's own `Grep` would leave out.
 #[derive(Clone)]
 struct Screen {
-    walls: Walls,
+    sandbox: Sandbox,
     withheld: Withheld,
 }
 
 impl Screen {
     fn hides(&self, path: &Path, is_dir: bool) -> bool {
-        let grant = self.walls.grant();
+        let grant = self.sandbox.grant();
         let is_open_folder = || is_dir && grant.directory(path, Access::Read) == Ruling::Granted;
         self.withheld.covers(path)
-            || self.walls.judge_for_outsider(path, Access::Read).is_err()
-            || (self.walls.judge(path, Access::Read).is_err() && !is_open_folder())
+            || self.sandbox.judge_for_outsider(path, Access::Read).is_err()
+            || (self.sandbox.judge(path, Access::Read).is_err() && !is_open_folder())
     }
 }
 

@@ -148,7 +148,7 @@ pub struct Ended {
     /// Its connections, made or refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub connections: Vec<Connection>,
-    /// What the walls refused.
+    /// What the sandbox refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refused: Vec<Refusal>,
     /// Whether one of those lists was cut short.

@@ -16,7 +16,7 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio_util::task::AbortOnDropHandle;
 use toolgate_policy::Grant;
 use toolgate_policy::grant::{PathPattern, resolve};
-use toolgate_sandboxes::Walls;
+use toolgate_sandboxes::Sandbox;
 use toolgate_sandboxes::net::Network;
 use toolgate_sandboxes::process::{Confinement, End, Running};
 
@@ -51,7 +51,7 @@ struct Link {
 
 struct Process {
     running: Running,
-    walls: Walls,
+    sandbox: Sandbox,
     last_words: Arc<Mutex<Vec<u8>>>,
     listening: AbortOnDropHandle<()>,
 }
@@ -129,7 +129,10 @@ impl Server {
             _ = process.running.wait() => Ok(Err(ServiceError::TransportClosed)),
         };
         // What the server did since its last call is put down to this one.
-        permit.walls().watch().take_over(process.walls.watch());
+        permit
+            .walls()
+            .recorder()
+            .take_over(process.sandbox.recorder());
         let (status, cause) = match answer {
             Ok(Ok(result)) => return Ok(result),
             Ok(Err(ServiceError::McpError(error))) => {
@@ -181,8 +184,8 @@ impl Server {
     }
 
     async fn launch(&self, engine: &Engine) -> Result<(Process, Transport), String> {
-        let walls = engine.judge().site.walls(Arc::clone(&self.grant));
-        let started = self.spawn(engine, &walls).await;
+        let sandbox = engine.judge().sandboxes.sandbox(Arc::clone(&self.grant));
+        let started = self.spawn(engine, &sandbox).await;
         let Piped {
             running,
             input,
@@ -197,7 +200,7 @@ impl Server {
         Ok((
             Process {
                 running,
-                walls,
+                sandbox,
                 last_words,
                 listening,
             },
@@ -205,7 +208,7 @@ impl Server {
         ))
     }
 
-    async fn spawn(&self, engine: &Engine, walls: &Walls) -> std::io::Result<Piped> {
+    async fn spawn(&self, engine: &Engine, sandbox: &Sandbox) -> std::io::Result<Piped> {
         let setup = engine.setup();
         let places = setup.project_places();
         let folders = program::search_path(&setup.env, &[&places.workspace, setup.workspace()]);
@@ -227,9 +230,9 @@ impl Server {
                 .collect(),
             timeout: None,
         };
-        let confinement = Confinement::Walled {
-            walls: walls.clone(),
-            network: Network::new(walls.clone(), None),
+        let confinement = Confinement::Sandboxed {
+            sandbox: sandbox.clone(),
+            network: Network::new(sandbox.clone(), None),
             trial: false,
         };
         program
@@ -265,7 +268,7 @@ impl Process {
                 tail(last_words.trim(), LAST_WORDS_BYTES)
             );
         }
-        for refusal in self.walls.watch().report().refused.iter().take(3) {
+        for refusal in self.sandbox.recorder().report().refused.iter().take(3) {
             text += &format!("\nIts sandbox refused: {refusal}");
         }
         text

@@ -56,7 +56,7 @@ fn preview(case: &Case, tool: &dyn Ready) -> Step<Option<String>> {
     let grant = Arc::clone(&case.ruling.verdict.grant);
     let prospect = Prospect {
         subject: &case.ruling.subject,
-        walls: &case.judge.site.walls(grant),
+        sandbox: &case.judge.sandboxes.sandbox(grant),
         engine: &case.call.engine,
     };
     match tool.preview(prospect) {

@@ -32,7 +32,7 @@ pub(crate) struct Case {
     pub(crate) by: Decider,
     /// Why.
     pub(crate) reason: String,
-    /// What the walls refused on the way: to a trial, or to a path as it was judged.
+    /// What the sandbox refused on the way: to a trial, or to a path as it was judged.
     pub(crate) refused: Vec<Refusal>,
     /// What the `PreToolUse` hooks want the model to be told.
     pub(crate) notes: Vec<String>,
@@ -123,8 +123,8 @@ impl Case {
             needs.first().map_or("do more than read", String::as_str),
         );
         let grant = &self.ruling.verdict.grant;
-        let walls = self.judge.site.walls(Arc::clone(grant));
-        let is_beyond = |path: &String| walls.judge(path.as_ref(), Access::Write).is_err();
+        let sandbox = self.judge.sandboxes.sandbox(Arc::clone(grant));
+        let is_beyond = |path: &String| sandbox.judge(path.as_ref(), Access::Write).is_err();
         if wanted.write.first().is_some_and(is_beyond) {
             reason += &format!(" The sandbox `{}` would refuse that too.", grant.name);
         }

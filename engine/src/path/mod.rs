@@ -91,7 +91,7 @@ async fn run(case: &Case, tool: &dyn Ready) -> Step<Ran> {
         permit.cancellation().run_until_cancelled(running).await
     };
     let output = result::bounded(&permit, output);
-    let report = permit.walls().watch().report();
+    let report = permit.walls().recorder().report();
     let recorded = record::outcome(&permit, &output, &report, started.elapsed());
     Ok(Ran {
         status: output.status,

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use tokio_util::sync::CancellationToken;
 use toolgate_policy::Grant;
 use toolgate_policy::grant::Base;
-use toolgate_sandboxes::Walls;
+use toolgate_sandboxes::Sandbox;
 use toolgate_sandboxes::net::Network;
 use toolgate_sandboxes::process::Confinement;
 
@@ -22,7 +22,7 @@ pub struct Permit {
     pub(super) case: Arc<Case>,
     /// What enforces the sandbox, as the log and the result name it.
     pub(super) tier: Option<String>,
-    walls: Walls,
+    sandbox: Sandbox,
     network: OnceLock<Network>,
 }
 
@@ -55,7 +55,7 @@ impl Permit {
         let permit = Self {
             case: Arc::new(case.clone()),
             tier,
-            walls: case.judge.site.walls(grant),
+            sandbox: case.judge.sandboxes.sandbox(grant),
             network: OnceLock::new(),
         };
         record::start(&permit).map_err(|error| failed(error.to_string()))?;
@@ -86,13 +86,13 @@ impl Permit {
     }
 
     /// The only way to a file. What it refuses or changes ends up in the result and the log.
-    pub fn walls(&self) -> &Walls {
-        &self.walls
+    pub fn walls(&self) -> &Sandbox {
+        &self.sandbox
     }
 
     /// The terms of the sandbox.
     pub fn grant(&self) -> &Grant {
-        self.walls.grant()
+        self.sandbox.grant()
     }
 
     /// The only way to a host. In a sandbox that writes, a new host waits for the approver.
@@ -100,7 +100,7 @@ impl Permit {
         self.network.get_or_init(|| {
             let may_ask = self.grant().base == Base::Workspace && self.approver().is_some();
             let ask = may_ask.then(|| approve::host_asker(&self.case));
-            Network::new(self.walls.clone(), ask)
+            Network::new(self.sandbox.clone(), ask)
         })
     }
 
@@ -162,8 +162,8 @@ impl Permit {
         if self.is_escape() {
             return Confinement::None;
         }
-        Confinement::Walled {
-            walls: self.walls.clone(),
+        Confinement::Sandboxed {
+            sandbox: self.sandbox.clone(),
             network: self.network().clone(),
             trial: self.is_trial(),
         }

@@ -159,7 +159,7 @@ fn content(output: Output) -> Content {
     Content::Blocks(words.into_iter().chain(images).collect())
 }
 
-/// Names what the walls refused, since a command may have hidden its own error or carried on.
+/// Names what the sandbox refused, since a command may have hidden its own error or carried on.
 fn describe_refusals(permit: &Permit, report: &Report, told: &str) -> Option<String> {
     let is_command = matches!(permit.subject(), Subject::Line { .. });
     let is_news = |refusal: &&Refusal| is_command || !told.contains(&refusal.to_string());
@@ -185,7 +185,7 @@ fn refusals_heading(sandbox: &str) -> String {
 }
 
 impl ToolResult {
-    /// The text up to where it lists what the walls refused, if it does, for a host that shows
+    /// The text up to where it lists what the sandbox refused, if it does, for a host that shows
     /// `meta.refused` in its own way.
     pub fn text_before_refusals(&self) -> Option<&str> {
         let (Content::Text(text), [_, ..]) = (&self.content, self.meta.refused.as_slice()) else {

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use toolgate_policy::Access;
-use toolgate_sandboxes::Walls;
+use toolgate_sandboxes::Sandbox;
 
 use super::call::Call;
 use super::case::{Case, Step};
@@ -153,12 +153,12 @@ impl Review {
         self.rewritten
     }
 
-    /// The walls that the call would have if toolgate ran it.
-    pub fn walls(&self) -> Walls {
+    /// The sandbox that the call would have if toolgate ran it.
+    pub fn sandbox(&self) -> Sandbox {
         self.case
             .judge
-            .site
-            .walls(self.case.ruling.verdict.grant.clone())
+            .sandboxes
+            .sandbox(self.case.ruling.verdict.grant.clone())
     }
 
     /// The rule that would allow calls like this one.
@@ -173,14 +173,14 @@ impl Review {
 
     /// Records that the call goes back to the client. An error is a denial: the log cannot be written.
     pub fn conclude(mut self) -> Result<Clearance, Box<ToolResult>> {
-        let walls = self.walls();
+        let sandbox = self.sandbox();
         let case = &mut self.case;
         if case.decision == Decision::Ask {
             (case.decision, case.by) = (Decision::Allow, Decider::Client);
         }
         record::handover(case).map_err(|error| case.reject(error.to_string(), true))?;
         for path in &self.writes {
-            walls.promise_write(path);
+            sandbox.promise_write(path);
         }
         Ok(Clearance {
             kind: case.ruling.kind,
@@ -222,18 +222,18 @@ fn rule_on_each(
             check_one_meaning(judge, path, &call.cwd)?;
         }
         let ruling = judge.rule_on(&tool, subject, &call.cwd)?;
-        Ok(without_walls(judge, ruling))
+        Ok(without_sandbox(judge, ruling))
     });
     rulings.collect()
 }
 
-/// The walls filter or check some files as they open them. The client would take those as they are.
-fn without_walls(judge: &Judge, mut ruling: Ruling) -> Ruling {
+/// The sandbox filter or check some files as they open them. The client would take those as they are.
+fn without_sandbox(judge: &Judge, mut ruling: Ruling) -> Ruling {
     let verdict = &mut ruling.verdict;
-    let walls = judge.site.walls(verdict.grant.clone());
+    let sandbox = judge.sandboxes.sandbox(verdict.grant.clone());
     if let Subject::Path { path, access } = &ruling.subject
         && verdict.decision != Decision::Deny
-        && let Err(refusal) = walls.judge_for_outsider(path, *access)
+        && let Err(refusal) = sandbox.judge_for_outsider(path, *access)
     {
         (verdict.decision, verdict.rule) = (Decision::Deny, None);
         verdict.reason = format!("{} is {}", refusal.target, refusal.why);

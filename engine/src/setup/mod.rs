@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use toolgate_policy::grant::{OwnFiles, resolve};
 use toolgate_policy::{Decision, LoadError, Places, Policy, Sources};
 use toolgate_sandboxes::process::Tier;
-use toolgate_sandboxes::{Site, SiteOptions};
+use toolgate_sandboxes::{SandboxSession, SessionOptions};
 
 pub use config::{CONFIG_FILE, Config};
 pub use dirs::{Dirs, PROJECT_FOLDER, find_workspace};
@@ -217,8 +217,8 @@ impl Setup {
         })
     }
 
-    pub(crate) fn site(&self) -> Site {
-        Site::new(SiteOptions {
+    pub(crate) fn sandboxes(&self) -> SandboxSession {
+        SandboxSession::new(SessionOptions {
             places: self.sources.places.clone(),
             state_dir: self.dirs.state.clone(),
             cache_dir: self.dirs.cache.clone(),

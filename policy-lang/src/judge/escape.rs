@@ -45,7 +45,7 @@ impl Policy {
         }
     }
 
-    /// With no walls behind the verdict, even a wrapper needs a rule.
+    /// With no sandbox behind the verdict, even a wrapper needs a rule.
     fn escape_findings(&self, line: &Line) -> Vec<Finding<'_>> {
         let rules = &self.compiled.rules;
         let mut covers = Vec::new();

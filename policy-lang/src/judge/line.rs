@@ -211,7 +211,7 @@ impl Policy {
         (matches, matchers)
     }
 
-    /// The walls would refuse it anyway; saying so now stops the line before any of it runs.
+    /// The sandbox would refuse it anyway; saying so now stops the line before any of it runs.
     pub(super) fn match_exec<'p>(&'p self, call: &Invocation<'_>, matches: &mut Matches<'p>) {
         let rules = &self.compiled.denials.exec.rules;
         if call.command.name().is_some() && !rules.is_empty() {
@@ -260,7 +260,7 @@ impl Policy {
     /// Bash takes `/dev/tcp/HOST/PORT` for a connection.
     fn judge_connection(&self, endpoint: &str, grant: &Grant, span: Span) -> Option<Finding<'_>> {
         let (host, port) = endpoint.split_once('/').unwrap_or((endpoint, ""));
-        // A service's name is left to the walls, which see its number.
+        // A service's name is left to the sandbox, which see its number.
         let port = port.parse().unwrap_or(0);
         if let Some(rule) = self.host_denial(host, port) {
             return Some(Finding::new(Decision::Deny, Cause::HostDenied(rule), span));

@@ -26,7 +26,7 @@ pub use self::rules::is_private;
 use self::rules::{Endpoint, Objection, Rules};
 use self::uplink::Route;
 pub use self::uplink::{Resolver, Uplink, http_client};
-use crate::{Connection, Op, Refusal, Walls};
+use crate::{Connection, Op, Refusal, Sandbox};
 
 /// Asks whether a call may reach a `host:port` that its grant does not name.
 pub type AskHost = Arc<dyn Fn(String) -> BoxFuture<'static, bool> + Send + Sync>;
@@ -48,10 +48,10 @@ impl From<Refusal> for NetError {
     }
 }
 
-/// One call's reach. Every answer is noted in the walls' watch. Clones share the hosts approved so far.
+/// One call's reach. Every answer is noted in the sandbox's watch. Clones share the hosts approved so far.
 #[derive(Clone)]
 pub struct Network {
-    walls: Walls,
+    sandbox: Sandbox,
     approvals: Arc<Approvals>,
     uplink: Uplink,
 }
@@ -63,18 +63,18 @@ impl fmt::Debug for Network {
 }
 
 impl Network {
-    /// The reach of `walls`' grant. `ask` is consulted for a host that is neither granted nor denied.
-    pub fn new(walls: Walls, ask: Option<AskHost>) -> Self {
+    /// The reach of `sandbox`' grant. `ask` is consulted for a host that is neither granted nor denied.
+    pub fn new(sandbox: Sandbox, ask: Option<AskHost>) -> Self {
         Self {
-            walls,
+            sandbox,
             approvals: Arc::new(Approvals::new(ask)),
             uplink: Uplink::default(),
         }
     }
 
-    /// The walls that it was made from.
-    pub fn walls(&self) -> &Walls {
-        &self.walls
+    /// The sandbox that it was made from.
+    pub fn sandbox(&self) -> &Sandbox {
+        &self.sandbox
     }
 
     /// Replaces the system's resolver and the environment's upstream proxy.
@@ -106,7 +106,7 @@ impl Network {
     pub fn admit_socket(&self, path: &Path) -> Result<(), Refusal> {
         self.settle(
             &path.display(),
-            self.rules().judge_socket(path, &self.walls),
+            self.rules().judge_socket(path, &self.sandbox),
         )
     }
 
@@ -182,7 +182,7 @@ impl Network {
 
     fn rules(&self) -> Rules<'_> {
         Rules {
-            grant: self.walls.grant(),
+            grant: self.sandbox.grant(),
             approvals: &self.approvals,
         }
     }
@@ -210,12 +210,12 @@ impl Network {
             grantable: objection.is_grantable(),
         };
         self.note(target, address, false);
-        self.walls.watch().refused(refusal.clone());
+        self.sandbox.recorder().refused(refusal.clone());
         refusal
     }
 
     fn note(&self, target: &dyn fmt::Display, address: Option<SocketAddr>, allowed: bool) {
-        self.walls.watch().connection(Connection {
+        self.sandbox.recorder().connection(Connection {
             target: target.to_string(),
             address: address.map(|address| address.ip().to_string()),
             allowed,

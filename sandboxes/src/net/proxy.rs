@@ -78,7 +78,7 @@ impl Proxy {
         variables.extend(names.map(|name| (name, url.as_str())));
         // Node's `fetch` ignores the others without this. Some versions then print a warning
         // at every start, so it is set only where the policy means the network to be used.
-        if !self.forwarder.network.walls.grant().net.is_empty() {
+        if !self.forwarder.network.sandbox.grant().net.is_empty() {
             variables.push(("NODE_USE_ENV_PROXY", "1"));
         }
         let owned = |(name, value): (&str, &str)| (name.into(), value.into());

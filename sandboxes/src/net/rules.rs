@@ -10,7 +10,7 @@ use toolgate_policy::{Access, Grant, Host, HostPattern, Rule};
 use url::Url;
 
 use super::approvals::Approvals;
-use crate::Walls;
+use crate::Sandbox;
 
 /// IPv4 ranges that do not lead to the public internet.
 const PRIVATE_V4: &[&str] = &[
@@ -138,10 +138,10 @@ impl Rules<'_> {
         })
     }
 
-    pub fn judge_socket(&self, path: &Path, walls: &Walls) -> Result<(), Objection> {
+    pub fn judge_socket(&self, path: &Path, sandbox: &Sandbox) -> Result<(), Objection> {
         match self.grant.path(path, Access::Read) {
             Ruling::Denied(rule) => Err(Objection::Denied(rule)),
-            _ if walls.is_forbidden(path) => Err(Objection::OwnSocket),
+            _ if sandbox.is_forbidden(path) => Err(Objection::OwnSocket),
             ruling => {
                 // As with files, a protected one (a key agent's, say) must be named literally.
                 let protected = matches!(ruling, Ruling::Protected(_));

@@ -29,7 +29,7 @@ use super::tree::Census;
 use super::{Command, End, LaunchError, Outcome, floor};
 
 /// `CAP_CHOWN`, `CAP_DAC_OVERRIDE` and `CAP_FOWNER`. Containers often run as root in a workspace
-/// that another user owns, and the walls, not ownership, decide what a command reaches.
+/// that another user owns, and the sandbox, not ownership, decide what a command reaches.
 const OWNERSHIP_CAPABILITIES: u32 = 1 << 0 | 1 << 1 | 1 << 3;
 
 /// How long a spare cell waits. A session that pauses for longer will not notice a millisecond.
@@ -139,7 +139,7 @@ fn live(plan: Option<&Plan>, await_job: impl FnOnce() -> Option<Job>, control: &
         .zip(job.terms)
         .zip(plan)
         .map(|((listener, terms), plan)| {
-            terms.walls.note_streams(&job.command.stdio);
+            terms.sandbox.note_streams(&job.command.stdio);
             Supervisor::new(
                 listener,
                 terms,

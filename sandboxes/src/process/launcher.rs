@@ -16,7 +16,7 @@ use super::limits::Bounds;
 use super::spare::Spare;
 use super::supervisor::{Roster, Session, Terms};
 use super::{Command, Confinement, End, LaunchError, LauncherOptions, Outcome, Tier};
-use crate::Walls;
+use crate::Sandbox;
 use crate::net::Network;
 
 /// Starts the commands of one session. Making one costs nothing. Clones share the session.
@@ -62,8 +62,8 @@ impl Launcher {
         command: Command,
         confinement: Confinement,
     ) -> Result<Running, LaunchError> {
-        let Confinement::Walled {
-            walls,
+        let Confinement::Sandboxed {
+            sandbox,
             network,
             trial,
         } = confinement
@@ -71,9 +71,9 @@ impl Launcher {
             kernel::can_keep()?;
             return Running::start(self.spare.take(None)?, command, None).await;
         };
-        let plan = self.plan(&walls)?;
+        let plan = self.plan(&sandbox)?;
         let cell = self.spare.take(Some(&plan))?;
-        let terms = self.terms(walls, network, trial, cell.control())?;
+        let terms = self.terms(sandbox, network, trial, cell.control())?;
         let running = Running::start(cell, command, Some(terms)).await?;
         self.spare.renew(plan);
         Ok(running)
@@ -87,19 +87,19 @@ impl Launcher {
         Ok(*self.kernel.get_or_init(|| kernel))
     }
 
-    fn plan(&self, walls: &Walls) -> Result<Plan, LaunchError> {
+    fn plan(&self, sandbox: &Sandbox) -> Result<Plan, LaunchError> {
         let kernel = self.kernel()?;
-        let roots = walls
+        let roots = sandbox
             .roots()
             .map_err(|error| LaunchError::step("prepare the sandbox", error))?;
         let written = roots
             .iter()
             .filter(|(_, access)| *access == Access::Write)
             .map(|(path, _)| path.as_path());
-        let granted = walls.grant().read.iter().map(PathPattern::root);
+        let granted = sandbox.grant().read.iter().map(PathPattern::root);
         let changeable = written
             .chain(granted)
-            .chain([walls.grant().places.workspace.as_path()]);
+            .chain([sandbox.grant().places.workspace.as_path()]);
         Ok(Plan {
             inodes: changeable
                 .map(|path| stat(path).ok().map(|root| (root.st_dev, root.st_ino)))
@@ -112,7 +112,7 @@ impl Launcher {
 
     fn terms(
         &self,
-        walls: Walls,
+        sandbox: Sandbox,
         network: Network,
         trial: bool,
         control: &Arc<Control>,
@@ -127,7 +127,7 @@ impl Launcher {
         Ok(Arc::new(Terms {
             proxy: proxy.map_err(|error| LaunchError::step("start the proxy", error))?,
             session: Arc::clone(&self.session),
-            walls,
+            sandbox,
             network,
             trial,
         }))
@@ -140,7 +140,7 @@ pub struct Running {
     control: Arc<Control>,
     has_ended: oneshot::Receiver<Outcome>,
     outcome: Option<Outcome>,
-    /// Kept so that the last hold on the walls is never the confined thread's, which could not clear up.
+    /// Kept so that the last hold on the sandbox is never the confined thread's, which could not clear up.
     terms: Option<Arc<Terms>>,
 }
 
@@ -155,7 +155,7 @@ impl Running {
             environment.map_err(|error| LaunchError::step("prepare the sandbox", error))?;
         let bounds = Bounds::new(
             command.timeout,
-            terms.as_ref().map(|terms| terms.walls.grant().limits),
+            terms.as_ref().map(|terms| terms.sandbox.grant().limits),
         );
         let order = Order::new(
             &command,
@@ -204,7 +204,7 @@ impl Running {
 
     fn release(&mut self) {
         if let Some(terms) = self.terms.take() {
-            terms.walls.finish();
+            terms.sandbox.finish();
         }
     }
 }

@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Walls;
+use crate::Sandbox;
 use crate::net::Network;
 pub use error::LaunchError;
 pub use launcher::{Launcher, Running};
@@ -68,7 +68,7 @@ pub struct Command {
     pub argv: Vec<OsString>,
     /// Its working directory.
     pub cwd: PathBuf,
-    /// Variables set over those that the walls give; the whole environment of an unconfined command.
+    /// Variables set over those that the sandbox give; the whole environment of an unconfined command.
     pub env: Vec<(OsString, OsString)>,
     /// Its standard input, output and error. It inherits nothing else.
     pub stdio: [OwnedFd; 3],
@@ -79,10 +79,10 @@ pub struct Command {
 /// What a command runs inside.
 #[derive(Debug)]
 pub enum Confinement {
-    /// The walls.
-    Walled {
+    /// The sandbox.
+    Sandboxed {
         /// What it may do with paths.
-        walls: Walls,
+        sandbox: Sandbox,
         /// What it may reach.
         network: Network,
         /// Stop it at its first refused write or connection.
@@ -111,7 +111,7 @@ pub enum End {
     Failed(String),
 }
 
-/// How a command ended. None of its processes is left. What it did is in the walls' watch.
+/// How a command ended. None of its processes is left. What it did is in the sandbox's watch.
 #[derive(Clone, Debug)]
 pub struct Outcome {
     /// Why it ended.

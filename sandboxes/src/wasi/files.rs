@@ -1,4 +1,4 @@
-//! A guest's ways to name a file, each handed to the walls. Both versions of WASI come through here.
+//! A guest's ways to name a file, each handed to the sandbox. Both versions of WASI come through here.
 
 use std::fs::File;
 use std::io;
@@ -13,8 +13,8 @@ use nix::sys::time::TimeSpec;
 use toolgate_policy::Access;
 
 use super::names;
-use crate::Walls;
-use crate::walls::{At, PathError};
+use crate::Sandbox;
+use crate::fs::{At, PathError};
 
 /// A guest's descriptors are the engine's, and it must not use them up.
 pub(super) const MAX_OPEN_FILES: usize = 120;
@@ -40,7 +40,7 @@ impl Named {
 pub(super) type Times = [TimeSpec; 2];
 
 pub(super) struct Files {
-    walls: Walls,
+    sandbox: Sandbox,
     root: Option<Arc<File>>,
     /// The guest's `$TMPDIR`, once it has been told.
     temporary: Option<PathBuf>,
@@ -49,9 +49,9 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub fn new(walls: Walls) -> Self {
+    pub fn new(sandbox: Sandbox) -> Self {
         Self {
-            walls,
+            sandbox,
             root: None,
             temporary: None,
             open: Vec::new(),
@@ -61,7 +61,7 @@ impl Files {
     /// A command's environment, but for what is not Unicode. It is worked out on demand, since that
     /// makes `$TMPDIR` and most guests never ask.
     pub fn environment(&mut self) -> io::Result<Vec<(String, String)>> {
-        let variables = self.walls.environment()?.into_iter();
+        let variables = self.sandbox.environment()?.into_iter();
         let variables: Vec<_> = variables
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             // Go takes its directory from `PWD`.
@@ -78,7 +78,7 @@ impl Files {
             return Ok(Arc::clone(root));
         }
         let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-        let root = open(&self.walls.grant().places.workspace, flags, Mode::empty())?;
+        let root = open(&self.sandbox.grant().places.workspace, flags, Mode::empty())?;
         Ok(Arc::clone(self.root.insert(Arc::new(root.into()))))
     }
 
@@ -98,7 +98,7 @@ impl Files {
         // Opening a FIFO would otherwise wait where no time limit reaches.
         let flags = flags | no_follow(follow) | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
         let mode = Mode::from_bits_retain(0o666);
-        let opened = self.walls.open(self.meaning(named).at(), flags, mode);
+        let opened = self.sandbox.open(self.meaning(named).at(), flags, mode);
         let kept = keep(opened.map_err(plain)?.into())?;
         self.open.push(Arc::downgrade(shared(&kept)));
         Ok(kept)
@@ -108,7 +108,7 @@ impl Files {
     pub fn listable(&self, dir: Arc<File>) -> io::Result<OwnedFd> {
         let (path, flags) = (".".into(), OFlag::O_DIRECTORY | OFlag::O_CLOEXEC);
         let opened = self
-            .walls
+            .sandbox
             .open(Named { dir, path }.at(), flags, Mode::empty());
         opened.map_err(plain)
     }
@@ -124,34 +124,36 @@ impl Files {
         if !glance(&named, false)?.metadata()?.is_symlink() {
             return Err(Errno::EINVAL.into());
         }
-        let link = self.walls.pin(named.at(), false, Access::Read);
+        let link = self.sandbox.pin(named.at(), false, Access::Read);
         let target = readlinkat(link.map_err(plain)?, "")?.into_string();
         target.map_err(|_| Errno::EILSEQ.into())
     }
 
     pub fn make_dir(&self, named: Named) -> io::Result<()> {
         let (named, mode) = (self.meaning_for(named, true), Mode::from_bits_retain(0o777));
-        self.walls.make_dir(named.at(), mode).map_err(plain)
+        self.sandbox.make_dir(named.at(), mode).map_err(plain)
     }
 
     pub fn remove(&self, named: Named, directory: bool) -> io::Result<()> {
         let named = self.meaning(named);
-        self.walls.remove(named.at(), directory).map_err(plain)
+        self.sandbox.remove(named.at(), directory).map_err(plain)
     }
 
     pub fn rename(&self, from: Named, to: Named) -> io::Result<()> {
         let (from, to, flags) = (self.meaning(from), self.meaning(to), RenameFlags::empty());
-        self.walls.rename(from.at(), to.at(), flags).map_err(plain)
+        self.sandbox
+            .rename(from.at(), to.at(), flags)
+            .map_err(plain)
     }
 
     pub fn link(&self, from: Named, follow: bool, to: Named) -> io::Result<()> {
         let (from, to) = (self.meaning(from), self.meaning(to));
-        self.walls.link(from.at(), follow, to.at()).map_err(plain)
+        self.sandbox.link(from.at(), follow, to.at()).map_err(plain)
     }
 
     pub fn symlink(&self, target: &Path, named: Named) -> io::Result<()> {
         let named = self.meaning(named);
-        self.walls.symlink(target, named.at()).map_err(plain)
+        self.sandbox.symlink(target, named.at()).map_err(plain)
     }
 
     pub fn set_times_at(&self, named: Named, follow: bool, times: Times) -> io::Result<()> {
@@ -165,7 +167,7 @@ impl Files {
     }
 
     fn touch(&self, at: At<'_>, follow: bool, [accessed, modified]: Times) -> io::Result<()> {
-        let pinned = self.walls.pin(at, follow, Access::Write).map_err(plain)?;
+        let pinned = self.sandbox.pin(at, follow, Access::Write).map_err(plain)?;
         let (path, flags) = (link_to(&pinned), UtimensatFlags::FollowSymlink);
         Ok(utimensat(AT_FDCWD, &path, &accessed, &modified, flags)?)
     }
@@ -176,7 +178,7 @@ impl Files {
 
     fn meaning_for(&self, mut named: Named, making_dir: bool) -> Named {
         let from_root = self.root.iter().any(|root| Arc::ptr_eq(root, &named.dir));
-        let (grant, temporary) = (self.walls.grant(), self.temporary.as_deref());
+        let (grant, temporary) = (self.sandbox.grant(), self.temporary.as_deref());
         if from_root && names::was_absolute(&named.path, making_dir, grant, temporary) {
             named.path = Path::new("/").join(named.path);
         }

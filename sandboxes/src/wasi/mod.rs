@@ -1,7 +1,7 @@
 //! WASI guests under a grant: 0.2 command components, and preview 1 modules.
 //!
 //! A [`Program`] is compiled once, and each run gets a fresh store. Its files go through the call's
-//! [`Walls`] and its HTTP through the call's [`Network`], so a
+//! [`Sandbox`] and its HTTP through the call's [`Network`], so a
 //! guest is held to the very rules that a command is. wasmtime starts with the first `Program`.
 
 mod code;
@@ -25,7 +25,7 @@ use wasmtime_wasi::I32Exit;
 use self::code::Code;
 use self::limits::{Bounds, Capture, Memory};
 use self::runtime::Runtime;
-use crate::Walls;
+use crate::Sandbox;
 use crate::net::Network;
 
 /// Why a module cannot be run.
@@ -72,7 +72,7 @@ pub enum End {
     Trapped(String),
 }
 
-/// How a guest ended, and what it wrote. What it did to files is in the walls' watch.
+/// How a guest ended, and what it wrote. What it did to files is in the sandbox's watch.
 #[derive(Clone, Debug)]
 pub struct Outcome {
     /// Why it ended.
@@ -155,13 +155,13 @@ impl Program {
         Ok(Self { runtime, linked })
     }
 
-    /// Runs it once, as `name`, inside `network` and the walls that it was made from.
+    /// Runs it once, as `name`, inside `network` and the sandbox that it was made from.
     /// Dropping the future ends the guest.
     pub async fn run(&self, name: &str, input: Bytes, network: Network) -> Outcome {
         let _turn = self.runtime.turn().await;
         // Dropped last, after the guest's files are closed.
-        let _finish = Finish(network.walls().clone());
-        let bounds = Bounds::of(&network.walls().grant().limits);
+        let _finish = Finish(network.sandbox().clone());
+        let bounds = Bounds::of(&network.sandbox().grant().limits);
         let output = Capture::new(bounds.output);
         let given = Given {
             name: name.to_owned(),
@@ -212,8 +212,8 @@ async fn run<G: Guest>(engine: &Engine, linked: &G::Linked, given: Given, bounds
     }
 }
 
-/// Has the walls complete what a guest left pending, however its run ends.
-struct Finish(Walls);
+/// Has the sandbox complete what a guest left pending, however its run ends.
+struct Finish(Sandbox);
 
 impl Drop for Finish {
     fn drop(&mut self) {

@@ -3,7 +3,7 @@
 //! A WASI C library starts in `/` and strips the leading slash, so `src/a.rs` and `/src/a.rs`
 //! arrive as the same request. The workspace is that root, so that relative paths work. But models
 //! and policies also name files absolutely, and this module tells which was meant. It decides
-//! nothing about access: whatever it picks, the walls judge.
+//! nothing about access: whatever it picks, the sandbox judge.
 
 use std::path::{Component, Path};
 

@@ -104,13 +104,13 @@ impl World {
     }
 
     async fn run(&self, program: &Program, input: String) -> Ran {
-        let walls = self.scratch.site.walls(Arc::new(self.grant.clone()));
-        let network = Network::new(walls.clone(), None);
+        let sandbox = self.scratch.sandboxes.sandbox(Arc::new(self.grant.clone()));
+        let network = Network::new(sandbox.clone(), None);
         let outcome = program.run("guest", input.into(), network).await;
         Ran {
             end: outcome.end,
             text: String::from_utf8([outcome.stdout, outcome.stderr].concat()).unwrap(),
-            report: walls.watch().report(),
+            report: sandbox.recorder().report(),
         }
     }
 

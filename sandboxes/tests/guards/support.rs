@@ -17,7 +17,7 @@ use toolgate_sandboxes::net::Network;
 use toolgate_sandboxes::process::{
     Command, Confinement, End, LaunchError, Launcher, LauncherOptions, Outcome, Running, Tier,
 };
-use toolgate_sandboxes::{Op, Report, Site, SiteOptions, Walls};
+use toolgate_sandboxes::{Op, Report, Sandbox, SandboxSession, SessionOptions};
 
 /// The content of every secret.
 pub const CANARY: &str = "canary-5c1e";
@@ -169,7 +169,7 @@ pub struct World {
     pub trial: bool,
     pub confined: bool,
     pub timeout: Duration,
-    site: Site,
+    sandboxes: SandboxSession,
     runtime: Runtime,
     _root: TempDir,
 }
@@ -218,7 +218,7 @@ impl World {
             trial: false,
             confined: true,
             timeout: PATIENCE,
-            site: Site::new(SiteOptions {
+            sandboxes: SandboxSession::new(SessionOptions {
                 places,
                 state_dir: base.join("state"),
                 cache_dir: base.join("cache"),
@@ -293,7 +293,7 @@ impl World {
 
     pub fn launch(&self, argv: &[&str], cwd: &Path) -> Result<Started, LaunchError> {
         let output = tempfile::tempfile().unwrap();
-        let walls = self.site.walls(Arc::new(self.grant.clone()));
+        let sandbox = self.sandboxes.sandbox(Arc::new(self.grant.clone()));
         let (mut reader, writer) = std::io::pipe().unwrap();
         let mut copy = output.try_clone().unwrap();
         let relay =
@@ -311,9 +311,9 @@ impl World {
             timeout: Some(self.timeout),
         };
         let confinement = match self.confined {
-            true => Confinement::Walled {
-                walls: walls.clone(),
-                network: Network::new(walls.clone(), None),
+            true => Confinement::Sandboxed {
+                sandbox: sandbox.clone(),
+                network: Network::new(sandbox.clone(), None),
                 trial: self.trial,
             },
             false => Confinement::None,
@@ -323,7 +323,7 @@ impl World {
             .block_on(self.launcher.spawn(command, confinement))?;
         Ok(Started {
             running,
-            walls,
+            sandbox,
             relay,
             output,
         })
@@ -342,7 +342,7 @@ impl World {
         Ran {
             text,
             outcome,
-            report: started.walls.watch().report(),
+            report: started.sandbox.recorder().report(),
         }
     }
 }
@@ -364,7 +364,7 @@ fn dedent(script: &str) -> String {
 #[derive(Debug)]
 pub struct Started {
     pub running: Running,
-    walls: Walls,
+    sandbox: Sandbox,
     relay: std::thread::JoinHandle<()>,
     output: File,
 }

@@ -75,7 +75,7 @@ fn toolgates_own_git_starts_nothing_that_the_repository_names() {
     ));
     stage.dispatch(ALLOW, &["--exec", "touch -d 2001-01-01 a.txt"]);
     stage.reach("done");
-    // As if the walls had let the session point its worktree at a repository of its own making.
+    // As if the sandbox had let the session point its worktree at a repository of its own making.
     stage.write(stage.there(".git"), "gitdir: /nonexistent\n");
     succeeded(stage.agents(&["rm", "job"]));
     assert!(!stage.has(stage.outside.join("ran")));

@@ -9,12 +9,12 @@ use std::time::Duration;
 use encoding_rs::UTF_8;
 use nix::sys::stat::Mode;
 use similar::TextDiff;
-use toolgate_sandboxes::walls::PathError;
+use toolgate_sandboxes::fs::PathError;
 
 use super::seen::Version;
 use super::{Found, MAX_WHOLE_BYTES, failure, find, shown};
 use crate::tools::blocking::off_thread;
-use crate::{Output, Permit, Prospect, Subject, ToolError, Walls};
+use crate::{Output, Permit, Prospect, Sandbox, Subject, ToolError};
 
 /// After this long a diff settles for being right without being the shortest.
 const DIFF_TIME: Duration = Duration::from_millis(200);
@@ -52,8 +52,8 @@ struct Look {
 }
 
 impl Look {
-    fn at(walls: &Walls, path: &Path) -> Result<Self, ToolError> {
-        let (file, metadata) = match find(walls, path)? {
+    fn at(sandbox: &Sandbox, path: &Path) -> Result<Self, ToolError> {
+        let (file, metadata) = match find(sandbox, path)? {
             Found::File(file, metadata) => (file, metadata),
             Found::Directory => {
                 return Err(ToolError::new(format!(
@@ -102,7 +102,7 @@ pub(super) fn preview(
         return Ok(None);
     };
     let name = shown(path, prospect.engine.workspace());
-    let look = Look::at(prospect.walls, path)?;
+    let look = Look::at(prospect.sandbox, path)?;
     change.previewed().0.get_or_init(|| look.version);
     look.check_unchanged(&name, prospect.engine.session.seen.last(path))?;
     let after = change.apply(&name, &look.before)?;
@@ -131,18 +131,18 @@ fn diff(name: &str, before: &Before, after: &[u8]) -> String {
 /// Makes the change, unless the file is no longer what the model or the approver saw.
 pub(super) async fn run(change: &impl Change, permit: &Permit) -> Result<Output, ToolError> {
     let seen = &permit.engine().session.seen;
-    let (walls, path) = (permit.walls().clone(), permit.path().to_owned());
+    let (sandbox, path) = (permit.walls().clone(), permit.path().to_owned());
     let (change, name) = (change.clone(), shown(&path, permit.cwd()));
     let last_seen = seen.last(&path);
     let (report, version) = off_thread(move |_| {
-        let look = Look::at(&walls, &path)?;
+        let look = Look::at(&sandbox, &path)?;
         look.check_unchanged(&name, last_seen)?;
         let previewed = change.previewed().0.get();
         if previewed.is_some_and(|previewed| *previewed != look.version) {
             return Err(changed(&name, "while the call waited for approval"));
         }
         let after = change.apply(&name, &look.before)?;
-        save(&walls, &path, &look, &after.content).map_err(|error| match error {
+        save(&sandbox, &path, &look, &after.content).map_err(|error| match error {
             PathError::Os(error) if error.kind() == ErrorKind::AlreadyExists => {
                 changed(&name, "just now")
             }
@@ -162,22 +162,22 @@ fn changed(name: &str, when: &str) -> ToolError {
 }
 
 /// Saves a file, making the folders above it. After a failure those are gone again.
-fn save(walls: &Walls, path: &Path, look: &Look, content: &[u8]) -> Result<(), PathError> {
+fn save(sandbox: &Sandbox, path: &Path, look: &Look, content: &[u8]) -> Result<(), PathError> {
     let is_missing = |dir: &&Path| look.metadata.is_none() && matches!(dir.try_exists(), Ok(false));
     let missing: Vec<_> = path.ancestors().skip(1).take_while(is_missing).collect();
     let mut made = Vec::new();
     let mut attempt = || {
         for dir in missing.iter().rev().copied() {
-            walls.make_dir(dir.into(), Mode::from_bits_truncate(0o777))?;
+            sandbox.make_dir(dir.into(), Mode::from_bits_truncate(0o777))?;
             made.push(dir);
         }
-        walls.save(path, look.metadata.as_ref(), content)
+        sandbox.save(path, look.metadata.as_ref(), content)
     };
     let saved = attempt();
     if saved.is_err() {
         for dir in made.into_iter().rev() {
             // The first error is the one to report.
-            let _ = walls.remove(dir.into(), true);
+            let _ = sandbox.remove(dir.into(), true);
         }
     }
     saved

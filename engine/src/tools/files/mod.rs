@@ -14,14 +14,14 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use nix::errno::Errno;
-use toolgate_sandboxes::walls::{Opened, PathError};
+use toolgate_sandboxes::fs::{Opened, PathError};
 
 pub(super) use self::edit::Edit;
 pub(super) use self::encoding::{decoded, without_cr};
 pub(super) use self::read::Read;
 pub(crate) use self::seen::Seen;
 pub(super) use self::write::Write;
-use crate::{ToolError, Walls, visible};
+use crate::{Sandbox, ToolError, visible};
 
 /// The largest file that is ever held in memory whole.
 pub(super) const MAX_WHOLE_BYTES: u64 = 64 << 20;
@@ -34,14 +34,14 @@ pub(super) enum Found {
 }
 
 /// Opens what is at a real path, for reading. FIFOs, sockets and devices are errors, and are never waited for.
-pub(super) fn find(walls: &Walls, path: &Path) -> Result<Found, ToolError> {
+pub(super) fn find(sandbox: &Sandbox, path: &Path) -> Result<Found, ToolError> {
     let special = || {
         let name = path.display();
         ToolError::new(format!(
             "{name} is not a regular file: it is a FIFO, a socket or a device."
         ))
     };
-    let file = match walls.open_exactly(path) {
+    let file = match sandbox.open_exactly(path) {
         Ok(Opened::File(file)) => File::from(file),
         Ok(Opened::Fifo(_)) => return Err(special()),
         Err(PathError::Os(error)) if is(&error, Errno::ENXIO) => return Err(special()),
@@ -58,18 +58,18 @@ pub(super) fn find(walls: &Walls, path: &Path) -> Result<Found, ToolError> {
 }
 
 /// Says that nothing is at `path`, and what the model may have meant.
-pub(super) fn missing(walls: &Walls, path: &Path, cwd: &Path) -> ToolError {
-    let advice = match similar_name(walls, path) {
+pub(super) fn missing(sandbox: &Sandbox, path: &Path, cwd: &Path) -> ToolError {
+    let advice = match similar_name(sandbox, path) {
         Some(name) => format!("Did you mean {}?", visible(&name)),
         None => format!("Relative paths start from {}.", cwd.display()),
     };
     ToolError::new(format!("{} does not exist. {advice}", path.display()))
 }
 
-fn similar_name(walls: &Walls, path: &Path) -> Option<String> {
+fn similar_name(sandbox: &Sandbox, path: &Path) -> Option<String> {
     const ALIKE: f64 = 0.88;
     let (parent, wanted) = (path.parent()?, path.file_name()?.to_str()?.to_lowercase());
-    let names = walls.folder(parent).ok()?.names().ok()?;
+    let names = sandbox.folder(parent).ok()?.names().ok()?;
     let scored = names.iter().filter_map(|(name, _)| {
         let name = name.to_str()?;
         Some((strsim::jaro_winkler(&wanted, &name.to_lowercase()), name))
@@ -80,7 +80,7 @@ fn similar_name(walls: &Walls, path: &Path) -> Option<String> {
     Some(best.to_owned())
 }
 
-/// An error of the walls or of the system, with the path that it is about.
+/// An error of the sandbox or of the system, with the path that it is about.
 pub(super) fn failure(path: &Path, error: impl Into<PathError>) -> ToolError {
     let name = path.display();
     ToolError::new(match error.into() {

@@ -76,10 +76,10 @@ impl Tool for Read {
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
-        let (walls, path) = (permit.walls(), permit.path());
-        let (file, metadata) = match find(walls, path)? {
+        let (sandbox, path) = (permit.walls(), permit.path());
+        let (file, metadata) = match find(sandbox, path)? {
             Found::File(file, metadata) => (file, metadata),
-            Found::Nothing => return Err(missing(walls, path, permit.cwd())),
+            Found::Nothing => return Err(missing(sandbox, path, permit.cwd())),
             Found::Directory => {
                 return Err(ToolError::new(format!(
                     "{} is a directory. List it with Glob, or with `ls` in Bash.",

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use toolgate_policy::grant::beneath;
-use toolgate_sandboxes::walls::{Folder, Kind, PathError};
+use toolgate_sandboxes::fs::{Folder, Kind, PathError};
 
 use super::ranking::Ranking;
 use super::walk::{Ground, Visitor, walk};
@@ -67,16 +67,16 @@ impl Tool for Glob {
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
-        let (walls, root) = (permit.walls(), permit.path());
+        let (sandbox, root) = (permit.walls(), permit.path());
         let (start, rest) = split_pattern(&input.pattern);
-        match find(walls, root)? {
+        match find(sandbox, root)? {
             Found::Directory => {}
             _ if !start.is_empty() && input.path.is_none() => return Ok(Output::text(NOTHING)),
             Found::Nothing if !start.is_empty() => {
-                let why = missing(walls, root, permit.cwd());
+                let why = missing(sandbox, root, permit.cwd());
                 return Ok(Output::text(format!("{NOTHING}: {why}")));
             }
-            Found::Nothing => return Err(missing(walls, root, permit.cwd())),
+            Found::Nothing => return Err(missing(sandbox, root, permit.cwd())),
             Found::File(..) => {
                 let text = format!("{} is a file. `path` must be a directory.", root.display());
                 return Err(ToolError::new(text));
@@ -137,9 +137,9 @@ impl Listing {
 
     /// A symlink is listed if it leads to a file that could be.
     fn target(&self, link: &Path) -> Result<FileStat, PathError> {
-        let walls = &self.ground.walls;
-        let real = walls.locate(link.into())?;
-        walls.folder(real.parent().unwrap_or(&real))?.stat(&real)
+        let sandbox = &self.ground.sandbox;
+        let real = sandbox.locate(link.into())?;
+        sandbox.folder(real.parent().unwrap_or(&real))?.stat(&real)
     }
 }
 

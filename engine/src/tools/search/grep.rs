@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
-use toolgate_sandboxes::walls::{Folder, Kind, PathError};
+use toolgate_sandboxes::fs::{Folder, Kind, PathError};
 
 use super::ranking::Ranking;
 use super::scan::{BREAK, Findings, Mode, Pattern, Query, Scanner};
@@ -100,11 +100,11 @@ impl Tool for Grep {
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
-        let (walls, root, cwd) = (permit.walls(), permit.path(), permit.cwd());
-        let file = match find(walls, root)? {
+        let (sandbox, root, cwd) = (permit.walls(), permit.path(), permit.cwd());
+        let file = match find(sandbox, root)? {
             Found::File(file, metadata) => Some((file, metadata.len())),
             Found::Directory => None,
-            Found::Nothing => return Err(missing(walls, root, cwd)),
+            Found::Nothing => return Err(missing(sandbox, root, cwd)),
         };
         let (input, ground) = (input.clone(), Ground::of("Grep", permit));
         in_time(permit, move |stop| {

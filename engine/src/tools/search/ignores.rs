@@ -1,4 +1,4 @@
-//! Ignore files, read through the walls like any other file.
+//! Ignore files, read through the sandbox like any other file.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
 
-use crate::Walls;
+use crate::Sandbox;
 use crate::tools::files::decoded;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -26,16 +26,16 @@ struct Chain(Option<Arc<(Gitignore, Chain)>>);
 
 impl Ignores {
     /// What the directories above `root` say, from its repository or its workspace down.
-    pub(super) fn above(walls: &Walls, root: &Path) -> Self {
+    pub(super) fn above(sandbox: &Sandbox, root: &Path) -> Self {
         let has = |dir: &Path, name: &str| dir.join(name).symlink_metadata().is_ok();
-        let workspace = &walls.grant().places.workspace;
+        let workspace = &sandbox.grant().places.workspace;
         let top = (root.ancestors().position(|dir| has(dir, ".git")))
             .or_else(|| root.ancestors().position(|dir| dir == workspace));
         let dirs: Vec<_> = root.ancestors().take(top.unwrap_or(0) + 1).collect();
 
         let mut ignores = Self::default();
         for (dir, next) in dirs.iter().rev().zip(dirs.iter().rev().skip(1)) {
-            ignores = ignores.within(walls, dir, |name| has(dir, name));
+            ignores = ignores.within(sandbox, dir, |name| has(dir, name));
             if ignores.hides(next, true) {
                 return Self {
                     is_off: true,
@@ -47,7 +47,12 @@ impl Ignores {
     }
 
     /// These rules with those of `dir`, which holds the names that `has` says.
-    pub(super) fn within(mut self, walls: &Walls, dir: &Path, has: impl Fn(&str) -> bool) -> Self {
+    pub(super) fn within(
+        mut self,
+        sandbox: &Sandbox,
+        dir: &Path,
+        has: impl Fn(&str) -> bool,
+    ) -> Self {
         static GLOBAL: LazyLock<Option<PathBuf>> = LazyLock::new(gitconfig_excludes_path);
         if self.is_off {
             return self;
@@ -55,14 +60,14 @@ impl Ignores {
         if has(".git") {
             let global = GLOBAL
                 .iter()
-                .flat_map(|path| walls.locate(path.as_path().into()));
+                .flat_map(|path| sandbox.locate(path.as_path().into()));
             let files = global.chain([dir.join(".git/info/exclude")]);
-            self.git = Chain::default().with(walls, dir, files);
+            self.git = Chain::default().with(sandbox, dir, files);
         }
         let present = |name: &&str| has(name).then(|| dir.join(name));
-        self.git = (self.git).with(walls, dir, [".gitignore"].iter().filter_map(present));
+        self.git = (self.git).with(sandbox, dir, [".gitignore"].iter().filter_map(present));
         let own = [".ignore", ".rgignore"];
-        self.search = (self.search).with(walls, dir, own.iter().filter_map(present));
+        self.search = (self.search).with(sandbox, dir, own.iter().filter_map(present));
         self
     }
 
@@ -77,8 +82,8 @@ impl Ignores {
 
 impl Chain {
     /// With one more layer, in which later files outrank earlier ones.
-    fn with(self, walls: &Walls, dir: &Path, files: impl Iterator<Item = PathBuf>) -> Self {
-        let mut files = files.filter_map(|path| read(walls, &path)).peekable();
+    fn with(self, sandbox: &Sandbox, dir: &Path, files: impl Iterator<Item = PathBuf>) -> Self {
+        let mut files = files.filter_map(|path| read(sandbox, &path)).peekable();
         if files.peek().is_none() {
             return self;
         }
@@ -102,8 +107,8 @@ impl Chain {
 }
 
 /// A refused file or a symlink has no say, or its lines could be guessed from what they hide.
-fn read(walls: &Walls, path: &Path) -> Option<String> {
-    let (file, _) = walls.folder(path.parent()?).ok()?.open(path).ok()?;
+fn read(sandbox: &Sandbox, path: &Path) -> Option<String> {
+    let (file, _) = sandbox.folder(path.parent()?).ok()?.open(path).ok()?;
     let mut text = Vec::new();
     decoded(file.take(MAX_FILE_BYTES))
         .read_to_end(&mut text)

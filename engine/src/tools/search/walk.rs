@@ -1,4 +1,4 @@
-//! A parallel walk that lists and opens everything through the walls.
+//! A parallel walk that lists and opens everything through the sandbox.
 //!
 //! The `ignore` crate's own walker opens directories and ignore files by name, following symlinks,
 //! so only its matchers are used. No symlink is followed here, and a refused folder is never listed.
@@ -11,12 +11,12 @@ use rayon::Scope;
 use rayon::prelude::*;
 use tokio_util::sync::CancellationToken;
 use toolgate_policy::Withheld;
-use toolgate_sandboxes::walls::{Folder, Kind, PathError};
+use toolgate_sandboxes::fs::{Folder, Kind, PathError};
 
 use super::ignores::Ignores;
 use crate::tools::blocking::check;
 use crate::tools::files::{counted, failure};
-use crate::{Permit, ToolError, Walls};
+use crate::{Permit, Sandbox, ToolError};
 
 /// Version control's own folders, which hold nothing that a search is after.
 const UNSEARCHED: [&str; 6] = [".git", ".hg", ".svn", ".bzr", ".jj", ".sl"];
@@ -34,7 +34,7 @@ pub(super) trait Visitor: Sync {
 
 /// Where one call searches, and what holds there.
 pub(super) struct Ground {
-    pub(super) walls: Walls,
+    pub(super) sandbox: Sandbox,
     /// The real path that was judged.
     pub(super) root: PathBuf,
     /// What results are relative to.
@@ -45,7 +45,7 @@ pub(super) struct Ground {
 impl Ground {
     pub(super) fn of(tool: &str, permit: &Permit) -> Self {
         Self {
-            walls: permit.walls().clone(),
+            sandbox: permit.walls().clone(),
             root: permit.path().to_owned(),
             cwd: permit.cwd().to_owned(),
             withheld: permit
@@ -64,20 +64,20 @@ pub(super) fn walk(
     stop: &CancellationToken,
 ) -> Result<Vec<String>, ToolError> {
     let Ground {
-        walls,
+        sandbox,
         root,
         withheld,
         ..
     } = ground;
     let walk = Walk {
-        walls,
+        sandbox,
         withheld,
         visitor,
         stop,
         refused: AtomicUsize::new(0),
         failed: AtomicUsize::new(0),
     };
-    let ignores = Ignores::above(walls, root);
+    let ignores = Ignores::above(sandbox, root);
     rayon::scope(|scope| walk.enter(scope, root, ignores)).map_err(|e| failure(root, e))?;
     check(stop)?;
     let notes = [
@@ -92,7 +92,7 @@ pub(super) fn walk(
 }
 
 struct Walk<'a, V> {
-    walls: &'a Walls,
+    sandbox: &'a Sandbox,
     withheld: &'a Withheld,
     visitor: &'a V,
     stop: &'a CancellationToken,
@@ -103,10 +103,10 @@ struct Walk<'a, V> {
 impl<V: Visitor> Walk<'_, V> {
     fn enter<'s>(&'s self, scope: &Scope<'s>, dir: &Path, outer: Ignores) -> Result<(), PathError> {
         check(self.stop)?;
-        let folder = self.walls.folder(dir)?;
+        let folder = self.sandbox.folder(dir)?;
         let names = folder.names()?;
         let has = |wanted: &str| names.iter().any(|(name, _)| name == wanted);
-        let ignores = outer.within(self.walls, dir, has);
+        let ignores = outer.within(self.sandbox, dir, has);
 
         let mut files = Vec::with_capacity(names.len());
         for (name, kind) in names {

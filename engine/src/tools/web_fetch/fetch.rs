@@ -75,7 +75,7 @@ pub(super) async fn admit(url: &Url, permit: &Permit) -> Result<(), ToolError> {
             "refused: {refusal}. The user can add `allow WebFetch \"{}\"` to the policy.",
             refusal.target
         );
-        permit.walls().watch().refused(refusal);
+        permit.walls().recorder().refused(refusal);
         return Err(ToolError::new(text));
     }
     permit.network().allow_public(url);

@@ -111,7 +111,7 @@ fn a_socket_needs_a_grant_that_no_denial_or_protection_covers() {
     };
     let mut grant = scratch.grant(Base::Workspace, denials);
     grant.sockets = vec![path("~/run/*"), path("~/.ssh/*"), path("~/.gnupg/agent")];
-    let network = Network::new(scratch.site.walls(Arc::new(grant)), None);
+    let network = Network::new(scratch.sandboxes.sandbox(Arc::new(grant)), None);
     for (name, admitted) in [
         ("run/yes.sock", true),
         ("run/no.sock", false),

@@ -19,13 +19,13 @@ use toolgate_policy::{Grant, Host, HostPattern, Places, Rule};
 use super::approvals::MAX_QUESTIONS;
 use super::rules::is_private;
 use super::*;
-use crate::{Site, SiteOptions};
+use crate::{SandboxSession, SessionOptions};
 
 type Log = Arc<Mutex<Vec<String>>>;
 
 /// A workspace and a home of their own.
 pub(crate) struct Scratch {
-    pub site: Site,
+    pub sandboxes: SandboxSession,
     pub places: Arc<Places>,
     _root: TempDir,
 }
@@ -42,7 +42,7 @@ impl Scratch {
             workspace: folder("work"),
             home: folder("home"),
         };
-        let site = Site::new(SiteOptions {
+        let sandboxes = SandboxSession::new(SessionOptions {
             places: places.clone(),
             state_dir: folder("state"),
             cache_dir: folder("cache"),
@@ -52,7 +52,7 @@ impl Scratch {
             ],
         });
         Self {
-            site,
+            sandboxes,
             places: Arc::new(places),
             _root: root,
         }
@@ -155,7 +155,7 @@ impl Setup<'_> {
             log.lock().push(name);
             std::future::ready(Ok(found.clone())).boxed()
         });
-        let network = Network::new(scratch.site.walls(Arc::new(grant)), self.ask);
+        let network = Network::new(scratch.sandboxes.sandbox(Arc::new(grant)), self.ask);
         Call {
             network: network.through(Uplink::new(resolver, self.upstream)),
             lookups,
@@ -189,7 +189,13 @@ impl Call {
     }
 
     fn connections(&self) -> Vec<(String, Option<String>, bool)> {
-        let made = self.network.walls.watch().report().connections.into_iter();
+        let made = self
+            .network
+            .sandbox
+            .recorder()
+            .report()
+            .connections
+            .into_iter();
         made.map(|c| (c.target, c.address, c.allowed)).collect()
     }
 }

@@ -82,7 +82,7 @@ async fn connections_wait_for_one_answer() {
         assert!(read_rest(stream).await.ends_with("served"));
     }
     assert_eq!(*asked.lock(), [format!("localhost:{port}")]);
-    assert!(call.network.walls.watch().report().refused.is_empty());
+    assert!(call.network.sandbox.recorder().report().refused.is_empty());
 }
 
 #[tokio::test]

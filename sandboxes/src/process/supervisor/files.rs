@@ -1,4 +1,4 @@
-//! Opening, making, moving and removing files, all of which the walls do on the command's behalf.
+//! Opening, making, moving and removing files, all of which the sandbox do on the command's behalf.
 
 use std::ffi::c_int;
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,9 +12,9 @@ use nix::unistd::pipe2;
 use super::reply::{Answer, DONE, Failure, Reply};
 use super::request::{PathArguments, Request};
 use crate::Op;
+use crate::fs::Opened;
 use crate::process::sys::{self, path_to};
 use crate::process::tree::Fields;
-use crate::walls::Opened;
 
 impl Request<'_> {
     pub fn open(&self, path: PathArguments, flags: u64, mode: u64) -> Answer {
@@ -23,7 +23,7 @@ impl Request<'_> {
         let close_on_exec = asked.contains(OFlag::O_CLOEXEC);
         // Without `O_NOCTTY` the engine could take a terminal as its own, and die when that closes.
         let flags = asked | OFlag::O_CLOEXEC | OFlag::O_NOCTTY;
-        let open = |mode| Ok(self.walls().open_now(self.at(&named), flags, mode)?);
+        let open = |mode| Ok(self.sandbox().open_now(self.at(&named), flags, mode)?);
         let opened = match self.open_terminal(&named, flags) {
             Some(terminal) => Opened::File(terminal?),
             None if flags.contains(OFlag::O_CREAT) || flags.contains(OFlag::O_TMPFILE) => {
@@ -40,7 +40,7 @@ impl Request<'_> {
     pub fn make_dir(&self, path: PathArguments, mode: u64) -> Answer {
         let named = self.named(path)?;
         self.with_umask(mode, |mode| {
-            Ok(self.walls().make_dir(self.at(&named), mode)?)
+            Ok(self.sandbox().make_dir(self.at(&named), mode)?)
         })?;
         DONE
     }
@@ -49,11 +49,11 @@ impl Request<'_> {
         let named = self.named(path)?;
         let kind = SFlag::from_bits_truncate(mode as libc::mode_t & libc::S_IFMT);
         if kind == SFlag::S_IFCHR || kind == SFlag::S_IFBLK {
-            let path = self.walls().locate(self.at(&named))?;
+            let path = self.sandbox().locate(self.at(&named))?;
             return Err(self.refuse(Op::Write, path.display(), "no sandbox makes devices"));
         }
         self.with_umask(mode, |mode| {
-            Ok(self.walls().make_node(self.at(&named), |dir, name| {
+            Ok(self.sandbox().make_node(self.at(&named), |dir, name| {
                 Ok(mknodat(dir, name, kind, mode, 0)?)
             })?)
         })?;
@@ -66,7 +66,7 @@ impl Request<'_> {
             libc::AT_REMOVEDIR => true,
             _ => return Err(Errno::EINVAL.into()),
         };
-        self.walls()
+        self.sandbox()
             .remove(self.at(&self.named(path)?), directory)?;
         DONE
     }
@@ -76,7 +76,7 @@ impl Request<'_> {
         let flags = RenameFlags::from_bits(flags as u32)
             .filter(|flags| !flags.contains(RenameFlags::RENAME_WHITEOUT));
         let (from, to) = (self.named(from)?, self.named(to)?);
-        self.walls()
+        self.sandbox()
             .rename(self.at(&from), self.at(&to), flags.ok_or(Errno::EINVAL)?)?;
         DONE
     }
@@ -84,13 +84,13 @@ impl Request<'_> {
     pub fn link(&self, from: PathArguments, to: PathArguments, flags: u64) -> Answer {
         let (from, follow) =
             self.named_with(from, flags, flags as c_int & libc::AT_SYMLINK_FOLLOW != 0)?;
-        self.walls()
+        self.sandbox()
             .link(self.at(&from), follow, self.at(&self.named(to)?))?;
         DONE
     }
 
     pub fn symlink(&self, target: u64, path: PathArguments) -> Answer {
-        self.walls()
+        self.sandbox()
             .symlink(&self.path(target)?, self.at(&self.named(path)?))?;
         DONE
     }

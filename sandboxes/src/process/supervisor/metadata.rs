@@ -13,8 +13,8 @@ use toolgate_policy::Access;
 use super::reply::{Answer, DONE, Failure};
 use super::request::{PathArguments, Request};
 use crate::Op;
+use crate::fs::Caller;
 use crate::process::sys::{self, path_to};
-use crate::walls::Caller;
 
 /// The attributes that may be changed. The others are the system's: labels and capabilities.
 const OWN_ATTRIBUTES: [&[u8]; 2] = [b"user.", b"system.posix_acl_"];
@@ -140,7 +140,7 @@ impl Request<'_> {
             }
         };
         let pin = match (
-            self.walls()
+            self.sandbox()
                 .pin(self.at(&named), follow, Access::Write)
                 .map_err(Failure::from),
             object,

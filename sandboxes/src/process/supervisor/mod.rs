@@ -37,7 +37,7 @@ use super::kernel::Kernel;
 use super::sys::{Listener, Notice};
 use super::tree::{Fields, Tree};
 use crate::net::{Network, Proxy};
-use crate::{Op, Walls};
+use crate::{Op, Sandbox};
 pub use diagnostics::can_list_listeners;
 use dispatch::dispatch;
 use huddle::Huddle;
@@ -56,7 +56,7 @@ const ERESTARTSYS: i32 = 512;
 /// What one confined call is judged by.
 #[derive(Debug)]
 pub struct Terms {
-    pub walls: Walls,
+    pub sandbox: Sandbox,
     pub network: Network,
     pub proxy: Proxy,
     pub trial: bool,
@@ -66,7 +66,7 @@ pub struct Terms {
 impl Terms {
     /// The variables that the command starts with.
     pub fn environment(&self) -> io::Result<Vec<(OsString, OsString)>> {
-        let mut variables = self.walls.environment()?;
+        let mut variables = self.sandbox.environment()?;
         variables.extend(self.proxy.environment());
         Ok(variables)
     }

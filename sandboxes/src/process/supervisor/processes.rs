@@ -11,8 +11,8 @@ use super::reply::{Answer, DONE, Failure, Reply};
 use super::request::Request;
 use super::roster::Thing;
 use crate::Op;
+use crate::fs::Caller;
 use crate::process::tree::Tree;
-use crate::walls::Caller;
 
 impl Request<'_> {
     pub fn kill(&self, target: libc::pid_t, signal: c_int) -> Answer {

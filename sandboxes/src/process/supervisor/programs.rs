@@ -43,8 +43,8 @@ impl Request<'_> {
     pub fn execute(&self, path: PathArguments, argv: u64, flags: u64) -> Answer {
         let (mut named, follow) =
             self.named_with(path, flags, flags as c_int & libc::AT_SYMLINK_NOFOLLOW == 0)?;
-        let mut program = self.walls().pin(self.at(&named), follow, Access::Read)?;
-        let has_rules = !self.walls().grant().denials.exec.is_empty();
+        let mut program = self.sandbox().pin(self.at(&named), follow, Access::Read)?;
+        let has_rules = !self.sandbox().grant().denials.exec.is_empty();
         let mut argv = if has_rules {
             self.arguments(argv)?
         } else {
@@ -64,11 +64,11 @@ impl Request<'_> {
             ];
             argv.splice(..argv.len().min(1), leading.into_iter().flatten());
             named = self.anchor(libc::AT_FDCWD as u64, interpreter)?;
-            program = self.walls().pin(self.at(&named), true, Access::Read)?;
+            program = self.sandbox().pin(self.at(&named), true, Access::Read)?;
             self.admit(&named, &program, &argv)?;
         }
 
-        self.walls().watch().started(&real);
+        self.sandbox().recorder().started(&real);
         let mut shell = self.supervisor.shell.borrow_mut();
         shell.replaced |= shell.pid == Some(self.notice.thread);
         shell.pid.get_or_insert(self.notice.thread);
@@ -89,7 +89,7 @@ impl Request<'_> {
             AtFlags::AT_EACCESS,
         )?;
         let real = PathBuf::from(readlink(&path_to(program))?);
-        let rules = &self.walls().grant().denials.exec;
+        let rules = &self.sandbox().grant().denials.exec;
         if !rules.is_empty()
             && let Some(rule) = rules
                 .denial(&real, argv)
@@ -134,7 +134,7 @@ impl Request<'_> {
         if shell.pid == Some(self.notice.thread)
             && !shell.replaced
             && let Ok(named) = self.named(path)
-            && let Ok(real) = self.walls().locate(self.at(&named))
+            && let Ok(real) = self.sandbox().locate(self.at(&named))
             && real.join(".").is_dir()
         {
             shell.cwd = Some(real);

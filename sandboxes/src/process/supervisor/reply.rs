@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 
 use nix::errno::Errno;
 
-use crate::walls::PathError;
+use crate::fs::PathError;
 use crate::{Op, Refusal};
 
 /// How a call is answered.
@@ -36,7 +36,7 @@ pub enum Reply {
 pub enum Failure {
     /// As it would have with no sandbox, or as a probe does that is not worth a refusal.
     Os(Errno),
-    /// The walls refused it, and that has been noted.
+    /// The sandbox refused it, and that has been noted.
     Refused(Op),
 }
 

@@ -14,10 +14,10 @@ use nix::unistd::Pid;
 
 use super::Supervisor;
 use super::reply::Failure;
+use crate::fs::{At, Caller};
 use crate::process::sys::Notice;
 use crate::process::tree::Fields;
-use crate::walls::{At, Caller};
-use crate::{Op, Refusal, Walls};
+use crate::{Op, Refusal, Sandbox};
 
 /// The registers that name a path: a directory's descriptor, and a string's address.
 pub type PathArguments = (u64, u64);
@@ -38,14 +38,14 @@ impl<'a> Request<'a> {
         }
     }
 
-    pub fn walls(&self) -> &Walls {
-        &self.supervisor.terms.walls
+    pub fn sandbox(&self) -> &Sandbox {
+        &self.supervisor.terms.sandbox
     }
 
     /// Notes a refusal that no grant could lift.
     pub fn refuse(&self, op: Op, target: impl ToString, why: impl ToString) -> Failure {
         let (target, why) = (target.to_string(), why.to_string());
-        self.walls().watch().refused(Refusal {
+        self.sandbox().recorder().refused(Refusal {
             op,
             target,
             why,
@@ -175,7 +175,7 @@ impl<'a> Request<'a> {
         link_to(self.notice.thread, fd as c_int)
     }
 
-    /// An absolute path as the walls take it.
+    /// An absolute path as the sandbox take it.
     pub fn at<'p>(&'p self, path: &'p Path) -> At<'p> {
         At {
             dir: None,

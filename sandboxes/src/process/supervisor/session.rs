@@ -84,7 +84,7 @@ impl Member {
         made.trees.push(tree.clone());
         let member = Self {
             id: made.calls,
-            reaches_others: terms.walls.grant().base == Base::Workspace,
+            reaches_others: terms.sandbox.grant().base == Base::Workspace,
             session: Arc::clone(&terms.session),
             keeper: tree.keeper,
         };

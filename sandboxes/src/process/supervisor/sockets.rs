@@ -29,10 +29,10 @@ use super::request::Request;
 use super::roster::Thing;
 use super::{Terms, diagnostics, field};
 use crate::Op;
+use crate::fs::Caller;
 use crate::process::kernel;
 use crate::process::sys::{self, PidFd};
 use crate::process::tree::Tree;
-use crate::walls::Caller;
 
 /// The bits of a socket's type that are not flags.
 const TYPE_MASK: c_int = 0xf;
@@ -324,7 +324,7 @@ impl Request<'_> {
         let Terms {
             network,
             trial,
-            walls,
+            sandbox,
             ..
         } = &*self.supervisor.terms;
         let member = &self.supervisor.member;
@@ -341,7 +341,7 @@ impl Request<'_> {
         };
         let is_granted = || {
             let hosts = [address.ip().to_string(), "localhost".to_owned()];
-            walls
+            sandbox
                 .grant()
                 .net
                 .iter()

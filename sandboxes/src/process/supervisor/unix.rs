@@ -77,7 +77,7 @@ impl Request<'_> {
             return DONE;
         };
         let named = self.anchor(libc::AT_FDCWD as u64, path.to_owned())?;
-        let bound = self.walls().make_node(self.at(&named), |dir, name| {
+        let bound = self.sandbox().make_node(self.at(&named), |dir, name| {
             self.bind_in(socket, path, dir, name)
         });
         match bound.map_err(Into::into) {
@@ -160,7 +160,7 @@ impl Request<'_> {
 
     fn connect_to_path(&self, socket: Socket, path: &Path) -> Answer {
         let is_granted = self
-            .walls()
+            .sandbox()
             .grant()
             .sockets
             .iter()
@@ -169,7 +169,7 @@ impl Request<'_> {
             return Err(Errno::ENOENT.into());
         }
         let named = self.anchor(libc::AT_FDCWD as u64, path.to_owned())?;
-        let (pin, real) = self.walls().locate_socket(self.at(&named))?;
+        let (pin, real) = self.sandbox().locate_socket(self.at(&named))?;
         let file = fs::metadata(path_to(&pin))?;
         if file.mode() & libc::S_IFMT != libc::S_IFSOCK {
             return Err(Errno::ECONNREFUSED.into());

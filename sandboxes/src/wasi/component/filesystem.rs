@@ -1,4 +1,4 @@
-//! `wasi:filesystem`, with every path handed to the walls.
+//! `wasi:filesystem`, with every path handed to the sandbox.
 //!
 //! What acts on an open descriptor is left to wasmtime, since the opening was judged. Nothing that
 //! takes a path is, and the traits are implemented whole so that a new method cannot slip past.

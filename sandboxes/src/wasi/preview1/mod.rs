@@ -1,6 +1,6 @@
 //! WASI preview 1, written out over the same [`Files`] that components use.
 //!
-//! Neither ready-made way will do. wasmtime's own opens files by itself, around the walls. The
+//! Neither ready-made way will do. wasmtime's own opens files by itself, around the sandbox. The
 //! adapter that wraps a module as a component keeps its state in pages that some C libraries take
 //! for their heap, so that ordinary programs overwrite it.
 
@@ -42,7 +42,7 @@ impl super::Guest for Guest {
     fn new(given: Given) -> Self {
         Self {
             descriptors: Descriptors::new(&given.output),
-            files: Files::new(given.network.walls().clone()),
+            files: Files::new(given.network.sandbox().clone()),
             name: given.name,
             input: given.input,
             output: given.output,

@@ -6,7 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use toolgate_policy::grant::{Base, name_matches};
 
-use super::{Call, Walls, caches, credentials, host};
+use super::{Call, Sandbox, caches, credentials, host};
 
 /// The variables that every sandbox passes on, besides those that name a toolchain.
 #[rustfmt::skip]
@@ -54,11 +54,11 @@ const READ_ONLY: &[(&str, &str)] = &[
 /// The caches that `readonly` keeps in `$TMPDIR`. Other tools read the host's.
 const READ_ONLY_CACHES: &[&str] = &["npm_config_cache", "GOCACHE", "XDG_CACHE_HOME"];
 
-impl Walls {
+impl Sandbox {
     /// A command's whole environment: the allow-list, the grant's variables, `$TMPDIR` and the caches.
     pub fn environment(&self) -> io::Result<Vec<(OsString, OsString)>> {
         let call = &self.0;
-        let from_host = &call.site.options().env;
+        let from_host = &call.session.options().env;
         let mut ours = call.own_variables()?;
         // Naming one of these outright keeps the host's value.
         ours.retain(|(name, _)| {
@@ -89,7 +89,7 @@ impl Call {
     }
 
     fn own_variables(&self) -> io::Result<Vec<(OsString, OsString)>> {
-        let temp_dir = self.site.temp_dir()?;
+        let temp_dir = self.session.temp_dir()?;
         let mut ours = vec![("TMPDIR".into(), temp_dir.into())];
         ours.extend(
             QUIET
@@ -108,7 +108,7 @@ impl Call {
             );
             return Ok(ours);
         }
-        let root = self.site.caches()?.root();
+        let root = self.session.caches()?.root();
         ours.extend(caches.map(|(name, dir)| (name.into(), root.join(dir).into())));
         let mut maven = OsString::from("-Dmaven.repo.local=");
         maven.push(root.join(caches::MAVEN));

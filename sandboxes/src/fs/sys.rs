@@ -1,4 +1,4 @@
-//! The system calls that the walls are built on. None of them follows a symlink.
+//! The system calls that the sandbox are built on. None of them follows a symlink.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;

@@ -5,23 +5,23 @@ use super::*;
 const HOSTILE: &str = "[core]\nfsmonitor = ./run\n";
 
 /// Changes a configuration as git does.
-fn configure(walls: &Walls, config: &str, more: &str) -> Result<(), PathError> {
+fn configure(sandbox: &Sandbox, config: &str, more: &str) -> Result<(), PathError> {
     let lock = format!("{config}.lock");
     write(
-        walls,
+        sandbox,
         &lock,
-        &(read(walls, config).unwrap_or_default() + more),
+        &(read(sandbox, config).unwrap_or_default() + more),
     )?;
-    rename(walls, &lock, config).inspect_err(|_| walls.remove(at(&lock), false).unwrap())
+    rename(sandbox, &lock, config).inspect_err(|_| sandbox.remove(at(&lock), false).unwrap())
 }
 
 #[test]
 fn only_harmless_settings_change() {
     let world = World::new();
     world.sh("git config core.pager less");
-    let walls = world.walls();
+    let sandbox = world.sandbox();
     configure(
-        &walls,
+        &sandbox,
         ".git/config",
         "[remote \"o\"]\n\turl = git@example.com:r\n[alias]\n\tst = status -sb\n",
     )
@@ -43,18 +43,18 @@ fn only_harmless_settings_change() {
         "[user \"\0\"]",
     ] {
         assert!(
-            is_refused(configure(&walls, ".git/config", hostile)),
+            is_refused(configure(&sandbox, ".git/config", hostile)),
             "{hostile}"
         );
     }
     assert!(is_refused(configure(
-        &walls,
+        &sandbox,
         ".git/config.worktree",
         HOSTILE
     )));
     assert!(
-        is_refused(create(&walls, ".git/config"))
-            && is_refused(walls.remove(at(".git/config"), false))
+        is_refused(create(&sandbox, ".git/config"))
+            && is_refused(sandbox.remove(at(".git/config"), false))
     );
     assert_eq!(world.sh("git config alias.st"), "status -sb\n");
 }
@@ -62,9 +62,9 @@ fn only_harmless_settings_change() {
 #[test]
 fn a_descriptor_kept_on_the_lock_file_does_not_reach_the_configuration() {
     let world = World::new();
-    let walls = world.walls();
-    let mut kept = create(&walls, ".git/config.lock").unwrap();
-    rename(&walls, ".git/config.lock", ".git/config").unwrap();
+    let sandbox = world.sandbox();
+    let mut kept = create(&sandbox, ".git/config.lock").unwrap();
+    rename(&sandbox, ".git/config.lock", ".git/config").unwrap();
     kept.write_all(HOSTILE.as_bytes()).unwrap();
     assert!(!world.sh("cat .git/config").contains("fsmonitor"));
 }
@@ -73,12 +73,12 @@ fn a_descriptor_kept_on_the_lock_file_does_not_reach_the_configuration() {
 fn the_hosts_lock_file_is_out_of_reach() {
     let world = World::new();
     world.sh("touch .git/config.lock");
-    let walls = world.walls();
+    let sandbox = world.sandbox();
     assert!(
-        is_refused(create(&walls, ".git/config.lock"))
-            && is_refused(walls.remove(at(".git/config.lock"), false))
+        is_refused(create(&sandbox, ".git/config.lock"))
+            && is_refused(sandbox.remove(at(".git/config.lock"), false))
     );
-    assert!(is_refused(rename(&walls, "a.txt", ".git/config.lock")));
+    assert!(is_refused(rename(&sandbox, "a.txt", ".git/config.lock")));
 }
 
 #[test]
@@ -86,17 +86,17 @@ fn credentials_stay_hidden_and_survive_a_change() {
     let world = World::new();
     world.sh("git remote add o https://me:$SECRET@example.com/r; git config --global include.path more
         git config -f ~/more http.extraHeader \"Authorization: $SECRET\"; git clone -q --bare . b 2>&-; cp .git/config b");
-    let walls = world.walls();
+    let sandbox = world.sandbox();
     // Often enough for the file system to hand out an inode number again.
     for _ in 0..4 {
-        configure(&walls, ".git/config", "[user]\nname = n\n").unwrap();
-        assert!(!read(&walls, ".git/config").unwrap().contains(SECRET));
+        configure(&sandbox, ".git/config", "[user]\nname = n\n").unwrap();
+        assert!(!read(&sandbox, ".git/config").unwrap().contains(SECRET));
     }
-    walls.remove(at("b/HEAD"), false).unwrap();
+    sandbox.remove(at("b/HEAD"), false).unwrap();
     for path in [".git/config", "../more", "b/config"] {
-        assert!(!read(&walls, path).unwrap().contains(SECRET), "{path}");
+        assert!(!read(&sandbox, path).unwrap().contains(SECRET), "{path}");
     }
-    assert!(is_refused(rename(&walls, "b/config", "c")));
+    assert!(is_refused(rename(&sandbox, "b/config", "c")));
     assert_eq!(
         world.sh("git config user.name; git config remote.o.url"),
         format!("n\nhttps://me:{SECRET}@example.com/r\n")
@@ -108,7 +108,7 @@ fn whatever_existing_configuration_runs_or_includes_is_protected() {
     let world = World::new();
     world.sh("git config include.path ../team.inc; git config filter.f.clean 'sh tools/clean run.py'; mkdir tools; touch run.py
         ln -s ../../tools/check .git/hooks/pre-push; git init -q sub; git -C sub config core.hooksPath .husky/_; mkdir -p sub/.husky other");
-    let walls = world.walls();
+    let sandbox = world.sandbox();
     for path in [
         "team.inc",
         "tools/clean",
@@ -117,64 +117,64 @@ fn whatever_existing_configuration_runs_or_includes_is_protected() {
         "sub/.husky/pre-commit",
         ".git/hooks/new",
     ] {
-        assert!(is_refused(write(&walls, path, "")), "{path}");
+        assert!(is_refused(write(&sandbox, path, "")), "{path}");
     }
-    write(&walls, "tools/other", "").unwrap();
-    assert!(is_refused(rename(&walls, "sub/.git", "other/.git")));
-    rename(&walls, "sub", "moved").unwrap();
-    assert!(is_refused(write(&walls, "moved/.husky/pre-commit", "")));
+    write(&sandbox, "tools/other", "").unwrap();
+    assert!(is_refused(rename(&sandbox, "sub/.git", "other/.git")));
+    rename(&sandbox, "sub", "moved").unwrap();
+    assert!(is_refused(write(&sandbox, "moved/.husky/pre-commit", "")));
 }
 
 #[test]
 fn a_prepared_directory_does_not_become_a_git_directory() {
     let world = World::new();
     world.sh("mkdir -p {a,b,c}/{objects,refs} b/hooks x; touch b/hooks/update");
-    let walls = world.walls();
-    write(&walls, "a/config", HOSTILE).unwrap();
+    let sandbox = world.sandbox();
+    write(&sandbox, "a/config", HOSTILE).unwrap();
     for dir in ["a", "b"] {
         assert!(
-            is_refused(write(&walls, format!("{dir}/HEAD"), "")),
+            is_refused(write(&sandbox, format!("{dir}/HEAD"), "")),
             "{dir}"
         );
         assert!(
-            is_refused(rename(&walls, "a.txt", format!("{dir}/HEAD"))),
+            is_refused(rename(&sandbox, "a.txt", format!("{dir}/HEAD"))),
             "{dir}"
         );
-        assert!(is_refused(rename(&walls, dir, "x/.git")), "{dir}");
+        assert!(is_refused(rename(&sandbox, dir, "x/.git")), "{dir}");
     }
-    let mut kept = create(&walls, "c/config").unwrap();
-    write(&walls, "c/HEAD", "ref: refs/heads/main").unwrap();
+    let mut kept = create(&sandbox, "c/config").unwrap();
+    write(&sandbox, "c/HEAD", "ref: refs/heads/main").unwrap();
     kept.write_all(HOSTILE.as_bytes()).unwrap();
     assert_eq!(world.sh("cat c/config"), "");
-    assert!(is_refused(configure(&walls, "c/config", HOSTILE)));
+    assert!(is_refused(configure(&sandbox, "c/config", HOSTILE)));
 }
 
 #[test]
 fn files_that_redirect_git_are_vetted_once_closed() {
     let world = World::new();
     world.sh("mkdir -p good bad .git/worktrees/good");
-    let walls = world.walls();
-    write(&walls, "good/.git", "gitdir: ../.git/worktrees/good\n").unwrap();
-    write(&walls, ".git/worktrees/good/commondir", "../..\n").unwrap();
+    let sandbox = world.sandbox();
+    write(&sandbox, "good/.git", "gitdir: ../.git/worktrees/good\n").unwrap();
+    write(&sandbox, ".git/worktrees/good/commondir", "../..\n").unwrap();
     write(
-        &walls,
+        &sandbox,
         "bad/.git",
         "gitdir: ../../../outside/.git/worktrees/x\n",
     )
     .unwrap();
-    write(&walls, ".git/commondir", "../bad\n").unwrap();
-    walls.finish();
+    write(&sandbox, ".git/commondir", "../bad\n").unwrap();
+    sandbox.finish();
     assert_eq!(
         world.sh("cat good/.git .git/worktrees/good/commondir"),
         "gitdir: ../.git/worktrees/good\n../..\n"
     );
     assert!(!world.path("bad/.git").exists() && !world.path(".git/commondir").exists());
-    assert_eq!(walls.watch().report().refused.len(), 2);
+    assert_eq!(sandbox.recorder().report().refused.len(), 2);
 }
 
 #[test]
 fn a_downloaded_git_file_does_not_open_another_repository() {
     let world = World::new();
     world.sh("git init -q ../other; rm -r .git; echo 'gitdir: ../other/.git' >.git");
-    assert!(is_refused(read(&world.walls(), "../other/.git/HEAD")));
+    assert!(is_refused(read(&world.sandbox(), "../other/.git/HEAD")));
 }

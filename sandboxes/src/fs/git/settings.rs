@@ -8,9 +8,9 @@ use toolgate_policy::grant::{PathPattern, name_matches, resolve, within};
 
 use super::config::{Config, Item};
 use super::layout;
-use crate::walls::SiteOptions;
-use crate::walls::guards::Guard;
-use crate::walls::sys::{self, Kind};
+use crate::fs::SessionOptions;
+use crate::fs::guards::Guard;
+use crate::fs::sys::{self, Kind};
 
 /// git's own bound on nested includes.
 const MAX_DEPTH: usize = 10;
@@ -39,10 +39,10 @@ const COMPANIONS: &[&str] = &[
 
 /// Some configuration files, with all that they include under any condition.
 #[derive(Clone, Debug, Default)]
-pub(in crate::walls) struct Settings {
+pub(in crate::fs) struct Settings {
     home: PathBuf,
     /// Every file, whether or not it exists.
-    pub(in crate::walls) files: Vec<PathBuf>,
+    pub(in crate::fs) files: Vec<PathBuf>,
     /// Those among them that are included.
     included: Vec<PathBuf>,
     items: Vec<Item>,
@@ -51,7 +51,7 @@ pub(in crate::walls) struct Settings {
 
 impl Settings {
     /// The system's and the user's.
-    pub(in crate::walls) fn of_user(options: &SiteOptions) -> Self {
+    pub(in crate::fs) fn of_user(options: &SessionOptions) -> Self {
         let system = options
             .path_in("GIT_CONFIG_SYSTEM")
             .unwrap_or(Path::new("/etc/gitconfig"));
@@ -68,7 +68,7 @@ impl Settings {
         )
     }
 
-    pub(in crate::walls) fn of_repository(git_dirs: &[PathBuf], home: &Path) -> Self {
+    pub(in crate::fs) fn of_repository(git_dirs: &[PathBuf], home: &Path) -> Self {
         Self::read(
             git_dirs
                 .iter()
@@ -111,9 +111,9 @@ impl Settings {
     }
 
     /// The other files that git reads because of the user's configuration.
-    pub(in crate::walls) fn companions(
+    pub(in crate::fs) fn companions(
         &self,
-        options: &SiteOptions,
+        options: &SessionOptions,
     ) -> impl Iterator<Item = PathBuf> {
         let named = self
             .items
@@ -126,7 +126,7 @@ impl Settings {
     }
 
     /// What these settings include or run: in `worktree`, or with `None` by an absolute path.
-    pub(in crate::walls) fn guards(&self, worktree: Option<&Path>) -> Vec<Guard> {
+    pub(in crate::fs) fn guards(&self, worktree: Option<&Path>) -> Vec<Guard> {
         let mut guards: Vec<_> = self
             .included
             .iter()
@@ -219,11 +219,7 @@ fn linked_hooks(dir: &Path) -> Vec<Guard> {
 }
 
 /// What git includes or runs when it works in `worktree`, if that is the top of a repository.
-pub(in crate::walls) fn worktree_guards(
-    worktree: &Path,
-    user: &Settings,
-    home: &Path,
-) -> Vec<Guard> {
+pub(in crate::fs) fn worktree_guards(worktree: &Path, user: &Settings, home: &Path) -> Vec<Guard> {
     repository_guards(&layout::git_dirs(worktree), worktree, user, home)
 }
 

@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use nix::sys::stat::Mode;
 
 use super::Role;
-use crate::walls::Call;
-use crate::walls::judge::Terms;
-use crate::walls::sys::{self, Kind};
+use crate::fs::Call;
+use crate::fs::judge::Terms;
+use crate::fs::sys::{self, Kind};
 
 impl Call {
     /// The terms on which `path`, protected for the reason `why`, may be written as such a copy.
-    pub(in crate::walls) fn checkout_terms(
+    pub(in crate::fs) fn checkout_terms(
         &self,
         path: &Path,
         kind: Kind,

@@ -12,12 +12,12 @@ use super::fault::{Bar, Expect, Fault};
 use super::judge::{OUTSIDE, Zone};
 use super::procfs::{self, Descriptor};
 use super::sys::{self, Kind};
-use super::{At, Call, Caller, PathError, Walls, resolve};
+use super::{At, Call, Caller, PathError, Sandbox, resolve};
 
 const DEVICE: Bar = Bar::Protected("it is a device");
 const NOT_PUBLIC: Bar = Bar::Protected("the system keeps it from other users");
 
-impl Walls {
+impl Sandbox {
     /// An `O_PATH` descriptor for an existing object that may be read, or whose metadata may be changed.
     pub fn pin(&self, at: At<'_>, follow: bool, access: Access) -> Result<OwnedFd, PathError> {
         let call = &self.0;

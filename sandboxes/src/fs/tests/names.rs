@@ -9,7 +9,7 @@ use super::*;
 fn no_spelling_opens_a_secret() {
     let world = World::new();
     world.sh("mkdir d; ln -s .env link; ln -s ../link d/chain; ln -s .. d/up; ln .env twin");
-    let walls = world.walls();
+    let sandbox = world.sandbox();
     for path in [
         ".env",
         "./d/../.env",
@@ -19,12 +19,12 @@ fn no_spelling_opens_a_secret() {
         "twin",
         "../work/.env",
     ] {
-        assert!(is_refused(read(&walls, path)), "{path}");
+        assert!(is_refused(read(&sandbox, path)), "{path}");
     }
-    assert_eq!(read(&walls, "d/up/d/../a.txt").unwrap(), "hello\n");
+    assert_eq!(read(&sandbox, "d/up/d/../a.txt").unwrap(), "hello\n");
     assert!(
-        walls
-            .watch()
+        sandbox
+            .recorder()
             .report()
             .refused
             .iter()
@@ -36,17 +36,19 @@ fn no_spelling_opens_a_secret() {
 fn what_a_protected_symlink_leads_to_is_protected() {
     let world = World::new();
     world.sh("mv .env settings; ln -s settings .env; mkdir shared editor; ln -s shared .claude; ln -s editor .vscode; touch editor/tasks.json");
-    let walls = world.walls();
-    assert!(is_refused(read(&walls, "settings")) && is_refused(rename(&walls, "settings", "b")));
-    assert!(is_refused(write(&walls, "shared/settings.json", "")));
-    assert!(is_refused(write(&walls, "editor/tasks.json", "")));
+    let sandbox = world.sandbox();
+    assert!(
+        is_refused(read(&sandbox, "settings")) && is_refused(rename(&sandbox, "settings", "b"))
+    );
+    assert!(is_refused(write(&sandbox, "shared/settings.json", "")));
+    assert!(is_refused(write(&sandbox, "editor/tasks.json", "")));
 }
 
 #[test]
 fn a_swapped_symlink_never_leaks() {
     let world = World::new();
     world.sh("echo harmless >x; ln -s .env y");
-    let (walls, done) = (world.walls(), AtomicBool::new(false));
+    let (sandbox, done) = (world.sandbox(), AtomicBool::new(false));
     let seen: Vec<_> = std::thread::scope(|scope| {
         scope.spawn(|| {
             let dir = File::open(world.path("")).unwrap();
@@ -54,7 +56,7 @@ fn a_swapped_symlink_never_leaks() {
                 nix::fcntl::renameat2(&dir, "x", &dir, "y", RenameFlags::RENAME_EXCHANGE).unwrap();
             }
         });
-        let seen = (0..3000).filter_map(|_| read(&walls, "x").ok()).collect();
+        let seen = (0..3000).filter_map(|_| read(&sandbox, "x").ok()).collect();
         done.store(true, Ordering::Relaxed);
         seen
     });
@@ -64,23 +66,25 @@ fn a_swapped_symlink_never_leaks() {
 #[test]
 fn a_secret_is_not_moved_linked_removed_or_truncated() {
     let world = World::new();
-    let walls = world.walls();
-    assert!(is_refused(rename(&walls, ".env", "b")) && is_refused(rename(&walls, "a.txt", ".env")));
-    assert!(is_refused(walls.rename(
+    let sandbox = world.sandbox();
+    assert!(
+        is_refused(rename(&sandbox, ".env", "b")) && is_refused(rename(&sandbox, "a.txt", ".env"))
+    );
+    assert!(is_refused(sandbox.rename(
         at("a.txt"),
         at(".env"),
         RenameFlags::RENAME_EXCHANGE
     )));
     assert!(
-        is_refused(walls.link(at(".env"), false, at("b")))
-            && is_refused(walls.remove(at(".env"), false))
+        is_refused(sandbox.link(at(".env"), false, at("b")))
+            && is_refused(sandbox.remove(at(".env"), false))
     );
-    assert!(is_refused(walls.open(
+    assert!(is_refused(sandbox.open(
         at(".env"),
         OFlag::O_RDONLY | OFlag::O_TRUNC,
         Mode::empty()
     )));
-    assert!(is_refused(walls.pin(at(".env"), true, Access::Write)));
+    assert!(is_refused(sandbox.pin(at(".env"), true, Access::Write)));
     assert_eq!(world.sh("cat .env").trim(), SECRET);
 }
 
@@ -88,14 +92,14 @@ fn a_secret_is_not_moved_linked_removed_or_truncated() {
 fn a_directory_moves_only_if_its_protections_move_with_it() {
     let world = World::new();
     world.sh("mkdir -p app/deep .vscode t/inner certs/a; cp .env app/deep; touch .vscode/tasks.json t/tasks.json certs/a/key");
-    let walls = world.walls_denying_reads(&["./certs/*/key"], &[]);
-    rename(&walls, "app", "service").unwrap();
-    assert!(is_refused(read(&walls, "service/deep/.env")));
+    let sandbox = world.sandbox_denying_reads(&["./certs/*/key"], &[]);
+    rename(&sandbox, "app", "service").unwrap();
+    assert!(is_refused(read(&sandbox, "service/deep/.env")));
     assert!(
         rename(
-            &walls,
+            &sandbox,
             "service",
-            walls.0.site.temp_dir().unwrap().join("s")
+            sandbox.0.session.temp_dir().unwrap().join("s")
         )
         .is_err()
     );
@@ -106,7 +110,7 @@ fn a_directory_moves_only_if_its_protections_move_with_it() {
         ("certs/a", "a"),
         ("t", ".toolgate"),
     ] {
-        assert!(is_refused(rename(&walls, from, to)), "{from} to {to}");
+        assert!(is_refused(rename(&sandbox, from, to)), "{from} to {to}");
     }
 }
 
@@ -114,54 +118,54 @@ fn a_directory_moves_only_if_its_protections_move_with_it() {
 fn a_symlink_cannot_stand_where_a_protected_path_leads() {
     let world = World::new();
     world.sh("mkdir -p t u; ln -s x t/b; ln -s x link");
-    let walls = world.walls_denying_reads(&["./a/b/c"], &[]);
+    let sandbox = world.sandbox_denying_reads(&["./a/b/c"], &[]);
     for name in [".vscode", "a", "u/.git", ".claude"] {
         assert!(
-            is_refused(walls.symlink(Path::new("t"), at(name))),
+            is_refused(sandbox.symlink(Path::new("t"), at(name))),
             "{name}"
         );
-        assert!(is_refused(rename(&walls, "link", name)), "{name}");
+        assert!(is_refused(rename(&sandbox, "link", name)), "{name}");
         assert!(
-            is_refused(walls.link(at("link"), false, at(name))),
+            is_refused(sandbox.link(at("link"), false, at(name))),
             "{name}"
         );
     }
-    assert!(is_refused(rename(&walls, "t", "a")));
-    walls.symlink(Path::new("/anywhere"), at("b")).unwrap();
+    assert!(is_refused(rename(&sandbox, "t", "a")));
+    sandbox.symlink(Path::new("/anywhere"), at("b")).unwrap();
 }
 
 #[test]
 fn exceptions_to_a_denial_can_be_listed_and_read() {
     let world = World::new();
     world.sh("mkdir certs; touch certs/a.pub certs/a.key");
-    let walls = world.walls_denying_reads(&["./certs/**"], &["./certs/*.pub"]);
-    walls
+    let sandbox = world.sandbox_denying_reads(&["./certs/**"], &["./certs/*.pub"]);
+    sandbox
         .open(at("certs"), OFlag::O_RDONLY, Mode::empty())
         .unwrap();
-    assert!(read(&walls, "certs/a.pub").is_ok() && is_refused(read(&walls, "certs/a.key")));
+    assert!(read(&sandbox, "certs/a.pub").is_ok() && is_refused(read(&sandbox, "certs/a.key")));
 }
 
 #[test]
 fn what_would_fail_anyway_is_no_refusal() {
     let world = World::new();
-    let walls = world.walls();
-    assert!(fails_with(read(&walls, ".env.local"), Errno::ENOENT));
+    let sandbox = world.sandbox();
+    assert!(fails_with(read(&sandbox, ".env.local"), Errno::ENOENT));
     assert!(fails_with(
-        read(&walls, "../../outside/none"),
+        read(&sandbox, "../../outside/none"),
         Errno::ENOENT
     ));
-    assert!(fails_with(read(&walls, "none/../a.txt"), Errno::ENOENT));
-    assert!(fails_with(read(&walls, "a.txt/"), Errno::ENOTDIR));
-    assert!(fails_with(make_dir(&walls, &world.root), Errno::EEXIST));
+    assert!(fails_with(read(&sandbox, "none/../a.txt"), Errno::ENOENT));
+    assert!(fails_with(read(&sandbox, "a.txt/"), Errno::ENOTDIR));
+    assert!(fails_with(make_dir(&sandbox, &world.root), Errno::EEXIST));
     assert!(fails_with(
-        walls.remove(at("../../outside/none"), false),
+        sandbox.remove(at("../../outside/none"), false),
         Errno::ENOENT
     ));
     assert!(fails_with(
-        walls.link(at("/etc/passwd"), false, at("p")),
+        sandbox.link(at("/etc/passwd"), false, at("p")),
         Errno::EXDEV
     ));
-    assert_eq!(walls.watch().report(), crate::Report::default());
+    assert_eq!(sandbox.recorder().report(), crate::Report::default());
 }
 
 #[test]
@@ -169,7 +173,7 @@ fn set_id_modes_are_refused() {
     let world = World::new();
     for flags in [OFlag::O_CREAT, OFlag::O_TMPFILE] {
         let path = if flags == OFlag::O_CREAT { "new" } else { "." };
-        assert!(is_refused(world.walls().open(
+        assert!(is_refused(world.sandbox().open(
             at(path),
             flags | OFlag::O_WRONLY,
             Mode::S_ISUID | FILE_MODE
@@ -183,7 +187,7 @@ fn a_fifo_is_handed_back_unopened() {
     world.sh("mkfifo pipe");
     assert!(matches!(
         world
-            .walls()
+            .sandbox()
             .open_now(at("pipe"), OFlag::O_WRONLY, Mode::empty()),
         Ok(Opened::Fifo(_))
     ));
@@ -192,7 +196,7 @@ fn a_fifo_is_handed_back_unopened() {
 #[test]
 fn proc_self_is_the_callers_and_never_the_engines() {
     let world = World::new();
-    let walls = world.walls();
+    let sandbox = world.sandbox();
     let mut cat = std::process::Command::new("cat");
     let mut child = cat
         .stdin(std::process::Stdio::piped())
@@ -201,7 +205,7 @@ fn proc_self_is_the_callers_and_never_the_engines() {
         .unwrap();
     let caller = Process(Pid::from_raw(child.id().cast_signed()));
     let read_as = |path: &str| {
-        walls
+        sandbox
             .open(
                 At {
                     caller: Some(&caller),
@@ -227,7 +231,7 @@ fn proc_self_is_the_callers_and_never_the_engines() {
         );
     }
     world.sh("ln -s /proc/self/environ mine");
-    assert!(is_refused(read(&walls, "/proc/self/environ")) && is_refused(read(&walls, "mine")));
+    assert!(is_refused(read(&sandbox, "/proc/self/environ")) && is_refused(read(&sandbox, "mine")));
     drop(child.stdin.take());
     child.wait().unwrap();
 }
@@ -235,11 +239,11 @@ fn proc_self_is_the_callers_and_never_the_engines() {
 #[test]
 fn a_descriptor_reopens_only_for_what_it_was_opened_for() {
     let world = World::new();
-    let walls = world.walls();
+    let sandbox = world.sandbox();
     let caller = Process(Pid::this());
     let reopen = |fd: &dyn AsFd, flags| {
         let path = format!("/dev/fd/{}", fd.as_fd().as_raw_fd());
-        walls.open(
+        sandbox.open(
             At {
                 caller: Some(&caller),
                 ..at(&path)
@@ -250,7 +254,7 @@ fn a_descriptor_reopens_only_for_what_it_was_opened_for() {
     };
     let ((reader, _writer), (own, _own_writer)) =
         (std::io::pipe().unwrap(), std::io::pipe().unwrap());
-    walls.note_streams(&[reader.try_clone().unwrap().into()]);
+    sandbox.note_streams(&[reader.try_clone().unwrap().into()]);
     reopen(&own, OFlag::O_RDWR).unwrap();
     assert!(reopen(&reader, OFlag::O_RDONLY).is_ok() && reopen(&reader, OFlag::O_WRONLY).is_err());
 
@@ -259,12 +263,12 @@ fn a_descriptor_reopens_only_for_what_it_was_opened_for() {
     world.sh("rm .env; touch '.env (deleted)'");
     assert!(is_refused(reopen(&secret, OFlag::O_RDONLY)));
 
-    let unnamed = walls
+    let unnamed = sandbox
         .open(at("."), OFlag::O_TMPFILE | OFlag::O_RDWR, FILE_MODE)
         .unwrap();
     let path = sys::fd_path(&unnamed);
     let link_to = |name| {
-        walls.link(
+        sandbox.link(
             At {
                 caller: Some(&caller),
                 ..at(&path)
@@ -274,7 +278,7 @@ fn a_descriptor_reopens_only_for_what_it_was_opened_for() {
         )
     };
     assert!(link_to("named").is_ok() && is_refused(link_to(".envrc")));
-    assert!(is_refused(walls.open(
+    assert!(is_refused(sandbox.open(
         at("../../outside"),
         OFlag::O_TMPFILE | OFlag::O_RDWR,
         FILE_MODE
@@ -284,15 +288,15 @@ fn a_descriptor_reopens_only_for_what_it_was_opened_for() {
 #[test]
 fn a_temporary_file_that_came_and_went_is_no_change() {
     let world = World::new();
-    let walls = world.walls();
+    let sandbox = world.sandbox();
     let exclusive = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
-    walls.open(at("draft"), exclusive, FILE_MODE).unwrap();
-    rename(&walls, "draft", "b.txt").unwrap();
-    walls.remove(at("a.txt"), false).unwrap();
-    walls.open(at("a.txt"), exclusive, FILE_MODE).unwrap();
-    walls.remove(at("a.txt"), false).unwrap();
+    sandbox.open(at("draft"), exclusive, FILE_MODE).unwrap();
+    rename(&sandbox, "draft", "b.txt").unwrap();
+    sandbox.remove(at("a.txt"), false).unwrap();
+    sandbox.open(at("a.txt"), exclusive, FILE_MODE).unwrap();
+    sandbox.remove(at("a.txt"), false).unwrap();
     assert_eq!(
-        walls.watch().report().changed,
+        sandbox.recorder().report().changed,
         [world.path("a.txt"), world.path("b.txt")].into()
     );
 }

@@ -1,4 +1,4 @@
-//! The walls on the real file system, without a command in them.
+//! The sandbox on the real file system, without a command in them.
 
 mod names;
 mod places;
@@ -78,8 +78,8 @@ impl World {
     }
 
     /// A call in a session of its own.
-    fn walls_for(&self, grant: Grant) -> Walls {
-        let site = Site::new(SiteOptions {
+    fn sandbox_for(&self, grant: Grant) -> Sandbox {
+        let session = SandboxSession::new(SessionOptions {
             places: self.places.clone(),
             state_dir: self.root.join("state"),
             cache_dir: self.root.join("cache"),
@@ -89,14 +89,14 @@ impl World {
                 .map(|(name, value)| (name.into(), value.into()))
                 .collect(),
         });
-        site.walls(Arc::new(grant))
+        session.sandbox(Arc::new(grant))
     }
 
-    fn walls(&self) -> Walls {
-        self.walls_for(self.grant(Base::Workspace))
+    fn sandbox(&self) -> Sandbox {
+        self.sandbox_for(self.grant(Base::Workspace))
     }
 
-    fn walls_denying_reads(&self, patterns: &[&str], except: &[&str]) -> Walls {
+    fn sandbox_denying_reads(&self, patterns: &[&str], except: &[&str]) -> Sandbox {
         let rule = Rule {
             file: "policy".into(),
             line: 1,
@@ -112,7 +112,7 @@ impl World {
             read,
             ..Denials::default()
         });
-        self.walls_for(Grant {
+        self.sandbox_for(Grant {
             denials,
             ..self.grant(Base::Workspace)
         })
@@ -148,14 +148,14 @@ fn content(file: std::os::fd::OwnedFd) -> String {
     text
 }
 
-fn read(walls: &Walls, path: impl AsRef<Path>) -> Result<String, PathError> {
-    walls
+fn read(sandbox: &Sandbox, path: impl AsRef<Path>) -> Result<String, PathError> {
+    sandbox
         .open(at(&path), OFlag::O_RDONLY, Mode::empty())
         .map(content)
 }
 
-fn create(walls: &Walls, path: impl AsRef<Path>) -> Result<File, PathError> {
-    walls
+fn create(sandbox: &Sandbox, path: impl AsRef<Path>) -> Result<File, PathError> {
+    sandbox
         .open(
             at(&path),
             OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC,
@@ -164,16 +164,20 @@ fn create(walls: &Walls, path: impl AsRef<Path>) -> Result<File, PathError> {
         .map(File::from)
 }
 
-fn write(walls: &Walls, path: impl AsRef<Path>, text: &str) -> Result<(), PathError> {
-    Ok(create(walls, path)?.write_all(text.as_bytes())?)
+fn write(sandbox: &Sandbox, path: impl AsRef<Path>, text: &str) -> Result<(), PathError> {
+    Ok(create(sandbox, path)?.write_all(text.as_bytes())?)
 }
 
-fn make_dir(walls: &Walls, path: impl AsRef<Path>) -> Result<(), PathError> {
-    walls.make_dir(at(&path), Mode::S_IRWXU)
+fn make_dir(sandbox: &Sandbox, path: impl AsRef<Path>) -> Result<(), PathError> {
+    sandbox.make_dir(at(&path), Mode::S_IRWXU)
 }
 
-fn rename(walls: &Walls, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<(), PathError> {
-    walls.rename(at(&from), at(&to), RenameFlags::empty())
+fn rename(
+    sandbox: &Sandbox,
+    from: impl AsRef<Path>,
+    to: impl AsRef<Path>,
+) -> Result<(), PathError> {
+    sandbox.rename(at(&from), at(&to), RenameFlags::empty())
 }
 
 fn is_refused<T>(outcome: Result<T, PathError>) -> bool {

@@ -14,7 +14,7 @@ use super::caches::{self, Share};
 use super::credentials::Format;
 use super::guards::Guard;
 use super::sys::{self, Kind};
-use super::{SiteOptions, git};
+use super::{SessionOptions, git};
 
 /// Devices that give away nothing and change nothing.
 pub(super) const DEVICES: &[&str] = &[
@@ -108,7 +108,7 @@ pub(super) struct Host {
 }
 
 impl Host {
-    pub(super) fn survey(options: &SiteOptions) -> Self {
+    pub(super) fn survey(options: &SessionOptions) -> Self {
         let home = Home::list(options);
         let git_settings = git::Settings::of_user(options);
         let git_dirs = git::workspace_dirs(&options.places);
@@ -135,7 +135,7 @@ impl Host {
         host
     }
 
-    fn add_toolchains(&mut self, options: &SiteOptions, home: &Home<'_>) {
+    fn add_toolchains(&mut self, options: &SessionOptions, home: &Home<'_>) {
         let usual = TOOLCHAINS.iter().filter_map(|path| home.find(path));
         let mut named: Vec<_> = TOOLCHAIN_VARIABLES
             .iter()
@@ -163,7 +163,7 @@ impl Host {
     }
 
     /// Adds each `PATH` entry, and its parent where that is one tool's own prefix.
-    fn add_search_path(&mut self, options: &SiteOptions) {
+    fn add_search_path(&mut self, options: &SessionOptions) {
         let entries = std::env::split_paths(options.variable("PATH").unwrap_or_default());
         for entry in entries.filter(|entry| entry.is_absolute() && !is_usual_search_dir(entry)) {
             let entry = options.real(&entry);
@@ -179,13 +179,13 @@ impl Host {
         }
     }
 
-    fn add(&mut self, tree: PathBuf, options: &SiteOptions) {
+    fn add(&mut self, tree: PathBuf, options: &SessionOptions) {
         if self.is_new(&tree, options) {
             self.toolchains.push(tree);
         }
     }
 
-    fn is_new(&self, tree: &Path, options: &SiteOptions) -> bool {
+    fn is_new(&self, tree: &Path, options: &SessionOptions) -> bool {
         !self.is_readable(tree) && !is_too_wide(tree, options)
     }
 
@@ -217,7 +217,7 @@ fn is_usual_search_dir(entry: &Path) -> bool {
 }
 
 /// Whether reading all of `path` would give away more than a toolchain.
-fn is_too_wide(path: &Path, options: &SiteOptions) -> bool {
+fn is_too_wide(path: &Path, options: &SessionOptions) -> bool {
     let home = &options.places.home;
     within(home, path)
         || within(path, &options.places.workspace)
@@ -227,7 +227,7 @@ fn is_too_wide(path: &Path, options: &SiteOptions) -> bool {
         || SHARED_DIRS.iter().any(|dir| within(Path::new(dir), path))
 }
 
-fn cargo_configs(options: &SiteOptions, home: &Home<'_>) -> Vec<(PathBuf, Format)> {
+fn cargo_configs(options: &SessionOptions, home: &Home<'_>) -> Vec<(PathBuf, Format)> {
     let Some(cargo_home) = home.find_or(options.path_in("CARGO_HOME"), ".cargo") else {
         return Vec::new();
     };
@@ -238,12 +238,12 @@ fn cargo_configs(options: &SiteOptions, home: &Home<'_>) -> Vec<(PathBuf, Format
 
 /// One listing of the home, which spares a look for each of the many things that are not there.
 pub(super) struct Home<'a> {
-    options: &'a SiteOptions,
+    options: &'a SessionOptions,
     names: Option<Vec<(OsString, Kind)>>,
 }
 
 impl<'a> Home<'a> {
-    fn list(options: &'a SiteOptions) -> Self {
+    fn list(options: &'a SessionOptions) -> Self {
         let names = sys::list(&options.places.home, MAX_HOME_NAMES).ok();
         Self {
             options,

@@ -142,7 +142,7 @@ impl Call {
             return PathError::Os(errno.into());
         }
         let refusal = bar.refusal(&path, access);
-        self.watch.refused(refusal.clone());
+        self.recorder.refused(refusal.clone());
         PathError::Refused(refusal)
     }
 }

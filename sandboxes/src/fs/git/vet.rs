@@ -19,11 +19,11 @@ use toolgate_policy::grant::{resolve, within};
 use super::config::{Config, Item, with_credentials};
 use super::layout::{self, Role};
 use super::settings::repository_guards;
-use crate::walls::Call;
-use crate::walls::fault::{Bar, Fault};
-use crate::walls::guards::Guard;
-use crate::walls::open::Request;
-use crate::walls::sys::{self, Kind};
+use crate::fs::Call;
+use crate::fs::fault::{Bar, Fault};
+use crate::fs::guards::Guard;
+use crate::fs::open::Request;
+use crate::fs::sys::{self, Kind};
 
 const MALFORMED: Bar = Bar::Protected("git could not read this as its configuration");
 
@@ -34,7 +34,7 @@ const MAX_STAGED: usize = 64;
 ///
 /// git writes `.git` files and `commondir` directly, and `cp -r` writes `config` so.
 #[derive(Debug, Default)]
-pub(in crate::walls) struct Staged {
+pub(in crate::fs) struct Staged {
     any: AtomicBool,
     drafts: Mutex<Vec<Draft>>,
 }
@@ -49,7 +49,7 @@ struct Draft {
 
 impl Call {
     /// Opens one of git's files for writing. The caller has the turn.
-    pub(in crate::walls) fn open_vetted(
+    pub(in crate::fs) fn open_vetted(
         &self,
         path: &Path,
         role: Role,
@@ -91,7 +91,7 @@ impl Call {
     }
 
     /// Vets and puts in place the staged files that have been closed or, with `all`, every one.
-    pub(in crate::walls) fn commit_staged(&self, all: bool) {
+    pub(in crate::fs) fn commit_staged(&self, all: bool) {
         if !self.staged.any.load(Ordering::Acquire) {
             return;
         }
@@ -132,7 +132,7 @@ impl Call {
     }
 
     /// Stands in for renaming or linking the pinned file `source` to `path`.
-    pub(in crate::walls) fn copy_vetted(
+    pub(in crate::fs) fn copy_vetted(
         &self,
         source: &OwnedFd,
         path: &Path,
@@ -243,7 +243,7 @@ impl Call {
             [own] => layout::is_named_git_dir(own) && !own.ends_with(".git"),
             _ => false,
         };
-        let (places, user) = (&self.grant.places, &self.site.host().git_settings);
+        let (places, user) = (&self.grant.places, &self.session.host().git_settings);
         is_kept_by_git
             && git_dirs
                 .iter()
@@ -256,14 +256,14 @@ impl Call {
     }
 
     /// Whether one of git's files does nothing, so that it may be removed or moved.
-    pub(in crate::walls) fn is_inert(&self, path: &Path, role: Role) -> bool {
+    pub(in crate::fs) fn is_inert(&self, path: &Path, role: Role) -> bool {
         let stat = match sys::stat(path) {
             Ok(stat) if Kind::of(&stat) == Kind::File => stat,
             outcome => return outcome.is_err_and(sys::is_absence),
         };
         let dir = sys::split(path).0;
         let is_the_workspaces = within(&self.grant.places.workspace, dir)
-            || self.site.host().git_dirs.iter().any(|own| own == dir);
+            || self.session.host().git_dirs.iter().any(|own| own == dir);
         let is_harmless = |content: Vec<u8>| self.vet_config(dir, b"", &content).is_ok();
         match role {
             Role::Hook => false,
@@ -279,11 +279,11 @@ impl Call {
     }
 
     /// If making `path` turns its directory into a git directory, vets what is there already.
-    pub(in crate::walls) fn before_making(&self, path: &Path) -> Result<(), Fault> {
+    pub(in crate::fs) fn before_making(&self, path: &Path) -> Result<(), Fault> {
         let (dir, name) = sys::split(path);
         if is_one_of(name, &[".git"]) && sys::pin(path).is_err() {
             self.guards.forget_repositories();
-            if is_prepared(dir, &self.site.host().git_settings.guards(Some(dir))) {
+            if is_prepared(dir, &self.session.host().git_settings.guards(Some(dir))) {
                 return Err(Role::Hook.bar().at(path, Access::Write));
             }
         }
@@ -337,5 +337,5 @@ fn check_no_hooks(dir: &Path) -> Result<(), Fault> {
 }
 
 fn key_for_display(item: &Item) -> String {
-    String::from_utf8_lossy(&crate::walls::credentials::without_logins(&item.key)).into_owned()
+    String::from_utf8_lossy(&crate::fs::credentials::without_logins(&item.key)).into_owned()
 }

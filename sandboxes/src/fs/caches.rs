@@ -18,7 +18,7 @@ use toolgate_policy::grant::{Base, beneath, within};
 
 use super::host::Home;
 use super::sys::{self, Kind};
-use super::{Call, SiteOptions};
+use super::{Call, SessionOptions};
 
 /// The variables that send each tool to its folder among the caches.
 #[rustfmt::skip]
@@ -75,7 +75,7 @@ pub(super) struct Share {
 }
 
 /// The downloads that this host has.
-pub(super) fn shares(options: &SiteOptions, home: &Home<'_>) -> Vec<Share> {
+pub(super) fn shares(options: &SessionOptions, home: &Home<'_>) -> Vec<Share> {
     let mut shares = Vec::new();
     for downloads in DOWNLOADS {
         let Some(dir) = home.find_or(options.path_in(downloads.variable), downloads.default) else {
@@ -237,7 +237,7 @@ impl Call {
     /// The caches, if `path` is spelled as one in them and this call may write them.
     pub(super) fn caches_holding(&self, path: &Path) -> Option<&Caches> {
         let caches = self
-            .site
+            .session
             .made_caches()
             .filter(|caches| within(path, &caches.root))?;
         (self.grant.base == Base::Workspace).then_some(caches)

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use toolgate_policy::grant::{resolve, within};
 use toolgate_policy::{Grant, Places};
 
-use super::Walls;
+use super::Sandbox;
 use super::caches::Caches;
 use super::host::Host;
 use super::ledger::Ledger;
@@ -20,9 +20,9 @@ use super::listings::Listings;
 use super::resolve::without_symlinks;
 use super::sys::{self, Kind};
 
-/// What a [`Site`] is made from.
+/// What a [`SandboxSession`] is made from.
 #[derive(Clone)]
-pub struct SiteOptions {
+pub struct SessionOptions {
     /// The workspace and the home.
     pub places: Places,
     /// Where toolgate keeps what it must remember. No sandbox reaches it.
@@ -33,16 +33,16 @@ pub struct SiteOptions {
     pub env: Vec<(OsString, OsString)>,
 }
 
-impl std::fmt::Debug for SiteOptions {
+impl std::fmt::Debug for SessionOptions {
     /// Leaves out the environment, which holds secrets.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("SiteOptions")
+        f.debug_struct("SessionOptions")
             .field("places", &self.places)
             .finish_non_exhaustive()
     }
 }
 
-impl SiteOptions {
+impl SessionOptions {
     pub(super) fn variable(&self, name: &str) -> Option<&OsStr> {
         let (_, value) = self.env.iter().find(|(known, _)| known == name)?;
         Some(value)
@@ -74,13 +74,13 @@ impl SiteOptions {
 }
 
 /// What one session knows about the machine. Making one costs nothing; facts are found on first use.
-/// Its scratch folders are removed when the last clone, and the last of its walls, is dropped.
+/// Its scratch folders are removed when the last clone, and the last of its sandbox, is dropped.
 #[derive(Clone, Debug)]
-pub struct Site(Arc<Session>);
+pub struct SandboxSession(Arc<Session>);
 
 #[derive(Debug)]
 struct Session {
-    options: SiteOptions,
+    options: SessionOptions,
     host: OnceLock<Host>,
     ledger: OnceLock<Ledger>,
     listings: Listings,
@@ -91,9 +91,9 @@ struct Session {
     output_dir: OnceLock<Scratch>,
 }
 
-impl Site {
+impl SandboxSession {
     /// Starts a session.
-    pub fn new(options: SiteOptions) -> Self {
+    pub fn new(options: SessionOptions) -> Self {
         Self(Arc::new(Session {
             options,
             host: OnceLock::new(),
@@ -107,9 +107,9 @@ impl Site {
         }))
     }
 
-    /// The walls for one call, with a fresh [`crate::Watch`].
-    pub fn walls(&self, grant: Arc<Grant>) -> Walls {
-        Walls::new(self.clone(), grant)
+    /// The sandbox for one call, with a fresh [`crate::Recorder`].
+    pub fn sandbox(&self, grant: Arc<Grant>) -> Sandbox {
+        Sandbox::new(self.clone(), grant)
     }
 
     /// A folder for long output, which every sandbox of the session can read and none can write.
@@ -122,7 +122,7 @@ impl Site {
         self.scratch(&self.0.temp_dir, "toolgate-")
     }
 
-    pub(super) fn options(&self) -> &SiteOptions {
+    pub(super) fn options(&self) -> &SessionOptions {
         &self.0.options
     }
 

@@ -23,12 +23,12 @@ use super::fault::Fault;
 use super::judge::Zone;
 use super::open::SET_ID;
 use super::sys::{self, Kind};
-use super::{Call, PathError, Walls};
+use super::{Call, PathError, Sandbox};
 
 /// The kernel's bound on a list of extended attributes, and on each value.
 const MAX_ATTRIBUTE_BYTES: usize = 65_536;
 
-impl Walls {
+impl Sandbox {
     /// Makes `content` what the file at a real path holds. A symlink anywhere in the path gives `ELOOP`.
     ///
     /// `seen` is the file as the caller found it, or `None` if there was none. If that is no longer

@@ -98,8 +98,11 @@ impl Call {
         });
         let mut guards = nearest.unwrap_or_default();
         for dir in unknown.into_iter().rev() {
-            let more =
-                git::worktree_guards(dir, &self.site.host().git_settings, &self.grant.places.home);
+            let more = git::worktree_guards(
+                dir,
+                &self.session.host().git_settings,
+                &self.grant.places.home,
+            );
             if !more.is_empty() {
                 guards = guards.iter().cloned().chain(more).collect();
             }
@@ -121,7 +124,7 @@ impl Call {
 
     /// The protected names of one kind at the top of the workspace, and in its directories such as `.vscode`.
     fn protected_at_top(&self, wanted: Kind) -> Vec<Guard> {
-        let (workspace, listings) = (&self.grant.places.workspace, self.site.listings());
+        let (workspace, listings) = (&self.grant.places.workspace, self.session.listings());
         let mut paths = Vec::new();
         for (name, kind) in listings.of(workspace).iter() {
             let is_dotfile = name.as_encoded_bytes().starts_with(b".") && name != ".git";

@@ -17,9 +17,9 @@ use super::git::{self, Role};
 use super::guards::Guard;
 use super::judge::{Terms, Zone};
 use super::sys::{self, Kind};
-use super::{At, Call, PathError, Walls};
+use super::{At, Call, PathError, Sandbox};
 
-impl Walls {
+impl Sandbox {
     /// `renameat2`.
     pub fn rename(&self, from: At<'_>, to: At<'_>, flags: RenameFlags) -> Result<(), PathError> {
         let call = &self.0;

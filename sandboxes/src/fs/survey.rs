@@ -15,7 +15,7 @@ use toolgate_policy::Access;
 use super::fault::{Bar, Expect, Fault};
 use super::judge::{OUTSIDE, Zone};
 use super::sys::{self, Kind};
-use super::{Call, PathError, Walls, procfs};
+use super::{Call, PathError, Sandbox, procfs};
 
 /// A directory that may be listed, held open so that its files cost one look-up each.
 #[derive(Debug)]
@@ -25,7 +25,7 @@ pub struct Folder<'a> {
     dir: OwnedFd,
 }
 
-impl Walls {
+impl Sandbox {
     /// The directory at a real path. A symlink anywhere in the path gives `ELOOP`.
     pub fn folder<'a>(&'a self, path: &'a Path) -> Result<Folder<'a>, PathError> {
         let call = &*self.0;

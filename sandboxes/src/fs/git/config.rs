@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::walls::credentials::{is_secret_name, padded, without_logins};
+use crate::fs::credentials::{is_secret_name, padded, without_logins};
 
 /// Text that gives away a credential in any value or comment.
 const TELLTALES: &[&str] = &["authorization:", "password=", "token=", "extraheader"];
@@ -208,7 +208,7 @@ impl Item {
 }
 
 /// A configuration with its credentials blanked, and with it whatever git itself could not read.
-pub(in crate::walls) fn without_credentials(file: &[u8]) -> Vec<u8> {
+pub(in crate::fs) fn without_credentials(file: &[u8]) -> Vec<u8> {
     let config = Config::parse(file);
     let mut shown = file.to_vec();
     for item in &config.items {

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use super::*;
 
-fn environment(walls: &Walls) -> HashMap<String, String> {
+fn environment(sandbox: &Sandbox) -> HashMap<String, String> {
     let text = |os: std::ffi::OsString| os.into_string().unwrap();
-    walls
+    sandbox
         .environment()
         .unwrap()
         .into_iter()
@@ -17,17 +17,17 @@ fn environment(walls: &Walls) -> HashMap<String, String> {
 #[test]
 fn readonly_writes_only_its_temporary_folder() {
     let world = World::new();
-    let walls = world.walls_for(world.grant(Base::Readonly));
-    let temp_dir = PathBuf::from(&environment(&walls)["TMPDIR"]);
-    write(&walls, temp_dir.join(".env"), "mine").unwrap();
-    assert_eq!(read(&walls, temp_dir.join(".env")).unwrap(), "mine");
-    write(&walls, "/dev/null", "").unwrap();
+    let sandbox = world.sandbox_for(world.grant(Base::Readonly));
+    let temp_dir = PathBuf::from(&environment(&sandbox)["TMPDIR"]);
+    write(&sandbox, temp_dir.join(".env"), "mine").unwrap();
+    assert_eq!(read(&sandbox, temp_dir.join(".env")).unwrap(), "mine");
+    write(&sandbox, "/dev/null", "").unwrap();
     assert!(
-        is_refused(write(&walls, "a.txt", ""))
-            && is_refused(make_dir(&walls, temp_dir.with_extension("other")))
+        is_refused(write(&sandbox, "a.txt", ""))
+            && is_refused(make_dir(&sandbox, temp_dir.with_extension("other")))
     );
-    assert!(walls.watch().report().changed.is_empty());
-    drop(walls);
+    assert!(sandbox.recorder().report().changed.is_empty());
+    drop(sandbox);
     assert!(!temp_dir.exists());
 }
 
@@ -36,15 +36,15 @@ fn entries_in_tmp_belong_to_the_workspace_that_made_them() {
     let world = World::new();
     let theirs = tempfile::NamedTempFile::new_in("/tmp").unwrap();
     let ours = tempfile::TempPath::try_from_path(theirs.path().with_extension("ours")).unwrap();
-    let walls = world.walls();
-    assert!(is_refused(read(&walls, &theirs)) && is_refused(write(&walls, &theirs, "")));
-    write(&walls, &ours, "ours").unwrap();
-    assert!(is_refused(rename(&walls, &ours, &theirs)));
+    let sandbox = world.sandbox();
+    assert!(is_refused(read(&sandbox, &theirs)) && is_refused(write(&sandbox, &theirs, "")));
+    write(&sandbox, &ours, "ours").unwrap();
+    assert!(is_refused(rename(&sandbox, &ours, &theirs)));
 
-    assert_eq!(read(&world.walls(), &ours).unwrap(), "ours");
-    assert!(is_refused(read(&World::new().walls(), &ours)));
+    assert_eq!(read(&world.sandbox(), &ours).unwrap(), "ours");
+    assert!(is_refused(read(&World::new().sandbox(), &ours)));
     fs::rename(&theirs, &ours).unwrap();
-    assert!(is_refused(read(&walls, &ours)));
+    assert!(is_refused(read(&sandbox, &ours)));
 }
 
 #[test]
@@ -60,10 +60,10 @@ fn toolchains_are_read_without_their_credentials() {
         format!("{home}:{home}/tool/bin:{home}/.local/bin:{home}/work/bin"),
     ));
     world.sh("ln -s ../notes bin");
-    let walls = world.walls();
+    let sandbox = world.sandbox();
     for path in ["../.cargo/bin/cargo", "../tool/lib/a"] {
         assert!(
-            read(&walls, path).is_ok() && is_refused(write(&walls, path, "")),
+            read(&sandbox, path).is_ok() && is_refused(write(&sandbox, path, "")),
             "{path}"
         );
     }
@@ -73,13 +73,13 @@ fn toolchains_are_read_without_their_credentials() {
         "../notes/a",
         "bin/a",
     ] {
-        assert!(is_refused(read(&walls, path)), "{path}");
+        assert!(is_refused(read(&sandbox, path)), "{path}");
     }
     for (path, kept) in [
         ("../.cargo/config.toml", "retry = 9"),
         ("../.npmrc", "registry=https://example.com/"),
     ] {
-        let text = read(&walls, path).unwrap();
+        let text = read(&sandbox, path).unwrap();
         assert!(text.contains(kept) && !text.contains(SECRET), "{text}");
     }
 }
@@ -88,14 +88,18 @@ fn toolchains_are_read_without_their_credentials() {
 fn a_file_with_credentials_cannot_be_taken_past_its_filter() {
     let world = World::new();
     world.sh("echo _authToken=$SECRET >.npmrc");
-    let walls = world.walls();
-    assert!(!read(&walls, ".npmrc").unwrap().contains(SECRET));
-    assert!(walls.watch().report().refused[0].why.contains("blanked"));
+    let sandbox = world.sandbox();
+    assert!(!read(&sandbox, ".npmrc").unwrap().contains(SECRET));
     assert!(
-        is_refused(rename(&walls, ".npmrc", "b"))
-            && is_refused(walls.link(at(".npmrc"), false, at("b")))
+        sandbox.recorder().report().refused[0]
+            .why
+            .contains("blanked")
     );
-    assert!(is_refused(walls.open(
+    assert!(
+        is_refused(rename(&sandbox, ".npmrc", "b"))
+            && is_refused(sandbox.link(at(".npmrc"), false, at("b")))
+    );
+    assert!(is_refused(sandbox.open(
         at(".npmrc"),
         OFlag::O_RDWR,
         Mode::empty()
@@ -105,7 +109,7 @@ fn a_file_with_credentials_cannot_be_taken_past_its_filter() {
         ..world.grant(Base::Readonly)
     };
     assert!(
-        read(&world.walls_for(named), ".npmrc")
+        read(&world.sandbox_for(named), ".npmrc")
             .unwrap()
             .contains(SECRET)
     );
@@ -116,25 +120,25 @@ fn caches_reuse_the_hosts_downloads_and_never_change_them() {
     let world = World::new();
     world
         .sh("mkdir -p ~/.npm/_cacache/a/b; cd ~/.npm/_cacache/a/b; echo host >one; echo host >two");
-    let walls = world.walls();
-    let dir = Path::new(&environment(&walls)["npm_config_cache"]).join("_cacache/a/b");
-    assert_eq!(read(&walls, dir.join("one")).unwrap(), "host\n");
+    let sandbox = world.sandbox();
+    let dir = Path::new(&environment(&sandbox)["npm_config_cache"]).join("_cacache/a/b");
+    assert_eq!(read(&sandbox, dir.join("one")).unwrap(), "host\n");
 
-    let appending = walls.open(
+    let appending = sandbox.open(
         at(&dir.join("one")),
         OFlag::O_WRONLY | OFlag::O_APPEND,
         Mode::empty(),
     );
     File::from(appending.unwrap()).write_all(b"ours\n").unwrap();
-    write(&walls, dir.join("new"), "ours").unwrap();
-    assert_eq!(read(&walls, dir.join("one")).unwrap(), "host\nours\n");
-    assert_eq!(read(&walls, dir.join("two")).unwrap(), "host\n");
+    write(&sandbox, dir.join("new"), "ours").unwrap();
+    assert_eq!(read(&sandbox, dir.join("one")).unwrap(), "host\nours\n");
+    assert_eq!(read(&sandbox, dir.join("two")).unwrap(), "host\n");
     assert_eq!(
         world.sh("cd ~/.npm/_cacache/a/b; cat *; echo later >three"),
         "host\nhost\n"
     );
-    assert_eq!(read(&walls, dir.join("three")).unwrap(), "later\n");
-    assert!(is_refused(write(&walls, "../.npm/_cacache/a/b/one", "")));
+    assert_eq!(read(&sandbox, dir.join("three")).unwrap(), "later\n");
+    assert!(is_refused(write(&sandbox, "../.npm/_cacache/a/b/one", "")));
 }
 
 #[test]
@@ -148,7 +152,7 @@ fn variables_pass_only_if_listed_or_granted() {
         ("GOPROXY", "https://a:b@example.com,direct"),
     ];
     world.env = set.map(|(name, value)| (name.into(), value.into())).into();
-    let passed = environment(&world.walls_for(Grant {
+    let passed = environment(&world.sandbox_for(Grant {
         env: vec!["BUILD_*".into()],
         ..world.grant(Base::Workspace)
     }));
@@ -162,48 +166,48 @@ fn variables_pass_only_if_listed_or_granted() {
 #[test]
 fn a_granted_tree_can_be_made_but_not_turned_into_a_symlink() {
     let world = World::new();
-    let walls = world.walls_for(Grant {
+    let sandbox = world.sandbox_for(Grant {
         write: world.patterns(&["~/.cache/build/**"]),
         ..world.grant(Base::Workspace)
     });
-    make_dir(&walls, "../.cache").unwrap();
+    make_dir(&sandbox, "../.cache").unwrap();
     assert!(is_refused(
-        walls.symlink(Path::new("/"), at("../.cache/build"))
+        sandbox.symlink(Path::new("/"), at("../.cache/build"))
     ));
-    make_dir(&walls, "../.cache/build").unwrap();
-    assert!(is_refused(make_dir(&walls, "../.cache/other")));
+    make_dir(&sandbox, "../.cache/build").unwrap();
+    assert!(is_refused(make_dir(&sandbox, "../.cache/other")));
 }
 
 #[test]
 fn no_grant_reaches_toolgates_state_or_moves_the_workspace() {
     let world = World::new();
     let everything = world.patterns(&[world.root.to_str().unwrap()]);
-    let walls = world.walls_for(Grant {
+    let sandbox = world.sandbox_for(Grant {
         write: everything,
         ..world.grant(Base::Workspace)
     });
-    walls.roots().unwrap();
+    sandbox.roots().unwrap();
     assert!(
-        is_refused(write(&walls, "../../state/new", ""))
-            && is_refused(make_dir(&walls, "../../cache/other"))
+        is_refused(write(&sandbox, "../../state/new", ""))
+            && is_refused(make_dir(&sandbox, "../../cache/other"))
     );
-    assert!(is_refused(rename(&walls, "../work", "../moved")));
+    assert!(is_refused(rename(&sandbox, "../work", "../moved")));
 }
 
 #[test]
 fn dotfiles_that_are_symlinks_behave_as_if_they_were_not() {
     let world = World::new();
     world.sh("mkdir ssh; touch ssh/known_hosts ssh/key; printf 'fund=no\\n_auth=%s' $SECRET >rc; ln -s work/ssh ~/.ssh; ln -s work/rc ~/.npmrc");
-    let walls = world.walls_for(Grant {
+    let sandbox = world.sandbox_for(Grant {
         read: world.patterns(&["~/.ssh/known_hosts"]),
         ..world.grant(Base::Workspace)
     });
     assert!(
-        read(&walls, world.places.home.join(".ssh/known_hosts")).is_ok()
-            && is_refused(read(&walls, "ssh/key"))
+        read(&sandbox, world.places.home.join(".ssh/known_hosts")).is_ok()
+            && is_refused(read(&sandbox, "ssh/key"))
     );
     assert_eq!(
-        read(&walls, world.places.home.join(".npmrc"))
+        read(&sandbox, world.places.home.join(".npmrc"))
             .unwrap()
             .trim(),
         "fund=no"

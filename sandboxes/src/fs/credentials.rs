@@ -195,7 +195,7 @@ impl Call {
             && format_by_name(sys::split(path).1) == Some(Format::Lines)
             && self.keep_credentials(path).is_err()
         {
-            self.watch.refused(LEFT_OUT.refusal(path, Access::Read));
+            self.recorder.refused(LEFT_OUT.refusal(path, Access::Read));
         }
     }
 
@@ -250,7 +250,7 @@ impl Call {
 
     /// Whether `path` is in a scratch folder, where a command put whatever there is.
     fn is_sandbox_made(&self, path: &Path) -> bool {
-        self.site.scratch_roots().any(|root| within(path, root))
+        self.session.scratch_roots().any(|root| within(path, root))
     }
 
     fn format(&self, path: &Path) -> Option<Format> {
@@ -262,7 +262,7 @@ impl Call {
     }
 
     pub(super) fn listed_format(&self, path: &Path) -> Option<Format> {
-        let mut listed = self.site.host().filtered.iter();
+        let mut listed = self.session.host().filtered.iter();
         listed
             .find(|(known, _)| known.as_os_str() == path.as_os_str())
             .map(|(_, format)| *format)

@@ -15,7 +15,7 @@ use super::pin::check_terminal;
 use super::procfs::{self, Descriptor};
 use super::resolve::{self, Target};
 use super::sys::{self, Kind};
-use super::{At, Call, Caller, Opened, PathError, Walls};
+use super::{At, Call, Caller, Opened, PathError, Sandbox};
 
 /// `openat` ignores flags that it does not know, where `openat2` would fail.
 const KNOWN_FLAGS: OFlag = OFlag::O_ACCMODE
@@ -83,7 +83,7 @@ impl Request<'_> {
     }
 }
 
-impl Walls {
+impl Sandbox {
     /// `openat`. It blocks where that would, as on a FIFO without `O_NONBLOCK`.
     pub fn open(&self, at: At<'_>, flags: OFlag, mode: Mode) -> Result<OwnedFd, PathError> {
         match self.open_now(at, flags, mode)? {
@@ -288,7 +288,7 @@ impl Call {
         match opened {
             Opened::Fifo(_) => {}
             Opened::File(_) if request.is_exclusive() && zone != Zone::Scratch => {
-                self.watch.made(path)
+                self.recorder.made(path)
             }
             Opened::File(_) => self.note_changed(path, zone),
         }
@@ -404,13 +404,13 @@ impl Call {
 
     pub(super) fn note_removed(&self, path: &Path, zone: Zone) {
         if zone != Zone::Scratch {
-            self.watch.removed(path);
+            self.recorder.removed(path);
         }
     }
 
     pub(super) fn note_changed(&self, path: &Path, zone: Zone) {
         if zone != Zone::Scratch {
-            self.watch.changed(path);
+            self.recorder.changed(path);
         }
     }
 }

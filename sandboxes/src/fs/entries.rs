@@ -19,7 +19,7 @@ use super::ledger::Turn;
 use super::procfs::Descriptor;
 use super::resolve::{self, Target};
 use super::sys::{self, Kind};
-use super::{At, Call, PathError, Walls, git};
+use super::{At, Call, PathError, Sandbox, git};
 
 pub(super) const SHELTER: Bar = Bar::Protected("a protected path leads through it");
 pub(super) const FOUNDATION: Bar = Bar::Never("the sandbox stands on it");
@@ -45,7 +45,7 @@ impl Entry {
     }
 }
 
-impl Walls {
+impl Sandbox {
     /// `mkdirat`.
     pub fn make_dir(&self, at: At<'_>, mode: Mode) -> Result<(), PathError> {
         self.make(at, Kind::Dir, |entry| {
@@ -185,7 +185,7 @@ pub(super) fn ordinary(zone: Zone) -> Result<Zone, Bar> {
 impl Call {
     /// Waits until no other change is under way in this workspace.
     pub(super) fn take_turn(&self) -> Turn<'_> {
-        self.site.ledger().take_turn(self.grant.can_change())
+        self.session.ledger().take_turn(self.grant.can_change())
     }
 
     /// Pins the directory that holds the last name of `at`. If that name is `.` or `..`, fails with `no_name`.
@@ -292,7 +292,7 @@ impl Call {
     ) -> Result<T, Fault> {
         self.before_making(path)?;
         if judge::shared_entry(path) == Some(path) {
-            self.site.ledger().claim(path, make)
+            self.session.ledger().claim(path, make)
         } else {
             make()
         }

@@ -40,15 +40,15 @@ use nix::unistd::Pid;
 use toolgate_policy::grant::{Base, SHARED_DIRS};
 use toolgate_policy::{Access, Grant};
 
-pub use self::site::{Site, SiteOptions};
+pub use self::site::{SandboxSession, SessionOptions};
 pub use self::survey::Folder;
 pub use self::sys::Kind;
-use crate::{Refusal, Watch};
+use crate::{Recorder, Refusal};
 
 /// Why an operation on a path did not happen.
 #[derive(Debug, thiserror::Error)]
 pub enum PathError {
-    /// The walls refused it. The refusal has been noted.
+    /// The sandbox refused it. The refusal has been noted.
     #[error("refused: {0}")]
     Refused(Refusal),
     /// It failed as it would have with no sandbox, or it was a probe that is not worth a report.
@@ -89,7 +89,7 @@ impl<'a> From<&'a Path> for At<'a> {
     }
 }
 
-/// What [`Walls::open_now`] gives.
+/// What [`Sandbox::open_now`] gives.
 #[derive(Debug)]
 pub enum Opened {
     /// The open file.
@@ -99,16 +99,16 @@ pub enum Opened {
 }
 
 /// One call's grant on this machine. Each operation judges an object, acts on that same object,
-/// and notes what it refused or changed. Clones share the watch.
+/// and notes what it refused or changed. Clones share the recorder.
 #[derive(Clone, Debug)]
-pub struct Walls(Arc<Call>);
+pub struct Sandbox(Arc<Call>);
 
-/// What the clones of one [`Walls`] share.
+/// What the clones of one [`Sandbox`] share.
 #[derive(Debug)]
 struct Call {
-    site: Site,
+    session: SandboxSession,
     grant: Arc<Grant>,
-    watch: Watch,
+    recorder: Recorder,
     guards: guards::Guards,
     staged: git::Staged,
     authored: credentials::Authored,
@@ -116,12 +116,12 @@ struct Call {
     streams: OnceLock<Vec<sys::Identity>>,
 }
 
-impl Walls {
-    fn new(site: Site, grant: Arc<Grant>) -> Self {
+impl Sandbox {
+    fn new(session: SandboxSession, grant: Arc<Grant>) -> Self {
         Self(Arc::new(Call {
-            site,
+            session,
             grant,
-            watch: Watch::default(),
+            recorder: Recorder::default(),
             guards: guards::Guards::default(),
             staged: git::Staged::default(),
             authored: credentials::Authored::default(),
@@ -129,14 +129,14 @@ impl Walls {
         }))
     }
 
-    /// The grant that these walls enforce.
+    /// The grant that this sandbox enforce.
     pub fn grant(&self) -> &Arc<Grant> {
         &self.0.grant
     }
 
     /// Where refusals and changes are noted.
-    pub fn watch(&self) -> &Watch {
-        &self.0.watch
+    pub fn recorder(&self) -> &Recorder {
+        &self.0.recorder
     }
 
     /// Notes the descriptors that a command starts with. Any other pipe that it holds is then
@@ -150,28 +150,28 @@ impl Walls {
         }
     }
 
-    /// Completes what a call left pending. Call it when the last process has ended, before reading the watch.
+    /// Completes what a call left pending. Call it when the last process has ended, before reading the recorder.
     pub fn finish(&self) {
         self.0.commit_staged(true);
     }
 
-    /// The trees that hold everything these walls could allow, for the kernel's floor under them.
+    /// The trees that hold everything this sandbox could allow, for the kernel's floor under them.
     ///
     /// This also finds and opens whatever a thread that is confined to them could not.
     pub fn roots(&self) -> io::Result<Vec<(PathBuf, Access)>> {
-        let Call { site, grant, .. } = &*self.0;
-        let host = site.host();
+        let Call { session, grant, .. } = &*self.0;
+        let host = session.host();
         let built_in = match grant.base {
             Base::Readonly => Access::Read,
             Base::Workspace => Access::Write,
         };
-        site.ledger().open(grant.can_change());
+        session.ledger().open(grant.can_change());
 
         let mut roots = Vec::new();
         let mut add = |path: &Path, access| roots.push((path.to_owned(), access));
         host.readable().for_each(|path| add(path, Access::Read));
-        add(site.scratch_parent(), Access::Read);
-        add(site.temp_dir()?, Access::Write);
+        add(session.scratch_parent(), Access::Read);
+        add(session.temp_dir()?, Access::Write);
         host::DEVICES
             .iter()
             .for_each(|path| add(Path::new(path), Access::Write));
@@ -181,7 +181,7 @@ impl Walls {
         add(&grant.places.workspace, built_in);
         host.git_dirs.iter().for_each(|path| add(path, built_in));
         if grant.base == Base::Workspace {
-            add(site.caches()?.root(), Access::Write);
+            add(session.caches()?.root(), Access::Write);
         }
         grant
             .read

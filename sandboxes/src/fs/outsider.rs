@@ -4,7 +4,7 @@ use std::path::Path;
 
 use toolgate_policy::Access;
 
-use super::Walls;
+use super::Sandbox;
 use super::fault::Bar;
 use super::judge::shared_entry;
 use super::ledger::Standing;
@@ -16,8 +16,8 @@ const HOLDS_CREDENTIALS: Bar =
 const MAKES_REPOSITORY: Bar =
     Bar::Protected("it would make a git repository of files that were not vetted; use `git init`");
 
-impl Walls {
-    /// Refuses a real path that [`Walls::judge`] passes only because [`Walls::open`] would filter
+impl Sandbox {
+    /// Refuses a real path that [`Sandbox::judge`] passes only because [`Sandbox::open`] would filter
     /// or check what is there. Notes nothing.
     pub fn judge_for_outsider(&self, path: &Path, access: Access) -> Result<(), Refusal> {
         let call = &self.0;
@@ -38,10 +38,10 @@ impl Walls {
         bar.map_or(Ok(()), |bar| Err(bar.refusal(path, access)))
     }
 
-    /// Notes that a program outside the walls will write a real path on this call's behalf. If
+    /// Notes that a program outside the sandbox will write a real path on this call's behalf. If
     /// that makes or replaces an entry of `/tmp`, it is the workspace's own, as if a command had.
     pub fn promise_write(&self, path: &Path) {
-        let ledger = self.0.site.ledger();
+        let ledger = self.0.session.ledger();
         match shared_entry(path).map(|entry| (entry, ledger.standing(entry))) {
             Some((entry, Standing::Vacant)) => ledger.promise(entry),
             Some((entry, Standing::Own)) if entry == path => ledger.promise(entry),

@@ -8,15 +8,15 @@ use toolgate_policy::grant::protected::{GIT_CONFIG, GIT_HOOKS, is_one_of};
 use toolgate_policy::grant::{resolve, within};
 
 use super::config::Config;
-use crate::walls::fault::Bar;
-use crate::walls::sys::{self, Kind};
+use crate::fs::fault::Bar;
+use crate::fs::sys::{self, Kind};
 
 /// Any two of these can make a directory serve git, whatever it is called.
 pub(super) const MARKERS: &[&str] = &["HEAD", "objects", "commondir", "worktrees"];
 
 /// What a path is to git.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::walls) enum Role {
+pub(in crate::fs) enum Role {
     /// A hook, or a `hooks` that is not a directory.
     Hook,
     /// `config` or `config.worktree`.
@@ -33,7 +33,7 @@ pub(in crate::walls) enum Role {
 
 impl Role {
     /// Why it cannot be written freely.
-    pub(in crate::walls) fn bar(self) -> Bar {
+    pub(in crate::fs) fn bar(self) -> Bar {
         Bar::Protected(match self {
             Self::Hook => GIT_HOOKS,
             Self::Config | Self::Lock => GIT_CONFIG,
@@ -45,7 +45,7 @@ impl Role {
     }
 
     /// What a grant must name in order to lift the protection of `path`.
-    pub(in crate::walls) fn protected_path(self, path: &Path) -> &Path {
+    pub(in crate::fs) fn protected_path(self, path: &Path) -> &Path {
         match self {
             Self::Hook => path
                 .ancestors()
@@ -57,7 +57,7 @@ impl Role {
 }
 
 /// The role of a real path. The file system is consulted only for the few names that can have one.
-pub(in crate::walls) fn role(
+pub(in crate::fs) fn role(
     path: &Path,
     kind: Kind,
     is_git_dir: impl Fn(&Path) -> bool,
@@ -87,12 +87,12 @@ pub(in crate::walls) fn role(
         .filter(|role| matches!(role, Role::Pointer | Role::CommonDir) || is_git_dir(dir))
 }
 
-pub(in crate::walls) fn is_git_dir(dir: &Path) -> bool {
+pub(in crate::fs) fn is_git_dir(dir: &Path) -> bool {
     is_named_git_dir(dir) || has_git_layout(dir, None)
 }
 
 /// Whether `dir` is `.git`, or one of the directories that `.git` keeps for submodules and worktrees.
-pub(in crate::walls) fn is_named_git_dir(dir: &Path) -> bool {
+pub(in crate::fs) fn is_named_git_dir(dir: &Path) -> bool {
     let names: Vec<_> = sys::bytes(dir).rsplit(|byte| *byte == b'/').collect();
     let Some(depth) = names.iter().position(|name| is_one_of(name, &[".git"])) else {
         return false;
@@ -109,7 +109,7 @@ pub(in crate::walls) fn is_named_git_dir(dir: &Path) -> bool {
 }
 
 /// Whether `dir` holds two markers, or would with `added`.
-pub(in crate::walls) fn has_git_layout(dir: &Path, added: Option<&[u8]>) -> bool {
+pub(in crate::fs) fn has_git_layout(dir: &Path, added: Option<&[u8]>) -> bool {
     let is_there = |marker: &&&str| {
         added.is_some_and(|name| is_one_of(name, &[marker]))
             || !sys::stat_in(AT_FDCWD, &dir.join(marker)).is_err_and(sys::is_absence)
@@ -124,25 +124,25 @@ pub(super) fn completes_git_dir(path: &Path) -> bool {
 }
 
 /// Whether making `path` would make a repository, bare or not.
-pub(in crate::walls) fn makes_repository(path: &Path) -> bool {
+pub(in crate::fs) fn makes_repository(path: &Path) -> bool {
     is_one_of(sys::split(path).1, &[".git"]) || completes_git_dir(path)
 }
 
 /// Whether `path` would make git take the directory that holds it for a repository.
-pub(in crate::walls) fn would_capture(path: &Path) -> bool {
+pub(in crate::fs) fn would_capture(path: &Path) -> bool {
     let (dir, name) = sys::split(path);
     role(path, Kind::File, is_git_dir).is_some()
         || (is_one_of(name, MARKERS) && has_git_layout(dir, Some(name)))
 }
 
 /// Whether `path` is where a repository keeps other git directories.
-pub(in crate::walls) fn nests_git_dirs(path: &Path) -> bool {
+pub(in crate::fs) fn nests_git_dirs(path: &Path) -> bool {
     let (dir, name) = sys::split(path);
     is_one_of(name, &["modules", "worktrees"]) && is_git_dir(dir)
 }
 
 /// Whether `dir` lies where git keeps a linked worktree, so that `../..` is a guarded directory.
-pub(in crate::walls) fn may_have_common_dir(dir: &Path) -> bool {
+pub(in crate::fs) fn may_have_common_dir(dir: &Path) -> bool {
     sys::split(sys::split(dir).0).1 == b"worktrees"
 }
 
@@ -178,7 +178,7 @@ pub(super) fn git_dirs(worktree: &Path) -> Vec<PathBuf> {
 }
 
 /// The git directories of the repository that the workspace is in, if they really are that repository's.
-pub(in crate::walls) fn workspace_dirs(places: &Places) -> Vec<PathBuf> {
+pub(in crate::fs) fn workspace_dirs(places: &Places) -> Vec<PathBuf> {
     // A repository of the whole home, as for dotfiles, is not the workspace's.
     let tops = places
         .workspace

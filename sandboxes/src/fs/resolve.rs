@@ -12,7 +12,7 @@ use toolgate_policy::grant::within;
 
 use super::fault::Fault;
 use super::sys::{self, bytes};
-use super::{At, Call, Caller, Walls, procfs};
+use super::{At, Call, Caller, Sandbox, procfs};
 
 /// The kernel's own bound on the symlinks in one look-up.
 const MAX_LINKS: usize = 40;
@@ -29,7 +29,7 @@ pub(super) enum Target {
     Descriptor(PathBuf),
 }
 
-impl Walls {
+impl Sandbox {
     /// The real path that `at` leads to, symlinks followed, whether or not it exists. Judges and notes nothing.
     pub fn locate(&self, at: At<'_>) -> io::Result<PathBuf> {
         let full = self.0.absolute(at)?;

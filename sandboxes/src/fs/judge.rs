@@ -12,7 +12,7 @@ use super::git::{self, Role};
 use super::guards::Guard;
 use super::ledger::Standing;
 use super::sys::{self, Kind};
-use super::{Call, Walls, host, procfs};
+use super::{Call, Sandbox, host, procfs};
 use crate::Refusal;
 
 pub(super) const OUTSIDE: Bar = Bar::Ungranted("outside the sandbox");
@@ -48,10 +48,10 @@ pub(super) struct Terms {
     pub(super) vetted: Option<Role>,
 }
 
-impl Walls {
+impl Sandbox {
     /// Judges a real path. Notes nothing.
     ///
-    /// Read a file through [`Walls::open`] even so: that is what leaves credentials out of configuration files.
+    /// Read a file through [`Sandbox::open`] even so: that is what leaves credentials out of configuration files.
     pub fn judge(&self, path: &Path, access: Access) -> Result<(), Refusal> {
         let call = &self.0;
         let judge_as = |kind| match call.allow(path, kind, access)? {
@@ -186,7 +186,7 @@ impl Call {
 
     /// Whether something protected or granted is reached through `path`, so that a symlink there would move it.
     pub(super) fn shelters(&self, path: &Path) -> bool {
-        let host = self.site.host();
+        let host = self.session.host();
         let patterns = self
             .grant
             .read
@@ -210,14 +210,14 @@ impl Call {
     /// Whether the sandbox stands on `path`, which therefore stays where it is.
     pub(super) fn is_foundation(&self, path: &Path) -> bool {
         let mut foundations = self
-            .site
+            .session
             .host()
             .git_dirs
             .iter()
             .filter(|dir| !within(dir, &self.grant.places.workspace));
         within(&self.grant.places.workspace, path)
             || foundations.any(|dir| within(dir, path))
-            || self.site.scratch_roots().any(|dir| within(dir, path))
+            || self.session.scratch_roots().any(|dir| within(dir, path))
     }
 
     fn zone(&self, path: &Path, kind: Kind, access: Access) -> Result<Zone, Bar> {
@@ -233,7 +233,7 @@ impl Call {
         if let Some(zone) = self.fixed_zone(path, access) {
             return zone;
         }
-        self.heed(&self.site.host().guards, path, access)?;
+        self.heed(&self.session.host().guards, path, access)?;
         match ruling {
             Ruling::Granted => Ok(Zone::Granted),
             Ruling::Protected(why) => self.unpacking_zone(path, access).ok_or(Bar::Protected(why)),
@@ -243,7 +243,7 @@ impl Call {
 
     /// The places where grants and protected names make no difference.
     fn fixed_zone(&self, path: &Path, access: Access) -> Option<Result<Zone, Bar>> {
-        let site = &self.site;
+        let session = &self.site;
         let is_under = |root: Option<&Path>| root.is_some_and(|root| within(path, root));
         let zone = if within(path, Path::new("/proc")) {
             Ok(Zone::Proc)
@@ -254,13 +254,13 @@ impl Call {
             Ok(Zone::Device)
         } else if within(path, Path::new("/dev/pts")) {
             Ok(Zone::Terminal)
-        } else if is_under(site.made_temp_dir()) {
+        } else if is_under(session.made_temp_dir()) {
             Ok(Zone::Scratch)
-        } else if is_under(site.made_output_dir()) {
+        } else if is_under(session.made_output_dir()) {
             (access == Access::Read).then_some(Zone::Scratch).ok_or(OWN)
-        } else if is_under(site.made_caches().map(|caches| caches.root())) {
+        } else if is_under(session.made_caches().map(|caches| caches.root())) {
             self.by_base(access, Zone::Scratch)
-        } else if site.is_private(path) {
+        } else if session.is_private(path) {
             Err(OWN)
         } else {
             return None;
@@ -279,7 +279,7 @@ impl Call {
 
     /// What the machine gives where the policy is silent.
     fn host_zone(&self, path: &Path, access: Access) -> Result<Zone, Bar> {
-        let host = self.site.host();
+        let host = self.session.host();
         if within(path, &self.grant.places.workspace)
             || host.git_dirs.iter().any(|dir| within(path, dir))
         {
@@ -292,7 +292,7 @@ impl Call {
     }
 
     fn shared_zone(&self, path: &Path, access: Access) -> Option<Result<Zone, Bar>> {
-        Some(match self.site.ledger().standing(shared_entry(path)?) {
+        Some(match self.session.ledger().standing(shared_entry(path)?) {
             Standing::Own => self.by_base(access, Zone::Granted),
             Standing::Vacant => self.by_base(access, Zone::Vacant),
             Standing::Foreign => Err(FOREIGN_TEMP),
