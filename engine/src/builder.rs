@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 use toolgate_sandboxes::process::{Launcher, LauncherOptions, Roster};
 
 use crate::audit::{Log, Origin, digest};
-use crate::engine::{Family, Rules};
+use crate::engine::{Rules, Shared};
 use crate::setup::make_private_dir;
 use crate::toolbox::Toolbox;
 use crate::{Approver, Engine, Judge, Setup, SetupError, Tool, tools};
@@ -64,8 +64,8 @@ impl Engine {
         if let Some(names) = &narrowing.tools {
             toolbox.restrict(names);
         }
-        let family = Arc::clone(&self.session.family);
-        let child = Self::start(family, origin, toolbox, self.cwd(), Some(self));
+        let shared = Arc::clone(&self.session.shared);
+        let child = Self::start(shared, origin, toolbox, self.cwd(), Some(self));
         child.set_read_only(narrowing.read_only);
         Ok(child)
     }
@@ -154,7 +154,7 @@ impl Builder {
         {
             launcher = launcher.joining(roster);
         }
-        let family = Family {
+        let shared = Shared {
             log: Log::open(&setup.log, &setup.config.audit)?,
             launcher,
             transcript: self.transcript,
@@ -166,7 +166,7 @@ impl Builder {
                 judge,
             }),
         };
-        let engine = Engine::start(Arc::new(family), origin, self.toolbox, cwd, None);
+        let engine = Engine::start(Arc::new(shared), origin, self.toolbox, cwd, None);
         let calls = &engine.session.calls;
         calls.store(self.earlier_calls, Ordering::Relaxed);
         Ok(engine)

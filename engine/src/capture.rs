@@ -22,18 +22,18 @@ const KEPT_FILES: usize = 32;
 const CHAR_BYTES: usize = 4;
 
 /// A session's files of long output.
-pub(crate) struct Spills {
+pub(crate) struct OverflowFiles {
     sandboxes: SandboxSession,
     recent: Mutex<VecDeque<Arc<TempPath>>>,
 }
 
-impl Spills {
+impl OverflowFiles {
     pub(crate) fn new(sandboxes: SandboxSession) -> Self {
         let recent = Mutex::default();
         Self { sandboxes, recent }
     }
 
-    fn create(&self) -> io::Result<Spill> {
+    fn create(&self) -> io::Result<OverflowFile> {
         let mut builder = tempfile::Builder::new();
         let file = builder
             .prefix("output-")
@@ -46,7 +46,7 @@ impl Spills {
             recent.pop_front();
         }
         recent.push_back(Arc::clone(&path));
-        Ok(Spill {
+        Ok(OverflowFile {
             file,
             path,
             len: 0,
@@ -56,7 +56,7 @@ impl Spills {
 }
 
 /// The start of some output, on disk.
-struct Spill {
+struct OverflowFile {
     file: File,
     path: Arc<TempPath>,
     len: u64,
@@ -64,7 +64,7 @@ struct Spill {
     full: bool,
 }
 
-impl Spill {
+impl OverflowFile {
     fn push(&mut self, bytes: &[u8]) {
         let room = usize::try_from(MAX_FILE_BYTES - self.len).unwrap_or(usize::MAX);
         let part = bytes.get(..room).unwrap_or(bytes);
@@ -81,19 +81,19 @@ impl Spill {
 pub(crate) struct Capture(Arc<Mutex<State>>);
 
 struct State {
-    spills: Arc<Spills>,
+    overflow_files: Arc<OverflowFiles>,
     max_chars: usize,
     /// Enough of the start, and of the end, for `max_chars` characters each.
     start: Vec<u8>,
     end: Vec<u8>,
     total: u64,
     hasher: Sha256,
-    spill: Option<io::Result<Spill>>,
+    overflow: Option<io::Result<OverflowFile>>,
 }
 
 /// A piece of a job's output.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Piece {
+pub(crate) struct Chunk {
     pub(crate) text: String,
     /// Where the next piece starts.
     pub(crate) next: u64,
@@ -102,15 +102,15 @@ pub(crate) struct Piece {
 }
 
 impl Capture {
-    pub(crate) fn new(spills: &Arc<Spills>, max_chars: usize) -> Self {
+    pub(crate) fn new(overflow_files: &Arc<OverflowFiles>, max_chars: usize) -> Self {
         Self(Arc::new(Mutex::new(State {
-            spills: Arc::clone(spills),
+            overflow_files: Arc::clone(overflow_files),
             max_chars,
             start: Vec::new(),
             end: Vec::new(),
             total: 0,
             hasher: Sha256::new(),
-            spill: None,
+            overflow: None,
         })))
     }
 
@@ -118,10 +118,10 @@ impl Capture {
         let state = &mut *self.0.lock();
         let keep = state.max_chars * CHAR_BYTES;
         if state.start.len() + bytes.len() > keep {
-            state.spill();
+            state.overflow();
         }
-        if let Some(Ok(spill)) = &mut state.spill {
-            spill.push(bytes);
+        if let Some(Ok(overflow)) = &mut state.overflow {
+            overflow.push(bytes);
         }
         let room = keep - state.start.len();
         state
@@ -153,11 +153,18 @@ impl Capture {
         // Each end gets a little under half, which leaves room for the remarks around them.
         let each = state.max_chars * 9 / 20;
         let total = state.total;
-        let rest = match state.spill() {
-            Ok(spill) if spill.full => {
-                format!("The first {} are in {}", spill.len, spill.path.display())
+        let rest = match state.overflow() {
+            Ok(overflow) if overflow.full => {
+                format!(
+                    "The first {} are in {}",
+                    overflow.len,
+                    overflow.path.display()
+                )
             }
-            Ok(spill) => format!("Read or Grep finds all of it in {}", spill.path.display()),
+            Ok(overflow) => format!(
+                "Read or Grep finds all of it in {}",
+                overflow.path.display()
+            ),
             Err(error) => format!("The rest could not be saved: {error}"),
         };
         let end = String::from_utf8_lossy(&state.end);
@@ -173,17 +180,17 @@ impl Capture {
     /// The file that holds the output, if it has outgrown memory.
     pub(crate) fn file(&self) -> Option<PathBuf> {
         let state = self.0.lock();
-        Some(state.spill.as_ref()?.as_ref().ok()?.path.to_path_buf())
+        Some(state.overflow.as_ref()?.as_ref().ok()?.path.to_path_buf())
     }
 
     /// At most `limit` bytes, from `cursor` on. What was neither saved nor recent is skipped, with a remark.
-    pub(crate) fn read(&self, cursor: u64, limit: usize) -> io::Result<Piece> {
+    pub(crate) fn read(&self, cursor: u64, limit: usize) -> io::Result<Chunk> {
         let state = self.0.lock();
         let recent = state.total - state.end.len() as u64;
-        let (from, mut bytes) = match &state.spill {
-            Some(Ok(spill)) if cursor < spill.len.min(recent) => {
-                let mut bytes = vec![0; (spill.len - cursor).min(limit as u64) as usize];
-                spill.file.read_exact_at(&mut bytes, cursor)?;
+        let (from, mut bytes) = match &state.overflow {
+            Some(Ok(overflow)) if cursor < overflow.len.min(recent) => {
+                let mut bytes = vec![0; (overflow.len - cursor).min(limit as u64) as usize];
+                overflow.file.read_exact_at(&mut bytes, cursor)?;
                 (cursor, bytes)
             }
             _ => {
@@ -205,7 +212,7 @@ impl Capture {
             text.insert_str(0, &format!("[{} bytes were not kept]\n", from - cursor));
         }
         let next = from + bytes.len() as u64;
-        Ok(Piece {
+        Ok(Chunk {
             text,
             next,
             left: state.total - next,
@@ -215,11 +222,11 @@ impl Capture {
 
 impl State {
     /// The file, which is made on first need, while `start` still holds everything.
-    fn spill(&mut self) -> &io::Result<Spill> {
-        self.spill.get_or_insert_with(|| {
-            let mut spill = self.spills.create()?;
-            spill.push(&self.start);
-            Ok(spill)
+    fn overflow(&mut self) -> &io::Result<OverflowFile> {
+        self.overflow.get_or_insert_with(|| {
+            let mut overflow = self.overflow_files.create()?;
+            overflow.push(&self.start);
+            Ok(overflow)
         })
     }
 }

@@ -10,11 +10,11 @@ use tokio_util::task::TaskTracker;
 use toolgate_sandboxes::process::{LaunchError, Launcher, Tier};
 
 use crate::audit::{Log, Origin};
-use crate::capture::Spills;
+use crate::capture::OverflowFiles;
 use crate::jobs::{JobSummary, Jobs};
-use crate::path::Queue;
+use crate::pipeline::Queue;
 use crate::toolbox::Toolbox;
-use crate::tools::Seen;
+use crate::tools::FileVersions;
 use crate::{Approver, Definition, Judge, Notification, Setup, SetupError, Tool, ToolUse};
 
 /// The most denials that a session remembers for [`Engine::denials`]. The log has them all.
@@ -30,14 +30,14 @@ pub struct Engine {
 
 /// What one session's calls share.
 pub(crate) struct Session {
-    pub(crate) family: Arc<Family>,
+    pub(crate) shared: Arc<Shared>,
     pub(crate) toolbox: RwLock<Toolbox>,
     pub(crate) cwd: Mutex<PathBuf>,
     pub(crate) calls: AtomicU64,
     pub(crate) queue: Queue,
     pub(crate) jobs: Jobs,
-    pub(crate) seen: Seen,
-    pub(crate) spills: Arc<Spills>,
+    pub(crate) file_versions: FileVersions,
+    pub(crate) overflow_files: Arc<OverflowFiles>,
     pub(crate) tasks: TaskTracker,
     pub(crate) ending: CancellationToken,
     origin: Origin,
@@ -46,7 +46,7 @@ pub(crate) struct Session {
 }
 
 /// What a session shares with its subagents' sessions.
-pub(crate) struct Family {
+pub(crate) struct Shared {
     pub(crate) rules: RwLock<Rules>,
     pub(crate) log: Log,
     pub(crate) launcher: Launcher,
@@ -82,25 +82,25 @@ impl std::fmt::Debug for Engine {
 
 impl Engine {
     pub(crate) fn start(
-        family: Arc<Family>,
+        shared: Arc<Shared>,
         origin: Origin,
         toolbox: Toolbox,
         cwd: PathBuf,
         parent: Option<&Self>,
     ) -> Self {
         let ending = parent.map_or_else(CancellationToken::new, |p| p.session.ending.child_token());
-        let sandboxes = family.rules.read().judge.sandboxes.clone();
+        let sandboxes = shared.rules.read().judge.sandboxes.clone();
         Self {
             _ends_session: Some(Arc::new(ending.clone().drop_guard())),
             session: Arc::new(Session {
-                family,
+                shared,
                 toolbox: RwLock::new(toolbox),
                 cwd: Mutex::new(cwd),
                 calls: AtomicU64::new(0),
                 queue: Queue::default(),
                 jobs: Jobs::default(),
-                seen: Seen::default(),
-                spills: Arc::new(Spills::new(sandboxes)),
+                file_versions: FileVersions::default(),
+                overflow_files: Arc::new(OverflowFiles::new(sandboxes)),
                 tasks: TaskTracker::new(),
                 ending,
                 origin,
@@ -139,12 +139,12 @@ impl Engine {
 
     /// What the session was started from, with any rule saved since.
     pub fn setup(&self) -> Arc<Setup> {
-        Arc::clone(&self.session.family.rules.read().setup)
+        Arc::clone(&self.session.shared.rules.read().setup)
     }
 
     /// The policy as it applies to this session now.
     pub fn judge(&self) -> Judge {
-        let mut judge = self.session.family.rules.read().judge.clone();
+        let mut judge = self.session.shared.rules.read().judge.clone();
         if self.is_read_only() {
             judge.policy = judge.policy.read_only();
         }
@@ -153,7 +153,7 @@ impl Engine {
 
     /// How commands are confined, or the missing kernel feature.
     pub fn tier(&self) -> Result<Tier, LaunchError> {
-        self.session.family.launcher.tier()
+        self.session.shared.launcher.tier()
     }
 
     /// Makes later calls run in `readonly`, as in plan mode, or stops doing so. It does not lift
@@ -213,11 +213,11 @@ impl Engine {
 
     /// The calls that were not permitted so far, subagents' included; the first thousand.
     pub fn denials(&self) -> Vec<Denial> {
-        self.session.family.denials.lock().clone()
+        self.session.shared.denials.lock().clone()
     }
 
     pub(crate) fn note_denial(&self, denial: Denial) {
-        let mut denials = self.session.family.denials.lock();
+        let mut denials = self.session.shared.denials.lock();
         if denials.len() < MAX_DENIALS {
             denials.push(denial);
         }
@@ -232,7 +232,7 @@ impl Engine {
 
     /// Saves a rule for good, and puts it in force.
     pub(crate) fn save_rule(&self, rule: &str, file: &Path) -> Result<(), SetupError> {
-        let mut rules = self.session.family.rules.write();
+        let mut rules = self.session.shared.rules.write();
         let setup = rules.setup.save_rule(rule, file)?;
         rules.judge.policy = setup.policy()?;
         rules.setup = Arc::new(setup);

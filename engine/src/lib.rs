@@ -1,12 +1,12 @@
 //! Decides, confines, runs and records a coding agent's tool calls.
 //!
-//! Every [`ToolUse`] takes one path:
+//! Every [`ToolUse`] goes through one pipeline:
 //!
 //! ```text
 //! validate → decide → hooks → approve → record → run in a sandbox → bound the output → record
 //! ```
 //!
-//! A [`Tool`] runs only with a [`Permit`], which only that path makes. Whatever fails on the way
+//! A [`Tool`] runs only with a [`Permit`], which only the pipeline makes. Whatever fails on the way
 //! ends in a [`ToolResult`] that denies the call and names the cause.
 //!
 //! ```
@@ -44,7 +44,7 @@ mod judge;
 pub mod mcp;
 mod message;
 mod notes;
-mod path;
+mod pipeline;
 pub mod plugins;
 mod program;
 pub mod setup;
@@ -62,12 +62,12 @@ pub use jobs::JobSummary;
 pub use judge::{Judge, Ruling};
 pub use message::{Block, Content, Image, Meta, Notification, ToolResult, ToolUse};
 pub use notes::{MAX_NOTES_BYTES, Provenance};
-pub use path::{CallOptions, Clearance, Permit, Reading, Review};
+pub use pipeline::{CallOptions, Clearance, ClientCall, Permit, Review};
 pub use setup::{Options, Setup, SetupError};
 pub use shell::{Streams, find_bash};
 pub use subject::{ESCAPE_FIELD, Subject};
 pub use text::{head, visible, visible_lines};
-pub use tool::{About, MAX_OUTPUT_CHARS, Output, Prospect, Tool, ToolError, schema_of};
+pub use tool::{About, MAX_OUTPUT_CHARS, Output, PreviewContext, Tool, ToolError, schema_of};
 pub use toolbox::Definition;
 pub use toolgate_policy::{Decision, Layer, Permissions, Source};
 pub use toolgate_sandboxes::net::http_client;

@@ -44,7 +44,7 @@ pub trait Tool: Send + Sync + 'static {
     fn preview(
         &self,
         _input: &Self::Input,
-        _prospect: Prospect<'_>,
+        _context: PreviewContext<'_>,
     ) -> Result<Option<String>, ToolError> {
         Ok(None)
     }
@@ -60,7 +60,7 @@ pub trait Tool: Send + Sync + 'static {
 
 /// A call that has been judged, and has yet to be approved.
 #[derive(Clone, Copy)]
-pub struct Prospect<'a> {
+pub struct PreviewContext<'a> {
     /// What it acts on.
     pub subject: &'a Subject,
     /// The sandbox that it would run in.

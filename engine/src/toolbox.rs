@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{About, Output, Permit, Prospect, Tool, ToolError};
+use crate::{About, Output, Permit, PreviewContext, Tool, ToolError};
 
 /// A tool as a model is told of it. Serialises as the Messages API takes it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -26,20 +26,20 @@ pub struct Definition {
 }
 
 /// A tool, whatever its input type.
-pub(crate) struct Entry {
+pub(crate) struct RegisteredTool {
     pub(crate) about: About,
     tool: Arc<dyn Erased>,
 }
 
 /// A tool together with input that it has accepted.
-pub(crate) trait Ready: Send + Sync {
-    fn preview(&self, prospect: Prospect<'_>) -> Result<Option<String>, ToolError>;
+pub(crate) trait Invocation: Send + Sync {
+    fn preview(&self, context: PreviewContext<'_>) -> Result<Option<String>, ToolError>;
     fn run<'a>(&'a self, permit: &'a Permit) -> BoxFuture<'a, Result<Output, ToolError>>;
 }
 
 trait Erased: Send + Sync {
     fn schema(&self) -> Value;
-    fn accept(self: Arc<Self>, input: &Value) -> Result<Box<dyn Ready>, String>;
+    fn accept(self: Arc<Self>, input: &Value) -> Result<Box<dyn Invocation>, String>;
 }
 
 impl<T: Tool> Erased for T {
@@ -47,7 +47,7 @@ impl<T: Tool> Erased for T {
         Tool::schema(self)
     }
 
-    fn accept(self: Arc<Self>, input: &Value) -> Result<Box<dyn Ready>, String> {
+    fn accept(self: Arc<Self>, input: &Value) -> Result<Box<dyn Invocation>, String> {
         if !input.is_object() {
             return Err("`input` must be a JSON object".to_owned());
         }
@@ -80,9 +80,9 @@ fn in_json_terms(error: impl std::fmt::Display) -> String {
     reworded.unwrap_or(message)
 }
 
-impl<T: Tool> Ready for (Arc<T>, T::Input) {
-    fn preview(&self, prospect: Prospect<'_>) -> Result<Option<String>, ToolError> {
-        self.0.preview(&self.1, prospect)
+impl<T: Tool> Invocation for (Arc<T>, T::Input) {
+    fn preview(&self, context: PreviewContext<'_>) -> Result<Option<String>, ToolError> {
+        self.0.preview(&self.1, context)
     }
 
     fn run<'a>(&'a self, permit: &'a Permit) -> BoxFuture<'a, Result<Output, ToolError>> {
@@ -90,9 +90,9 @@ impl<T: Tool> Ready for (Arc<T>, T::Input) {
     }
 }
 
-impl Entry {
+impl RegisteredTool {
     /// Checks `input` against the tool's type and its own validation.
-    pub(crate) fn accept(&self, input: &Value) -> Result<Box<dyn Ready>, String> {
+    pub(crate) fn accept(&self, input: &Value) -> Result<Box<dyn Invocation>, String> {
         Arc::clone(&self.tool).accept(input)
     }
 }
@@ -100,7 +100,7 @@ impl Entry {
 /// The tools that exist, in the order that models are shown them.
 #[derive(Clone, Default)]
 pub(crate) struct Toolbox {
-    entries: Vec<Arc<Entry>>,
+    entries: Vec<Arc<RegisteredTool>>,
     /// If set, no other tool is taken in.
     only: Option<Vec<String>>,
 }
@@ -118,7 +118,7 @@ impl Toolbox {
             return;
         }
         let tool = Arc::new(tool);
-        let entry = Arc::new(Entry { about, tool });
+        let entry = Arc::new(RegisteredTool { about, tool });
         let mut entries = self.entries.iter_mut();
         match entries.find(|old| old.about.name == entry.about.name) {
             Some(old) => *old = entry,
@@ -153,12 +153,12 @@ impl Toolbox {
         asked.filter(|n| self.get(n).is_none()).cloned().collect()
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<&Arc<Entry>> {
+    pub(crate) fn get(&self, name: &str) -> Option<&Arc<RegisteredTool>> {
         self.entries.iter().find(|entry| entry.about.name == name)
     }
 
     /// The tool with this name, or a message that lists those there are.
-    pub(crate) fn find(&self, name: &str) -> Result<Arc<Entry>, String> {
+    pub(crate) fn find(&self, name: &str) -> Result<Arc<RegisteredTool>, String> {
         self.get(name).cloned().ok_or_else(|| {
             let names: Vec<_> = self.entries.iter().map(|e| &*e.about.name).collect();
             let name = crate::text::head(name, 100);
@@ -172,7 +172,7 @@ impl Toolbox {
     pub(crate) fn definitions(&self) -> Vec<Definition> {
         // A deferred tool could never be loaded without the tool that loads it.
         let can_defer = self.get("ToolSearch").is_some();
-        let define = |entry: &Arc<Entry>| Definition {
+        let define = |entry: &Arc<RegisteredTool>| Definition {
             name: entry.about.name.to_string(),
             description: entry.about.description.to_string(),
             input_schema: entry.tool.schema(),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use toolgate_engine::{Engine, Reading, Subject, ToolUse};
+use toolgate_engine::{ClientCall, Engine, Subject, ToolUse};
 use toolgate_policy::Access;
 use toolgate_policy::grant::resolve;
 
@@ -35,7 +35,7 @@ pub fn can_change(tool: &str) -> bool {
         || FILE_TOOLS.iter().any(writes)
 }
 
-pub fn read(request: &ToolUse, event: &Event, engine: &Engine) -> Result<Reading, String> {
+pub fn read(request: &ToolUse, event: &Event, engine: &Engine) -> Result<ClientCall, String> {
     if request.name == "apply_patch" {
         return patch(text(&request.input, "command")?);
     }
@@ -45,7 +45,7 @@ pub fn read(request: &ToolUse, event: &Event, engine: &Engine) -> Result<Reading
         Subject::Path { path, .. } => is_clients_scratch(path, event, engine),
         Subject::Line { .. } | Subject::Host { .. } => false,
     };
-    Ok(Reading {
+    Ok(ClientCall {
         subjects: vec![(tool.to_owned(), subject)],
         clients_own,
         logged: None,
@@ -88,7 +88,7 @@ fn fixed_start(pattern: &str) -> &str {
 }
 
 /// Every line that could be taken for a header counts as one, however it is indented.
-fn patch(patch: &str) -> Result<Reading, String> {
+fn patch(patch: &str) -> Result<ClientCall, String> {
     let named = |line: &'_ str| {
         let file = PATCH_HEADERS
             .iter()
@@ -102,7 +102,7 @@ fn patch(patch: &str) -> Result<Reading, String> {
         .flat_map(|file| [PathBuf::from(file), Path::new(".").join(file)]);
     let access = Access::Write;
     let subject = |path| ("Edit".to_owned(), Subject::Path { path, access });
-    Ok(Reading {
+    Ok(ClientCall {
         subjects: spellings.map(subject).collect(),
         clients_own: false,
         logged: Some(json!({"files": files, "content": patch})),

@@ -190,11 +190,11 @@ impl Engine {
     pub fn hooks(&self) -> Hooks {
         let setup = self.setup();
         Hooks {
-            launcher: self.session.family.launcher.clone(),
+            launcher: self.session.shared.launcher.clone(),
             session: self.id().to_owned(),
             cwd: self.cwd(),
             read_only: setup.options.read_only || self.is_read_only(),
-            transcript: self.session.family.transcript.clone(),
+            transcript: self.session.shared.transcript.clone(),
             setup,
         }
     }

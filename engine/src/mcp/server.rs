@@ -236,7 +236,7 @@ impl Server {
             trial: false,
         };
         program
-            .start(&engine.session.family.launcher, confinement)
+            .start(&engine.session.shared.launcher, confinement)
             .await
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a permitted line in bash, for the tools that take one.
 
-mod outlet;
+mod pipe;
 mod streams;
 
 use std::ffi::OsString;
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use toolgate_sandboxes::process::{Command, End, Outcome, Running};
 
-pub(crate) use outlet::{Control, Outlet};
+pub(crate) use pipe::{Control, OutputPipe};
 pub use streams::Streams;
 
 use crate::audit::Status;
@@ -95,7 +95,7 @@ impl Shell {
             stdio,
             timeout,
         };
-        let launcher = &permit.engine().session.family.launcher;
+        let launcher = &permit.engine().session.shared.launcher;
         let running = launcher.spawn(command, permit.confinement()).await?;
         let control = Arc::clone(control);
         Ok(Self { running, control })

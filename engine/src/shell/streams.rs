@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use super::{Control, NotStarted, Outlet, Shell, no_input};
+use super::{Control, NotStarted, OutputPipe, Shell, no_input};
 use crate::audit::Status;
 use crate::text::finish_digest;
 use crate::{Output, Permit};
@@ -61,14 +61,14 @@ impl Streams {
         let control = Control::new(permit);
         let position = (&self.input).stream_position().ok();
         let (stdin, feed) = self.connect_input(provisional)?;
-        let (outlet, stdout) = Outlet::new(&control)?;
-        let mut relays = vec![Relay::new(outlet, &self.output, provisional)];
+        let (reader, stdout) = OutputPipe::new(&control)?;
+        let mut relays = vec![Relay::new(reader, &self.output, provisional)];
         // One pipe for both keeps their order where they meet again.
         let stderr = if is_same_file(&self.output, &self.errors)? {
             stdout.try_clone()?
         } else {
-            let (outlet, stderr) = Outlet::new(&control)?;
-            relays.push(Relay::new(outlet, &self.errors, provisional));
+            let (reader, stderr) = OutputPipe::new(&control)?;
+            relays.push(Relay::new(reader, &self.errors, provisional));
             stderr
         };
 
@@ -190,7 +190,7 @@ impl Streams {
 
 /// One pipe's way to the caller.
 struct Relay {
-    outlet: Option<Outlet>,
+    reader: Option<OutputPipe>,
     destination: Arc<File>,
     /// Whether output is held back until the trial is known to stand. A terminal is not made to
     /// wait: there the prompt marks where the trial's output ends.
@@ -199,9 +199,9 @@ struct Relay {
 }
 
 impl Relay {
-    fn new(outlet: Outlet, destination: &Arc<File>, provisional: bool) -> Self {
+    fn new(reader: OutputPipe, destination: &Arc<File>, provisional: bool) -> Self {
         Self {
-            outlet: Some(outlet),
+            reader: Some(reader),
             destination: Arc::clone(destination),
             holding: provisional && !destination.is_terminal(),
             held: None,
@@ -210,10 +210,10 @@ impl Relay {
 
     /// Returns, closing the pipe, when the destination takes no more: the command then gets its `SIGPIPE`.
     async fn pump(&mut self, control: &Control, hasher: &Mutex<Sha256>) {
-        let Some(mut outlet) = self.outlet.take() else {
+        let Some(mut reader) = self.reader.take() else {
             return;
         };
-        while let Some(bytes) = outlet.next().await {
+        while let Some(bytes) = reader.next().await {
             hasher.lock().update(bytes);
             let sent = if self.holding {
                 spool(&mut self.held, bytes)
@@ -258,14 +258,14 @@ fn spool(file: &mut Option<File>, bytes: &[u8]) -> io::Result<()> {
 
 /// Writes from another thread, so that a slow reader holds up neither a timeout nor a signal.
 async fn send(destination: &Arc<File>, mut source: impl Read + Send + 'static) -> io::Result<()> {
-    let mut destination = Patient(Arc::clone(destination));
+    let mut destination = BlockingWriter(Arc::clone(destination));
     tokio::task::spawn_blocking(move || io::copy(&mut source, &mut destination).map(drop)).await?
 }
 
 /// Waits for room even in a pipe that the caller has made non-blocking, as Node does.
-struct Patient(Arc<File>);
+struct BlockingWriter(Arc<File>);
 
-impl Write for Patient {
+impl Write for BlockingWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match self.0.write(bytes) {

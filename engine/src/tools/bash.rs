@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::audit::Status;
 use crate::capture::Capture;
-use crate::shell::{Control, NotStarted, Outlet, Shell, no_input};
+use crate::shell::{Control, NotStarted, OutputPipe, Shell, no_input};
 use crate::{About, MAX_OUTPUT_CHARS, Output, Permit, Tool, ToolError, schema_of};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -103,7 +103,7 @@ impl Tool for Bash {
         } else {
             let timeout = asked.unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT);
             refuse_long_sleep(&input.command, permit, timeout)?;
-            if permit.engine().session.family.move_slow_commands && has_job_tools(permit) {
+            if permit.engine().session.shared.move_slow_commands && has_job_tools(permit) {
                 captured(input, permit, None, Some(timeout)).await
             } else {
                 captured(input, permit, Some(timeout), None).await
@@ -120,9 +120,9 @@ async fn captured(
     timeout: Option<Duration>,
     detach_after: Option<Duration>,
 ) -> Result<Output, NotStarted> {
-    let capture = Capture::new(&permit.engine().session.spills, MAX_OUTPUT_CHARS);
+    let capture = Capture::new(&permit.engine().session.overflow_files, MAX_OUTPUT_CHARS);
     let control = Control::new(permit);
-    let (mut outlet, pipe) = Outlet::new(&control)?;
+    let (mut reader, pipe) = OutputPipe::new(&control)?;
     let shell = Shell::start(
         permit,
         &control,
@@ -131,7 +131,7 @@ async fn captured(
     )
     .await?;
     let reading = async {
-        while let Some(bytes) = outlet.next().await {
+        while let Some(bytes) = reader.next().await {
             capture.push(bytes);
         }
     };

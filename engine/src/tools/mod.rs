@@ -11,7 +11,7 @@ mod tool_search;
 mod web_fetch;
 mod web_search;
 
-pub(crate) use self::files::Seen;
+pub(crate) use self::files::FileVersions;
 pub(crate) use self::search::split_pattern;
 pub use self::tool_search::loaded_tools;
 pub(crate) use self::web_fetch::address;

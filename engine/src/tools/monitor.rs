@@ -7,7 +7,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, timeout_at};
 
 use crate::capture::Capture;
-use crate::shell::{Control, NotStarted, Outlet, Shell, no_input};
+use crate::shell::{Control, NotStarted, OutputPipe, Shell, no_input};
 use crate::{About, MAX_OUTPUT_CHARS, Output, Permit, Tool, ToolError};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -64,10 +64,10 @@ async fn watch(input: &Input, permit: &Permit) -> Result<Output, NotStarted> {
         .timeout_ms
         .map_or(DEFAULT_TIMEOUT, Duration::from_millis)
         .min(MAX_TIMEOUT);
-    let capture = Capture::new(&session.spills, MAX_OUTPUT_CHARS);
+    let capture = Capture::new(&session.overflow_files, MAX_OUTPUT_CHARS);
     let control = Control::new(permit);
-    let (events, stdout) = Outlet::new(&control)?;
-    let (mut errors, stderr) = Outlet::new(&control)?;
+    let (events, stdout) = OutputPipe::new(&control)?;
+    let (mut errors, stderr) = OutputPipe::new(&control)?;
     let shell = Shell::start(
         permit,
         &control,
@@ -108,7 +108,7 @@ async fn watch(input: &Input, permit: &Permit) -> Result<Output, NotStarted> {
 
 /// Sends the lines of `events` on in batches, until they end or flood.
 async fn relay(
-    mut events: Outlet,
+    mut events: OutputPipe,
     capture: &Capture,
     notify: impl Fn(&str),
 ) -> Result<(), ToolError> {

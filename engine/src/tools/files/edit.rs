@@ -7,7 +7,7 @@ use super::change::{self, After, Before, Change, Previewed};
 use super::encoding::Text;
 use super::replace::Replacement;
 use super::{MAX_WHOLE_BYTES, check_file_path, counted};
-use crate::{About, Output, Permit, Prospect, Tool, ToolError};
+use crate::{About, Output, Permit, PreviewContext, Tool, ToolError};
 
 /// The most line numbers that a message lists.
 const LISTED_LINES: usize = 10;
@@ -54,8 +54,12 @@ impl Tool for Edit {
         check_file_path(&input.file_path)
     }
 
-    fn preview(&self, input: &Input, prospect: Prospect<'_>) -> Result<Option<String>, ToolError> {
-        change::preview(input, prospect)
+    fn preview(
+        &self,
+        input: &Input,
+        context: PreviewContext<'_>,
+    ) -> Result<Option<String>, ToolError> {
+        change::preview(input, context)
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {

@@ -6,7 +6,7 @@ mod encoding;
 mod lines;
 mod read;
 mod replace;
-mod seen;
+mod versions;
 mod write;
 
 use std::fs::{File, Metadata};
@@ -19,7 +19,7 @@ use toolgate_sandboxes::fs::{Opened, PathError};
 pub(super) use self::edit::Edit;
 pub(super) use self::encoding::{decoded, without_cr};
 pub(super) use self::read::Read;
-pub(crate) use self::seen::Seen;
+pub(crate) use self::versions::FileVersions;
 pub(super) use self::write::Write;
 use crate::{Sandbox, ToolError, visible};
 

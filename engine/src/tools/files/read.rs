@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 use super::lines::{Excerpt, Window};
-use super::seen::Version;
+use super::versions::Version;
 use super::{Found, counted, decoded, find, missing, shown};
 use crate::tools::blocking::{Stoppable, off_thread};
 use crate::{About, Image, Output, Permit, Tool, ToolError};
@@ -109,7 +109,7 @@ impl Tool for Read {
             1..=SMALL_BYTES => reading.run(permit.cancellation())?,
             _ => off_thread(move |stop| reading.run(stop)).await?,
         };
-        permit.engine().session.seen.note(path, version);
+        permit.engine().session.file_versions.note(path, version);
         Ok(output)
     }
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::change::{self, After, Before, Change, Previewed};
 use super::encoding::{Text, with_cr};
 use super::{MAX_WHOLE_BYTES, check_file_path, counted};
-use crate::{About, Output, Permit, Prospect, Tool, ToolError};
+use crate::{About, Output, Permit, PreviewContext, Tool, ToolError};
 
 const DESCRIPTION: &str = "\
 Writes a whole file, making the folders above it. A file that exists is replaced.
@@ -44,8 +44,12 @@ impl Tool for Write {
         check_file_path(&input.file_path)
     }
 
-    fn preview(&self, input: &Input, prospect: Prospect<'_>) -> Result<Option<String>, ToolError> {
-        change::preview(input, prospect)
+    fn preview(
+        &self,
+        input: &Input,
+        context: PreviewContext<'_>,
+    ) -> Result<Option<String>, ToolError> {
+        change::preview(input, context)
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {

@@ -1,4 +1,4 @@
-//! What the path tells the log.
+//! What the pipeline tells the log.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use serde_json::Value;
 use toolgate_policy::grant::name_matches;
 use toolgate_sandboxes::Report;
 
-use super::case::Case;
+use super::state::CallState;
 use crate::audit::{AuditError, Decided, Durability, Ended, Event, digest};
 use crate::{Decision, Output, Permit, Subject, ToolUse};
 
@@ -15,38 +15,38 @@ use crate::{Decision, Output, Permit, Subject, ToolUse};
 const CONTENT_FIELDS: [&str; 5] = ["content", "old_string", "new_string", "new_source", "edits"];
 
 /// Records a call that goes no further.
-pub(super) fn denial(case: &Case) -> Result<(), AuditError> {
-    append(case, Event::Decision(decided(case)), Durability::Written)
+pub(super) fn denial(state: &CallState) -> Result<(), AuditError> {
+    append(state, Event::Decision(decided(state)), Durability::Written)
 }
 
 /// Records a call that is about to start. If it can change anything, the record reaches the disk first.
 pub(super) fn start(permit: &Permit) -> Result<(), AuditError> {
-    let case = &permit.case;
-    let changes = match case.ruling.subject {
+    let state = &permit.state;
+    let changes = match state.ruling.subject {
         Subject::Line { .. } => permit.is_escape() || permit.grant().can_change(),
-        _ => case.tool.as_ref().is_none_or(|tool| !tool.about.read_only),
+        _ => state.tool.as_ref().is_none_or(|tool| !tool.about.read_only),
     };
     let record = Decided {
         sandbox: Some(permit.sandbox().to_owned()),
         tier: permit.tier.clone(),
-        ..decided(case)
+        ..decided(state)
     };
     let durability = if changes {
         Durability::Synced
     } else {
         Durability::Written
     };
-    append(case, Event::Decision(record), durability)
+    append(state, Event::Decision(record), durability)
 }
 
 /// Records a call that a client is left to carry out. A command gets its own record when it starts.
-pub(super) fn handover(case: &Case) -> Result<(), AuditError> {
-    append(case, Event::Decision(decided(case)), Durability::Written)
+pub(super) fn handover(state: &CallState) -> Result<(), AuditError> {
+    append(state, Event::Decision(decided(state)), Durability::Written)
 }
 
 /// Records that a running command may reach one more host.
-pub(super) fn host_approval(case: &Case) -> Result<(), AuditError> {
-    append(case, Event::Decision(decided(case)), Durability::Synced)
+pub(super) fn host_approval(state: &CallState) -> Result<(), AuditError> {
+    append(state, Event::Decision(decided(state)), Durability::Synced)
 }
 
 /// Records what a run did.
@@ -57,7 +57,7 @@ pub(super) fn outcome(
     duration: Duration,
 ) -> Result<(), AuditError> {
     let record = Ended {
-        call: permit.case.call.number,
+        call: permit.state.call.number,
         status: output.status,
         exit_code: output.exit_code,
         duration_us: duration.as_micros().try_into().unwrap_or(u64::MAX),
@@ -71,36 +71,36 @@ pub(super) fn outcome(
         refused: report.refused.clone(),
         truncated: report.truncated,
     };
-    append(&permit.case, Event::Outcome(record), Durability::Written)
+    append(&permit.state, Event::Outcome(record), Durability::Written)
 }
 
-fn decided(case: &Case) -> Decided {
+fn decided(state: &CallState) -> Decided {
     Decided {
-        call: case.call.number,
-        tool_use_id: case.request.id.clone(),
-        tool: case.request.name.clone(),
-        input: without_contents(&case.request),
-        cwd: case.call.cwd.clone(),
-        kind: case.ruling.kind,
-        wanted: case.ruling.wanted.clone(),
-        verdict: case.ruling.verdict.decision,
-        allowed: case.decision <= Decision::Try,
-        by: case.by,
-        rule: case.rule(),
-        reason: case.reason.clone(),
-        policy: case.judge.policy.digest().to_owned(),
+        call: state.call.number,
+        tool_use_id: state.request.id.clone(),
+        tool: state.request.name.clone(),
+        input: without_contents(&state.request),
+        cwd: state.call.cwd.clone(),
+        kind: state.ruling.kind,
+        wanted: state.ruling.wanted.clone(),
+        verdict: state.ruling.verdict.decision,
+        allowed: state.decision <= Decision::Try,
+        by: state.by,
+        rule: state.rule(),
+        reason: state.reason.clone(),
+        policy: state.judge.policy.digest().to_owned(),
         sandbox: None,
         tier: None,
-        module: case
+        module: state
             .tool
             .as_ref()
             .and_then(|tool| tool.about.module.clone()),
     }
 }
 
-fn append(case: &Case, mut event: Event, durability: Durability) -> Result<(), AuditError> {
+fn append(state: &CallState, mut event: Event, durability: Durability) -> Result<(), AuditError> {
     // What one sandbox printed, a model can repeat in a call that runs in another, or in none.
-    let (engine, granted) = (&case.call.engine, case.judge.policy.granted_variables());
+    let (engine, granted) = (&state.call.engine, state.judge.policy.granted_variables());
     if !granted.is_empty() {
         let setup = engine.setup();
         let variables = setup
@@ -115,7 +115,7 @@ fn append(case: &Case, mut event: Event, durability: Durability) -> Result<(), A
     }
     engine
         .session
-        .family
+        .shared
         .log
         .append(engine.origin(), &event, durability)
 }

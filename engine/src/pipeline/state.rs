@@ -9,19 +9,19 @@ use super::call::Call;
 use super::{record, result};
 use crate::audit::Decider;
 use crate::judge::sentence;
-use crate::toolbox::{Entry, Ready};
+use crate::toolbox::{Invocation, RegisteredTool};
 use crate::{Decision, Denial, Judge, Ruling, Subject, ToolResult, ToolUse};
 
-/// A step on the path. The error is the result of a call that goes no further.
+/// A step on the pipeline. The error is the result of a call that goes no further.
 pub(super) type Step<T> = Result<T, Box<ToolResult>>;
 
 /// A call on its way to being allowed or denied.
 #[derive(Clone)]
-pub(crate) struct Case {
+pub(crate) struct CallState {
     pub(crate) call: Arc<Call>,
     pub(crate) request: ToolUse,
     /// `None` if there is no such tool.
-    pub(crate) tool: Option<Arc<Entry>>,
+    pub(crate) tool: Option<Arc<RegisteredTool>>,
     /// The policy that it was decided by.
     pub(crate) judge: Judge,
     /// What that policy said.
@@ -38,9 +38,9 @@ pub(crate) struct Case {
     pub(crate) notes: Vec<String>,
 }
 
-impl Case {
+impl CallState {
     /// Validates a request and has the policy decide it.
-    pub(super) fn decide(call: &Arc<Call>, request: ToolUse) -> Step<(Self, Box<dyn Ready>)> {
+    pub(super) fn decide(call: &Arc<Call>, request: ToolUse) -> Step<(Self, Box<dyn Invocation>)> {
         let judge = call.engine.judge();
         let tool = call.engine.session.toolbox.read().find(&request.name);
         let judged = tool.clone().and_then(|tool| {
@@ -58,20 +58,20 @@ impl Case {
             Ok((ruling, ready)) => (ruling, Some(ready)),
             Err(reason) => (judge.rejection(reason), None),
         };
-        let case = Self::new(call, request, tool.ok(), judge, ruling);
+        let state = Self::new(call, request, tool.ok(), judge, ruling);
         match ready {
-            None => Err(case.reject(case.reason.clone(), false)),
-            Some(_) if case.decision == Decision::Deny => {
-                Err(case.deny(Decider::Rule, case.reason.clone()))
+            None => Err(state.reject(state.reason.clone(), false)),
+            Some(_) if state.decision == Decision::Deny => {
+                Err(state.deny(Decider::Rule, state.reason.clone()))
             }
-            Some(ready) => Ok((case, ready)),
+            Some(ready) => Ok((state, ready)),
         }
     }
 
     pub(super) fn new(
         call: &Arc<Call>,
         request: ToolUse,
-        tool: Option<Arc<Entry>>,
+        tool: Option<Arc<RegisteredTool>>,
         judge: Judge,
         mut ruling: Ruling,
     ) -> Self {
@@ -171,11 +171,11 @@ impl Case {
     }
 
     fn end(&self, by: Decider, reason: String, text: String, failed: bool) -> Box<ToolResult> {
-        let mut case = self.clone();
-        case.settle(Decision::Deny, by, reason);
+        let mut state = self.clone();
+        state.settle(Decision::Deny, by, reason);
         let mut result = result::denied(self, text);
         // The call is denied whether or not the log takes this; the caller should still know.
-        result.meta.failed = record::denial(&case).is_err() || failed;
+        result.meta.failed = record::denial(&state).is_err() || failed;
         Box::new(result)
     }
 

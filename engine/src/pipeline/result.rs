@@ -2,8 +2,8 @@
 
 use toolgate_sandboxes::{Refusal, Report};
 
-use super::case::Case;
 use super::record::as_text;
+use super::state::CallState;
 use crate::audit::{AuditError, Decider, Kind, Status};
 use crate::capture::Capture;
 use crate::jobs::Job;
@@ -20,29 +20,29 @@ const HOW_TO_ASK: &str = "If the task needs this, repeat the call with exactly t
     (`read`, `write` or `net`), and the user will be asked. Do not look for a way around it.";
 
 /// The result of a call that did not run, or ran only as a trial that needed more.
-pub(super) fn denied(case: &Case, text: String) -> ToolResult {
+pub(super) fn denied(state: &CallState, text: String) -> ToolResult {
     ToolResult {
-        tool_use_id: case.request.id.clone(),
+        tool_use_id: state.request.id.clone(),
         is_error: true,
         content: Content::Text(head(&text, MAX_OUTPUT_CHARS).to_owned()),
         meta: Meta {
-            verdict: case.ruling.verdict.decision,
-            rule: case.rule(),
-            refused: case.refused.clone(),
+            verdict: state.ruling.verdict.decision,
+            rule: state.rule(),
+            refused: state.refused.clone(),
             ..Meta::denied()
         },
     }
 }
 
 /// What follows the reason in a denial.
-pub(super) fn advice_on_denial(case: &Case, by: Decider) -> &'static str {
-    let for_a_model = case.call.streams.is_none();
-    if for_a_model && by != Decider::Person && case.ruling.kind == Kind::Unsandboxed {
+pub(super) fn advice_on_denial(state: &CallState, by: Decider) -> &'static str {
+    let for_a_model = state.call.streams.is_none();
+    if for_a_model && by != Decider::Person && state.ruling.kind == Kind::Unsandboxed {
         " Run it in the sandbox, and ask for what it lacks with `permissions`."
     } else if by == Decider::Engine
-        && case.decision == Decision::Ask
-        && case.ruling.kind == Kind::Call
-        && case.call.engine.setup().has_untrusted_policy()
+        && state.decision == Decision::Ask
+        && state.ruling.kind == Kind::Call
+        && state.call.engine.setup().has_untrusted_policy()
     {
         " The workspace's policy allows nothing until the user has run `toolgate trust`."
     } else {
@@ -90,10 +90,10 @@ pub(super) fn bounded(permit: &Permit, returned: Option<Result<Output, ToolError
         Some(Err(error)) => Output::ended(Status::Error, error.to_string()),
         None => Output::ended(Status::Stopped, "The call was cancelled."),
     };
-    let tool = permit.case.tool.as_ref();
+    let tool = permit.state.tool.as_ref();
     let max_chars = tool.map_or(MAX_OUTPUT_CHARS, |tool| tool.about.max_chars);
     if output.streamed.is_none() && output.text.len() > max_chars {
-        let capture = Capture::new(&permit.engine().session.spills, max_chars);
+        let capture = Capture::new(&permit.engine().session.overflow_files, max_chars);
         capture.push(output.text.as_bytes());
         output.text = capture.text();
         output.streamed = Some(capture.digest());
@@ -174,7 +174,7 @@ fn describe_refusals(permit: &Permit, report: &Report, told: &str) -> Option<Str
     if let Some(more @ 1..) = refused.len().checked_sub(LISTED_REFUSALS) {
         note += &format!("\n  and {more} more");
     }
-    if permit.case.request.name == "Bash" && refused.iter().any(|refusal| refusal.grantable) {
+    if permit.state.request.name == "Bash" && refused.iter().any(|refusal| refusal.grantable) {
         note += &format!("\n{HOW_TO_ASK}");
     }
     Some(note)
@@ -201,8 +201,8 @@ impl ToolResult {
 fn allowed(permit: &Permit) -> Meta {
     Meta {
         decision: Decision::Allow,
-        verdict: permit.case.ruling.verdict.decision,
-        rule: permit.case.rule(),
+        verdict: permit.state.ruling.verdict.decision,
+        rule: permit.state.rule(),
         sandbox: Some(permit.sandbox().to_owned()),
         tier: permit.tier.clone(),
         ..Meta::denied()

@@ -1,4 +1,4 @@
-//! The path as far as the record, for a call that another agent will carry out.
+//! The pipeline as far as the record, for a call that another agent will carry out.
 //!
 //! That agent, the client, asks the user itself. If the call is a command, it comes back to be run
 //! with a [`Clearance`], which stands for the steps that were taken here.
@@ -10,14 +10,14 @@ use toolgate_policy::Access;
 use toolgate_sandboxes::Sandbox;
 
 use super::call::Call;
-use super::case::{Case, Step};
 use super::record;
+use super::state::{CallState, Step};
 use crate::audit::{Decider, Kind};
 use crate::{Decision, Engine, Judge, Ruling, Subject, ToolResult, ToolUse, hooks};
 
 /// A client's call in toolgate's terms.
 #[derive(Clone, Debug)]
-pub struct Reading {
+pub struct ClientCall {
     /// What it acts on, each with the tool whose rules judge that. The strictest verdict holds.
     pub subjects: Vec<(String, Subject)>,
     /// Whether it is the client's own affair, unless a rule names it.
@@ -29,7 +29,7 @@ pub struct Reading {
 /// A call that is decided, has been past the hooks and was not denied. It is not in the log yet.
 #[must_use = "a review is recorded by `conclude` or `refuse`"]
 pub struct Review {
-    case: Case,
+    state: CallState,
     request: ToolUse,
     /// The real paths that the client will write.
     writes: Vec<PathBuf>,
@@ -53,7 +53,7 @@ impl Engine {
     pub async fn review(
         &self,
         request: ToolUse,
-        read: impl Fn(&ToolUse) -> Result<Reading, String>,
+        read: impl Fn(&ToolUse) -> Result<ClientCall, String>,
     ) -> Result<Review, Box<ToolResult>> {
         let call = Call::unqueued(self);
         let mut review = Review::decide(&call, request, &read)?;
@@ -72,8 +72,8 @@ impl Engine {
         if let Some((decision, _)) = &advice.answer {
             review.left_to_client &= *decision == Decision::Allow;
         }
-        review.case.notes = advice.notes;
-        review.case.heed(advice.answer)?;
+        review.state.notes = advice.notes;
+        review.state.apply_hook_answer(advice.answer)?;
         Ok(review)
     }
 }
@@ -82,7 +82,7 @@ impl Review {
     fn decide(
         call: &std::sync::Arc<Call>,
         request: ToolUse,
-        read: impl Fn(&ToolUse) -> Result<Reading, String>,
+        read: impl Fn(&ToolUse) -> Result<ClientCall, String>,
     ) -> Step<Self> {
         let judge = call.engine.judge();
         let (mut logged, mut writes) = (request.clone(), Vec::new());
@@ -99,23 +99,23 @@ impl Review {
             Err(cause) => {
                 let reason = format!("Invalid input for {}: {cause}", request.name);
                 let ruling = judge.rejection(reason.clone());
-                return Err(Case::new(call, logged, None, judge, ruling).reject(reason, false));
+                return Err(CallState::new(call, logged, None, judge, ruling).reject(reason, false));
             }
         };
-        let mut case = Case::new(call, logged, None, judge, ruling);
-        let left_to_client = is_left_to_client(&case, clients_own);
-        match case.decision {
+        let mut state = CallState::new(call, logged, None, judge, ruling);
+        let left_to_client = is_left_to_client(&state, clients_own);
+        match state.decision {
             _ if left_to_client => {
                 let reason = "No rule names this call, so the agent's own rules decide.".to_owned();
-                case.settle(Decision::Allow, Decider::Client, reason);
+                state.settle(Decision::Allow, Decider::Client, reason);
             }
-            Decision::Deny => return Err(case.deny(Decider::Rule, case.reason.clone())),
+            Decision::Deny => return Err(state.deny(Decider::Rule, state.reason.clone())),
             // A trial would have to ask halfway through, and by then the client cannot.
-            Decision::Try => case.decision = Decision::Ask,
+            Decision::Try => state.decision = Decision::Ask,
             Decision::Allow | Decision::Ask => {}
         }
         Ok(Self {
-            case,
+            state,
             request,
             writes,
             rewritten: false,
@@ -125,17 +125,17 @@ impl Review {
 
     /// `allow` or `ask`; `None` if toolgate has no opinion.
     pub fn decision(&self) -> Option<Decision> {
-        (!self.left_to_client).then_some(self.case.decision)
+        (!self.left_to_client).then_some(self.state.decision)
     }
 
     /// Why.
     pub fn reason(&self) -> &str {
-        &self.case.reason
+        &self.state.reason
     }
 
     /// What the policy said.
     pub fn ruling(&self) -> &Ruling {
-        &self.case.ruling
+        &self.state.ruling
     }
 
     /// The call, as the hooks left it.
@@ -145,7 +145,7 @@ impl Review {
 
     /// What the hooks want the model to be told.
     pub fn notes(&self) -> &[String] {
-        &self.case.notes
+        &self.state.notes
     }
 
     /// Whether a hook changed the input.
@@ -155,58 +155,58 @@ impl Review {
 
     /// The sandbox that the call would have if toolgate ran it.
     pub fn sandbox(&self) -> Sandbox {
-        self.case
+        self.state
             .judge
             .sandboxes
-            .sandbox(self.case.ruling.verdict.grant.clone())
+            .sandbox(self.state.ruling.verdict.grant.clone())
     }
 
     /// The rule that would allow calls like this one.
     pub fn suggestion(&self) -> Option<String> {
-        super::approve::suggestion(&self.case)
+        super::approve::suggestion(&self.state)
     }
 
     /// Denies the call after all, and records that.
     pub fn refuse(self, reason: String) -> Box<ToolResult> {
-        self.case.deny(Decider::Engine, reason)
+        self.state.deny(Decider::Engine, reason)
     }
 
     /// Records that the call goes back to the client. An error is a denial: the log cannot be written.
     pub fn conclude(mut self) -> Result<Clearance, Box<ToolResult>> {
         let sandbox = self.sandbox();
-        let case = &mut self.case;
-        if case.decision == Decision::Ask {
-            (case.decision, case.by) = (Decision::Allow, Decider::Client);
+        let state = &mut self.state;
+        if state.decision == Decision::Ask {
+            (state.decision, state.by) = (Decision::Allow, Decider::Client);
         }
-        record::handover(case).map_err(|error| case.reject(error.to_string(), true))?;
+        record::handover(state).map_err(|error| state.reject(error.to_string(), true))?;
         for path in &self.writes {
             sandbox.promise_write(path);
         }
         Ok(Clearance {
-            kind: case.ruling.kind,
-            sandbox: case.ruling.sandbox().to_owned(),
-            by: case.by,
-            reason: case.reason.clone(),
+            kind: state.ruling.kind,
+            sandbox: state.ruling.sandbox().to_owned(),
+            by: state.by,
+            reason: state.reason.clone(),
         })
     }
 }
 
 impl Clearance {
     /// Answers for the hooks and the approver, as long as the question is still the same.
-    pub(super) fn apply(&self, case: &mut Case) -> Step<()> {
-        let is_same = self.kind == case.ruling.kind && self.sandbox == case.ruling.sandbox();
+    pub(super) fn apply(&self, state: &mut CallState) -> Step<()> {
+        let is_same = self.kind == state.ruling.kind && self.sandbox == state.ruling.sandbox();
         match self.by {
             Decider::Client | Decider::Hook if is_same => {
-                case.settle(Decision::Allow, self.by, self.reason.clone());
+                state.settle(Decision::Allow, self.by, self.reason.clone());
                 Ok(())
             }
-            _ if case.decision == Decision::Allow => Ok(()),
+            _ if state.decision == Decision::Allow => Ok(()),
             _ => {
                 let reason = format!(
                     "The verdict is not what it was when the call was reviewed. {}",
-                    case.reason
+                    state.reason
                 );
-                Err(case.deny(Decider::Engine, reason))
+                Err(state.deny(Decider::Engine, reason))
             }
         }
     }
@@ -288,14 +288,14 @@ fn check_one_meaning(judge: &Judge, path: &Path, cwd: &Path) -> Result<(), Strin
 
 /// A default is an opinion only on what toolgate understands, except that `deny` also holds for
 /// every tool that a policy could allow by name.
-fn is_left_to_client(case: &Case, clients_own: bool) -> bool {
-    let verdict = &case.ruling.verdict;
+fn is_left_to_client(state: &CallState, clients_own: bool) -> bool {
+    let verdict = &state.ruling.verdict;
     let rule = verdict.rule.as_ref().map_or("", |rule| &rule.text);
     let is_extension = ["mcp__", "plugin__"]
         .iter()
-        .any(|prefix| case.request.name.starts_with(prefix));
+        .any(|prefix| state.request.name.starts_with(prefix));
     let is_nameable =
-        case.ruling.subject == Subject::None && toolgate_policy::is_tool(&case.request.name);
+        state.ruling.subject == Subject::None && toolgate_policy::is_tool(&state.request.name);
     let has_opinion = match verdict.decision {
         Decision::Deny => rule.starts_with("deny") || is_extension || is_nameable,
         Decision::Ask => rule.starts_with("ask"),

@@ -10,16 +10,16 @@ use toolgate_sandboxes::Sandbox;
 use toolgate_sandboxes::net::Network;
 use toolgate_sandboxes::process::Confinement;
 
-use super::case::{Case, Step};
+use super::state::{CallState, Step};
 use super::{approve, record, result};
 use crate::audit::Kind;
 use crate::capture::Capture;
 use crate::jobs::Job;
 use crate::{Approver, Decision, Engine, Streams, Subject, ToolError};
 
-/// Proof that a call was allowed and that the log says so. Only the engine's path makes one.
+/// Proof that a call was allowed and that the log says so. Only the engine's pipeline makes one.
 pub struct Permit {
-    pub(super) case: Arc<Case>,
+    pub(super) state: Arc<CallState>,
     /// What enforces the sandbox, as the log and the result name it.
     pub(super) tier: Option<String>,
     sandbox: Sandbox,
@@ -28,34 +28,37 @@ pub struct Permit {
 
 impl Permit {
     /// The only constructor: no permit exists until its decision is in the log.
-    pub(super) fn issue(case: &Case) -> Step<Self> {
-        if case.decision > Decision::Try || case.call.cancel.is_cancelled() {
-            return Err(case.reject(
+    pub(super) fn issue(state: &CallState) -> Step<Self> {
+        if state.decision > Decision::Try || state.call.cancel.is_cancelled() {
+            return Err(state.reject(
                 "The call was cancelled before it started.".to_owned(),
                 false,
             ));
         }
-        let failed = |cause: String| case.reject(format!("Nothing ran: {cause}"), true);
-        let grant = match case.decision {
-            Decision::Try => case.judge.policy.readonly(),
-            _ => Arc::clone(&case.ruling.verdict.grant),
+        let failed = |cause: String| state.reject(format!("Nothing ran: {cause}"), true);
+        let grant = match state.decision {
+            Decision::Try => state.judge.policy.readonly(),
+            _ => Arc::clone(&state.ruling.verdict.grant),
         };
-        let is_plugin = case.tool.as_ref().is_some_and(|t| t.about.module.is_some());
-        let is_process = matches!(case.ruling.subject, Subject::Line { .. })
-            || case
+        let is_plugin = state
+            .tool
+            .as_ref()
+            .is_some_and(|t| t.about.module.is_some());
+        let is_process = matches!(state.ruling.subject, Subject::Line { .. })
+            || state
                 .tool
                 .as_ref()
                 .is_some_and(|t| t.about.sandbox.is_some());
-        let tier = if is_process && case.ruling.kind != Kind::Unsandboxed {
-            let tier = case.call.engine.tier();
+        let tier = if is_process && state.ruling.kind != Kind::Unsandboxed {
+            let tier = state.call.engine.tier();
             Some(tier.map_err(|error| failed(error.to_string()))?.to_string())
         } else {
             is_plugin.then(|| "wasi".to_owned())
         };
         let permit = Self {
-            case: Arc::new(case.clone()),
+            state: Arc::new(state.clone()),
             tier,
-            sandbox: case.judge.sandboxes.sandbox(grant),
+            sandbox: state.judge.sandboxes.sandbox(grant),
             network: OnceLock::new(),
         };
         record::start(&permit).map_err(|error| failed(error.to_string()))?;
@@ -64,12 +67,12 @@ impl Permit {
 
     /// The `tool_use` block's id.
     pub fn id(&self) -> &str {
-        &self.case.request.id
+        &self.state.request.id
     }
 
     /// What was judged. A path in it is the real one, whatever the input's spelling.
     pub fn subject(&self) -> &Subject {
-        &self.case.ruling.subject
+        &self.state.ruling.subject
     }
 
     /// The real path that a file tool was judged on; the working directory for any other tool.
@@ -82,7 +85,7 @@ impl Permit {
 
     /// What relative paths start from.
     pub fn cwd(&self) -> &Path {
-        &self.case.call.cwd
+        &self.state.call.cwd
     }
 
     /// The only way to a file. What it refuses or changes ends up in the result and the log.
@@ -99,24 +102,24 @@ impl Permit {
     pub fn network(&self) -> &Network {
         self.network.get_or_init(|| {
             let may_ask = self.grant().base == Base::Workspace && self.approver().is_some();
-            let ask = may_ask.then(|| approve::host_asker(&self.case));
+            let ask = may_ask.then(|| approve::host_asker(&self.state));
             Network::new(self.sandbox.clone(), ask)
         })
     }
 
     /// Cancelled when the call should stop.
     pub fn cancellation(&self) -> &CancellationToken {
-        &self.case.call.cancel
+        &self.state.call.cancel
     }
 
     /// Whoever answers for the user, if anyone does.
     pub fn approver(&self) -> Option<&Arc<dyn Approver>> {
-        self.case.call.approver.as_ref()
+        self.state.call.approver.as_ref()
     }
 
     /// The session.
     pub fn engine(&self) -> &Engine {
-        &self.case.call.engine
+        &self.state.call.engine
     }
 
     /// Answers the caller now, with a task id, and goes on as a background job. What the tool
@@ -132,7 +135,7 @@ impl Permit {
         output: Option<&Capture>,
         preface: &str,
     ) -> Result<Arc<Job>, ToolError> {
-        let call = &self.case.call;
+        let call = &self.state.call;
         // The run that follows a stopped trial goes on as the trial's job.
         let job = match call.job.get() {
             Some(job) => job,
@@ -154,7 +157,7 @@ impl Permit {
 
     /// Whether the caller has been answered already.
     pub(crate) fn is_detached(&self) -> bool {
-        self.case.call.job.get().is_some()
+        self.state.call.job.get().is_some()
     }
 
     /// What a command runs inside.
@@ -170,20 +173,20 @@ impl Permit {
     }
 
     pub(crate) fn is_escape(&self) -> bool {
-        self.case.ruling.kind == Kind::Unsandboxed
+        self.state.ruling.kind == Kind::Unsandboxed
     }
 
     pub(crate) fn is_trial(&self) -> bool {
-        self.case.decision == Decision::Try
+        self.state.decision == Decision::Try
     }
 
     /// Whether this is a trial that a second run may follow.
     pub(crate) fn may_run_again(&self) -> bool {
-        self.is_trial() && self.approver().is_some() && !self.case.judge.policy.is_read_only()
+        self.is_trial() && self.approver().is_some() && !self.state.judge.policy.is_read_only()
     }
 
     pub(crate) fn streams(&self) -> Option<&Streams> {
-        self.case.call.streams.as_ref()
+        self.state.call.streams.as_ref()
     }
 
     /// The sandbox's name; `none` for an escape.

@@ -51,9 +51,9 @@ fn hasher() -> impl Hasher {
 
 /// The files that one session has read or written, by real path.
 #[derive(Default)]
-pub(crate) struct Seen(Mutex<HashMap<PathBuf, Version>>);
+pub(crate) struct FileVersions(Mutex<HashMap<PathBuf, Version>>);
 
-impl Seen {
+impl FileVersions {
     pub(super) fn note(&self, path: &Path, version: Version) {
         self.0.lock().insert(path.to_owned(), version);
     }

@@ -1,91 +1,94 @@
-//! The one path that every call takes, whichever way it came in.
+//! The one pipeline that every call takes, whichever way it came in.
 
 mod approve;
 mod call;
-mod case;
 mod permit;
 mod queue;
 mod record;
 mod result;
 mod review;
+mod state;
 
 use std::sync::Arc;
 
 pub use call::CallOptions;
 pub use permit::Permit;
 pub(crate) use queue::Queue;
-pub use review::{Clearance, Reading, Review};
+pub use review::{Clearance, ClientCall, Review};
 
 use self::call::Call;
-use self::case::{Case, Step};
+use self::state::{CallState, Step};
 use crate::audit::{Decider, Kind, Status};
-use crate::toolbox::Ready;
+use crate::toolbox::Invocation;
 use crate::{Decision, Subject, ToolResult, ToolUse, hooks};
 
 /// Takes a call from its input to its result. Each `?` is a denial, already recorded.
-async fn walk(call: &Arc<Call>, request: ToolUse) -> Step<ToolResult> {
-    let (mut case, mut tool) = Case::decide(call, request)?;
+async fn process(call: &Arc<Call>, request: ToolUse) -> Step<ToolResult> {
+    let (mut state, mut tool) = CallState::decide(call, request)?;
     match &call.clearance {
-        Some(clearance) => clearance.apply(&mut case)?,
-        None => (case, tool) = consult_hooks(case, tool).await?,
+        Some(clearance) => clearance.apply(&mut state)?,
+        None => (state, tool) = consult_hooks(state, tool).await?,
     }
 
-    if case.decision == Decision::Try {
-        let trial = run(&case, &*tool).await?;
+    if state.decision == Decision::Try {
+        let trial = run(&state, &*tool).await?;
         if trial.status != Status::NeedsMore {
-            return Ok(trial.deliver(&case).await);
+            return Ok(trial.deliver(&state).await);
         }
-        case.note_stopped_trial(trial.result.meta.refused)?;
+        state.note_stopped_trial(trial.result.meta.refused)?;
     }
-    if case.decision == Decision::Ask {
-        approve::ask(&mut case, &*tool).await?;
+    if state.decision == Decision::Ask {
+        approve::ask(&mut state, &*tool).await?;
     }
-    Ok(run(&case, &*tool).await?.deliver(&case).await)
+    Ok(run(&state, &*tool).await?.deliver(&state).await)
 }
 
 /// Hooks run once. They can tighten a verdict, or answer an `ask` about the call itself; a denied
 /// call never reaches them, and input that they rewrite is decided again.
-async fn consult_hooks(case: Case, tool: Box<dyn Ready>) -> Step<(Case, Box<dyn Ready>)> {
-    let advice = case
-        .unless_cancelled(hooks::before(&case.call.engine, &case.request))
+async fn consult_hooks(
+    state: CallState,
+    tool: Box<dyn Invocation>,
+) -> Step<(CallState, Box<dyn Invocation>)> {
+    let advice = state
+        .unless_cancelled(hooks::before(&state.call.engine, &state.request))
         .await?;
-    let (mut case, tool) = match advice.input {
-        Some(input) => Case::decide(
-            &case.call,
+    let (mut state, tool) = match advice.input {
+        Some(input) => CallState::decide(
+            &state.call,
             ToolUse {
                 input,
-                ..case.request
+                ..state.request
             },
         )?,
-        None => (case, tool),
+        None => (state, tool),
     };
-    case.notes = advice.notes;
-    case.heed(advice.answer)?;
-    Ok((case, tool))
+    state.notes = advice.notes;
+    state.apply_hook_answer(advice.answer)?;
+    Ok((state, tool))
 }
 
 /// A run that has ended and been recorded.
-struct Ran {
+struct Finished {
     status: Status,
     result: ToolResult,
 }
 
-impl Ran {
-    async fn deliver(mut self, case: &Case) -> ToolResult {
-        for note in &case.notes {
+impl Finished {
+    async fn deliver(mut self, state: &CallState) -> ToolResult {
+        for note in &state.notes {
             hooks::append(&mut self.result.content, note);
         }
-        hooks::after(&case.call.engine, &case.request, &mut self.result).await;
+        hooks::after(&state.call.engine, &state.request, &mut self.result).await;
         self.result
     }
 }
 
 /// Records the decision, runs the tool, and records what it did.
-async fn run(case: &Case, tool: &dyn Ready) -> Step<Ran> {
-    let permit = Permit::issue(case)?;
+async fn run(state: &CallState, tool: &dyn Invocation) -> Step<Finished> {
+    let permit = Permit::issue(state)?;
     let started = std::time::Instant::now();
     let running = tool.run(&permit);
-    let output = if case.must_finish() {
+    let output = if state.must_finish() {
         Some(running.await)
     } else {
         permit.cancellation().run_until_cancelled(running).await
@@ -93,15 +96,15 @@ async fn run(case: &Case, tool: &dyn Ready) -> Step<Ran> {
     let output = result::bounded(&permit, output);
     let report = permit.walls().recorder().report();
     let recorded = record::outcome(&permit, &output, &report, started.elapsed());
-    Ok(Ran {
+    Ok(Finished {
         status: output.status,
         result: result::ran(&permit, output, report, recorded),
     })
 }
 
-impl Case {
+impl CallState {
     /// Takes in the hooks' answer.
-    fn heed(&mut self, answer: Option<(Decision, String)>) -> Step<()> {
+    fn apply_hook_answer(&mut self, answer: Option<(Decision, String)>) -> Step<()> {
         match answer {
             Some((Decision::Deny, reason)) => return Err(self.deny(Decider::Hook, reason)),
             Some((Decision::Ask, reason)) if self.decision < Decision::Ask => {

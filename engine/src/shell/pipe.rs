@@ -73,7 +73,7 @@ impl Control {
 }
 
 /// The reading end of a pipe that a command writes to.
-pub(crate) struct Outlet {
+pub(crate) struct OutputPipe {
     pipe: Receiver,
     control: Arc<Control>,
     buffer: Vec<u8>,
@@ -81,18 +81,18 @@ pub(crate) struct Outlet {
     leftover: usize,
 }
 
-impl Outlet {
+impl OutputPipe {
     /// A new pipe, and the end to give to the command.
     pub(crate) fn new(control: &Arc<Control>) -> io::Result<(Self, OwnedFd)> {
         let (reader, writer) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
         nix::fcntl::fcntl(&reader, nix::fcntl::F_SETFL(OFlag::O_NONBLOCK))?;
-        let outlet = Self {
+        let output = Self {
             pipe: Receiver::from_owned_fd_unchecked(reader)?,
             control: Arc::clone(control),
             buffer: Vec::with_capacity(CHUNK_BYTES),
             leftover: PIPE_BYTES,
         };
-        Ok((outlet, writer))
+        Ok((output, writer))
     }
 
     /// The next bytes. The output ends with the line, not with the pipe: something that outlives

@@ -1,4 +1,4 @@
-//! One call in flight: how it enters the path, and how its caller hears back.
+//! One call in flight: how it enters the pipeline, and how its caller hears back.
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
@@ -87,7 +87,7 @@ impl Call {
     }
 
     async fn pass(self: Arc<Self>, request: ToolUse) {
-        let result = super::walk(&self, request)
+        let result = super::process(&self, request)
             .await
             .unwrap_or_else(|denied| *denied);
         match self.job.get() {
@@ -98,7 +98,7 @@ impl Call {
 }
 
 impl Engine {
-    /// Sends a call down the path. It must be made inside a tokio runtime, which may have one thread.
+    /// Sends a call down the pipeline. It must be made inside a tokio runtime, which may have one thread.
     ///
     /// The call takes its place at once, not when the future is awaited: calls that only read run
     /// side by side, and all others in the order they were made. Dropping the future cancels it.
@@ -125,11 +125,11 @@ impl Engine {
         let call_cancel = cancel.clone();
         session.tasks.spawn(async move {
             let turn = turn.await;
-            let family = &engine.session.family;
+            let shared = &engine.session.shared;
             let call = Call {
                 number,
                 cwd: engine.cwd(),
-                approver: options.approver.or_else(|| family.approver.clone()),
+                approver: options.approver.or_else(|| shared.approver.clone()),
                 streams: options.streams,
                 cancel: call_cancel,
                 clearance: options.clearance,
