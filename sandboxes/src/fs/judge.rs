@@ -243,7 +243,7 @@ impl Call {
 
     /// The places where grants and protected names make no difference.
     fn fixed_zone(&self, path: &Path, access: Access) -> Option<Result<Zone, Bar>> {
-        let session = &self.site;
+        let session = &self.session;
         let is_under = |root: Option<&Path>| root.is_some_and(|root| within(path, root));
         let zone = if within(path, Path::new("/proc")) {
             Ok(Zone::Proc)
