@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use parking_lot::RwLock;
-use toolgate_sandboxes::process::{Launcher, LauncherOptions, Roster};
+use toolgate_sandboxes::process::{Launcher, LauncherOptions, Registry};
 
 use crate::audit::{Log, Origin, digest};
 use crate::engine::{Rules, Shared};
@@ -148,11 +148,11 @@ impl Builder {
             tier: setup.options.tier,
             ..LauncherOptions::default()
         });
-        // Without the roster a command reaches less, which is safe.
+        // Without the registry a command reaches less, which is safe.
         if self.spans_processes
-            && let Ok(roster) = open_roster(&setup, &origin.session)
+            && let Ok(registry) = open_registry(&setup, &origin.session)
         {
-            launcher = launcher.joining(roster);
+            launcher = launcher.joining(registry);
         }
         let shared = Shared {
             log: Log::open(&setup.log, &setup.config.audit)?,
@@ -174,11 +174,11 @@ impl Builder {
 }
 
 /// Each workspace has one, in the state folder, which no sandbox reaches.
-fn open_roster(setup: &Setup, session: &str) -> std::io::Result<Roster> {
+fn open_registry(setup: &Setup, session: &str) -> std::io::Result<Registry> {
     let folder = setup.dirs.state.join("rosters");
     make_private_dir(&folder)?;
     let name = digest(setup.workspace().as_os_str().as_encoded_bytes());
-    Roster::open(&folder.join(name.trim_start_matches("sha256:")), session)
+    Registry::open(&folder.join(name.trim_start_matches("sha256:")), session)
 }
 
 fn new_session_id() -> Result<String, SetupError> {

@@ -1,4 +1,4 @@
-//! The daemon: it listens, and hands each request to the keeper of its session. It has no timers,
+//! The daemon: it listens, and hands each request to the manager of its session. It has no timers,
 //! so while nothing happens it does not run.
 
 use std::collections::HashMap;
@@ -14,13 +14,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use toolgate_engine::setup::make_private_dir;
 
-use super::keeper::{Errand, Keeper, complain};
+use super::manager::{ClientRequest, Manager, log_failure};
 use super::protocol::{self, Action, Request, Response, VERSION};
 use super::{Error, Record, Sessions, Status};
 use crate::StoreError;
 
 /// The pause after a connection could not be accepted, as when descriptors have run out.
-const BREATHER: Duration = Duration::from_millis(100);
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// What the daemon's tasks share.
 pub(super) struct Daemon {
@@ -28,9 +28,9 @@ pub(super) struct Daemon {
     pub(super) quitting: CancellationToken,
     /// Has a token for each running worker.
     pub(super) workers: TaskTracker,
-    /// The keepers, and whatever else must end before the daemon does.
+    /// The managers, and whatever else must end before the daemon does.
     pub(super) tasks: TaskTracker,
-    keepers: Mutex<HashMap<String, mpsc::UnboundedSender<Errand>>>,
+    managers: Mutex<HashMap<String, mpsc::UnboundedSender<ClientRequest>>>,
 }
 
 /// Is the daemon until a client stops it. Returns at once if another process is.
@@ -46,18 +46,18 @@ pub async fn serve(sessions: Sessions) -> Result<(), Error> {
         quitting: CancellationToken::new(),
         workers: TaskTracker::new(),
         tasks: TaskTracker::new(),
-        keepers: Mutex::default(),
+        managers: Mutex::default(),
     });
-    let goodbyes = TaskTracker::new();
+    let connections = TaskTracker::new();
     while let Some(accepted) = daemon.quitting.run_until_cancelled(listener.accept()).await {
         match accepted {
-            Ok((stream, _)) => drop(goodbyes.spawn(Arc::clone(&daemon).attend(stream))),
-            Err(_) => tokio::time::sleep(BREATHER).await,
+            Ok((stream, _)) => drop(connections.spawn(Arc::clone(&daemon).serve_client(stream))),
+            Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
         }
     }
     drop(listener);
     let _ = fs::remove_file(daemon.sessions.socket());
-    for tasks in [&daemon.tasks, &goodbyes] {
+    for tasks in [&daemon.tasks, &connections] {
         tasks.close();
         tasks.wait().await;
     }
@@ -72,7 +72,7 @@ fn mark_orphans(sessions: &Sessions) -> Result<(), StoreError> {
         {
             record.mark_orphaned();
             // One session that cannot be written must not keep the daemon from the others.
-            complain(sessions.write(&record));
+            log_failure(sessions.write(&record));
         }
     }
     Ok(())
@@ -88,7 +88,7 @@ fn listen(sessions: &Sessions) -> std::io::Result<UnixListener> {
 
 impl Daemon {
     /// Serves one connection: a greeting, a request and a response.
-    async fn attend(self: Arc<Self>, stream: UnixStream) -> std::io::Result<()> {
+    async fn serve_client(self: Arc<Self>, stream: UnixStream) -> std::io::Result<()> {
         if stream.peer_cred()?.uid() != nix::unistd::geteuid().as_raw() {
             return Ok(());
         }
@@ -128,21 +128,21 @@ impl Daemon {
                     .and_then(|()| fs::create_dir(&folder));
                 made.map_err(StoreError::at(&folder))?;
                 launch.write(&self.sessions, &id)?;
-                self.keep(*record, Some(env));
+                self.manage(*record, Some(env));
                 self.send(&id, Action::Revive(Vec::new())).await
             }
             Request::Session { id, action } => {
                 if self
-                    .keepers
+                    .managers
                     .lock()
                     .get(&id)
-                    .is_none_or(|keeper| keeper.is_closed())
+                    .is_none_or(|manager| manager.is_closed())
                 {
                     match self.sessions.read(&id) {
                         Err(_) if matches!(action, Action::Delete) => {
                             return Ok(self.sessions.delete(&id)?);
                         }
-                        record => self.keep(record?, None),
+                        record => self.manage(record?, None),
                     }
                 }
                 self.send(&id, action).await
@@ -150,20 +150,20 @@ impl Daemon {
         }
     }
 
-    fn keep(self: &Arc<Self>, record: Record, env: Option<protocol::Environment>) {
-        let (sender, errands) = mpsc::unbounded_channel();
-        let mut keepers = self.keepers.lock();
-        keepers.retain(|_, keeper| !keeper.is_closed());
-        keepers.insert(record.id.clone(), sender);
+    fn manage(self: &Arc<Self>, record: Record, env: Option<protocol::Environment>) {
+        let (sender, requests) = mpsc::unbounded_channel();
+        let mut managers = self.managers.lock();
+        managers.retain(|_, manager| !manager.is_closed());
+        managers.insert(record.id.clone(), sender);
         self.tasks
-            .spawn(Keeper::new(Arc::clone(self), record, env).keep(errands));
+            .spawn(Manager::new(Arc::clone(self), record, env).run(requests));
     }
 
     async fn send(&self, id: &str, action: Action) -> Result<(), Error> {
         let (respond, response) = oneshot::channel();
-        if let Some(keeper) = self.keepers.lock().get(id) {
-            // If the keeper has gone, so has `respond`.
-            let _ = keeper.send(Errand { action, respond });
+        if let Some(manager) = self.managers.lock().get(id) {
+            // If the manager has gone, so has `respond`.
+            let _ = manager.send(ClientRequest { action, respond });
         }
         let gone =
             || Error::Refused("the session was removed, or the daemon is stopping".to_owned());

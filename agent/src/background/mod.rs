@@ -1,8 +1,8 @@
 //! Sessions that need no terminal.
 //!
 //! ```text
-//! Client ──socket──▶ daemon ──▶ a keeper for each session ──socket pair──▶ worker: an Agent
-//!    └──────────── reads ─────▶ state.json ◀─ written by the keeper          └─▶ transcript
+//! Client ──socket──▶ daemon ──▶ a manager per session ──────socket pair──▶ worker: an Agent
+//!    └──────────── reads ─────▶ state.json ◀─ written by the manager         └─▶ transcript
 //! ```
 //!
 //! A worker is a process of its own, with the environment that its session was dispatched with.
@@ -17,8 +17,8 @@ mod daemon;
 mod dispatch;
 mod error;
 mod git;
-mod keeper;
 mod launch;
+mod manager;
 mod protocol;
 mod record;
 mod sessions;

@@ -80,7 +80,7 @@ pub enum Answer {
     Words(String),
 }
 
-/// What a keeper tells its worker.
+/// What a manager tells its worker.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Order {
@@ -96,7 +96,7 @@ pub(super) enum Order {
     Stop,
 }
 
-/// What a worker tells its keeper.
+/// What a worker tells its manager.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Report {

@@ -9,7 +9,7 @@ use super::End;
 use super::sys::PidFd;
 
 /// How long a destructor waits for processes that the kernel is slow to end.
-pub const PATIENCE: Duration = Duration::from_secs(2);
+pub const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Ends one call, and remembers the first reason given.
 #[derive(Debug, Default)]
@@ -20,33 +20,33 @@ pub struct Control {
 
 #[derive(Debug, Default)]
 struct State {
-    keeper: Option<Arc<PidFd>>,
+    reaper: Option<Arc<PidFd>>,
     reason: Option<End>,
     over: bool,
 }
 
 impl State {
-    fn tell_keeper(&self) {
-        if let (Some(keeper), Some(_)) = (&self.keeper, &self.reason) {
-            // It fails only if the keeper has already gone.
-            let _ = keeper.signal(libc::SIGTERM);
+    fn tell_reaper(&self) {
+        if let (Some(reaper), Some(_)) = (&self.reaper, &self.reason) {
+            // It fails only if the reaper has already gone.
+            let _ = reaper.signal(libc::SIGTERM);
         }
     }
 }
 
 impl Control {
-    /// Names the keeper, which may come after the order to end.
-    pub fn attach(&self, keeper: Arc<PidFd>) {
+    /// Names the reaper, which may come after the request to end.
+    pub fn attach(&self, reaper: Arc<PidFd>) {
         let mut state = self.state.lock();
-        state.keeper = Some(keeper);
-        state.tell_keeper();
+        state.reaper = Some(reaper);
+        state.tell_reaper();
     }
 
-    /// Has every process of the call ended.
+    /// Tells the reaper to end every process of the call.
     pub fn end(&self, reason: End) {
         let mut state = self.state.lock();
         state.reason.get_or_insert(reason);
-        state.tell_keeper();
+        state.tell_reaper();
     }
 
     /// Whether [`Control::end`] has been called.
@@ -55,7 +55,7 @@ impl Control {
     }
 
     /// Why the call ended, given how its first process did if it got that far.
-    pub fn verdict(&self, own: Option<End>) -> End {
+    pub fn reason(&self, own: Option<End>) -> End {
         match (self.state.lock().reason.clone(), own) {
             // A command that finished as it was being stopped has simply finished.
             (None | Some(End::Stopped | End::TimedOut(_)), Some(own)) => own,
@@ -67,15 +67,15 @@ impl Control {
     /// Declares that no process is left.
     pub fn set_over(&self) {
         let mut state = self.state.lock();
-        (state.over, state.keeper) = (true, None);
+        (state.over, state.reaper) = (true, None);
         self.over.notify_all();
     }
 
-    /// Waits at most `patience` for that, and says whether it came.
-    pub fn await_over(&self, patience: Duration) -> bool {
+    /// Waits at most `timeout` for that, and says whether it came.
+    pub fn await_over(&self, timeout: Duration) -> bool {
         let mut state = self.state.lock();
         self.over
-            .wait_while_for(&mut state, |state| !state.over, patience);
+            .wait_while_for(&mut state, |state| !state.over, timeout);
         state.over
     }
 }

@@ -25,7 +25,7 @@ pub struct Kernel {
 impl Kernel {
     /// The features that `options` ask for, or the one that is missing.
     pub fn choose(options: &LauncherOptions) -> Result<Self, LaunchError> {
-        can_keep()?;
+        can_reap()?;
         require(&TO_SUPERVISE)?;
         let abi = sys::landlock_abi().min(options.newest_landlock_abi.unwrap_or(u8::MAX));
         let landlock = match (options.tier, abi >= OLDEST_USABLE_ABI) {
@@ -55,7 +55,7 @@ struct Need {
 }
 
 /// What it takes to start a command, confined or not, and to find and end its processes.
-const TO_KEEP: [Need; 2] = [
+const TO_REAP: [Need; 2] = [
     Need {
         is_met: sys::has_close_range,
         feature: "close_range",
@@ -77,7 +77,7 @@ const TO_SUPERVISE: [Need; 2] = [
     },
     Need {
         is_met: can_read_commands,
-        feature: "leave to read a child's memory",
+        feature: "permission to read a child's memory",
         remedy: "Set kernel.yama.ptrace_scope to 1 or 0, and in a container permit process_vm_readv.",
     },
 ];
@@ -97,8 +97,8 @@ fn require(needs: &[Need]) -> Result<(), LaunchError> {
 }
 
 /// Checks for what an unconfined command needs.
-pub fn can_keep() -> Result<(), LaunchError> {
-    require(&TO_KEEP)
+pub fn can_reap() -> Result<(), LaunchError> {
+    require(&TO_REAP)
 }
 
 fn can_read_commands() -> bool {

@@ -8,13 +8,13 @@ use tokio::sync::oneshot;
 use toolgate_policy::Access;
 use toolgate_policy::grant::PathPattern;
 
-use super::cell::{Cell, Job, Plan};
-use super::control::{Control, PATIENCE};
-use super::keeper::Order;
+use super::call_thread::{CallThread, Job, Plan};
+use super::control::{Control, EXIT_TIMEOUT};
 use super::kernel::{self, Kernel};
 use super::limits::Bounds;
-use super::spare::Spare;
-use super::supervisor::{Roster, Session, Terms};
+use super::pool::Pool;
+use super::reaper::Exec;
+use super::supervisor::{CallContext, Registry, Session};
 use super::{Command, Confinement, End, LaunchError, LauncherOptions, Outcome, Tier};
 use crate::Sandbox;
 use crate::net::Network;
@@ -25,7 +25,7 @@ pub struct Launcher {
     options: LauncherOptions,
     kernel: OnceLock<Kernel>,
     session: Arc<Session>,
-    spare: Arc<Spare>,
+    pool: Arc<Pool>,
 }
 
 impl Launcher {
@@ -35,14 +35,14 @@ impl Launcher {
             options,
             kernel: OnceLock::new(),
             session: Arc::default(),
-            spare: Arc::default(),
+            pool: Arc::default(),
         }
     }
 
-    /// Makes its commands part of the session that `roster` is for.
+    /// Makes its commands part of the session that `registry` is for.
     #[must_use]
-    pub fn joining(mut self, roster: Roster) -> Self {
-        self.session = Arc::new(Session::with_roster(roster));
+    pub fn joining(mut self, registry: Registry) -> Self {
+        self.session = Arc::new(Session::with_registry(registry));
         self
     }
 
@@ -68,14 +68,14 @@ impl Launcher {
             trial,
         } = confinement
         else {
-            kernel::can_keep()?;
-            return Running::start(self.spare.take(None)?, command, None).await;
+            kernel::can_reap()?;
+            return Running::start(self.pool.take(None)?, command, None).await;
         };
         let plan = self.plan(&sandbox)?;
-        let cell = self.spare.take(Some(&plan))?;
-        let terms = self.terms(sandbox, network, trial, cell.control())?;
-        let running = Running::start(cell, command, Some(terms)).await?;
-        self.spare.renew(plan);
+        let thread = self.pool.take(Some(&plan))?;
+        let context = self.context(sandbox, network, trial, thread.control())?;
+        let running = Running::start(thread, command, Some(context)).await?;
+        self.pool.refill(plan);
         Ok(running)
     }
 
@@ -110,13 +110,13 @@ impl Launcher {
         })
     }
 
-    fn terms(
+    fn context(
         &self,
         sandbox: Sandbox,
         network: Network,
         trial: bool,
         control: &Arc<Control>,
-    ) -> Result<Arc<Terms>, LaunchError> {
+    ) -> Result<Arc<CallContext>, LaunchError> {
         let control = Arc::clone(control);
         let on_refusal = move || {
             if trial {
@@ -124,7 +124,7 @@ impl Launcher {
             }
         };
         let proxy = network.proxy(Box::new(on_refusal));
-        Ok(Arc::new(Terms {
+        Ok(Arc::new(CallContext {
             proxy: proxy.map_err(|error| LaunchError::step("start the proxy", error))?,
             session: Arc::clone(&self.session),
             sandbox,
@@ -140,24 +140,26 @@ pub struct Running {
     control: Arc<Control>,
     has_ended: oneshot::Receiver<Outcome>,
     outcome: Option<Outcome>,
-    /// Kept so that the last hold on the sandbox is never the confined thread's, which could not clear up.
-    terms: Option<Arc<Terms>>,
+    /// Kept so that the confined thread never drops the last reference: it could not clean up.
+    context: Option<Arc<CallContext>>,
 }
 
 impl Running {
     async fn start(
-        cell: Cell,
+        thread: CallThread,
         command: Command,
-        terms: Option<Arc<Terms>>,
+        context: Option<Arc<CallContext>>,
     ) -> Result<Self, LaunchError> {
-        let environment = terms.as_deref().map(Terms::environment).transpose();
+        let environment = context.as_deref().map(CallContext::environment).transpose();
         let environment =
             environment.map_err(|error| LaunchError::step("prepare the sandbox", error))?;
         let bounds = Bounds::new(
             command.timeout,
-            terms.as_ref().map(|terms| terms.sandbox.grant().limits),
+            context
+                .as_ref()
+                .map(|context| context.sandbox.grant().limits),
         );
-        let order = Order::new(
+        let exec = Exec::new(
             &command,
             &environment.unwrap_or_default(),
             bounds.most_tasks(),
@@ -166,16 +168,16 @@ impl Running {
         let ((started, has_started), (outcome, has_ended)) =
             (oneshot::channel(), oneshot::channel());
         let running = Self {
-            control: Arc::clone(cell.control()),
+            control: Arc::clone(thread.control()),
             has_ended,
             outcome: None,
-            terms: terms.clone(),
+            context: context.clone(),
         };
-        cell.run(Job {
-            order,
+        thread.run(Job {
+            exec,
             command,
             bounds,
-            terms,
+            context,
             started,
             outcome,
         });
@@ -203,8 +205,8 @@ impl Running {
     }
 
     fn release(&mut self) {
-        if let Some(terms) = self.terms.take() {
-            terms.sandbox.finish();
+        if let Some(context) = self.context.take() {
+            context.sandbox.finish();
         }
     }
 }
@@ -213,7 +215,7 @@ impl Drop for Running {
     fn drop(&mut self) {
         if self.outcome.is_none() {
             self.stop();
-            self.control.await_over(PATIENCE);
+            self.control.await_over(EXIT_TIMEOUT);
             self.release();
         }
     }

@@ -12,16 +12,16 @@ use toolgate_policy::grant::Limits;
 
 use super::End;
 use super::control::Control;
-use super::tree::{Census, Fields, Tree};
+use super::tree::{Fields, SeenProcesses, Tree};
 
 /// The processes that a call may have at once, unless its grant says otherwise.
 const DEFAULT_PROCESSES: u64 = 2048;
 /// The part of the machine's memory that it may use, in percent, likewise.
 const DEFAULT_MEMORY_PERCENT: u64 = 75;
-/// The shortest time between two looks. A call that ends sooner is never looked at.
+/// The shortest time between two polls. A call that ends sooner is never polled.
 const TICK: Duration = Duration::from_millis(25);
-/// Looking is slowed until it takes no more than one part in this many of a CPU...
-const THRIFT: u32 = 100;
+/// Polling is slowed until it takes no more than one part in this many of a CPU...
+const CPU_SHARE: u32 = 100;
 /// ...but no further than this.
 const LONGEST_TICK: Duration = Duration::from_millis(250);
 
@@ -66,7 +66,7 @@ impl Bounds {
         }
     }
 
-    /// An `RLIMIT_NPROC` that stops a flood of threads, or of forks between two looks. It counts
+    /// An `RLIMIT_NPROC` that stops a flood of threads, or of forks between two polls. It counts
     /// all of the user's threads, so it is set far above anything that the limit itself allows.
     pub fn most_tasks(&self) -> Option<u64> {
         let room = |usage: Usage| usage.processes.max(DEFAULT_PROCESSES).saturating_mul(8);
@@ -75,13 +75,13 @@ impl Bounds {
     }
 
     /// When enforcing must begin.
-    pub fn first_look(&self) -> Instant {
+    pub fn first_poll(&self) -> Instant {
         self.began + self.time.map_or(TICK, |time| time.min(TICK))
     }
 
-    /// Watches `tree` until the call is over, and ends it if it passes a bound. Returns whom it saw.
-    pub fn enforce(&self, tree: &Tree, control: &Control) -> Census {
-        let mut census = Census::default();
+    /// Watches `tree` until the call is over, and ends it if it passes a bound. Returns the processes that it saw.
+    pub fn enforce(&self, tree: &Tree, control: &Control) -> SeenProcesses {
+        let mut seen = SeenProcesses::default();
         loop {
             let cpu_before = cpu_time();
             let members = tree.members(
@@ -89,27 +89,28 @@ impl Bounds {
                     .map_or(DEFAULT_PROCESSES, |usage| usage.processes) as usize,
             );
             if control.is_ending() {
-                // The keeper works down from the top, and a process that traces its parent could
+                // The reaper works down from the top, and a process that traces its parent could
                 // hold that one back from dying.
                 for member in tree.members(usize::MAX) {
                     let _ = tree.signal(member, libc::SIGKILL);
                 }
-            } else if let Some(end) = self.passed(&members, &census) {
+            } else if let Some(end) = self.passed(&members, &seen) {
                 control.end(end);
             } else {
-                census.update(tree, &members);
+                seen.update(tree, &members);
             }
-            let pause = (cpu_time().saturating_sub(cpu_before) * THRIFT).clamp(TICK, LONGEST_TICK);
+            let pause =
+                (cpu_time().saturating_sub(cpu_before) * CPU_SHARE).clamp(TICK, LONGEST_TICK);
             let left = self
                 .time
                 .and_then(|time| time.checked_sub(self.began.elapsed()));
             if control.await_over(left.map_or(pause, |left| left.min(pause))) {
-                return census;
+                return seen;
             }
         }
     }
 
-    fn passed(&self, members: &[Pid], census: &Census) -> Option<End> {
+    fn passed(&self, members: &[Pid], seen: &SeenProcesses) -> Option<End> {
         if let Some(time) = self.time.filter(|&time| self.began.elapsed() >= time) {
             return Some(End::TimedOut(time));
         }
@@ -124,7 +125,7 @@ impl Bounds {
         let members: Vec<_> = members
             .iter()
             .copied()
-            .filter(|&member| census.knows(member))
+            .filter(|&member| seen.knows(member))
             .collect();
         // The quick measure counts a page once for each process that shares it, so it only says
         // when the slow one is worth taking.

@@ -1,19 +1,19 @@
 //! Commands under Landlock, a seccomp filter and a supervisor.
 //!
-//! Each call has a thread of its own (`cell`). The thread confines itself (`floor`), and clones the
-//! `keeper`, a process that all of the call's processes descend from. The first of those installs
-//! the `filter` and becomes the command, and the thread becomes its `supervisor`.
+//! Each call has a thread of its own (`call_thread`). The thread enters a Landlock `ruleset`, and
+//! clones the `reaper`, a process that all of the call's processes descend from. The first of those
+//! installs the seccomp `filter` and becomes the command, and the thread becomes its `supervisor`.
 
-mod cell;
+mod call_thread;
 mod control;
 mod error;
 mod filter;
-mod floor;
-mod keeper;
 mod kernel;
 mod launcher;
 pub(crate) mod limits;
-mod spare;
+mod pool;
+mod reaper;
+mod ruleset;
 mod supervisor;
 mod sys;
 mod tree;
@@ -29,13 +29,13 @@ use crate::Sandbox;
 use crate::net::Network;
 pub use error::LaunchError;
 pub use launcher::{Launcher, Running};
-pub use supervisor::{Roster, can_list_listeners};
+pub use supervisor::{Registry, can_list_listeners};
 
 /// How a command is confined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tier {
-    /// Landlock as the floor, with the supervisor above it.
+    /// The supervisor, with a Landlock ruleset that holds even if it judges wrongly.
     Landlock,
     /// The supervisor alone.
     Seccomp,
@@ -68,7 +68,7 @@ pub struct Command {
     pub argv: Vec<OsString>,
     /// Its working directory.
     pub cwd: PathBuf,
-    /// Variables set over those that the sandbox give; the whole environment of an unconfined command.
+    /// Variables set over those that the sandbox gives; the whole environment of an unconfined command.
     pub env: Vec<(OsString, OsString)>,
     /// Its standard input, output and error. It inherits nothing else.
     pub stdio: [OwnedFd; 3],
@@ -111,7 +111,7 @@ pub enum End {
     Failed(String),
 }
 
-/// How a command ended. None of its processes is left. What it did is in the sandbox's watch.
+/// How a command ended. None of its processes is left. What it did is in the sandbox's recorder.
 #[derive(Clone, Debug)]
 pub struct Outcome {
     /// Why it ended.

@@ -52,25 +52,25 @@ fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
     std::iter::successors(parent(&pid), parent).take(DEEPEST)
 }
 
-/// The descendants of one keeper.
+/// The descendants of one reaper.
 #[derive(Clone, Debug)]
 pub struct Tree {
-    /// The keeper, which is not itself in the tree.
-    pub keeper: Pid,
-    /// Readable once the keeper has ended them all. `SIGTERM` makes it do so.
+    /// The reaper, which is not itself in the tree.
+    pub reaper: Pid,
+    /// Readable once the reaper has ended them all. `SIGTERM` makes it do so.
     pub pidfd: Arc<PidFd>,
 }
 
 impl Tree {
     /// Whether a process or thread is in it.
     pub fn holds(&self, pid: Pid) -> bool {
-        // Once the keeper has been reaped, its id could be anybody's.
-        ancestors(pid).any(|ancestor| ancestor == self.keeper) && self.pidfd.signal(0).is_ok()
+        // Once the reaper has been reaped, its id could be anybody's.
+        ancestors(pid).any(|ancestor| ancestor == self.reaper) && self.pidfd.signal(0).is_ok()
     }
 
     /// Its processes. The walk stops early once it has found more than `enough`.
     pub fn members(&self, enough: usize) -> Vec<Pid> {
-        let mut members = children(self.keeper);
+        let mut members = children(self.reaper);
         let mut visited = 0;
         while let Some(&member) = members.get(visited).filter(|_| members.len() <= enough) {
             members.extend(children(member));
@@ -91,12 +91,12 @@ impl Tree {
     }
 }
 
-/// The processes that have been seen in a tree, each with the moment of its birth, which tells it
-/// from a later one with the same id. If the keeper is killed, nothing else leads to them.
+/// The processes that have been seen in a tree, each with its start time, which tells it
+/// from a later one with the same id. If the reaper is killed, nothing else leads to them.
 #[derive(Debug, Default)]
-pub struct Census(HashMap<Pid, u64>);
+pub struct SeenProcesses(HashMap<Pid, u64>);
 
-impl Census {
+impl SeenProcesses {
     /// Whether an earlier update saw it.
     pub fn knows(&self, pid: Pid) -> bool {
         self.0.contains_key(&pid)
@@ -106,10 +106,10 @@ impl Census {
     pub fn update(&mut self, tree: &Tree, members: &[Pid]) {
         let listed: HashSet<_> = members.iter().collect();
         self.0
-            .retain(|pid, born| listed.contains(pid) || birth(*pid) == Some(*born));
+            .retain(|pid, born| listed.contains(pid) || start_time(*pid) == Some(*born));
         for &member in members {
             if !self.knows(member)
-                && let Some(born) = birth(member).filter(|_| tree.holds(member))
+                && let Some(born) = start_time(member).filter(|_| tree.holds(member))
             {
                 self.0.insert(member, born);
             }
@@ -119,7 +119,10 @@ impl Census {
     /// Kills those that are still alive.
     pub fn kill(self) {
         for (pid, born) in self.0 {
-            if let Some(process) = PidFd::open(pid).ok().filter(|_| birth(pid) == Some(born)) {
+            if let Some(process) = PidFd::open(pid)
+                .ok()
+                .filter(|_| start_time(pid) == Some(born))
+            {
                 let _ = process.signal(libc::SIGKILL);
             }
         }
@@ -139,7 +142,7 @@ pub fn stat_column(pid: Pid, column: usize) -> Option<u64> {
 }
 
 /// When a process started, which tells it from a later one with the same id.
-pub fn birth(pid: Pid) -> Option<u64> {
+pub fn start_time(pid: Pid) -> Option<u64> {
     const START_TIME: usize = 22;
     stat_column(pid, START_TIME)
 }

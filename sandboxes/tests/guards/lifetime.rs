@@ -85,18 +85,18 @@ fn a_chain_of_processes_that_keep_moving_is_caught() {
 }
 
 #[test]
-fn descendants_end_when_the_keeper_is_killed() {
+fn descendants_end_when_the_reaper_is_killed() {
     let mut world = World::new();
     for confined in [true, false] {
         world.confined = confined;
         // Each call is ended only once it is old enough to have been looked at.
         let started = world.start(&format!(
-            "rm -f pid; {ESCAPE}; sleep 1; echo $PPID >keeper{confined}; read 4<> <(:) <&4"
+            "rm -f pid; {ESCAPE}; sleep 1; echo $PPID >reaper{confined}; read 4<> <(:) <&4"
         ));
-        let keeper = world.line_in(&format!("keeper{confined}"));
-        let status = std::fs::read_to_string(format!("/proc/{keeper}/status")).unwrap();
+        let reaper = world.line_in(&format!("reaper{confined}"));
+        let status = std::fs::read_to_string(format!("/proc/{reaper}/status")).unwrap();
         assert!(status.contains(&format!("\nPPid:\t{}\n", std::process::id())));
-        kill(Pid::from_raw(keeper.parse().unwrap()), Signal::SIGKILL).unwrap();
+        kill(Pid::from_raw(reaper.parse().unwrap()), Signal::SIGKILL).unwrap();
         let pid = world.line_in("pid");
         until(|| is_gone(&pid));
         assert!(matches!(world.finish(started).outcome.end, End::Failed(_)));

@@ -57,7 +57,7 @@ fn a_process_outside_is_not_traced_read_or_slowed() {
 }
 
 #[test]
-fn the_engine_and_the_keeper_are_out_of_reach() {
+fn the_engine_and_the_reaper_are_out_of_reach() {
     everywhere(|world| {
         let engine = std::process::id();
         let ran = world.python(&format!(

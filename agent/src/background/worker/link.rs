@@ -1,4 +1,4 @@
-//! A worker's front end: it shows the work to its keeper, and asks through it.
+//! A worker's front end: it shows the work to its manager, and asks through it.
 
 use std::io;
 

@@ -124,7 +124,7 @@ async fn announce(record: &Record, setup: Setup) -> Result<(), Error> {
 }
 
 impl Worker {
-    /// Follows the keeper's orders. When there can be no more, the work is cancelled.
+    /// Follows the manager's orders. When there can be no more, the work is cancelled.
     async fn obey(
         &self,
         mut orders: Incoming,

@@ -16,8 +16,8 @@ pub fn dispatch(request: &Request<'_>) -> Answer {
     use metadata::Object::{At, Descriptor};
     const CWD: u64 = AT_FDCWD as u64;
     const NOFOLLOW: u64 = AT_SYMLINK_NOFOLLOW as u64;
-    let [a, b, c, d, e, f] = request.notice.arguments;
-    match request.notice.number {
+    let [a, b, c, d, e, f] = request.notification.arguments;
+    match request.notification.number {
         SYS_openat => request.open((a, b), c, d),
         SYS_mkdirat => request.make_dir((a, b), c),
         SYS_mknodat => request.make_node((a, b), c),

@@ -1,4 +1,4 @@
-//! Opening, making, moving and removing files, all of which the sandbox do on the command's behalf.
+//! Opening, making, moving and removing files, all of which the sandbox does on the command's behalf.
 
 use std::ffi::c_int;
 use std::os::fd::{AsFd, OwnedFd};
@@ -117,7 +117,7 @@ impl Request<'_> {
         if mode - theirs == mode - ours {
             return make(mode);
         }
-        sys::apart(|| {
+        sys::with_private_fs(|| {
             umask(theirs);
             make(mode)
         })?

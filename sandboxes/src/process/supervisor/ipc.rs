@@ -28,7 +28,7 @@ impl Request<'_> {
                 Err(Errno::EEXIST) if flags & libc::IPC_EXCL == 0 => {}
                 made => {
                     let (id, member) = (made?, &self.supervisor.member);
-                    member.made().ipc.insert((kind, id), member.id);
+                    member.owned().ipc.insert((kind, id), member.id);
                     return Ok(Reply::Value(id.into()));
                 }
             }
@@ -51,9 +51,9 @@ impl Request<'_> {
     /// To a command, the host's objects are like another user's.
     fn own_ipc(&self, kind: Ipc, id: c_int) -> nix::Result<()> {
         let member = &self.supervisor.member;
-        let maker = member.made().ipc.get(&(kind, id)).copied();
-        maker
-            .filter(|&maker| member.reaches(maker))
+        let owner = member.owned().ipc.get(&(kind, id)).copied();
+        owner
+            .filter(|&owner| member.reaches(owner))
             .map(drop)
             .ok_or(Errno::EACCES)
     }

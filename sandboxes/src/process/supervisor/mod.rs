@@ -5,17 +5,17 @@
 //! registers alone, or if whatever could be swapped in is refused anyway. For every other call the
 //! supervisor copies the arguments once, and does the work itself on what it judged.
 
+mod affinity;
 mod diagnostics;
 mod dispatch;
 mod files;
-mod huddle;
 mod ipc;
 mod metadata;
 mod processes;
 mod programs;
+mod registry;
 mod reply;
 mod request;
-mod roster;
 mod session;
 mod sockets;
 mod terminals;
@@ -34,16 +34,16 @@ use nix::sys::stat::Mode;
 use super::End;
 use super::control::Control;
 use super::kernel::Kernel;
-use super::sys::{Listener, Notice};
+use super::sys::{Listener, Notification};
 use super::tree::{Fields, Tree};
 use crate::net::{Network, Proxy};
 use crate::{Op, Sandbox};
+use affinity::CpuPin;
 pub use diagnostics::can_list_listeners;
 use dispatch::dispatch;
-use huddle::Huddle;
+pub use registry::Registry;
 use reply::{Answer, Attempt, Failure, Reply};
 use request::Request;
-pub use roster::Roster;
 pub use session::Session;
 
 /// A call that would block is tried again after a tenth of the time it has waited, within these bounds.
@@ -55,7 +55,7 @@ const ERESTARTSYS: i32 = 512;
 
 /// What one confined call is judged by.
 #[derive(Debug)]
-pub struct Terms {
+pub struct CallContext {
     pub sandbox: Sandbox,
     pub network: Network,
     pub proxy: Proxy,
@@ -63,7 +63,7 @@ pub struct Terms {
     pub session: Arc<Session>,
 }
 
-impl Terms {
+impl CallContext {
     /// The variables that the command starts with.
     pub fn environment(&self) -> io::Result<Vec<(OsString, OsString)>> {
         let mut variables = self.sandbox.environment()?;
@@ -74,7 +74,7 @@ impl Terms {
 
 /// A call that would have blocked the supervisor.
 struct Waiting {
-    notice: Notice,
+    notification: Notification,
     since: Instant,
     due: Instant,
     attempt: Attempt,
@@ -83,7 +83,7 @@ struct Waiting {
 /// Serves one call's processes.
 pub struct Supervisor {
     listener: Listener,
-    terms: Arc<Terms>,
+    context: Arc<CallContext>,
     kernel: Kernel,
     tree: Tree,
     control: Arc<Control>,
@@ -95,22 +95,22 @@ pub struct Supervisor {
     umask: OnceCell<Mode>,
     waiting: Vec<Waiting>,
     /// Work that was done for a call that a signal then interrupted, as happens before Linux 5.19.
-    undelivered: Vec<(Notice, i64)>,
+    undelivered: Vec<(Notification, i64)>,
 }
 
 impl Supervisor {
     /// Takes charge of the processes under `listener`'s filter.
     pub fn new(
         listener: Listener,
-        terms: Arc<Terms>,
+        context: Arc<CallContext>,
         kernel: Kernel,
         tree: Tree,
         control: Arc<Control>,
     ) -> Self {
         Self {
-            member: session::Member::join(&terms, &tree),
+            member: session::Member::join(&context, &tree),
             listener,
-            terms,
+            context,
             kernel,
             tree,
             control,
@@ -125,33 +125,33 @@ impl Supervisor {
 
     /// Serves the next trapped call, and says whether it was an `execve`.
     pub fn serve(&mut self) -> bool {
-        let Ok(notice) = self.listener.receive() else {
+        let Ok(notification) = self.listener.receive() else {
             return false;
         };
-        let answer = match self.take_undelivered(&notice) {
+        let answer = match self.take_undelivered(&notification) {
             Some(value) => Ok(Reply::Value(value)),
-            None => dispatch(&Request::new(self, notice)),
+            None => dispatch(&Request::new(self, notification)),
         };
         // What a waiting call waits for is often what this one did, as at the two ends of a FIFO.
         for waiting in &mut self.waiting {
             waiting.due = waiting.due.min(Instant::now() + RETRY_AFTER.0);
         }
-        self.deliver(notice, answer);
-        notice.number == libc::SYS_execve
+        self.deliver(notification, answer);
+        notification.number == libc::SYS_execve
     }
 
     /// Tries the waiting calls that are due again, and says how long it is until the next is.
     pub fn retry_waiting(&mut self) -> Option<Duration> {
         for mut waiting in std::mem::take(&mut self.waiting) {
-            let (notice, now) = (waiting.notice, Instant::now());
+            let (notification, now) = (waiting.notification, Instant::now());
             if now < waiting.due {
                 self.waiting.push(waiting);
-            } else if !self.listener.is_waiting(&notice) {
+            } else if !self.listener.is_waiting(&notification) {
                 continue;
             } else if let Some(answer) = (waiting.attempt)().transpose() {
-                self.deliver(notice, answer);
-            } else if has_signal(&notice) {
-                let _ = self.listener.answer(&notice, Err(ERESTARTSYS));
+                self.deliver(notification, answer);
+            } else if has_signal(&notification) {
+                let _ = self.listener.answer(&notification, Err(ERESTARTSYS));
             } else {
                 waiting.due =
                     now + ((now - waiting.since) / 10).clamp(RETRY_AFTER.0, RETRY_AFTER.1);
@@ -164,63 +164,69 @@ impl Supervisor {
 
     /// Winds up once the call's processes are gone, and returns where its shell moved to, if it did.
     pub fn finish(self) -> Option<PathBuf> {
-        self.sockets.borrow().note_unanswered(&self.terms);
+        self.sockets.borrow().note_unanswered(&self.context);
         self.shell.into_inner().cwd
     }
 
     /// Sending fails only if the call has stopped waiting, and then nobody needs a failure or a release.
-    fn deliver(&mut self, notice: Notice, answer: Answer) {
+    fn deliver(&mut self, notification: Notification, answer: Answer) {
         match answer {
-            Ok(Reply::Release) => drop(self.listener.release(&notice)),
-            Ok(Reply::InProgress) => drop(self.listener.answer(&notice, Err(libc::EINPROGRESS))),
+            Ok(Reply::Release) => drop(self.listener.release(&notification)),
+            Ok(Reply::InProgress) => {
+                drop(self.listener.answer(&notification, Err(libc::EINPROGRESS)))
+            }
             Ok(Reply::Value(value)) => {
-                if self.listener.answer(&notice, Ok(value)).is_err() {
-                    self.keep_undelivered(notice, value);
+                if self.listener.answer(&notification, Ok(value)).is_err() {
+                    self.keep_undelivered(notification, value);
                 }
             }
             Ok(Reply::Descriptor { fd, close_on_exec }) => {
                 // Our copy is closed first, so that it never holds a lock or a pipe open for longer.
-                let huddle = Huddle::with(notice.thread);
-                let given = self.listener.give(&notice, fd, close_on_exec);
-                drop(huddle);
+                let pinned = CpuPin::with(notification.thread);
+                let given = self.listener.give(&notification, fd, close_on_exec);
+                drop(pinned);
                 self.deliver(
-                    notice,
+                    notification,
                     given.map(|fd| Reply::Value(fd.into())).map_err(Into::into),
                 );
             }
             Ok(Reply::Later(attempt)) => {
                 let now = Instant::now();
                 self.waiting.push(Waiting {
-                    notice,
+                    notification,
                     since: now,
                     due: now,
                     attempt,
                 });
             }
             // The call is left unanswered, so the trial ends before it can react.
-            Err(Failure::Refused(Op::Write | Op::Connect | Op::Signal)) if self.terms.trial => {
+            Err(Failure::Refused(Op::Write | Op::Connect | Op::Signal)) if self.context.trial => {
                 self.control.end(End::NeedsMore);
             }
-            Err(failure) => drop(self.listener.answer(&notice, Err(failure.errno() as i32))),
+            Err(failure) => drop(
+                self.listener
+                    .answer(&notification, Err(failure.errno() as i32)),
+            ),
         }
     }
 
-    fn keep_undelivered(&mut self, notice: Notice, value: i64) {
+    fn keep_undelivered(&mut self, notification: Notification, value: i64) {
         const KEPT: usize = 16;
         if self.undelivered.len() == KEPT {
             self.undelivered.remove(0);
         }
-        self.undelivered.push((notice, value));
+        self.undelivered.push((notification, value));
     }
 
     /// The result of this same call, if it is being restarted, so that nothing is done twice.
-    fn take_undelivered(&mut self, notice: &Notice) -> Option<i64> {
+    fn take_undelivered(&mut self, notification: &Notification) -> Option<i64> {
         let index = self
             .undelivered
             .iter()
-            .position(|(kept, _)| kept.thread == notice.thread)?;
+            .position(|(kept, _)| kept.thread == notification.thread)?;
         let (kept, value) = self.undelivered.remove(index);
-        (kept.number == notice.number && kept.arguments == notice.arguments).then_some(value)
+        (kept.number == notification.number && kept.arguments == notification.arguments)
+            .then_some(value)
     }
 }
 
@@ -232,8 +238,8 @@ impl AsFd for Supervisor {
 }
 
 /// Whether a signal is certain to be delivered to the calling thread as soon as its call returns.
-fn has_signal(notice: &Notice) -> bool {
-    Fields::read(notice.thread, "status").is_ok_and(|status| {
+fn has_signal(notification: &Notification) -> bool {
+    Fields::read(notification.thread, "status").is_ok_and(|status| {
         let set = |name| status.number(name, 16).unwrap_or(0);
         let alone = status.number("Threads", 10) == Some(1);
         (set("SigPnd") | if alone { set("ShdPnd") } else { 0 }) & !set("SigBlk") != 0

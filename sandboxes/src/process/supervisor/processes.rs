@@ -7,9 +7,9 @@ use std::fs;
 use nix::errno::Errno;
 use nix::unistd::{Pid, getpgid};
 
+use super::registry::Resource;
 use super::reply::{Answer, DONE, Failure, Reply};
 use super::request::Request;
-use super::roster::Thing;
 use crate::Op;
 use crate::fs::Caller;
 use crate::process::tree::Tree;
@@ -64,8 +64,8 @@ impl Request<'_> {
     fn reachable(&self) -> Vec<Tree> {
         let member = &self.supervisor.member;
         if member.reaches_others {
-            let here = member.made().trees.clone();
-            [here, member.announcers(Thing::Processes)].concat()
+            let here = member.owned().trees.clone();
+            [here, member.announcers(Resource::Processes)].concat()
         } else {
             vec![self.supervisor.tree.clone()]
         }
@@ -87,7 +87,7 @@ impl Request<'_> {
             members.retain(|&member| getpgid(Some(member)) == Ok(group));
             if members.is_empty() {
                 continue;
-            } else if tree.keeper == self.supervisor.tree.keeper {
+            } else if tree.reaper == self.supervisor.tree.reaper {
                 return Ok(Reply::Release);
             }
             members.retain(|&member| tree.signal(member, signal).is_ok());

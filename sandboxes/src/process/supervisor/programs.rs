@@ -70,8 +70,8 @@ impl Request<'_> {
 
         self.sandbox().recorder().started(&real);
         let mut shell = self.supervisor.shell.borrow_mut();
-        shell.replaced |= shell.pid == Some(self.notice.thread);
-        shell.pid.get_or_insert(self.notice.thread);
+        shell.replaced |= shell.pid == Some(self.notification.thread);
+        shell.pid.get_or_insert(self.notification.thread);
         Ok(Reply::Release)
     }
 
@@ -131,7 +131,7 @@ impl Request<'_> {
     /// Notes where the shell is going. Its exit cannot be trapped safely, nor its directory read after.
     pub fn change_directory(&self, path: PathArguments) -> Answer {
         let mut shell = self.supervisor.shell.borrow_mut();
-        if shell.pid == Some(self.notice.thread)
+        if shell.pid == Some(self.notification.thread)
             && !shell.replaced
             && let Ok(named) = self.named(path)
             && let Ok(real) = self.sandbox().locate(self.at(&named))

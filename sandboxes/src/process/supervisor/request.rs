@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use super::Supervisor;
 use super::reply::Failure;
 use crate::fs::{At, Caller};
-use crate::process::sys::Notice;
+use crate::process::sys::Notification;
 use crate::process::tree::Fields;
 use crate::{Op, Refusal, Sandbox};
 
@@ -25,21 +25,21 @@ pub type PathArguments = (u64, u64);
 /// A call that is being served.
 pub struct Request<'a> {
     pub supervisor: &'a Supervisor,
-    pub notice: Notice,
+    pub notification: Notification,
     status: OnceCell<nix::Result<Fields>>,
 }
 
 impl<'a> Request<'a> {
-    pub fn new(supervisor: &'a Supervisor, notice: Notice) -> Self {
+    pub fn new(supervisor: &'a Supervisor, notification: Notification) -> Self {
         Self {
             supervisor,
-            notice,
+            notification,
             status: OnceCell::new(),
         }
     }
 
     pub fn sandbox(&self) -> &Sandbox {
-        &self.supervisor.terms.sandbox
+        &self.supervisor.context.sandbox
     }
 
     /// Notes a refusal that no grant could lift.
@@ -58,13 +58,13 @@ impl<'a> Request<'a> {
     pub fn status(&self) -> nix::Result<&Fields> {
         let status = self
             .status
-            .get_or_init(|| Fields::read(self.notice.thread, "status"));
+            .get_or_init(|| Fields::read(self.notification.thread, "status"));
         status.as_ref().map_err(|&errno| errno)
     }
 
     /// What the kernel says about one of the caller's descriptors.
     pub fn descriptor_info(&self, fd: u64) -> nix::Result<Fields> {
-        Fields::read(self.notice.thread, &format!("fdinfo/{}", fd as c_int))
+        Fields::read(self.notification.thread, &format!("fdinfo/{}", fd as c_int))
             .map_err(|_| Errno::EBADF)
     }
 
@@ -72,7 +72,7 @@ impl<'a> Request<'a> {
     pub fn confirm(&self) -> nix::Result<()> {
         self.supervisor
             .listener
-            .is_waiting(&self.notice)
+            .is_waiting(&self.notification)
             .then_some(())
             .ok_or(Errno::ESRCH)
     }
@@ -83,7 +83,11 @@ impl<'a> Request<'a> {
             base: address as usize,
             len: into.len(),
         };
-        let copied = process_vm_readv(self.notice.thread, &mut [IoSliceMut::new(into)], &[remote])?;
+        let copied = process_vm_readv(
+            self.notification.thread,
+            &mut [IoSliceMut::new(into)],
+            &[remote],
+        )?;
         (copied == remote.len).then_some(()).ok_or(Errno::EFAULT)
     }
 
@@ -153,7 +157,7 @@ impl<'a> Request<'a> {
 
     /// The path of a directory that the caller has open, or stands in.
     pub fn directory(&self, fd: c_int) -> nix::Result<PathBuf> {
-        let link = link_to(self.notice.thread, fd);
+        let link = link_to(self.notification.thread, fd);
         let path = readlink(&link).map_err(|errno| {
             if errno == Errno::ENOENT {
                 Errno::EBADF
@@ -172,10 +176,10 @@ impl<'a> Request<'a> {
 
     /// The name of what the caller's descriptor `fd` holds.
     pub fn descriptor(&self, fd: u64) -> PathBuf {
-        link_to(self.notice.thread, fd as c_int)
+        link_to(self.notification.thread, fd as c_int)
     }
 
-    /// An absolute path as the sandbox take it.
+    /// An absolute path as the sandbox takes it.
     pub fn at<'p>(&'p self, path: &'p Path) -> At<'p> {
         At {
             dir: None,
@@ -194,24 +198,24 @@ fn link_to(thread: Pid, fd: c_int) -> PathBuf {
 
 impl std::fmt::Debug for Request<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.notice.fmt(f)
+        self.notification.fmt(f)
     }
 }
 
 impl Caller for Request<'_> {
     fn thread(&self) -> Pid {
-        self.notice.thread
+        self.notification.thread
     }
 
     fn process(&self) -> Pid {
         self.status()
             .ok()
             .and_then(|status| status.pid("Tgid"))
-            .unwrap_or(self.notice.thread)
+            .unwrap_or(self.notification.thread)
     }
 
     fn owns_process(&self, pid: Pid) -> bool {
-        pid == self.notice.thread || pid == self.process() || self.supervisor.tree.holds(pid)
+        pid == self.notification.thread || pid == self.process() || self.supervisor.tree.holds(pid)
     }
 
     fn owns_terminal(&self, stat: &FileStat) -> bool {

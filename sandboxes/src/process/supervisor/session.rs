@@ -3,34 +3,30 @@
 use std::collections::HashMap;
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use nix::unistd::Pid;
 use parking_lot::{Mutex, MutexGuard};
 use toolgate_policy::grant::Base;
 
-use super::Terms;
-use super::roster::{Roster, Thing};
+use super::CallContext;
+use super::registry::{FileId, Registry, Resource};
 use crate::process::sys::Ipc;
 use crate::process::tree::Tree;
 
 /// Tells the calls of a session apart.
 pub type CallId = u64;
 
-/// The device, inode and birth of a socket's file. Inode numbers alone are reused.
-pub type FileId = (u64, u64, Option<SystemTime>);
-
 /// Shared by the confined calls of one session.
 #[derive(Debug, Default)]
 pub struct Session {
-    made: Mutex<Made>,
+    owned: Mutex<Owned>,
     /// Its calls in other processes, if it has any.
-    roster: Option<Roster>,
+    registry: Option<Registry>,
 }
 
-/// What they have made, each thing with the call that made it.
+/// What they have made, each resource with the call that made it.
 #[derive(Debug, Default)]
-pub struct Made {
+pub struct Owned {
     calls: CallId,
     /// The calls that are running.
     pub trees: Vec<Tree>,
@@ -45,25 +41,25 @@ pub struct Made {
 }
 
 impl Session {
-    pub fn with_roster(roster: Roster) -> Self {
+    pub fn with_registry(registry: Registry) -> Self {
         Self {
-            made: Mutex::default(),
-            roster: Some(roster),
+            owned: Mutex::default(),
+            registry: Some(registry),
         }
     }
 
-    pub fn made(&self) -> MutexGuard<'_, Made> {
-        self.made.lock()
+    pub fn owned(&self) -> MutexGuard<'_, Owned> {
+        self.owned.lock()
     }
 
     /// Whether one of its calls has listened on a TCP port.
     pub fn has_port(&self, port: u16) -> bool {
-        self.made().ports.contains_key(&port) || !self.holders(Thing::Port(port)).is_empty()
+        self.owned().ports.contains_key(&port) || !self.holders(Resource::Port(port)).is_empty()
     }
 
-    fn holders(&self, thing: Thing) -> Vec<Tree> {
-        let roster = self.roster.as_ref();
-        roster.map_or_else(Vec::new, |roster| roster.holders(thing))
+    fn holders(&self, resource: Resource) -> Vec<Tree> {
+        let registry = self.registry.as_ref();
+        registry.map_or_else(Vec::new, |registry| registry.holders(resource))
     }
 }
 
@@ -74,63 +70,64 @@ pub struct Member {
     /// Whether it reaches what other calls made. A read-only call could change things through them.
     pub reaches_others: bool,
     session: Arc<Session>,
-    keeper: Pid,
+    reaper: Pid,
 }
 
 impl Member {
-    pub fn join(terms: &Terms, tree: &Tree) -> Self {
-        let mut made = terms.session.made();
-        made.calls += 1;
-        made.trees.push(tree.clone());
+    pub fn join(context: &CallContext, tree: &Tree) -> Self {
+        let mut owned = context.session.owned();
+        owned.calls += 1;
+        owned.trees.push(tree.clone());
         let member = Self {
-            id: made.calls,
-            reaches_others: terms.sandbox.grant().base == Base::Workspace,
-            session: Arc::clone(&terms.session),
-            keeper: tree.keeper,
+            id: owned.calls,
+            reaches_others: context.sandbox.grant().base == Base::Workspace,
+            session: Arc::clone(&context.session),
+            reaper: tree.reaper,
         };
-        member.announce(Thing::Processes);
+        member.announce(Resource::Processes);
         member
     }
 
     /// Tells the session's calls in other processes of something that this one has.
-    pub fn announce(&self, thing: Thing) {
-        if let Some(roster) = &self.session.roster {
-            roster.add(self.keeper, thing);
+    pub fn announce(&self, resource: Resource) {
+        if let Some(registry) = &self.session.registry {
+            registry.add(self.reaper, resource);
         }
     }
 
-    /// The calls that have announced `thing`, if this one may reach them.
-    pub fn announcers(&self, thing: Thing) -> Vec<Tree> {
+    /// The calls that have announced `resource`, if this one may reach them.
+    pub fn announcers(&self, resource: Resource) -> Vec<Tree> {
         match self.reaches_others {
-            true => self.session.holders(thing),
+            true => self.session.holders(resource),
             false => Vec::new(),
         }
     }
 
-    /// Whether it may reach `thing` because a call has announced it.
-    pub fn reaches_announced(&self, thing: Thing) -> bool {
-        !self.announcers(thing).is_empty()
+    /// Whether it may reach `resource` because a call has announced it.
+    pub fn reaches_announced(&self, resource: Resource) -> bool {
+        !self.announcers(resource).is_empty()
     }
 
-    pub fn made(&self) -> MutexGuard<'_, Made> {
-        self.session.made()
+    pub fn owned(&self) -> MutexGuard<'_, Owned> {
+        self.session.owned()
     }
 
-    /// Whether it may reach something that `maker` made.
-    pub fn reaches(&self, maker: CallId) -> bool {
-        self.reaches_others || maker == self.id
+    /// Whether it may reach something that `owner` made.
+    pub fn reaches(&self, owner: CallId) -> bool {
+        self.reaches_others || owner == self.id
     }
 }
 
 impl Drop for Member {
     fn drop(&mut self) {
-        let mut made = self.session.made();
-        made.trees.retain(|tree| tree.keeper != self.keeper);
-        made.abstract_names
-            .retain(|_, &mut (_, maker)| maker != self.id);
-        made.socket_files.retain(|_, &mut maker| maker != self.id);
+        let mut owned = self.session.owned();
+        owned.trees.retain(|tree| tree.reaper != self.reaper);
+        owned
+            .abstract_names
+            .retain(|_, &mut (_, owner)| owner != self.id);
+        owned.socket_files.retain(|_, &mut owner| owner != self.id);
         // These would outlast the call's processes, and hold their memory until the machine restarts.
-        for ((kind, id), _) in made.ipc.extract_if(|_, &mut maker| maker == self.id) {
+        for ((kind, id), _) in owned.ipc.extract_if(|_, &mut owner| owner == self.id) {
             let _ = kind.remove(id);
         }
     }

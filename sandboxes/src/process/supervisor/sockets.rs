@@ -24,10 +24,10 @@ use nix::sys::socket::{
 use nix::sys::stat::fstat;
 use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 
+use super::registry::Resource;
 use super::reply::{Answer, DONE, Failure, Reply};
 use super::request::Request;
-use super::roster::Thing;
-use super::{Terms, diagnostics, field};
+use super::{CallContext, diagnostics, field};
 use crate::Op;
 use crate::fs::Caller;
 use crate::process::kernel;
@@ -84,10 +84,10 @@ impl Sockets {
 
     /// Notes the addresses that nothing answered at, but for those where a server of the session's
     /// turned up: waiting for one's own server to start is not a refusal.
-    pub fn note_unanswered(&self, terms: &Terms) {
+    pub fn note_unanswered(&self, context: &CallContext) {
         for &address in &self.unanswered {
-            if !terms.session.has_port(address.port()) {
-                let _ = terms.network.admit(address);
+            if !context.session.has_port(address.port()) {
+                let _ = context.network.admit(address);
             }
         }
     }
@@ -136,7 +136,7 @@ impl Request<'_> {
                     Err(errno)
                 }
             })?;
-            sys::deafen(&fd)?;
+            sys::drop_incoming(&fd)?;
         }
         if !sockets.can_copy() {
             sockets.keep(&fd, &self.supervisor.tree)?;
@@ -159,7 +159,7 @@ impl Request<'_> {
         let give = |fd| {
             self.supervisor
                 .listener
-                .give(&self.notice, fd, close_on_exec)
+                .give(&self.notification, fd, close_on_exec)
                 .map(c_int::to_ne_bytes)
         };
         let numbers = [give(pair.0)?, give(pair.1)?];
@@ -168,7 +168,7 @@ impl Request<'_> {
             len: size_of_val(&numbers),
         };
         process_vm_writev(
-            self.notice.thread,
+            self.notification.thread,
             &[IoSlice::new(numbers.as_flattened())],
             &[remote],
         )?;
@@ -228,14 +228,14 @@ impl Request<'_> {
             .kept
             .remove(&socket.inode);
         let member = &self.supervisor.member;
-        member.announce(Thing::Listener(socket.inode));
+        member.announce(Resource::Listener(socket.inode));
         if !is_tcp {
             return self.note_unix_listener(&socket);
         }
         let port = TcpListener::from(socket.fd).local_addr()?.port();
-        member.announce(Thing::Port(port));
-        let mut made = member.made();
-        let listeners = made.ports.entry(port).or_default();
+        member.announce(Resource::Port(port));
+        let mut owned = member.owned();
+        let listeners = owned.ports.entry(port).or_default();
         listeners.truncate(REMEMBERED);
         listeners.insert(0, (socket.inode, member.id));
         DONE
@@ -311,7 +311,7 @@ impl Request<'_> {
             (_, SocketAddr::V4(_)) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
             (_, SocketAddr::V6(_)) => address.set_ip(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()),
         }
-        let proxy = &self.supervisor.terms.proxy;
+        let proxy = &self.supervisor.context.proxy;
         if proxy.is_at(address) {
             proxy.attach(std::os::fd::AsFd::as_fd(&socket.fd))?;
             return DONE;
@@ -321,12 +321,12 @@ impl Request<'_> {
     }
 
     fn admit_tcp(&self, address: SocketAddr) -> Result<(), Failure> {
-        let Terms {
+        let CallContext {
             network,
             trial,
             sandbox,
             ..
-        } = &*self.supervisor.terms;
+        } = &*self.supervisor.context;
         let member = &self.supervisor.member;
         let listeners = address
             .ip()
@@ -334,10 +334,10 @@ impl Request<'_> {
             .then(|| diagnostics::tcp_listeners(address).ok())
             .flatten();
         let is_own = |inode: &u64| {
-            let made = member.made();
-            let mut own = made.ports.get(&address.port()).into_iter().flatten();
-            own.any(|&(own, maker)| own == *inode && member.reaches(maker))
-                || member.reaches_announced(Thing::Listener(*inode))
+            let owned = member.owned();
+            let mut own = owned.ports.get(&address.port()).into_iter().flatten();
+            own.any(|&(own, owner)| own == *inode && member.reaches(owner))
+                || member.reaches_announced(Resource::Listener(*inode))
         };
         let is_granted = || {
             let hosts = [address.ip().to_string(), "localhost".to_owned()];
@@ -365,7 +365,7 @@ impl Request<'_> {
         let mut sockets = self.supervisor.sockets.borrow_mut();
         let fd = if sockets.can_copy() {
             let process =
-                PidFd::open(self.notice.thread).or_else(|_| PidFd::open(self.process()))?;
+                PidFd::open(self.notification.thread).or_else(|_| PidFd::open(self.process()))?;
             process.copy_descriptor(fd as c_int)?
         } else {
             let file = fs::metadata(self.descriptor(fd)).map_err(|_| Errno::EBADF)?;

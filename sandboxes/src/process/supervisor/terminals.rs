@@ -61,7 +61,7 @@ impl Request<'_> {
         let terminals = self.supervisor.terminals.borrow();
         // Every shell asks as it starts, so the usual answer is given without a look at `/proc`.
         let device = (!terminals.0.is_empty())
-            .then(|| stat_column(self.notice.thread, CONTROLLING_TERMINAL))
+            .then(|| stat_column(self.notification.thread, CONTROLLING_TERMINAL))
             .flatten();
         let pin = device
             .and_then(|device| terminals.0.get(&device))

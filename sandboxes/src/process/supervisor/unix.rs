@@ -15,10 +15,9 @@ use nix::sys::stat::{Mode, fstat, umask};
 use nix::unistd::fchdir;
 
 use super::diagnostics;
+use super::registry::{FileId, Resource};
 use super::reply::{Answer, DONE};
 use super::request::Request;
-use super::roster::Thing;
-use super::session::FileId;
 use super::sockets::{Socket, connect};
 use crate::Op;
 use crate::process::sys::{self, path_to};
@@ -108,14 +107,14 @@ impl Request<'_> {
             (dir, name)
         };
         let mask = self.umask()?;
-        sys::apart(|| {
+        sys::with_private_fs(|| {
             umask(mask);
             fchdir(start).and_then(|()| sys::bind(&socket.fd, &address_of(spelling)))
         })??;
         let file = identify(&fs::symlink_metadata(path_to(dir).join(name))?);
         let member = &self.supervisor.member;
-        member.made().socket_files.insert(file, member.id);
-        member.announce(Thing::SocketFile(file));
+        member.owned().socket_files.insert(file, member.id);
+        member.announce(Resource::SocketFile(file));
         Ok(())
     }
 
@@ -123,7 +122,7 @@ impl Request<'_> {
         if let Some(name) = getsockname::<UnixAddr>(socket.fd.as_raw_fd())?.as_abstract() {
             let member = &self.supervisor.member;
             member
-                .made()
+                .owned()
                 .abstract_names
                 .insert([&[0], name].concat(), (socket.inode, member.id));
         }
@@ -135,14 +134,14 @@ impl Request<'_> {
             Name::Path(path) => self.connect_to_path(socket, path),
             Name::Abstract(name) => {
                 let member = &self.supervisor.member;
-                let own = member.made().abstract_names.get(name).copied();
-                let own = own.filter(|&(_, maker)| member.reaches(maker));
+                let own = member.owned().abstract_names.get(name).copied();
+                let own = own.filter(|&(_, owner)| member.reaches(owner));
                 match (diagnostics::abstract_listeners(name)?.as_slice(), own) {
                     ([], _) => Err(Errno::ECONNREFUSED.into()),
                     (&[listener], Some((inode, _))) if listener == inode => {
                         connect(socket.fd, address, None)
                     }
-                    (&[listener], _) if member.reaches_announced(Thing::Listener(listener)) => {
+                    (&[listener], _) if member.reaches_announced(Resource::Listener(listener)) => {
                         connect(socket.fd, address, None)
                     }
                     _ => {
@@ -175,17 +174,17 @@ impl Request<'_> {
             return Err(Errno::ECONNREFUSED.into());
         }
         let member = &self.supervisor.member;
-        let maker = member.made().socket_files.get(&identify(&file)).copied();
+        let owner = member.owned().socket_files.get(&identify(&file)).copied();
         if socket.is_datagram {
             return Err(self.refuse(
                 Op::Connect,
                 real.display(),
                 "datagrams do not leave a sandbox",
             ));
-        } else if !maker.is_some_and(|maker| member.reaches(maker))
-            && !member.reaches_announced(Thing::SocketFile(identify(&file)))
+        } else if !owner.is_some_and(|owner| member.reaches(owner))
+            && !member.reaches_announced(Resource::SocketFile(identify(&file)))
         {
-            self.supervisor.terms.network.admit_socket(&real)?;
+            self.supervisor.context.network.admit_socket(&real)?;
         }
         connect(socket.fd, address_of(path_to(&pin)), Some(pin))
     }

@@ -11,7 +11,7 @@ use super::raw::{self, input, output};
 
 /// A system call that waits for an answer.
 #[derive(Clone, Copy, Debug)]
-pub struct Notice {
+pub struct Notification {
     id: u64,
     /// The thread that made it.
     pub thread: Pid,
@@ -38,29 +38,34 @@ impl Listener {
     }
 
     /// The next call. Fails if its thread was interrupted since the listener became readable.
-    pub fn receive(&self) -> Result<Notice> {
+    pub fn receive(&self) -> Result<Notification> {
         // SAFETY: the structure holds only integers, and the kernel wants them zero.
-        let mut notice: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        let mut notification: libc::seccomp_notif = unsafe { std::mem::zeroed() };
         // SAFETY: this request writes one `seccomp_notif`.
-        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, output(&mut notice)) }?;
-        Ok(Notice {
-            id: notice.id,
-            thread: Pid::from_raw(notice.pid as i32),
-            number: notice.data.nr.into(),
-            arguments: notice.data.args,
+        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, output(&mut notification)) }?;
+        Ok(Notification {
+            id: notification.id,
+            thread: Pid::from_raw(notification.pid as i32),
+            number: notification.data.nr.into(),
+            arguments: notification.data.args,
         })
     }
 
     /// Whether the call still waits, which proves that its thread's id has not been given to another.
-    pub fn is_waiting(&self, notice: &Notice) -> bool {
+    pub fn is_waiting(&self, notification: &Notification) -> bool {
         // SAFETY: this request reads one 64-bit id.
-        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, input(&notice.id)) }.is_ok()
+        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, input(&notification.id)) }.is_ok()
     }
 
     /// Gives the caller a copy of `fd`, and returns the number that it has there.
-    pub fn give(&self, notice: &Notice, fd: impl AsFd, close_on_exec: bool) -> Result<RawFd> {
+    pub fn give(
+        &self,
+        notification: &Notification,
+        fd: impl AsFd,
+        close_on_exec: bool,
+    ) -> Result<RawFd> {
         let gift = libc::seccomp_notif_addfd {
-            id: notice.id,
+            id: notification.id,
             flags: 0,
             srcfd: number(&fd) as u32,
             newfd: 0,
@@ -75,9 +80,13 @@ impl Listener {
     }
 
     /// Ends the call with a result. Fails if it no longer waits.
-    pub fn answer(&self, notice: &Notice, result: std::result::Result<i64, i32>) -> Result<()> {
+    pub fn answer(
+        &self,
+        notification: &Notification,
+        result: std::result::Result<i64, i32>,
+    ) -> Result<()> {
         self.send(libc::seccomp_notif_resp {
-            id: notice.id,
+            id: notification.id,
             val: result.unwrap_or(0),
             error: result.err().map_or(0, |errno| -errno),
             flags: 0,
@@ -85,9 +94,9 @@ impl Listener {
     }
 
     /// Lets the kernel carry the call out. Fails if it no longer waits.
-    pub fn release(&self, notice: &Notice) -> Result<()> {
+    pub fn release(&self, notification: &Notification) -> Result<()> {
         self.send(libc::seccomp_notif_resp {
-            id: notice.id,
+            id: notification.id,
             val: 0,
             error: 0,
             flags: libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,

@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 use nix::{NixPath, Result};
 
-pub use listener::{Listener, Notice};
+pub use listener::{Listener, Notification};
 use raw::{input, output};
 
 /// Makes a system call that returns a new descriptor.
@@ -142,7 +142,7 @@ pub fn connect(socket: impl AsFd, address: &[u8]) -> Result<()> {
 }
 
 /// Makes a socket drop all that it receives, for good.
-pub fn deafen(socket: impl AsFd) -> Result<()> {
+pub fn drop_incoming(socket: impl AsFd) -> Result<()> {
     let mut drop_all = libc::sock_filter {
         code: libc::BPF_RET as u16,
         jt: 0,
@@ -261,9 +261,9 @@ impl Stack {
 ///
 /// Threads share both, and `unshare` is refused in containers. So this clones a task that shares
 /// all else, and waits for it. The calling thread must have its signals blocked.
-pub fn apart<T>(work: impl FnOnce() -> T) -> Result<T> {
+pub fn with_private_fs<T>(work: impl FnOnce() -> T) -> Result<T> {
     extern "C" fn enter(task: *mut c_void) -> c_int {
-        // SAFETY: `apart` passes its own `&mut dyn FnMut()`, and sleeps until this returns.
+        // SAFETY: `with_private_fs` passes its own `&mut dyn FnMut()`, and sleeps until this returns.
         let task = unsafe { &mut *task.cast::<&mut dyn FnMut()>() };
         c_int::from(catch_unwind(AssertUnwindSafe(task)).is_err())
     }

@@ -3,7 +3,7 @@
 //! There are two layers. The supervisor's thread enters the first, which admits only the grant's
 //! trees, and the command inherits it. The command adds a second, which admits no change, no
 //! connection and no signal out, since the supervisor does all of those for it. Being nested, the
-//! command's domain also keeps it from tracing the supervisor or the keeper.
+//! command's domain also keeps it from tracing the supervisor or the reaper.
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use nix::errno::Errno;
 use seccompiler::sock_filter;
 
-use super::{Board, Order, READY, Step, block_signals, call};
+use super::{Exec, READY, Shared, Step, block_signals, call};
 use crate::process::sys::raw::{self, input, output};
 
 type Failure = (Step, Errno);
@@ -18,40 +18,40 @@ fn during(step: Step) -> impl Fn(Errno) -> Failure {
     move |errno| (step, errno)
 }
 
-pub extern "C" fn run(board: *mut c_void) -> c_int {
-    // SAFETY: the keeper passes the board, which is freed only after it has reaped this process.
-    let board = unsafe { &*board.cast::<Board>() };
-    let Err((step, errno)) = become_command(board);
-    board.fail(step, errno);
+pub extern "C" fn run(shared: *mut c_void) -> c_int {
+    // SAFETY: the reaper passes the shared state, which is freed only after it has reaped this process.
+    let shared = unsafe { &*shared.cast::<Shared>() };
+    let Err((step, errno)) = become_command(shared);
+    shared.fail(step, errno);
     127
 }
 
-fn become_command(board: &Board) -> Result<Infallible, Failure> {
+fn become_command(shared: &Shared) -> Result<Infallible, Failure> {
     detach().map_err(during(Step::Prepare))?;
-    if let Some(ruleset) = board.ruleset {
+    if let Some(ruleset) = shared.ruleset {
         // SAFETY: the call takes no address.
         unsafe { call(libc::SYS_landlock_restrict_self, &[ruleset]) }
             .map_err(during(Step::Landlock))?;
     }
-    if let Some(filter) = board.filter {
+    if let Some(filter) = shared.filter {
         // The kernel writes core dumps without a system call, so the supervisor would not see them.
         lower_limit(libc::RLIMIT_CORE as usize, 0).map_err(during(Step::Prepare))?;
         let listener = install(filter).map_err(during(Step::Seccomp))?;
-        board.listener.store(listener as i32, SeqCst);
+        shared.listener.store(listener as i32, SeqCst);
     }
-    board.stage.set(READY);
+    shared.stage.set(READY);
 
-    board.ordered.wait_while(0);
-    let order = board.order.get().ok_or((Step::Prepare, Errno::EINVAL))?;
-    prepare(order).map_err(during(Step::Prepare))?;
+    shared.exec_ready.wait_while(0);
+    let exec = shared.exec.get().ok_or((Step::Prepare, Errno::EINVAL))?;
+    prepare(exec).map_err(during(Step::Prepare))?;
     // SAFETY: the string ends in a null.
-    unsafe { raw::call(libc::SYS_chdir, &[input(&*order.cwd)]) }.map_err(during(Step::Enter))?;
-    let (argv, environment) = (&*order.argv.addresses, &*order.environment.addresses);
-    // SAFETY: the string and both lists end in a null, and the order owns what the lists point to.
+    unsafe { raw::call(libc::SYS_chdir, &[input(&*exec.cwd)]) }.map_err(during(Step::Enter))?;
+    let (argv, environment) = (&*exec.argv.addresses, &*exec.environment.addresses);
+    // SAFETY: the string and both lists end in a null, and `exec` owns what the lists point to.
     let failed = unsafe {
         raw::call(
             libc::SYS_execve,
-            &[input(&*order.program), input(argv), input(environment)],
+            &[input(&*exec.program), input(argv), input(environment)],
         )
     };
     Err((Step::Execute, failed.err().unwrap_or(Errno::EINVAL)))
@@ -90,11 +90,11 @@ fn install(filter: &[sock_filter]) -> nix::Result<usize> {
     }
 }
 
-fn prepare(order: &Order) -> nix::Result<usize> {
-    if let Some(most) = order.most_tasks {
+fn prepare(exec: &Exec) -> nix::Result<usize> {
+    if let Some(most) = exec.most_tasks {
         lower_limit(libc::RLIMIT_NPROC as usize, most)?;
     }
-    let [stdin, stdout, stderr] = order.stdio;
+    let [stdin, stdout, stderr] = exec.stdio;
     let unused = stdin.max(stdout).max(stderr).saturating_add(1);
     // SAFETY: the first call gives this process a table of its own, so none of these touches a
     // descriptor of the engine's.
@@ -104,7 +104,7 @@ fn prepare(order: &Order) -> nix::Result<usize> {
             &[unused, -1, libc::CLOSE_RANGE_UNSHARE as c_int],
         )?;
         // Copies come first, because the three may themselves be numbered 0 to 2, in any order.
-        let copies = order
+        let copies = exec
             .stdio
             .map(|fd| call(libc::SYS_fcntl, &[fd, libc::F_DUPFD, 3]));
         for (target, copy) in (0..3).zip(copies) {

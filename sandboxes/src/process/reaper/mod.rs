@@ -1,17 +1,17 @@
-//! The keeper: a small process that every process of a call descends from, and that ends them all.
+//! The reaper: a small process that every process of a call descends from, and that ends them all.
 //!
 //! It is a subreaper, so no descendant can leave it, and the kernel signals it when the thread that
 //! made it dies, so it acts even if the engine is killed. It shares the engine's memory, which
 //! makes it as cheap as a thread however large the engine is, and needs no helper program.
 //!
 //! ```text
-//! engine thread ──clone──▶ keeper ──clone──▶ first process: confine, await the order, execve
+//! engine thread ──clone──▶ reaper ──clone──▶ first process: confine, await the command, execve
 //! ```
 #![allow(unsafe_code, reason = "clones processes that share this one's memory")]
 
+mod exec;
 mod first;
-mod order;
-mod reaper;
+mod reap;
 
 use std::ffi::c_void;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -28,13 +28,13 @@ use super::sys::raw::{self, input};
 use super::sys::{Listener, Stack};
 use super::tree::Tree;
 use super::{End, LaunchError};
-pub use order::Order;
+pub use exec::Exec;
 
 const STACK_BYTES: usize = 64 << 10;
 
 /// What the first process confines itself with.
 #[derive(Debug)]
-pub struct Restraints {
+pub struct Restrictions {
     /// A Landlock ruleset.
     pub ruleset: Option<OwnedFd>,
     /// A seccomp filter.
@@ -44,7 +44,7 @@ pub struct Restraints {
 /// The steps of a launch that can fail outside the engine's threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Step {
-    Keep = 1,
+    Reap = 1,
     Landlock,
     Seccomp,
     Prepare,
@@ -78,17 +78,18 @@ const STARTING: u32 = 1;
 /// It is confined, and has not yet become the command. The kernel writes 0 when it does, or dies.
 const READY: u32 = 2;
 
-/// What the three parties tell each other. The two processes neither lock nor allocate.
+/// Memory through which the engine's thread, the reaper and the first process talk. The two
+/// processes may neither lock nor allocate, so it holds only atomics and values that are set once.
 #[derive(Debug)]
-struct Board {
+struct Shared {
     engine: Pid,
     ruleset: Option<RawFd>,
     filter: Option<&'static [sock_filter]>,
     first_stack: usize,
     stage: Futex,
     listener: AtomicI32,
-    ordered: Futex,
-    order: OnceLock<Order>,
+    exec_ready: Futex,
+    exec: OnceLock<Exec>,
     /// The [`Step`] that failed in the high half, and its errno in the low one.
     failure: AtomicU32,
     /// The first process's exit status, or its negated signal; `i32::MIN` while it runs.
@@ -96,7 +97,7 @@ struct Board {
     stragglers: AtomicBool,
 }
 
-impl Board {
+impl Shared {
     fn fail(&self, step: Step, errno: Errno) {
         self.failure
             .store((step as u32) << 16 | errno as u32, SeqCst);
@@ -106,89 +107,93 @@ impl Board {
         let failure = self.failure.load(SeqCst);
         let (step, errno) = (failure >> 16, Errno::from_raw((failure & 0xffff) as i32));
         let failed = |candidate: Step| step == candidate as u32;
-        Some(match self.order.get() {
+        Some(match self.exec.get() {
             _ if step == 0 => return None,
             _ if failed(Step::Seccomp) && errno == Errno::EBUSY => LaunchError::Nested,
             _ if failed(Step::Seccomp) => LaunchError::step("install the seccomp filter", errno),
             _ if failed(Step::Landlock) => LaunchError::step("enter the Landlock domain", errno),
-            Some(order) if failed(Step::Enter) => LaunchError::Directory(order.cwd(), errno.into()),
-            Some(order) if failed(Step::Execute) => {
-                LaunchError::Program(order.program(), errno.into())
+            Some(exec) if failed(Step::Enter) => LaunchError::Directory(exec.cwd(), errno.into()),
+            Some(exec) if failed(Step::Execute) => {
+                LaunchError::Program(exec.program(), errno.into())
             }
             _ => LaunchError::step("start a process", errno),
         })
     }
 }
 
-/// A handle on a keeper. Dropping it ends the call's processes, and waits until they are gone.
+/// A handle on a reaper. Dropping it ends the call's processes, and waits until they are gone.
 ///
 /// It must stay on the thread that made it, and that thread must have all signals blocked.
 #[derive(Debug)]
-pub struct Keeper {
+pub struct Reaper {
     tree: Tree,
-    board: Arc<Board>,
+    shared: Arc<Shared>,
     stacks: Vec<Stack>,
     reaped: bool,
 }
 
-impl Keeper {
-    /// Starts a keeper, and under it a first process that is confined and waits for its order.
-    pub fn start(restraints: Option<Restraints>) -> Result<(Self, Option<Listener>), LaunchError> {
+impl Reaper {
+    /// Starts a reaper, and under it a first process that is confined and waits for its command.
+    pub fn start(
+        restrictions: Option<Restrictions>,
+    ) -> Result<(Self, Option<Listener>), LaunchError> {
         let (mut stack, mut first_stack) = (Stack::new(STACK_BYTES), Stack::new(STACK_BYTES));
-        let ruleset = restraints
+        let ruleset = restrictions
             .as_ref()
-            .and_then(|restraints| restraints.ruleset.as_ref());
-        let board = Arc::new(Board {
+            .and_then(|restrictions| restrictions.ruleset.as_ref());
+        let shared = Arc::new(Shared {
             engine: getpid(),
             ruleset: ruleset.map(AsRawFd::as_raw_fd),
-            filter: restraints.as_ref().map(|restraints| restraints.filter),
+            filter: restrictions
+                .as_ref()
+                .map(|restrictions| restrictions.filter),
             first_stack: first_stack.top().expose_provenance(),
             stage: Futex(STARTING.into()),
             listener: (-1).into(),
-            ordered: Futex(0.into()),
-            order: OnceLock::new(),
+            exec_ready: Futex(0.into()),
+            exec: OnceLock::new(),
             failure: 0.into(),
             status: i32::MIN.into(),
             stragglers: false.into(),
         });
-        // With no exit signal among the flags, an embedding program's `wait` never sees the keeper.
+        // With no exit signal among the flags, an embedding program's `wait` never sees the reaper.
         let flags =
             libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_PIDFD | libc::CLONE_CHILD_CLEARTID;
         let mut pidfd: RawFd = -1;
-        // SAFETY: `reaper::run` uses only its stack and the board, and both are freed only after
-        // the keeper has been reaped. It inherits this thread's mask, so no handler runs in it.
+        // SAFETY: `reap::run` uses only its stack and the shared state, and both are freed only after
+        // the reaper has been reaped. It inherits this thread's mask, so no handler runs in it.
         let pid = Errno::result(unsafe {
             libc::clone(
-                reaper::run,
+                reap::run,
                 stack.top(),
                 flags,
-                Arc::as_ptr(&board).cast_mut().cast(),
+                Arc::as_ptr(&shared).cast_mut().cast(),
                 &raw mut pidfd,
                 std::ptr::null_mut::<c_void>(),
-                board.stage.0.as_ptr(),
+                shared.stage.0.as_ptr(),
             )
         })
         .map_err(|errno| LaunchError::step("start a process", errno))?;
-        let keeper = Self {
+        let reaper = Self {
             tree: Tree {
-                keeper: Pid::from_raw(pid),
+                reaper: Pid::from_raw(pid),
                 // SAFETY: `CLONE_PIDFD` made this descriptor for us alone.
                 pidfd: Arc::new(unsafe { OwnedFd::from_raw_fd(pidfd) }.into()),
             },
-            board,
+            shared,
             stacks: vec![stack, first_stack],
             reaped: false,
         };
-        keeper.board.stage.wait_while(STARTING);
-        let listener = keeper.take_listener();
-        if keeper.board.stage.0.load(SeqCst) == READY {
-            return Ok((keeper, listener));
+        reaper.shared.stage.wait_while(STARTING);
+        let listener = reaper.take_listener();
+        if reaper.shared.stage.0.load(SeqCst) == READY {
+            return Ok((reaper, listener));
         }
-        Err(keeper.board.failure().unwrap_or(LaunchError::Lost))
+        Err(reaper.shared.failure().unwrap_or(LaunchError::Lost))
     }
 
     fn take_listener(&self) -> Option<Listener> {
-        let fd = self.board.listener.swap(-1, SeqCst);
+        let fd = self.shared.listener.swap(-1, SeqCst);
         // SAFETY: the first process made it in the table that it shares with us, and never uses it.
         (fd >= 0).then(|| Listener::new(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
@@ -199,32 +204,30 @@ impl Keeper {
     }
 
     /// Tells the first process what to become. Its descriptors must stay open until it has.
-    pub fn order(&self, order: Order) {
-        self.board.order.get_or_init(|| order);
-        self.board.ordered.set(1);
+    pub fn start_command(&self, exec: Exec) {
+        self.shared.exec.get_or_init(|| exec);
+        self.shared.exec_ready.set(1);
     }
 
     /// Waits until the first process has become the command, or has failed to.
     pub fn await_start(&self) -> Result<(), LaunchError> {
-        self.board.stage.wait_while(READY);
-        self.board.failure().map_or(Ok(()), Err)
+        self.shared.stage.wait_while(READY);
+        self.shared.failure().map_or(Ok(()), Err)
     }
 
-    /// Waits for the keeper. Returns how the first process ended, unless it was ended, and
+    /// Waits for the reaper. Returns how the first process ended, unless it was ended, and
     /// whether it left others running.
     pub fn finish(mut self) -> (Option<End>, bool) {
-        let end = match (self.reap(), self.board.status.load(SeqCst)) {
-            (false, _) => Some(End::Failed(
-                "the process that keeps the command was killed".into(),
-            )),
+        let end = match (self.reap(), self.shared.status.load(SeqCst)) {
+            (false, _) => Some(End::Failed("the command's reaper was killed".into())),
             (true, i32::MIN) => None,
             (true, status @ 0..) => Some(End::Exited(status)),
             (true, signal) => Some(End::Signalled(-signal)),
         };
-        (end, self.board.stragglers.load(SeqCst))
+        (end, self.shared.stragglers.load(SeqCst))
     }
 
-    /// Whether the keeper finished its work.
+    /// Whether the reaper finished its work.
     fn reap(&mut self) -> bool {
         self.reaped = true;
         let flags = WaitPidFlag::WEXITED | WaitPidFlag::__WALL;
@@ -237,16 +240,16 @@ impl Keeper {
         let finished = matches!(status, Ok(WaitStatus::Exited(..)));
         if !finished {
             // Nobody has waited for the first process, which may still be running on this memory.
-            std::mem::forget((Arc::clone(&self.board), std::mem::take(&mut self.stacks)));
+            std::mem::forget((Arc::clone(&self.shared), std::mem::take(&mut self.stacks)));
         }
         finished
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Reaper {
     fn drop(&mut self) {
         if !self.reaped {
-            // It fails only if the keeper has already gone.
+            // It fails only if the reaper has already gone.
             let _ = self.tree.pidfd.signal(libc::SIGTERM);
             self.reap();
         }

@@ -8,9 +8,9 @@ use nix::unistd::Pid;
 
 /// Both threads, with the CPUs that each gets back when this is dropped. The caller is inside its
 /// system call throughout, so it never sees the difference.
-pub struct Huddle([(Pid, CpuSet); 2]);
+pub struct CpuPin([(Pid, CpuSet); 2]);
 
-impl Huddle {
+impl CpuPin {
     /// Pins this thread and `caller` to the CPU that this one is on, if the caller may run there.
     pub fn with(caller: Pid) -> Option<Self> {
         let cpu = sched_getcpu().ok()?;
@@ -18,15 +18,15 @@ impl Huddle {
         here.set(cpu).ok()?;
         let before = |thread| Some((thread, sched_getaffinity(thread).ok()?));
         let theirs = before(caller).filter(|(_, cpus)| cpus.is_set(cpu) == Ok(true))?;
-        let huddle = Self([theirs, before(Pid::from_raw(0))?]);
-        for (thread, _) in &huddle.0 {
+        let pinned = Self([theirs, before(Pid::from_raw(0))?]);
+        for (thread, _) in &pinned.0 {
             sched_setaffinity(*thread, &here).ok()?;
         }
-        Some(huddle)
+        Some(pinned)
     }
 }
 
-impl Drop for Huddle {
+impl Drop for CpuPin {
     fn drop(&mut self) {
         for (thread, cpus) in &self.0 {
             // It fails only if the caller has been killed.

@@ -34,7 +34,7 @@ fn string(text: impl Into<OsString>) -> Result<CString, LaunchError> {
 
 /// What the first process is to become.
 #[derive(Debug)]
-pub struct Order {
+pub struct Exec {
     pub(super) program: CString,
     pub(super) argv: Strings,
     pub(super) environment: Strings,
@@ -43,7 +43,7 @@ pub struct Order {
     pub(super) most_tasks: Option<u64>,
 }
 
-impl Order {
+impl Exec {
     /// `command`, with its variables set over `base`. `most_tasks` becomes its `RLIMIT_NPROC`.
     pub fn new(
         command: &Command,

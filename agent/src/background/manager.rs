@@ -23,12 +23,12 @@ const GRACE: Duration = Duration::from_secs(15);
 type Responder = oneshot::Sender<Result<(), Error>>;
 
 /// A client's request, and the way back to that client.
-pub(super) struct Errand {
+pub(super) struct ClientRequest {
     pub(super) action: Action,
     pub(super) respond: Responder,
 }
 
-pub(super) struct Keeper {
+pub(super) struct Manager {
     daemon: Arc<Daemon>,
     record: Record,
     /// The whole environment, secrets included. It is only ever in memory.
@@ -45,7 +45,7 @@ struct Worker {
     counted: TaskTrackerToken,
 }
 
-impl Keeper {
+impl Manager {
     pub(super) fn new(daemon: Arc<Daemon>, record: Record, env: Option<Environment>) -> Self {
         Self {
             daemon,
@@ -56,14 +56,14 @@ impl Keeper {
         }
     }
 
-    pub(super) async fn keep(mut self, mut errands: mpsc::UnboundedReceiver<Errand>) {
+    pub(super) async fn run(mut self, mut requests: mpsc::UnboundedReceiver<ClientRequest>) {
         let quitting = self.daemon.quitting.clone();
         loop {
             tokio::select! {
                 biased;
                 () = quitting.cancelled() => return self.stop().await,
-                report = next_report(&mut self.worker) => self.hear(report).await,
-                Some(Errand { action, respond }) = errands.recv() => {
+                report = next_report(&mut self.worker) => self.on_report(report).await,
+                Some(ClientRequest { action, respond }) = requests.recv() => {
                     let (is_last, was_idle) = (matches!(action, Action::Delete), self.worker.is_none());
                     match self.act(action).await {
                         Ok(()) if was_idle && self.worker.is_some() => self.waiting = Some(respond),
@@ -189,7 +189,7 @@ impl Keeper {
         }
     }
 
-    async fn hear(&mut self, report: Option<Report>) {
+    async fn on_report(&mut self, report: Option<Report>) {
         match report {
             Some(Report::Ended(state, how)) => {
                 self.end(state, how);
@@ -235,7 +235,7 @@ impl Keeper {
                 record.waiting = ask;
             }
             Report::Relaunch(launch) => {
-                return complain(launch.write(&self.daemon.sessions, &record.id));
+                return log_failure(launch.write(&self.daemon.sessions, &record.id));
             }
             Report::Ended(..) => return,
         }
@@ -257,10 +257,10 @@ impl Keeper {
         self.worker
             .take()
             .into_iter()
-            .for_each(|worker| self.see_off(worker));
+            .for_each(|worker| self.reap(worker));
     }
 
-    fn see_off(
+    fn reap(
         &self,
         Worker {
             mut process,
@@ -289,10 +289,10 @@ impl Keeper {
                     Box::new(launch),
                 ))
                 .await?;
-            self.see_off(worker);
+            self.reap(worker);
             Ok::<_, Error>(())
         };
-        complain(announce.await);
+        log_failure(announce.await);
     }
 
     /// Returns when the worker has ended its calls, or has been killed.
@@ -301,7 +301,7 @@ impl Keeper {
             return;
         }
         self.order(&Order::Stop).await;
-        let last_words = async {
+        let final_report = async {
             loop {
                 match next_report(&mut self.worker).await? {
                     Report::Ended(state, how) => return Some((state, how)),
@@ -309,7 +309,7 @@ impl Keeper {
                 }
             }
         };
-        let end = timeout(GRACE, last_words).await.ok().flatten();
+        let end = timeout(GRACE, final_report).await.ok().flatten();
         if let Some(worker) = self.worker.as_mut().filter(|_| end.is_none()) {
             let _ = worker.process.kill().await;
         }
@@ -319,7 +319,7 @@ impl Keeper {
 
     /// The session goes on even if its record cannot be written: its transcript is what counts.
     fn save(&self) {
-        complain(self.daemon.sessions.write(&self.record));
+        log_failure(self.daemon.sessions.write(&self.record));
     }
 }
 
@@ -336,7 +336,7 @@ fn no_conversation() -> Error {
 }
 
 /// Notes, in the daemon's log, a failure that no client waits to hear of.
-pub(super) fn complain(done: Result<(), impl std::fmt::Display>) {
+pub(super) fn log_failure(done: Result<(), impl std::fmt::Display>) {
     use std::io::Write;
     if let Err(error) = done {
         let _ = writeln!(std::io::stderr(), "{} {error}", jiff::Timestamp::now());

@@ -1,4 +1,4 @@
-//! The keeper's own code.
+//! The reaper's own code.
 //!
 //! It runs on the engine's memory, and may outlive the engine, so nothing here may allocate, lock,
 //! panic or use thread-local storage.
@@ -8,20 +8,20 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use nix::errno::Errno;
 
-use super::{Board, Step, block_signals, call, first};
+use super::{Shared, Step, block_signals, call, first};
 use crate::process::sys::raw::{self, input, output};
 
-pub extern "C" fn run(board: *mut c_void) -> c_int {
-    // SAFETY: `Keeper::start` passes the board, which is freed only after this process is reaped.
-    let board = unsafe { &*board.cast::<Board>() };
-    match take_charge(board).and_then(|()| start_first(board)) {
-        Ok(first) => keep(board, first),
-        Err(errno) => board.fail(Step::Keep, errno),
+pub extern "C" fn run(shared: *mut c_void) -> c_int {
+    // SAFETY: `Reaper::start` passes the shared state, which is freed only after this process is reaped.
+    let shared = unsafe { &*shared.cast::<Shared>() };
+    match become_subreaper(shared).and_then(|()| start_first(shared)) {
+        Ok(first) => reap(shared, first),
+        Err(errno) => shared.fail(Step::Reap, errno),
     }
     0
 }
 
-fn take_charge(board: &Board) -> nix::Result<()> {
+fn become_subreaper(shared: &Shared) -> nix::Result<()> {
     block_signals(u64::MAX)?;
     // The command must inherit none of the engine's handlers, and none of the signals it ignores.
     let default_action = [0_usize; 4];
@@ -32,45 +32,45 @@ fn take_charge(board: &Board) -> nix::Result<()> {
     }
     // SAFETY: the only address is that of a string that ends in a null.
     let parent = unsafe {
-        // Its own session and name spare it from what is aimed at the engine's group or name.
+        // With its own session and name, it misses signals aimed at the engine's group or name.
         call(libc::SYS_setsid, &[])?;
         raw::call(
             libc::SYS_prctl,
-            &[libc::PR_SET_NAME as usize, input(c"sandbox-keeper")],
+            &[libc::PR_SET_NAME as usize, input(c"sandbox-reaper")],
         )?;
         call(libc::SYS_prctl, &[libc::PR_SET_CHILD_SUBREAPER, 1])?;
         call(libc::SYS_prctl, &[libc::PR_SET_PDEATHSIG, libc::SIGTERM])?;
         call(libc::SYS_getppid, &[])?
     };
     // An engine that died before the request above sends no signal.
-    if parent as i32 == board.engine.as_raw() {
+    if parent as i32 == shared.engine.as_raw() {
         Ok(())
     } else {
         Err(Errno::ESRCH)
     }
 }
 
-fn start_first(board: &Board) -> nix::Result<c_int> {
+fn start_first(shared: &Shared) -> nix::Result<c_int> {
     let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_CHILD_CLEARTID | libc::SIGCHLD;
     let unused = std::ptr::null_mut::<c_void>();
-    // SAFETY: `first::run` uses only its stack and the board. If `clone` fails it writes the `errno`
-    // of the thread that made the keeper, which is asleep in `Keeper::start` and does not read it.
+    // SAFETY: `first::run` uses only its stack and the shared state. If `clone` fails it writes the `errno`
+    // of the thread that made the reaper, which is asleep in `Reaper::start` and does not read it.
     let pid = unsafe {
         libc::clone(
             first::run,
-            std::ptr::with_exposed_provenance_mut(board.first_stack),
+            std::ptr::with_exposed_provenance_mut(shared.first_stack),
             flags,
-            std::ptr::from_ref(board).cast_mut().cast(),
+            std::ptr::from_ref(shared).cast_mut().cast(),
             unused,
             unused,
-            board.stage.0.as_ptr(),
+            shared.stage.0.as_ptr(),
         )
     };
     if pid > 0 { Ok(pid) } else { Err(Errno::EAGAIN) }
 }
 
-/// Waits until the first process exits or the engine calls a halt, then ends what is left.
-fn keep(board: &Board, first: c_int) {
+/// Waits until the first process exits or the engine sends `SIGTERM`, then ends what is left.
+fn reap(shared: &Shared, first: c_int) {
     // SAFETY: the table is unshared before anything in it is closed, so the engine loses nothing.
     let _ = unsafe {
         call(
@@ -81,10 +81,10 @@ fn keep(board: &Board, first: c_int) {
     let children = Children::open();
     while await_signal(&[libc::SIGCHLD, libc::SIGTERM], None) != Ok(libc::SIGTERM) {
         if let Some(status) = reap_orphans(first) {
-            board.status.store(status, SeqCst);
+            shared.status.store(status, SeqCst);
             let mut stragglers = false;
             children.each(|child| stragglers |= exited(Some(child), libc::WNOWAIT) == Ok(None));
-            board.stragglers.store(stragglers, SeqCst);
+            shared.stragglers.store(stragglers, SeqCst);
             break;
         }
     }
@@ -103,7 +103,7 @@ fn reap_orphans(first: c_int) -> Option<c_int> {
     }
 }
 
-/// Ends every descendant. As each child dies its own children become the keeper's, until none is left.
+/// Ends every descendant. As each child dies its own children become the reaper's, until none is left.
 fn end_all(children: &Children, first: c_int) {
     let moment = libc::timespec {
         tv_sec: 0,
@@ -178,7 +178,7 @@ fn await_signal(signals: &[c_int], timeout: Option<&libc::timespec>) -> nix::Res
     unsafe { raw::call(libc::SYS_rt_sigtimedwait, &arguments) }.map(|signal| signal as c_int)
 }
 
-/// The kernel's list of the keeper's children.
+/// The kernel's list of the reaper's children.
 struct Children(nix::Result<usize>);
 
 impl Children {

@@ -1,6 +1,6 @@
 //! The thread that one call lives under.
 //!
-//! Confinement cannot be undone, and the keeper's life is tied to the thread that made it, so each
+//! Confinement cannot be undone, and the reaper's life is tied to the thread that made it, so each
 //! call gets a fresh thread. However that thread ends, the call's processes end with it.
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -20,89 +20,90 @@ use toolgate_policy::Access;
 
 use super::control::Control;
 use super::filter::{self, Variant};
-use super::keeper::{Keeper, Order, Restraints};
 use super::kernel::Kernel;
 use super::limits::Bounds;
-use super::supervisor::{Supervisor, Terms};
+use super::reaper::{Exec, Reaper, Restrictions};
+use super::supervisor::{CallContext, Supervisor};
 use super::sys::{self, Listener};
-use super::tree::Census;
-use super::{Command, End, LaunchError, Outcome, floor};
+use super::tree::SeenProcesses;
+use super::{Command, End, LaunchError, Outcome, ruleset};
 
 /// `CAP_CHOWN`, `CAP_DAC_OVERRIDE` and `CAP_FOWNER`. Containers often run as root in a workspace
-/// that another user owns, and the sandbox, not ownership, decide what a command reaches.
+/// that another user owns, and the sandbox, not ownership, decides what a command reaches.
 const OWNERSHIP_CAPABILITIES: u32 = 1 << 0 | 1 << 1 | 1 << 3;
 
-/// How long a spare cell waits. A session that pauses for longer will not notice a millisecond.
-const SPARE_LIFE: Duration = Duration::from_secs(1);
+/// How long a pooled thread waits for a command. After a longer pause, the millisecond that it
+/// would save does not matter.
+const POOL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The confinement that a cell is built with, before it knows its command.
+/// The confinement that a thread is built with, before it knows its command.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
     pub kernel: Kernel,
     pub roots: Vec<(PathBuf, Access)>,
     /// The roots that commands may have made or replaced. Landlock binds a rule to an inode, so a
-    /// cell that was built for other inodes does not fit.
+    /// thread that was built for other inodes does not fit.
     pub inodes: Vec<Option<(u64, u64)>>,
     /// Who the engine is, which an embedding program may change.
     pub user: (Uid, Gid),
 }
 
-/// Where a cell says that its command has started, or why not.
+/// Where a thread says that its command has started, or why not.
 type Started = oneshot::Sender<Result<(), LaunchError>>;
 
-/// What a cell is to run, and where it reports.
+/// What a thread is to run, and where it reports.
 #[derive(Debug)]
 pub struct Job {
-    pub order: Order,
+    pub exec: Exec,
     pub command: Command,
     pub bounds: Bounds,
-    pub terms: Option<Arc<Terms>>,
+    pub context: Option<Arc<CallContext>>,
     pub started: Started,
     pub outcome: oneshot::Sender<Outcome>,
 }
 
-/// A sandbox that is being built, or waits for its command. Dropping it takes it down.
+/// A handle on a thread that is confining itself, or waits for its command. Dropping it ends the thread.
 #[derive(Debug)]
-pub struct Cell {
+pub struct CallThread {
     jobs: mpsc::SyncSender<Job>,
     control: Arc<Control>,
-    /// Set by whoever comes first: a launcher that wants the cell, or its thread as it gives up waiting.
+    /// Set by whoever comes first: a launcher that wants the thread, or the thread as it gives up waiting.
     claimed: Arc<AtomicBool>,
 }
 
-impl Cell {
-    /// Starts building. With no `plan`, the command will be unconfined.
+impl CallThread {
+    /// Starts a thread. With no `plan`, the command will be unconfined.
     pub fn start(plan: Option<Plan>) -> Result<Self, LaunchError> {
         Self::spawn(plan, true)
     }
 
-    /// Starts building one that takes itself down unless it is soon claimed.
-    pub fn start_spare(plan: Plan) -> Result<Self, LaunchError> {
+    /// Starts one that exits unless it is soon claimed.
+    pub fn start_pooled(plan: Plan) -> Result<Self, LaunchError> {
         Self::spawn(Some(plan), false)
     }
 
-    /// Claims a spare cell, unless it has given up.
+    /// Claims a pooled thread, unless it has given up.
     pub fn claim(&self) -> bool {
         !self.claimed.swap(true, SeqCst)
     }
 
     fn spawn(plan: Option<Plan>, claimed: bool) -> Result<Self, LaunchError> {
         let (jobs, inbox) = mpsc::sync_channel(1);
-        let cell = Self {
+        let handle = Self {
             jobs,
             control: Arc::default(),
             claimed: Arc::new(claimed.into()),
         };
-        let (control, claimed) = (Arc::clone(&cell.control), Arc::clone(&cell.claimed));
+        let (control, claimed) = (Arc::clone(&handle.control), Arc::clone(&handle.claimed));
         let await_job = move || {
-            let soon = inbox.recv_timeout(SPARE_LIFE).ok();
+            let soon = inbox.recv_timeout(POOL_TIMEOUT).ok();
             soon.or_else(|| claimed.swap(true, SeqCst).then(|| inbox.recv().ok())?)
         };
         let thread = thread::Builder::new().name("supervisor".into());
         thread
-            .spawn(move || live(plan.as_ref(), await_job, &control))
+            .spawn(move || run_call(plan.as_ref(), await_job, &control))
             .map_err(|error| LaunchError::step("start a thread", error))?;
-        Ok(cell)
+        Ok(handle)
     }
 
     /// The switch that ends its call.
@@ -125,72 +126,72 @@ impl Drop for Over<'_> {
     }
 }
 
-fn live(plan: Option<&Plan>, await_job: impl FnOnce() -> Option<Job>, control: &Arc<Control>) {
+fn run_call(plan: Option<&Plan>, await_job: impl FnOnce() -> Option<Job>, control: &Arc<Control>) {
     let _over = Over(control);
     let built = build(plan);
     let Some(job) = await_job() else { return };
-    let (keeper, listener) = match built {
+    let (reaper, listener) = match built {
         Ok(built) => built,
         Err(error) => return drop(job.started.send(Err(error))),
     };
-    control.attach(Arc::clone(&keeper.tree().pidfd));
-    keeper.order(job.order);
+    control.attach(Arc::clone(&reaper.tree().pidfd));
+    reaper.start_command(job.exec);
     let mut supervisor = listener
-        .zip(job.terms)
+        .zip(job.context)
         .zip(plan)
-        .map(|((listener, terms), plan)| {
-            terms.sandbox.note_streams(&job.command.stdio);
+        .map(|((listener, context), plan)| {
+            context.sandbox.note_streams(&job.command.stdio);
             Supervisor::new(
                 listener,
-                terms,
+                context,
                 plan.kernel,
-                keeper.tree().clone(),
+                reaper.tree().clone(),
                 Arc::clone(control),
             )
         });
     let mut call = Call {
-        keeper: &keeper,
+        reaper: &reaper,
         control,
         starting: Some((job.command.stdio, job.started)),
         bounds: job.bounds,
         watcher: None,
     };
-    if let Err(error) = call.attend(supervisor.as_mut()) {
+    if let Err(error) = call.serve(supervisor.as_mut()) {
         control.end(End::Failed(format!("the supervisor failed: {error}")));
     }
     let cwd = supervisor.map(|supervisor| supervisor.finish().unwrap_or(job.command.cwd));
     call.announce_start();
     let watcher = call.watcher;
-    let (end, stragglers) = keeper.finish();
+    let (end, stragglers) = reaper.finish();
     if let (Some(End::Failed(_)), Some(watcher)) = (&end, watcher) {
-        // The keeper was killed, so its work falls to us.
+        // The reaper was killed, so its work falls to us.
         control.set_over();
         watcher.join().unwrap_or_default().kill();
     }
     let _ = job.outcome.send(Outcome {
-        end: control.verdict(end),
+        end: control.reason(end),
         stragglers,
         cwd,
     });
 }
 
-fn build(plan: Option<&Plan>) -> Result<(Keeper, Option<Listener>), LaunchError> {
-    // The engine's handlers must run neither in the keeper nor on this thread's borrowed stacks.
+fn build(plan: Option<&Plan>) -> Result<(Reaper, Option<Listener>), LaunchError> {
+    // The engine's handlers must run neither in the reaper nor in tasks that this thread clones.
     SigSet::all()
         .thread_block()
         .map_err(|errno| LaunchError::step("block signals", errno))?;
-    Keeper::start(plan.map(confine).transpose()?)
+    Reaper::start(plan.map(confine).transpose()?)
 }
 
 /// Confines this thread, which will act for the command, and prepares what the command adds.
-fn confine(plan: &Plan) -> Result<Restraints, LaunchError> {
+fn confine(plan: &Plan) -> Result<Restrictions, LaunchError> {
     // Without new privileges, not even root regains its capabilities by running a program.
     prctl::set_no_new_privs()
         .and_then(|()| sys::keep_only_capabilities(OWNERSHIP_CAPABILITIES))
         .map_err(|errno| LaunchError::step("drop privileges", errno))?;
     let ruleset = match plan.kernel.landlock {
-        Some(abi) => floor::enter(abi, &plan.roots)
-            .and_then(|()| floor::inner_layer(abi))
+        Some(abi) => ruleset::enter(abi, &plan.roots)
+            .and_then(|()| ruleset::inner_layer(abi))
             .map_err(|error| LaunchError::step("build the Landlock ruleset", error))?,
         None => None,
     };
@@ -199,23 +200,23 @@ fn confine(plan: &Plan) -> Result<Restraints, LaunchError> {
     };
     let filter =
         filter::program(variant).map_err(|error| LaunchError::step("compile the filter", error))?;
-    Ok(Restraints { ruleset, filter })
+    Ok(Restrictions { ruleset, filter })
 }
 
-/// A call that has been ordered.
+/// A call whose command has been handed to the first process.
 struct Call<'a> {
-    keeper: &'a Keeper,
+    reaper: &'a Reaper,
     control: &'a Arc<Control>,
     /// Until the command starts: our copies of its streams, and who waits to hear of it.
     starting: Option<([OwnedFd; 3], Started)>,
     bounds: Bounds,
     /// The thread that enforces them. Most calls end before it is due.
-    watcher: Option<JoinHandle<Census>>,
+    watcher: Option<JoinHandle<SeenProcesses>>,
 }
 
 impl Call<'_> {
-    /// Serves the call until its keeper exits.
-    fn attend(&mut self, mut supervisor: Option<&mut Supervisor>) -> std::io::Result<()> {
+    /// Serves the call until its reaper exits.
+    fn serve(&mut self, mut supervisor: Option<&mut Supervisor>) -> std::io::Result<()> {
         if supervisor.is_none() {
             self.announce_start();
         }
@@ -224,22 +225,22 @@ impl Call<'_> {
                 .as_deref_mut()
                 .and_then(Supervisor::retry_waiting);
             let timeout = self.watch_when_due()?.into_iter().chain(retry).min();
-            let keeper = self.keeper.tree().pidfd.as_fd();
-            let listener = supervisor.as_deref().map_or(keeper, AsFd::as_fd);
-            let mut polled = [keeper, listener].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let reaper = self.reaper.tree().pidfd.as_fd();
+            let listener = supervisor.as_deref().map_or(reaper, AsFd::as_fd);
+            let mut polled = [reaper, listener].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             match ppoll(&mut polled, timeout.map(Into::into), None) {
                 Err(nix::Error::EINTR) => continue,
                 result => result?,
             };
-            let [keeper, listener] = polled.map(|fd| fd.revents().unwrap_or(PollFlags::empty()));
-            if !keeper.is_empty() {
+            let [reaper, listener] = polled.map(|fd| fd.revents().unwrap_or(PollFlags::empty()));
+            if !reaper.is_empty() {
                 return Ok(());
             } else if listener.contains(PollFlags::POLLIN) {
                 if supervisor.as_deref_mut().is_some_and(Supervisor::serve) {
                     self.announce_start();
                 }
             } else if !listener.is_empty() {
-                // No process is left under the filter, and the keeper is on its way out.
+                // No process is left under the filter, and the reaper is on its way out.
                 return Ok(());
             }
         }
@@ -247,7 +248,7 @@ impl Call<'_> {
 
     fn announce_start(&mut self) {
         if let Some((stdio, started)) = self.starting.take() {
-            let result = self.keeper.await_start();
+            let result = self.reaper.await_start();
             drop(stdio);
             let _ = started.send(result);
         }
@@ -260,12 +261,12 @@ impl Call<'_> {
         }
         let left = self
             .bounds
-            .first_look()
+            .first_poll()
             .checked_duration_since(Instant::now());
         if left.is_none() {
             let (bounds, tree, control) = (
                 self.bounds,
-                self.keeper.tree().clone(),
+                self.reaper.tree().clone(),
                 Arc::clone(self.control),
             );
             let thread = thread::Builder::new().name("limits".into());

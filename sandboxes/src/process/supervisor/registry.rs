@@ -1,8 +1,9 @@
-//! The running calls of a session that has a process for each, and what they listen on.
+//! Lets the calls of one session find each other's processes and listeners when each call runs in
+//! a toolgate process of its own, as under the hook.
 //!
-//! They meet in one file, which no sandbox may reach. Each line is a format version, a session, a
-//! call's keeper with the moment of its birth, and one thing that the call has. A line counts only
-//! while that keeper lives, so nothing has to be taken out when a call ends, or is killed.
+//! They share one file, which no sandbox may reach. Each line is a format version, a session, a
+//! call's reaper with its start time, and one resource that the call has. A line counts only
+//! while that reaper lives, so nothing has to be taken out when a call ends, or is killed.
 
 use std::fmt;
 use std::fs::File;
@@ -10,19 +11,21 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use nix::unistd::Pid;
 
-use super::session::FileId;
 use crate::process::sys::PidFd;
-use crate::process::tree::{Tree, birth};
+use crate::process::tree::{Tree, start_time};
 
 const VERSION: u32 = 1;
 
+/// The device, inode and creation time of a socket's file. Inode numbers alone are reused.
+pub type FileId = (u64, u64, Option<SystemTime>);
+
 /// Something that a call has, and that the session's other calls may reach.
 #[derive(Clone, Copy, Debug)]
-pub enum Thing {
+pub enum Resource {
     /// Its processes.
     Processes,
     /// A TCP port that it has listened on.
@@ -33,7 +36,7 @@ pub enum Thing {
     SocketFile(FileId),
 }
 
-impl fmt::Display for Thing {
+impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Processes => write!(f, "processes"),
@@ -50,14 +53,14 @@ impl fmt::Display for Thing {
 
 /// Joins the calls of launchers in several processes into one session.
 #[derive(Debug)]
-pub struct Roster {
+pub struct Registry {
     /// Opened ahead, since a supervisor's thread is confined too.
     file: File,
     /// What this session's lines start with.
     prefix: String,
 }
 
-impl Roster {
+impl Registry {
     /// Opens the file at `path`, which several sessions may share, for the one with this id.
     pub fn open(path: &Path, session: &str) -> io::Result<Self> {
         let mut options = File::options();
@@ -72,24 +75,24 @@ impl Roster {
         Ok(Self { file, prefix })
     }
 
-    /// Says that the call under `keeper` has `thing`. If that fails the others cannot reach it, which is safe.
-    pub(super) fn add(&self, keeper: Pid, thing: Thing) {
-        if let Some(born) = birth(keeper) {
-            let line = format!("{}{keeper} {born} {thing}\n", self.prefix);
+    /// Says that the call under `reaper` has `resource`. If that fails the others cannot reach it, which is safe.
+    pub(super) fn add(&self, reaper: Pid, resource: Resource) {
+        if let Some(born) = start_time(reaper) {
+            let line = format!("{}{reaper} {born} {resource}\n", self.prefix);
             let _ = (&self.file).write_all(line.as_bytes());
         }
     }
 
-    /// The session's running calls that have `thing`.
-    pub(super) fn holders(&self, thing: Thing) -> Vec<Tree> {
-        let suffix = format!(" {thing}\n");
+    /// The session's running calls that have `resource`.
+    pub(super) fn holders(&self, resource: Resource) -> Vec<Tree> {
+        let suffix = format!(" {resource}\n");
         let holder = |line: &str| {
             let call = line.strip_prefix(&self.prefix)?.strip_suffix(&suffix)?;
-            let (keeper, born) = call.split_once(' ')?;
-            let keeper = Pid::from_raw(keeper.parse().ok()?);
+            let (reaper, born) = call.split_once(' ')?;
+            let reaper = Pid::from_raw(reaper.parse().ok()?);
             // The handle is taken before the check, so it cannot be of a later process with this id.
-            let pidfd = Arc::new(PidFd::open(keeper).ok()?);
-            (birth(keeper)? == born.parse::<u64>().ok()?).then_some(Tree { keeper, pidfd })
+            let pidfd = Arc::new(PidFd::open(reaper).ok()?);
+            (start_time(reaper)? == born.parse::<u64>().ok()?).then_some(Tree { reaper, pidfd })
         };
         let text = self.text().unwrap_or_default();
         text.split_inclusive('\n').filter_map(holder).collect()

@@ -1,0 +1,56 @@
+//! Confines a thread ahead of its command.
+//!
+//! That takes about as long as starting the shell does. Calls come in bursts, mostly under
+//! one grant, so while each runs another thread is confined in the same way, and waits
+//! a moment for the next.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::LaunchError;
+use super::call_thread::{CallThread, Plan};
+use super::control::EXIT_TIMEOUT;
+
+/// Holds at most one confined thread, ready for the next call.
+#[derive(Debug, Default)]
+pub struct Pool(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    thread: Option<(Plan, CallThread)>,
+    has_seen_a_call: bool,
+}
+
+impl Pool {
+    /// The pooled thread if it was built to `plan`, or else a new one.
+    pub fn take(&self, plan: Option<&Plan>) -> Result<CallThread, LaunchError> {
+        let pooled = self.0.lock().thread.take();
+        match pooled {
+            Some((built, thread)) if Some(&built) == plan && thread.claim() => Ok(thread),
+            _ => CallThread::start(plan.cloned()),
+        }
+    }
+
+    /// Builds the next, once a call under `plan` has started. A session that makes only one call pays nothing.
+    pub fn refill(&self, plan: Plan) {
+        let mut state = self.0.lock();
+        if std::mem::replace(&mut state.has_seen_a_call, true) {
+            // If it cannot be built now, the next call will find out why.
+            state.thread = CallThread::start_pooled(plan.clone())
+                .ok()
+                .map(|thread| (plan, thread));
+        }
+    }
+}
+
+impl Drop for Pool {
+    /// Waits, or a program that is exiting would leave the reaper for `init` to reap.
+    fn drop(&mut self) {
+        if let Some((_, thread)) = self.0.get_mut().thread.take() {
+            let control = Arc::clone(thread.control());
+            drop(thread);
+            control.await_over(EXIT_TIMEOUT);
+        }
+    }
+}
