@@ -1,15 +1,9 @@
 //! Any bytes are read as lines, and any call among them is judged and can be shown. Nothing runs.
 #![no_main]
-#![allow(dead_code, reason = "the two modules are the binary's own")]
-
-#[path = "../../cli/src/lines.rs"]
-mod lines;
-#[path = "../../cli/src/exec/message.rs"]
-mod message;
 
 use std::sync::LazyLock;
 
-use message::Message;
+use toolgate_engine::protocol::{Incoming, read_lines};
 use toolgate_engine::{Decision, ESCAPE_FIELD, Judge, Options, Setup, visible};
 
 static JUDGE: LazyLock<Judge> = LazyLock::new(|| {
@@ -22,8 +16,8 @@ static JUDGE: LazyLock<Judge> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    for line in lines::read(bytes) {
-        let Ok(Message::ToolUse(call)) = line.unwrap().message else {
+    for line in read_lines(bytes) {
+        let Ok(Incoming::ToolUse(call)) = line.unwrap().message else {
             continue;
         };
         assert!(!visible(&call.gist()).contains(char::is_control));

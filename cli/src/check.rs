@@ -9,11 +9,11 @@ use anstyle::Style;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
+use toolgate_engine::protocol::read_lines;
 use toolgate_engine::{Decision, ESCAPE_FIELD, Judge, Ruling, ToolUse, visible, visible_lines};
 use toolgate_policy::{Explanation, Part};
 
 use crate::common::Flags;
-use crate::lines;
 use crate::style::{self, BAD, BOLD, DIM, GOOD, WARY};
 
 /// The most parts of a line that are underlined. The strictest are kept.
@@ -84,7 +84,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 
 fn stream(judge: &Judge, cwd: &Path) -> Result<()> {
     let mut out = io::stdout().lock();
-    for line in lines::read::<ToolUse>(io::stdin().lock()) {
+    for line in read_lines::<ToolUse>(io::stdin().lock()) {
         let line = line?;
         match line.message {
             Ok(call) => write_json(

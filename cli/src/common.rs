@@ -1,6 +1,5 @@
 //! What the commands share: the common flags, exit statuses, the runtime and signals.
 
-use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -55,11 +54,12 @@ pub struct Flags {
 }
 
 /// Parses a flag's value by the names that its type has in JSON.
-pub fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+pub fn one_of<T>(names: impl Into<PossibleValuesParser>) -> impl TypedValueParser<Value = T>
 where
     T: DeserializeOwned + Clone + Send + Sync + 'static,
 {
-    PossibleValuesParser::new(names)
+    names
+        .into()
         .try_map(|name| T::deserialize(IntoDeserializer::<value::Error>::into_deserializer(name)))
 }
 
@@ -86,12 +86,7 @@ impl Flags {
 
 /// [`Setup::load`], with this program protected too: hooks and the daemon run it unconfined.
 pub fn load(options: &Options) -> Result<Setup> {
-    load_in(options, std::env::vars_os().collect())
-}
-
-/// As [`load`], with `env` in place of this process's environment.
-pub fn load_in(options: &Options, env: Vec<(OsString, OsString)>) -> Result<Setup> {
-    let mut setup = Setup::load_in(options, env)?;
+    let mut setup = Setup::load(options)?;
     setup.sources.own.frozen.extend(std::env::current_exe());
     Ok(setup)
 }

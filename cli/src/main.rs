@@ -14,7 +14,6 @@ mod exec;
 mod hook;
 mod init;
 mod install;
-mod lines;
 mod manual;
 mod mcp;
 mod plugin;

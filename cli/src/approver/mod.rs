@@ -1,9 +1,7 @@
 //! The ways to ask a person.
 
-mod stdio;
 pub mod terminal;
 
-pub use stdio::{Reply, Stdio};
 pub use terminal::Terminal;
 
 /// Who answers when the policy says to ask.

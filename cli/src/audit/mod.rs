@@ -1,28 +1,22 @@
 //! `toolgate audit`, and the two `toolgate policy` commands that read the log.
 
-mod calls;
 mod export;
 mod filter;
-pub mod learn;
-mod past;
-pub mod replay;
+pub mod policy;
+mod progress;
 mod report;
 mod show;
 mod verify;
-mod walk;
-mod words;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
-use toolgate_engine::Setup;
+use toolgate_engine::history::Walk;
 
 use crate::common::{Flags, is_broken_pipe};
 use crate::style;
-use calls::Call;
-use filter::Filter;
-use walk::{Faults, Walk};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -52,7 +46,7 @@ pub fn main(command: &Command) -> Result<ExitCode> {
         Command::Export(args) => export::run(args),
         Command::Keygen { file } => verify::keygen(file),
     };
-    // These commands run no call, so they have no use for the statuses that tell a call's fate.
+    // Statuses 124 to 126 say how a call ended. These commands run none, so they fail with 1.
     match status {
         Err(error) if !is_broken_pipe(&error) => {
             style::error(&error);
@@ -89,36 +83,10 @@ impl LogFile {
     }
 }
 
-// The past calls that a policy is learned from, or tried on.
-#[derive(Debug, clap::Args)]
-struct History {
-    /// The log [default: this workspace's calls in the one that toolgate writes]
-    #[arg(conflicts_with = "audit")]
-    file: Option<PathBuf>,
-    #[command(flatten)]
-    filter: Filter,
-    #[command(flatten)]
-    flags: Flags,
-}
+/// How often a log that is being followed is polled.
+const POLL: Duration = Duration::from_millis(100);
 
-impl History {
-    fn each_call(
-        &self,
-        setup: &Setup,
-        mut visit: impl FnMut(Call) -> Result<()>,
-    ) -> Result<Faults> {
-        // Every workspace on the machine shares the configured log.
-        let is_shared = self.file.is_none() && self.flags.audit.is_none();
-        let mut walk = Walk::open(self.file.as_ref().unwrap_or(&setup.log))?;
-        let chosen = |call: Call| {
-            let is_foreign = is_shared && call.origin.workspace != setup.workspace();
-            if is_foreign || !self.filter.admits_call(&call) {
-                Ok(())
-            } else {
-                visit(call)
-            }
-        };
-        calls::each_call(&mut walk, |_| (), chosen)?;
-        Ok(walk.faults)
-    }
+/// Commands show what they can of a damaged log, and then fail.
+fn status(walk: &Walk) -> u8 {
+    u8::from(walk.faults.count > 0)
 }

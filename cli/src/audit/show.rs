@@ -7,14 +7,13 @@ use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use jiff::tz::TimeZone;
-use toolgate_engine::audit::{Decided, Ended, Entry, Event, Kind, Record, Status};
+use toolgate_engine::audit::{Decided, Ended, Entry, Event, Kind, Reader, Record, Status};
+use toolgate_engine::history::{CallKey, Filter, OpenCalls, Walk, words};
 use toolgate_engine::{head, visible};
 
-use super::calls::{Key, Open};
-use super::filter::Filter;
-use super::walk::{POLL, Walk};
-use super::{LogFile, words};
-use crate::style::{BAD, DIM, GOOD, WARY};
+use super::filter::FilterFlags;
+use super::{LogFile, POLL, progress, status};
+use crate::style::{self, BAD, DIM, GOOD, WARY};
 
 /// Lines about a call start under its tool's name.
 const INDENT: &str = "                                        ";
@@ -30,54 +29,58 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    filter: Filter,
+    filter: FilterFlags,
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let mut walk = Walk::open(&args.log.path()?)?;
-    if io::stdout().is_terminal() {
-        walk.hide_progress();
-    }
+    let reader = Reader::open(&args.log.path()?)?;
+    // A progress bar would be drawn over the records.
+    let mut walk = match io::stdout().is_terminal() {
+        true => Walk::over(reader).on_warning(style::warning),
+        false => progress::walk(reader),
+    };
     let mut printer = Printer {
-        args,
+        filter: args.filter.filter(),
+        json: args.json,
         out: BufWriter::with_capacity(64 << 10, io::stdout().lock()),
         colour: AutoStream::choice(&io::stdout()) != ColorChoice::Never,
         zone: TimeZone::system(),
-        shown: Open::new(),
+        shown: OpenCalls::default(),
         last_shown: 0,
         scratch: String::new(),
     };
     if !args.follow {
-        walk.all(|entry, record| Ok(printer.record(entry, &record)?))?;
+        walk.all(|entry, record| anyhow::Ok(printer.record(entry, &record)?))?;
         printer.out.flush()?;
-        return Ok(walk.faults.status());
+        return Ok(status(&walk));
     }
     loop {
-        walk.available(|entry, record| Ok(printer.record(entry, &record)?))?;
+        walk.available(|entry, record| anyhow::Ok(printer.record(entry, &record)?))?;
         printer.out.flush()?;
         std::thread::sleep(POLL);
     }
 }
 
-struct Printer<'a, W> {
-    args: &'a Args,
+struct Printer<W> {
+    filter: Filter,
+    json: bool,
     out: W,
     colour: bool,
     zone: TimeZone,
     /// The calls whose decision was printed and whose outcome is to come, with their subjects.
-    shown: Open<String>,
+    shown: OpenCalls<String>,
     /// The record that was printed last.
     last_shown: u64,
     scratch: String,
 }
 
-impl<W: Write> Printer<'_, W> {
+impl<W: Write> Printer<W> {
     fn record(&mut self, entry: &Entry<'_>, record: &Record) -> io::Result<()> {
-        let Args { filter, json, .. } = self.args;
-        if *json && filter.is_empty() {
+        let (filter, json) = (&self.filter, self.json);
+        if json && filter.is_empty() {
             return write_json(&mut self.out, entry.text);
         }
-        let (Some(event), Some(key)) = (&record.event, Key::of(record)) else {
+        let (Some(event), Some(key)) = (&record.event, CallKey::of(record)) else {
             return if filter.is_empty() {
                 self.mark(record)
             } else {
@@ -88,8 +91,8 @@ impl<W: Write> Printer<'_, W> {
             Event::Decision(decided) if filter.admits(record.time, &record.origin, decided) => {
                 let subject = words::subject(&decided.tool, &decided.input);
                 let answered =
-                    Key::answer(&record.origin, decided).and_then(|it| self.shown.take(&it));
-                if *json {
+                    CallKey::answer(&record.origin, decided).and_then(|it| self.shown.take(&it));
+                if json {
                     write_json(&mut self.out, entry.text)
                 } else if decided.allowed && answered.is_some_and(|(seq, _)| seq == self.last_shown)
                 {
@@ -97,7 +100,7 @@ impl<W: Write> Printer<'_, W> {
                         DIM,
                         format_args!(
                             "then run {}",
-                            words::terms(decided, &record.origin.workspace)
+                            words::decided_by(decided, &record.origin.workspace)
                         ),
                     )
                 } else {
@@ -111,7 +114,7 @@ impl<W: Write> Printer<'_, W> {
             Event::Decision(_) => return Ok(()),
             Event::Outcome(ended) => match self.shown.take(&key) {
                 None if !filter.is_empty() => return Ok(()),
-                _ if *json => write_json(&mut self.out, entry.text)?,
+                _ if json => write_json(&mut self.out, entry.text)?,
                 Some((seq, _)) if seq == self.last_shown => self.outcome(record, ended)?,
                 begun => {
                     self.opening(record, "ended", DIM)?;
@@ -135,7 +138,7 @@ impl<W: Write> Printer<'_, W> {
         };
         self.opening(record, words::result(decided), style)?;
         self.line(Style::new(), format_args!("{}  {subject}", decided.tool))?;
-        self.detail(DIM, words::terms(decided, &record.origin.workspace))?;
+        self.detail(DIM, words::decided_by(decided, &record.origin.workspace))?;
         if !decided.allowed {
             self.detail(DIM, &decided.reason)?;
         }

@@ -6,11 +6,11 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use toolgate_engine::audit::{self, Damage, Expected, Head, PublicKey, ReadError, Reader};
+use toolgate_engine::history::words::count;
 use toolgate_engine::visible;
 
 use super::LogFile;
-use super::walk::Progress;
-use super::words::count;
+use super::progress;
 use crate::style;
 
 #[derive(Debug, clap::Args)]
@@ -35,8 +35,8 @@ pub fn run(args: &Args) -> Result<u8> {
         key: args.key.as_deref().copied(),
     };
     let mut reader = Reader::open(&args.log.path()?)?;
-    let mut progress = Progress::new(&reader);
-    let checked = audit::verify(&mut reader, &expected, move |bytes| progress.reach(bytes));
+    let bar = progress::bar(&reader);
+    let checked = audit::verify(&mut reader, &expected, bar);
     let verified = match checked {
         Err(
             fault @ ReadError::Damaged {

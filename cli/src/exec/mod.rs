@@ -1,8 +1,6 @@
 //! `toolgate exec`: `tool_use` blocks in, `tool_result` blocks out.
 
-mod message;
 mod printer;
-mod session;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -10,11 +8,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use toolgate_engine::Engine;
+use toolgate_engine::protocol::{PeerApprover, serve};
 
-use self::printer::Format;
-pub use self::printer::Printer;
-use self::session::Session;
-use crate::approver::{Kind, Stdio, Terminal};
+use self::printer::{Format, Printer};
+use crate::approver::{Kind, Terminal};
 use crate::common::{Flags, Interrupts, ToolFlags, block_on, exit};
 use crate::denials;
 
@@ -68,7 +65,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
             builder = builder.approver(Arc::new(terminal));
         }
         Kind::Stdio => {
-            let approver = stdio.insert(Arc::new(Stdio::new(Arc::clone(&printer))));
+            let approver = stdio.insert(Arc::new(PeerApprover::new(Arc::clone(&printer))));
             builder = builder.approver(approver.clone());
         }
     }
@@ -77,7 +74,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         let mut interrupts = Interrupts::catch()?;
         let engine = args.tools.start(builder).await?;
         let ended = tokio::select! {
-            served = Session::new(engine.clone(), printer, stdio).serve() => served.map(|()| 0),
+            served = serve(&engine, io::stdin(), &*printer, stdio.as_deref()) => served.map(|()| 0),
             status = interrupts.next() => Ok(status),
         };
         engine.shutdown().await;

@@ -5,10 +5,9 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use serde::Serialize;
-use serde_json::json;
 use tokio::sync::Mutex;
-use toolgate_engine::{Notification, ToolResult, ToolUse, visible};
+use toolgate_engine::protocol::{Outgoing, Sink};
+use toolgate_engine::{ToolUse, visible};
 
 use crate::show;
 use crate::style::{BAD, BOLD};
@@ -42,57 +41,24 @@ impl Printer {
         }
     }
 
-    /// What stands above the call's result.
-    pub fn heading(&self, request: &ToolUse) -> String {
-        match self.format {
-            Format::Json => String::new(),
-            Format::Text => show::call(request),
-        }
-    }
-
-    pub async fn result(&self, heading: &str, result: &ToolResult) -> io::Result<()> {
-        self.either(result, || {
-            format!("{heading}{}\n", show::result(result, &self.workspace))
-        })
-        .await
-    }
-
-    pub async fn notification(&self, news: &Notification) -> io::Result<()> {
-        let text = || {
-            let lines = show::gutter(&news.text, 12, |_| anstyle::Style::new());
-            format!("{BOLD}◆ {}{BOLD:#}\n{lines}\n", news.task_id)
-        };
-        self.either(news, text).await
-    }
-
-    pub async fn error(&self, message: &str) -> io::Result<()> {
-        let text = || format!("{BAD}error{BAD:#} {}\n\n", visible(message));
-        self.either(&json!({"type": "error", "message": message}), text)
-            .await
-    }
-
-    pub async fn json(&self, message: &impl Serialize) -> io::Result<()> {
-        let mut line = serde_json::to_vec(message)?;
-        line.push(b'\n');
-        self.write(line, |line| io::stdout().write_all(line)).await
-    }
-
-    async fn either(
-        &self,
-        message: &impl Serialize,
-        text: impl FnOnce() -> String,
-    ) -> io::Result<()> {
-        match self.format {
-            Format::Json => self.json(message).await,
-            Format::Text => {
-                self.write(text().into(), |text| anstream::stdout().write_all(text))
-                    .await
+    /// The message for a person. Requests for approval are only ever sent to a program.
+    fn text(&self, message: &Outgoing<'_>) -> Option<String> {
+        Some(match message {
+            _ if self.format == Format::Json => return None,
+            Outgoing::Result(result, heading) => {
+                format!("{heading}{}\n", show::result(result, &self.workspace))
             }
-        }
+            Outgoing::Notification(news) => {
+                let lines = show::gutter(&news.text, 12, |_| anstyle::Style::new());
+                format!("{BOLD}◆ {}{BOLD:#}\n{lines}\n", news.task_id)
+            }
+            Outgoing::Error(message) => format!("{BAD}error{BAD:#} {}\n\n", visible(message)),
+            _ => return None,
+        })
     }
 
     /// A write that might block goes to another thread, so that a slow reader holds up neither
-    /// timeouts nor signals. Most do not, and are spared the trip.
+    /// timeouts nor signals. One that fits in the pipe is made here, which is faster.
     async fn write(&self, bytes: Vec<u8>, write: fn(&[u8]) -> io::Result<()>) -> io::Result<()> {
         let _turn = self.turn.lock().await;
         let stdout = io::stdout();
@@ -106,5 +72,27 @@ impl Printer {
             return write(&bytes);
         }
         tokio::task::spawn_blocking(move || write(&bytes)).await?
+    }
+}
+
+impl Sink for Printer {
+    async fn send(&self, message: Outgoing<'_>) -> io::Result<()> {
+        match self.text(&message) {
+            Some(text) => {
+                self.write(text.into(), |text| anstream::stdout().write_all(text))
+                    .await
+            }
+            None => {
+                self.write(message.to_line()?, |line| io::stdout().write_all(line))
+                    .await
+            }
+        }
+    }
+
+    fn label(&self, request: &ToolUse) -> String {
+        match self.format {
+            Format::Json => String::new(),
+            Format::Text => show::call(request),
+        }
     }
 }

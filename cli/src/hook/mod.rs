@@ -7,22 +7,20 @@ mod client;
 mod reading;
 mod rules;
 mod search;
-mod ticket;
 mod wrapper;
 
 use std::io::{Read, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::FutureExt;
 use serde_json::Value;
 use toolgate_engine::audit::Kind;
-use toolgate_engine::{Decision, Engine, Options, Review, Setup, Subject, ToolResult};
+use toolgate_engine::ticket::{self, Ticket};
+use toolgate_engine::{Decision, Engine, Options, Review, Subject, ToolResult};
 
 pub use self::client::Client;
 use self::client::{Answer, Event};
-use self::ticket::Ticket;
 use crate::common::{self, Flags, block_on};
 use crate::style::{self, BAD};
 
@@ -134,8 +132,13 @@ impl<'a> Guard<'a> {
         let setup = common::load(&options)?;
         setup.warnings.iter().for_each(|text| style::warning(text));
         let rules = rules::load(client, &project, &setup)?;
-        let builder = session(setup, &rules, cwd, &event.session_id)
-            .transcript(event.transcript_path.clone().unwrap_or_default());
+        let builder = ticket::session(
+            setup,
+            rules.iter().map(rules::Layer::source),
+            cwd,
+            &event.session_id,
+        )
+        .transcript(event.transcript_path.clone().unwrap_or_default());
         Ok(Self {
             client,
             event,
@@ -181,9 +184,11 @@ impl<'a> Guard<'a> {
         let clearance = review.conclude()?;
         if is_command {
             let setup = self.engine.setup();
-            let ticket = Ticket::new(&setup, self.engine.id(), &self.rules, &request, clearance);
+            let rules = self.rules.iter().map(rules::Layer::source);
+            let ticket = Ticket::new(&setup, self.engine.id(), rules, &request, clearance);
             let wrapped = ticket
                 .issue(&setup)
+                .map_err(anyhow::Error::from)
                 .and_then(|path| wrapper::line(self.client, ticket.command(), &path));
             let wrapped = wrapped.map_err(|error| Denied(format!("Nothing ran: {error:#}")))?;
             answer.input = Some(with_field(request.input, "command", wrapped));
@@ -203,22 +208,6 @@ impl<'a> Guard<'a> {
         let reviewed = block_on(reviewing.map(Ok));
         Ok(reviewed.map_err(|error| Denied(format!("{error:#}")))??)
     }
-}
-
-/// A client's session, as both the review and the run of its commands see it.
-fn session(
-    mut setup: Setup,
-    rules: &[rules::Layer],
-    cwd: PathBuf,
-    id: &str,
-) -> toolgate_engine::Builder {
-    setup
-        .sources
-        .layers
-        .extend(rules.iter().map(rules::Layer::source));
-    // Even outside the workspace: a call must be judged, and run, where the client thinks it is.
-    setup.cwd = cwd;
-    Engine::builder(setup).interface("hook").session(id)
 }
 
 fn with_field(mut input: Value, name: &str, value: String) -> Value {

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use toolgate_engine::ticket::Ticket;
 use toolgate_engine::{CallOptions, Streams};
 
 use super::Client;
-use super::ticket::Ticket;
 use crate::common::exit;
 use crate::style::{self, BAD, DIM};
 
@@ -87,7 +87,7 @@ fn run(command: &str, ticket: &Path, tell_cwd: bool) -> Result<ExitCode> {
     // Opened first, while that number cannot be a file of toolgate's own.
     let shell = tell_cwd.then(|| File::options().append(true).open("/dev/fd/3"));
     let shell = shell.transpose().context("descriptor 3")?;
-    let (ticket, builder) = match Ticket::redeem(ticket, command) {
+    let (ticket, builder) = match Ticket::redeem(ticket, command).map_err(anyhow::Error::from) {
         Ok(redeemed) => redeemed,
         Err(error) => {
             style::remark(BAD, &format!("nothing ran: {error:#}"));

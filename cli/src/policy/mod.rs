@@ -33,10 +33,10 @@ pub enum Command {
     Import(import::Args),
 
     /// List the past calls that the policy would judge differently
-    Replay(audit::replay::Args),
+    Replay(audit::policy::ReplayArgs),
 
     /// Print the smallest policy that would have let the approved work in a log run unprompted
-    Learn(audit::learn::Args),
+    Learn(audit::policy::History),
 }
 
 // A policy that is being written.
@@ -75,8 +75,8 @@ pub fn main(command: &Command) -> Result<ExitCode> {
         Command::Fmt(args) => fmt::main(args),
         Command::Show(args) => show(args),
         Command::Import(args) => import::main(args),
-        Command::Replay(args) => audit::replay::main(args),
-        Command::Learn(args) => audit::learn::main(args),
+        Command::Replay(args) => audit::policy::replay(args),
+        Command::Learn(args) => audit::policy::learn(args),
     }
 }
 

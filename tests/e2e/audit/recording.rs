@@ -155,3 +155,21 @@ fn an_empty_or_foreign_file_is_named_and_left_alone() {
         assert_eq!(world.read(&world.log), content);
     }
 }
+
+#[test]
+fn an_outcome_with_a_field_that_is_no_longer_written_verifies_shows_and_can_be_continued() {
+    let world = World::new();
+    let old = world.read(fixture("audit/format-1-reads-unwatched.jsonl"));
+    assert!(old.contains(r#""reads_unwatched":true"#));
+    world.write(&world.log, &old);
+    assert!(output(audit(&world, "verify", &[])).starts_with("ok: 2 records"));
+    let shown = output(audit(&world, "show", &[]));
+    assert!(
+        shown.contains("allowed") && shown.contains("ok, "),
+        "{shown}"
+    );
+    assert_eq!(output(audit(&world, "show", &["--json"])), old);
+
+    record(&world, &["true"]);
+    assert!(output(audit(&world, "verify", &[])).starts_with("ok: 4 records"));
+}

@@ -173,7 +173,7 @@ impl Supervisor {
         match answer {
             Ok(Reply::Release) => drop(self.listener.release(&notification)),
             Ok(Reply::InProgress) => {
-                drop(self.listener.answer(&notification, Err(libc::EINPROGRESS)))
+                let _ = self.listener.answer(&notification, Err(libc::EINPROGRESS));
             }
             Ok(Reply::Value(value)) => {
                 if self.listener.answer(&notification, Ok(value)).is_err() {

@@ -2,21 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
-use toolgate_engine::audit::Decider;
-use toolgate_engine::{Judge, Ruling, Subject};
 use toolgate_policy::Decision;
 
 use super::calls::Call;
+use crate::audit::Decider;
+use crate::{Judge, Ruling, Subject};
 
 /// A call that was made once.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Past {
+pub struct PastCall {
     pub tool: String,
     pub subject: Subject,
     pub cwd: PathBuf,
 }
 
-impl Past {
+impl PastCall {
     /// The call as if it had been made in `workspace`. `None` if it never reached the policy.
     pub fn of(call: &Call, workspace: &Path) -> Option<Self> {
         let first = &call.first;

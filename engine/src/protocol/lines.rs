@@ -8,16 +8,37 @@ use serde::de::DeserializeOwned;
 /// The longest line, in bytes. A `Write` of a large file is one line.
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
+/// What is wrong with one line.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum LineError {
+    /// It is too long to be read.
+    #[error("longer than the limit of {} MiB", MAX_LINE_BYTES >> 20)]
+    TooLong,
+    /// It does not start a JSON object.
+    #[error("expected one JSON object on each line")]
+    NotAnObject,
+    /// It ends before its object does.
+    #[error("{0}; each JSON object must be on one line")]
+    CutShort(String),
+    /// It is not JSON, or not a message.
+    #[error("{0}")]
+    Invalid(String),
+}
+
 /// One line that is not blank.
+#[derive(Debug)]
 pub struct Line<T> {
     /// Counted from 1.
     pub number: usize,
     /// Its message, or what is wrong with it.
-    pub message: Result<T, String>,
+    pub message: Result<T, LineError>,
 }
 
 /// The lines of `input`. A bad line does not end them; a failure to read does.
-pub fn read<T: DeserializeOwned>(input: impl Read) -> impl Iterator<Item = io::Result<Line<T>>> {
+pub fn read_lines<T: DeserializeOwned>(
+    input: impl Read,
+) -> impl Iterator<Item = io::Result<Line<T>>> {
     let decoded = DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)
         .strip_bom(true)
@@ -45,10 +66,7 @@ fn next<T: DeserializeOwned>(
     }
     let message = if bytes.len() as u64 > MAX_LINE_BYTES && !bytes.ends_with(b"\n") {
         input.skip_until(b'\n')?;
-        Err(format!(
-            "longer than the limit of {} MiB",
-            MAX_LINE_BYTES >> 20
-        ))
+        Err(LineError::TooLong)
     } else {
         parse(&bytes)
     };
@@ -58,23 +76,23 @@ fn next<T: DeserializeOwned>(
     }))
 }
 
-fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
+fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, LineError> {
     // Files that were joined end to end have a mark at the start of each.
     let line = line
         .strip_prefix("\u{feff}".as_bytes())
         .unwrap_or(line)
         .trim_ascii_end();
     if !line.trim_ascii_start().starts_with(b"{") {
-        return Err("expected one JSON object on each line".to_owned());
+        return Err(LineError::NotAnObject);
     }
     serde_json::from_slice(line).map_err(|error| {
         let cause = error
             .to_string()
             .replace(" at line 1 column ", " at column ");
-        let cause = toolgate_engine::head(&cause, 300);
+        let cause = crate::head(&cause, 300).to_owned();
         match error.is_eof() {
-            true => format!("{cause}; each JSON object must be on one line"),
-            false => cause.to_owned(),
+            true => LineError::CutShort(cause),
+            false => LineError::Invalid(cause),
         }
     })
 }
@@ -86,8 +104,10 @@ mod tests {
     use super::*;
 
     fn messages(bytes: &[u8]) -> Vec<(usize, Result<Value, String>)> {
-        let lines = read(bytes).map(Result::unwrap);
-        lines.map(|line| (line.number, line.message)).collect()
+        let lines = read_lines(bytes).map(Result::unwrap);
+        lines
+            .map(|line| (line.number, line.message.map_err(|it| it.to_string())))
+            .collect()
     }
 
     #[test]
@@ -121,8 +141,8 @@ mod tests {
         let long = io::repeat(b'x')
             .take(MAX_LINE_BYTES + 9)
             .chain(&b"\n{}\n"[..]);
-        let lines: Vec<Line<Value>> = read(long).map(Result::unwrap).collect();
-        assert!(lines[0].message.as_ref().unwrap_err().contains("64 MiB"));
+        let lines: Vec<Line<Value>> = read_lines(long).map(Result::unwrap).collect();
+        assert_eq!(lines[0].message, Err(LineError::TooLong));
         assert_eq!((lines[1].number, lines.len()), (2, 2));
     }
 }

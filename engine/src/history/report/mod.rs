@@ -1,38 +1,30 @@
-//! `toolgate audit report`: one page that answers what ran, who allowed it and what it touched.
+//! One page that answers what ran, who allowed it and what it touched.
 
 mod summary;
 
-use std::io::{self, Write};
-
-use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
+use serde::Deserialize;
 use sha2::{Digest, Sha256};
-use toolgate_engine::audit::Head;
 
+use self::summary::{Collected, Limits};
 use super::calls::each_call;
 use super::filter::Filter;
 use super::walk::Walk;
-use super::{LogFile, words};
-use summary::{Collected, Room};
+use super::{Error, words};
+use crate::audit::Head;
 
 const SCRIPT: &str = include_str!("page.js");
 
-#[derive(Debug, clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    log: LogFile,
-    /// A page for a browser, or a summary for a CI job
-    #[arg(long, value_enum, default_value = "html")]
-    format: Format,
-    #[command(flatten)]
-    filter: Filter,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Format {
+/// The form of a report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Format {
+    /// A self-contained page for a browser.
     Html,
-    #[value(alias = "md")]
+    /// A summary for a CI job.
+    #[serde(alias = "md")]
     Markdown,
 }
 
@@ -44,16 +36,16 @@ impl Format {
         }
     }
 
-    fn room(self) -> Room {
+    fn limits(self) -> Limits {
         match self {
-            Self::Html => Room {
+            Self::Html => Limits {
                 calls: 5000,
                 rows: 1000,
                 details: 25,
                 characters: 8000,
             },
             // GitHub drops a job summary larger than 1 MiB.
-            Self::Markdown => Room {
+            Self::Markdown => Limits {
                 calls: 40,
                 rows: 40,
                 details: 0,
@@ -90,19 +82,20 @@ impl Format {
     }
 }
 
-pub fn run(args: &Args) -> Result<u8> {
-    let (format, room) = (args.format, args.format.room());
-    let mut walk = Walk::open(&args.log.path()?)?;
+/// Reports on the calls that `filter` takes. Whatever looks like a token is masked, and damage to
+/// the log is stated in the report.
+pub fn render(walk: &mut Walk, filter: &Filter, format: Format) -> Result<String, Error> {
+    let limits = format.limits();
     let (mut collected, mut begins_at, mut head) = (Collected::default(), None, Head::START);
-    each_call(
-        &mut walk,
+    each_call::<Error>(
+        walk,
         |entry| {
             head = entry.head;
             begins_at.get_or_insert(head.seq());
         },
         |call| {
-            if args.filter.admits_call(&call) {
-                collected.add(call, &room);
+            if filter.admits_call(&call) {
+                collected.add(call, &limits);
             }
             Ok(())
         },
@@ -127,15 +120,14 @@ pub fn run(args: &Args) -> Result<u8> {
         context! {
             head => head.to_string(),
             begins_at,
-            is_filtered => !args.filter.is_empty(),
+            is_filtered => !filter.is_empty(),
             fault_count => walk.faults.count,
-            faults => walk.faults.first.iter().map(|fault| room.fit(fault)).collect::<Vec<_>>(),
+            faults => walk.faults.first.iter().map(|fault| limits.fit(fault)).collect::<Vec<_>>(),
             style => Value::from_safe_string(include_str!("page.css").into()),
             script => Value::from_safe_string(SCRIPT.into()),
             script_digest => BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
-            ..Value::from_serialize(collected.summary(&room))
+            ..Value::from_serialize(collected.summary(&limits))
         },
-    )?;
-    writeln!(io::stdout(), "{}", page.trim_end())?;
-    Ok(walk.faults.status())
+    );
+    page.map_err(|error| Error::Render(error.into()))
 }

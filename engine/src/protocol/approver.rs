@@ -1,4 +1,4 @@
-//! Asks the program that drives `exec`, in the session's own JSON Lines.
+//! Asks the program that drives the session, in the protocol's own messages.
 
 use std::collections::VecDeque;
 use std::io;
@@ -7,37 +7,36 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde_json::json;
 use tokio::sync::oneshot;
-use toolgate_engine::{Answers, Approval, ApprovalRequest, Approver, Question};
 
-use crate::exec::Printer;
+use super::message::{Outgoing, Sink};
+use crate::{Answers, Approval, ApprovalRequest, Approver, Question};
 
 /// What the program answered.
-pub enum Reply {
+pub(super) enum Reply {
     Approval(Approval),
     Answers(Answers),
 }
 
 type Waiting = VecDeque<(String, oneshot::Sender<Reply>)>;
 
-/// The program at the other end.
-pub struct Stdio {
-    printer: Arc<Printer>,
-    /// The requests in the order they were printed; `None` once input has ended. One whose call is
+/// The program at the other end, as an approver. Give it to both the engine and [`serve`](super::serve).
+pub struct PeerApprover<S> {
+    sink: Arc<S>,
+    /// The requests in the order they were sent; `None` once input has ended. One whose call is
     /// over stays until its answer comes, so that a late yes cannot land on the next with its id.
     waiting: Mutex<Option<Waiting>>,
 }
 
-impl Stdio {
-    pub fn new(printer: Arc<Printer>) -> Self {
+impl<S: Sink> PeerApprover<S> {
+    /// Asks through `sink`.
+    pub fn new(sink: Arc<S>) -> Self {
         let waiting = Mutex::new(Some(Waiting::new()));
-        Self { printer, waiting }
+        Self { sink, waiting }
     }
 
     /// Hands a reply to the oldest request with this id.
-    pub fn deliver(&self, id: &str, reply: Reply) -> Result<(), String> {
+    pub(super) fn deliver(&self, id: &str, reply: Reply) -> Result<(), String> {
         let mut waiting = self.waiting.lock();
         let oldest = waiting
             .as_mut()
@@ -49,11 +48,11 @@ impl Stdio {
     }
 
     /// Input has ended, so every request, now or later, fails.
-    pub fn close(&self) {
+    pub(super) fn close(&self) {
         self.waiting.lock().take();
     }
 
-    async fn ask(&self, id: &str, request: &impl Serialize) -> io::Result<Reply> {
+    async fn ask(&self, id: &str, request: Outgoing<'_>) -> io::Result<Reply> {
         let ended = || io::Error::other("the approver's input has ended");
         let (asker, reply) = oneshot::channel();
         self.waiting
@@ -61,15 +60,18 @@ impl Stdio {
             .as_mut()
             .ok_or_else(ended)?
             .push_back((id.to_owned(), asker));
-        self.printer.json(request).await?;
+        self.sink.send(request).await?;
         reply.await.map_err(|_| ended())
     }
 }
 
-impl Approver for Stdio {
+impl<S: Sink> Approver for PeerApprover<S> {
     fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> BoxFuture<'a, io::Result<Approval>> {
         async {
-            match self.ask(&request.id, request).await? {
+            match self
+                .ask(&request.id, Outgoing::ApprovalRequest(request))
+                .await?
+            {
                 Reply::Approval(approval) => Ok(approval),
                 Reply::Answers(_) => Err(io::Error::other("the reply was not an `approval`")),
             }
@@ -83,8 +85,7 @@ impl Approver for Stdio {
         questions: &'a [Question],
     ) -> BoxFuture<'a, io::Result<Answers>> {
         async move {
-            let request = json!({"type": "question", "id": id, "questions": questions});
-            match self.ask(id, &request).await? {
+            match self.ask(id, Outgoing::Question(id, questions)).await? {
                 Reply::Answers(answers) => Ok(answers),
                 Reply::Approval(_) => Err(io::Error::other("the reply was not an `answer`")),
             }

@@ -1,4 +1,4 @@
-//! `toolgate policy learn`: the smallest policy that would have let a log's approved work run.
+//! Learns the smallest policy that would have let a log's approved work run.
 //!
 //! Each approved call proposes rules, a general form and an exact one. The draft is then compiled
 //! and tried on the log. Where it allows a call that was denied, the general forms give way to the
@@ -9,37 +9,28 @@ mod needs;
 mod propose;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
-use toolgate_engine::audit::{Decider, Status, mask};
-use toolgate_engine::{Judge, Permissions, Setup, Subject, visible};
 use toolgate_policy::{Access, Decision, Layer, Source};
 
-use super::History;
-use super::calls::Call;
-use super::past::Past;
+use self::draft::{Allow, Draft};
+use self::needs::{Needs, Obstacle};
+use self::propose::{Proposal, propose};
+use super::calls::{Call, each_call};
+use super::past::PastCall;
 use super::words::{self, count};
-use draft::{Allow, Draft};
-use needs::{Needs, Obstacle};
-use propose::{Proposal, propose};
+use super::{Error, Filter, Walk};
+use crate::audit::{Decider, Status, mask};
+use crate::{Judge, Permissions, Setup, Subject, visible};
 
 /// The most calls that one comment lists.
 const MAX_LISTED: usize = 20;
 
 const NO_RULE: Obstacle = "no safe rule covers all of it";
 
-#[derive(Debug, clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    history: History,
-}
-
 /// A call that was permitted, however often it was made.
 struct Work {
-    past: Past,
+    past: PastCall,
     needs: Result<Needs, Obstacle>,
     /// Whether it ran as a trial and needed nothing more.
     passed_trial: bool,
@@ -51,27 +42,29 @@ struct Evidence {
     calls: u64,
     has_failed_trials: bool,
     permitted: BTreeMap<(String, PathBuf), Work>,
-    denied: BTreeMap<(String, PathBuf), Past>,
+    denied: BTreeMap<(String, PathBuf), PastCall>,
 }
 
-pub fn main(args: &Args) -> Result<ExitCode> {
-    let setup = args.history.flags.setup()?;
-    let base = compile(&setup, &Draft::default())?;
+/// The text of the smallest policy that would have let the approved calls that `filter` takes run
+/// in the workspace of `setup`. Comments at its end list what it leaves out or newly allows.
+pub fn learn(setup: &Setup, walk: &mut Walk, filter: &Filter) -> Result<String, Error> {
+    let base = compile(setup, &Draft::default())?;
     let mut evidence = Evidence::default();
-    let faults = args.history.each_call(&setup, |call| {
-        evidence.add(&call, &setup, &base);
+    let visit = |call: Call| {
+        if filter.admits_call(&call) {
+            evidence.add(&call, setup, &base);
+        }
         Ok(())
-    })?;
-    if faults.count > 0 {
-        bail!("nothing is learned from a damaged log, since its approvals may be forged");
+    };
+    each_call::<Error>(walk, |_| (), visit)?;
+    if walk.faults.count > 0 {
+        return Err(Error::Damaged);
     }
     if evidence.calls == 0 {
-        bail!(
-            "the log has no approved call to learn from, in this workspace and within the filters"
-        );
+        return Err(Error::NothingToLearn);
     }
 
-    let general = compile(&setup, &evidence.draft(&setup, &base, &BTreeSet::new()).0)?;
+    let general = compile(setup, &evidence.draft(setup, &base, &BTreeSet::new()).0)?;
     let proposals = evidence
         .denied_but_allowed(&general)
         .filter_map(|(_, past)| propose(past, &base).ok());
@@ -79,31 +72,25 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         .flatten()
         .map(|proposal| proposal.general)
         .collect();
-    let (draft, obstacles) = evidence.draft(&setup, &base, &too_wide);
-    let learned = compile(&setup, &draft)?;
+    let (draft, obstacles) = evidence.draft(setup, &base, &too_wide);
+    let learned = compile(setup, &draft)?;
 
-    let mut out = io::stdout().lock();
-    writeln!(
-        out,
-        "# Learned from {}. Read it before you use it.",
-        count(evidence.calls, "approved call")
-    )?;
-    write!(out, "{}", draft.text())?;
-    comment(
-        &mut out,
-        "These would still need approval:",
-        evidence.still_asking(&learned, &obstacles),
-    )?;
     let conflicts = evidence
         .denied_but_allowed(&learned)
         .map(|(label, _)| (label, "denied"));
-    comment(&mut out, "These would now be allowed:", conflicts)?;
-    Ok(ExitCode::SUCCESS)
+    let still_asking = evidence.still_asking(&learned, &obstacles);
+    Ok(format!(
+        "# Learned from {}. Read it before you use it.\n{}{}{}",
+        count(evidence.calls, "approved call"),
+        draft.text(),
+        comment("These would still need approval:", still_asking),
+        comment("These would now be allowed:", conflicts),
+    ))
 }
 
 impl Evidence {
     fn add(&mut self, call: &Call, setup: &Setup, base: &Judge) {
-        let Some(mut past) = Past::of(call, setup.workspace()) else {
+        let Some(mut past) = PastCall::of(call, setup.workspace()) else {
             return;
         };
         let escape = if call.is_escape() { "unsandboxed " } else { "" };
@@ -114,7 +101,7 @@ impl Evidence {
         );
         let key = (label, past.cwd.clone());
         if !call.was_permitted() {
-            // A call that nobody could be asked about was not thereby judged.
+            // A denial for want of an approver says nothing of what the user wants.
             let ruling = call.ruling();
             if !ruling.allowed
                 && matches!(ruling.by, Decider::Rule | Decider::Person | Decider::Hook)
@@ -184,7 +171,7 @@ impl Evidence {
     fn denied_but_allowed<'a>(
         &'a self,
         judge: &'a Judge,
-    ) -> impl Iterator<Item = (&'a str, &'a Past)> {
+    ) -> impl Iterator<Item = (&'a str, &'a PastCall)> {
         let denied = self
             .denied
             .iter()
@@ -256,7 +243,7 @@ impl Work {
                 return Err("its rule would hold a secret or a control character");
             }
         }
-        // Trying the rules is surer than reasoning about them.
+        // The rules are kept only if, compiled on their own, they do allow the call.
         let mut alone = Draft::default();
         allows
             .iter()
@@ -268,38 +255,34 @@ impl Work {
     }
 }
 
-fn is_allowed(past: &Past, judge: &Judge) -> bool {
+fn is_allowed(past: &PastCall, judge: &Judge) -> bool {
     past.ruling(judge)
         .is_ok_and(|ruling| ruling.verdict.decision == Decision::Allow)
 }
 
 /// A draft as the only policy, in this workspace.
-fn compile(setup: &Setup, draft: &Draft) -> Result<Judge> {
+fn compile(setup: &Setup, draft: &Draft) -> Result<Judge, Error> {
     let mut setup = setup.clone();
     setup.sources.layers = vec![Source::new("learned", draft.text(), Layer::Trusted)];
     (setup.sources.default, setup.options.read_only) = (None, false);
-    Judge::new(&setup).context("the learned policy does not load")
+    Judge::new(&setup).map_err(Error::Learned)
 }
 
-fn comment<'a>(
-    out: &mut impl Write,
-    heading: &str,
-    calls: impl Iterator<Item = (&'a str, Obstacle)>,
-) -> io::Result<()> {
+/// Lists calls under a heading, as comment lines. Empty if there are none.
+fn comment<'a>(heading: &str, calls: impl Iterator<Item = (&'a str, Obstacle)>) -> String {
     let calls: BTreeSet<_> = calls.collect();
     if calls.is_empty() {
-        return Ok(());
+        return String::new();
     }
-    writeln!(out, "\n# {heading}")?;
+    let mut text = format!("\n# {heading}\n");
     for (label, why) in calls.iter().take(MAX_LISTED) {
-        writeln!(
-            out,
-            "#   {}  ({why})",
+        text += &format!(
+            "#   {}  ({why})\n",
             visible(&words::shortened(&mask(label), 80))
-        )?;
+        );
     }
-    match calls.len().saturating_sub(MAX_LISTED) {
-        0 => Ok(()),
-        more => writeln!(out, "#   and {more} more"),
+    if calls.len() > MAX_LISTED {
+        text += &format!("#   and {} more\n", calls.len() - MAX_LISTED);
     }
+    text
 }

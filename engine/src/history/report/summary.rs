@@ -1,16 +1,16 @@
-//! Boils a log down to what a report shows, in bounded memory.
+//! Reduces a log to what a report shows, in bounded memory.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use toolgate_engine::audit::{Decided, Decider, Status, mask, mask_json};
-use toolgate_engine::visible_lines;
 use toolgate_policy::Decision;
 
-use crate::audit::calls::Call;
-use crate::audit::words;
+use crate::audit::{Decided, Decider, Status, mask, mask_json};
+use crate::history::calls::Call;
+use crate::history::words;
+use crate::visible_lines;
 
 /// The most names that one tally tells apart.
 const MAX_NAMES: usize = 100_000;
@@ -18,7 +18,7 @@ const MAX_BARS: i64 = 120;
 
 /// How much a format has room for.
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct Limits {
     pub calls: usize,
     /// Escapes, denials, and each tally.
     pub rows: usize,
@@ -27,7 +27,7 @@ pub struct Room {
     pub characters: usize,
 }
 
-impl Room {
+impl Limits {
     /// Masks first: a token that has been cut short might no longer look like one.
     pub fn fit(&self, text: &str) -> String {
         visible_lines(&words::shortened(&mask(text), self.characters)).into_owned()
@@ -68,21 +68,21 @@ pub struct Excerpt<T> {
 }
 
 impl Latest {
-    fn add(&mut self, call: Call, room: usize) {
+    fn add(&mut self, call: Call, limits: usize) {
         self.total += 1;
         self.calls.insert(call.seq, call);
-        if self.calls.len() > room {
+        if self.calls.len() > limits {
             self.calls.pop_first();
         }
     }
 
-    fn excerpt(self, room: &Room) -> Excerpt<Row> {
+    fn excerpt(self, limits: &Limits) -> Excerpt<Row> {
         Excerpt {
             total: self.total,
             rows: self
                 .calls
                 .into_values()
-                .map(|call| row(call, room))
+                .map(|call| row(call, limits))
                 .collect(),
         }
     }
@@ -108,12 +108,12 @@ impl Tally {
         }
     }
 
-    fn excerpt(self, room: &Room) -> Excerpt<Count> {
+    fn excerpt(self, limits: &Limits) -> Excerpt<Count> {
         let mut all: Vec<_> = self.0.into_iter().collect();
         all.sort_by(|(a, a_counts), (b, b_counts)| b_counts.cmp(a_counts).then_with(|| a.cmp(b)));
-        let rows = all.iter().take(room.rows);
+        let rows = all.iter().take(limits.rows);
         let rows = rows.map(|&(ref name, (times, refused))| Count {
-            name: room.fit(name),
+            name: limits.fit(name),
             times,
             refused,
         });
@@ -206,7 +206,7 @@ pub struct Summary {
 }
 
 impl Collected {
-    pub fn add(&mut self, call: Call, room: &Room) {
+    pub fn add(&mut self, call: Call, limits: &Limits) {
         let (first, last) = self.period.unwrap_or((call.time, call.time));
         self.period = Some((first.min(call.time), last.max(call.time)));
         if self.sessions.len() < MAX_NAMES {
@@ -223,7 +223,7 @@ impl Collected {
                 .iter()
                 .for_each(|to| self.hosts.add(&to.target, !to.allowed));
         }
-        // What a stopped trial wanted is a question, not a refusal.
+        // A trial that was stopped for needing more went on to ask, so it counts as a prompt.
         for ended in call
             .outcome
             .iter()
@@ -237,26 +237,26 @@ impl Collected {
         let is_denied = call.decisions().any(|decided| !decided.allowed);
         self.activity.add(call.time, is_denied || call.is_escape());
         if is_denied {
-            self.denials.add(call.clone(), room.rows);
+            self.denials.add(call.clone(), limits.rows);
         } else if call.is_escape() {
-            self.escapes.add(call.clone(), room.rows);
+            self.escapes.add(call.clone(), limits.rows);
         }
-        self.timeline.add(call, room.calls);
+        self.timeline.add(call, limits.calls);
     }
 
-    pub fn summary(self, room: &Room) -> Summary {
+    pub fn summary(self, limits: &Limits) -> Summary {
         Summary {
             period: self.period.map(|(first, last)| (utc(first), utc(last))),
             sessions: self.sessions.len(),
             bars: self.activity.bars(),
-            timeline: self.timeline.excerpt(room),
-            escapes: self.escapes.excerpt(room),
-            denials: self.denials.excerpt(room),
+            timeline: self.timeline.excerpt(limits),
+            escapes: self.escapes.excerpt(limits),
+            denials: self.denials.excerpt(limits),
             asked: self.asked,
-            prompts: self.prompts.excerpt(room),
-            refusals: self.refusals.excerpt(room),
-            files: self.files.excerpt(room),
-            hosts: self.hosts.excerpt(room),
+            prompts: self.prompts.excerpt(limits),
+            refusals: self.refusals.excerpt(limits),
+            files: self.files.excerpt(limits),
+            hosts: self.hosts.excerpt(limits),
         }
     }
 }
@@ -276,7 +276,7 @@ fn prompter(decided: &Decided) -> String {
         .unwrap_or_else(|| format!("no rule for {}", decided.tool))
 }
 
-fn row(mut call: Call, room: &Room) -> Row {
+fn row(mut call: Call, limits: &Limits) -> Row {
     mask_json(&mut call.first.input);
     let ruling = call.ruling();
     let denial = call.decisions().find(|decided| !decided.allowed);
@@ -285,17 +285,17 @@ fn row(mut call: Call, room: &Room) -> Row {
         .as_ref()
         .is_some_and(|ended| !ended.refused.is_empty());
     let mut details: Vec<_> = details(&call)
-        .take(room.details + 1)
-        .map(|(verb, what)| (verb, room.fit(&what)))
+        .take(limits.details + 1)
+        .map(|(verb, what)| (verb, limits.fit(&what)))
         .collect();
-    if let Some(extra) = details.get_mut(room.details) {
+    if let Some(extra) = details.get_mut(limits.details) {
         *extra = ("and more", "in the log".into());
     }
     Row {
         seq: call.seq,
         time: utc(call.time),
-        session: toolgate_engine::visible(toolgate_engine::head(&call.origin.session, 8)).into(),
-        who: room.fit(&format!(
+        session: crate::visible(crate::head(&call.origin.session, 8)).into(),
+        who: limits.fit(&format!(
             "{} through {} in {}",
             call.user,
             call.origin.interface,
@@ -309,10 +309,10 @@ fn row(mut call: Call, room: &Room) -> Row {
             (None, false) if ruling.by == Decider::Person => "approved",
             (None, false) => "allowed",
         },
-        tool: room.fit(&ruling.tool),
-        subject: room.fit(&words::subject(&call.first.tool, &call.first.input)),
-        terms: room.fit(&words::terms(ruling, &call.origin.workspace).to_string()),
-        reason: denial.map(|decided| room.fit(&decided.reason)),
+        tool: limits.fit(&ruling.tool),
+        subject: limits.fit(&words::subject(&call.first.tool, &call.first.input)),
+        terms: limits.fit(&words::decided_by(ruling, &call.origin.workspace).to_string()),
+        reason: denial.map(|decided| limits.fit(&decided.reason)),
         ending: call
             .outcome
             .as_ref()

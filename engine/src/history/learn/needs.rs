@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use toolgate_engine::audit::Kind;
 use toolgate_policy::grant::{PathPattern, Ruling};
 use toolgate_policy::{Access, Grant, Host, HostPattern, Places};
 
-use crate::audit::calls::Call;
-use crate::audit::past::moved;
+use crate::audit::Kind;
+use crate::history::calls::Call;
+use crate::history::past::moved;
 
 /// Why a call gets no rule.
 pub type Obstacle = &'static str;

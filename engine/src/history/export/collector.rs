@@ -1,16 +1,16 @@
 //! Sending requests to a collector, as the OTLP/HTTP specification asks.
 
+use std::io;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
 use percent_encoding::percent_decode_str;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Url, redirect};
 use serde_json::Value;
 use tokio::runtime::Runtime;
-use toolgate_engine::{head, visible};
 
-use crate::style;
+use super::{ExportError, Warn};
+use crate::{head, visible};
 
 const PATH: &str = "/v1/logs";
 const RETRYABLE: [u16; 4] = [429, 502, 503, 504];
@@ -18,29 +18,39 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// An OTLP/HTTP endpoint.
+#[derive(Debug)]
 pub struct Collector {
-    pub url: Url,
+    pub(super) url: Url,
     client: Client,
     runtime: Runtime,
     retries: u32,
 }
 
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why one attempt did not deliver.
 enum Failure {
     /// It may work later, after the pause that the collector asked for if it did.
-    Passing(anyhow::Error, Option<Duration>),
-    Lasting(anyhow::Error),
+    Transient(Cause, Option<Duration>),
+    Permanent(Cause),
 }
 
 impl Collector {
-    /// Finds the endpoint and the headers in the flags, or in OpenTelemetry's usual variables.
-    pub fn new(endpoint: Option<&str>, headers: &[String], retries: u32) -> Result<Self> {
-        let client = toolgate_engine::http_client()
+    /// The collector at `endpoint`, or else the one in OpenTelemetry's usual variables, which also
+    /// give headers besides `headers`. A failure that may pass is retried `retries` times.
+    pub fn new(
+        endpoint: Option<&str>,
+        headers: &[(String, String)],
+        retries: u32,
+    ) -> Result<Self, ExportError> {
+        let client = crate::http_client()
             .default_headers(header_map(headers)?)
             // A redirect would carry the log and the headers to a host that nobody chose.
             .redirect(redirect::Policy::none())
             .timeout(TIMEOUT)
-            .build()?;
+            .build()
+            .map_err(io::Error::other)?;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
@@ -53,28 +63,33 @@ impl Collector {
     }
 
     /// Delivers one request, and returns how many of its records the collector turned down.
-    pub fn send(&self, request: &Value) -> Result<u64> {
+    pub(super) fn send(&self, request: &Value, warn: &Warn) -> Result<u64, ExportError> {
         let (mut pause, mut retries) = (FIRST_PAUSE, self.retries);
         loop {
             match self.runtime.block_on(self.attempt(request)) {
-                Ok(rejected) => return Ok(rejected),
-                Err(Failure::Passing(error, asked)) if retries > 0 => {
+                Ok(body) => return Ok(rejected(&body, warn)),
+                Err(Failure::Transient(error, asked)) if retries > 0 => {
                     if retries == self.retries {
-                        style::warning(&format!("{}; trying again", error.root_cause()));
+                        let mut cause: &dyn std::error::Error = &*error;
+                        while let Some(source) = cause.source() {
+                            cause = source;
+                        }
+                        warn(&format!("{cause}; trying again"));
                     }
                     std::thread::sleep(asked.unwrap_or(pause).min(LONGEST_PAUSE));
                     (pause, retries) = (pause.saturating_mul(2), retries - 1);
                 }
-                Err(Failure::Passing(error, _) | Failure::Lasting(error)) => {
+                Err(Failure::Transient(error, _) | Failure::Permanent(error)) => {
                     let origin = self.url.origin().ascii_serialization();
-                    return Err(error.context(format!("cannot export to {origin}")));
+                    return Err(ExportError::Delivery(origin, error));
                 }
             }
         }
     }
 
-    async fn attempt(&self, request: &Value) -> Result<u64, Failure> {
-        let broken = |error: reqwest::Error| Failure::Passing(error.without_url().into(), None);
+    /// Returns the body of a successful response.
+    async fn attempt(&self, request: &Value) -> Result<String, Failure> {
+        let broken = |error: reqwest::Error| Failure::Transient(error.without_url().into(), None);
         let response = self
             .client
             .post(self.url.clone())
@@ -89,28 +104,29 @@ impl Collector {
             .and_then(|it| it.to_str().ok()?.parse().ok());
         let body = response.text().await.map_err(broken)?;
         if status.is_success() {
-            return Ok(rejected(&body));
+            return Ok(body);
         }
-        let error = anyhow!(
+        let error = format!(
             "the collector answered {status} {}",
             visible(head(body.trim(), 300))
-        );
+        )
+        .into();
         Err(if RETRYABLE.contains(&status.as_u16()) {
-            Failure::Passing(error, asked.map(Duration::from_secs))
+            Failure::Transient(error, asked.map(Duration::from_secs))
         } else {
-            Failure::Lasting(error)
+            Failure::Permanent(error)
         })
     }
 }
 
 /// Reads a partial success, after which the specification forbids sending the records again.
-fn rejected(body: &str) -> u64 {
+fn rejected(body: &str, warn: &Warn) -> u64 {
     let answer: Value = serde_json::from_str(body).unwrap_or_default();
     let message = answer
         .pointer("/partialSuccess/errorMessage")
         .and_then(Value::as_str);
     if let Some(message) = message.filter(|message| !message.is_empty()) {
-        style::warning(&format!("the collector says: {}", head(message, 300)));
+        warn(&format!("the collector says: {}", head(message, 300)));
     }
     let count = answer.pointer("/partialSuccess/rejectedLogRecords");
     count
@@ -118,39 +134,34 @@ fn rejected(body: &str) -> u64 {
         .unwrap_or(0)
 }
 
-fn logs_url(flag: Option<&str>) -> Result<Url> {
-    let (text, is_whole) = match (flag, variable("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT")) {
+fn logs_url(given: Option<&str>) -> Result<Url, ExportError> {
+    let (text, is_whole) = match (given, variable("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT")) {
         (Some(text), _) => (text.to_owned(), text.trim_end_matches('/').ends_with(PATH)),
         (None, Some(text)) => (text, true),
         (None, None) => match variable("OTEL_EXPORTER_OTLP_ENDPOINT") {
             Some(text) => (text, false),
-            None => bail!("name a collector with --endpoint or OTEL_EXPORTER_OTLP_ENDPOINT"),
+            None => return Err(ExportError::NoEndpoint),
         },
     };
     let mut url = Url::parse(&text)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .context("the endpoint must be a URL such as https://collector.example.com:4318")?;
+        .ok_or(ExportError::Endpoint)?;
     if !is_whole {
         url.set_path(&format!("{}{PATH}", url.path().trim_end_matches('/')));
     }
     Ok(url)
 }
 
-fn header_map(flags: &[String]) -> Result<HeaderMap> {
+fn header_map(given: &[(String, String)]) -> Result<HeaderMap, ExportError> {
     let mut all = pairs("OTEL_EXPORTER_OTLP_HEADERS")?;
     all.extend(pairs("OTEL_EXPORTER_OTLP_LOGS_HEADERS")?);
-    for flag in flags {
-        let (name, value) = flag
-            .split_once([':', '='])
-            .context("--header takes NAME: VALUE")?;
-        all.push((name.trim().to_owned(), value.trim().to_owned()));
-    }
+    all.extend_from_slice(given);
     let mut headers = HeaderMap::new();
     for (name, value) in all {
-        let name = HeaderName::try_from(name).context("a header has a name that HTTP forbids")?;
-        let mut value = HeaderValue::try_from(value)
-            .with_context(|| format!("the header {name} has a value that HTTP forbids"))?;
+        let name = HeaderName::try_from(name).map_err(|_| ExportError::HeaderName)?;
+        let mut value =
+            HeaderValue::try_from(value).map_err(|_| ExportError::HeaderValue(name.to_string()))?;
         value.set_sensitive(true);
         headers.insert(name, value);
     }
@@ -158,7 +169,7 @@ fn header_map(flags: &[String]) -> Result<HeaderMap> {
 }
 
 /// The `a=1,b=2` list in a variable, whose values are percent-encoded.
-pub fn pairs(name: &str) -> Result<Vec<(String, String)>> {
+pub fn pairs(name: &'static str) -> Result<Vec<(String, String)>, ExportError> {
     let list = variable(name).unwrap_or_default();
     let pair = |item: &str| {
         let (key, value) = item.split_once('=')?;
@@ -171,7 +182,7 @@ pub fn pairs(name: &str) -> Result<Vec<(String, String)>> {
     items
         .map(pair)
         .collect::<Option<_>>()
-        .with_context(|| format!("{name} must be a list such as a=1,b=2"))
+        .ok_or(ExportError::Variable(name))
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -5,9 +5,10 @@ use std::fmt;
 use std::path::Path;
 
 use serde_json::Value;
-use toolgate_engine::Refusal;
-use toolgate_engine::audit::{Decided, Decider, Ended, Kind, Status};
 use toolgate_policy::{Decision, Permissions};
+
+use crate::Refusal;
+use crate::audit::{Decided, Decider, Ended, Kind, Status};
 
 /// The member of each built-in tool's input that says what a call is about.
 const SUBJECTS: &[(&str, &str)] = &[
@@ -43,8 +44,8 @@ pub fn result(decided: &Decided) -> &'static str {
     }
 }
 
-/// Who had the last word, and where the call ran.
-pub fn terms(decided: &Decided, workspace: &Path) -> impl fmt::Display {
+/// Who decided, and where the call ran.
+pub fn decided_by(decided: &Decided, workspace: &Path) -> impl fmt::Display {
     fmt::from_fn(move |f| {
         let rule = decided
             .rule
@@ -148,7 +149,7 @@ pub fn count(number: u64, noun: &str) -> String {
 
 /// At most `limit` characters of `text`, and how many were left out.
 pub fn shortened(text: &str, limit: usize) -> Cow<'_, str> {
-    let kept = toolgate_engine::head(text, limit);
+    let kept = crate::head(text, limit);
     match text.split_at(kept.len()).1.chars().count() {
         0 => text.into(),
         rest => format!(

@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::path::Path;
 
-use toolgate_engine::{Judge, Subject};
 use toolgate_policy::{Decision, Host, Line, Part, Places, Policy, Sources, quote_word};
 
 use super::draft::Allow;
 use super::needs::{Obstacle, literally, path_pattern};
-use crate::audit::past::Past;
+use crate::history::past::PastCall;
+use crate::{Judge, Subject};
 
 const TOO_WIDE: Obstacle = "a rule for it would allow any code";
 /// `sed *` alone would allow any code. With these clauses it can only edit the files that it is given.
@@ -23,7 +23,7 @@ pub struct Proposal {
 }
 
 /// The rules that `past` needs besides those of `base`.
-pub fn propose(past: &Past, base: &Judge) -> Result<Vec<Proposal>, Obstacle> {
+pub fn propose(past: &PastCall, base: &Judge) -> Result<Vec<Proposal>, Obstacle> {
     // The name goes into the policy as it is, where `*` would be a wildcard.
     if !past
         .tool

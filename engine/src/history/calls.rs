@@ -2,18 +2,18 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
 use jiff::Timestamp;
-use toolgate_engine::audit::{Decided, Decider, Ended, Entry, Event, Kind, Origin, Record, Status};
 
+use super::Error;
 use super::walk::Walk;
+use crate::audit::{Decided, Decider, Ended, Entry, Event, Kind, Origin, Record, Status};
 
 /// A killed session's last call never ends, so the calls in progress must be bounded.
 const MAX_OPEN: usize = 8192;
 
 /// What the records of one call have in common.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Key {
+pub enum CallKey {
     /// The process, the session and the call's number.
     Run(u32, String, u64),
     /// The session and the `tool_use` id. `toolgate hook` records its answer, and if the guarded
@@ -21,7 +21,8 @@ pub enum Key {
     Answer(String, String),
 }
 
-impl Key {
+impl CallKey {
+    /// The key of the call that `record` is about; `None` for the mark of a torn line.
     pub fn of(record: &Record) -> Option<Self> {
         let call = match record.event.as_ref()? {
             Event::Decision(decided) => match Self::answer(&record.origin, decided) {
@@ -40,25 +41,30 @@ impl Key {
     }
 }
 
-/// A person's yes to a host, in the middle of a run, names no sandbox either.
+/// Whether this is the hook's answer to a guarded agent: it allows the call and names no sandbox.
+/// A person's approval of a host during a run looks the same, but for who decided.
 fn leaves_the_run_to_another(decided: &Decided) -> bool {
     decided.allowed && decided.sandbox.is_none() && decided.by != Decider::Person
 }
 
-/// Something for each call in progress, with the number of the record that began it.
-pub struct Open<T>(HashMap<Key, (u64, T)>);
+/// A value for each call in progress, with the number of the record that began it.
+#[derive(Debug)]
+pub struct OpenCalls<T>(HashMap<CallKey, (u64, T)>);
 
-impl<T> Open<T> {
-    pub fn new() -> Self {
+impl<T> Default for OpenCalls<T> {
+    fn default() -> Self {
         Self(HashMap::new())
     }
+}
 
-    pub fn take(&mut self, key: &Key) -> Option<(u64, T)> {
+impl<T> OpenCalls<T> {
+    /// Removes a call.
+    pub fn take(&mut self, key: &CallKey) -> Option<(u64, T)> {
         self.0.remove(key)
     }
 
     /// Adds a call, and returns the oldest ones if there are now too many.
-    pub fn put(&mut self, key: Key, seq: u64, value: T) -> Vec<T> {
+    pub fn put(&mut self, key: CallKey, seq: u64, value: T) -> Vec<T> {
         self.0.insert(key, (seq, value));
         if self.0.len() < MAX_OPEN {
             return Vec::new();
@@ -81,11 +87,15 @@ fn in_order<T>(entries: impl Iterator<Item = (u64, T)>) -> Vec<T> {
 
 /// All that the log says about one call.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Call {
     /// The number of its first record.
     pub seq: u64,
+    /// When it was first decided.
     pub time: Timestamp,
+    /// The account that made it.
     pub user: String,
+    /// The session that made it.
     pub origin: Origin,
     /// What was first decided.
     pub first: Decided,
@@ -103,12 +113,14 @@ impl Call {
         self.retried.as_ref().unwrap_or(&self.first)
     }
 
+    /// Every decision about it.
     pub fn decisions(&self) -> impl Iterator<Item = &Decided> {
         std::iter::once(&self.first)
             .chain(&self.retried)
             .chain(&self.requests)
     }
 
+    /// Whether it asked to run with no sandbox.
     pub fn is_escape(&self) -> bool {
         self.first.kind == Kind::Unsandboxed
     }
@@ -136,15 +148,15 @@ impl Call {
 }
 
 /// Visits each call of a log when its last record has been read. `note` sees every record first.
-pub fn each_call(
+pub fn each_call<E: From<Error>>(
     walk: &mut Walk,
     mut note: impl FnMut(&Entry<'_>),
-    mut visit: impl FnMut(Call) -> Result<()>,
-) -> Result<()> {
-    let mut open = Open::<Call>::new();
+    mut visit: impl FnMut(Call) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut open = OpenCalls::<Call>::default();
     walk.all(|entry, record| {
         note(entry);
-        let Some(key) = Key::of(&record) else {
+        let Some(key) = CallKey::of(&record) else {
             return Ok(());
         };
         let Record {
@@ -162,7 +174,7 @@ pub fn each_call(
             }
             (None, Some(Event::Decision(first))) => {
                 // The run says all that the answer did.
-                Key::answer(&origin, &first).and_then(|answer| open.take(&answer));
+                CallKey::answer(&origin, &first).and_then(|answer| open.take(&answer));
                 let (retried, requests, outcome) = (None, Vec::new(), None);
                 (
                     !first.allowed,

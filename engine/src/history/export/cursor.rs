@@ -1,15 +1,17 @@
 //! How far a log has been exported to one collector.
 //!
-//! It is kept beside the log, as `audit.jsonl.export-…`, where no sandbox can move it on.
+//! It is kept beside the log, as `audit.jsonl.export-…`, where no sandbox can write, so
+//! that a command cannot make the export skip records.
 
 use std::fs::{File, TryLockError};
 use std::io::Read;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
 use sha2::{Digest, Sha256};
-use toolgate_engine::audit::Head;
+
+use super::ExportError;
+use crate::audit::Head;
 
 const LABEL: &str = "toolgate-export-1 ";
 /// The text is padded to this, so that one small write replaces all of it.
@@ -22,7 +24,7 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    pub fn open(log: &Path, url: &str) -> Result<Self> {
+    pub fn open(log: &Path, url: &str) -> Result<Self, ExportError> {
         let log = log.canonicalize().unwrap_or_else(|_| log.to_owned());
         let path =
             log.with_added_extension(format!("export-{:.12}", hex::encode(Sha256::digest(url))));
@@ -34,35 +36,28 @@ impl Cursor {
             .custom_flags(nix::libc::O_NOFOLLOW);
         let file = how
             .open(&path)
-            .with_context(|| format!("cannot keep a place in {}", path.display()))?;
+            .map_err(|cause| ExportError::Cursor(path.clone(), cause))?;
         match file.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                bail!("this log is already being exported to that collector")
-            }
-            other => other?,
+            Ok(()) => Ok(Self { path, file }),
+            Err(TryLockError::WouldBlock) => Err(ExportError::Busy),
+            Err(TryLockError::Error(cause)) => Err(ExportError::Cursor(path, cause)),
         }
-        Ok(Self { path, file })
     }
 
     /// The last record that was delivered.
-    pub fn read(&mut self) -> Result<Head> {
+    pub fn read(&mut self) -> Result<Head, ExportError> {
         let mut text = String::new();
         let head = match self.file.read_to_string(&mut text) {
             Ok(0) => Some(Head::START),
             _ => text.strip_prefix(LABEL).and_then(|head| head.parse().ok()),
         };
-        head.with_context(|| {
-            format!(
-                "{} is damaged; --restart sends everything again",
-                self.path.display()
-            )
-        })
+        head.ok_or_else(|| ExportError::CursorDamaged(self.path.clone()))
     }
 
-    pub fn save(&self, head: Head) -> Result<()> {
+    pub fn save(&self, head: Head) -> Result<(), ExportError> {
         let text = format!("{:WIDTH$}\n", format!("{LABEL}{head}"));
         self.file
             .write_all_at(text.as_bytes(), 0)
-            .with_context(|| format!("cannot write {}", self.path.display()))
+            .map_err(|cause| ExportError::Cursor(self.path.clone(), cause))
     }
 }

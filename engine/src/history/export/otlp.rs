@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
-use toolgate_engine::audit::{Event, Kind, Record, mask, mask_json};
-use toolgate_engine::visible;
 
-use crate::audit::words;
+use crate::audit::{Event, Kind, Record, mask, mask_json};
+use crate::history::words;
+use crate::visible;
 
 /// Members that have a name in OpenTelemetry's conventions. The rest become `toolgate.NAME`.
 const CONVENTIONS: &[(&str, &str)] = &[

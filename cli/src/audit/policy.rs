@@ -1,0 +1,130 @@
+//! `toolgate policy learn` and `toolgate policy replay`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use toolgate_engine::audit::Reader;
+use toolgate_engine::history::words::count;
+use toolgate_engine::history::{self, Change, Filter, Repeated, Replay, Walk};
+use toolgate_engine::{Setup, visible};
+
+use super::filter::FilterFlags;
+use super::{progress, status};
+use crate::common::Flags;
+
+// The past calls that a policy is learned from, or tried on.
+#[derive(Debug, clap::Args)]
+pub struct History {
+    /// The log [default: this workspace's calls in the one that toolgate writes]
+    #[arg(conflicts_with = "audit")]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    filter: FilterFlags,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl History {
+    fn open(&self) -> Result<(Setup, Walk, Filter)> {
+        let setup = self.flags.setup()?;
+        // Every workspace on the machine shares the configured log.
+        let is_shared = self.file.is_none() && self.flags.audit.is_none();
+        let filter = Filter {
+            workspace: is_shared.then(|| setup.workspace().to_owned()),
+            ..self.filter.filter()
+        };
+        let reader = Reader::open(self.file.as_ref().unwrap_or(&setup.log))?;
+        Ok((setup, progress::walk(reader), filter))
+    }
+}
+
+pub fn learn(args: &History) -> Result<ExitCode> {
+    let (setup, mut walk, filter) = args.open()?;
+    let policy = history::learn(&setup, &mut walk, &filter)?;
+    io::stdout().write_all(policy.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(Debug, clap::Args)]
+pub struct ReplayArgs {
+    #[command(flatten)]
+    history: History,
+    /// Print each change as a line of JSON
+    #[arg(long)]
+    json: bool,
+    /// Exit with 1 if anything would change
+    #[arg(long)]
+    exit_code: bool,
+}
+
+pub fn replay(args: &ReplayArgs) -> Result<ExitCode> {
+    let (setup, mut walk, filter) = args.history.open()?;
+    let Replay {
+        replayed, changes, ..
+    } = history::replay(&setup, &mut walk, &filter)?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    if args.json {
+        for repeated in &changes {
+            super::show::write_json(&mut out, &serde_json::to_vec(repeated)?)?;
+        }
+    } else {
+        print(&mut out, &changes, replayed)?;
+    }
+    out.flush()?;
+    let fails = args.exit_code && !changes.is_empty();
+    Ok(status(&walk).max(fails.into()).into())
+}
+
+fn print(out: &mut impl Write, changes: &[Repeated], replayed: u64) -> io::Result<()> {
+    use std::cmp::Ordering::{Equal, Greater, Less};
+    let headings = [
+        (Less, "Looser"),
+        (Greater, "Stricter"),
+        (Equal, "In another sandbox"),
+    ];
+    for (direction, heading) in headings {
+        let group = changes
+            .iter()
+            .filter(|it| it.change.now.cmp(&it.change.was) == direction);
+        let mut group = group.peekable();
+        if group.peek().is_none() {
+            continue;
+        }
+        writeln!(out, "{heading}:")?;
+        for Repeated { times, change, .. } in group {
+            let Change {
+                tool,
+                subject,
+                was,
+                now,
+                sandboxes,
+                rule,
+                ..
+            } = change;
+            let shift = match sandboxes {
+                Some((old, new)) => format!("{old} → {new}"),
+                None => format!("{was:5} → {now:5}"),
+            };
+            let repeats = if *times > 1 {
+                format!(", {times} times")
+            } else {
+                String::new()
+            };
+            let rule = rule.as_deref().unwrap_or("no rule");
+            writeln!(
+                out,
+                "  {}",
+                visible(&format!("{shift}  {tool}  {subject}  ({rule}{repeats})"))
+            )?;
+        }
+        writeln!(out)?;
+    }
+    let changed: u64 = changes.iter().map(|repeated| repeated.times).sum();
+    writeln!(
+        out,
+        "{changed} of {} would be judged differently.",
+        count(replayed, "call")
+    )
+}

@@ -1,0 +1,194 @@
+//! Serves one stream of messages.
+
+use std::future::ready;
+use std::io::{self, Read};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::{BoxFuture, FutureExt};
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::approver::{PeerApprover, Reply};
+use super::lines::{Line, read_lines};
+use super::message::{Incoming, Outgoing, Sink};
+use crate::{Approval, CallOptions, Engine, ToolUse};
+
+/// With this many calls unanswered, input waits.
+const MAX_UNANSWERED: usize = 256;
+/// How long a result waits for those before it. Quick calls come out in the order they went in,
+/// which keeps a script's output stable, and a slow one holds up nothing.
+const ORDER_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// A call, or a bad line, whose answer has not been sent yet.
+struct Unanswered {
+    id: Option<String>,
+    cancel: CancellationToken,
+    sent: CancellationToken,
+}
+
+/// Why [`serve`] stopped early.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ServeError {
+    /// Reading failed.
+    #[error("the input could not be read")]
+    Input(#[source] io::Error),
+    /// Writing failed.
+    #[error("{0}")]
+    Output(#[from] io::Error),
+}
+
+/// Answers every call in `input`, then shuts the engine down and sends its jobs' last news.
+///
+/// A bad line gets an [`Outgoing::Error`], and the next is read. `input` is read on a thread of its
+/// own, which lives until it ends. After an error, or if the future is dropped, the caller must
+/// call [`Engine::shutdown`].
+pub async fn serve<S: Sink>(
+    engine: &Engine,
+    input: impl Read + Send + 'static,
+    sink: &S,
+    approver: Option<&PeerApprover<S>>,
+) -> Result<(), ServeError> {
+    let session = Session {
+        engine,
+        sink,
+        approver,
+        unanswered: Vec::new(),
+        answering: FuturesUnordered::new(),
+    };
+    session.serve(read_input(input)).await
+}
+
+struct Session<'a, S> {
+    engine: &'a Engine,
+    sink: &'a S,
+    approver: Option<&'a PeerApprover<S>>,
+    unanswered: Vec<Unanswered>,
+    answering: FuturesUnordered<BoxFuture<'a, io::Result<()>>>,
+}
+
+impl<'a, S: Sink> Session<'a, S> {
+    async fn serve(mut self, mut input: Input) -> Result<(), ServeError> {
+        let mut reading = true;
+        while reading || !self.answering.is_empty() {
+            // An approval may lie behind any number of calls, so with that approver input never waits.
+            let has_room = self.approver.is_some() || self.answering.len() < MAX_UNANSWERED;
+            tokio::select! {
+                biased;
+                Some(sent) = self.answering.next() => {
+                    sent?;
+                    self.unanswered.retain(|entry| !entry.sent.is_cancelled());
+                }
+                news = self.engine.notification() => self.send(None, ready(Outgoing::Notification(news))),
+                line = input.recv(), if reading && has_room => match line {
+                    Some(line) => self.take(line.map_err(ServeError::Input)?),
+                    None => {
+                        reading = false;
+                        self.approver.iter().for_each(|approver| approver.close());
+                    }
+                },
+            }
+        }
+        self.engine.shutdown().await;
+        for news in self.engine.take_notifications() {
+            self.sink.send(Outgoing::Notification(news)).await?;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, line: Line<Incoming>) {
+        let message = line.message.map_err(|error| error.to_string());
+        if let Err(cause) = message.and_then(|message| self.handle(message)) {
+            let text = format!("line {}: {cause}", line.number);
+            self.send(None, ready(Outgoing::Error(text)));
+        }
+    }
+
+    fn handle(&mut self, message: Incoming) -> Result<(), String> {
+        let (id, reply) = match message {
+            Incoming::ToolUse(request) => {
+                self.call(request);
+                return Ok(());
+            }
+            Incoming::Cancel { id } => {
+                let named = self
+                    .unanswered
+                    .iter()
+                    .filter(|entry| entry.id.as_ref() == Some(&id));
+                named.for_each(|entry| entry.cancel.cancel());
+                return Ok(());
+            }
+            Incoming::Answer { id, answers } => (id, Reply::Answers(answers)),
+            Incoming::Approval {
+                id,
+                allow,
+                always,
+                reason,
+            } => {
+                let approval = match (allow, always) {
+                    (true, true) => Approval::Always,
+                    (true, false) => Approval::Once,
+                    (false, _) => Approval::No(reason),
+                };
+                (id, Reply::Approval(approval))
+            }
+        };
+        let approver = self
+            .approver
+            .ok_or("answers are taken only with --approver stdio")?;
+        approver.deliver(&id, reply)
+    }
+
+    fn call(&mut self, request: ToolUse) {
+        let label = self.sink.label(&request);
+        let cancel = CancellationToken::new();
+        let handle = Some((request.id.clone(), cancel.clone()));
+        let options = CallOptions {
+            cancel: Some(cancel),
+            ..CallOptions::default()
+        };
+        let result = self.engine.call_with(request, options);
+        self.send(
+            handle,
+            result.map(|result| Outgoing::Result(Box::new(result), label)),
+        );
+    }
+
+    /// Sends what `work` gives, once the message before it has gone or [`ORDER_TIMEOUT`] has passed.
+    fn send(
+        &mut self,
+        call: Option<(String, CancellationToken)>,
+        work: impl Future<Output = Outgoing<'a>> + Send + 'a,
+    ) {
+        let sink = self.sink;
+        let earlier = self.unanswered.last().map(|entry| entry.sent.clone());
+        let (id, cancel) = call.unzip();
+        let sent = CancellationToken::new();
+        self.unanswered.push(Unanswered {
+            id,
+            cancel: cancel.unwrap_or_default(),
+            sent: sent.clone(),
+        });
+        let answer = async move {
+            let _sent = sent.drop_guard();
+            let done = work.await;
+            if let Some(earlier) = earlier {
+                let _ = tokio::time::timeout(ORDER_TIMEOUT, earlier.cancelled()).await;
+            }
+            sink.send(done).await
+        };
+        self.answering.push(answer.boxed());
+    }
+}
+
+type Input = mpsc::Receiver<io::Result<Line<Incoming>>>;
+
+fn read_input(input: impl Read + Send + 'static) -> Input {
+    let (sender, receiver) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        read_lines(input).try_for_each(|line| sender.blocking_send(line).ok())
+    });
+    receiver
+}
