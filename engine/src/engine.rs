@@ -191,8 +191,15 @@ impl Engine {
     /// Adds the installed plugins and the tools of the configured MCP servers. Returns what the
     /// user should be told about those that could not be added.
     pub async fn add_extensions(&self) -> Vec<String> {
-        let mut warnings = crate::plugins::add_to(self);
+        let mut warnings = Vec::new();
+        #[cfg(feature = "wasi")]
+        warnings.extend(crate::plugins::add_to(self));
+        #[cfg(feature = "mcp")]
         warnings.extend(crate::mcp::add_to(self).await);
+        #[cfg(not(feature = "mcp"))]
+        warnings.extend(self.setup().config.mcp_servers.keys().map(|server| {
+            format!("the MCP server `{server}` is left out: this program was built without MCP")
+        }));
         warnings
     }
 

@@ -33,6 +33,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod address;
 mod approval;
 pub mod audit;
 mod builder;
@@ -42,10 +43,12 @@ pub mod history;
 pub mod hooks;
 mod jobs;
 mod judge;
+#[cfg(feature = "mcp")]
 pub mod mcp;
 mod message;
 mod notes;
 mod pipeline;
+#[cfg(feature = "wasi")]
 pub mod plugins;
 mod program;
 pub mod protocol;
@@ -73,6 +76,7 @@ pub use text::{head, visible, visible_lines};
 pub use tool::{About, MAX_OUTPUT_CHARS, Output, PreviewContext, Tool, ToolError, schema_of};
 pub use toolbox::Definition;
 pub use toolgate_policy::{Decision, Layer, Permissions, Source};
+#[cfg(feature = "http")]
 pub use toolgate_sandboxes::net::http_client;
 pub use toolgate_sandboxes::process::Tier;
 pub use toolgate_sandboxes::{Op, Refusal, Sandbox};

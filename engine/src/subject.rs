@@ -119,7 +119,7 @@ fn search_root(tool: &str, input: &Value) -> Result<PathBuf, String> {
 }
 
 fn endpoint(address: &str) -> Result<Subject, String> {
-    let url = crate::tools::address(address)?;
+    let url = crate::address::address(address)?;
     let host = url.host_str().unwrap_or_default();
     Ok(Subject::Host {
         host: host.trim_matches(['[', ']']).to_owned(),

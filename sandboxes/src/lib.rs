@@ -8,6 +8,7 @@ pub mod fs;
 pub mod net;
 pub mod process;
 mod report;
+#[cfg(feature = "wasi")]
 pub mod wasi;
 
 pub use fs::{Sandbox, SandboxSession, SessionOptions};

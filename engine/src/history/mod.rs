@@ -16,11 +16,13 @@
 //! ```
 
 mod calls;
+#[cfg(feature = "export")]
 pub mod export;
 mod filter;
 mod learn;
 mod past;
 mod replay;
+#[cfg(feature = "report")]
 pub mod report;
 mod walk;
 pub mod words;

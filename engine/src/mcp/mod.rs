@@ -2,17 +2,15 @@
 //! call to one takes the same path as any other.
 
 mod server;
-mod settings;
 mod tool;
 
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-pub use settings::{ServerName, ServerSettings};
-
 use self::server::Server;
 use self::tool::Remote;
+pub use crate::setup::{ServerName, ServerSettings};
 use crate::{Engine, Tool};
 
 /// Starts the servers, side by side, and adds their tools. Returns what the user should be told.

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use toolgate_policy::Places;
 
 use super::SetupError;
+use super::servers::{ServerName, ServerSettings};
 use crate::audit;
 use crate::hooks::Hook;
-use crate::mcp::{ServerName, ServerSettings};
 
 /// The name of the settings file in each of the three folders.
 pub const CONFIG_FILE: &str = "config.toml";

@@ -4,6 +4,7 @@ mod config;
 mod dirs;
 mod layers;
 mod model;
+mod servers;
 mod trust;
 
 use std::ffi::OsString;
@@ -22,6 +23,7 @@ pub use config::{CONFIG_FILE, Config};
 pub use dirs::{Dirs, PROJECT_FOLDER, find_workspace};
 pub use layers::POLICY_FILE;
 pub use model::{Effort, ModelSettings};
+pub use servers::{ServerName, ServerSettings};
 
 use crate::audit::AuditError;
 

@@ -8,14 +8,17 @@ mod monitor;
 mod search;
 mod tasks;
 mod tool_search;
+#[cfg(feature = "web")]
 mod web_fetch;
+#[cfg(feature = "web")]
 mod web_search;
 
 pub(crate) use self::files::FileVersions;
 pub(crate) use self::search::split_pattern;
 pub use self::tool_search::loaded_tools;
-pub(crate) use self::web_fetch::address;
+#[cfg(feature = "web")]
 pub use self::web_fetch::{FetchInput, Page, PageReader, WebFetch};
+#[cfg(feature = "web")]
 pub use self::web_search::{SearchProvider, SearchQuery, SearchResults, Source, WebSearch};
 use crate::toolbox::Toolbox;
 
@@ -32,6 +35,7 @@ pub(crate) fn built_in() -> Toolbox {
     tools.add(tasks::TaskOutput);
     tools.add(tasks::TaskStop);
     tools.add(tasks::TaskList);
+    #[cfg(feature = "web")]
     tools.add(WebFetch::default());
     tools.add(ask::AskUserQuestion);
     tools.add(tool_search::ToolSearch);

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::AskHost;
-use super::rules::Endpoint;
+use super::endpoint::Endpoint;
 
 /// The most hosts that one call may ask about, so that it cannot bury the approver in prompts.
 pub(super) const MAX_QUESTIONS: usize = 32;

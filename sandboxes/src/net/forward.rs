@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional_with_sizes};
 use tokio::net::TcpStream;
 
-use super::rules::Endpoint;
+use super::endpoint::Endpoint;
 use super::uplink::Route;
 use super::{NetError, Network};
 

@@ -5,6 +5,9 @@
 //! then judges each address that the name leads to, and only those that pass are connected to.
 
 mod approvals;
+#[cfg(feature = "http")]
+mod client;
+mod endpoint;
 mod forward;
 mod proxy;
 mod rules;
@@ -21,11 +24,14 @@ use futures_util::future::BoxFuture;
 use url::Url;
 
 use self::approvals::Approvals;
+#[cfg(feature = "http")]
+pub use self::client::http_client;
+use self::endpoint::Endpoint;
 pub use self::proxy::Proxy;
 pub use self::rules::is_private;
-use self::rules::{Endpoint, Objection, Rules};
+use self::rules::{Objection, Rules};
 use self::uplink::Route;
-pub use self::uplink::{Resolver, Uplink, http_client};
+pub use self::uplink::{Resolver, Uplink};
 use crate::{Connection, Op, Refusal, Sandbox};
 
 /// Asks whether a call may reach a `host:port` that its grant does not name.
@@ -48,7 +54,7 @@ impl From<Refusal> for NetError {
     }
 }
 
-/// One call's reach. Every answer is noted in the sandbox's watch. Clones share the hosts approved so far.
+/// What one call may connect to. Every answer goes to the sandbox's recorder. Clones share the hosts approved so far.
 #[derive(Clone)]
 pub struct Network {
     sandbox: Sandbox,
@@ -63,7 +69,7 @@ impl fmt::Debug for Network {
 }
 
 impl Network {
-    /// The reach of `sandbox`' grant. `ask` is consulted for a host that is neither granted nor denied.
+    /// Applies the grant of `sandbox`. `ask` is consulted for a host that is neither granted nor denied.
     pub fn new(sandbox: Sandbox, ask: Option<AskHost>) -> Self {
         Self {
             sandbox,
@@ -113,16 +119,6 @@ impl Network {
     /// Judges a URL's host as it is written, asking if need be. Looks nothing up, and notes only a refusal.
     pub async fn permits(&self, url: &Url) -> Result<(), NetError> {
         Ok(self.permit(&Endpoint::of(url)?).await?)
-    }
-
-    /// A request that goes only to addresses that have been checked, and follows no redirect.
-    pub async fn request(
-        &self,
-        method: reqwest::Method,
-        url: Url,
-    ) -> Result<reqwest::RequestBuilder, NetError> {
-        let route = self.route(&Endpoint::of(&url)?, url.scheme()).await?;
-        Ok(route.client(&url)?.request(method, url))
     }
 
     /// This call's proxy. `on_refusal` is called for each connection that it refuses.

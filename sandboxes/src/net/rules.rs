@@ -3,13 +3,12 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::LazyLock;
-use std::{fmt, io};
 
 use toolgate_policy::grant::{Denial, Ruling};
 use toolgate_policy::{Access, Grant, Host, HostPattern, Rule};
-use url::Url;
 
 use super::approvals::Approvals;
+use super::endpoint::Endpoint;
 use crate::Sandbox;
 
 /// IPv4 ranges that do not lead to the public internet.
@@ -26,42 +25,6 @@ const PRIVATE_V4: &[&str] = &[
     "198.18.0.0/15",
     "224.0.0.0/3", // Multicast, reserved and broadcast.
 ];
-
-/// A host and a port.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Endpoint {
-    pub host: Host,
-    pub port: u16,
-}
-
-impl Endpoint {
-    pub fn parse(host: &str, port: u16) -> Option<Self> {
-        Host::parse(host).map(|host| Self { host, port })
-    }
-
-    pub fn of(url: &Url) -> io::Result<Self> {
-        url.host_str()
-            .zip(url.port_or_known_default())
-            .filter(|_| matches!(url.scheme(), "http" | "https"))
-            .and_then(|(host, port)| Self::parse(host, port))
-            .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "not an http or https URL"))
-    }
-}
-
-impl From<SocketAddr> for Endpoint {
-    fn from(address: SocketAddr) -> Self {
-        Self {
-            host: address.ip().into(),
-            port: address.port(),
-        }
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
-    }
-}
 
 /// Why an endpoint may not be reached.
 #[derive(Debug, thiserror::Error)]
@@ -117,7 +80,7 @@ impl Rules<'_> {
     /// Judges an address that a permitted host led to.
     pub fn judge_address(&self, asked: &Endpoint, address: IpAddr) -> Result<(), Objection> {
         let found = Endpoint::from(SocketAddr::new(address, asked.port));
-        // Wildcards have had their say on the name. Were they to judge its address too,
+        // Wildcards were applied to the name. If they applied to its address too,
         // `deny net "*" except "example.com"` would leave nothing.
         self.no_denial(|denial| {
             named(&denial.patterns, &found)
@@ -174,7 +137,7 @@ fn named(patterns: &[HostPattern], Endpoint { host, port }: &Endpoint) -> bool {
     patterns.iter().any(|pattern| pattern.names(host, *port))
 }
 
-/// Whether a host is, by its very spelling, somewhere other than the public internet.
+/// Whether a host is, by its spelling alone, somewhere other than the public internet.
 pub fn is_private(host: &Host) -> bool {
     static RANGES: LazyLock<Vec<HostPattern>> = LazyLock::new(|| {
         PRIVATE_V4

@@ -11,13 +11,12 @@ use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 use toolgate_policy::Host;
-use url::Url;
 
-use super::rules::Endpoint;
+use super::endpoint::Endpoint;
 
 /// How long an address has to answer before the next one is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Where only a proxy leads out, questions to DNS may never be answered.
 const OPTIONAL_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -49,7 +48,7 @@ impl Uplink {
         }
     }
 
-    /// The proxy to go through. Its loopback is not ours, so ours is always reached directly.
+    /// The proxy to go through. Loopback is always reached directly, since the proxy would take it for its own.
     pub(super) fn upstream(&self, endpoint: &Endpoint, scheme: &str) -> Option<Intercept> {
         static ENVIRONMENT: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
         if endpoint.host.is_loopback() {
@@ -116,32 +115,6 @@ impl Route {
         stream.set_nodelay(true)?;
         Ok(stream)
     }
-
-    /// A client that takes this route to `url`.
-    pub fn client(&self, url: &Url) -> io::Result<reqwest::Client> {
-        let mut builder = http_client()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT);
-        if url.scheme() == "http" {
-            // Loading the system's roots takes milliseconds, and fails where there are none.
-            builder = builder.tls_certs_only([]);
-        }
-        let builder = match self {
-            Self::Direct(addresses) => {
-                builder.resolve_to_addrs(url.host_str().unwrap_or_default(), addresses)
-            }
-            Self::Upstream(upstream) => {
-                let proxy = reqwest::Proxy::all(upstream.uri().to_string());
-                let proxy = proxy.map_err(io::Error::other)?;
-                builder.proxy(match upstream.basic_auth() {
-                    Some(credentials) => proxy.custom_http_auth(credentials.clone()),
-                    None => proxy,
-                })
-            }
-        };
-        builder.build().map_err(io::Error::other)
-    }
 }
 
 /// The upstream proxy is the operator's own choice, so its address is not judged.
@@ -168,15 +141,4 @@ async fn connect_to_any(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
         return Err(io::ErrorKind::AddrNotAvailable.into());
     }
     Ok(select_ok(attempts).await?.0)
-}
-
-/// The start of every HTTP client in toolgate, with TLS set up. It checks no address.
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but builds without CMake"
-)]
-pub fn http_client() -> reqwest::ClientBuilder {
-    // An embedding program may have chosen a provider already, and then that one serves.
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    reqwest::Client::builder().user_agent(concat!("toolgate/", env!("CARGO_PKG_VERSION")))
 }

@@ -6,16 +6,14 @@ use std::sync::Arc;
 use encoding_rs::{Encoding, UTF_8};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, LOCATION};
 use reqwest::{Method, Response};
-use toolgate_policy::Host;
-use toolgate_sandboxes::net::is_private;
 use toolgate_sandboxes::{Op, Refusal};
 use url::Url;
 
 use super::markdown::markdown;
+use crate::address::{address, local_host};
 use crate::tools::blocking::off_thread;
 use crate::{Permit, ToolError, head};
 
-const MAX_URL_BYTES: usize = 8000;
 const MAX_BODY_BYTES: usize = 10 << 20;
 const MAX_REDIRECTS: usize = 10;
 /// How much of an error page is shown.
@@ -30,33 +28,6 @@ pub(super) enum Fetched {
     Page(Arc<str>),
     /// At a redirect that the policy has yet to judge.
     Elsewhere(Url),
-}
-
-/// The address that is really asked for, and so the one that the policy judges.
-pub(crate) fn address(text: &str) -> Result<Url, String> {
-    if text.len() > MAX_URL_BYTES {
-        return Err(format!("`url` is longer than {MAX_URL_BYTES} bytes"));
-    }
-    let mut url = Url::parse(text)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .ok_or("`url` must be a whole address that starts with https:// or http://")?;
-    if !url.username().is_empty() || url.password().is_some() {
-        return Err("`url` must not hold a user name or a password".to_owned());
-    }
-    url.set_fragment(None);
-    // Local servers seldom have certificates.
-    if local_host(&url).is_none() {
-        url.set_scheme("https")
-            .map_err(|()| "`url` cannot use https")?;
-    }
-    Ok(url)
-}
-
-/// The host, if its spelling shows that it is not on the public internet.
-fn local_host(url: &Url) -> Option<Host> {
-    Host::parse(url.host_str()?)
-        .filter(|host| is_private(host) || matches!(host, Host::Name(name) if !name.contains('.')))
 }
 
 /// Judges an address as it is written. Allowing or approving a call opens only public hosts.

@@ -14,7 +14,7 @@ use url::Url;
 
 use self::cache::Cache;
 use self::fetch::Fetched;
-pub(crate) use self::fetch::address;
+use crate::address::address;
 use crate::audit::Status;
 use crate::{About, Output, Permit, Tool, ToolError, head};
 

@@ -31,7 +31,7 @@ impl TryFrom<String> for ServerName {
 
 impl ServerName {
     /// What the names of its tools start with.
-    pub(super) fn prefix(&self) -> String {
+    pub fn prefix(&self) -> String {
         format!("mcp__{self}__")
     }
 }
