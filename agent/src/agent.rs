@@ -44,7 +44,7 @@ pub struct Inbox(UnboundedSender<Prompt>);
 impl Inbox {
     /// Leaves a prompt. An [`Entry::Prompt`] with its id shows that it was read.
     pub fn send(&self, prompt: Prompt) {
-        // An agent that has gone never shows that.
+        // This fails only if the agent has been dropped, and then no such entry appears.
         let _ = self.0.send(prompt);
     }
 }
@@ -255,7 +255,7 @@ impl Agent {
             deferred: self.offer.unloaded().map(String::from).collect(),
             messages,
             total: messages + fixed,
-            limit: self.settings.crowded_at(),
+            limit: self.settings.compaction_threshold(),
             window: self.settings.context_window,
         }
     }

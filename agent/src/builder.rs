@@ -63,7 +63,8 @@ impl Builder {
         self
     }
 
-    /// A command meant for the folder that the model moved to must not run in another unawares.
+    /// Resumes in the folder that the model last moved to. If that is gone, the model is told, so
+    /// that it does not run a command meant for one folder in another.
     fn return_to_directory(&mut self) -> Result<(), Error> {
         let Some(last) = &self.conversation.history.cwd else {
             return Ok(());
@@ -82,7 +83,11 @@ impl Builder {
         self.return_to_directory()?;
         let settings = Settings::new(&self.choices, &self.setup);
         let shared = Arc::new(Shared {
-            client: Client::new(Endpoint::from_env(&self.setup.env)?, &settings)?,
+            client: Client::new(
+                Endpoint::from_env(&self.setup.env)?,
+                settings.retries,
+                settings.timeout,
+            )?,
             settings: settings.clone(),
             observer: self.observer,
             subagents: TaskTracker::new(),

@@ -29,7 +29,7 @@ impl Agent {
         self.tell(Event::Remark("compacting the conversation"));
         let text = as_text(self.conversation.entries());
         let max_tokens = self.settings.max_tokens.min(SUMMARY_TOKENS);
-        let room = usize::try_from(self.settings.crowded_at() * 2).unwrap_or(usize::MAX);
+        let room = usize::try_from(self.settings.compaction_threshold() * 2).unwrap_or(usize::MAX);
         for halvings in 0..=HALVINGS {
             let text = without_middle(&text, room.min(text.len()) >> halvings);
             let question =

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::Entry;
-use crate::api::text_of;
+use crate::api::{Progress, text_of};
 
 /// Something to show. All of its text may be the model's or a command's: pass it through
 /// [`visible`](toolgate_engine::visible) before a terminal sees it.
@@ -25,6 +25,15 @@ impl Event<'_> {
         };
         let delta = event.get("delta")?;
         (text_of(delta, "type") == "text_delta").then(|| text_of(delta, "text"))
+    }
+}
+
+impl<'a> From<Progress<'a>> for Event<'a> {
+    fn from(progress: Progress<'a>) -> Self {
+        match progress {
+            Progress::Stream(event) => Self::Stream(event),
+            Progress::Retry(text) => Self::Remark(text),
+        }
     }
 }
 

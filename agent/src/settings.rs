@@ -76,7 +76,7 @@ impl Settings {
     }
 
     /// The size, in tokens, at which a conversation is compacted: a whole reply must still fit.
-    pub(crate) fn crowded_at(&self) -> u64 {
+    pub(crate) fn compaction_threshold(&self) -> u64 {
         let room = self.context_window.saturating_sub(self.max_tokens.into());
         room.max(self.context_window / 2) * 9 / 10
     }

@@ -95,7 +95,7 @@ impl Agent {
     async fn take_turn(&mut self, progress: &mut Progress) -> Result<Next, Error> {
         self.catch_up()?;
         let history = &self.conversation.history;
-        if history.has_replies() && history.tokens() >= self.settings.crowded_at() {
+        if history.has_replies() && history.tokens() >= self.settings.compaction_threshold() {
             return Ok(Next::Compact);
         }
         if history.ends_in_reply() && self.stop_reason.as_deref() != Some("pause_turn") {
@@ -126,7 +126,7 @@ impl Agent {
         Ok(self
             .shared
             .client
-            .send(&request, &|event| self.tell(event))
+            .send(&request, &|progress| self.tell(progress.into()))
             .await?)
     }
 

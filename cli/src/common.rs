@@ -1,7 +1,7 @@
 //! What the commands share: the common flags, exit statuses, the runtime and signals.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
@@ -89,6 +89,21 @@ pub fn load(options: &Options) -> Result<Setup> {
     let mut setup = Setup::load(options)?;
     setup.sources.own.frozen.extend(std::env::current_exe());
     Ok(setup)
+}
+
+/// The text of a client's settings file, if there is one.
+pub fn read_settings(path: &Path) -> io::Result<Option<String>> {
+    match path.metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Ok(file) if !file.is_file() || file.len() > 16 << 20 => Err(io::Error::other(
+            "it is not a regular file of at most 16 MiB",
+        )),
+        _ => Ok(Some(
+            std::fs::read_to_string(path)?
+                .trim_start_matches('\u{feff}')
+                .to_owned(),
+        )),
+    }
 }
 
 // The flag of every command that offers tools.

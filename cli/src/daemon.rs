@@ -8,7 +8,7 @@ use anyhow::Result;
 use toolgate_agent::background;
 use toolgate_engine::visible;
 
-use crate::agents::client;
+use crate::agent::background::client;
 use crate::common::block_on;
 
 #[derive(clap::Subcommand)]

@@ -4,6 +4,7 @@
 //! can neither steer the terminal nor pass for toolgate's own words.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anstyle::Style;
 use toolgate_engine::audit::Kind;
@@ -191,4 +192,14 @@ fn shorten(text: &str, workspace: &Path) -> String {
         Some(_) => text.replace(&format!("{}/", workspace.display()), "./"),
         None => text.to_owned(),
     }
+}
+
+/// A span of time in its largest unit, such as `5m`.
+pub fn age(elapsed: Duration) -> String {
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (size, unit) = units
+        .into_iter()
+        .find(|(size, _)| elapsed.as_secs() >= *size)
+        .unwrap_or((1, 's'));
+    format!("{}{unit}", elapsed.as_secs() / size)
 }

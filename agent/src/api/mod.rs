@@ -23,8 +23,6 @@ use reply::Draft;
 pub(crate) use reply::text_of;
 pub use reply::{Reply, Usage};
 
-use crate::{Event, Settings};
-
 /// The variable that holds the API key.
 pub const KEY_VARIABLE: &str = "ANTHROPIC_API_KEY";
 /// The variable that names another server than Anthropic's.
@@ -150,23 +148,35 @@ pub(crate) struct Client {
     buffer: Mutex<BytesMut>,
 }
 
+/// News of a request that is under way.
+pub(crate) enum Progress<'a> {
+    /// An event of the reply's stream.
+    Stream(&'a Value),
+    /// An attempt failed and will be repeated, in words for the user.
+    Retry(&'a str),
+}
+
 /// Whoever hears of a request's progress.
-pub(crate) type Listener<'a> = &'a (dyn Fn(Event<'_>) + Sync);
+pub(crate) type Listener<'a> = &'a (dyn Fn(Progress<'_>) + Sync);
 
 impl Client {
-    pub(crate) fn new(endpoint: Endpoint, settings: &Settings) -> Result<Self, ApiError> {
+    pub(crate) fn new(
+        endpoint: Endpoint,
+        retries: u32,
+        timeout: Duration,
+    ) -> Result<Self, ApiError> {
         // A redirect would carry the key to whichever host it names.
         let mut http = toolgate_engine::http_client().redirect(Policy::none());
         if endpoint.url.scheme() == "http" {
             // Loading the system's certificates is slow, and a container may have none.
             http = http.tls_certs_only([]);
         }
-        let http = http.read_timeout(settings.timeout).build();
+        let http = http.read_timeout(timeout).build();
         Ok(Self {
             http: http.map_err(|error| ApiError::Unreachable(cause(&error)))?,
             endpoint,
-            retries: settings.retries,
-            timeout: settings.timeout,
+            retries,
+            timeout,
             spending: Mutex::default(),
             buffer: Mutex::default(),
         })
@@ -198,7 +208,7 @@ impl Client {
             };
             retries += 1;
             let (seconds, most) = (delay.as_secs_f64(), self.retries);
-            tell(Event::Remark(&format!(
+            tell(Progress::Retry(&format!(
                 "{error}; retry {retries} of {most} in {seconds:.1} s"
             )));
             tokio::time::sleep(delay).await;
@@ -300,7 +310,7 @@ impl Client {
             let event = serde_json::from_str(&self.secret().strike_from(event.data))
                 .map_err(|error| ApiError::Broken(format!("an event is not JSON: {error}")))?;
             let is_last = draft.take(&event)?;
-            tell(Event::Stream(&event));
+            tell(Progress::Stream(&event));
             if is_last {
                 // Only a connection that was read to its end is used again.
                 tokio::spawn(async move { events.next().await.is_none() });

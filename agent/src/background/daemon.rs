@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use toolgate_engine::setup::make_private_dir;
 
-use super::manager::{ClientRequest, Manager, log_failure};
+use super::launch::Environment;
+use super::manager::{ClientRequest, Manager, Shared, log_failure};
 use super::protocol::{self, Action, Request, Response, VERSION};
 use super::{Error, Record, Sessions, Status};
 use crate::StoreError;
@@ -22,18 +23,12 @@ use crate::StoreError;
 /// The pause after a connection could not be accepted, as when descriptors have run out.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// What the daemon's tasks share.
-pub(super) struct Daemon {
-    pub(super) sessions: Sessions,
-    pub(super) quitting: CancellationToken,
-    /// Has a token for each running worker.
-    pub(super) workers: TaskTracker,
-    /// The managers, and whatever else must end before the daemon does.
-    pub(super) tasks: TaskTracker,
+struct Daemon {
+    shared: Shared,
     managers: Mutex<HashMap<String, mpsc::UnboundedSender<ClientRequest>>>,
 }
 
-/// Is the daemon until a client stops it. Returns at once if another process is.
+/// Runs the daemon until a client stops it. Returns at once if one is running already.
 pub async fn serve(sessions: Sessions) -> Result<(), Error> {
     sessions.prepare()?;
     let Some(_lock) = sessions.claim()? else {
@@ -42,22 +37,29 @@ pub async fn serve(sessions: Sessions) -> Result<(), Error> {
     mark_orphans(&sessions)?;
     let listener = listen(&sessions).map_err(StoreError::at(&sessions.socket()))?;
     let daemon = Arc::new(Daemon {
-        sessions,
-        quitting: CancellationToken::new(),
-        workers: TaskTracker::new(),
-        tasks: TaskTracker::new(),
+        shared: Shared {
+            sessions,
+            quitting: CancellationToken::new(),
+            workers: TaskTracker::new(),
+            tasks: TaskTracker::new(),
+        },
         managers: Mutex::default(),
     });
     let connections = TaskTracker::new();
-    while let Some(accepted) = daemon.quitting.run_until_cancelled(listener.accept()).await {
+    while let Some(accepted) = daemon
+        .shared
+        .quitting
+        .run_until_cancelled(listener.accept())
+        .await
+    {
         match accepted {
             Ok((stream, _)) => drop(connections.spawn(Arc::clone(&daemon).serve_client(stream))),
             Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
         }
     }
     drop(listener);
-    let _ = fs::remove_file(daemon.sessions.socket());
-    for tasks in [&daemon.tasks, &connections] {
+    let _ = fs::remove_file(daemon.shared.sessions.socket());
+    for tasks in [&daemon.shared.tasks, &connections] {
         tasks.close();
         tasks.wait().await;
     }
@@ -96,10 +98,15 @@ impl Daemon {
         let status = Status {
             version: VERSION.to_owned(),
             pid: std::process::id(),
-            workers: self.workers.len(),
+            workers: self.shared.workers.len(),
         };
         outgoing.send(&status).await?;
-        let Some(request) = self.quitting.run_until_cancelled(incoming.next()).await else {
+        let Some(request) = self
+            .shared
+            .quitting
+            .run_until_cancelled(incoming.next())
+            .await
+        else {
             return Ok(());
         };
         let response: Response = self
@@ -109,12 +116,12 @@ impl Daemon {
         outgoing.send(&response).await
     }
 
-    async fn respond(self: &Arc<Self>, request: Request) -> Result<(), Error> {
+    async fn respond(&self, request: Request) -> Result<(), Error> {
         match request {
             Request::Quit => {
-                self.quitting.cancel();
-                self.tasks.close();
-                self.tasks.wait().await;
+                self.shared.quitting.cancel();
+                self.shared.tasks.close();
+                self.shared.tasks.wait().await;
                 Ok(())
             }
             Request::Dispatch {
@@ -123,11 +130,11 @@ impl Daemon {
                 env,
             } => {
                 let id = record.id.clone();
-                let folder = self.sessions.folder(&id);
-                let made = make_private_dir(&self.sessions.folder(""))
+                let folder = self.shared.sessions.folder(&id);
+                let made = make_private_dir(&self.shared.sessions.folder(""))
                     .and_then(|()| fs::create_dir(&folder));
                 made.map_err(StoreError::at(&folder))?;
-                launch.write(&self.sessions, &id)?;
+                launch.write(&self.shared.sessions, &id)?;
                 self.manage(*record, Some(env));
                 self.send(&id, Action::Revive(Vec::new())).await
             }
@@ -138,9 +145,9 @@ impl Daemon {
                     .get(&id)
                     .is_none_or(|manager| manager.is_closed())
                 {
-                    match self.sessions.read(&id) {
+                    match self.shared.sessions.read(&id) {
                         Err(_) if matches!(action, Action::Delete) => {
-                            return Ok(self.sessions.delete(&id)?);
+                            return Ok(self.shared.sessions.delete(&id)?);
                         }
                         record => self.manage(record?, None),
                     }
@@ -150,13 +157,14 @@ impl Daemon {
         }
     }
 
-    fn manage(self: &Arc<Self>, record: Record, env: Option<protocol::Environment>) {
+    fn manage(&self, record: Record, env: Option<Environment>) {
         let (sender, requests) = mpsc::unbounded_channel();
         let mut managers = self.managers.lock();
         managers.retain(|_, manager| !manager.is_closed());
         managers.insert(record.id.clone(), sender);
-        self.tasks
-            .spawn(Manager::new(Arc::clone(self), record, env).run(requests));
+        self.shared
+            .tasks
+            .spawn(Manager::new(self.shared.clone(), record, env).run(requests));
     }
 
     async fn send(&self, id: &str, action: Action) -> Result<(), Error> {

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use toolgate_engine::{Judge, Layer, Options, Setup, SetupError, Source};
 
-use super::protocol::Environment;
 use super::{Error, Sessions};
 use crate::api::{BASE_URL_VARIABLE, variable};
 use crate::settings::MODEL_VARIABLE;
 use crate::stored::{self, StoreError};
 use crate::{ApiError, Choices, Endpoint};
+
+pub(super) type Environment = Vec<(OsString, OsString)>;
 
 /// The variables that say where toolgate's own files are.
 pub(super) const FOLDER_VARIABLES: [&str; 7] = [

@@ -1,26 +1,38 @@
-//! The task that has one session to itself: it alone starts its workers and writes its record.
+//! The task that manages one session. Nothing else starts that session's workers or writes its
+//! record, so neither needs a lock.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::process::{Child, Command};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::daemon::Daemon;
-use super::launch::Launch;
-use super::protocol::{self, Action, Environment, Incoming, Order, Outgoing, Report};
+use super::launch::{Environment, Launch};
+use super::protocol::{self, Action, Incoming, Order, Outgoing, Report};
 use super::sessions::open_log;
-use super::{Answer, Error, Record, State};
+use super::{Answer, Error, Record, Sessions, State};
 use crate::Prompt;
 
 /// How long a worker may take to end its calls and run its hooks, before it is killed.
 const GRACE: Duration = Duration::from_secs(15);
 
 type Responder = oneshot::Sender<Result<(), Error>>;
+
+/// What the daemon shares with its managers.
+#[derive(Clone)]
+pub(super) struct Shared {
+    pub(super) sessions: Sessions,
+    pub(super) quitting: CancellationToken,
+    /// Has a token for each running worker.
+    pub(super) workers: TaskTracker,
+    /// The managers, and whatever else must end before the daemon does.
+    pub(super) tasks: TaskTracker,
+}
 
 /// A client's request, and the way back to that client.
 pub(super) struct ClientRequest {
@@ -29,7 +41,7 @@ pub(super) struct ClientRequest {
 }
 
 pub(super) struct Manager {
-    daemon: Arc<Daemon>,
+    shared: Shared,
     record: Record,
     /// The whole environment, secrets included. It is only ever in memory.
     env: Option<Environment>,
@@ -46,9 +58,9 @@ struct Worker {
 }
 
 impl Manager {
-    pub(super) fn new(daemon: Arc<Daemon>, record: Record, env: Option<Environment>) -> Self {
+    pub(super) fn new(shared: Shared, record: Record, env: Option<Environment>) -> Self {
         Self {
-            daemon,
+            shared,
             record,
             env,
             worker: None,
@@ -57,7 +69,7 @@ impl Manager {
     }
 
     pub(super) async fn run(mut self, mut requests: mpsc::UnboundedReceiver<ClientRequest>) {
-        let quitting = self.daemon.quitting.clone();
+        let quitting = self.shared.quitting.clone();
         loop {
             tokio::select! {
                 biased;
@@ -88,7 +100,7 @@ impl Manager {
             Action::Say(..) if self.record.command.is_some() => Err(no_conversation()),
             Action::Say(prompt, _) => {
                 self.record.unread.push(prompt.clone());
-                self.daemon.sessions.write(&self.record)?;
+                self.shared.sessions.write(&self.record)?;
                 self.order(&Order::Say(prompt)).await;
                 Ok(())
             }
@@ -99,7 +111,7 @@ impl Manager {
             }
             Action::Delete => {
                 self.stop().await;
-                Ok(self.daemon.sessions.delete(&self.record.id)?)
+                Ok(self.shared.sessions.delete(&self.record.id)?)
             }
         }
     }
@@ -126,7 +138,7 @@ impl Manager {
         if self.record.command.is_some() && !self.record.state.is_live() {
             return Err(no_conversation());
         }
-        let launch = Launch::read(&self.daemon.sessions, &self.record.id)?;
+        let launch = Launch::read(&self.shared.sessions, &self.record.id)?;
         if self.env.is_none() {
             self.env = Some(launch.restore(caller)?);
         }
@@ -137,7 +149,7 @@ impl Manager {
         };
         record.unread.extend(prompt);
         // On disk before any work is done, so that a crash cannot leave work that no list shows.
-        self.daemon.sessions.write(&record)?;
+        self.shared.sessions.write(&record)?;
         self.record = record;
         let order = Order::Begin(Box::new(self.record.clone()), Box::new(launch));
         match self.spawn(&order).await {
@@ -152,7 +164,7 @@ impl Manager {
     }
 
     async fn spawn(&self, first: &Order) -> Result<Worker, Error> {
-        let output = open_log(&self.daemon.sessions.output(&self.record.id))?;
+        let output = open_log(&self.shared.sessions.output(&self.record.id))?;
         let spawn = async {
             let (ours, theirs) = UnixStream::pair()?;
             // This very program, even if its file has since been replaced by another release.
@@ -172,7 +184,7 @@ impl Manager {
                 process,
                 reports,
                 orders,
-                counted: self.daemon.workers.token(),
+                counted: self.shared.workers.token(),
             })
         };
         spawn
@@ -203,7 +215,7 @@ impl Manager {
             }
             Some(report) => self.note(report),
             None => {
-                let log = self.daemon.sessions.output(&self.record.id);
+                let log = self.shared.sessions.output(&self.record.id);
                 self.end(
                     State::Failed,
                     format!("Its worker died; any last words are in {}", log.display()),
@@ -235,7 +247,7 @@ impl Manager {
                 record.waiting = ask;
             }
             Report::Relaunch(launch) => {
-                return log_failure(launch.write(&self.daemon.sessions, &record.id));
+                return log_failure(launch.write(&self.shared.sessions, &record.id));
             }
             Report::Ended(..) => return,
         }
@@ -271,7 +283,7 @@ impl Manager {
         }: Worker,
     ) {
         drop(counted);
-        self.daemon.tasks.spawn(async move {
+        self.shared.tasks.spawn(async move {
             if timeout(GRACE, process.wait()).await.is_err() {
                 let _ = process.kill().await;
             }
@@ -282,7 +294,7 @@ impl Manager {
     /// Hooks need the session's settings and environment, which only a worker has.
     async fn announce_death(&mut self) {
         let announce = async {
-            let launch = Launch::read(&self.daemon.sessions, &self.record.id)?;
+            let launch = Launch::read(&self.shared.sessions, &self.record.id)?;
             let worker = self
                 .spawn(&Order::Announce(
                     Box::new(self.record.clone()),
@@ -319,7 +331,7 @@ impl Manager {
 
     /// The session goes on even if its record cannot be written: its transcript is what counts.
     fn save(&self) {
-        log_failure(self.daemon.sessions.write(&self.record));
+        log_failure(self.shared.sessions.write(&self.record));
     }
 }
 

@@ -1,6 +1,5 @@
 //! What clients, the daemon and workers say to each other: JSON Lines over Unix sockets.
 
-use std::ffi::OsString;
 use std::io;
 
 use futures_util::StreamExt;
@@ -12,7 +11,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio_util::codec::{FramedRead, LinesCodec};
 use toolgate_engine::Approval;
 
-use super::launch::Launch;
+use super::launch::{Environment, Launch};
 use super::{Ask, Record, State};
 use crate::Prompt;
 
@@ -20,8 +19,6 @@ use crate::Prompt;
 pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+1");
 /// The longest message. An approval request holds the whole of a file to be written.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
-
-pub(super) type Environment = Vec<(OsString, OsString)>;
 
 /// What the daemon says first on every connection. This and [`Request::Quit`] keep their form in
 /// every release, so that any client can see and stop any daemon.

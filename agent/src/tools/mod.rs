@@ -1,4 +1,4 @@
-//! The tools that only make sense with a model. They take the engine's path like any other.
+//! The tools that only make sense with a model. They go through the engine's pipeline like any other.
 
 mod plan;
 mod skill;

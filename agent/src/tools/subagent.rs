@@ -19,7 +19,7 @@ const DESCRIPTION: &str = "Hands a task to a subagent, and returns its report. I
 /// What a subagent never has: it starts no others, and does not speak to the user.
 const WITHHELD: [&str; 3] = ["Agent", "AskUserQuestion", "ExitPlanMode"];
 /// How long it waits for news of the jobs that it leaves running.
-const PATIENCE: Duration = Duration::from_secs(600);
+const JOB_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub(crate) struct Subagent(pub(crate) Arc<Shared>);
 
@@ -67,7 +67,7 @@ impl Model {
 }
 
 impl Subagent {
-    fn hire(&self, input: &Input, permit: &Permit) -> Result<Agent, ToolError> {
+    fn new_agent(&self, input: &Input, permit: &Permit) -> Result<Agent, ToolError> {
         let parent = permit.engine();
         let tools = parent.definitions().into_iter().map(|tool| tool.name);
         let engine = parent.child(&Narrowing {
@@ -115,7 +115,7 @@ impl Tool for Subagent {
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
-        let mut agent = self.hire(input, permit)?;
+        let mut agent = self.new_agent(input, permit)?;
         agent.say(Prompt::new(&input.prompt))?;
         if input.run_in_background == Some(true) {
             permit.continue_in_background(&input.description)?;
@@ -123,7 +123,7 @@ impl Tool for Subagent {
         // A task of its own: cancelling drops this future, and its calls must still end in the log.
         let cancel = permit.cancellation().clone();
         let report = self.0.subagents.spawn(async move {
-            let report = agent.finish(&cancel, PATIENCE).await;
+            let report = agent.finish(&cancel, JOB_TIMEOUT).await;
             agent.shutdown().await;
             report.map(|report| {
                 let (id, turns, tokens) = (

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use toolgate_agent::{Agent, Error};
 use toolgate_engine::{head, visible, visible_lines};
 
-use crate::agents::age;
+use crate::show::age;
 use crate::style::{BOLD, DIM};
 
 /// A command.

@@ -15,12 +15,11 @@ use toolgate_engine::{
     Answers, Approval, ApprovalRequest, Approver, Question, Setup, visible, visible_lines,
 };
 
-use super::Args;
 use super::commands::{self, Command, Line};
 use super::keyboard::{Keyboard, Typed};
 use super::screen::Screen;
 use super::view::View;
-use crate::agents;
+use super::{Args, background};
 use crate::approver::Terminal;
 use crate::common::{Interrupts, exit};
 use crate::style::{BAD, BOLD, DIM, WARY};
@@ -121,7 +120,7 @@ pub async fn run(
                 // The worker can take the conversation up only once this process has let it go.
                 drop(agent);
                 let work = Work::Continue { id, prompt };
-                agents::dispatch(Dispatch {
+                background::dispatch(Dispatch {
                     setup,
                     work,
                     name,

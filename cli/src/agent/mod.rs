@@ -1,5 +1,6 @@
 //! `toolgate agent`: the built-in coding agent, headless, at a terminal or in the background.
 
+pub mod background;
 mod commands;
 mod headless;
 mod interactive;
@@ -23,7 +24,7 @@ use toolgate_engine::setup::Effort;
 pub use self::commands::is_command;
 use self::headless::Format;
 use crate::common::{Flags, ToolFlags, block_on, one_of};
-use crate::{agents, style};
+use crate::style;
 
 /// The longest prompt on standard input: more than any model's window holds.
 const MAX_PROMPT_BYTES: u64 = 8 << 20;
@@ -202,7 +203,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let setup = args.flags.setup()?;
     let prompt = Some(args.prompt.join(" ")).filter(|prompt| !prompt.trim().is_empty());
     if args.bg {
-        block_on(agents::dispatch(args.dispatch(setup, prompt)?))?;
+        block_on(background::dispatch(args.dispatch(setup, prompt)?))?;
         Ok(ExitCode::SUCCESS)
     } else if args.print {
         let prompt = with_piped_input(prompt)?;

@@ -6,20 +6,18 @@ mod log;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
-use toolgate_agent::background::{
-    Answer, Ask, Client, Dispatch, Place, Record, Sessions, State, Topic,
-};
-use toolgate_engine::setup::Dirs;
+use toolgate_agent::background::{Answer, Ask, Client, Place, Record, Sessions, State, Topic};
 use toolgate_engine::{Approval, head, visible};
 
 use self::log::Log;
+use crate::agent::background::client;
 use crate::approver::terminal;
 use crate::common::{Flags, block_on};
-use crate::style::{self, BOLD, DIM};
+use crate::show::age;
+use crate::style::{self, BOLD};
 
 const EXAMPLES: &str = "\
 With no command it shows the board. The policy flags apply to what is dispatched from there.
@@ -103,12 +101,6 @@ enum Command {
     },
 }
 
-/// The way to this user's sessions. It reads no policy and no settings.
-pub fn client() -> Result<Client> {
-    let program = std::env::current_exe().context("toolgate cannot find its own program")?;
-    Ok(Client::new(Sessions::new(&Dirs::of_this_user()?), program))
-}
-
 pub fn main(args: Args) -> Result<ExitCode> {
     let client = client()?;
     match args.command {
@@ -119,39 +111,6 @@ pub fn main(args: Args) -> Result<ExitCode> {
         None => list(&client.sessions, args.json)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Starts a session. Only its id goes to standard output.
-pub async fn dispatch(dispatch: Dispatch) -> Result<()> {
-    let client = client()?;
-    let record = client.dispatch(dispatch).await?;
-    writeln!(io::stdout(), "{}", record.id)?;
-    style::remark(DIM, &whereabouts(&record));
-    let handle = match client.sessions.find(&record.name) {
-        Ok(_) => shlex::try_quote(&record.name)?,
-        Err(_) => record.id.as_str().into(),
-    };
-    style::remark(
-        DIM,
-        &format!("watch it with `toolgate agents`, or `toolgate agents attach {handle}`"),
-    );
-    Ok(())
-}
-
-fn whereabouts(
-    Record {
-        name, cwd, place, ..
-    }: &Record,
-) -> String {
-    let cwd = cwd.display();
-    match place {
-        Place::InPlace => format!("{name} has no worktree, so it edits in place, in {cwd}"),
-        Place::Supplied(_) => format!("{name} works in {cwd}, which the WorktreeCreate hook gave"),
-        Place::Worktree(worktree) => format!(
-            "{name} works on the branch {}, from your last commit, in {cwd}",
-            worktree.branch
-        ),
-    }
 }
 
 fn list(sessions: &Sessions, as_json: bool) -> Result<()> {
@@ -221,16 +180,6 @@ fn cells(record: &Record) -> [String; 6] {
         action,
     ]
     .map(|cell| visible(&cell).into_owned())
-}
-
-/// A span of time in its largest unit, such as `5m`.
-pub fn age(elapsed: Duration) -> String {
-    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-    let (size, unit) = units
-        .into_iter()
-        .find(|(size, _)| elapsed.as_secs() >= *size)
-        .unwrap_or((1, 's'));
-    format!("{}{unit}", elapsed.as_secs() / size)
 }
 
 impl Command {

@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use toolgate_engine::{Setup, visible_lines};
 
 use self::settings::Settings;
-pub use self::settings::read_settings;
 use crate::common::{self, Flags};
 use crate::hook::Client;
 

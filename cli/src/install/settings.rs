@@ -1,7 +1,7 @@
 //! A client's settings file, edited so that all else in it stays as it was.
 
 use std::fs::{self, Permissions};
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -11,23 +11,9 @@ use serde_json::ser::PrettyFormatter;
 use serde_json::{Value, json};
 use toolgate_policy::grant::resolve;
 
-const MAX_BYTES: u64 = 16 << 20;
-const EVENT: &str = "PreToolUse";
+use crate::common::read_settings;
 
-/// The text of a client's settings file, if there is one.
-pub fn read_settings(path: &Path) -> io::Result<Option<String>> {
-    match path.metadata() {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Ok(file) if !file.is_file() || file.len() > MAX_BYTES => Err(io::Error::other(
-            "it is not a regular file of at most 16 MiB",
-        )),
-        _ => Ok(Some(
-            fs::read_to_string(path)?
-                .trim_start_matches('\u{feff}')
-                .to_owned(),
-        )),
-    }
-}
+const EVENT: &str = "PreToolUse";
 
 pub struct Settings {
     /// With its symlinks resolved, so that a link into someone's dotfiles stays a link.

@@ -16,6 +16,7 @@ use toolgate_agent::background::{Answer, Ask, Client, Dispatch, Record, State, T
 use toolgate_engine::Approval;
 
 use super::log::{self, Log};
+use crate::agent::background::whereabouts;
 use crate::approver::terminal;
 use crate::common::{self, Flags, Interrupts};
 
@@ -310,7 +311,7 @@ impl Board {
                 };
                 let record = client.dispatch(dispatch).await?;
                 self.message = if warnings.is_empty() {
-                    super::whereabouts(&record)
+                    whereabouts(&record)
                 } else {
                     warnings
                 };

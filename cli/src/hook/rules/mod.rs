@@ -59,7 +59,7 @@ pub fn load(client: Client, project: &Path, setup: &Setup) -> Result<Vec<Layer>>
 
 /// The text of a settings file, if there is one.
 fn read(path: &Path) -> Result<Option<String>> {
-    match crate::install::read_settings(path) {
+    match crate::common::read_settings(path) {
         Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(None),
         other => other.with_context(|| path.display().to_string()),
     }
