@@ -15,6 +15,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
 use nix::unistd::{Gid, Uid};
+use rustix::thread::CapabilitySet;
 use tokio::sync::oneshot;
 use toolgate_policy::Access;
 
@@ -28,9 +29,11 @@ use super::sys::{self, Listener};
 use super::tree::SeenProcesses;
 use super::{Command, End, LaunchError, Outcome, ruleset};
 
-/// `CAP_CHOWN`, `CAP_DAC_OVERRIDE` and `CAP_FOWNER`. Containers often run as root in a workspace
+/// What root keeps. Containers often run as root in a workspace
 /// that another user owns, and the sandbox, not ownership, decides what a command reaches.
-const OWNERSHIP_CAPABILITIES: u32 = 1 << 0 | 1 << 1 | 1 << 3;
+const OWNERSHIP_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::FOWNER);
 
 /// How long a pooled thread waits for a command. After a longer pause, the millisecond that it
 /// would save does not matter.

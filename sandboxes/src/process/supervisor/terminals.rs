@@ -33,9 +33,9 @@ impl Terminals {
 
     fn make(&mut self, flags: OFlag) -> nix::Result<OwnedFd> {
         let master = open("/dev/ptmx", flags, Mode::empty())?;
-        let slave = format!("/dev/pts/{}", sys::terminal_number(&master)?);
+        let slave = sys::terminal_path(&master)?;
         let pin = open(
-            Path::new(&slave),
+            slave.as_c_str(),
             OFlag::O_PATH | OFlag::O_CLOEXEC,
             Mode::empty(),
         )?;

@@ -1,30 +1,31 @@
-//! Safe wrappers for the system calls that nix does not have.
+//! Safe wrappers for the system calls that nix does not have: by way of rustix where that can
+//! make the call as a command gave it, and raw otherwise.
 #![allow(unsafe_code, reason = "these are the wrappers")]
 
 mod listener;
 pub mod raw;
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::num::NonZero;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
+use nix::Result;
 use nix::errno::Errno;
 use nix::unistd::Pid;
-use nix::{NixPath, Result};
+use rustix::fs::{self, XattrFlags};
+use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType};
+use rustix::process::{self, PidfdFlags, PidfdGetfdFlags};
+use rustix::thread::{self, CapabilitySet};
 
 pub use listener::{Listener, Notification};
-use raw::{input, output};
+use raw::input;
 
-/// Makes a system call that returns a new descriptor.
-///
-/// # Safety
-///
-/// As for [`raw::call`], and the result must be a descriptor that nothing else owns.
-unsafe fn descriptor(number: libc::c_long, arguments: &[usize]) -> Result<OwnedFd> {
-    // SAFETY: both conditions are the caller's.
-    unsafe { raw::call(number, arguments).map(|fd| OwnedFd::from_raw_fd(fd as RawFd)) }
+/// The supervisor answers commands with nix's errors.
+fn errno(error: rustix::io::Errno) -> Errno {
+    Errno::from_raw(error.raw_os_error())
 }
 
 fn number(fd: impl AsFd) -> usize {
@@ -43,11 +44,14 @@ pub struct PidFd(OwnedFd);
 impl PidFd {
     /// Takes hold of the process that has this id now.
     pub fn open(pid: Pid) -> Result<Self> {
-        // SAFETY: `pidfd_open` takes no address and returns a new descriptor.
-        unsafe { descriptor(libc::SYS_pidfd_open, &[pid.as_raw() as usize]) }.map(Self)
+        // A command chooses the id, and rustix takes only a positive one.
+        let pid = process::Pid::from_raw(pid.as_raw().max(0)).ok_or(Errno::EINVAL)?;
+        process::pidfd_open(pid, PidfdFlags::empty())
+            .map(Self)
+            .map_err(errno)
     }
 
-    /// Sends it a signal.
+    /// Sends it a signal. rustix has no safe way to name 0 or a real-time one, and commands send both.
     pub fn signal(&self, signal: c_int) -> Result<()> {
         // SAFETY: the only address, that of the signal's details, is null.
         unsafe {
@@ -61,8 +65,10 @@ impl PidFd {
 
     /// A copy of one of its descriptors.
     pub fn copy_descriptor(&self, fd: RawFd) -> Result<OwnedFd> {
-        // SAFETY: `pidfd_getfd` takes no address and returns a new descriptor.
-        unsafe { descriptor(libc::SYS_pidfd_getfd, &[number(self), fd as usize]) }
+        if fd < 0 {
+            return Err(Errno::EBADF);
+        }
+        process::pidfd_getfd(self, fd, PidfdGetfdFlags::empty()).map_err(errno)
     }
 }
 
@@ -101,28 +107,24 @@ pub fn has_close_range() -> bool {
     unsafe { raw::call(libc::SYS_close_range, &[none, none]) }.is_ok()
 }
 
-/// Gives up, for this thread and all that it starts, every capability outside the mask `keep`.
-pub fn keep_only_capabilities(keep: u32) -> Result<()> {
-    const VERSION_3: u32 = 0x2008_0522;
-    let mut header = [VERSION_3, 0];
-    // The effective, permitted and inheritable sets: first their low halves, then their high ones.
-    let mut sets = [0_u32; 6];
-    // SAFETY: in version 3 the header is two words and the sets are six.
-    unsafe { raw::call(libc::SYS_capget, &[output(&mut header), output(&mut sets)]) }?;
-    let [effective, permitted, ..] = sets;
-    let sets = [effective & keep, permitted & keep, 0, 0, 0, 0];
-    // SAFETY: the same layouts.
-    unsafe { raw::call(libc::SYS_capset, &[output(&mut header), input(&sets)]) }.map(drop)
+/// Gives up, for this thread and all that it starts, every capability but `keep`.
+pub fn keep_only_capabilities(keep: CapabilitySet) -> Result<()> {
+    let mut sets = thread::capabilities(None).map_err(errno)?;
+    sets.effective &= keep;
+    sets.permitted &= keep;
+    sets.inheritable = CapabilitySet::empty();
+    thread::set_capabilities(None, sets).map_err(errno)
 }
 
 /// `socket`, with the numbers that a command gave.
 pub fn socket(domain: c_int, kind: c_int, protocol: c_int) -> Result<OwnedFd> {
-    let arguments = [domain, kind | libc::SOCK_CLOEXEC, protocol].map(|value| value as usize);
-    // SAFETY: `socket` takes no address and returns a new descriptor.
-    unsafe { descriptor(libc::SYS_socket, &arguments) }
+    let domain = AddressFamily::from_raw(domain.try_into().map_err(|_| Errno::EAFNOSUPPORT)?);
+    let protocol = NonZero::new(protocol as u32).map(Protocol::from_raw);
+    let kind = SocketType::from_raw(kind as u32);
+    rustix::net::socket_with(domain, kind, SocketFlags::CLOEXEC, protocol).map_err(errno)
 }
 
-/// `bind`, with the bytes that a command gave.
+/// `bind`, with the bytes that a command gave. Typed addresses would refuse or alter some of them.
 pub fn bind(socket: impl AsFd, address: &[u8]) -> Result<()> {
     // SAFETY: the kernel reads as many bytes as the slice has.
     unsafe {
@@ -175,34 +177,21 @@ pub fn drop_incoming(socket: impl AsFd) -> Result<()> {
 
 /// Sets an extended attribute, or with no value removes it.
 pub fn change_attribute(path: &Path, name: &CStr, value: Option<(&[u8], c_int)>) -> Result<()> {
-    let changed = path.with_nix_path(|path| match value {
-        Some((value, flags)) => {
-            let arguments = [
-                input(path),
-                input(name),
-                input(value),
-                value.len(),
-                flags as usize,
-            ];
-            // SAFETY: both strings end in a null, and the value is given with its length.
-            unsafe { raw::call(libc::SYS_setxattr, &arguments) }
-        }
-        // SAFETY: both strings end in a null.
-        None => unsafe { raw::call(libc::SYS_removexattr, &[input(path), input(name)]) },
-    });
-    changed?.map(drop)
+    let changed = match value {
+        Some((value, flags)) => fs::setxattr(
+            path,
+            name,
+            value,
+            XattrFlags::from_bits_retain(flags as u32),
+        ),
+        None => fs::removexattr(path, name),
+    };
+    changed.map_err(errno)
 }
 
-/// The number, under `/dev/pts`, of the terminal that `master` controls.
-pub fn terminal_number(master: impl AsFd) -> Result<u32> {
-    let mut terminal = 0_u32;
-    let arguments = [
-        number(&master),
-        libc::TIOCGPTN as usize,
-        output(&mut terminal),
-    ];
-    // SAFETY: `TIOCGPTN` writes one unsigned int.
-    unsafe { raw::call(libc::SYS_ioctl, &arguments) }.map(|_| terminal)
+/// The path, under `/dev/pts`, of the terminal that `master` controls.
+pub fn terminal_path(master: impl AsFd) -> Result<CString> {
+    rustix::pty::ptsname(master, Vec::new()).map_err(errno)
 }
 
 /// The three kinds of System V object.
