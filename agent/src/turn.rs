@@ -12,7 +12,7 @@ use toolgate_engine::{CallOptions, ToolResult, ToolUse};
 use crate::api::Request;
 use crate::{Agent, Entry, Error, Event, Reply};
 
-/// How many useless replies in a row, or objections by a `Stop` hook, are put up with.
+/// How many useless replies in a row, or objections by a `Stop` hook, are tolerated.
 const MAX_SETBACKS: u32 = 3;
 const MAX_OBJECTIONS: u32 = 8;
 
@@ -42,7 +42,7 @@ enum Next {
 }
 
 impl Agent {
-    /// Answers all that has been said, and returns the model's last words. Cancelling ends the
+    /// Answers all that has been said, and returns the model's final answer. Cancelling ends the
     /// running calls and keeps the conversation; dropping the future leaves them unanswered.
     pub async fn run(&mut self, cancel: &CancellationToken) -> Result<String, Error> {
         let mut progress = Progress::default();
@@ -149,7 +149,7 @@ impl Agent {
         let mut calls = Vec::new();
         if !reply.content.is_empty() {
             self.add(Entry::Reply(reply))?;
-            // As it was saved, which is without the key.
+            // Read back from the conversation, where the API key has been struck from it.
             if let Some(Entry::Reply(saved)) = self.conversation.entries().last() {
                 progress.answer += &saved.text();
                 calls = saved.calls();
@@ -167,7 +167,7 @@ impl Agent {
             });
         }
         progress.answer.clear();
-        // Input that happens to parse may still be short of what was meant, so a cut spoils every call.
+        // A truncated input may still parse, so no call from a reply that was cut off is run.
         let spoiled: Vec<_> = calls
             .extract_if(.., |call| is_cut || garbled.contains(&call.id))
             .collect();
@@ -239,7 +239,7 @@ impl Agent {
     }
 }
 
-/// Runs a step, unless the user has had enough.
+/// Runs a step, unless it is cancelled first.
 async fn unless<T>(
     cancel: &CancellationToken,
     step: impl Future<Output = Result<T, Error>>,

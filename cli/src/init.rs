@@ -77,7 +77,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 
     let mut out = anstream::stdout().lock();
     let shown = path.to_string_lossy();
-    // Trust covers the configuration too, and that is somebody else's text.
+    // Trust would cover an existing `config.toml` too, which `init` did not write.
     if folder.join(CONFIG_FILE).symlink_metadata().is_ok() {
         writeln!(
             out,

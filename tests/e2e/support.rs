@@ -16,7 +16,7 @@ use tempfile::TempDir;
 pub const TOOLGATE: &str = env!("CARGO_BIN_EXE_toolgate");
 /// Stands for a secret. It is in `.env`, in `~/.ssh` and in the environment.
 pub const SECRET: &str = "dummy-secret-51c9e2";
-/// The policy under which only the sandbox refuse anything.
+/// The policy under which only the sandbox refuses anything.
 pub const ALLOW: &str = "default allow\n";
 /// How long a test waits for what must happen. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);

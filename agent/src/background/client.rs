@@ -18,7 +18,7 @@ use crate::{Prompt, Secret};
 const PATIENCE: Duration = Duration::from_secs(30);
 const GLANCE: Duration = Duration::from_millis(5);
 
-/// A way to the daemon. It has the environment of this process.
+/// A client of the daemon. It has the environment of this process.
 #[derive(Clone, Debug)]
 pub struct Client {
     /// The sessions.
@@ -102,7 +102,7 @@ impl Client {
                 if let Some(connection) = self.running().await? {
                     return Ok(connection);
                 }
-                // One that lost the race to another leaves with success.
+                // A daemon that lost the race for the lock exits with 0, and the winner is used.
                 match started.as_mut().map(Child::try_wait) {
                     Some(Ok(None)) => sleep(GLANCE).await,
                     Some(Ok(Some(status))) if !status.success() => {

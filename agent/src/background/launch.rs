@@ -114,7 +114,7 @@ impl Launch {
             .iter()
             .any(|(name, _)| name == BASE_URL_VARIABLE);
         let has_server = caller.iter().any(|(name, _)| name == BASE_URL_VARIABLE);
-        // Else the conversation would go to a server, or the key to one, that nobody chose for it.
+        // Otherwise the conversation, or the caller's key, would go to a server that nobody chose for it.
         if had_server != has_server && (had_server || variable(caller, BASE_URL_VARIABLE).is_some())
         {
             let how = if had_server { "with" } else { "without" };
@@ -142,7 +142,7 @@ impl Launch {
         Ok(env)
     }
 
-    /// The session's surroundings, in a worker.
+    /// The session's `Setup`, as a worker loads it.
     pub(super) fn setup(&self) -> Result<Setup, SetupError> {
         // The file that `--policy` named may be gone by now.
         let mut setup = Setup::load(&Options {

@@ -38,7 +38,7 @@ impl Sessions {
         self.folder(id).join("output.log")
     }
 
-    /// What the daemon has had to say.
+    /// The daemon's log.
     pub fn daemon_log(&self) -> PathBuf {
         self.0.join("daemon.log")
     }
@@ -108,7 +108,7 @@ impl Sessions {
     pub fn get(&self, id: &str) -> Result<Record, StoreError> {
         let mut record = self.read(id)?;
         if record.state.is_live() && !self.has_daemon() {
-            // The daemon may have written a last word between the two looks.
+            // Read again: the daemon may have recorded the end just before it exited.
             record = self.read(id)?;
             if record.state.is_live() {
                 record.mark_orphaned();

@@ -56,7 +56,7 @@ pub(crate) struct History {
     pub(crate) planning: bool,
     /// Whether a job may be running.
     pub(crate) had_jobs: bool,
-    /// Whether the model has had its say on everything here.
+    /// Whether the model has answered everything here.
     pub(crate) at_rest: bool,
 }
 
@@ -151,7 +151,7 @@ impl History {
         }
     }
 
-    /// Its own mark in the cache lets a new conversation reuse the tools and the system prompt.
+    /// A cache breakpoint of its own lets a new conversation reuse the tools and the system prompt.
     fn restate_system(&mut self) {
         let texts: Vec<_> = self.context.iter().map(|part| part.text.as_str()).collect();
         let block = json!({"type": "text", "text": texts.join("\n\n"), "cache_control": {"type": "ephemeral"}});
@@ -224,7 +224,7 @@ impl History {
         !self.closed.is_empty()
     }
 
-    /// Whether the last word is the model's, so that a request now would ask it to go on mid-reply.
+    /// Whether the last message is the model's, so that a request now would ask it to go on mid-reply.
     pub(crate) fn ends_in_reply(&self) -> bool {
         self.calls.is_empty() && self.texts.is_empty()
     }

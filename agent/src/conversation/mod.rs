@@ -125,7 +125,7 @@ impl Conversation {
         !self.history.prompts.is_empty()
     }
 
-    /// Whether the model has had its say on everything in it.
+    /// Whether the model has answered everything in it.
     pub fn is_at_rest(&self) -> bool {
         self.history.at_rest || !self.has_begun()
     }

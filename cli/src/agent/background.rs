@@ -8,7 +8,7 @@ use toolgate_engine::setup::Dirs;
 
 use crate::style::{self, DIM};
 
-/// The way to this user's sessions. It reads no policy and no settings.
+/// A client of this user's daemon. It reads no policy and no settings.
 pub fn client() -> Result<Client> {
     let program = std::env::current_exe().context("toolgate cannot find its own program")?;
     Ok(Client::new(Sessions::new(&Dirs::of_this_user()?), program))

@@ -213,7 +213,7 @@ impl Console {
             woken = agent.wake() => woken.map(|()| None)?,
             () = self.turns.wanted.notified() => {
                 drop(turn);
-                // The approval takes its place in the queue before this prompt does again.
+                // Lets the waiting approval take the keyboard before this prompt asks for it again.
                 tokio::time::sleep(std::time::Duration::from_millis(10)).await;
                 return Ok(None);
             }

@@ -75,7 +75,7 @@ impl Keyboard {
                 .map(|line| line.trim_start_matches('\u{feff}').to_owned());
             return Ok(Touch::Whole(line.map_or(Typed::End, Typed::Line)));
         }
-        // A description of its own, so that the shell's does not become non-blocking.
+        // Opened afresh: `O_NONBLOCK` on the inherited descriptor would affect the user's shell too.
         let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
         let keys = OpenOptions::new()
             .read(true)
@@ -126,7 +126,7 @@ fn edit(prompting: &Prompting, history: &std::path::Path, secret: &Secret) -> Re
     let config = Config::builder().max_history_size(HISTORY_LINES)?.build();
     let mut editor =
         DefaultEditor::with_history(config.clone(), FileHistory::with_config(&config))?;
-    // A session is no worse for having no history.
+    // History is a convenience, so failures to load or save it are ignored.
     let _ = editor.load_history(history);
     control(ERASE_LINE);
     match editor.readline(prompting.prompt) {
@@ -141,7 +141,7 @@ fn edit(prompting: &Prompting, history: &std::path::Path, secret: &Secret) -> Re
     }
 }
 
-/// A prompt on the screen, with the terminal set to hand over each key unseen.
+/// A prompt on the screen, with the terminal set to hand over each key without echo.
 pub struct Prompting {
     prompt: &'static str,
     before: Termios,

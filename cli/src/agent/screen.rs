@@ -53,7 +53,7 @@ impl State {
         self.mid_line = false;
     }
 
-    /// With the screen gone, the next read of the keyboard ends the session.
+    /// Errors are ignored: if the terminal has gone, the next read of the keyboard ends the session.
     fn write(&mut self, text: &str) {
         if !text.is_empty() {
             keyboard::erase_prompt();

@@ -133,7 +133,7 @@ async fn changes(client: &Client, shown: &Record, log: Option<&Log>) -> Result<(
     }
 }
 
-/// A request that fails is no reason to leave.
+/// Shows a failed request to the daemon, and stays attached.
 fn complain(done: Result<(), impl Into<anyhow::Error>>) {
     if let Err(error) = done {
         style::error(&error.into());

@@ -269,7 +269,7 @@ fn awaited(record: &Record) -> Result<&Ask> {
     })
 }
 
-/// Words never approve: a script's reply may have been meant for something else.
+/// A reply never approves a waiting call, since a script may have sent it before that call was made.
 async fn reply(client: &Client, record: &Record, text: &str) -> Result<String> {
     let Some(ask) = &record.waiting else {
         client.say(&record.id, text).await?;

@@ -35,7 +35,7 @@ impl Terminal {
 
     /// Shows `text`, and reads one line that was typed after that.
     async fn prompt(&self, text: &str) -> io::Result<String> {
-        // A description of its own, so that the shell's does not become non-blocking.
+        // Opened afresh: `O_NONBLOCK` on the inherited descriptor would affect the user's shell too.
         let keys = OpenOptions::new()
             .read(true)
             .custom_flags(OFlag::O_NONBLOCK.bits())

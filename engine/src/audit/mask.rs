@@ -158,7 +158,7 @@ fn stop_at_commands(text: &[u8], secrets: &mut [Range<usize>]) {
     }
 }
 
-/// Names written in words change between capitals, small letters and digits every few characters;
+/// Names made of words change between capitals, small letters and digits every few characters;
 /// random text does at more than half of them. Hexadecimal, which has one case, is left for the
 /// sake of commits and digests.
 fn looks_random(run: &[u8]) -> bool {

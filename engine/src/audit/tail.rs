@@ -20,7 +20,7 @@ pub(super) struct Tail {
     pub head: Option<Head>,
     /// Whether the last line lacks its newline.
     pub unterminated: bool,
-    /// What the next writer owes, if torn lines follow the last record.
+    /// The mark that the next writer must append, if torn lines follow the last record.
     pub mark: Option<Mark>,
 }
 

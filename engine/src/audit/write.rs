@@ -285,7 +285,7 @@ impl Live {
         }
     }
 
-    /// Waits for the first write, so that a file named by mistake is left as it was.
+    /// Called only at the first write, so that a file named by mistake keeps its mode.
     fn make_private(&mut self) -> io::Result<()> {
         if !self.is_private {
             self.file.set_permissions(Permissions::from_mode(0o600))?;

@@ -39,7 +39,7 @@ type Reply = Response<Either<Incoming, Full<Bytes>>>;
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
-/// A tunnel that opens once the command has been told so.
+/// A tunnel that starts once the response to its `CONNECT` has been sent.
 struct Tunnel {
     near: OnUpgrade,
     far: Box<dyn Stream>,

@@ -21,9 +21,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Network;
 use super::forward::Forwarder;
 
-/// A corner of loopback that no server picks by chance.
+/// A loopback address that no real server is likely to bind.
 const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 116, 103, 1)), 3128);
-/// Loopback goes direct, where the supervisor knows the session's own servers.
+/// Loopback bypasses the proxy, since only the supervisor can tell the session's own servers.
 const NO_PROXY: &str = "localhost,.localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8";
 /// Each connection costs the engine two descriptors, which one call must not use up.
 const MAX_CONNECTIONS: usize = 256;
@@ -125,7 +125,7 @@ fn join(socket: BorrowedFd<'_>) -> io::Result<TcpStream> {
     accept_from(&listener, canonical(client.local_addr()?))
 }
 
-/// Turns away any other process that finds the listener in its brief life.
+/// Rejects any other process that connects to the listener while it exists.
 fn accept_from(listener: &TcpListener, client: SocketAddr) -> io::Result<TcpStream> {
     const MAX_STRANGERS: usize = 16;
     for _ in 0..MAX_STRANGERS {

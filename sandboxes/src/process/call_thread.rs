@@ -167,7 +167,7 @@ fn run_call(plan: Option<&Plan>, await_job: impl FnOnce() -> Option<Job>, contro
     let watcher = call.watcher;
     let (end, stragglers) = reaper.finish();
     if let (Some(End::Failed(_)), Some(watcher)) = (&end, watcher) {
-        // The reaper was killed, so its work falls to us.
+        // The reaper was killed, so the processes that the limits thread saw are killed from here.
         control.set_over();
         watcher.join().unwrap_or_default().kill();
     }

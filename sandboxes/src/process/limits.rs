@@ -79,7 +79,8 @@ impl Bounds {
         self.began + self.time.map_or(TICK, |time| time.min(TICK))
     }
 
-    /// Watches `tree` until the call is over, and ends it if it passes a bound. Returns the processes that it saw.
+    /// Polls `tree` until the call is over, and ends it if it passes a bound. Returns the processes
+    /// that it saw.
     pub fn enforce(&self, tree: &Tree, control: &Control) -> SeenProcesses {
         let mut seen = SeenProcesses::default();
         loop {

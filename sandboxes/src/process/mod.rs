@@ -118,6 +118,6 @@ pub struct Outcome {
     pub end: End,
     /// Whether descendants were still running when the first process exited.
     pub stragglers: bool,
-    /// Where a confined first process stood when it exited, or when it replaced itself with another program.
+    /// The working directory of a confined first process when it exited, or when it replaced itself with another program.
     pub cwd: Option<PathBuf>,
 }

@@ -1,8 +1,7 @@
 //! Confines a thread ahead of its command.
 //!
-//! That takes about as long as starting the shell does. Calls come in bursts, mostly under
-//! one grant, so while each runs another thread is confined in the same way, and waits
-//! a moment for the next.
+//! That takes about as long as starting the shell does. Calls come in bursts, mostly under one
+//! grant, so while each runs, another thread is confined in the same way and waits for the next.
 
 use std::sync::Arc;
 

@@ -11,7 +11,8 @@ use wasmtime::{Engine, Module};
 
 use super::ModuleError;
 
-/// The cache file's format: the code, then its seal. The seal covers this, so another is rebuilt.
+/// The cache file's format: the code, then a digest. The digest covers this label, so a file in
+/// another format is rebuilt.
 const FORMAT: &str = "toolgate compiled code 1";
 
 pub(super) enum Code {
@@ -42,7 +43,7 @@ pub(super) fn load(engine: &Engine, module: &[u8], cache: &Path) -> Option<Code>
         return None;
     }
     // SAFETY: these bytes are what `serialize` gave `save`. No sandbox can write the
-    // file, the seal shows that it was not damaged, and this copy in memory cannot change.
+    // file, the digest shows that it was not damaged, and this copy in memory cannot change.
     unsafe {
         match module.starts_with(PREVIEW1_HEADER) {
             true => Module::deserialize(engine, code).map(Code::Preview1).ok(),

@@ -2,7 +2,7 @@
 //!
 //! A [`Program`] is compiled once, and each run gets a fresh store. Its files go through the call's
 //! [`Sandbox`] and its HTTP through the call's [`Network`], so a
-//! guest is held to the very rules that a command is. wasmtime starts with the first `Program`.
+//! guest is held to the same rules as a command. wasmtime starts with the first `Program`.
 
 mod code;
 mod component;
@@ -72,7 +72,7 @@ pub enum End {
     Trapped(String),
 }
 
-/// How a guest ended, and what it wrote. What it did to files is in the sandbox's watch.
+/// How a guest ended, and what it wrote. What it did to files is in the sandbox's recorder.
 #[derive(Clone, Debug)]
 pub struct Outcome {
     /// Why it ended.
@@ -194,7 +194,7 @@ impl Program {
 async fn run<G: Guest>(engine: &Engine, linked: &G::Linked, given: Given, bounds: &Bounds) -> End {
     let mut store = Store::new(engine, G::new(given));
     store.limiter(|guest| guest.memory());
-    // A spinning guest steps aside at every tick, and so is stopped just as a sleeping one is.
+    // A busy guest yields at every tick, so one timeout stops both busy and sleeping guests.
     store.set_epoch_deadline(1);
     store.epoch_deadline_callback(|_| {
         let step_aside = Box::pin(tokio::task::yield_now());
@@ -205,7 +205,7 @@ async fn run<G: Guest>(engine: &Engine, linked: &G::Linked, given: Given, bounds
     };
     match ran.or_else(|error| error.downcast::<I32Exit>().map(|exit| exit.0)) {
         Ok(0) => End::Exited(0),
-        // A guest that is refused memory says only `unreachable`, or exits as it sees fit.
+        // A guest that is refused memory just traps or exits, so the limit is reported in its place.
         _ if store.data_mut().memory().refused() => limits::passed("memory", bounds.memory),
         Ok(status) => End::Exited(status),
         Err(error) => End::Trapped(describe_trap(&error)),

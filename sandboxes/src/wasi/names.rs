@@ -3,7 +3,7 @@
 //! A WASI C library starts in `/` and strips the leading slash, so `src/a.rs` and `/src/a.rs`
 //! arrive as the same request. The workspace is that root, so that relative paths work. But models
 //! and policies also name files absolutely, and this module tells which was meant. It decides
-//! nothing about access: whatever it picks, the sandbox judge.
+//! nothing about access: whatever it picks, the sandbox judges.
 
 use std::path::{Component, Path};
 
@@ -32,7 +32,7 @@ pub(super) fn was_absolute(
     let has_first = |folder: &Path| folder.join(first).symlink_metadata().is_ok();
     let in_workspace = || has_first(&grant.places.workspace);
     match known_depth {
-        // No workspace holds `home/me/project` by chance. It may well hold `app`.
+        // A long path such as `home/me/project` is not in the workspace by chance; `app` may be.
         Some(2..) => true,
         Some(1) => !in_workspace(),
         // In the workspace it could only fail, which `mkdir -p tmp/x` relies on.

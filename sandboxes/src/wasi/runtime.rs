@@ -31,7 +31,7 @@ impl Runtime {
     fn start() -> wasmtime::Result<Self> {
         let mut config = Config::new();
         config.epoch_interruption(true).wasm_exceptions(true);
-        // The pool only reserves addresses, but more of them than some machines have to give.
+        // The pool reserves more address space than some machines allow, so it is optional.
         let engine = Engine::new(config.clone().allocation_strategy(pool()))
             .or_else(|_| Engine::new(&config))?;
         let slots = Arc::new(Semaphore::new(SLOTS as usize));

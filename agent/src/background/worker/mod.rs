@@ -38,7 +38,7 @@ struct Worker {
     cut_short: OnceLock<End>,
 }
 
-/// Is a worker of the daemon whose socket is on standard input, until its session ends.
+/// Runs as a worker of the daemon whose socket is on standard input, until its session ends.
 pub async fn work() -> Result<(), Error> {
     let (mut orders, outgoing) =
         take_socket().map_err(Error::io("only the daemon starts a worker"))?;

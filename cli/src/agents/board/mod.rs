@@ -108,7 +108,7 @@ pub async fn run(client: &Client, flags: &Flags) -> Result<()> {
     Ok(())
 }
 
-/// Returns when the terminal has gone. `event::poll` then never does, and no signal need come.
+/// Returns when the terminal has gone. `event::poll` would then block for good, and there may be no `SIGHUP`.
 async fn hangup() {
     while std::io::stdin().is_terminal() {
         tokio::time::sleep(REFRESH).await;

@@ -128,7 +128,7 @@ fn end_all(children: &Children, first: c_int) {
     }
 }
 
-/// Kills a child, and at one stroke the process group that it leads, which a fork loop cannot outrun.
+/// Kills a child, and with one signal the process group that it leads, which a fork loop cannot outrun.
 fn kill(child: c_int) -> bool {
     // Only this process can reap its child. So while the kernel agrees that it is one, the id cannot
     // pass to a stranger, and a group with that id lies in a session that holds only descendants.

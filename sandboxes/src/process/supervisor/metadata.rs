@@ -154,7 +154,7 @@ impl Request<'_> {
         Ok((pin, stat))
     }
 
-    /// Leave to write to `/dev/null` is not leave to change who else may.
+    /// Permission to write to `/dev/null` is not permission to change its mode or owner.
     fn pin_for_permissions(&self, object: Object) -> Result<(OwnedFd, FileStat), Failure> {
         let (pin, stat) = self.pin(object)?;
         if self.is_shared_device(&stat) {

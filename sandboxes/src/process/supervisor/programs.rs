@@ -35,7 +35,7 @@ const LONGEST_ARGUMENTS: (usize, usize) = (128 << 10, 6 << 20);
 pub struct Shell {
     pid: Option<Pid>,
     replaced: bool,
-    /// Where it stands.
+    /// Its working directory.
     pub cwd: Option<PathBuf>,
 }
 

@@ -155,7 +155,7 @@ impl<'a> Request<'a> {
         Ok(path)
     }
 
-    /// The path of a directory that the caller has open, or stands in.
+    /// The path of a directory that the caller has open, or of its working directory.
     pub fn directory(&self, fd: c_int) -> nix::Result<PathBuf> {
         let link = link_to(self.notification.thread, fd);
         let path = readlink(&link).map_err(|errno| {

@@ -24,7 +24,7 @@ pub struct Session {
     registry: Option<Registry>,
 }
 
-/// What they have made, each resource with the call that made it.
+/// The session's resources, each with the call that owns it.
 #[derive(Debug, Default)]
 pub struct Owned {
     calls: CallId,
@@ -63,7 +63,7 @@ impl Session {
     }
 }
 
-/// One call's place in its session. Dropping it leaves.
+/// One call's membership of its session. Dropping it removes what the call owned.
 #[derive(Debug)]
 pub struct Member {
     pub id: CallId,

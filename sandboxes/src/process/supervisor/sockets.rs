@@ -1,6 +1,7 @@
 //! Sockets. The supervisor binds, listens and connects for the command, on its own copy of the socket.
 //!
-//! The filter cannot see where `sendmsg` sends a datagram, so datagram sockets are made mute. They
+//! The filter cannot see where `sendmsg` sends a datagram, so datagram sockets are muted: shut for
+//! writing, and made to drop what they receive. They
 //! still serve the programs that make one only to ask about the machine's interfaces.
 
 use std::collections::{BTreeSet, HashMap, HashSet};

@@ -49,7 +49,7 @@ impl Guest {
         Ok(Named { dir, path })
     }
 
-    /// Lends wasmtime a file for one question. The guest never learns the handle.
+    /// Puts a file in wasmtime's table for the length of one call. The guest never learns the handle.
     async fn inspect<T>(
         &mut self,
         file: File,

@@ -14,7 +14,7 @@ use crate::net::{NetError, Network};
 /// Requests in flight at once. More wait their turn.
 const MAX_REQUESTS: usize = 64;
 
-/// What wasmtime lets drive a connection. The client drives its own.
+/// The task that wasmtime expects to drive a connection. reqwest drives its own.
 type Driver = Box<dyn Future<Output = Result<(), Error>> + Send>;
 
 pub(super) struct Outgoing {
@@ -32,7 +32,7 @@ impl Outgoing {
 }
 
 impl WasiHttpHooks for Outgoing {
-    /// The client writes it, from the URL that was judged.
+    /// Dropped from a guest's request: reqwest writes it from the URL that was judged.
     fn set_host_header(&mut self) -> bool {
         false
     }
@@ -71,7 +71,7 @@ fn patience(options: RequestOptions) -> Option<std::time::Duration> {
 
 async fn send(network: &Network, request: Request<WasiBody>) -> Result<Response<WasiBody>, Error> {
     let (head, body) = request.into_parts();
-    // One would leave HTTP behind; the other would echo an upstream proxy's password.
+    // CONNECT would open a raw tunnel, and TRACE would echo an upstream proxy's password.
     if matches!(head.method, Method::CONNECT | Method::TRACE) {
         return Err(Error::HttpRequestMethodInvalid);
     }

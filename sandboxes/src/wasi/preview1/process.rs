@@ -1,4 +1,4 @@
-//! Arguments, environment, clocks and chance.
+//! Arguments, environment, clocks and randomness.
 
 use std::io;
 use std::slice::from_ref;
