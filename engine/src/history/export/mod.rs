@@ -29,7 +29,7 @@ const BATCH_BYTES: usize = 512 << 10;
 type Warn = dyn Fn(&str) + Send;
 
 enum Destination {
-    Collector(Collector, Cursor, Box<Warn>),
+    Collector(Box<Collector>, Cursor, Box<Warn>),
     Writer(Box<dyn Write + Send>),
 }
 
@@ -59,7 +59,7 @@ impl Export {
         Reader::open(log).map_err(Error::Read)?;
         let mut cursor = Cursor::open(log, collector.url.as_str())?;
         let resume_after = if restart { Head::START } else { cursor.read()? };
-        let destination = Destination::Collector(collector, cursor, Box::new(warn));
+        let destination = Destination::Collector(Box::new(collector), cursor, Box::new(warn));
         Self::start(log, destination, resume_after)
     }
 

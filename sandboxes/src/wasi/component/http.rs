@@ -32,7 +32,7 @@ impl Outgoing {
 }
 
 impl WasiHttpHooks for Outgoing {
-    /// Dropped from a guest's request: reqwest writes it from the URL that was judged.
+    /// reqwest writes `Host` itself, from the URL that was judged.
     fn set_host_header(&mut self) -> bool {
         false
     }
