@@ -166,17 +166,9 @@ pub fn stream(
         let mut interrupts = Interrupts::catch()?;
         let engine = builder.build()?;
         let cancel = options.cancel.insert(CancellationToken::new()).clone();
-        let mut call = std::pin::pin!(engine.call_with(request, options));
-        let (result, status) = tokio::select! {
-            result = &mut call => {
-                let status = status_of(&result);
-                (result, status)
-            }
-            status = interrupts.next() => {
-                cancel.cancel();
-                (call.await, status)
-            }
-        };
+        let call = engine.call_with(request, options);
+        let (result, signal) = interrupts.cancelling(&cancel, call).await;
+        let status = signal.unwrap_or_else(|| status_of(&result));
         engine.shutdown().await;
         explain(&result, &engine);
         Ok((engine, result, status))

@@ -142,6 +142,7 @@ impl Toolbox {
     }
 
     /// Whether some tool whose name starts with `prefix` would be taken in.
+    #[cfg(feature = "mcp")]
     pub(crate) fn admits_any(&self, prefix: &str) -> bool {
         let listed = |only: &Vec<String>| only.iter().any(|name| name.starts_with(prefix));
         self.only.as_ref().is_none_or(listed)

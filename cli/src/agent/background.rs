@@ -19,7 +19,7 @@ pub async fn dispatch(dispatch: Dispatch) -> Result<()> {
     let client = client()?;
     let record = client.dispatch(dispatch).await?;
     writeln!(io::stdout(), "{}", record.id)?;
-    style::remark(DIM, &whereabouts(&record));
+    style::remark(DIM, &describe_place(&record));
     let handle = match client.sessions.find(&record.name) {
         Ok(_) => shlex::try_quote(&record.name)?,
         Err(_) => record.id.as_str().into(),
@@ -31,7 +31,7 @@ pub async fn dispatch(dispatch: Dispatch) -> Result<()> {
     Ok(())
 }
 
-pub fn whereabouts(
+pub fn describe_place(
     Record {
         name, cwd, place, ..
     }: &Record,

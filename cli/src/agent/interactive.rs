@@ -42,7 +42,7 @@ struct Person {
 }
 
 impl Person {
-    async fn clear_the_way(&self) {
+    async fn take_keyboard(&self) {
         self.turns.wanted.notify_one();
         // The result of the call before this one has yet to be drawn.
         tokio::task::yield_now().await;
@@ -51,7 +51,7 @@ impl Person {
 
 impl Approver for Person {
     fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> BoxFuture<'a, io::Result<Approval>> {
-        self.clear_the_way()
+        self.take_keyboard()
             .then(|()| self.terminal.approve(request))
             .boxed()
     }
@@ -61,7 +61,7 @@ impl Approver for Person {
         id: &'a str,
         questions: &'a [Question],
     ) -> BoxFuture<'a, io::Result<Answers>> {
-        self.clear_the_way()
+        self.take_keyboard()
             .then(|()| self.terminal.answer(id, questions))
             .boxed()
     }
@@ -107,11 +107,11 @@ pub async fn run(
         match leave? {
             Leave::Clear => conversation = Conversation::new(&setup),
             Leave::Exit(status) => {
-                console.part(&mut agent)?;
+                console.save_and_leave(&mut agent)?;
                 return Ok(status.into());
             }
             Leave::Background(prompt) => {
-                console.part(&mut agent)?;
+                console.save_and_leave(&mut agent)?;
                 let (id, name) = (
                     agent.conversation().id().to_owned(),
                     agent.conversation().name().map(String::from),
@@ -173,7 +173,7 @@ impl Console {
     }
 
     /// Says how to come back, if anything was said.
-    fn part(&self, agent: &mut Agent) -> Result<()> {
+    fn save_and_leave(&self, agent: &mut Agent) -> Result<()> {
         if agent.conversation().has_begun() {
             agent.save_mode()?;
             let id = agent.conversation().id();
@@ -186,19 +186,19 @@ impl Console {
 
     async fn converse(&mut self, agent: &mut Agent, first_line: Option<String>) -> Result<Leave> {
         let mut leave = match first_line {
-            Some(line) => self.obey(agent, &line).await?,
+            Some(line) => self.handle_line(agent, &line).await?,
             None => None,
         };
         loop {
             if let Some(leave) = leave {
                 return Ok(leave);
             }
-            leave = self.attend(agent).await?;
+            leave = self.wait_at_prompt(agent).await?;
         }
     }
 
     /// Waits at the prompt for the user, or for news, and deals with whichever comes.
-    async fn attend(&mut self, agent: &mut Agent) -> Result<Option<Leave>> {
+    async fn wait_at_prompt(&mut self, agent: &mut Agent) -> Result<Option<Leave>> {
         let turn = tokio::select! {
             turn = Arc::clone(&self.turns.keyboard).lock_owned() => turn,
             status = self.interrupts.next() => return Ok((status != exit::INTERRUPTED).then_some(Leave::Exit(status))),
@@ -226,7 +226,7 @@ impl Console {
         drop(turn);
         match typed {
             None => Ok(self.work(agent).await),
-            Some(Typed::Line(line)) => self.obey(agent, line.trim()).await,
+            Some(Typed::Line(line)) => self.handle_line(agent, line.trim()).await,
             Some(Typed::End) => Ok(Some(Leave::Exit(0))),
             Some(Typed::Interrupt) => {
                 self.screen
@@ -236,7 +236,7 @@ impl Console {
         }
     }
 
-    async fn obey(&mut self, agent: &mut Agent, line: &str) -> Result<Option<Leave>> {
+    async fn handle_line(&mut self, agent: &mut Agent, line: &str) -> Result<Option<Leave>> {
         let text = match commands::parse(line, agent) {
             Line::Prompt if line.is_empty() => return Ok(None),
             Line::Prompt => {

@@ -21,8 +21,8 @@ struct Window<'a> {
     id: &'a str,
     log: Log,
     keyboard: Keyboard,
-    /// What was last shown of how the session stands.
-    standing: String,
+    /// The status that was shown last.
+    status_line: String,
 }
 
 pub async fn run(client: &Client, id: &str) -> Result<()> {
@@ -36,7 +36,7 @@ pub async fn run(client: &Client, id: &str) -> Result<()> {
         id,
         log: Log::new(&record)?,
         keyboard: Keyboard::new(&Dirs::of_this_user()?),
-        standing: String::new(),
+        status_line: String::new(),
     };
     let place = record.cwd.to_string_lossy();
     print(&format!(
@@ -45,7 +45,7 @@ pub async fn run(client: &Client, id: &str) -> Result<()> {
         visible(&place)
     ))?;
     tokio::select! {
-        left = window.stay() => left,
+        left = window.run() => left,
         _ = interrupts.next() => Ok(()),
     }
 }
@@ -59,7 +59,7 @@ fn print(text: &str) -> Result<()> {
 }
 
 impl Window<'_> {
-    async fn stay(&mut self) -> Result<()> {
+    async fn run(&mut self) -> Result<()> {
         let terminal = Terminal::open(Arc::default())
             .ok()
             .filter(|_| self.keyboard.is_terminal());
@@ -68,16 +68,16 @@ impl Window<'_> {
             print(&self.log.news(&record)?)?;
             if let (Some(ask), Some(terminal)) = (&record.waiting, &terminal) {
                 tokio::select! {
-                    answer = put(terminal, ask) => complain(self.client.answer(self.id, &ask.token, answer?).await),
+                    answer = ask_at(terminal, ask) => show_failure(self.client.answer(self.id, &ask.token, answer?).await),
                     // Someone else has answered, or the call was cancelled.
                     changed = changes(self.client, &record, None) => changed.and_then(|()| print("\n"))?,
                 }
                 continue;
             }
-            let standing = log::standing(&record);
-            if standing != self.standing {
-                print(&standing)?;
-                self.standing = standing;
+            let status_line = log::status_line(&record);
+            if status_line != self.status_line {
+                print(&status_line)?;
+                self.status_line = status_line;
             }
             let touch = tokio::select! {
                 touch = self.keyboard.touched("> ") => touch?,
@@ -92,7 +92,7 @@ impl Window<'_> {
             match line.trim() {
                 "" => {}
                 "/exit" | "/quit" | "/bg" => return Ok(()),
-                "/stop" => complain(self.client.stop(self.id).await),
+                "/stop" => show_failure(self.client.stop(self.id).await),
                 text if crate::agent::is_command(text) => print(&format!("{DIM}{HELP}{DIM:#}\n"))?,
                 text => self.say(&record, text).await,
             }
@@ -104,13 +104,13 @@ impl Window<'_> {
         if self.keyboard.is_terminal() {
             self.log.typed.push(text.to_owned());
         }
-        self.standing.clear();
-        complain(super::reply(self.client, record, text).await.map(drop));
+        self.status_line.clear();
+        show_failure(super::reply(self.client, record, text).await.map(drop));
     }
 }
 
 /// Asks just as the foreground does.
-async fn put(terminal: &Terminal, ask: &Ask) -> Result<Answer> {
+async fn ask_at(terminal: &Terminal, ask: &Ask) -> Result<Answer> {
     Ok(match &ask.topic {
         Topic::Approval(request) => Answer::Verdict(terminal.approve(request).await?),
         Topic::Question(question) => {
@@ -134,7 +134,7 @@ async fn changes(client: &Client, shown: &Record, log: Option<&Log>) -> Result<(
 }
 
 /// Shows a failed request to the daemon, and stays attached.
-fn complain(done: Result<(), impl Into<anyhow::Error>>) {
+fn show_failure(done: Result<(), impl Into<anyhow::Error>>) {
     if let Err(error) = done {
         style::error(&error.into());
     }

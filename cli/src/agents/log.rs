@@ -75,10 +75,10 @@ impl Log {
         loop {
             // The record first: all that led to its state is then in the file.
             let record = client.sessions.get(&self.id)?;
-            let (mut text, standing) = (self.news(&record)?, standing(&record));
-            if standing != shown {
-                text += &standing;
-                shown = standing;
+            let (mut text, status_line) = (self.news(&record)?, status_line(&record));
+            if status_line != shown {
+                text += &status_line;
+                shown = status_line;
             }
             write!(anstream::stdout(), "{text}")?;
             if !follow || !record.state.is_live() {
@@ -98,7 +98,7 @@ pub fn request(ask: &Ask) -> String {
 }
 
 /// What follows a log: the request that it waits on, or how it ended.
-pub fn standing(record: &Record) -> String {
+pub fn status_line(record: &Record) -> String {
     let (state, how) = (record.state, visible(&record.last_action));
     match (&record.waiting, state) {
         (Some(ask), _) => format!(

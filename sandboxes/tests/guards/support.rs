@@ -212,7 +212,6 @@ impl World {
             launcher: Launcher::new(LauncherOptions {
                 tier: setting.tier,
                 newest_landlock_abi: setting.abi,
-                ..LauncherOptions::default()
             }),
             grant: Grant::builtin(Base::Workspace, Arc::new(places.clone()), Arc::default()),
             trial: false,

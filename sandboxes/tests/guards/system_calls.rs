@@ -89,7 +89,6 @@ fn a_missing_kernel_feature_is_named_and_nothing_runs() {
         Launcher::new(LauncherOptions {
             tier,
             newest_landlock_abi: Some(1),
-            ..LauncherOptions::default()
         })
     };
     assert_eq!(launcher(None).tier().unwrap(), Tier::Seccomp);

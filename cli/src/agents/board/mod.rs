@@ -16,7 +16,7 @@ use toolgate_agent::background::{Answer, Ask, Client, Dispatch, Record, State, T
 use toolgate_engine::Approval;
 
 use super::log::{self, Log};
-use crate::agent::background::whereabouts;
+use crate::agent::background::describe_place;
 use crate::approver::terminal;
 use crate::common::{self, Flags, Interrupts};
 
@@ -311,7 +311,7 @@ impl Board {
                 };
                 let record = client.dispatch(dispatch).await?;
                 self.message = if warnings.is_empty() {
-                    whereabouts(&record)
+                    describe_place(&record)
                 } else {
                     warnings
                 };
@@ -331,7 +331,7 @@ impl Peek {
     fn text(&self) -> String {
         let text = match &self.record.waiting {
             Some(ask) => log::request(ask),
-            None => format!("{}{}", self.past, log::standing(&self.record)),
+            None => format!("{}{}", self.past, log::status_line(&self.record)),
         };
         anstream::adapter::strip_str(text.trim_matches('\n')).to_string()
     }
