@@ -101,10 +101,7 @@ impl Builder {
             .withhold(KEY_VARIABLE)
             .move_slow_commands()
             .tool(WebFetch::with_reader(Helper(Arc::clone(&shared))))
-            .tool(WebSearch::new(Helper(Arc::clone(&shared))))
-            .tool(Subagent(Arc::clone(&shared)))
-            .tool(LoadSkill)
-            .tool(ExitPlanMode);
+            .tool(WebSearch::new(Helper(Arc::clone(&shared))));
         if let Some(names) = &self.choices.tools {
             engine = engine.only_tools(names);
         }
@@ -112,6 +109,9 @@ impl Builder {
             engine = engine.approver(approver);
         }
         let engine = engine.build()?;
+        engine.add_tool(Subagent(Arc::clone(&shared), engine.downgrade()));
+        engine.add_tool(LoadSkill(engine.downgrade()));
+        engine.add_tool(ExitPlanMode(engine.downgrade()));
         if engine.has_tool("Bash") {
             engine
                 .tier()

@@ -63,11 +63,13 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     match &args.line {
         None => stream(&judge, &setup.cwd)?,
         Some(line) if args.json => {
-            let ruling = judge.rule(
-                "Bash",
-                &json!({"command": line, ESCAPE_FIELD: args.unsandboxed}),
-                &setup.cwd,
-            );
+            let ruling = judge
+                .rule(
+                    "Bash",
+                    &json!({"command": line, ESCAPE_FIELD: args.unsandboxed}),
+                    &setup.cwd,
+                )
+                .map_err(|error| error.to_string());
             write_json(&mut io::stdout(), &VerdictLine::new(None, &ruling))?;
         }
         Some(line) => {
@@ -104,7 +106,9 @@ fn rule(judge: &Judge, call: &ToolUse, cwd: &Path) -> Result<Ruling, String> {
     if !toolgate_policy::is_tool(&call.name) {
         return Err(format!("there is no tool `{}`", call.name));
     }
-    judge.rule(&call.name, &call.input, cwd)
+    judge
+        .rule(&call.name, &call.input, cwd)
+        .map_err(|error| error.to_string())
 }
 
 fn write_json(out: &mut impl Write, message: &impl Serialize) -> Result<()> {

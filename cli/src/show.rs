@@ -11,6 +11,7 @@ use toolgate_engine::audit::Kind;
 use toolgate_engine::{
     ApprovalRequest, Decision, Meta, Refusal, ToolResult, ToolUse, head, visible, visible_lines,
 };
+use toolgate_policy::tools::{Operand, ToolSpec};
 
 use crate::style::{BAD, BOLD, DIM, GOOD, WARY};
 
@@ -153,10 +154,10 @@ pub fn approval(request: &ApprovalRequest) -> String {
 
 /// The command or the file; for any other tool, its whole input.
 fn action(request: &ApprovalRequest) -> String {
-    let field = match request.name.as_str() {
-        "Bash" | "Monitor" => "command",
-        "ExitPlanMode" => "plan",
-        "Write" | "Edit" if request.preview.is_some() => "file_path",
+    let field = match ToolSpec::built_in(&request.name).map(|spec| spec.operand) {
+        Some(Operand::Line | Operand::FixedLine) => "command",
+        Some(Operand::File(field, _)) if request.preview.is_some() => field,
+        _ if request.name == "ExitPlanMode" => "plan",
         _ => return format!("{:#}", request.input),
     };
     let text = request.input.get(field).and_then(|text| text.as_str());

@@ -10,6 +10,7 @@ use serde_json::Value;
 use toolgate_policy::Permissions;
 
 use crate::audit::Kind;
+use crate::message::ToolUse;
 
 /// Whoever answers for the user. With none, whatever needs an answer is denied at once.
 ///
@@ -32,6 +33,7 @@ pub trait Approver: Send + Sync + 'static {
 /// What an approver is asked. All of its text may be the model's: show it through [`visible`](crate::visible).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename = "approval_request")]
+#[non_exhaustive]
 pub struct ApprovalRequest {
     /// The `tool_use` block's id.
     pub id: String,
@@ -58,6 +60,26 @@ pub struct ApprovalRequest {
     /// The rule that [`Approval::Always`] would save, if there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suggestion: Option<String>,
+}
+
+impl ApprovalRequest {
+    /// A request about a call as a whole, with no rule, preview or suggestion.
+    pub fn new(request: ToolUse, reason: String, sandbox: String) -> Self {
+        let ToolUse { id, name, input } = request;
+        Self {
+            id,
+            kind: Kind::Call,
+            name,
+            input,
+            reason,
+            rule: None,
+            sandbox,
+            allows: Vec::new(),
+            wanted: None,
+            preview: None,
+            suggestion: None,
+        }
+    }
 }
 
 /// An approver's answer.

@@ -7,11 +7,14 @@ use std::sync::atomic::Ordering;
 use parking_lot::RwLock;
 use toolgate_sandboxes::process::{Launcher, LauncherOptions, Registry};
 
+use crate::approval::Approver;
 use crate::audit::{Log, Origin, digest};
-use crate::engine::{Rules, Shared};
-use crate::setup::make_private_dir;
-use crate::toolbox::Toolbox;
-use crate::{Approver, Engine, Judge, Setup, SetupError, Tool, tools};
+use crate::engine::Engine;
+use crate::judge::Judge;
+use crate::session::{Rules, Session, Shared};
+use crate::setup::{Setup, SetupError, make_private_dir};
+use crate::toolbox::{Tool, Toolbox};
+use crate::tools;
 
 /// Chooses how an [`Engine`] meets its host.
 #[must_use]
@@ -58,9 +61,9 @@ impl Engine {
         let origin = Origin {
             session: new_session_id()?,
             parent: Some(self.id().to_owned()),
-            ..self.origin().clone()
+            ..self.session.origin.clone()
         };
-        let mut toolbox = self.session.toolbox.read().clone();
+        let toolbox = self.toolbox.duplicate();
         if let Some(names) = &narrowing.tools {
             toolbox.restrict(names);
         }
@@ -68,6 +71,37 @@ impl Engine {
         let child = Self::start(shared, origin, toolbox, self.cwd(), Some(self));
         child.set_read_only(narrowing.read_only);
         Ok(child)
+    }
+
+    /// Adds the installed plugins and the tools of the configured MCP servers. Returns what the
+    /// user should be told about those that could not be added.
+    pub async fn add_extensions(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        #[cfg(feature = "wasi")]
+        warnings.extend(crate::plugins::add_to(self));
+        #[cfg(feature = "mcp")]
+        warnings.extend(crate::mcp::add_to(self).await);
+        #[cfg(not(feature = "mcp"))]
+        warnings.extend(self.setup().config.mcp_servers.keys().map(|server| {
+            format!("the MCP server `{server}` is left out: this program was built without MCP")
+        }));
+        warnings
+    }
+
+    fn start(
+        shared: Arc<Shared>,
+        origin: Origin,
+        toolbox: Toolbox,
+        cwd: PathBuf,
+        parent: Option<&Self>,
+    ) -> Self {
+        let (toolbox, parent) = (Arc::new(toolbox), parent.map(|parent| &parent.session));
+        let session = Session::new(shared, origin, toolbox.clone(), cwd, parent);
+        Self {
+            _ends_session: Some(Arc::new(session.ending.clone().drop_guard())),
+            session: Arc::new(session),
+            toolbox,
+        }
     }
 }
 
@@ -110,13 +144,13 @@ impl Builder {
     }
 
     /// Adds a tool, in place of any with its name.
-    pub fn tool(mut self, tool: impl Tool) -> Self {
+    pub fn tool(self, tool: impl Tool) -> Self {
         self.toolbox.add(tool);
         self
     }
 
     /// Limits which tools exist, among those added before and after.
-    pub fn only_tools(mut self, names: &[String]) -> Self {
+    pub fn only_tools(self, names: &[String]) -> Self {
         self.toolbox.restrict(names);
         self
     }

@@ -1,77 +1,46 @@
-//! A session: what its calls share, and what a host can ask of it.
+//! The handle that a host holds on a session.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 
-use parking_lot::{Mutex, RwLock};
-use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
-use toolgate_sandboxes::process::{LaunchError, Launcher, Tier};
+use tokio_util::sync::DropGuard;
+use toolgate_sandboxes::process::{LaunchError, Tier};
 
-use crate::audit::{Log, Origin};
-use crate::capture::OverflowFiles;
-use crate::jobs::{JobSummary, Jobs};
-use crate::pipeline::Queue;
-use crate::toolbox::Toolbox;
-use crate::tools::FileVersions;
-use crate::{Approver, Definition, Judge, Notification, Setup, SetupError, Tool, ToolUse};
-
-/// The most denials that a session remembers for [`Engine::denials`]. The log has them all.
-const MAX_DENIALS: usize = 1000;
+use crate::hooks::Hooks;
+use crate::jobs::JobSummary;
+use crate::judge::Judge;
+use crate::message::{Notification, ToolResult, ToolUse};
+use crate::pipeline::{self, CallOptions, ClientCall, Review};
+use crate::session::{Denial, Session};
+use crate::setup::Setup;
+use crate::subject::InputError;
+use crate::tool::{Definition, ToolList};
+use crate::toolbox::{Tool, Toolbox};
 
 /// One session of tool calls. Clones share it; when the last is dropped, its commands are ended.
 #[derive(Clone)]
 pub struct Engine {
     pub(crate) session: Arc<Session>,
-    /// The engine's own tasks hold none, or a running job would keep its session open.
-    _ends_session: Option<Arc<DropGuard>>,
+    pub(crate) toolbox: Arc<Toolbox>,
+    /// Only a host's handles hold this. If calls did, a running job would keep its session open.
+    pub(crate) _ends_session: Option<Arc<DropGuard>>,
 }
 
-/// What one session's calls share.
-pub(crate) struct Session {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) toolbox: RwLock<Toolbox>,
-    pub(crate) cwd: Mutex<PathBuf>,
-    pub(crate) calls: AtomicU64,
-    pub(crate) queue: Queue,
-    pub(crate) jobs: Jobs,
-    pub(crate) file_versions: FileVersions,
-    pub(crate) overflow_files: Arc<OverflowFiles>,
-    pub(crate) tasks: TaskTracker,
-    pub(crate) ending: CancellationToken,
-    origin: Origin,
-    read_only: AtomicBool,
-    parent: Option<Engine>,
-}
+/// A handle that does not keep its session open, for a tool that a host trusts with the engine.
+/// The session owns its tools, so one that held an [`Engine`] would never be dropped.
+#[derive(Clone, Debug)]
+pub struct WeakEngine(Weak<Session>, Weak<Toolbox>);
 
-/// What a session shares with its subagents' sessions.
-pub(crate) struct Shared {
-    pub(crate) rules: RwLock<Rules>,
-    pub(crate) log: Log,
-    pub(crate) launcher: Launcher,
-    pub(crate) approver: Option<Arc<dyn Approver>>,
-    pub(crate) move_slow_commands: bool,
-    /// What hooks are told of where the conversation is kept.
-    pub(crate) transcript: PathBuf,
-    pub(crate) denials: Mutex<Vec<Denial>>,
-}
-
-/// The policy in force, and what it was made from. "Always allow" replaces both.
-pub(crate) struct Rules {
-    pub(crate) setup: Arc<Setup>,
-    pub(crate) judge: Judge,
-}
-
-/// A well-formed call that was not permitted.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Denial {
-    /// The call, with file contents replaced by their digests.
-    pub request: ToolUse,
-    /// Why.
-    pub reason: String,
-    /// The deciding rule, as `file:line`.
-    pub rule: Option<String>,
+impl WeakEngine {
+    /// The engine, while it exists. The session still ends when the host drops its own handles.
+    pub fn upgrade(&self) -> Option<Engine> {
+        Some(Engine {
+            session: self.0.upgrade()?,
+            toolbox: self.1.upgrade()?,
+            _ends_session: None,
+        })
+    }
 }
 
 impl std::fmt::Debug for Engine {
@@ -81,41 +50,46 @@ impl std::fmt::Debug for Engine {
 }
 
 impl Engine {
-    pub(crate) fn start(
-        shared: Arc<Shared>,
-        origin: Origin,
-        toolbox: Toolbox,
-        cwd: PathBuf,
-        parent: Option<&Self>,
-    ) -> Self {
-        let ending = parent.map_or_else(CancellationToken::new, |p| p.session.ending.child_token());
-        let sandboxes = shared.rules.read().judge.sandboxes.clone();
-        Self {
-            _ends_session: Some(Arc::new(ending.clone().drop_guard())),
-            session: Arc::new(Session {
-                shared,
-                toolbox: RwLock::new(toolbox),
-                cwd: Mutex::new(cwd),
-                calls: AtomicU64::new(0),
-                queue: Queue::default(),
-                jobs: Jobs::default(),
-                file_versions: FileVersions::default(),
-                overflow_files: Arc::new(OverflowFiles::new(sandboxes)),
-                tasks: TaskTracker::new(),
-                ending,
-                origin,
-                read_only: AtomicBool::new(false),
-                parent: parent.map(Self::borrowed),
-            }),
-        }
+    /// Sends a call through the pipeline. It must be made inside a tokio runtime, which may have one thread.
+    ///
+    /// The call takes its place at once, not when the future is awaited: calls that only read run
+    /// side by side, and all others in the order they were made. Dropping the future cancels it.
+    pub fn call(&self, request: ToolUse) -> impl Future<Output = ToolResult> + Send + use<> {
+        self.call_with(request, CallOptions::default())
     }
 
-    /// A handle that does not keep the session open.
-    pub(crate) fn borrowed(&self) -> Self {
-        Self {
-            session: Arc::clone(&self.session),
-            _ends_session: None,
-        }
+    /// As [`Engine::call`], with options for this call alone.
+    pub fn call_with(
+        &self,
+        request: ToolUse,
+        options: CallOptions,
+    ) -> impl Future<Output = ToolResult> + Send + use<> {
+        pipeline::submit(&self.session, self.toolbox.clone(), request, options)
+    }
+
+    /// Decides a call that a client will carry out, and consults the hooks. `read` says what the
+    /// call acts on; it is asked again if a hook rewrites the input. An error is a recorded denial.
+    pub async fn review(
+        &self,
+        request: ToolUse,
+        read: impl Fn(&ToolUse) -> Result<ClientCall, InputError>,
+    ) -> Result<Review, Box<ToolResult>> {
+        Review::begin(&self.session, request, read).await
+    }
+
+    /// A handle that a tool of this session can keep.
+    pub fn downgrade(&self) -> WeakEngine {
+        WeakEngine(Arc::downgrade(&self.session), Arc::downgrade(&self.toolbox))
+    }
+
+    /// This session's hooks.
+    pub fn hooks(&self) -> Hooks {
+        self.session.hooks()
+    }
+
+    /// Runs the `Notification` hooks. The engine does so itself whenever it asks the approver.
+    pub async fn notify_user(&self, kind: &str, message: &str) {
+        self.session.notify_user(kind, message).await;
     }
 
     /// The session's id, as the log has it.
@@ -123,32 +97,24 @@ impl Engine {
         &self.session.origin.session
     }
 
-    pub(crate) fn origin(&self) -> &Origin {
-        &self.session.origin
-    }
-
     /// The workspace.
     pub fn workspace(&self) -> &Path {
-        &self.session.origin.workspace
+        self.session.workspace()
     }
 
     /// Where the next call starts. A `cd` within the workspace carries over.
     pub fn cwd(&self) -> PathBuf {
-        self.session.cwd.lock().clone()
+        self.session.cwd()
     }
 
     /// What the session was started from, with any rule saved since.
     pub fn setup(&self) -> Arc<Setup> {
-        Arc::clone(&self.session.shared.rules.read().setup)
+        self.session.setup()
     }
 
     /// The policy as it applies to this session now.
     pub fn judge(&self) -> Judge {
-        let mut judge = self.session.shared.rules.read().judge.clone();
-        if self.is_read_only() {
-            judge.policy = judge.policy.read_only();
-        }
-        judge
+        self.session.judge()
     }
 
     /// How commands are confined, or the missing kernel feature.
@@ -164,43 +130,27 @@ impl Engine {
 
     /// Whether [`Engine::set_read_only`] is in force, here or in a parent.
     pub fn is_read_only(&self) -> bool {
-        let inherited = self.session.parent.as_ref().is_some_and(Self::is_read_only);
-        inherited || self.session.read_only.load(Ordering::SeqCst)
+        self.session.is_read_only()
     }
 
     /// The tools, as a model is told of them.
     pub fn definitions(&self) -> Vec<Definition> {
-        self.session.toolbox.read().definitions()
+        self.toolbox.definitions()
     }
 
     /// Whether a tool with this name exists.
     pub fn has_tool(&self, name: &str) -> bool {
-        self.session.toolbox.read().get(name).is_some()
+        self.toolbox.about(name).is_some()
     }
 
     /// Adds a tool, in place of any with its name, unless the session's list of tools leaves it out.
     pub fn add_tool(&self, tool: impl Tool) {
-        self.session.toolbox.write().add(tool);
+        self.toolbox.add(tool);
     }
 
     /// The names given to [`Builder::only_tools`](crate::Builder::only_tools) that no tool has.
     pub fn missing_tools(&self) -> Vec<String> {
-        self.session.toolbox.read().missing()
-    }
-
-    /// Adds the installed plugins and the tools of the configured MCP servers. Returns what the
-    /// user should be told about those that could not be added.
-    pub async fn add_extensions(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
-        #[cfg(feature = "wasi")]
-        warnings.extend(crate::plugins::add_to(self));
-        #[cfg(feature = "mcp")]
-        warnings.extend(crate::mcp::add_to(self).await);
-        #[cfg(not(feature = "mcp"))]
-        warnings.extend(self.setup().config.mcp_servers.keys().map(|server| {
-            format!("the MCP server `{server}` is left out: this program was built without MCP")
-        }));
-        warnings
+        self.toolbox.missing()
     }
 
     /// The background jobs, oldest first.
@@ -223,26 +173,10 @@ impl Engine {
         self.session.shared.denials.lock().clone()
     }
 
-    pub(crate) fn note_denial(&self, denial: Denial) {
-        let mut denials = self.session.shared.denials.lock();
-        if denials.len() < MAX_DENIALS {
-            denials.push(denial);
-        }
-    }
-
     /// Ends every call and job, and waits until their ends are in the log. Later calls are denied.
     pub async fn shutdown(&self) {
         self.session.ending.cancel();
         self.session.tasks.close();
         self.session.tasks.wait().await;
-    }
-
-    /// Saves a rule for good, and puts it in force.
-    pub(crate) fn save_rule(&self, rule: &str, file: &Path) -> Result<(), SetupError> {
-        let mut rules = self.session.shared.rules.write();
-        let setup = rules.setup.save_rule(rule, file)?;
-        rules.judge.policy = setup.policy()?;
-        rules.setup = Arc::new(setup);
-        Ok(())
     }
 }

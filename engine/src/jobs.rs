@@ -7,9 +7,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 use tokio_util::sync::CancellationToken;
+use toolgate_policy::Decision;
 
 use crate::capture::Capture;
-use crate::{MAX_OUTPUT_CHARS, Notification, ToolError, ToolResult, head};
+use crate::message::{Notification, ToolResult};
+use crate::text::head;
+use crate::tool::{MAX_OUTPUT_CHARS, ToolError};
 
 /// The most jobs that run at once.
 const MAX_RUNNING: usize = 64;
@@ -20,6 +23,7 @@ const MAX_WAITING: usize = 4096;
 
 /// A background job, as a list shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct JobSummary {
     /// Its task id.
     pub id: String,
@@ -156,7 +160,7 @@ impl Jobs {
     pub(crate) fn finish(&self, job: &Job, result: &ToolResult) {
         let meta = &result.meta;
         let summary = match meta.exit_code {
-            _ if meta.decision == crate::Decision::Deny => "denied".to_owned(),
+            _ if meta.decision == Decision::Deny => "denied".to_owned(),
             _ if meta.timed_out => "timed out".to_owned(),
             Some(code) => format!("exit code {code}"),
             None if job.cancel.is_cancelled() => "stopped".to_owned(),

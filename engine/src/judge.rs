@@ -11,11 +11,12 @@ use toolgate_sandboxes::{Op, Refusal, SandboxSession};
 
 use crate::audit::Kind;
 use crate::setup::{Setup, SetupError};
-use crate::subject::Subject;
+use crate::subject::{InputError, Subject};
 
 /// What a policy makes of one call.
 #[derive(Clone, Debug)]
 #[must_use]
+#[non_exhaustive]
 pub struct Ruling {
     /// What the call acts on. A path has its symlinks resolved.
     pub subject: Subject,
@@ -68,12 +69,17 @@ impl Judge {
     }
 
     /// Judges a tool's input, or says what is wrong with it. Relative paths start from `cwd`.
-    pub fn rule(&self, tool: &str, input: &Value, cwd: &Path) -> Result<Ruling, String> {
+    pub fn rule(&self, tool: &str, input: &Value, cwd: &Path) -> Result<Ruling, InputError> {
         self.rule_on(tool, Subject::of(tool, input)?, cwd)
     }
 
     /// Judges `subject` by the rules for `tool`.
-    pub fn rule_on(&self, tool: &str, mut subject: Subject, cwd: &Path) -> Result<Ruling, String> {
+    pub fn rule_on(
+        &self,
+        tool: &str,
+        mut subject: Subject,
+        cwd: &Path,
+    ) -> Result<Ruling, InputError> {
         if let Subject::Path { path, .. } = &mut subject {
             *path = self.locate(path, cwd)?;
         }
@@ -108,16 +114,11 @@ impl Judge {
     }
 
     /// The ruling on a call that never reached the policy.
-    pub(crate) fn rejection(&self, reason: String) -> Ruling {
+    pub(crate) fn unjudged(&self) -> Ruling {
         Ruling {
             subject: Subject::None,
             kind: Kind::Call,
-            verdict: Verdict {
-                decision: Decision::Deny,
-                rule: None,
-                reason,
-                grant: self.policy.readonly(),
-            },
+            verdict: Verdict::denial(String::new(), self.policy.readonly()),
             wanted: None,
             refusal: None,
         }
@@ -133,7 +134,7 @@ impl Judge {
         let mut grant = self.policy.decide_grant(&call.grant, &wanted, cwd);
         if call.decision == Decision::Ask && grant.decision != Decision::Deny {
             grant.reason = format!("{} {}", sentence(&call.reason), grant.reason);
-            grant.rule = grant.rule.or_else(|| call.rule.clone());
+            (grant.basis, grant.rule) = (call.basis, call.rule.clone());
         }
         ruling.kind = Kind::Grant;
         ruling.verdict = grant;
@@ -172,13 +173,12 @@ impl Judge {
                 } else {
                     "written"
                 };
-                ruling.verdict.decision = Decision::Deny;
-                ruling.verdict.reason =
-                    format!("{} cannot be {verb}: {}", refusal.target, refusal.why);
-                ruling.verdict.rule = match grant.path(path, access) {
+                let rule = match grant.path(path, access) {
                     PathRuling::Denied(rule) => Some(rule),
                     _ => None,
                 };
+                let reason = format!("{} cannot be {verb}: {}", refusal.target, refusal.why);
+                ruling.verdict.overrule(rule, reason);
             }
         }
         ruling.refusal = Some(refusal);
@@ -193,12 +193,12 @@ impl Judge {
     }
 
     /// The real path that a tool's input spells.
-    pub(crate) fn locate(&self, path: &Path, cwd: &Path) -> Result<PathBuf, String> {
+    pub(crate) fn locate(&self, path: &Path, cwd: &Path) -> Result<PathBuf, InputError> {
         let spelled = self.anchor(path, cwd);
         let sandbox = self.sandboxes.sandbox(self.policy.readonly());
         sandbox
             .locate(spelled.as_path().into())
-            .map_err(|error| format!("{}: {error}", path.display()))
+            .map_err(|error| InputError::Path(path.to_owned(), error))
     }
 }
 

@@ -33,7 +33,6 @@
 //! ```
 #![forbid(unsafe_code)]
 
-mod address;
 mod approval;
 pub mod audit;
 mod builder;
@@ -52,6 +51,7 @@ mod pipeline;
 pub mod plugins;
 mod program;
 pub mod protocol;
+mod session;
 pub mod setup;
 mod shell;
 mod subject;
@@ -63,18 +63,19 @@ pub mod tools;
 
 pub use approval::{Answers, Approval, ApprovalRequest, Approver, Choice, Question};
 pub use builder::{Builder, Narrowing};
-pub use engine::{Denial, Engine};
+pub use engine::{Engine, WeakEngine};
 pub use jobs::JobSummary;
 pub use judge::{Judge, Ruling};
 pub use message::{Block, Content, Image, Meta, Notification, ToolResult, ToolUse};
 pub use notes::{MAX_NOTES_BYTES, Provenance};
-pub use pipeline::{CallOptions, Clearance, ClientCall, Permit, Review};
+pub use pipeline::{CallOptions, Clearance, ClientCall, Permit, PreviewContext, Review, Streams};
+pub use program::find_bash;
+pub use session::Denial;
 pub use setup::{Options, Setup, SetupError};
-pub use shell::{Streams, find_bash};
-pub use subject::{ESCAPE_FIELD, Subject};
+pub use subject::{ESCAPE_FIELD, InputError, Subject};
 pub use text::{head, visible, visible_lines};
-pub use tool::{About, MAX_OUTPUT_CHARS, Output, PreviewContext, Tool, ToolError, schema_of};
-pub use toolbox::Definition;
+pub use tool::{About, Definition, MAX_OUTPUT_CHARS, Output, ToolError, schema_of};
+pub use toolbox::Tool;
 pub use toolgate_policy::{Decision, Layer, Permissions, Source};
 #[cfg(feature = "http")]
 pub use toolgate_sandboxes::net::http_client;

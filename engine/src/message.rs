@@ -134,6 +134,7 @@ pub struct Image {
 
 /// How a call was decided, and what it did.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Meta {
     /// How it ended: `allow` or `deny`.
     pub decision: Decision,
@@ -170,6 +171,7 @@ pub struct Meta {
 /// News of a background job: it ended, or a `Monitor` saw lines.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename = "notification")]
+#[non_exhaustive]
 pub struct Notification {
     /// The job.
     pub task_id: String,

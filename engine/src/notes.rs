@@ -1,5 +1,5 @@
 //! Files that a host puts before the model itself, such as `CLAUDE.md`. They are read through the
-//! sandbox like any other, since one may be a link to a secret.
+//! sandbox like any other file, since one may be a link to a secret.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
@@ -12,7 +12,7 @@ use toolgate_policy::Access;
 use toolgate_policy::grant::{Ruling, resolve};
 use toolgate_sandboxes::fs::PathError;
 
-use crate::Engine;
+use crate::engine::Engine;
 
 /// The largest file that [`Engine::read_for_model`] reads.
 pub const MAX_NOTES_BYTES: usize = 256 << 10;

@@ -1,5 +1,4 @@
-//! Programs that `config.toml` names, as opposed to those that a model asks for: which files they
-//! are made of, and how they are started.
+//! Finding and starting bash, and the programs that `config.toml` names: hooks and MCP servers.
 
 use std::ffi::OsString;
 use std::io;
@@ -10,8 +9,8 @@ use std::time::Duration;
 use nix::fcntl::OFlag;
 use serde::{Deserialize, Deserializer};
 use tokio::net::unix::pipe::{Receiver, Sender};
-use toolgate_policy::Places;
 use toolgate_policy::grant::resolve;
+use toolgate_policy::{Line, Places, Word};
 use toolgate_sandboxes::process::{Command, Confinement, Launcher, Running};
 
 /// The variables that name the project's root. Scripts written for Claude Code use the second.
@@ -26,6 +25,9 @@ const INTERPRETERS: &[&str] = &[
 const SCRIPT_ENDINGS: &[&str] = &[
     "sh", "bash", "zsh", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "lua", "awk", "jq", "jar",
 ];
+
+/// The kernel takes at most 128 KiB in one argument.
+const MAX_ARGUMENT_BYTES: usize = 120 << 10;
 
 /// A program that is running, and our ends of its three streams.
 pub(crate) struct Piped {
@@ -68,6 +70,34 @@ impl Program {
             errors: Receiver::from_owned_fd(errors)?,
         })
     }
+}
+
+/// The system's bash. `PATH` is the last resort, as on NixOS, since it may lead into the workspace.
+pub fn find_bash(env: &[(OsString, OsString)]) -> io::Result<PathBuf> {
+    let path = env.iter().filter(|(name, _)| name == "PATH");
+    let listed = path.flat_map(|(_, value)| std::env::split_paths(value));
+    let folders = ["/bin", "/usr/bin"]
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(listed);
+    let mut candidates = folders.map(|folder| folder.join("bash"));
+    let found = candidates.find(|bash| bash.is_absolute() && bash.is_file());
+    found.ok_or_else(|| io::Error::other("bash is not installed"))
+}
+
+/// bash's arguments. Without `--norc` it reads `~/.bashrc` when it takes its input for a remote login.
+pub(crate) fn bash_arguments(line: &str) -> Vec<OsString> {
+    let mut argv: Vec<OsString> = ["bash", "--norc", "-c", "--"].map(Into::into).into();
+    if line.len() <= MAX_ARGUMENT_BYTES {
+        argv.push(line.into());
+        return argv;
+    }
+    // A longer line travels in pieces, which bash joins again before it reads any.
+    let pieces = line.as_bytes().chunks(MAX_ARGUMENT_BYTES);
+    let joined: String = (1..=pieces.len()).map(|n| format!("${{{n}}}")).collect();
+    argv.extend([format!("eval \"set --; {joined}\"").into(), "bash".into()]);
+    argv.extend(pieces.map(|piece| std::os::unix::ffi::OsStringExt::from_vec(piece.to_vec())));
+    argv
 }
 
 /// The folders of `PATH`, without those that a command in a workspace could put a program in.
@@ -141,21 +171,18 @@ pub(crate) fn code_in<'a>(
 
 /// As [`code_in`], for every command of a line for the shell.
 pub(crate) fn code_in_line(line: &str, places: &Places) -> Vec<PathBuf> {
-    const SEPARATORS: [char; 7] = [';', '|', '&', '(', ')', '`', '\n'];
-    // A quoted word may hold a separator, and an unquoted one may end at it, so both readings count.
-    let commands = line.split(SEPARATORS).chain([line]);
-    let mut files: Vec<_> = commands
-        .flat_map(|command| {
-            let loosely = || {
-                command
-                    .split_whitespace()
-                    .map(|w| w.replace(['"', '\''], ""))
-            };
-            let words = shlex::split(command).unwrap_or_else(|| loosely().collect());
-            let words = words.iter().map(String::as_str);
-            code_in(words.skip_while(|word| word.contains('=')), places)
-        })
-        .collect();
+    let parsed = Line::parse(line);
+    let commands = parsed
+        .commands()
+        .map(|command| command.words().iter().map(Word::text));
+    let mut files: Vec<_> = commands.flat_map(|words| code_in(words, places)).collect();
+    // A script can also come in by a redirection, as in `sh < check.sh`.
+    let mut others: Vec<_> = parsed.redirections().map(Word::text).collect();
+    // An unpinned script could be swapped, so where the reader cannot tell what runs, any word may.
+    if !parsed.is_understood() || parsed.commands().any(|command| command.name().is_none()) {
+        others.extend(line.split(|c: char| c.is_whitespace() || ";|&()`'\"".contains(c)));
+    }
+    files.extend(code_in([""].into_iter().chain(others), places));
     files.sort();
     files.dedup();
     files
@@ -200,7 +227,7 @@ mod tests {
         for name in ["check", "calls.log"] {
             std::fs::write(scratch.path().join(name), "").unwrap();
         }
-        let cases: [(&str, &[&str]); 8] = [
+        let cases: [(&str, &[&str]); 12] = [
             ("./bin/review --strict", &["bin/review"]),
             (r#""$CLAUDE_PROJECT_DIR"/a/b"#, &["a/b"]),
             ("python3.12 -u check calls.log", &["check"]),
@@ -209,6 +236,10 @@ mod tests {
             ("MODE=1 ~/bin/x", &["/home/u/bin/x"]),
             ("true && './my hooks/x'", &["my hooks/x"]),
             (". check", &["check"]),
+            ("sh < hooks/a.sh", &["hooks/a.sh"]),
+            ("timeout 5 bash -c './bin/a | ./bin/b'", &["bin/a", "bin/b"]),
+            ("for f in a.sh b.sh; do bash $f; done", &["a.sh", "b.sh"]),
+            ("coproc x { y; }; ./z.sh", &["z.sh"]),
         ];
         for (line, expected) in cases {
             let expected: Vec<_> = expected.iter().map(|p| scratch.path().join(p)).collect();

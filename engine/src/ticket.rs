@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use toolgate_policy::tools::{Operand, ToolSpec};
 
 use crate::setup::make_private_dir;
 use crate::{
@@ -100,12 +101,10 @@ impl Ticket {
         request: &ToolUse,
         clearance: Clearance,
     ) -> Self {
-        // `permissions` and the escape are judged only for Bash, so no other tool may carry them over.
-        let fields = FIELDS.iter().take(if request.name == "Bash" {
-            FIELDS.len()
-        } else {
-            2
-        });
+        // Only a tool that was judged with `permissions` and the escape may carry them over.
+        let can_ask =
+            ToolSpec::built_in(&request.name).is_some_and(|it| it.operand == Operand::Line);
+        let fields = FIELDS.iter().take(if can_ask { FIELDS.len() } else { 2 });
         let present = |name: &&str| Some(((*name).to_owned(), request.input.get(name)?.clone()));
         let input = fields
             .filter_map(present)

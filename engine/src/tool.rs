@@ -1,4 +1,4 @@
-//! What a tool is.
+//! What a tool says of itself, and what it returns.
 
 use std::borrow::Cow;
 use std::path::PathBuf;
@@ -7,66 +7,39 @@ use std::sync::Arc;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
-use serde::de::DeserializeOwned;
+use serde::Serialize;
 use serde_json::Value;
 use toolgate_policy::Grant;
-use toolgate_sandboxes::Sandbox;
+use toolgate_policy::tools::{Effect, ToolSpec};
 
 use crate::audit::Status;
-use crate::{Engine, Image, Permit, Subject};
+use crate::message::Image;
 
 /// The most characters in a result's text, unless the tool says otherwise.
 pub const MAX_OUTPUT_CHARS: usize = 30_000;
 
-/// Something that a model can call. The engine runs it only with a [`Permit`].
-///
-/// A policy knows the built-in tools by name, and any `plugin__…` or `mcp__…`; a host's own tool
-/// takes one of those two prefixes so that rules can name it.
-pub trait Tool: Send + Sync + 'static {
-    /// Its input. The doc comments of its fields are their descriptions in the schema.
-    type Input: DeserializeOwned + JsonSchema + Send + Sync + 'static;
-
-    /// Its name and nature.
-    fn about(&self) -> About;
-
+/// A tool as a model is told of it. Serialises as the Messages API takes it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Definition {
+    /// Its name.
+    pub name: String,
+    /// What it is for.
+    pub description: String,
     /// The JSON Schema of its input.
-    fn schema(&self) -> Value {
-        schema_of::<Self::Input>()
-    }
-
-    /// Rejects input that has the right type and still cannot work, before anyone is asked about it.
-    fn validate(&self, _input: &Self::Input) -> Result<(), ToolError> {
-        Ok(())
-    }
-
-    /// What the call would do, such as a diff, for whoever is asked to approve it; or why it is
-    /// bound to fail. Changes nothing.
-    fn preview(
-        &self,
-        _input: &Self::Input,
-        _context: PreviewContext<'_>,
-    ) -> Result<Option<String>, ToolError> {
-        Ok(None)
-    }
-
-    /// Does the work. When a call is cancelled this future is dropped, unless the call's subject is
-    /// a line or a write: those watch [`Permit::cancellation`] or run to their end.
-    fn run(
-        &self,
-        input: &Self::Input,
-        permit: &Permit,
-    ) -> impl Future<Output = Result<Output, ToolError>> + Send;
+    pub input_schema: Value,
+    /// Whether it changes nothing.
+    #[serde(skip)]
+    pub read_only: bool,
+    /// Whether to show only its name until `ToolSearch` loads it.
+    #[serde(skip)]
+    pub deferred: bool,
 }
 
-/// A call that has been judged, and has yet to be approved.
-#[derive(Clone, Copy)]
-pub struct PreviewContext<'a> {
-    /// What it acts on.
-    pub subject: &'a Subject,
-    /// The sandbox that it would run in.
-    pub sandbox: &'a Sandbox,
-    /// The session.
-    pub engine: &'a Engine,
+/// A session's tools, for code that may list them but not run them.
+pub(crate) trait ToolList: Send + Sync {
+    fn about(&self, name: &str) -> Option<Arc<About>>;
+    fn definitions(&self) -> Vec<Definition>;
 }
 
 /// The schema of `T` as models are shown it: self-contained, and with nothing but the fields.
@@ -92,7 +65,7 @@ fn drop_rust_format(schema: &mut Schema) {
     }
 }
 
-/// A tool's name and nature.
+/// A tool's name, description and properties.
 #[derive(Clone, Debug)]
 pub struct About {
     /// What models and rules call it.
@@ -112,15 +85,17 @@ pub struct About {
 }
 
 impl About {
-    /// A tool that may change things, and is always shown in full.
+    /// A tool that is always shown in full. It may change things, unless [`ToolSpec`] knows otherwise.
     pub fn new(
         name: impl Into<Cow<'static, str>>,
         description: impl Into<Cow<'static, str>>,
     ) -> Self {
+        let name = name.into();
+        let only_reads = |spec: &ToolSpec| matches!(spec.effect, Effect::Reads | Effect::Fetches);
         Self {
-            name: name.into(),
+            read_only: ToolSpec::built_in(&name).is_some_and(only_reads),
+            name,
             description: description.into(),
-            read_only: false,
             deferred: false,
             max_chars: MAX_OUTPUT_CHARS,
             module: None,

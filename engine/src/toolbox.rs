@@ -1,41 +1,61 @@
-//! The tools of a session, with their input types erased.
+//! The [`Tool`] trait, and the registry that holds a session's tools with their input types erased.
 
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use serde::Serialize;
+use parking_lot::RwLock;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
+use toolgate_policy::tools::canonical;
 
-use crate::{About, Output, Permit, PreviewContext, Tool, ToolError};
+use crate::pipeline::{Invocation, Permit, PreviewContext, ToolSource};
+use crate::subject::InputError;
+use crate::text::head;
+use crate::tool::{About, Definition, Output, ToolError, ToolList, schema_of};
 
-/// A tool as a model is told of it. Serialises as the Messages API takes it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Definition {
-    /// Its name.
-    pub name: String,
-    /// What it is for.
-    pub description: String,
+/// Something that a model can call. The engine runs it only with a [`Permit`].
+///
+/// A policy knows the built-in tools by name, and any `plugin__…` or `mcp__…`; a host's own tool
+/// takes one of those two prefixes so that rules can name it.
+pub trait Tool: Send + Sync + 'static {
+    /// Its input. The doc comments of its fields are their descriptions in the schema.
+    type Input: DeserializeOwned + JsonSchema + Send + Sync + 'static;
+
+    /// Its name, description and properties.
+    fn about(&self) -> About;
+
     /// The JSON Schema of its input.
-    pub input_schema: Value,
-    /// Whether it changes nothing.
-    #[serde(skip)]
-    pub read_only: bool,
-    /// Whether to show only its name until `ToolSearch` loads it.
-    #[serde(skip)]
-    pub deferred: bool,
+    fn schema(&self) -> Value {
+        schema_of::<Self::Input>()
+    }
+
+    /// Rejects input that has the right type and still cannot work, before anyone is asked about it.
+    fn validate(&self, _input: &Self::Input) -> Result<(), ToolError> {
+        Ok(())
+    }
+
+    /// What the call would do, such as a diff, for whoever is asked to approve it; or why it is
+    /// bound to fail. Changes nothing.
+    fn preview(
+        &self,
+        _input: &Self::Input,
+        _context: PreviewContext<'_>,
+    ) -> Result<Option<String>, ToolError> {
+        Ok(None)
+    }
+
+    /// Does the work. When a call is cancelled this future is dropped, unless the call's subject is
+    /// a line or a write: those watch [`Permit::cancellation`] or run to their end.
+    fn run(
+        &self,
+        input: &Self::Input,
+        permit: &Permit,
+    ) -> impl Future<Output = Result<Output, ToolError>> + Send;
 }
 
 /// A tool, whatever its input type.
-pub(crate) struct RegisteredTool {
-    pub(crate) about: About,
-    tool: Arc<dyn Erased>,
-}
-
-/// A tool together with input that it has accepted.
-pub(crate) trait Invocation: Send + Sync {
-    fn preview(&self, context: PreviewContext<'_>) -> Result<Option<String>, ToolError>;
-    fn run<'a>(&'a self, permit: &'a Permit) -> BoxFuture<'a, Result<Output, ToolError>>;
-}
+type Entry = (Arc<About>, Arc<dyn Erased>);
 
 trait Erased: Send + Sync {
     fn schema(&self) -> Value;
@@ -90,96 +110,120 @@ impl<T: Tool> Invocation for (Arc<T>, T::Input) {
     }
 }
 
-impl RegisteredTool {
-    /// Checks `input` against the tool's type and its own validation.
-    pub(crate) fn accept(&self, input: &Value) -> Result<Box<dyn Invocation>, String> {
-        Arc::clone(&self.tool).accept(input)
-    }
-}
-
 /// The tools that exist, in the order that models are shown them.
+#[derive(Default)]
+pub(crate) struct Toolbox(RwLock<Contents>);
+
 #[derive(Clone, Default)]
-pub(crate) struct Toolbox {
-    entries: Vec<Arc<RegisteredTool>>,
+struct Contents {
+    entries: Vec<Entry>,
     /// If set, no other tool is taken in.
     only: Option<Vec<String>>,
 }
 
-/// The tool that `name` stands for: models know `Agent` by an older name too.
-pub(crate) fn canonical(name: &str) -> &str {
-    if name == "Task" { "Agent" } else { name }
+impl Contents {
+    fn admits(&self, is_wanted: impl Fn(&String) -> bool) -> bool {
+        self.only
+            .as_ref()
+            .is_none_or(|only| only.iter().any(is_wanted))
+    }
+
+    fn get(&self, name: &str) -> Option<&Entry> {
+        self.entries.iter().find(|(about, _)| about.name == name)
+    }
 }
 
 impl Toolbox {
+    /// A copy that changes independently, for a child session.
+    pub(crate) fn duplicate(&self) -> Self {
+        Self(RwLock::new(self.0.read().clone()))
+    }
+
     /// Adds a tool, in place of any with its name.
-    pub(crate) fn add(&mut self, tool: impl Tool) {
-        let about = tool.about();
-        if !self.admits(&about.name) {
+    pub(crate) fn add(&self, tool: impl Tool) {
+        let (about, mut contents) = (Arc::new(tool.about()), self.0.write());
+        if !contents.admits(|name| *name == about.name) {
             return;
         }
-        let tool = Arc::new(tool);
-        let entry = Arc::new(RegisteredTool { about, tool });
-        let mut entries = self.entries.iter_mut();
-        match entries.find(|old| old.about.name == entry.about.name) {
-            Some(old) => *old = entry,
-            None => self.entries.push(entry),
+        match contents
+            .entries
+            .iter_mut()
+            .find(|(old, _)| old.name == about.name)
+        {
+            Some(old) => *old = (about, Arc::new(tool)),
+            None => contents.entries.push((about, Arc::new(tool))),
         }
     }
 
     /// Keeps only those of `names` that are admitted already, now and from now on.
-    pub(crate) fn restrict(&mut self, names: &[String]) {
-        let names = names.iter().map(|name| canonical(name));
-        let only: Vec<_> = names.filter(|n| self.admits(n)).map(String::from).collect();
-        self.entries
-            .retain(|entry| only.iter().any(|name| *name == entry.about.name));
-        self.only = Some(only);
-    }
-
-    /// Whether a tool with this name would be taken in.
-    pub(crate) fn admits(&self, name: &str) -> bool {
-        let listed = |only: &Vec<String>| only.iter().any(|listed| listed == name);
-        self.only.as_ref().is_none_or(listed)
+    pub(crate) fn restrict(&self, names: &[String]) {
+        let mut contents = self.0.write();
+        let mut only: Vec<_> = names
+            .iter()
+            .map(|name| canonical(name).to_owned())
+            .collect();
+        only.retain(|name| contents.admits(|listed| listed == name));
+        contents
+            .entries
+            .retain(|(about, _)| only.iter().any(|name| *name == about.name));
+        contents.only = Some(only);
     }
 
     /// Whether some tool whose name starts with `prefix` would be taken in.
     #[cfg(feature = "mcp")]
     pub(crate) fn admits_any(&self, prefix: &str) -> bool {
-        let listed = |only: &Vec<String>| only.iter().any(|name| name.starts_with(prefix));
-        self.only.as_ref().is_none_or(listed)
+        self.0.read().admits(|name| name.starts_with(prefix))
     }
 
     /// The names that were asked for and that no tool has.
     pub(crate) fn missing(&self) -> Vec<String> {
-        let asked = self.only.iter().flatten();
-        asked.filter(|n| self.get(n).is_none()).cloned().collect()
+        let contents = self.0.read();
+        let asked = contents.only.iter().flatten();
+        asked
+            .filter(|name| contents.get(name).is_none())
+            .cloned()
+            .collect()
     }
+}
 
-    pub(crate) fn get(&self, name: &str) -> Option<&Arc<RegisteredTool>> {
-        self.entries.iter().find(|entry| entry.about.name == name)
-    }
-
-    /// The tool with this name, or a message that lists those there are.
-    pub(crate) fn find(&self, name: &str) -> Result<Arc<RegisteredTool>, String> {
-        self.get(name).cloned().ok_or_else(|| {
-            let names: Vec<_> = self.entries.iter().map(|e| &*e.about.name).collect();
-            let name = crate::text::head(name, 100);
-            format!(
-                "There is no tool `{name}`. The tools are: {}.",
-                names.join(", ")
-            )
-        })
-    }
-
-    pub(crate) fn definitions(&self) -> Vec<Definition> {
-        // A deferred tool could never be loaded without the tool that loads it.
-        let can_defer = self.get("ToolSearch").is_some();
-        let define = |entry: &Arc<RegisteredTool>| Definition {
-            name: entry.about.name.to_string(),
-            description: entry.about.description.to_string(),
-            input_schema: entry.tool.schema(),
-            read_only: entry.about.read_only,
-            deferred: entry.about.deferred && can_defer,
+impl ToolSource for Toolbox {
+    fn accept(
+        &self,
+        name: &str,
+        input: &Value,
+    ) -> Result<(Arc<About>, Box<dyn Invocation>), InputError> {
+        let contents = self.0.read();
+        let Some((about, tool)) = contents.get(name).cloned() else {
+            let known = contents
+                .entries
+                .iter()
+                .map(|(about, _)| about.name.to_string());
+            return Err(InputError::NoSuchTool(
+                head(name, 100).to_owned(),
+                known.collect(),
+            ));
         };
-        self.entries.iter().map(define).collect()
+        drop(contents);
+        Ok((about, tool.accept(input).map_err(InputError::Rejected)?))
+    }
+}
+
+impl ToolList for Toolbox {
+    fn about(&self, name: &str) -> Option<Arc<About>> {
+        Some(Arc::clone(&self.0.read().get(name)?.0))
+    }
+
+    fn definitions(&self) -> Vec<Definition> {
+        let contents = self.0.read();
+        // A deferred tool could never be loaded without the tool that loads it.
+        let can_defer = contents.get("ToolSearch").is_some();
+        let define = |(about, tool): &Entry| Definition {
+            name: about.name.to_string(),
+            description: about.description.to_string(),
+            input_schema: tool.schema(),
+            read_only: about.read_only,
+            deferred: about.deferred && can_defer,
+        };
+        contents.entries.iter().map(define).collect()
     }
 }

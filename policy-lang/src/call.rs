@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Access;
+use crate::grant::Access;
 
 /// One tool call, reduced to what rules can match.
 #[derive(Clone, Copy, Debug)]

@@ -7,7 +7,15 @@ use std::path::PathBuf;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use crate::grant::PatternError;
+/// Why a path or host pattern cannot be read.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct PatternError {
+    /// What is wrong.
+    pub message: String,
+    /// What to write instead.
+    pub help: Option<String>,
+}
 
 /// A policy that cannot be loaded. Displays as an annotated excerpt of its source.
 #[derive(Debug, thiserror::Error)]

@@ -1,50 +1,33 @@
-//! `deny exec` rules, matched against programs as they start.
+//! `deny exec` rules, as a sandbox consults them when a program starts.
 
+use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::Rule;
-use crate::line::Command;
-use crate::pattern::{Invocation, Truth};
-use crate::programs::Programs;
-use crate::rules::CommandRules;
-use crate::shell::Word;
+use crate::decision::Rule;
 
 /// A policy's `deny exec` rules.
 #[derive(Clone, Debug, Default)]
-pub struct ExecRules {
-    pub(crate) rules: Arc<CommandRules>,
-    /// Each state of knowledge under which a command is read: see `Compiled::knowledge`.
-    pub(crate) knowledge: Arc<[Programs]>,
+pub struct ExecRules(pub(crate) Option<Arc<dyn ExecMatcher>>);
+
+/// Lets a grant carry these rules without depending on the shell reader, which depends on grants.
+pub(crate) trait ExecMatcher: Debug + Send + Sync {
+    fn denial(&self, argv: &mut dyn Iterator<Item = &str>) -> Option<&Rule>;
 }
 
 impl ExecRules {
     /// Whether there are none, so that arguments need not be read.
     pub fn is_empty(&self) -> bool {
-        self.rules.is_empty()
+        self.0.is_none()
     }
 
     /// The rule that forbids starting `program` with `argv`, whose first item is the name it is given.
     ///
     /// Either name counts. Nobody can be asked at this point, so a rule that may match forbids too.
     pub fn denial(&self, program: &Path, argv: &[String]) -> Option<&Rule> {
-        let path = program.to_string_lossy();
-        let mut names = [&*path].into_iter().chain(argv.first().map(String::as_str));
-        names.find_map(|name| {
-            let words = [name]
-                .into_iter()
-                .chain(argv.iter().skip(1).map(String::as_str));
-            let command = Command {
-                words: words.map(|word| Word::new(word, 0..0)).collect(),
-                ..Command::default()
-            };
-            self.knowledge.iter().find_map(|programs| {
-                let call = Invocation::new(&command, programs);
-                let mut rules = self.rules.candidates(&command);
-                rules
-                    .find(|rule| rule.matcher.catches(&call) != Truth::No)
-                    .map(|rule| &rule.head.rule)
-            })
-        })
+        let (matcher, path) = (self.0.as_ref()?, program.to_string_lossy());
+        let argv = || argv.iter().map(String::as_str);
+        let by_path = matcher.denial(&mut [&*path].into_iter().chain(argv().skip(1)));
+        by_path.or_else(|| argv().next().and_then(|_| matcher.denial(&mut argv())))
     }
 }

@@ -5,14 +5,18 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::decision::{Decision, Rule};
 use crate::error::{Diagnostic, Fault};
-use crate::grant::{Denial, PathPattern, Ruling};
+use crate::grant::{Access, Denial, PathPattern, Ruling};
+use crate::host::HostPattern;
 use crate::line::Command;
-use crate::pattern::{Choice, CommandPattern, Invocation, Matcher, Slot, Truth};
+use crate::pattern::{Choice, CommandPattern, Invocation, Matcher, Slot};
+use crate::policy::Policy;
 use crate::rules::{CommandRule, CommandRules, Head, Targets, ToolRule};
 use crate::shell::{Assignment, Content, Spread, Word};
 use crate::syntax::{Kind, Statement};
-use crate::{Access, Decision, HostPattern, Policy, Rule};
+use crate::tools::writes_file;
+use crate::truth::Truth;
 
 /// Patterns with more combinations of alternatives than this are not checked.
 const MAX_WITNESSES: usize = 256;
@@ -27,7 +31,7 @@ impl Policy {
         let bash = rules
             .bash
             .written()
-            .filter_map(|rule| self.dead(rule, &[&rules.bash, &self.compiled.denials.exec.rules]));
+            .filter_map(|rule| self.dead(rule, &[&rules.bash, &rules.exec]));
         let escapes = rules
             .unsandboxed
             .written()
@@ -182,7 +186,7 @@ impl Policy {
         let denials = &self.compiled.denials;
         let denial = match targets {
             Targets::Paths(patterns, _) if !patterns.is_empty() => {
-                let writes = matches!(rule.tool.as_str(), "Edit" | "Write");
+                let writes = writes_file(&rule.tool);
                 let covers = |denial: &&Denial<PathPattern>| {
                     denial.except.is_empty() && covers_paths(&denial.patterns, patterns)
                 };
@@ -217,7 +221,7 @@ impl Policy {
         else {
             return None;
         };
-        let access = if matches!(rule.tool.as_str(), "Edit" | "Write") {
+        let access = if writes_file(&rule.tool) {
             Access::Write
         } else {
             Access::Read

@@ -1,15 +1,16 @@
 //! A compiled policy.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use sha2::{Digest as _, Sha256};
 
 use crate::compile::{self, Compiled};
+use crate::decision::{Decision, Rule};
+use crate::error::LoadError;
+use crate::grant::{Grant, Places};
+use crate::programs::{NO_ADDITIONS, Programs};
 use crate::rules::READONLY;
-use crate::{
-    Call, Decision, Grant, LoadError, Permissions, Places, Rule, Sources, Target, Verdict,
-};
+use crate::source::Sources;
 
 /// Rules compiled for matching. Clones share them.
 #[derive(Clone, Debug)]
@@ -25,33 +26,6 @@ impl Policy {
             compiled: Arc::new(compile::compile(sources)?),
             read_only: false,
         })
-    }
-
-    /// Judges a call.
-    pub fn decide(&self, call: &Call<'_>) -> Verdict {
-        match call.target {
-            Target::Line { text, cwd } => self
-                .judge_line(call.tool, text, cwd, None)
-                .verdict(self, text),
-            _ => self.judge_tool(call).0,
-        }
-    }
-
-    /// Judges a Bash line that asks for `wanted` too, and so may redirect there. The request itself
-    /// is for [`Policy::decide_grant`], and the verdict's sandbox does not have it yet.
-    pub fn decide_wanting(&self, line: &str, cwd: &Path, wanted: &Permissions) -> Verdict {
-        self.judge_line("Bash", line, cwd, Some(wanted))
-            .verdict(self, line)
-    }
-
-    /// Judges a Bash line that asks to run with no sandbox. Never `try`.
-    pub fn decide_escape(&self, line: &str, cwd: &Path) -> Verdict {
-        self.judge_escape(line, cwd).verdict(self, line)
-    }
-
-    /// Judges a request for more than `grant` gives: `deny`, or `ask` with the wider grant.
-    pub fn decide_grant(&self, grant: &Arc<Grant>, wanted: &Permissions, cwd: &Path) -> Verdict {
-        self.judge_grant(grant, wanted, cwd)
     }
 
     /// The sandbox with this name, built in or declared.
@@ -110,6 +84,10 @@ impl Policy {
             }
             hex::encode(hash.finalize())
         })
+    }
+
+    pub(crate) fn programs(&self) -> &Programs {
+        self.compiled.knowledge.first().unwrap_or(&NO_ADDITIONS)
     }
 
     pub(crate) fn sandbox_at(&self, place: usize) -> &Arc<Grant> {

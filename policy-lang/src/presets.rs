@@ -6,10 +6,6 @@
 
 use std::ops::Range;
 
-use crate::source::File;
-use crate::syntax::{self, Kind, Statement};
-use crate::{Layer, LoadError};
-
 /// A policy that is built in.
 #[derive(Clone, Copy, Debug)]
 pub struct Preset {
@@ -52,39 +48,6 @@ pub(crate) const DEFERRED: &str = "allow Bash \"";
 
 pub(crate) fn find(name: &str) -> Option<&'static Preset> {
     PRESETS.iter().find(|preset| preset.name == name)
-}
-
-impl Preset {
-    pub(crate) fn file(&self, layer: Layer) -> Result<File, LoadError> {
-        // The tests come last.
-        let end =
-            memchr::memmem::find(self.text.as_bytes(), b"\ntest \"").unwrap_or(self.text.len());
-        let text = self.text.get(..end).unwrap_or(self.text);
-        let mut file = File {
-            name: format!("preset {}", self.name).into(),
-            path: None,
-            text: text.into(),
-            layer,
-            is_preset: true,
-            statements: Vec::new(),
-        };
-        for (span, line) in cut(text) {
-            if text
-                .get(span.clone())
-                .is_some_and(|written| written.starts_with(DEFERRED))
-            {
-                file.statements.push(Statement {
-                    span,
-                    line,
-                    kind: Kind::Deferred,
-                });
-            } else {
-                let parsed = syntax::parse(text, span, line).map_err(|fault| file.error(fault))?;
-                file.statements.extend(parsed);
-            }
-        }
-        Ok(file)
-    }
 }
 
 /// As `str::split`, whose setting up costs more than the search does on pieces this short.

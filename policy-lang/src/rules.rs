@@ -5,11 +5,17 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::decision::{Decision, Rule};
+use crate::exec::ExecMatcher;
 use crate::grant::PathPattern;
+use crate::host::HostPattern;
 use crate::line::Command;
-use crate::pattern::{Choice, CommandPattern, Matcher, last_name};
-use crate::source::File;
-use crate::{Decision, HostPattern, Layer, Rule, compile, presets};
+use crate::pattern::{Choice, CommandPattern, Invocation, Matcher};
+use crate::presets;
+use crate::programs::Programs;
+use crate::shell::{Word, last_name};
+use crate::source::{File, Layer};
+use crate::truth::Truth;
 
 /// The places of the built-in sandboxes among a policy's.
 pub(crate) const READONLY: usize = 0;
@@ -48,11 +54,19 @@ pub(crate) enum Targets {
     Hosts(Vec<HostPattern>, Vec<HostPattern>),
 }
 
+/// Compiles the statement at this index of a file.
+type Compile = fn(&File, usize) -> Option<CommandRule>;
+
 #[derive(Debug)]
 enum Entry {
     Ready(Box<CommandRule>),
     /// A statement of a preset. It is an allow, so one that failed to compile would allow nothing.
-    Deferred(Arc<File>, usize, OnceLock<Option<Box<CommandRule>>>),
+    Deferred(
+        Arc<File>,
+        usize,
+        Compile,
+        OnceLock<Option<Box<CommandRule>>>,
+    ),
 }
 
 /// What a rule is filed under, along with its program.
@@ -121,7 +135,7 @@ impl CommandRules {
     }
 
     /// Files a preset's rule by the first two words of its one pattern, without parsing it.
-    pub fn defer(&mut self, file: &Arc<File>, statement: usize) {
+    pub fn defer(&mut self, file: &Arc<File>, statement: usize, compile: Compile) {
         let written = file
             .statements
             .get(statement)
@@ -142,6 +156,7 @@ impl CommandRules {
         self.entries.push(Entry::Deferred(
             Arc::clone(file),
             statement,
+            compile,
             OnceLock::new(),
         ));
     }
@@ -239,9 +254,25 @@ impl CommandRules {
     fn get(&self, entry: usize) -> Option<&CommandRule> {
         match self.entries.get(entry)? {
             Entry::Ready(rule) => Some(rule),
-            Entry::Deferred(file, statement, compiled) => compiled
-                .get_or_init(|| compile::deferred(file, *statement).map(Box::new))
+            Entry::Deferred(file, statement, compile, compiled) => compiled
+                .get_or_init(|| compile(file, *statement).map(Box::new))
                 .as_deref(),
         }
+    }
+}
+
+/// The `deny exec` rules, and each set of program facts to read a command with.
+impl ExecMatcher for (Arc<CommandRules>, Arc<[Programs]>) {
+    fn denial(&self, argv: &mut dyn Iterator<Item = &str>) -> Option<&Rule> {
+        let (rules, knowledge) = self;
+        let command = Command {
+            words: argv.map(|word| Word::new(word, 0..0)).collect(),
+            ..Command::default()
+        };
+        knowledge.iter().find_map(|programs| {
+            let call = Invocation::new(&command, programs);
+            let caught = |rule: &&CommandRule| rule.matcher.catches(&call) != Truth::No;
+            Some(&rules.candidates(&command).find(caught)?.head.rule)
+        })
     }
 }

@@ -2,9 +2,10 @@
 
 use std::fmt::{self, Write as _};
 
-use crate::source::File;
+use crate::decision::Decision;
+use crate::policy::Policy;
+use crate::source::{File, Layer};
 use crate::syntax::{Kind, Statement};
-use crate::{Decision, Layer, Policy};
 
 /// The column at which origins start, where the statement leaves room.
 const MARGIN: usize = 64;

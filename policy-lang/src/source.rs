@@ -6,10 +6,11 @@ use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::error::{Diagnostic, Fault};
-use crate::grant::{OwnFiles, resolve, within};
+use crate::decision::{Decision, Rule};
+use crate::error::{Diagnostic, Fault, LoadError};
+use crate::grant::{OwnFiles, Places, resolve, within};
+use crate::presets::{self, Preset};
 use crate::syntax::{self, Kind, Statement, Token};
-use crate::{Decision, LoadError, Places, Rule, presets};
 
 /// The longest policy file, in bytes.
 const MAX_LENGTH: usize = 4 << 20;
@@ -199,6 +200,38 @@ impl File {
         Ok(file)
     }
 
+    /// Parses a preset, except for its tests and its deferred rules.
+    fn of_preset(preset: &Preset, layer: Layer) -> Result<Self, LoadError> {
+        // The tests come last.
+        let end =
+            memchr::memmem::find(preset.text.as_bytes(), b"\ntest \"").unwrap_or(preset.text.len());
+        let text = preset.text.get(..end).unwrap_or(preset.text);
+        let mut file = Self {
+            name: format!("preset {}", preset.name).into(),
+            path: None,
+            text: text.into(),
+            layer,
+            is_preset: true,
+            statements: Vec::new(),
+        };
+        for (span, line) in presets::cut(text) {
+            if text
+                .get(span.clone())
+                .is_some_and(|written| written.starts_with(presets::DEFERRED))
+            {
+                file.statements.push(Statement {
+                    span,
+                    line,
+                    kind: Kind::Deferred,
+                });
+            } else {
+                let parsed = syntax::parse(text, span, line).map_err(|fault| file.error(fault))?;
+                file.statements.extend(parsed);
+            }
+        }
+        Ok(file)
+    }
+
     pub fn read(&self, token: &Token) -> Cow<'_, str> {
         token.read(&self.text)
     }
@@ -292,7 +325,7 @@ impl<'a> Gatherer<'a> {
             return Ok(None);
         }
         self.presets.push((preset.name, counts));
-        preset.file(from.layer).map(Some)
+        File::of_preset(preset, from.layer).map(Some)
     }
 
     fn include(&self, from: &File, token: &Token) -> Result<Option<File>, LoadError> {

@@ -2,13 +2,17 @@
 //!
 //! A rule names a program and its subcommands, never a value, since a value may be a secret.
 
+use crate::call::{Call, Target};
 use crate::compile::Subject;
+use crate::decision::Decision;
+use crate::host::Host;
 use crate::line::{Command, Line, Role};
-use crate::pattern::{CommandPattern, Invocation, Matcher};
+use crate::pattern::{CommandPattern, Invocation, Matcher, quote_word};
+use crate::policy::Policy;
 use crate::shell::Word;
-use crate::{
-    Call, Decision, Host, Layer, Policy, Source, Sources, Target, quote_string, quote_word,
-};
+use crate::source::{Layer, Source, Sources};
+use crate::syntax::quote_string;
+use crate::verdict::Basis;
 
 impl Policy {
     /// The short rule that would allow calls like this one.
@@ -31,7 +35,7 @@ impl Policy {
                     .if_it_allows(call, rule("Bash", &patterns))
                     .filter(|_| !patterns.is_empty());
             }
-            _ if !self.judge_tool(call).1 => return None,
+            _ if self.judge_tool(call).basis != Basis::Default => return None,
             Target::Path { path, .. } => {
                 let relative = path.strip_prefix(&self.places().workspace).ok()?;
                 let folder = relative
@@ -149,7 +153,7 @@ impl Policy {
             let mut rest = command
                 .arguments()
                 .iter()
-                .skip(args.leading(|option| args.base.is_harmless(option)));
+                .skip(args.leading(|option| option.is_harmless_to(args.base)));
             let mut next = || {
                 rest.next()
                     .and_then(Word::literal)

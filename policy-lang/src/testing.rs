@@ -2,13 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::call::{Call, Target};
 use crate::compile::Subject;
+use crate::compile::cases::rules;
+use crate::decision::Decision;
 use crate::error::{Diagnostic, Fault};
-use crate::grant::{Ruling, resolve};
+use crate::grant::{Access, Ruling, resolve};
+use crate::line::Line;
+use crate::policy::Policy;
 use crate::rules::WORKSPACE;
 use crate::source::File;
-use crate::syntax::{Kind, RuleSyntax, Statement, Token};
-use crate::{Access, Call, Decision, Line, LoadError, Policy, Target, Verdict};
+use crate::syntax::{Kind, RuleSyntax, Token};
+use crate::verdict::{Basis, Verdict};
 
 /// The outcome of one `test` block.
 #[derive(Clone, Debug)]
@@ -19,47 +24,6 @@ pub struct TestResult {
     pub cases: usize,
     /// One for each call that got another verdict than the block expects.
     pub failures: Vec<Diagnostic>,
-}
-
-/// Refuses a case that cannot be run, so that a mistyped test fails the load as a mistyped rule does.
-pub(crate) fn check_cases(file: &File, cases: &[Statement]) -> Result<(), LoadError> {
-    for case in rules(cases) {
-        for token in &case.subjects {
-            let subject = Subject::read(file, token)?;
-            let problem = match (subject, case.patterns.first()) {
-                (Subject::Grant, _) => Some("cannot be tested"),
-                (Subject::Plain, Some(_)) => Some("takes no example"),
-                (Subject::Plain, None) | (_, Some(_)) => None,
-                (_, None) => Some("needs an example after it"),
-            };
-            if let Some(problem) = problem {
-                return Err(file.error(token.fault(format!("`{}` {problem}", file.read(token)))));
-            }
-        }
-        if let Some(name) = case.patterns.iter().find(|token| !token.is_string) {
-            return Err(file.error(name.fault("a test's example is a string")));
-        }
-        if let Some(clause) = case
-            .clauses
-            .iter()
-            .find(|clause| file.read(&clause.key) != "in")
-        {
-            return Err(file.error(
-                clause
-                    .key
-                    .fault("a test's only clause is `in`")
-                    .help("write the whole command in the string"),
-            ));
-        }
-    }
-    Ok(())
-}
-
-fn rules(cases: &[Statement]) -> impl Iterator<Item = &RuleSyntax> {
-    cases.iter().filter_map(|case| match &case.kind {
-        Kind::Rule(rule) => Some(rule),
-        _ => None,
-    })
 }
 
 impl Policy {
@@ -174,6 +138,7 @@ impl Policy {
         };
         Verdict {
             decision,
+            basis: Basis::BuiltIn,
             rule: None,
             reason: refusal.unwrap_or_else(|| "nothing denies it".into()),
             grant: grant.clone(),

@@ -1,55 +1,9 @@
 //! What a policy answers.
 
-use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use crate::Grant;
-
-/// The four answers, from the loosest to the strictest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Decision {
-    /// Run it.
-    Allow,
-    /// Run it in `readonly`, and ask if it needs more.
-    Try,
-    /// Run it if the approver agrees.
-    Ask,
-    /// Do not run it.
-    Deny,
-}
-
-impl fmt::Display for Decision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Allow => "allow",
-            Self::Try => "try",
-            Self::Ask => "ask",
-            Self::Deny => "deny",
-        })
-    }
-}
-
-/// A statement of a policy, and where it was written. Displays as `file:line`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rule {
-    /// The name of the file or preset.
-    pub file: Arc<str>,
-    /// The line, counted from 1.
-    pub line: usize,
-    /// The statement as written.
-    pub text: Arc<str>,
-    /// The text of its `because` clause.
-    pub because: Option<Arc<str>>,
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
-    }
-}
+use crate::decision::{Decision, Rule};
+use crate::grant::Grant;
 
 /// A decision, with its cause and the terms on which the call may run.
 #[derive(Clone, Debug)]
@@ -57,6 +11,8 @@ impl fmt::Display for Rule {
 pub struct Verdict {
     /// What to do.
     pub decision: Decision,
+    /// What kind of thing decided.
+    pub basis: Basis,
     /// The statement that decided, if one did.
     pub rule: Option<Rule>,
     /// Why, in a sentence for a person or a model. It includes the rule's `because`.
@@ -65,4 +21,42 @@ pub struct Verdict {
     ///
     /// [`Policy::readonly`]: crate::Policy::readonly
     pub grant: Arc<Grant>,
+}
+
+/// What decided a verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Basis {
+    /// A rule with this decision. The verdict's own may differ: a `deny` that only may match asks.
+    Rule(Decision),
+    /// The policy's default, because no rule speaks for the call.
+    Default,
+    /// Something that holds under any policy, such as a protected path or `--read-only`.
+    BuiltIn,
+}
+
+impl Verdict {
+    /// A denial that comes from no rule.
+    pub fn denial(reason: String, grant: Arc<Grant>) -> Self {
+        Self {
+            decision: Decision::Deny,
+            basis: Basis::BuiltIn,
+            rule: None,
+            reason,
+            grant,
+        }
+    }
+
+    /// Makes this a denial: by `rule`, which must be a `deny`, or else a built-in one.
+    pub fn overrule(&mut self, rule: Option<Rule>, reason: String) {
+        self.basis = rule
+            .as_ref()
+            .map_or(Basis::BuiltIn, |_| Basis::Rule(Decision::Deny));
+        (self.decision, self.rule, self.reason) = (Decision::Deny, rule, reason);
+    }
+
+    /// Whether a rule gives exactly this decision.
+    pub fn is_explicit(&self) -> bool {
+        self.basis == Basis::Rule(self.decision)
+    }
 }

@@ -17,6 +17,7 @@ mod files;
 mod hook;
 mod install;
 mod jobs;
+mod layering;
 mod mcp_client;
 mod mcp_server;
 mod network;

@@ -3,12 +3,13 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use toolgate_engine::audit::Kind;
-use toolgate_engine::{About, Approval, ApprovalRequest, Output, Permit, Tool, ToolError};
+use toolgate_engine::{
+    About, Approval, ApprovalRequest, Output, Permit, Tool, ToolError, ToolUse, WeakEngine,
+};
 
 const NAME: &str = "ExitPlanMode";
 
-pub(crate) struct ExitPlanMode;
+pub(crate) struct ExitPlanMode(pub(crate) WeakEngine);
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Input {
@@ -28,7 +29,7 @@ impl Tool for ExitPlanMode {
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
-        let engine = permit.engine();
+        let engine = super::engine(&self.0)?;
         if !engine.is_read_only() {
             return Err(ToolError::new(
                 "Plan mode is not on, so there is nothing to leave.",
@@ -39,19 +40,11 @@ impl Tool for ExitPlanMode {
                 "Nobody can accept the plan, so plan mode stays on. Give the plan as your answer.",
             ));
         };
-        let request = ApprovalRequest {
-            id: permit.id().to_owned(),
-            kind: Kind::Call,
-            name: NAME.to_owned(),
-            input: json!({"plan": input.plan}),
-            reason: "Accepting the plan ends plan mode.".to_owned(),
-            rule: None,
-            sandbox: "each call of the plan is still decided by the policy".to_owned(),
-            allows: Vec::new(),
-            wanted: None,
-            preview: None,
-            suggestion: None,
-        };
+        let request = ApprovalRequest::new(
+            ToolUse::new(permit.id(), NAME, json!({"plan": input.plan})),
+            "Accepting the plan ends plan mode.".to_owned(),
+            "each call of the plan is still decided by the policy".to_owned(),
+        );
         let notice = engine.notify_user("permission_prompt", "A plan needs approval");
         match tokio::join!(approver.approve(&request), notice).0? {
             Approval::No(why) => Err(ToolError::new(format!(

@@ -2,11 +2,11 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use toolgate_engine::{About, MAX_NOTES_BYTES, Output, Permit, Tool, ToolError, head};
+use toolgate_engine::{About, MAX_NOTES_BYTES, Output, Permit, Tool, ToolError, WeakEngine, head};
 
 use crate::Skill;
 
-pub(crate) struct LoadSkill;
+pub(crate) struct LoadSkill(pub(crate) WeakEngine);
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Input {
@@ -26,12 +26,12 @@ impl Tool for LoadSkill {
         );
         About {
             max_chars: MAX_NOTES_BYTES,
-            ..about.read_only()
+            ..about
         }
     }
 
-    async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
-        let mut skills = Skill::all(permit.engine());
+    async fn run(&self, input: &Input, _: &Permit) -> Result<Output, ToolError> {
+        let mut skills = Skill::all(&super::engine(&self.0)?);
         skills.retain(|skill| skill.is_for_the_model);
         let wanted = input.skill.trim_start_matches('/');
         if let Some(skill) = skills.iter().find(|skill| skill.name == wanted) {

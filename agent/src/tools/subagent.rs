@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use toolgate_engine::setup::Effort;
-use toolgate_engine::{About, Narrowing, Output, Permit, Tool, ToolError};
+use toolgate_engine::{About, Narrowing, Output, Permit, Tool, ToolError, WeakEngine};
 
 use crate::agent::Shared;
 use crate::settings::model_named;
@@ -21,7 +21,7 @@ const WITHHELD: [&str; 3] = ["Agent", "AskUserQuestion", "ExitPlanMode"];
 /// How long it waits for news of the jobs that it leaves running.
 const JOB_TIMEOUT: Duration = Duration::from_secs(600);
 
-pub(crate) struct Subagent(pub(crate) Arc<Shared>);
+pub(crate) struct Subagent(pub(crate) Arc<Shared>, pub(crate) WeakEngine);
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Input {
@@ -68,7 +68,7 @@ impl Model {
 
 impl Subagent {
     fn new_agent(&self, input: &Input, permit: &Permit) -> Result<Agent, ToolError> {
-        let parent = permit.engine();
+        let parent = super::engine(&self.1)?;
         let tools = parent.definitions().into_iter().map(|tool| tool.name);
         let engine = parent.child(&Narrowing {
             // One that was started in plan mode keeps to reading, even if it outlasts that.
@@ -100,8 +100,7 @@ impl Tool for Subagent {
     type Input = Input;
 
     fn about(&self) -> About {
-        // The call itself changes nothing: each of the subagent's own is decided as it comes.
-        About::new("Agent", DESCRIPTION).read_only()
+        About::new("Agent", DESCRIPTION)
     }
 
     fn validate(&self, input: &Input) -> Result<(), ToolError> {

@@ -27,7 +27,12 @@ impl Helper {
         self.0.settings.max_tokens.min(ANSWER_TOKENS)
     }
 
-    async fn read(&self, Page { url, text, prompt }: Page<'_>) -> Result<String, ToolError> {
+    async fn read(
+        &self,
+        Page {
+            url, text, prompt, ..
+        }: Page<'_>,
+    ) -> Result<String, ToolError> {
         let Shared {
             client, settings, ..
         } = &*self.0;

@@ -17,7 +17,8 @@ use futures_util::FutureExt;
 use serde_json::Value;
 use toolgate_engine::audit::Kind;
 use toolgate_engine::ticket::{self, Ticket};
-use toolgate_engine::{Decision, Engine, Options, Review, Subject, ToolResult};
+use toolgate_engine::{ClientCall, Decision, Engine, Options, Review, Subject, ToolResult};
+use toolgate_policy::Basis;
 
 pub use self::client::Client;
 use self::client::{Answer, Event};
@@ -173,14 +174,6 @@ impl<'a> Guard<'a> {
         }
         let is_command = matches!(review.ruling().subject, Subject::Line { .. });
         let request = review.request().clone();
-        if is_command
-            && let Some(reason) = self
-                .rules
-                .iter()
-                .find_map(|layer| layer.objection(&request.input))
-        {
-            return Err(review.refuse(reason).into());
-        }
         let clearance = review.conclude()?;
         if is_command {
             let setup = self.engine.setup();
@@ -197,7 +190,13 @@ impl<'a> Guard<'a> {
     }
 
     fn review(&self) -> Result<Review, Denied> {
-        let read = |request: &_| reading::read(request, self.event, &self.engine);
+        let read = |request: &_| {
+            let rules = self.rules.iter().flat_map(|layer| &layer.input_rules);
+            Ok(ClientCall {
+                input_rules: rules.cloned().collect(),
+                ..reading::read(request, self.event, &self.engine)?
+            })
+        };
         let mut reviewing = std::pin::pin!(self.engine.review(self.event.request(), read));
         // Only toolgate's own hooks are ever waited for, and a runtime takes time to start.
         if self.engine.setup().config.hooks.is_empty()
@@ -239,7 +238,7 @@ fn how_to_allow(review: &Review) -> String {
         .verdict
         .rule
         .as_ref()
-        .filter(|rule| rule.text.starts_with("ask"));
+        .filter(|_| ruling.verdict.basis == Basis::Rule(Decision::Ask));
     let remedy = match (asking, review.suggestion()) {
         (Some(rule), _) => format!("change the rule at {rule}, or do this themselves"),
         (None, Some(rule)) => format!("add `{rule}` to .toolgate/policy and run `toolgate trust`"),

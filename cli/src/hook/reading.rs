@@ -3,21 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use toolgate_engine::{ClientCall, Engine, Subject, ToolUse};
+use toolgate_engine::{ClientCall, Engine, InputError, Subject, ToolUse};
 use toolgate_policy::Access;
 use toolgate_policy::grant::resolve;
+use toolgate_policy::tools::{Effect, Operand, ToolSpec};
 
 use super::Client;
 use super::client::Event;
-
-/// The clients' tools that act on one file: the field that names it, and whose rules judge it.
-const FILE_TOOLS: [(&str, &str, &str, Access); 5] = [
-    ("MultiEdit", "file_path", "Edit", Access::Write),
-    ("NotebookEdit", "notebook_path", "Edit", Access::Write),
-    ("NotebookRead", "notebook_path", "Read", Access::Read),
-    ("LS", "path", "Read", Access::Read),
-    ("view_image", "path", "Read", Access::Read),
-];
 
 /// The lines of an `apply_patch` that name a file.
 const PATCH_HEADERS: [&str; 4] = [
@@ -29,53 +21,48 @@ const PATCH_HEADERS: [&str; 4] = [
 
 /// Whether a tool is one that toolgate knows to be able to change files.
 pub fn can_change(tool: &str) -> bool {
-    let writes =
-        |(name, _, _, access): &(&str, _, _, Access)| *name == tool && *access == Access::Write;
-    matches!(tool, "Bash" | "Monitor" | "Write" | "Edit" | "apply_patch")
-        || FILE_TOOLS.iter().any(writes)
+    ToolSpec::find(tool).is_some_and(|spec| matches!(spec.effect, Effect::Writes | Effect::Runs))
 }
 
-pub fn read(request: &ToolUse, event: &Event, engine: &Engine) -> Result<ClientCall, String> {
-    if request.name == "apply_patch" {
-        return patch(text(&request.input, "command")?);
+pub fn read(request: &ToolUse, event: &Event, engine: &Engine) -> Result<ClientCall, InputError> {
+    let (name, input) = (request.name.as_str(), &request.input);
+    if name == "PowerShell" {
+        return Err(InputError::Rejected(
+            "toolgate can neither judge nor confine it; use Bash".into(),
+        ));
     }
-    let (tool, subject) = subject(&request.name, &request.input)?;
-    let clients_own = match &subject {
-        Subject::None => true,
-        Subject::Path { path, .. } => is_clients_scratch(path, event, engine),
-        Subject::Line { .. } | Subject::Host { .. } => false,
+    let (tool, operand) =
+        ToolSpec::find(name).map_or((name, Operand::None), |spec| (spec.judged_as, spec.operand));
+    let has_command = input.get("command").is_some_and(|line| !line.is_null());
+    let (tool, subject) = match (operand, input.get("ws").filter(|_| !has_command)) {
+        (Operand::Patch, _) => return Ok(patch(tool, text(input, "command")?)),
+        // Claude Code's Monitor can watch a WebSocket, whose host is reached as a web page's is.
+        (Operand::FixedLine, Some(socket)) => {
+            let url = text(socket, "url")?.replacen("ws", "http", 1);
+            ("WebFetch", Subject::of("WebFetch", &json!({"url": url}))?)
+        }
+        // Unlike toolgate's own Glob, the client's takes a backslash for part of a folder's name.
+        (Operand::Glob, _) => {
+            let mut subject = Subject::of_operand(Operand::Tree, input)?;
+            if let Subject::Path { path, .. } = &mut subject {
+                match fixed_start(text(input, "pattern")?) {
+                    start if start.starts_with("~/") => *path = start.into(),
+                    start => path.push(start),
+                }
+            }
+            (tool, subject)
+        }
+        _ => (tool, Subject::of_operand(operand, input)?),
     };
     Ok(ClientCall {
+        defers_to_client: match &subject {
+            Subject::None => true,
+            Subject::Path { path, .. } => is_clients_scratch(path, event, engine),
+            Subject::Line { .. } | Subject::Host { .. } => false,
+        },
         subjects: vec![(tool.to_owned(), subject)],
-        clients_own,
-        logged: None,
+        ..ClientCall::default()
     })
-}
-
-fn subject<'a>(tool: &'a str, input: &Value) -> Result<(&'a str, Subject), String> {
-    if let Some(&(_, field, judged_as, access)) = FILE_TOOLS.iter().find(|(name, ..)| *name == tool)
-    {
-        let path = text(input, field)?.into();
-        return Ok((judged_as, Subject::Path { path, access }));
-    }
-    let has_command = input.get("command").is_some_and(|line| !line.is_null());
-    match (tool, input.get("ws").filter(|_| !has_command)) {
-        ("PowerShell", _) => Err("toolgate can neither judge nor confine it; use Bash".to_owned()),
-        ("Task", _) => Ok(("Agent", Subject::None)),
-        // `ws://` and `wss://` are reached as `http://` and `https://` are.
-        ("Monitor", Some(socket)) => {
-            let url = text(socket, "url")?.replacen("ws", "http", 1);
-            Ok(("WebFetch", Subject::of("WebFetch", &json!({"url": url}))?))
-        }
-        ("Glob", _) => {
-            let mut subject = Subject::of(tool, input)?;
-            if let Subject::Path { path, .. } = &mut subject {
-                path.push(fixed_start(text(input, "pattern")?));
-            }
-            Ok((tool, subject))
-        }
-        _ => Ok((tool, Subject::of(tool, input)?)),
-    }
 }
 
 /// The folders at the start of a glob, which can lead anywhere: `/etc/*`, `../*`.
@@ -88,7 +75,7 @@ fn fixed_start(pattern: &str) -> &str {
 }
 
 /// Every line that could be taken for a header counts as one, however it is indented.
-fn patch(patch: &str) -> Result<ClientCall, String> {
+fn patch(tool: &str, patch: &str) -> ClientCall {
     let named = |line: &'_ str| {
         let file = PATCH_HEADERS
             .iter()
@@ -101,12 +88,12 @@ fn patch(patch: &str) -> Result<ClientCall, String> {
         .iter()
         .flat_map(|file| [PathBuf::from(file), Path::new(".").join(file)]);
     let access = Access::Write;
-    let subject = |path| ("Edit".to_owned(), Subject::Path { path, access });
-    Ok(ClientCall {
+    let subject = |path| (tool.to_owned(), Subject::Path { path, access });
+    ClientCall {
         subjects: spellings.map(subject).collect(),
-        clients_own: false,
         logged: Some(json!({"files": files, "content": patch})),
-    })
+        ..ClientCall::default()
+    }
 }
 
 /// Whether Claude Code keeps this file for itself: a plan, its notes on the project, or the output
@@ -140,7 +127,7 @@ fn is_clients_scratch(path: &Path, event: &Event, engine: &Engine) -> bool {
         .any(|folder| real.starts_with(resolve(folder)))
 }
 
-fn text<'a>(input: &'a Value, field: &str) -> Result<&'a str, String> {
+fn text<'a>(input: &'a Value, field: &'static str) -> Result<&'a str, InputError> {
     let text = input.get(field).and_then(Value::as_str);
-    text.ok_or_else(|| format!("`{field}` must be a string"))
+    text.ok_or(InputError::Field(field, "must be a string"))
 }

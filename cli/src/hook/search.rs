@@ -1,5 +1,5 @@
 //! Claude Code's `Grep` is ripgrep with no sandbox around it. Even a list of matching files gives
-//! their content away bit by bit, so each file that the sandbox hide is taken out of the search.
+//! their content away bit by bit, so each file that the sandbox hides is taken out of the search.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

@@ -9,13 +9,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use toolgate_engine::ticket::Ticket;
 use toolgate_engine::{CallOptions, Streams};
+use toolgate_policy::Line;
 
 use super::Client;
 use crate::common::exit;
 use crate::style::{self, BAD, DIM};
-
-/// The words without which a line cannot leave its shell in another directory.
-const MOVERS: [&str; 5] = ["cd", "pushd", "popd", "source", "eval"];
 
 // The arguments that [`line`] writes. Nobody else has a use for them.
 #[derive(clap::Args)]
@@ -42,7 +40,7 @@ pub fn line(client: Client, command: &str, ticket: &Path) -> Result<String> {
     let program = std::env::current_exe()?;
     let (program, ticket) = (quote_path(&program)?, quote_path(ticket)?);
     let run = format!("{program} hook -c {} --ticket {ticket}", quote(command)?);
-    if !client.keeps_directory() || !may_move(command) {
+    if !client.keeps_directory() || !Line::parse(command).may_change_directory() {
         return Ok(run);
     }
     // The client's shell follows the sandboxed one, and ends with the same status.
@@ -65,11 +63,6 @@ fn quote_path(path: &Path) -> Result<String> {
         .to_str()
         .with_context(|| format!("{} is not UTF-8", path.display()))?;
     Ok(shlex::try_quote(text)?.into_owned())
-}
-
-fn may_move(command: &str) -> bool {
-    let mut words = command.split(|c: char| !c.is_alphanumeric() && c != '.');
-    words.any(|word| word == "." || MOVERS.contains(&word))
 }
 
 impl Args {

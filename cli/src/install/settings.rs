@@ -155,7 +155,11 @@ fn is_ours(handler: &Value) -> bool {
         .unwrap_or_default();
     let words = match handler.pointer("/args/0").and_then(Value::as_str) {
         Some(first) => vec![command.to_owned(), first.to_owned()],
-        None => shlex::split(command).unwrap_or_default(),
+        None => {
+            let line = toolgate_policy::Line::parse(command);
+            let words = line.commands().take(1).flat_map(|command| command.words());
+            words.map(|word| word.text().to_owned()).collect()
+        }
     };
     let is_toolgate = |program: &Path| {
         program.ends_with("toolgate") || std::env::current_exe().is_ok_and(|own| own == program)

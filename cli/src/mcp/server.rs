@@ -21,6 +21,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 use toolgate_engine::{Block, Content, Definition, Engine, ToolResult, ToolUse};
+use toolgate_policy::tools::{Effect, ToolSpec};
 
 use super::call::{Call, Progress, Reply};
 
@@ -28,11 +29,6 @@ use super::call::{Call, Progress, Reply};
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
 /// The key of the one question in a round.
 const QUESTION: &str = "toolgate";
-/// The tools that never reach the network. Any other may, if its sandbox lets it.
-#[rustfmt::skip]
-const LOCAL_TOOLS: &[&str] = &[
-    "Read", "Write", "Edit", "Glob", "Grep", "TaskOutput", "TaskStop", "TaskList", "AskUserQuestion",
-];
 
 const INSTRUCTIONS: &str = "\
 Each call is checked against the user's policy, runs in a sandbox and is logged. A result names whatever the \
@@ -223,11 +219,12 @@ fn can_ask(context: &RequestContext<RoleServer>) -> bool {
 }
 
 fn describe(definition: Definition) -> Tool {
+    let may_reach_network = |spec: &ToolSpec| matches!(spec.effect, Effect::Fetches | Effect::Runs);
     let annotations = ToolAnnotations::new()
         .read_only(definition.read_only)
         .destructive(!definition.read_only)
         .idempotent(definition.read_only)
-        .open_world(!LOCAL_TOOLS.contains(&definition.name.as_str()));
+        .open_world(ToolSpec::built_in(&definition.name).is_none_or(may_reach_network));
     let schema = rmcp::model::object(definition.input_schema);
     Tool::new(definition.name, definition.description, schema).with_annotations(annotations)
 }

@@ -25,7 +25,7 @@ Wrote the plugin NAME. To build and add it:
 ";
 
 pub(super) fn run(name: &str, out: &mut impl Write) -> Result<()> {
-    check_name(name).map_err(|why| anyhow!(why))?;
+    check_name(name)?;
     let folder = Path::new(name);
     // This fails if the folder exists, so nothing of the user's is overwritten.
     fs::create_dir(folder).with_context(|| format!("cannot make the folder {name}"))?;

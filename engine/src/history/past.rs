@@ -6,7 +6,7 @@ use toolgate_policy::Decision;
 
 use super::calls::Call;
 use crate::audit::Decider;
-use crate::{Judge, Ruling, Subject};
+use crate::{InputError, Judge, Ruling, Subject};
 
 /// A call that was made once.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl PastCall {
         })
     }
 
-    pub fn ruling(&self, judge: &Judge) -> Result<Ruling, String> {
+    pub fn ruling(&self, judge: &Judge) -> Result<Ruling, InputError> {
         judge.rule_on(&self.tool, self.subject.clone(), &self.cwd)
     }
 }

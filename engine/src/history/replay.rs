@@ -129,7 +129,7 @@ fn change(call: &Call, past: &PastCall, judge: &Judge) -> Option<Change> {
                 ruling.verdict.reason,
             )
         }
-        Err(reason) => (Decision::Deny, String::new(), None, reason),
+        Err(error) => (Decision::Deny, String::new(), None, error.to_string()),
     };
     // A trial's record names `readonly`, not the sandbox that the policy had for it.
     let is_comparable = now == was.verdict && matches!(now, Decision::Allow | Decision::Ask);

@@ -5,27 +5,15 @@ use std::fmt;
 use std::path::Path;
 
 use serde_json::Value;
+use toolgate_policy::tools::ToolSpec;
 use toolgate_policy::{Decision, Permissions};
 
 use crate::Refusal;
 use crate::audit::{Decided, Decider, Ended, Kind, Status};
 
-/// The member of each built-in tool's input that says what a call is about.
-const SUBJECTS: &[(&str, &str)] = &[
-    ("Bash", "command"),
-    ("Monitor", "command"),
-    ("Read", "file_path"),
-    ("Write", "file_path"),
-    ("Edit", "file_path"),
-    ("WebFetch", "url"),
-];
-
 /// A call's command, path or URL; for other tools, its whole input.
 pub fn subject<'a>(tool: &str, input: &'a Value) -> Cow<'a, str> {
-    let member = SUBJECTS
-        .iter()
-        .find(|(name, _)| *name == tool)
-        .map(|(_, member)| member);
+    let member = ToolSpec::built_in(tool).and_then(ToolSpec::subject_field);
     match member.and_then(|member| input.get(member)?.as_str()) {
         Some(text) => text.into(),
         None => input.to_string().into(),

@@ -1,9 +1,8 @@
-//! Programs that `config.toml` has toolgate call. They get and give Claude Code's JSON, but one
-//! that fails has refused.
+//! Programs that `config.toml` has toolgate call. They get and give Claude Code's JSON, but here a hook
+//! that fails counts as a denial.
 
 mod process;
 mod reply;
-mod settings;
 mod tool_use;
 
 use std::path::{Path, PathBuf};
@@ -11,13 +10,16 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
+use toolgate_policy::Decision;
 use toolgate_sandboxes::process::{Launcher, LauncherOptions};
 
-pub use settings::{Event, Hook};
+pub use crate::setup::hooks::{Event, Hook};
 pub(crate) use tool_use::{after, append, before};
 
 use self::reply::Reply;
-use crate::{Decision, Engine, Setup, head};
+use crate::session::Session;
+use crate::setup::Setup;
+use crate::text::head;
 
 /// Calls the hooks of one session.
 #[derive(Clone, Debug)]
@@ -64,7 +66,7 @@ fn label(hook: &Hook) -> &str {
 }
 
 impl Hooks {
-    /// The hooks of a session that has no [`Engine`] yet, or none any more.
+    /// The hooks of a session that has no [`Engine`](crate::Engine) yet, or none any more.
     pub fn new(setup: Arc<Setup>, session: impl Into<String>) -> Self {
         Self {
             launcher: Launcher::new(LauncherOptions::default()),
@@ -185,22 +187,20 @@ fn says(hook: &Hook, what: &str, reply: &Reply) -> String {
     }
 }
 
-impl Engine {
-    /// This session's hooks.
-    pub fn hooks(&self) -> Hooks {
+impl Session {
+    pub(crate) fn hooks(&self) -> Hooks {
         let setup = self.setup();
         Hooks {
-            launcher: self.session.shared.launcher.clone(),
-            session: self.id().to_owned(),
+            launcher: self.shared.launcher.clone(),
+            session: self.origin.session.clone(),
             cwd: self.cwd(),
             read_only: setup.options.read_only || self.is_read_only(),
-            transcript: self.session.shared.transcript.clone(),
+            transcript: self.shared.transcript.clone(),
             setup,
         }
     }
 
-    /// Runs the `Notification` hooks. The engine does so itself whenever it asks the approver.
-    pub async fn notify_user(&self, kind: &str, message: &str) {
+    pub(crate) async fn notify_user(&self, kind: &str, message: &str) {
         // Nothing waits on a notification, so there is nothing for its failure to refuse.
         let _ = self.hooks().notify(kind, message).await;
     }

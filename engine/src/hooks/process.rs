@@ -10,7 +10,7 @@ use toolgate_sandboxes::process::{Confinement, End};
 use super::reply::Reply;
 use super::{Event, Hook, HookError, Hooks};
 use crate::program::{self, PROJECT_VARIABLES, Piped, Program};
-use crate::{head, shell};
+use crate::text::head;
 
 /// Room for an `updatedInput` with a large file in it.
 const MAX_OUTPUT_BYTES: u64 = 16 << 20;
@@ -54,8 +54,8 @@ impl Hooks {
         let folders = program::search_path(&self.setup.env, &workspaces);
         let (path, argv) = match &hook.args {
             None => (
-                shell::find_bash(&self.setup.env)?,
-                shell::arguments(&hook.command),
+                program::find_bash(&self.setup.env)?,
+                program::bash_arguments(&hook.command),
             ),
             Some(args) => {
                 let path = program::find(&hook.command, &folders, &places)?;

@@ -2,8 +2,9 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use toolgate_policy::Decision;
 
-use crate::{Decision, head};
+use crate::text::head;
 
 /// How much of a hook's own words reaches the model.
 const MAX_CHARS: usize = 10_000;

@@ -1,19 +1,13 @@
 //! The hooks on either side of a call.
 
 use serde_json::{Value, json};
+use toolgate_policy::Decision;
+use toolgate_policy::tools::ToolSpec;
 
 use super::reply::Reply;
 use super::{Event, Hook, HookError, says};
-use crate::{Block, Content, Decision, Engine, ToolResult, ToolUse};
-
-/// Tools that do another's work, and so must not get past a hook that was written for it.
-const STAND_INS: [(&str, &[&str]); 5] = [
-    ("Monitor", &["Bash"]),
-    ("Agent", &["Task"]),
-    ("MultiEdit", &["Edit"]),
-    ("NotebookEdit", &["Edit"]),
-    ("apply_patch", &["Edit", "Write"]),
-];
+use crate::message::{Block, Content, ToolResult, ToolUse};
+use crate::session::Session;
 
 /// What the `PreToolUse` hooks make of a call.
 #[derive(Clone, Debug, Default)]
@@ -27,13 +21,13 @@ pub(crate) struct Advice {
 }
 
 /// Runs the `PreToolUse` hooks that match a call.
-pub(crate) async fn before(engine: &Engine, request: &ToolUse) -> Advice {
-    let Some(names) = names_if_hooked(engine, Event::PreToolUse, request) else {
+pub(crate) async fn before(session: &Session, request: &ToolUse) -> Advice {
+    let Some(names) = names_if_hooked(session, Event::PreToolUse, request) else {
         return Advice::default();
     };
-    let hooks = engine.hooks();
+    let hooks = session.hooks();
     let answers = hooks
-        .fire(Event::PreToolUse, &names, describe(engine, request))
+        .fire(Event::PreToolUse, &names, describe(session, request))
         .await;
     combine(answers).unwrap_or_else(|error| Advice {
         answer: Some((Decision::Deny, error.to_string())),
@@ -57,7 +51,7 @@ fn combine(answers: Vec<(&Hook, Result<Reply, HookError>)>) -> Result<Advice, Ho
             ));
         }
         let (decision, what) = match reply.decision() {
-            // Its yes was to other input than will run.
+            // It allowed the input that it saw, and another hook has since rewritten that.
             Some(Decision::Allow) if own_input != input => continue,
             Some(Decision::Allow) => (Decision::Allow, "allowed it"),
             Some(Decision::Deny) => (Decision::Deny, "blocked it"),
@@ -77,15 +71,15 @@ fn combine(answers: Vec<(&Hook, Result<Reply, HookError>)>) -> Result<Advice, Ho
 }
 
 /// Runs the `PostToolUse` hooks that match a call. One that objects or fails makes the result an error.
-pub(crate) async fn after(engine: &Engine, request: &ToolUse, result: &mut ToolResult) {
-    let Some(names) = names_if_hooked(engine, Event::PostToolUse, request) else {
+pub(crate) async fn after(session: &Session, request: &ToolUse, result: &mut ToolResult) {
+    let Some(names) = names_if_hooked(session, Event::PostToolUse, request) else {
         return;
     };
-    let mut fields = describe(engine, request);
+    let mut fields = describe(session, request);
     if let Value::Object(fields) = &mut fields {
         fields.insert("tool_response".to_owned(), response(result));
     }
-    let hooks = engine.hooks();
+    let hooks = session.hooks();
     for (hook, reply) in hooks.fire(Event::PostToolUse, &names, fields).await {
         let (objection, context) = match reply {
             Err(error) => (Some(format!("The call ran. {error}")), None),
@@ -103,25 +97,28 @@ pub(crate) async fn after(engine: &Engine, request: &ToolUse, result: &mut ToolR
 
 /// The names that a call goes by, if any hook is for one of them.
 fn names_if_hooked<'a>(
-    engine: &Engine,
+    session: &Session,
     event: Event,
     request: &'a ToolUse,
 ) -> Option<Vec<&'a str>> {
-    let setup = engine.setup();
-    let others = STAND_INS.iter().filter(|(tool, _)| *tool == request.name);
+    let setup = session.setup();
     let mut names = vec![request.name.as_str()];
-    names.extend(others.flat_map(|(_, names)| *names));
+    names.extend(
+        ToolSpec::find(&request.name)
+            .into_iter()
+            .flat_map(|spec| spec.hooked_as),
+    );
     let mut hooks = setup.config.hooks.iter();
     hooks
         .any(|hook| hook.applies(event, &names))
         .then_some(names)
 }
 
-fn describe(engine: &Engine, request: &ToolUse) -> Value {
+fn describe(session: &Session, request: &ToolUse) -> Value {
     let mut input = request.input.clone();
     // Scripts compare it with prefixes, so it must not depend on how the model spelled it.
     if let Some(Value::String(path)) = input.get_mut("file_path")
-        && let Ok(real) = engine.judge().locate(path.as_ref(), &engine.cwd())
+        && let Ok(real) = session.judge().locate(path.as_ref(), &session.cwd())
     {
         *path = real.to_string_lossy().into_owned();
     }

@@ -1,5 +1,5 @@
 //! The tools of the MCP servers that `config.toml` names. Each server runs in a sandbox, and each
-//! call to one takes the same path as any other.
+//! call to one goes through the same pipeline as any other.
 
 mod server;
 mod tool;
@@ -10,19 +10,19 @@ use futures_util::future::join_all;
 
 use self::server::Server;
 use self::tool::Remote;
+use crate::engine::Engine;
 pub use crate::setup::{ServerName, ServerSettings};
-use crate::{Engine, Tool};
+use crate::toolbox::Tool;
 
 /// Starts the servers, side by side, and adds their tools. Returns what the user should be told.
 pub(crate) async fn add_to(engine: &Engine) -> Vec<String> {
     let setup = engine.setup();
     let servers = setup.config.mcp_servers.iter();
-    let wanted =
-        servers.filter(|(name, _)| engine.session.toolbox.read().admits_any(&name.prefix()));
+    let wanted = servers.filter(|(name, _)| engine.toolbox.admits_any(&name.prefix()));
     let started = join_all(wanted.map(|(name, settings)| async move {
         let tools = async {
-            let server = Arc::new(Server::new(engine, name, settings)?);
-            let tools = server.list(engine).await?.into_iter();
+            let server = Arc::new(Server::new(&engine.session, name, settings)?);
+            let tools = server.list(&engine.session).await?.into_iter();
             Ok::<_, String>(
                 tools
                     .map(|tool| Remote::new(&server, tool))

@@ -22,9 +22,10 @@ use toolgate_sandboxes::process::{Confinement, End, Running};
 
 use super::{ServerName, ServerSettings};
 use crate::audit::Status;
+use crate::pipeline::Permit;
 use crate::program::{self, Piped, Program};
+use crate::session::Session;
 use crate::text::tail;
-use crate::{Engine, Permit};
 
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
 const MAX_PAGES_OF_TOOLS: usize = 100;
@@ -58,11 +59,11 @@ struct Process {
 
 impl Server {
     pub(super) fn new(
-        engine: &Engine,
+        session: &Session,
         name: &ServerName,
         settings: &ServerSettings,
     ) -> Result<Self, String> {
-        let policy = engine.judge().policy;
+        let policy = session.judge().policy;
         let named = policy.sandbox(&settings.sandbox);
         let named =
             named.ok_or_else(|| format!("the policy has no sandbox `{}`", settings.sandbox))?;
@@ -71,7 +72,7 @@ impl Server {
         } else {
             named
         });
-        let code = settings.code(&engine.setup().project_places());
+        let code = settings.code(&session.setup().project_places());
         grant
             .read
             .extend(code.iter().map(|file| PathPattern::exact(&resolve(file))));
@@ -84,8 +85,8 @@ impl Server {
     }
 
     /// Starts the server, and asks for its tools.
-    pub(super) async fn list(&self, engine: &Engine) -> Result<Vec<Tool>, String> {
-        let link = self.start(engine).await?;
+    pub(super) async fn list(&self, session: &Session) -> Result<Vec<Tool>, String> {
+        let link = self.start(session).await?;
         let listing = link
             .client
             .list_all_tools_with_max_pages(MAX_PAGES_OF_TOOLS);
@@ -116,7 +117,7 @@ impl Server {
         {
             Some(link) => link,
             None => self
-                .start(permit.engine())
+                .start(permit.session())
                 .await
                 .map_err(|cause| failed(Status::Error, cause))?,
         };
@@ -154,13 +155,13 @@ impl Server {
 
     /// Offers the older revision's handshake first. Probing for the newer one crashes some older
     /// servers, and a server that is slow to start cannot be told from one that ignores the probe.
-    async fn start(&self, engine: &Engine) -> Result<Link, String> {
+    async fn start(&self, session: &Session) -> Result<Link, String> {
         let newer = ClientLifecycleMode::Discover {
             preferred_versions: vec![ProtocolVersion::V_2026_07_28],
         };
         let mut refusal = String::new();
         for lifecycle in [ClientLifecycleMode::Initialize, newer] {
-            let (process, transport) = self.launch(engine).await?;
+            let (process, transport) = self.launch(session).await?;
             let limit = self.settings.startup_timeout;
             let cause = match tokio::time::timeout(
                 limit,
@@ -183,9 +184,9 @@ impl Server {
         ))
     }
 
-    async fn launch(&self, engine: &Engine) -> Result<(Process, Transport), String> {
-        let sandbox = engine.judge().sandboxes.sandbox(Arc::clone(&self.grant));
-        let started = self.spawn(engine, &sandbox).await;
+    async fn launch(&self, session: &Session) -> Result<(Process, Transport), String> {
+        let sandbox = session.judge().sandboxes.sandbox(Arc::clone(&self.grant));
+        let started = self.spawn(session, &sandbox).await;
         let Piped {
             running,
             input,
@@ -208,8 +209,8 @@ impl Server {
         ))
     }
 
-    async fn spawn(&self, engine: &Engine, sandbox: &Sandbox) -> std::io::Result<Piped> {
-        let setup = engine.setup();
+    async fn spawn(&self, session: &Session, sandbox: &Sandbox) -> std::io::Result<Piped> {
+        let setup = session.setup();
         let places = setup.project_places();
         let folders = program::search_path(&setup.env, &[&places.workspace, setup.workspace()]);
         let path = program::find(&self.settings.command, &folders, &places)?;
@@ -235,9 +236,7 @@ impl Server {
             network: Network::new(sandbox.clone(), None),
             trial: false,
         };
-        program
-            .start(&engine.session.shared.launcher, confinement)
-            .await
+        program.start(&session.shared.launcher, confinement).await
     }
 }
 

@@ -9,7 +9,11 @@ use serde_json::Value;
 
 use super::server::Server;
 use crate::audit::Status;
-use crate::{About, Image, Output, Permit, Tool, ToolError, head};
+use crate::message::Image;
+use crate::pipeline::Permit;
+use crate::text::head;
+use crate::tool::{About, Output, ToolError};
+use crate::toolbox::Tool;
 
 /// The longest name and description that a model is shown.
 const MAX_NAME_CHARS: usize = 128;

@@ -1,17 +1,23 @@
 //! The step that asks the approver: about a call before it runs, or about a host while it does.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use toolgate_policy::{Access, Permissions};
+use toolgate_policy::{Access, Decision, Permissions};
 use toolgate_sandboxes::net::AskHost;
+use toolgate_sandboxes::{Op, Refusal, Sandbox};
 
+use super::deny::Step;
 use super::record;
-use super::state::{CallState, Step};
-use crate::audit::{Decider, Kind};
+use super::state::CallState;
+use crate::approval::{Approval, ApprovalRequest};
+use crate::audit::{Decider, Durability, Kind};
 use crate::judge::sentence;
-use crate::toolbox::Invocation;
-use crate::{Approval, ApprovalRequest, Decision, PreviewContext, Subject, head};
+use crate::session::FileVersions;
+use crate::subject::Subject;
+use crate::text::head;
+use crate::tool::ToolError;
 
 /// What an escape gives up, as its prompt says it.
 const UNSANDBOXED: [&str; 2] = [
@@ -19,8 +25,63 @@ const UNSANDBOXED: [&str; 2] = [
     "`deny read`, `write`, `net` and `exec` rules and the protected paths do not hold",
 ];
 
+/// What a tool may look at to describe a call that has yet to be approved.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct PreviewContext<'a> {
+    /// What the call acts on.
+    pub subject: &'a Subject,
+    /// The sandbox that it would run in.
+    pub sandbox: &'a Sandbox,
+    /// The workspace.
+    pub workspace: &'a Path,
+    pub(crate) file_versions: &'a FileVersions,
+}
+
+type Preview = Result<Option<String>, ToolError>;
+
+/// A trial needed more than `readonly`, so the call is now one to ask about.
+pub(super) fn escalate_trial(state: &mut CallState, refused: Vec<Refusal>) -> Step<()> {
+    let mut wanted = Permissions::default();
+    let mut needs = Vec::new();
+    for refusal in &refused {
+        match refusal.op {
+            Op::Write => wanted.write.push(refusal.target.clone()),
+            Op::Connect => wanted.net.push(refusal.target.clone()),
+            Op::Signal => {}
+            Op::Read | Op::Exec => continue,
+        }
+        let to = if refusal.op == Op::Connect { " to" } else { "" };
+        needs.push(format!("{}{to} {}", refusal.op, refusal.target));
+    }
+    let mut reason = format!(
+        "{} Tried in `readonly`, it was stopped, having changed nothing, when it went to {}.",
+        sentence(&state.reason),
+        needs.first().map_or("do more than read", String::as_str),
+    );
+    let grant = &state.ruling.verdict.grant;
+    let sandbox = state.judge.sandboxes.sandbox(Arc::clone(grant));
+    let is_beyond = |path: &String| sandbox.judge(path.as_ref(), Access::Write).is_err();
+    if wanted.write.first().is_some_and(is_beyond) {
+        reason += &format!(" The sandbox `{}` would refuse that too.", grant.name);
+    }
+    state.settle(Decision::Ask, Decider::Rule, reason);
+    state.ruling.wanted = Some(wanted);
+    state.refused = refused;
+    if state.judge.policy.is_read_only() {
+        return Err(state.deny(
+            Decider::Rule,
+            format!("{} This session only reads.", state.reason),
+        ));
+    }
+    Ok(())
+}
+
 /// Asks about a call. When this returns, the call is allowed.
-pub(super) async fn ask(state: &mut CallState, tool: &dyn Invocation) -> Step<()> {
+pub(super) async fn ask(
+    state: &mut CallState,
+    describe: impl FnOnce(PreviewContext<'_>) -> Preview,
+) -> Step<()> {
     if state.call.approver.is_none() {
         let reason = format!(
             "{} That needs approval, and nobody can be asked.",
@@ -28,9 +89,9 @@ pub(super) async fn ask(state: &mut CallState, tool: &dyn Invocation) -> Step<()
         );
         return Err(state.deny(Decider::Engine, reason));
     }
-    let file = state.call.engine.setup().file_for_saved_rules();
+    let file = state.call.session.setup().file_for_saved_rules();
     let request = ApprovalRequest {
-        preview: preview(state, tool)?,
+        preview: preview(state, describe)?,
         suggestion: file.as_ref().and_then(|_| suggestion(state)),
         ..request_for(state)
     };
@@ -38,11 +99,11 @@ pub(super) async fn ask(state: &mut CallState, tool: &dyn Invocation) -> Step<()
     if put(state, &request).await? == Approval::Always
         && let (Some(rule), Some(file)) = (&request.suggestion, &file)
     {
-        reason += &match state.call.engine.save_rule(rule, file) {
+        reason += &match state.call.session.save_rule(rule, file) {
             Ok(()) => format!(" Saved in {}: {rule}", file.display()),
             Err(error) => {
                 let reason = format!("The rule could not be saved, so nothing ran: {error}");
-                return Err(state.reject(reason, true));
+                return Err(state.fail(reason));
             }
         };
     }
@@ -50,18 +111,22 @@ pub(super) async fn ask(state: &mut CallState, tool: &dyn Invocation) -> Step<()
     Ok(())
 }
 
-/// What the approver is shown of the call's effect. Nobody is asked about a call that is bound to
-/// fail, unless the cause would tell of a file that cannot be read without asking.
-fn preview(state: &CallState, tool: &dyn Invocation) -> Step<Option<String>> {
+/// What the approver is shown of the call's effect. A call that is bound to fail is rejected without
+/// asking, unless its error would reveal something of a file that the model may not freely read.
+fn preview(
+    state: &CallState,
+    describe: impl FnOnce(PreviewContext<'_>) -> Preview,
+) -> Step<Option<String>> {
     let grant = Arc::clone(&state.ruling.verdict.grant);
     let context = PreviewContext {
         subject: &state.ruling.subject,
         sandbox: &state.judge.sandboxes.sandbox(grant),
-        engine: &state.call.engine,
+        workspace: state.call.session.workspace(),
+        file_versions: &state.call.session.file_versions,
     };
-    match tool.preview(context) {
+    match describe(context) {
         Ok(preview) => Ok(preview),
-        Err(error) if is_free_to_read(state) => Err(state.reject(error.to_string(), false)),
+        Err(error) if is_free_to_read(state) => Err(state.reject(error.to_string())),
         Err(error) => Ok(Some(format!("This call would fail: {error}"))),
     }
 }
@@ -99,20 +164,14 @@ async fn ask_about_host(running: Arc<CallState>, host: String) -> Step<()> {
     running
         .judge
         .request(&mut ruling, wanted, &running.call.cwd);
-    let CallState {
-        call,
-        request,
-        tool,
-        judge,
-        ..
-    } = (*running).clone();
-    let mut state = CallState::new(&call, request, tool, judge, ruling);
+    let mut state = (*running).clone();
+    state.set_ruling(ruling);
     if state.decision != Decision::Ask {
         return Err(state.deny(Decider::Rule, state.reason.clone()));
     }
     put(&state, &request_for(&state)).await?;
     state.settle(Decision::Allow, Decider::Person, state.reason.clone());
-    record::host_approval(&state).map_err(|error| state.reject(error.to_string(), true))
+    record::decision(&state, Durability::Synced).map_err(|error| state.fail(error.to_string()))
 }
 
 /// Puts a request to the approver, and returns a yes.
@@ -120,14 +179,14 @@ async fn put(state: &CallState, request: &ApprovalRequest) -> Step<Approval> {
     let Some(approver) = &state.call.approver else {
         return Err(state.deny(Decider::Engine, "Nobody can be asked.".to_owned()));
     };
-    let engine = state.call.engine.borrowed();
+    let session = Arc::clone(&state.call.session);
     let message = format!(
         "{} needs approval: {}",
         request.name,
         head(&state.request.gist(), 200)
     );
-    let tasks = &state.call.engine.session.tasks;
-    tasks.spawn(async move { engine.notify_user("permission_prompt", &message).await });
+    let tasks = &state.call.session.tasks;
+    tasks.spawn(async move { session.notify_user("permission_prompt", &message).await });
 
     let asked = sentence(&state.reason);
     let answer = state.call.wait_for(approver.approve(request));
@@ -149,25 +208,21 @@ async fn put(state: &CallState, request: &ApprovalRequest) -> Step<Approval> {
 
 fn request_for(state: &CallState) -> ApprovalRequest {
     let ruling = &state.ruling;
+    let sandbox = ruling.sandbox().to_owned();
     ApprovalRequest {
-        id: state.request.id.clone(),
         kind: ruling.kind,
-        name: state.request.name.clone(),
-        input: state.request.input.clone(),
-        reason: state.reason.clone(),
         rule: state.rule(),
-        sandbox: ruling.sandbox().to_owned(),
         allows: match ruling.kind {
             Kind::Unsandboxed => UNSANDBOXED.map(String::from).into(),
             Kind::Call | Kind::Grant => ruling.verdict.grant.describe(),
         },
         wanted: ruling.wanted.clone(),
-        preview: None,
-        suggestion: None,
+        ..ApprovalRequest::new(state.request.clone(), state.reason.clone(), sandbox)
     }
 }
 
-/// A grant or an escape is for one call, and no rule would quiet a hook that asks.
+/// The rule that "always" would save. There is none for a grant or an escape, which cover one call,
+/// nor when a hook asks, since it would ask again whatever the rules say.
 pub(super) fn suggestion(state: &CallState) -> Option<String> {
     let call = state
         .ruling

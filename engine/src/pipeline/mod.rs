@@ -1,135 +1,228 @@
-//! The one pipeline that every call takes, whichever way it came in.
+//! The one pipeline that every call goes through, whichever way it came in.
+//!
+//! [`decide`] is the first half: the policy, then the hooks. For a call that the engine carries
+//! out, [`process`] goes on to approve and run it. A [`Review`] stops there, because a guarded
+//! agent asks its own user and runs the call itself.
 
 mod approve;
 mod call;
+mod clearance;
+mod decide;
+mod deny;
 mod permit;
-mod queue;
 mod record;
 mod result;
 mod review;
 mod state;
+mod streams;
 
 use std::sync::Arc;
+use std::time::Instant;
 
-pub use call::CallOptions;
-pub use permit::Permit;
-pub(crate) use queue::Queue;
-pub use review::{Clearance, ClientCall, Review};
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+use toolgate_policy::tools::canonical;
+use toolgate_policy::{Access, Decision, Line};
 
+pub use self::approve::PreviewContext;
 use self::call::Call;
-use self::state::{CallState, Step};
-use crate::audit::{Decider, Kind, Status};
-use crate::toolbox::Invocation;
-use crate::{Decision, Subject, ToolResult, ToolUse, hooks};
+pub use self::clearance::Clearance;
+use self::decide::{decide, judge};
+use self::deny::Step;
+pub use self::permit::Permit;
+pub use self::review::{ClientCall, Review};
+use self::state::CallState;
+pub use self::streams::Streams;
+use crate::approval::Approver;
+use crate::audit::{Kind, Status};
+use crate::hooks;
+use crate::message::{ToolResult, ToolUse};
+use crate::session::Session;
+use crate::subject::{InputError, Subject};
+use crate::tool::{About, Output, ToolError};
+
+/// What may differ from one call to the next.
+#[derive(Default)]
+pub struct CallOptions {
+    /// Who is asked about this call, in place of the session's approver.
+    pub approver: Option<Arc<dyn Approver>>,
+    /// Ends the call. Its result then holds the output so far. It does not end a background job.
+    pub cancel: Option<CancellationToken>,
+    /// A command's input and output, for a caller that streams them. Such a command has no default timeout.
+    pub streams: Option<Streams>,
+    /// What came of a [`Review`] of this same call. It takes the place of the hooks and the approver.
+    pub clearance: Option<Clearance>,
+    /// Let later calls pass while this one waits for the approver, for a host that may never answer.
+    pub step_aside: bool,
+}
+
+/// Where the pipeline finds tools.
+pub(crate) trait ToolSource: Send + Sync {
+    /// Checks `input` against the named tool's input type and its own validation.
+    fn accept(
+        &self,
+        name: &str,
+        input: &Value,
+    ) -> Result<(Arc<About>, Box<dyn Invocation>), InputError>;
+}
+
+/// A tool together with input that it has accepted.
+pub(crate) trait Invocation: Send + Sync {
+    fn preview(&self, context: PreviewContext<'_>) -> Result<Option<String>, ToolError>;
+    fn run<'a>(&'a self, permit: &'a Permit) -> BoxFuture<'a, Result<Output, ToolError>>;
+}
 
 /// Takes a call from its input to its result. Each `?` is a denial, already recorded.
-async fn process(call: &Arc<Call>, request: ToolUse) -> Step<ToolResult> {
-    let (mut state, mut tool) = CallState::decide(call, request)?;
-    match &call.clearance {
-        Some(clearance) => clearance.apply(&mut state)?,
-        None => (state, tool) = consult_hooks(state, tool).await?,
-    }
-
-    if state.decision == Decision::Try {
-        let trial = run(&state, &*tool).await?;
-        if trial.status != Status::NeedsMore {
-            return Ok(trial.deliver(&state).await);
+async fn process(
+    call: &Arc<Call>,
+    tools: &dyn ToolSource,
+    request: ToolUse,
+    clearance: Option<Clearance>,
+) -> Step<ToolResult> {
+    let read = |state: &mut CallState| read_input(state, tools);
+    let (mut state, tool) = match clearance {
+        None => decide(call, request, read).await?,
+        Some(clearance) => {
+            let (state, tool) = judge(call, request, read)?;
+            (clearance.apply(state)?, tool)
         }
-        state.note_stopped_trial(trial.result.meta.refused)?;
+    };
+    if state.decision == Decision::Try {
+        let (status, result) = run(&state, &*tool).await?;
+        if status != Status::NeedsMore {
+            return Ok(deliver(&state, result).await);
+        }
+        approve::escalate_trial(&mut state, result.meta.refused)?;
     }
     if state.decision == Decision::Ask {
-        approve::ask(&mut state, &*tool).await?;
+        approve::ask(&mut state, |context| tool.preview(context)).await?;
     }
-    Ok(run(&state, &*tool).await?.deliver(&state).await)
+    let (_, result) = run(&state, &*tool).await?;
+    Ok(deliver(&state, result).await)
 }
 
-/// Hooks run once. They can tighten a verdict, or answer an `ask` about the call itself; a denied
-/// call never reaches them, and input that they rewrite is decided again.
-async fn consult_hooks(
-    state: CallState,
-    tool: Box<dyn Invocation>,
-) -> Step<(CallState, Box<dyn Invocation>)> {
-    let advice = state
-        .unless_cancelled(hooks::before(&state.call.engine, &state.request))
-        .await?;
-    let (mut state, tool) = match advice.input {
-        Some(input) => CallState::decide(
-            &state.call,
-            ToolUse {
-                input,
-                ..state.request
-            },
-        )?,
-        None => (state, tool),
-    };
-    state.notes = advice.notes;
-    state.apply_hook_answer(advice.answer)?;
-    Ok((state, tool))
-}
-
-/// A run that has ended and been recorded.
-struct Finished {
-    status: Status,
-    result: ToolResult,
-}
-
-impl Finished {
-    async fn deliver(mut self, state: &CallState) -> ToolResult {
-        for note in &state.notes {
-            hooks::append(&mut self.result.content, note);
-        }
-        hooks::after(&state.call.engine, &state.request, &mut self.result).await;
-        self.result
+/// Has the tool accept a call's input, and the policy rule on it.
+fn read_input(
+    state: &mut CallState,
+    tools: &dyn ToolSource,
+) -> Result<Box<dyn Invocation>, InputError> {
+    let (ToolUse { name, input, .. }, call) = (&state.request, &state.call);
+    let (about, tool) = tools.accept(name, input)?;
+    let mut ruling = state.judge.rule(name, input, &call.cwd)?;
+    // A command meant for a folder that has gone must not run in another one unawares.
+    if matches!(ruling.subject, Subject::Line { .. }) && !call.cwd.is_dir() {
+        let workspace = call.session.workspace();
+        workspace.clone_into(&mut call.session.cwd.lock());
+        return Err(InputError::DirectoryGone(
+            call.cwd.clone(),
+            workspace.into(),
+        ));
     }
+    if let Some(own) = &about.sandbox {
+        ruling.verdict.grant = Arc::clone(own);
+    }
+    state.about = Some(about);
+    state.set_ruling(ruling);
+    Ok(tool)
 }
 
-/// Records the decision, runs the tool, and records what it did.
-async fn run(state: &CallState, tool: &dyn Invocation) -> Step<Finished> {
+/// Records the decision, runs the tool, and records what it did. No tool runs anywhere else.
+async fn run(state: &CallState, tool: &dyn Invocation) -> Step<(Status, ToolResult)> {
     let permit = Permit::issue(state)?;
-    let started = std::time::Instant::now();
+    let started = Instant::now();
     let running = tool.run(&permit);
-    let output = if state.must_finish() {
-        Some(running.await)
-    } else {
-        permit.cancellation().run_until_cancelled(running).await
+    let output = match permit.subject() {
+        // Not dropped when cancelled: a command keeps its output so far, and a write is never left half done.
+        Subject::Line { .. }
+        | Subject::Path {
+            access: Access::Write,
+            ..
+        } => Some(running.await),
+        _ => permit.cancellation().run_until_cancelled(running).await,
     };
     let output = result::bounded(&permit, output);
     let report = permit.walls().recorder().report();
-    let recorded = record::outcome(&permit, &output, &report, started.elapsed());
-    Ok(Finished {
-        status: output.status,
-        result: result::ran(&permit, output, report, recorded),
-    })
+    let recorded = record::outcome(state, &output, &report, started.elapsed());
+    Ok((
+        output.status,
+        result::ran(&permit, output, report, recorded),
+    ))
 }
 
-impl CallState {
-    /// Takes in the hooks' answer.
-    fn apply_hook_answer(&mut self, answer: Option<(Decision, String)>) -> Step<()> {
-        match answer {
-            Some((Decision::Deny, reason)) => return Err(self.deny(Decider::Hook, reason)),
-            Some((Decision::Ask, reason)) if self.decision < Decision::Ask => {
-                self.settle(Decision::Ask, Decider::Hook, reason);
-            }
-            Some((Decision::Allow, reason)) if self.hook_may_answer() => {
-                self.settle(Decision::Allow, Decider::Hook, reason);
-            }
-            _ => {}
+/// Adds what the hooks have to say to a result.
+async fn deliver(state: &CallState, mut result: ToolResult) -> ToolResult {
+    for note in &state.notes {
+        hooks::append(&mut result.content, note);
+    }
+    hooks::after(&state.call.session, &state.request, &mut result).await;
+    result
+}
+
+/// Queues a call now, and returns the future of its result. Dropping that cancels the call.
+pub(crate) fn submit(
+    session: &Arc<Session>,
+    tools: Arc<dyn ToolSource>,
+    mut request: ToolUse,
+    options: CallOptions,
+) -> impl Future<Output = ToolResult> + Send + use<> {
+    request.name = canonical(&request.name).to_owned();
+    let mut call = Call {
+        approver: options.approver.or_else(|| session.shared.approver.clone()),
+        streams: options.streams,
+        step_aside: options.step_aside,
+        ..Call::new(session)
+    };
+    let turn = session.queue.join(only_reads(session, &request));
+    let (cancel, id) = (call.cancel.clone(), request.id.clone());
+    let abandoned = cancel.clone().drop_guard();
+    let callers_cancel = options.cancel.unwrap_or_default();
+    if callers_cancel.is_cancelled() {
+        cancel.cancel();
+    }
+    let (caller, mut answer) = oneshot::channel();
+
+    // A task of its own, so that the call's end is recorded whatever becomes of the caller.
+    session.tasks.spawn(async move {
+        *call.waiting.get_mut() = Some((caller, turn.await));
+        // The calls that were ahead in the queue may have changed directory.
+        call.cwd = call.session.cwd();
+        let call = Arc::new(call);
+        let result = process(&call, &*tools, request, options.clearance).await;
+        let result = result.unwrap_or_else(|denied| *denied);
+        match call.job.get() {
+            Some(job) => call.session.jobs.finish(job, &result),
+            None => call.reply(result),
         }
-        Ok(())
-    }
+    });
 
-    /// Only the approver answers a grant request or the escape.
-    fn hook_may_answer(&self) -> bool {
-        self.decision != Decision::Allow && self.ruling.kind == Kind::Call
+    async move {
+        let result = match callers_cancel.run_until_cancelled(&mut answer).await {
+            Some(result) => result,
+            None => {
+                cancel.cancel();
+                answer.await
+            }
+        };
+        abandoned.disarm();
+        result.unwrap_or_else(|_| deny::lost(id))
     }
+}
 
-    /// Whether the tool must be left to end by itself: a command keeps its output so far, and a
-    /// write is never left half done.
-    fn must_finish(&self) -> bool {
-        use toolgate_policy::Access::Write;
-        matches!(
-            self.ruling.subject,
-            Subject::Line { .. } | Subject::Path { access: Write, .. }
-        )
-    }
+/// Whether a call changes neither a file nor the working directory, and so may run beside others.
+fn only_reads(session: &Session, ToolUse { name, input, .. }: &ToolUse) -> bool {
+    let Ok(Subject::Line { text, .. }) = Subject::of(name, input) else {
+        return session
+            .tools
+            .about(name)
+            .is_none_or(|about| about.read_only);
+    };
+    let ruling = session.judge().rule(name, input, &session.cwd());
+    ruling.is_ok_and(|ruling| {
+        ruling.kind == Kind::Call
+            && ruling.verdict.decision == Decision::Allow
+            && !ruling.verdict.grant.can_change()
+            && !Line::parse(&text).may_change_directory()
+    })
 }

@@ -1,27 +1,34 @@
 //! The right to run one call, and all that a tool is given to run it with.
 
+use std::fmt::Display;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use tokio_util::sync::CancellationToken;
-use toolgate_policy::Grant;
 use toolgate_policy::grant::Base;
+use toolgate_policy::{Decision, Grant};
 use toolgate_sandboxes::Sandbox;
 use toolgate_sandboxes::net::Network;
 use toolgate_sandboxes::process::Confinement;
 
-use super::state::{CallState, Step};
-use super::{approve, record, result};
-use crate::audit::Kind;
+use super::deny::{CANCELLED, Step};
+use super::state::CallState;
+use super::streams::Streams;
+use super::{approve, record};
+use crate::approval::Approver;
+use crate::audit::{Durability, Kind};
 use crate::capture::Capture;
 use crate::jobs::Job;
-use crate::{Approver, Decision, Engine, Streams, Subject, ToolError};
+use crate::message::{Content, Meta, ToolResult};
+use crate::session::Session;
+use crate::subject::Subject;
+use crate::tool::ToolError;
 
 /// Proof that a call was allowed and that the log says so. Only the engine's pipeline makes one.
 pub struct Permit {
     pub(super) state: Arc<CallState>,
     /// What enforces the sandbox, as the log and the result name it.
-    pub(super) tier: Option<String>,
+    tier: Option<String>,
     sandbox: Sandbox,
     network: OnceLock<Network>,
 }
@@ -30,38 +37,45 @@ impl Permit {
     /// The only constructor: no permit exists until its decision is in the log.
     pub(super) fn issue(state: &CallState) -> Step<Self> {
         if state.decision > Decision::Try || state.call.cancel.is_cancelled() {
-            return Err(state.reject(
-                "The call was cancelled before it started.".to_owned(),
-                false,
-            ));
+            return Err(state.reject(CANCELLED.to_owned()));
         }
-        let failed = |cause: String| state.reject(format!("Nothing ran: {cause}"), true);
+        let failed = |cause: &dyn Display| state.fail(format!("Nothing ran: {cause}"));
         let grant = match state.decision {
             Decision::Try => state.judge.policy.readonly(),
             _ => Arc::clone(&state.ruling.verdict.grant),
         };
-        let is_plugin = state
-            .tool
-            .as_ref()
-            .is_some_and(|t| t.about.module.is_some());
-        let is_process = matches!(state.ruling.subject, Subject::Line { .. })
-            || state
-                .tool
-                .as_ref()
-                .is_some_and(|t| t.about.sandbox.is_some());
-        let tier = if is_process && state.ruling.kind != Kind::Unsandboxed {
-            let tier = state.call.engine.tier();
-            Some(tier.map_err(|error| failed(error.to_string()))?.to_string())
+        let (about, is_escape) = (
+            state.about.as_deref(),
+            state.ruling.kind == Kind::Unsandboxed,
+        );
+        let is_line = matches!(state.ruling.subject, Subject::Line { .. });
+        let is_process = is_line || about.is_some_and(|about| about.sandbox.is_some());
+        let tier = if is_process && !is_escape {
+            let tier = state.call.session.shared.launcher.tier();
+            Some(tier.map_err(|error| failed(&error))?.to_string())
         } else {
-            is_plugin.then(|| "wasi".to_owned())
+            about
+                .and_then(|about| about.module.as_ref())
+                .map(|_| "wasi".to_owned())
+        };
+        let can_change = match is_line {
+            true => is_escape || grant.can_change(),
+            false => about.is_none_or(|about| !about.read_only),
+        };
+        // Not even a power cut may leave a change that the log does not mention.
+        let durability = if can_change {
+            Durability::Synced
+        } else {
+            Durability::Written
         };
         let permit = Self {
             state: Arc::new(state.clone()),
-            tier,
+            tier: tier.clone(),
             sandbox: state.judge.sandboxes.sandbox(grant),
             network: OnceLock::new(),
         };
-        record::start(&permit).map_err(|error| failed(error.to_string()))?;
+        record::start(state, permit.sandbox_name(), tier, durability)
+            .map_err(|error| failed(&error))?;
         Ok(permit)
     }
 
@@ -117,9 +131,14 @@ impl Permit {
         self.state.call.approver.as_ref()
     }
 
-    /// The session.
-    pub fn engine(&self) -> &Engine {
-        &self.state.call.engine
+    /// The workspace.
+    pub fn workspace(&self) -> &Path {
+        self.session().workspace()
+    }
+
+    /// For the built-in tools, which keep jobs, output files and the working directory there.
+    pub(crate) fn session(&self) -> &Session {
+        &self.state.call.session
     }
 
     /// Answers the caller now, with a task id, and goes on as a background job. What the tool
@@ -140,18 +159,27 @@ impl Permit {
         let job = match call.job.get() {
             Some(job) => job,
             None => {
-                let job = self
-                    .engine()
-                    .session
-                    .jobs
-                    .start(description, call.cancel.clone())?;
+                let job = call.session.jobs.start(description, call.cancel.clone())?;
                 call.job.get_or_init(|| job)
             }
         };
         if let Some(output) = output {
             job.follow(output);
         }
-        call.reply(result::detached(self, job, preface));
+        let text = format!(
+            "{preface}Running in the background as task {}. You will be notified when it ends, so do \
+             not poll. TaskOutput reads its output, and TaskStop ends it.",
+            job.id
+        );
+        call.reply(ToolResult {
+            tool_use_id: self.id().to_owned(),
+            is_error: false,
+            content: Content::Text(text),
+            meta: Meta {
+                task_id: Some(job.id.clone()),
+                ..self.meta()
+            },
+        });
         Ok(Arc::clone(job))
     }
 
@@ -189,8 +217,20 @@ impl Permit {
         self.state.call.streams.as_ref()
     }
 
-    /// The sandbox's name; `none` for an escape.
-    pub(super) fn sandbox(&self) -> &str {
+    /// What a result says of how the call was allowed.
+    pub(super) fn meta(&self) -> Meta {
+        Meta {
+            decision: Decision::Allow,
+            verdict: self.state.ruling.verdict.decision,
+            rule: self.state.rule(),
+            sandbox: Some(self.sandbox_name().to_owned()),
+            tier: self.tier.clone(),
+            ..Meta::denied()
+        }
+    }
+
+    /// `none` for an escape.
+    pub(super) fn sandbox_name(&self) -> &str {
         if self.is_escape() {
             "none"
         } else {

@@ -1,87 +1,23 @@
-//! What the caller is told.
+//! The result of a call that ran.
 
+use toolgate_policy::Decision;
+use toolgate_policy::tools::{Operand, ToolSpec};
 use toolgate_sandboxes::{Refusal, Report};
 
+use super::permit::Permit;
 use super::record::as_text;
-use super::state::CallState;
-use crate::audit::{AuditError, Decider, Kind, Status};
+use crate::audit::{AuditError, Status};
 use crate::capture::Capture;
-use crate::jobs::Job;
-use crate::tool::Fault;
-use crate::{
-    Block, Content, Decision, MAX_OUTPUT_CHARS, Meta, Output, Permit, Subject, ToolError,
-    ToolResult, head, visible,
-};
+use crate::message::{Block, Content, Meta, ToolResult};
+use crate::subject::Subject;
+use crate::text::{head, visible};
+use crate::tool::{Fault, MAX_OUTPUT_CHARS, Output, ToolError};
 
 /// The most refusals that a result's text lists. `meta.refused` has the rest.
 const LISTED_REFUSALS: usize = 8;
 
 const HOW_TO_ASK: &str = "If the task needs this, repeat the call with exactly that in `permissions` \
     (`read`, `write` or `net`), and the user will be asked. Do not look for a way around it.";
-
-/// The result of a call that did not run, or ran only as a trial that needed more.
-pub(super) fn denied(state: &CallState, text: String) -> ToolResult {
-    ToolResult {
-        tool_use_id: state.request.id.clone(),
-        is_error: true,
-        content: Content::Text(head(&text, MAX_OUTPUT_CHARS).to_owned()),
-        meta: Meta {
-            verdict: state.ruling.verdict.decision,
-            rule: state.rule(),
-            refused: state.refused.clone(),
-            ..Meta::denied()
-        },
-    }
-}
-
-/// What follows the reason in a denial.
-pub(super) fn advice_on_denial(state: &CallState, by: Decider) -> &'static str {
-    let for_a_model = state.call.streams.is_none();
-    if for_a_model && by != Decider::Person && state.ruling.kind == Kind::Unsandboxed {
-        " Run it in the sandbox, and ask for what it lacks with `permissions`."
-    } else if by == Decider::Engine
-        && state.decision == Decision::Ask
-        && state.ruling.kind == Kind::Call
-        && state.call.engine.setup().has_untrusted_policy()
-    {
-        " The workspace's policy allows nothing until the user has run `toolgate trust`."
-    } else {
-        ""
-    }
-}
-
-/// The result of a call whose task died.
-pub(super) fn lost(id: String) -> ToolResult {
-    let text =
-        "toolgate failed while it handled this call. The audit log shows whether it started.";
-    ToolResult {
-        tool_use_id: id,
-        is_error: true,
-        content: Content::Text(text.to_owned()),
-        meta: Meta {
-            failed: true,
-            ..Meta::denied()
-        },
-    }
-}
-
-/// The early answer to a call that goes on as `job`.
-pub(super) fn detached(permit: &Permit, job: &Job, preface: &str) -> ToolResult {
-    let text = format!(
-        "{preface}Running in the background as task {}. You will be notified when it ends, so do \
-         not poll. TaskOutput reads its output, and TaskStop ends it.",
-        job.id
-    );
-    ToolResult {
-        tool_use_id: permit.id().to_owned(),
-        is_error: false,
-        content: Content::Text(text),
-        meta: Meta {
-            task_id: Some(job.id.clone()),
-            ..allowed(permit)
-        },
-    }
-}
 
 /// What a tool returned, or `None` if it was cancelled, within the tool's bound on text.
 pub(super) fn bounded(permit: &Permit, returned: Option<Result<Output, ToolError>>) -> Output {
@@ -90,10 +26,10 @@ pub(super) fn bounded(permit: &Permit, returned: Option<Result<Output, ToolError
         Some(Err(error)) => Output::ended(Status::Error, error.to_string()),
         None => Output::ended(Status::Stopped, "The call was cancelled."),
     };
-    let tool = permit.state.tool.as_ref();
-    let max_chars = tool.map_or(MAX_OUTPUT_CHARS, |tool| tool.about.max_chars);
+    let about = permit.state.about.as_ref();
+    let max_chars = about.map_or(MAX_OUTPUT_CHARS, |about| about.max_chars);
     if output.streamed.is_none() && output.text.len() > max_chars {
-        let capture = Capture::new(&permit.engine().session.overflow_files, max_chars);
+        let capture = Capture::new(&permit.session().overflow_files, max_chars);
         capture.push(output.text.as_bytes());
         output.text = capture.text();
         output.streamed = Some(capture.digest());
@@ -127,7 +63,7 @@ pub(super) fn ran(
         truncated: report.truncated,
         failed: output.fault.is_some() || recorded.is_err(),
         cwd: output.cwd.take(),
-        ..allowed(permit)
+        ..permit.meta()
     };
     if output.fault == Some(Fault::BeforeStart) {
         meta.decision = Decision::Deny;
@@ -167,14 +103,16 @@ fn describe_refusals(permit: &Permit, report: &Report, told: &str) -> Option<Str
     if refused.is_empty() {
         return None;
     }
-    let mut note = refusals_heading(permit.sandbox());
+    let mut note = refusals_heading(permit.sandbox_name());
     for refusal in refused.iter().take(LISTED_REFUSALS) {
         note += &format!("\n  {}", head(&visible(&refusal.to_string()), 500));
     }
     if let Some(more @ 1..) = refused.len().checked_sub(LISTED_REFUSALS) {
         note += &format!("\n  and {more} more");
     }
-    if permit.state.request.name == "Bash" && refused.iter().any(|refusal| refusal.grantable) {
+    let spec = ToolSpec::built_in(&permit.state.request.name);
+    let can_ask = spec.is_some_and(|spec| spec.operand == Operand::Line);
+    if can_ask && refused.iter().any(|refusal| refusal.grantable) {
         note += &format!("\n{HOW_TO_ASK}");
     }
     Some(note)
@@ -195,36 +133,5 @@ impl ToolResult {
             text.rsplit_once(&refusals_heading(self.meta.sandbox.as_ref()?))?
                 .0,
         )
-    }
-}
-
-fn allowed(permit: &Permit) -> Meta {
-    Meta {
-        decision: Decision::Allow,
-        verdict: permit.state.ruling.verdict.decision,
-        rule: permit.state.rule(),
-        sandbox: Some(permit.sandbox().to_owned()),
-        tier: permit.tier.clone(),
-        ..Meta::denied()
-    }
-}
-
-impl Meta {
-    fn denied() -> Self {
-        Self {
-            decision: Decision::Deny,
-            verdict: Decision::Deny,
-            rule: None,
-            sandbox: None,
-            tier: None,
-            exit_code: None,
-            timed_out: false,
-            refused: Vec::new(),
-            changed: Vec::new(),
-            truncated: false,
-            failed: false,
-            task_id: None,
-            cwd: None,
-        }
     }
 }

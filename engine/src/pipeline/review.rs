@@ -1,131 +1,65 @@
-//! The pipeline as far as the record, for a call that another agent will carry out.
+//! Calls that a guarded agent, the client, carries out itself.
 //!
-//! That agent, the client, asks the user itself. If the call is a command, it comes back to be run
-//! with a [`Clearance`], which stands for the steps that were taken here.
+//! The client asks its own user. If the call is a command, it comes back to be run with a
+//! [`Clearance`], which stands for the steps that were taken here.
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use toolgate_policy::Access;
+use toolgate_policy::import::InputRule;
+use toolgate_policy::tools::is_extension;
+use toolgate_policy::{Access, Decision};
 use toolgate_sandboxes::Sandbox;
 
 use super::call::Call;
-use super::record;
-use super::state::{CallState, Step};
-use crate::audit::{Decider, Kind};
-use crate::{Decision, Engine, Judge, Ruling, Subject, ToolResult, ToolUse, hooks};
+use super::clearance::Clearance;
+use super::decide::decide;
+use super::deny::Step;
+use super::state::CallState;
+use super::{approve, record};
+use crate::audit::{Decider, Durability, Kind};
+use crate::judge::{Judge, Ruling};
+use crate::message::{ToolResult, ToolUse};
+use crate::session::Session;
+use crate::subject::{InputError, Subject};
 
-/// A client's call in toolgate's terms.
-#[derive(Clone, Debug)]
+/// A client's call in toolgate's terms. The default names nothing to act on, and is denied.
+#[derive(Clone, Debug, Default)]
 pub struct ClientCall {
     /// What it acts on, each with the tool whose rules judge that. The strictest verdict holds.
     pub subjects: Vec<(String, Subject)>,
-    /// Whether it is the client's own affair, unless a rule names it.
-    pub clients_own: bool,
+    /// Whether the client's own rules decide it, unless a rule of the policy names it.
+    pub defers_to_client: bool,
     /// What the log should have in place of its input.
     pub logged: Option<serde_json::Value>,
+    /// The client's rules for commands that could not be imported into the policy.
+    pub input_rules: Vec<InputRule>,
 }
 
 /// A call that is decided, has been past the hooks and was not denied. It is not in the log yet.
 #[must_use = "a review is recorded by `conclude` or `refuse`"]
 pub struct Review {
     state: CallState,
-    request: ToolUse,
     /// The real paths that the client will write.
     writes: Vec<PathBuf>,
-    rewritten: bool,
-    left_to_client: bool,
-}
-
-/// Stands for a [`Review`] whose command the client went on to run. Whoever can write one can skip
-/// the hooks and the approver, so keep it where no sandbox reaches, and honour it once.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Clearance {
-    kind: Kind,
-    sandbox: String,
-    by: Decider,
-    reason: String,
-}
-
-impl Engine {
-    /// Decides a call that a client will carry out, and consults the hooks. `read` says what the
-    /// call acts on; it is asked again if a hook rewrites the input. An error is a recorded denial.
-    pub async fn review(
-        &self,
-        request: ToolUse,
-        read: impl Fn(&ToolUse) -> Result<ClientCall, String>,
-    ) -> Result<Review, Box<ToolResult>> {
-        let call = Call::unqueued(self);
-        let mut review = Review::decide(&call, request, &read)?;
-        let advice = hooks::before(self, &review.request).await;
-        if let Some(input) = advice.input {
-            review = Review::decide(
-                &call,
-                ToolUse {
-                    input,
-                    ..review.request
-                },
-                &read,
-            )?;
-            review.rewritten = true;
-        }
-        if let Some((decision, _)) = &advice.answer {
-            review.left_to_client &= *decision == Decision::Allow;
-        }
-        review.state.notes = advice.notes;
-        review.state.apply_hook_answer(advice.answer)?;
-        Ok(review)
-    }
 }
 
 impl Review {
-    fn decide(
-        call: &std::sync::Arc<Call>,
+    pub(crate) async fn begin(
+        session: &Arc<Session>,
         request: ToolUse,
-        read: impl Fn(&ToolUse) -> Result<ClientCall, String>,
+        read: impl Fn(&ToolUse) -> Result<ClientCall, InputError>,
     ) -> Step<Self> {
-        let judge = call.engine.judge();
-        let (mut logged, mut writes) = (request.clone(), Vec::new());
-        let judged = read(&request).and_then(|reading| {
-            if let Some(input) = reading.logged {
-                logged.input = input;
-            }
-            let rulings = rule_on_each(&judge, reading.subjects, call)?;
-            writes.extend(rulings.iter().filter_map(written));
-            Ok((strictest(rulings)?, reading.clients_own))
-        });
-        let (ruling, clients_own) = match judged {
-            Ok(judged) => judged,
-            Err(cause) => {
-                let reason = format!("Invalid input for {}: {cause}", request.name);
-                let ruling = judge.rejection(reason.clone());
-                return Err(CallState::new(call, logged, None, judge, ruling).reject(reason, false));
-            }
-        };
-        let mut state = CallState::new(call, logged, None, judge, ruling);
-        let left_to_client = is_left_to_client(&state, clients_own);
-        match state.decision {
-            _ if left_to_client => {
-                let reason = "No rule names this call, so the agent's own rules decide.".to_owned();
-                state.settle(Decision::Allow, Decider::Client, reason);
-            }
-            Decision::Deny => return Err(state.deny(Decider::Rule, state.reason.clone())),
-            // A trial would have to ask halfway through, and by then the client cannot.
-            Decision::Try => state.decision = Decision::Ask,
-            Decision::Allow | Decision::Ask => {}
-        }
-        Ok(Self {
-            state,
-            request,
-            writes,
-            rewritten: false,
-            left_to_client,
-        })
+        // Nothing will run, so the call needs no turn in the queue.
+        let call = Arc::new(Call::new(session));
+        let read = |state: &mut CallState| rule_for_client(read(&state.request)?, state);
+        let (state, writes) = decide(&call, request, read).await?;
+        Ok(Self { state, writes })
     }
 
     /// `allow` or `ask`; `None` if toolgate has no opinion.
     pub fn decision(&self) -> Option<Decision> {
-        (!self.left_to_client).then_some(self.state.decision)
+        (self.state.by != Decider::Client).then_some(self.state.decision)
     }
 
     /// Why.
@@ -140,7 +74,7 @@ impl Review {
 
     /// The call, as the hooks left it.
     pub fn request(&self) -> &ToolUse {
-        &self.request
+        &self.state.request
     }
 
     /// What the hooks want the model to be told.
@@ -150,7 +84,7 @@ impl Review {
 
     /// Whether a hook changed the input.
     pub fn is_rewritten(&self) -> bool {
-        self.rewritten
+        self.state.is_rewritten
     }
 
     /// The sandbox that the call would have if toolgate ran it.
@@ -163,7 +97,7 @@ impl Review {
 
     /// The rule that would allow calls like this one.
     pub fn suggestion(&self) -> Option<String> {
-        super::approve::suggestion(&self.state)
+        approve::suggestion(&self.state)
     }
 
     /// Denies the call after all, and records that.
@@ -178,56 +112,58 @@ impl Review {
         if state.decision == Decision::Ask {
             (state.decision, state.by) = (Decision::Allow, Decider::Client);
         }
-        record::handover(state).map_err(|error| state.reject(error.to_string(), true))?;
+        // A command gets a second, synced record when it comes back to be run.
+        record::decision(state, Durability::Written)
+            .map_err(|error| state.fail(error.to_string()))?;
         for path in &self.writes {
             sandbox.promise_write(path);
         }
-        Ok(Clearance {
-            kind: state.ruling.kind,
-            sandbox: state.ruling.sandbox().to_owned(),
-            by: state.by,
-            reason: state.reason.clone(),
-        })
+        Ok(Clearance::of(state))
     }
 }
 
-impl Clearance {
-    /// Answers for the hooks and the approver, as long as the question is still the same.
-    pub(super) fn apply(&self, state: &mut CallState) -> Step<()> {
-        let is_same = self.kind == state.ruling.kind && self.sandbox == state.ruling.sandbox();
-        match self.by {
-            Decider::Client | Decider::Hook if is_same => {
-                state.settle(Decision::Allow, self.by, self.reason.clone());
-                Ok(())
-            }
-            _ if state.decision == Decision::Allow => Ok(()),
-            _ => {
-                let reason = format!(
-                    "The verdict is not what it was when the call was reviewed. {}",
-                    state.reason
-                );
-                Err(state.deny(Decider::Engine, reason))
-            }
-        }
-    }
-}
-
-fn rule_on_each(
-    judge: &Judge,
-    subjects: Vec<(String, Subject)>,
-    call: &Call,
-) -> Result<Vec<Ruling>, String> {
-    let rulings = subjects.into_iter().map(|(tool, subject)| {
+/// Gives `state` the strictest of the rulings on a call's subjects. Returns the paths that it writes.
+fn rule_for_client(call: ClientCall, state: &mut CallState) -> Result<Vec<PathBuf>, InputError> {
+    (state.logged_input, state.about) = (call.logged, None);
+    let (judge, cwd) = (&state.judge, &state.call.cwd);
+    let (mut rulings, mut writes) = (Vec::new(), Vec::new());
+    for (tool, subject) in call.subjects {
         if let Subject::Path { path, .. } = &subject {
-            check_one_meaning(judge, path, &call.cwd)?;
+            check_one_meaning(judge, path, cwd)?;
         }
-        let ruling = judge.rule_on(&tool, subject, &call.cwd)?;
-        Ok(without_sandbox(judge, ruling))
-    });
-    rulings.collect()
+        let mut ruling = judge.rule_on(&tool, subject, cwd)?;
+        let verdict = &mut ruling.verdict;
+        match &ruling.subject {
+            Subject::Path {
+                path,
+                access: Access::Write,
+            } => writes.push(path.clone()),
+            Subject::Line { .. } if verdict.decision != Decision::Deny => {
+                let rules = call.input_rules.iter();
+                rules.for_each(|rule| rule.apply(&state.request.input, verdict));
+            }
+            _ => {}
+        }
+        rulings.push(without_sandbox(judge, ruling));
+    }
+    // Among equals a grant request ranks first, since no hook may answer that.
+    let strictness = |ruling: &Ruling| (ruling.verdict.decision, ruling.kind != Kind::Call);
+    let strictest = rulings.into_iter().max_by_key(strictness);
+    state.set_ruling(
+        strictest.ok_or_else(|| InputError::Rejected("it names nothing to act on".into()))?,
+    );
+    if call.defers_to_client && !has_opinion(&state.request.name, &state.ruling) {
+        let reason = "No rule names this call, so the agent's own rules decide.".to_owned();
+        state.settle(Decision::Allow, Decider::Client, reason);
+    } else if state.decision == Decision::Try {
+        // A trial would have to ask halfway through, and by then the client cannot.
+        state.decision = Decision::Ask;
+    }
+    Ok(writes)
 }
 
-/// The sandbox filter or check some files as they open them. The client would take those as they are.
+/// Denies a file that the sandbox filters or vets by its content. The client opens files itself,
+/// so it would bypass that step.
 fn without_sandbox(judge: &Judge, mut ruling: Ruling) -> Ruling {
     let verdict = &mut ruling.verdict;
     let sandbox = judge.sandboxes.sandbox(verdict.grant.clone());
@@ -235,36 +171,17 @@ fn without_sandbox(judge: &Judge, mut ruling: Ruling) -> Ruling {
         && verdict.decision != Decision::Deny
         && let Err(refusal) = sandbox.judge_for_outsider(path, *access)
     {
-        (verdict.decision, verdict.rule) = (Decision::Deny, None);
-        verdict.reason = format!("{} is {}", refusal.target, refusal.why);
+        verdict.overrule(None, format!("{} is {}", refusal.target, refusal.why));
         ruling.refusal = Some(refusal);
     }
     ruling
 }
 
-fn written(ruling: &Ruling) -> Option<PathBuf> {
-    match &ruling.subject {
-        Subject::Path { path, access } if *access == Access::Write => Some(path.clone()),
-        _ => None,
-    }
-}
-
-/// Among equals a grant request ranks first, since no hook may answer that.
-fn strictest(rulings: Vec<Ruling>) -> Result<Ruling, String> {
-    let rulings = rulings.into_iter();
-    let strictest =
-        rulings.max_by_key(|ruling| (ruling.verdict.decision, ruling.kind != Kind::Call));
-    strictest.ok_or_else(|| "it names nothing to act on".to_owned())
-}
-
 /// The client opens the path itself, so it must lead the client to the file that is judged here.
-fn check_one_meaning(judge: &Judge, path: &Path, cwd: &Path) -> Result<(), String> {
+fn check_one_meaning(judge: &Judge, path: &Path, cwd: &Path) -> Result<(), InputError> {
     let real = judge.locate(path, cwd)?;
     if real.starts_with("/proc/self") || real.starts_with("/proc/thread-self") {
-        return Err(format!(
-            "{} leads into the agent's own process",
-            path.display()
-        ));
+        return Err(InputError::OwnProcess(path.to_owned()));
     }
     // Clients trim a path, and drop the name before a `..` even if it is a symlink.
     let text = path.to_string_lossy();
@@ -277,31 +194,25 @@ fn check_one_meaning(judge: &Judge, path: &Path, cwd: &Path) -> Result<(), Strin
         }
     }
     if tidied != real && judge.locate(&tidied, cwd)? != real {
-        return Err(format!(
-            "`{text}` could mean {} or {}; name one of them",
-            real.display(),
-            tidied.display()
-        ));
+        return Err(InputError::Ambiguous(path.to_owned(), real, tidied));
     }
     Ok(())
 }
 
-/// A default is an opinion only on what toolgate understands, except that `deny` also holds for
-/// every tool that a policy could allow by name.
-fn is_left_to_client(state: &CallState, clients_own: bool) -> bool {
-    let verdict = &state.ruling.verdict;
-    let rule = verdict.rule.as_ref().map_or("", |rule| &rule.text);
-    let is_extension = ["mcp__", "plugin__"]
-        .iter()
-        .any(|prefix| state.request.name.starts_with(prefix));
-    let is_nameable =
-        state.ruling.subject == Subject::None && toolgate_policy::is_tool(&state.request.name);
-    let has_opinion = match verdict.decision {
-        Decision::Deny => rule.starts_with("deny") || is_extension || is_nameable,
-        Decision::Ask => rule.starts_with("ask"),
+/// Whether the policy has anything to say about a call that would otherwise be left to the client.
+fn has_opinion(
+    tool: &str,
+    Ruling {
+        verdict, subject, ..
+    }: &Ruling,
+) -> bool {
+    let is_nameable = *subject == Subject::None && toolgate_policy::is_tool(tool);
+    match verdict.decision {
+        // `default deny` covers every tool that the policy could have allowed by name.
+        Decision::Deny => verdict.is_explicit() || is_extension(tool) || is_nameable,
+        Decision::Ask => verdict.is_explicit(),
         Decision::Try => false,
         // For the client's own tools, such as leaving plan mode, a yes would skip its dialogue.
-        Decision::Allow => rule.starts_with("allow") && is_extension,
-    };
-    clients_own && !has_opinion
+        Decision::Allow => verdict.is_explicit() && is_extension(tool),
+    }
 }

@@ -9,12 +9,12 @@ use toolgate_policy::grant::PathPattern;
 use toolgate_policy::{HostPattern, Places};
 
 use super::{PluginError, Problem, blame, read};
-use crate::visible;
+use crate::text::visible;
 
 /// What the name of every plugin's tool starts with.
-pub const TOOL_PREFIX: &str = "plugin__";
+pub const TOOL_PREFIX: &str = toolgate_policy::tools::PLUGIN_PREFIX;
 /// Model APIs take tool names of up to 64 characters.
-const MAX_NAME: usize = 64 - TOOL_PREFIX.len();
+pub(super) const MAX_NAME: usize = 64 - TOOL_PREFIX.len();
 const MAX_MANIFEST_MIB: u64 = 1;
 
 /// A plugin's `plugin.toml`.
@@ -71,7 +71,7 @@ impl Manifest {
         // TOML would keep a carriage return inside a string of several lines.
         let parsed = toml::from_str(&text.replace("\r\n", "\n"));
         let manifest: Self = parsed.map_err(|error| error.to_string().trim_end().to_owned())?;
-        check_name(&manifest.name)?;
+        check_name(&manifest.name).map_err(|error| error.to_string())?;
         if manifest.description.trim().is_empty() {
             return Err(
                 "`description` is empty, and it is all that a model knows of the tool".into(),
@@ -118,18 +118,14 @@ impl Manifest {
     }
 }
 
-/// Whether `name` can name a plugin, and so a tool, a folder and a sandbox. If not, why.
-pub fn check_name(name: &str) -> Result<(), String> {
+/// Whether `name` can name a plugin, and so a tool, a folder and a sandbox.
+pub fn check_name(name: &str) -> Result<(), Problem> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
     let starts_well = name.starts_with(|c: char| c.is_ascii_alphabetic());
     if starts_well && name.len() <= MAX_NAME && name.chars().all(is_plain) {
         return Ok(());
     }
-    Err(format!(
-        "`{}` cannot be a plugin's name: start with a letter, and use at most {MAX_NAME} ASCII \
-         letters, digits, `_` and `-`",
-        visible(name)
-    ))
+    Err(Problem::Name(visible(name).into_owned()))
 }
 
 impl Needs {

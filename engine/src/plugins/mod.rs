@@ -18,7 +18,7 @@ use toolgate_sandboxes::wasi::ModuleError;
 pub use self::manifest::{Manifest, Needs, TOOL_PREFIX, check_name};
 pub use self::store::{Plugin, Store};
 pub use self::tool::PluginTool;
-use crate::Engine;
+use crate::engine::Engine;
 
 /// Why a plugin cannot be added, found or run, and the file at fault.
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +40,12 @@ pub enum Problem {
     /// It does not say what it must, as it must.
     #[error("{0}")]
     Invalid(String),
+    /// The name cannot be a plugin's.
+    #[error(
+        "`{0}` cannot be a plugin's name: start with a letter, and use at most {max} ASCII \
+         letters, digits, `_` and `-`", max = manifest::MAX_NAME
+    )]
+    Name(String),
     /// The module cannot be run.
     #[error(transparent)]
     Module(#[from] ModuleError),

@@ -11,7 +11,9 @@ use toolgate_sandboxes::wasi::{End, Outcome, Program};
 
 use super::{Plugin, blame};
 use crate::audit::Status;
-use crate::{About, Output, Permit, Tool, ToolError};
+use crate::pipeline::Permit;
+use crate::tool::{About, Output, ToolError};
+use crate::toolbox::Tool;
 
 /// The most mistakes in one input that a model is told of.
 const MAX_MISTAKES: usize = 5;

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use toolgate_policy::Places;
 
 use super::SetupError;
+use super::hooks::Hook;
 use super::servers::{ServerName, ServerSettings};
 use crate::audit;
-use crate::hooks::Hook;
 
 /// The name of the settings file in each of the three folders.
 pub const CONFIG_FILE: &str = "config.toml";
@@ -17,6 +17,7 @@ pub const CONFIG_FILE: &str = "config.toml";
 /// The settings of all layers together.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Config {
     /// The `[audit]` table.
     pub audit: audit::Settings,

@@ -2,6 +2,7 @@
 
 mod config;
 mod dirs;
+pub(crate) mod hooks;
 mod layers;
 mod model;
 mod servers;
@@ -106,6 +107,7 @@ impl SetupError {
 
 /// A session's surroundings, read from disk. Reading them makes and changes nothing.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Setup {
     /// The options, with every path absolute and `cwd` and `workspace` filled in.
     pub options: Options,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use toolgate_policy::Places;
+use toolgate_policy::tools::MCP_PREFIX;
 
 use crate::program;
 
@@ -32,7 +33,7 @@ impl TryFrom<String> for ServerName {
 impl ServerName {
     /// What the names of its tools start with.
     pub fn prefix(&self) -> String {
-        format!("mcp__{self}__")
+        format!("{MCP_PREFIX}{self}__")
     }
 }
 

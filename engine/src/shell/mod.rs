@@ -3,22 +3,21 @@
 mod pipe;
 mod streams;
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use toolgate_sandboxes::process::{Command, End, Outcome, Running};
 
 pub(crate) use pipe::{Control, OutputPipe};
-pub use streams::Streams;
 
 use crate::audit::Status;
-use crate::tool::Fault;
-use crate::{Output, Permit, Subject};
+use crate::pipeline::Permit;
+use crate::program::{bash_arguments, find_bash};
+use crate::subject::Subject;
+use crate::tool::{Fault, Output};
 
 /// Nobody is there to page through output, edit a message or type a password.
 const NON_INTERACTIVE: [(&str, &str); 8] = [
@@ -32,9 +31,6 @@ const NON_INTERACTIVE: [(&str, &str); 8] = [
     // After a commit git tidies up in the background, where the call's end would kill it holding a lock.
     ("GIT_CONFIG_PARAMETERS", "'gc.autoDetach=false'"),
 ];
-
-/// The kernel takes at most 128 KiB in one argument.
-const MAX_ARGUMENT_BYTES: usize = 120 << 10;
 
 /// A line that is running.
 pub(crate) struct Shell {
@@ -73,7 +69,7 @@ impl Shell {
                 "this call was not judged as a command".to_owned(),
             ));
         };
-        let setup = permit.engine().setup();
+        let setup = permit.session().setup();
         let mut env = if permit.is_escape() {
             setup.env.clone()
         } else {
@@ -89,13 +85,13 @@ impl Shell {
         }
         let command = Command {
             program: find_bash(&setup.env)?,
-            argv: arguments(text),
+            argv: bash_arguments(text),
             cwd: permit.cwd().to_owned(),
             env,
             stdio,
             timeout,
         };
-        let launcher = &permit.engine().session.shared.launcher;
+        let launcher = &permit.session().shared.launcher;
         let running = launcher.spawn(command, permit.confinement()).await?;
         let control = Arc::clone(control);
         Ok(Self { running, control })
@@ -124,34 +120,6 @@ impl Shell {
 /// Standard input with nothing in it.
 pub(crate) fn no_input() -> io::Result<OwnedFd> {
     File::open("/dev/null").map(OwnedFd::from)
-}
-
-/// The system's bash. `PATH` is the last resort, as on NixOS, since it may lead into the workspace.
-pub fn find_bash(env: &[(OsString, OsString)]) -> io::Result<PathBuf> {
-    let path = env.iter().filter(|(name, _)| name == "PATH");
-    let listed = path.flat_map(|(_, value)| std::env::split_paths(value));
-    let folders = ["/bin", "/usr/bin"]
-        .map(PathBuf::from)
-        .into_iter()
-        .chain(listed);
-    let mut candidates = folders.map(|folder| folder.join("bash"));
-    let found = candidates.find(|bash| bash.is_absolute() && bash.is_file());
-    found.ok_or_else(|| io::Error::other("bash is not installed"))
-}
-
-/// bash's arguments. Without `--norc` it reads `~/.bashrc` when it takes its input for a remote login.
-pub(crate) fn arguments(line: &str) -> Vec<OsString> {
-    let mut argv: Vec<OsString> = ["bash", "--norc", "-c", "--"].map(Into::into).into();
-    if line.len() <= MAX_ARGUMENT_BYTES {
-        argv.push(line.into());
-        return argv;
-    }
-    // A longer line travels in pieces, which bash joins again before it reads any.
-    let pieces = line.as_bytes().chunks(MAX_ARGUMENT_BYTES);
-    let joined: String = (1..=pieces.len()).map(|n| format!("${{{n}}}")).collect();
-    argv.extend([format!("eval \"set --; {joined}\"").into(), "bash".into()]);
-    argv.extend(pieces.map(|piece| std::os::unix::ffi::OsStringExt::from_vec(piece.to_vec())));
-    argv
 }
 
 fn conclude(outcome: Outcome) -> Output {

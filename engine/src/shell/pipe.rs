@@ -11,7 +11,8 @@ use tokio::net::unix::pipe::Receiver;
 use tokio_util::sync::CancellationToken;
 
 use crate::audit::Status;
-use crate::{Output, Permit};
+use crate::pipeline::Permit;
+use crate::tool::Output;
 
 /// The most that a pipe can be made to hold, and so the most that is left to read after the end.
 const PIPE_BYTES: usize = 1 << 20;

@@ -19,38 +19,15 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::{Control, NotStarted, OutputPipe, Shell, no_input};
 use crate::audit::Status;
+use crate::pipeline::{Permit, Streams};
 use crate::text::finish_digest;
-use crate::{Output, Permit};
+use crate::tool::Output;
 
 /// The most input, and the most output, that is kept on disk during a trial.
 const MAX_SPOOL_BYTES: u64 = 1 << 30;
 const CHUNK_BYTES: usize = 64 << 10;
 
-/// The input and output of a caller that streams them.
-#[derive(Debug)]
-pub struct Streams {
-    input: File,
-    output: Arc<File>,
-    errors: Arc<File>,
-    /// Held while input is being taken, so that a prompt on the same terminal can hold that off.
-    keyboard: Arc<tokio::sync::Mutex<()>>,
-    /// What a trial took from the input, for the run that follows it.
-    taken: Mutex<Option<File>>,
-}
-
 impl Streams {
-    /// This process's own. Whoever holds `keyboard` has the input to itself.
-    pub fn inherited(keyboard: Arc<tokio::sync::Mutex<()>>) -> io::Result<Self> {
-        let copy = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
-        Ok(Self {
-            input: copy(&io::stdin())?,
-            output: Arc::new(copy(&io::stdout())?),
-            errors: Arc::new(copy(&io::stderr())?),
-            keyboard,
-            taken: Mutex::default(),
-        })
-    }
-
     /// Runs the permitted line on these streams.
     pub(crate) async fn run(
         &self,

@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{About, Output, Permit, Question, Tool, ToolError};
+use crate::approval::Question;
+use crate::pipeline::Permit;
+use crate::tool::{About, Output, ToolError};
+use crate::toolbox::Tool;
 
 const MAX_HEADER_CHARS: usize = 12;
 
@@ -39,7 +42,7 @@ impl Tool for AskUserQuestion {
     type Input = Input;
 
     fn about(&self) -> About {
-        About::new("AskUserQuestion", DESCRIPTION).read_only()
+        About::new("AskUserQuestion", DESCRIPTION)
     }
 
     fn validate(&self, Input { questions, .. }: &Input) -> Result<(), ToolError> {
@@ -63,7 +66,7 @@ impl Tool for AskUserQuestion {
         let approver = permit.approver();
         let approver = approver.ok_or_else(|| unanswered(&"this session has no user to ask"))?;
         let notice = permit
-            .engine()
+            .session()
             .notify_user("elicitation_dialog", "The model has a question");
         let (answers, ()) = tokio::join!(approver.answer(permit.id(), &input.questions), notice);
         let answers = answers.map_err(|error| unanswered(&error))?;

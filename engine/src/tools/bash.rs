@@ -5,11 +5,14 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use toolgate_policy::Line;
 
 use crate::audit::Status;
 use crate::capture::Capture;
+use crate::pipeline::Permit;
 use crate::shell::{Control, NotStarted, OutputPipe, Shell, no_input};
-use crate::{About, MAX_OUTPUT_CHARS, Output, Permit, Tool, ToolError, schema_of};
+use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError, schema_of};
+use crate::toolbox::Tool;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_TIMEOUT: Duration = Duration::from_secs(600);
@@ -98,12 +101,12 @@ impl Tool for Bash {
         let ran = if let Some(streams) = permit.streams() {
             streams.run(permit, asked).await
         } else if input.run_in_background == Some(true) {
-            permit.engine().session.jobs.check_room()?;
+            permit.session().jobs.check_room()?;
             captured(input, permit, asked, Some(Duration::ZERO)).await
         } else {
             let timeout = asked.unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT);
             refuse_long_sleep(&input.command, permit, timeout)?;
-            if permit.engine().session.shared.move_slow_commands && has_job_tools(permit) {
+            if permit.session().shared.move_slow_commands && has_job_tools(permit) {
                 captured(input, permit, None, Some(timeout)).await
             } else {
                 captured(input, permit, Some(timeout), None).await
@@ -120,7 +123,7 @@ async fn captured(
     timeout: Option<Duration>,
     detach_after: Option<Duration>,
 ) -> Result<Output, NotStarted> {
-    let capture = Capture::new(&permit.engine().session.overflow_files, MAX_OUTPUT_CHARS);
+    let capture = Capture::new(&permit.session().overflow_files, MAX_OUTPUT_CHARS);
     let control = Control::new(permit);
     let (mut reader, pipe) = OutputPipe::new(&control)?;
     let shell = Shell::start(
@@ -189,9 +192,9 @@ fn carry_directory(permit: &Permit, output: &mut Output) {
     else {
         return;
     };
-    let engine = permit.engine();
-    if moved.starts_with(engine.workspace()) {
-        moved.clone_into(&mut engine.session.cwd.lock());
+    let session = permit.session();
+    if moved.starts_with(session.workspace()) {
+        moved.clone_into(&mut session.cwd.lock());
     } else {
         let back = permit.cwd().display();
         output.notes.push(format!(
@@ -201,7 +204,7 @@ fn carry_directory(permit: &Permit, output: &mut Output) {
 }
 
 fn has_job_tools(permit: &Permit) -> bool {
-    permit.engine().has_tool("TaskOutput")
+    permit.session().tools.about("TaskOutput").is_some()
 }
 
 fn refuse_long_sleep(line: &str, permit: &Permit, timeout: Duration) -> Result<(), ToolError> {
@@ -225,13 +228,16 @@ fn refuse_long_sleep(line: &str, permit: &Permit, timeout: Duration) -> Result<(
 /// How long a line that is nothing but `sleep` would take.
 fn bare_sleep(line: &str) -> Option<Duration> {
     const UNITS: [(char, f64); 4] = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86400.0)];
-    let mut words = line
-        .trim()
-        .trim_end_matches(';')
-        .split([' ', '\t'])
-        .filter(|w| !w.is_empty());
-    words.next().filter(|program| *program == "sleep")?;
-    let seconds = words.map(|word| {
+    // The prefix test spares every other line a second parse.
+    let line = line.trim().trim_end_matches([';', ' ']);
+    let parsed = line.starts_with("sleep").then(|| Line::parse(line))?;
+    let command = parsed.commands().next()?;
+    if command.name() != Some("sleep") || command.span() != (0..line.len()) || parsed.opens_files()
+    {
+        return None;
+    }
+    let seconds = command.arguments().iter().map(|word| {
+        let word = word.literal()?;
         let unit = UNITS
             .iter()
             .find_map(|(unit, scale)| Some((word.strip_suffix(*unit)?, *scale)));
@@ -254,6 +260,8 @@ mod tests {
         for line in [
             "sleep 60 && make",
             "sleep $n",
+            "sleep 60 &",
+            "sleep 60 > log",
             "sleep 60\nmake",
             "sleep -1",
             "sleeper 60",

@@ -4,7 +4,7 @@ use std::io;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::ToolError;
+use crate::tool::ToolError;
 
 /// Runs `work` on another thread. Its token is cancelled if this future is dropped, as it is
 /// when a call is cancelled or runs out of time.

@@ -13,8 +13,6 @@ mod web_fetch;
 #[cfg(feature = "web")]
 mod web_search;
 
-pub(crate) use self::files::FileVersions;
-pub(crate) use self::search::split_pattern;
 pub use self::tool_search::loaded_tools;
 #[cfg(feature = "web")]
 pub use self::web_fetch::{FetchInput, Page, PageReader, WebFetch};
@@ -24,7 +22,7 @@ use crate::toolbox::Toolbox;
 
 /// The tools that every session starts with, in the order that models are shown them.
 pub(crate) fn built_in() -> Toolbox {
-    let mut tools = Toolbox::default();
+    let tools = Toolbox::default();
     tools.add(bash::Bash);
     tools.add(files::Read);
     tools.add(files::Write);

@@ -7,8 +7,10 @@ use serde::Deserialize;
 use tokio::time::{Instant, timeout_at};
 
 use crate::capture::Capture;
+use crate::pipeline::Permit;
 use crate::shell::{Control, NotStarted, OutputPipe, Shell, no_input};
-use crate::{About, MAX_OUTPUT_CHARS, Output, Permit, Tool, ToolError};
+use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError};
+use crate::toolbox::Tool;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 const MAX_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -53,13 +55,13 @@ impl Tool for Monitor {
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
-        permit.engine().session.jobs.check_room()?;
+        permit.session().jobs.check_room()?;
         Ok(watch(input, permit).await.unwrap_or_else(Output::from))
     }
 }
 
 async fn watch(input: &Input, permit: &Permit) -> Result<Output, NotStarted> {
-    let session = &permit.engine().session;
+    let session = permit.session();
     let timeout = input
         .timeout_ms
         .map_or(DEFAULT_TIMEOUT, Duration::from_millis)

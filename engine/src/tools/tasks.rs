@@ -5,7 +5,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{About, JobSummary, Output, Permit, Tool, ToolError};
+use crate::jobs::JobSummary;
+use crate::pipeline::Permit;
+use crate::tool::{About, Output, ToolError};
+use crate::toolbox::Tool;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const MAX_WAIT: Duration = Duration::from_secs(600);
@@ -31,11 +34,11 @@ impl Tool for TaskOutput {
         let description = "Returns a background task's state, and the output that it has made since you last \
             read it. You are notified when a task ends, so do not call this in a loop; set `block` only when \
             you can do nothing else meanwhile.";
-        About::new("TaskOutput", description).read_only()
+        About::new("TaskOutput", description)
     }
 
     async fn run(&self, input: &OutputInput, permit: &Permit) -> Result<Output, ToolError> {
-        let job = permit.engine().session.jobs.find(&input.task_id)?;
+        let job = permit.session().jobs.find(&input.task_id)?;
         if input.block {
             let wait = input
                 .timeout
@@ -70,11 +73,11 @@ impl Tool for TaskStop {
 
     fn about(&self) -> About {
         let description = "Ends a background task and every process that it started. Its output can still be read.";
-        About::new("TaskStop", description).read_only()
+        About::new("TaskStop", description)
     }
 
     async fn run(&self, input: &StopInput, permit: &Permit) -> Result<Output, ToolError> {
-        let job = permit.engine().session.jobs.find(&input.task_id)?;
+        let job = permit.session().jobs.find(&input.task_id)?;
         job.stop();
         job.ended().await;
         Ok(Output::text(format!(
@@ -96,12 +99,12 @@ impl Tool for TaskList {
 
     fn about(&self) -> About {
         let description = "Lists this session's background tasks, with their ids and states.";
-        About::new("TaskList", description).read_only().deferred()
+        About::new("TaskList", description).deferred()
     }
 
     async fn run(&self, _: &ListInput, permit: &Permit) -> Result<Output, ToolError> {
         let line = |job: &JobSummary| format!("{} ({}) {}", job.id, job.description, state(job));
-        let lines: Vec<_> = permit.engine().jobs().iter().map(line).collect();
+        let lines: Vec<_> = permit.session().jobs.summaries().iter().map(line).collect();
         let text = if lines.is_empty() {
             "No background tasks.".to_owned()
         } else {

@@ -4,9 +4,11 @@ use std::cmp::Reverse;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use toolgate_policy::tools::canonical;
 
-use crate::toolbox::canonical;
-use crate::{About, Definition, Output, Permit, Tool, ToolError};
+use crate::pipeline::Permit;
+use crate::tool::{About, Definition, Output, ToolError};
+use crate::toolbox::Tool;
 
 const DEFAULT_RESULTS: usize = 5;
 /// Half a schema is no use, so a result has room for several large ones.
@@ -36,7 +38,7 @@ impl Tool for ToolSearch {
     fn about(&self) -> About {
         About {
             max_chars: MAX_CHARS,
-            ..About::new("ToolSearch", DESCRIPTION).read_only()
+            ..About::new("ToolSearch", DESCRIPTION)
         }
     }
 
@@ -51,7 +53,7 @@ impl Tool for ToolSearch {
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
-        let tools = permit.engine().definitions();
+        let tools = permit.session().tools.definitions();
         let (found, unknown) = match input.query.trim().strip_prefix("select:") {
             Some(names) => select(&tools, names),
             None => {

@@ -8,7 +8,10 @@ use serde::Deserialize;
 use toolgate_policy::{Host, HostPattern};
 use url::Url;
 
-use crate::{About, Output, Permit, Tool, ToolError, visible};
+use crate::pipeline::Permit;
+use crate::text::visible;
+use crate::tool::{About, Output, ToolError};
+use crate::toolbox::Tool;
 
 const TIMEOUT: Duration = Duration::from_secs(180);
 
@@ -76,7 +79,7 @@ impl Tool for WebSearch {
     type Input = SearchQuery;
 
     fn about(&self) -> About {
-        About::new("WebSearch", DESCRIPTION).read_only().deferred()
+        About::new("WebSearch", DESCRIPTION).deferred()
     }
 
     fn validate(&self, input: &SearchQuery) -> Result<(), ToolError> {

@@ -1,5 +1,6 @@
 //! Statements to rules. A mistake anywhere fails the whole load: no rule is ever skipped.
 
+pub(crate) mod cases;
 mod rule;
 mod sandbox;
 mod scope;
@@ -7,13 +8,14 @@ mod subject;
 
 use std::sync::{Arc, OnceLock};
 
-use crate::error::Fault;
-use crate::grant::{Base, Denials};
+use crate::decision::{Decision, Rule};
+use crate::error::{Fault, LoadError};
+use crate::exec::ExecRules;
+use crate::grant::{Base, Denials, Grant, Places};
 use crate::programs::Programs;
 use crate::rules::{CommandRule, CommandRules, Head, ToolRule};
-use crate::source::File;
+use crate::source::{File, Layer, Source, Sources};
 use crate::syntax::{self, Kind, Setting, Statement, Token};
-use crate::{Decision, ExecRules, Grant, Layer, LoadError, Places, Rule, Source, Sources};
 pub(crate) use scope::Scope;
 pub(crate) use subject::Subject;
 pub use subject::is_tool;
@@ -39,6 +41,7 @@ pub(crate) struct Compiled {
 pub(crate) struct Rules {
     pub bash: CommandRules,
     pub unsandboxed: CommandRules,
+    pub exec: Arc<CommandRules>,
     pub tools: Vec<ToolRule>,
     /// A `deny grant`.
     pub no_grants: Option<Head>,
@@ -93,7 +96,7 @@ pub(crate) fn compile(sources: &Sources) -> Result<Compiled, LoadError> {
 }
 
 /// Compiles a preset's rule that was put off.
-pub(crate) fn deferred(file: &File, statement: usize) -> Option<CommandRule> {
+fn deferred(file: &File, statement: usize) -> Option<CommandRule> {
     let Statement { span, line, .. } = file.statements.get(statement)?;
     let statement = syntax::parse(&file.text, span.clone(), *line).ok()?.pop()?;
     let Kind::Rule(syntax) = &statement.kind else {
@@ -116,10 +119,10 @@ impl<'a> Compiler<'a> {
                 match &statement.kind {
                     Kind::Rule(syntax) => self.rule(file, statement, syntax)?,
                     Kind::Deferred if file.layer != Layer::Untrusted => {
-                        self.rules.bash.defer(file, index)
+                        self.rules.bash.defer(file, index, deferred)
                     }
                     Kind::Program { names, facts } => self.program(file, names, facts)?,
-                    Kind::Test { cases, .. } => crate::testing::check_cases(file, cases)?,
+                    Kind::Test { cases, .. } => cases::check(file, cases)?,
                     Kind::Use(_)
                     | Kind::Default(_)
                     | Kind::Let(_)
@@ -170,10 +173,11 @@ impl<'a> Compiler<'a> {
             self.declares_programs && files.iter().any(|file| file.layer == Layer::Managed);
         let guard = is_guarded.then_some(self.managed_programs);
         let knowledge: Arc<[Programs]> = [self.programs].into_iter().chain(guard).collect();
-        self.denials.exec = ExecRules {
-            rules: Arc::new(self.exec),
-            knowledge: Arc::clone(&knowledge),
-        };
+        self.rules.exec = Arc::new(self.exec);
+        if !self.rules.exec.is_empty() {
+            let matcher = (Arc::clone(&self.rules.exec), Arc::clone(&knowledge));
+            self.denials.exec = ExecRules(Some(Arc::new(matcher)));
+        }
         let denials = Arc::new(self.denials);
         let builtin = [Base::Readonly, Base::Workspace].map(|base| {
             Arc::new(Grant::builtin(
@@ -212,7 +216,7 @@ fn default(
     nearest: Option<Decision>,
 ) -> Result<(Decision, Option<Rule>), LoadError> {
     let mut current = (Decision::Ask, None);
-    let mut floor = (Decision::Allow, None);
+    let mut managed = (Decision::Allow, None);
     for files in layers {
         let mut defaults = files
             .iter()
@@ -227,13 +231,17 @@ fn default(
         };
         match files.first().map(|file| file.layer) {
             Some(Layer::Untrusted) if found.0 <= current.0 => continue,
-            Some(Layer::Managed) if found.0 > floor.0 => floor = found.clone(),
+            Some(Layer::Managed) if found.0 > managed.0 => managed = found.clone(),
             _ => {}
         }
         current = found;
     }
     let current = nearest.map_or(current, |decision| (decision, None));
-    Ok(if floor.0 > current.0 { floor } else { current })
+    Ok(if managed.0 > current.0 {
+        managed
+    } else {
+        current
+    })
 }
 
 fn own_default(file: &File) -> Result<Option<(Decision, Option<Rule>)>, LoadError> {

@@ -2,12 +2,15 @@
 
 use super::scope::Scope;
 use super::{Compiler, Subject};
-use crate::grant::{Denial, PathPattern, PatternError};
+use crate::decision::Decision;
+use crate::error::LoadError;
+use crate::grant::{Access, Denial, PathPattern, PatternError};
+use crate::host::HostPattern;
 use crate::pattern::{CommandPattern, Conditions, Matcher};
 use crate::rules::{CommandRule, Head, Targets, ToolRule, WORKSPACE};
-use crate::source::File;
+use crate::source::{File, Layer};
 use crate::syntax::{RuleSyntax, Setting, Statement, Token};
-use crate::{Access, Decision, HostPattern, Layer, LoadError};
+use crate::tools::canonical;
 
 /// A rule with its `in` and `because` read. The rest depends on the subject.
 pub(super) struct Draft<'a> {
@@ -79,7 +82,7 @@ impl Compiler<'_> {
                 rules.no_grants.get_or_insert_with(|| head.clone());
             }
             if counts && subject.is_tool() && !subject.takes_commands() {
-                let tool = Subject::canonical(&file.read(token)).to_owned();
+                let tool = canonical(&file.read(token)).to_owned();
                 rules.tools.push(ToolRule {
                     head: head.clone(),
                     tool,

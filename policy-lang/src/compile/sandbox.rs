@@ -6,11 +6,12 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::{Compiler, scope};
-use crate::grant::{Limits, PathPattern, PatternError};
+use crate::error::LoadError;
+use crate::grant::{Grant, Limits, PathPattern, PatternError};
+use crate::host::HostPattern;
 use crate::rules::READONLY;
-use crate::source::File;
+use crate::source::{File, Layer};
 use crate::syntax::{Kind, Sandbox, Setting};
-use crate::{Grant, HostPattern, Layer, LoadError};
 
 /// How many sandboxes may build on one another.
 const MAX_DEPTH: usize = 16;

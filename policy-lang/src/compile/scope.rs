@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::LoadError;
-use crate::error::Fault;
+use crate::error::{Fault, LoadError};
 use crate::grant::PatternError;
 use crate::rules::{READONLY, WORKSPACE};
 use crate::source::File;

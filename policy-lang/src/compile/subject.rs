@@ -1,8 +1,10 @@
 //! What a rule can be about.
 
+use crate::error::LoadError;
+use crate::grant::Access;
 use crate::source::File;
 use crate::syntax::Token;
-use crate::{Access, LoadError};
+use crate::tools::{MCP_PREFIX, Operand, PLUGIN_PREFIX, TOOLS, ToolSpec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Subject {
@@ -22,25 +24,8 @@ pub(crate) enum Subject {
     Grant,
 }
 
-const SUBJECTS: &[(&str, Subject)] = &[
-    ("Bash", Subject::Bash),
-    ("Monitor", Subject::Monitor),
-    ("Read", Subject::File(Access::Read)),
-    ("Write", Subject::File(Access::Write)),
-    ("Edit", Subject::File(Access::Write)),
-    ("Glob", Subject::Search),
-    ("Grep", Subject::Search),
-    ("WebFetch", Subject::Fetch),
-    ("WebSearch", Subject::Plain),
-    ("ToolSearch", Subject::Plain),
-    ("AskUserQuestion", Subject::Plain),
-    ("TaskOutput", Subject::Plain),
-    ("TaskStop", Subject::Plain),
-    ("TaskList", Subject::Plain),
-    ("Skill", Subject::Plain),
-    ("Agent", Subject::Plain),
-    ("Task", Subject::Plain),
-    ("ExitPlanMode", Subject::Plain),
+/// The subjects that are not tools.
+const RESOURCES: &[(&str, Subject)] = &[
     ("read", Subject::Path(Access::Read)),
     ("write", Subject::Path(Access::Write)),
     ("net", Subject::Net),
@@ -56,16 +41,26 @@ pub fn is_tool(name: &str) -> bool {
 
 impl Subject {
     pub fn named(name: &str) -> Option<Self> {
+        if let Some(spec) = ToolSpec::built_in(name) {
+            return Some(match spec.operand {
+                Operand::Line => Self::Bash,
+                Operand::FixedLine => Self::Monitor,
+                Operand::File(_, access) => Self::File(access),
+                Operand::Tree | Operand::Glob => Self::Search,
+                Operand::Url => Self::Fetch,
+                Operand::Patch | Operand::None => Self::Plain,
+            });
+        }
         let is_valid = |rest: &str| {
             !rest.is_empty()
                 && rest
                     .bytes()
                     .all(|byte| byte.is_ascii_alphanumeric() || b"_-.*".contains(&byte))
         };
-        let is_external = ["mcp__", "plugin__"]
+        let is_external = [MCP_PREFIX, PLUGIN_PREFIX]
             .iter()
             .any(|prefix| name.strip_prefix(prefix).is_some_and(is_valid));
-        let known = SUBJECTS
+        let known = RESOURCES
             .iter()
             .find(|(own, _)| *own == name)
             .map(|&(_, subject)| subject);
@@ -81,17 +76,20 @@ impl Subject {
                     fault.help("write `mcp__SERVER` or `mcp__SERVER__TOOL`")
                 }
                 () if name.starts_with("plugin") => fault.help("write `plugin__NAME`"),
-                () => fault.suggest(&name, SUBJECTS.iter().map(|(name, _)| *name)),
+                () => fault.suggest(
+                    &name,
+                    Self::tools().chain(RESOURCES.iter().map(|(name, _)| *name)),
+                ),
             })
         })
     }
 
     /// The names of the built-in tools.
     pub fn tools() -> impl Iterator<Item = &'static str> {
-        SUBJECTS
+        TOOLS
             .iter()
-            .filter(|(_, subject)| subject.is_tool())
-            .map(|(name, _)| *name)
+            .filter(|spec| !spec.is_foreign)
+            .map(|spec| spec.name)
     }
 
     pub fn is_tool(self) -> bool {
@@ -106,10 +104,5 @@ impl Subject {
             self,
             Self::Bash | Self::Monitor | Self::Exec | Self::Unsandboxed
         )
-    }
-
-    /// The one name of a tool that has two.
-    pub fn canonical(name: &str) -> &str {
-        if name == "Task" { "Agent" } else { name }
     }
 }

@@ -16,6 +16,7 @@ pub use self::glob::name_matches;
 pub use self::paths::{SHARED_DIRS, beneath, resolve, within};
 pub use self::pattern::PathPattern;
 pub use self::ruling::Ruling;
+pub use crate::error::PatternError;
 use crate::{ExecRules, HostPattern, Rule};
 
 /// The two directories that path patterns are anchored to. Both have their symlinks resolved.
@@ -34,16 +35,6 @@ pub enum Access {
     Read,
     /// Making, changing, moving or removing.
     Write,
-}
-
-/// Why a path or host pattern cannot be read.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct PatternError {
-    /// What is wrong.
-    pub message: String,
-    /// What to write instead.
-    pub help: Option<String>,
 }
 
 /// One `deny` of paths or hosts.

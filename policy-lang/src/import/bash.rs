@@ -1,9 +1,9 @@
 //! `Bash(…)` rules. There a `*` spans spaces; here a pattern is words.
 
 use super::Outcome;
-use crate::pattern::CommandPattern;
+use crate::pattern::{CommandPattern, quote_word};
 use crate::shell::{self, Input, Item, Origin, Simple};
-use crate::{quote_string, quote_word};
+use crate::syntax::quote_string;
 
 /// Stands for a rule's `*` while the shell reader splits it into words.
 const STAR: &str = "\u{e000}";

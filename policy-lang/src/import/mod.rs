@@ -4,6 +4,7 @@
 //! cannot be carried over becomes a comment, and every such change comes with a [`Warning`].
 
 mod bash;
+mod input;
 mod paths;
 mod sandbox;
 
@@ -11,9 +12,12 @@ use std::fmt::Write as _;
 
 use serde_json::Value;
 
+pub use self::input::InputRule;
 use crate::compile::Subject;
+use crate::decision::Decision;
 use crate::grant::name_matches;
-use crate::{Decision, HostPattern, quote_string};
+use crate::host::HostPattern;
+use crate::syntax::quote_string;
 
 /// How to read a settings file.
 #[derive(Clone, Copy, Debug)]

@@ -1,7 +1,6 @@
 //! Claude Code's two spellings of paths.
 
-use crate::Places;
-use crate::grant::{PathPattern, within};
+use crate::grant::{PathPattern, Places, within};
 
 /// A rule's path: a gitignore glob, in which `//x` is absolute and `/x` is under `root`.
 pub(super) fn from_rule(written: &str, root: &str, allows: bool) -> Option<String> {

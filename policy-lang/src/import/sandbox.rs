@@ -3,7 +3,9 @@
 use serde_json::Value;
 
 use super::{ImportError, Importer, Outcome, host_rule, paths, strings};
-use crate::{Decision, HostPattern, quote_string};
+use crate::decision::Decision;
+use crate::host::HostPattern;
+use crate::syntax::quote_string;
 
 const GRANTS: [(&str, &str); 6] = [
     ("sandbox.filesystem.allowRead", "read"),

@@ -1,10 +1,13 @@
 //! Why a part of a call was judged as it was, and how to say so.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use crate::grant::Ruling;
+use crate::decision::{Decision, Rule};
+use crate::grant::{Access, Grant, Ruling};
+use crate::policy::Policy;
 use crate::rules::{Head, READONLY};
-use crate::{Access, Decision, Policy, Rule};
+use crate::verdict::{Basis, Verdict};
 
 /// How much of a command a reason quotes, in characters.
 const QUOTED: usize = 80;
@@ -52,19 +55,43 @@ impl Cause<'_> {
         }
     }
 
-    pub fn rule<'a>(&'a self, policy: &'a Policy) -> Option<&'a Rule> {
+    /// What decided, and the statement to cite for it.
+    pub fn basis<'a>(&'a self, policy: &'a Policy) -> (Basis, Option<&'a Rule>) {
         match self {
             Self::Rule(head) | Self::MayMatch(head) | Self::Doubt(_, Some(head)) => {
-                Some(&head.rule)
+                (Basis::Rule(head.decision), Some(&head.rule))
             }
-            Self::Refused(Ruling::Denied(rule), ..) => Some(rule),
-            Self::HostDenied(rule) | Self::Managed(rule) => Some(rule),
+            Self::Refused(Ruling::Denied(rule), ..) => (Basis::Rule(Decision::Deny), Some(rule)),
+            Self::HostDenied(rule) | Self::Managed(rule) => {
+                (Basis::Rule(Decision::Deny), Some(rule))
+            }
             Self::Unmatched
             | Self::Setting(_)
             | Self::Unwritable(_)
             | Self::Connects
-            | Self::Doubt(_, None) => policy.default_decision().1,
-            _ => None,
+            | Self::Doubt(_, None) => (Basis::Default, policy.default_decision().1),
+            _ => (Basis::BuiltIn, None),
+        }
+    }
+
+    pub fn rule<'a>(&'a self, policy: &'a Policy) -> Option<&'a Rule> {
+        self.basis(policy).1
+    }
+
+    pub fn verdict(
+        &self,
+        policy: &Policy,
+        decision: Decision,
+        reason: String,
+        grant: Arc<Grant>,
+    ) -> Verdict {
+        let (basis, rule) = self.basis(policy);
+        Verdict {
+            decision,
+            basis,
+            rule: rule.cloned(),
+            reason,
+            grant,
         }
     }
 

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use super::line::{Cover, with_doubt};
 use super::{Cause, Finding, Judgement};
+use crate::decision::Decision;
 use crate::line::{Command, Line, Role};
 use crate::pattern::Invocation;
+use crate::policy::Policy;
 use crate::rules::{CommandRule, WORKSPACE};
-use crate::{Decision, Layer, Policy};
+use crate::source::Layer;
 
 impl Policy {
     pub(crate) fn judge_escape(&self, text: &str, cwd: &Path) -> Judgement<'_> {

@@ -4,37 +4,29 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Cause;
-use crate::grant::{PathPattern, Ruling, resolve, within};
+use crate::call::Permissions;
+use crate::decision::{Decision, Rule};
+use crate::grant::{Access, Grant, PathPattern, Ruling, resolve, within};
+use crate::host::HostPattern;
+use crate::policy::Policy;
 use crate::rules::Head;
-use crate::{Access, Decision, Grant, HostPattern, Permissions, Policy, Rule, Verdict};
+use crate::verdict::Verdict;
 
 /// Why a request is denied, and by which rule.
 type Refusal = (String, Option<Rule>);
 
 impl Policy {
-    pub(crate) fn judge_grant(
-        &self,
-        grant: &Arc<Grant>,
-        wanted: &Permissions,
-        cwd: &Path,
-    ) -> Verdict {
+    /// Judges a request for more than `grant` gives: `deny`, or `ask` with the wider grant.
+    pub fn decide_grant(&self, grant: &Arc<Grant>, wanted: &Permissions, cwd: &Path) -> Verdict {
+        let mut verdict = Verdict::denial(String::new(), Arc::clone(grant));
         match self.widen(grant, wanted, cwd) {
             Ok((wider, asked)) => {
-                let reason = format!("the call asks to {}", asked.join(", and to "));
-                Verdict {
-                    decision: Decision::Ask,
-                    rule: None,
-                    reason,
-                    grant: Arc::new(wider),
-                }
+                verdict.reason = format!("the call asks to {}", asked.join(", and to "));
+                (verdict.decision, verdict.grant) = (Decision::Ask, Arc::new(wider));
             }
-            Err((reason, rule)) => Verdict {
-                decision: Decision::Deny,
-                rule,
-                reason,
-                grant: Arc::clone(grant),
-            },
+            Err((reason, rule)) => verdict.overrule(rule, reason),
         }
+        verdict
     }
 
     /// The wider grant, and each addition in words.

@@ -5,13 +5,18 @@ use std::sync::Arc;
 
 use super::cause::is_refusal;
 use super::{Cause, Finding, Judgement, Matches};
-use crate::grant::{Base, Ruling, resolve, within};
+use crate::call::Permissions;
+use crate::decision::Decision;
+use crate::grant::{Access, Base, Grant, Ruling, resolve, within};
+use crate::host::Host;
 use crate::line::{Command, Line, Redirect, Role};
-use crate::pattern::{Invocation, Matcher, Truth};
+use crate::pattern::{Invocation, Matcher};
+use crate::policy::Policy;
 use crate::programs::Programs;
 use crate::rules::{CommandRule, READONLY};
 use crate::shell::Span;
-use crate::{Access, Decision, Grant, Host, Layer, Permissions, Policy};
+use crate::source::Layer;
+use crate::truth::Truth;
 
 /// Where `workspace` can make files besides the workspace.
 const SHARED: [&str; 2] = ["/tmp", "/dev/shm"];
@@ -55,13 +60,6 @@ impl Cover<'_> {
 }
 
 impl Policy {
-    pub(crate) fn programs(&self) -> &Programs {
-        self.compiled
-            .knowledge
-            .first()
-            .unwrap_or(&crate::programs::NO_ADDITIONS)
-    }
-
     /// Redirections are judged as if `wanted` had been granted, since the line runs only if it is.
     pub(crate) fn judge_line(
         &self,
@@ -76,7 +74,7 @@ impl Policy {
         let united = grants.fold(None, |united, grant| Some(self.unite(united, grant)));
         let mut grant = united.unwrap_or_else(|| self.readonly());
         self.check_borrowing(&line, &grant, &mut findings);
-        let wider = wanted.map(|wanted| self.judge_grant(&grant, wanted, cwd).grant);
+        let wider = wanted.map(|wanted| self.decide_grant(&grant, wanted, cwd).grant);
         let redirects: Vec<_> = line
             .redirects
             .iter()
@@ -213,7 +211,7 @@ impl Policy {
 
     /// The sandbox would refuse it anyway; saying so now stops the line before any of it runs.
     pub(super) fn match_exec<'p>(&'p self, call: &Invocation<'_>, matches: &mut Matches<'p>) {
-        let rules = &self.compiled.denials.exec.rules;
+        let rules = &self.compiled.rules.exec;
         if call.command.name().is_some() && !rules.is_empty() {
             let caught = rules
                 .candidates(call.command)
@@ -260,7 +258,7 @@ impl Policy {
     /// Bash takes `/dev/tcp/HOST/PORT` for a connection.
     fn judge_connection(&self, endpoint: &str, grant: &Grant, span: Span) -> Option<Finding<'_>> {
         let (host, port) = endpoint.split_once('/').unwrap_or((endpoint, ""));
-        // A service's name is left to the sandbox, which see its number.
+        // A service's name is left to the sandbox, which sees the port number.
         let port = port.parse().unwrap_or(0);
         if let Some(rule) = self.host_denial(host, port) {
             return Some(Finding::new(Decision::Deny, Cause::HostDenied(rule), span));
@@ -275,7 +273,7 @@ impl Policy {
         let Redirect {
             access, is_certain, ..
         } = *redirect;
-        let (written, span) = (redirect.path.as_ref()?, redirect.span.clone());
+        let (written, span) = (redirect.path.as_ref()?, redirect.target.span.clone());
         if let Ok(endpoint) = written
             .strip_prefix("/dev/tcp")
             .or_else(|_| written.strip_prefix("/dev/udp"))

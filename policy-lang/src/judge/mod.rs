@@ -11,11 +11,15 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::grant::Base;
+use crate::call::{Call, Permissions, Target};
+use crate::decision::{Decision, Rule};
+use crate::grant::{Base, Grant};
 use crate::line::{Line, Role};
+use crate::policy::Policy;
 use crate::rules::{Head, READONLY, WORKSPACE};
 use crate::shell::Span;
-use crate::{Decision, Grant, Layer, Policy, Rule, Verdict};
+use crate::source::Layer;
+use crate::verdict::Verdict;
 pub(crate) use cause::Cause;
 pub use search::Withheld;
 
@@ -69,22 +73,14 @@ impl Judgement<'_> {
         let grant = Arc::clone(&self.grant);
         // Of equals, `max_by_key` takes the last.
         let Some(finding) = self.findings.iter().rev().max_by_key(weight) else {
-            return Verdict {
-                decision: Decision::Deny,
-                rule: None,
-                reason: "nothing was judged".into(),
-                grant,
-            };
+            return Verdict::denial("nothing was judged".into(), grant);
         };
         let reason = finding
             .cause
             .sentence(text.get(finding.span.clone()).unwrap_or(text), policy);
-        Verdict {
-            decision: finding.decision,
-            rule: finding.cause.rule(policy).cloned(),
-            reason,
-            grant,
-        }
+        finding
+            .cause
+            .verdict(policy, finding.decision, reason, grant)
     }
 
     fn explain(&self, policy: &Policy, text: &str) -> Explanation {
@@ -119,6 +115,28 @@ impl Judgement<'_> {
 }
 
 impl Policy {
+    /// Judges a call.
+    pub fn decide(&self, call: &Call<'_>) -> Verdict {
+        match call.target {
+            Target::Line { text, cwd } => self
+                .judge_line(call.tool, text, cwd, None)
+                .verdict(self, text),
+            _ => self.judge_tool(call),
+        }
+    }
+
+    /// Judges a Bash line that asks for `wanted` too, and so may redirect there. The request itself
+    /// is for [`Policy::decide_grant`], and the verdict's sandbox does not have it yet.
+    pub fn decide_wanting(&self, line: &str, cwd: &Path, wanted: &Permissions) -> Verdict {
+        self.judge_line("Bash", line, cwd, Some(wanted))
+            .verdict(self, line)
+    }
+
+    /// Judges a Bash line that asks to run with no sandbox. Never `try`.
+    pub fn decide_escape(&self, line: &str, cwd: &Path) -> Verdict {
+        self.judge_escape(line, cwd).verdict(self, line)
+    }
+
     /// Judges a Bash line as [`Policy::decide`] does, and says what decided each of its parts.
     pub fn explain(&self, line: &str, cwd: &Path) -> Explanation {
         self.judge_line("Bash", line, cwd, None).explain(self, line)

@@ -2,8 +2,11 @@
 
 use std::path::Path;
 
+use crate::call::Target;
+use crate::decision::Decision;
+use crate::grant::Access;
+use crate::policy::Policy;
 use crate::rules::{Targets, ToolRule};
-use crate::{Access, Decision, Policy, Target};
 
 /// The files that a search must leave out, because a call that named one would be denied or asked about.
 #[derive(Clone, Debug)]

@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use super::cause::is_refusal;
 use super::{Cause, Finding, Matches};
-use crate::compile::Subject;
-use crate::grant::{Denial, PathPattern, name_matches};
+use crate::call::{Call, Target};
+use crate::decision::{Decision, Rule};
+use crate::grant::{Access, Denial, Grant, PathPattern, name_matches};
+use crate::host::{Host, HostPattern};
+use crate::policy::Policy;
 use crate::rules::{READONLY, Targets, ToolRule};
-use crate::{Access, Call, Decision, Grant, Host, HostPattern, Policy, Rule, Target, Verdict};
+use crate::tools::{Effect, MCP_PREFIX, PLUGIN_PREFIX, ToolSpec, canonical};
+use crate::verdict::Verdict;
 
 impl Policy {
-    /// Also says whether the call fell to the default.
-    pub(crate) fn judge_tool(&self, call: &Call<'_>) -> (Verdict, bool) {
+    pub(crate) fn judge_tool(&self, call: &Call<'_>) -> Verdict {
         let (mut matches, mut hosts, mut only_reads) = (Matches::default(), Vec::new(), false);
         let host = match call.target {
             Target::Host { host, port } => Some((Host::parse(host), port)),
@@ -62,16 +65,8 @@ impl Policy {
             Target::Host { host, port } => format!("{} {host}:{port}", call.tool),
             _ => call.tool.to_owned(),
         };
-        let Finding {
-            decision, cause, ..
-        } = finding;
-        let verdict = Verdict {
-            decision,
-            rule: cause.rule(self).cloned(),
-            reason: cause.sentence(&subject, self),
-            grant,
-        };
-        (verdict, matches!(cause, Cause::Unmatched))
+        let reason = finding.cause.sentence(&subject, self);
+        finding.cause.verdict(self, finding.decision, reason, grant)
     }
 
     /// What forbids the call whatever its tool's rules say.
@@ -92,11 +87,9 @@ impl Policy {
             Target::Host { host, port } => {
                 (self.host_denial(host, port).map(Cause::HostDenied), true)
             }
-            // No sandbox holds these, so only a rule's word that they change nothing can.
-            _ => (
-                None,
-                !only_reads && !call.tool.starts_with("plugin__") && !changes_nothing(call.tool),
-            ),
+            // No sandbox confines these tools, so under --read-only one that may change
+            // something runs only if a rule allows it `in readonly`.
+            _ => (None, !only_reads && !is_safe_when_read_only(call.tool)),
         };
         cause.or((needs_more && self.is_read_only()).then_some(Cause::ReadOnly))
     }
@@ -115,19 +108,19 @@ impl Policy {
     }
 }
 
-fn changes_nothing(tool: &str) -> bool {
-    matches!(Subject::named(tool), Some(Subject::Plain | Subject::Search))
-        && tool != "WebSearch"
-        && !tool.starts_with("mcp__")
+/// A plugin counts, because its sandbox is `readonly` whenever the policy is.
+fn is_safe_when_read_only(tool: &str) -> bool {
+    let is_local = |spec: &ToolSpec| matches!(spec.effect, Effect::Reads | Effect::ChangesMode);
+    tool.starts_with(PLUGIN_PREFIX) || ToolSpec::built_in(tool).is_some_and(is_local)
 }
 
 impl ToolRule {
     /// `mcp__server` names each of the server's tools.
     pub(crate) fn names(&self, tool: &str) -> bool {
         let server = tool
-            .strip_prefix("mcp__")
-            .and_then(|rest| tool.get(.."mcp__".len() + rest.find("__")?));
-        name_matches(&self.tool, Subject::canonical(tool)) || server == Some(&self.tool)
+            .strip_prefix(MCP_PREFIX)
+            .and_then(|rest| tool.get(..MCP_PREFIX.len() + rest.find("__")?));
+        name_matches(&self.tool, canonical(tool)) || server == Some(&self.tool)
     }
 
     pub(super) fn covers(&self, target: Target<'_>, covers: impl Fn(&HostPattern) -> bool) -> bool {

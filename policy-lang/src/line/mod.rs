@@ -10,11 +10,11 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use crate::grant::{resolve, within};
-use crate::pattern::last_name;
+use crate::grant::{Access, Places, resolve, within};
 use crate::programs::Programs;
-use crate::shell::{self, Assignment, Doubt, Input, Item, Origin, Script, Span, Spread, Word};
-use crate::{Access, Places};
+use crate::shell::{
+    self, Assignment, Doubt, Input, Item, Origin, Script, Span, Spread, Word, last_name,
+};
 
 /// How many wrappers and shells may stand around a command.
 const MAX_WRAPPERS: usize = 16;
@@ -89,7 +89,7 @@ pub(crate) struct Redirect {
     /// Whether `path` does not rest on a guess at the directory.
     pub is_certain: bool,
     pub access: Access,
-    pub span: Span,
+    pub target: Word,
 }
 
 impl Line {
@@ -155,6 +155,20 @@ impl Line {
     /// Whether it opens a file by redirection.
     pub fn opens_files(&self) -> bool {
         !self.redirects.is_empty()
+    }
+
+    /// The files that it opens by redirection.
+    pub fn redirections(&self) -> impl Iterator<Item = &Word> {
+        self.redirects.iter().map(|redirect| &redirect.target)
+    }
+
+    /// Whether it may leave its shell in another directory. What cannot be read may.
+    pub fn may_change_directory(&self) -> bool {
+        let moves = |name| matches!(name, "cd" | "pushd" | "popd" | "source" | ".");
+        !self.is_understood()
+            || self
+                .commands()
+                .any(|command| command.name().is_none_or(moves))
     }
 }
 
@@ -304,7 +318,7 @@ impl Reader<'_> {
                     functions.push(function.name)
                 }
                 Item::Function(_) => {}
-                Item::Redirect(target, access) => self.redirect(&target, access),
+                Item::Redirect(target, access) => self.redirect(target, access),
                 Item::Set(assignment) => self.set(assignment, outer.parent),
                 Item::Evaluate(name, span) => self.evaluated.push((name, span)),
                 Item::Enter => saved.push(self.directory.clone()),
@@ -415,14 +429,14 @@ impl Reader<'_> {
         })
     }
 
-    fn redirect(&mut self, target: &Word, access: Access) {
-        let (path, is_certain) = self.locate(target).unzip();
+    fn redirect(&mut self, target: Word, access: Access) {
+        let (path, is_certain) = self.locate(&target).unzip();
         let is_certain = is_certain.unwrap_or(false);
         self.line.redirects.push(Redirect {
             path,
             is_certain,
             access,
-            span: target.span.clone(),
+            target,
         });
     }
 

@@ -45,7 +45,9 @@ impl Reader<'_> {
         }
         let end = end?;
         let is_harmless = |option: &Opt<'_>| {
-            option.is_count() || args.program.is_harmless(option) || args.base.is_harmless(option)
+            option.is_count()
+                || option.is_harmless_to(args.program)
+                || option.is_harmless_to(args.base)
         };
         let is_plain = command.system_name().is_some()
             && args

@@ -9,7 +9,7 @@ use std::cell::OnceCell;
 use super::{Choice, CommandPattern, Slot, Truth, sequence};
 use crate::line::Command;
 use crate::programs::{Args, Programs, Scope};
-use crate::shell::Word;
+use crate::shell::{Word, last_name};
 
 /// The patterns and clauses of one rule.
 #[derive(Clone, Debug, Default)]
@@ -217,7 +217,7 @@ impl CommandPattern {
             return true;
         }
         let args = call.args();
-        let leading = args.leading(|option| args.base.is_harmless(option));
+        let leading = args.leading(|option| option.is_harmless_to(args.base));
         if leading > 0 && self.fits_words(words.iter().skip(leading)) {
             return true;
         }
@@ -397,12 +397,4 @@ fn climbs_out(choice: &Choice, text: &str) -> bool {
     choice.exactly().is_none()
         && choice.parts().iter().any(|part| part.contains('/'))
         && climbs(text) > climbs(&choice.parts().join("*"))
-}
-
-pub(crate) fn last_name(path: &str) -> &str {
-    let start = path
-        .bytes()
-        .rposition(|byte| byte == b'/')
-        .map_or(0, |slash| slash + 1);
-    path.get(start..).unwrap_or(path)
 }

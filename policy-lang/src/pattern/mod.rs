@@ -1,46 +1,15 @@
-//! Command patterns, and the three answers that matching one can give.
+//! Command patterns.
 
 mod matching;
 mod sequence;
 
 use crate::grant::PatternError;
 use crate::shell::{Spread, Word, is_name};
-pub(crate) use matching::{Conditions, Invocation, Matcher, last_name};
+use crate::truth::Truth;
+pub(crate) use matching::{Conditions, Invocation, Matcher};
 
 /// How many words a pattern may have, so that a set of positions fits in one integer.
 const MAX_WORDS: usize = 62;
-
-/// Whether something holds when the line runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Truth {
-    No,
-    Maybe,
-    Yes,
-}
-
-impl Truth {
-    pub fn any(truths: impl IntoIterator<Item = Self>) -> Self {
-        truths.into_iter().max().unwrap_or(Self::No)
-    }
-
-    pub fn not(self) -> Self {
-        match self {
-            Self::No => Self::Yes,
-            Self::Maybe => Self::Maybe,
-            Self::Yes => Self::No,
-        }
-    }
-
-    pub fn maybe_if(possible: bool) -> Self {
-        if possible { Self::Maybe } else { Self::No }
-    }
-}
-
-impl From<bool> for Truth {
-    fn from(holds: bool) -> Self {
-        if holds { Self::Yes } else { Self::No }
-    }
-}
 
 /// `[NAME=value…] program [arguments…]`
 #[derive(Clone, Debug, PartialEq, Eq)]

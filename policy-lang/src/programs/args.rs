@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use super::facts::{OptionSpec, Takes};
 use super::{Program, Programs};
-use crate::pattern::Truth;
 use crate::shell::{Content, Spread, Word};
+use crate::truth::Truth;
 
 /// The arguments of one command.
 pub(crate) struct Args<'a> {
@@ -66,6 +66,10 @@ impl Opt<'_> {
             || self
                 .spec
                 .is_some_and(|spec| spec.spellings.iter().any(|own| own == spelling))
+    }
+
+    pub fn is_harmless_to(&self, program: &Program) -> bool {
+        self.is_known() && self.is_among(&program.harmless)
     }
 
     pub fn is_among(&self, spellings: &[String]) -> bool {

@@ -1,6 +1,5 @@
 //! The facts that a `program` block can state.
 
-use super::Opt;
 use super::script::Language;
 use crate::error::Fault;
 use crate::syntax::Setting;
@@ -196,10 +195,6 @@ impl Program {
             takes,
         };
         self.options.extend(words.iter().map(spec));
-    }
-
-    pub fn is_harmless(&self, option: &Opt<'_>) -> bool {
-        option.is_known() && option.is_among(&self.harmless)
     }
 
     pub fn takes_subcommand(&self) -> bool {

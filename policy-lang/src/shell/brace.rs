@@ -1,6 +1,6 @@
 //! Brace expansion: `a{b,c}` and `{1..3}`.
 
-use super::word::Piece;
+use super::piece::Piece;
 
 /// Longer words are not expanded, which bounds the copying and the recursion.
 const MAX_PIECES: usize = 128;

@@ -2,7 +2,6 @@
 
 use std::mem;
 
-use super::redirect::Heredoc;
 use super::{Doubt, Item, MAX_DEPTH, Origin, Script, Span, is_name_byte};
 
 pub(super) type Parsed<T = ()> = Result<T, Doubt>;
@@ -21,6 +20,15 @@ pub(super) struct Parser<'a> {
     pub substitution: Option<Substitution>,
     pub brace_budget: usize,
     origin: Origin,
+}
+
+/// A heredoc whose body has not been read yet.
+pub(super) struct Heredoc {
+    pub delimiter: String,
+    pub expands: bool,
+    pub strips_tabs: bool,
+    /// Its place in `Script::texts`.
+    pub index: usize,
 }
 
 #[derive(Clone, Copy, Default)]

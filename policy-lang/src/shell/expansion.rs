@@ -3,9 +3,10 @@
 use std::mem;
 
 use super::cursor::{Parsed, Parser, Substitution};
-use super::word::{Piece, Quoting};
+use super::piece::Piece;
+use super::word::Quoting;
 use super::{Assignment, Content, DIRECTORIES, Input, Item, Spread, Word, is_name, is_name_byte};
-use crate::Access;
+use crate::grant::Access;
 
 /// What an expansion gives.
 enum Value {

@@ -8,16 +8,17 @@ mod brace;
 mod compound;
 mod cursor;
 mod expansion;
+mod piece;
 mod redirect;
 mod simple;
 mod word;
 
 use std::ops::Range;
 
-use crate::Access;
+use crate::grant::Access;
 use cursor::Parser;
+pub(crate) use piece::{Content, Spread};
 pub use word::Word;
-pub(crate) use word::{Content, Spread};
 
 /// The longest line that is read, in bytes.
 pub(crate) const MAX_LENGTH: usize = 1 << 20;
@@ -165,4 +166,13 @@ pub(crate) fn may_be_stream(path: &Word) -> bool {
                 || ending.ends_with(|last: char| last.is_ascii_digit())
         }
     }
+}
+
+/// A program's name without its directory.
+pub(crate) fn last_name(path: &str) -> &str {
+    let start = path
+        .bytes()
+        .rposition(|byte| byte == b'/')
+        .map_or(0, |slash| slash + 1);
+    path.get(start..).unwrap_or(path)
 }

@@ -2,19 +2,10 @@
 
 use std::mem;
 
-use super::cursor::{Parsed, Parser};
+use super::cursor::{Heredoc, Parsed, Parser};
 use super::word::Quoting;
 use super::{Assignment, Content, Input, Item, Simple, Spread, Word, is_name, may_be_stream};
-use crate::Access;
-
-/// A heredoc whose body has not been read yet.
-pub(super) struct Heredoc {
-    delimiter: String,
-    expands: bool,
-    strips_tabs: bool,
-    /// Its place in `Script::texts`.
-    index: usize,
-}
+use crate::grant::Access;
 
 #[derive(Clone, Copy)]
 enum Operator {

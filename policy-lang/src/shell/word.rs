@@ -1,8 +1,7 @@
 //! Words: what is known of each argument once quotes are gone and before anything has run.
 
-use std::borrow::Cow;
-
 use super::cursor::{Parsed, Parser, is_delimiter};
+use super::piece::{Content, Piece, Spread};
 use super::{Span, brace, is_name};
 
 /// One word of a command.
@@ -27,36 +26,6 @@ struct Open {
     content: Content,
     /// Whether the text before the suffix is one expansion.
     is_single: bool,
-}
-
-/// How many arguments a word becomes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Spread {
-    One,
-    /// Any number, each with the word's prefix and suffix.
-    Glob,
-    /// Any number, of any kind.
-    Many,
-}
-
-/// What a value is sure to be, from the least known to the most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Content {
-    Anything,
-    /// It does not start with a dash.
-    Operand,
-    Number,
-}
-
-/// A part of a word.
-#[derive(Clone, Debug)]
-pub(super) enum Piece<'a> {
-    Bare(&'a str),
-    Quoted(Cow<'a, str>),
-    /// An unquoted `{`, `,` or `}`.
-    Brace(char),
-    /// An expansion, as written.
-    Hole(&'a str, Spread, Content),
 }
 
 /// What surrounds the text being read.

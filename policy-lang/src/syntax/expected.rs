@@ -10,7 +10,7 @@ const STATEMENTS: &[&str] = &[
 ];
 const VERDICTS: &[&str] = &["allow", "try", "ask", "deny"];
 
-pub(super) fn fault(error: &Error<Node>, text: &str, offset: usize) -> Fault {
+pub(crate) fn fault(error: &Error<Node>, text: &str, offset: usize) -> Fault {
     let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
     let nodes = match &error.variant {
         ErrorVariant::ParsingError { positives, .. } => positives.as_slice(),

@@ -1,7 +1,6 @@
 //! Policy text to statements. Nothing here knows what a statement means.
 
-mod expected;
-mod format;
+pub(crate) mod expected;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -9,10 +8,9 @@ use std::ops::Range;
 use pest::Parser as _;
 use pest::iterators::Pair;
 
-use crate::Decision;
+use crate::decision::Decision;
 use crate::error::Fault;
-pub use format::format;
-use grammar::{Grammar, Rule as Node};
+pub(crate) use grammar::{Grammar, Rule as Node};
 
 mod grammar {
     #[derive(pest_derive::Parser)]

@@ -167,3 +167,50 @@ fn a_verdict_names_the_command_the_rule_and_its_reason() {
         .collect();
     assert_eq!(parts, ["ls", "bash -c 'pwd; rm a'", "pwd", "rm a"]);
 }
+
+#[test]
+fn a_line_may_change_directory_if_it_runs_cd_or_cannot_be_read() {
+    let moves = |text| toolgate_policy::Line::parse(text).may_change_directory();
+    for text in [
+        "ls; cd a",
+        "c\\d a",
+        "builtin cd a",
+        "eval 'pushd a'",
+        ". ./env",
+        "$go a",
+        "eval \"$x\"",
+    ] {
+        assert!(moves(text), "{text}");
+    }
+    for text in ["git add .", "echo cd", "grep source notes | wc -l"] {
+        assert!(!moves(text), "{text}");
+    }
+}
+
+#[test]
+fn a_verdict_says_what_kind_of_thing_decided_it() {
+    use toolgate_policy::{
+        Basis,
+        Decision::{Ask, Deny},
+        Places, Policy, Sources,
+    };
+    let places = Places {
+        workspace: "/srv/app".into(),
+        home: "/home/dev".into(),
+    };
+    let text = "default deny\nallow Bash \"git *\"\ndeny Bash \"git push *\"";
+    let policy = Policy::load(&Sources::single(text, places)).unwrap();
+    for (line, expected) in [
+        ("git push", (Deny, Basis::Rule(Deny), true)),
+        ("git $verb", (Ask, Basis::Rule(Deny), false)),
+        ("make", (Deny, Basis::Default, false)),
+        ("git log > ~/.ssh/config", (Deny, Basis::BuiltIn, false)),
+    ] {
+        let verdict = policy.explain(line, "/srv/app".as_ref()).verdict;
+        assert_eq!(
+            (verdict.decision, verdict.basis, verdict.is_explicit()),
+            expected,
+            "{line}"
+        );
+    }
+}

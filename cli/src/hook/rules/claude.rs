@@ -5,8 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use toolgate_engine::Setup;
-use toolgate_policy::grant::name_matches;
-use toolgate_policy::import;
+use toolgate_policy::import::{self, InputRule};
 
 use super::{Layer, files_in, read};
 
@@ -73,10 +72,13 @@ fn translate(name: &str, mut settings: Value, root: &Path) -> Result<Layer> {
         restrictions_only: true,
     };
     let imported = import::claude(&settings, &options).with_context(|| name.to_owned())?;
-    let mut textual = Vec::new();
+    let (origin, mut input_rules) = (format!("{name} (imported)"), Vec::new());
     for lost in imported.warnings.into_iter().filter(|warning| warning.lost) {
         match lost.tool.as_str() {
-            "Bash" | "Monitor" => textual.push(lost.rule),
+            "Bash" | "Monitor" => input_rules.push(InputRule {
+                rule: lost.rule,
+                origin: origin.clone(),
+            }),
             "Read" | "Edit" => bail!(
                 "{name}: the rule `{}` was {}; change it or take it out",
                 lost.rule,
@@ -86,29 +88,10 @@ fn translate(name: &str, mut settings: Value, root: &Path) -> Result<Layer> {
         }
     }
     Ok(Layer {
-        name: format!("{name} (imported)"),
+        name: origin,
         text: imported.text,
-        textual,
+        input_rules,
     })
-}
-
-/// Whether a rule that is not about any one command, such as `Bash(> /dev/sda)` or
-/// `Bash(run_in_background:true)`, matches a call. It is looked for anywhere in the line.
-pub fn matches_as_text(rule: &str, input: &Value) -> bool {
-    let inside = rule.split_once('(').map_or("", |(_, rest)| rest.trim_end());
-    let inside = inside.strip_suffix(')').unwrap_or(inside);
-    let field = |name| {
-        input.get(name).map(|value| {
-            value
-                .as_str()
-                .map_or_else(|| value.to_string(), String::from)
-        })
-    };
-    let anywhere = format!("*{}*", inside.strip_suffix(":*").unwrap_or(inside).trim());
-    let names_a_value = inside
-        .split_once(':')
-        .and_then(|(name, value)| Some(name_matches(value, &field(name)?)));
-    names_a_value.unwrap_or_else(|| name_matches(&anywhere, &field("command").unwrap_or_default()))
 }
 
 /// The arguments of the process that started the hook. With `args` in its entry, that is Claude Code itself.

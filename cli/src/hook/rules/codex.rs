@@ -33,7 +33,7 @@ pub fn load(user: &Path, roots: &[&Path]) -> Result<Vec<Layer>> {
             layers.push(Layer {
                 name,
                 text,
-                textual: Vec::new(),
+                input_rules: Vec::new(),
             });
         }
     }

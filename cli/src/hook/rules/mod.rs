@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use toolgate_engine::Setup;
 use toolgate_policy::Source;
+use toolgate_policy::import::InputRule;
 
 use super::Client;
 
@@ -19,21 +20,12 @@ use super::Client;
 pub struct Layer {
     name: String,
     text: String,
-    /// The rules for commands that a policy has no way to say.
+    /// The rules for commands that the policy language cannot express.
     #[serde(skip)]
-    textual: Vec<String>,
+    pub input_rules: Vec<InputRule>,
 }
 
 impl Layer {
-    /// Why a command with this input is denied by a rule that is not in [`Layer::source`], if it is.
-    pub fn objection(&self, input: &serde_json::Value) -> Option<String> {
-        let rule = self
-            .textual
-            .iter()
-            .find(|rule| claude::matches_as_text(rule, input))?;
-        Some(format!("It matches `{rule}` in {}", self.name))
-    }
-
     pub fn source(&self) -> Source {
         Source::new(&self.name, &self.text, toolgate_policy::Layer::Untrusted)
     }

@@ -9,12 +9,15 @@ use std::time::Duration;
 use encoding_rs::UTF_8;
 use nix::sys::stat::Mode;
 use similar::TextDiff;
+use toolgate_sandboxes::Sandbox;
 use toolgate_sandboxes::fs::PathError;
 
-use super::versions::Version;
 use super::{Found, MAX_WHOLE_BYTES, failure, find, shown};
+use crate::pipeline::{Permit, PreviewContext};
+use crate::session::Version;
+use crate::subject::Subject;
+use crate::tool::{Output, ToolError};
 use crate::tools::blocking::off_thread;
-use crate::{Output, Permit, PreviewContext, Sandbox, Subject, ToolError};
 
 /// After this long a diff settles for being right without being the shortest.
 const DIFF_TIME: Duration = Duration::from_millis(200);
@@ -101,10 +104,10 @@ pub(super) fn preview(
     let Subject::Path { path, .. } = context.subject else {
         return Ok(None);
     };
-    let name = shown(path, context.engine.workspace());
+    let name = shown(path, context.workspace);
     let look = Look::at(context.sandbox, path)?;
     change.previewed().0.get_or_init(|| look.version);
-    look.check_unchanged(&name, context.engine.session.file_versions.last(path))?;
+    look.check_unchanged(&name, context.file_versions.last(path))?;
     let after = change.apply(&name, &look.before)?;
     Ok(Some(diff(&name, &look.before, &after.content)))
 }
@@ -130,7 +133,7 @@ fn diff(name: &str, before: &Before, after: &[u8]) -> String {
 
 /// Makes the change, unless the file is no longer what the model or the approver saw.
 pub(super) async fn run(change: &impl Change, permit: &Permit) -> Result<Output, ToolError> {
-    let seen = &permit.engine().session.file_versions;
+    let seen = &permit.session().file_versions;
     let (sandbox, path) = (permit.walls().clone(), permit.path().to_owned());
     let (change, name) = (change.clone(), shown(&path, permit.cwd()));
     let last_seen = seen.last(&path);

@@ -7,7 +7,9 @@ use super::change::{self, After, Before, Change, Previewed};
 use super::encoding::Text;
 use super::replace::Replacement;
 use super::{MAX_WHOLE_BYTES, check_file_path, counted};
-use crate::{About, Output, Permit, PreviewContext, Tool, ToolError};
+use crate::pipeline::{Permit, PreviewContext};
+use crate::tool::{About, Output, ToolError};
+use crate::toolbox::Tool;
 
 /// The most line numbers that a message lists.
 const LISTED_LINES: usize = 10;

@@ -7,7 +7,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memmem;
 
-use crate::ToolError;
+use crate::tool::ToolError;
 
 /// A file's text, without its mark. Bytes that are not valid UTF-8 pass as they are.
 pub(crate) fn decoded(file: impl Read) -> impl Read {

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::io::{self, BufRead, Read};
 
-use crate::head;
+use crate::text::head;
 
 /// Which lines are wanted, and how much of them.
 #[derive(Clone, Copy, Debug)]

@@ -6,7 +6,6 @@ mod encoding;
 mod lines;
 mod read;
 mod replace;
-mod versions;
 mod write;
 
 use std::fs::{File, Metadata};
@@ -14,17 +13,16 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use nix::errno::Errno;
+use toolgate_sandboxes::Sandbox;
 use toolgate_sandboxes::fs::{Opened, PathError};
 
 pub(super) use self::edit::Edit;
 pub(super) use self::encoding::{decoded, without_cr};
 pub(super) use self::read::Read;
-pub(crate) use self::versions::FileVersions;
 pub(super) use self::write::Write;
-use crate::{Sandbox, ToolError, visible};
-
-/// The largest file that is ever held in memory whole.
-pub(super) const MAX_WHOLE_BYTES: u64 = 64 << 20;
+pub(super) use crate::session::MAX_WHOLE_BYTES;
+use crate::text::visible;
+use crate::tool::ToolError;
 
 /// What is at a path.
 pub(super) enum Found {

@@ -10,10 +10,13 @@ use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 use super::lines::{Excerpt, Window};
-use super::versions::Version;
 use super::{Found, counted, decoded, find, missing, shown};
+use crate::message::Image;
+use crate::pipeline::Permit;
+use crate::session::Version;
+use crate::tool::{About, Output, ToolError};
+use crate::toolbox::Tool;
 use crate::tools::blocking::{Stoppable, off_thread};
-use crate::{About, Image, Output, Permit, Tool, ToolError};
 
 /// The most bytes in one result: about 25,000 tokens.
 const MAX_RESULT_BYTES: usize = 100_000;
@@ -61,7 +64,7 @@ impl Tool for Read {
     fn about(&self) -> About {
         About {
             max_chars: MAX_RESULT_BYTES,
-            ..About::new("Read", DESCRIPTION).read_only()
+            ..About::new("Read", DESCRIPTION)
         }
     }
 
@@ -109,7 +112,7 @@ impl Tool for Read {
             1..=SMALL_BYTES => reading.run(permit.cancellation())?,
             _ => off_thread(move |stop| reading.run(stop)).await?,
         };
-        permit.engine().session.file_versions.note(path, version);
+        permit.session().file_versions.note(path, version);
         Ok(output)
     }
 }

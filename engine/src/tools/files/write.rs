@@ -6,7 +6,9 @@ use serde::Deserialize;
 use super::change::{self, After, Before, Change, Previewed};
 use super::encoding::{Text, with_cr};
 use super::{MAX_WHOLE_BYTES, check_file_path, counted};
-use crate::{About, Output, Permit, PreviewContext, Tool, ToolError};
+use crate::pipeline::{Permit, PreviewContext};
+use crate::tool::{About, Output, ToolError};
+use crate::toolbox::Tool;
 
 const DESCRIPTION: &str = "\
 Writes a whole file, making the folders above it. A file that exists is replaced.

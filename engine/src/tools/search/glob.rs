@@ -16,8 +16,11 @@ use toolgate_sandboxes::fs::{Folder, Kind, PathError};
 use super::ranking::Ranking;
 use super::walk::{Ground, Visitor, walk};
 use super::{check_length, in_time};
+use crate::pipeline::Permit;
+use crate::subject::split_pattern;
+use crate::tool::{About, Output, ToolError};
+use crate::toolbox::Tool;
 use crate::tools::files::{Found, find, missing, shown};
-use crate::{About, Output, Permit, Tool, ToolError};
 
 const MAX_FILES: usize = 100;
 const NOTHING: &str = "No files found";
@@ -42,18 +45,11 @@ pub(crate) struct Input {
     path: Option<String>,
 }
 
-/// Cuts a pattern into the directory that it starts with, which is what the policy judges, and the rest.
-pub(crate) fn split_pattern(pattern: &str) -> (&str, &str) {
-    let plain = pattern.split(['*', '?', '[', '{', '\\']).next();
-    let slash = plain.unwrap_or_default().rfind('/');
-    pattern.split_at(slash.map_or(0, |at| at + 1))
-}
-
 impl Tool for Glob {
     type Input = Input;
 
     fn about(&self) -> About {
-        About::new("Glob", DESCRIPTION).read_only()
+        About::new("Glob", DESCRIPTION)
     }
 
     fn validate(&self, Input { pattern, .. }: &Input) -> Result<(), ToolError> {

@@ -16,8 +16,10 @@ use super::ranking::Ranking;
 use super::scan::{BREAK, Findings, Mode, Pattern, Query, Scanner};
 use super::walk::{Ground, Visitor, walk};
 use super::{check_length, in_time};
+use crate::pipeline::Permit;
+use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError};
+use crate::toolbox::Tool;
 use crate::tools::files::{Found, MAX_WHOLE_BYTES, counted, find, missing, shown};
-use crate::{About, MAX_OUTPUT_CHARS, Output, Permit, Tool, ToolError};
 
 const DEFAULT_LIMIT: usize = 250;
 /// More entries than this never fit in a result.
@@ -88,7 +90,7 @@ impl Tool for Grep {
     type Input = Input;
 
     fn about(&self) -> About {
-        About::new("Grep", DESCRIPTION).read_only()
+        About::new("Grep", DESCRIPTION)
     }
 
     fn validate(&self, input: &Input) -> Result<(), ToolError> {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
+use toolgate_sandboxes::Sandbox;
 
-use crate::Sandbox;
 use crate::tools::files::decoded;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;

@@ -12,11 +12,11 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 pub(super) use self::glob::Glob;
-pub(crate) use self::glob::split_pattern;
 pub(super) use self::grep::Grep;
 use super::blocking::off_thread;
 use crate::audit::Status;
-use crate::{Output, Permit, ToolError};
+use crate::pipeline::Permit;
+use crate::tool::{Output, ToolError};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_GLOB_BYTES: usize = 4096;

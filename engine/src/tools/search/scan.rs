@@ -10,9 +10,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
+use crate::text::head;
+use crate::tool::ToolError;
 use crate::tools::blocking::Stoppable;
 use crate::tools::files::{MAX_WHOLE_BYTES, decoded, without_cr};
-use crate::{ToolError, head};
 
 /// A file smaller than this is fetched with one system call.
 const SMALL_BYTES: usize = 64 << 10;

@@ -11,12 +11,14 @@ use rayon::Scope;
 use rayon::prelude::*;
 use tokio_util::sync::CancellationToken;
 use toolgate_policy::Withheld;
+use toolgate_sandboxes::Sandbox;
 use toolgate_sandboxes::fs::{Folder, Kind, PathError};
 
 use super::ignores::Ignores;
+use crate::pipeline::Permit;
+use crate::tool::ToolError;
 use crate::tools::blocking::check;
 use crate::tools::files::{counted, failure};
-use crate::{Permit, Sandbox, ToolError};
 
 /// Version control's own folders, which hold nothing that a search is after.
 const UNSEARCHED: [&str; 6] = [".git", ".hg", ".svn", ".bzr", ".jj", ".sl"];
@@ -49,7 +51,7 @@ impl Ground {
             root: permit.path().to_owned(),
             cwd: permit.cwd().to_owned(),
             withheld: permit
-                .engine()
+                .session()
                 .judge()
                 .policy()
                 .withheld(tool, permit.path()),

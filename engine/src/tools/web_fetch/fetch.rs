@@ -10,9 +10,11 @@ use toolgate_sandboxes::{Op, Refusal};
 use url::Url;
 
 use super::markdown::markdown;
-use crate::address::{address, local_host};
+use crate::pipeline::Permit;
+use crate::subject::{address, local_host};
+use crate::text::head;
+use crate::tool::ToolError;
 use crate::tools::blocking::off_thread;
-use crate::{Permit, ToolError, head};
 
 const MAX_BODY_BYTES: usize = 10 << 20;
 const MAX_REDIRECTS: usize = 10;
@@ -66,7 +68,7 @@ pub(super) async fn fetch(first: &Url, permit: &Permit) -> Result<Fetched, ToolE
         }
         let next = url.join(&location).map_err(|error| error.to_string());
         url = next
-            .and_then(|next| address(next.as_str()))
+            .and_then(|next| address(next.as_str()).map_err(|error| error.to_string()))
             .map_err(|why| ToolError::new(format!("{url} redirects to a bad address: {why}")))?;
         if url.origin() != first.origin() {
             return Ok(Fetched::Elsewhere(url));

@@ -16,8 +16,9 @@ use markup5ever_rcdom::{Handle, NodeData, RcDom};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
+use crate::text::head;
+use crate::tool::ToolError;
 use crate::tools::blocking::check;
-use crate::{ToolError, head};
 
 /// Past this many open elements, further tags are dropped and their text is kept.
 const MAX_OPEN: usize = 120;

@@ -14,9 +14,12 @@ use url::Url;
 
 use self::cache::Cache;
 use self::fetch::Fetched;
-use crate::address::address;
 use crate::audit::Status;
-use crate::{About, Output, Permit, Tool, ToolError, head};
+use crate::pipeline::Permit;
+use crate::subject::address;
+use crate::text::head;
+use crate::tool::{About, Output, ToolError};
+use crate::toolbox::Tool;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// How much of a page one result holds.
@@ -41,6 +44,7 @@ pub trait PageReader: Send + Sync + 'static {
 
 /// What a [`PageReader`] is given.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Page<'a> {
     /// The page's address.
     pub url: &'a str,
@@ -140,12 +144,12 @@ impl Tool for WebFetch {
     fn about(&self) -> About {
         About {
             max_chars: RETURNED_CHARS,
-            ..About::new("WebFetch", DESCRIPTION).read_only().deferred()
+            ..About::new("WebFetch", DESCRIPTION).deferred()
         }
     }
 
     async fn run(&self, input: &FetchInput, permit: &Permit) -> Result<Output, ToolError> {
-        let url = address(&input.url).map_err(ToolError::new)?;
+        let url = address(&input.url)?;
         let limit = permit.grant().limits.time.unwrap_or(TIMEOUT).min(TIMEOUT);
         let Ok(fetched) = tokio::time::timeout(limit, self.page(&url, permit)).await else {
             let text = format!("{url} did not arrive within {limit:?}.");

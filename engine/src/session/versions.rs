@@ -10,11 +10,12 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::MAX_WHOLE_BYTES;
+/// The largest file that is ever held in memory whole.
+pub(crate) const MAX_WHOLE_BYTES: u64 = 64 << 20;
 
 /// One state of a file's content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Version {
+pub(crate) enum Version {
     /// A keyed hash, so that touching a file changes nothing.
     Content(u64),
     /// The size and time of a file that is too large to hash on every `Read`.
@@ -23,7 +24,7 @@ pub(super) enum Version {
 
 impl Version {
     /// Of the file that `content` reads.
-    pub(super) fn of_file(content: impl Read, metadata: &Metadata) -> io::Result<Self> {
+    pub(crate) fn of_file(content: impl Read, metadata: &Metadata) -> io::Result<Self> {
         if metadata.len() > MAX_WHOLE_BYTES {
             return Ok(Self::Large(metadata.len(), metadata.modified().ok()));
         }
@@ -37,7 +38,7 @@ impl Version {
         Ok(Self::Content(hasher.finish()))
     }
 
-    pub(super) fn of(content: &[u8]) -> Self {
+    pub(crate) fn of(content: &[u8]) -> Self {
         let mut hasher = hasher();
         hasher.write(content);
         Self::Content(hasher.finish())
@@ -54,11 +55,11 @@ fn hasher() -> impl Hasher {
 pub(crate) struct FileVersions(Mutex<HashMap<PathBuf, Version>>);
 
 impl FileVersions {
-    pub(super) fn note(&self, path: &Path, version: Version) {
+    pub(crate) fn note(&self, path: &Path, version: Version) {
         self.0.lock().insert(path.to_owned(), version);
     }
 
-    pub(super) fn last(&self, path: &Path) -> Option<Version> {
+    pub(crate) fn last(&self, path: &Path) -> Option<Version> {
         self.0.lock().get(path).copied()
     }
 }

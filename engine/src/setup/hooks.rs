@@ -12,6 +12,7 @@ use crate::program;
 
 /// A point at which hooks are called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[non_exhaustive]
 pub enum Event {
     /// A call has been decided, and was not denied.
     PreToolUse,
@@ -55,7 +56,7 @@ fn a_minute() -> Duration {
 
 impl Hook {
     /// Whether it is called for `event` about something that goes by one of `names`.
-    pub(super) fn applies(&self, event: Event, names: &[&str]) -> bool {
+    pub(crate) fn applies(&self, event: Event, names: &[&str]) -> bool {
         let matches = |name: &&str| self.matcher.matches(name);
         self.event == event && (names.is_empty() || names.iter().any(matches))
     }

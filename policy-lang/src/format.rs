@@ -2,9 +2,9 @@
 
 use pest::Parser as _;
 
-use super::{CLAUSES, Grammar, Node, expected};
-use crate::source::File;
-use crate::{LoadError, Source};
+use crate::error::LoadError;
+use crate::source::{File, Source};
+use crate::syntax::{CLAUSES, Grammar, Node, expected};
 
 const INDENT: &str = "    ";
 

@@ -5,9 +5,6 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::audit::Kind;
-use crate::{Decision, Engine, Subject, ToolUse};
-
 /// The most calls that run side by side.
 const WIDTH: u32 = 64;
 
@@ -16,7 +13,7 @@ pub(crate) struct Queue(Arc<Semaphore>);
 
 /// A call's turn, which lasts until this is dropped.
 #[derive(Default)]
-pub(super) struct Turn {
+pub(crate) struct Turn {
     _places: Option<OwnedSemaphorePermit>,
 }
 
@@ -28,7 +25,7 @@ impl Default for Queue {
 
 impl Queue {
     /// Takes a place now, whenever the future is first awaited.
-    pub(super) fn join(&self, only_reads: bool) -> impl Future<Output = Turn> + use<> {
+    pub(crate) fn join(&self, only_reads: bool) -> impl Future<Output = Turn> + use<> {
         let places = Arc::clone(&self.0).acquire_many_owned(if only_reads { 1 } else { WIDTH });
         // The first poll is what takes the place, so the runtime must not put it off.
         let mut places = Box::pin(tokio::task::unconstrained(places));
@@ -43,26 +40,4 @@ impl Queue {
             }
         }
     }
-}
-
-/// Whether a call changes neither a file nor the working directory.
-pub(super) fn only_reads(engine: &Engine, request: &ToolUse) -> bool {
-    let Ok(Subject::Line { text, .. }) = Subject::of(&request.name, &request.input) else {
-        let toolbox = engine.session.toolbox.read();
-        return toolbox.get(&request.name).is_none_or(|t| t.about.read_only);
-    };
-    // Missing a `cd` would reorder calls, and seeing one too many only costs time.
-    let mut words = text.split(|c: char| !c.is_alphanumeric());
-    if words.any(|word| matches!(word, "cd" | "pushd" | "popd")) {
-        return false;
-    }
-    let ruling = engine
-        .judge()
-        .rule(&request.name, &request.input, &engine.cwd());
-    ruling.is_ok_and(|ruling| {
-        let verdict = &ruling.verdict;
-        ruling.kind == Kind::Call
-            && verdict.decision == Decision::Allow
-            && !verdict.grant.can_change()
-    })
 }

@@ -1,0 +1,131 @@
+//! Carries the outcome of a review to the run of the same call, which may be in another process.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use toolgate_policy::Decision;
+
+use super::deny::Step;
+use super::state::CallState;
+use crate::audit::{Decider, Kind, digest};
+use crate::subject::Subject;
+
+/// The outcome of a [`Review`](super::Review), good only for the call that was reviewed: the same
+/// session, `tool_use` id and command. Whoever can forge one can skip the hooks and the approver,
+/// so keep it where no sandbox reaches, and honour it once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Clearance {
+    /// The digest of the call.
+    call: String,
+    kind: Kind,
+    sandbox: String,
+    by: Decider,
+    reason: String,
+}
+
+impl Clearance {
+    pub(super) fn of(state: &CallState) -> Self {
+        Self {
+            call: identify(state),
+            kind: state.ruling.kind,
+            sandbox: state.ruling.sandbox().to_owned(),
+            by: state.by,
+            reason: state.reason.clone(),
+        }
+    }
+
+    /// Answers for the hooks and the approver, as long as the policy still puts the same question.
+    pub(super) fn apply(self, mut state: CallState) -> Step<CallState> {
+        if self.call != identify(&state) {
+            return Err(state.deny(
+                Decider::Engine,
+                "This is not the call that was reviewed.".into(),
+            ));
+        }
+        let is_same = self.kind == state.ruling.kind && self.sandbox == state.ruling.sandbox();
+        if is_same && matches!(self.by, Decider::Client | Decider::Hook) {
+            state.settle(Decision::Allow, self.by, self.reason);
+        } else if state.decision != Decision::Allow {
+            let changed = "The verdict is not what it was when the call was reviewed.";
+            return Err(state.deny(Decider::Engine, format!("{changed} {}", state.reason)));
+        }
+        Ok(state)
+    }
+}
+
+/// A command is known by its line and what it asks for, not by its tool or the rest of its input:
+/// a client keeps timeouts and backgrounding to itself, and sends any command back as `Bash`.
+fn identify(state: &CallState) -> String {
+    let action = match &state.ruling.subject {
+        Subject::Line {
+            text,
+            escape,
+            wanted,
+        } => json!([text, escape, wanted]),
+        _ => json!([state.request.name, state.request.input]),
+    };
+    let call = json!([state.call.session.origin.session, state.request.id, action]);
+    digest(call.to_string().as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{CallOptions, ClientCall, Engine, Options, Setup, ToolUse};
+
+    #[tokio::test]
+    async fn a_clearance_runs_the_call_that_was_reviewed_and_no_other() {
+        let (home, project) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let session = |id: &str| {
+            let options = Options {
+                cwd: Some(project.path().into()),
+                workspace: Some(project.path().into()),
+                default: Some(Decision::Ask),
+                ..Options::default()
+            };
+            let env = [("HOME", home.path()), ("PATH", "/usr/bin:/bin".as_ref())];
+            let env = env.map(|(name, value)| (name.into(), value.into()));
+            let setup = Setup::load_in(&options, env.into()).unwrap();
+            Engine::builder(setup).session(id).build().unwrap()
+        };
+        let bash = |id, line| ToolUse::new(id, "Bash", json!({"command": line}));
+        let read = |request: &ToolUse| {
+            let subjects = vec![("Bash".to_owned(), Subject::of("Bash", &request.input)?)];
+            Ok(ClientCall {
+                subjects,
+                ..ClientCall::default()
+            })
+        };
+        let review = session("s")
+            .review(bash("1", "touch a"), read)
+            .await
+            .unwrap();
+        assert_eq!(review.decision(), Some(Decision::Ask));
+        let clearance = review.conclude().unwrap();
+        let run = async |id, request| {
+            let options = CallOptions {
+                clearance: Some(clearance.clone()),
+                ..CallOptions::default()
+            };
+            let engine = session(id);
+            engine.call_with(request, options).await
+        };
+
+        for (id, other) in [
+            ("s", bash("1", "touch b")),
+            ("s", bash("2", "touch a")),
+            ("t", bash("1", "touch a")),
+            // The policy allows this one, but a clearance would let it skip the hooks.
+            ("s", bash("1", "ls")),
+            (
+                "s",
+                ToolUse::new("1", "Write", json!({"file_path": "a", "content": ""})),
+            ),
+        ] {
+            let text = run(id, other).await.content.text().into_owned();
+            assert_eq!(text, "Denied: This is not the call that was reviewed.");
+        }
+        assert_eq!(project.path().read_dir().unwrap().count(), 0);
+        assert!(!run("s", bash("1", "touch a")).await.is_error);
+        assert!(project.path().join("a").exists());
+    }
+}

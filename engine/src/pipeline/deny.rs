@@ -1,0 +1,122 @@
+//! Ending a call that will not run. Every way out is logged first.
+
+use toolgate_policy::Decision;
+
+use super::record;
+use super::state::CallState;
+use crate::audit::{Decider, Durability, Kind};
+use crate::judge::sentence;
+use crate::message::{Content, Meta, ToolResult, ToolUse};
+use crate::session::Denial;
+use crate::text::head;
+use crate::tool::MAX_OUTPUT_CHARS;
+
+/// A step of the pipeline. The error is the result of a call that goes no further.
+pub(super) type Step<T> = Result<T, Box<ToolResult>>;
+
+pub(super) const CANCELLED: &str = "The call was cancelled before it started.";
+
+impl CallState {
+    /// Waits for a step before the run, unless the call is cancelled first.
+    pub(super) async fn unless_cancelled<T>(&self, step: impl Future<Output = T>) -> Step<T> {
+        let done = self.call.cancel.run_until_cancelled(step).await;
+        done.ok_or_else(|| self.reject(CANCELLED.into()))
+    }
+
+    /// Ends a call that is not permitted.
+    pub(super) fn deny(&self, by: Decider, reason: String) -> Box<ToolResult> {
+        let text = format!(
+            "Denied: {}{}",
+            sentence(&reason),
+            advice_on_denial(self, by)
+        );
+        self.call.session.note_denial(Denial {
+            request: ToolUse::new(
+                &self.request.id,
+                &self.request.name,
+                record::loggable_input(self),
+            ),
+            rule: self.rule(),
+            reason: reason.clone(),
+        });
+        self.end(by, reason, &text)
+    }
+
+    /// Ends a call that cannot be run as it is.
+    pub(super) fn reject(&self, reason: String) -> Box<ToolResult> {
+        self.end(Decider::Engine, reason.clone(), &reason)
+    }
+
+    /// Ends a call because toolgate itself failed.
+    pub(super) fn fail(&self, reason: String) -> Box<ToolResult> {
+        let mut result = self.reject(reason);
+        result.meta.failed = true;
+        result
+    }
+
+    fn end(&self, by: Decider, reason: String, text: &str) -> Box<ToolResult> {
+        let mut state = self.clone();
+        state.settle(Decision::Deny, by, reason);
+        let mut result = denied(state.request.id.clone(), text);
+        result.meta.verdict = state.ruling.verdict.decision;
+        result.meta.rule = state.rule();
+        // The call is denied whether or not the log takes this; the caller should still know.
+        result.meta.failed = record::decision(&state, Durability::Written).is_err();
+        result.meta.refused = state.refused;
+        Box::new(result)
+    }
+}
+
+/// What follows the reason in a denial.
+fn advice_on_denial(state: &CallState, by: Decider) -> &'static str {
+    let for_a_model = state.call.streams.is_none();
+    if for_a_model && by != Decider::Person && state.ruling.kind == Kind::Unsandboxed {
+        " Run it in the sandbox, and ask for what it lacks with `permissions`."
+    } else if by == Decider::Engine
+        && state.decision == Decision::Ask
+        && state.ruling.kind == Kind::Call
+        && state.call.session.setup().has_untrusted_policy()
+    {
+        " The workspace's policy allows nothing until the user has run `toolgate trust`."
+    } else {
+        ""
+    }
+}
+
+/// The result of a call whose task panicked.
+pub(super) fn lost(id: String) -> ToolResult {
+    let text =
+        "toolgate failed while it handled this call. The audit log shows whether it started.";
+    let mut result = denied(id, text);
+    result.meta.failed = true;
+    result
+}
+
+fn denied(tool_use_id: String, text: &str) -> ToolResult {
+    ToolResult {
+        tool_use_id,
+        is_error: true,
+        content: Content::Text(head(text, MAX_OUTPUT_CHARS).to_owned()),
+        meta: Meta::denied(),
+    }
+}
+
+impl Meta {
+    pub(super) fn denied() -> Self {
+        Self {
+            decision: Decision::Deny,
+            verdict: Decision::Deny,
+            rule: None,
+            sandbox: None,
+            tier: None,
+            exit_code: None,
+            timed_out: false,
+            refused: Vec::new(),
+            changed: Vec::new(),
+            truncated: false,
+            failed: false,
+            task_id: None,
+            cwd: None,
+        }
+    }
+}

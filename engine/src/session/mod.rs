@@ -1,0 +1,142 @@
+//! The state that one session's calls share.
+
+mod queue;
+mod versions;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use parking_lot::{Mutex, RwLock};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use toolgate_sandboxes::process::Launcher;
+
+pub(crate) use self::queue::{Queue, Turn};
+pub(crate) use self::versions::{FileVersions, MAX_WHOLE_BYTES, Version};
+use crate::approval::Approver;
+use crate::audit::{Log, Origin};
+use crate::capture::OverflowFiles;
+use crate::jobs::Jobs;
+use crate::judge::Judge;
+use crate::message::ToolUse;
+use crate::setup::{Setup, SetupError};
+use crate::tool::ToolList;
+
+/// The most denials that a session keeps in memory. The log has them all.
+const MAX_DENIALS: usize = 1000;
+
+pub(crate) struct Session {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) tools: Arc<dyn ToolList>,
+    pub(crate) cwd: Mutex<PathBuf>,
+    /// How many calls have been numbered.
+    pub(crate) calls: AtomicU64,
+    pub(crate) queue: Queue,
+    pub(crate) jobs: Jobs,
+    pub(crate) file_versions: FileVersions,
+    pub(crate) overflow_files: Arc<OverflowFiles>,
+    pub(crate) tasks: TaskTracker,
+    pub(crate) ending: CancellationToken,
+    pub(crate) origin: Origin,
+    pub(crate) read_only: AtomicBool,
+    parent: Option<Arc<Session>>,
+}
+
+/// What a session shares with its subagents' sessions.
+pub(crate) struct Shared {
+    pub(crate) rules: RwLock<Rules>,
+    pub(crate) log: Log,
+    pub(crate) launcher: Launcher,
+    pub(crate) approver: Option<Arc<dyn Approver>>,
+    pub(crate) move_slow_commands: bool,
+    /// What hooks are told of where the conversation is kept.
+    pub(crate) transcript: PathBuf,
+    pub(crate) denials: Mutex<Vec<Denial>>,
+}
+
+/// The policy in force, and what it was made from. "Always allow" replaces both.
+pub(crate) struct Rules {
+    pub(crate) setup: Arc<Setup>,
+    pub(crate) judge: Judge,
+}
+
+/// A well-formed call that was not permitted.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Denial {
+    /// The call, with file contents replaced by their digests.
+    pub request: ToolUse,
+    /// Why.
+    pub reason: String,
+    /// The deciding rule, as `file:line`.
+    pub rule: Option<String>,
+}
+
+impl Session {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        origin: Origin,
+        tools: Arc<dyn ToolList>,
+        cwd: PathBuf,
+        parent: Option<&Arc<Self>>,
+    ) -> Self {
+        let sandboxes = shared.rules.read().judge.sandboxes.clone();
+        Self {
+            shared,
+            tools,
+            cwd: Mutex::new(cwd),
+            calls: AtomicU64::new(0),
+            queue: Queue::default(),
+            jobs: Jobs::default(),
+            file_versions: FileVersions::default(),
+            overflow_files: Arc::new(OverflowFiles::new(sandboxes)),
+            tasks: TaskTracker::new(),
+            ending: parent.map_or_else(CancellationToken::new, |p| p.ending.child_token()),
+            origin,
+            read_only: AtomicBool::new(false),
+            parent: parent.cloned(),
+        }
+    }
+
+    pub(crate) fn workspace(&self) -> &Path {
+        &self.origin.workspace
+    }
+
+    pub(crate) fn cwd(&self) -> PathBuf {
+        self.cwd.lock().clone()
+    }
+
+    pub(crate) fn setup(&self) -> Arc<Setup> {
+        Arc::clone(&self.shared.rules.read().setup)
+    }
+
+    pub(crate) fn judge(&self) -> Judge {
+        let mut judge = self.shared.rules.read().judge.clone();
+        if self.is_read_only() {
+            judge.policy = judge.policy.read_only();
+        }
+        judge
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        let inherited = self.parent.as_deref().is_some_and(Self::is_read_only);
+        inherited || self.read_only.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn note_denial(&self, denial: Denial) {
+        let mut denials = self.shared.denials.lock();
+        if denials.len() < MAX_DENIALS {
+            denials.push(denial);
+        }
+    }
+
+    /// Saves a rule for good, and puts it in force.
+    pub(crate) fn save_rule(&self, rule: &str, file: &Path) -> Result<(), SetupError> {
+        let mut rules = self.shared.rules.write();
+        let setup = rules.setup.save_rule(rule, file)?;
+        rules.judge.policy = setup.policy()?;
+        rules.setup = Arc::new(setup);
+        Ok(())
+    }
+}
