@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use toolgate_engine::plugins::{Manifest, check_name};
 
 /// Each file's path and text. `NAME` stands for the plugin's.

@@ -44,6 +44,7 @@ fn the_clients_other_tools_are_judged_by_what_they_touch() {
             "ask",
         ),
         ("Glob", json!({"pattern": "certs/*"}), "deny"),
+        ("Glob", json!({"pattern": "../../outside/*"}), "ask"),
         (
             "Glob",
             json!({"pattern": format!("{}/*", world.outside.display())}),
