@@ -9,7 +9,7 @@ use std::fs;
 use std::path::Path;
 
 /// The crates that are checked.
-const CRATES: [&str; 2] = ["engine", "policy-lang"];
+const CRATES: [&str; 4] = ["agent", "cli", "engine", "policy-lang"];
 
 /// A path from the crate's root, such as `["pipeline", "permit", "Permit"]`.
 type ItemPath = Vec<String>;
