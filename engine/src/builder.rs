@@ -9,6 +9,7 @@ use toolgate_sandboxes::process::{Launcher, LauncherOptions, Registry};
 
 use crate::approval::Approver;
 use crate::audit::{Log, Origin, digest};
+use crate::capture::OverflowFiles;
 use crate::engine::Engine;
 use crate::judge::Judge;
 use crate::session::{Rules, Session, Shared};
@@ -96,7 +97,22 @@ impl Engine {
         parent: Option<&Self>,
     ) -> Self {
         let (toolbox, parent) = (Arc::new(toolbox), parent.map(|parent| &parent.session));
-        let session = Session::new(shared, origin, toolbox.clone(), cwd, parent);
+        let sandboxes = shared.rules.read().judge.sandboxes.clone();
+        let session = Session {
+            shared,
+            origin,
+            tools: toolbox.clone(),
+            cwd: cwd.into(),
+            calls: 0.into(),
+            read_only: false.into(),
+            queue: Default::default(),
+            jobs: Default::default(),
+            file_versions: Default::default(),
+            tasks: Default::default(),
+            overflow_files: Arc::new(OverflowFiles::new(sandboxes)),
+            ending: parent.map(|it| it.ending.child_token()).unwrap_or_default(),
+            parent: parent.cloned(),
+        };
         Self {
             _ends_session: Some(Arc::new(session.ending.clone().drop_guard())),
             session: Arc::new(session),
@@ -106,7 +122,7 @@ impl Engine {
 }
 
 impl Builder {
-    /// Names the way in, for the log.
+    /// Names the interface that calls come through, for the log.
     pub fn interface(mut self, name: &str) -> Self {
         name.clone_into(&mut self.interface);
         self
@@ -118,8 +134,8 @@ impl Builder {
         self
     }
 
-    /// Lets commands reach the servers and processes of those that other processes run, in this
-    /// workspace and under the same [session id](Self::session).
+    /// For a session that is spread over several processes, in one workspace and under one
+    /// [session id](Self::session): lets its commands reach each other's servers and processes.
     pub fn spans_processes(mut self) -> Self {
         self.spans_processes = true;
         self

@@ -16,9 +16,9 @@ use crate::tool::{MAX_OUTPUT_CHARS, ToolError};
 
 /// The most jobs that run at once.
 const MAX_RUNNING: usize = 64;
-/// How many jobs a session remembers. The oldest that has ended makes way.
+/// How many jobs a session remembers. Past that, the oldest that has ended is dropped.
 const MAX_KEPT: usize = 128;
-/// The most news that waits for a host that does not collect it. The oldest makes way.
+/// The most notifications that wait for a host to collect them. Past that, the oldest is dropped.
 const MAX_WAITING: usize = 4096;
 
 /// A background job, as a list shows it.
@@ -66,15 +66,11 @@ impl Job {
     }
 
     /// The output that has not been read yet, or as much of it as one result holds. A job that
-    /// streams none has its last words instead.
+    /// streams none gives its final result instead.
     pub(crate) fn read_on(&self) -> Result<String, ToolError> {
         let mut output = self.output.lock();
         let Some((capture, cursor)) = &mut *output else {
-            return Ok(self
-                .end
-                .get()
-                .map(|end| end.text.clone())
-                .unwrap_or_default());
+            return Ok(self.end.get().map_or("", |end| &end.text).to_owned());
         };
         let mut piece = capture.read(*cursor, MAX_OUTPUT_CHARS - 1000)?;
         *cursor = piece.next;
@@ -116,13 +112,8 @@ impl Jobs {
     /// Fails if no more jobs can start now.
     pub(crate) fn check_room(&self) -> Result<(), ToolError> {
         let list = self.list.lock();
-        if list
-            .jobs
-            .iter()
-            .filter(|job| !job.end.initialized())
-            .count()
-            < MAX_RUNNING
-        {
+        let running = list.jobs.iter().filter(|job| !job.end.initialized());
+        if running.count() < MAX_RUNNING {
             return Ok(());
         }
         let message =
@@ -201,27 +192,14 @@ impl Jobs {
 
     /// The job with this id, or a message that says how to find the ids.
     pub(crate) fn find(&self, id: &str) -> Result<Arc<Job>, ToolError> {
-        let job = self
-            .list
-            .lock()
-            .jobs
-            .iter()
-            .find(|job| job.id == id)
-            .cloned();
-        let id = head(id, 100);
-        job.ok_or_else(|| {
-            ToolError::new(format!(
-                "There is no task `{id}`. TaskList shows the tasks."
-            ))
-        })
+        let list = self.list.lock();
+        let (job, id) = (list.jobs.iter().find(|job| job.id == id), head(id, 100));
+        let unknown = || format!("There is no task `{id}`. TaskList shows the tasks.");
+        job.cloned().ok_or_else(|| ToolError::new(unknown()))
     }
 
     pub(crate) fn summaries(&self) -> Vec<JobSummary> {
-        self.list
-            .lock()
-            .jobs
-            .iter()
-            .map(|job| job.summary())
-            .collect()
+        let list = self.list.lock();
+        list.jobs.iter().map(|job| job.summary()).collect()
     }
 }

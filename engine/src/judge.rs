@@ -45,7 +45,6 @@ impl Ruling {
 pub struct Judge {
     pub(crate) policy: Policy,
     pub(crate) sandboxes: SandboxSession,
-    home: Arc<Path>,
 }
 
 impl Judge {
@@ -54,7 +53,6 @@ impl Judge {
         Ok(Self {
             policy: setup.policy()?,
             sandboxes: setup.sandboxes(),
-            home: setup.sources.places.home.as_path().into(),
         })
     }
 
@@ -184,17 +182,9 @@ impl Judge {
         ruling.refusal = Some(refusal);
     }
 
-    /// The absolute path that a tool's input spells.
-    pub(crate) fn anchor(&self, path: &Path, cwd: &Path) -> PathBuf {
-        match path.strip_prefix("~") {
-            Ok(rest) => self.home.join(rest),
-            Err(_) => cwd.join(path),
-        }
-    }
-
     /// The real path that a tool's input spells.
     pub(crate) fn locate(&self, path: &Path, cwd: &Path) -> Result<PathBuf, InputError> {
-        let spelled = self.anchor(path, cwd);
+        let spelled = self.policy.places().anchor(path, cwd);
         let sandbox = self.sandboxes.sandbox(self.policy.readonly());
         sandbox
             .locate(spelled.as_path().into())

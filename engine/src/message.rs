@@ -132,8 +132,8 @@ pub struct Image {
     pub data: String,
 }
 
-/// How a call was decided, and what it did.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// How a call was decided, and what it did. The default is a denial.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Meta {
     /// How it ended: `allow` or `deny`.

@@ -121,8 +121,14 @@ pub(crate) fn find(name: &str, folders: &[PathBuf], places: &Places) -> io::Resu
     found.ok_or_else(|| io::Error::other(format!("`{name}` is not on PATH")))
 }
 
+/// The arguments to start `program` with, its own name first.
+pub(crate) fn argv(program: &Path, args: &[String], places: &Places) -> Vec<OsString> {
+    let args = args.iter().map(|word| expand(word, places).into());
+    std::iter::once(program.into()).chain(args).collect()
+}
+
 /// `word`, with the home and the project's root in place of the names that stand for them.
-pub(crate) fn expand(word: &str, places: &Places) -> String {
+fn expand(word: &str, places: &Places) -> String {
     let (home, root) = (places.home.display(), places.workspace.display());
     let mut word = match word.strip_prefix("~/") {
         Some(rest) => format!("{home}/{rest}"),
@@ -199,7 +205,7 @@ fn is_executable(path: &Path) -> bool {
     metadata.is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
-/// Reads a setting that is a command. An empty one would succeed, and so allow everything.
+/// Reads a setting that is a command. An empty hook would exit with 0, and so pass every call.
 pub(crate) fn command<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
     let command = Some(String::deserialize(input)?).filter(|text| !text.trim().is_empty());
     command.ok_or_else(|| serde::de::Error::custom("the command is empty"))

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use toolgate_policy::tools::canonical;
 
-use crate::pipeline::{Invocation, Permit, PreviewContext, ToolSource};
+use crate::pipeline::{Accepted, Invocation, Permit, PreviewContext, ToolSource};
 use crate::subject::InputError;
 use crate::text::head;
 use crate::tool::{About, Definition, Output, ToolError, ToolList, schema_of};
@@ -187,11 +187,7 @@ impl Toolbox {
 }
 
 impl ToolSource for Toolbox {
-    fn accept(
-        &self,
-        name: &str,
-        input: &Value,
-    ) -> Result<(Arc<About>, Box<dyn Invocation>), InputError> {
+    fn accept(&self, name: &str, input: &Value) -> Result<Accepted, InputError> {
         let contents = self.0.read();
         let Some((about, tool)) = contents.get(name).cloned() else {
             let known = contents

@@ -1,10 +1,10 @@
 //! What a policy is asked about.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::grant::Access;
+use crate::grant::{Access, Places};
 
 /// One tool call, reduced to what rules can match.
 #[derive(Clone, Copy, Debug)]
@@ -62,5 +62,13 @@ impl Permissions {
     /// Whether nothing is asked for.
     pub fn is_empty(&self) -> bool {
         self.read.is_empty() && self.write.is_empty() && self.net.is_empty()
+    }
+}
+
+impl Places {
+    /// The absolute path that a tool's input spells: `~` is the home, and the rest starts from `cwd`.
+    pub fn anchor(&self, path: &Path, cwd: &Path) -> PathBuf {
+        let in_home = path.strip_prefix("~").map(|rest| self.home.join(rest));
+        in_home.unwrap_or_else(|_| cwd.join(path))
     }
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 /// The four answers, from the loosest to the strictest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Decision {
     /// Run it.
@@ -16,6 +18,7 @@ pub enum Decision {
     /// Run it if the approver agrees.
     Ask,
     /// Do not run it.
+    #[default]
     Deny,
 }
 

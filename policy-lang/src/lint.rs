@@ -28,36 +28,19 @@ impl Policy {
     /// What is probably a mistake in the policy's own files, in their order.
     pub fn lint(&self) -> Vec<Diagnostic> {
         let rules = &self.compiled.rules;
-        let bash = rules
-            .bash
-            .written()
-            .filter_map(|rule| self.dead(rule, &[&rules.bash, &rules.exec]));
-        let escapes = rules
-            .unsandboxed
-            .written()
-            .filter_map(|rule| self.dead(rule, &[&rules.unsandboxed, &rules.bash]));
-        let tools = rules.tools.iter().filter_map(|rule| {
-            self.dead_tool_rule(rule)
-                .or_else(|| self.names_protected(rule))
-        });
-        let open = rules
-            .bash
-            .written()
-            .filter_map(|rule| self.too_open(rule, false));
-        let open_escapes = rules
-            .unsandboxed
-            .written()
-            .filter_map(|rule| self.too_open(rule, true));
+        let (bash, escapes) = (&rules.bash, &rules.unsandboxed);
+        let mut findings = Vec::new();
+        findings.extend(bash.written().map(|it| self.dead(it, &[bash, &rules.exec])));
+        findings.extend(escapes.written().map(|it| self.dead(it, &[escapes, bash])));
+        for rule in &rules.tools {
+            findings.extend([self.dead_tool_rule(rule), self.names_protected(rule)]);
+        }
+        findings.extend(bash.written().map(|rule| self.too_open(rule, false)));
+        findings.extend(escapes.written().map(|rule| self.too_open(rule, true)));
         let mut by_place = FxHashMap::default();
-        for (rule, message, help) in bash
-            .chain(escapes)
-            .chain(tools)
-            .chain(open)
-            .chain(open_escapes)
-        {
-            by_place
-                .entry((&*rule.file, rule.line))
-                .or_insert((message, help));
+        for (rule, message, help) in findings.into_iter().flatten() {
+            let place = (&*rule.file, rule.line);
+            by_place.entry(place).or_insert((message, help));
         }
         let used = self.used_names();
         let mut found = Vec::new();
@@ -96,14 +79,9 @@ impl Policy {
                     Kind::Program { names, .. } => (names.as_slice(), [].as_slice()),
                     _ => continue,
                 };
-                let tokens = direct
-                    .iter()
-                    .chain(settings.iter().flat_map(|setting| &setting.values));
-                names.extend(
-                    tokens
-                        .filter(|token| !token.is_string)
-                        .map(|token| file.read(token).into_owned()),
-                );
+                let values = settings.iter().flat_map(|setting| &setting.values);
+                let bare = direct.iter().chain(values).filter(|it| !it.is_string);
+                names.extend(bare.map(|token| file.read(token).into_owned()));
             }
         }
         names
@@ -113,16 +91,10 @@ impl Policy {
     fn dead<'p>(&self, rule: &'p CommandRule, others: &[&CommandRules]) -> Option<Finding<'p>> {
         let CommandRule { head, matcher, .. } = rule;
         let conditions = &matcher.conditions;
-        if conditions
-            .with
-            .iter()
-            .any(|names| names.iter().all(|name| conditions.without.contains(name)))
-        {
-            return Some((
-                &head.rule,
-                "this rule never applies: it needs an option that it also forbids".into(),
-                "remove one of the two",
-            ));
+        let is_forbidden = |names: &Vec<_>| names.iter().all(|it| conditions.without.contains(it));
+        if conditions.with.iter().any(is_forbidden) {
+            let message = "this rule never applies: it needs an option that it also forbids";
+            return Some((&head.rule, message.into(), "remove one of the two"));
         }
         let excepted = Matcher {
             patterns: conditions.except.clone(),
@@ -135,35 +107,23 @@ impl Policy {
             other.head.decision > head.decision && (rule.only_monitor || !other.only_monitor)
         };
         let stricter = |command: &Command| {
-            let mut candidates = others
-                .iter()
-                .flat_map(|rules| rules.candidates(command))
-                .filter(overrides);
-            candidates
-                .find(|other| catches(&other.matcher, command))
-                .map(|other| &other.head)
+            let candidates = others.iter().flat_map(|rules| rules.candidates(command));
+            let mut stricter = candidates.filter(overrides);
+            Some(&stricter.find(|it| catches(&it.matcher, command))?.head)
         };
         let every = [CommandPattern::anything()];
-        let patterns = if matcher.patterns.is_empty() {
-            &every
-        } else {
-            matcher.patterns.as_slice()
-        };
-        let part = if patterns.len() > 1 {
-            "a pattern of this rule"
-        } else {
-            "this rule"
+        let (patterns, part) = match matcher.patterns.as_slice() {
+            [] => (&every[..], "this rule"),
+            one @ [_] => (one, "this rule"),
+            several => (several, "a pattern of this rule"),
         };
         patterns.iter().find_map(|pattern| {
             let commands = witnesses(pattern, &conditions.with)?;
             if !excepted.patterns.is_empty()
                 && commands.iter().all(|command| catches(&excepted, command))
             {
-                return Some((
-                    &head.rule,
-                    format!("{part} never applies: its `except` covers all of it"),
-                    "narrow the exception",
-                ));
+                let message = format!("{part} never applies: its `except` covers all of it");
+                return Some((&head.rule, message, "narrow the exception"));
             }
             let others: Option<Vec<_>> = commands.iter().map(stricter).collect();
             Some(overridden(head, part, others?.first()?))
@@ -190,29 +150,19 @@ impl Policy {
                 let covers = |denial: &&Denial<PathPattern>| {
                     denial.except.is_empty() && covers_paths(&denial.patterns, patterns)
                 };
-                denials
-                    .read
-                    .iter()
-                    .chain(denials.write.iter().filter(|_| writes))
-                    .find(covers)
-                    .map(|denial| &denial.rule)
+                let more = denials.write.iter().filter(|_| writes);
+                &denials.read.iter().chain(more).find(covers)?.rule
             }
             Targets::Hosts(patterns, _) if !patterns.is_empty() => {
                 let covers = |denial: &&Denial<_>| {
                     denial.except.is_empty() && covers_hosts(&denial.patterns, patterns)
                 };
-                denials.net.iter().find(covers).map(|denial| &denial.rule)
+                &denials.net.iter().find(covers)?.rule
             }
-            _ => None,
+            _ => return None,
         };
-        Some((
-            &head.rule,
-            format!(
-                "this rule never applies: {} denies all that it matches",
-                denial?
-            ),
-            "give that rule an `except`",
-        ))
+        let message = format!("this rule never applies: {denial} denies all that it matches");
+        Some((&head.rule, message, "give that rule an `except`"))
     }
 
     /// An allow of a file tool lifts no protection: only its sandbox can.
@@ -247,15 +197,9 @@ impl Policy {
             () if sandbox.net.is_empty() && sandbox.sockets.is_empty() => return None,
             () => format!("in `{}`, which reaches the network", sandbox.name),
         };
-        let commands = matcher
-            .patterns
-            .iter()
-            .filter_map(|pattern| witnesses(pattern, &[]))
-            .flatten();
-        let what = match commands
-            .into_iter()
-            .find(|command| self.runs_anything(command))
-        {
+        let patterns = matcher.patterns.iter();
+        let mut commands = patterns.filter_map(|it| witnesses(it, &[])).flatten();
+        let what = match commands.find(|command| self.runs_anything(command)) {
             Some(command) => format!(
                 "`{}` can run anything, and this allows it",
                 command.name().unwrap_or("*")
@@ -275,15 +219,9 @@ impl Policy {
         let call = Invocation::new(command, self.programs());
         let (args, program) = (call.args(), call.args().program);
         let skipped = program.start.map_or(0, |start| start.skipped());
-        let values = args
-            .options
-            .iter()
-            .filter_map(|option| option.value.as_deref());
-        let deciding = args
-            .own_operands()
-            .iter()
-            .take(skipped + 1)
-            .map(|operand| operand.word);
+        let values = args.options.iter().filter_map(|it| it.value.as_deref());
+        let operands = args.own_operands().iter().take(skipped + 1);
+        let deciding = operands.map(|operand| operand.word);
         let takes_code = program.interprets || program.start.is_some() || !program.execs.is_empty();
         command.name().is_none() || (takes_code && deciding.chain(values).any(Word::may_be_option))
     }
@@ -314,23 +252,14 @@ fn includes(outer: &Targets, inner: &Targets) -> bool {
 }
 
 fn covers_paths(outer: &[PathPattern], inner: &[PathPattern]) -> bool {
-    !inner.is_empty()
-        && inner.iter().all(|inner| {
-            outer
-                .iter()
-                .any(|outer| outer == inner || outer.reaches(inner.root()))
-        })
+    let covers = |a: &PathPattern, b: &PathPattern| a == b || a.reaches(b.root());
+    !inner.is_empty() && inner.iter().all(|b| outer.iter().any(|a| covers(a, b)))
 }
 
 fn covers_hosts(outer: &[HostPattern], inner: &[HostPattern]) -> bool {
     // Port 0 is in no pattern that names a port.
-    let covers = |outer: &HostPattern, inner: &HostPattern| {
-        outer == inner || outer.matches(&inner.to_string(), 0)
-    };
-    !inner.is_empty()
-        && inner
-            .iter()
-            .all(|inner| outer.iter().any(|outer| covers(outer, inner)))
+    let covers = |a: &HostPattern, b: &HostPattern| a == b || a.matches(&b.to_string(), 0);
+    !inner.is_empty() && inner.iter().all(|b| outer.iter().any(|a| covers(a, b)))
 }
 
 /// One command for each combination of a pattern's alternatives, with unknown words for its wildcards.
@@ -354,14 +283,11 @@ fn witnesses(pattern: &CommandPattern, with: &[Vec<String>]) -> Option<Vec<Comma
         if rows.len() * column.len() > MAX_WITNESSES {
             return None;
         }
-        rows = rows
+        let longer = rows
             .iter()
-            .flat_map(|row| {
-                column
-                    .iter()
-                    .map(|next| [row.clone(), vec![next.clone()]].concat())
-            })
-            .collect();
+            .flat_map(|row| std::iter::repeat(row).zip(&column));
+        let longer = longer.map(|(row, next)| [row.clone(), vec![next.clone()]].concat());
+        rows = longer.collect();
     }
     let assignment = |(name, slot): &(String, Slot)| {
         Some(Assignment {
@@ -371,15 +297,12 @@ fn witnesses(pattern: &CommandPattern, with: &[Vec<String>]) -> Option<Vec<Comma
         })
     };
     let assignments: Vec<_> = pattern.assignments.iter().filter_map(assignment).collect();
-    Some(
-        rows.into_iter()
-            .map(|words| Command {
-                words,
-                assignments: assignments.clone(),
-                ..Command::default()
-            })
-            .collect(),
-    )
+    let command = |words| Command {
+        words,
+        assignments: assignments.clone(),
+        ..Command::default()
+    };
+    Some(rows.into_iter().map(command).collect())
 }
 
 fn word(choice: &Choice) -> Word {

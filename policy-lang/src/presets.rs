@@ -15,33 +15,14 @@ pub struct Preset {
     pub text: &'static str,
 }
 
+macro_rules! presets {
+    ($($name:literal),*) => {
+        &[$(Preset { name: $name, text: include_str!(concat!("../presets/", $name, ".policy")) }),*]
+    };
+}
+
 /// Every preset.
-pub const PRESETS: &[Preset] = &[
-    Preset {
-        name: "readonly",
-        text: include_str!("../presets/readonly.policy"),
-    },
-    Preset {
-        name: "git",
-        text: include_str!("../presets/git.policy"),
-    },
-    Preset {
-        name: "cargo",
-        text: include_str!("../presets/cargo.policy"),
-    },
-    Preset {
-        name: "npm",
-        text: include_str!("../presets/npm.policy"),
-    },
-    Preset {
-        name: "python",
-        text: include_str!("../presets/python.policy"),
-    },
-    Preset {
-        name: "go",
-        text: include_str!("../presets/go.policy"),
-    },
-];
+pub const PRESETS: &[Preset] = presets!["readonly", "git", "cargo", "npm", "python", "go"];
 
 /// What a deferred rule starts with.
 pub(crate) const DEFERRED: &str = "allow Bash \"";

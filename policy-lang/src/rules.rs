@@ -17,7 +17,7 @@ use crate::shell::{Word, last_name};
 use crate::source::{File, Layer};
 use crate::truth::Truth;
 
-/// The places of the built-in sandboxes among a policy's.
+/// The indexes of the built-in sandboxes among a policy's.
 pub(crate) const READONLY: usize = 0;
 pub(crate) const WORKSPACE: usize = 1;
 
@@ -110,12 +110,7 @@ impl CommandRules {
         if rule.head.decision != Decision::Allow {
             self.restrictive.push(entry);
         }
-        let is_specific = |pattern: &CommandPattern| {
-            pattern
-                .program
-                .iter()
-                .all(|choice| choice.exactly().is_some())
-        };
+        let is_specific = |it: &CommandPattern| it.program.iter().all(|c| c.exactly().is_some());
         if rule.matcher.patterns.is_empty() || !rule.matcher.patterns.iter().all(is_specific) {
             self.general.push(entry);
         }
@@ -125,11 +120,8 @@ impl CommandRules {
                 .into_iter()
                 .flat_map(|slot| slot.choices())
                 .filter_map(Choice::exactly);
-            self.file(
-                entry,
-                pattern.program.iter().filter_map(Choice::exactly),
-                words,
-            );
+            let programs = pattern.program.iter().filter_map(Choice::exactly);
+            self.file(entry, programs, words);
         }
         self.entries.push(Entry::Ready(Box::new(rule)));
     }
@@ -146,19 +138,10 @@ impl CommandRules {
         let mut words = presets::pieces(pattern.unwrap_or_default(), b' ');
         let programs = presets::pieces(words.next().unwrap_or_default(), b'|');
         let first = words.next().filter(|word| !word.contains(['*', '\'']));
-        self.file(
-            self.entries.len(),
-            programs,
-            first
-                .into_iter()
-                .flat_map(|word| presets::pieces(word, b'|')),
-        );
-        self.entries.push(Entry::Deferred(
-            Arc::clone(file),
-            statement,
-            compile,
-            OnceLock::new(),
-        ));
+        let words = first.into_iter().flat_map(|it| presets::pieces(it, b'|'));
+        self.file(self.entries.len(), programs, words);
+        let entry = Entry::Deferred(Arc::clone(file), statement, compile, OnceLock::new());
+        self.entries.push(entry);
     }
 
     fn file<'a>(
@@ -167,24 +150,18 @@ impl CommandRules {
         programs: impl Iterator<Item = &'a str>,
         words: impl Iterator<Item = &'a str> + Clone,
     ) {
-        // An option has other spellings, and a long product of alternatives is not worth its room.
+        // Options are not indexed, since they have other spellings; nor are long lists of
+        // alternatives, which would multiply with the programs.
         let is_worded = (1..=64).contains(&words.clone().count())
             && !words.clone().any(|word| word.starts_with('-'));
         for program in programs.map(last_name) {
-            if is_worded {
-                words
-                    .clone()
-                    .for_each(|word| self.link(program, Key::Word(word), entry));
+            if !is_worded {
+                self.link(program, Key::Wordless, entry);
+                continue;
             }
-            self.link(
-                program,
-                if is_worded {
-                    Key::Worded
-                } else {
-                    Key::Wordless
-                },
-                entry,
-            );
+            for key in words.clone().map(Key::Word).chain([Key::Worded]) {
+                self.link(program, key, entry);
+            }
         }
     }
 
@@ -224,22 +201,14 @@ impl CommandRules {
         let mut words: Vec<_> = command.arguments().iter().map(|word| word.text()).collect();
         words.sort_unstable();
         words.dedup();
-        entries.extend(
-            words
-                .iter()
-                .flat_map(|word| self.chain(program, Key::Word(word))),
-        );
-        // An unknown word cannot satisfy an allow's exact one, but it may satisfy a denial's.
-        if !self.restrictive.is_empty()
-            && command
-                .arguments()
-                .iter()
-                .any(|word| word.literal().is_none())
-        {
-            entries.extend(
-                self.chain(program, Key::Worded)
-                    .filter(|entry| self.restrictive.binary_search(entry).is_ok()),
-            );
+        for word in words {
+            entries.extend(self.chain(program, Key::Word(word)));
+        }
+        // An unknown word never matches an allow's exact word, but it may match a deny's or an ask's.
+        let is_unknown = |word: &Word| word.literal().is_none();
+        if !self.restrictive.is_empty() && command.arguments().iter().any(is_unknown) {
+            let worded = self.chain(program, Key::Worded);
+            entries.extend(worded.filter(|entry| self.restrictive.binary_search(entry).is_ok()));
         }
     }
 

@@ -78,11 +78,8 @@ impl Source {
         let absolute = std::path::absolute(path).map_err(unreadable)?;
         let text = read_text(&absolute, layer).map_err(unreadable)?;
         Ok(Self {
-            name: path.display().to_string(),
             path: Some(absolute),
-            text,
-            layer,
-            pinned: None,
+            ..Self::new(path.display().to_string(), text, layer)
         })
     }
 
@@ -103,18 +100,16 @@ impl Source {
 
     /// Every file that this source includes, at any depth.
     pub fn includes(&self, places: &Places) -> Result<Vec<PathBuf>, LoadError> {
-        // Listed as they will be once it is trusted, but a failure says only what its real standing lets it.
+        // Read as trusted, to list all that trusting it would bring in. An error must come from
+        // reading it in its real layer, or it could quote a file that the layer may not include.
         let gather = |source: &Self| Gatherer::gather(source, places, &mut Vec::new());
         let files = gather(&Self {
             layer: Layer::Trusted,
             ..self.clone()
         })
         .or_else(|_| gather(self))?;
-        Ok(files
-            .iter()
-            .skip(1)
-            .filter_map(|file| file.path.clone())
-            .collect())
+        let included = files.iter().skip(1);
+        Ok(included.filter_map(|file| file.path.clone()).collect())
     }
 }
 
@@ -185,10 +180,8 @@ impl File {
             statements: Vec::new(),
         };
         if file.text.len() > MAX_LENGTH {
-            return Err(file.error(Fault::new(
-                "the policy is longer than the limit of 4 MiB",
-                0..0,
-            )));
+            let fault = Fault::new("the policy is longer than the limit of 4 MiB", 0..0);
+            return Err(file.error(fault));
         }
         // An editor shows a new line there, so what follows would look like a rule and be a comment.
         if let Some(at) = lone_carriage_return(&file.text) {
@@ -215,10 +208,8 @@ impl File {
             statements: Vec::new(),
         };
         for (span, line) in presets::cut(text) {
-            if text
-                .get(span.clone())
-                .is_some_and(|written| written.starts_with(presets::DEFERRED))
-            {
+            let written = text.get(span.clone()).unwrap_or_default();
+            if written.starts_with(presets::DEFERRED) {
                 file.statements.push(Statement {
                     span,
                     line,
@@ -317,11 +308,8 @@ impl<'a> Gatherer<'a> {
             );
         };
         let counts = from.layer != Layer::Untrusted;
-        if self
-            .presets
-            .iter()
-            .any(|&(name, counted)| name == preset.name && counted >= counts)
-        {
+        let has_it = |&(name, counted): &(&str, bool)| name == preset.name && counted >= counts;
+        if self.presets.iter().any(has_it) {
             return Ok(None);
         }
         self.presets.push((preset.name, counts));
@@ -331,26 +319,17 @@ impl<'a> Gatherer<'a> {
     fn include(&self, from: &File, token: &Token) -> Result<Option<File>, LoadError> {
         let fail = |message: String| from.error(token.fault(message));
         let written = from.read(token);
+        let folder = from.path.as_deref().and_then(Path::parent);
         let path = resolve(&match written.strip_prefix("~/") {
             Some(rest) => self.places.home.join(rest),
-            None => from
-                .path
-                .as_deref()
-                .and_then(Path::parent)
-                .unwrap_or(&self.places.workspace)
-                .join(&*written),
+            None => folder.unwrap_or(&self.places.workspace).join(&*written),
         });
         let is_it = |file: &Arc<File>| file.path.as_ref() == Some(&path);
         if let Some(first) = self.stack.iter().position(is_it) {
-            let names: Vec<_> = self
-                .stack
-                .iter()
-                .skip(first)
-                .map(|file| &*file.name)
-                .collect();
+            let chain = self.stack.iter().skip(first);
+            let chain: String = chain.map(|file| format!("{} → ", file.name)).collect();
             return Err(fail(format!(
-                "this include makes a cycle: {} → {written}",
-                names.join(" → ")
+                "this include makes a cycle: {chain}{written}"
             )));
         }
         if self.files.iter().any(is_it) {
@@ -381,18 +360,9 @@ impl<'a> Gatherer<'a> {
                 None => fault,
             })
         })?;
-        let name = path
-            .strip_prefix(&self.places.workspace)
-            .unwrap_or(&path)
-            .display()
-            .to_string();
-        File::parse(&Source {
-            name,
-            path: Some(path),
-            text,
-            layer: from.layer,
-            pinned: None,
-        })
-        .map(Some)
+        let name = path.strip_prefix(&self.places.workspace).unwrap_or(&path);
+        let mut source = Source::new(name.display().to_string(), text, from.layer);
+        source.path = Some(path);
+        File::parse(&source).map(Some)
     }
 }

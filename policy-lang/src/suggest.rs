@@ -23,12 +23,8 @@ impl Policy {
             .filter(|subject| subject.is_tool() && !call.tool.contains('*'))?;
         let patterns = match call.target {
             Target::Line { text, cwd } => {
-                let patterns = self
-                    .explain(text, cwd)
-                    .parts
-                    .into_iter()
-                    .filter_map(|part| part.pattern);
-                let mut patterns: Vec<_> = patterns.collect();
+                let parts = self.explain(text, cwd).parts.into_iter();
+                let mut patterns: Vec<_> = parts.filter_map(|part| part.pattern).collect();
                 patterns.sort_unstable();
                 patterns.dedup();
                 return self
@@ -42,26 +38,17 @@ impl Policy {
                     .parent()
                     .filter(|parent| !parent.as_os_str().is_empty());
                 let name = folder.unwrap_or(relative).to_str()?;
-                let escaped: String = name
-                    .chars()
-                    .flat_map(|next| {
-                        "*?[]{}\\"
-                            .contains(next)
-                            .then_some('\\')
-                            .into_iter()
-                            .chain([next])
-                    })
-                    .collect();
-                vec![format!(
-                    "./{escaped}{}",
-                    if folder.is_some() { "/**" } else { "" }
-                )]
+                let mut pattern = String::from("./");
+                for next in name.chars() {
+                    pattern.extend("*?[]{}\\".contains(next).then_some('\\'));
+                    pattern.push(next);
+                }
+                vec![pattern + folder.map_or("", |_| "/**")]
             }
-            Target::Host {
-                host,
-                port: 80 | 443,
-            } if !Host::parse(host)?.is_loopback() => vec![Host::parse(host)?.to_string()],
-            Target::Host { host, port } => vec![format!("{}:{port}", Host::parse(host)?)],
+            Target::Host { host, port } => match Host::parse(host)? {
+                host if matches!(port, 80 | 443) && !host.is_loopback() => vec![host.to_string()],
+                host => vec![format!("{host}:{port}")],
+            },
             Target::None if subject == Subject::Plain => Vec::new(),
             Target::None => return None,
         };
@@ -88,7 +75,7 @@ impl Policy {
     /// The pattern for the line's command at `index`.
     pub(crate) fn pattern_for(&self, line: &Line, index: usize) -> Option<String> {
         let command = line.commands.get(index)?;
-        // Its wrapper's pattern names it.
+        // The pattern suggested for its wrapper already includes it.
         let wrapper = command
             .parent
             .and_then(|parent| line.commands.get(parent.command));
@@ -96,14 +83,13 @@ impl Policy {
             return None;
         }
         let pattern = match self.naming_words(line, index) {
-            Some(words) => format!(
-                "{} *",
+            Some(words) => {
                 words
                     .into_iter()
-                    .map(quote_word)
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            ),
+                    .map(|it| quote_word(it) + " ")
+                    .collect::<String>()
+                    + "*"
+            }
             None if command.arguments().is_empty() => quote_word(command.words.first()?.literal()?),
             None => return None,
         };
@@ -134,15 +120,10 @@ impl Policy {
             let before = command
                 .arguments()
                 .get(..line.commands.get(inner)?.parent?.argument)?;
-            words.extend(
-                before
-                    .iter()
-                    .map(|word| {
-                        word.literal()
-                            .filter(|text| is_subcommand(text) || *text == "--")
-                    })
-                    .collect::<Option<Vec<_>>>()?,
-            );
+            for word in before {
+                let text = word.literal()?;
+                words.push((is_subcommand(text) || text == "--").then_some(text)?);
+            }
             words.extend(self.naming_words(line, inner)?);
         } else if args.program.interprets || args.program.start.is_some() {
             words.extend(
@@ -166,12 +147,9 @@ impl Policy {
                 words.push(word);
             }
             // Of an unknown program, only a short first word is more likely a subcommand than a password.
-            words.extend(
-                (!self.programs().knows(name))
-                    .then(next)
-                    .flatten()
-                    .filter(|word| word.len() <= 10),
-            );
+            if !self.programs().knows(name) {
+                words.extend(next().filter(|word| word.len() <= 10));
+            }
         }
         Some(words)
     }
@@ -201,11 +179,7 @@ fn is_subcommand(word: &str) -> bool {
 }
 
 fn rule(tool: &str, patterns: &[String]) -> String {
-    let patterns: Vec<_> = patterns
-        .iter()
-        .map(|pattern| quote_string(pattern))
-        .collect();
-    format!("allow {tool} {}", patterns.join(", "))
-        .trim_end()
-        .to_owned()
+    let quoted: Vec<_> = patterns.iter().map(|it| quote_string(it)).collect();
+    let rule = format!("allow {tool} {}", quoted.join(", "));
+    rule.trim_end().to_owned()
 }

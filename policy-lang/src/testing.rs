@@ -1,6 +1,6 @@
 //! A policy's `test` blocks.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::call::{Call, Target};
 use crate::compile::Subject;
@@ -12,8 +12,8 @@ use crate::line::Line;
 use crate::policy::Policy;
 use crate::rules::WORKSPACE;
 use crate::source::File;
-use crate::syntax::{Kind, RuleSyntax, Token};
-use crate::verdict::{Basis, Verdict};
+use crate::syntax::{Kind, RuleSyntax};
+use crate::verdict::Verdict;
 
 /// The outcome of one `test` block.
 #[derive(Clone, Debug)]
@@ -48,43 +48,29 @@ impl Policy {
     }
 
     fn run_case(&self, file: &File, case: &RuleSyntax, result: &mut TestResult) {
-        let mut sandboxes: Vec<_> = case
-            .clauses
-            .iter()
-            .flat_map(|clause| &clause.values)
-            .map(|name| file.read(name))
-            .collect();
+        let names = case.clauses.iter().flat_map(|clause| &clause.values);
+        let mut sandboxes: Vec<_> = names.map(|name| file.read(name)).collect();
         sandboxes.sort_unstable();
         for subject in &case.subjects {
-            let examples: Vec<&Token> = if case.patterns.is_empty() {
-                vec![subject]
-            } else {
-                case.patterns.iter().collect()
+            let examples = match case.patterns.as_slice() {
+                [] => std::slice::from_ref(subject),
+                patterns => patterns,
             };
             for example in examples {
                 let verdict = self.try_example(&file.read(subject), &file.read(example));
                 let mut found: Vec<_> = verdict.grant.name.split('+').collect();
                 found.sort_unstable();
-                let problem = if verdict.decision != case.decision {
-                    Some(format!(
-                        "expected {}, got {}",
-                        case.decision, verdict.decision
-                    ))
-                } else {
-                    (!sandboxes.is_empty() && sandboxes != found).then(|| {
-                        format!(
-                            "expected sandbox {}, got {}",
-                            sandboxes.join("+"),
-                            verdict.grant.name
-                        )
-                    })
-                };
-                let fault = problem
-                    .map(|problem| Fault::new(problem, example.span.clone()).help(verdict.reason));
                 result.cases += 1;
-                result
-                    .failures
-                    .extend(fault.map(|fault| file.diagnostic(fault)));
+                let problem = if verdict.decision != case.decision {
+                    format!("expected {}, got {}", case.decision, verdict.decision)
+                } else if !sandboxes.is_empty() && sandboxes != found {
+                    let expected = sandboxes.join("+");
+                    format!("expected sandbox {expected}, got {}", verdict.grant.name)
+                } else {
+                    continue;
+                };
+                let fault = Fault::new(problem, example.span.clone()).help(verdict.reason);
+                result.failures.push(file.diagnostic(fault));
             }
         }
     }
@@ -92,28 +78,20 @@ impl Policy {
     fn try_example(&self, tool: &str, example: &str) -> Verdict {
         let cwd = &self.places().workspace;
         let decide = |target| self.decide(&Call { tool, target });
-        let (path, (host, port)) = (self.example_path(example), endpoint(example));
+        let path = &resolve(&self.places().anchor(example.as_ref(), cwd));
+        let on_path = |access| decide(Target::Path { path, access });
+        let (host, port) = endpoint(example);
         let grant = self.sandbox_at(WORKSPACE);
         let refusal = match Subject::named(tool) {
             Some(Subject::Bash | Subject::Monitor) => {
                 return decide(Target::Line { text: example, cwd });
             }
             Some(Subject::Unsandboxed) => return self.decide_escape(example, cwd),
-            Some(Subject::File(access)) => {
-                return decide(Target::Path {
-                    path: &path,
-                    access,
-                });
-            }
-            Some(Subject::Search) => {
-                return decide(Target::Path {
-                    path: &path,
-                    access: Access::Read,
-                });
-            }
+            Some(Subject::File(access)) => return on_path(access),
+            Some(Subject::Search) => return on_path(Access::Read),
             Some(Subject::Fetch) => return decide(Target::Host { host: &host, port }),
             Some(Subject::Plain | Subject::Grant) | None => return decide(Target::None),
-            Some(Subject::Path(access)) => match grant.path(&path, access) {
+            Some(Subject::Path(access)) => match grant.path(path, access) {
                 Ruling::Denied(rule) => Some(format!("it is denied by {rule}")),
                 Ruling::Protected(_) | Ruling::Own => Some("it is protected".to_owned()),
                 Ruling::Granted | Ruling::Unmentioned => None,
@@ -122,46 +100,28 @@ impl Policy {
                 .host_denial(&host, port)
                 .map(|rule| format!("it is denied by {rule}")),
             Some(Subject::Exec) => Line::parse(example).commands().find_map(|command| {
-                let argv: Vec<_> = command
-                    .words()
-                    .iter()
-                    .map(|word| word.text().to_owned())
-                    .collect();
+                let argv: Vec<_> = command.words.iter().map(|it| it.text.clone()).collect();
                 let rule = grant.denials.exec.denial(Path::new(argv.first()?), &argv)?;
                 Some(format!("it is denied by {rule}"))
             }),
         };
-        let decision = if refusal.is_some() {
-            Decision::Deny
-        } else {
-            Decision::Allow
-        };
-        Verdict {
-            decision,
-            basis: Basis::BuiltIn,
-            rule: None,
-            reason: refusal.unwrap_or_else(|| "nothing denies it".into()),
-            grant: grant.clone(),
+        let mut verdict = Verdict::denial("nothing denies it".into(), grant.clone());
+        match refusal {
+            Some(reason) => verdict.reason = reason,
+            None => verdict.decision = Decision::Allow,
         }
-    }
-
-    fn example_path(&self, example: &str) -> PathBuf {
-        let places = self.places();
-        resolve(&Path::new(example).strip_prefix("~").map_or_else(
-            |_| places.workspace.join(example),
-            |rest| places.home.join(rest),
-        ))
+        verdict
     }
 }
 
 /// Reads a URL, or a host with or without a port.
 fn endpoint(example: &str) -> (String, u16) {
-    let url = url::Url::parse(&if example.contains("://") {
-        example.to_owned()
+    let scheme = if example.contains("://") {
+        ""
     } else {
-        format!("https://{example}")
-    })
-    .ok();
+        "https://"
+    };
+    let url = url::Url::parse(&format!("{scheme}{example}")).ok();
     let found = url.and_then(|url| {
         Some((
             url.host_str()?.trim_matches(['[', ']']).to_owned(),

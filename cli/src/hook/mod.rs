@@ -163,10 +163,10 @@ impl<'a> Guard<'a> {
             return Err(review.refuse(reason).into());
         }
         if review.request().name == "Grep" {
-            match search::fence(&review, &self.engine) {
-                Ok(Some(fence)) => {
-                    answer.input = Some(fence.input);
-                    answer.notes.push(fence.note);
+            match search::without_hidden_files(&review, &self.engine) {
+                Ok(Some(search)) => {
+                    answer.input = Some(search.input);
+                    answer.notes.push(search.note);
                 }
                 Ok(None) => {}
                 Err(error) => return Err(review.refuse(format!("{error:#}")).into()),
@@ -234,11 +234,8 @@ fn explain(review: &Review) -> String {
 /// The denial that takes the place of a question, for a client that cannot put one.
 fn how_to_allow(review: &Review) -> String {
     let ruling = review.ruling();
-    let asking = ruling
-        .verdict
-        .rule
-        .as_ref()
-        .filter(|_| ruling.verdict.basis == Basis::Rule(Decision::Ask));
+    let is_asked_by_rule = ruling.verdict.basis == Basis::Rule(Decision::Ask);
+    let asking = ruling.verdict.rule.as_ref().filter(|_| is_asked_by_rule);
     let remedy = match (asking, review.suggestion()) {
         (Some(rule), _) => format!("change the rule at {rule}, or do this themselves"),
         (None, Some(rule)) => format!("add `{rule}` to .toolgate/policy and run `toolgate trust`"),

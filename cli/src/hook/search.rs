@@ -18,18 +18,18 @@ const MAX_EXCLUSIONS: usize = 500;
 const NAMED: usize = 5;
 
 /// A search that leaves the hidden files out.
-pub struct Fence {
+pub struct FilteredSearch {
     pub input: Value,
     /// Tells the model, so that it does not take silence for absence.
     pub note: String,
 }
 
 /// The search of `review` without the files that it may not read; `None` if there are none.
-pub fn fence(review: &Review, engine: &Engine) -> Result<Option<Fence>> {
+pub fn without_hidden_files(review: &Review, engine: &Engine) -> Result<Option<FilteredSearch>> {
     let Subject::Path { path: root, .. } = &review.ruling().subject else {
         return Ok(None);
     };
-    // With no opinion the folder is the client's own, all of which is beyond the sandbox.
+    // A call left to the client searches its own folder, all of which the sandbox would hide.
     if !root.is_dir() || review.decision().is_none() {
         return Ok(None);
     }
@@ -39,16 +39,13 @@ pub fn fence(review: &Review, engine: &Engine) -> Result<Option<Fence>> {
         "A search may not go through /proc. Search a narrower `path`, or run `rg` with Bash"
     );
     let input = &review.request().input;
-    let globs = input
-        .get("glob")
-        .and_then(Value::as_str)
-        .unwrap_or_default();
+    let globs = input.get("glob").and_then(Value::as_str).unwrap_or("");
     let cwd = engine.cwd();
-    let screen = Screen {
+    let filter = ReadFilter {
         sandbox: review.sandbox(),
         withheld: engine.judge().policy().withheld("Grep", root),
     };
-    let hidden = hidden_under(root, overrides(globs, &cwd)?, &screen)?;
+    let hidden = hidden_under(root, overrides(globs, &cwd)?, &filter)?;
     let starts = [root.as_path(), &cwd, engine.workspace()];
     let exclusions: BTreeSet<_> = hidden.iter().map(|path| exclusion(path, &starts)).collect();
     if exclusions.is_empty() {
@@ -60,21 +57,14 @@ pub fn fence(review: &Review, engine: &Engine) -> Result<Option<Fence>> {
         root.display()
     );
 
-    let named: Vec<_> = hidden
-        .iter()
-        .take(NAMED)
-        .map(|path| path.to_string_lossy())
-        .collect();
-    let more = if hidden.len() > NAMED {
-        ", and more"
-    } else {
-        ""
-    };
+    let named = hidden.iter().take(NAMED);
+    let named: Vec<_> = named.map(|path| path.to_string_lossy()).collect();
+    let more = hidden.get(NAMED).map_or("", |_| ", and more");
     // Among ripgrep's globs the last one to match decides.
     let globs: Vec<_> = split(globs)
         .chain(exclusions.iter().map(String::as_str))
         .collect();
-    Ok(Some(Fence {
+    Ok(Some(FilteredSearch {
         input: super::with_field(input.clone(), "glob", globs.join(" ")),
         note: format!(
             "toolgate left out of this search what may not be read: {}{more}.",
@@ -100,21 +90,15 @@ fn overrides(globs: &str, cwd: &Path) -> Result<Override> {
     for glob in split(globs).filter(|glob| !glob.starts_with('!')) {
         builder.add(glob)?;
         // Which folder ripgrep matches from is the client's choice, so the last name alone counts too.
-        builder
-            .add(
-                glob.trim_end_matches('/')
-                    .rsplit('/')
-                    .next()
-                    .unwrap_or(glob),
-            )
-            .ok();
+        let name = glob.trim_end_matches('/').rsplit('/').next();
+        builder.add(name.unwrap_or(glob)).ok();
     }
     Ok(builder.build()?)
 }
 
 /// What may not be read in each folder that ripgrep would enter, whether git ignores it or not.
-fn hidden_under(root: &Path, overrides: Override, screen: &Screen) -> Result<Vec<PathBuf>> {
-    let entering = screen.clone();
+fn hidden_under(root: &Path, overrides: Override, filter: &ReadFilter) -> Result<Vec<PathBuf>> {
+    let entering = filter.clone();
     let folders = WalkBuilder::new(root)
         .hidden(false)
         .git_global(false)
@@ -133,7 +117,7 @@ fn hidden_under(root: &Path, overrides: Override, screen: &Screen) -> Result<Vec
             let (path, kind) = (entry.path(), entry.file_type()?);
             seen += 1;
             // ripgrep follows no symlink that it comes across.
-            if !kind.is_symlink() && screen.hides(&path, kind.is_dir()) {
+            if !kind.is_symlink() && filter.hides(&path, kind.is_dir()) {
                 hidden.push(path);
             }
         }
@@ -149,12 +133,12 @@ fn hidden_under(root: &Path, overrides: Override, screen: &Screen) -> Result<Vec
 
 /// What toolgate's own `Grep` would leave out.
 #[derive(Clone)]
-struct Screen {
+struct ReadFilter {
     sandbox: Sandbox,
     withheld: Withheld,
 }
 
-impl Screen {
+impl ReadFilter {
     fn hides(&self, path: &Path, is_dir: bool) -> bool {
         let grant = self.sandbox.grant();
         let is_open_folder = || is_dir && grant.directory(path, Access::Read) == Ruling::Granted;

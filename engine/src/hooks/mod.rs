@@ -119,13 +119,8 @@ impl Hooks {
     /// Has the first `WorktreeCreate` hook, if there is one, make a checkout. Returns its folder.
     pub async fn create_worktree(&self, name: &str) -> Result<Option<PathBuf>, HookError> {
         let event = Event::WorktreeCreate;
-        let Some(hook) = self
-            .setup
-            .config
-            .hooks
-            .iter()
-            .find(|hook| hook.event == event)
-        else {
+        let hooks = &self.setup.config.hooks;
+        let Some(hook) = hooks.iter().find(|hook| hook.event == event) else {
             return Ok(None);
         };
         let reply = self
@@ -153,12 +148,8 @@ impl Hooks {
         fields: Value,
     ) -> Vec<(&Hook, Result<Reply, HookError>)> {
         let input = &self.input(event, fields);
-        let hooks = self
-            .setup
-            .config
-            .hooks
-            .iter()
-            .filter(|hook| hook.applies(event, names));
+        let hooks = self.setup.config.hooks.iter();
+        let hooks = hooks.filter(|hook| hook.applies(event, names));
         join_all(hooks.map(|hook| async move { (hook, self.call(hook, input).await) })).await
     }
 

@@ -9,7 +9,7 @@ use toolgate_sandboxes::process::{Confinement, End};
 
 use super::reply::Reply;
 use super::{Event, Hook, HookError, Hooks};
-use crate::program::{self, PROJECT_VARIABLES, Piped, Program};
+use crate::program::{self, PROJECT_VARIABLES, Program};
 use crate::text::head;
 
 /// Room for an `updatedInput` with a large file in it.
@@ -29,20 +29,16 @@ impl Hooks {
 
     async fn converse(&self, hook: &Hook, text: &str) -> io::Result<(End, String, String)> {
         let program = self.program(hook)?;
-        let Piped {
-            mut running,
-            mut input,
-            output,
-            errors,
-        } = program.start(&self.launcher, Confinement::None).await?;
+        let mut piped = program.start(&self.launcher, Confinement::None).await?;
+        let mut input = piped.input;
         let feeding = async move {
             // A hook is free not to read its input.
             let _ = input.write_all(text.as_bytes()).await;
             Ok(())
         };
-        let ending = async { Ok(running.wait().await.end) };
+        let ending = async { Ok(piped.running.wait().await.end) };
         let (end, output, errors, ()) =
-            tokio::try_join!(ending, read(output), read(errors), feeding)?;
+            tokio::try_join!(ending, read(piped.output), read(piped.errors), feeding)?;
         Ok((end, output, errors))
     }
 
@@ -59,13 +55,8 @@ impl Hooks {
             ),
             Some(args) => {
                 let path = program::find(&hook.command, &folders, &places)?;
-                let args = args
-                    .iter()
-                    .map(|word| program::expand(word, &places).into());
-                (
-                    path.clone(),
-                    std::iter::once(path.into()).chain(args).collect(),
-                )
+                let argv = program::argv(&path, args, &places);
+                (path, argv)
             }
         };
 

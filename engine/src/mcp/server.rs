@@ -30,7 +30,7 @@ use crate::text::tail;
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
 const MAX_PAGES_OF_TOOLS: usize = 100;
 /// How much of a server's standard error is kept, to say why it failed.
-const LAST_WORDS_BYTES: usize = 2000;
+const STDERR_TAIL_BYTES: usize = 2000;
 /// How long a server that has closed its output gets to exit by itself, so that its status is known.
 const GRACE: Duration = Duration::from_millis(500);
 
@@ -53,7 +53,7 @@ struct Link {
 struct Process {
     running: Running,
     sandbox: Sandbox,
-    last_words: Arc<Mutex<Vec<u8>>>,
+    stderr_tail: Arc<Mutex<Vec<u8>>>,
     listening: AbortOnDropHandle<()>,
 }
 
@@ -105,10 +105,8 @@ impl Server {
         permit: &Permit,
     ) -> Result<CallToolResult, (Status, String)> {
         let failed = |status, cause| {
-            (
-                status,
-                format!("The MCP server `{}` failed: {cause}", self.name),
-            )
+            let text = format!("The MCP server `{}` failed: {cause}", self.name);
+            (status, text)
         };
         let mut slot = self.link.lock().await;
         let link = match slot
@@ -129,7 +127,7 @@ impl Server {
             answer = tokio::time::timeout(limit, client.call_tool(request)) => answer,
             _ = process.running.wait() => Ok(Err(ServiceError::TransportClosed)),
         };
-        // What the server did since its last call is put down to this one.
+        // The server's sandbox outlives calls, so all that it recorded since the last one counts as this call's.
         permit
             .walls()
             .recorder()
@@ -163,12 +161,8 @@ impl Server {
         for lifecycle in [ClientLifecycleMode::Initialize, newer] {
             let (process, transport) = self.launch(session).await?;
             let limit = self.settings.startup_timeout;
-            let cause = match tokio::time::timeout(
-                limit,
-                identity().serve_with_lifecycle(transport, lifecycle),
-            )
-            .await
-            {
+            let serving = identity().serve_with_lifecycle(transport, lifecycle);
+            let cause = match tokio::time::timeout(limit, serving).await {
                 Ok(Ok(client)) => return Ok(Link { client, process }),
                 Ok(Err(ClientInitializeError::JsonRpcError(error))) => {
                     refusal = error.message.into_owned();
@@ -187,26 +181,17 @@ impl Server {
     async fn launch(&self, session: &Session) -> Result<(Process, Transport), String> {
         let sandbox = session.judge().sandboxes.sandbox(Arc::clone(&self.grant));
         let started = self.spawn(session, &sandbox).await;
-        let Piped {
-            running,
-            input,
-            output,
-            errors,
-        } = started.map_err(|error| error.to_string())?;
-        let last_words = Arc::default();
-        let listening =
-            AbortOnDropHandle::new(tokio::spawn(keep_end(errors, Arc::clone(&last_words))));
-        let transport =
-            Transport::new_client(output, input).with_max_line_length(MAX_MESSAGE_BYTES);
-        Ok((
-            Process {
-                running,
-                sandbox,
-                last_words,
-                listening,
-            },
-            transport,
-        ))
+        let piped = started.map_err(|error| error.to_string())?;
+        let stderr_tail = Arc::default();
+        let listening = tokio::spawn(keep_end(piped.errors, Arc::clone(&stderr_tail)));
+        let process = Process {
+            running: piped.running,
+            sandbox,
+            stderr_tail,
+            listening: AbortOnDropHandle::new(listening),
+        };
+        let transport = Transport::new_client(piped.output, piped.input);
+        Ok((process, transport.with_max_line_length(MAX_MESSAGE_BYTES)))
     }
 
     async fn spawn(&self, session: &Session, sandbox: &Sandbox) -> std::io::Result<Piped> {
@@ -214,21 +199,12 @@ impl Server {
         let places = setup.project_places();
         let folders = program::search_path(&setup.env, &[&places.workspace, setup.workspace()]);
         let path = program::find(&self.settings.command, &folders, &places)?;
-        let args = self
-            .settings
-            .args
-            .iter()
-            .map(|word| program::expand(word, &places).into());
+        let env = self.settings.env.iter();
         let program = Program {
-            argv: std::iter::once(path.clone().into()).chain(args).collect(),
+            argv: program::argv(&path, &self.settings.args, &places),
             path,
             cwd: setup.workspace().to_owned(),
-            env: self
-                .settings
-                .env
-                .iter()
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect(),
+            env: env.map(|(key, value)| (key.into(), value.into())).collect(),
             timeout: None,
         };
         let confinement = Confinement::Sandboxed {
@@ -245,7 +221,7 @@ impl Process {
     async fn post_mortem(mut self, cause: &str) -> String {
         let end = tokio::time::timeout(GRACE, self.running.wait()).await;
         let mut text = match end.map(|outcome| outcome.end) {
-            // Most servers do so when they are hung up on, which says nothing of why they were.
+            // Most servers exit with 0 when their input closes, so the status alone explains nothing.
             Ok(End::Exited(0)) => format!("{cause}, and it exited with status 0"),
             Ok(End::Exited(status)) => format!("it exited with status {status}"),
             Ok(End::Signalled(signal)) => format!("signal {signal} ended it"),
@@ -260,11 +236,11 @@ impl Process {
             }
         };
         let _ = tokio::time::timeout(GRACE, self.listening).await;
-        let last_words = String::from_utf8_lossy(&self.last_words.lock()).into_owned();
-        if !last_words.trim().is_empty() {
+        let stderr_tail = String::from_utf8_lossy(&self.stderr_tail.lock()).into_owned();
+        if !stderr_tail.trim().is_empty() {
             text += &format!(
                 "\nIt last said: {}",
-                tail(last_words.trim(), LAST_WORDS_BYTES)
+                tail(stderr_tail.trim(), STDERR_TAIL_BYTES)
             );
         }
         for refusal in self.sandbox.recorder().report().refused.iter().take(3) {
@@ -300,7 +276,7 @@ async fn keep_end(mut stream: Receiver, kept: Arc<Mutex<Vec<u8>>>) {
     while let Ok(1..) = stream.read_buf(&mut chunk).await {
         let mut kept = kept.lock();
         kept.append(&mut chunk);
-        let excess = kept.len().saturating_sub(LAST_WORDS_BYTES);
+        let excess = kept.len().saturating_sub(STDERR_TAIL_BYTES);
         kept.drain(..excess);
     }
 }

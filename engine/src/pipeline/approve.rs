@@ -69,10 +69,8 @@ pub(super) fn escalate_trial(state: &mut CallState, refused: Vec<Refusal>) -> St
     state.ruling.wanted = Some(wanted);
     state.refused = refused;
     if state.judge.policy.is_read_only() {
-        return Err(state.deny(
-            Decider::Rule,
-            format!("{} This session only reads.", state.reason),
-        ));
+        let reason = format!("{} This session only reads.", state.reason);
+        return Err(state.deny(Decider::Rule, reason));
     }
     Ok(())
 }
@@ -161,10 +159,8 @@ async fn ask_about_host(running: Arc<CallState>, host: String) -> Step<()> {
         net: vec![host],
         ..Permissions::default()
     };
-    running
-        .judge
-        .request(&mut ruling, wanted, &running.call.cwd);
     let mut state = (*running).clone();
+    state.judge.request(&mut ruling, wanted, &state.call.cwd);
     state.set_ruling(ruling);
     if state.decision != Decision::Ask {
         return Err(state.deny(Decider::Rule, state.reason.clone()));
@@ -180,30 +176,19 @@ async fn put(state: &CallState, request: &ApprovalRequest) -> Step<Approval> {
         return Err(state.deny(Decider::Engine, "Nobody can be asked.".to_owned()));
     };
     let session = Arc::clone(&state.call.session);
-    let message = format!(
-        "{} needs approval: {}",
-        request.name,
-        head(&state.request.gist(), 200)
-    );
+    let gist = state.request.gist();
+    let message = format!("{} needs approval: {}", request.name, head(&gist, 200));
     let tasks = &state.call.session.tasks;
     tasks.spawn(async move { session.notify_user("permission_prompt", &message).await });
 
-    let asked = sentence(&state.reason);
     let answer = state.call.wait_for(approver.approve(request));
-    match state.unless_cancelled(answer).await? {
-        Ok(Approval::No(None)) => {
-            Err(state.deny(Decider::Person, format!("{asked} The user said no.")))
-        }
-        Ok(Approval::No(Some(words))) => Err(state.deny(
-            Decider::Person,
-            format!("{asked} The user said no: {words}"),
-        )),
-        Ok(yes) => Ok(yes),
-        Err(error) => Err(state.deny(
-            Decider::Engine,
-            format!("{asked} No approval came: {error}"),
-        )),
-    }
+    let (by, outcome) = match state.unless_cancelled(answer).await? {
+        Ok(Approval::No(None)) => (Decider::Person, "The user said no.".to_owned()),
+        Ok(Approval::No(Some(words))) => (Decider::Person, format!("The user said no: {words}")),
+        Ok(yes) => return Ok(yes),
+        Err(error) => (Decider::Engine, format!("No approval came: {error}")),
+    };
+    Err(state.deny(by, format!("{} {outcome}", sentence(&state.reason))))
 }
 
 fn request_for(state: &CallState) -> ApprovalRequest {
@@ -224,10 +209,8 @@ fn request_for(state: &CallState) -> ApprovalRequest {
 /// The rule that "always" would save. There is none for a grant or an escape, which cover one call,
 /// nor when a hook asks, since it would ask again whatever the rules say.
 pub(super) fn suggestion(state: &CallState) -> Option<String> {
-    let call = state
-        .ruling
-        .subject
-        .as_call(&state.request.name, &state.call.cwd);
+    let (subject, name) = (&state.ruling.subject, &state.request.name);
+    let call = subject.as_call(name, &state.call.cwd);
     let savable = state.ruling.kind == Kind::Call && state.by == Decider::Rule;
     savable.then(|| state.judge.policy.suggest(&call)).flatten()
 }

@@ -97,26 +97,6 @@ fn denied(tool_use_id: String, text: &str) -> ToolResult {
         tool_use_id,
         is_error: true,
         content: Content::Text(head(text, MAX_OUTPUT_CHARS).to_owned()),
-        meta: Meta::denied(),
-    }
-}
-
-impl Meta {
-    pub(super) fn denied() -> Self {
-        Self {
-            decision: Decision::Deny,
-            verdict: Decision::Deny,
-            rule: None,
-            sandbox: None,
-            tier: None,
-            exit_code: None,
-            timed_out: false,
-            refused: Vec::new(),
-            changed: Vec::new(),
-            truncated: false,
-            failed: false,
-            task_id: None,
-            cwd: None,
-        }
+        meta: Meta::default(),
     }
 }

@@ -58,14 +58,12 @@ pub struct CallOptions {
     pub step_aside: bool,
 }
 
+pub(crate) type Accepted = (Arc<About>, Box<dyn Invocation>);
+
 /// Where the pipeline finds tools.
 pub(crate) trait ToolSource: Send + Sync {
     /// Checks `input` against the named tool's input type and its own validation.
-    fn accept(
-        &self,
-        name: &str,
-        input: &Value,
-    ) -> Result<(Arc<About>, Box<dyn Invocation>), InputError>;
+    fn accept(&self, name: &str, input: &Value) -> Result<Accepted, InputError>;
 }
 
 /// A tool together with input that it has accepted.

@@ -44,19 +44,16 @@ impl Permit {
             Decision::Try => state.judge.policy.readonly(),
             _ => Arc::clone(&state.ruling.verdict.grant),
         };
-        let (about, is_escape) = (
-            state.about.as_deref(),
-            state.ruling.kind == Kind::Unsandboxed,
-        );
+        let about = state.about.as_deref();
+        let is_escape = state.ruling.kind == Kind::Unsandboxed;
         let is_line = matches!(state.ruling.subject, Subject::Line { .. });
         let is_process = is_line || about.is_some_and(|about| about.sandbox.is_some());
         let tier = if is_process && !is_escape {
             let tier = state.call.session.shared.launcher.tier();
             Some(tier.map_err(|error| failed(&error))?.to_string())
         } else {
-            about
-                .and_then(|about| about.module.as_ref())
-                .map(|_| "wasi".to_owned())
+            let is_plugin = about.is_some_and(|about| about.module.is_some());
+            is_plugin.then(|| "wasi".to_owned())
         };
         let can_change = match is_line {
             true => is_escape || grant.can_change(),
@@ -155,6 +152,10 @@ impl Permit {
         preface: &str,
     ) -> Result<Arc<Job>, ToolError> {
         let call = &self.state.call;
+        let description = match self.subject() {
+            Subject::Line { text, .. } if description.is_empty() => text,
+            _ => description,
+        };
         // The run that follows a stopped trial goes on as the trial's job.
         let job = match call.job.get() {
             Some(job) => job,
@@ -225,7 +226,7 @@ impl Permit {
             rule: self.state.rule(),
             sandbox: Some(self.sandbox_name().to_owned()),
             tier: self.tier.clone(),
-            ..Meta::denied()
+            ..Meta::default()
         }
     }
 

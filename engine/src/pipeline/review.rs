@@ -134,10 +134,7 @@ fn rule_for_client(call: ClientCall, state: &mut CallState) -> Result<Vec<PathBu
         let mut ruling = judge.rule_on(&tool, subject, cwd)?;
         let verdict = &mut ruling.verdict;
         match &ruling.subject {
-            Subject::Path {
-                path,
-                access: Access::Write,
-            } => writes.push(path.clone()),
+            Subject::Path { path, access } if *access == Access::Write => writes.push(path.clone()),
             Subject::Line { .. } if verdict.decision != Decision::Deny => {
                 let rules = call.input_rules.iter();
                 rules.for_each(|rule| rule.apply(&state.request.input, verdict));
@@ -187,7 +184,12 @@ fn check_one_meaning(judge: &Judge, path: &Path, cwd: &Path) -> Result<(), Input
     let text = path.to_string_lossy();
     let trimmed = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     let mut tidied = PathBuf::new();
-    for part in judge.anchor(trimmed.as_ref(), cwd).components() {
+    for part in judge
+        .policy
+        .places()
+        .anchor(trimmed.as_ref(), cwd)
+        .components()
+    {
         match part {
             Component::ParentDir => _ = tidied.pop(),
             name => tidied.push(name),
@@ -200,12 +202,8 @@ fn check_one_meaning(judge: &Judge, path: &Path, cwd: &Path) -> Result<(), Input
 }
 
 /// Whether the policy has anything to say about a call that would otherwise be left to the client.
-fn has_opinion(
-    tool: &str,
-    Ruling {
-        verdict, subject, ..
-    }: &Ruling,
-) -> bool {
+fn has_opinion(tool: &str, ruling: &Ruling) -> bool {
+    let (verdict, subject) = (&ruling.verdict, &ruling.subject);
     let is_nameable = *subject == Subject::None && toolgate_policy::is_tool(tool);
     match verdict.decision {
         // `default deny` covers every tool that the policy could have allowed by name.

@@ -55,18 +55,9 @@ impl PluginTool {
     }
 
     fn output(&self, outcome: Outcome) -> Output {
-        let Outcome {
-            end,
-            stdout,
-            stderr,
-        } = outcome;
-        let module = self
-            .plugin
-            .manifest
-            .module
-            .file_name()
-            .unwrap_or_default()
-            .display();
+        let (end, stdout, stderr) = (outcome.end, outcome.stdout, outcome.stderr);
+        let module = self.plugin.manifest.module.file_name();
+        let module = module.unwrap_or_default().display();
         let (status, note) = match &end {
             End::Exited(0) => (Status::Ok, None),
             End::Exited(_) if !stderr.is_empty() => (Status::Error, None),

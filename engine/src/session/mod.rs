@@ -40,7 +40,7 @@ pub(crate) struct Session {
     pub(crate) ending: CancellationToken,
     pub(crate) origin: Origin,
     pub(crate) read_only: AtomicBool,
-    parent: Option<Arc<Session>>,
+    pub(crate) parent: Option<Arc<Session>>,
 }
 
 /// What a session shares with its subagents' sessions.
@@ -74,31 +74,6 @@ pub struct Denial {
 }
 
 impl Session {
-    pub(crate) fn new(
-        shared: Arc<Shared>,
-        origin: Origin,
-        tools: Arc<dyn ToolList>,
-        cwd: PathBuf,
-        parent: Option<&Arc<Self>>,
-    ) -> Self {
-        let sandboxes = shared.rules.read().judge.sandboxes.clone();
-        Self {
-            shared,
-            tools,
-            cwd: Mutex::new(cwd),
-            calls: AtomicU64::new(0),
-            queue: Queue::default(),
-            jobs: Jobs::default(),
-            file_versions: FileVersions::default(),
-            overflow_files: Arc::new(OverflowFiles::new(sandboxes)),
-            tasks: TaskTracker::new(),
-            ending: parent.map_or_else(CancellationToken::new, |p| p.ending.child_token()),
-            origin,
-            read_only: AtomicBool::new(false),
-            parent: parent.cloned(),
-        }
-    }
-
     pub(crate) fn workspace(&self) -> &Path {
         &self.origin.workspace
     }

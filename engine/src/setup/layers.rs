@@ -23,19 +23,15 @@ impl Setup {
             managed.into_iter().chain([chosen]).collect()
         } else {
             let user = policy_in(&self.dirs.config, Layer::Trusted)?;
-            let layers = [
-                Some(Source::embedded()),
-                managed,
-                user,
-                self.project_policy()?,
-            ];
+            let project = self.project_policy()?;
+            let layers = [Some(Source::embedded()), managed, user, project];
             layers.into_iter().flatten().collect()
         };
         Ok(())
     }
 
-    /// What the policies that `--policy` replaces include. Other sessions go by those files, so
-    /// this one may not change them; one that does not load guards nothing, and stops nothing here.
+    /// What the policies that `--policy` replaces include. Other sessions use those files, so
+    /// this one may not change them. A replaced policy that does not load is skipped.
     pub(super) fn replaced_includes(&self) -> Vec<PathBuf> {
         if self.options.policy.is_none() {
             return Vec::new();
@@ -118,12 +114,8 @@ impl Setup {
             trust.config =
                 config_pins(&path, &text, &Config::parse(&text, &path, places)?, places)?;
         }
-        let files: Vec<_> = trust
-            .policy
-            .keys()
-            .chain(trust.config.keys())
-            .cloned()
-            .collect();
+        let pinned = trust.policy.keys().chain(trust.config.keys());
+        let files: Vec<_> = pinned.cloned().collect();
         if !files.is_empty() {
             trust.write(&self.dirs)?;
         }
@@ -159,11 +151,8 @@ impl Setup {
             Some(source) => source.text,
             None => String::new(),
         };
-        let separator = if text.is_empty() || text.ends_with('\n') {
-            ""
-        } else {
-            "\n"
-        };
+        let is_open = !text.is_empty() && !text.ends_with('\n');
+        let separator = if is_open { "\n" } else { "" };
         let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
         append(path, &format!("{separator}{rule}{newline}")).map_err(SetupError::at(path))?;
 
@@ -190,10 +179,7 @@ impl Setup {
 }
 
 fn is_from(source: &Source, path: &Path) -> bool {
-    source
-        .path
-        .as_ref()
-        .is_some_and(|own| resolve(own) == resolve(path))
+    source.path.as_deref().map(resolve) == Some(resolve(path))
 }
 
 /// The policy in `folder`, if there is one. One that is there but cannot be read is an error,

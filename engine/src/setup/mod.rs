@@ -186,11 +186,8 @@ impl Setup {
         };
         setup.load_policies()?;
         let config_files = setup.load_config()?;
-        let chosen_log = setup
-            .options
-            .audit
-            .as_ref()
-            .or(setup.config.audit.path.as_ref());
+        let configured = setup.config.audit.path.as_ref();
+        let chosen_log = setup.options.audit.as_ref().or(configured);
         setup.log = chosen_log.map_or_else(|| setup.dirs.state.join("audit.jsonl"), Clone::clone);
         setup.sources.own = setup.own_files(config_files);
         Ok(setup)
@@ -245,14 +242,8 @@ impl Setup {
         let mut secret = self.config.audit.secrets();
         secret.push(state);
         // Other sessions write the configured log even while this one is told to write another.
-        let logs = self
-            .config
-            .audit
-            .path
-            .iter()
-            .chain([&self.log])
-            .cloned()
-            .collect();
+        let configured = self.config.audit.path.iter();
+        let logs = configured.chain([&self.log]).cloned().collect();
         OwnFiles {
             frozen: in_both_spellings(frozen),
             secret: in_both_spellings(secret),
@@ -263,10 +254,8 @@ impl Setup {
 
 /// Each path, and what it leads to: swapping a symlink on the way does as much as changing the file.
 fn in_both_spellings(paths: Vec<PathBuf>) -> Vec<PathBuf> {
-    let mut both: Vec<_> = paths
-        .into_iter()
-        .flat_map(|path| [resolve(&path), path])
-        .collect();
+    let both = paths.into_iter().flat_map(|path| [resolve(&path), path]);
+    let mut both: Vec<_> = both.collect();
     both.dedup();
     both
 }

@@ -99,12 +99,8 @@ impl Shell {
 
     /// Waits until no process is left, and says how the line ended. The text is the caller's to fill in.
     pub(crate) async fn finish(mut self, permit: &Permit) -> Output {
-        let mut outcome = match self
-            .control
-            .stopping
-            .run_until_cancelled(self.running.wait())
-            .await
-        {
+        let stopping = &self.control.stopping;
+        let mut outcome = match stopping.run_until_cancelled(self.running.wait()).await {
             Some(outcome) => outcome,
             None => {
                 self.running.stop();
@@ -135,11 +131,10 @@ fn conclude(outcome: Outcome) -> Output {
         }
         End::Limit(limit) => (Status::Limit, None, Some(passed(limit))),
         End::NeedsMore => (Status::NeedsMore, None, None),
-        End::Stopped => (
-            Status::Stopped,
-            None,
-            Some("Stopped before it finished.".to_owned()),
-        ),
+        End::Stopped => {
+            let note = "Stopped before it finished.".to_owned();
+            (Status::Stopped, None, Some(note))
+        }
         End::Failed(cause) => {
             let note = format!("The sandbox failed, and the command was ended: {cause}");
             (Status::Error, None, Some(note))

@@ -49,10 +49,8 @@ impl Control {
 
     /// Marks `output` if too much was written, even by a line that then exited before it could be stopped.
     pub(crate) fn mark_excess(&self, output: &mut Output) {
-        if let Some(note) = self
-            .excess
-            .get()
-            .filter(|_| output.status != Status::NeedsMore)
+        if let Some(note) = self.excess.get()
+            && output.status != Status::NeedsMore
         {
             output.status = Status::Limit;
             output.exit_code = None;

@@ -145,11 +145,9 @@ impl Streams {
                 true => (&self.input).read(buffer),
                 false => Err(io::ErrorKind::WouldBlock.into()),
             });
-            if !read
-                .as_ref()
-                .is_err_and(|e| e.kind() == io::ErrorKind::WouldBlock)
-            {
-                return read;
+            match read {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                read => return read,
             }
         }
     }
@@ -165,11 +163,11 @@ impl Streams {
     }
 }
 
-/// One pipe's way to the caller.
+/// Copies one of the command's output pipes to the caller.
 struct Relay {
     reader: Option<OutputPipe>,
     destination: Arc<File>,
-    /// Whether output is held back until the trial is known to stand. A terminal is not made to
+    /// Whether output is held back until it is known that no second run follows. A terminal is not made to
     /// wait: there the prompt marks where the trial's output ends.
     holding: bool,
     held: Option<File>,
@@ -247,10 +245,8 @@ impl Write for BlockingWriter {
         loop {
             match self.0.write(bytes) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    poll(
-                        &mut [PollFd::new(self.0.as_fd(), PollFlags::POLLOUT)],
-                        PollTimeout::NONE,
-                    )?;
+                    let room = PollFd::new(self.0.as_fd(), PollFlags::POLLOUT);
+                    poll(&mut [room], PollTimeout::NONE)?;
                 }
                 written => return written,
             }

@@ -32,7 +32,7 @@ pub(super) struct Input {
     /// The questions.
     #[schemars(length(min = 1, max = 4))]
     questions: Vec<Question>,
-    // Some hosts add the answers to the input. Here a model could have, so they count for nothing.
+    // Some hosts add the answers to the input. They are ignored, since the model could forge them.
     #[serde(rename = "answers")]
     #[schemars(skip)]
     _answers: Option<Value>,

@@ -126,13 +126,8 @@ async fn captured(
     let capture = Capture::new(&permit.session().overflow_files, MAX_OUTPUT_CHARS);
     let control = Control::new(permit);
     let (mut reader, pipe) = OutputPipe::new(&control)?;
-    let shell = Shell::start(
-        permit,
-        &control,
-        [no_input()?, pipe.try_clone()?, pipe],
-        timeout,
-    )
-    .await?;
+    let stdio = [no_input()?, pipe.try_clone()?, pipe];
+    let shell = Shell::start(permit, &control, stdio, timeout).await?;
     let reading = async {
         while let Some(bytes) = reader.next().await {
             capture.push(bytes);
@@ -150,19 +145,15 @@ async fn captured(
         None => {
             let preface = match detach_after {
                 Some(wait) if !wait.is_zero() => {
-                    format!(
-                        "{}\n\nStill going after {wait:?}. ",
-                        capture.last(NOTIFIED_CHARS)
-                    )
+                    let so_far = capture.last(NOTIFIED_CHARS);
+                    format!("{so_far}\n\nStill going after {wait:?}. ")
                 }
                 _ => String::new(),
             };
-            let name = if input.description.is_empty() {
-                &input.command
-            } else {
-                &input.description
-            };
-            if let Err(error) = permit.detach(name, Some(&capture), preface.trim_start()) {
+
+            if let Err(error) =
+                permit.detach(&input.description, Some(&capture), preface.trim_start())
+            {
                 control.stop_for_excess(format!("The command was ended. {error}"));
             }
             running.await

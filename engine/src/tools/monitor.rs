@@ -39,7 +39,8 @@ pub(super) struct Monitor;
 #[serde(deny_unknown_fields)]
 pub(super) struct Input {
     /// The line to run. Each line of its stdout is an event.
-    command: String,
+    #[serde(rename = "command")]
+    _command: String,
     /// What is being watched, in a few words. Every notification carries it.
     #[serde(default)]
     description: String,
@@ -70,20 +71,10 @@ async fn watch(input: &Input, permit: &Permit) -> Result<Output, NotStarted> {
     let control = Control::new(permit);
     let (events, stdout) = OutputPipe::new(&control)?;
     let (mut errors, stderr) = OutputPipe::new(&control)?;
-    let shell = Shell::start(
-        permit,
-        &control,
-        [no_input()?, stdout, stderr],
-        Some(timeout),
-    )
-    .await?;
+    let stdio = [no_input()?, stdout, stderr];
+    let shell = Shell::start(permit, &control, stdio, Some(timeout)).await?;
 
-    let name = if input.description.is_empty() {
-        &input.command
-    } else {
-        &input.description
-    };
-    let job = permit.detach(name, Some(&capture), "");
+    let job = permit.detach(&input.description, Some(&capture), "");
     let relaying = async {
         let flood = match &job {
             Ok(job) => {

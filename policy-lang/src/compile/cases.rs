@@ -23,17 +23,9 @@ pub(super) fn check(file: &File, cases: &[Statement]) -> Result<(), LoadError> {
         if let Some(name) = case.patterns.iter().find(|token| !token.is_string) {
             return Err(file.error(name.fault("a test's example is a string")));
         }
-        if let Some(clause) = case
-            .clauses
-            .iter()
-            .find(|clause| file.read(&clause.key) != "in")
-        {
-            return Err(file.error(
-                clause
-                    .key
-                    .fault("a test's only clause is `in`")
-                    .help("write the whole command in the string"),
-            ));
+        if let Some(clause) = case.clauses.iter().find(|it| file.read(&it.key) != "in") {
+            let fault = clause.key.fault("a test's only clause is `in`");
+            return Err(file.error(fault.help("write the whole command in the string")));
         }
     }
     Ok(())

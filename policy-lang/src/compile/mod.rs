@@ -81,13 +81,8 @@ pub(crate) fn compile(sources: &Sources) -> Result<Compiled, LoadError> {
         managed_programs: Programs::default(),
         declares_programs: false,
     };
-    compiler.rules.bash.reserve(
-        layers
-            .iter()
-            .flatten()
-            .map(|file| file.statements.len())
-            .sum(),
-    );
+    let statements = layers.iter().flatten().map(|file| file.statements.len());
+    compiler.rules.bash.reserve(statements.sum());
     for files in &layers {
         compiler.layer(files)?;
     }
@@ -164,11 +159,8 @@ impl<'a> Compiler<'a> {
         files: Vec<Arc<File>>,
         default: (Decision, Option<Rule>),
     ) -> Compiled {
-        self.programs.passed = self
-            .sandboxes
-            .iter()
-            .flat_map(|sandbox| sandbox.env.clone())
-            .collect();
+        let passed = self.sandboxes.iter().flat_map(|it| it.env.clone());
+        self.programs.passed = passed.collect();
         let is_guarded =
             self.declares_programs && files.iter().any(|file| file.layer == Layer::Managed);
         let guard = is_guarded.then_some(self.managed_programs);
@@ -179,13 +171,8 @@ impl<'a> Compiler<'a> {
             self.denials.exec = ExecRules(Some(Arc::new(matcher)));
         }
         let denials = Arc::new(self.denials);
-        let builtin = [Base::Readonly, Base::Workspace].map(|base| {
-            Arc::new(Grant::builtin(
-                base,
-                Arc::clone(&self.places),
-                Arc::clone(&denials),
-            ))
-        });
+        let builtin = [Base::Readonly, Base::Workspace]
+            .map(|base| Arc::new(Grant::builtin(base, self.places.clone(), denials.clone())));
         let bind = |grant| {
             Arc::new(Grant {
                 denials: Arc::clone(&denials),

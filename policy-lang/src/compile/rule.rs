@@ -148,15 +148,12 @@ impl<'a> Draft<'a> {
         let Some(clause) = clauses.next() else {
             return Ok(None);
         };
-        match (clause.values.as_slice(), clauses.next()) {
-            (_, Some(second)) => Err(self
-                .file
-                .error(second.key.fault(format!("a rule has one `{key}`")))),
-            ([value], None) if value.is_string == is_string => Ok(Some(value)),
-            _ => Err(self
-                .file
-                .error(clause.key.fault(format!("`{key}` takes {usage}")))),
-        }
+        let fault = match (clause.values.as_slice(), clauses.next()) {
+            (_, Some(second)) => second.key.fault(format!("a rule has one `{key}`")),
+            ([value], None) if value.is_string == is_string => return Ok(Some(value)),
+            _ => clause.key.fault(format!("`{key}` takes {usage}")),
+        };
+        Err(self.file.error(fault))
     }
 
     /// Refuses what would have no effect on this subject.
@@ -168,11 +165,8 @@ impl<'a> Draft<'a> {
         let is_resource = matches!(subject, Subject::Path(_) | Subject::Net | Subject::Exec);
         match (subject, self.syntax.patterns.first()) {
             (Subject::Exec, _) if decision != Decision::Deny => {
-                return fail(
-                    token,
-                    "`exec` can only be denied".into(),
-                    "for the commands of a line, write `Bash`",
-                );
+                let help = "for the commands of a line, write `Bash`";
+                return fail(token, "`exec` can only be denied".into(), help);
             }
             _ if is_resource && decision != Decision::Deny => {
                 let help = format!(
@@ -181,30 +175,18 @@ impl<'a> Draft<'a> {
                 return fail(token, format!("`{name}` can only be denied"), &help);
             }
             (_, None) if is_resource => {
-                let all = if matches!(subject, Subject::Path(_)) {
-                    "./**"
-                } else {
-                    "*"
-                };
-                return fail(
-                    token,
-                    format!("`{name}` needs a pattern"),
-                    &format!("for example: deny {name} \"{all}\""),
-                );
+                let is_path = matches!(subject, Subject::Path(_));
+                let all = if is_path { "./**" } else { "*" };
+                let help = format!("for example: deny {name} \"{all}\"");
+                return fail(token, format!("`{name}` needs a pattern"), &help);
             }
             (Subject::Grant, _) if decision == Decision::Allow => {
-                return fail(
-                    token,
-                    "a grant cannot be allowed: only the approver answers it".into(),
-                    "put what is needed in a sandbox",
-                );
+                let message = "a grant cannot be allowed: only the approver answers it";
+                return fail(token, message.into(), "put what is needed in a sandbox");
             }
             (Subject::Plain | Subject::Grant, Some(pattern)) => {
-                return fail(
-                    pattern,
-                    format!("`{name}` takes no pattern"),
-                    "remove it, or give the other tools a rule of their own",
-                );
+                let help = "remove it, or give the other tools a rule of their own";
+                return fail(pattern, format!("`{name}` takes no pattern"), help);
             }
             _ => {}
         }
@@ -227,18 +209,12 @@ impl<'a> Draft<'a> {
                 _ => (true, ""),
             };
             if !fits {
-                return fail(
-                    &clause.key,
-                    format!("`{key}` has no meaning in `{decision} {name}`"),
-                    help,
-                );
+                let message = format!("`{key}` has no meaning in `{decision} {name}`");
+                return fail(&clause.key, message, help);
             }
             if clause.values.is_empty() && key != "printing" {
-                return fail(
-                    &clause.key,
-                    "the list is empty".into(),
-                    "name at least one value",
-                );
+                let help = "name at least one value";
+                return fail(&clause.key, "the list is empty".into(), help);
             }
         }
         Ok(())
@@ -261,11 +237,8 @@ impl<'a> Draft<'a> {
         tokens: &[Token],
         parse: impl Fn(&str) -> Result<T, PatternError>,
     ) -> Result<Vec<T>, LoadError> {
-        self.scope
-            .expand(self.file, tokens)?
-            .into_iter()
-            .map(|value| value.parse(&parse))
-            .collect()
+        let values = self.scope.expand(self.file, tokens)?;
+        values.into_iter().map(|it| it.parse(&parse)).collect()
     }
 
     pub fn command_rule(&self, only_monitor: bool) -> Result<CommandRule, LoadError> {
@@ -274,16 +247,14 @@ impl<'a> Draft<'a> {
             patterns.clear();
         }
         let spellings = |clause: &Setting| Ok(self.parse(&clause.values, options)?.concat());
+        let lists = |key| {
+            self.clauses(key)
+                .map(spellings)
+                .collect::<Result<Vec<_>, LoadError>>()
+        };
         let conditions = Conditions {
-            with: self
-                .clauses("with")
-                .map(spellings)
-                .collect::<Result<_, LoadError>>()?,
-            without: self
-                .clauses("without")
-                .map(spellings)
-                .collect::<Result<Vec<_>, LoadError>>()?
-                .concat(),
+            with: lists("with")?,
+            without: lists("without")?.concat(),
             printing: self.clauses("printing").next().is_some(),
             except,
         };

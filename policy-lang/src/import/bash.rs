@@ -95,17 +95,11 @@ fn part(items: &[Item], text: &str) -> Option<Vec<String>> {
         command.input == Input::Pipe && command.words.iter().skip(1).all(|word| word.text == STAR)
     };
     let is_shell = |command: &Simple| {
-        command
-            .words
-            .first()
-            .is_some_and(|word| word.text.trim_end_matches(STAR).ends_with("sh"))
+        let program = command.words.first().map_or("", |word| &word.text);
+        program.trim_end_matches(STAR).ends_with("sh")
     };
-    if let Some(command) = commands.max_by_key(|command| {
-        (
-            is_bare_filter(command) && is_shell(command),
-            command.span.len(),
-        )
-    }) {
+    let rank = |it: &&Simple| (is_bare_filter(it) && is_shell(it), it.span.len());
+    if let Some(command) = commands.max_by_key(rank) {
         return Some(words(command));
     }
     // What does not parse, such as an unclosed quote, is cut where the trouble starts.
@@ -127,14 +121,8 @@ fn pattern_word(word: &str) -> String {
         .split_once('=')
         .filter(|(name, _)| shell::is_name(name))
     {
-        return format!(
-            "{name}={}",
-            if value.is_empty() {
-                String::new()
-            } else {
-                pattern_word(value)
-            }
-        );
+        let value = (!value.is_empty()).then(|| pattern_word(value));
+        return format!("{name}={}", value.unwrap_or_default());
     }
     let quote = |part: &str| {
         if part.is_empty() && !word.is_empty() {

@@ -8,8 +8,6 @@ mod input;
 mod paths;
 mod sandbox;
 
-use std::fmt::Write as _;
-
 use serde_json::Value;
 
 pub use self::input::InputRule;
@@ -223,15 +221,9 @@ impl Importer<'_> {
         };
         if let Some(message) = message {
             let shown: String = written.chars().take(120).collect();
-            let more = if shown.len() < written.len() {
-                "…"
-            } else {
-                ""
-            };
-            let _ = writeln!(
-                self.imported.text,
-                "# {decision} {shown:?}{more} was {message}"
-            );
+            let more = written.get(shown.len()..).filter(|rest| !rest.is_empty());
+            let more = more.map_or("", |_| "…");
+            self.line(&format!("# {decision} {shown:?}{more} was {message}"));
             let lost = rule.is_none() && decision != Decision::Allow;
             self.imported.warnings.push(Warning {
                 rule: written.into(),
@@ -245,10 +237,8 @@ impl Importer<'_> {
             let is_confined = decision != Decision::Deny
                 && matches!(tool, "Bash" | "Monitor")
                 && rule.starts_with(tool);
-            self.line(&format!(
-                "{decision:5} {rule}{}",
-                if is_confined { self.bash_sandbox } else { "" }
-            ));
+            let sandbox = if is_confined { self.bash_sandbox } else { "" };
+            self.line(&format!("{decision:5} {rule}{sandbox}"));
         }
     }
 }

@@ -22,7 +22,7 @@ pub(crate) enum Cause<'p> {
     Setting(String),
     /// It needs no rule.
     Passive,
-    /// The rule for its wrapper speaks for it.
+    /// The rule that allows its wrapper covers it.
     Covered,
     /// The line's sandbox cannot write this.
     Unwritable(PathBuf),
@@ -97,17 +97,13 @@ impl Cause<'_> {
 
     pub fn sentence(&self, subject: &str, policy: &Policy) -> String {
         let line = subject.trim().lines().next().unwrap_or_default();
-        let shown = line
-            .char_indices()
-            .nth(QUOTED)
-            .and_then(|(end, _)| line.get(..end))
-            .unwrap_or(line);
+        let shown: String = line.chars().take(QUOTED).collect();
         let more = if shown.len() < subject.trim().len() {
             "…"
         } else {
             ""
         };
-        match shown {
+        match shown.as_str() {
             "" => format!("an empty line {}", self.phrase(policy)),
             _ => format!("`{shown}{more}` {}", self.phrase(policy)),
         }
@@ -116,17 +112,11 @@ impl Cause<'_> {
     pub fn phrase(&self, policy: &Policy) -> String {
         let default = policy.default_decision().0;
         let mut phrase = match self {
-            Self::Rule(Head {
-                decision: Decision::Allow,
-                rule,
-                ..
-            }) => format!("is allowed by {rule}"),
-            Self::Rule(Head {
-                decision: Decision::Deny,
-                rule,
-                ..
-            }) => format!("is denied by {rule}"),
-            Self::Rule(Head { rule, .. }) => format!("needs approval under {rule}"),
+            Self::Rule(Head { decision, rule, .. }) => match decision {
+                Decision::Allow => format!("is allowed by {rule}"),
+                Decision::Deny => format!("is denied by {rule}"),
+                Decision::Ask | Decision::Try => format!("needs approval under {rule}"),
+            },
             Self::MayMatch(Head { decision, rule, .. }) => {
                 format!("may match the {decision} at {rule}")
             }
@@ -150,13 +140,11 @@ impl Cause<'_> {
                 )
             }
             Self::Connects => format!("opens a network connection, and the default is {default}"),
-            Self::Refused(ruling, access, path) => {
-                let verb = if *access == Access::Read {
-                    "reads"
-                } else {
-                    "writes"
-                };
-                format!("{verb} {}, which {}", path.display(), refusal(ruling))
+            Self::Refused(ruling, Access::Read, path) => {
+                format!("reads {}, which {}", path.display(), refusal(ruling))
+            }
+            Self::Refused(ruling, Access::Write, path) => {
+                format!("writes {}, which {}", path.display(), refusal(ruling))
             }
             Self::HostDenied(rule) => format!("reaches a host that is denied by {rule}"),
             Self::Borrows(sandbox) => {

@@ -17,22 +17,12 @@ impl Policy {
         let line = Line::read(text, cwd, self.places(), self.programs());
         let mut findings = self.escape_findings(&line);
         let whole = |decision, cause| Finding::new(decision, cause, 0..text.len());
-        if !is_bare(&line)
-            && findings
-                .iter()
-                .all(|finding| finding.decision == Decision::Allow)
-        {
-            findings.push(whole(
-                Decision::Ask,
-                Cause::Escape("no rule covers an assignment or a redirection"),
-            ));
+        if !is_bare(&line) && findings.iter().all(|it| it.decision == Decision::Allow) {
+            let cause = Cause::Escape("no rule covers an assignment or a redirection");
+            findings.push(whole(Decision::Ask, cause));
         }
-        if let Some(rule) = self
-            .compiled
-            .rules
-            .managed_resource
-            .as_ref()
-            .filter(|_| !self.managed_permits(text, cwd))
+        if let Some(rule) = &self.compiled.rules.managed_resource
+            && !self.managed_permits(text, cwd)
         {
             findings.push(whole(Decision::Deny, Cause::Managed(rule)));
         }
@@ -98,13 +88,8 @@ impl Policy {
                     && (is_bare(&line) || rule.matcher.patterns.is_empty())
                     && rule.matcher.allows(&Invocation::new(command, programs))
             };
-            matches!(command.role, Role::Script)
-                || self
-                    .compiled
-                    .rules
-                    .unsandboxed
-                    .candidates(command)
-                    .any(covers)
+            let rules = &self.compiled.rules.unsandboxed;
+            matches!(command.role, Role::Script) || rules.candidates(command).any(covers)
         };
         line.commands.iter().all(permits)
     }

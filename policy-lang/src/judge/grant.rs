@@ -69,20 +69,16 @@ impl Policy {
             return Err((format!("{text:?} is not a path"), None));
         }
         let home = &self.places().home;
-        let locate = |text: &str| match Path::new(text).strip_prefix("~") {
-            Ok(rest) => resolve(&home.join(rest)),
-            Err(_) => resolve(&cwd.join(text)),
-        };
+        let locate = |text: &str| resolve(&self.places().anchor(text.as_ref(), cwd));
         let (folder, wildcards) = at_first_star(text)
             .filter(|_| !locate(text).exists())
             .unwrap_or((text, ""));
         let path = locate(folder);
         let pattern = PathPattern::under(&path, wildcards)
             .map_err(|error| (format!("{text:?}: {}", error.message), None))?;
-        let verb = if access == Access::Read {
-            "read"
-        } else {
-            "write"
+        let (verb, list) = match access {
+            Access::Read => ("read", &mut grant.read),
+            Access::Write => ("write", &mut grant.write),
         };
         let mut asked = format!("{verb} {pattern}");
         // Judged by a sandbox that lifts nothing, so that what the call has already cannot hide a protection.
@@ -101,26 +97,15 @@ impl Policy {
             _ if within(home, &path) => self.check_breadth(&asked)?,
             Ruling::Granted | Ruling::Unmentioned => {}
         }
-        let list = if access == Access::Read {
-            &mut grant.read
-        } else {
-            &mut grant.write
-        };
+
         list.push(pattern);
         Ok(asked)
     }
 
     fn requested_host(&self, text: &str) -> Result<HostPattern, Refusal> {
-        let pattern = HostPattern::parse(text).map_err(|error| {
-            (
-                error
-                    .help
-                    .iter()
-                    .fold(error.message.clone(), |message, help| {
-                        format!("{message}: {help}")
-                    }),
-                None,
-            )
+        let pattern = HostPattern::parse(text).map_err(|error| match error.help {
+            Some(help) => (format!("{}: {help}", error.message), None),
+            None => (error.message, None),
         })?;
         if pattern.is_any() {
             self.check_breadth("reach any host")?;
@@ -141,12 +126,8 @@ impl Policy {
     /// A grant this wide is an escape by another name, so `deny unsandboxed` forbids it.
     fn check_breadth(&self, asked: &str) -> Result<(), Refusal> {
         let is_total = |head: &&Head| head.decision == Decision::Deny;
-        let blanket = self
-            .compiled
-            .rules
-            .unsandboxed
-            .written()
-            .filter(|rule| rule.matcher.patterns.is_empty());
+        let rules = self.compiled.rules.unsandboxed.written();
+        let blanket = rules.filter(|rule| rule.matcher.patterns.is_empty());
         match blanket.map(|rule| &rule.head).find(is_total) {
             Some(head) => Err(self.refuse(
                 &format!("a grant to {asked} is as good as leaving the sandbox, which"),
@@ -157,10 +138,8 @@ impl Policy {
     }
 
     fn refuse(&self, subject: &str, cause: &Cause<'_>) -> Refusal {
-        (
-            format!("{subject} {}", cause.phrase(self)),
-            cause.rule(self).cloned(),
-        )
+        let reason = format!("{subject} {}", cause.phrase(self));
+        (reason, cause.rule(self).cloned())
     }
 }
 

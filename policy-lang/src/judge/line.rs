@@ -24,15 +24,15 @@ const SHARED: [&str; 2] = ["/tmp", "/dev/shm"];
 /// What a wrapper's rules mean for the commands that it starts.
 #[derive(Default)]
 pub(super) struct Cover<'p> {
-    /// Everything that it starts is spoken for.
+    /// Its rule covers everything that it starts.
     pub is_total: bool,
-    /// It may write, so a rule that allows its command only to read does not reach.
+    /// It may write, so a rule that allows its command only in a read-only sandbox does not apply.
     pub writes: bool,
     pub matchers: Vec<&'p Matcher>,
 }
 
 impl Cover<'_> {
-    /// Whether a command is spoken for, and whether it runs under a wrapper that writes.
+    /// Whether a wrapper's rule covers a command, and whether it runs under a wrapper that writes.
     pub(super) fn over(
         command: &Command,
         covers: &[Self],
@@ -80,10 +80,7 @@ impl Policy {
             .iter()
             .filter_map(|redirect| self.judge_redirect(redirect, wider.as_ref().unwrap_or(&grant)))
             .collect();
-        for other in redirects
-            .iter()
-            .filter_map(|finding| finding.grant.as_ref())
-        {
+        for other in redirects.iter().filter_map(|it| it.grant.as_ref()) {
             grant = self.unite(Some(grant), other);
         }
         findings.extend(redirects);
@@ -106,12 +103,8 @@ impl Policy {
         };
         let judge = |command: &Command| {
             let call = Invocation::new(command, programs);
-            let rules = self
-                .compiled
-                .rules
-                .bash
-                .candidates(command)
-                .filter(is_managed);
+            let rules = self.compiled.rules.bash.candidates(command);
+            let rules = rules.filter(is_managed);
             let (matches, _) = self.match_rules(
                 rules.filter(|rule| !rule.only_monitor || tool == "Monitor"),
                 &call,
@@ -120,10 +113,9 @@ impl Policy {
                 Finding::new(Decision::Allow, Cause::Passive, span)
             })
         };
-        line.commands
-            .iter()
-            .map(judge)
-            .filter(|finding| finding.decision != Decision::Allow)
+        let findings = line.commands.iter().map(judge);
+        findings
+            .filter(|it| it.decision != Decision::Allow)
             .collect()
     }
 
@@ -134,10 +126,8 @@ impl Policy {
             let (is_covered, writes) = Cover::over(command, &covers, line, programs);
             let call = Invocation::new(command, programs);
             let can_write = |rule: &CommandRule| {
-                self.compiled
-                    .sandboxes
-                    .get(rule.head.sandbox)
-                    .is_some_and(|grant| grant.can_change())
+                let sandbox = self.compiled.sandboxes.get(rule.head.sandbox);
+                sandbox.is_some_and(|grant| grant.can_change())
             };
             let applies = |rule: &&CommandRule| {
                 let is_idle = is_covered
@@ -192,7 +182,8 @@ impl Policy {
             match truth {
                 Truth::No => {}
                 Truth::Maybe => matches.add_maybe(head),
-                // An ask sees past `PATH=` and `./`, but its sandbox is only for what an allow would cover.
+                // An ask also matches `PATH=x git` and `./git`, which may be other programs. Those
+                // are asked about, but do not get the sandbox that the rule names.
                 Truth::Yes
                     if head.decision == Decision::Ask
                         && head.layer != Layer::Untrusted
@@ -209,16 +200,15 @@ impl Policy {
         (matches, matchers)
     }
 
-    /// The sandbox would refuse it anyway; saying so now stops the line before any of it runs.
+    /// Applies `deny exec` rules. The sandbox enforces them anyway, but denying now
+    /// stops the line before any of it runs.
     pub(super) fn match_exec<'p>(&'p self, call: &Invocation<'_>, matches: &mut Matches<'p>) {
         let rules = &self.compiled.rules.exec;
         if call.command.name().is_some() && !rules.is_empty() {
-            let caught = rules
-                .candidates(call.command)
-                .find(|rule| rule.matcher.catches(call) == Truth::Yes);
-            caught
-                .into_iter()
-                .for_each(|rule| matches.add(&rule.head, self));
+            let catches = |rule: &&CommandRule| rule.matcher.catches(call) == Truth::Yes;
+            if let Some(rule) = rules.candidates(call.command).find(catches) {
+                matches.add(&rule.head, self);
+            }
         }
     }
 
@@ -280,7 +270,7 @@ impl Policy {
         {
             return self.judge_connection(&endpoint.to_string_lossy(), grant, span);
         }
-        // `/proc/self` is another process here than it will be there.
+        // Resolved here, `/proc/self` would be toolgate's process and not the command's.
         let path = if written.starts_with("/proc") {
             written.clone()
         } else {
@@ -288,15 +278,10 @@ impl Policy {
         };
         let ruling = grant.path(&path, access);
         if is_refusal(&ruling) && is_certain {
-            return Some(Finding::new(
-                Decision::Deny,
-                Cause::Refused(ruling, access, path),
-                span,
-            ));
+            let cause = Cause::Refused(ruling, access, path);
+            return Some(Finding::new(Decision::Deny, cause, span));
         }
-        let is_shared = SHARED
-            .iter()
-            .any(|directory| within(&path, Path::new(directory)));
+        let is_shared = SHARED.iter().any(|dir| within(&path, Path::new(dir)));
         let is_writable = ruling == Ruling::Granted
             || (grant.base == Base::Workspace && (is_shared || !is_certain));
         match access {

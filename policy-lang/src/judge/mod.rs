@@ -95,21 +95,16 @@ impl Judgement<'_> {
                 .then(|| policy.pattern_for(&self.line, index))
                 .flatten(),
         };
-        // A script is listed only for denials to see.
+        // A script is listed as a command only so that deny rules can match it.
         let is_shown = |(index, finding): &(usize, &Finding<'_>)| {
             let command = self.line.commands.get(*index);
             finding.decision != Decision::Allow
                 || !command.is_some_and(|command| matches!(command.role, Role::Script))
         };
+        let shown = self.findings.iter().enumerate().filter(is_shown);
         Explanation {
             verdict: self.verdict(policy, text),
-            parts: self
-                .findings
-                .iter()
-                .enumerate()
-                .filter(is_shown)
-                .map(part)
-                .collect(),
+            parts: shown.map(part).collect(),
         }
     }
 }
@@ -184,10 +179,7 @@ impl<'p> Matches<'p> {
     }
 
     fn add_maybe(&mut self, head: &'p Head) {
-        if self
-            .maybe
-            .is_none_or(|other| other.decision < head.decision)
-        {
+        if self.maybe.is_none_or(|it| it.decision < head.decision) {
             self.maybe = Some(head);
         }
     }
@@ -203,11 +195,8 @@ impl<'p> Matches<'p> {
             },
             None => otherwise(span),
         };
-        if let Some(cause) = self
-            .caution
-            .map(Cause::Rule)
-            .or(self.maybe.map(Cause::MayMatch))
-        {
+        let caution = self.caution.map(Cause::Rule);
+        if let Some(cause) = caution.or(self.maybe.map(Cause::MayMatch)) {
             finding.raise(Decision::Ask, cause);
         }
         finding
@@ -234,7 +223,7 @@ impl<'p> Finding<'p> {
         }
     }
 
-    /// Makes it at least `decision`. A rule or a limit says more than a default of the same strictness.
+    /// Makes it at least `decision`. At equal strictness `cause` replaces any but a matching rule.
     fn raise(&mut self, decision: Decision, cause: Cause<'p>) {
         if decision > self.decision
             || (decision == self.decision && !matches!(self.cause, Cause::Rule(_)))

@@ -1,4 +1,4 @@
-//! Rules that a search meets on its way down, and not where it starts.
+//! Rules that apply to files inside a searched folder, though not to the folder itself.
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ use crate::rules::{Targets, ToolRule};
 #[derive(Clone, Debug)]
 pub struct Withheld {
     policy: Policy,
-    /// Places among the tool rules. There are seldom any.
+    /// Indexes into the tool rules. There are seldom any.
     rules: Vec<usize>,
 }
 

@@ -24,13 +24,8 @@ impl Policy {
             Some((Some(host), port)) => pattern.covers(host, *port),
             _ => pattern.is_any(),
         };
-        for rule in self
-            .compiled
-            .rules
-            .tools
-            .iter()
-            .filter(|rule| rule.binds(call.tool) && rule.covers(call.target, covers))
-        {
+        let applies = |rule: &&ToolRule| rule.binds(call.tool) && rule.covers(call.target, covers);
+        for rule in self.compiled.rules.tools.iter().filter(applies) {
             matches.add(&rule.head, self);
             only_reads |= rule.head.decision == Decision::Allow && rule.head.sandbox == READONLY;
             if let Targets::Hosts(patterns, _) = &rule.targets
@@ -54,13 +49,8 @@ impl Policy {
         }
         let subject = match call.target {
             Target::Path { path, .. } if !matches!(finding.cause, Cause::Refused(..)) => {
-                format!(
-                    "{} {}",
-                    call.tool,
-                    path.strip_prefix(&self.places().workspace)
-                        .unwrap_or(path)
-                        .display()
-                )
+                let relative = path.strip_prefix(&self.places().workspace);
+                format!("{} {}", call.tool, relative.unwrap_or(path).display())
             }
             Target::Host { host, port } => format!("{} {host}:{port}", call.tool),
             _ => call.tool.to_owned(),
@@ -99,12 +89,7 @@ impl Policy {
             |patterns: &[HostPattern]| patterns.iter().any(|pattern| pattern.matches(host, port));
         let denies =
             |denial: &&Denial<HostPattern>| covers(&denial.patterns) && !covers(&denial.except);
-        self.compiled
-            .denials
-            .net
-            .iter()
-            .find(denies)
-            .map(|denial| &denial.rule)
+        Some(&self.compiled.denials.net.iter().find(denies)?.rule)
     }
 }
 
@@ -128,7 +113,7 @@ impl ToolRule {
         match (&self.targets, target) {
             (Targets::Any, _) => true,
             (Targets::Paths(patterns, except), Target::Path { path, .. }) => {
-                // What loosens must not be widened by a symlink that a command planted.
+                // Only a pattern that restricts follows symlinks: a command could plant one to widen an allow.
                 let holds = |loosens: bool| {
                     move |pattern: &PathPattern| {
                         if loosens {

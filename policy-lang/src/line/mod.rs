@@ -66,7 +66,7 @@ pub(crate) enum Role {
     Opaque,
     /// Either such a rule, or one that lets the command that it starts write.
     Runner,
-    /// Nothing: it is a script, or another name of the command before it, listed so that denials see it.
+    /// Nothing: it is a script, or another name of the command before it, listed so that deny rules can match it.
     Script,
     /// It is no command, but sets a variable that programs act on.
     Setting(String),
@@ -115,10 +115,8 @@ impl Line {
             places,
             programs,
             directory: Directory {
-                moved_to: None,
                 is_certain: true,
-                previous: None,
-                pushed: None,
+                ..Directory::default()
             },
             cwd,
             budget: REREAD_BUDGET,
@@ -128,10 +126,8 @@ impl Line {
             evaluated: Vec::new(),
         };
         if text.len() > shell::MAX_LENGTH {
-            reader.doubt(
-                Doubt::limit("a line longer than 1 MiB", 0..text.len()),
-                None,
-            );
+            let doubt = Doubt::limit("a line longer than 1 MiB", 0..text.len());
+            reader.doubt(doubt, None);
         } else {
             reader.script(shell::parse(text, Origin::At(0)), &Context::default());
         }
@@ -219,7 +215,7 @@ impl Command {
 }
 
 /// The directory that commands run in, as far as it can be followed.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Directory {
     moved_to: Option<Rc<Path>>,
     is_certain: bool,
@@ -285,10 +281,9 @@ impl Reader<'_> {
                         input,
                         ..outer.clone()
                     };
-                    simple
-                        .assignments
-                        .into_iter()
-                        .for_each(|assignment| self.assign(assignment, &mut context));
+                    for assignment in simple.assignments {
+                        self.assign(assignment, &mut context);
+                    }
                     let name = simple.words.first().and_then(Word::literal);
                     let is_call = functions.iter().any(|function| name == Some(function));
                     let is_passive =
@@ -307,10 +302,8 @@ impl Reader<'_> {
                     self.command(command, context);
                 }
                 Item::Function(function) if shell::PREDICTED.contains(&function.name.as_str()) => {
-                    self.doubt(
-                        Doubt::new("a function in place of a standard program", function.span),
-                        outer.parent,
-                    );
+                    let what = "a function in place of a standard program";
+                    self.doubt(Doubt::new(what, function.span), outer.parent);
                 }
                 Item::Function(function)
                     if function.certain && !may_unset && functions.len() < 256 =>
@@ -332,11 +325,8 @@ impl Reader<'_> {
 
     /// Lists a command, and then what it starts.
     fn command(&mut self, mut command: Command, mut context: Context<'_>) {
-        let cost = context
-            .assignments
-            .iter()
-            .map(|assignment| assignment.value.text.len() + 64)
-            .sum();
+        let assignments = context.assignments.iter();
+        let cost = assignments.map(|set| set.value.text.len() + 64).sum();
         if !self.spend(cost, &command.span, &context) {
             return;
         }
@@ -347,7 +337,7 @@ impl Reader<'_> {
                 && within(&resolve(self.here()), &self.places.workspace));
         command.parent = context.parent;
         command.assignments.clone_from(&context.assignments);
-        // The place is held while the commands that it starts are listed after it.
+        // A placeholder keeps it ahead of the commands that it starts.
         let index = self.line.commands.len();
         self.line.commands.push(Command::default());
         context.parent = Some(Parent {
@@ -367,10 +357,8 @@ impl Reader<'_> {
     /// Reads a word that a shell will take for a line.
     fn nested(&mut self, text: &Word, is_bash: bool, context: &Context<'_>) {
         let Some(literal) = text.literal() else {
-            return self.doubt(
-                Doubt::new("a shell that reads computed text", text.span.clone()),
-                context.parent,
-            );
+            let doubt = Doubt::new("a shell that reads computed text", text.span.clone());
+            return self.doubt(doubt, context.parent);
         };
         if !self.spend(literal.len(), &text.span, context) {
             return;
@@ -382,10 +370,8 @@ impl Reader<'_> {
         };
         let script = shell::parse(literal, origin);
         if script.needs_bash && !is_bash {
-            self.doubt(
-                Doubt::new("Bash syntax given to another shell", text.span.clone()),
-                context.parent,
-            );
+            let doubt = Doubt::new("Bash syntax given to another shell", text.span.clone());
+            self.doubt(doubt, context.parent);
         }
         self.script(script, context);
     }
@@ -442,7 +428,7 @@ impl Reader<'_> {
 
     fn finish(mut self, text: &str) -> Line {
         self.settle_variables(text);
-        // Some rule or the default must speak for a line that starts nothing, too.
+        // A line that starts nothing still needs a rule, or else gets the default.
         if self.line.commands.iter().all(Command::is_transparent) {
             self.line.commands.push(Command {
                 span: 0..text.len(),

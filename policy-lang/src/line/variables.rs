@@ -43,7 +43,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Draws the conclusions that need the whole line.
+    /// Applies what is known of each variable, once all the assignments have been read.
     pub(super) fn settle_variables(&mut self, text: &str) {
         self.texts.sort_unstable();
         for (name, span) in std::mem::take(&mut self.evaluated) {

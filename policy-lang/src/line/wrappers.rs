@@ -67,7 +67,7 @@ impl Reader<'_> {
         })
     }
 
-    /// Lists the command under another name that denials may know it by: `git-push` is `git push`,
+    /// Lists the command under another name that a deny rule may use: `git-push` is `git push`,
     /// `python -m pip` is `pip`, and `node deploy.js` is `deploy.js`.
     fn other_name(
         &mut self,
@@ -282,7 +282,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Lists a script as a command that only denials look at. Its text is not read.
+    /// Lists a script as a command that only deny and ask rules look at. Its text is not read.
     pub(super) fn script_file(
         &mut self,
         words: &[Word],

@@ -138,7 +138,7 @@ impl Matcher {
         })
     }
 
-    /// Whose options its clauses speak of.
+    /// Whether its clauses refer to the program's options or to a subcommand's.
     fn scope(&self) -> Scope {
         let names_subcommand = |pattern: &CommandPattern| {
             pattern
@@ -221,7 +221,7 @@ impl CommandPattern {
         if leading > 0 && self.fits_words(words.iter().skip(leading)) {
             return true;
         }
-        // A rule that speaks of options leaves its pattern to speak of the operands.
+        // If the rule has clauses about options, its pattern is matched against the operands alone.
         let starts_with_subcommand = self.arguments.first().is_some_and(Slot::is_exact);
         conditions.names_options()
             && !self.is_open_ended()

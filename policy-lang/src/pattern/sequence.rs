@@ -6,7 +6,8 @@ use crate::shell::{Spread, Word};
 /// A word, and whether it may turn out not to belong to the row.
 pub(super) type Step<'a> = (&'a Word, bool);
 
-/// Runs every reading at once. Bit `n` of a set says that the first `n` slots can be done with.
+/// Tracks every way to match at once, as an NFA does: bit `n` is set if the words so far can fill
+/// the first `n` slots.
 pub(super) fn test<'a>(slots: &[&Slot], steps: impl IntoIterator<Item = Step<'a>>) -> Truth {
     let mut rests = 0_u64;
     for (at, _) in slots

@@ -17,9 +17,9 @@ pub(crate) struct Args<'a> {
     pub depth: usize,
     pub options: Vec<Opt<'a>>,
     pub operands: Vec<Operand<'a>>,
-    /// The places of words that may turn out to be options.
+    /// The indexes of words that may turn out to be options.
     pub unknown: Vec<usize>,
-    /// The place of `--`.
+    /// The index of `--`.
     pub separator: Option<usize>,
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct Opt<'a> {
     /// Whether it may instead be the value of an unknown option.
     doubtful: bool,
     pub index: usize,
-    /// The place after it and its value.
+    /// The index after it and its value.
     end: usize,
 }
 

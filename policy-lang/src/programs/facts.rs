@@ -175,11 +175,8 @@ impl Program {
             if value.is_string {
                 words.extend(written.split_whitespace().map(String::from));
             } else {
-                count = Some(
-                    written
-                        .parse()
-                        .map_err(|_| value.fault("expected a string or a whole number"))?,
-                );
+                let fault = |_| value.fault("expected a string or a whole number");
+                count = Some(written.parse().map_err(fault)?);
             }
         }
         if let Some(usage) = misuse(&key, *shape, count, &words) {

@@ -27,7 +27,7 @@ pub(super) struct Heredoc {
     pub delimiter: String,
     pub expands: bool,
     pub strips_tabs: bool,
-    /// Its place in `Script::texts`.
+    /// Its index in `Script::texts`.
     pub index: usize,
 }
 

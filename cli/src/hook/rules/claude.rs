@@ -20,11 +20,8 @@ pub fn load(user: &Path, project: &Path, roots: &[&Path], setup: &Setup) -> Resu
         (managed.join("managed-settings.json"), project),
         (user.join("settings.json"), user),
     ];
-    files.extend(
-        files_in(&managed.join("managed-settings.d"), "json")?
-            .into_iter()
-            .map(|file| (file, project)),
-    );
+    let drop_ins = files_in(&managed.join("managed-settings.d"), "json")?;
+    files.extend(drop_ins.into_iter().map(|file| (file, project)));
     for root in roots {
         let names = [".claude/settings.json", ".claude/settings.local.json"];
         files.extend(names.map(|name| (root.join(name), *root)));
@@ -43,11 +40,8 @@ fn from_file(file: &Path, root: &Path, setup: &Setup) -> Result<Option<Layer>> {
     let Some(text) = read(file)?.filter(|text| !text.trim().is_empty()) else {
         return Ok(None);
     };
-    let name = file
-        .strip_prefix(setup.workspace())
-        .unwrap_or(file)
-        .display()
-        .to_string();
+    let name = file.strip_prefix(setup.workspace()).unwrap_or(file);
+    let name = name.display().to_string();
     let settings =
         serde_json::from_str(&text).with_context(|| format!("{name} is not valid JSON"))?;
     translate(&name, settings, root).map(Some)
@@ -106,17 +100,11 @@ fn parents_arguments() -> Vec<String> {
 
 /// The rules of `--disallowedTools` and `--settings`.
 fn from_flags(arguments: &[String], project: &Path, setup: &Setup) -> Result<Vec<Layer>> {
-    let lists = values_of(
-        arguments,
-        &["--disallowedTools", "--disallowed-tools"],
-        usize::MAX,
-    );
+    let spellings = ["--disallowedTools", "--disallowed-tools"];
+    let lists = values_of(arguments, &spellings, usize::MAX);
     let denied: Vec<_> = lists.into_iter().flat_map(split_rules).collect();
-    let mut layers = vec![translate(
-        "--disallowedTools",
-        json!({"permissions": {"deny": denied}}),
-        project,
-    )?];
+    let settings = json!({"permissions": {"deny": denied}});
+    let mut layers = vec![translate("--disallowedTools", settings, project)?];
     for value in values_of(arguments, &["--settings"], 1) {
         match serde_json::from_str(value) {
             Ok(settings) => layers.push(translate("--settings", settings, project)?),

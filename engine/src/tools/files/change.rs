@@ -1,4 +1,4 @@
-//! What `Write` and `Edit` have in common: look, work out the new content, show it, save it.
+//! What `Write` and `Edit` have in common: read the file, work out the new content, show it, save it.
 
 use std::fs::Metadata;
 use std::io::{ErrorKind, Read};
@@ -48,21 +48,19 @@ pub(super) trait Change: Clone + Send + 'static {
 pub(super) struct Previewed(OnceLock<Option<Version>>);
 
 /// A file as it was found.
-struct Look {
+struct Snapshot {
     before: Before,
     metadata: Option<Metadata>,
     version: Option<Version>,
 }
 
-impl Look {
+impl Snapshot {
     fn at(sandbox: &Sandbox, path: &Path) -> Result<Self, ToolError> {
         let (file, metadata) = match find(sandbox, path)? {
             Found::File(file, metadata) => (file, metadata),
             Found::Directory => {
-                return Err(ToolError::new(format!(
-                    "{} is a directory.",
-                    path.display()
-                )));
+                let name = path.display();
+                return Err(ToolError::new(format!("{name} is a directory.")));
             }
             Found::Nothing => {
                 return Ok(Self {
@@ -87,7 +85,7 @@ impl Look {
         })
     }
 
-    /// Fails if the file differs from what the session last saw. One that has gone holds nobody's work.
+    /// Fails if the file differs from what the session last saw. A deleted file passes: nothing is overwritten.
     fn check_unchanged(&self, name: &str, last_seen: Option<Version>) -> Result<(), ToolError> {
         match last_seen.zip(self.version) {
             Some((seen, found)) if seen != found => Err(changed(name, "since it was read")),
@@ -105,11 +103,11 @@ pub(super) fn preview(
         return Ok(None);
     };
     let name = shown(path, context.workspace);
-    let look = Look::at(context.sandbox, path)?;
-    change.previewed().0.get_or_init(|| look.version);
-    look.check_unchanged(&name, context.file_versions.last(path))?;
-    let after = change.apply(&name, &look.before)?;
-    Ok(Some(diff(&name, &look.before, &after.content)))
+    let snapshot = Snapshot::at(context.sandbox, path)?;
+    change.previewed().0.get_or_init(|| snapshot.version);
+    snapshot.check_unchanged(&name, context.file_versions.last(path))?;
+    let after = change.apply(&name, &snapshot.before)?;
+    Ok(Some(diff(&name, &snapshot.before, &after.content)))
 }
 
 fn diff(name: &str, before: &Before, after: &[u8]) -> String {
@@ -138,14 +136,14 @@ pub(super) async fn run(change: &impl Change, permit: &Permit) -> Result<Output,
     let (change, name) = (change.clone(), shown(&path, permit.cwd()));
     let last_seen = seen.last(&path);
     let (report, version) = off_thread(move |_| {
-        let look = Look::at(&sandbox, &path)?;
-        look.check_unchanged(&name, last_seen)?;
+        let snapshot = Snapshot::at(&sandbox, &path)?;
+        snapshot.check_unchanged(&name, last_seen)?;
         let previewed = change.previewed().0.get();
-        if previewed.is_some_and(|previewed| *previewed != look.version) {
+        if previewed.is_some_and(|previewed| *previewed != snapshot.version) {
             return Err(changed(&name, "while the call waited for approval"));
         }
-        let after = change.apply(&name, &look.before)?;
-        save(&sandbox, &path, &look, &after.content).map_err(|error| match error {
+        let after = change.apply(&name, &snapshot.before)?;
+        save(&sandbox, &path, &snapshot, &after.content).map_err(|error| match error {
             PathError::Os(error) if error.kind() == ErrorKind::AlreadyExists => {
                 changed(&name, "just now")
             }
@@ -165,8 +163,14 @@ fn changed(name: &str, when: &str) -> ToolError {
 }
 
 /// Saves a file, making the folders above it. After a failure those are gone again.
-fn save(sandbox: &Sandbox, path: &Path, look: &Look, content: &[u8]) -> Result<(), PathError> {
-    let is_missing = |dir: &&Path| look.metadata.is_none() && matches!(dir.try_exists(), Ok(false));
+fn save(
+    sandbox: &Sandbox,
+    path: &Path,
+    snapshot: &Snapshot,
+    content: &[u8],
+) -> Result<(), PathError> {
+    let is_missing =
+        |dir: &&Path| snapshot.metadata.is_none() && matches!(dir.try_exists(), Ok(false));
     let missing: Vec<_> = path.ancestors().skip(1).take_while(is_missing).collect();
     let mut made = Vec::new();
     let mut attempt = || {
@@ -174,7 +178,7 @@ fn save(sandbox: &Sandbox, path: &Path, look: &Look, content: &[u8]) -> Result<(
             sandbox.make_dir(dir.into(), Mode::from_bits_truncate(0o777))?;
             made.push(dir);
         }
-        sandbox.save(path, look.metadata.as_ref(), content)
+        sandbox.save(path, snapshot.metadata.as_ref(), content)
     };
     let saved = attempt();
     if saved.is_err() {

@@ -52,7 +52,7 @@ pub(crate) struct Input {
     limit: Option<usize>,
     /// Read a file over 256 KB from its start, and cut lines at 24,900 characters instead of 2000.
     allow_large: Option<bool>,
-    // Models know this from elsewhere. It is about PDFs, which get their own answer.
+    // Claude Code's Read has this field, for PDFs, so models send it. It is accepted and ignored.
     #[serde(rename = "pages")]
     #[schemars(skip)]
     _pages: Option<String>,
@@ -91,7 +91,7 @@ impl Tool for Read {
             }
         };
         let allow_large = input.allow_large == Some(true);
-        let reading = Reading {
+        let reading = OpenRead {
             name: shown(path, permit.cwd()),
             window: Window {
                 first: input.offset.unwrap_or(1).max(1),
@@ -118,7 +118,7 @@ impl Tool for Read {
 }
 
 /// One call, with its file open.
-struct Reading {
+struct OpenRead {
     name: String,
     file: File,
     metadata: Metadata,
@@ -126,7 +126,7 @@ struct Reading {
     may_be_large: bool,
 }
 
-impl Reading {
+impl OpenRead {
     fn run(mut self, stop: &CancellationToken) -> Result<(Output, Version), ToolError> {
         // Taken first, so that a change while the lines are read counts as unseen.
         let version = Version::of_file(Stoppable(&self.file, stop), &self.metadata)?;

@@ -14,7 +14,7 @@ use toolgate_policy::grant::beneath;
 use toolgate_sandboxes::fs::{Folder, Kind, PathError};
 
 use super::ranking::Ranking;
-use super::walk::{Ground, Visitor, walk};
+use super::walk::{SearchScope, Visitor, walk};
 use super::{check_length, in_time};
 use crate::pipeline::Permit;
 use crate::subject::split_pattern;
@@ -88,7 +88,7 @@ impl Tool for Glob {
             .build();
         let glob = glob.map_err(|error| ToolError::new(format!("`pattern`: {}", error.kind())))?;
         let listing = Listing {
-            ground: Ground::of("Glob", permit),
+            scope: SearchScope::of("Glob", permit),
             // A set, because it knows that `**/*.rs` needs no regular expression.
             pattern: GlobSet::builder().add(glob).build()?,
             depth: (!pattern.contains("**")).then(|| pattern.matches('/').count()),
@@ -103,7 +103,7 @@ type Age = (i64, i64, PathBuf);
 
 /// One call's search.
 struct Listing {
-    ground: Ground,
+    scope: SearchScope,
     pattern: GlobSet,
     /// How many directories down a match can be, if there is a limit.
     depth: Option<usize>,
@@ -113,7 +113,7 @@ struct Listing {
 
 impl Listing {
     fn run(self, stop: &CancellationToken) -> Result<Output, ToolError> {
-        let mut notes = walk(&self.ground, &self, stop)?;
+        let mut notes = walk(&self.scope, &self, stop)?;
         let (oldest, total) = self.found.into_inner();
         if total > MAX_FILES {
             let note = format!(
@@ -133,7 +133,7 @@ impl Listing {
 
     /// A symlink is listed if it leads to a file that could be.
     fn target(&self, link: &Path) -> Result<FileStat, PathError> {
-        let sandbox = &self.ground.sandbox;
+        let sandbox = &self.scope.sandbox;
         let real = sandbox.locate(link.into())?;
         sandbox.folder(real.parent().unwrap_or(&real))?.stat(&real)
     }
@@ -141,7 +141,7 @@ impl Listing {
 
 impl Visitor for Listing {
     fn wants(&self, path: &Path, kind: Kind) -> bool {
-        let inner = beneath(path, &self.ground.root).unwrap_or_default();
+        let inner = beneath(path, &self.scope.root).unwrap_or_default();
         let slashes = || memchr::memchr_iter(b'/', inner).count();
         match kind {
             Kind::Dir => self.depth.is_none_or(|depth| slashes() < depth),
@@ -159,7 +159,7 @@ impl Visitor for Listing {
         let (oldest, total) = &mut *self.found.lock();
         *total += 1;
         if oldest.has_room_for(&age) {
-            oldest.add(age, vec![shown(path, &self.ground.cwd)]);
+            oldest.add(age, vec![shown(path, &self.scope.cwd)]);
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use toolgate_sandboxes::fs::{Folder, Kind, PathError};
 
 use super::ranking::Ranking;
 use super::scan::{BREAK, Findings, Mode, Pattern, Query, Scanner};
-use super::walk::{Ground, Visitor, walk};
+use super::walk::{SearchScope, Visitor, walk};
 use super::{check_length, in_time};
 use crate::pipeline::Permit;
 use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError};
@@ -108,12 +108,12 @@ impl Tool for Grep {
             Found::Directory => None,
             Found::Nothing => return Err(missing(sandbox, root, cwd)),
         };
-        let (input, ground) = (input.clone(), Ground::of("Grep", permit));
+        let (input, scope) = (input.clone(), SearchScope::of("Grep", permit));
         in_time(permit, move |stop| {
-            let search = Search::new(&input, &ground, stop)?;
+            let search = Search::new(&input, &scope, stop)?;
             let notes = match file {
-                Some((file, size)) => search.one_file(&ground.root, &file, size)?,
-                None => walk(&ground, &search, stop)?,
+                Some((file, size)) => search.one_file(&scope.root, &file, size)?,
+                None => walk(&scope, &search, stop)?,
             };
             Ok(search.report(notes))
         })
@@ -209,7 +209,7 @@ struct Totals {
 impl<'a> Search<'a> {
     fn new(
         input: &'a Input,
-        Ground { root, cwd, .. }: &'a Ground,
+        SearchScope { root, cwd, .. }: &'a SearchScope,
         stop: &'a CancellationToken,
     ) -> Result<Self, ToolError> {
         let query = input.query()?;

@@ -106,7 +106,7 @@ impl Chain {
     }
 }
 
-/// A refused file or a symlink has no say, or its lines could be guessed from what they hide.
+/// A refused file or a symlink is skipped: which files it hid would give its lines away.
 fn read(sandbox: &Sandbox, path: &Path) -> Option<String> {
     let (file, _) = sandbox.folder(path.parent()?).ok()?.open(path).ok()?;
     let mut text = Vec::new();

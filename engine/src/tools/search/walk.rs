@@ -34,8 +34,8 @@ pub(super) trait Visitor: Sync {
     fn visit(&self, folder: &Folder<'_>, path: &Path, kind: Kind) -> Result<(), PathError>;
 }
 
-/// Where one call searches, and what holds there.
-pub(super) struct Ground {
+/// Where one call searches, and what it may not read there.
+pub(super) struct SearchScope {
     pub(super) sandbox: Sandbox,
     /// The real path that was judged.
     pub(super) root: PathBuf,
@@ -44,7 +44,7 @@ pub(super) struct Ground {
     withheld: Withheld,
 }
 
-impl Ground {
+impl SearchScope {
     pub(super) fn of(tool: &str, permit: &Permit) -> Self {
         Self {
             sandbox: permit.walls().clone(),
@@ -61,16 +61,16 @@ impl Ground {
 
 /// Walks from a root that is a directory. Returns a note for each kind of entry that had to be left out.
 pub(super) fn walk(
-    ground: &Ground,
+    scope: &SearchScope,
     visitor: &impl Visitor,
     stop: &CancellationToken,
 ) -> Result<Vec<String>, ToolError> {
-    let Ground {
+    let SearchScope {
         sandbox,
         root,
         withheld,
         ..
-    } = ground;
+    } = scope;
     let walk = Walk {
         sandbox,
         withheld,
