@@ -8,6 +8,7 @@ pub mod fs;
 pub mod net;
 pub mod process;
 mod report;
+pub mod secrets;
 #[cfg(feature = "wasi")]
 pub mod wasi;
 

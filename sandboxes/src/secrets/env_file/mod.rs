@@ -1,0 +1,105 @@
+//! Env files: what a command is shown of one, and what is stored when it edits what it was shown.
+
+mod parse;
+mod restore;
+mod show;
+#[cfg(test)]
+mod tests;
+
+pub use restore::restore;
+pub use show::{stand_in, tracked};
+
+use memchr::memmem;
+
+use super::classify::{is_secret_name, is_token_like};
+use super::dummy::{dummy, is_dummy};
+
+/// A value that must not reach a model, and what is shown in its place. It has no `Debug`, so it cannot be logged.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Credential {
+    /// The value, as the file spells it.
+    pub real: Vec<u8>,
+    /// Its dummy, which is as long.
+    pub dummy: Vec<u8>,
+}
+
+/// The value of `key`, without its quotes. As in loaders, the last one counts. References are not expanded.
+pub fn value(real: &[u8], key: &str) -> Option<Vec<u8>> {
+    let entry = entries(real).rfind(|entry| entry.key == key)?;
+    Some(entry.value.to_vec())
+}
+
+/// The [token-like](is_token_like) values of `real`, and such parts of values: a URL's password, a line of a key.
+///
+/// A whole value has the dummy that [`stand_in`] shows. Comments count too, since old tokens are kept there.
+pub fn credentials(real: &[u8]) -> Vec<Credential> {
+    let mut found = Vec::new();
+    let mut add = |real: &[u8], dummy| {
+        found.push(Credential {
+            real: real.to_vec(),
+            dummy,
+        })
+    };
+    let Some(statements) = parse::parse(real) else {
+        tokens(real).for_each(|token| add(token, dummy("SECRET", token)));
+        return found;
+    };
+    for statement in statements {
+        let Some(entry) = statement.entry else {
+            tokens(statement.text).for_each(|token| add(token, dummy("SECRET", token)));
+            continue;
+        };
+        let (value, shown) = (entry.value, show::value(&entry));
+        let is_whole = match memmem::find(value, b"://") {
+            Some(_) => {
+                tokens(value).next().is_some() || password(value).is_some_and(is_long_password)
+            }
+            None => is_token_like(value),
+        };
+        if is_whole && !is_dummy(value) && !value.contains(&b'\n') {
+            add(value, shown);
+        } else if is_secret_name(entry.key) && is_long_password(value) {
+            // It may be made of words, so it counts only after its key, where prose would not have it.
+            let head = [entry.key.as_bytes(), b"=", entry.quote.as_slice()].concat();
+            add(&[&head, value].concat(), [head, shown].concat());
+        }
+        let parts = tokens(entry.value).chain(tokens(entry.tail));
+        for token in parts.filter(|token| *token != entry.value) {
+            add(token, dummy(entry.key, token));
+        }
+    }
+    found.retain(|it| it.real != it.dummy);
+    found
+}
+
+fn password(url: &[u8]) -> Option<&[u8]> {
+    let login = url.get(memmem::find(url, b"://")? + 3..memchr::memrchr(b'@', url)?)?;
+    login.get(memchr::memchr(b':', login)? + 1..)
+}
+
+fn is_long_password(text: &[u8]) -> bool {
+    let is_mixed = text.iter().any(u8::is_ascii_digit) && text.iter().any(u8::is_ascii_alphabetic);
+    text.len() >= if is_mixed { 12 } else { 20 } && !text.contains(&b'\n')
+}
+
+/// The token-like words of `text`, which may be a URL, JSON or a list.
+fn tokens(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let is_url = |word: &[u8]| word.starts_with(b"//");
+    let ends_word = |it: &u8| it.is_ascii_whitespace() || b"\"'`\\:@?&=,;{}[]".contains(it);
+    let mut start = 0;
+    let words = text.split(ends_word).map(move |word| {
+        let is_escaped = start > 0 && text.get(start - 1) == Some(&b'\\');
+        start += word.len() + 1;
+        word.get(usize::from(is_escaped)..).unwrap_or_default()
+    });
+    // A slash parts a URL, but is a letter of base64.
+    let words = words.flat_map(move |word| word.split(move |it| *it == b'/' && is_url(word)));
+    words.filter(|word| is_token_like(word) && !is_dummy(word))
+}
+
+fn entries(file: &[u8]) -> impl DoubleEndedIterator<Item = parse::Entry<'_>> {
+    let statements = parse::parse(file).unwrap_or_default();
+    statements
+        .into_iter()
+        .filter_map(|statement| statement.entry)
+}
