@@ -211,6 +211,7 @@ impl Builder {
             approver: self.approver,
             move_slow_commands: self.move_slow_commands,
             denials: Default::default(),
+            credentials: Arc::default(),
             rules: RwLock::new(Rules {
                 setup: Arc::new(setup),
                 judge,

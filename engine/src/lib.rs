@@ -51,6 +51,7 @@ mod pipeline;
 pub mod plugins;
 mod program;
 pub mod protocol;
+mod redact;
 mod session;
 pub mod setup;
 mod shell;

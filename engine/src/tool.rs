@@ -133,6 +133,8 @@ pub struct Output {
     pub notes: Vec<String>,
     /// The digest of the whole output, if the tool streamed it and `text` is already bounded.
     pub(crate) streamed: Option<String>,
+    /// Whether `text` is a job's, and so has been redacted under that job's own grant.
+    pub(crate) is_redacted: bool,
     /// Where a shell moved to.
     pub(crate) cwd: Option<PathBuf>,
     /// Whether, and when, the sandbox itself failed.
@@ -163,6 +165,7 @@ impl Output {
             exit_code: None,
             notes: Vec::new(),
             streamed: None,
+            is_redacted: false,
             cwd: None,
             fault: None,
         }

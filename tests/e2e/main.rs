@@ -24,6 +24,7 @@ mod network;
 mod own_hooks;
 mod plugins;
 mod policy;
+mod redaction;
 mod run;
 mod search;
 mod settings;

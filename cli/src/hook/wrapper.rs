@@ -88,7 +88,7 @@ fn run(command: &str, ticket: &Path, tell_cwd: bool) -> Result<ExitCode> {
         }
     };
     let options = CallOptions {
-        streams: Some(Streams::inherited(Default::default())?),
+        streams: Some(Streams::inherited(Default::default())?.for_model()),
         clearance: Some(ticket.clearance),
         ..CallOptions::default()
     };

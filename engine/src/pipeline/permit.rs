@@ -20,6 +20,7 @@ use crate::audit::{Durability, Kind};
 use crate::capture::Capture;
 use crate::jobs::Job;
 use crate::message::{Content, Meta, ToolResult};
+use crate::redact::Redactor;
 use crate::session::Session;
 use crate::subject::Subject;
 use crate::tool::ToolError;
@@ -31,6 +32,7 @@ pub struct Permit {
     tier: Option<String>,
     sandbox: Sandbox,
     network: OnceLock<Network>,
+    redactor: Arc<Redactor>,
 }
 
 impl Permit {
@@ -68,6 +70,10 @@ impl Permit {
         let permit = Self {
             state: Arc::new(state.clone()),
             tier: tier.clone(),
+            redactor: Arc::new(Redactor::new(
+                &state.call.session.shared.credentials,
+                &grant,
+            )),
             sandbox: state.judge.sandboxes.sandbox(grant),
             network: OnceLock::new(),
         };
@@ -116,6 +122,16 @@ impl Permit {
             let ask = may_ask.then(|| approve::host_asker(&self.state));
             Network::new(self.sandbox.clone(), ask)
         })
+    }
+
+    /// Has `real` replaced by `dummy`, which is as long, in all that the session tells a model from
+    /// now on. A value under 12 bytes is left, since replacing it would confirm guesses at it.
+    pub fn conceal(&self, real: &[u8], dummy: &[u8]) {
+        self.session().shared.credentials.add(real, dummy);
+    }
+
+    pub(crate) fn redactor(&self) -> &Arc<Redactor> {
+        &self.redactor
     }
 
     /// Cancelled when the call should stop.

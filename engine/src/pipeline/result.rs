@@ -26,6 +26,10 @@ pub(super) fn bounded(permit: &Permit, returned: Option<Result<Output, ToolError
         Some(Err(error)) => Output::ended(Status::Error, error.to_string()),
         None => Output::ended(Status::Stopped, "The call was cancelled."),
     };
+    // Before it is cut, which could split a credential. What was streamed was redacted as it came.
+    if output.streamed.is_none() && !output.is_redacted {
+        permit.redactor().text(&mut output.text);
+    }
     let about = permit.state.about.as_ref();
     let max_chars = about.map_or(MAX_OUTPUT_CHARS, |about| about.max_chars);
     if output.streamed.is_none() && output.text.len() > max_chars {
@@ -50,6 +54,15 @@ pub(super) fn ran(
             .notes
             .extend(describe_refusals(permit, &report, &output.text));
     }
+    let known = &permit.session().shared.credentials;
+    for refusal in &report.refused {
+        known.meet(refusal.target.as_ref(), permit.grant());
+    }
+    output
+        .notes
+        .iter_mut()
+        .for_each(|note| permit.redactor().text(note));
+    output.notes.extend(permit.redactor().note());
     if let Err(error) = &recorded {
         output.notes.push(format!(
             "The call ran, but its end is not in the audit log: {error}"

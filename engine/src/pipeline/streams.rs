@@ -17,6 +17,7 @@ pub struct Streams {
     pub(crate) keyboard: Arc<tokio::sync::Mutex<()>>,
     /// What a trial took from the input, for the run that follows it.
     pub(crate) taken: Mutex<Option<File>>,
+    pub(crate) is_for_model: bool,
 }
 
 impl Streams {
@@ -29,6 +30,14 @@ impl Streams {
             errors: Arc::new(copy(&io::stderr())?),
             keyboard,
             taken: Mutex::default(),
+            is_for_model: false,
         })
+    }
+
+    /// Says that a model reads the output, so that known credentials in it are replaced by dummies.
+    #[must_use]
+    pub fn for_model(mut self) -> Self {
+        self.is_for_model = true;
+        self
     }
 }

@@ -20,6 +20,7 @@ use crate::capture::OverflowFiles;
 use crate::jobs::Jobs;
 use crate::judge::Judge;
 use crate::message::ToolUse;
+use crate::redact::KnownCredentials;
 use crate::setup::{Setup, SetupError};
 use crate::tool::ToolList;
 
@@ -53,6 +54,7 @@ pub(crate) struct Shared {
     /// What hooks are told of where the conversation is kept.
     pub(crate) transcript: PathBuf,
     pub(crate) denials: Mutex<Vec<Denial>>,
+    pub(crate) credentials: Arc<KnownCredentials>,
 }
 
 /// The policy in force, and what it was made from. "Always allow" replaces both.

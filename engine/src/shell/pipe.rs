@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::audit::Status;
 use crate::pipeline::Permit;
+use crate::redact::Redactor;
 use crate::tool::Output;
 
 /// The most that a pipe can be made to hold, and so the most that is left to read after the end.
@@ -28,16 +29,20 @@ pub(crate) struct Control {
     limit: Option<u64>,
     written: AtomicU64,
     excess: OnceLock<String>,
+    /// `None` if the output goes to the caller's own streams, and not to a model.
+    redactor: Option<Arc<Redactor>>,
 }
 
 impl Control {
     pub(crate) fn new(permit: &Permit) -> Arc<Self> {
+        let is_for_model = permit.streams().is_none_or(|streams| streams.is_for_model);
         Arc::new(Self {
             stopping: permit.cancellation().child_token(),
             ended: CancellationToken::new(),
             limit: permit.grant().limits.output,
             written: AtomicU64::new(0),
             excess: OnceLock::new(),
+            redactor: is_for_model.then(|| Arc::clone(permit.redactor())),
         })
     }
 
@@ -76,6 +81,10 @@ pub(crate) struct OutputPipe {
     pipe: Receiver,
     control: Arc<Control>,
     buffer: Vec<u8>,
+    /// What has been read. Its first `settled` bytes have been given out, and the rest waits to be redacted.
+    pending: Vec<u8>,
+    settled: usize,
+    has_ended: bool,
     /// How much more to read once the line has ended.
     leftover: usize,
 }
@@ -89,14 +98,34 @@ impl OutputPipe {
             pipe: Receiver::from_owned_fd_unchecked(reader)?,
             control: Arc::clone(control),
             buffer: Vec::with_capacity(CHUNK_BYTES),
+            pending: Vec::new(),
+            settled: 0,
+            has_ended: false,
             leftover: PIPE_BYTES,
         };
         Ok((output, writer))
     }
 
-    /// The next bytes. The output ends with the line, not with the pipe: something that outlives
-    /// the line may have been handed the other end. Cancel-safe.
+    /// The next bytes, with known credentials replaced. Cancel-safe.
     pub(crate) async fn next(&mut self) -> Option<&[u8]> {
+        let Some(redactor) = self.control.redactor.clone() else {
+            return self.read().await;
+        };
+        self.pending.drain(..std::mem::take(&mut self.settled));
+        while self.settled == 0 && !self.has_ended {
+            let len = self.read().await.map_or(0, <[u8]>::len);
+            self.has_ended = len == 0;
+            self.pending.extend_from_slice(self.buffer.split_at(len).0);
+            self.settled = redactor.piece(&mut self.pending, self.has_ended);
+        }
+        self.pending
+            .get(..self.settled)
+            .filter(|bytes| !bytes.is_empty())
+    }
+
+    /// The output ends with the line, not with the pipe: something that outlives the line may have
+    /// been handed the other end.
+    async fn read(&mut self) -> Option<&[u8]> {
         self.buffer.clear();
         let reading = self.pipe.read_buf(&mut self.buffer);
         let len = match self.control.ended.run_until_cancelled(reading).await {

@@ -55,7 +55,10 @@ impl Tool for TaskOutput {
         } else {
             &news
         };
-        Ok(Output::text(format!("Task {} {state}.\n{news}", job.id)))
+        Ok(Output {
+            is_redacted: true,
+            ..Output::text(format!("Task {} {state}.\n{news}", job.id))
+        })
     }
 }
 

@@ -188,3 +188,14 @@ fn a_shell_that_cannot_be_confined_is_refused() {
     let told = claude(&World::new(), ALLOW, "PowerShell", json!({"command": "ls"}));
     assert_eq!(verdict(&told), "deny");
 }
+
+#[test]
+fn a_known_credential_is_replaced_in_both_streams() {
+    use crate::redaction::{DUMMY, TOKEN, leaky};
+    let world = leaky();
+    let answer = bash(&world, ALLOW, "git log -p; cat copy.txt >&2");
+    let done = shell(&world, line(&answer));
+    for text in [done.out, done.err] {
+        assert!(text.contains(DUMMY) && !text.contains(TOKEN), "{text}");
+    }
+}
