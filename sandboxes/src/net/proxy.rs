@@ -25,6 +25,9 @@ use super::forward::Forwarder;
 const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 116, 103, 1)), 3128);
 /// Loopback bypasses the proxy, since only the supervisor can tell the session's own servers.
 const NO_PROXY: &str = "localhost,.localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8";
+/// [`ADDRESS`] for Java, which leaves loopback out by itself. Maven 3.9 heeds it only with the last property.
+const JAVA_OPTIONS: &str = "-Dhttp.proxyHost=127.116.103.1 -Dhttp.proxyPort=3128 \
+    -Dhttps.proxyHost=127.116.103.1 -Dhttps.proxyPort=3128 -Daether.connector.http.useSystemProperties=true";
 /// Each connection costs the engine two descriptors, which one call must not use up.
 const MAX_CONNECTIONS: usize = 256;
 /// A loopback handshake ends within `connect`, unless the command made its own socket drop packets.
@@ -76,10 +79,11 @@ impl Proxy {
         let mut variables = vec![("NO_PROXY", NO_PROXY), ("no_proxy", NO_PROXY)];
         let names = ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"];
         variables.extend(names.map(|name| (name, url.as_str())));
-        // Node's `fetch` ignores the others without this. Some versions then print a warning
-        // at every start, so it is set only where the policy means the network to be used.
+        // Node's `fetch` and Java ignore the others. With these they may print a notice at
+        // every start, so they are set only where the policy means the network to be used.
         if !self.forwarder.network.sandbox.grant().net.is_empty() {
             variables.push(("NODE_USE_ENV_PROXY", "1"));
+            variables.push(("JAVA_TOOL_OPTIONS", JAVA_OPTIONS));
         }
         let owned = |(name, value): (&str, &str)| (name.into(), value.into());
         variables.into_iter().map(owned).collect()

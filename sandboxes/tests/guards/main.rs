@@ -14,6 +14,7 @@ mod programs;
 mod sockets;
 mod support;
 mod system_calls;
+mod udp;
 mod work;
 
 use std::os::unix::process::CommandExt;

@@ -90,7 +90,7 @@ fn settings() -> Vec<Setting> {
 
 /// Says once what a passing run does not show. It goes past the test harness, which would keep
 /// `eprintln!` from a test that passes.
-fn report_untested(what: &str) {
+pub fn report_untested(what: &str) {
     static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
     let (mut said, line) = (SAID.lock().unwrap(), format!("NOT TESTED: {what}\n"));
     if !said.contains(&line) {

@@ -19,7 +19,7 @@ use seccompiler::{
     SeccompFilter, SeccompRule, sock_filter,
 };
 
-pub use rules::{IOPRIO_WHO_PROCESS, SYS_FCHMODAT2};
+pub use rules::{IOPRIO_WHO_PROCESS, SYS_FCHMODAT2, UDP_DESCRIPTORS};
 use rules::{NEWEST_KNOWN, RULES, Rule};
 
 #[cfg(target_arch = "x86_64")]
@@ -65,6 +65,8 @@ pub enum Test {
     Is(u8, c_int),
     /// It has any other value.
     IsNot(u8, c_int),
+    /// It is less than this, unsigned.
+    Below(u8, c_int),
     /// It has all of these bits.
     Has(u8, c_int),
     /// Under this mask, it has this value.
@@ -76,11 +78,12 @@ pub enum Test {
 impl Test {
     fn condition(self) -> Result<SeccompCondition, BackendError> {
         use SeccompCmpArgLen::{Dword, Qword};
-        use SeccompCmpOp::{Eq, MaskedEq, Ne};
+        use SeccompCmpOp::{Eq, Lt, MaskedEq, Ne};
         let bits = |value: c_int| u64::from(value as u32);
         match self {
             Self::Is(at, value) => SeccompCondition::new(at, Dword, Eq, bits(value)),
             Self::IsNot(at, value) => SeccompCondition::new(at, Dword, Ne, bits(value)),
+            Self::Below(at, value) => SeccompCondition::new(at, Dword, Lt, bits(value)),
             Self::Has(at, set) => Self::Masked(at, set, set).condition(),
             Self::Masked(at, mask, value) => {
                 SeccompCondition::new(at, Dword, MaskedEq(bits(mask)), bits(value))

@@ -4,7 +4,7 @@
 use libc::*;
 
 use super::Action::{self, Allow, Fail, Trap};
-use super::Test::{self, Has, Is, IsNot, Masked, NotNull};
+use super::Test::{self, Below, Has, Is, IsNot, Masked, NotNull};
 use super::Variant;
 
 /// The newest call that these rules were written with knowledge of. Later ones fail with `ENOSYS`,
@@ -13,6 +13,10 @@ pub const NEWEST_KNOWN: c_long = SYS_mseal;
 
 /// The same number on every architecture, but libc does not name it on all of them.
 pub const SYS_FCHMODAT2: c_long = 452;
+
+/// The numbers that UDP sockets are given: as high as `select` and the usual limit on descriptors allow.
+pub const UDP_DESCRIPTORS: std::ops::Range<c_int> = 960..1024;
+const MAY_BE_UDP: Test = Masked(0, !63, UDP_DESCRIPTORS.start);
 
 /// What to do with some calls.
 pub struct Rule {
@@ -63,6 +67,7 @@ const FS_IOC_FIEMAP: c_int = 0xc020_660b_u32 as c_int;
 const FS_IOC_FSGETXATTR: c_int = 0x801c_581f_u32 as c_int;
 const FIOSETOWN: c_int = 0x8901;
 const SIOCSPGRP: c_int = 0x8902;
+const UDP_SEGMENT: c_int = 103;
 const F_SETOWN_EX: c_int = 15;
 const F_SETDELEG: c_int = 1040;
 pub const IOPRIO_WHO_PROCESS: c_int = 1;
@@ -71,6 +76,8 @@ pub const IOPRIO_WHO_PROCESS: c_int = 1;
 pub const RULES: &[Rule] = &[
     // ── Exceptions to the rules below ──
 
+    // Only a short cut, for the commonest call that has a rule.
+    rule(Allow, &[SYS_write, SYS_writev]).when(&[&[Below(0, UDP_DESCRIPTORS.start)]]),
     // An `O_PATH` descriptor gives no access, cannot be handed over, and is judged at each use.
     rule(Allow, &[SYS_openat]).when(&[&[Has(2, O_PATH)]]),
     #[cfg(target_arch = "x86_64")]
@@ -122,6 +129,8 @@ pub const RULES: &[Rule] = &[
         &[Is(2, MCAST_JOIN_GROUP), IsNot(1, SOL_SOCKET), IsNot(1, SOL_TCP)],
         &[Is(2, MCAST_JOIN_SOURCE_GROUP), IsNot(1, SOL_SOCKET), IsNot(1, SOL_TCP)],
     ]),
+    // The supervisor sends each datagram whole. Programs that are refused this split their own.
+    rule(Fail(ENOPROTOOPT), &[SYS_setsockopt, SYS_getsockopt]).when(&[&[Is(1, SOL_UDP), Is(2, UDP_SEGMENT)]]),
     // Their arguments are in memory, or they work without system calls. Programs fall back.
     rule(Fail(ENOSYS), &[
         SYS_clone3, SYS_openat2, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register,
@@ -164,12 +173,15 @@ pub const RULES: &[Rule] = &[
     ]),
     // Programs, and the directory that carries over to the next call.
     rule(Trap, &[SYS_execve, SYS_execveat, SYS_chdir]),
-    // Sockets. Datagram pairs could send to any path, and a datagram's address names a refusal.
+    // Sockets. Datagram pairs could send to any path.
     rule(Trap, &[SYS_socket, SYS_bind, SYS_listen, SYS_connect]),
     rule(Trap, &[SYS_socketpair]).when(&[
         &[IsNot(0, AF_UNIX)], &[Masked(1, 0xf, SOCK_DGRAM)], &[Masked(1, 0xf, SOCK_RAW)],
     ]),
+    // Datagrams, which the supervisor sends for a socket that cannot.
     rule(Trap, &[SYS_sendto]).when(&[&[NotNull(4)]]),
+    rule(Trap, &[SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendmmsg, SYS_dup]).when(&[&[MAY_BE_UDP]]),
+    rule(Trap, &[SYS_fcntl]).when(&[&[MAY_BE_UDP, Is(1, F_DUPFD)], &[MAY_BE_UDP, Is(1, F_DUPFD_CLOEXEC)]]),
     // Signals. An id of 0 is the caller's own group, which holds only the call's processes.
     rule(Trap, &[SYS_kill]).when(&[&[IsNot(0, 0)]]),
     rule(Trap, &[SYS_pidfd_send_signal]),

@@ -36,6 +36,7 @@ fn expected(variant: Variant, call: c_long, arguments: [u64; 6]) -> Action {
     let holds = |test: &Test| match *test {
         Test::Is(at, value) => low(at) == value,
         Test::IsNot(at, value) => low(at) != value,
+        Test::Below(at, value) => (low(at) as u32) < value as u32,
         Test::Has(at, bits) => low(at) & bits == bits,
         Test::Masked(at, mask, value) => low(at) & mask == value,
         Test::NotNull(at) => arguments[usize::from(at)] != 0,
@@ -65,6 +66,7 @@ fn arguments(call: c_long, random: &mut fastrand::Rng) -> [u64; 6] {
         let (at, value) = match *test {
             Test::Is(at, value)
             | Test::IsNot(at, value)
+            | Test::Below(at, value)
             | Test::Has(at, value)
             | Test::Masked(at, _, value) => (at, value),
             Test::NotNull(at) => (at, 0),

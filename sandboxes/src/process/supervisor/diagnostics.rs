@@ -12,36 +12,74 @@ use crate::process::sys;
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const TCP_LISTEN: u32 = 10;
+/// How many sockets surely fit in the first part of an answer, which is under 4 KiB.
+const ONE_PART: usize = 24;
 const HEADER_BYTES: usize = size_of::<libc::nlmsghdr>();
+
+/// A protocol, and the set of states that are asked about.
+type Kind = (libc::c_int, u32);
+const TCP: Kind = (libc::IPPROTO_TCP, 1 << TCP_LISTEN);
+const UDP: Kind = (libc::IPPROTO_UDP, u32::MAX);
+
+/// A socket that has a port.
+struct Bound {
+    ip: IpAddr,
+    /// 0 unless it is connected.
+    peer_port: u16,
+    inode: u64,
+}
+
+impl Bound {
+    fn covers(&self, address: SocketAddr) -> bool {
+        self.ip == address.ip()
+            || (self.ip.is_unspecified() && (self.ip.is_ipv6() || address.is_ipv4()))
+    }
+}
 
 /// Whether the kernel says who listens on a port. If not, a command needs a grant even to reach
 /// its own server.
 pub fn can_list_listeners() -> bool {
-    listening(libc::AF_INET, 1).is_ok()
+    listening(TCP, libc::AF_INET, 1).is_ok()
 }
 
 /// The inodes of the TCP sockets that might accept a connection to `address`.
 pub fn tcp_listeners(address: SocketAddr) -> nix::Result<Vec<u64>> {
-    let mut listeners = listening(libc::AF_INET, address.port())?;
-    match listening(libc::AF_INET6, address.port()) {
-        // The kernel has no IPv6.
-        Err(Errno::ENOENT) => {}
-        more => listeners.extend(more?),
-    }
-    let accepts = |bound: IpAddr| {
-        bound == address.ip() || (bound.is_unspecified() && (bound.is_ipv6() || address.is_ipv4()))
-    };
-    Ok(listeners
-        .into_iter()
-        .filter(|&(bound, _)| accepts(bound))
-        .map(|(_, inode)| inode)
+    let sockets = on_port(TCP, address.port())?;
+    Ok(sockets
+        .iter()
+        .filter(|it| it.covers(address))
+        .map(|it| it.inode)
         .collect())
 }
 
-/// The address and inode of each listener on a port. `/proc/net/tcp` takes a hundred times as long.
-fn listening(family: libc::c_int, port: u16) -> nix::Result<Vec<(IpAddr, u64)>> {
+/// The inodes of the UDP sockets that might receive a datagram for `address` from `from_port`.
+/// Without a port, those that take datagrams from any.
+pub fn udp_receivers(address: SocketAddr, from_port: Option<u16>) -> nix::Result<Vec<u64>> {
+    let hears = |it: &Bound| it.peer_port == 0 || Some(it.peer_port) == from_port;
+    let sockets = on_port(UDP, address.port())?;
+    // A longer list comes in parts, and a command could make the kernel skip an entry by closing
+    // sockets of its own in between.
+    if sockets.len() > ONE_PART {
+        return Err(Errno::ENOBUFS);
+    }
+    let receivers = sockets.iter().filter(|it| it.covers(address) && hears(it));
+    Ok(receivers.map(|it| it.inode).collect())
+}
+
+fn on_port(kind: Kind, port: u16) -> nix::Result<Vec<Bound>> {
+    let mut sockets = listening(kind, libc::AF_INET, port)?;
+    match listening(kind, libc::AF_INET6, port) {
+        // The kernel has no IPv6.
+        Err(Errno::ENOENT) => {}
+        more => sockets.extend(more?),
+    }
+    Ok(sockets)
+}
+
+/// The sockets on a port. `/proc/net/tcp` takes a hundred times as long.
+fn listening(kind: Kind, family: libc::c_int, port: u16) -> nix::Result<Vec<Bound>> {
     let socket = sys::socket(libc::AF_NETLINK, libc::SOCK_DGRAM, libc::NETLINK_SOCK_DIAG)?;
-    write(&socket, &question(family as u8, port))?;
+    write(&socket, &question(kind, family as u8, port))?;
     let (mut listeners, mut buffer) = (Vec::new(), vec![0; 32 << 10]);
     loop {
         let length = read(&socket, &mut buffer)?;
@@ -57,7 +95,7 @@ fn listening(family: libc::c_int, port: u16) -> nix::Result<Vec<(IpAddr, u64)>> 
 }
 
 /// A netlink header, then an `inet_diag_req_v2` that selects by state and by local port.
-fn question(family: u8, port: u16) -> Vec<u8> {
+fn question((protocol, states): Kind, family: u8, port: u16) -> Vec<u8> {
     const BYTES: u32 = 72;
     let flags = (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16;
     let mut question = [
@@ -65,8 +103,8 @@ fn question(family: u8, port: u16) -> Vec<u8> {
         &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
         &flags.to_ne_bytes(),
         &[0; 8],
-        &[family, libc::IPPROTO_TCP as u8, 0, 0],
-        &(1_u32 << TCP_LISTEN).to_ne_bytes(),
+        &[family, protocol as u8, 0, 0],
+        &states.to_ne_bytes(),
         &port.to_be_bytes(),
     ]
     .concat();
@@ -86,13 +124,17 @@ fn next_message<'a>(messages: &mut &'a [u8]) -> Option<(u16, &'a [u8])> {
     Some(message)
 }
 
-/// The local address and the inode in an `inet_diag_msg`.
-fn listener(body: &[u8]) -> Option<(IpAddr, u64)> {
-    let address = match libc::c_int::from(*body.first()?) {
+/// Reads an `inet_diag_msg`.
+fn listener(body: &[u8]) -> Option<Bound> {
+    let ip = match libc::c_int::from(*body.first()?) {
         libc::AF_INET => Ipv4Addr::from(field::<4>(body, 8)?).into(),
         _ => Ipv6Addr::from(field::<16>(body, 8)?).to_canonical(),
     };
-    Some((address, u32::from_ne_bytes(field(body, 68)?).into()))
+    Some(Bound {
+        ip,
+        peer_port: u16::from_be_bytes(field(body, 6)?),
+        inode: u32::from_ne_bytes(field(body, 68)?).into(),
+    })
 }
 
 /// The inodes of the Unix sockets that listen on an abstract name. A name can hold line breaks, and

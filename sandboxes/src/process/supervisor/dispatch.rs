@@ -5,6 +5,7 @@ use nix::errno::Errno;
 use super::metadata;
 use super::reply::Answer;
 use super::request::Request;
+use super::udp::Datagrams::{Batch, Message, Plain, Vector};
 use crate::process::filter::{IOPRIO_WHO_PROCESS, SYS_FCHMODAT2};
 use crate::process::sys::Ipc;
 
@@ -51,7 +52,13 @@ pub fn dispatch(request: &Request<'_>) -> Answer {
         SYS_bind => request.bind(a, &request.address(b, c)?),
         SYS_listen => request.listen(a, b as c_int),
         SYS_connect => request.connect(a, request.address(b, c)?),
-        SYS_sendto => request.send_to(a, &request.address(e, f)?),
+        SYS_sendto => request.send(a, Plain((b, c), (e, f))),
+        SYS_write => request.send(a, Plain((b, c), (0, 0))),
+        SYS_writev => request.send(a, Vector(b, c)),
+        SYS_sendmsg => request.send(a, Message(b)),
+        SYS_sendmmsg => request.send(a, Batch(b, (c as u32).into())),
+        SYS_dup => request.duplicate(a, 0, false),
+        SYS_fcntl if b as c_int != F_SETOWN => request.duplicate(a, c as c_int, b as c_int == F_DUPFD_CLOEXEC),
 
         SYS_kill => request.kill(a as pid_t, b as c_int),
         SYS_pidfd_send_signal => request.signal_by_descriptor(a, b as c_int),

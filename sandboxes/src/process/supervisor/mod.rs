@@ -19,6 +19,7 @@ mod request;
 mod session;
 mod sockets;
 mod terminals;
+mod udp;
 mod unix;
 
 use std::cell::{OnceCell, RefCell};
@@ -183,7 +184,7 @@ impl Supervisor {
             Ok(Reply::Descriptor { fd, close_on_exec }) => {
                 // Our copy is closed first, so that it never holds a lock or a pipe open for longer.
                 let pinned = CpuPin::with(notification.thread);
-                let given = self.listener.give(&notification, fd, close_on_exec);
+                let given = self.listener.give(&notification, fd, None, close_on_exec);
                 drop(pinned);
                 self.deliver(
                     notification,

@@ -2,14 +2,14 @@
 
 use std::cell::OnceCell;
 use std::ffi::{OsString, c_int};
-use std::io::IoSliceMut;
+use std::io::{IoSlice, IoSliceMut};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::readlink;
 use nix::sys::stat::{FileStat, stat};
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
 use super::Supervisor;
@@ -89,6 +89,16 @@ impl<'a> Request<'a> {
             &[remote],
         )?;
         (copied == remote.len).then_some(()).ok_or(Errno::EFAULT)
+    }
+
+    /// Copies into the caller's memory.
+    pub fn write(&self, address: u64, bytes: &[u8]) -> nix::Result<()> {
+        let remote = RemoteIoVec {
+            base: address as usize,
+            len: bytes.len(),
+        };
+        self.confirm()?;
+        process_vm_writev(self.notification.thread, &[IoSlice::new(bytes)], &[remote]).map(drop)
     }
 
     /// Copies `N` 64-bit numbers.

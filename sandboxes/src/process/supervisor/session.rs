@@ -13,6 +13,9 @@ use super::registry::{FileId, Registry, Resource};
 use crate::process::sys::Ipc;
 use crate::process::tree::Tree;
 
+/// How many of a port's sockets are remembered.
+const SOCKETS_PER_PORT: usize = 64;
+
 /// Tells the calls of a session apart.
 pub type CallId = u64;
 
@@ -30,7 +33,7 @@ pub struct Owned {
     calls: CallId,
     /// The calls that are running.
     pub trees: Vec<Tree>,
-    /// The inodes of the latest sockets to listen on each TCP port.
+    /// The inodes of the latest sockets to listen on each port, by TCP or UDP.
     pub ports: HashMap<u16, Vec<(u64, CallId)>>,
     /// The inode of the latest socket to listen on each abstract name.
     pub abstract_names: HashMap<Vec<u8>, (u64, CallId)>,
@@ -106,6 +109,27 @@ impl Member {
     /// Whether it may reach `resource` because a call has announced it.
     pub fn reaches_announced(&self, resource: Resource) -> bool {
         !self.announcers(resource).is_empty()
+    }
+
+    /// Notes that the socket with this inode, which listens on `port`, is this call's.
+    pub fn claim_port(&self, port: u16, inode: u64) {
+        let mut owned = self.owned();
+        let sockets = owned.ports.entry(port).or_default();
+        if !sockets.contains(&(inode, self.id)) {
+            sockets.truncate(SOCKETS_PER_PORT);
+            sockets.insert(0, (inode, self.id));
+            self.announce(Resource::Listener(inode));
+        }
+    }
+
+    /// Whether it may reach the socket with this inode, which listens on `port`.
+    pub fn reaches_port(&self, port: u16, inode: u64) -> bool {
+        let is_reached = |&(own, owner): &(u64, CallId)| own == inode && self.reaches(owner);
+        self.owned()
+            .ports
+            .get(&port)
+            .is_some_and(|sockets| sockets.iter().any(is_reached))
+            || self.reaches_announced(Resource::Listener(inode))
     }
 
     pub fn owned(&self) -> MutexGuard<'_, Owned> {

@@ -1,13 +1,11 @@
 //! Sockets. The supervisor binds, listens and connects for the command, on its own copy of the socket.
 //!
 //! The filter cannot see where `sendmsg` sends a datagram, so datagram sockets are muted: shut for
-//! writing, and made to drop what they receive. They
-//! still serve the programs that make one only to ask about the machine's interfaces.
+//! writing. The supervisor sends for those that speak [UDP](super::udp).
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::{OsString, c_int};
 use std::fs;
-use std::io::IoSlice;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -23,7 +21,6 @@ use nix::sys::socket::{
     getsockname, getsockopt, listen, setsockopt, shutdown, socketpair, sockopt,
 };
 use nix::sys::stat::fstat;
-use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 
 use super::registry::Resource;
 use super::reply::{Answer, DONE, Failure, Reply};
@@ -37,15 +34,17 @@ use crate::process::tree::Tree;
 
 /// The bits of a socket's type that are not flags.
 const TYPE_MASK: c_int = 0xf;
-/// How many of a port's listeners, and how many unanswered addresses, are remembered.
+/// How many unanswered addresses, and how many closed sockets, are remembered.
 const REMEMBERED: usize = 64;
+/// Never the session's own, whoever listens there: Docker redirects this port on loopback to its resolver.
+pub const DNS_PORT: u16 = 53;
 
 /// What the supervisor knows of one call's sockets.
 #[derive(Debug, Default)]
 pub struct Sockets {
     can_copy: Option<bool>,
     /// Where descriptors cannot be copied out of a command, the supervisor makes every socket, and
-    /// keeps it here, by inode, until it is connected or listens.
+    /// keeps it here, by inode, until it is connected or listens, or for UDP until it is closed.
     kept: HashMap<u64, OwnedFd>,
     /// How many were left by the last look for those that the command has closed.
     kept_and_open: usize,
@@ -103,6 +102,12 @@ pub struct Socket {
     pub is_datagram: bool,
 }
 
+impl Socket {
+    pub fn is_udp(&self) -> bool {
+        self.is_datagram && matches!(self.family, AF_INET | AF_INET6)
+    }
+}
+
 impl Request<'_> {
     pub fn socket(&self, domain: c_int, flags: c_int, protocol: c_int) -> Answer {
         let mute = match (domain, flags & TYPE_MASK, protocol) {
@@ -137,15 +142,16 @@ impl Request<'_> {
                     Err(errno)
                 }
             })?;
-            sys::drop_incoming(&fd)?;
+            sys::drop_strangers(&fd)?;
         }
         if !sockets.can_copy() {
             sockets.keep(&fd, &self.supervisor.tree)?;
         }
-        Ok(Reply::Descriptor {
-            fd,
-            close_on_exec: flags & libc::SOCK_CLOEXEC != 0,
-        })
+        let close_on_exec = flags & libc::SOCK_CLOEXEC != 0;
+        if mute && domain != AF_UNIX {
+            return self.give_udp(fd, close_on_exec);
+        }
+        Ok(Reply::Descriptor { fd, close_on_exec })
     }
 
     /// Gives a pair of sequenced-packet sockets, which keep messages whole as datagram sockets do,
@@ -160,19 +166,11 @@ impl Request<'_> {
         let give = |fd| {
             self.supervisor
                 .listener
-                .give(&self.notification, fd, close_on_exec)
+                .give(&self.notification, fd, None, close_on_exec)
                 .map(c_int::to_ne_bytes)
         };
         let numbers = [give(pair.0)?, give(pair.1)?];
-        let remote = RemoteIoVec {
-            base: address as usize,
-            len: size_of_val(&numbers),
-        };
-        process_vm_writev(
-            self.notification.thread,
-            &[IoSlice::new(numbers.as_flattened())],
-            &[remote],
-        )?;
+        self.write(address, numbers.as_flattened())?;
         DONE
     }
 
@@ -194,6 +192,9 @@ impl Request<'_> {
             return self.bind_unix(&socket, address);
         }
         sys::bind(&socket.fd, address).or_else(|errno| self.bind_again(errno, &socket, address))?;
+        if socket.is_udp() {
+            self.claim_udp(&socket)?;
+        }
         DONE
     }
 
@@ -229,16 +230,13 @@ impl Request<'_> {
             .kept
             .remove(&socket.inode);
         let member = &self.supervisor.member;
-        member.announce(Resource::Listener(socket.inode));
         if !is_tcp {
+            member.announce(Resource::Listener(socket.inode));
             return self.note_unix_listener(&socket);
         }
         let port = TcpListener::from(socket.fd).local_addr()?.port();
         member.announce(Resource::Port(port));
-        let mut owned = member.owned();
-        let listeners = owned.ports.entry(port).or_default();
-        listeners.truncate(REMEMBERED);
-        listeners.insert(0, (socket.inode, member.id));
+        member.claim_port(port, socket.inode);
         DONE
     }
 
@@ -252,7 +250,7 @@ impl Request<'_> {
             }
             (AF_UNIX, _) => self.connect_unix(socket, address)?,
             (AF_INET | AF_INET6, _) if socket.is_datagram => {
-                return Err(self.connect_udp(fd, internet(&address)?));
+                return self.connect_udp(fd, socket, internet(&address)?);
             }
             (AF_INET | AF_INET6, _) => self.connect_tcp(socket, internet(&address)?)?,
             _ => return Err(Errno::EAFNOSUPPORT.into()),
@@ -261,57 +259,8 @@ impl Request<'_> {
         Ok(reply)
     }
 
-    /// Names a datagram's refusal. Releasing is safe whatever is swapped in: only a mute socket, or
-    /// one that talks to the kernel, heeds an address here.
-    pub fn send_to(&self, fd: u64, address: &[u8]) -> Answer {
-        match internet(address) {
-            Ok(address)
-                if self
-                    .copy_socket(fd, Errno::EISCONN)
-                    .is_ok_and(|socket| socket.is_datagram) =>
-            {
-                Err(self.refuse_udp(address))
-            }
-            _ => Ok(Reply::Release),
-        }
-    }
-
-    fn connect_udp(&self, fd: u64, address: SocketAddr) -> Failure {
-        // To sort the addresses of `localhost`, resolvers connect a socket to each, and send nothing.
-        // Theirs are closed on exec, unlike a shell's `/dev/udp`.
-        let flags = self
-            .descriptor_info(fd)
-            .ok()
-            .and_then(|info| info.number("flags", 8));
-        let is_local = [
-            IpAddr::from(Ipv4Addr::LOCALHOST),
-            Ipv6Addr::LOCALHOST.into(),
-        ]
-        .contains(&address.ip().to_canonical());
-        if (is_local || address.port() == 0)
-            && flags.is_some_and(|flags| flags as c_int & libc::O_CLOEXEC != 0)
-        {
-            return Errno::ENETUNREACH.into();
-        }
-        self.refuse_udp(address)
-    }
-
-    fn refuse_udp(&self, address: SocketAddr) -> Failure {
-        let why = match address.port() {
-            53 => "DNS does not leave a sandbox; names are reached through $HTTPS_PROXY",
-            _ => "UDP does not leave a sandbox",
-        };
-        self.refuse(Op::Connect, address, why)
-    }
-
-    fn connect_tcp(&self, socket: Socket, mut address: SocketAddr) -> Answer {
-        // The kernel would pick a local address for this, so pick the one that is judged.
-        match (address.ip().to_canonical(), address) {
-            (ip, _) if !ip.is_unspecified() => {}
-            (IpAddr::V6(_), _) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-            (_, SocketAddr::V4(_)) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-            (_, SocketAddr::V6(_)) => address.set_ip(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()),
-        }
+    fn connect_tcp(&self, socket: Socket, address: SocketAddr) -> Answer {
+        let address = resolve_unspecified(address);
         let proxy = &self.supervisor.context.proxy;
         if proxy.is_at(address) {
             proxy.attach(std::os::fd::AsFd::as_fd(&socket.fd))?;
@@ -334,12 +283,7 @@ impl Request<'_> {
             .is_loopback()
             .then(|| diagnostics::tcp_listeners(address).ok())
             .flatten();
-        let is_own = |inode: &u64| {
-            let owned = member.owned();
-            let mut own = owned.ports.get(&address.port()).into_iter().flatten();
-            own.any(|&(own, owner)| own == *inode && member.reaches(owner))
-                || member.reaches_announced(Resource::Listener(*inode))
-        };
+        let is_own = |inode: &u64| member.reaches_port(address.port(), *inode);
         let is_granted = || {
             let hosts = [address.ip().to_string(), "localhost".to_owned()];
             sandbox
@@ -354,7 +298,9 @@ impl Request<'_> {
                 unanswered.extend((unanswered.len() < REMEMBERED).then_some(address));
                 Err(Errno::ECONNREFUSED.into())
             }
-            Some(listeners @ [_, ..]) if listeners.iter().all(is_own) => {
+            Some(listeners @ [_, ..])
+                if address.port() != DNS_PORT && listeners.iter().all(is_own) =>
+            {
                 Ok(network.admit_own(address)?)
             }
             _ => Ok(network.admit(address)?),
@@ -362,7 +308,7 @@ impl Request<'_> {
     }
 
     /// Our copy of the socket `fd`. Fails with `unkept` if we had one, and have let it go.
-    fn copy_socket(&self, fd: u64, unkept: Errno) -> Result<Socket, Failure> {
+    pub fn copy_socket(&self, fd: u64, unkept: Errno) -> Result<Socket, Failure> {
         let mut sockets = self.supervisor.sockets.borrow_mut();
         let fd = if sockets.can_copy() {
             let process =
@@ -413,12 +359,23 @@ pub fn connect(socket: OwnedFd, address: Vec<u8>, pin: Option<OwnedFd>) -> Answe
     Ok(attempt()?.unwrap_or_else(|| Reply::Later(Box::new(attempt))))
 }
 
+/// For an unspecified address the kernel would pick a local one, so this picks the one that is judged.
+pub fn resolve_unspecified(mut address: SocketAddr) -> SocketAddr {
+    match (address.ip().to_canonical(), address) {
+        (ip, _) if !ip.is_unspecified() => {}
+        (IpAddr::V6(_), _) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        (_, SocketAddr::V4(_)) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        (_, SocketAddr::V6(_)) => address.set_ip(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()),
+    }
+    address
+}
+
 fn family_of(address: &[u8]) -> nix::Result<c_int> {
     Ok(u16::from_ne_bytes(field(address, 0).ok_or(Errno::EINVAL)?).into())
 }
 
 /// Reads a `sockaddr_in` or a `sockaddr_in6`.
-fn internet(address: &[u8]) -> nix::Result<SocketAddr> {
+pub fn internet(address: &[u8]) -> nix::Result<SocketAddr> {
     let port = u16::from_be_bytes(field(address, 2).ok_or(Errno::EINVAL)?);
     let read = match family_of(address)? {
         AF_INET => field::<4>(address, 4).map(|ip| SocketAddr::from((ip, port))),
@@ -432,7 +389,7 @@ fn internet(address: &[u8]) -> nix::Result<SocketAddr> {
 }
 
 /// The reverse, so that what is connected to is exactly what was judged.
-fn encode(address: SocketAddr) -> Vec<u8> {
+pub fn encode(address: SocketAddr) -> Vec<u8> {
     let (family, rest) = match address {
         SocketAddr::V4(v4) => (AF_INET, [&v4.ip().octets()[..], &[0; 8]].concat()),
         SocketAddr::V6(v6) => (

@@ -57,18 +57,20 @@ impl Listener {
         unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, input(&notification.id)) }.is_ok()
     }
 
-    /// Gives the caller a copy of `fd`, and returns the number that it has there.
+    /// Gives the caller a copy of `fd`, and returns the number that it has there: the lowest that
+    /// is free, or `at`, in place of whatever had it.
     pub fn give(
         &self,
         notification: &Notification,
         fd: impl AsFd,
+        at: Option<RawFd>,
         close_on_exec: bool,
     ) -> Result<RawFd> {
         let gift = libc::seccomp_notif_addfd {
             id: notification.id,
-            flags: 0,
+            flags: at.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
             srcfd: number(&fd) as u32,
-            newfd: 0,
+            newfd: at.unwrap_or(0) as u32,
             newfd_flags: if close_on_exec {
                 libc::O_CLOEXEC as u32
             } else {

@@ -143,17 +143,39 @@ pub fn connect(socket: impl AsFd, address: &[u8]) -> Result<()> {
     unsafe { raw::call(libc::SYS_connect, &arguments) }.map(drop)
 }
 
-/// Makes a socket drop all that it receives, for good.
-pub fn drop_incoming(socket: impl AsFd) -> Result<()> {
-    let mut drop_all = libc::sock_filter {
-        code: libc::BPF_RET as u16,
-        jt: 0,
-        jf: 0,
-        k: 0,
+/// The hop limit of the datagrams that a supervisor sends, by which a command's socket knows them.
+pub const OWN_HOP_LIMIT: u8 = 3;
+
+/// Makes a socket drop, for good, all but what a supervisor sends it over the loopback interface.
+/// It may share a port with a program outside, whose datagrams it must not get.
+pub fn drop_strangers(socket: impl AsFd) -> Result<()> {
+    use libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, SKF_AD_OFF, SKF_NET_OFF};
+    const LOOPBACK_INDEX: c_int = 1;
+    let step = |code: u32, k: c_int, jt, jf| libc::sock_filter {
+        code: code as u16,
+        jt,
+        jf,
+        k: k as u32,
     };
+    let load = |at| step(BPF_LD | BPF_B | BPF_ABS, at, 0, 0);
+    let skip = |value, if_equal, if_not| step(BPF_JMP | BPF_JEQ, value, if_equal, if_not);
+    let mut steps = [
+        load(SKF_AD_OFF + libc::SKF_AD_IFINDEX),
+        skip(LOOPBACK_INDEX, 0, 8),
+        load(SKF_AD_OFF + libc::SKF_AD_PROTOCOL),
+        skip(libc::ETH_P_IP, 0, 2),
+        // The hop limit's place in an IPv4 header, and then in an IPv6 one.
+        load(SKF_NET_OFF + 8),
+        skip(OWN_HOP_LIMIT.into(), 3, 4),
+        skip(libc::ETH_P_IPV6, 0, 3),
+        load(SKF_NET_OFF + 7),
+        skip(OWN_HOP_LIMIT.into(), 0, 1),
+        step(BPF_RET, -1, 0, 0),
+        step(BPF_RET, 0, 0, 0),
+    ];
     let program = libc::sock_fprog {
-        len: 1,
-        filter: &raw mut drop_all,
+        len: steps.len() as u16,
+        filter: steps.as_mut_ptr(),
     };
     let (fd, level, locked) = (number(&socket), libc::SOL_SOCKET as usize, 1_i32);
     let attach = [
@@ -170,7 +192,7 @@ pub fn drop_incoming(socket: impl AsFd) -> Result<()> {
         input(&locked),
         size_of_val(&locked),
     ];
-    // SAFETY: each option is given with its own size, and the one instruction outlives the call.
+    // SAFETY: each option is given with its own size, and the instructions outlive the call.
     unsafe { raw::call(libc::SYS_setsockopt, &attach).and(raw::call(libc::SYS_setsockopt, &lock)) }
         .map(drop)
 }
