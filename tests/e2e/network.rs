@@ -83,3 +83,34 @@ fn commands_never_see_the_upstream_proxy() {
         "{text}"
     );
 }
+
+#[test]
+fn java_is_told_of_the_proxy_wherever_a_host_could_be_reached() {
+    let (mut world, line) = (World::new(), "echo \"$https_proxy [$JAVA_TOOL_OPTIONS]\"");
+    world
+        .env
+        .insert("JAVA_TOOL_OPTIONS".into(), "-Xmx1g".into());
+    assert!(world.gate(ALLOW).bash(line).text.ends_with("[]\n"));
+
+    let granted = "sandbox s from workspace {\nnet \"a.invalid\"\nenv \"JAVA_TOOL_OPTIONS\"\n}\nallow Bash in s\n";
+    let granted = world.gate(granted).bash(line).text;
+    assert!(granted.ends_with(" -Xmx1g]\n"), "{granted}");
+    for text in [
+        granted,
+        world.gate_answering(Some(ALLOW), false).bash(line).text,
+    ] {
+        let address = text
+            .strip_prefix("http://")
+            .unwrap()
+            .split(' ')
+            .next()
+            .unwrap();
+        let (host, port) = address.split_once(':').unwrap();
+        assert!(
+            text.contains(&format!(
+                "-Dhttps.proxyHost={host} -Dhttps.proxyPort={port}"
+            )),
+            "{text}"
+        );
+    }
+}

@@ -29,7 +29,8 @@ pub(crate) struct Control {
     limit: Option<u64>,
     written: AtomicU64,
     excess: OnceLock<String>,
-    /// `None` if the output goes to the caller's own streams, and not to a model.
+    /// `None` if the output goes to the caller's own streams, and not to a model; or if a person
+    /// has let the command out of the sandbox, and so granted it every file.
     redactor: Option<Arc<Redactor>>,
 }
 
@@ -42,7 +43,7 @@ impl Control {
             limit: permit.grant().limits.output,
             written: AtomicU64::new(0),
             excess: OnceLock::new(),
-            redactor: is_for_model.then(|| Arc::clone(permit.redactor())),
+            redactor: (is_for_model && !permit.is_escape()).then(|| Arc::clone(permit.redactor())),
         })
     }
 

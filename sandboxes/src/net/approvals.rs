@@ -30,6 +30,10 @@ impl Approvals {
         }
     }
 
+    pub fn can_ask(&self) -> bool {
+        self.ask.is_some()
+    }
+
     pub fn allow_public(&self, endpoint: Endpoint) {
         self.public.lock().insert(endpoint);
     }

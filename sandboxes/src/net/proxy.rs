@@ -79,14 +79,21 @@ impl Proxy {
         let mut variables = vec![("NO_PROXY", NO_PROXY), ("no_proxy", NO_PROXY)];
         let names = ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"];
         variables.extend(names.map(|name| (name, url.as_str())));
-        // Node's `fetch` and Java ignore the others. With these they may print a notice at
-        // every start, so they are set only where the policy means the network to be used.
+        // Node's `fetch` ignores the others without this. Some versions then print a warning
+        // at every start, so it is set only where the policy means the network to be used.
         if !self.forwarder.network.sandbox.grant().net.is_empty() {
             variables.push(("NODE_USE_ENV_PROXY", "1"));
-            variables.push(("JAVA_TOOL_OPTIONS", JAVA_OPTIONS));
         }
         let owned = |(name, value): (&str, &str)| (name.into(), value.into());
         variables.into_iter().map(owned).collect()
+    }
+
+    /// The options that point Java to it. Java announces them at every start, so a call that could
+    /// reach no host gets none.
+    pub fn java_options(&self) -> Option<&'static str> {
+        let network = &self.forwarder.network;
+        (!network.sandbox.grant().net.is_empty() || network.approvals.can_ask())
+            .then_some(JAVA_OPTIONS)
     }
 
     /// Connects a command's TCP socket to the proxy, in place of its own `connect`. Callable from any thread.

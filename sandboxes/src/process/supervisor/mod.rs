@@ -69,8 +69,28 @@ impl CallContext {
     pub fn environment(&self) -> io::Result<Vec<(OsString, OsString)>> {
         let mut variables = self.sandbox.environment()?;
         variables.extend(self.proxy.environment());
+        if let Some(options) = self.proxy.java_options() {
+            add_options(&mut variables, "JAVA_TOOL_OPTIONS", options);
+        }
+        // Gradle tries the port of every daemon that it has on record, and another session's is refused.
+        if let Some((_, temp_dir)) = variables.iter().find(|(name, _)| name == "TMPDIR") {
+            let option = format!(
+                "\"-Dorg.gradle.daemon.registry.base={}/.gradle-daemons\"",
+                temp_dir.display()
+            );
+            add_options(&mut variables, "GRADLE_OPTS", &option);
+        }
         Ok(variables)
     }
+}
+
+/// Puts `options` in the variable `name`, before any that a grant has passed on, which so prevail.
+fn add_options(variables: &mut Vec<(OsString, OsString)>, name: &str, options: &str) {
+    let mut value = OsString::from(options);
+    for (_, passed) in variables.extract_if(.., |(set, _)| set == name) {
+        value.extend([" ".into(), passed]);
+    }
+    variables.push((name.into(), value));
 }
 
 /// A call that would have blocked the supervisor.
