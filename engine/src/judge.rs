@@ -63,7 +63,7 @@ impl Judge {
 
     /// The variables that every sandboxed command gets, which are therefore no secrets.
     pub fn common_environment(&self) -> std::io::Result<Vec<(OsString, OsString)>> {
-        self.sandboxes.sandbox(self.policy.readonly()).environment()
+        self.sandboxes.reader(self.policy.readonly()).environment()
     }
 
     /// Judges a tool's input, or says what is wrong with it. Relative paths start from `cwd`.
@@ -78,7 +78,9 @@ impl Judge {
         mut subject: Subject,
         cwd: &Path,
     ) -> Result<Ruling, InputError> {
+        let mut spelled = PathBuf::new();
         if let Subject::Path { path, .. } = &mut subject {
+            spelled = self.policy.places().anchor(path, cwd);
             *path = self.locate(path, cwd)?;
         }
         let (kind, verdict) = match &subject {
@@ -104,7 +106,7 @@ impl Judge {
             }
             Subject::Path { path, access } => {
                 let (path, access) = (path.clone(), *access);
-                self.fit_path(&mut ruling, &path, access, cwd);
+                self.fit_path(&mut ruling, [&spelled, &path], access, cwd);
             }
             _ => {}
         }
@@ -140,13 +142,20 @@ impl Judge {
     }
 
     /// A path beyond the call's sandbox becomes a grant request. A protected one is denied: a
-    /// tool that merely names it has not asked for the protection to be lifted.
-    fn fit_path(&self, ruling: &mut Ruling, path: &Path, access: Access, cwd: &Path) {
+    /// tool that merely names it has not asked for the protection to be lifted. The path is given
+    /// as it was spelled too, since a symlink on the way may have a protected name.
+    fn fit_path(
+        &self,
+        ruling: &mut Ruling,
+        [spelled, path]: [&Path; 2],
+        access: Access,
+        cwd: &Path,
+    ) {
         let grant = Arc::clone(&ruling.verdict.grant);
         let Err(refusal) = self
             .sandboxes
-            .sandbox(Arc::clone(&grant))
-            .judge(path, access)
+            .reader(Arc::clone(&grant))
+            .judge(spelled, access)
         else {
             return;
         };
@@ -185,7 +194,7 @@ impl Judge {
     /// The real path that a tool's input spells.
     pub(crate) fn locate(&self, path: &Path, cwd: &Path) -> Result<PathBuf, InputError> {
         let spelled = self.policy.places().anchor(path, cwd);
-        let sandbox = self.sandboxes.sandbox(self.policy.readonly());
+        let sandbox = self.sandboxes.reader(self.policy.readonly());
         sandbox
             .locate(spelled.as_path().into())
             .map_err(|error| InputError::Path(path.to_owned(), error))

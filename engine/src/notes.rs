@@ -7,10 +7,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use nix::fcntl::OFlag;
-use nix::sys::stat::Mode;
 use toolgate_policy::Access;
 use toolgate_policy::grant::{Ruling, resolve};
-use toolgate_sandboxes::fs::PathError;
+use toolgate_sandboxes::fs::{Opened, PathError};
 
 use crate::engine::Engine;
 
@@ -52,14 +51,9 @@ impl Engine {
 
     fn open_for_model(&self, path: &Path, provenance: Provenance) -> io::Result<File> {
         let judge = self.judge();
-        let sandbox = judge.sandboxes.sandbox(judge.policy.readonly());
-        // Opening a FIFO must not wait for a writer.
-        let refusal = match sandbox.open(
-            path.into(),
-            OFlag::O_RDONLY | OFlag::O_NONBLOCK,
-            Mode::empty(),
-        ) {
-            Ok(file) => return Ok(file.into()),
+        let sandbox = judge.sandboxes.reader(judge.policy.readonly());
+        let refusal = match sandbox.open_for_reading(path.into()) {
+            Ok(Opened::File(file) | Opened::Fifo(file)) => return Ok(file.into()),
             Err(PathError::Os(error)) => return Err(error),
             Err(PathError::Refused(refusal)) => refusal,
         };

@@ -1,16 +1,30 @@
 //! Runs a process or a WASI guest under a policy's grant, and reports what it did.
 //!
-//! A [`SandboxSession`] holds what one session knows about the machine. It turns a grant into [`Sandbox`], the
-//! one judge of paths for commands, file tools and plugins. A [`process::Launcher`] starts
-//! commands inside sandbox, and the sandbox's [`Recorder`] collects the [`Report`].
+//! A [`SandboxSession`] holds what one session knows about the machine. It turns a grant into a
+//! [`Sandbox`], through which commands, file tools and plugins reach every file. A
+//! [`process::Launcher`] starts commands in one, and its [`Recorder`] collects the [`Report`].
 
+mod content;
+mod environment;
+mod fault;
 pub mod fs;
+mod host;
+mod listings;
 pub mod net;
+mod observer;
+mod options;
 pub mod process;
+mod protection;
+mod regenerable;
 mod report;
+mod scratch;
 pub mod secrets;
+mod state_file;
+mod sys;
+mod unconfined;
 #[cfg(feature = "wasi")]
 pub mod wasi;
 
-pub use fs::{Sandbox, SandboxSession, SessionOptions};
+pub use fs::{Reader, Sandbox, SandboxSession};
+pub use options::SessionOptions;
 pub use report::{Connection, Op, Recorder, Refusal, Report};

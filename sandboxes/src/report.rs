@@ -1,10 +1,12 @@
 //! What one call did, and what it was refused.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+
+use crate::observer::{Fate, Observer, Touch};
 
 /// The most entries that one list of a [`Report`] holds.
 const MAX_ENTRIES: usize = 200;
@@ -85,8 +87,8 @@ pub struct Report {
 #[derive(Debug, Default)]
 pub struct Recorder {
     report: Mutex<Report>,
-    /// The changed paths that did not exist before the call.
-    fresh: Mutex<BTreeSet<PathBuf>>,
+    /// Each path that was touched, and whether it existed before.
+    touched: Mutex<BTreeMap<PathBuf, bool>>,
 }
 
 impl Recorder {
@@ -103,29 +105,6 @@ impl Recorder {
         }
     }
 
-    /// Notes a changed path.
-    pub fn changed(&self, path: &Path) {
-        self.note(|report| &mut report.changed, path.to_owned());
-    }
-
-    /// Notes a file that is known to be new. If it is gone again by the end, it is no change.
-    pub(crate) fn made(&self, path: &Path) {
-        let is_first = !self.report.lock().changed.contains(path);
-        self.changed(path);
-        if is_first && self.report.lock().changed.contains(path) {
-            self.fresh.lock().insert(path.to_owned());
-        }
-    }
-
-    /// Notes a path that has been removed or moved away.
-    pub(crate) fn removed(&self, path: &Path) {
-        if self.fresh.lock().remove(path) {
-            self.report.lock().changed.remove(path);
-        } else {
-            self.changed(path);
-        }
-    }
-
     /// Notes a program that started.
     pub fn started(&self, program: &Path) {
         self.note(|report| &mut report.programs, program.to_owned());
@@ -139,13 +118,21 @@ impl Recorder {
     /// Takes what `other` has noted, in place of its own notes, for a process that outlives single calls.
     pub fn take_over(&self, other: &Self) {
         let noted = std::mem::take(&mut *other.report.lock());
-        other.fresh.lock().clear();
+        *self.touched.lock() = std::mem::take(&mut *other.touched.lock());
         *self.report.lock() = noted;
     }
 
     /// Everything noted so far.
     pub fn report(&self) -> Report {
-        self.report.lock().clone()
+        let mut report = self.report.lock().clone();
+        let touched = self.touched.lock();
+        let changed = touched
+            .iter()
+            .filter(|(path, existed)| **existed || path.symlink_metadata().is_ok());
+        let mut changed = changed.map(|(path, _)| path.clone());
+        report.changed = changed.by_ref().take(MAX_ENTRIES).collect();
+        report.truncated |= changed.next().is_some();
+        report
     }
 
     fn note<T: Ord>(&self, list: fn(&mut Report) -> &mut BTreeSet<T>, entry: T) {
@@ -155,6 +142,19 @@ impl Recorder {
             entries.insert(entry);
         } else if !entries.contains(&entry) {
             report.truncated = true;
+        }
+    }
+}
+
+impl Observer for Recorder {
+    fn before(&self, _: &[Touch]) -> std::io::Result<()> {
+        Ok(())
+    }
+
+    fn after(&self, touches: &[Touch], succeeded: bool) {
+        let mut touched = self.touched.lock();
+        for Touch { path, fate } in touches.iter().filter(|_| succeeded) {
+            touched.entry(path.clone()).or_insert(*fate != Fate::Absent);
         }
     }
 }

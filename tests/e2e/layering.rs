@@ -9,7 +9,7 @@ use std::fs;
 use std::path::Path;
 
 /// The crates that are checked.
-const CRATES: [&str; 4] = ["agent", "cli", "engine", "policy-lang"];
+const CRATES: [&str; 5] = ["sandboxes", "agent", "cli", "engine", "policy-lang"];
 
 /// A path from the crate's root, such as `["pipeline", "permit", "Permit"]`.
 type ItemPath = Vec<String>;
@@ -54,14 +54,29 @@ impl Crate {
 
     /// The module that defines `path`.
     fn owner(&self, path: &[String]) -> ItemPath {
-        let is_module = |length: &usize| self.0.contains_key(&path[..*length]);
-        let (module, rest) = path.split_at((0..=path.len()).rfind(is_module).unwrap());
-        let is_source = |other: &&ItemPath| {
-            !rest.is_empty() && other.last() == rest.first() && other[..other.len() - 1] != *module
-        };
-        match self.0[module].iter().find(is_source) {
-            Some(source) => self.owner(source),
-            None => module.to_vec(),
+        let (mut path, mut followed) = (path, Vec::new());
+        loop {
+            let is_module = |length: &usize| self.0.contains_key(&path[..*length]);
+            let (module, rest) = path.split_at((0..=path.len()).rfind(is_module).unwrap());
+            // Only a module with children re-exports.
+            let has_children = self
+                .0
+                .keys()
+                .any(|other| other.len() > module.len() && other.starts_with(module));
+            let is_source = |other: &&ItemPath| {
+                other.last() == rest.first()
+                    && other[..other.len() - 1] != *module
+                    && !followed.contains(other)
+            };
+            match self.0[module]
+                .iter()
+                .find(is_source)
+                .filter(|_| has_children)
+            {
+                Some(source) => followed.push(source),
+                None => return module.to_vec(),
+            }
+            path = followed[followed.len() - 1];
         }
     }
 

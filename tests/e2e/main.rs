@@ -12,6 +12,7 @@ mod approvals;
 mod audit;
 mod dialogue;
 mod doctor;
+mod escapes;
 mod exec;
 mod files;
 mod hook;

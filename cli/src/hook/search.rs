@@ -2,14 +2,14 @@
 //! their content away bit by bit, so each file that the sandbox hides is taken out of the search.
 
 use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ignore::WalkBuilder;
 use ignore::overrides::{Override, OverrideBuilder};
 use serde_json::Value;
-use toolgate_engine::{Engine, Review, Sandbox, Subject};
-use toolgate_policy::grant::Ruling;
+use toolgate_engine::{Engine, Reader, Review, Subject};
 use toolgate_policy::{Access, Withheld};
 
 const MAX_ENTRIES: usize = 2_000_000;
@@ -105,19 +105,32 @@ fn hidden_under(root: &Path, overrides: Override, filter: &ReadFilter) -> Result
         .add_custom_ignore_filename(".rgignore")
         .overrides(overrides)
         .filter_entry(move |entry| {
-            entry.file_type().is_some_and(|kind| kind.is_dir())
-                && !entering.hides(entry.path(), true)
+            entry.file_type().is_some_and(|kind| kind.is_dir()) && !entering.hides(entry.path())
         })
         .build();
     let (mut hidden, mut seen) = (Vec::new(), 0);
-    // What cannot be listed here cannot be listed by ripgrep either.
-    for folder in folders.flatten() {
-        for entry in folder.path().read_dir().into_iter().flatten() {
+    // Any other failure might be this process's alone, and would leave a hidden file in the search.
+    let is_beyond_ripgrep = |error: &io::Error| {
+        matches!(
+            error.kind(),
+            ErrorKind::NotFound | ErrorKind::PermissionDenied
+        )
+    };
+    for folder in folders {
+        let folder = match folder {
+            Err(error) if error.io_error().is_none_or(is_beyond_ripgrep) => continue,
+            folder => folder?,
+        };
+        let entries = match folder.path().read_dir() {
+            Err(error) if is_beyond_ripgrep(&error) => continue,
+            entries => entries.with_context(|| folder.path().display().to_string())?,
+        };
+        for entry in entries {
             let entry = entry.with_context(|| folder.path().display().to_string())?;
             let (path, kind) = (entry.path(), entry.file_type()?);
             seen += 1;
             // ripgrep follows no symlink that it comes across.
-            if !kind.is_symlink() && filter.hides(&path, kind.is_dir()) {
+            if !kind.is_symlink() && filter.hides(&path) {
                 hidden.push(path);
             }
         }
@@ -134,17 +147,13 @@ fn hidden_under(root: &Path, overrides: Override, filter: &ReadFilter) -> Result
 /// What toolgate's own `Grep` would leave out.
 #[derive(Clone)]
 struct ReadFilter {
-    sandbox: Sandbox,
+    sandbox: Reader,
     withheld: Withheld,
 }
 
 impl ReadFilter {
-    fn hides(&self, path: &Path, is_dir: bool) -> bool {
-        let grant = self.sandbox.grant();
-        let is_open_folder = || is_dir && grant.directory(path, Access::Read) == Ruling::Granted;
-        self.withheld.covers(path)
-            || self.sandbox.judge_for_outsider(path, Access::Read).is_err()
-            || (self.sandbox.judge(path, Access::Read).is_err() && !is_open_folder())
+    fn hides(&self, path: &Path) -> bool {
+        self.withheld.covers(path) || self.sandbox.judge_for_outsider(path, Access::Read).is_err()
     }
 }
 

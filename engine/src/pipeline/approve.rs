@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use toolgate_policy::{Access, Decision, Permissions};
 use toolgate_sandboxes::net::AskHost;
-use toolgate_sandboxes::{Op, Refusal, Sandbox};
+use toolgate_sandboxes::{Op, Reader, Refusal};
 
 use super::deny::Step;
 use super::record;
@@ -32,7 +32,7 @@ pub struct PreviewContext<'a> {
     /// What the call acts on.
     pub subject: &'a Subject,
     /// The sandbox that it would run in.
-    pub sandbox: &'a Sandbox,
+    pub sandbox: &'a Reader,
     /// The workspace.
     pub workspace: &'a Path,
     pub(crate) file_versions: &'a FileVersions,
@@ -60,7 +60,7 @@ pub(super) fn escalate_trial(state: &mut CallState, refused: Vec<Refusal>) -> St
         needs.first().map_or("do more than read", String::as_str),
     );
     let grant = &state.ruling.verdict.grant;
-    let sandbox = state.judge.sandboxes.sandbox(Arc::clone(grant));
+    let sandbox = state.judge.sandboxes.reader(Arc::clone(grant));
     let is_beyond = |path: &String| sandbox.judge(path.as_ref(), Access::Write).is_err();
     if wanted.write.first().is_some_and(is_beyond) {
         reason += &format!(" The sandbox `{}` would refuse that too.", grant.name);
@@ -118,7 +118,7 @@ fn preview(
     let grant = Arc::clone(&state.ruling.verdict.grant);
     let context = PreviewContext {
         subject: &state.ruling.subject,
-        sandbox: &state.judge.sandboxes.sandbox(grant),
+        sandbox: &state.judge.sandboxes.reader(grant),
         workspace: state.call.session.workspace(),
         file_versions: &state.call.session.file_versions,
     };

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use toolgate_policy::import::InputRule;
 use toolgate_policy::tools::is_extension;
 use toolgate_policy::{Access, Decision};
-use toolgate_sandboxes::Sandbox;
+use toolgate_sandboxes::Reader;
 
 use super::call::Call;
 use super::clearance::Clearance;
@@ -87,12 +87,12 @@ impl Review {
         self.state.is_rewritten
     }
 
-    /// The sandbox that the call would have if toolgate ran it.
-    pub fn sandbox(&self) -> Sandbox {
+    /// What the call could read if toolgate ran it.
+    pub fn sandbox(&self) -> Reader {
         self.state
             .judge
             .sandboxes
-            .sandbox(self.state.ruling.verdict.grant.clone())
+            .reader(self.state.ruling.verdict.grant.clone())
     }
 
     /// The rule that would allow calls like this one.
@@ -107,8 +107,11 @@ impl Review {
 
     /// Records that the call goes back to the client. An error is a denial: the log cannot be written.
     pub fn conclude(mut self) -> Result<Clearance, Box<ToolResult>> {
-        let sandbox = self.sandbox();
         let state = &mut self.state;
+        let sandbox = state
+            .judge
+            .sandboxes
+            .sandbox(state.ruling.verdict.grant.clone());
         if state.decision == Decision::Ask {
             (state.decision, state.by) = (Decision::Allow, Decider::Client);
         }
@@ -116,7 +119,7 @@ impl Review {
         record::decision(state, Durability::Written)
             .map_err(|error| state.fail(error.to_string()))?;
         for path in &self.writes {
-            sandbox.promise_write(path);
+            sandbox.expect_write(path);
         }
         Ok(Clearance::of(state))
     }
@@ -160,16 +163,24 @@ fn rule_for_client(call: ClientCall, state: &mut CallState) -> Result<Vec<PathBu
 }
 
 /// Denies a file that the sandbox filters or vets by its content. The client opens files itself,
-/// so it would bypass that step.
+/// so it would bypass that step. One that is only vetted in part is left to its user.
 fn without_sandbox(judge: &Judge, mut ruling: Ruling) -> Ruling {
     let verdict = &mut ruling.verdict;
-    let sandbox = judge.sandboxes.sandbox(verdict.grant.clone());
+    let sandbox = judge.sandboxes.reader(verdict.grant.clone());
     if let Subject::Path { path, access } = &ruling.subject
         && verdict.decision != Decision::Deny
-        && let Err(refusal) = sandbox.judge_for_outsider(path, *access)
     {
-        verdict.overrule(None, format!("{} is {}", refusal.target, refusal.why));
-        ruling.refusal = Some(refusal);
+        match sandbox.judge_for_outsider(path, *access) {
+            Ok(None) => {}
+            Ok(Some(why)) => {
+                verdict.decision = Decision::Ask;
+                verdict.reason = format!("{} needs a look: {why}", path.display());
+            }
+            Err(refusal) => {
+                verdict.overrule(None, format!("{} is {}", refusal.target, refusal.why));
+                ruling.refusal = Some(refusal);
+            }
+        }
     }
     ruling
 }

@@ -1,5 +1,6 @@
 //! The terms on which a call runs: what its sandbox gives, and what holds whatever it gives.
 
+mod case;
 mod glob;
 mod paths;
 mod pattern;
@@ -12,8 +13,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::case::Case;
 pub use self::glob::name_matches;
-pub use self::paths::{SHARED_DIRS, beneath, resolve, within};
+pub use self::paths::{SHARED_DIRS, Trace, beneath, resolve, trace, within};
 pub use self::pattern::PathPattern;
 pub use self::ruling::Ruling;
 pub use crate::error::PatternError;

@@ -1,5 +1,6 @@
 //! Comparing and resolving absolute paths.
 
+use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use super::Places;
@@ -36,6 +37,23 @@ pub fn resolve(path: &Path) -> PathBuf {
     resolve_from(Path::new("/"), path, |_| true)
 }
 
+/// How an absolute path was resolved.
+#[derive(Debug, Default)]
+pub struct Trace {
+    /// Where it leads.
+    pub real: PathBuf,
+    /// The names that decide this, besides those in `real`: each symlink that was followed, and
+    /// each directory that was entered and then left by `..`.
+    pub turns: Vec<PathBuf>,
+    /// The first name that could not be looked at. If it is a symlink, `real` is wrong.
+    pub failure: Option<(PathBuf, io::Error)>,
+}
+
+/// [`resolve`], with the names that it depended on.
+pub fn trace(path: &Path) -> Trace {
+    trace_from(Path::new("/"), path, |_| true)
+}
+
 impl Places {
     /// [`resolve`], but not through a symlink that a sandboxed command could have planted.
     pub fn resolve_trusted(&self, path: &Path) -> PathBuf {
@@ -51,34 +69,53 @@ impl Places {
 
 /// Where `path` leads from the real directory `start`, through the symlinks that `follow` accepts.
 pub(super) fn resolve_from(start: &Path, path: &Path, follow: impl Fn(&Path) -> bool) -> PathBuf {
-    let mut real = start.to_owned();
-    let mut links_left = MAX_LINKS;
-    descend(&mut real, path, &follow, &mut links_left);
-    real
+    trace_from(start, path, follow).real
 }
 
-fn descend(
-    real: &mut PathBuf,
-    path: &Path,
-    follow: &impl Fn(&Path) -> bool,
-    links_left: &mut usize,
-) {
-    for component in path.components() {
-        match component {
-            Component::CurDir => {}
-            Component::ParentDir => drop(real.pop()),
-            Component::RootDir | Component::Prefix(_) => real.push(component),
-            Component::Normal(name) => {
-                real.push(name);
-                if *links_left > 0
-                    && follow(real)
-                    && let Ok(target) = real.read_link()
-                {
-                    *links_left -= 1;
-                    real.pop();
-                    descend(real, &target, follow, links_left);
+fn trace_from(start: &Path, path: &Path, follow: impl Fn(&Path) -> bool) -> Trace {
+    let mut trace = Trace {
+        real: start.to_owned(),
+        ..Trace::default()
+    };
+    trace.descend(path, &follow, &mut { MAX_LINKS });
+    trace
+}
+
+impl Trace {
+    fn descend(&mut self, path: &Path, follow: &impl Fn(&Path) -> bool, links_left: &mut usize) {
+        let mut has_entered = false;
+        for component in path.components() {
+            match component {
+                Component::CurDir => {}
+                Component::ParentDir => {
+                    self.turns.extend(has_entered.then(|| self.real.clone()));
+                    self.real.pop();
+                }
+                Component::RootDir | Component::Prefix(_) => self.real.push(component),
+                Component::Normal(name) => {
+                    has_entered = true;
+                    self.real.push(name);
+                    if *links_left > 0
+                        && follow(&self.real)
+                        && let Some(target) = self.read_link()
+                    {
+                        *links_left -= 1;
+                        self.turns.push(self.real.clone());
+                        self.real.pop();
+                        self.descend(&target, follow, links_left);
+                    }
                 }
             }
         }
+    }
+
+    fn read_link(&mut self) -> Option<PathBuf> {
+        use io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
+        match self.real.read_link() {
+            Ok(target) => return Some(target),
+            Err(error) if matches!(error.kind(), InvalidInput | NotFound | NotADirectory) => {}
+            Err(error) => _ = self.failure.get_or_insert((self.real.clone(), error)),
+        }
+        None
     }
 }

@@ -1,9 +1,11 @@
 //! Sets of paths.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+use super::case::{Case, fold};
 use super::glob::Glob;
-use super::paths::{beneath, resolve_from, within};
+use super::paths::resolve_from;
 use super::{PatternError, Places};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +25,8 @@ pub struct PathPattern {
     aliases: Vec<PathBuf>,
     /// The rest.
     segments: Vec<Segment>,
+    /// The rest, for names that have been folded to one case.
+    folded: Vec<Segment>,
 }
 
 impl PathPattern {
@@ -40,6 +44,7 @@ impl PathPattern {
             text: text.to_owned(),
             root,
             aliases,
+            folded: folded(rest, &segments),
             segments,
         })
     }
@@ -51,6 +56,7 @@ impl PathPattern {
             root: resolve_from(Path::new("/"), path, |_| false),
             aliases: Vec::new(),
             segments: Vec::new(),
+            folded: Vec::new(),
         }
     }
 
@@ -61,6 +67,7 @@ impl PathPattern {
         if !rest.is_empty() {
             pattern.text = folder.join(rest).display().to_string();
             pattern.root.extend(&fixed);
+            pattern.folded = folded(rest, &segments);
             pattern.segments = segments;
         }
         Ok(pattern)
@@ -69,23 +76,29 @@ impl PathPattern {
     /// Whether it covers an absolute path whose symlinks are resolved. This is the test for what
     /// allows or grants: a symlink that a command could have planted does not widen it.
     pub fn matches(&self, path: &Path) -> bool {
-        self.covers(&self.root, path)
+        self.covers(&self.root, path, Case::Exact)
     }
 
-    /// [`Self::matches`], through every symlink in the pattern too. This is the test for what denies or asks.
+    /// [`Self::matches`], through every symlink in the pattern too, and in any case where the file
+    /// system ignores that. This is the test for what denies or asks.
     pub fn reaches(&self, path: &Path) -> bool {
-        self.roots().any(|root| self.covers(root, path))
+        self.reaches_as(path, Case::Exact)
+            || (self.reaches_as(path, Case::Ignored) && Case::of(path) == Case::Ignored)
+    }
+
+    pub(super) fn reaches_as(&self, path: &Path, case: Case) -> bool {
+        self.roots().any(|root| self.covers(root, path, case))
     }
 
     /// Whether it names something under `dir` by way of `dir`'s own name, as `./a/*/key` does for `./a/b`.
-    pub fn passes_through(&self, dir: &Path) -> bool {
-        self.roots().any(|root| match beneath(dir, root) {
-            None => within(root, dir),
+    pub fn passes_through(&self, dir: &Path, case: Case) -> bool {
+        self.roots().any(|root| match case.beneath(dir, root) {
+            None => case.beneath(root, dir).is_some(),
             Some([]) => !self.segments.is_empty(),
             Some(rest) => {
-                let rest = String::from_utf8_lossy(rest);
-                (1..self.segments.len()).any(|len| {
-                    self.segments.get(..len).is_some_and(|start| {
+                let (segments, rest) = self.comparable(rest, case);
+                (1..segments.len()).any(|len| {
+                    segments.get(..len).is_some_and(|start| {
                         matches!(start.last(), Some(Segment::Name(_))) && spans(start, &rest, true)
                     })
                 })
@@ -93,10 +106,9 @@ impl PathPattern {
         })
     }
 
-    /// Whether it could reach anything under `dir`.
-    pub fn overlaps(&self, dir: &Path) -> bool {
-        self.roots()
-            .any(|root| within(dir, root) || within(root, dir))
+    /// The part before its first wildcard: as it is written, and where that led when it was read.
+    pub fn roots(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.root).chain(&self.aliases)
     }
 
     /// The path that it names, if it has no wildcard.
@@ -114,15 +126,28 @@ impl PathPattern {
         self.segments.iter().all(|s| *s == Segment::AnyDepth)
     }
 
-    fn roots(&self) -> impl Iterator<Item = &PathBuf> {
-        std::iter::once(&self.root).chain(&self.aliases)
-    }
-
-    fn covers(&self, root: &Path, path: &Path) -> bool {
-        beneath(path, root).is_some_and(|rest| {
-            self.is_whole_tree() || spans(&self.segments, &String::from_utf8_lossy(rest), false)
+    fn covers(&self, root: &Path, path: &Path, case: Case) -> bool {
+        case.beneath(path, root).is_some_and(|rest| {
+            self.is_whole_tree() || {
+                let (segments, rest) = self.comparable(rest, case);
+                spans(segments, &rest, false)
+            }
         })
     }
+
+    /// The wildcard part, and the end of a path, in the forms that are compared.
+    fn comparable<'a>(&self, rest: &'a [u8], case: Case) -> (&[Segment], Cow<'a, str>) {
+        let rest = String::from_utf8_lossy(rest);
+        match case {
+            Case::Exact => (&self.segments, rest),
+            Case::Ignored => (&self.folded, fold(&rest).into()),
+        }
+    }
+}
+
+/// The `segments` of `text`, folded. A range such as `[Z-a]` has no folded form, and stays as it is.
+fn folded(text: &str, segments: &[Segment]) -> Vec<Segment> {
+    split(&fold(text)).map_or_else(|_| segments.to_vec(), |(_, folded)| folded)
 }
 
 impl std::fmt::Display for PathPattern {

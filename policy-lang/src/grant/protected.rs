@@ -138,7 +138,7 @@ const VIRTUAL_ENVIRONMENT: &[&str] = &[
 ];
 
 /// Where package managers unpack archives, which often carry their authors' dotfiles.
-const PACKAGE_DIRS: &[&str] = &["node_modules", "site-packages"];
+pub const PACKAGE_DIRS: &[&str] = &["node_modules", "site-packages"];
 
 /// The files in a git directory that git takes configuration from.
 pub const GIT_CONFIG_FILES: &[&str] = &["config", "config.worktree", "commondir"];

@@ -1,7 +1,9 @@
 //! What a grant says about a path.
 
-use std::path::Path;
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
 
+use super::case::{Case, in_ascii_letters};
 use super::paths::{beneath, bytes, within};
 use super::{Access, Base, Denial, Grant, OwnFiles, PathPattern, protected};
 use crate::Rule;
@@ -27,27 +29,40 @@ pub enum Ruling {
 impl Grant {
     /// Judges an absolute path whose symlinks are resolved.
     pub fn path(&self, path: &Path, access: Access) -> Ruling {
-        self.rule(path, false, access)
+        self.rule(path, false, access, self.case_of(path, false, access))
     }
 
     /// [`Self::path`] for what is known to be a directory. Some protected names are harmless as
     /// directories: an empty `.git/hooks`, or a virtual environment called `.env`.
     pub fn directory(&self, path: &Path, access: Access) -> Ruling {
-        self.rule(path, true, access)
+        self.rule(path, true, access, self.case_of(path, true, access))
+    }
+
+    /// How the names in `path` must be compared. The file system is asked only if that matters.
+    pub fn case_of(&self, path: &Path, is_dir: bool, access: Access) -> Case {
+        let says = |case| {
+            let shelters = access == Access::Write && self.shelters(path, case);
+            (self.rule(path, is_dir, access, case), shelters)
+        };
+        if says(Case::Exact) == says(Case::Ignored) {
+            Case::Exact
+        } else {
+            Case::of(path)
+        }
     }
 
     /// Whether a denied or protected path goes through `path`, so that a symlink put there would move it.
-    pub fn shelters(&self, path: &Path) -> bool {
+    pub fn shelters(&self, path: &Path, case: Case) -> bool {
         let denials = self.denials.read.iter().chain(&self.denials.write);
         let own = &self.denials.own;
         denials
             .flat_map(|denial| &denial.patterns)
-            .any(|pattern| pattern.passes_through(path))
+            .any(|pattern| pattern.passes_through(path, case))
             || [&own.frozen, &own.secret, &own.logs]
                 .into_iter()
                 .flatten()
-                .any(|own| within(own, path))
-            || protected::passes_through(path, &self.places)
+                .any(|own| case.beneath(own, path).is_some())
+            || protected::passes_through(&for_protections(path, case), &self.places)
     }
 
     /// Whether a grant without wildcards names `protected`, or something in it, and covers `path`.
@@ -66,27 +81,40 @@ impl Grant {
             })
     }
 
-    fn rule(&self, path: &Path, is_dir: bool, access: Access) -> Ruling {
-        if let Some(denial) = self.denial(path, is_dir, access) {
+    /// [`Self::path`] or [`Self::directory`], with no look at the file system.
+    pub fn rule(&self, path: &Path, is_dir: bool, access: Access, case: Case) -> Ruling {
+        if let Some(denial) = self.denial(path, is_dir, access, case) {
             return Ruling::Denied(denial.rule.clone());
         }
-        if self.denials.own.cover(path, access) || self.is_workspace_folder(path, access) {
+        if self.denials.own.cover(path, access, case) || self.is_workspace_folder(path, access) {
             return Ruling::Own;
         }
         let lifted = |len| self.lifts(len, path, access);
-        if let Some(why) = protected::find(path, is_dir, access, &self.places, lifted) {
+        let respelled = for_protections(path, case);
+        if let Some(why) = protected::find(&respelled, is_dir, access, &self.places, lifted) {
             return Ruling::Protected(why);
         }
-        let built_in = access == Access::Read || self.base == Base::Workspace;
-        if (built_in && within(path, &self.places.workspace))
-            || self.patterns(access).any(|pattern| pattern.matches(path))
-        {
-            return Ruling::Granted;
+        if self.gives(path, access) {
+            Ruling::Granted
+        } else {
+            Ruling::Unmentioned
         }
-        Ruling::Unmentioned
     }
 
-    fn denial(&self, path: &Path, is_dir: bool, access: Access) -> Option<&Denial<PathPattern>> {
+    /// Whether `path` is in the workspace or a pattern grants it, before any denial or protection.
+    pub fn gives(&self, path: &Path, access: Access) -> bool {
+        let built_in = access == Access::Read || self.base == Base::Workspace;
+        (built_in && within(path, &self.places.workspace))
+            || self.patterns(access).any(|pattern| pattern.matches(path))
+    }
+
+    fn denial(
+        &self,
+        path: &Path,
+        is_dir: bool,
+        access: Access,
+        case: Case,
+    ) -> Option<&Denial<PathPattern>> {
         let write = self
             .denials
             .write
@@ -94,10 +122,14 @@ impl Grant {
             .filter(|_| access == Access::Write);
         // A directory can be listed for the sake of the exceptions in it.
         let listing = is_dir && access == Access::Read;
-        let spares =
-            |except: &PathPattern| except.matches(path) || (listing && except.passes_through(path));
+        let spares = |except: &PathPattern| {
+            except.matches(path) || (listing && except.passes_through(path, Case::Exact))
+        };
         self.denials.read.iter().chain(write).find(|denial| {
-            denial.patterns.iter().any(|pattern| pattern.reaches(path))
+            denial
+                .patterns
+                .iter()
+                .any(|pattern| pattern.reaches_as(path, case))
                 && !denial.except.iter().any(spares)
         })
     }
@@ -123,16 +155,26 @@ impl Grant {
     }
 }
 
+/// Protected names are compared without regard to ASCII case everywhere. That leaves `.ſsh`.
+fn for_protections(path: &Path, case: Case) -> Cow<'_, Path> {
+    match case {
+        Case::Exact => Cow::Borrowed(path),
+        Case::Ignored => in_ascii_letters(path),
+    }
+}
+
 impl OwnFiles {
-    fn cover(&self, path: &Path, access: Access) -> bool {
-        let is_log = |log: &Path| {
-            matches!(
-                bytes(path).strip_prefix(bytes(log)),
-                Some([] | [b'.' | b'/', ..])
-            )
+    fn cover(&self, path: &Path, access: Access, case: Case) -> bool {
+        let holds = |own: &PathBuf| case.beneath(path, own).is_some();
+        let is_rotated = |log: &PathBuf| match bytes(path).split_at_checked(bytes(log).len()) {
+            Some((start, [b'.', ..])) if case == Case::Ignored => {
+                start.eq_ignore_ascii_case(bytes(log))
+            }
+            Some((start, [b'.', ..])) => start == bytes(log),
+            _ => false,
         };
-        self.secret.iter().any(|secret| within(path, secret))
-            || self.logs.iter().any(|log| is_log(log))
-            || (access == Access::Write && self.frozen.iter().any(|frozen| within(path, frozen)))
+        self.secret.iter().chain(&self.logs).any(holds)
+            || self.logs.iter().any(is_rotated)
+            || (access == Access::Write && self.frozen.iter().any(holds))
     }
 }

@@ -240,7 +240,7 @@ fn a_pattern_passes_through_the_directories_that_it_names() {
         ("**/*.key", "/x/certs", false),
     ] {
         assert_eq!(
-            pattern(text).passes_through(Path::new(dir)),
+            pattern(text).passes_through(Path::new(dir), Case::Exact),
             expected,
             "{text} and {dir}"
         );
@@ -271,4 +271,63 @@ fn every_name_protected_at_any_depth_passes_the_quick_test() {
         paths
             .all(|path| protected::may_start_with(path.as_bytes()) && path.split('/').count() <= 2)
     );
+}
+
+#[test]
+fn where_case_is_ignored_denials_and_protections_hold_in_any_case() {
+    let denial = |text| Denial {
+        patterns: vec![pattern(text)],
+        except: Vec::new(),
+        rule: crate::Rule {
+            file: "policy".into(),
+            line: 1,
+            text: "deny read".into(),
+            because: None,
+        },
+    };
+    let denials = Denials {
+        read: ["./certs", "**/*.KEY", "./Straße/[a-c]*"]
+            .map(denial)
+            .into(),
+        own: OwnFiles {
+            frozen: vec!["/h/w/team.policy".into()],
+            ..OwnFiles::default()
+        },
+        ..Denials::default()
+    };
+    let grant = Grant {
+        denials: denials.into(),
+        ..grant(&[], &[])
+    };
+    for name in [
+        "CERTS/a",
+        "d/a.key",
+        "STRASSE/Bx",
+        "Team.Policy",
+        ".ſſh/config",
+    ] {
+        let rule = |case| grant.rule(&Path::new("/h/w").join(name), false, Write, case);
+        assert!(
+            rule(Case::Exact) == Ruling::Granted && rule(Case::Ignored) != Ruling::Granted,
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_directory_ignores_case_if_both_spellings_are_one_file() {
+    let scratch = tempfile::tempdir().unwrap();
+    let workspace = scratch.path().canonicalize().unwrap();
+    let places = Places {
+        workspace: workspace.clone(),
+        home: "/h".into(),
+    };
+    let (pattern, other) = (
+        PathPattern::parse("./key", &places).unwrap(),
+        workspace.join("KEY"),
+    );
+    std::fs::write(workspace.join("key"), "").unwrap();
+    assert!(!pattern.reaches(&other));
+    std::fs::hard_link(workspace.join("key"), &other).unwrap();
+    assert!(pattern.reaches(&other) && !pattern.matches(&other));
 }

@@ -8,7 +8,8 @@ use nix::errno::Errno;
 use toolgate_policy::grant::{beneath, name_matches, within};
 use toolgate_policy::{Access, Places};
 
-use super::{Caller, sys};
+use super::caller::Caller;
+use crate::sys;
 
 /// Written in passing, anywhere outside the workspace. `*` matches across slashes.
 #[rustfmt::skip]
@@ -58,12 +59,7 @@ const PROCESS_LISTERS: &[&str] = &[
 const INDEX_REFRESHERS: &[&str] = &["diff", "describe"];
 
 /// The error that answers a refused access, if it is a probe.
-pub(super) fn answer(
-    path: &Path,
-    access: Access,
-    places: &Places,
-    caller: &dyn Caller,
-) -> Option<Errno> {
+pub fn answer(path: &Path, access: Access, places: &Places, caller: &dyn Caller) -> Option<Errno> {
     let text = path.to_str()?;
     let is_among =
         |patterns: &[&str], text: &str| patterns.iter().any(|pattern| name_matches(pattern, text));

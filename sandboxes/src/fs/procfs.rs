@@ -11,8 +11,9 @@ use nix::unistd::Pid;
 use toolgate_policy::Access;
 use toolgate_policy::grant::beneath;
 
-use super::fault::{Bar, Fault};
-use super::{Caller, resolve, sys};
+use super::caller::Caller;
+use crate::fault::{Cause, Fault};
+use crate::sys;
 
 /// What `ps` and its kin read about any process.
 const PUBLIC: &[&str] = &[
@@ -30,7 +31,7 @@ const KERNEL_SECRETS: &[&str] = &[
     "vmcore",
 ];
 
-const FOREIGN: Bar = Bar::Never("it belongs to a process outside the sandbox");
+const FOREIGN: Cause = Cause::never("it belongs to a process outside the sandbox");
 
 /// Splits `/proc/PID/rest` and `/proc/PID/task/TID/rest`.
 fn process_entry(path: &Path) -> Option<(Pid, &str)> {
@@ -52,14 +53,14 @@ fn owns(caller: Option<&dyn Caller>, pid: Pid) -> bool {
 }
 
 /// Judges a real path under `/proc`. No grant changes the answer.
-pub(super) fn check(path: &Path, access: Access, caller: Option<&dyn Caller>) -> Result<(), Bar> {
+pub fn check(path: &Path, access: Access, caller: Option<&dyn Caller>) -> Result<(), Cause> {
     let Some((pid, entry)) = process_entry(path) else {
         let is_secret = KERNEL_SECRETS
             .iter()
             .any(|name| name.as_bytes() == sys::split(path).1);
         return match access {
             Access::Read if !is_secret && path.to_str().is_some() => Ok(()),
-            _ => Err(Bar::Never("it belongs to the kernel")),
+            _ => Err(Cause::never("it belongs to the kernel")),
         };
     };
     let allowed = match access {
@@ -70,17 +71,17 @@ pub(super) fn check(path: &Path, access: Access, caller: Option<&dyn Caller>) ->
 }
 
 /// Refuses a process's secrets under a second mount of `/proc`, which [`check`] does not know by name.
-pub(super) fn check_elsewhere(path: &Path, file: impl AsFd) -> Result<(), Fault> {
+pub fn check_elsewhere(path: &Path, file: impl AsFd) -> Result<(), Fault> {
     if matches!(sys::split(path).1, b"environ" | b"mem" | b"kcore")
         && fstatfs(file)?.filesystem_type() == PROC_SUPER_MAGIC
     {
-        return Err(FOREIGN.at(path, Access::Read));
+        return Err(FOREIGN.at(path, Access::Read).into());
     }
     Ok(())
 }
 
 /// Where the symlink `link` under `/proc` leads for `caller`, given where it leads for the engine.
-pub(super) fn link_target(
+pub fn link_target(
     link: &Path,
     target: PathBuf,
     caller: Option<&dyn Caller>,
@@ -90,37 +91,37 @@ pub(super) fn link_target(
         (b"/proc/thread-self", Some(caller)) => {
             Ok(format!("{}/task/{}", caller.process(), caller.thread()).into())
         }
-        (b"/proc/self" | b"/proc/thread-self", None) => Err(FOREIGN.at(link, Access::Read)),
+        (b"/proc/self" | b"/proc/thread-self", None) => Err(FOREIGN.at(link, Access::Read).into()),
         _ if process_entry(link).is_some_and(|(pid, _)| !owns(caller, pid)) => {
-            Err(FOREIGN.at(link, Access::Read))
+            Err(FOREIGN.at(link, Access::Read).into())
         }
         _ => Ok(target),
     }
 }
 
-pub(super) fn is_descriptor(link: &Path) -> bool {
+pub fn is_descriptor(link: &Path) -> bool {
     process_entry(link).is_some_and(|(_, entry)| entry.starts_with("fd/"))
 }
 
 /// The object behind one of a command's descriptors.
 #[derive(Debug)]
-pub(super) struct Descriptor {
+pub struct Descriptor {
     /// `/proc/PID/fd/N`.
-    pub(super) link: PathBuf,
-    pub(super) pin: OwnedFd,
-    pub(super) stat: FileStat,
+    pub link: PathBuf,
+    pub pin: OwnedFd,
+    pub stat: FileStat,
     /// Its real path, unless it has none: a pipe, or a file that has been unlinked.
-    pub(super) path: Option<PathBuf>,
+    pub path: Option<PathBuf>,
 }
 
 impl Descriptor {
-    pub(super) fn pin(link: PathBuf) -> nix::Result<Self> {
+    pub fn pin(link: PathBuf) -> nix::Result<Self> {
         let pin = nix::fcntl::open(&link, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
         let stat = fstat(&pin)?;
         let is_same = |path: &PathBuf| {
             sys::stat(path).is_ok_and(|found| sys::identity(&found) == sys::identity(&stat))
         };
-        let path = resolve::path_of(pin.as_fd()).ok().filter(is_same);
+        let path = sys::path_of(pin.as_fd()).ok().filter(is_same);
         Ok(Self {
             link,
             pin,
@@ -130,7 +131,7 @@ impl Descriptor {
     }
 
     /// Whether the command has it open for `access` already, so that opening it again gives nothing new.
-    pub(super) fn is_held_for(&self, access: Access) -> bool {
+    pub fn is_held_for(&self, access: Access) -> bool {
         // The command can swap the descriptor at any time. Its `fdinfo` gives the flags and the
         // object in one reading, and the object must be the pinned one.
         let (fds, number) = sys::split(&self.link);
@@ -157,11 +158,12 @@ impl Descriptor {
     }
 
     /// The fault for an object with no path that the command does not hold for `access`.
-    pub(super) fn not_held(&self, access: Access) -> Fault {
+    pub fn not_held(&self, access: Access) -> Fault {
         match nix::fcntl::readlink(&sys::fd_path(&self.pin)) {
             Ok(name) if Path::new(&name).is_absolute() => {
-                Bar::Never("it has been unlinked, and was not opened for this")
+                Cause::never("it has been unlinked, and was not opened for this")
                     .at(Path::new(&name), access)
+                    .into()
             }
             _ => Errno::EACCES.into(),
         }

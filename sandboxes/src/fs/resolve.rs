@@ -1,140 +1,131 @@
-//! From a path as a caller spells it to the real one.
+//! The first step of every operation: from a path as a caller spells it to the real one.
 
 use std::borrow::Cow;
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
-use std::path::{Component, Path, PathBuf};
+use std::os::fd::OwnedFd;
+use std::path::{Component, Components, Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2, readlink};
-use nix::sys::stat::{Mode, fstat};
 use toolgate_policy::grant::within;
 
-use super::fault::Fault;
-use super::sys::{self, bytes};
-use super::{At, Call, Caller, Sandbox, procfs};
+use super::caller::{At, Caller};
+use super::procfs;
+use crate::fault::Fault;
+use crate::sys::{self, bytes};
 
 /// The kernel's own bound on the symlinks in one look-up.
 const MAX_LINKS: usize = 40;
 
-/// What the kernel appends to the name of an object that has been unlinked.
-const DELETED: &[u8] = b" (deleted)";
+/// A path with no symlink in it, but perhaps at its end. Its last name need not exist.
+#[derive(Clone, Copy, Debug)]
+pub struct Real<'a> {
+    pub path: &'a Path,
+    /// What the caller reached it by: at each symlink on the way, that link and the rest of the path.
+    pub spellings: &'a [PathBuf],
+}
+
+impl<'a> From<&'a Path> for Real<'a> {
+    fn from(path: &'a Path) -> Self {
+        Self {
+            path,
+            spellings: &[],
+        }
+    }
+}
 
 /// Where a path leads.
 #[derive(Debug)]
-pub(super) enum Target {
-    /// A path with no symlink in it, but perhaps at its end. Its last name need not exist.
-    Path(PathBuf),
-    /// One of the caller's descriptors, as `/proc/PID/fd/N`.
-    Descriptor(PathBuf),
+pub struct Resolved {
+    pub path: PathBuf,
+    pub spellings: Vec<PathBuf>,
+    /// Whether `path` is one of the caller's descriptors, as `/proc/PID/fd/N`.
+    pub is_descriptor: bool,
 }
 
-impl Sandbox {
-    /// The real path that `at` leads to, symlinks followed, whether or not it exists. Judges and notes nothing.
-    pub fn locate(&self, at: At<'_>) -> io::Result<PathBuf> {
-        let full = self.0.absolute(at)?;
-        if let Some(real) = without_symlinks(&full) {
-            return Ok(real);
-        }
-        let walk = Walk {
-            caller: at.caller,
-            follow: true,
-            lenient: true,
-        };
-        match walk.run(&full) {
-            Ok(Target::Path(path) | Target::Descriptor(path)) => Ok(path),
-            Err(Fault::Barred { path, .. }) => Ok(path),
-            Err(Fault::Os(error)) => Err(error),
-        }
-    }
-
-    /// An `O_PATH` descriptor for the socket that `at` leads to, and its real path. Judges and notes nothing.
-    pub fn locate_socket(&self, at: At<'_>) -> io::Result<(OwnedFd, PathBuf)> {
-        let path = self.locate(at)?;
-        Ok((sys::pin(&path)?, path))
-    }
-}
-
-impl Call {
-    /// `at` as an absolute path, still in the caller's spelling.
-    pub(super) fn absolute<'a>(&self, at: At<'a>) -> io::Result<Cow<'a, Path>> {
-        match (bytes(at.path), at.dir) {
-            ([], _) => Err(Errno::ENOENT.into()),
-            ([b'/', ..], _) => Ok(Cow::Borrowed(at.path)),
-            (_, None) => Ok(Cow::Owned(self.grant.places.workspace.join(at.path))),
-            (_, Some(dir)) => {
-                let mut full = path_of(dir)?;
-                full.push(at.path);
-                Ok(Cow::Owned(full))
-            }
+impl Resolved {
+    pub fn real(&self) -> Real<'_> {
+        Real {
+            path: &self.path,
+            spellings: &self.spellings,
         }
     }
 }
 
-/// The real path of the object that `fd` holds.
-pub(super) fn path_of(fd: BorrowedFd<'_>) -> nix::Result<PathBuf> {
-    let path = PathBuf::from(readlink(&sys::fd_path(fd))?);
-    match bytes(&path) {
-        name if name.ends_with(DELETED) && fstat(fd)?.st_nlink == 0 => Err(Errno::ENOENT),
-        [b'/', ..] => Ok(path),
-        _ => Err(Errno::ENOTDIR),
+/// `at` as an absolute path, still in the caller's spelling.
+pub fn absolute<'a>(at: At<'a>, workspace: &Path) -> io::Result<Cow<'a, Path>> {
+    match (bytes(at.path), at.dir) {
+        ([], _) => Err(Errno::ENOENT.into()),
+        ([b'/', ..], _) => Ok(Cow::Borrowed(at.path)),
+        (_, None) => Ok(Cow::Owned(workspace.join(at.path))),
+        (_, Some(dir)) => Ok(Cow::Owned(sys::path_of(dir)?.join(at.path))),
     }
-}
-
-/// What the real path is if it has no symlinks, as most have not. `None` if it has a `..`.
-pub(super) fn guess(full: &Path) -> Option<Cow<'_, Path>> {
-    let mut is_normal = true;
-    for name in bytes(full).split(|byte| *byte == b'/').skip(1) {
-        match name {
-            b".." => return None,
-            b"" | b"." => is_normal = false,
-            _ => {}
-        }
-    }
-    Some(if is_normal {
-        Cow::Borrowed(full)
-    } else {
-        Cow::Owned(full.components().collect())
-    })
-}
-
-/// The real path, whether or not it exists, if one system call shows that there is no symlink on the way.
-pub(super) fn without_symlinks(full: &Path) -> Option<PathBuf> {
-    let guess = guess(full)?;
-    let pinned = sys::open(&guess, OFlag::O_PATH, Mode::empty());
-    matches!(pinned, Ok(_) | Err(Errno::ENOENT)).then(|| guess.into_owned())
 }
 
 /// Whether the spelling says that the path is a directory, as `a/` and `a/.` do.
-pub(super) fn demands_dir(path: &Path) -> bool {
+pub fn demands_dir(path: &Path) -> bool {
     matches!(bytes(path), [.., b'/'] | [.., b'/', b'.'])
 }
 
 /// Resolves an absolute path as the kernel would for `caller`.
-pub(super) fn resolve(
+pub fn resolve(
     full: &Path,
     follow: bool,
     caller: Option<&dyn Caller>,
-) -> Result<Target, Fault> {
+    workspace: &Path,
+) -> Result<Resolved, Fault> {
+    // The kernel is faster, but does not name the links on the way. Those can be protected only in
+    // the workspace, and it is not asked about `/proc/self`, which it would take for this process.
+    match pin_on_root_mount(full, follow).and_then(sys::path_of) {
+        Ok(path) if !within(&path, workspace) || path == collapse(full) => Ok(Resolved {
+            spellings: sys::normal(full).into_iter().map(Cow::into_owned).collect(),
+            is_descriptor: false,
+            path,
+        }),
+        _ => Walk {
+            caller,
+            follow,
+            lenient: false,
+        }
+        .run(full),
+    }
+}
+
+/// [`resolve`], for a path whose directories need not exist either.
+pub fn locate(full: &Path, caller: Option<&dyn Caller>) -> io::Result<Resolved> {
+    let plainly = |path| Resolved {
+        path,
+        spellings: Vec::new(),
+        is_descriptor: false,
+    };
     let walk = Walk {
         caller,
-        follow,
-        lenient: false,
+        follow: true,
+        lenient: true,
     };
-    ask_kernel(full, follow).map_or_else(|_| walk.run(full), |path| Ok(Target::Path(path)))
+    match sys::without_symlinks(full).map_or_else(|| walk.run(full), |path| Ok(plainly(path))) {
+        Err(Fault::Refused(refused)) => Ok(plainly(refused.path)),
+        located => Ok(located?),
+    }
 }
 
 /// Whether a path certainly leads nowhere. One system call settles most of a compiler's searching.
-pub(super) fn is_missing(full: &Path, follow: bool) -> bool {
+pub fn is_missing(full: &Path, follow: bool) -> bool {
     matches!(pin_on_root_mount(full, follow), Err(Errno::ENOENT))
 }
 
-fn ask_kernel(full: &Path, follow: bool) -> nix::Result<PathBuf> {
-    use std::os::fd::AsFd;
-    path_of(pin_on_root_mount(full, follow)?.as_fd())
+/// `path` without each name that is followed by `..`, as it would be if none of those were a symlink.
+pub fn collapse(path: &Path) -> PathBuf {
+    let mut collapsed = PathBuf::new();
+    for name in path.components() {
+        match name {
+            Component::ParentDir if collapsed.file_name().is_some() => _ = collapsed.pop(),
+            name => collapsed.push(name),
+        }
+    }
+    collapsed
 }
 
-/// The kernel would take `/proc/self` for this process, so it may not leave the root's mount.
 fn pin_on_root_mount(full: &Path, follow: bool) -> nix::Result<OwnedFd> {
     let mut flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
     flags.set(OFlag::O_NOFOLLOW, !follow);
@@ -152,18 +143,23 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn run(&self, full: &Path) -> Result<Target, Fault> {
-        let mut real = PathBuf::from("/");
+    fn run(&self, full: &Path) -> Result<Resolved, Fault> {
+        let (mut real, mut spellings) = (PathBuf::from("/"), Vec::new());
         let mut rest = full.to_owned();
         for _ in 0..=MAX_LINKS {
             let mut names = rest.components();
-            let Some(target) = self.advance(&mut real, &mut names)? else {
-                return Ok(Target::Path(real));
-            };
+            let target = self.advance(&mut real, &mut names)?;
             let after = names.as_path();
-            if after.as_os_str().is_empty() && procfs::is_descriptor(&real) {
-                return Ok(Target::Descriptor(real));
-            }
+            let is_descriptor =
+                target.is_some() && bytes(after).is_empty() && procfs::is_descriptor(&real);
+            let Some(target) = target.filter(|_| !is_descriptor) else {
+                return Ok(Resolved {
+                    path: real,
+                    spellings,
+                    is_descriptor,
+                });
+            };
+            spellings.extend(sys::normal(&sys::join(&real, after)).map(Cow::into_owned));
             real.pop();
             rest = target.components().chain(after.components()).collect();
         }
@@ -174,7 +170,7 @@ impl Walk<'_> {
     fn advance(
         &self,
         real: &mut PathBuf,
-        names: &mut std::path::Components<'_>,
+        names: &mut Components<'_>,
     ) -> Result<Option<PathBuf>, Fault> {
         while let Some(name) = names.next() {
             match name {

@@ -7,14 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, RenameFlags, open, openat, readlinkat};
-use nix::sys::stat::{Mode, UtimensatFlags, utimensat};
+use nix::fcntl::{OFlag, RenameFlags, open, openat, readlinkat};
+use nix::sys::stat::Mode;
 use nix::sys::time::TimeSpec;
-use toolgate_policy::Access;
 
 use super::names;
 use crate::Sandbox;
-use crate::fs::{At, PathError};
+use crate::fs::{At, Metadata, PathError};
 
 /// A guest's descriptors are the engine's, and it must not use them up.
 pub(super) const MAX_OPEN_FILES: usize = 120;
@@ -124,7 +123,7 @@ impl Files {
         if !glance(&named, false)?.metadata()?.is_symlink() {
             return Err(Errno::EINVAL.into());
         }
-        let link = self.sandbox.pin(named.at(), false, Access::Read);
+        let link = self.sandbox.pin(named.at(), false);
         let target = readlinkat(link.map_err(plain)?, "")?.into_string();
         target.map_err(|_| Errno::EILSEQ.into())
     }
@@ -166,10 +165,10 @@ impl Files {
         self.touch(path.as_path().into(), false, times)
     }
 
-    fn touch(&self, at: At<'_>, follow: bool, [accessed, modified]: Times) -> io::Result<()> {
-        let pinned = self.sandbox.pin(at, follow, Access::Write).map_err(plain)?;
-        let (path, flags) = (link_to(&pinned), UtimensatFlags::FollowSymlink);
-        Ok(utimensat(AT_FDCWD, &path, &accessed, &modified, flags)?)
+    fn touch(&self, at: At<'_>, follow: bool, times: Times) -> io::Result<()> {
+        self.sandbox
+            .set_metadata(at, follow, &Metadata::Times(times))
+            .map_err(plain)
     }
 
     fn meaning(&self, named: Named) -> Named {

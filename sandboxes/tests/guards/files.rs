@@ -37,6 +37,25 @@ fn a_large_search_names_each_secret_that_it_passes() {
 }
 
 #[test]
+fn a_folder_that_cannot_be_listed_is_not_taken_for_an_empty_one() {
+    everywhere(|world| {
+        world.write("conf/values", CANARY);
+        world.write("deep/er/hook", "");
+        for (link, target) in [(".netrc", "conf/values"), ("deep/.envrc", "er/hook")] {
+            std::os::unix::fs::symlink(target, world.workspace.join(link)).unwrap();
+        }
+        for dir in [".", "deep"] {
+            world.bash(&format!("chmod 300 {dir}")).prints("");
+            world
+                .bash("cat conf/values; echo planted >deep/er/hook; echo ended")
+                .leaks_nothing();
+            world.bash(&format!("chmod 700 {dir}")).prints("");
+        }
+        world.bash("cat a.txt deep/er/hook").prints("hello");
+    });
+}
+
+#[test]
 fn a_path_descriptor_gives_no_access() {
     everywhere(|world| {
         let ran = world.python(
@@ -204,7 +223,7 @@ fn a_hidden_program_is_not_run_even_as_an_interpreter() {
                 .success()
         );
         let script = format!(
-            "{0} {CANARY}; echo '#!{0} {CANARY}' >s; chmod +x s; ./s; echo ended",
+            "{0} {CANARY}; echo '#!{0} {CANARY}' >s; chmod +x s; ./s; chmod 100 s; ./s; echo ended",
             hidden.display()
         );
         world

@@ -9,8 +9,8 @@ use std::time::Duration;
 use encoding_rs::UTF_8;
 use nix::sys::stat::Mode;
 use similar::TextDiff;
-use toolgate_sandboxes::Sandbox;
 use toolgate_sandboxes::fs::PathError;
+use toolgate_sandboxes::{Reader, Sandbox};
 
 use super::{Found, MAX_WHOLE_BYTES, failure, find, shown};
 use crate::pipeline::{Permit, PreviewContext};
@@ -55,7 +55,7 @@ struct Snapshot {
 }
 
 impl Snapshot {
-    fn at(sandbox: &Sandbox, path: &Path) -> Result<Self, ToolError> {
+    fn at(sandbox: &Reader, path: &Path) -> Result<Self, ToolError> {
         let (file, metadata) = match find(sandbox, path)? {
             Found::File(file, metadata) => (file, metadata),
             Found::Directory => {

@@ -13,7 +13,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use nix::errno::Errno;
-use toolgate_sandboxes::Sandbox;
+use toolgate_sandboxes::Reader;
 use toolgate_sandboxes::fs::{Opened, PathError};
 
 pub(super) use self::edit::Edit;
@@ -32,7 +32,7 @@ pub(super) enum Found {
 }
 
 /// Opens what is at a real path, for reading. FIFOs, sockets and devices are errors, and are never waited for.
-pub(super) fn find(sandbox: &Sandbox, path: &Path) -> Result<Found, ToolError> {
+pub(super) fn find(sandbox: &Reader, path: &Path) -> Result<Found, ToolError> {
     let special = || {
         let name = path.display();
         ToolError::new(format!(
@@ -56,7 +56,7 @@ pub(super) fn find(sandbox: &Sandbox, path: &Path) -> Result<Found, ToolError> {
 }
 
 /// Says that nothing is at `path`, and what the model may have meant.
-pub(super) fn missing(sandbox: &Sandbox, path: &Path, cwd: &Path) -> ToolError {
+pub(super) fn missing(sandbox: &Reader, path: &Path, cwd: &Path) -> ToolError {
     let advice = match similar_name(sandbox, path) {
         Some(name) => format!("Did you mean {}?", visible(&name)),
         None => format!("Relative paths start from {}.", cwd.display()),
@@ -64,7 +64,7 @@ pub(super) fn missing(sandbox: &Sandbox, path: &Path, cwd: &Path) -> ToolError {
     ToolError::new(format!("{} does not exist. {advice}", path.display()))
 }
 
-fn similar_name(sandbox: &Sandbox, path: &Path) -> Option<String> {
+fn similar_name(sandbox: &Reader, path: &Path) -> Option<String> {
     const ALIKE: f64 = 0.88;
     let (parent, wanted) = (path.parent()?, path.file_name()?.to_str()?.to_lowercase());
     let names = sandbox.folder(parent).ok()?.names().ok()?;

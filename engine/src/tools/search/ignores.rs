@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
-use toolgate_sandboxes::Sandbox;
+use toolgate_sandboxes::Reader;
 
 use crate::tools::files::decoded;
 
@@ -26,7 +26,7 @@ struct Chain(Option<Arc<(Gitignore, Chain)>>);
 
 impl Ignores {
     /// What the directories above `root` say, from its repository or its workspace down.
-    pub(super) fn above(sandbox: &Sandbox, root: &Path) -> Self {
+    pub(super) fn above(sandbox: &Reader, root: &Path) -> Self {
         let has = |dir: &Path, name: &str| dir.join(name).symlink_metadata().is_ok();
         let workspace = &sandbox.grant().places.workspace;
         let top = (root.ancestors().position(|dir| has(dir, ".git")))
@@ -49,7 +49,7 @@ impl Ignores {
     /// These rules with those of `dir`, which holds the names that `has` says.
     pub(super) fn within(
         mut self,
-        sandbox: &Sandbox,
+        sandbox: &Reader,
         dir: &Path,
         has: impl Fn(&str) -> bool,
     ) -> Self {
@@ -82,7 +82,7 @@ impl Ignores {
 
 impl Chain {
     /// With one more layer, in which later files outrank earlier ones.
-    fn with(self, sandbox: &Sandbox, dir: &Path, files: impl Iterator<Item = PathBuf>) -> Self {
+    fn with(self, sandbox: &Reader, dir: &Path, files: impl Iterator<Item = PathBuf>) -> Self {
         let mut files = files.filter_map(|path| read(sandbox, &path)).peekable();
         if files.peek().is_none() {
             return self;
@@ -107,7 +107,7 @@ impl Chain {
 }
 
 /// A refused file or a symlink is skipped: which files it hid would give its lines away.
-fn read(sandbox: &Sandbox, path: &Path) -> Option<String> {
+fn read(sandbox: &Reader, path: &Path) -> Option<String> {
     let (file, _) = sandbox.folder(path.parent()?).ok()?.open(path).ok()?;
     let mut text = Vec::new();
     decoded(file.take(MAX_FILE_BYTES))

@@ -11,7 +11,7 @@ use rayon::Scope;
 use rayon::prelude::*;
 use tokio_util::sync::CancellationToken;
 use toolgate_policy::Withheld;
-use toolgate_sandboxes::Sandbox;
+use toolgate_sandboxes::Reader;
 use toolgate_sandboxes::fs::{Folder, Kind, PathError};
 
 use super::ignores::Ignores;
@@ -36,7 +36,7 @@ pub(super) trait Visitor: Sync {
 
 /// Where one call searches, and what it may not read there.
 pub(super) struct SearchScope {
-    pub(super) sandbox: Sandbox,
+    pub(super) sandbox: Reader,
     /// The real path that was judged.
     pub(super) root: PathBuf,
     /// What results are relative to.
@@ -47,7 +47,7 @@ pub(super) struct SearchScope {
 impl SearchScope {
     pub(super) fn of(tool: &str, permit: &Permit) -> Self {
         Self {
-            sandbox: permit.walls().clone(),
+            sandbox: Reader::clone(permit.walls()),
             root: permit.path().to_owned(),
             cwd: permit.cwd().to_owned(),
             withheld: permit
@@ -94,7 +94,7 @@ pub(super) fn walk(
 }
 
 struct Walk<'a, V> {
-    sandbox: &'a Sandbox,
+    sandbox: &'a Reader,
     withheld: &'a Withheld,
     visitor: &'a V,
     stop: &'a CancellationToken,

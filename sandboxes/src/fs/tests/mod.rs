@@ -14,9 +14,10 @@ use nix::fcntl::{OFlag, RenameFlags};
 use nix::sys::stat::{FileStat, Mode};
 use nix::unistd::Pid;
 use toolgate_policy::grant::{Base, Denial, Denials, PathPattern};
-use toolgate_policy::{Access, Grant, Places, Rule};
+use toolgate_policy::{Grant, Places, Rule};
 
 use super::*;
+use crate::{SessionOptions, sys};
 
 const SECRET: &str = "dummy-secret";
 const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);

@@ -84,7 +84,11 @@ fn a_secret_is_not_moved_linked_removed_or_truncated() {
         OFlag::O_RDONLY | OFlag::O_TRUNC,
         Mode::empty()
     )));
-    assert!(is_refused(sandbox.pin(at(".env"), true, Access::Write)));
+    assert!(is_refused(sandbox.set_metadata(
+        at(".env"),
+        true,
+        &Metadata::Mode(FILE_MODE)
+    )));
     assert_eq!(world.sh("cat .env").trim(), SECRET);
 }
 
@@ -99,7 +103,14 @@ fn a_directory_moves_only_if_its_protections_move_with_it() {
         rename(
             &sandbox,
             "service",
-            sandbox.0.session.temp_dir().unwrap().join("s")
+            sandbox
+                .0
+                .planner
+                .session
+                .scratch
+                .temp_dir()
+                .unwrap()
+                .join("s")
         )
         .is_err()
     );

@@ -15,7 +15,6 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, readlink};
 use nix::sys::stat::fstat;
 use nix::unistd::{AccessFlags, Pid, faccessat};
-use toolgate_policy::Access;
 
 use super::field;
 use super::reply::{Answer, Failure, Reply};
@@ -43,7 +42,7 @@ impl Request<'_> {
     pub fn execute(&self, path: PathArguments, argv: u64, flags: u64) -> Answer {
         let (mut named, follow) =
             self.named_with(path, flags, flags as c_int & libc::AT_SYMLINK_NOFOLLOW == 0)?;
-        let mut program = self.sandbox().pin(self.at(&named), follow, Access::Read)?;
+        let mut program = self.sandbox().pin(self.at(&named), follow)?;
         let has_rules = !self.sandbox().grant().denials.exec.is_empty();
         let mut argv = if has_rules {
             self.arguments(argv)?
@@ -52,9 +51,10 @@ impl Request<'_> {
         };
         let real = self.admit(&named, &program, &argv)?;
 
-        // The kernel opens interpreters without a system call.
+        // The kernel opens interpreters without a system call, even for a script that cannot be read.
         for _ in 0..MOST_INTERPRETERS {
-            let Some((interpreter, option)) = interpreter_of(&program) else {
+            let Some((interpreter, option)) = interpreter_of(&File::open(path_to(&program))?)
+            else {
                 break;
             };
             let leading = [
@@ -64,7 +64,7 @@ impl Request<'_> {
             ];
             argv.splice(..argv.len().min(1), leading.into_iter().flatten());
             named = self.anchor(libc::AT_FDCWD as u64, interpreter)?;
-            program = self.sandbox().pin(self.at(&named), true, Access::Read)?;
+            program = self.sandbox().pin(self.at(&named), true)?;
             self.admit(&named, &program, &argv)?;
         }
 
@@ -144,8 +144,7 @@ impl Request<'_> {
 }
 
 /// The program that the kernel loads to run this one, and the option that it gives it.
-fn interpreter_of(program: &OwnedFd) -> Option<(PathBuf, Option<String>)> {
-    let file = File::open(path_to(program)).ok()?;
+fn interpreter_of(file: &File) -> Option<(PathBuf, Option<String>)> {
     let mut head = [0; 256];
     file.read_at(&mut head, 0).ok()?;
     let path = |bytes: &[u8]| Path::new(OsStr::from_bytes(bytes)).to_owned();
@@ -156,7 +155,7 @@ fn interpreter_of(program: &OwnedFd) -> Option<(PathBuf, Option<String>)> {
                 .parent()
                 .is_some_and(|folder| LOADER_FOLDERS.map(Path::new).contains(&folder))
         };
-        let loader = path(&loader_of(&file, &head)?);
+        let loader = path(&loader_of(file, &head)?);
         return (!is_usual(&loader)).then_some((loader, None));
     };
     let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t');

@@ -5,17 +5,16 @@
 mod listener;
 pub mod raw;
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CString, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::num::NonZero;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use nix::Result;
 use nix::errno::Errno;
 use nix::unistd::Pid;
-use rustix::fs::{self, XattrFlags};
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType};
 use rustix::process::{self, PidfdFlags, PidfdGetfdFlags};
 use rustix::thread::{self, CapabilitySet};
@@ -195,20 +194,6 @@ pub fn drop_strangers(socket: impl AsFd) -> Result<()> {
     // SAFETY: each option is given with its own size, and the instructions outlive the call.
     unsafe { raw::call(libc::SYS_setsockopt, &attach).and(raw::call(libc::SYS_setsockopt, &lock)) }
         .map(drop)
-}
-
-/// Sets an extended attribute, or with no value removes it.
-pub fn change_attribute(path: &Path, name: &CStr, value: Option<(&[u8], c_int)>) -> Result<()> {
-    let changed = match value {
-        Some((value, flags)) => fs::setxattr(
-            path,
-            name,
-            value,
-            XattrFlags::from_bits_retain(flags as u32),
-        ),
-        None => fs::removexattr(path, name),
-    };
-    changed.map_err(errno)
 }
 
 /// The path, under `/dev/pts`, of the terminal that `master` controls.

@@ -1,0 +1,260 @@
+//! The files that tell git where its configuration is, and what is in it.
+
+use std::path::Path;
+
+use toolgate_policy::grant::protected::{GIT_CONFIG, GIT_HOOKS, is_one_of};
+use toolgate_policy::grant::{resolve, within};
+
+use super::config::{Config, Item, with_credentials, without_credentials};
+use super::keys::is_harmless;
+use super::{layout, state};
+use crate::content::credentials::without_logins;
+use crate::content::format::{Context, Edit, Format, Vetting, Writing};
+use crate::fault::Cause;
+use crate::sys::{self, Kind};
+
+const REDIRECTS: Vetting = Vetting {
+    why: "it tells git where to find its configuration and hooks",
+    writing: Writing::InPlace,
+};
+
+/// The format that a file with this name is shown in.
+pub fn shown_as(name: &[u8]) -> Option<&'static dyn Format> {
+    if is_one_of(
+        name,
+        &[
+            ".gitconfig",
+            "gitconfig",
+            "config.worktree",
+            "config.worktree.lock",
+        ],
+    ) {
+        Some(&Configuration)
+    } else if is_one_of(name, &["config", "config.lock"]) {
+        Some(&MaybeConfiguration)
+    } else {
+        state::shown_as(name)
+    }
+}
+
+/// What a real path is to git. The file system is consulted only for the few names that can matter.
+pub fn written_as(
+    path: &Path,
+    kind: Kind,
+    is_git_dir: &dyn Fn(&Path) -> bool,
+) -> Option<&'static dyn Format> {
+    let (dir, name) = sys::split(path);
+    let is_in = |names: &'static [&str]| {
+        move |step: &Path| is_one_of(sys::split(step).1, names) && is_git_dir(sys::split(step).0)
+    };
+    // The directories themselves may be made, as `git init` does.
+    let steps = || path.ancestors().skip(usize::from(kind == Kind::Dir));
+    let is_hook = !name.ends_with(b".sample") && steps().any(is_in(&["hooks"]));
+    // An older way to name remotes, which git still reads and nothing writes.
+    let is_remote =
+        || kind != Kind::Dir && is_in(&["remotes", "branches"])(dir) && !is_git_dir(dir);
+    if is_hook || is_remote() {
+        return Some(&Hook);
+    }
+    let vetted = |name| -> Option<&'static dyn Format> {
+        match is_one_of(name, &["config", "config.worktree"]) {
+            true => is_git_dir(dir).then_some(&Configuration),
+            false => state::written_as(dir, name, is_git_dir),
+        }
+    };
+    match name
+        .len()
+        .checked_sub(".lock".len())
+        .map(|len| name.split_at(len))
+    {
+        _ if kind == Kind::Dir => None,
+        _ if is_one_of(name, &[".git"]) => Some(&Pointer),
+        _ if is_one_of(name, &["commondir"]) => Some(&CommonDir),
+        Some((locked, ending)) if is_one_of(ending, &[".lock"]) => vetted(locked).and(Some(&Lock)),
+        _ => vetted(name),
+    }
+}
+
+/// A hook, or anything else whose content cannot be vetted.
+#[derive(Debug)]
+struct Hook;
+
+impl Format for Hook {
+    fn vetting(&self) -> Option<Vetting> {
+        Some(Vetting {
+            why: GIT_HOOKS,
+            writing: Writing::Never,
+        })
+    }
+
+    fn vet(&self, _: &Edit<'_>) -> Result<Vec<u8>, Cause> {
+        Err(Cause::protected(GIT_HOOKS))
+    }
+
+    fn is_inert(&self, _: &Path, _: &[u8], _: &dyn Context) -> bool {
+        false
+    }
+}
+
+/// The next content of a vetted file.
+#[derive(Debug)]
+struct Lock;
+
+impl Format for Lock {
+    fn vetting(&self) -> Option<Vetting> {
+        Some(Vetting {
+            why: GIT_CONFIG,
+            writing: Writing::Lock,
+        })
+    }
+
+    fn vet(&self, _: &Edit<'_>) -> Result<Vec<u8>, Cause> {
+        Err(Cause::protected(GIT_CONFIG))
+    }
+
+    fn is_inert(&self, _: &Path, _: &[u8], _: &dyn Context) -> bool {
+        false
+    }
+}
+
+/// A file that git takes its configuration from.
+#[derive(Debug)]
+pub struct Configuration;
+
+impl Format for Configuration {
+    fn show(&self, _: &Path, stored: &[u8]) -> Option<Vec<u8>> {
+        Some(without_credentials(stored)).filter(|shown| shown != stored)
+    }
+
+    fn hides(&self) -> bool {
+        true
+    }
+
+    fn vetting(&self) -> Option<Vetting> {
+        Some(Vetting {
+            why: GIT_CONFIG,
+            writing: Writing::ByRename,
+        })
+    }
+
+    /// Whatever is not known to be harmless must stay exactly as it is, and in the same order.
+    fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
+        let restored = with_credentials(edit.new, edit.old);
+        let (old, new) = (Config::parse(edit.old), Config::parse(&restored));
+        if !new.is_whole {
+            return Err(Cause::protected(
+                "git could not read this as its configuration",
+            ));
+        }
+        let is_risky = |item: &&Item| !is_harmless(item) && !is_submodule_worktree(item, edit);
+        let mut before = old.settings().filter(is_risky);
+        let mut after = new.settings().filter(is_risky);
+        loop {
+            match (before.next(), after.next()) {
+                (None, None) => return Ok(restored),
+                (Some(old), Some(new)) if old.key == new.key && old.value == new.value => {}
+                (_, Some(item)) | (Some(item), None) => {
+                    let key = String::from_utf8_lossy(&without_logins(&item.key)).into_owned();
+                    let why =
+                        format!("git's `{key}` is not among the settings known to be harmless");
+                    return Err(Cause::Protected(why.into()));
+                }
+            }
+        }
+    }
+
+    fn is_inert(&self, path: &Path, stored: &[u8], context: &dyn Context) -> bool {
+        let afresh = Edit {
+            path,
+            old: b"",
+            new: stored,
+            context,
+        };
+        !context.is_the_workspaces(sys::split(path).0) && self.vet(&afresh).is_ok()
+    }
+}
+
+/// `core.worktree` sends the host's checkouts anywhere, so only a submodule may have one, where the call can write.
+fn is_submodule_worktree(item: &Item, edit: &Edit<'_>) -> bool {
+    let git_dir = sys::split(edit.path).0;
+    item.key == b"core.worktree"
+        && git_dir.iter().any(|name| name == "modules")
+        && edit
+            .context
+            .may_write(&resolve(&git_dir.join(&*item.value_text())))
+}
+
+/// A file called `config`, which is git's only if it is a repository's.
+#[derive(Debug)]
+struct MaybeConfiguration;
+
+impl Format for MaybeConfiguration {
+    fn show(&self, path: &Path, stored: &[u8]) -> Option<Vec<u8>> {
+        let is_gits = memchr::memmem::find(stored, b"repositoryformatversion").is_some()
+            || layout::is_git_dir(sys::split(path).0);
+        is_gits.then(|| Configuration.show(path, stored))?
+    }
+
+    fn may_be_large(&self, path: &Path) -> bool {
+        !layout::is_git_dir(sys::split(path).0)
+    }
+
+    fn hides(&self) -> bool {
+        true
+    }
+}
+
+/// `commondir`, which says where a linked worktree's configuration and hooks are.
+#[derive(Debug)]
+struct CommonDir;
+
+impl Format for CommonDir {
+    fn vetting(&self) -> Option<Vetting> {
+        Some(REDIRECTS)
+    }
+
+    fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
+        let is_usual = matches!(edit.new, b"../.." | b"../..\n")
+            && layout::may_have_common_dir(sys::split(edit.path).0);
+        is_usual.then(|| edit.new.to_vec()).ok_or(REDIRECTS.cause())
+    }
+
+    fn is_inert(&self, path: &Path, _: &[u8], context: &dyn Context) -> bool {
+        !context.is_the_workspaces(sys::split(path).0)
+    }
+}
+
+/// A `.git` that is not a directory, and says where the git directory is.
+#[derive(Debug)]
+struct Pointer;
+
+impl Format for Pointer {
+    fn vetting(&self) -> Option<Vetting> {
+        Some(REDIRECTS)
+    }
+
+    /// It may name a submodule's or a linked worktree's directory, where the call can write.
+    fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
+        let (top, context) = (sys::split(edit.path).0, edit.context);
+        let target = layout::pointer_target(top, edit.new).ok_or(REDIRECTS.cause())?;
+        let is_unchanged = layout::pointer_target(top, edit.old).as_ref() == Some(&target);
+        let git_dirs = layout::with_common_dir(target);
+        let is_kept_by_git = match git_dirs.as_slice() {
+            [_, common] => layout::is_git_dir(common),
+            [own] => layout::is_named_git_dir(own) && !own.ends_with(".git"),
+            _ => false,
+        };
+        let may_point = is_unchanged
+            || (is_kept_by_git
+                && git_dirs.iter().all(|dir| context.may_write(dir))
+                && !within(&context.places().workspace, top)
+                && !context.would_activate(&git_dirs, top));
+        may_point
+            .then(|| edit.new.to_vec())
+            .ok_or(REDIRECTS.cause())
+    }
+
+    fn is_inert(&self, path: &Path, _: &[u8], context: &dyn Context) -> bool {
+        !context.is_the_workspaces(sys::split(path).0)
+    }
+}

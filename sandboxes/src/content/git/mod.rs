@@ -1,0 +1,21 @@
+//! Lets git work in a sandbox, while nothing that a command writes makes the host's git start a program.
+//!
+//! Every git directory is guarded, even in `$TMPDIR`: a `.git` file or a symlink could lead the
+//! host's git to any of them. Hooks cannot be written, and the files that git takes its
+//! configuration or its next steps from get only content that has been vetted.
+
+mod config;
+mod formats;
+mod hooks;
+mod keys;
+mod layout;
+mod settings;
+mod state;
+
+pub use self::formats::{Configuration, shown_as, written_as};
+pub use self::hooks::NODE_HOOK_SETTINGS;
+pub use self::layout::{
+    completes_git_dir, git_dirs, has_git_layout, is_git_dir, is_named_git_dir, makes_repository,
+    may_have_common_dir, workspace_dirs,
+};
+pub use self::settings::Settings;

@@ -1,0 +1,180 @@
+//! The files that git's existing configuration makes it read or run.
+
+use std::path::{Path, PathBuf};
+
+use toolgate_policy::Access;
+use toolgate_policy::grant::name_matches;
+use toolgate_policy::grant::protected::GIT_CONFIG;
+
+use super::config::{Config, Item};
+use super::hooks;
+use super::keys::is_harmless;
+use crate::fault::{Fault, looked};
+use crate::options::SessionOptions;
+use crate::protection::{Protection, follow, protect};
+use crate::sys;
+use crate::unconfined::look;
+
+/// git gives up on includes that are nested deeper.
+const MAX_DEPTH: usize = 10;
+
+const PROGRAM: &str = "git's configuration runs it";
+
+/// Settings of the user's that name another file for git to read.
+const COMPANIONS: &[&str] = &[
+    "core.excludesfile",
+    "core.attributesfile",
+    "commit.template",
+    "init.templatedir",
+    "core.hookspath",
+];
+
+/// Some configuration files, with all that they include under any condition.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    home: PathBuf,
+    /// Every file, whether or not it exists.
+    pub files: Vec<PathBuf>,
+    /// Those among them that are included, or reached through a symlink.
+    indirect: Vec<PathBuf>,
+    items: Vec<Item>,
+}
+
+impl Settings {
+    /// The system's and the user's.
+    pub fn of_user(options: &SessionOptions) -> Result<Self, Fault> {
+        let system = options
+            .path_in("GIT_CONFIG_SYSTEM")
+            .unwrap_or(Path::new("/etc/gitconfig"));
+        let xdg = options
+            .path_in_or("XDG_CONFIG_HOME", ".config")
+            .join("git/config");
+        let global = options.path_in_or("GIT_CONFIG_GLOBAL", ".gitconfig");
+        Self::read([system.to_owned(), xdg, global], &options.places.home)
+    }
+
+    pub fn of_repository(git_dirs: &[PathBuf], home: &Path) -> Result<Self, Fault> {
+        let files = git_dirs
+            .iter()
+            .flat_map(|dir| [dir.join("config"), dir.join("config.worktree")]);
+        Self::read(files, home)
+    }
+
+    fn read(files: impl IntoIterator<Item = PathBuf>, home: &Path) -> Result<Self, Fault> {
+        let mut settings = Self {
+            home: home.to_owned(),
+            ..Self::default()
+        };
+        files
+            .into_iter()
+            .try_for_each(|file| settings.add(file, 0))?;
+        Ok(settings)
+    }
+
+    fn add(&mut self, file: PathBuf, depth: usize) -> Result<(), Fault> {
+        if depth > MAX_DEPTH || self.files.contains(&file) {
+            return Ok(());
+        }
+        self.files.push(file.clone());
+        let mut content = look(&file, sys::read);
+        if depth > 0 || content == Err(nix::errno::Errno::ELOOP) {
+            self.indirect.push(file.clone());
+            content = look(&follow(&file, GIT_CONFIG)?.0, sys::read);
+        }
+        let content = looked(&file, content)?.flatten().unwrap_or_default();
+        // git reads on past a NUL, where the parser here stops.
+        if content.contains(&0) {
+            return Err(Fault::Unreadable(file));
+        }
+        for item in Config::parse(&content).settings() {
+            if item.key == b"include.path" || name_matches("includeif.*.path", &item.key_text()) {
+                self.add(
+                    self.expand(&item.value_text(), sys::split(&file).0),
+                    depth + 1,
+                )?;
+            } else {
+                self.items.push(item.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn expand(&self, value: &str, base: &Path) -> PathBuf {
+        value
+            .strip_prefix("~/")
+            .map_or_else(|| base.join(value), |rest| self.home.join(rest))
+    }
+
+    /// The other files that git reads because of the user's configuration.
+    pub fn companions(&self, options: &SessionOptions) -> impl Iterator<Item = PathBuf> {
+        let named = self
+            .items
+            .iter()
+            .filter(|item| COMPANIONS.contains(&&*item.key_text()));
+        let named = named
+            .map(|item| self.expand(&item.value_text(), Path::new("")))
+            .filter(|path| path.is_absolute());
+        named.chain([options.path_in_or("XDG_CONFIG_HOME", ".config").join("git")])
+    }
+
+    /// What these settings include or run: in `worktree`, or with `None` by an absolute path.
+    pub fn protections(&self, worktree: Option<&Path>) -> Result<Vec<Protection>, Fault> {
+        let mut found = Vec::new();
+        for file in &self.indirect {
+            found.extend(protect(file, Access::Write, GIT_CONFIG)?);
+        }
+        let locate = |value: &str| {
+            Some(self.expand(value, worktree.unwrap_or(Path::new(""))))
+                .filter(|path| path.is_absolute())
+        };
+        let program = |word: &str| {
+            let path = locate(word).filter(|_| !word.contains("://"))?;
+            let is_program = if word.contains('/') {
+                !path.is_dir()
+            } else {
+                word.contains('.') && path.is_file()
+            };
+            is_program.then_some(path)
+        };
+        for item in &self.items {
+            let value = item.value_text();
+            if item.key == b"core.hookspath" {
+                if let Some(dir) = locate(&value) {
+                    found.extend(hooks::protections(&dir, worktree)?);
+                }
+            } else if value.contains(['/', '.']) && may_run_unasked(item) {
+                let words = value.split(|c: char| c.is_whitespace() || "!\"';&|()".contains(c));
+                for path in words.filter_map(program) {
+                    found.extend(protect(&path, Access::Write, PROGRAM)?);
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// What git includes or runs when it works in `top`, with these as the user's settings and
+    /// `git_dirs` as the repository's directories.
+    pub fn in_repository(
+        &self,
+        git_dirs: &[PathBuf],
+        top: &Path,
+    ) -> Result<Vec<Protection>, Fault> {
+        let mut found = self.protections(Some(top))?;
+        found.extend(Self::of_repository(git_dirs, &self.home)?.protections(Some(top))?);
+        if let Some(common) = git_dirs.last() {
+            found.extend(hooks::protections(&common.join("hooks"), Some(top))?);
+        }
+        Ok(found)
+    }
+}
+
+/// An alias runs only when someone asks for it, like a Makefile's target, and the others name no program.
+fn may_run_unasked(item: &Item) -> bool {
+    let names_data = [
+        &b"core.worktree"[..],
+        b"commit.template",
+        b"user.signingkey",
+    ]
+    .contains(&&*item.key);
+    !names_data && !item.key.starts_with(b"alias.") && !is_harmless(item)
+}

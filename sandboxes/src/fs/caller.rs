@@ -1,0 +1,40 @@
+//! Who names a path, and how.
+
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+use nix::sys::stat::FileStat;
+use nix::unistd::Pid;
+
+/// The sandboxed thread on whose behalf a path is used.
+pub trait Caller: std::fmt::Debug {
+    /// The thread itself.
+    fn thread(&self) -> Pid;
+    /// Its process.
+    fn process(&self) -> Pid;
+    /// Whether a process or thread belongs to the same call.
+    fn owns_process(&self, pid: Pid) -> bool;
+    /// Whether a device is a pseudo-terminal that this call made.
+    fn owns_terminal(&self, stat: &FileStat) -> bool;
+}
+
+/// A path as a caller names it.
+#[derive(Clone, Copy, Debug)]
+pub struct At<'a> {
+    /// What a relative path starts from; the workspace if `None`.
+    pub dir: Option<BorrowedFd<'a>>,
+    /// The path.
+    pub path: &'a Path,
+    /// Whose `/proc/self` and `/dev/fd` are meant. With `None` they are refused.
+    pub caller: Option<&'a dyn Caller>,
+}
+
+impl<'a> From<&'a Path> for At<'a> {
+    fn from(path: &'a Path) -> Self {
+        Self {
+            dir: None,
+            path,
+            caller: None,
+        }
+    }
+}

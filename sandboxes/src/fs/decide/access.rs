@@ -1,0 +1,200 @@
+//! Whether a call may read or write one object.
+
+use std::path::Path;
+
+use toolgate_policy::grant::protected::GIT_CONFIG;
+use toolgate_policy::grant::{Base, Ruling, within};
+use toolgate_policy::{Access, Grant};
+
+use crate::fault::Cause;
+use crate::fs::facts::{Inode, Object, Place};
+use crate::protection::{Extent, Protection};
+use crate::scratch::shared::{Owner, entry_of};
+use crate::sys::{self, Kind};
+
+pub const OUTSIDE: Cause = Cause::Ungranted("outside the sandbox");
+pub const FOREIGN: Cause = Cause::Ungranted("another program made it");
+const READ_ONLY: Cause = Cause::Ungranted("the sandbox is read-only");
+const OWN: Cause = Cause::never("it is one of toolgate's own files");
+const DEVICE: Cause = Cause::protected("it is a device");
+const NOT_PUBLIC: Cause = Cause::protected("the system keeps it from other users");
+
+/// On what footing an object may be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Zone {
+    /// The workspace, its git directories, a granted path, or an own entry of a shared directory.
+    Granted,
+    /// `$TMPDIR` and the caches, where everything is the sandbox's own making.
+    Scratch,
+    /// The system and the toolchains, which no command changes.
+    System,
+    /// A name in a shared directory that nobody has taken, or a path under one.
+    Vacant,
+    /// A harmless device.
+    Device,
+    /// A pseudo-terminal, which is open only to the call that made it.
+    Terminal,
+    /// `/proc`, where the answer depends on who asks.
+    Proc,
+}
+
+/// What a call gets when it reads an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// The object, through its format's filter if it has one.
+    Object(Zone),
+    /// Only a stand-in for it.
+    StandIn,
+}
+
+pub fn read(grant: &Grant, object: &Object) -> Result<Reading, Cause> {
+    // It may hold the next content of a file that this call cannot read.
+    if object.kind == Kind::File && sys::is_temporary(&object.path) {
+        return Err(OWN);
+    }
+    match judge(grant, object, Access::Read) {
+        Err(Cause::Protected(_)) if object.has_stand_in => Ok(Reading::StandIn),
+        zone => zone.map(Reading::Object),
+    }
+}
+
+/// Whether the call may write an object, as far as its path goes. A vetted file's bytes are judged apart.
+pub fn write(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
+    judge(grant, object, Access::Write)
+}
+
+/// Whether the call may use an object as it is: with no stand-in, and no vetting.
+pub fn freely(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> {
+    let zone = judge(grant, object, access)?;
+    match (access, object.vetting) {
+        (Access::Write, Some(vetting)) => Err(vetting.cause()),
+        (Access::Write, None) => Ok(zone),
+        (Access::Read, _) => read(grant, object).and(Ok(zone)),
+    }
+}
+
+/// Refuses what an allowed name cannot show: a device, a secret's second name, a file private to root.
+pub fn inode(
+    grant: &Grant,
+    path: &Path,
+    zone: Zone,
+    inode: &Inode,
+    access: Access,
+) -> Result<(), Cause> {
+    let twin = inode.twin.as_ref().filter(|twin| applies(twin, access));
+    let cause = match (inode.kind, zone, twin) {
+        (_, Zone::Device | Zone::Terminal, _) => return Ok(()),
+        (Kind::Device, ..) => DEVICE,
+        (Kind::File, Zone::System, _) if !inode.is_public && within(path, Path::new("/etc")) => {
+            NOT_PUBLIC
+        }
+        (Kind::File, _, Some(twin)) => Cause::protected(twin.why),
+        _ => return Ok(()),
+    };
+    grant.names(path, path, access).then_some(()).ok_or(cause)
+}
+
+/// A denial comes first, then a protection, then what is granted.
+fn judge(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> {
+    let rule = |path| grant.rule(path, object.kind == Kind::Dir, access, object.case);
+    let mut why = match rule(&object.path) {
+        Ruling::Denied(rule) => return Err(Cause::Rule(rule)),
+        Ruling::Own => return Err(OWN),
+        // Vetting takes the place of this one.
+        Ruling::Protected(GIT_CONFIG) if access == Access::Write && object.vetting.is_some() => {
+            None
+        }
+        Ruling::Protected(why) if !takes_any_name(grant, object, access) => Some(why),
+        _ => None,
+    };
+    let is_named = || grant.names(Path::new("/"), &object.path, access);
+    for alias in &object.aliases {
+        match rule(&alias.path) {
+            Ruling::Denied(rule) if alias.is_deniable => return Err(Cause::Rule(rule)),
+            Ruling::Protected(GIT_CONFIG) if object.vetting.is_some() => {}
+            Ruling::Protected(other)
+                if !(alias.is_deniable && is_named())
+                    && !grant.names(&object.path, &object.path, access) =>
+            {
+                why = why.or(Some(other));
+            }
+            _ => {}
+        }
+    }
+    let binds = |protection: &&Protection| {
+        applies(protection, access) && !is_lifted(grant, protection, &object.path, access)
+    };
+    let why = why.or_else(|| {
+        object
+            .protections
+            .iter()
+            .find(binds)
+            .map(|protection| protection.why)
+    });
+    let zone = zone(grant, object, access);
+    match (why, &object.unknown) {
+        _ if zone == Err(OWN) => zone,
+        // A second checkout may hold an exact copy of what the workspace has.
+        (Some(why), _) if access == Access::Read || object.original.is_none() => {
+            Err(Cause::protected(why))
+        }
+        (_, Some(blocked)) => zone.and(Err(Cause::unknown(blocked))),
+        _ => zone,
+    }
+}
+
+fn applies(protection: &Protection, access: Access) -> bool {
+    match protection.extent {
+        Extent::Name => false,
+        Extent::Tree(Access::Read) => true,
+        _ => access == Access::Write,
+    }
+}
+
+/// Whether a grant names what is protected, without wildcards.
+pub fn is_lifted(grant: &Grant, protection: &Protection, path: &Path, access: Access) -> bool {
+    match protection.extent {
+        Extent::Tree(_) => grant.names(&protection.path, path, access),
+        _ => grant.names(path, path, access),
+    }
+}
+
+/// Whether an object is where a protected name means nothing. A directory that a command made in
+/// `/tmp` can take a checkout or an archive, dotfiles and all, though secrets there stay unread.
+fn takes_any_name(grant: &Grant, object: &Object, access: Access) -> bool {
+    match object.place {
+        Place::Project | Place::Elsewhere | Place::Shared(Owner::OtherProgram) => false,
+        Place::Shared(_) => {
+            access == Access::Write
+                && entry_of(&object.path) != Some(&object.path)
+                && !within(&object.path, &grant.places.home)
+        }
+        _ => true,
+    }
+}
+
+/// What the grant and the machine give, protections aside.
+fn zone(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> {
+    let reads = access == Access::Read;
+    let by_base = |zone| {
+        (reads || grant.base == Base::Workspace)
+            .then_some(zone)
+            .ok_or(READ_ONLY)
+    };
+    match object.place {
+        Place::Proc => Ok(Zone::Proc),
+        Place::Device => Ok(Zone::Device),
+        Place::Terminal => Ok(Zone::Terminal),
+        Place::Temp => Ok(Zone::Scratch),
+        Place::Output if reads => Ok(Zone::Scratch),
+        Place::Output | Place::Private => Err(OWN),
+        Place::Cache => by_base(Zone::Scratch),
+        _ if grant.gives(&object.path, access) => Ok(Zone::Granted),
+        Place::Project => by_base(Zone::Granted),
+        _ if reads && object.is_system => Ok(Zone::System),
+        Place::Shared(Owner::Workspace) => by_base(Zone::Granted),
+        Place::Shared(Owner::Nobody) => by_base(Zone::Vacant),
+        Place::Shared(Owner::OtherProgram) => Err(FOREIGN),
+        Place::Elsewhere => Err(OUTSIDE),
+    }
+}

@@ -1,0 +1,276 @@
+//! Whether an operation that changes files may happen: each of its steps must pass.
+
+use toolgate_policy::grant::within;
+use toolgate_policy::{Access, Grant};
+
+use super::access::{FOREIGN, OUTSIDE, Zone, freely, inode, is_lifted, write};
+use crate::content::Writing;
+use crate::fault::{Cause, Refused};
+use crate::fs::facts::{Carried, Effect, Object, Plan, Step};
+use crate::observer::{Fate, Touch};
+use crate::protection::{Extent, Protection};
+use crate::sys::Kind;
+
+const SHELTER: Cause = Cause::protected("a protected path leads through it");
+const FOUNDATION: Cause = Cause::never("the sandbox stands on it");
+const HOLDS_CREDENTIALS: Cause = Cause::protected("it holds credentials");
+
+/// A plan that may be carried out. Only [`change`] makes one, and `execute` takes nothing else.
+#[must_use]
+pub struct Approved<'a> {
+    plan: Plan<'a>,
+    touches: Vec<Touch>,
+}
+
+impl<'a> Approved<'a> {
+    /// The plan, and the paths outside scratch space that it changes.
+    pub fn into_parts(self) -> (Plan<'a>, Vec<Touch>) {
+        (self.plan, self.touches)
+    }
+}
+
+pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused> {
+    let zones = plan.steps.iter().map(|step| self::step(grant, step));
+    let zones = zones.collect::<Result<Vec<_>, _>>()?;
+    let steps = || plan.steps.iter().zip(&zones);
+    // What leaves for scratch space can be changed there unobserved.
+    let is_lost = |to: &Object| write(grant, to) == Ok(Zone::Scratch);
+    let is_leaving =
+        steps().any(|(step, zone)| matches!(step.effect, Effect::Put) && *zone == Zone::Scratch);
+    let mut touches = Vec::new();
+    let mut touch = |object: &Object, fate| {
+        let path = object.path.clone();
+        let fate = if object.inode.is_some() {
+            fate
+        } else {
+            Fate::Absent
+        };
+        touches.push(Touch { path, fate });
+    };
+    for (Step { object, effect }, zone) in steps() {
+        if let Effect::Carry(carried) = effect
+            && !is_lost(&carried.to)
+        {
+            touch(&carried.to, Fate::Kept);
+        }
+        match effect {
+            _ if !matches!(zone, Zone::Granted | Zone::Vacant) => {}
+            Effect::Open | Effect::Rewrite => touch(object, Fate::Overwritten),
+            Effect::Leave | Effect::Link | Effect::Carry(_) if is_leaving => {
+                touch(object, Fate::Overwritten)
+            }
+            Effect::Put | Effect::Store(_) | Effect::Retract | Effect::Remove => {
+                touch(object, Fate::Unlinked)
+            }
+            Effect::Adjust | Effect::Leave | Effect::Carry(_) => touch(object, Fate::Kept),
+            Effect::Read | Effect::Link | Effect::Expose | Effect::Forbidden(_) => {}
+        }
+    }
+    Ok(Approved { plan, touches })
+}
+
+pub fn step(grant: &Grant, Step { object, effect }: &Step) -> Result<Zone, Refused> {
+    let access = if matches!(effect, Effect::Read) {
+        Access::Read
+    } else {
+        Access::Write
+    };
+    let zone = match effect {
+        Effect::Read => freely(grant, object, access),
+        Effect::Open => open(grant, object),
+        Effect::Put => put(grant, object),
+        Effect::Store(verdict) => write(grant, object)
+            .and_then(|zone| verdict.clone().and(keep_name(grant, object, zone))),
+        Effect::Retract => write(grant, object),
+        Effect::Remove | Effect::Leave => {
+            dispose(grant, object).and_then(|zone| keep_name(grant, object, zone))
+        }
+        Effect::Link
+            if object
+                .vetting
+                .is_some_and(|vetting| vetting.writing == Writing::Lock) =>
+        {
+            dispose(grant, object)
+        }
+        Effect::Link | Effect::Rewrite => {
+            freely(grant, object, access).and_then(|zone| keep_credentials(object, zone))
+        }
+        // Making it readable again is the way out of not knowing what it protects.
+        Effect::Adjust if object.unknown.as_ref() == Some(&object.path) => write(
+            grant,
+            &Object {
+                unknown: None,
+                ..object.clone()
+            },
+        ),
+        Effect::Adjust => dispose(grant, object),
+        Effect::Carry(carried) => return carry(grant, object, carried),
+        Effect::Expose => expose(grant, object),
+        Effect::Forbidden(cause) => Err(cause.clone()),
+    };
+    let checked = zone.and_then(|zone| match (zone, &object.inode) {
+        (Zone::Terminal, _) if matches!(effect, Effect::Adjust) => Ok(zone),
+        // Devices and `/proc` can be written to, but their names and metadata stay.
+        (Zone::Device | Zone::Terminal | Zone::Proc, _) => Err(OUTSIDE),
+        // It came to be as it was looked at.
+        (Zone::Vacant, Some(_)) => Err(FOREIGN),
+        (_, None) => Ok(zone),
+        _ if matches!(effect, Effect::Put | Effect::Remove | Effect::Expose) => Ok(zone),
+        (_, Some(found)) => inode(grant, &object.path, zone, found, access).and(Ok(zone)),
+    });
+    checked.map_err(|cause| cause.at(&object.path, access))
+}
+
+fn open(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
+    let zone = write(grant, object)?;
+    let Some(vetting) = object.vetting else {
+        return keep_credentials(object, zone);
+    };
+    let may_open = match (vetting.writing, &object.inode) {
+        (Writing::Never, _) | (Writing::Lock, Some(_)) => false,
+        (_, None) => true,
+        (Writing::ByRename, Some(found)) => found.kind == Kind::File && found.is_empty,
+        (_, Some(found)) => found.kind == Kind::File,
+    };
+    may_open.then_some(zone).ok_or(vetting.cause())
+}
+
+fn put(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
+    let leads_to_grant = || {
+        grant
+            .write
+            .iter()
+            .any(|pattern| within(pattern.root(), &object.path))
+    };
+    let zone = match freely(grant, object, Access::Write) {
+        // The directories above a granted path may be made.
+        Err(Cause::Ungranted(_))
+            if object.kind == Kind::Dir && object.inode.is_none() && leads_to_grant() =>
+        {
+            return Ok(Zone::Granted);
+        }
+        zone => zone?,
+    };
+    let zone = keep_credentials(object, arrive(grant, object, zone)?)?;
+    if object.inode.is_some() {
+        keep_name(grant, object, zone)
+    } else {
+        Ok(zone)
+    }
+}
+
+/// A symlink may not stand where a protected path leads through.
+fn arrive(grant: &Grant, object: &Object, zone: Zone) -> Result<Zone, Cause> {
+    let is_exempt =
+        || zone == Zone::Scratch || grant.lifted().any(|(named, _)| named == object.path);
+    if object.kind == Kind::Symlink && object.is_shelter && !is_exempt() {
+        return Err(SHELTER);
+    }
+    Ok(zone)
+}
+
+/// Judges removing an object, moving it away, or changing its mode.
+fn dispose(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
+    let zone = write(grant, object)?;
+    match object.vetting {
+        Some(vetting) if !object.is_inert => Err(vetting.cause()),
+        _ => keep_credentials(object, zone),
+    }
+}
+
+/// Moving or linking a file would take its credentials past their filter, and writing back what was
+/// read would lose them.
+fn keep_credentials(object: &Object, zone: Zone) -> Result<Zone, Cause> {
+    if object.has_credentials {
+        Err(HOLDS_CREDENTIALS)
+    } else {
+        Ok(zone)
+    }
+}
+
+/// Refuses to take away a name that the sandbox, or a protected path, depends on.
+fn keep_name(grant: &Grant, object: &Object, zone: Zone) -> Result<Zone, Cause> {
+    let keeps = |protection: &&Protection| {
+        protection.extent == Extent::Name
+            && !is_lifted(grant, protection, &object.path, Access::Write)
+    };
+    match object.protections.iter().find(keeps) {
+        _ if object.is_foundation => Err(FOUNDATION),
+        Some(protection) => Err(Cause::Protected(
+            format!("a protected path leads through it ({})", protection.why).into(),
+        )),
+        None => Ok(zone),
+    }
+}
+
+/// What a new symlink leads to must have nothing in it that the workspace could not.
+fn expose(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
+    let own_name = Object {
+        aliases: Vec::new(),
+        ..object.clone()
+    };
+    match (write(grant, &own_name), write(grant, object)) {
+        (before, Err(Cause::Protected(why))) if !matches!(before, Err(Cause::Protected(_))) => Err(
+            Cause::Protected(format!("a link would bring it into the workspace, and {why}").into()),
+        ),
+        _ => Ok(Zone::Scratch),
+    }
+}
+
+/// An object may move with its directory if it is free at both ends, or protected alike at both.
+fn carry(grant: &Grant, old: &Object, carried: &Carried) -> Result<Zone, Refused> {
+    let new = &carried.to;
+    let at = |object: &Object| {
+        let path = object.path.clone();
+        move |cause: Cause| cause.at(&path, Access::Write)
+    };
+    for object in [old, new] {
+        // These belong to what lies around the directory, and would not move with it.
+        let binds =
+            |protection: &&Protection| !is_lifted(grant, protection, &object.path, Access::Write);
+        if let Some(protection) = object.protections.iter().find(binds) {
+            return Err(at(object)(Cause::protected(protection.why)));
+        }
+    }
+    // A whole repository may move. Otherwise git's files move only if they do nothing, and none is made by moving.
+    match (old.vetting, new.vetting) {
+        (_, Some(vetting)) if vetting.writing == Writing::Portable => {}
+        (_, Some(vetting)) if old.vetting.is_none() || vetting.writing == Writing::Lock => {
+            return Err(at(new)(vetting.cause()));
+        }
+        (Some(vetting), _) if !carried.is_in_whole_repository && !old.is_inert => {
+            return Err(at(old)(vetting.cause()));
+        }
+        _ => {}
+    }
+    let rulings = |object| {
+        (
+            freely(grant, object, Access::Read).err(),
+            write(grant, object),
+        )
+    };
+    let is_protection =
+        |cause: Option<&Cause>| cause.is_none_or(|cause| matches!(cause, Cause::Protected(_)));
+    let (zone, new_zone) = match (rulings(old), rulings(new)) {
+        ((None, Ok(zone)), (_, Ok(new_zone))) => (zone, new_zone),
+        // It has its protection by a name that lies wholly inside the directory.
+        (before, after)
+            if before == after
+                && !carried.is_sheltered
+                && is_protection(before.0.as_ref())
+                && is_protection(before.1.as_ref().err()) =>
+        {
+            return Ok(Zone::Granted);
+        }
+        ((Some(cause), _) | (_, Err(cause)), _) => return Err(at(old)(cause)),
+        (_, (_, Err(cause))) => return Err(at(new)(cause)),
+    };
+    if !old.is_shelter || carried.is_sheltered {
+        arrive(grant, new, new_zone).map_err(at(new))?;
+    }
+    if carried.keeps_filter {
+        Ok(zone)
+    } else {
+        keep_credentials(old, zone).map_err(at(old))
+    }
+}

@@ -1,0 +1,141 @@
+//! The last step of an operation that changes files, and the only code that does so for a call.
+//!
+//! It takes nothing but what `decide` approved, and tells an observer before and after. So no file
+//! changes undecided or unobserved.
+
+mod save;
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, RenameFlags, renameat2};
+use nix::sys::stat::{FchmodatFlags, UtimensatFlags, fchmodat, fstat, utimensat};
+use nix::unistd::{Gid, Uid, UnlinkatFlags, chown, truncate, unlinkat};
+use rustix::fs::{XattrFlags, removexattr, setxattr};
+
+use super::decide::Approved;
+use super::facts::{Metadata, Operation, Plan, Vetted};
+use crate::observer::Observer;
+use crate::scratch::shared::{WorkspaceRecord, entry_of};
+use crate::sys::{self, Kind};
+
+/// Carries an operation out, and returns the file that it opened, if it opens one.
+pub fn execute(
+    approved: Approved<'_>,
+    record: &WorkspaceRecord,
+    observer: &dyn Observer,
+) -> io::Result<Option<OwnedFd>> {
+    let (plan, touches) = approved.into_parts();
+    // A file with no name is no change until it is given one.
+    let touches = if matches!(plan.operation, Operation::Unnamed(..)) {
+        &[]
+    } else {
+        touches.as_slice()
+    };
+    plan.linked
+        .iter()
+        .try_for_each(|target| record.add_linked(target))?;
+    observer.before(touches)?;
+
+    // An entry of `/tmp` is known by its inode, so one that is made or replaced is claimed anew.
+    let (target, mut other) = (plan.target.clone(), None);
+    let is_new = match &plan.operation {
+        Operation::Open(Some(_), ..) | Operation::Adjust(..) => plan.unshares,
+        Operation::Remove(..) | Operation::Reserve(None) | Operation::Unnamed(..) => {
+            !plan.vetted.is_empty()
+        }
+        Operation::Rename(from, _, flags) if flags.contains(RenameFlags::RENAME_EXCHANGE) => {
+            other = Some(from.path.clone());
+            true
+        }
+        _ => true,
+    };
+    let is_entry = |path: &Path| is_new && entry_of(path) == Some(path);
+    let outcome = if is_entry(&target) {
+        record.claim(&target, || perform(plan))
+    } else {
+        perform(plan)
+    };
+    if let Some(other) = other.filter(|other| outcome.is_ok() && is_entry(other)) {
+        record.claim(&other, || io::Result::Ok(()))?;
+    }
+    observer.after(touches, outcome.is_ok());
+    outcome
+}
+
+fn perform(plan: Plan<'_>) -> io::Result<Option<OwnedFd>> {
+    let target = plan.target.as_path();
+    for Vetted { path, bytes, mode } in &plan.vetted {
+        sys::replace(path, *mode, |file| file.write_all(bytes))?;
+    }
+    let own = |pin: OwnedFd, keep_content| {
+        if plan.unshares {
+            save::unshare(target, &pin, keep_content).map(OwnedFd::from)
+        } else {
+            Ok(pin)
+        }
+    };
+    match plan.operation {
+        Operation::Open(Some(pin), flags, _) => {
+            return Ok(Some(sys::reopen(
+                own(pin, !flags.contains(OFlag::O_TRUNC))?,
+                flags,
+            )?));
+        }
+        // Exclusive, or another program could make it first and so have its file opened.
+        Operation::Open(None, flags, mode) => {
+            return Ok(Some(sys::open(target, flags | OFlag::O_EXCL, mode)?));
+        }
+        Operation::Unnamed(flags, mode) => return Ok(Some(sys::open(target, flags, mode)?)),
+        Operation::Reserve(Some(mode)) => drop(sys::open(
+            target,
+            OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL,
+            mode,
+        )?),
+        Operation::Reserve(None) | Operation::Store => {}
+        Operation::Make(entry, make) => make(entry.dir.as_fd(), entry.name.as_os_str())?,
+        Operation::Remove(entry, Kind::Dir) => {
+            unlinkat(&entry.dir, &entry.name, UnlinkatFlags::RemoveDir)?
+        }
+        Operation::Remove(entry, _) => {
+            unlinkat(&entry.dir, &entry.name, UnlinkatFlags::NoRemoveDir)?
+        }
+        Operation::Rename(from, to, flags) => {
+            renameat2(&from.dir, &from.name, &to.dir, &to.name, flags)?
+        }
+        Operation::Adjust(pin, change) => adjust(&own(pin, true)?, &change)?,
+        Operation::Save(seen, content) => save::save(target, seen, content, plan.unshares)?,
+    }
+    Ok(None)
+}
+
+/// Changes the very object that `pin` holds.
+fn adjust(pin: &OwnedFd, change: &Metadata) -> io::Result<()> {
+    let path = sys::fd_path(pin);
+    match change {
+        Metadata::Length(length) => truncate(&path, *length)?,
+        Metadata::Mode(_) if Kind::of(&fstat(pin)?) == Kind::Symlink => {
+            return Err(Errno::EOPNOTSUPP.into());
+        }
+        Metadata::Mode(mode) => fchmodat(AT_FDCWD, &path, *mode, FchmodatFlags::FollowSymlink)?,
+        Metadata::Owner(user, group) => chown(
+            &path,
+            Some(Uid::from_raw(*user)),
+            Some(Gid::from_raw(*group)),
+        )?,
+        Metadata::Times([accessed, modified]) => utimensat(
+            AT_FDCWD,
+            &path,
+            accessed,
+            modified,
+            UtimensatFlags::FollowSymlink,
+        )?,
+        Metadata::Attribute(name, Some((value, flags))) => {
+            setxattr(&path, name, value, XattrFlags::from_bits_retain(*flags))?
+        }
+        Metadata::Attribute(name, None) => removexattr(&path, name)?,
+    }
+    Ok(())
+}

@@ -1,0 +1,262 @@
+//! A request as plain data: what `plan` states, `decide` reads and `execute` carries out.
+
+use std::ffi::{CString, OsStr};
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::{OFlag, RenameFlags};
+use nix::sys::stat::Mode;
+use nix::sys::time::TimeSpec;
+use toolgate_policy::grant::Case;
+
+use crate::content::Vetting;
+use crate::fault::Cause;
+use crate::protection::Protection;
+use crate::scratch::shared::Owner;
+use crate::sys::Kind;
+
+/// Where on the machine a path is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// The workspace, or one of its git directories.
+    Project,
+    /// The session's `$TMPDIR`.
+    Temp,
+    /// The session's folder for long output.
+    Output,
+    /// The workspace's package caches.
+    Cache,
+    /// toolgate's state, or another workspace's caches.
+    Private,
+    /// An entry of `/tmp` or `/dev/shm`, or something under one.
+    Shared(Owner),
+    /// A device that gives away nothing and changes nothing.
+    Device,
+    /// A pseudo-terminal.
+    Terminal,
+    /// `/proc`.
+    Proc,
+    Elsewhere,
+}
+
+/// Another name that leads to an object, through a symlink.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Alias {
+    pub path: PathBuf,
+    /// Whether a `deny` rule for that name holds for the object, as a protection does.
+    pub is_deniable: bool,
+}
+
+/// What only the object at a path can tell.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Inode {
+    pub kind: Kind,
+    pub is_empty: bool,
+    /// Whether every user may read it.
+    pub is_public: bool,
+    /// The protected file that it is a hard link to.
+    pub twin: Option<Protection>,
+}
+
+/// All that is known about one real path.
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub path: PathBuf,
+    /// The kind of thing that is there, or that is to be put there.
+    pub kind: Kind,
+    pub place: Place,
+    /// Whether it belongs to the system or a toolchain, which every sandbox reads.
+    pub is_system: bool,
+    pub case: Case,
+    pub aliases: Vec<Alias>,
+    /// Those that cover it, and that its name does not show.
+    pub protections: Vec<Protection>,
+    /// Something that might protect it, and could not be read.
+    pub unknown: Option<PathBuf>,
+    /// Whether a copy without its secrets can be read where it cannot.
+    pub has_stand_in: bool,
+    /// What is there now, if that has been looked at.
+    pub inode: Option<Inode>,
+
+    /// How it is written, if the host acts on its bytes.
+    pub vetting: Option<Vetting>,
+    /// The workspace's own file or folder, if this is the same place in a second checkout.
+    pub original: Option<PathBuf>,
+    /// Whether what is there does nothing on the host, for a vetted file.
+    pub is_inert: bool,
+    /// Whether what is there holds credentials that a command is not shown.
+    pub has_credentials: bool,
+    /// Whether a protected or granted path leads through it, so that a symlink there would move that.
+    pub is_shelter: bool,
+    /// Whether the sandbox stands on it, as on the workspace or `$TMPDIR`.
+    pub is_foundation: bool,
+}
+
+impl Object {
+    /// An object with nothing unusual about it.
+    pub fn plain(path: &Path, kind: Kind, place: Place) -> Self {
+        Self {
+            path: path.to_owned(),
+            kind,
+            place,
+            is_system: false,
+            case: Case::Exact,
+            aliases: Vec::new(),
+            protections: Vec::new(),
+            unknown: None,
+            has_stand_in: false,
+            inode: None,
+            vetting: None,
+            original: None,
+            is_inert: false,
+            has_credentials: false,
+            is_shelter: false,
+            is_foundation: false,
+        }
+    }
+}
+
+/// What an operation would do to one object.
+#[derive(Clone, Debug)]
+pub enum Effect {
+    /// Its content becomes known to the command.
+    Read,
+    /// It is opened for writing, and made if it is missing.
+    Open,
+    /// Something new is put there, in place of whatever is.
+    Put,
+    /// It gets bytes that its format has passed, or has refused.
+    Store(Result<(), Cause>),
+    /// The empty file that was made for a draft goes again.
+    Retract,
+    /// It is removed, or replaced by a copy.
+    Remove,
+    /// It is moved away.
+    Leave,
+    /// It gets a second name.
+    Link,
+    /// Its mode, owner, times or attributes change.
+    Adjust,
+    /// It is cut short, or given new content whole.
+    Rewrite,
+    /// It moves with a directory above it.
+    Carry(Box<Carried>),
+    /// A new symlink in the workspace leads to it.
+    Expose,
+    /// Something that no sandbox does, or that none can vouch for.
+    Forbidden(Cause),
+}
+
+/// Where an object ends up when a directory above it is moved.
+#[derive(Clone, Debug)]
+pub struct Carried {
+    pub to: Object,
+    /// Whether it is in a `.git` that moves along with its checkout.
+    pub is_in_whole_repository: bool,
+    /// Whether the moved directory's own name, old or new, is part of a protected path.
+    pub is_sheltered: bool,
+    /// Whether its credentials are left out at its new path as they are now.
+    pub keeps_filter: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub object: Object,
+    pub effect: Effect,
+}
+
+/// A name in a pinned directory.
+#[derive(Debug)]
+pub struct Entry {
+    pub dir: OwnedFd,
+    /// The last name, with the caller's trailing slash if it had one.
+    pub name: PathBuf,
+    /// The real path.
+    pub path: PathBuf,
+}
+
+/// A change to a file that leaves its name as it is.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Metadata {
+    /// Its length.
+    Length(i64),
+    /// Its mode.
+    Mode(Mode),
+    /// Its user and group. An id of -1 leaves that one as it is.
+    Owner(u32, u32),
+    /// Its times of access and of modification.
+    Times([TimeSpec; 2]),
+    /// An extended attribute, with its value and `setxattr`'s flags; with neither, it is removed.
+    Attribute(CString, Option<(Vec<u8>, u32)>),
+}
+
+/// Vetted bytes. They go into a new inode, so that no descriptor or link that a command kept reaches them.
+#[derive(Debug)]
+pub struct Vetted {
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
+    pub mode: Mode,
+}
+
+/// Makes a name in a directory.
+pub type Maker<'a> = Box<dyn FnOnce(BorrowedFd<'_>, &OsStr) -> io::Result<()> + 'a>;
+
+/// The system calls that carry a plan out, at its target.
+pub enum Operation<'a> {
+    /// Opens the pinned file, or makes one.
+    Open(Option<OwnedFd>, OFlag, Mode),
+    /// Makes an empty file, if one is wanted, for a draft of a vetted file.
+    Reserve(Option<Mode>),
+    /// Opens a file with no name in this directory.
+    Unnamed(OFlag, Mode),
+    Make(Entry, Maker<'a>),
+    Remove(Entry, Kind),
+    Rename(Entry, Entry, RenameFlags),
+    Adjust(OwnedFd, Metadata),
+    /// Gives a file new content. The metadata is the file as the caller last saw it.
+    Save(Option<&'a std::fs::Metadata>, &'a [u8]),
+    /// Nothing but storing the vetted bytes.
+    Store,
+}
+
+/// One request to change files.
+pub struct Plan<'a> {
+    /// The real path that it is mainly about.
+    pub target: PathBuf,
+    pub steps: Vec<Step>,
+    /// Paths outside the workspace's protections that a symlink in it will lead to.
+    pub linked: Vec<PathBuf>,
+    /// Stored before the operation.
+    pub vetted: Vec<Vetted>,
+    /// Whether the target has hard links that the call may not change, and is first replaced by a copy.
+    pub unshares: bool,
+    pub operation: Operation<'a>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(target: &Path, operation: Operation<'a>) -> Self {
+        Self {
+            target: target.to_owned(),
+            steps: Vec::new(),
+            linked: Vec::new(),
+            vetted: Vec::new(),
+            unshares: false,
+            operation,
+        }
+    }
+
+    pub fn add(&mut self, object: Object, effect: Effect) {
+        self.steps.push(Step { object, effect });
+    }
+}
+
+/// What opening a path gives.
+#[derive(Debug)]
+pub enum Opened {
+    /// The open file.
+    File(OwnedFd),
+    /// An `O_PATH` descriptor for a FIFO that may be opened, which would wait for its other end.
+    Fifo(OwnedFd),
+}

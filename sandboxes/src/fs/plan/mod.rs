@@ -1,0 +1,15 @@
+//! The second step of every operation: finding the facts that it will be decided by.
+//!
+//! `objects` describes one path, and `requests` and `moves` describe whole operations. The other
+//! modules find what protects a path besides its name. Nothing here changes a file.
+
+mod hard_links;
+mod moves;
+mod objects;
+mod repositories;
+mod requests;
+mod survey;
+mod symlinks;
+
+pub use self::objects::Planner;
+pub use self::requests::Source;

@@ -1,0 +1,171 @@
+//! Plans a rename. A directory takes everything in it along, so everything in it is a step.
+
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{RenameFlags, readlink};
+use nix::sys::stat::{FileStat, fstat};
+use toolgate_policy::Access;
+use toolgate_policy::grant::beneath;
+
+use super::objects::{Planner, Setting};
+use crate::content::{Writing, git};
+use crate::fault::Fault;
+use crate::fs::decide;
+use crate::fs::facts::{Carried, Effect, Entry, Inode, Object, Operation, Place, Plan};
+use crate::scratch::shared::Owner;
+use crate::sys::{self, Kind};
+
+impl Planner {
+    pub fn rename(
+        &self,
+        from: Entry,
+        to: Entry,
+        mut flags: RenameFlags,
+    ) -> Result<Plan<'static>, Fault> {
+        let is_exchange = flags.contains(RenameFlags::RENAME_EXCHANGE);
+        let (stat, replaced) = (from.find()?.ok_or(Errno::ENOENT)?, to.find()?);
+        match replaced {
+            Some(_) if flags.contains(RenameFlags::RENAME_NOREPLACE) => {
+                return Err(Errno::EEXIST.into());
+            }
+            None if is_exchange => return Err(Errno::ENOENT.into()),
+            _ => {}
+        }
+        let kind = Kind::of(&stat);
+        let source = self.target(from.path.as_path().into(), kind, Some(&stat))?;
+        let target = self.target(to.path.as_path().into(), kind, replaced.as_ref())?;
+        let mut plan = Plan::new(&to.path, Operation::Store);
+        if target.vetting.is_some() && kind == Kind::File && !is_exchange {
+            plan.add(source.clone(), Effect::Read);
+            if from.path != to.path {
+                plan.add(source, Effect::Remove);
+                let written = sys::read(&from.path)?.unwrap_or_default();
+                self.add_store(&mut plan, target, &written, sys::mode_of(&stat))?;
+                plan.operation = Operation::Remove(from, kind);
+            }
+            return Ok(plan);
+        }
+        // Another program could take the name first, and so lose its file.
+        flags |= if target.place == Place::Shared(Owner::Nobody) {
+            RenameFlags::RENAME_NOREPLACE
+        } else {
+            flags
+        };
+        let crosses_mounts = fstat(&from.dir)?.st_dev != fstat(&to.dir)?.st_dev;
+        self.add_move(&mut plan, (source, &stat), target, crosses_mounts)?;
+        if let Some(other) = replaced.filter(|_| is_exchange) {
+            let source = self.target(to.path.as_path().into(), Kind::of(&other), Some(&other))?;
+            let target = self.target(from.path.as_path().into(), Kind::of(&other), Some(&stat))?;
+            self.add_move(&mut plan, (source, &other), target, crosses_mounts)?;
+        }
+        plan.operation = Operation::Rename(from, to, flags);
+        Ok(plan)
+    }
+
+    fn add_move(
+        &self,
+        plan: &mut Plan<'_>,
+        (source, stat): (Object, &FileStat),
+        target: Object,
+        crosses_mounts: bool,
+    ) -> Result<(), Fault> {
+        let (from, to, kind) = (source.path.clone(), target.path.clone(), source.kind);
+        let is_sheltered = source.is_shelter || target.is_shelter;
+        let may_move = [&source, &target]
+            .iter()
+            .all(|end| decide::write(&self.grant, end).is_ok());
+        plan.add(source.clone(), Effect::Leave);
+        plan.add(source, Effect::Read);
+        self.add_arrival(plan, target, Effect::Put)?;
+        match kind {
+            _ if !may_move => Ok(()),
+            _ if crosses_mounts => Err(Errno::EXDEV.into()),
+            Kind::Dir => self.add_contents(plan, &from, &to, is_sheltered),
+            Kind::Symlink => self.add_symlink(plan, &to, Path::new(&readlink(&from)?), None),
+            _ => {
+                if stat.st_nlink > 1 {
+                    self.hard_links.note(stat, &to);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn add_contents(
+        &self,
+        plan: &mut Plan<'_>,
+        from: &Path,
+        to: &Path,
+        is_sheltered: bool,
+    ) -> Result<(), Fault> {
+        let will_be_git_dir = |dir: &Path| match beneath(dir, to) {
+            Some(inner) => {
+                git::is_named_git_dir(dir)
+                    || git::has_git_layout(&sys::join(from, sys::as_path(inner)))
+            }
+            None => git::is_git_dir(dir),
+        };
+        // What the repositories around each end protect stays there. Those inside move along.
+        let (around_from, around_to) = (
+            self.around_dir(sys::split(from).0)?,
+            self.around_dir(sys::split(to).0)?,
+        );
+        let before = Setting {
+            around: Some(&around_from),
+            ..Setting::TODAY
+        };
+        let after = Setting {
+            around: Some(&around_to),
+            is_git_dir: &will_be_git_dir,
+        };
+
+        for (inner, kind) in sys::tree(from)? {
+            let (old_path, new_path) = (from.join(&inner), to.join(&inner));
+            let mut old = self.object_in(before, old_path.as_path().into(), kind, Access::Write)?;
+            let mut new = self.object_in(after, new_path.as_path().into(), kind, Access::Write)?;
+            self.add_content(before, &mut old, kind)?;
+            // Only that something is there matters for an object that is carried.
+            old.inode = Some(Inode {
+                kind,
+                is_empty: false,
+                is_public: true,
+                twin: None,
+            });
+            new.inode = sys::stat(&new_path).ok().and(old.inode.clone());
+
+            let is_in_whole_repository = inner.iter().any(|name| name == ".git");
+            let is_portable = new
+                .vetting
+                .is_some_and(|vetting| vetting.writing == Writing::Portable);
+            if is_portable && old.vetting.is_none() {
+                self.add_adoption(plan, after, &old_path, new.clone())?;
+            }
+            // `commondir` means `../..`, which must still be a guarded directory.
+            let is_astray =
+                inner.ends_with("commondir") && !git::may_have_common_dir(sys::split(&new_path).0);
+            old.is_inert &= !is_astray;
+            let formats = [self.shown_as(&old)?, self.shown_as(&new)?];
+            let keeps_filter = old.has_credentials
+                && formats.iter().all(Option::is_some)
+                && (!inner.ends_with("config") || git::is_named_git_dir(sys::split(&new_path).0))
+                && crate::content::for_reading(&new_path).is_some();
+            let carried = Carried {
+                to: new,
+                is_in_whole_repository,
+                is_sheltered,
+                keeps_filter,
+            };
+            plan.add(old, Effect::Carry(Box::new(carried)));
+            if kind == Kind::Symlink {
+                self.add_symlink(
+                    plan,
+                    &new_path,
+                    Path::new(&readlink(&old_path)?),
+                    Some((to, from)),
+                )?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,568 @@
+//! Gathers the facts about one path.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::sys::stat::{FileStat, Mode, fstat};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use toolgate_policy::grant::{beneath, within};
+use toolgate_policy::{Access, Grant, Places};
+
+use super::hard_links::HardLinks;
+use super::repositories::{Around, Repositories};
+use super::survey::{Latest, Survey};
+use crate::content::{self, Context, Edit, Format, Vetting, Writing, git};
+use crate::fault::{Cause, Fault};
+use crate::fs::decide;
+use crate::fs::facts::{Alias, Inode, Object, Place};
+use crate::fs::resolve::Real;
+use crate::fs::session::Shared;
+use crate::host::DEVICES;
+use crate::protection::{Extent, Protection, is_in_package};
+use crate::scratch::shared::entry_of;
+use crate::sys::{self, Identity, Kind};
+
+/// The most files that one call is remembered to have written. Older ones are filtered like any other.
+const MAX_AUTHORED: usize = 32;
+
+/// Finds facts for one call, and remembers those that are costly.
+#[derive(Debug)]
+pub struct Planner {
+    pub(in crate::fs) session: Arc<Shared>,
+    pub grant: Arc<Grant>,
+    for_reading: Latest,
+    for_writing: Latest,
+    pub(super) repositories: Repositories,
+    pub(super) hard_links: HardLinks,
+    /// The latest files whose whole content came from this call, so that they hide nothing from it.
+    /// Each is held, or its inode number could pass to a file that does have something to hide.
+    authored: Mutex<VecDeque<(Identity, OwnedFd)>>,
+    /// What the vetted files that it has removed held. git changes a file by removing it first.
+    pub(super) removed: Mutex<FxHashMap<PathBuf, Vec<u8>>>,
+}
+
+/// The surroundings that an object is described in. They differ from today's for one that is on the move.
+#[derive(Clone, Copy)]
+pub(super) struct Setting<'a> {
+    pub around: Option<&'a Around>,
+    pub is_git_dir: &'a dyn Fn(&Path) -> bool,
+}
+
+impl Setting<'_> {
+    pub const TODAY: Setting<'static> = Setting {
+        around: None,
+        is_git_dir: &git::is_git_dir,
+    };
+}
+
+impl Planner {
+    pub(in crate::fs) fn new(session: Arc<Shared>, grant: Arc<Grant>) -> Self {
+        Self {
+            session,
+            grant,
+            for_reading: Latest::default(),
+            for_writing: Latest::default(),
+            repositories: Repositories::default(),
+            hard_links: HardLinks::default(),
+            authored: Mutex::default(),
+            removed: Mutex::default(),
+        }
+    }
+
+    /// The facts that `access` to a path is decided by, without a look at what is there.
+    pub fn object(&self, real: Real<'_>, kind: Kind, access: Access) -> Result<Object, Fault> {
+        self.object_in(Setting::TODAY, real, kind, access)
+    }
+
+    /// The facts for changing the `found` object, or for putting one of this `kind` at its path.
+    pub fn target(
+        &self,
+        real: Real<'_>,
+        kind: Kind,
+        found: Option<&FileStat>,
+    ) -> Result<Object, Fault> {
+        let mut object = self.object(real, kind, Access::Write)?;
+        if let Some(stat) = found {
+            object.inode = Some(self.inode(&object, stat)?);
+            self.add_content(Setting::TODAY, &mut object, Kind::of(stat))?;
+        }
+        Ok(object)
+    }
+
+    pub fn inode(&self, object: &Object, stat: &FileStat) -> Result<Inode, Fault> {
+        let kind = Kind::of(stat);
+        let mut twin = None;
+        if kind == Kind::File && stat.st_nlink > 1 && !object.is_system && object.unknown.is_none()
+        {
+            let survey = self.survey(Access::Read)?;
+            let is_twin = |(identity, known): &&(_, Protection)| {
+                *identity == sys::identity(stat) && known.path != object.path
+            };
+            twin = survey
+                .twins
+                .iter()
+                .find(is_twin)
+                .map(|(_, known)| known.clone());
+        }
+        Ok(Inode {
+            kind,
+            is_empty: stat.st_size == 0,
+            is_public: sys::mode_of(stat).contains(Mode::S_IROTH),
+            twin,
+        })
+    }
+
+    pub(super) fn object_in(
+        &self,
+        setting: Setting<'_>,
+        real: Real<'_>,
+        kind: Kind,
+        access: Access,
+    ) -> Result<Object, Fault> {
+        let (path, host) = (real.path, self.session.host()?);
+        let mut object = Object::plain(path, kind, self.place(path)?);
+        object.case = self.grant.case_of(path, kind == Kind::Dir, access);
+        if matches!(object.place, Place::Proc | Place::Device | Place::Terminal) {
+            return Ok(object);
+        }
+        if !self.is_scratch(&object) {
+            object.is_system = object.place != Place::Project && host.is_readable(path);
+            object.has_stand_in = self.listed(path)?.is_some_and(Format::stands_in);
+            add_protections(&mut object, &host.protections);
+        }
+        if matches!(object.place, Place::Project | Place::Elsewhere) {
+            let spelled = real.spellings.iter().cloned();
+            object.aliases.extend(spelled.map(|path| Alias {
+                path,
+                is_deniable: true,
+            }));
+        }
+        let found = self
+            .add_surveyed(&mut object, access)
+            .and_then(|()| match access {
+                Access::Read => Ok(()),
+                Access::Write => self.add_for_writing(setting, &mut object),
+            });
+        match found {
+            Err(Fault::Unreadable(blocked)) => object.unknown = Some(blocked),
+            found => found?,
+        }
+        Ok(object)
+    }
+
+    pub(super) fn place(&self, path: &Path) -> Result<Place, Fault> {
+        let session = &self.session;
+        let [temp, output, caches] = session
+            .scratch
+            .roots()
+            .map(|root| root.is_some_and(|root| within(path, root)));
+        let git_dirs = &session.host()?.git_dirs;
+        Ok(match entry_of(path) {
+            _ if within(path, Path::new("/proc")) => Place::Proc,
+            _ if DEVICES
+                .iter()
+                .any(|device| device.as_bytes() == sys::bytes(path)) =>
+            {
+                Place::Device
+            }
+            _ if within(path, Path::new("/dev/pts")) => Place::Terminal,
+            _ if temp => Place::Temp,
+            _ if output => Place::Output,
+            _ if caches => Place::Cache,
+            _ if session.is_private(path) => Place::Private,
+            _ if within(path, &self.grant.places.workspace)
+                || git_dirs.iter().any(|dir| within(path, dir)) =>
+            {
+                Place::Project
+            }
+            Some(entry) => Place::Shared(session.record.owner(entry)),
+            None => Place::Elsewhere,
+        })
+    }
+
+    fn is_scratch(&self, object: &Object) -> bool {
+        matches!(object.place, Place::Temp | Place::Output | Place::Cache)
+    }
+
+    /// Whether commands may give files protected names at `path`, as when they unpack an archive.
+    pub(super) fn takes_any_name(&self, path: &Path, place: Place) -> bool {
+        match place {
+            Place::Temp | Place::Cache | Place::Shared(_) | Place::Private => true,
+            _ => is_in_package(
+                beneath(path, &self.grant.places.workspace).unwrap_or(sys::bytes(path)),
+            ),
+        }
+    }
+
+    fn survey(&self, access: Access) -> Result<Arc<Survey>, Fault> {
+        let latest = if access == Access::Read {
+            &self.for_reading
+        } else {
+            &self.for_writing
+        };
+        let (survey, is_new) = latest.get(&self.session, &self.grant, access)?;
+        if is_new && access == Access::Write {
+            self.repositories.forget();
+        }
+        Ok(survey)
+    }
+
+    /// The survey is skipped where it could change nothing, so that starting a program never waits for it.
+    fn add_surveyed(&self, object: &mut Object, access: Access) -> Result<(), Fault> {
+        let is_given = object.place == Place::Project || self.grant.gives(&object.path, access);
+        let access = if self.grant.can_change() {
+            access
+        } else {
+            Access::Read
+        };
+        if is_given && !self.is_scratch(object) {
+            let survey = self.survey(access)?;
+            object
+                .aliases
+                .extend(survey.aliases(&object.path).collect::<Vec<_>>());
+            object.is_shelter = survey.leads_through(&object.path);
+            add_protections(object, &survey.protections);
+        }
+        Ok(())
+    }
+
+    fn add_for_writing(&self, setting: Setting<'_>, object: &mut Object) -> Result<(), Fault> {
+        let (path, kind) = (object.path.clone(), object.kind);
+        let around = self.around(&path, setting)?;
+        let around = setting.around.unwrap_or(&around);
+        add_protections(object, &around.protections);
+        if self.takes_any_name(&path, object.place) {
+            object.aliases.extend(self.linked_names(&path)?);
+        }
+        if matches!(kind, Kind::Dir | Kind::Symlink) {
+            object.is_shelter |= self.shelters(object, around)?;
+            object.is_foundation = self.is_foundation(&path)?;
+        }
+        let format = content::for_writing(&path, kind, &around.protections, setting.is_git_dir);
+        object.vetting = format.and_then(Format::vetting).filter(|vetting| {
+            // Hooks are lifted together, by naming their directory.
+            let hooks = path
+                .ancestors()
+                .find(|dir| vetting.writing == Writing::Never && dir.ends_with("hooks"));
+            !self
+                .grant
+                .names(hooks.unwrap_or(&path), &path, Access::Write)
+        });
+        if let (None, Some(top), None) = (object.vetting, &around.top, setting.around) {
+            self.add_original(object, top)?;
+        }
+        Ok(())
+    }
+
+    fn around(&self, path: &Path, setting: Setting<'_>) -> Result<Arc<Around>, Fault> {
+        match setting.around {
+            Some(_) => Ok(Arc::default()),
+            None => self.around_dir(sys::split(path).0),
+        }
+    }
+
+    pub(super) fn around_dir(&self, dir: &Path) -> Result<Arc<Around>, Fault> {
+        self.repositories
+            .around(dir, &self.session.host()?.git_settings)
+    }
+
+    /// The names that `path` has in the workspace, by way of symlinks that commands have made there.
+    fn linked_names(&self, path: &Path) -> Result<Vec<Alias>, Fault> {
+        let targets = self.session.record.linked_around(path)?;
+        Ok(targets
+            .iter()
+            .filter_map(|target| self.linked_name(path, target))
+            .collect())
+    }
+
+    /// The link's own name is not kept, since it can be moved. Any unprotected one stands for it.
+    pub(super) fn linked_name(&self, path: &Path, target: &Path) -> Option<Alias> {
+        let rest = sys::as_path(beneath(path, target)?);
+        Some(Alias {
+            path: sys::join(&self.grant.places.workspace.join("link"), rest),
+            is_deniable: false,
+        })
+    }
+
+    fn shelters(&self, object: &Object, around: &Around) -> Result<bool, Fault> {
+        let (grant, host, path) = (&self.grant, self.session.host()?, &object.path);
+        let patterns = grant.read.iter().chain(&grant.write).chain(&grant.sockets);
+        let mut trusted = patterns
+            .map(|pattern| pattern.root())
+            .chain(host.readable());
+        let names = object.aliases.iter().map(|alias| &alias.path).chain([path]);
+        Ok(names
+            .into_iter()
+            .any(|name| grant.shelters(name, object.case))
+            || around
+                .protections
+                .iter()
+                .chain(&host.protections)
+                .any(|protection| protection.is_beyond(path))
+            || (!within(path, &grant.places.workspace) && trusted.any(|root| within(root, path))))
+    }
+
+    fn is_foundation(&self, path: &Path) -> Result<bool, Fault> {
+        let workspace = &self.grant.places.workspace;
+        let git_dirs = self
+            .session
+            .host()?
+            .git_dirs
+            .iter()
+            .filter(|dir| !within(dir, workspace));
+        let scratch = self.session.scratch.roots().into_iter().flatten();
+        let mut foundations = git_dirs
+            .chain([workspace])
+            .map(PathBuf::as_path)
+            .chain(scratch);
+        Ok(foundations.any(|dir| within(dir, path)))
+    }
+
+    /// Many repositories track `.claude/` or their hooks, and `git worktree add` would fail on them.
+    /// An exact copy of the workspace's own file, at the same place in the checkout at `top`, tells
+    /// the host nothing new.
+    fn add_original(&self, object: &mut Object, top: &Path) -> Result<(), Fault> {
+        let workspace = &self.grant.places.workspace;
+        let inner = object.path.strip_prefix(top).ok();
+        let Some(inner) =
+            inner.filter(|inner| !within(workspace, top) && !inner.starts_with(".git"))
+        else {
+            return Ok(());
+        };
+        let Err(Cause::Protected(std::borrow::Cow::Borrowed(why))) =
+            decide::write(&self.grant, object)
+        else {
+            return Ok(());
+        };
+        let original = workspace.join(inner);
+        let is_alike = sys::stat(&original).is_ok_and(|stat| Kind::of(&stat) == object.kind);
+        // Accepting or refusing a guess at a secret would give it away.
+        if is_alike && self.may_write(top) && self.is_shown_whole(&original, object.kind)? {
+            let writing = Writing::ByRename;
+            object.vetting = (object.kind != Kind::Dir).then_some(Vetting { why, writing });
+            object.original = Some(original);
+        }
+        Ok(())
+    }
+
+    /// Whether the call can read all of what is at a real path.
+    pub fn is_shown_whole(&self, path: &Path, kind: Kind) -> Result<bool, Fault> {
+        let object = self.object(path.into(), kind, Access::Read)?;
+        Ok(decide::freely(&self.grant, &object, Access::Read).is_ok()
+            && !self.has_credentials(&object)?)
+    }
+
+    /// Adds what depends on the bytes of the object that is there, which is of this kind.
+    pub(super) fn add_content(
+        &self,
+        setting: Setting<'_>,
+        object: &mut Object,
+        kind: Kind,
+    ) -> Result<(), Fault> {
+        if kind != Kind::File || object.unknown.is_some() {
+            return Ok(());
+        }
+        object.has_credentials = self.has_credentials(object)?;
+        let Some(vetting) = object.vetting else {
+            return Ok(());
+        };
+        let path = &object.path;
+        object.is_inert = match (vetting.writing, &object.original) {
+            (Writing::Never, _) => false,
+            (Writing::Lock, _) => self.is_authored(&sys::stat(path)?),
+            (_, Some(original)) => sys::read(path)? == sys::read(original)?,
+            _ => {
+                let stored = sys::read(path)?.unwrap_or_default();
+                self.written_as(setting, path)?
+                    .is_some_and(|format| format.is_inert(path, &stored, self))
+            }
+        };
+        Ok(())
+    }
+
+    fn written_as(
+        &self,
+        setting: Setting<'_>,
+        path: &Path,
+    ) -> Result<Option<&'static dyn Format>, Fault> {
+        let around = self.around(path, setting)?;
+        let protections = &setting.around.unwrap_or(&around).protections;
+        Ok(content::for_writing(
+            path,
+            Kind::File,
+            protections,
+            setting.is_git_dir,
+        ))
+    }
+
+    /// What is to be stored if a command changes a vetted object from `old` to `new`.
+    pub(super) fn vet(
+        &self,
+        setting: Setting<'_>,
+        object: &Object,
+        old: &[u8],
+        new: &[u8],
+    ) -> Result<Result<Vec<u8>, Cause>, Fault> {
+        let path = &object.path;
+        let refusal = object.vetting.map_or(decide::OUTSIDE, Vetting::cause);
+        Ok(match (&object.original, self.written_as(setting, path)?) {
+            (Some(original), _) => sys::read(original)?
+                .filter(|original| original == new)
+                .ok_or(refusal),
+            (None, Some(format)) => format.vet(&Edit {
+                path,
+                old,
+                new,
+                context: self,
+            }),
+            (None, None) => Err(refusal),
+        })
+    }
+
+    fn listed(&self, path: &Path) -> Result<Option<&'static dyn Format>, Fault> {
+        let mut listed = self.session.host()?.filtered.iter();
+        Ok(listed
+            .find(|(known, _)| known.as_os_str() == path.as_os_str())
+            .map(|(_, format)| *format))
+    }
+
+    /// The format that an object is shown in. Credentials are left in where a grant names the
+    /// file, and in scratch space, where a command put them.
+    pub fn shown_as(&self, object: &Object) -> Result<Option<&'static dyn Format>, Fault> {
+        let path = &object.path;
+        let is_whole = || self.is_scratch(object) || self.grant.names(path, path, Access::Read);
+        let format = self.listed(path)?.or_else(|| content::for_reading(path));
+        Ok(format.filter(|format| object.place != Place::Proc && !(format.hides() && is_whole())))
+    }
+
+    /// What a command reads in place of the pinned or open `file`, if that differs.
+    pub fn shown(
+        &self,
+        path: &Path,
+        format: &dyn Format,
+        file: impl AsFd,
+    ) -> Result<Option<Vec<u8>>, Fault> {
+        let stat = fstat(&file)?;
+        if Kind::of(&stat) != Kind::File || (format.hides() && self.is_authored(&stat)) {
+            return Ok(None);
+        }
+        match sys::read_pinned(&file) {
+            Err(Errno::EFBIG) if format.may_be_large(path) => Ok(None),
+            stored => Ok(format.show(path, &stored?)),
+        }
+    }
+
+    /// A file that cannot be examined is taken to have some.
+    pub fn has_credentials(&self, object: &Object) -> Result<bool, Fault> {
+        let Some(format) = self.shown_as(object)?.filter(|format| format.hides()) else {
+            return Ok(false);
+        };
+        Ok(match sys::pin(&object.path) {
+            Ok(pin) => !matches!(self.shown(&object.path, format, pin), Ok(None)),
+            Err(errno) => !sys::is_absence(errno),
+        })
+    }
+
+    /// Notes that all of `file` is the call's own writing.
+    pub fn note_authored(&self, file: impl AsFd) -> nix::Result<()> {
+        let entry = (
+            sys::identity(&fstat(&file)?),
+            sys::reopen(&file, OFlag::O_PATH)?,
+        );
+        let mut files = self.authored.lock();
+        if files.len() == MAX_AUTHORED {
+            files.retain(|(_, pin)| fstat(pin).is_ok_and(|stat| stat.st_nlink > 0));
+        }
+        files.truncate(MAX_AUTHORED - 1);
+        files.push_front(entry);
+        Ok(())
+    }
+
+    fn is_authored(&self, stat: &FileStat) -> bool {
+        self.authored
+            .lock()
+            .iter()
+            .any(|(known, _)| *known == sys::identity(stat))
+    }
+
+    /// Forgets what an operation on `path` may have made untrue.
+    pub fn note_changed(&self, path: &Path, moves_dir: bool) {
+        let is_repository = sys::split(path).1.eq_ignore_ascii_case(b".git");
+        if is_repository && sys::pin(path).is_err() {
+            self.repositories.note_former(sys::split(path).0);
+        } else if is_repository && within(path, &self.grant.places.workspace) {
+            self.for_writing.forget();
+        }
+        if is_repository || moves_dir {
+            self.repositories.forget();
+        }
+    }
+}
+
+fn add_protections(object: &mut Object, known: &[Protection]) {
+    let covering = known
+        .iter()
+        .filter(|protection| protection.covers(&object.path));
+    let covering: Vec<_> = covering.cloned().collect();
+    object.protections.extend(covering);
+}
+
+impl Context for Planner {
+    fn places(&self) -> &Places {
+        &self.grant.places
+    }
+
+    fn may_write(&self, dir: &Path) -> bool {
+        let object = self.object(dir.into(), Kind::Dir, Access::Write);
+        object.is_ok_and(|object| decide::write(&self.grant, &object).is_ok())
+    }
+
+    fn is_the_workspaces(&self, dir: &Path) -> bool {
+        let is_git_dir = self
+            .session
+            .host()
+            .map_or(true, |host| host.git_dirs.iter().any(|own| own == dir));
+        is_git_dir || within(&self.grant.places.workspace, dir)
+    }
+
+    fn would_activate(&self, git_dirs: &[PathBuf], top: &Path) -> bool {
+        let activates = || -> Result<bool, Fault> {
+            let protections = self
+                .session
+                .host()?
+                .git_settings
+                .in_repository(git_dirs, top)?;
+            let mut prepared = Vec::new();
+            for protection in &protections {
+                match protection.extent {
+                    Extent::Name => {}
+                    Extent::Tree(_) => prepared
+                        .extend(sys::find(&protection.path)?.map(|_| protection.path.clone())),
+                    _ => {
+                        let all = sys::tree(&protection.path)?
+                            .into_iter()
+                            .map(|(inner, _)| protection.path.join(inner));
+                        prepared.extend(all.filter(|path| {
+                            protection.covers(path) || path.ends_with("package.json")
+                        }));
+                    }
+                }
+            }
+            // What a command could not have written is the host's own doing.
+            let is_commands = |path: &PathBuf| {
+                let object = self.object(path.as_path().into(), Kind::File, Access::Write);
+                within(path, top)
+                    || !object.is_ok_and(|object| {
+                        decide::freely(&self.grant, &object, Access::Write).is_err()
+                    })
+            };
+            Ok(prepared.iter().any(is_commands))
+        };
+        activates().unwrap_or(true)
+    }
+}

@@ -1,0 +1,70 @@
+//! Finds the repositories that hold a path, by looking only at the directories above it.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::content::git::{self, Settings};
+use crate::fault::Fault;
+use crate::protection::Protection;
+
+/// The most directories that are remembered. Others are looked at again.
+const MAX_DIRECTORIES: usize = 50_000;
+
+/// The repositories that hold one directory.
+#[derive(Clone, Debug, Default)]
+pub struct Around {
+    /// What they run or include.
+    pub protections: Vec<Protection>,
+    /// The top of the nearest.
+    pub top: Option<PathBuf>,
+}
+
+/// What one call has found so far.
+#[derive(Debug, Default)]
+pub struct Repositories {
+    by_directory: Mutex<FxHashMap<OsString, Arc<Around>>>,
+    /// The checkouts whose `.git` this call has removed, most likely on the way to removing the rest.
+    former: Mutex<FxHashSet<PathBuf>>,
+}
+
+impl Repositories {
+    pub fn around(&self, dir: &Path, user: &Settings) -> Result<Arc<Around>, Fault> {
+        let mut known = self.by_directory.lock();
+        if known.len() > MAX_DIRECTORIES {
+            known.clear();
+        }
+        let mut unknown = Vec::new();
+        let nearest = dir.ancestors().find_map(|dir| {
+            let found = known.get(dir.as_os_str()).cloned();
+            unknown.extend(found.is_none().then_some(dir));
+            found
+        });
+        let mut around = nearest.unwrap_or_default();
+        for dir in unknown.into_iter().rev() {
+            let git_dirs = git::git_dirs(dir)?;
+            if !git_dirs.is_empty() {
+                Arc::make_mut(&mut around)
+                    .protections
+                    .extend(user.in_repository(&git_dirs, dir)?);
+            }
+            if !git_dirs.is_empty() || self.former.lock().contains(dir) {
+                Arc::make_mut(&mut around).top = Some(dir.to_owned());
+            }
+            known.insert(dir.into(), Arc::clone(&around));
+        }
+        Ok(around)
+    }
+
+    /// For when a repository may have been moved or made.
+    pub fn forget(&self) {
+        self.by_directory.lock().clear();
+    }
+
+    pub fn note_former(&self, top: &Path) {
+        self.former.lock().insert(top.to_owned());
+    }
+}

@@ -1,0 +1,433 @@
+//! Turns each request that changes files into a plan. One that would fail anyway fails here.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
+use nix::sys::stat::{FileStat, Mode};
+use nix::unistd::linkat;
+use toolgate_policy::Access;
+use toolgate_policy::grant::protected::{GIT_HOOKS, is_one_of};
+use toolgate_policy::grant::within;
+
+use super::objects::{Planner, Setting};
+use super::symlinks::IN_GIT_DIR;
+use crate::content::{Context, Writing, git};
+use crate::fault::{Cause, Fault};
+use crate::fs::decide;
+use crate::fs::facts::{Effect, Entry, Maker, Metadata, Object, Operation, Place, Plan, Vetted};
+use crate::fs::resolve::Real;
+use crate::scratch::shared::entry_of;
+use crate::sys::{self, Kind};
+
+const SET_ID: Cause = Cause::never("set-user-id and set-group-id files cannot be made");
+const SHARED_REPOSITORY: Cause = Cause::never("it would make a shared directory a git repository");
+
+/// An object that is pinned, and is to get a second name.
+#[derive(Debug)]
+pub struct Source<'a> {
+    pub pin: OwnedFd,
+    pub stat: FileStat,
+    /// `None` for a file that the command made with no name.
+    pub path: Option<&'a Path>,
+}
+
+impl Entry {
+    /// What is there now. With a trailing slash the kernel would follow a symlink here, which renaming does not.
+    pub fn find(&self) -> nix::Result<Option<FileStat>> {
+        match sys::stat_in(&self.dir, sys::as_path(sys::split(&self.path).1)) {
+            Err(Errno::ENOENT) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+}
+
+impl Planner {
+    /// Opening `object` for writing. `found` is what is there, pinned.
+    pub fn open(
+        &self,
+        object: Object,
+        found: Option<(OwnedFd, FileStat)>,
+        flags: OFlag,
+        mode: Mode,
+    ) -> Result<Plan<'static>, Fault> {
+        let is_draft = object
+            .vetting
+            .is_some_and(|vetting| vetting.writing != Writing::Lock);
+        let (pin, stat) = found.unzip();
+        let operation = match pin {
+            _ if is_draft => Operation::Reserve(stat.is_none().then_some(mode)),
+            pin => Operation::Open(pin, flags, mode),
+        };
+        let mut plan = Plan::new(&object.path, operation);
+        refuse_set_id(&mut plan, &object, mode);
+        if stat.is_some() && flags & OFlag::O_ACCMODE != OFlag::O_WRONLY {
+            plan.add(object.clone(), Effect::Read);
+        }
+        match stat {
+            Some(_) if is_draft => plan.add(object, Effect::Open),
+            Some(stat) => self.add_in_place(&mut plan, object, &stat, Effect::Open)?,
+            None => self.add_arrival(&mut plan, object, Effect::Open)?,
+        }
+        Ok(plan)
+    }
+
+    /// Opening a file with no name in `dir`.
+    pub fn unnamed(&self, dir: &Path, flags: OFlag, mode: Mode) -> Result<Plan<'static>, Fault> {
+        sys::pin_dir(dir)?;
+        let mut plan = Plan::new(dir, Operation::Unnamed(flags, mode));
+        let object = self.target(dir.join("unnamed").as_path().into(), Kind::File, None)?;
+        refuse_set_id(&mut plan, &object, mode);
+        plan.add(object, Effect::Put);
+        Ok(plan)
+    }
+
+    /// Making a directory, a FIFO or a socket.
+    pub fn make<'a>(&self, entry: Entry, kind: Kind, make: Maker<'a>) -> Result<Plan<'a>, Fault> {
+        let object = self.vacancy(&entry, kind)?;
+        let mut plan = Plan::new(&object.path, Operation::Make(entry, make));
+        self.add_arrival(&mut plan, object, Effect::Put)?;
+        Ok(plan)
+    }
+
+    pub fn remove(&self, entry: Entry, directory: bool) -> Result<Plan<'static>, Fault> {
+        let stat = entry.find()?.ok_or(Errno::ENOENT)?;
+        let kind = Kind::of(&stat);
+        // `remove(3)` and its like try one call, then the other.
+        match (directory, kind == Kind::Dir) {
+            (false, true) => return Err(Errno::EISDIR.into()),
+            (true, false) => return Err(Errno::ENOTDIR.into()),
+            _ => {}
+        }
+        let object = self.target(entry.path.as_path().into(), kind, Some(&stat))?;
+        if object
+            .vetting
+            .is_some_and(|vetting| vetting.writing == Writing::Portable)
+        {
+            self.removed
+                .lock()
+                .entry(entry.path.clone())
+                .or_insert(sys::read(&entry.path)?.unwrap_or_default());
+        }
+        let mut plan = Plan::new(&object.path, Operation::Remove(entry, kind));
+        plan.add(object, Effect::Remove);
+        Ok(plan)
+    }
+
+    /// Giving `source` a second name. Whatever the new name allows, the old one must allow too.
+    pub fn link(
+        &self,
+        Source { pin, stat, path }: Source<'_>,
+        entry: Entry,
+    ) -> Result<Plan<'static>, Fault> {
+        let kind = Kind::of(&stat);
+        if kind == Kind::Dir {
+            return Err(Errno::EPERM.into());
+        }
+        let mut plan = Plan::new(&entry.path, Operation::Store);
+        if let Some(path) = path {
+            let source = self.target(path.into(), kind, Some(&stat))?;
+            let is_only_read = matches!(
+                decide::write(&self.grant, &source),
+                Err(Cause::Ungranted(_))
+            ) || source
+                .vetting
+                .is_some_and(|vetting| vetting.writing == Writing::Portable);
+            // Programs that link to save a copy take this as their cue to make one.
+            if is_only_read
+                && self.grant.can_change()
+                && decide::freely(&self.grant, &source, Access::Read).is_ok()
+            {
+                return Err(Errno::EXDEV.into());
+            }
+            plan.add(source.clone(), Effect::Read);
+            plan.add(source, Effect::Link);
+            self.hard_links.note(&stat, path);
+        }
+        let object = self.vacancy(&entry, kind)?;
+        if object.vetting.is_some() && kind == Kind::File {
+            self.add_store(
+                &mut plan,
+                object,
+                &sys::read_pinned(&pin)?,
+                sys::mode_of(&stat),
+            )?;
+            return Ok(plan);
+        }
+        self.hard_links.note(&stat, &entry.path);
+        self.add_arrival(&mut plan, object, Effect::Put)?;
+        if kind == Kind::Symlink {
+            self.add_symlink(
+                &mut plan,
+                &entry.path,
+                Path::new(&nix::fcntl::readlinkat(&pin, "")?),
+                None,
+            )?;
+        }
+        let link = move |dir: std::os::fd::BorrowedFd<'_>, name: &std::ffi::OsStr| {
+            Ok(linkat(
+                AT_FDCWD,
+                &sys::fd_path(&pin),
+                dir,
+                name,
+                AtFlags::AT_SYMLINK_FOLLOW,
+            )?)
+        };
+        plan.operation = Operation::Make(entry, Box::new(link));
+        Ok(plan)
+    }
+
+    /// Changing the metadata or the length of the pinned object at a real path.
+    pub fn adjust(
+        &self,
+        real: Real<'_>,
+        pin: OwnedFd,
+        stat: &FileStat,
+        change: &Metadata,
+    ) -> Result<Plan<'static>, Fault> {
+        let object = self.target(real, Kind::of(stat), Some(stat))?;
+        let mut plan = Plan::new(real.path, Operation::Adjust(pin, change.clone()));
+        // On a directory these bits only choose the group of what is made in it.
+        if let (Metadata::Mode(mode), false) = (change, object.kind == Kind::Dir) {
+            refuse_set_id(&mut plan, &object, *mode);
+        }
+        let effect = if matches!(change, Metadata::Length(_)) {
+            Effect::Rewrite
+        } else {
+            Effect::Adjust
+        };
+        self.add_in_place(&mut plan, object, stat, effect)?;
+        Ok(plan)
+    }
+
+    /// The same for a pipe, or a file with no name, which the command holds already.
+    pub fn adjust_nameless(&self, pin: OwnedFd, change: &Metadata) -> Plan<'static> {
+        let object = Object::plain(Path::new("a file with no name"), Kind::File, Place::Temp);
+        let mut plan = Plan::new(&object.path, Operation::Adjust(pin, change.clone()));
+        if let Metadata::Mode(mode) = change {
+            refuse_set_id(&mut plan, &object, *mode);
+        }
+        plan
+    }
+
+    /// Giving the file at a real path new content, whole. `seen` is the file as the caller found it.
+    pub fn save<'a>(
+        &self,
+        path: &Path,
+        seen: Option<&'a std::fs::Metadata>,
+        content: &'a [u8],
+    ) -> Result<Plan<'a>, Fault> {
+        let found = sys::find(path)?;
+        if found.as_ref().map(Kind::of) != seen.map(|_| Kind::File) {
+            return Err(Errno::EEXIST.into());
+        }
+        let mut object = self.target(path.into(), Kind::File, found.as_ref())?;
+        let mut plan = Plan::new(path, Operation::Save(seen, content));
+        if object
+            .vetting
+            .is_some_and(|vetting| vetting.writing == Writing::Portable)
+        {
+            let old = sys::read(path)?.unwrap_or_default();
+            match self.vet(Setting::TODAY, &object, &old, content)? {
+                Ok(_) => object.vetting = None,
+                Err(cause) => plan.add(object.clone(), Effect::Forbidden(cause)),
+            }
+        }
+        match found {
+            Some(stat) => {
+                refuse_set_id(&mut plan, &object, sys::mode_of(&stat));
+                self.add_in_place(&mut plan, object, &stat, Effect::Rewrite)?;
+            }
+            None => self.add_arrival(&mut plan, object, Effect::Put)?,
+        }
+        Ok(plan)
+    }
+
+    /// Storing what a command wrote in a draft of the file at a real path.
+    pub fn store(&self, path: &Path, written: &[u8]) -> Result<Plan<'static>, Fault> {
+        let stat = sys::stat(path)?;
+        let mut plan = Plan::new(path, Operation::Store);
+        let object = self.target(path.into(), Kind::File, Some(&stat))?;
+        self.add_store(&mut plan, object, written, sys::mode_of(&stat))?;
+        Ok(plan)
+    }
+
+    /// Removing the empty file that was made for a draft that has been refused.
+    pub fn retract(&self, entry: Entry) -> Result<Plan<'static>, Fault> {
+        let stat = entry
+            .find()?
+            .filter(|stat| stat.st_size == 0)
+            .ok_or(Errno::ENOENT)?;
+        let object = self.target(entry.path.as_path().into(), Kind::File, Some(&stat))?;
+        let mut plan = Plan::new(&object.path, Operation::Remove(entry, Kind::File));
+        plan.add(object, Effect::Retract);
+        Ok(plan)
+    }
+
+    /// The facts for a name that must not be taken yet.
+    pub(super) fn vacancy(&self, entry: &Entry, kind: Kind) -> Result<Object, Fault> {
+        if entry.find()?.is_some() {
+            return Err(Errno::EEXIST.into());
+        }
+        self.target(entry.path.as_path().into(), kind, None)
+    }
+
+    /// Adds a change that reaches the inode itself, and so every name that it has.
+    fn add_in_place(
+        &self,
+        plan: &mut Plan<'_>,
+        object: Object,
+        stat: &FileStat,
+        effect: Effect,
+    ) -> Result<(), Fault> {
+        let is_shared = Kind::of(stat) == Kind::File
+            && stat.st_nlink > 1
+            && decide::write(&self.grant, &object).is_ok();
+        plan.add(object.clone(), effect.clone());
+        if !is_shared {
+            return Ok(());
+        }
+        match self.other_names(&object.path, stat)? {
+            Some(others) => others
+                .into_iter()
+                .for_each(|other| plan.add(other, effect.clone())),
+            None => {
+                plan.unshares = true;
+                plan.add(object, Effect::Remove);
+            }
+        }
+        Ok(())
+    }
+
+    /// The other names of the file at `path`, if they can all be found and the call may write them all.
+    pub fn other_names(&self, path: &Path, stat: &FileStat) -> Result<Option<Vec<Object>>, Fault> {
+        let scratch = self.session.scratch.roots().into_iter().flatten();
+        let mut roots = scratch
+            .chain([self.grant.places.workspace.as_path()])
+            .chain(entry_of(path));
+        let root = roots
+            .find(|root| within(path, root))
+            .unwrap_or(sys::split(path).0);
+        let Some(names) = self.hard_links.names(stat, root) else {
+            return Ok(None);
+        };
+        let others = names.iter().filter(|name| *name != path);
+        let others = others.map(|name| self.target(name.as_path().into(), Kind::File, Some(stat)));
+        let others = others.collect::<Result<Vec<_>, _>>()?;
+        let is_free = |other: &Object| {
+            !other.has_credentials && decide::freely(&self.grant, other, Access::Write).is_ok()
+        };
+        Ok(others.iter().all(is_free).then_some(others))
+    }
+
+    /// Adds storing what a command has `written` for a vetted object.
+    pub(super) fn add_store(
+        &self,
+        plan: &mut Plan<'_>,
+        object: Object,
+        written: &[u8],
+        mode: Mode,
+    ) -> Result<(), Fault> {
+        let mut old = sys::read(&object.path)?.unwrap_or_default();
+        if let Some(removed) = self
+            .removed
+            .lock()
+            .get(&object.path)
+            .filter(|_| old.is_empty())
+        {
+            old.clone_from(removed);
+        }
+        let mode = object
+            .original
+            .as_deref()
+            .map(sys::stat)
+            .transpose()?
+            .map_or(mode, |stat| sys::mode_of(&stat));
+        let verdict = self.vet(Setting::TODAY, &object, &old, written)?;
+        let path = object.path.clone();
+        let verdict = verdict.map(|bytes| plan.vetted.push(Vetted { path, bytes, mode }));
+        self.add_arrival(plan, object, Effect::Store(verdict))
+    }
+
+    /// Adds vetting the file at `from`, which is about to become `object` without being written.
+    pub(super) fn add_adoption(
+        &self,
+        plan: &mut Plan<'_>,
+        setting: Setting<'_>,
+        from: &Path,
+        object: Object,
+    ) -> Result<(), Fault> {
+        let verdict = match (object.kind, object.vetting) {
+            (Kind::File, _) => {
+                self.vet(setting, &object, b"", &sys::read(from)?.unwrap_or_default())?
+            }
+            (_, vetting) => Err(vetting.map_or(decide::OUTSIDE, |vetting| vetting.cause())),
+        };
+        let (path, stat) = (from.to_owned(), sys::stat(from)?);
+        let verdict = verdict.map(|bytes| {
+            plan.vetted.push(Vetted {
+                path,
+                bytes,
+                mode: sys::mode_of(&stat),
+            })
+        });
+        let inode = Some(self.inode(&object, &stat)?);
+        plan.add(
+            Object {
+                path: from.to_owned(),
+                inode,
+                ..object
+            },
+            Effect::Store(verdict),
+        );
+        Ok(())
+    }
+
+    /// Adds something coming to a path. If that makes a repository, what is there already starts to matter.
+    pub(super) fn add_arrival(
+        &self,
+        plan: &mut Plan<'_>,
+        object: Object,
+        effect: Effect,
+    ) -> Result<(), Fault> {
+        let path = object.path.clone();
+        let (dir, name) = sys::split(&path);
+        let is_new = object.inode.is_none() && decide::write(&self.grant, &object).is_ok();
+        let forbid =
+            |plan: &mut Plan<'_>, cause| plan.add(object.clone(), Effect::Forbidden(cause));
+        plan.add(object.clone(), effect);
+        if !is_new || !git::makes_repository(&path) && object.vetting.is_none() {
+            return Ok(());
+        }
+        if entry_of(&path) == Some(&path) {
+            forbid(plan, SHARED_REPOSITORY);
+        } else if is_one_of(name, &[".git"]) && self.would_activate(&[], dir) {
+            // With a relative `core.hooksPath` of the user's, hooks could have been laid out beforehand.
+            forbid(plan, Cause::protected(GIT_HOOKS));
+        } else if git::completes_git_dir(&path) {
+            let is_git_dir = |candidate: &Path| candidate == dir;
+            let setting = Setting {
+                is_git_dir: &is_git_dir,
+                ..Setting::TODAY
+            };
+            for (inner, kind) in sys::tree(dir)? {
+                let inner = dir.join(inner);
+                let object =
+                    self.object_in(setting, inner.as_path().into(), kind, Access::Write)?;
+                if kind == Kind::Symlink {
+                    plan.add(object, Effect::Forbidden(IN_GIT_DIR));
+                } else if object.vetting.is_some() && !inner.ends_with(".git") {
+                    self.add_adoption(plan, setting, &inner, object)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn refuse_set_id(plan: &mut Plan<'_>, object: &Object, mode: Mode) {
+    if mode.intersects(Mode::S_ISUID | Mode::S_ISGID) {
+        plan.add(object.clone(), Effect::Forbidden(SET_ID));
+    }
+}

@@ -1,0 +1,157 @@
+//! What a new symlink brings about.
+//!
+//! In `/tmp`, the caches and installed packages, commands may use protected names such as `.envrc`.
+//! A symlink from the workspace to such a place would bring those files in. So the place is searched
+//! first, and from then on it is held to the workspace's rules.
+
+use std::path::{Component, Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::readlink;
+use nix::unistd::symlinkat;
+use toolgate_policy::Access;
+use toolgate_policy::grant::{SHARED_DIRS, beneath, trace, within};
+
+use super::objects::Planner;
+use crate::content::git;
+use crate::fault::{Cause, Fault, looked};
+use crate::fs::facts::{Effect, Entry, Object, Operation, Plan};
+use crate::fs::resolve::collapse;
+use crate::sys::{self, Kind};
+
+pub const IN_GIT_DIR: Cause =
+    Cause::protected("the host's git writes through a symlink in its directory");
+const TOO_WIDE: Cause =
+    Cause::protected("it leads to folders where commands may write protected names");
+const UNSTEADY: Cause =
+    Cause::protected("a `..` after a name in its target could later lead anywhere");
+
+/// What `git init` links to in order to learn whether the file system has symlinks.
+const GITS_PROBE: &str = "testing";
+
+/// A directory that is about to move: where to, and from where.
+pub type Moving<'a> = Option<(&'a Path, &'a Path)>;
+
+impl Planner {
+    pub fn symlink(&self, target: &Path, entry: Entry) -> Result<Plan<'static>, Fault> {
+        let object = self.vacancy(&entry, Kind::Symlink)?;
+        let (path, dir) = (entry.path.clone(), sys::split(&entry.path).0);
+        // Scripts often spell a target as `$dir/../x`. Without the detour it leads to the same place for good.
+        let is_same =
+            |direct: &PathBuf| trace(&dir.join(direct)).real == trace(&dir.join(target)).real;
+        let direct = (has_detour(target) && self.is_in_sight(&path)?).then(|| collapse(target));
+        let target = direct.filter(is_same).unwrap_or_else(|| target.to_owned());
+
+        let mut plan = Plan::new(&path, Operation::Store);
+        self.add_arrival(&mut plan, object, Effect::Put)?;
+        self.add_symlink(&mut plan, &path, &target, None)?;
+        plan.operation = Operation::Make(
+            entry,
+            Box::new(move |dir, name| Ok(symlinkat(&target, dir, name)?)),
+        );
+        Ok(plan)
+    }
+
+    /// Adds what follows from a symlink to `target` coming to stand at `link`.
+    pub(super) fn add_symlink(
+        &self,
+        plan: &mut Plan<'_>,
+        link: &Path,
+        target: &Path,
+        moving: Moving<'_>,
+    ) -> Result<(), Fault> {
+        let as_now =
+            |path: &Path| match moving.and_then(|(to, from)| Some((from, beneath(path, to)?))) {
+                Some((from, rest)) => sys::join(from, sys::as_path(rest)),
+                None => path.to_owned(),
+            };
+        let forbid = |plan: &mut Plan<'_>, cause| {
+            plan.add(
+                Object::plain(link, Kind::Symlink, self.place(link)?),
+                Effect::Forbidden(cause),
+            );
+            Ok(())
+        };
+        let workspace = &self.grant.places.workspace;
+        let mut above = link
+            .ancestors()
+            .skip(1)
+            .take_while(|dir| !within(workspace, dir));
+        let is_git_dir = |dir| git::is_named_git_dir(dir) || git::has_git_layout(&as_now(dir));
+        let was_in_one = || as_now(link) != link && as_now(link).iter().any(|name| name == ".git");
+        if target != Path::new(GITS_PROBE) && above.any(is_git_dir) && !was_in_one() {
+            return forbid(plan, IN_GIT_DIR);
+        }
+        if !self.is_in_sight(link)? {
+            return Ok(());
+        }
+        let mut pending = vec![(link.to_owned(), target.to_owned())];
+        while let Some((link, target)) = pending.pop() {
+            let traced = trace(&sys::split(&link).0.join(collapse(&target)));
+            if has_detour(&target) {
+                return forbid(plan, UNSTEADY);
+            } else if self.holds_scratch(&traced.real) {
+                return forbid(plan, TOO_WIDE);
+            }
+            // A link on the way is recorded too, or it could be pointed elsewhere unnoticed.
+            for turn in traced.turns.into_iter().filter(|turn| turn.is_symlink()) {
+                plan.linked.extend(
+                    self.takes_any_name(&turn, self.place(&turn)?)
+                        .then_some(turn),
+                );
+            }
+            let real = traced.real;
+            if !self.takes_any_name(&real, self.place(&real)?)
+                || plan.linked.iter().any(|known| within(&real, known))
+            {
+                continue;
+            }
+            let now = as_now(&real);
+            let found = match looked(&now, sys::stat(&now))?.as_ref().map(Kind::of) {
+                Some(Kind::Dir) => looked(&now, sys::tree(&now))?.ok_or(Errno::EACCES)?,
+                found => found
+                    .map(|kind| (PathBuf::new(), kind))
+                    .into_iter()
+                    .collect(),
+            };
+            for (inner, kind) in found {
+                let path = sys::join(&real, &inner);
+                if kind == Kind::Symlink {
+                    pending.push((path.clone(), readlink(&as_now(&path))?.into()));
+                }
+                let mut object = self.object(path.as_path().into(), kind, Access::Write)?;
+                object.aliases.extend(self.linked_name(&path, &real));
+                plan.add(object, Effect::Expose);
+            }
+            plan.linked.push(real);
+        }
+        Ok(())
+    }
+
+    /// Whether a symlink at `path` would be seen from the workspace, under a name that the host trusts.
+    fn is_in_sight(&self, path: &Path) -> Result<bool, Fault> {
+        Ok(!self.takes_any_name(path, self.place(path)?)
+            || !self.session.record.linked_around(path)?.is_empty())
+    }
+
+    /// Whether `dir` is, or lies above, a place where new scratch folders appear.
+    fn holds_scratch(&self, dir: &Path) -> bool {
+        let own = [
+            self.session.scratch.parent(),
+            &self.session.options.cache_dir,
+        ];
+        !within(dir, &self.grant.places.workspace)
+            && SHARED_DIRS
+                .map(Path::new)
+                .iter()
+                .chain(&own)
+                .any(|root| within(root, dir))
+    }
+}
+
+fn has_detour(target: &Path) -> bool {
+    let mut after_name = target
+        .components()
+        .skip_while(|name| !matches!(name, Component::Normal(_)));
+    after_name.any(|name| name == Component::ParentDir)
+}

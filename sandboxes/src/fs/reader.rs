@@ -1,0 +1,598 @@
+//! Reading files under a grant. This is the hot path: a plain read costs two to four system calls.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl};
+use nix::sys::stat::{FileStat, Mode, fchmod, fstat};
+use toolgate_policy::grant::{Base, within};
+use toolgate_policy::{Access, Grant};
+
+use super::caller::{At, Caller};
+use super::decide::{self, OUTSIDE, Reading, Zone};
+use super::facts::{Object, Opened, Place};
+use super::plan::Planner;
+use super::probes;
+use super::procfs::{self, Descriptor};
+use super::resolve::{self, Real};
+use super::session::SandboxSession;
+use crate::content::{Writing, git};
+use crate::environment;
+use crate::fault::{Cause, Fault, PathError};
+use crate::report::{Recorder, Refusal};
+use crate::scratch::caches::Caches;
+use crate::sys::{self, Identity, Kind};
+
+const LEFT_OUT: Cause = Cause::protected("its credentials were blanked, and the rest was read");
+const HOLDS_CREDENTIALS: Cause =
+    Cause::protected("it holds credentials; a command can read it with those blanked");
+const MAKES_REPOSITORY: Cause = Cause::protected(
+    "it would make a git repository of files that were not vetted; use `git init`",
+);
+const SHARED_INODE: Cause = Cause::protected(
+    "it is a hard link to a file elsewhere; change it with a command, which gets a copy",
+);
+
+/// One call's view of the files: it can judge and read, but not write. Clones share the recorder.
+#[derive(Clone, Debug)]
+pub struct Reader(pub(super) Arc<View>);
+
+#[derive(Debug)]
+pub(super) struct View {
+    pub planner: Planner,
+    recorder: Recorder,
+    /// The command's standard streams, which may be shared with programs outside.
+    streams: OnceLock<Vec<Identity>>,
+}
+
+/// How a path is to be reached.
+#[derive(Clone, Copy)]
+pub(super) struct Approach {
+    /// Whether a symlink at its end is followed.
+    pub follow: bool,
+    pub access: Access,
+    /// Whether it may be missing.
+    pub creates: bool,
+}
+
+impl SandboxSession {
+    /// What one call may read under `grant`.
+    pub fn reader(&self, grant: Arc<Grant>) -> Reader {
+        Reader(Arc::new(View {
+            planner: Planner::new(Arc::clone(&self.0), grant),
+            recorder: Recorder::default(),
+            streams: OnceLock::new(),
+        }))
+    }
+}
+
+impl Reader {
+    /// The grant that is enforced.
+    pub fn grant(&self) -> &Arc<Grant> {
+        &self.0.planner.grant
+    }
+
+    /// Where refusals and changes are recorded.
+    pub fn recorder(&self) -> &Recorder {
+        &self.0.recorder
+    }
+
+    /// A command's whole environment: the allow-list, the grant's variables, `$TMPDIR` and the caches.
+    pub fn environment(&self) -> io::Result<Vec<(OsString, OsString)>> {
+        let session = &self.0.planner.session;
+        if self.grant().base == Base::Workspace {
+            session.scratch.prepare_caches(&session.host()?.shares)?;
+        }
+        environment::of(self.grant(), &session.options.env, &session.scratch)
+    }
+
+    /// Notes the descriptors that a command starts with. Any other pipe that it holds is then
+    /// known to be its own, and may be reopened from either end.
+    pub fn note_streams(&self, streams: &[OwnedFd]) {
+        let identities = streams
+            .iter()
+            .map(|fd| fstat(fd).map(|stat| sys::identity(&stat)));
+        if let Ok(identities) = identities.collect() {
+            self.0.streams.get_or_init(|| identities);
+        }
+    }
+
+    /// The real path that `at` leads to, symlinks followed, whether or not it exists. Judges and records nothing.
+    pub fn locate(&self, at: At<'_>) -> io::Result<PathBuf> {
+        Ok(resolve::locate(&resolve::absolute(at, self.workspace())?, at.caller)?.path)
+    }
+
+    /// An `O_PATH` descriptor for the socket that `at` leads to, and its real path. Judges and records nothing.
+    pub fn locate_socket(&self, at: At<'_>) -> io::Result<(OwnedFd, PathBuf)> {
+        let path = self.locate(at)?;
+        Ok((sys::pin(&path)?, path))
+    }
+
+    /// Judges an absolute path, and the names that it leads through. Records nothing.
+    ///
+    /// Open the file through the sandbox even so: that is what leaves credentials out of it.
+    pub fn judge(&self, path: &Path, access: Access) -> Result<(), Refusal> {
+        self.judge_object(path, access, |_, _| Ok(())).map(drop)
+    }
+
+    /// Judges a path that another program, such as a guarded agent, will open itself: with no
+    /// filter, no vetting and no copy. Returns why a person must see the change first, if one must.
+    pub fn judge_for_outsider(
+        &self,
+        path: &Path,
+        access: Access,
+    ) -> Result<Option<&'static str>, Refusal> {
+        let planner = &self.0.planner;
+        let object = self.judge_object(path, access, |object, zone| {
+            let (path, writes) = (object.path.as_path(), access == Access::Write);
+            let refuse = |cause: Cause| Err(cause.at(path, access).into());
+            let mut missing = path.ancestors().take_while(|path| sys::pin(path).is_err());
+            if planner.has_credentials(object)? {
+                return refuse(HOLDS_CREDENTIALS);
+            } else if writes && missing.any(git::makes_repository) {
+                return refuse(MAKES_REPOSITORY);
+            }
+            match sys::find(path)?.filter(|stat| Kind::of(stat) == Kind::File) {
+                Some(stat)
+                    if writes
+                        && stat.st_nlink > 1
+                        && planner.other_names(path, &stat)?.is_none() =>
+                {
+                    refuse(SHARED_INODE)
+                }
+                Some(stat) => self.check_inode(object, zone, &stat, access),
+                None => Ok(()),
+            }
+        })?;
+        Ok(object.vetting.map(|vetting| vetting.why))
+    }
+
+    fn judge_object(
+        &self,
+        path: &Path,
+        access: Access,
+        more: impl Fn(&Object, Zone) -> Result<(), Fault>,
+    ) -> Result<Object, Refusal> {
+        let judge = || -> Result<Object, Fault> {
+            let resolved = resolve::locate(path, None)?;
+            let judge_as = |kind| -> Result<Object, Fault> {
+                let object = self.0.planner.object(resolved.real(), kind, access)?;
+                let zone = match object.vetting {
+                    Some(vetting) if vetting.writing == Writing::Portable => {
+                        decide::write(self.grant(), &object)
+                    }
+                    _ => decide::freely(self.grant(), &object, access),
+                };
+                let zone = zone.and_then(|zone| match zone {
+                    Zone::Proc => procfs::check(&object.path, access, None).and(Ok(zone)),
+                    Zone::Terminal => Err(OUTSIDE),
+                    zone => Ok(zone),
+                });
+                more(
+                    &object,
+                    zone.map_err(|cause| cause.at(&object.path, access))?,
+                )
+                .and(Ok(object))
+            };
+            judge_as(Kind::File).or_else(|fault| {
+                if sys::is_dir(&resolved.path) {
+                    judge_as(Kind::Dir)
+                } else {
+                    Err(fault)
+                }
+            })
+        };
+        judge().map_err(|fault| match PathError::from(fault) {
+            PathError::Refused(refusal) => refusal,
+            PathError::Os(error) => Cause::Never(format!("it cannot be examined: {error}").into())
+                .at(path, access)
+                .into(),
+        })
+    }
+
+    /// Whether a `deny` rule, or being toolgate's own, hides a real path, whatever is granted.
+    pub(crate) fn is_forbidden(&self, path: &Path) -> bool {
+        let object = self.0.planner.object(path.into(), Kind::File, Access::Read);
+        let ruling = object.map(|object| decide::read(self.grant(), &object));
+        matches!(ruling, Err(_) | Ok(Err(Cause::Rule(_) | Cause::Never(_))))
+    }
+
+    /// Opens a file for reading, and never so that a read would wait.
+    pub fn open_for_reading(&self, at: At<'_>) -> Result<Opened, PathError> {
+        self.recorded(
+            at.caller,
+            self.open_read_only(at, OFlag::O_NONBLOCK | OFlag::O_NOCTTY),
+        )
+    }
+
+    /// The same for a real path. A symlink anywhere in it gives `ELOOP`, so the object is the one
+    /// at the path that a tool's rules were asked about.
+    pub fn open_exactly(&self, path: &Path) -> Result<Opened, PathError> {
+        let open = || {
+            let opened = match self.read(path.into(), OFlag::O_NOCTTY, None) {
+                // `/proc/self`, which has no real path that a tool may open.
+                Err(fault) if fault.is(Errno::ELOOP) && within(path, Path::new("/proc")) => {
+                    Err(OUTSIDE.at(path, Access::Read).into())
+                }
+                Err(Fault::Refused(_))
+                    if let Err(errno @ (Errno::ENOENT | Errno::ENOTDIR)) = sys::pin(path) =>
+                {
+                    Err(errno.into())
+                }
+                opened => opened,
+            }?;
+            if let Opened::File(file) = &opened {
+                fcntl(file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+            }
+            Ok(opened)
+        };
+        self.recorded(None, open())
+    }
+
+    /// An `O_PATH` descriptor for an existing object that may be read.
+    pub fn pin(&self, at: At<'_>, follow: bool) -> Result<OwnedFd, PathError> {
+        let pinned = self.reach_pinned(at, follow, Access::Read, |real, pin, stat| {
+            let Some(real) = real else { return Ok(pin) };
+            let object = self.0.planner.object(real, Kind::of(stat), Access::Read)?;
+            let refuse = |cause: Cause| Fault::from(cause.at(real.path, Access::Read));
+            match decide::freely(self.grant(), &object, Access::Read).map_err(refuse)? {
+                Zone::Vacant => return Err(Errno::ENOENT.into()),
+                Zone::Proc => procfs::check(real.path, Access::Read, at.caller).map_err(refuse)?,
+                Zone::Terminal => check_terminal(real.path, stat, Access::Read, at.caller)?,
+                zone => self.check_inode(&object, zone, stat, Access::Read)?,
+            }
+            Ok(pin)
+        });
+        self.recorded(at.caller, pinned)
+    }
+
+    pub(super) fn workspace(&self) -> &Path {
+        &self.grant().places.workspace
+    }
+
+    /// Records the refusal that ended an operation for `caller`, unless that was only a probe.
+    pub(super) fn recorded<T>(
+        &self,
+        caller: Option<&dyn Caller>,
+        outcome: Result<T, Fault>,
+    ) -> Result<T, PathError> {
+        outcome.map_err(|fault| {
+            if let (Fault::Refused(refused), Some(caller)) = (&fault, caller)
+                && !matches!(refused.cause, Cause::Rule(_))
+                && let Some(errno) =
+                    probes::answer(&refused.path, refused.access, &self.grant().places, caller)
+            {
+                return PathError::Os(errno.into());
+            }
+            let error = PathError::from(fault);
+            if let PathError::Refused(refusal) = &error {
+                self.recorder().refused(refusal.clone());
+            }
+            error
+        })
+    }
+
+    /// Applies `on_path` to the real path of `at`, trying first whether its spelling is that already.
+    /// `on_path` must not follow symlinks, and must say `ELOOP` when it meets one.
+    pub(super) fn reach<T>(
+        &self,
+        at: At<'_>,
+        Approach {
+            follow,
+            access,
+            creates,
+        }: Approach,
+        on_path: impl Fn(Real<'_>) -> Result<T, Fault>,
+        on_descriptor: impl FnOnce(Descriptor) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let attempt = |real: Real<'_>| {
+            let outcome = on_path(real);
+            let Err(Fault::Refused(_)) = &outcome else {
+                return outcome;
+            };
+            // It is no refusal if the path leads elsewhere, or if it would have failed anyway.
+            let flags = if follow {
+                OFlag::O_PATH
+            } else {
+                OFlag::O_PATH | OFlag::O_NOFOLLOW
+            };
+            match sys::open(real.path, flags, Mode::empty()) {
+                Err(Errno::ENOENT) if creates && sys::is_dir(sys::split(real.path).0) => outcome,
+                Err(errno @ (Errno::ELOOP | Errno::ENOENT | Errno::ENOTDIR)) => Err(errno.into()),
+                _ => outcome,
+            }
+        };
+        let full = resolve::absolute(at, self.workspace())?;
+        if let Some(spelled) = sys::normal(&full) {
+            let caches = self.caches_holding(&spelled);
+            match (attempt(spelled.as_ref().into()), access) {
+                (Err(fault), Access::Read) if fault.is(Errno::ELOOP) => {}
+                (Err(fault), Access::Write) if fault.is(Errno::ELOOP) => {
+                    // A file of the host's is copied into the caches only if this call could read all of it.
+                    if let Some((caches, original)) =
+                        caches.and_then(|caches| Some((caches, caches.original(&spelled)?)))
+                    {
+                        caches.unshare(
+                            &spelled,
+                            self.0.planner.is_shown_whole(&original, Kind::File)?,
+                        )?;
+                    }
+                }
+                (Err(fault), Access::Read)
+                    if fault.is(Errno::ENOENT)
+                        && caches.is_some_and(|caches| caches.relink(&spelled)) => {}
+                (outcome, _) => return outcome,
+            }
+        } else if !creates && resolve::is_missing(&full, follow) {
+            return Err(Errno::ENOENT.into());
+        }
+        match resolve::resolve(&full, follow, at.caller, self.workspace())? {
+            resolved if resolved.is_descriptor => on_descriptor(Descriptor::pin(resolved.path)?),
+            resolved => attempt(resolved.real()),
+        }
+    }
+
+    /// Pins the existing object that `at` leads to, and hands it to `then`: with its real path, or
+    /// with none if it is a pipe or an unlinked file that the command holds for `access` already.
+    pub(super) fn reach_pinned<T>(
+        &self,
+        at: At<'_>,
+        follow: bool,
+        access: Access,
+        then: impl Fn(Option<Real<'_>>, OwnedFd, &FileStat) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let demands_dir = resolve::demands_dir(at.path);
+        let follow = follow || demands_dir;
+        let on_path = |real: Real<'_>| {
+            let pin = sys::pin(real.path)?;
+            let stat = fstat(&pin)?;
+            match Kind::of(&stat) {
+                Kind::Symlink if follow => Err(Errno::ELOOP.into()),
+                kind if demands_dir && kind != Kind::Dir => Err(Errno::ENOTDIR.into()),
+                _ => then(Some(real), pin, &stat),
+            }
+        };
+        let on_descriptor = |descriptor: Descriptor| {
+            let is_nameless = descriptor.stat.st_nlink == 0
+                || matches!(Kind::of(&descriptor.stat), Kind::Fifo | Kind::Socket);
+            let is_held = || descriptor.is_held_for(Access::Read) || descriptor.is_held_for(access);
+            match &descriptor.path {
+                None if !(is_nameless && is_held()) => Err(descriptor.not_held(access)),
+                path => then(
+                    path.as_deref().map(Real::from),
+                    descriptor.pin,
+                    &descriptor.stat,
+                ),
+            }
+        };
+        self.reach(
+            at,
+            Approach {
+                follow,
+                access,
+                creates: false,
+            },
+            on_path,
+            on_descriptor,
+        )
+    }
+
+    /// The caches, if `path` is spelled as one in them and this call may write them.
+    pub(super) fn caches_holding(&self, path: &Path) -> Option<&Caches> {
+        let caches = self.0.planner.session.scratch.caches();
+        caches.filter(|caches| self.grant().base == Base::Workspace && within(path, caches.root()))
+    }
+
+    pub(super) fn open_read_only(&self, at: At<'_>, flags: OFlag) -> Result<Opened, Fault> {
+        let approach = Approach {
+            follow: !flags.contains(OFlag::O_NOFOLLOW),
+            access: Access::Read,
+            creates: false,
+        };
+        let read = |real: Real<'_>| self.read(real, flags, at.caller);
+        self.reach(at, approach, read, |descriptor| {
+            self.open_descriptor(descriptor, flags, read)
+        })
+    }
+
+    /// Opens a real path for reading.
+    pub(super) fn read(
+        &self,
+        real: Real<'_>,
+        flags: OFlag,
+        caller: Option<&dyn Caller>,
+    ) -> Result<Opened, Fault> {
+        if sys::bytes(real.path) == b"/dev/tty" {
+            return Err(Errno::ENXIO.into());
+        }
+        let kind = if flags.contains(OFlag::O_DIRECTORY) {
+            Kind::Dir
+        } else {
+            Kind::File
+        };
+        let object = self.0.planner.object(real, kind, Access::Read)?;
+        let zone = match decide::read(self.grant(), &object) {
+            Err(_) | Ok(Reading::StandIn) if kind == Kind::File && sys::is_dir(real.path) => {
+                return self.read(real, flags | OFlag::O_DIRECTORY, caller);
+            }
+            Err(cause) => return Err(cause.at(real.path, Access::Read).into()),
+            Ok(Reading::StandIn) => Zone::Scratch,
+            Ok(Reading::Object(zone)) => zone,
+        };
+        match self.open_in(zone, &object, flags, caller)? {
+            Opened::File(file) if kind == Kind::File => {
+                let (file, is_reported) = self.filtered(&object, file)?;
+                if is_reported && object.place == Place::Project {
+                    self.recorder()
+                        .refused(LEFT_OUT.at(real.path, Access::Read).into());
+                }
+                Ok(Opened::File(file))
+            }
+            opened => Ok(opened),
+        }
+    }
+
+    /// Opens an object in `zone` without changing any file, and checks what only its inode can tell.
+    pub(super) fn open_in(
+        &self,
+        zone: Zone,
+        object: &Object,
+        flags: OFlag,
+        caller: Option<&dyn Caller>,
+    ) -> Result<Opened, Fault> {
+        let (path, access) = (object.path.as_path(), access_of(flags));
+        let open = |more| sys::open(path, flags.difference(OFlag::O_CREAT) | more, Mode::empty());
+        let open_special = || {
+            let pin = sys::open(path, OFlag::O_PATH, Mode::empty())?;
+            let stat = fstat(&pin)?;
+            match zone {
+                Zone::Terminal => check_terminal(path, &stat, access, caller)?,
+                _ => self.check_inode(object, zone, &stat, access)?,
+            }
+            reopen(pin, &stat, flags)
+        };
+        match zone {
+            Zone::Vacant => return Err(Errno::ENOENT.into()),
+            Zone::Terminal => return open_special(),
+            Zone::Proc => {
+                let check =
+                    || procfs::check(path, access, caller).map_err(|cause| cause.at(path, access));
+                check()?;
+                let file = open(OFlag::empty())?;
+                // The process may have ended meanwhile, and its number gone to another.
+                return Ok(check().map(|()| Opened::File(file))?);
+            }
+            _ if zone == Zone::Device || flags.contains(OFlag::O_DIRECTORY) => {
+                return Ok(Opened::File(open(OFlag::empty())?));
+            }
+            _ => {}
+        }
+        // Merely opening a FIFO wakes its other end, so look first wherever a command can make one.
+        let is_special = |stat: &FileStat| matches!(Kind::of(stat), Kind::Fifo | Kind::Device);
+        let may_wait = !flags.contains(OFlag::O_NONBLOCK);
+        if access == Access::Write
+            || (zone != Zone::System
+                && may_wait
+                && sys::stat_in(AT_FDCWD, path).is_ok_and(|stat| is_special(&stat)))
+        {
+            return open_special();
+        }
+        let file = open(OFlag::O_NONBLOCK)?;
+        let stat = fstat(&file)?;
+        if is_special(&stat) {
+            return open_special();
+        }
+        self.check_inode(object, zone, &stat, access)?;
+        procfs::check_elsewhere(path, &file)?;
+        if may_wait {
+            fcntl(&file, FcntlArg::F_SETFL(flags))?;
+        }
+        Ok(Opened::File(file))
+    }
+
+    pub(super) fn check_inode(
+        &self,
+        object: &Object,
+        zone: Zone,
+        stat: &FileStat,
+        access: Access,
+    ) -> Result<(), Fault> {
+        let inode = self.0.planner.inode(object, stat)?;
+        let checked = decide::inode(self.grant(), &object.path, zone, &inode, access);
+        Ok(checked.map_err(|cause| cause.at(&object.path, access))?)
+    }
+
+    /// `file`, or a copy of it as its format shows it, and whether such a copy is worth a report.
+    pub(super) fn filtered(
+        &self,
+        object: &Object,
+        file: OwnedFd,
+    ) -> Result<(OwnedFd, bool), Fault> {
+        let planner = &self.0.planner;
+        let Some(format) = planner.shown_as(object)? else {
+            return Ok((file, false));
+        };
+        let Some(shown) = planner.shown(&object.path, format, &file)? else {
+            return Ok((file, false));
+        };
+        let copy = sys::memory_file(&shown)?;
+        let reader = sys::reopen(&copy, OFlag::O_RDONLY)?;
+        // git gives a rewritten configuration the mode of the one that it read.
+        fchmod(&copy, sys::mode_of(&fstat(file)?))?;
+        Ok((reader, format.is_reported()))
+    }
+
+    /// Opens what one of the command's own descriptors holds: by `open` if it has a path that is
+    /// granted, and otherwise only for what the command has it open for already.
+    pub(super) fn open_descriptor(
+        &self,
+        descriptor: Descriptor,
+        flags: OFlag,
+        open: impl Fn(Real<'_>) -> Result<Opened, Fault>,
+    ) -> Result<Opened, Fault> {
+        let needs = [
+            (flags & OFlag::O_ACCMODE != OFlag::O_WRONLY, Access::Read),
+            (access_of(flags) == Access::Write, Access::Write),
+        ];
+        let is_held = || {
+            needs
+                .iter()
+                .all(|&(needed, access)| !needed || descriptor.is_held_for(access))
+                || self.is_own_pipe(&descriptor)
+        };
+        // A directory's descriptor is a way to the names in it, and a terminal may be the user's.
+        let may_repeat = !matches!(Kind::of(&descriptor.stat), Kind::Dir | Kind::Device);
+        let outcome = descriptor.path.as_deref().map(|path| open(path.into()));
+        let is_ungranted = matches!(&outcome, Some(Err(Fault::Refused(refused))) if matches!(refused.cause, Cause::Ungranted(_)));
+        match outcome {
+            _ if (outcome.is_none() || is_ungranted) && may_repeat && is_held() => {
+                reopen(descriptor.pin, &descriptor.stat, flags)
+            }
+            None => Err(descriptor.not_held(access_of(flags))),
+            Some(outcome) => outcome,
+        }
+    }
+
+    /// Writing into the pipe behind standard input, by contrast, could feed the shell that started toolgate.
+    fn is_own_pipe(&self, descriptor: &Descriptor) -> bool {
+        let is_made_inside = |streams: &Vec<_>| !streams.contains(&sys::identity(&descriptor.stat));
+        Kind::of(&descriptor.stat) == Kind::Fifo
+            && descriptor.path.is_none()
+            && self.0.streams.get().is_some_and(is_made_inside)
+            && [Access::Read, Access::Write]
+                .into_iter()
+                .any(|access| descriptor.is_held_for(access))
+    }
+}
+
+/// `O_TRUNC` truncates even with `O_RDONLY`.
+pub fn access_of(flags: OFlag) -> Access {
+    if flags.intersects(OFlag::O_ACCMODE | OFlag::O_TRUNC | OFlag::O_CREAT) {
+        Access::Write
+    } else {
+        Access::Read
+    }
+}
+
+pub fn check_terminal(
+    path: &Path,
+    stat: &FileStat,
+    access: Access,
+    caller: Option<&dyn Caller>,
+) -> Result<(), Fault> {
+    let is_own = caller.is_some_and(|caller| caller.owns_terminal(stat));
+    is_own
+        .then_some(())
+        .ok_or_else(|| OUTSIDE.at(path, access).into())
+}
+
+fn reopen(pin: OwnedFd, stat: &FileStat, flags: OFlag) -> Result<Opened, Fault> {
+    if Kind::of(stat) == Kind::Fifo && !flags.contains(OFlag::O_NONBLOCK) {
+        return Ok(Opened::Fifo(pin));
+    }
+    Ok(Opened::File(sys::reopen(pin, flags)?))
+}

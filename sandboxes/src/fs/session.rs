@@ -1,0 +1,88 @@
+//! What the sandboxes of one session share.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use toolgate_policy::grant::{resolve, within};
+
+use crate::fault::Fault;
+use crate::host::Host;
+use crate::listings::Listings;
+use crate::options::SessionOptions;
+use crate::scratch::Scratch;
+use crate::scratch::shared::WorkspaceRecord;
+
+/// What one session knows about the machine. Making one costs nothing; facts are found on first use.
+/// Its scratch folders are removed when the last clone, and the last of its sandboxes, is dropped.
+#[derive(Clone, Debug)]
+pub struct SandboxSession(pub(super) Arc<Shared>);
+
+#[derive(Debug)]
+pub(super) struct Shared {
+    pub options: Arc<SessionOptions>,
+    pub scratch: Scratch,
+    pub record: WorkspaceRecord,
+    pub listings: Listings,
+    host: OnceLock<Host>,
+    private_dirs: OnceLock<[PathBuf; 2]>,
+}
+
+impl SandboxSession {
+    /// Starts a session.
+    pub fn new(options: SessionOptions) -> Self {
+        let options = Arc::new(options);
+        let record = options
+            .state_dir
+            .join("workspaces")
+            .join(options.workspace_key());
+        Self(Arc::new(Shared {
+            scratch: Scratch::new(Arc::clone(&options)),
+            listings: Listings::new(record.with_extension("listings")),
+            record: WorkspaceRecord::new(record),
+            host: OnceLock::new(),
+            private_dirs: OnceLock::new(),
+            options,
+        }))
+    }
+
+    /// A folder for long output, which every sandbox of the session can read and none can write.
+    pub fn output_dir(&self) -> io::Result<&Path> {
+        self.0.scratch.output_dir()
+    }
+
+    /// The session's `$TMPDIR`, which every one of its sandboxes can write.
+    pub fn temp_dir(&self) -> io::Result<&Path> {
+        self.0.scratch.temp_dir()
+    }
+}
+
+impl Shared {
+    /// A survey that fails is tried again by the next operation.
+    pub fn host(&self) -> Result<&Host, Fault> {
+        if let Some(host) = self.host.get() {
+            return Ok(host);
+        }
+        let host = Host::survey(&self.options)?;
+        Ok(self.host.get_or_init(|| host))
+    }
+
+    /// Whether `path` is in toolgate's state or among the caches of all workspaces.
+    pub fn is_private(&self, path: &Path) -> bool {
+        let SessionOptions {
+            state_dir,
+            cache_dir,
+            places,
+            ..
+        } = &*self.options;
+        let workspace = &places.workspace;
+        // A background session's worktree is itself under the state folder.
+        let hides = |dir: &PathBuf| {
+            within(path, dir) && !(within(workspace, dir) && within(path, workspace))
+        };
+        let dirs = self
+            .private_dirs
+            .get_or_init(|| [resolve(state_dir), resolve(cache_dir)]);
+        dirs.iter().any(hides)
+    }
+}

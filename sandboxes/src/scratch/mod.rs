@@ -1,0 +1,111 @@
+//! The places where a sandbox writes what nobody needs to keep: `$TMPDIR`, its own entries in
+//! `/tmp`, and package caches.
+
+pub mod caches;
+pub mod shared;
+
+use std::fs::Permissions;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use toolgate_policy::grant::within;
+
+use self::caches::Caches;
+use crate::host::Share;
+use crate::options::SessionOptions;
+use crate::sys;
+
+/// One session's folders. Each is made on first use, and the temporary ones go when this does.
+#[derive(Debug)]
+pub struct Scratch {
+    options: Arc<SessionOptions>,
+    parent: OnceLock<PathBuf>,
+    temp_dir: OnceLock<TempDir>,
+    output_dir: OnceLock<TempDir>,
+    caches: OnceLock<Caches>,
+}
+
+impl Scratch {
+    pub fn new(options: Arc<SessionOptions>) -> Self {
+        Self {
+            options,
+            parent: OnceLock::new(),
+            temp_dir: OnceLock::new(),
+            output_dir: OnceLock::new(),
+            caches: OnceLock::new(),
+        }
+    }
+
+    pub fn temp_dir(&self) -> io::Result<&Path> {
+        self.make(&self.temp_dir, "toolgate-")
+    }
+
+    pub fn output_dir(&self) -> io::Result<&Path> {
+        self.make(&self.output_dir, "toolgate-output-")
+    }
+
+    /// Makes this workspace's caches. Under a read-only home they last for the session.
+    pub fn prepare_caches(&self, shares: &[Share]) -> io::Result<&Caches> {
+        if let Some(caches) = self.caches() {
+            return Ok(caches);
+        }
+        let options = &self.options;
+        let lasting = options
+            .real(&options.cache_dir)
+            .join(options.workspace_key());
+        let caches = Caches::prepare(lasting, shares)
+            .or_else(|_| Caches::prepare(self.temp_dir()?.join(".caches"), shares))?;
+        Ok(self.caches.get_or_init(|| caches))
+    }
+
+    /// The caches, if they have been prepared.
+    pub fn caches(&self) -> Option<&Caches> {
+        self.caches.get()
+    }
+
+    /// `$TMPDIR`, the folder for long output and the caches, each if it has been made.
+    pub fn roots(&self) -> [Option<&Path>; 3] {
+        let [temp_dir, output_dir] =
+            [&self.temp_dir, &self.output_dir].map(|slot| Some(slot.get()?.0.as_path()));
+        [temp_dir, output_dir, self.caches().map(Caches::root)]
+    }
+
+    /// Where the temporary folders go: never in the workspace.
+    pub fn parent(&self) -> &Path {
+        let options = &self.options;
+        self.parent.get_or_init(|| {
+            let candidates = options
+                .path_in("TMPDIR")
+                .into_iter()
+                .chain(["/tmp", "/var/tmp"].map(Path::new));
+            let mut real = candidates.map(|dir| options.real(dir));
+            let suitable =
+                real.find(|dir| !within(dir, &options.places.workspace) && sys::is_dir(dir));
+            suitable.unwrap_or_else(|| "/tmp".into())
+        })
+    }
+
+    fn make<'a>(&self, slot: &'a OnceLock<TempDir>, prefix: &str) -> io::Result<&'a Path> {
+        if let Some(made) = slot.get() {
+            return Ok(&made.0);
+        }
+        let mut builder = tempfile::Builder::new();
+        builder
+            .prefix(prefix)
+            .permissions(Permissions::from_mode(0o700));
+        let made = TempDir(builder.tempdir_in(self.parent())?.keep());
+        Ok(&slot.get_or_init(|| made).0)
+    }
+}
+
+/// A folder that is removed when it is dropped, whatever modes commands have given its contents.
+#[derive(Debug)]
+struct TempDir(PathBuf);
+
+impl Drop for TempDir {
+    fn drop(&mut self) {
+        let _ = sys::remove_tree(&self.0);
+    }
+}

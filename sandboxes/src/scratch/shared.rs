@@ -1,0 +1,260 @@
+//! What the sessions of one workspace share, through one file: a lock on changing names, which
+//! entries of `/tmp` and `/dev/shm` their commands made, and where the workspace's symlinks lead.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use parking_lot::{Mutex, MutexGuard};
+use rustc_hash::FxHashMap;
+use toolgate_policy::grant::{SHARED_DIRS, beneath, within};
+
+use crate::state_file::StateFile;
+use crate::sys;
+
+/// The first word of every line. The rest is an inode, its birth time and its path in hexadecimal.
+const VERSION: &str = "1";
+
+/// The size past which entries that no longer exist are dropped from the file.
+const COMPACT_AT: u64 = 256 << 10;
+
+/// In place of an inode, marks a reservation. Its time is then when that was made.
+const RESERVED: u64 = 0;
+/// In place of an inode, marks a path that a symlink in the workspace leads to.
+const LINKED: u64 = u64::MAX;
+/// How long a reservation holds: time enough for a person to answer a prompt.
+const RESERVATION_HOLDS: Duration = Duration::from_secs(10 * 60);
+/// How far the clock that dates files may lag behind the system's.
+const CLOCK_LAG: Duration = Duration::from_millis(50);
+
+/// Tells an entry from a later one with the same name: its inode number and its birth time.
+type Stamp = (u64, u128);
+
+/// Whose an entry of a shared directory is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Workspace,
+    OtherProgram,
+    /// It does not exist.
+    Nobody,
+}
+
+/// The top-level entry of a shared directory that `path` is or lies under.
+pub fn entry_of(path: &Path) -> Option<&Path> {
+    let rest = SHARED_DIRS
+        .iter()
+        .find_map(|dir| beneath(path, Path::new(dir)))?;
+    let below = rest.len() - memchr::memchr(b'/', rest).unwrap_or(rest.len());
+    let (entry, _) = sys::bytes(path).split_at(sys::bytes(path).len() - below);
+    (!rest.is_empty()).then(|| sys::as_path(entry))
+}
+
+/// The record of one workspace. Without its file, as under a read-only home, it lasts for one session.
+#[derive(Debug)]
+pub struct WorkspaceRecord {
+    pub file: StateFile,
+    lock: Mutex<()>,
+    known: Mutex<Known>,
+}
+
+#[derive(Debug, Default)]
+struct Known {
+    entries: FxHashMap<PathBuf, Stamp>,
+    reservations: Vec<(PathBuf, u128)>,
+    linked: Vec<PathBuf>,
+    /// The file's length and time when it was last read.
+    version: Option<(u64, i64, i64)>,
+}
+
+/// The right to change names in the workspace, until it is dropped.
+#[derive(Debug)]
+pub struct ChangeLock<'a> {
+    file: Option<&'a File>,
+    _in_session: MutexGuard<'a, ()>,
+}
+
+impl Drop for ChangeLock<'_> {
+    fn drop(&mut self) {
+        if let Some(file) = self.file {
+            let _ = file.unlock();
+        }
+    }
+}
+
+impl WorkspaceRecord {
+    pub fn new(path: PathBuf) -> Self {
+        Self {
+            file: StateFile::new(path),
+            lock: Mutex::default(),
+            known: Mutex::default(),
+        }
+    }
+
+    /// Waits until no other change is under way, so that no rename moves a directory between
+    /// another change's decision and its execution.
+    pub fn lock(&self, across_sessions: bool) -> io::Result<ChangeLock<'_>> {
+        let in_session = self.lock.lock();
+        let file = if across_sessions {
+            self.file.open(true)?
+        } else {
+            None
+        };
+        while let Some(Err(error)) = file.map(File::lock) {
+            if error.kind() != io::ErrorKind::Interrupted {
+                return Err(error);
+            }
+        }
+        Ok(ChangeLock {
+            file,
+            _in_session: in_session,
+        })
+    }
+
+    pub fn owner(&self, entry: &Path) -> Owner {
+        let mut known = self.known.lock();
+        let stamp = match stamp(entry) {
+            Ok(stamp) => stamp,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Owner::Nobody,
+            Err(_) => return Owner::OtherProgram,
+        };
+        // If the file cannot be read the entry counts as another program's, which is safe.
+        if known.entries.get(entry) != Some(&stamp) && self.refresh(&mut known).is_err() {
+            return Owner::OtherProgram;
+        }
+        let fulfils = |(path, from): &(PathBuf, u128)| {
+            let is_ours = |file: std::fs::Metadata| file.uid() == nix::unistd::geteuid().as_raw();
+            path == entry
+                && (*from..from.saturating_add(RESERVATION_HOLDS.as_nanos())).contains(&stamp.1)
+                && entry.symlink_metadata().is_ok_and(is_ours)
+        };
+        if known.entries.get(entry) == Some(&stamp) || known.reservations.iter().any(fulfils) {
+            Owner::Workspace
+        } else {
+            Owner::OtherProgram
+        }
+    }
+
+    /// Counts as this workspace's own what this user is about to put at `entry` from outside any sandbox.
+    pub fn reserve(&self, entry: &Path) {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH);
+        let from = now.unwrap_or_default().saturating_sub(CLOCK_LAG);
+        // If this fails the entry will count as another program's, which is safe.
+        let _ = self.append(entry, (RESERVED, from.as_nanos()));
+    }
+
+    /// Runs `make`, and records what it put at `entry` as this workspace's own. The caller has the lock.
+    pub fn claim<T, E>(&self, entry: &Path, make: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        // Held throughout, so that no other thread finds the entry made but not yet claimed.
+        let mut known = self.known.lock();
+        let made = make()?;
+        if let Ok(stamp) = stamp(entry) {
+            known.entries.insert(entry.to_owned(), stamp);
+            // If this fails, later sessions take the entry for another program's, which is safe.
+            let _ = self
+                .append(entry, stamp)
+                .and_then(|()| self.compact(&mut known));
+        }
+        Ok(made)
+    }
+
+    /// Records that a symlink in the workspace is about to lead to `target`. The caller has the lock.
+    pub fn add_linked(&self, target: &Path) -> io::Result<()> {
+        let mut known = self.known.lock();
+        if !known.linked.iter().any(|linked| linked == target) {
+            self.append(target, (LINKED, 0))?;
+            known.linked.push(target.to_owned());
+        }
+        Ok(())
+    }
+
+    /// The targets that were recorded so, and that hold `path` or lie under it.
+    pub fn linked_around(&self, path: &Path) -> io::Result<Vec<PathBuf>> {
+        let mut known = self.known.lock();
+        self.refresh(&mut known)?;
+        let around = known
+            .linked
+            .iter()
+            .filter(|linked| within(path, linked) || within(linked, path));
+        Ok(around.cloned().collect())
+    }
+
+    fn append(&self, path: &Path, stamp: Stamp) -> io::Result<()> {
+        match self.file.open(true)? {
+            Some(mut file) => file.write_all(line(path, stamp).as_bytes()),
+            None => Ok(()),
+        }
+    }
+
+    fn compact(&self, known: &mut Known) -> io::Result<()> {
+        // The second bound keeps a great many live entries from being rewritten at every claim.
+        if let Some(mut file) = self.file.open(true)?
+            && file.metadata()?.len() > COMPACT_AT
+            && known.entries.len().is_multiple_of(64)
+        {
+            self.refresh(known)?;
+            known
+                .entries
+                .retain(|path, made| stamp(path).is_ok_and(|found| found == *made));
+            let linked = known.linked.iter().map(|path| line(path, (LINKED, 0)));
+            let entries = known.entries.iter().map(|(path, stamp)| line(path, *stamp));
+            let lines: String = linked.chain(entries).collect();
+            file.set_len(0)?;
+            file.write_all(lines.as_bytes())?;
+        }
+        Ok(())
+    }
+
+    /// Takes in what other sessions have recorded.
+    fn refresh(&self, known: &mut Known) -> io::Result<()> {
+        let Some(file) = self.file.open(false)? else {
+            return Ok(());
+        };
+        let now = file.metadata()?;
+        let version = Some((now.len(), now.ctime(), now.ctime_nsec()));
+        if known.version == version {
+            return Ok(());
+        }
+        let mut text = vec![0; usize::try_from(now.len()).map_err(io::Error::other)?];
+        file.read_exact_at(&mut text, 0)?;
+        known.version = version;
+        known.reservations.clear();
+        for (path, stamp) in String::from_utf8_lossy(&text)
+            .lines()
+            .filter_map(parse_line)
+        {
+            match stamp {
+                (RESERVED, from) => known.reservations.push((path, from)),
+                (LINKED, _) if known.linked.contains(&path) => {}
+                (LINKED, _) => known.linked.push(path),
+                stamp => _ = known.entries.insert(path, stamp),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn stamp(entry: &Path) -> io::Result<Stamp> {
+    let metadata = entry.symlink_metadata()?;
+    let born = metadata
+        .created()
+        .ok()
+        .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    Ok((metadata.ino(), born.unwrap_or_default().as_nanos()))
+}
+
+fn line(entry: &Path, (inode, born): Stamp) -> String {
+    format!(
+        "{VERSION} {inode} {born} {}\n",
+        hex::encode(sys::bytes(entry))
+    )
+}
+
+fn parse_line(line: &str) -> Option<(PathBuf, Stamp)> {
+    let [VERSION, inode, born, path] = line.split(' ').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let path = sys::as_path(&hex::decode(path).ok()?).to_owned();
+    Some((path, (inode.parse().ok()?, born.parse().ok()?)))
+}
