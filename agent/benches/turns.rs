@@ -61,7 +61,9 @@ async fn converse() -> (Vec<(Duration, usize)>, Duration) {
     // The server checks each thinking block against all before it, which would take minutes.
     setup.config.model.thinking = Some(false);
     let conversation = Conversation::new(&setup);
-    let mut agent = Agent::builder(setup, conversation).start().await.unwrap();
+    let mut agent = Agent::start(setup, conversation, Default::default())
+        .await
+        .unwrap();
     agent
         .say(Prompt::new("Read the file, again and again"))
         .unwrap();

@@ -32,7 +32,7 @@ pub struct Agent {
 pub(crate) struct Shared {
     pub(crate) client: Client,
     pub(crate) settings: Settings,
-    pub(crate) observer: Arc<dyn Observer>,
+    pub(crate) observer: Option<Arc<dyn Observer>>,
     pub(crate) subagents: TaskTracker,
     pub(crate) durable: bool,
 }
@@ -76,15 +76,13 @@ impl Agent {
         conversation: Conversation,
         parent: Option<String>,
     ) -> Self {
-        let mut offer = Offer::new(&engine);
-        offer.load(&conversation.history.loaded);
         Self {
+            offer: Offer::new(&engine, &conversation.history.loaded),
             shared,
             settings,
             start: engine.cwd(),
             engine,
             conversation,
-            offer,
             parent,
             turns: 0,
             stop_reason: None,
@@ -130,12 +128,8 @@ impl Agent {
 
     /// The jobs that are running, each as `t1 (its description)`.
     pub fn running_jobs(&self) -> Vec<String> {
-        let running = self
-            .engine
-            .jobs()
-            .into_iter()
-            .filter(|job| job.end.is_none());
-        running
+        let jobs = self.engine.jobs().into_iter();
+        jobs.filter(|job| job.end.is_none())
             .map(|job| format!("{} ({})", job.id, job.description))
             .collect()
     }
@@ -151,10 +145,8 @@ impl Agent {
             return Err(Error::EmptyPrompt);
         }
         let skills = self.refresh_context()?;
-        if let Some(line) = prompt
-            .text
-            .strip_prefix('/')
-            .filter(|_| self.parent.is_none())
+        if self.parent.is_none()
+            && let Some(line) = prompt.text.strip_prefix('/')
         {
             let (name, arguments) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
             let skill = skills.iter().find(|skill| skill.name == name);
@@ -180,12 +172,8 @@ impl Agent {
     }
 
     fn gather(&self) -> Context {
-        Context::gather(
-            &self.engine,
-            &self.start,
-            &self.offer,
-            self.parent.is_some(),
-        )
+        let is_subagent = self.parent.is_some();
+        Context::gather(&self.engine, &self.start, &self.offer, is_subagent)
     }
 
     /// Adds all that has happened since the last request, and says whether that needs an answer.
@@ -219,16 +207,16 @@ impl Agent {
 
     pub(crate) fn add(&mut self, entry: Entry) -> Result<(), Error> {
         self.conversation.add(entry)?;
-        self.conversation
-            .entries()
-            .last()
-            .into_iter()
-            .for_each(|saved| self.tell(Event::Entry(saved)));
+        if let Some(saved) = self.conversation.entries().last() {
+            self.tell(Event::Entry(saved));
+        }
         Ok(())
     }
 
     pub(crate) fn tell(&self, event: Event<'_>) {
-        self.shared.observer.observe(self.parent.as_deref(), event);
+        if let Some(observer) = &self.shared.observer {
+            observer.observe(self.parent.as_deref(), event);
+        }
     }
 
     /// What fills the context window now.

@@ -34,12 +34,8 @@ impl Agent {
             let text = without_middle(&text, room.min(text.len()) >> halvings);
             let question =
                 format!("<conversation>\n{text}</conversation>\n\nWrite the summary. {focus}");
-            let reply = match self
-                .shared
-                .client
-                .ask(&self.settings.model, max_tokens, SYSTEM, &question, None)
-                .await
-            {
+            let (client, model) = (&self.shared.client, &self.settings.model);
+            let reply = match client.ask(model, max_tokens, SYSTEM, &question, None).await {
                 Err(error) if error.is_overflow() => continue,
                 reply => reply?,
             };
@@ -68,18 +64,11 @@ fn as_text(entries: &[Entry]) -> String {
         .rposition(|entry| matches!(entry, Entry::Reply(_)));
     let mut text = String::new();
     for (position, entry) in entries.iter().enumerate() {
-        let most = if Some(position) < last_reply {
-            OLD_CHARS
-        } else {
-            usize::MAX
-        };
+        let is_old = Some(position) < last_reply;
+        let most = if is_old { OLD_CHARS } else { usize::MAX };
         let mut write = |label: &str, words: &str, most: usize| {
             let kept = head(words, most);
-            let mark = if kept.len() < words.len() {
-                " […]"
-            } else {
-                ""
-            };
+            let mark = if kept == words { "" } else { " […]" };
             // Indented, so that no output can pass for a label.
             text += &format!("{label}:\n  {}{mark}\n", kept.replace('\n', "\n  "));
         };
@@ -87,10 +76,9 @@ fn as_text(entries: &[Entry]) -> String {
             Entry::Summary(summary) => write("Summary of what came before", summary, usize::MAX),
             Entry::Prompt(prompt) => {
                 write("User", &prompt.text, usize::MAX);
-                prompt
-                    .skill
-                    .iter()
-                    .for_each(|skill| write("Skill", skill, usize::MAX));
+                if let Some(skill) = &prompt.skill {
+                    write("Skill", skill, usize::MAX);
+                }
             }
             Entry::Reply(reply) => {
                 write("Agent", &reply.text(), usize::MAX);

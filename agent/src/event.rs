@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::Entry;
-use crate::api::{Progress, text_of};
+use crate::api::text_of;
 
 /// Something to show. All of its text may be the model's or a command's: pass it through
 /// [`visible`](toolgate_engine::visible) before a terminal sees it.
@@ -28,22 +28,8 @@ impl Event<'_> {
     }
 }
 
-impl<'a> From<Progress<'a>> for Event<'a> {
-    fn from(progress: Progress<'a>) -> Self {
-        match progress {
-            Progress::Stream(event) => Self::Stream(event),
-            Progress::Retry(text) => Self::Remark(text),
-        }
-    }
-}
-
 /// A front end: a terminal, a stream of JSON, a background session.
 pub trait Observer: Send + Sync + 'static {
     /// `parent` is the id of the `Agent` call, if the event is a subagent's.
     fn observe(&self, parent: Option<&str>, event: Event<'_>);
-}
-
-/// Shows nothing.
-impl Observer for () {
-    fn observe(&self, _: Option<&str>, _: Event<'_>) {}
 }

@@ -5,13 +5,13 @@
 //! process: the engine does both. The loop is [`Agent::run`].
 //!
 //! ```no_run
-//! use toolgate_agent::{Agent, Conversation, Prompt};
+//! use toolgate_agent::{Agent, Conversation, Host, Prompt};
 //! use toolgate_engine::{Options, Setup};
 //!
 //! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
 //! let setup = Setup::load(&Options::default())?;
 //! let conversation = Conversation::new(&setup);
-//! let mut agent = Agent::builder(setup, conversation).start().await?;
+//! let mut agent = Agent::start(setup, conversation, Host::default()).await?;
 //! agent.say(Prompt::new("Why does the build fail?"))?;
 //! println!("{}", agent.run(&Default::default()).await?);
 //! agent.shutdown().await;
@@ -23,24 +23,24 @@
 mod agent;
 mod api;
 pub mod background;
-mod builder;
 mod compact;
 mod context;
 mod conversation;
 mod error;
 mod event;
 mod settings;
+mod start;
 mod stored;
 mod tools;
 mod turn;
 
 pub use agent::{Agent, Budget, Inbox};
 pub use api::{ApiError, Endpoint, KEY_VARIABLE, Rejection, Reply, Secret, Spending, Usage};
-pub use builder::Builder;
 pub use context::{Part, Skill};
 pub use conversation::{Archive, Conversation, Entry, Follower, Prompt, error_block, result_block};
 pub use error::Error;
 pub use event::{Event, Observer};
 pub use settings::Choices;
 pub(crate) use settings::Settings;
+pub use start::Host;
 pub use stored::StoreError;

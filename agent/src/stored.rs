@@ -140,27 +140,27 @@ pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>, StoreError> {
     Ok(names.filter(|name| !name.starts_with('.')).collect())
 }
 
-/// The one item that a user means by `wanted`: an id, else a name, else the start of an id.
-pub(crate) fn choose<T>(
+/// The one id that a user means by `wanted`, among ids and their names: an id, else a name, else
+/// the start of an id.
+pub(crate) fn choose(
     kind: &'static str,
     wanted: &str,
-    mut items: Vec<T>,
-    labels: impl Fn(&T) -> (&str, Option<&str>),
-) -> Result<T, StoreError> {
-    let closeness = |item: &T| match labels(item) {
+    mut items: Vec<(String, Option<String>)>,
+) -> Result<String, StoreError> {
+    let closeness = |item: &(String, Option<String>)| match item {
         (id, _) if id == wanted => 3,
-        (_, name) if name == Some(wanted) => 2,
+        (_, Some(name)) if name == wanted => 2,
         (id, _) if !wanted.is_empty() && id.starts_with(wanted) => 1,
         _ => 0,
     };
     let best = items.iter().map(closeness).max().unwrap_or(0).max(1);
     items.retain(|item| closeness(item) == best);
+    let mut ids: Vec<_> = items.into_iter().map(|(id, _)| id).collect();
     let name = wanted.to_owned();
-    if items.len() > 1 {
-        let ids = items.iter().map(|item| labels(item).0.to_owned()).collect();
+    if ids.len() > 1 {
         return Err(StoreError::Ambiguous { name, ids });
     }
-    items.pop().ok_or(StoreError::Unknown { kind, name })
+    ids.pop().ok_or(StoreError::Unknown { kind, name })
 }
 
 /// Random hexadecimal digits, for ids that must not collide. Nothing depends on their being secret.
@@ -180,11 +180,12 @@ mod tests {
             ("cd56", "ab3"),
             ("ef78", "fix"),
         ];
+        let items: Vec<_> = items
+            .into_iter()
+            .map(|(id, name)| (id.to_owned(), Some(name.to_owned())))
+            .collect();
         let chosen = |wanted| {
-            let item = choose("session", wanted, items.clone(), |item| {
-                (item.0, Some(item.1))
-            });
-            item.map_or_else(|error| error.to_string(), |item| item.0.to_owned())
+            choose("session", wanted, items.clone()).unwrap_or_else(|error| error.to_string())
         };
         assert_eq!(["ab12", "ab3", "e"].map(chosen), ["ab12", "cd56", "ef78"]);
         assert!(chosen("fix").ends_with("ab12, ef78") && chosen("ab").contains("ambiguous"));

@@ -116,6 +116,7 @@ impl Agent {
         let history = &self.conversation.history;
         let open = history.open_message();
         let request = Request {
+            stream: true,
             model: &self.settings.model,
             max_tokens: self.settings.max_tokens,
             options: self.settings.request_options(),
@@ -123,11 +124,8 @@ impl Agent {
             system: history.system(),
             messages: history.closed().chain(open.as_deref()).collect(),
         };
-        Ok(self
-            .shared
-            .client
-            .send(&request, &|progress| self.tell(progress.into()))
-            .await?)
+        let tell = |event: Event<'_>| self.tell(event);
+        Ok(self.shared.client.send(&request, &tell).await?)
     }
 
     /// Decides by a reply's stop reason what becomes of it.
@@ -158,13 +156,10 @@ impl Agent {
         if calls.is_empty() {
             if is_cut {
                 self.add(Entry::Note(GO_ON.to_owned()))?;
+            } else if reason != "pause_turn" {
+                return Ok(Next::Stop);
             }
-            let goes_on = is_cut || reason == "pause_turn";
-            return Ok(if goes_on {
-                Next::Calls(calls)
-            } else {
-                Next::Stop
-            });
+            return Ok(Next::Calls(calls));
         }
         progress.answer.clear();
         // A truncated input may still parse, so no call from a reply that was cut off is run.

@@ -86,37 +86,34 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         system.release().display(),
         system.machine().display()
     )?;
-    match (launcher.tier(), launcher.landlock_abi()) {
-        (Ok(tier), Some(abi)) => writeln!(
-            out,
-            "{BOLD}Tier{BOLD:#}    {tier} (Landlock ABI {abi}, a seccomp filter and the supervisor)\n"
-        )?,
-        (Ok(tier), None) => writeln!(
-            out,
-            "{BOLD}Tier{BOLD:#}    {tier} (a seccomp filter and the supervisor, without Landlock)\n"
-        )?,
-        (Err(error), _) => return cannot_confine(&mut out, &error),
-    }
+    let tier = match launcher.tier() {
+        Ok(tier) => tier,
+        Err(error) => return cannot_confine(&mut out, &error),
+    };
+    let layers = match launcher.landlock_abi() {
+        Some(abi) => format!("Landlock ABI {abi}, a seccomp filter and the supervisor"),
+        None => "a seccomp filter and the supervisor, without Landlock".to_owned(),
+    };
+    writeln!(out, "{BOLD}Tier{BOLD:#}    {tier} ({layers})\n")?;
 
     let mut failed = 0;
     for (claim, expect, line) in CHECKS {
-        match common::block_on(check(&launcher, expect, line)) {
-            Ok(Finding::Holds) => writeln!(out, "  {GOOD}✓{GOOD:#} {claim}")?,
-            Ok(Finding::Untried) => {
-                writeln!(
-                    out,
-                    "  {WARY}?{WARY:#} {claim} {DIM}(not tried: `{line}` fails here even with no sandbox){DIM:#}"
-                )?;
-            }
+        let (mark, remark) = match common::block_on(check(&launcher, expect, line)) {
+            Ok(Finding::Holds) => (format!("{GOOD}✓{GOOD:#}"), String::new()),
+            Ok(Finding::Untried) => (
+                format!("{WARY}?{WARY:#}"),
+                format!(" {DIM}(not tried: `{line}` fails here even with no sandbox){DIM:#}"),
+            ),
             Ok(Finding::Fails) => {
                 failed += 1;
-                writeln!(
-                    out,
-                    "  {BAD}✗{BAD:#} {claim} {DIM}(tried with `{line}`){DIM:#}"
-                )?;
+                (
+                    format!("{BAD}✗{BAD:#}"),
+                    format!(" {DIM}(tried with `{line}`){DIM:#}"),
+                )
             }
             Err(error) => return cannot_confine(&mut out, &error.downcast::<LaunchError>()?),
-        }
+        };
+        writeln!(out, "  {mark} {claim}{remark}")?;
     }
 
     for advice in advice(args, &launcher) {
@@ -125,11 +122,8 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     if failed > 0 {
         writeln!(
             out,
-            "\n{BAD}{failed} of these did not hold.{BAD:#} Do not rely on the sandbox on this machine."
-        )?;
-        writeln!(
-            out,
-            "Try the other tier with --tier, and please report this with the output above."
+            "\n{BAD}{failed} of these did not hold.{BAD:#} Do not rely on the sandbox on this machine.\n\
+             Try the other tier with --tier, and please report this with the output above."
         )?;
         return Ok(ExitCode::FAILURE);
     }
@@ -178,19 +172,14 @@ async fn check(launcher: &Launcher, expect: Expect, line: &str) -> Result<Findin
             if Scratch::new()?.run(launcher, None, line).await? != SUCCESS {
                 return Ok(Finding::Untried);
             }
-            matches!(
-                scratch
-                    .run(launcher, Some(scratch.grant(base)), line)
-                    .await?,
-                End::Exited(1..)
-            )
+            let grant = scratch.grant(base);
+            let end = scratch.run(launcher, Some(grant), line).await?;
+            matches!(end, End::Exited(1..))
         }
         Limited => {
             grant.limits.processes = Some(2);
-            matches!(
-                scratch.run(launcher, Some(grant), line).await?,
-                End::Limit(_)
-            )
+            let end = scratch.run(launcher, Some(grant), line).await?;
+            matches!(end, End::Limit(_))
         }
         NothingLeft => {
             scratch.run(launcher, Some(grant), line).await?;
@@ -279,19 +268,13 @@ impl Scratch {
                 Confinement::None
             }
         };
-        let null = || {
-            File::options()
-                .read(true)
-                .write(true)
-                .open("/dev/null")
-                .map(Into::into)
-        };
+        let null = File::options().read(true).write(true).open("/dev/null")?;
         let command = Command {
             program: find_bash(&[("PATH".into(), path)])?,
             argv: ["bash", "-c", line].map(Into::into).into(),
             cwd: self.places.workspace.clone(),
             env,
-            stdio: [null()?, null()?, null()?],
+            stdio: [null.try_clone()?, null.try_clone()?, null].map(Into::into),
             timeout: Some(TIMEOUT),
         };
         Ok(launcher.spawn(command, confinement).await?.wait().await.end)

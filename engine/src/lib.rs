@@ -79,6 +79,6 @@ pub use tool::{About, Definition, MAX_OUTPUT_CHARS, Output, ToolError, schema_of
 pub use toolbox::Tool;
 pub use toolgate_policy::{Decision, Layer, Permissions, Source};
 #[cfg(feature = "http")]
-pub use toolgate_sandboxes::net::http_client;
+pub use toolgate_sandboxes::net::{http_client, root_cause};
 pub use toolgate_sandboxes::process::Tier;
 pub use toolgate_sandboxes::{Op, Reader, Refusal, Sandbox};

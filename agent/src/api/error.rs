@@ -54,7 +54,7 @@ pub enum ApiError {
     Unreachable(String),
     /// The server answered with an error.
     #[error(transparent)]
-    Rejected(Rejection),
+    Rejected(#[from] Rejection),
     /// The reply ended before it was whole.
     #[error("the model's reply broke off: {0}")]
     Broken(String),
@@ -143,13 +143,11 @@ impl ApiError {
 
     /// Whether a shorter conversation would have been taken.
     pub(crate) fn is_overflow(&self) -> bool {
-        let Self::Rejected(Rejection {
-            status, message, ..
-        }) = self
-        else {
+        let Self::Rejected(rejection) = self else {
             return false;
         };
-        *status == 413 || (*status == 400 && TOO_LONG.iter().any(|sign| message.contains(sign)))
+        let says_so = TOO_LONG.iter().any(|sign| rejection.message.contains(sign));
+        rejection.status == 413 || (rejection.status == 400 && says_so)
     }
 }
 

@@ -17,7 +17,9 @@ use reqwest::{Response, Url};
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use toolgate_engine::root_cause;
 
+use crate::Event;
 pub use error::{ApiError, Rejection};
 use reply::Draft;
 pub(crate) use reply::text_of;
@@ -50,11 +52,9 @@ impl Endpoint {
         let mut header = HeaderValue::from_str(&key).map_err(|_| ApiError::BadKey)?;
         header.set_sensitive(true);
         let base = variable(env, BASE_URL_VARIABLE);
-        let base = base
-            .as_deref()
-            .unwrap_or(DEFAULT_BASE_URL)
-            .trim_end_matches('/');
-        let url = Url::parse(&format!("{}/v1/messages", base.trim_end_matches("/v1")));
+        let base = base.as_deref().unwrap_or(DEFAULT_BASE_URL);
+        let base = base.trim_end_matches('/').trim_end_matches("/v1");
+        let url = Url::parse(&format!("{base}/v1/messages"));
         let url = url
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -77,6 +77,11 @@ pub(crate) fn variable(env: &[(OsString, OsString)], name: &str) -> Option<Strin
 pub struct Secret(Option<String>);
 
 impl Secret {
+    /// The key in this process's environment, if there is one.
+    pub fn of_this_process() -> Self {
+        Self::from_env(&std::env::vars_os().collect::<Vec<_>>())
+    }
+
     /// The key in `env`, if there is one.
     pub fn from_env(env: &[(OsString, OsString)]) -> Self {
         Self(variable(env, KEY_VARIABLE).filter(|key| key.len() >= SHORTEST_SECRET))
@@ -98,6 +103,8 @@ impl Secret {
 /// The body of a request. What is long was serialised when it was made, and is only copied here.
 #[derive(Serialize)]
 pub(crate) struct Request<'a> {
+    /// Always true: the client reads nothing but streams.
+    pub(crate) stream: bool,
     pub(crate) model: &'a str,
     pub(crate) max_tokens: u32,
     /// Further top-level fields.
@@ -148,16 +155,8 @@ pub(crate) struct Client {
     buffer: Mutex<BytesMut>,
 }
 
-/// News of a request that is under way.
-pub(crate) enum Progress<'a> {
-    /// An event of the reply's stream.
-    Stream(&'a Value),
-    /// An attempt failed and will be repeated, in words for the user.
-    Retry(&'a str),
-}
-
-/// Whoever hears of a request's progress.
-pub(crate) type Listener<'a> = &'a (dyn Fn(Progress<'_>) + Sync);
+/// Whoever hears of a request's stream, and of its retries.
+pub(crate) type Listener<'a> = &'a (dyn Fn(Event<'_>) + Sync);
 
 impl Client {
     pub(crate) fn new(
@@ -173,7 +172,7 @@ impl Client {
         }
         let http = http.read_timeout(timeout).build();
         Ok(Self {
-            http: http.map_err(|error| ApiError::Unreachable(cause(&error)))?,
+            http: http.map_err(|error| ApiError::Unreachable(root_cause(&error).to_string()))?,
             endpoint,
             retries,
             timeout,
@@ -208,7 +207,7 @@ impl Client {
             };
             retries += 1;
             let (seconds, most) = (delay.as_secs_f64(), self.retries);
-            tell(Progress::Retry(&format!(
+            tell(Event::Remark(&format!(
                 "{error}; retry {retries} of {most} in {seconds:.1} s"
             )));
             tokio::time::sleep(delay).await;
@@ -224,18 +223,8 @@ impl Client {
         reason = "as for `raw`; and memory takes every write"
     )]
     fn body(&self, request: &Request<'_>) -> Bytes {
-        #[derive(Serialize)]
-        struct Streamed<'a> {
-            stream: bool,
-            #[serde(flatten)]
-            request: &'a Request<'a>,
-        }
         let mut buffer = self.buffer.lock();
-        let streamed = Streamed {
-            stream: true,
-            request,
-        };
-        serde_json::to_writer((&mut *buffer).writer(), &streamed).expect("a JSON value");
+        serde_json::to_writer((&mut *buffer).writer(), request).expect("a JSON value");
         buffer.split().freeze()
     }
 
@@ -252,6 +241,7 @@ impl Client {
             &serde_json::json!({"role": "user", "content": [{"type": "text", "text": question}]}),
         );
         let request = Request {
+            stream: true,
             model,
             max_tokens,
             options: serde_json::json!({}),
@@ -276,18 +266,12 @@ impl Client {
         })?;
         if !response.status().is_success() {
             let (status, headers) = (response.status().as_u16(), response.headers().clone());
-            let body = self
-                .secret()
-                .strike_from(response.text().await.unwrap_or_default());
-            return Err(ApiError::Rejected(Rejection::from_response(
-                status, &headers, &body,
-            )));
+            let body = response.text().await.unwrap_or_default();
+            let body = self.secret().strike_from(body);
+            return Err(Rejection::from_response(status, &headers, &body).into());
         }
-        match response
-            .headers()
-            .get(CONTENT_TYPE)
-            .map(HeaderValue::to_str)
-        {
+        let kind = response.headers().get(CONTENT_TYPE);
+        match kind.map(HeaderValue::to_str) {
             Some(Ok(kind)) if !kind.contains("event-stream") => Err(ApiError::Malformed(format!(
                 "it is {kind}; check {BASE_URL_VARIABLE}"
             ))),
@@ -310,7 +294,7 @@ impl Client {
             let event = serde_json::from_str(&self.secret().strike_from(event.data))
                 .map_err(|error| ApiError::Broken(format!("an event is not JSON: {error}")))?;
             let is_last = draft.take(&event)?;
-            tell(Progress::Stream(&event));
+            tell(Event::Stream(&event));
             if is_last {
                 // Only a connection that was read to its end is used again.
                 tokio::spawn(async move { events.next().await.is_none() });
@@ -327,14 +311,9 @@ impl Client {
     ) -> ApiError {
         match error.is_timeout() {
             true => ApiError::Stalled(self.timeout),
-            false => otherwise(cause(error)),
+            false => otherwise(root_cause(error).to_string()),
         }
     }
-}
-
-/// The innermost cause: the layers above it repeat the address, which may hold a password.
-fn cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), cause)
 }
 
 #[cfg(test)]

@@ -129,17 +129,9 @@ impl Draft {
                 self.reply.usage.update(field("/message/usage"));
             }
             "content_block_start" => {
-                let fields = field("/content_block")
-                    .as_object()
-                    .ok_or_else(malformed)?
-                    .clone();
-                self.blocks.insert(
-                    index()?,
-                    Block {
-                        fields,
-                        input: String::new(),
-                    },
-                );
+                let fields = field("/content_block").as_object().ok_or_else(malformed)?;
+                let (fields, input) = (fields.clone(), String::new());
+                self.blocks.insert(index()?, Block { fields, input });
             }
             "content_block_delta" => {
                 let block = self.blocks.get_mut(&index()?).ok_or_else(malformed)?;

@@ -36,20 +36,12 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) async fn request(mut self, request: &Request) -> Result<(), Error> {
         if self.status.version != VERSION && !matches!(request, Request::Quit) {
-            return Err(Error::OtherVersion {
-                theirs: self.status.version,
-                ours: VERSION.to_owned(),
-            });
+            return Err(Error::OtherVersion(self.status.version));
         }
-        self.outgoing
-            .send(request)
-            .await
-            .map_err(Error::io("writing to the daemon"))?;
-        let response: Response = self
-            .incoming
-            .next()
-            .await
-            .map_err(Error::io("waiting for the daemon"))?;
+        let sent = self.outgoing.send(request).await;
+        sent.map_err(Error::io("writing to the daemon"))?;
+        let received = self.incoming.next::<Response>().await;
+        let response = received.map_err(Error::io("waiting for the daemon"))?;
         response.map_err(Error::Refused)
     }
 }
@@ -121,17 +113,16 @@ impl Client {
         let folders = FOLDER_VARIABLES
             .iter()
             .filter_map(|name| Some((name, std::env::var_os(name)?)));
-        let mut daemon = Command::new(&self.program);
-        daemon
+        Command::new(&self.program)
             .args(["daemon", "serve"])
             .env_clear()
             .envs(folders)
-            .current_dir("/");
-        daemon
+            .current_dir("/")
             .stdin(Stdio::null())
             .stdout(Stdio::null())
-            .stderr(open_log(&self.sessions.daemon_log())?);
-        daemon.spawn().map_err(Error::io("starting the daemon"))
+            .stderr(open_log(&self.sessions.daemon_log())?)
+            .spawn()
+            .map_err(Error::io("starting the daemon"))
     }
 
     /// What the daemon says of itself, if there is one.
@@ -150,13 +141,9 @@ impl Client {
     }
 
     async fn act(&self, id: &str, action: Action) -> Result<(), Error> {
-        self.connect()
-            .await?
-            .request(&Request::Session {
-                id: id.to_owned(),
-                action,
-            })
-            .await
+        let id = id.to_owned();
+        let connection = self.connect().await?;
+        connection.request(&Request::Session { id, action }).await
     }
 
     /// Gives the model a prompt: at its next turn if it is working, or else in a new worker.
@@ -168,14 +155,8 @@ impl Client {
 
     /// Answers the [`Ask`](super::Ask) with this token, if the session still waits on that one.
     pub async fn answer(&self, id: &str, token: &str, answer: Answer) -> Result<(), Error> {
-        self.act(
-            id,
-            Action::Answer {
-                token: token.to_owned(),
-                answer,
-            },
-        )
-        .await
+        let token = token.to_owned();
+        self.act(id, Action::Answer { token, answer }).await
     }
 
     /// Goes on from the saved conversation, unless the session is running already.
@@ -200,22 +181,17 @@ impl Client {
             Err(_) if force => None,
             record => Some(record?),
         };
-        if let Some(Record {
-            place: Place::Worktree(worktree),
-            ..
-        }) = &record
+        if let Some(record) = &record
+            && let Place::Worktree(worktree) = &record.place
         {
-            let check = || {
-                if force {
-                    Ok(())
-                } else {
-                    worktree.check_saved()
-                }
-            };
-            check()?;
+            if !force {
+                worktree.check_saved()?;
+            }
             self.stop(id).await?;
             // It may have written something since.
-            check()?;
+            if !force {
+                worktree.check_saved()?;
+            }
             worktree.remove()?;
         }
         match self.sessions.has_daemon() {

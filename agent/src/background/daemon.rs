@@ -36,22 +36,16 @@ pub async fn serve(sessions: Sessions) -> Result<(), Error> {
     };
     mark_orphans(&sessions)?;
     let listener = listen(&sessions).map_err(StoreError::at(&sessions.socket()))?;
-    let daemon = Arc::new(Daemon {
-        shared: Shared {
-            sessions,
-            quitting: CancellationToken::new(),
-            workers: TaskTracker::new(),
-            tasks: TaskTracker::new(),
-        },
-        managers: Mutex::default(),
-    });
-    let connections = TaskTracker::new();
-    while let Some(accepted) = daemon
-        .shared
-        .quitting
-        .run_until_cancelled(listener.accept())
-        .await
-    {
+    let shared = Shared {
+        sessions,
+        quitting: CancellationToken::new(),
+        workers: TaskTracker::new(),
+        tasks: TaskTracker::new(),
+    };
+    let managers = Mutex::default();
+    let daemon = Arc::new(Daemon { shared, managers });
+    let (connections, quitting) = (TaskTracker::new(), &daemon.shared.quitting);
+    while let Some(accepted) = quitting.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((stream, _)) => drop(connections.spawn(Arc::clone(&daemon).serve_client(stream))),
             Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
@@ -101,18 +95,12 @@ impl Daemon {
             workers: self.shared.workers.len(),
         };
         outgoing.send(&status).await?;
-        let Some(request) = self
-            .shared
-            .quitting
-            .run_until_cancelled(incoming.next())
-            .await
-        else {
+        let quitting = &self.shared.quitting;
+        let Some(request) = quitting.run_until_cancelled(incoming.next()).await else {
             return Ok(());
         };
-        let response: Response = self
-            .respond(request?)
-            .await
-            .map_err(|error| error.to_string());
+        let done = self.respond(request?).await;
+        let response: Response = done.map_err(|error| error.to_string());
         outgoing.send(&response).await
     }
 
@@ -139,12 +127,8 @@ impl Daemon {
                 self.send(&id, Action::Revive(Vec::new())).await
             }
             Request::Session { id, action } => {
-                if self
-                    .managers
-                    .lock()
-                    .get(&id)
-                    .is_none_or(|manager| manager.is_closed())
-                {
+                let manager = self.managers.lock().get(&id).cloned();
+                if manager.is_none_or(|manager| manager.is_closed()) {
                     match self.shared.sessions.read(&id) {
                         Err(_) if matches!(action, Action::Delete) => {
                             return Ok(self.shared.sessions.delete(&id)?);

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use toolgate_engine::SetupError;
 use toolgate_engine::hooks::HookError;
 
+use super::protocol::VERSION;
 use crate::StoreError;
 
 /// Why something cannot be done to a background session. No other session is affected.
@@ -32,16 +33,11 @@ pub enum Error {
         /// Why it failed.
         cause: io::Error,
     },
-    /// The daemon is of another release.
+    /// The daemon is of this other release.
     #[error(
-        "the daemon is version {theirs} and this is {ours}; run `toolgate daemon stop`, then respawn its sessions"
+        "the daemon is version {0} and this is {VERSION}; run `toolgate daemon stop`, then respawn its sessions"
     )]
-    OtherVersion {
-        /// The daemon's.
-        theirs: String,
-        /// This program's.
-        ours: String,
-    },
+    OtherVersion(String),
     /// The daemon did not come up, or does not answer.
     #[error("the daemon does not answer; its log is {}", .0.display())]
     NoAnswer(PathBuf),
@@ -67,10 +63,7 @@ pub enum Error {
 }
 
 impl Error {
-    pub(super) fn io<E: Into<io::Error>>(doing: &'static str) -> impl FnOnce(E) -> Self {
-        move |cause| Self::Io {
-            doing,
-            cause: cause.into(),
-        }
+    pub(super) fn io(doing: &'static str) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { doing, cause }
     }
 }

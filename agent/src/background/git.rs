@@ -43,10 +43,7 @@ pub(super) struct Git<'a> {
 impl<'a> Git<'a> {
     /// git in `folder`. With a `git_dir`, whatever `.git` there says is ignored.
     pub(super) fn new(folder: &'a Path, git_dir: Option<&'a Path>) -> Result<Self, Error> {
-        let settings = DISARMED
-            .iter()
-            .map(|(key, value)| ((*key).to_owned(), *value))
-            .collect();
+        let settings = DISARMED.map(|(key, value)| (key.to_owned(), value)).into();
         let mut git = Self {
             folder,
             git_dir,
@@ -58,10 +55,9 @@ impl<'a> Git<'a> {
                 .strip_prefix("filter.")
                 .and_then(|rest| rest.rsplit_once('.'));
             if let Some((name, _)) = filter.filter(|_| !matches!(scope, "system" | "global")) {
-                let disarmed = DISARMED_FILTER
-                    .iter()
-                    .map(|(key, value)| (format!("filter.{name}.{key}"), *value));
-                git.settings.extend(disarmed);
+                for (key, value) in DISARMED_FILTER {
+                    git.settings.push((format!("filter.{name}.{key}"), value));
+                }
             }
         }
         Ok(git)

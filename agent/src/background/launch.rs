@@ -48,10 +48,8 @@ impl Launch {
             let name = pair.0.to_str()?;
             let is_plain =
                 common.contains(pair) || FOLDER_VARIABLES.contains(&name) || name == MODEL_VARIABLE;
-            Some((
-                name.to_owned(),
-                pair.1.to_str().filter(|_| is_plain).map(String::from),
-            ))
+            let value = pair.1.to_str().filter(|_| is_plain);
+            Some((name.to_owned(), value.map(String::from)))
         };
         Ok(Self {
             options: Options {
@@ -69,17 +67,13 @@ impl Launch {
     /// Moves the session to a copy of its workspace, still under the original's policy and trust.
     pub(super) fn move_to(&mut self, origin: &Path, workspace: PathBuf) {
         let options = &mut self.options;
-        let within = options
-            .cwd
-            .as_ref()
-            .and_then(|cwd| cwd.strip_prefix(origin).ok());
-        let cwd = within
-            .filter(|within| *within != Path::new(""))
-            .map(|within| workspace.join(within));
-        options.cwd = Some(
-            cwd.filter(|cwd| cwd.is_dir())
-                .unwrap_or_else(|| workspace.clone()),
-        );
+        let cwd = options.cwd.take().unwrap_or_else(|| origin.to_owned());
+        options.cwd = Some(match cwd.strip_prefix(origin) {
+            Ok(within) if cwd != origin && workspace.join(within).is_dir() => {
+                workspace.join(within)
+            }
+            _ => workspace.clone(),
+        });
         options.project.get_or_insert_with(|| origin.to_owned());
         options.workspace = Some(workspace);
     }
@@ -109,11 +103,10 @@ impl Launch {
     /// The environment for a session whose first one died with the daemon. What could not be
     /// saved comes from whoever revives it, who adds nothing that the session did not have.
     pub(super) fn restore(&self, caller: &Environment) -> Result<Environment, Error> {
-        let had_server = self
-            .variables
-            .iter()
-            .any(|(name, _)| name == BASE_URL_VARIABLE);
-        let has_server = caller.iter().any(|(name, _)| name == BASE_URL_VARIABLE);
+        let mut names = self.variables.iter().map(|(name, _)| name);
+        let had_server = names.any(|name| name == BASE_URL_VARIABLE);
+        let offered = |name: &str| Some(caller.iter().find(|(key, _)| key == name)?.1.clone());
+        let has_server = offered(BASE_URL_VARIABLE).is_some();
         // Otherwise the conversation, or the caller's key, would go to a server that nobody chose for it.
         if had_server != has_server && (had_server || variable(caller, BASE_URL_VARIABLE).is_some())
         {
@@ -123,19 +116,8 @@ impl Launch {
             )));
         }
         let restored = |(name, saved): &(String, Option<String>)| {
-            let offered = || {
-                Some(
-                    caller
-                        .iter()
-                        .find(|(key, _)| key == name.as_str())?
-                        .1
-                        .clone(),
-                )
-            };
-            Some((
-                name.into(),
-                saved.as_ref().map(Into::into).or_else(offered)?,
-            ))
+            let value = saved.as_ref().map(Into::into).or_else(|| offered(name))?;
+            Some((name.into(), value))
         };
         let env: Environment = self.variables.iter().filter_map(restored).collect();
         Endpoint::from_env(&env).map_err(|error: ApiError| Error::Agent(error.into()))?;
@@ -154,13 +136,11 @@ impl Launch {
         layers.retain(|source| source.layer == Layer::Managed);
         layers.extend_from_slice(&self.layers);
         let frozen = &mut setup.sources.own.frozen;
-        let missing: Vec<_> = self
-            .frozen
-            .iter()
-            .filter(|path| !frozen.contains(path))
-            .cloned()
-            .collect();
-        frozen.extend(missing);
+        for path in &self.frozen {
+            if !frozen.contains(path) {
+                frozen.push(path.clone());
+            }
+        }
         Ok(setup)
     }
 }

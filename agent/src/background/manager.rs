@@ -117,15 +117,10 @@ impl Manager {
     }
 
     async fn answer(&mut self, token: String, answer: Answer) -> Result<(), Error> {
-        if self
-            .record
-            .waiting
-            .take_if(|ask| ask.token == token)
-            .is_none()
-        {
-            return Err(Error::Refused(
-                "the session no longer waits for that answer".to_owned(),
-            ));
+        let waiting = &mut self.record.waiting;
+        if waiting.take_if(|ask| ask.token == token).is_none() {
+            let why = "the session no longer waits for that answer";
+            return Err(Error::Refused(why.to_owned()));
         }
         self.record.state = State::Working;
         self.save();
@@ -187,9 +182,7 @@ impl Manager {
                 counted: self.shared.workers.token(),
             })
         };
-        spawn
-            .await
-            .map_err(Error::io::<std::io::Error>("starting a worker"))
+        spawn.await.map_err(Error::io("starting a worker"))
     }
 
     /// A worker that does not take an order is dead or soon will be, and its reports will say so.
@@ -228,22 +221,12 @@ impl Manager {
     fn note(&mut self, report: Report) {
         let record = &mut self.record;
         match report {
-            Report::Started => {
-                return self
-                    .waiting
-                    .take()
-                    .into_iter()
-                    .for_each(|client| drop(client.send(Ok(()))));
-            }
+            Report::Started => return self.answer_waiting(Ok(())),
             Report::Read(id) => record.unread.retain(|prompt| prompt.id != id),
             Report::Doing(action) => record.last_action = action,
             Report::Denied => record.denials += 1,
             Report::Waiting(ask) => {
-                record.state = if ask.is_some() {
-                    State::Blocked
-                } else {
-                    State::Working
-                };
+                record.state = ask.as_ref().map_or(State::Working, |_| State::Blocked);
                 record.waiting = ask;
             }
             Report::Relaunch(launch) => {
@@ -258,36 +241,27 @@ impl Manager {
     fn end(&mut self, state: State, how: String) {
         self.record.end(state, how);
         self.save();
-        if let Some(client) = self.waiting.take() {
-            let Record {
-                id, last_action, ..
-            } = &self.record;
-            drop(client.send(Err(Error::Refused(format!(
-                "session {id} did not start: {last_action}"
-            )))));
+        let (id, how) = (&self.record.id, &self.record.last_action);
+        let failure = Error::Refused(format!("session {id} did not start: {how}"));
+        self.answer_waiting(Err(failure));
+        if let Some(worker) = self.worker.take() {
+            self.reap(worker);
         }
-        self.worker
-            .take()
-            .into_iter()
-            .for_each(|worker| self.reap(worker));
     }
 
-    fn reap(
-        &self,
-        Worker {
-            mut process,
-            reports,
-            orders,
-            counted,
-            ..
-        }: Worker,
-    ) {
-        drop(counted);
+    fn answer_waiting(&mut self, started: Result<(), Error>) {
+        if let Some(client) = self.waiting.take() {
+            let _ = client.send(started);
+        }
+    }
+
+    fn reap(&self, mut worker: Worker) {
+        drop(worker.counted);
         self.shared.tasks.spawn(async move {
-            if timeout(GRACE, process.wait()).await.is_err() {
-                let _ = process.kill().await;
+            if timeout(GRACE, worker.process.wait()).await.is_err() {
+                let _ = worker.process.kill().await;
             }
-            drop((reports, orders));
+            drop((worker.reports, worker.orders));
         });
     }
 
@@ -295,13 +269,8 @@ impl Manager {
     async fn announce_death(&mut self) {
         let announce = async {
             let launch = Launch::read(&self.shared.sessions, &self.record.id)?;
-            let worker = self
-                .spawn(&Order::Announce(
-                    Box::new(self.record.clone()),
-                    Box::new(launch),
-                ))
-                .await?;
-            self.reap(worker);
+            let order = Order::Announce(Box::new(self.record.clone()), Box::new(launch));
+            self.reap(self.spawn(&order).await?);
             Ok::<_, Error>(())
         };
         log_failure(announce.await);

@@ -132,26 +132,13 @@ impl Sessions {
 
     /// The id that a user means: an id, a name, the start of an id, or a conversation's id.
     pub fn find(&self, wanted: &str) -> Result<String, StoreError> {
-        let all: Vec<_> = self
-            .ids()?
-            .into_iter()
-            .map(|id| (self.read(&id).ok(), id))
-            .collect();
-        let label = |record: &'_ Record| {
-            if record.session_id == wanted {
-                wanted.to_owned()
-            } else {
-                record.name.clone()
-            }
+        let label = |record: Record| match record.session_id == wanted {
+            true => record.session_id,
+            false => record.name,
         };
-        let all = all
-            .into_iter()
-            .map(|(record, id)| (id, record.as_ref().map(label)))
-            .collect();
-        let chosen = stored::choose("background session", wanted, all, |(id, name)| {
-            (id, name.as_deref())
-        });
-        chosen.map(|(id, _)| id)
+        let labelled = |id: String| (id.clone(), self.read(&id).ok().map(label));
+        let all = self.ids()?.into_iter().map(labelled).collect();
+        stored::choose("background session", wanted, all)
     }
 
     pub(super) fn delete(&self, id: &str) -> Result<(), StoreError> {

@@ -51,14 +51,8 @@ impl Worktree {
             .run(&["rev-parse", "--path-format=absolute", "--git-common-dir"])?
             .into();
         let within = workspace.strip_prefix(root).unwrap_or(workspace);
-        if git
-            .run(&[
-                "rev-parse",
-                "--verify",
-                &format!("HEAD:{}", within.display()),
-            ])
-            .is_err()
-        {
+        let committed = format!("HEAD:{}", within.display());
+        if git.run(&["rev-parse", "--verify", &committed]).is_err() {
             let why = "has nothing committed for a worktree to start from; commit first, or use --in-place";
             return Err(Error::Refused(format!("{} {why}", workspace.display())));
         }
@@ -69,10 +63,8 @@ impl Worktree {
             .and_then(|()| shelf.canonicalize())
             .map_err(StoreError::at(&shelf))?;
         let name = root.file_name().unwrap_or_default().to_string_lossy();
-        let (path, branch) = (
-            shelf.join(format!("{}-{id}", name.trim_start_matches('.'))),
-            format!("toolgate/{id}"),
-        );
+        let path = shelf.join(format!("{}-{id}", name.trim_start_matches('.')));
+        let branch = format!("toolgate/{id}");
         // git fails if it meets another worktree that is half made, so they are made in turn.
         let _turn = fs::File::open(&shelf)
             .and_then(|shelf| shelf.lock().map(|()| shelf))
@@ -83,16 +75,14 @@ impl Worktree {
             .run(&["rev-parse", "--absolute-git-dir"])?
             .into();
         let workspace = path.components().chain(within.components()).collect();
-        Ok(Some((
-            Self {
-                path,
-                branch,
-                base,
-                git_dir,
-                common_dir,
-            },
-            workspace,
-        )))
+        let worktree = Self {
+            path,
+            branch,
+            base,
+            git_dir,
+            common_dir,
+        };
+        Ok(Some((worktree, workspace)))
     }
 
     /// Fails if [`Worktree::remove`] would lose anything but ignored files.
@@ -148,21 +138,12 @@ impl Worktree {
         if !self.common_dir.exists() {
             return Ok(0);
         }
-        let (own, exclude) = (
-            format!("refs/heads/{}", self.branch),
-            format!("--exclude={}", self.branch),
-        );
+        let own = format!("refs/heads/{}", self.branch);
+        let exclude = format!("--exclude={}", self.branch);
         let mut arguments = vec!["rev-list", "--ignore-missing", &own];
         arguments.extend(tips.iter().map(String::as_str));
-        arguments.extend([
-            "--not",
-            &self.base,
-            &exclude,
-            "--branches",
-            "--remotes",
-            "--tags",
-            "--",
-        ]);
+        arguments.extend(["--not", &self.base, &exclude]);
+        arguments.extend(["--branches", "--remotes", "--tags", "--"]);
         Ok(self.repository()?.run(&arguments)?.lines().count())
     }
 

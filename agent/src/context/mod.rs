@@ -67,11 +67,8 @@ impl Context {
             context.add_list("the skills", lead, lines.collect());
         }
         let lead = "# Deferred tools\nLoad one of these with ToolSearch (`select:Name`) before you call it.";
-        context.add_list(
-            "the deferred tools",
-            lead,
-            offer.deferred().map(String::from).collect(),
-        );
+        let deferred = offer.deferred().map(String::from).collect();
+        context.add_list("the deferred tools", lead, deferred);
         context
     }
 
@@ -90,23 +87,15 @@ impl Context {
 
     /// The user's own notes, then the project's from the most general to the nearest.
     fn add_notes(&mut self, engine: &Engine, start: &Path) {
-        let own = (
-            engine.setup().dirs.config.join("AGENTS.md"),
-            Provenance::User,
-        );
-        let folders = start
-            .ancestors()
-            .take_while(|folder| folder.starts_with(engine.workspace()));
+        let workspace = engine.workspace();
         // A stack: the last is read first.
-        let mut waiting: Vec<_> = folders
-            .flat_map(|folder| {
-                NOTE_FILES
-                    .iter()
-                    .rev()
-                    .map(|name| (folder.join(name), Provenance::Workspace))
-            })
-            .chain([own])
-            .collect();
+        let mut waiting = Vec::new();
+        for folder in start.ancestors().take_while(|it| it.starts_with(workspace)) {
+            let files = NOTE_FILES.iter().rev().map(|name| folder.join(name));
+            waiting.extend(files.map(|file| (file, Provenance::Workspace)));
+        }
+        let own = engine.setup().dirs.config.join("AGENTS.md");
+        waiting.push((own, Provenance::User));
         let mut seen = Vec::new();
         while let Some((path, provenance)) = waiting.pop() {
             let Some(text) = read(engine, &path, provenance, &mut self.warnings) else {
@@ -122,16 +111,10 @@ impl Context {
                     "{path} is left out: the limit is {MAX_NOTE_FILES} files of notes"
                 ));
             }
-            waiting.extend(
-                imports(&text, &path)
-                    .rev()
-                    .map(|path| (path, Provenance::Workspace)),
-            );
-            let name = path
-                .strip_prefix(engine.workspace())
-                .unwrap_or(&path)
-                .display()
-                .to_string();
+            let imported = imports(&text, &path).rev();
+            waiting.extend(imported.map(|path| (path, Provenance::Workspace)));
+            let name = path.strip_prefix(workspace).unwrap_or(&path);
+            let name = name.to_string_lossy();
             self.add(&name, format!("# Notes from {name}\n{}", text.trim()));
             seen.push(text);
         }

@@ -7,6 +7,7 @@ use super::tokens_in;
 use crate::api::raw;
 
 /// A session's tools, with the list for requests kept ready.
+#[derive(Default)]
 pub(crate) struct Offer {
     all: Vec<Definition>,
     loaded: Vec<String>,
@@ -14,25 +15,18 @@ pub(crate) struct Offer {
 }
 
 impl Offer {
-    pub(crate) fn new(engine: &Engine) -> Self {
+    pub(crate) fn new(engine: &Engine, loaded: &[String]) -> Self {
         let mut offer = Self {
             all: engine.definitions(),
-            loaded: Vec::new(),
-            list: None,
+            ..Self::default()
         };
-        offer.write_list();
+        offer.load(loaded);
         offer
     }
 
     /// Offers exactly these deferred tools in full.
     pub(crate) fn load(&mut self, names: &[String]) {
-        if self.loaded != names {
-            self.loaded = names.to_vec();
-            self.write_list();
-        }
-    }
-
-    fn write_list(&mut self) {
+        self.loaded = names.to_vec();
         let offered: Vec<_> = self.offered().collect();
         self.list = (!offered.is_empty()).then(|| raw(&offered));
     }

@@ -4,7 +4,6 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -24,6 +23,12 @@ pub(super) struct About {
     pub(super) workspace: String,
 }
 
+impl About {
+    fn is_in(&self, workspace: &Path) -> bool {
+        self.workspace == workspace.to_string_lossy()
+    }
+}
+
 /// All of a user's saved conversations. No sandbox can read them.
 #[derive(Clone, Debug)]
 pub struct Archive(PathBuf);
@@ -41,41 +46,27 @@ impl Archive {
 
     /// The id of the conversation that was last active in `workspace`.
     pub fn latest(&self, workspace: &Path) -> Result<String, StoreError> {
-        let changed = |id: &String| {
-            self.transcript(id)
-                .metadata()
-                .and_then(|file| file.modified())
-        };
-        let mut ids = stored::names_in(&self.0)?;
-        ids.retain(|id| changed(id).is_ok());
-        ids.sort_by_cached_key(|id| changed(id).unwrap_or(SystemTime::UNIX_EPOCH));
-        for id in ids.into_iter().rev() {
-            if self
-                .about(&id)
-                .is_ok_and(|about| about.workspace == workspace.to_string_lossy())
-            {
-                return Ok(id);
-            }
-        }
-        Err(StoreError::NoneHere(workspace.to_owned()))
+        let dated = |id: String| Some((self.transcript(&id).metadata().ok()?.modified().ok()?, id));
+        let ids = stored::names_in(&self.0)?;
+        let mut all: Vec<_> = ids.into_iter().filter_map(dated).collect();
+        all.sort_by_key(|(changed, _)| *changed);
+        let is_here = |id: &String| self.about(id).is_ok_and(|about| about.is_in(workspace));
+        let latest = all.into_iter().map(|(_, id)| id).rfind(is_here);
+        latest.ok_or_else(|| StoreError::NoneHere(workspace.to_owned()))
     }
 
     /// The id that `wanted` stands for. A name that is used in `workspace` hides the same one elsewhere.
     pub fn find(&self, wanted: &str, workspace: &Path) -> Result<String, StoreError> {
-        let described = |id: String| (self.about(&id).unwrap_or_default(), id);
-        let all: Vec<_> = stored::names_in(&self.0)?
-            .into_iter()
-            .map(described)
-            .collect();
-        let mut here = all.clone();
-        here.retain(|(about, _)| {
-            about.workspace == workspace.to_string_lossy() && about.name.as_deref() == Some(wanted)
-        });
+        let (mut all, mut here) = (Vec::new(), Vec::new());
+        for id in stored::names_in(&self.0)? {
+            let about = self.about(&id).unwrap_or_default();
+            if about.is_in(workspace) && about.name.as_deref() == Some(wanted) {
+                here.push((id.clone(), about.name.clone()));
+            }
+            all.push((id, about.name));
+        }
         let among = if here.is_empty() { all } else { here };
-        let chosen = stored::choose("conversation", wanted, among, |(about, id)| {
-            (id, about.name.as_deref())
-        });
-        chosen.map(|(_, id)| id)
+        stored::choose("conversation", wanted, among)
     }
 
     /// The name of the conversation `id`, if it has one.
@@ -170,11 +161,9 @@ impl Transcript {
     }
 
     fn rewrite(&self, entries: &[Entry]) -> Result<(), StoreError> {
-        let lines = entries.iter().map(|entry| format!("{}\n", raw(entry)));
-        stored::replace(
-            &self.path,
-            (first_line() + &lines.collect::<String>()).as_bytes(),
-        )
+        let mut text = format!("{}\n", raw(&Versioned::new(())));
+        text.extend(entries.iter().map(|entry| format!("{}\n", raw(entry))));
+        stored::replace(&self.path, text.as_bytes())
     }
 
     /// Adds a line, which ends in a line feed.
@@ -210,10 +199,6 @@ impl Transcript {
 
 const LOST: &str = "Part of the saved conversation was lost here. Work may have been done that you \
     cannot see, so check before you repeat anything.";
-
-fn first_line() -> String {
-    format!("{}\n", raw(&Versioned::new(())))
-}
 
 /// Thinking is bound to all that came before it, so the API would refuse any that follows a gap.
 fn without_thinking(mut entry: Entry) -> Option<Entry> {

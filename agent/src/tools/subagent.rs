@@ -69,30 +69,21 @@ impl Model {
 impl Subagent {
     fn new_agent(&self, input: &Input, permit: &Permit) -> Result<Agent, ToolError> {
         let parent = super::engine(&self.1)?;
-        let tools = parent.definitions().into_iter().map(|tool| tool.name);
+        let names = parent.definitions().into_iter().map(|tool| tool.name);
+        let tools = names.filter(|name| !WITHHELD.contains(&name.as_str()));
         let engine = parent.child(&Narrowing {
             // One that was started in plan mode keeps to reading, even if it outlasts that.
             read_only: parent.is_read_only()
                 || matches!(input.subagent_type, Some(Role::Explore | Role::Plan)),
-            tools: Some(
-                tools
-                    .filter(|name| !WITHHELD.contains(&name.as_str()))
-                    .collect(),
-            ),
+            tools: Some(tools.collect()),
         })?;
         let mut settings = self.0.settings.clone();
         settings.model = input.model.map_or(settings.model, Model::name);
         settings.effort = input.effort.or(settings.effort);
         let conversation =
             Conversation::unsaved(engine.id().to_owned(), self.0.client.secret().clone());
-        let call = Some(permit.id().to_owned());
-        Ok(Agent::new(
-            Arc::clone(&self.0),
-            settings,
-            engine,
-            conversation,
-            call,
-        ))
+        let (shared, call) = (Arc::clone(&self.0), Some(permit.id().to_owned()));
+        Ok(Agent::new(shared, settings, engine, conversation, call))
     }
 }
 
@@ -125,11 +116,8 @@ impl Tool for Subagent {
             let report = agent.finish(&cancel, JOB_TIMEOUT).await;
             agent.shutdown().await;
             report.map(|report| {
-                let (id, turns, tokens) = (
-                    agent.engine.id(),
-                    agent.turns,
-                    agent.conversation.history.tokens(),
-                );
+                let (id, turns) = (agent.engine.id(), agent.turns);
+                let tokens = agent.conversation.history.tokens();
                 format!("{report}\n\n<usage>agent: {id}, turns: {turns}, tokens: {tokens}</usage>")
             })
         });

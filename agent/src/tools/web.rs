@@ -27,56 +27,21 @@ impl Helper {
         self.0.settings.max_tokens.min(ANSWER_TOKENS)
     }
 
-    async fn read(
-        &self,
-        Page {
-            url, text, prompt, ..
-        }: Page<'_>,
-    ) -> Result<String, ToolError> {
-        let Shared {
-            client, settings, ..
-        } = &*self.0;
-        let question =
-            format!("The page at {url}:\n<page>\n{text}\n</page>\n\nThe question: {prompt}");
-        let answer = client
-            .ask(&settings.helper, self.max_tokens(), READER, &question, None)
-            .await?
-            .text();
-        Some(answer)
-            .filter(|answer| !answer.is_empty())
-            .ok_or_else(|| ToolError::new("the model gave no answer"))
-    }
-
     async fn look_up(&self, query: &SearchQuery) -> Result<SearchResults, ToolError> {
-        let Shared {
-            client, settings, ..
-        } = &*self.0;
-        let lists = [
+        let (client, model) = (&self.0.client, &self.0.settings.model);
+        let mut tool =
+            json!({"type": "web_search_20250305", "name": "web_search", "max_uses": MAX_SEARCHES});
+        for (name, list) in [
             ("allowed_domains", &query.allowed_domains),
             ("blocked_domains", &query.blocked_domains),
-        ];
-        let tool: Value = [
-            ("type", json!("web_search_20250305")),
-            ("name", json!("web_search")),
-            ("max_uses", json!(MAX_SEARCHES)),
-        ]
-        .into_iter()
-        .chain(
-            lists
-                .into_iter()
-                .filter(|(_, list)| !list.is_empty())
-                .map(|(name, list)| (name, json!(list))),
-        )
-        .collect();
-        let question = format!("Search for: {}", query.query);
+        ] {
+            if let Some(tool) = tool.as_object_mut().filter(|_| !list.is_empty()) {
+                tool.insert(name.to_owned(), json!(list));
+            }
+        }
+        let (question, tools) = (format!("Search for: {}", query.query), raw(&[tool]));
         let reply = client
-            .ask(
-                &settings.model,
-                self.max_tokens(),
-                SEARCHER,
-                &question,
-                Some(&raw(&[tool])),
-            )
+            .ask(model, self.max_tokens(), SEARCHER, &question, Some(&tools))
             .await?;
 
         let outcomes: Vec<_> = reply
@@ -104,7 +69,17 @@ impl Helper {
 
 impl PageReader for Helper {
     fn answer<'a>(&'a self, page: Page<'a>) -> BoxFuture<'a, Result<String, ToolError>> {
-        self.read(page).boxed()
+        let (url, text, prompt) = (page.url, page.text, page.prompt);
+        let question =
+            format!("The page at {url}:\n<page>\n{text}\n</page>\n\nThe question: {prompt}");
+        let (client, model) = (&self.0.client, &self.0.settings.helper);
+        Box::pin(async move {
+            let reply = client.ask(model, self.max_tokens(), READER, &question, None);
+            match reply.await?.text() {
+                none if none.is_empty() => Err(ToolError::new("the model gave no answer")),
+                answer => Ok(answer),
+            }
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use toolgate_agent::{
-    Agent, Conversation, Entry, Error, Event, Observer, Prompt, error_block, result_block,
+    Agent, Conversation, Entry, Error, Event, Host, Observer, Prompt, error_block, result_block,
 };
 use toolgate_engine::{Setup, visible_lines};
 
@@ -105,14 +105,16 @@ pub async fn run(args: &Args, setup: Setup, prompt: String) -> Result<ExitCode> 
         partial_messages: args.include_partial_messages,
         session: conversation.id().to_owned(),
         verbose: (args.verbose && args.output_format == Format::Text)
-            .then(|| Screen::on_stderr(setup.workspace())),
+            .then(|| Screen::new(anstream::stderr(), setup.workspace())),
         cancel: CancellationToken::new(),
     });
-    let builder = Agent::builder(setup, conversation).choices(args.choices());
-    let mut agent = builder.observer(printer.clone()).start().await?;
-    if args.plan {
-        agent.engine().set_read_only(true);
-    }
+    let host = Host {
+        observer: Some(printer.clone()),
+        choices: args.choices(),
+        plan: args.plan,
+        ..Host::default()
+    };
+    let mut agent = Agent::start(setup, conversation, host).await?;
     printer.stream(|| Some(opening(&agent)));
 
     let mut interrupts = Interrupts::catch()?;
@@ -184,16 +186,14 @@ fn opening(agent: &Agent) -> Value {
 }
 
 fn closing(agent: &Agent, answer: &Result<String, Error>, started: Instant) -> Value {
-    let (subtype, field, said) = match answer {
-        Ok(text) => ("success", "result", json!(text)),
-        Err(error @ Error::TurnLimit(_)) => {
-            ("error_max_turns", "errors", json!([error.to_string()]))
-        }
-        Err(error) => (
-            "error_during_execution",
-            "errors",
-            json!([error.to_string()]),
-        ),
+    let subtype = match answer {
+        Ok(_) => "success",
+        Err(Error::TurnLimit(_)) => "error_max_turns",
+        Err(_) => "error_during_execution",
+    };
+    let (field, said) = match answer {
+        Ok(text) => ("result", json!(text)),
+        Err(error) => ("errors", json!([error.to_string()])),
     };
     let denials = agent.engine().denials().into_iter().map(|denial| {
         let call = denial.request;

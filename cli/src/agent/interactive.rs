@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
 use toolgate_agent::background::{Dispatch, Work};
-use toolgate_agent::{Agent, Choices, Conversation, Error, Prompt};
+use toolgate_agent::{Agent, Choices, Conversation, Error, Host, Prompt};
 use toolgate_engine::{
     Answers, Approval, ApprovalRequest, Approver, Question, Setup, visible, visible_lines,
 };
@@ -91,7 +91,7 @@ pub async fn run(
     let mut conversation = args.conversation(&setup)?;
     let mut console = Console {
         choices: args.choices(),
-        screen: Arc::new(Screen::on_stdout(setup.workspace())),
+        screen: Arc::new(Screen::new(anstream::stdout(), setup.workspace())),
         keyboard: Keyboard::new(&setup.dirs),
         turns: Arc::default(),
         interrupts: Interrupts::catch()?,
@@ -112,10 +112,8 @@ pub async fn run(
             }
             Leave::Background(prompt) => {
                 console.save_and_leave(&mut agent)?;
-                let (id, name) = (
-                    agent.conversation().id().to_owned(),
-                    agent.conversation().name().map(String::from),
-                );
+                let id = agent.conversation().id().to_owned();
+                let name = agent.conversation().name().map(String::from);
                 setup.cwd = agent.engine().cwd();
                 // The worker can take the conversation up only once this process has let it go.
                 drop(agent);
@@ -137,21 +135,19 @@ pub async fn run(
 
 impl Console {
     async fn start(&self, setup: Setup, conversation: Conversation, plan: bool) -> Result<Agent> {
-        let mut builder = Agent::builder(setup, conversation)
-            .choices(self.choices.clone())
-            .observer(self.screen.clone());
+        let mut host = Host {
+            choices: self.choices.clone(),
+            plan,
+            observer: Some(self.screen.clone()),
+            ..Host::default()
+        };
         if self.keyboard.is_terminal()
             && let Ok(terminal) = Terminal::open(Arc::clone(&self.turns.keyboard))
         {
-            builder = builder.approver(Arc::new(Person {
-                terminal,
-                turns: Arc::clone(&self.turns),
-            }));
+            let turns = Arc::clone(&self.turns);
+            host.approver = Some(Arc::new(Person { terminal, turns }));
         }
-        let agent = builder.start().await?;
-        if plan {
-            agent.engine().set_read_only(true);
-        }
+        let agent = Agent::start(setup, conversation, host).await?;
         let workspace = agent.engine().workspace();
         let (model, place) = (visible(agent.model()), workspace.to_string_lossy());
         self.screen.print(&format!(
@@ -162,13 +158,8 @@ impl Console {
         let (mut view, entries) = (View::new(workspace), agent.conversation().entries());
         let earlier = entries.iter().map(|entry| view.replay(entry));
         let recap: Vec<_> = earlier.filter(|text| !text.is_empty()).collect();
-        self.screen.print(
-            &recap
-                .rchunks(RECAP_ENTRIES)
-                .next()
-                .unwrap_or_default()
-                .concat(),
-        );
+        let latest = recap.rchunks(RECAP_ENTRIES).next().unwrap_or_default();
+        self.screen.print(&latest.concat());
         Ok(agent)
     }
 

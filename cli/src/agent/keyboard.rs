@@ -58,7 +58,7 @@ impl Keyboard {
         Self {
             piped: (!is_terminal).then(|| BufReader::new(tokio::io::stdin()).lines()),
             state: dirs.state.clone(),
-            secret: Secret::from_env(&std::env::vars_os().collect::<Vec<_>>()),
+            secret: Secret::of_this_process(),
         }
     }
 

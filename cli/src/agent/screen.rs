@@ -11,7 +11,7 @@ use super::keyboard::{self, Prompting};
 use super::view::View;
 use crate::style::{BAD, DIM, WARY};
 
-/// A terminal, or whatever stands in for one.
+/// Prints an agent's events to standard output or standard error.
 pub struct Screen(Mutex<State>);
 
 struct State {
@@ -22,17 +22,9 @@ struct State {
 }
 
 impl Screen {
-    pub fn on_stdout(workspace: &Path) -> Self {
-        Self::new(Box::new(anstream::stdout()), workspace)
-    }
-
-    pub fn on_stderr(workspace: &Path) -> Self {
-        Self::new(Box::new(anstream::stderr()), workspace)
-    }
-
-    fn new(output: Box<dyn Write + Send>, workspace: &Path) -> Self {
+    pub fn new(output: impl Write + Send + 'static, workspace: &Path) -> Self {
         Self(Mutex::new(State {
-            output,
+            output: Box::new(output),
             view: View::new(workspace),
             mid_line: false,
         }))

@@ -200,14 +200,10 @@ impl Command {
 async fn steer(client: &Client, command: Command) -> Result<()> {
     let id = client.sessions.find(command.target()).inspect_err(|_| {
         // The name that was meant may be in a record that cannot be read.
-        let faults = client
-            .sessions
-            .list()
-            .map(|(_, faults)| faults)
-            .unwrap_or_default();
-        faults
-            .iter()
-            .for_each(|fault| style::warning(&fault.to_string()));
+        let (_, faults) = client.sessions.list().unwrap_or_default();
+        for fault in faults {
+            style::warning(&fault.to_string());
+        }
     })?;
     let record = || client.sessions.get(&id);
     let outcome = match command {
@@ -234,20 +230,11 @@ async fn steer(client: &Client, command: Command) -> Result<()> {
                 Topic::Approval(_) if always => Approval::Always,
                 Topic::Approval(_) => Approval::Once,
             };
-            write!(anstream::stdout(), "{}", log::request(ask))?;
-            client
-                .answer(&id, &ask.token, Answer::Verdict(verdict))
-                .await?;
-            "Approved.".to_owned()
+            show_and_answer(client, &record, verdict).await?
         }
         Command::Deny { reason, .. } => {
-            let record = record()?;
-            let verdict = Approval::No(Some(reason.join(" ")).filter(|reason| !reason.is_empty()));
-            write!(anstream::stdout(), "{}", log::request(awaited(&record)?))?;
-            client
-                .answer(&id, &awaited(&record)?.token, Answer::Verdict(verdict))
-                .await?;
-            "Denied.".to_owned()
+            let reason = Some(reason.join(" ")).filter(|reason| !reason.is_empty());
+            show_and_answer(client, &record()?, Approval::No(reason)).await?
         }
         Command::Stop(_) => stop(client, &id).await?,
         Command::Respawn(_) => respawn(client, &record()?).await?,
@@ -258,6 +245,19 @@ async fn steer(client: &Client, command: Command) -> Result<()> {
         "{BOLD}{}{BOLD:#}",
         visible(&outcome)
     )?)
+}
+
+async fn show_and_answer(client: &Client, record: &Record, verdict: Approval) -> Result<String> {
+    write!(anstream::stdout(), "{}", log::request(awaited(record)?))?;
+    answer(client, record, verdict).await
+}
+
+/// Gives a verdict on the request that `record` shows, and says which.
+async fn answer(client: &Client, record: &Record, verdict: Approval) -> Result<String> {
+    let is_no = matches!(verdict, Approval::No(_));
+    let (token, answer) = (&awaited(record)?.token, Answer::Verdict(verdict));
+    client.answer(&record.id, token, answer).await?;
+    Ok(if is_no { "Denied." } else { "Approved." }.to_owned())
 }
 
 fn awaited(record: &Record) -> Result<&Ask> {

@@ -77,11 +77,9 @@ pub fn main(args: &Args) -> Result<ExitCode> {
             false => format!("The toolgate hook is in {name} already."),
         });
         report.push("\nLeft to do:".to_owned());
-        report.extend(
-            args.left_to_do(&setup, &settings)
-                .iter()
-                .map(|step| format!("  - {step}")),
-        );
+        for step in args.left_to_do(&setup, &settings) {
+            report.push(format!("  - {step}"));
+        }
     }
     writeln!(anstream::stdout(), "{}", visible_lines(&report.join("\n")))?;
     Ok(ExitCode::SUCCESS)
@@ -161,26 +159,18 @@ fn handler(client: Client, setup: &Setup) -> Result<Value> {
     };
     let program = text(&std::env::current_exe()?)?;
     let options = &setup.options;
-    let flags = [
-        (
-            "--client",
-            (client == Client::Codex).then(|| "codex".to_owned()),
-        ),
-        ("--policy", options.policy.as_deref().map(text).transpose()?),
-        ("--audit", options.audit.as_deref().map(text).transpose()?),
-        (
-            "--default",
-            options.default.map(|default| default.to_string()),
-        ),
-        ("--tier", options.tier.map(|tier| tier.to_string())),
-    ];
     let mut args = vec!["hook".to_owned()];
-    args.extend(
-        flags
-            .into_iter()
-            .filter_map(|(flag, value)| Some([flag.to_owned(), value?]))
-            .flatten(),
+    let mut pass = |flag: &str, value: Option<String>| {
+        args.extend(value.into_iter().flat_map(|value| [flag.to_owned(), value]))
+    };
+    pass(
+        "--client",
+        (client == Client::Codex).then(|| "codex".to_owned()),
     );
+    pass("--policy", options.policy.as_deref().map(text).transpose()?);
+    pass("--audit", options.audit.as_deref().map(text).transpose()?);
+    pass("--default", options.default.map(|it| it.to_string()));
+    pass("--tier", options.tier.map(|tier| tier.to_string()));
     args.extend(options.read_only.then(|| "--read-only".to_owned()));
 
     Ok(match client {

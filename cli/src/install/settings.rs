@@ -51,11 +51,7 @@ impl Settings {
     }
 
     fn groups(&self) -> &[Value] {
-        let groups = self
-            .now
-            .get("hooks")
-            .and_then(|hooks| hooks.get(EVENT)?.as_array());
-        groups.map_or(&[], Vec::as_slice)
+        list(self.now.pointer(&format!("/hooks/{EVENT}")))
     }
 
     /// Takes out every toolgate hook, and puts `handler` where the first one was, or else last.
@@ -141,10 +137,11 @@ impl Settings {
 }
 
 fn handlers(group: &Value) -> &[Value] {
-    group
-        .get("hooks")
-        .and_then(Value::as_array)
-        .map_or(&[], Vec::as_slice)
+    list(group.get("hooks"))
+}
+
+fn list(value: Option<&Value>) -> &[Value] {
+    value.and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
 /// Whether an entry runs `toolgate hook`, from wherever toolgate was when it was written.

@@ -61,14 +61,10 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         // The client gets every definition at once, so there is nothing to search for.
-        let definitions = self
-            .engine
-            .definitions()
-            .into_iter()
-            .filter(|tool| tool.name != "ToolSearch");
-        Ok(ListToolsResult::with_all_items(
-            definitions.map(describe).collect(),
-        ))
+        let mut definitions = self.engine.definitions();
+        definitions.retain(|tool| tool.name != "ToolSearch");
+        let tools = definitions.into_iter().map(describe).collect();
+        Ok(ListToolsResult::with_all_items(tools))
     }
 
     async fn call_tool(
@@ -111,9 +107,8 @@ impl Server {
         let revision = context.protocol_version();
         let takes_rounds = revision
             .is_some_and(|revision| revision.as_str() >= ProtocolVersion::V_2026_07_28.as_str());
-        let mut progress = call.next().await;
         loop {
-            progress = match progress {
+            match call.next().await {
                 Progress::Done(result) => return Ok(self.deliver(*result).into()),
                 Progress::Asks(form, reply) if takes_rounds => {
                     return self.suspend(request, call, *form, reply);
@@ -124,9 +119,8 @@ impl Server {
                         // A command that asked for a host has ended without it.
                         () = reply.closed() => {}
                     }
-                    call.next().await
                 }
-            };
+            }
         }
     }
 
@@ -146,19 +140,15 @@ impl Server {
             tokio::time::sleep(PATIENCE).await;
             waiting.lock().remove(&key);
         }));
-        self.waiting.lock().insert(
-            state.clone(),
-            Waiting {
-                request,
-                call,
-                reply,
-                _expiry,
-            },
-        );
-        let question = (
-            QUESTION.to_owned(),
-            InputRequest::Elicitation(ElicitRequest::new(form)),
-        );
+        let waiting = Waiting {
+            request,
+            call,
+            reply,
+            _expiry,
+        };
+        self.waiting.lock().insert(state.clone(), waiting);
+        let form = InputRequest::Elicitation(ElicitRequest::new(form));
+        let question = (QUESTION.to_owned(), form);
         Ok(InputRequiredResult::new(Some([question].into()), Some(state)).into())
     }
 
@@ -170,16 +160,11 @@ impl Server {
         answer: Option<Value>,
     ) -> Result<Call, ErrorData> {
         let waiting = self.waiting.lock().remove(state);
-        let waiting = waiting
-            .filter(|waiting| {
-                waiting.request.name == request.name && waiting.request.input == request.input
-            })
-            .ok_or_else(|| {
-                ErrorData::invalid_params(
-                    "no such call is waiting for an answer; make the call afresh",
-                    None,
-                )
-            })?;
+        let is_same = |asked: &ToolUse| asked.name == request.name && asked.input == request.input;
+        let Some(waiting) = waiting.filter(|waiting| is_same(&waiting.request)) else {
+            let why = "no such call is waiting for an answer; make the call afresh";
+            return Err(ErrorData::invalid_params(why, None));
+        };
         let answer = serde_json::from_value(answer.unwrap_or_default()).map_err(io::Error::other);
         // If the call has stopped waiting, its result says why.
         let _ = waiting.reply.send(answer);

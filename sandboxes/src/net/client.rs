@@ -1,5 +1,6 @@
 //! HTTP requests that toolgate makes itself, as opposed to those that it passes on for a command.
 
+use std::error::Error;
 use std::io;
 
 use url::Url;
@@ -57,4 +58,10 @@ pub fn http_client() -> reqwest::ClientBuilder {
     // An embedding program may have chosen a provider already, and then that one serves.
     let _ = rustls::crypto::ring::default_provider().install_default();
     reqwest::Client::builder().user_agent(concat!("toolgate/", env!("CARGO_PKG_VERSION")))
+}
+
+/// The innermost cause of a failed request. The layers above it say only that it failed, and
+/// repeat its address, which may hold a password.
+pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, root_cause)
 }

@@ -25,7 +25,7 @@ use url::Url;
 
 use self::approvals::Approvals;
 #[cfg(feature = "http")]
-pub use self::client::http_client;
+pub use self::client::{http_client, root_cause};
 use self::endpoint::Endpoint;
 pub use self::proxy::Proxy;
 pub use self::rules::is_private;

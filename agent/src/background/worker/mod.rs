@@ -20,7 +20,7 @@ use super::launch::Launch;
 use super::protocol::{self, Incoming, Order, Outgoing, Report};
 use super::{Error, Record, State};
 use crate::api::raw;
-use crate::{Agent, Archive, Conversation, KEY_VARIABLE, Prompt, Secret, StoreError};
+use crate::{Agent, Archive, Conversation, Host, KEY_VARIABLE, Prompt, Secret, StoreError};
 
 /// How long the worker of a daemon that died may take to let go of the conversation.
 const HANDOVER: Duration = Duration::from_secs(10);
@@ -42,11 +42,8 @@ struct Worker {
 pub async fn work() -> Result<(), Error> {
     let (mut orders, outgoing) =
         take_socket().map_err(Error::io("only the daemon starts a worker"))?;
-    let (record, launch) = match orders
-        .next()
-        .await
-        .map_err(Error::io("waiting for the daemon"))?
-    {
+    let first = orders.next().await;
+    let (record, launch) = match first.map_err(Error::io("waiting for the daemon"))? {
         Order::Begin(record, launch) => (*record, *launch),
         Order::Announce(record, launch) => return announce(&record, launch.setup()?).await,
         _ => return Ok(()),
@@ -94,7 +91,7 @@ fn take_socket() -> io::Result<(Incoming, Outgoing)> {
 
 /// Passes reports on, up to the last. They go to disk, and a preview may quote a file with the key.
 async fn forward(mut reports: mpsc::UnboundedReceiver<Report>, mut outgoing: Outgoing) {
-    let secret = Secret::from_env(&std::env::vars_os().collect::<Vec<_>>());
+    let secret = Secret::of_this_process();
     while let Some(report) = reports.recv().await {
         let line = secret.strike_from(raw(&report).to_string());
         if outgoing.send_line(line).await.is_err() || matches!(report, Report::Ended(..)) {
@@ -105,22 +102,14 @@ async fn forward(mut reports: mpsc::UnboundedReceiver<Report>, mut outgoing: Out
 
 /// Fires the `Notification` hooks for a session that is done or has failed.
 async fn announce(record: &Record, setup: Setup) -> Result<(), Error> {
-    let Record {
-        id,
-        name,
-        state,
-        last_action,
-        ..
-    } = record;
-    let hooks = Hooks::new(Arc::new(setup), &record.session_id);
-    let kind = if *state == State::Done {
-        "agent_done"
-    } else {
-        "agent_failed"
+    let (name, id, state) = (&record.name, &record.id, record.state);
+    let kind = match state {
+        State::Done => "agent_done",
+        _ => "agent_failed",
     };
-    Ok(hooks
-        .notify(kind, &format!("{name} ({id}) {state}: {last_action}"))
-        .await?)
+    let message = format!("{name} ({id}) {state}: {}", record.last_action);
+    let hooks = Hooks::new(Arc::new(setup), &record.session_id);
+    Ok(hooks.notify(kind, &message).await?)
 }
 
 impl Worker {
@@ -161,11 +150,8 @@ impl Worker {
         setup: Setup,
         mut prompts: mpsc::UnboundedReceiver<Prompt>,
     ) -> Result<End, Error> {
-        let starting = self
-            .cancel
-            .run_until_cancelled(self.start_agent(setup))
-            .await;
-        let mut agent = starting.ok_or(crate::Error::Interrupted)??;
+        let starting = self.cancel.run_until_cancelled(self.start_agent(setup));
+        let mut agent = starting.await.ok_or(crate::Error::Interrupted)??;
         self.link.report(Report::Started);
         let inbox = agent.inbox();
         tokio::spawn(async move {
@@ -185,16 +171,15 @@ impl Worker {
     async fn start_agent(&self, setup: Setup) -> Result<Agent, Error> {
         let mut conversation = self.conversation(&setup).await?;
         conversation.set_name(&self.record.name);
-        let builder = Agent::builder(setup, conversation)
-            .choices(self.launch.choices.clone())
-            .durable();
-        let mut agent = builder
-            .approver(self.link.clone())
-            .observer(self.link.clone())
-            .start()
-            .await?;
+        let host = Host {
+            choices: self.launch.choices.clone(),
+            plan: self.launch.plan,
+            approver: Some(self.link.clone()),
+            observer: Some(self.link.clone()),
+            durable: true,
+        };
+        let mut agent = Agent::start(setup, conversation, host).await?;
         if self.launch.plan {
-            agent.engine().set_read_only(true);
             agent.save_mode()?;
             self.hand_on(&agent);
         }
@@ -247,34 +232,24 @@ impl Worker {
         };
         self.link.doing(line);
         self.link.report(Report::Started);
-        let result = engine
-            .call_with(
-                ToolUse::new("command", "Bash", json!({"command": line})),
-                options,
-            )
-            .await;
+        let call = ToolUse::new("command", "Bash", json!({"command": line}));
+        let result = engine.call_with(call, options).await;
         engine.shutdown().await;
 
         let (meta, text) = (&result.meta, result.content.text());
         if meta.decision == Decision::Deny {
             self.link.report(Report::Denied);
         }
-        let refusals = meta
-            .refused
-            .iter()
-            .map(|refusal| format!("refused: {refusal}"));
-        for remark in refusals.chain((!text.is_empty()).then(|| text.to_string())) {
-            let _ = writeln!(io::stdout(), "toolgate: {remark}");
+        for refusal in &meta.refused {
+            let _ = writeln!(io::stdout(), "toolgate: refused: {refusal}");
         }
-        let state = if meta.exit_code == Some(0) && !meta.failed {
-            State::Done
-        } else {
-            State::Failed
-        };
-        Ok((
-            state,
-            meta.exit_code
-                .map_or_else(|| text.into_owned(), |code| format!("Exit code {code}")),
-        ))
+        if !text.is_empty() {
+            let _ = writeln!(io::stdout(), "toolgate: {text}");
+        }
+        Ok(match meta.exit_code {
+            Some(0) if !meta.failed => (State::Done, "Exit code 0".to_owned()),
+            Some(code) => (State::Failed, format!("Exit code {code}")),
+            None => (State::Failed, text.into_owned()),
+        })
     }
 }

@@ -40,21 +40,15 @@ pub(super) fn board(frame: &mut Frame<'_>, board: &mut Board) {
     }
     let (label, hints) = prompt(board);
     input(frame, &label, &board.input, line);
-    let remark = Some(&board.message).filter(|message| !message.is_empty());
-    let remark = remark.or(board
-        .fault
-        .as_ref()
-        .filter(|_| matches!(board.mode, Mode::Browse)));
-    let remark = remark.map(|remark| visible(remark).into_owned().yellow());
-    match remark {
-        // While browsing, the line for typing is free.
-        Some(remark) if label.is_empty() => {
-            frame.render_widget(remark, line);
-            frame.render_widget(hints.dim(), keys);
-        }
-        Some(remark) => frame.render_widget(remark, keys),
-        None => frame.render_widget(hints.dim(), keys),
+    let remark = match (&board.mode, &board.fault) {
+        (Mode::Browse, Some(fault)) if board.message.is_empty() => visible(fault),
+        _ => visible(&board.message),
+    };
+    if remark.is_empty() || label.is_empty() {
+        frame.render_widget(hints.dim(), keys);
     }
+    // While browsing, the line for typing is free.
+    frame.render_widget(remark.yellow(), if label.is_empty() { line } else { keys });
 }
 
 fn colour(state: State) -> Color {

@@ -12,7 +12,7 @@ use ratatui::crossterm::event::{
 };
 use ratatui::widgets::TableState;
 use toolgate_agent::Choices;
-use toolgate_agent::background::{Answer, Ask, Client, Dispatch, Record, State, Topic, Work};
+use toolgate_agent::background::{Client, Dispatch, Record, State, Topic, Work};
 use toolgate_engine::Approval;
 
 use super::log::{self, Log};
@@ -23,7 +23,7 @@ use crate::common::{self, Flags, Interrupts};
 const REFRESH: Duration = Duration::from_millis(250);
 /// How much of a session's log a peek holds, in bytes.
 const PEEK_BYTES: usize = 32 << 10;
-const PAGE: usize = 10;
+const PAGE: isize = 10;
 
 /// The order of the rows: whatever needs a person comes first.
 const URGENCY: [State; 5] = [
@@ -99,11 +99,8 @@ impl Drop for FullScreen {
 pub async fn run(client: &Client, flags: &Flags) -> Result<()> {
     let mut board = Board::default();
     while let Exit::Attach(id) = board.show(client, flags).await? {
-        board.report(
-            super::attach::run(client, &id)
-                .await
-                .map(|()| String::new()),
-        );
+        let left = super::attach::run(client, &id).await;
+        board.message = left.err().map(|why| why.to_string()).unwrap_or_default();
     }
     Ok(())
 }
@@ -133,7 +130,7 @@ impl Board {
                 Event::Key(key) => match self.press(key, client, flags).await {
                     Ok(Some(exit)) => return Ok(exit),
                     Ok(None) => {}
-                    Err(error) => self.report(Err(error)),
+                    Err(error) => self.message = error.to_string(),
                 },
                 Event::Paste(text) if !matches!(self.mode, Mode::Browse | Mode::Remove(_)) => {
                     self.input += &text.replace("\r\n", "\n").replace('\r', "\n");
@@ -173,19 +170,13 @@ impl Board {
 
     /// The sessions that match every word of the filter.
     fn rows(&self) -> Vec<&Record> {
-        let filter = if matches!(self.mode, Mode::Filter) {
-            &self.input
-        } else {
-            &self.filter
-        }
-        .to_lowercase();
+        let filter = match self.mode {
+            Mode::Filter => self.input.to_lowercase(),
+            _ => self.filter.to_lowercase(),
+        };
         let matches = |record: &&Record| {
-            let text = format!(
-                "{} {}",
-                super::cells(record).join(" "),
-                record.cwd.display()
-            )
-            .to_lowercase();
+            let cells = super::cells(record).join(" ");
+            let text = format!("{cells} {}", record.cwd.display()).to_lowercase();
             filter.split_whitespace().all(|word| text.contains(word))
         };
         self.all.iter().filter(matches).collect()
@@ -202,10 +193,6 @@ impl Board {
             .min(rows.len().saturating_sub(1));
         self.chosen = rows.get(at).map(|record| record.id.clone());
         self.table.select(self.chosen.is_some().then_some(at));
-    }
-
-    fn report(&mut self, outcome: Result<String>) {
-        self.message = outcome.unwrap_or_else(|error| error.to_string());
     }
 
     async fn press(
@@ -234,10 +221,10 @@ impl Board {
             (Mode::Peek(_), KeyCode::Char(' ')) if self.input.is_empty() => {
                 self.mode = Mode::Browse
             }
-            (
-                Mode::Peek(peek),
-                KeyCode::Up | KeyCode::Down | KeyCode::PageUp | KeyCode::PageDown,
-            ) => peek.scroll_by(key.code),
+            (Mode::Peek(peek), KeyCode::Up) => peek.scroll_down(-1),
+            (Mode::Peek(peek), KeyCode::Down) => peek.scroll_down(1),
+            (Mode::Peek(peek), KeyCode::PageUp) => peek.scroll_down(-PAGE),
+            (Mode::Peek(peek), KeyCode::PageDown) => peek.scroll_down(PAGE),
             (_, KeyCode::Esc) => (self.mode, self.input) = Default::default(),
             (_, KeyCode::Enter) => return self.submit(client, flags).await,
             (_, KeyCode::Backspace) => drop(self.input.pop()),
@@ -248,12 +235,8 @@ impl Board {
     }
 
     async fn browse(&mut self, code: KeyCode, client: &Client) -> Result<Option<Exit>> {
-        let chosen = self
-            .all
-            .iter()
-            .find(|record| Some(&record.id) == self.chosen.as_ref())
-            .cloned();
-        match (code, chosen) {
+        let is_chosen = |record: &&Record| Some(&record.id) == self.chosen.as_ref();
+        match (code, self.all.iter().find(is_chosen).cloned()) {
             (KeyCode::Esc, _) if !self.filter.is_empty() => self.filter.clear(),
             (KeyCode::Char('q') | KeyCode::Esc, _) => return Ok(Some(Exit::Quit)),
             (KeyCode::Up | KeyCode::Char('k'), _) => self.step(-1),
@@ -294,11 +277,10 @@ impl Board {
             }
             Mode::Peek(peek) => self.message = peek.answer(client, &line).await?,
             Mode::Dispatch if !line.is_empty() => {
-                let work = line
-                    .strip_prefix('!')
-                    .map_or(Work::Task(line.clone()), |line| {
-                        Work::Command(line.to_owned())
-                    });
+                let work = match line.strip_prefix('!') {
+                    Some(command) => Work::Command(command.to_owned()),
+                    None => Work::Task(line),
+                };
                 let setup = common::load(&flags.options())?;
                 let warnings = setup.warnings.join("; ");
                 let dispatch = Dispatch {
@@ -336,37 +318,20 @@ impl Peek {
         anstream::adapter::strip_str(text.trim_matches('\n')).to_string()
     }
 
-    fn scroll_by(&mut self, key: KeyCode) {
-        let rows = if matches!(key, KeyCode::Up | KeyCode::Down) {
-            1
-        } else {
-            PAGE
-        };
-        let is_down = matches!(key, KeyCode::Down | KeyCode::PageDown);
-        self.scroll = if is_down == self.record.waiting.is_some() {
-            self.scroll + rows
-        } else {
-            self.scroll.saturating_sub(rows)
-        };
+    fn scroll_down(&mut self, rows: isize) {
+        let is_request = self.record.waiting.is_some();
+        let away = if is_request { rows } else { -rows };
+        self.scroll = self.scroll.saturating_add_signed(away);
     }
 
     async fn answer(&self, client: &Client, line: &str) -> Result<String> {
-        let Some(Ask {
-            token,
-            topic: Topic::Approval(request),
-        }) = &self.record.waiting
-        else {
+        let topic = self.record.waiting.as_ref().map(|ask| &ask.topic);
+        let Some(Topic::Approval(request)) = topic else {
             return super::reply(client, &self.record, line).await;
         };
         let verdict = terminal::verdict(request, line);
-        let is_yes = !matches!(verdict, Approval::No(_));
-        anyhow::ensure!(
-            self.is_read || !is_yes,
-            "Scroll to the end of the request first."
-        );
-        client
-            .answer(&self.record.id, token, Answer::Verdict(verdict))
-            .await?;
-        Ok(if is_yes { "Approved." } else { "Denied." }.to_owned())
+        let may_answer = self.is_read || matches!(verdict, Approval::No(_));
+        anyhow::ensure!(may_answer, "Scroll to the end of the request first.");
+        super::answer(client, &self.record, verdict).await
     }
 }

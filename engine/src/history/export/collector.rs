@@ -70,11 +70,7 @@ impl Collector {
                 Ok(body) => return Ok(rejected(&body, warn)),
                 Err(Failure::Transient(error, asked)) if retries > 0 => {
                     if retries == self.retries {
-                        let mut cause: &dyn std::error::Error = &*error;
-                        while let Some(source) = cause.source() {
-                            cause = source;
-                        }
-                        warn(&format!("{cause}; trying again"));
+                        warn(&format!("{}; trying again", crate::root_cause(&*error)));
                     }
                     std::thread::sleep(asked.unwrap_or(pause).min(LONGEST_PAUSE));
                     (pause, retries) = (pause.saturating_mul(2), retries - 1);

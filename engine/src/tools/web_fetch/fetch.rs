@@ -1,6 +1,5 @@
 //! From an address to its text, by way of the call's network.
 
-use std::error::Error;
 use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8};
@@ -134,12 +133,8 @@ fn header(response: &Response, name: HeaderName) -> String {
     })
 }
 
-/// Names the deepest cause, since the outer ones say only that a request failed.
 fn failure(url: &Url, error: &reqwest::Error) -> ToolError {
-    let mut cause: &dyn Error = error;
-    while let Some(deeper) = cause.source() {
-        cause = deeper;
-    }
+    let cause = crate::root_cause(error);
     ToolError::new(format!("{url} could not be fetched: {cause}"))
 }
 

@@ -9,7 +9,7 @@ use hyper::{Method, Request, Response};
 use tokio::sync::Semaphore;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
-use crate::net::{NetError, Network};
+use crate::net::{NetError, Network, root_cause};
 
 /// Requests in flight at once. More wait their turn.
 const MAX_REQUESTS: usize = 64;
@@ -90,10 +90,7 @@ async fn send(network: &Network, request: Request<WasiBody>) -> Result<Response<
 }
 
 fn failure(error: reqwest::Error) -> Error {
-    let mut cause: &dyn std::error::Error = &error;
-    while let Some(deeper) = cause.source() {
-        cause = deeper;
-    }
+    let cause = root_cause(&error);
     match cause.downcast_ref().map(io::Error::kind) {
         Some(io::ErrorKind::ConnectionRefused) => Error::ConnectionRefused,
         _ if error.is_timeout() => Error::ConnectionTimeout,
