@@ -100,6 +100,7 @@ impl Args {
             read: self.read.clone(),
             write: self.write.clone(),
             net: self.net.clone(),
+            sign: false,
         };
         let milliseconds =
             |timeout: Duration| u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX);

@@ -146,6 +146,11 @@ pub fn approval(request: &ApprovalRequest) -> String {
                     .map(|item| field("wants", &format!("to {verb} {item}"))),
             );
         }
+        text.extend(
+            wanted
+                .sign
+                .then(|| field("wants", "to sign commits and tags as you")),
+        );
     }
     text += &field("sandbox", &request.sandbox);
     text.extend(request.allows.iter().map(|line| field("", line)));

@@ -56,12 +56,15 @@ pub struct Permissions {
     /// Hosts to reach.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub net: Vec<String>,
+    /// Whether to sign commits and tags with the user's key.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sign: bool,
 }
 
 impl Permissions {
     /// Whether nothing is asked for.
     pub fn is_empty(&self) -> bool {
-        self.read.is_empty() && self.write.is_empty() && self.net.is_empty()
+        self.read.is_empty() && self.write.is_empty() && self.net.is_empty() && !self.sign
     }
 }
 

@@ -4,7 +4,7 @@ use pest::Parser as _;
 
 use crate::error::LoadError;
 use crate::source::{File, Source};
-use crate::syntax::{CLAUSES, Grammar, Node, expected};
+use crate::syntax::{CLAUSES, Grammar, Node, TERMS, expected};
 
 const INDENT: &str = "    ";
 
@@ -46,8 +46,8 @@ impl<'a> Layout<'a> {
         if std::mem::take(&mut self.after_blank) && !at_start && !closes {
             self.text.push('\n');
         }
-        let continues =
-            self.open.last() != Some(&"[") && (self.after_comma || CLAUSES.contains(&first));
+        let continues = self.open.last() != Some(&"[")
+            && (self.after_comma || CLAUSES.contains(&first) || TERMS.contains(&first));
         let depth = self.open.len().saturating_sub(closes.into()) + usize::from(continues);
         self.text.push_str(&INDENT.repeat(depth));
         let width = self.width(first).filter(|_| !continues).unwrap_or(0);

@@ -121,6 +121,22 @@ impl HostPattern {
         !matches!(self.hosts, Hosts::Any | Hosts::Under(_)) && self.covers(host, port)
     }
 
+    /// Whether some endpoint is covered by both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let holds = |outer: &Self, inner: &Self| outer.hosts.contain(&inner.hosts.example());
+        (holds(self, other) || holds(other, self))
+            && self.port.is_none_or(|port| other.has_port(port))
+    }
+
+    /// The host that it covers and its port, if it has no wildcard. A range gives its first address.
+    pub fn literal(&self) -> Option<(Host, Option<u16>)> {
+        let host = match self.hosts {
+            Hosts::Any | Hosts::Under(_) => return None,
+            _ => self.hosts.example(),
+        };
+        Some((host, self.port))
+    }
+
     /// Whether it covers every host.
     pub fn is_any(&self) -> bool {
         self.hosts == Hosts::Any
@@ -195,6 +211,15 @@ impl Hosts {
                     width(start)
                 ),
             )),
+        }
+    }
+
+    fn example(&self) -> Host {
+        match self {
+            Self::Any => Host::Name(String::new()),
+            Self::Loopback => Host::Name("localhost".into()),
+            Self::Name(name) | Self::Under(name) => Host::Name(name.clone()),
+            Self::Range { start, .. } => Host::Address(*start),
         }
     }
 

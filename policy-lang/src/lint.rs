@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::decision::{Decision, Rule};
 use crate::error::{Diagnostic, Fault};
-use crate::grant::{Access, Denial, PathPattern, Ruling};
+use crate::grant::{Access, Denial, PathPattern, Ruling, SecretSource};
 use crate::host::HostPattern;
 use crate::line::Command;
 use crate::pattern::{Choice, CommandPattern, Invocation, Matcher, Slot};
@@ -57,6 +57,12 @@ impl Policy {
                         name.fault(format!("`{}` is never used", file.read(name)))
                             .help("name it in a rule, or remove it")
                     });
+                if let Kind::Sandbox(block) = &statement.kind {
+                    let misleading = self.misleading_grant(&file.read(&block.name));
+                    let fault =
+                        misleading.map(|(message, help)| block.name.fault(message).help(help));
+                    found.extend(fault.map(|fault| file.diagnostic(fault)));
+                }
                 let finding = by_place.remove(&(&*file.name, statement.line));
                 let fault = finding
                     .map(|(message, help)| Fault::new(message, statement.span.clone()).help(help));
@@ -70,13 +76,17 @@ impl Policy {
         let mut names = FxHashSet::default();
         for file in &self.compiled.files {
             for Statement { kind, .. } in &file.statements {
-                let (direct, settings) = match kind {
-                    Kind::Rule(rule) => (rule.patterns.as_slice(), rule.clauses.as_slice()),
+                let (direct, settings): (_, Vec<_>) = match kind {
+                    Kind::Rule(rule) => (rule.patterns.as_slice(), rule.clauses.iter().collect()),
                     Kind::Sandbox(block) => {
-                        (std::slice::from_ref(&block.base), block.grants.as_slice())
+                        let parts = block
+                            .grants
+                            .iter()
+                            .flat_map(|it| it.terms.iter().chain([&it.setting]));
+                        (std::slice::from_ref(&block.base), parts.collect())
                     }
-                    Kind::Let(list) => (list.values.as_slice(), [].as_slice()),
-                    Kind::Program { names, .. } => (names.as_slice(), [].as_slice()),
+                    Kind::Let(list) => (list.values.as_slice(), Vec::new()),
+                    Kind::Program { names, .. } => (names.as_slice(), Vec::new()),
                     _ => continue,
                 };
                 let values = settings.iter().flat_map(|setting| &setting.values);
@@ -85,6 +95,58 @@ impl Policy {
             }
         }
         names
+    }
+
+    /// A `secret` or an `only` that does not do what it seems to, and what to do.
+    fn misleading_grant(&self, sandbox: &str) -> Option<(String, &'static str)> {
+        let grant = self.sandbox(sandbox)?;
+        for secret in &grant.secrets {
+            let name = &secret.name;
+            // A sandbox that builds on this one may be the one to grant the host.
+            let holders = self
+                .compiled
+                .sandboxes
+                .iter()
+                .filter(|it| it.secrets.contains(secret));
+            let reached: Vec<_> = holders.flat_map(|it| &it.net).collect();
+            let is_reached = |host: &&HostPattern| reached.iter().any(|net| net.overlaps(host));
+            if let Some(host) = secret.hosts.iter().find(|host| !is_reached(host)) {
+                return Some((
+                    format!("no `net` grant covers {host}, which `{name}` is for"),
+                    "grant the host too",
+                ));
+            } else if grant.passes_variable(name) {
+                return Some((
+                    format!("`env` passes `{name}` on, but a command gets a dummy for a secret"),
+                    "leave it out of `env`",
+                ));
+            } else if let SecretSource::File(file) = &secret.source
+                && grant.path(file.root(), Access::Read) == Ruling::Granted
+                && !file.root().ends_with(".npmrc")
+                && !file.root().ends_with(".git/config")
+            {
+                return Some((
+                    format!("commands can read {file}, which holds the secret `{name}`"),
+                    "keep it in a protected file such as `./.env`, and grant no reading of that",
+                ));
+            }
+        }
+        let only = grant.only.iter().find(|only| {
+            let granted = grant.net.iter().filter(|host| **host == only.host);
+            granted.count()
+                > grant
+                    .only
+                    .iter()
+                    .filter(|other| other.host == only.host)
+                    .count()
+        })?;
+        Some((
+            format!(
+                "{} is also granted with no `only`, but the `only` still limits it",
+                only.host
+            ),
+            "remove one of the two grants",
+        ))
     }
 
     /// A rule one of whose patterns is wholly excepted, or wholly caught by something stricter.
@@ -194,7 +256,7 @@ impl Policy {
         let place = match () {
             () if head.decision != Decision::Allow || matcher.conditions.printing => return None,
             () if escapes => "with no sandbox".to_owned(),
-            () if sandbox.net.is_empty() && sandbox.sockets.is_empty() => return None,
+            () if !sandbox.reaches_out() => return None,
             () => format!("in `{}`, which reaches the network", sandbox.name),
         };
         let patterns = matcher.patterns.iter();

@@ -38,7 +38,7 @@ impl Policy {
         Some(Arc::clone(self.sandbox_at(place)))
     }
 
-    /// The `env` patterns of every sandbox: the variables whose values the log must not hold.
+    /// The `env` patterns and secrets of every sandbox: the variables whose values the log must not hold.
     pub fn granted_variables(&self) -> &[String] {
         &self.programs().passed
     }

@@ -7,7 +7,8 @@ use crate::compile::Subject;
 use crate::compile::cases::rules;
 use crate::decision::Decision;
 use crate::error::{Diagnostic, Fault};
-use crate::grant::{Access, Ruling, resolve};
+use crate::grant::{Access, Grant, Ruling, resolve};
+use crate::host::Host;
 use crate::line::Line;
 use crate::policy::Policy;
 use crate::rules::WORKSPACE;
@@ -57,7 +58,11 @@ impl Policy {
                 patterns => patterns,
             };
             for example in examples {
-                let verdict = self.try_example(&file.read(subject), &file.read(example));
+                let verdict = self.try_example(
+                    &file.read(subject),
+                    &file.read(example),
+                    sandboxes.first().map(|name| &**name),
+                );
                 let mut found: Vec<_> = verdict.grant.name.split('+').collect();
                 found.sort_unstable();
                 result.cases += 1;
@@ -75,13 +80,15 @@ impl Policy {
         }
     }
 
-    fn try_example(&self, tool: &str, example: &str) -> Verdict {
+    fn try_example(&self, tool: &str, example: &str, sandbox: Option<&str>) -> Verdict {
         let cwd = &self.places().workspace;
         let decide = |target| self.decide(&Call { tool, target });
         let path = &resolve(&self.places().anchor(example.as_ref(), cwd));
         let on_path = |access| decide(Target::Path { path, access });
         let (host, port) = endpoint(example);
-        let grant = self.sandbox_at(WORKSPACE);
+        let request = example.split_once(' ').filter(|_| tool == "net");
+        let named = request.and(sandbox).and_then(|name| self.sandbox(name));
+        let grant = named.as_ref().unwrap_or(self.sandbox_at(WORKSPACE));
         let refusal = match Subject::named(tool) {
             Some(Subject::Bash | Subject::Monitor) => {
                 return decide(Target::Line { text: example, cwd });
@@ -96,6 +103,9 @@ impl Policy {
                 Ruling::Protected(_) | Ruling::Own => Some("it is protected".to_owned()),
                 Ruling::Granted | Ruling::Unmentioned => None,
             },
+            Some(Subject::Net) if let Some((method, url)) = request => {
+                self.request_refusal(grant, method, url)
+            }
             Some(Subject::Net) => self
                 .host_denial(&host, port)
                 .map(|rule| format!("it is denied by {rule}")),
@@ -111,6 +121,24 @@ impl Policy {
             None => verdict.decision = Decision::Allow,
         }
         verdict
+    }
+
+    /// Why a sandbox would not send a request.
+    fn request_refusal(&self, grant: &Grant, method: &str, url: &str) -> Option<String> {
+        let (name, port) = endpoint(url);
+        if let Some(rule) = self.host_denial(&name, port) {
+            return Some(format!("it is denied by {rule}"));
+        }
+        let is_granted = |host: &Host| grant.net.iter().any(|net| net.covers(host, port));
+        let Some(host) = Host::parse(&name).filter(is_granted) else {
+            return Some("the sandbox has no `net` grant for it".to_owned());
+        };
+        // The path is taken as it is written, since parsing the URL would resolve its dot segments.
+        let place = url.split_once("://").map_or(url, |(_, rest)| rest);
+        let target = format!("/{}", place.split_once('/').map_or("", |(_, rest)| rest));
+        let only: Vec<_> = grant.requests_to(&host, port).collect();
+        (!only.is_empty() && !only.iter().any(|request| request.matches(method, &target)))
+            .then(|| "the host's `only` does not list it".to_owned())
     }
 }
 

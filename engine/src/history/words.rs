@@ -58,14 +58,15 @@ pub fn decided_by(decided: &Decided, workspace: &Path) -> impl fmt::Display {
 }
 
 /// What a grant request asked for, as verbs and their objects.
-pub fn wanted(decided: &Decided) -> impl Iterator<Item = (&'static str, &String)> {
-    let lists = decided
-        .wanted
-        .iter()
-        .flat_map(|Permissions { read, write, net }| {
-            [("read", read), ("write", write), ("net", net)]
-        });
-    lists.flat_map(|(verb, list)| list.iter().map(move |item| (verb, item)))
+pub fn wanted(decided: &Decided) -> impl Iterator<Item = (&'static str, &str)> {
+    let lists = decided.wanted.iter().flat_map(
+        |Permissions {
+             read, write, net, ..
+         }| { [("read", read), ("write", write), ("net", net)] },
+    );
+    let signs = decided.wanted.as_ref().is_some_and(|wanted| wanted.sign);
+    let items = lists.flat_map(|(verb, list)| list.iter().map(move |item| (verb, item.as_str())));
+    items.chain(signs.then_some(("sign", "commits and tags")))
 }
 
 /// How a run ended, and how long it took.

@@ -1,6 +1,7 @@
 //! Statements to rules. A mistake anywhere fails the whole load: no rule is ever skipped.
 
 pub(crate) mod cases;
+mod grants;
 mod rule;
 mod sandbox;
 mod scope;
@@ -159,7 +160,10 @@ impl<'a> Compiler<'a> {
         files: Vec<Arc<File>>,
         default: (Decision, Option<Rule>),
     ) -> Compiled {
-        let passed = self.sandboxes.iter().flat_map(|it| it.env.clone());
+        let passed = self.sandboxes.iter().flat_map(|it| {
+            let secrets = it.secrets.iter().map(|secret| &secret.name);
+            it.env.iter().chain(secrets).cloned()
+        });
         self.programs.passed = passed.collect();
         let is_guarded =
             self.declares_programs && files.iter().any(|file| file.layer == Layer::Managed);

@@ -7,8 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Compiler, scope};
 use crate::error::LoadError;
-use crate::grant::{Grant, Limits, PathPattern, PatternError};
-use crate::host::HostPattern;
+use crate::grant::{Grant, Limits};
 use crate::rules::READONLY;
 use crate::source::{File, Layer};
 use crate::syntax::{Kind, Sandbox, Setting};
@@ -16,7 +15,6 @@ use crate::syntax::{Kind, Sandbox, Setting};
 /// How many sandboxes may build on one another.
 const MAX_DEPTH: usize = 16;
 
-const GRANTS: [&str; 6] = ["read", "write", "net", "socket", "env", "limit"];
 const MILLISECONDS: &[(&str, u64)] = &[("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000)];
 #[rustfmt::skip]
 const BYTES: &[(&str, u64)] = &[
@@ -102,54 +100,6 @@ impl<'a> Compiler<'a> {
         self.scope.sandboxes.insert(file.read(&block.name), place);
         Ok(())
     }
-
-    fn grant(&self, file: &File, setting: &Setting, grant: &mut Grant) -> Result<(), LoadError> {
-        let key = file.read(&setting.key);
-        if key == "limit" {
-            let fault = setting.key.fault("`limit` takes names and amounts");
-            return Err(file.error(
-                fault.help("for example: limit time 10m, memory 4GiB, processes 512, output 1MiB"),
-            ));
-        }
-        if !GRANTS.contains(&&*key) {
-            return Err(file.error(
-                setting
-                    .key
-                    .fault(format!("a sandbox cannot grant `{key}`"))
-                    .suggest(&key, GRANTS),
-            ));
-        }
-        if setting.values.is_empty() {
-            return Err(file.error(
-                setting
-                    .key
-                    .fault(format!("`{key}` needs a string after it")),
-            ));
-        }
-        let path = |text: &str| PathPattern::parse(text, &self.places);
-        for value in self.scope.expand(file, &setting.values)? {
-            match &*key {
-                "read" => grant.read.push(value.parse(path)?),
-                "write" => grant.write.push(value.parse(path)?),
-                "socket" => grant.sockets.push(value.parse(path)?),
-                "net" => grant.net.push(value.parse(HostPattern::parse)?),
-                _ => grant.env.push(value.parse(variable)?),
-            }
-        }
-        Ok(())
-    }
-}
-
-fn variable(text: &str) -> Result<String, PatternError> {
-    if crate::shell::is_name(&text.replace('*', "_")) {
-        return Ok(text.to_owned());
-    }
-    Err(PatternError {
-        message: format!("`{text}` is not the name of a variable"),
-        help: Some(
-            "`env` passes on variables that are already set: env \"API_TOKEN\", \"BUILD_*\"".into(),
-        ),
-    })
 }
 
 fn limit(file: &File, setting: &Setting, limits: &mut Limits) -> Result<(), LoadError> {

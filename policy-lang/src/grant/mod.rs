@@ -5,7 +5,9 @@ mod glob;
 mod paths;
 mod pattern;
 pub mod protected;
+mod requests;
 mod ruling;
+mod secret;
 #[cfg(test)]
 mod tests;
 
@@ -17,9 +19,11 @@ pub use self::case::Case;
 pub use self::glob::name_matches;
 pub use self::paths::{SHARED_DIRS, Trace, beneath, resolve, trace, within};
 pub use self::pattern::PathPattern;
+pub use self::requests::{Only, RequestPattern};
 pub use self::ruling::Ruling;
+pub use self::secret::{Secret, SecretSource};
 pub use crate::error::PatternError;
-use crate::{ExecRules, HostPattern, Rule};
+use crate::{ExecRules, Host, HostPattern, Rule};
 
 /// The two directories that path patterns are anchored to. Both have their symlinks resolved.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,6 +115,14 @@ pub struct Grant {
     pub write: Vec<PathPattern>,
     /// Hosts to reach.
     pub net: Vec<HostPattern>,
+    /// Limits on some of those hosts. One that is covered is sent only what they allow, whatever else grants it.
+    pub only: Vec<Only>,
+    /// Credentials that the proxy puts in place of their dummies.
+    pub secrets: Vec<Secret>,
+    /// Hosts to log in to with the user's SSH keys.
+    pub ssh: Vec<HostPattern>,
+    /// Whether git may sign with the user's key.
+    pub sign: bool,
     /// Unix sockets to connect to.
     pub sockets: Vec<PathPattern>,
     /// More variables to pass on, by name; `*` matches any run of characters.
@@ -132,6 +144,10 @@ impl Grant {
             read: Vec::new(),
             write: Vec::new(),
             net: Vec::new(),
+            only: Vec::new(),
+            secrets: Vec::new(),
+            ssh: Vec::new(),
+            sign: false,
             sockets: Vec::new(),
             env: Vec::new(),
             limits: Limits::default(),
@@ -153,6 +169,10 @@ impl Grant {
             read: merged(&self.read, &other.read),
             write: merged(&self.write, &other.write),
             net: merged(&self.net, &other.net),
+            only: merged(&self.only, &other.only),
+            secrets: merged(&self.secrets, &other.secrets),
+            ssh: merged(&self.ssh, &other.ssh),
+            sign: self.sign || other.sign,
             sockets: merged(&self.sockets, &other.sockets),
             env: merged(&self.env, &other.env),
             limits: self.limits.union(other.limits),
@@ -161,22 +181,36 @@ impl Grant {
         }
     }
 
-    /// Whether it has an `env`, `net` or `socket` grant, or lifts a protection, that `other` lacks.
+    /// Whether it grants anything that `other` lacks, other than ordinary paths.
     pub fn has_privilege_beyond(&self, other: &Self) -> bool {
         let lifts_more = |(path, access)| other.path(path, access) != Ruling::Granted;
-        self.env.iter().any(|name| !other.env.contains(name))
-            || self.net.iter().any(|host| !other.net.contains(host))
-            || self
-                .sockets
-                .iter()
-                .any(|path| !other.sockets.contains(path))
+        exceeds(&self.env, &other.env)
+            || exceeds(&self.net, &other.net)
+            || exceeds(&self.only, &other.only)
+            || exceeds(&self.secrets, &other.secrets)
+            || exceeds(&self.ssh, &other.ssh)
+            || exceeds(&self.sockets, &other.sockets)
+            || (self.sign && !other.sign)
             || self.lifted().any(lifts_more)
     }
 
     /// Whether a call under it can change anything beyond its private `$TMPDIR`.
     pub fn can_change(&self) -> bool {
-        self.base == Base::Workspace
-            || !(self.write.is_empty() && self.net.is_empty() && self.sockets.is_empty())
+        self.base == Base::Workspace || !self.write.is_empty() || self.sign || self.reaches_out()
+    }
+
+    /// Whether it grants any host or socket.
+    pub fn reaches_out(&self) -> bool {
+        !(self.net.is_empty() && self.ssh.is_empty() && self.sockets.is_empty())
+    }
+
+    /// The requests that an endpoint is limited to. There are none if no `only` covers it.
+    pub fn requests_to(&self, host: &Host, port: u16) -> impl Iterator<Item = &RequestPattern> {
+        let covering = self
+            .only
+            .iter()
+            .filter(move |only| only.host.covers(host, port));
+        covering.flat_map(|only| &only.requests)
     }
 
     /// Whether one of its `env` patterns names this variable.
@@ -192,7 +226,15 @@ impl Grant {
         };
         let reaches = (self.base == Base::Workspace || self.net.is_empty()).then_some(reaches);
         let lifted: Vec<_> = self.lifted().map(|(path, _)| path.display()).collect();
-        [
+        let only = self.only.iter().map(|Only { host, requests }| {
+            let requests: Vec<_> = requests.iter().map(ToString::to_string).collect();
+            format!("requests to {host}: only {}", requests.join(", "))
+        });
+        let secrets = self
+            .secrets
+            .iter()
+            .map(|secret| format!("uses, but cannot read: {secret}"));
+        let reach = [
             line(
                 "read",
                 Some("the workspace, the system, toolchains"),
@@ -200,13 +242,17 @@ impl Grant {
             ),
             line("write", Some(writes), &self.write),
             line("network", reaches, &self.net),
+        ];
+        let rest = [
+            line("logs in by SSH as you to", None, &self.ssh),
+            self.sign
+                .then(|| "signs as you: commits and tags".to_owned()),
             line("sockets", None, &self.sockets),
             line("variables", None, &self.env),
             line("protection lifted", None, &lifted),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
+        ];
+        let first = reach.into_iter().flatten().chain(only).chain(secrets);
+        first.chain(rest.into_iter().flatten()).collect()
     }
 }
 
@@ -231,6 +277,10 @@ impl Limits {
             output: self.output.max(other.output),
         }
     }
+}
+
+fn exceeds<T: PartialEq>(first: &[T], second: &[T]) -> bool {
+    first.iter().any(|item| !second.contains(item))
 }
 
 fn merged<T: Clone + PartialEq>(first: &[T], second: &[T]) -> Vec<T> {

@@ -52,6 +52,10 @@ impl Policy {
             wider.net.push(self.requested_host(text)?);
             asked.push(format!("reach {text}"));
         }
+        if wanted.sign {
+            wider.sign = true;
+            asked.push("sign commits and tags with your key".into());
+        }
         if asked.is_empty() {
             asked.push("keep the sandbox it has".into());
         }

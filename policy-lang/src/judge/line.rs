@@ -212,7 +212,7 @@ impl Policy {
         }
     }
 
-    /// One command must not get another's variables, hosts, sockets or protected paths.
+    /// One command must not get another's variables, secrets, hosts, sockets or protected paths.
     fn check_borrowing(&self, line: &Line, united: &Arc<Grant>, findings: &mut [Finding<'_>]) {
         if !united.has_privilege_beyond(self.sandbox_at(READONLY)) {
             return;

@@ -87,7 +87,7 @@ fn wanted(nodes: &[Node], starts_line: bool) -> (String, &'static [&'static str]
 fn describe(node: Node) -> Option<&'static str> {
     Some(match node {
         Node::string => "a string",
-        Node::name | Node::setting | Node::limit => "a name",
+        Node::name | Node::setting | Node::grant | Node::limit => "a name",
         Node::number => "a number",
         Node::subject => "a tool or a resource",
         Node::clause | Node::clause_word | Node::printing => "a clause",

@@ -21,6 +21,9 @@ mod grammar {
 /// The words that start a clause of a rule.
 pub(crate) const CLAUSES: &[&str] = &["with", "without", "except", "in", "because", "printing"];
 
+/// The words that qualify a grant.
+pub(crate) const TERMS: &[&str] = &["only", "from", "for"];
+
 /// A name, a number or a string, as a place in the text.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Token {
@@ -58,8 +61,15 @@ pub(crate) enum Kind {
 pub(crate) struct Sandbox {
     pub name: Token,
     pub base: Token,
-    pub grants: Vec<Setting>,
+    pub grants: Vec<GrantSyntax>,
     pub limits: Vec<Setting>,
+}
+
+/// A line of a sandbox, and the [`TERMS`] after it.
+#[derive(Debug)]
+pub(crate) struct GrantSyntax {
+    pub setting: Setting,
+    pub terms: Vec<Setting>,
 }
 
 #[derive(Debug)]
@@ -227,10 +237,15 @@ impl Builder<'_> {
 
     fn sandbox(&self, parts: Parts<'_>) -> Sandbox {
         let mut names = self.values(parts.clone()).into_iter();
+        let grants = parts.clone().filter(|part| part.as_rule() == Node::grant);
+        let grants = grants.map(Pair::into_inner).map(|parts| GrantSyntax {
+            terms: self.settings(parts.clone(), Node::term),
+            setting: self.setting(parts),
+        });
         Sandbox {
             name: names.next().unwrap_or_default(),
             base: names.next().unwrap_or_default(),
-            grants: self.settings(parts.clone(), Node::setting),
+            grants: grants.collect(),
             limits: self.settings(parts, Node::limit),
         }
     }

@@ -15,5 +15,6 @@ mod manual;
 mod oracle;
 mod presets;
 mod sandboxes;
+mod secrets;
 mod support;
 mod tooling;

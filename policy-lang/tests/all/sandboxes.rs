@@ -13,6 +13,7 @@ fn request(policy: &Policy, read: &str, write: &str, net: &str) -> Verdict {
         read: list(read),
         write: list(write),
         net: list(net),
+        sign: false,
     };
     policy.decide_grant(&policy.readonly(), &wanted, &policy.places().workspace)
 }
