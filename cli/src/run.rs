@@ -214,7 +214,7 @@ fn flag_for(refusal: &Refusal) -> Option<String> {
         Op::Read => "--read",
         Op::Write => "--write",
         Op::Connect => "--net",
-        Op::Exec | Op::Signal => return None,
+        Op::Exec | Op::Signal | Op::Sign => return None,
     };
     let target = shlex::try_quote(&refusal.target).ok()?;
     refusal

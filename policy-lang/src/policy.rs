@@ -7,7 +7,7 @@ use sha2::{Digest as _, Sha256};
 use crate::compile::{self, Compiled};
 use crate::decision::{Decision, Rule};
 use crate::error::LoadError;
-use crate::grant::{Grant, Places};
+use crate::grant::{Grant, Places, Secret};
 use crate::programs::{NO_ADDITIONS, Programs};
 use crate::rules::READONLY;
 use crate::source::Sources;
@@ -41,6 +41,14 @@ impl Policy {
     /// The `env` patterns and secrets of every sandbox: the variables whose values the log must not hold.
     pub fn granted_variables(&self) -> &[String] {
         &self.programs().passed
+    }
+
+    /// The secrets of every sandbox.
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        self.compiled
+            .sandboxes
+            .iter()
+            .flat_map(|sandbox| &sandbox.secrets)
     }
 
     /// The built-in `readonly` sandbox, under this policy's resource rules.

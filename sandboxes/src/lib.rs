@@ -4,6 +4,7 @@
 //! [`Sandbox`], through which commands, file tools and plugins reach every file. A
 //! [`process::Launcher`] starts commands in one, and its [`Recorder`] collects the [`Report`].
 
+mod broker;
 mod content;
 mod environment;
 mod fault;
@@ -21,10 +22,13 @@ mod scratch;
 pub mod secrets;
 mod state_file;
 mod sys;
+#[cfg(feature = "http")]
+mod tls;
 mod unconfined;
 #[cfg(feature = "wasi")]
 pub mod wasi;
 
+pub use broker::known_values;
 pub use fs::{Reader, Sandbox, SandboxSession};
 pub use options::SessionOptions;
-pub use report::{Connection, Op, Recorder, Refusal, Report};
+pub use report::{Connection, Hint, Op, Recorder, Refusal, Report, Use};

@@ -25,6 +25,8 @@ pub enum Op {
     Exec,
     /// Reaching into a process outside the sandbox.
     Signal,
+    /// Signing with the user's key.
+    Sign,
 }
 
 impl std::fmt::Display for Op {
@@ -35,6 +37,7 @@ impl std::fmt::Display for Op {
             Self::Connect => "connect",
             Self::Exec => "exec",
             Self::Signal => "signal",
+            Self::Sign => "sign",
         })
     }
 }
@@ -68,6 +71,45 @@ pub struct Connection {
     pub allowed: bool,
 }
 
+/// A use of a `secret`, `only`, `ssh` or `sign` grant. Each `target` is a `host:port`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "grant", rename_all = "lowercase")]
+pub enum Use {
+    /// A request carried a secret's real value.
+    Secret {
+        /// The secret.
+        name: String,
+        /// Its source as the policy writes it, unless that is a variable.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        from: Option<String>,
+        /// Where it went.
+        target: String,
+    },
+    /// An `only` let a request through.
+    Only {
+        /// The pattern that it matched.
+        request: String,
+        /// Where it went.
+        target: String,
+    },
+    /// ssh was connected to a host.
+    Ssh {
+        /// The host.
+        target: String,
+    },
+    /// A commit or a tag was signed.
+    Sign,
+}
+
+/// Something that the caller should be told, though nothing was refused.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Hint {
+    /// What to say.
+    pub text: String,
+    /// Set if it matters only to a call that tried to use this secret, which the sandbox could not see.
+    pub only_if_used: Option<String>,
+}
+
 /// What a call did. Each list is bounded and free of repeats.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
@@ -79,6 +121,10 @@ pub struct Report {
     pub programs: BTreeSet<PathBuf>,
     /// The connections that were made or refused.
     pub connections: BTreeSet<Connection>,
+    /// The credentials that were used for it, and the `only` patterns that it needed.
+    pub used: BTreeSet<Use>,
+    /// What the caller should be told.
+    pub hints: BTreeSet<Hint>,
     /// Whether a list was cut short.
     pub truncated: bool,
 }
@@ -113,6 +159,14 @@ impl Recorder {
     /// Notes a connection.
     pub fn connection(&self, connection: Connection) {
         self.note(|report| &mut report.connections, connection);
+    }
+
+    pub(crate) fn used(&self, used: Use) {
+        self.note(|report| &mut report.used, used);
+    }
+
+    pub(crate) fn hint(&self, hint: Hint) {
+        self.note(|report| &mut report.hints, hint);
     }
 
     /// Takes what `other` has noted, in place of its own notes, for a process that outlives single calls.

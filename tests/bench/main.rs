@@ -13,6 +13,10 @@
 mod calls;
 mod harness;
 mod paths;
+mod proxy;
+#[allow(dead_code, reason = "the benchmarks do not look at requests")]
+#[path = "../e2e/secrets/server.rs"]
+mod server;
 mod sessions;
 #[allow(dead_code, reason = "the benchmarks need only the scratch world")]
 #[path = "../e2e/support.rs"]
@@ -22,13 +26,14 @@ mod work;
 
 type Group = (&'static str, fn());
 
-const GROUPS: [Group; 10] = [
+const GROUPS: [Group; 11] = [
     ("warm", calls::warm),
     ("cold", calls::cold),
     ("peers", calls::peers),
     ("building", work::building),
     ("trees", work::trees),
     ("streams", work::streams),
+    ("proxy", proxy::opened),
     ("search", tools::search),
     ("files", tools::files),
     ("paths", paths::paths),

@@ -28,6 +28,7 @@ mod policy;
 mod redaction;
 mod run;
 mod search;
+mod secrets;
 mod settings;
 mod soak;
 mod support;

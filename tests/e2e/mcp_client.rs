@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::secrets::server::Server;
 use crate::support::{ALLOW, SECRET, World, finish, tool_use};
 
 /// A server of one revision, whose one tool runs its argument in the server's own shell.
@@ -121,4 +122,25 @@ fn a_server_that_has_only_the_newer_revision_works_too() {
         world.gate(ALLOW).call(TOOL, line("echo $REVISION")).text,
         "said newer"
     );
+}
+
+#[test]
+fn a_server_uses_a_secret_without_holding_it() {
+    let mut world = World::new();
+    let api = Server::start(&mut world, "https");
+    world.env.insert("API_TOKEN".into(), SECRET.into());
+    configure(&world, "sandbox = 'api'");
+    let mut gate = world.gate(&format!(
+        "default allow\nsandbox api from readonly {{ {} }}",
+        api.grants("")
+    ));
+    let reply = gate.call(
+        TOOL,
+        line(&format!(
+            "curl -sS -H Key:$API_TOKEN {}; printf %.8s $API_TOKEN",
+            api.url
+        )),
+    );
+    assert_eq!(reply.text, "said servedtoolgate");
+    assert_eq!(api.field("key"), [SECRET]);
 }

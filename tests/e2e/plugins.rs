@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
+use crate::secrets::server::Server;
 use crate::support::{ALLOW, Gate, Reply, SECRET, World};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/plugins");
@@ -153,4 +154,21 @@ fn a_new_plugin_has_a_sound_manifest_and_overwrites_nothing() {
     world.write("my-tool/src/main.rs", "mine");
     assert_ne!(world.cli(&["plugin", "new", "my-tool"]).status, Some(0));
     assert_eq!(world.read("my-tool/src/main.rs"), "mine");
+}
+
+#[test]
+fn a_plugin_uses_a_secret_without_holding_it_and_is_held_to_only() {
+    let (mut world, _) = with("probe");
+    let api = Server::start(&mut world, "http");
+    let host = &api.host;
+    world.write("../.npmrc", format!("//{host}/:_authToken={SECRET}"));
+    let mut gate = world.gate(&format!(
+        "sandbox s from readonly {{\n net \"{host}\" only \"GET /**\"\n\
+         secret \"KEY\" from \"~/.npmrc\" for \"{host}\"\n}}\nallow plugin__probe in s\n",
+    ));
+    let mut probe = |action: &str| gate.call("plugin__probe", json!({"do": action}));
+    assert!(probe("env KEY").text.starts_with("toolgate"));
+    assert_eq!(probe(&format!("get {host}")).text.trim(), "200 served");
+    assert!(probe(&format!("post {host} data")).refused("connect", host));
+    assert_eq!(api.field("authorization"), [format!("Bearer {SECRET}")]);
 }

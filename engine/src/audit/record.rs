@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 use toolgate_policy::Decision;
-use toolgate_sandboxes::{Connection, Refusal};
+use toolgate_sandboxes::{Connection, Refusal, Use};
 
 /// Who is writing: the same in every record of a session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,6 +148,9 @@ pub struct Ended {
     /// Its connections, made or refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub connections: Vec<Connection>,
+    /// The credentials that were used for it, and the `only` patterns that it needed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub used: Vec<Use>,
     /// What the sandbox refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refused: Vec<Refusal>,

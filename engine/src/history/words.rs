@@ -7,6 +7,7 @@ use std::path::Path;
 use serde_json::Value;
 use toolgate_policy::tools::ToolSpec;
 use toolgate_policy::{Decision, Permissions};
+use toolgate_sandboxes::Use;
 
 use crate::Refusal;
 use crate::audit::{Decided, Decider, Ended, Kind, Status};
@@ -105,11 +106,23 @@ pub fn effects<'a>(
     );
     let made = ended.connections.iter().filter(|to| to.allowed);
     let reached = made.map(|to| ("reached", to.target.as_str().into()));
+    let used = ended.used.iter().filter_map(|used| match used {
+        Use::Secret { name, target, .. } => {
+            Some(("sent", format!("the secret {name} to {target}").into()))
+        }
+        Use::Ssh { target } => Some(("logged in", format!("to {target} by SSH").into())),
+        Use::Sign => Some(("signed", "with the user's key".into())),
+        Use::Only { .. } => None,
+    });
     let changed = changed(ended).map(|path| ("changed", near(path, workspace).into()));
     let more = ended
         .truncated
         .then(|| ("and more", "than one record lists".into()));
-    refused.chain(reached).chain(changed).chain(more)
+    refused
+        .chain(reached)
+        .chain(used)
+        .chain(changed)
+        .chain(more)
 }
 
 /// The paths that a run changed. Git's objects, whose names tell a reader nothing, count as one.

@@ -1,11 +1,11 @@
-//! The step that asks the approver: about a call before it runs, or about a host while it does.
+//! The step that asks the approver: about a call before it runs, or about a host or a signature while it does.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use toolgate_policy::{Access, Decision, Permissions};
-use toolgate_sandboxes::net::AskHost;
+use toolgate_sandboxes::net::Ask;
 use toolgate_sandboxes::{Op, Reader, Refusal};
 
 use super::deny::Step;
@@ -48,7 +48,7 @@ pub(super) fn escalate_trial(state: &mut CallState, refused: Vec<Refusal>) -> St
         match refusal.op {
             Op::Write => wanted.write.push(refusal.target.clone()),
             Op::Connect => wanted.net.push(refusal.target.clone()),
-            Op::Signal => {}
+            Op::Signal | Op::Sign => {}
             Op::Read | Op::Exec => continue,
         }
         let to = if refusal.op == Op::Connect { " to" } else { "" };
@@ -141,24 +141,20 @@ fn is_free_to_read(state: &CallState) -> bool {
     ruling.is_ok_and(|ruling| ruling.verdict.decision == Decision::Allow)
 }
 
-/// What the proxy calls when a command of `state` reaches for a host that its sandbox does not name.
-pub(super) fn host_asker(state: &Arc<CallState>) -> AskHost {
+/// What the proxy calls when a command of `state` wants a host or a signature that its sandbox does not give.
+pub(super) fn asker(state: &Arc<CallState>) -> Ask {
     let state = Arc::clone(state);
-    Arc::new(move |host| {
-        ask_about_host(Arc::clone(&state), host)
+    Arc::new(move |wanted| {
+        ask_for_more(Arc::clone(&state), wanted)
             .map(|asked| asked.is_ok())
             .boxed()
     })
 }
 
-async fn ask_about_host(running: Arc<CallState>, host: String) -> Step<()> {
+async fn ask_for_more(running: Arc<CallState>, wanted: Permissions) -> Step<()> {
     let mut ruling = running.ruling.clone();
-    // The call itself is allowed by now: only the host is in question.
+    // The call itself is allowed by now: only the addition is in question.
     ruling.verdict.decision = Decision::Allow;
-    let wanted = Permissions {
-        net: vec![host],
-        ..Permissions::default()
-    };
     let mut state = (*running).clone();
     state.judge.request(&mut ruling, wanted, &state.call.cwd);
     state.set_ruling(ruling);

@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock};
 use tokio_util::sync::CancellationToken;
 use toolgate_policy::grant::Base;
 use toolgate_policy::{Decision, Grant};
-use toolgate_sandboxes::Sandbox;
 use toolgate_sandboxes::net::Network;
 use toolgate_sandboxes::process::Confinement;
+use toolgate_sandboxes::{Sandbox, known_values};
 
 use super::deny::{CANCELLED, Step};
 use super::state::CallState;
@@ -77,6 +77,10 @@ impl Permit {
             sandbox: state.judge.sandboxes.sandbox(grant),
             network: OnceLock::new(),
         };
+        // Those of every sandbox, since a value can also lie in a file that this call prints.
+        for known in known_values(state.judge.policy.secrets(), &permit.sandbox) {
+            permit.conceal(&known.real, &known.dummy);
+        }
         record::start(state, permit.sandbox_name(), tier, durability)
             .map_err(|error| failed(&error))?;
         Ok(permit)
@@ -119,7 +123,7 @@ impl Permit {
     pub fn network(&self) -> &Network {
         self.network.get_or_init(|| {
             let may_ask = self.grant().base == Base::Workspace && self.approver().is_some();
-            let ask = may_ask.then(|| approve::host_asker(&self.state));
+            let ask = may_ask.then(|| approve::asker(&self.state));
             Network::new(self.sandbox.clone(), ask)
         })
     }

@@ -52,6 +52,7 @@ pub(super) fn outcome(
         programs: as_text(&report.programs),
         changed: as_text(&report.changed),
         connections: report.connections.iter().cloned().collect(),
+        used: report.used.iter().cloned().collect(),
         refused: report.refused.clone(),
         truncated: report.truncated,
     };

@@ -76,6 +76,14 @@ impl Reader {
         &self.0.planner.grant
     }
 
+    pub(crate) fn options(&self) -> &crate::SessionOptions {
+        &self.0.planner.session.options
+    }
+
+    pub(crate) fn session(&self) -> SandboxSession {
+        SandboxSession(Arc::clone(&self.0.planner.session))
+    }
+
     /// Where refusals and changes are recorded.
     pub fn recorder(&self) -> &Recorder {
         &self.0.recorder

@@ -25,6 +25,8 @@ pub(super) struct Shared {
     pub record: WorkspaceRecord,
     pub listings: Listings,
     host: OnceLock<Host>,
+    #[cfg(feature = "http")]
+    authority: OnceLock<Result<crate::tls::Authority, rcgen::Error>>,
     private_dirs: OnceLock<[PathBuf; 2]>,
 }
 
@@ -41,6 +43,8 @@ impl SandboxSession {
             listings: Listings::new(record.with_extension("listings")),
             record: WorkspaceRecord::new(record),
             host: OnceLock::new(),
+            #[cfg(feature = "http")]
+            authority: OnceLock::new(),
             private_dirs: OnceLock::new(),
             options,
         }))
@@ -54,6 +58,21 @@ impl SandboxSession {
     /// The session's `$TMPDIR`, which every one of its sandboxes can write.
     pub fn temp_dir(&self) -> io::Result<&Path> {
         self.0.scratch.temp_dir()
+    }
+
+    /// Whether git's configuration, the user's or the workspace's, says anything of signing.
+    pub(crate) fn user_signs(&self) -> bool {
+        self.0.host().is_ok_and(|host| host.signs)
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn authority(&self) -> io::Result<&crate::tls::Authority> {
+        let made = self
+            .0
+            .authority
+            .get_or_init(|| crate::tls::Authority::new(&self.0.options));
+        made.as_ref()
+            .map_err(|error| io::Error::other(error.clone()))
     }
 }
 

@@ -92,6 +92,8 @@ pub struct Host {
     pub filtered: Vec<(PathBuf, &'static dyn Format)>,
     /// The user's own git configuration, which every repository inherits.
     pub git_settings: git::Settings,
+    /// Whether that, or the workspace's, says anything of signing.
+    pub signs: bool,
     pub shares: Vec<Share>,
 }
 
@@ -115,6 +117,7 @@ impl Host {
                 .chain(cargo_configs(options, &home))
                 .collect(),
             shares: downloads::shares(options, &home),
+            signs: git_settings.mention_signing() || repository.mention_signing(),
             git_dirs,
             git_settings,
         };

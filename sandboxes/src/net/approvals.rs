@@ -1,4 +1,4 @@
-//! The hosts that one call was given beyond its grant, and the asking for them.
+//! What one call was given beyond its grant, and the asking for it.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -6,8 +6,9 @@ use std::sync::Arc;
 use futures_util::future::{BoxFuture, FutureExt, Shared};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
+use toolgate_policy::Permissions;
 
-use super::AskHost;
+use super::Ask;
 use super::endpoint::Endpoint;
 
 /// The most hosts that one call may ask about, so that it cannot bury the approver in prompts.
@@ -16,13 +17,14 @@ pub(super) const MAX_QUESTIONS: usize = 32;
 type Answer = Shared<BoxFuture<'static, bool>>;
 
 pub(super) struct Approvals {
-    ask: Option<AskHost>,
-    answers: Mutex<HashMap<Endpoint, Answer>>,
+    ask: Option<Ask>,
+    /// For each endpoint, and under `None` for signing.
+    answers: Mutex<HashMap<Option<Endpoint>, Answer>>,
     public: Mutex<HashSet<Endpoint>>,
 }
 
 impl Approvals {
-    pub fn new(ask: Option<AskHost>) -> Self {
+    pub fn new(ask: Option<Ask>) -> Self {
         Self {
             ask,
             answers: Mutex::default(),
@@ -44,27 +46,44 @@ impl Approvals {
 
     /// Whether the approver has said yes to exactly this endpoint.
     pub fn is_approved(&self, endpoint: &Endpoint) -> bool {
-        self.answers.lock().get(endpoint).and_then(Shared::peek) == Some(&true)
+        self.answers
+            .lock()
+            .get(&Some(endpoint.clone()))
+            .and_then(Shared::peek)
+            == Some(&true)
     }
 
     /// Asks once for each endpoint. Connections that arrive meanwhile wait for the same answer.
     pub async fn ask(&self, endpoint: &Endpoint) -> bool {
-        match self.question(endpoint) {
+        match self.question(Some(endpoint.clone())) {
             Some(answer) => answer.await,
             None => false,
         }
     }
 
-    fn question(&self, endpoint: &Endpoint) -> Option<Answer> {
+    /// Asks once for the call, so that a rebase is one question.
+    pub async fn ask_to_sign(&self) -> bool {
+        match self.question(None) {
+            Some(answer) => answer.await,
+            None => false,
+        }
+    }
+
+    fn question(&self, about: Option<Endpoint>) -> Option<Answer> {
         let ask = self.ask.as_ref()?;
         let mut answers = self.answers.lock();
-        if !answers.contains_key(endpoint) && answers.len() < MAX_QUESTIONS {
+        if !answers.contains_key(&about) && answers.len() < MAX_QUESTIONS {
             // A task of its own, so that the prompt outlives a client that times out and tries again.
-            let (ask, target) = (Arc::clone(ask), endpoint.to_string());
-            let prompt = AbortOnDropHandle::new(tokio::spawn(async move { ask(target).await }));
+            let wanted = Permissions {
+                net: about.iter().map(Endpoint::to_string).collect(),
+                sign: about.is_none(),
+                ..Permissions::default()
+            };
+            let ask = Arc::clone(ask);
+            let prompt = AbortOnDropHandle::new(tokio::spawn(async move { ask(wanted).await }));
             let answer = prompt.map(|answer| answer.unwrap_or(false));
-            answers.insert(endpoint.clone(), answer.boxed().shared());
+            answers.insert(about.clone(), answer.boxed().shared());
         }
-        answers.get(endpoint).cloned()
+        answers.get(&about).cloned()
     }
 }

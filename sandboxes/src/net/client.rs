@@ -3,21 +3,75 @@
 use std::error::Error;
 use std::io;
 
+use http_body_util::BodyExt;
+use hyper::header::{HeaderValue, USER_AGENT};
+use reqwest::ResponseBuilderExt;
 use url::Url;
 
 use super::endpoint::Endpoint;
+use super::origin::Origin;
 use super::uplink::{CONNECT_TIMEOUT, Route};
 use super::{NetError, Network};
 
+const NAME: &str = concat!("toolgate/", env!("CARGO_PKG_VERSION"));
+
 impl Network {
-    /// A request that goes only to addresses that have been checked, and follows no redirect.
-    pub async fn request(
+    /// Sends a request, only to addresses that have been checked, and follows no redirect. As for a
+    /// command, `only` holds, and a secret takes the place of its dummy in the headers.
+    pub async fn send(&self, request: reqwest::Request) -> Result<reqwest::Response, NetError> {
+        self.deliver(request, false).await
+    }
+
+    /// [`Network::send`], with the host's secret as a bearer token if it has one.
+    pub async fn send_logged_in(
         &self,
-        method: reqwest::Method,
-        url: Url,
-    ) -> Result<reqwest::RequestBuilder, NetError> {
-        let route = self.route(&Endpoint::of(&url)?, url.scheme()).await?;
-        Ok(route.client(&url)?.request(method, url))
+        request: reqwest::Request,
+    ) -> Result<reqwest::Response, NetError> {
+        self.deliver(request, true).await
+    }
+
+    async fn deliver(
+        &self,
+        request: reqwest::Request,
+        as_bearer: bool,
+    ) -> Result<reqwest::Response, NetError> {
+        let url = request.url().clone();
+        let endpoint = Endpoint::of(&url)?;
+        let route = self.route(&endpoint, url.scheme()).await?;
+        let mut origin = Origin::new(self, endpoint, route);
+        if !origin.is_inspected() {
+            origin.note_strays(request.headers());
+            return Ok(origin
+                .route
+                .client(&url)?
+                .execute(request)
+                .await
+                .map_err(io::Error::other)?);
+        }
+        (origin.is_tls, origin.as_bearer) = (url.scheme() == "https", as_bearer);
+        let mut request =
+            hyper::Request::<reqwest::Body>::try_from(request).map_err(io::Error::other)?;
+        request
+            .headers_mut()
+            .entry(USER_AGENT)
+            .or_insert(HeaderValue::from_static(NAME));
+        let response = origin
+            .send(request.map(|body| body.map_err(io::Error::other).boxed_unsync()))
+            .await?;
+        let (mut head, body) = response.into_parts();
+        head.extensions.extend(
+            hyper::Response::builder()
+                .url(url)
+                .body(())
+                .map_err(io::Error::other)?
+                .into_parts()
+                .0
+                .extensions,
+        );
+        Ok(
+            hyper::Response::from_parts(head, reqwest::Body::wrap_stream(body.into_data_stream()))
+                .into(),
+        )
     }
 }
 
@@ -50,14 +104,10 @@ impl Route {
 }
 
 /// The start of every HTTP client in toolgate, with TLS set up. It checks no address.
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but builds without CMake"
-)]
 pub fn http_client() -> reqwest::ClientBuilder {
     // An embedding program may have chosen a provider already, and then that one serves.
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    reqwest::Client::builder().user_agent(concat!("toolgate/", env!("CARGO_PKG_VERSION")))
+    let _ = crate::tls::provider().install_default();
+    reqwest::Client::builder().user_agent(NAME)
 }
 
 /// The innermost cause of a failed request. The layers above it say only that it failed, and

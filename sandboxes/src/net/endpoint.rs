@@ -18,6 +18,12 @@ impl Endpoint {
         Host::parse(host).map(|host| Self { host, port })
     }
 
+    /// The host as a certificate names it: an IPv6 address has no brackets.
+    #[cfg(feature = "http")]
+    pub fn bare_host(&self) -> String {
+        self.host.to_string().replace(['[', ']'], "")
+    }
+
     pub fn of(url: &Url) -> io::Result<Self> {
         url.host_str()
             .zip(url.port_or_known_default())

@@ -1,104 +1,253 @@
-//! The proxy's side of HTTP: tunnels for `CONNECT`, and plain requests passed on.
+//! The proxy's side of a command's connection: requests, tunnels, and tunnels that must be opened.
 
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::{Either, Empty, Full};
-use hyper::body::{Body, Incoming};
-use hyper::header::{self, HeaderMap, HeaderValue};
+use futures_util::{StreamExt, TryStreamExt};
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Frame, Incoming};
+use hyper::header::{self, HeaderValue};
 use hyper::service::service_fn;
-use hyper::upgrade::{self, OnUpgrade, Upgraded};
-use hyper::{Method, Request, Response, StatusCode, Uri};
-use hyper_util::client::proxy::matcher::Intercept;
+use hyper::upgrade::{self, OnUpgrade};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional_with_sizes};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
+use tokio::sync::Mutex;
+use tokio_util::codec::{BytesCodec, FramedRead};
 
+use super::desk::Desk;
 use super::endpoint::Endpoint;
+use super::mask::Mask;
+use super::origin::{Body, Link, Origin, Stream, TUNNEL_BUFFER, buffered};
 use super::uplink::Route;
 use super::{NetError, Network};
+use crate::Op;
 
-/// Large enough that a download costs few system calls.
-const TUNNEL_BUFFER: usize = 64 << 10;
+/// The first byte of a TLS connection.
+const TLS_HANDSHAKE: u8 = 22;
+/// How long the last word of a WebSocket's message waits for the rest of a secret.
+const WEBSOCKET_PATIENCE: Duration = Duration::from_millis(5);
 
-/// Headers that describe one hop. hyper itself frames each hop's body.
-const HOP_HEADERS: &[&str] = &[
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "upgrade",
-];
-
-type Reply = Response<Either<Incoming, Full<Bytes>>>;
-
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
-
-/// A tunnel that starts once the response to its `CONNECT` has been sent.
-struct Tunnel {
-    near: OnUpgrade,
-    far: Box<dyn Stream>,
+/// What one connection of a command is doing.
+#[derive(Default)]
+struct Exchange<'a> {
+    /// Where its latest request went.
+    origin: Option<Origin<'a>>,
+    /// The command's end of the connection, once that request has had its answer.
+    near: Option<OnUpgrade>,
+    /// Whether it is inside a tunnel to `origin`, and so cannot name another.
+    is_fixed: bool,
 }
 
 pub(super) struct Forwarder {
     pub network: Network,
+    pub desk: Desk,
     pub on_refusal: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Forwarder {
-    /// Serves one connection of a command. Its failures are the command's to notice.
-    pub async fn serve(&self, stream: TcpStream) {
-        let tunnel = Mutex::new(None);
+    /// Serves a connection to the proxy. Its failures are the command's to notice.
+    pub async fn serve(&self, stream: impl Stream + 'static) -> io::Result<()> {
+        match self.converse(Box::new(stream), Exchange::default()).await? {
+            Some((near, origin)) => self.carry(near, origin).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Serves a connection that a command made straight to an address that it may reach.
+    pub async fn intercept(
+        &self,
+        stream: impl Stream + 'static,
+        address: SocketAddr,
+    ) -> io::Result<()> {
+        let mut origin = Origin::new(&self.network, address.into(), Route::Direct(vec![address]));
+        origin.fresh = Some(origin.connect(true).await?);
+        self.carry(Box::new(stream), origin).await
+    }
+
+    /// Answers requests until the connection ends or becomes a tunnel, which is returned.
+    async fn converse<'a>(
+        &'a self,
+        stream: Box<dyn Stream>,
+        exchange: Exchange<'a>,
+    ) -> io::Result<Option<(Box<dyn Stream>, Origin<'a>)>> {
+        let exchange = Mutex::new(exchange);
         let service = service_fn(|request| async {
-            let reply = self.answer(request, &tunnel).await;
+            let reply = self.answer(request, &mut *exchange.lock().await).await;
             Ok::<_, Infallible>(reply.unwrap_or_else(|error| self.explain(&error)))
         });
-        let _ = hyper::server::conn::http1::Builder::new()
+        hyper::server::conn::http1::Builder::new()
             .preserve_header_case(true)
             .half_close(true)
             .auto_date_header(false)
             .serve_connection(TokioIo::new(stream), service)
             .with_upgrades()
-            .await;
-        if let Some(Tunnel { near, mut far }) = tunnel.into_inner()
-            && let Ok(near) = near.await
-        {
-            let near = &mut TokioIo::new(near);
-            let _ =
-                copy_bidirectional_with_sizes(near, &mut far, TUNNEL_BUFFER, TUNNEL_BUFFER).await;
-        }
+            .await
+            .map_err(io::Error::other)?;
+        let Exchange {
+            origin: Some(mut origin),
+            near: Some(near),
+            ..
+        } = exchange.into_inner()
+        else {
+            return Ok(None);
+        };
+        let near = Box::new(TokioIo::new(near.await.map_err(io::Error::other)?));
+        let Some((far, mask)) = origin.upgraded.take() else {
+            return Ok(Some((near, origin)));
+        };
+        relay_websocket(
+            near,
+            TokioIo::new(far.await.map_err(io::Error::other)?),
+            mask,
+        )
+        .await?;
+        Ok(None)
     }
 
-    async fn answer(
+    async fn answer<'a>(
+        &'a self,
+        mut request: Request<Incoming>,
+        exchange: &mut Exchange<'a>,
+    ) -> Result<Response<Body>, NetError> {
+        let origin = match (&mut exchange.origin, destination(&request)) {
+            (Some(origin), _) if exchange.is_fixed => origin,
+            (_, None) => {
+                let (status, answer) = self.desk.answer(&self.network, request).await?;
+                return Ok(reply(status, answer));
+            }
+            // TRACE is answered with the request itself, which would hold the upstream proxy's password.
+            _ if request.method() == Method::TRACE => {
+                return Ok(reply(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    "toolgate: TRACE is not passed on\n",
+                ));
+            }
+            (slot, Some(endpoint)) => {
+                let is_tunnel = request.method() == Method::CONNECT;
+                let route = self
+                    .network
+                    .route(&endpoint, if is_tunnel { "https" } else { "http" })
+                    .await?;
+                let origin = slot.insert(Origin::new(&self.network, endpoint, route));
+                if is_tunnel {
+                    origin.fresh = Some(origin.connect(true).await?);
+                    exchange.near = Some(upgrade::on(request));
+                    return Ok(Response::default());
+                }
+                origin
+            }
+        };
+        let near = upgrade::on(&mut request);
+        let response = origin
+            .send(request.map(|body| body.map_err(io::Error::other).boxed_unsync()))
+            .await?;
+        exchange.near = origin.upgraded.is_some().then_some(near);
+        Ok(response)
+    }
+
+    /// Carries a tunnel. If it must be inspected, whichever end speaks first shows what is in it.
+    async fn carry(&self, near: Box<dyn Stream>, mut origin: Origin<'_>) -> io::Result<()> {
+        let Link { stream: far, local } = origin.fresh.take().ok_or(io::ErrorKind::NotConnected)?;
+        if !origin.is_inspected() {
+            self.network.note_unread(&origin.endpoint);
+            return relay(near, far).await;
+        }
+        let (mut near, mut far) = (buffered(near), tokio::io::BufReader::new(far));
+        let start = tokio::select! {
+            start = near.fill_buf() => start?,
+            _ = far.fill_buf() => &[0],
+        };
+        origin.is_tls = start.first() == Some(&TLS_HANDSHAKE);
+        if !origin.is_tls && !is_http(start) {
+            if origin.limits().is_empty() {
+                return relay(near, far).await;
+            } else if !start.is_empty() {
+                self.refuse_tunnel(
+                    &origin,
+                    "it has an `only`, so it may be sent nothing but HTTP/1",
+                );
+            }
+            return Ok(());
+        }
+        origin.fresh = Some(Link {
+            stream: Box::new(far),
+            local,
+        });
+        let near: Box<dyn Stream> = match origin.is_tls {
+            true => self.open_tls(near, &mut origin).await?,
+            false => Box::new(near),
+        };
+        let exchange = Exchange {
+            origin: Some(origin),
+            near: None,
+            is_fixed: true,
+        };
+        self.converse(near, exchange).await.map(drop)
+    }
+
+    /// Answers a command's TLS as the host that it is connecting to.
+    #[cfg(feature = "http")]
+    async fn open_tls(
         &self,
-        request: Request<Incoming>,
-        tunnel: &Mutex<Option<Tunnel>>,
-    ) -> Result<Reply, NetError> {
-        let Some(endpoint) = destination(&request) else {
-            let advice = "this is a proxy: send CONNECT host:port, or a whole http:// URL";
-            return Ok(text(StatusCode::BAD_REQUEST, advice));
-        };
-        if request.method() != Method::CONNECT {
-            let route = self.network.route(&endpoint, "http").await?;
-            return Ok(pass_on(request, &endpoint, &route).await?);
+        near: impl Stream + 'static,
+        origin: &mut Origin<'_>,
+    ) -> io::Result<Box<dyn Stream>> {
+        let hello = tokio_rustls::LazyConfigAcceptor::new(Default::default(), near).await?;
+        // A direct connection to `localhost` arrives as an address.
+        if origin.endpoint.host.is_loopback()
+            && let Some(name) = hello
+                .client_hello()
+                .server_name()
+                .and_then(toolgate_policy::Host::parse)
+            && let named = (Endpoint {
+                host: name,
+                port: origin.endpoint.port,
+            })
+            && named.host.is_loopback()
+            && self.network.inspects(&named)
+        {
+            origin.endpoint = named;
         }
-        let route = self.network.route(&endpoint, "https").await?;
-        let stream = route.connect().await?;
-        let far: Box<dyn Stream> = match &route {
-            Route::Direct(_) => Box::new(stream),
-            Route::Upstream(proxy) => Box::new(dig(stream, &endpoint, proxy).await?),
-        };
-        let near = upgrade::on(request);
-        *tunnel.lock() = Some(Tunnel { near, far });
-        Ok(Response::new(Either::Right(Full::default())))
+        let config = self
+            .network
+            .sandbox
+            .session()
+            .authority()?
+            .server(&origin.endpoint.bare_host())?;
+        let opened = hello.into_stream(config).await.inspect_err(|error| {
+            let text = format!(
+                "A program gave up on TLS with {} ({error}). toolgate reads that connection, so the program must \
+                 speak HTTP/1.1 and trust the roots in $SSL_CERT_FILE.",
+                origin.endpoint
+            );
+            self.network.sandbox.recorder().hint(crate::Hint { text, only_if_used: None });
+        });
+        Ok(Box::new(opened?))
     }
 
-    fn explain(&self, error: &NetError) -> Reply {
+    #[cfg(not(feature = "http"))]
+    async fn open_tls(
+        &self,
+        _: impl Stream,
+        origin: &mut Origin<'_>,
+    ) -> io::Result<Box<dyn Stream>> {
+        self.refuse_tunnel(
+            origin,
+            "`secret` and `only` need toolgate's `http` feature for HTTPS",
+        );
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn refuse_tunnel(&self, origin: &Origin<'_>, why: &str) {
+        self.network
+            .refuse_outright(Op::Connect, &origin.endpoint, why.into());
+        (self.on_refusal)();
+    }
+
+    fn explain(&self, error: &NetError) -> Response<Body> {
         let status = match error {
             NetError::Refused(_) => {
                 (self.on_refusal)();
@@ -106,7 +255,7 @@ impl Forwarder {
             }
             NetError::Os(_) => StatusCode::BAD_GATEWAY,
         };
-        text(status, &error.to_string())
+        reply(status, format!("toolgate: {error}\n"))
     }
 }
 
@@ -121,95 +270,53 @@ fn destination(request: &Request<Incoming>) -> Option<Endpoint> {
     Endpoint::parse(uri.host()?, port)
 }
 
-/// Sends a plain request on, addressed to exactly the endpoint that was judged.
-async fn pass_on(
-    mut request: Request<Incoming>,
-    endpoint: &Endpoint,
-    route: &Route,
-) -> io::Result<Reply> {
-    let authority = match endpoint.port {
-        80 => endpoint.host.to_string(),
-        _ => endpoint.to_string(),
-    };
-    let path = request.uri().path();
-    let query = request.uri().query().map(|query| format!("?{query}"));
-    let mut target = format!("{path}{}", query.unwrap_or_default());
-    drop_hop_headers(request.headers_mut());
-    // TRACE is answered with the request itself, which would hold the upstream proxy's password.
-    if request.method() == Method::TRACE {
-        return Ok(text(
-            StatusCode::METHOD_NOT_ALLOWED,
-            "TRACE is not passed on",
-        ));
-    }
-    if let Route::Upstream(proxy) = route {
-        target = format!("http://{authority}{target}");
-        authorize(request.headers_mut(), proxy);
-    }
-    address(&mut request, &target, &authority)?;
-    let mut response = exchange(route.connect().await?, request).await?;
-    drop_hop_headers(response.headers_mut());
-    Ok(response.map(Either::Left))
+/// Whether a connection starts with a method and a path. `PRI *`, which starts HTTP/2, has no path.
+fn is_http(start: &[u8]) -> bool {
+    let method = start
+        .iter()
+        .take_while(|byte| byte.is_ascii_uppercase())
+        .count();
+    method > 0 && matches!(start.get(method..), Some([] | [b' '] | [b' ', b'/', ..]))
 }
 
-/// Has the upstream proxy open a tunnel.
-async fn dig(
-    stream: TcpStream,
-    endpoint: &Endpoint,
-    proxy: &Intercept,
-) -> io::Result<TokioIo<Upgraded>> {
-    let mut request = Request::new(Empty::<Bytes>::new());
-    *request.method_mut() = Method::CONNECT;
-    let authority = endpoint.to_string();
-    address(&mut request, &authority, &authority)?;
-    authorize(request.headers_mut(), proxy);
-    let response = exchange(stream, request).await?;
-    if !response.status().is_success() {
-        let message = format!("the upstream proxy answered {}", response.status());
-        return Err(io::Error::other(message));
-    }
-    let far = upgrade::on(response).await.map_err(io::Error::other)?;
-    Ok(TokioIo::new(far))
-}
-
-/// One request on a connection of its own, which ends when the response is read or dropped.
-async fn exchange<B>(stream: TcpStream, request: Request<B>) -> io::Result<Response<Incoming>>
-where
-    B: Body<Data = Bytes> + Send + 'static,
-    B::Error: std::error::Error + Send + Sync,
-{
-    let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
-        .preserve_header_case(true)
-        .title_case_headers(true)
-        .handshake(TokioIo::new(stream))
+pub(super) async fn relay(mut near: impl Stream, mut far: impl Stream) -> io::Result<()> {
+    copy_bidirectional_with_sizes(&mut near, &mut far, TUNNEL_BUFFER, TUNNEL_BUFFER)
         .await
-        .map_err(io::Error::other)?;
-    tokio::spawn(connection.with_upgrades());
-    sender.send_request(request).await.map_err(io::Error::other)
+        .map(drop)
 }
 
-/// The `Host` header is overwritten, or a shared server could be made to serve a site that was not granted.
-fn address<B>(request: &mut Request<B>, target: &str, authority: &str) -> io::Result<()> {
-    *request.uri_mut() = target.parse::<Uri>().map_err(io::Error::other)?;
-    let host = HeaderValue::from_str(authority).map_err(io::Error::other)?;
-    request.headers_mut().insert(header::HOST, host);
-    Ok(())
+/// A server's messages are sent as they are, so a value can be replaced in them without reading frames.
+async fn relay_websocket(near: impl Stream, far: impl Stream, mask: Mask) -> io::Result<()> {
+    let ((mut from_near, mut to_near), (from_far, mut to_far)) =
+        (tokio::io::split(near), tokio::io::split(far));
+    let outward = async {
+        tokio::io::copy(&mut from_near, &mut to_far).await?;
+        to_far.shutdown().await
+    };
+    let inward = async {
+        let chunks = FramedRead::with_capacity(from_far, BytesCodec::new(), TUNNEL_BUFFER);
+        let frames = mask.frames(
+            chunks.map_ok(|chunk| Frame::data(chunk.freeze())),
+            WEBSOCKET_PATIENCE,
+        );
+        let mut frames = std::pin::pin!(frames);
+        while let Some(frame) = frames.next().await {
+            to_near
+                .write_all(&frame?.into_data().unwrap_or_default())
+                .await?;
+            to_near.flush().await?;
+        }
+        to_near.shutdown().await
+    };
+    tokio::try_join!(outward, inward).map(drop)
 }
 
-fn authorize(headers: &mut HeaderMap, proxy: &Intercept) {
-    if let Some(credentials) = proxy.basic_auth() {
-        headers.insert(header::PROXY_AUTHORIZATION, credentials.clone());
-    }
-}
-
-fn drop_hop_headers(headers: &mut HeaderMap) {
-    for name in HOP_HEADERS {
-        headers.remove(*name);
-    }
-}
-
-fn text(status: StatusCode, message: &str) -> Reply {
-    let mut reply = Response::new(Either::Right(format!("toolgate: {message}\n").into()));
+fn reply(status: StatusCode, text: impl Into<bytes::Bytes>) -> Response<Body> {
+    let mut reply = Response::new(
+        Full::new(text.into())
+            .map_err(io::Error::other)
+            .boxed_unsync(),
+    );
     *reply.status_mut() = status;
     let plain = HeaderValue::from_static("text/plain; charset=utf-8");
     reply.headers_mut().insert(header::CONTENT_TYPE, plain);

@@ -3,14 +3,24 @@
 //! A [`Network`] is the one judge of endpoints, for the supervisor, the [`Proxy`], WebFetch and
 //! plugins. It judges a name before looking it up, so that a refused name never reaches DNS. It
 //! then judges each address that the name leads to, and only those that pass are connected to.
+//!
+//! A command's connection goes `proxy` → `forward` → `origin`. A tunnel is carried unread unless its
+//! host has a `secret` or an `only`. Then `origin` judges each request, and has the secrets put in.
 
 mod approvals;
 #[cfg(feature = "http")]
 mod client;
+mod desk;
 mod endpoint;
 mod forward;
+mod headers;
+mod mask;
+mod origin;
+mod peer;
 mod proxy;
 mod rules;
+#[cfg(feature = "ssh")]
+mod ssh;
 #[cfg(test)]
 pub(crate) mod tests;
 mod uplink;
@@ -21,6 +31,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use futures_util::future::BoxFuture;
+use toolgate_policy::{HostPattern, Permissions};
 use url::Url;
 
 use self::approvals::Approvals;
@@ -32,10 +43,11 @@ pub use self::rules::is_private;
 use self::rules::{Objection, Rules};
 use self::uplink::Route;
 pub use self::uplink::{Resolver, Uplink};
-use crate::{Connection, Op, Refusal, Sandbox};
+use crate::broker::Broker;
+use crate::{Connection, Hint, Op, Refusal, Sandbox};
 
-/// Asks whether a call may reach a `host:port` that its grant does not name.
-pub type AskHost = Arc<dyn Fn(String) -> BoxFuture<'static, bool> + Send + Sync>;
+/// Asks whether a running call may have more than its grant: one `host:port`, or signing.
+pub type Ask = Arc<dyn Fn(Permissions) -> BoxFuture<'static, bool> + Send + Sync>;
 
 /// Why an endpoint was not reached.
 #[derive(Debug, thiserror::Error)]
@@ -59,6 +71,9 @@ impl From<Refusal> for NetError {
 pub struct Network {
     sandbox: Sandbox,
     approvals: Arc<Approvals>,
+    broker: Arc<Broker>,
+    /// Hosts that count as granted too. Only the network of an SSH connection has any.
+    also: Vec<HostPattern>,
     uplink: Uplink,
 }
 
@@ -70,8 +85,10 @@ impl fmt::Debug for Network {
 
 impl Network {
     /// Applies the grant of `sandbox`. `ask` is consulted for a host that is neither granted nor denied.
-    pub fn new(sandbox: Sandbox, ask: Option<AskHost>) -> Self {
+    pub fn new(sandbox: Sandbox, ask: Option<Ask>) -> Self {
         Self {
+            broker: Arc::new(Broker::new(sandbox.clone())),
+            also: Vec::new(),
             sandbox,
             approvals: Arc::new(Approvals::new(ask)),
             uplink: Uplink::default(),
@@ -96,10 +113,27 @@ impl Network {
         }
     }
 
-    /// Judges a direct connection to an address, without waiting.
+    /// Judges a direct connection to an address, without waiting. If [`Network::must_intercept`]
+    /// holds, the connection may then be made only by way of the proxy.
     pub fn admit(&self, address: SocketAddr) -> Result<(), Refusal> {
         let endpoint = Endpoint::from(address);
         self.settle(&endpoint, self.rules().judge_host(&endpoint))
+    }
+
+    /// Whether a direct connection to an address must be read, for a `secret` or an `only`.
+    pub fn must_intercept(&self, address: SocketAddr) -> bool {
+        self.inspects(&address.into())
+    }
+
+    /// Notes a direct connection that was not read.
+    pub(crate) fn note_direct(&self, address: SocketAddr) {
+        self.note_unread(&address.into());
+    }
+
+    /// The dummy of each of the grant's secrets, under its name.
+    #[cfg(feature = "wasi")]
+    pub(crate) fn dummies(&self) -> Vec<(std::ffi::OsString, std::ffi::OsString)> {
+        self.broker.dummies()
     }
 
     /// Judges a connection to one of the session's own servers, which needs no grant.
@@ -125,6 +159,43 @@ impl Network {
     /// Must be called inside a tokio runtime, which will serve it.
     pub fn proxy(&self, on_refusal: Box<dyn Fn() + Send + Sync>) -> io::Result<Proxy> {
         Proxy::new(self.clone(), on_refusal)
+    }
+
+    fn inspects(&self, Endpoint { host, port }: &Endpoint) -> bool {
+        let grant = self.sandbox.grant();
+        grant
+            .secrets
+            .iter()
+            .any(|secret| secret.is_for(host, *port))
+            || grant.requests_to(host, *port).next().is_some()
+    }
+
+    /// A connection that is not read may carry a dummy, and the caller would then wonder why it failed.
+    fn note_unread(&self, endpoint: &Endpoint) {
+        let secrets = self.sandbox.grant().secrets.iter();
+        for secret in secrets
+            .filter_map(|secret| self.broker.grant_for(secret, &endpoint.host, endpoint.port))
+        {
+            let text = format!(
+                "{endpoint} has no secret for {}, so if it was sent that, it got the dummy. To send it the real \
+                 value, the user can add this to the sandbox in the policy: {secret}",
+                secret.name
+            );
+            self.sandbox.recorder().hint(Hint {
+                text,
+                only_if_used: Some(secret.name),
+            });
+        }
+    }
+
+    /// This network, as if `hosts` had a `net` grant.
+    #[cfg(feature = "ssh")]
+    fn granting(&self, hosts: &[HostPattern]) -> Self {
+        Self {
+            also: hosts.to_vec(),
+            approvals: Arc::new(Approvals::new(None)),
+            ..self.clone()
+        }
     }
 
     /// The way to an endpoint, if the policy lets this call go there.
@@ -179,6 +250,7 @@ impl Network {
     fn rules(&self) -> Rules<'_> {
         Rules {
             grant: self.sandbox.grant(),
+            also: &self.also,
             approvals: &self.approvals,
         }
     }
@@ -206,6 +278,18 @@ impl Network {
             grantable: objection.is_grantable(),
         };
         self.note(target, address, false);
+        self.sandbox.recorder().refused(refusal.clone());
+        refusal
+    }
+
+    /// Notes a refusal that no grant request could lift.
+    fn refuse_outright(&self, op: Op, target: &dyn fmt::Display, why: String) -> Refusal {
+        let refusal = Refusal {
+            op,
+            target: target.to_string(),
+            why,
+            grantable: false,
+        };
         self.sandbox.recorder().refused(refusal.clone());
         refusal
     }

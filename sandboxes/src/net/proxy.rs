@@ -15,7 +15,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{SockaddrStorage, connect};
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Network;
@@ -55,6 +55,7 @@ impl Proxy {
         Ok(Self {
             forwarder: Arc::new(Forwarder {
                 network,
+                desk: Default::default(),
                 on_refusal,
             }),
             runtime: Handle::try_current().map_err(io::Error::other)?,
@@ -70,6 +71,16 @@ impl Proxy {
 
     /// Whether a connection to `address` is meant for it.
     pub fn is_at(&self, address: SocketAddr) -> bool {
+        #[cfg(feature = "ssh")]
+        if self
+            .forwarder
+            .desk
+            .ssh
+            .at(address.ip().to_canonical())
+            .is_some()
+        {
+            return true;
+        }
         canonical(address) == ADDRESS
     }
 
@@ -88,6 +99,11 @@ impl Proxy {
         variables.into_iter().map(owned).collect()
     }
 
+    /// Adds the variables that `secret`, `only`, `ssh` and `sign` need. Of two with one name, the later counts.
+    pub fn lend_credentials(&self, variables: &mut Vec<(OsString, OsString)>) -> io::Result<()> {
+        self.forwarder.network.broker.equip(variables, ADDRESS)
+    }
+
     /// The options that point Java to it. Java announces them at every start, so a call that could
     /// reach no host gets none.
     pub fn java_options(&self) -> Option<&'static str> {
@@ -96,23 +112,60 @@ impl Proxy {
             .then_some(JAVA_OPTIONS)
     }
 
-    /// Connects a command's TCP socket to the proxy, in place of its own `connect`. Callable from any thread.
-    pub fn attach(&self, socket: BorrowedFd<'_>) -> io::Result<()> {
-        let room = Arc::clone(&self.room).try_acquire_owned();
-        let room = room.map_err(|_| Errno::ECONNREFUSED)?;
+    /// Connects a command's TCP socket to the proxy, in place of its own `connect` to `address`. That
+    /// is [the proxy's](Self::is_at), or one that it was admitted to. Callable from any thread.
+    pub fn attach(&self, socket: BorrowedFd<'_>, address: SocketAddr) -> io::Result<()> {
+        let (room, address) = (self.reserve()?, canonical(address));
         let stream = join(socket)?;
         stream.set_nonblocking(true)?;
         stream.set_nodelay(true)?;
         let forwarder = Arc::clone(&self.forwarder);
-        let serving = async move {
-            if let Ok(stream) = tokio::net::TcpStream::from_std(stream) {
-                forwarder.serve(stream).await;
+        self.spawn(room, async move {
+            let stream = tokio::net::TcpStream::from_std(stream)?;
+            #[cfg(feature = "ssh")]
+            if let Some(destination) = forwarder.desk.ssh.at(address.ip()) {
+                let far = super::ssh::connect_to(&forwarder.network, &destination).await;
+                return super::forward::relay(stream, far.map_err(io::Error::other)?).await;
             }
-            drop(room);
-        };
-        let open = self.open.token().clone();
-        self.runtime.spawn(open.run_until_cancelled_owned(serving));
+            match address {
+                ADDRESS => forwarder.serve(stream).await,
+                _ => forwarder.intercept(stream, address).await,
+            }
+        });
         Ok(())
+    }
+
+    /// Connects a command's Unix socket to the SSH agent at `path`, if one of the call's is there.
+    #[cfg(feature = "ssh")]
+    pub fn attach_agent(&self, socket: BorrowedFd<'_>, path: &std::path::Path) -> io::Result<bool> {
+        let Some(destination) = self.forwarder.desk.ssh.behind(path) else {
+            return Ok(false);
+        };
+        let (room, stream) = (self.reserve()?, super::ssh::join(socket)?);
+        let sandbox = self.forwarder.network.sandbox.clone();
+        self.spawn(room, async move {
+            destination
+                .serve_agent(&sandbox, tokio::net::UnixStream::from_std(stream)?)
+                .await
+        });
+        Ok(true)
+    }
+
+    fn reserve(&self) -> Result<OwnedSemaphorePermit, Errno> {
+        Arc::clone(&self.room)
+            .try_acquire_owned()
+            .map_err(|_| Errno::ECONNREFUSED)
+    }
+
+    /// Serves a connection until the call ends. Its failures are the command's to notice.
+    fn spawn(
+        &self,
+        room: OwnedSemaphorePermit,
+        serving: impl Future<Output = io::Result<()>> + Send + 'static,
+    ) {
+        let open = self.open.token().clone();
+        self.runtime
+            .spawn(open.run_until_cancelled_owned(async move { (serving.await, drop(room)) }));
     }
 }
 

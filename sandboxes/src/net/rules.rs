@@ -57,6 +57,8 @@ fn because(rule: &Rule) -> String {
 /// A grant, with what has been approved beyond it.
 pub(super) struct Rules<'a> {
     pub grant: &'a Grant,
+    /// Hosts that count as granted too, for an SSH connection.
+    pub also: &'a [HostPattern],
     pub approvals: &'a Approvals,
 }
 
@@ -68,7 +70,10 @@ impl Rules<'_> {
         })?;
         if self.is_named(endpoint) {
             Ok(())
-        } else if !covered(&self.grant.net, endpoint) && !self.approvals.allows_public(endpoint) {
+        } else if !covered(&self.grant.net, endpoint)
+            && !covered(self.also, endpoint)
+            && !self.approvals.allows_public(endpoint)
+        {
             Err(Objection::NotGranted)
         } else if is_private(&endpoint.host) {
             Err(Objection::Private(endpoint.host.clone()))
@@ -125,7 +130,9 @@ impl Rules<'_> {
     }
 
     fn is_named(&self, endpoint: &Endpoint) -> bool {
-        named(&self.grant.net, endpoint) || self.approvals.is_approved(endpoint)
+        named(&self.grant.net, endpoint)
+            || named(self.also, endpoint)
+            || self.approvals.is_approved(endpoint)
     }
 }
 

@@ -103,6 +103,14 @@ pub(super) enum Route {
 }
 
 impl Route {
+    /// The addresses that it may lead to, if they are known.
+    pub fn addresses(&self) -> &[SocketAddr] {
+        match self {
+            Self::Direct(addresses) => addresses,
+            Self::Upstream(_) => &[],
+        }
+    }
+
     /// Connects to the endpoint, or to the upstream proxy.
     pub async fn connect(&self) -> io::Result<TcpStream> {
         let connecting = async {

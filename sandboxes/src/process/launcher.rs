@@ -147,12 +147,26 @@ pub struct Running {
 impl Running {
     async fn start(
         thread: CallThread,
-        command: Command,
+        mut command: Command,
         context: Option<Arc<CallContext>>,
     ) -> Result<Self, LaunchError> {
         let environment = context.as_deref().map(CallContext::environment).transpose();
         let environment =
             environment.map_err(|error| LaunchError::step("prepare the sandbox", error))?;
+        // A command's variables replace the sandbox's, but git's settings add up.
+        for (name, own) in command
+            .env
+            .iter_mut()
+            .filter(|(name, _)| name == "GIT_CONFIG_PARAMETERS")
+        {
+            if let Some((_, given)) = environment
+                .iter()
+                .flatten()
+                .rfind(|(known, _)| known == name)
+            {
+                own.extend([" ".as_ref(), given.as_os_str()]);
+            }
+        }
         let bounds = Bounds::new(
             command.timeout,
             context

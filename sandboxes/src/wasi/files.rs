@@ -14,6 +14,7 @@ use nix::sys::time::TimeSpec;
 use super::names;
 use crate::Sandbox;
 use crate::fs::{At, Metadata, PathError};
+use crate::net::Network;
 
 /// A guest's descriptors are the engine's, and it must not use them up.
 pub(super) const MAX_OPEN_FILES: usize = 120;
@@ -40,6 +41,8 @@ pub(super) type Times = [TimeSpec; 2];
 
 pub(super) struct Files {
     sandbox: Sandbox,
+    /// Knows the dummies of the grant's secrets.
+    network: Network,
     root: Option<Arc<File>>,
     /// The guest's `$TMPDIR`, once it has been told.
     temporary: Option<PathBuf>,
@@ -48,9 +51,10 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub fn new(sandbox: Sandbox) -> Self {
+    pub fn new(network: &Network) -> Self {
         Self {
-            sandbox,
+            sandbox: network.sandbox().clone(),
+            network: network.clone(),
             root: None,
             temporary: None,
             open: Vec::new(),
@@ -60,7 +64,9 @@ impl Files {
     /// A command's environment, but for what is not Unicode. It is worked out on demand, since that
     /// makes `$TMPDIR` and most guests never ask.
     pub fn environment(&mut self) -> io::Result<Vec<(String, String)>> {
-        let variables = self.sandbox.environment()?.into_iter();
+        let (mut variables, dummies) = (self.sandbox.environment()?, self.network.dummies());
+        variables.retain(|(name, _)| dummies.iter().all(|(secret, _)| secret != name));
+        let variables = variables.into_iter().chain(dummies);
         let variables: Vec<_> = variables
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             // Go takes its directory from `PWD`.

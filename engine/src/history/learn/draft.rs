@@ -175,6 +175,7 @@ fn sandbox(name: &str, needs: &Needs) -> Vec<String> {
     ] {
         lines.extend(wrapped(&format!("    {verb}"), items));
     }
+    lines.extend(needs.lines.iter().map(|line| format!("    {line}")));
     lines.push("}".to_owned());
     lines
 }

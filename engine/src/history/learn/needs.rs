@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use toolgate_policy::grant::{PathPattern, Ruling};
-use toolgate_policy::{Access, Grant, Host, HostPattern, Places};
+use toolgate_policy::{Access, Grant, Host, HostPattern, Places, quote_string};
+use toolgate_sandboxes::{Op, Use};
 
 use crate::audit::Kind;
 use crate::history::calls::Call;
@@ -19,6 +20,8 @@ pub struct Needs {
     pub net: BTreeSet<String>,
     pub write: BTreeSet<String>,
     pub read: BTreeSet<String>,
+    /// The `secret`, `ssh` and `sign` grants, and each `net` with an `only`, as whole lines.
+    pub lines: BTreeSet<String>,
     /// Whether `readonly` would not do as its base.
     pub workspace: bool,
 }
@@ -48,6 +51,7 @@ impl Needs {
                     .write
                     .insert(granted_path(path, Access::Write, call, plain)?);
             }
+            needs.lines.extend(wanted.sign.then(|| "sign".to_owned()));
             for host in &wanted.net {
                 if HostPattern::parse(host).is_ok_and(|pattern| !pattern.is_any()) {
                     needs.net.insert(host.clone());
@@ -58,6 +62,24 @@ impl Needs {
         }
         if !matches!(sandbox, Some("readonly" | "workspace")) {
             needs.add_hosts_reached(call);
+        }
+        for ended in call.outcome.iter() {
+            ended.used.iter().for_each(|used| needs.add_use(used));
+            // An `only` refuses requests on a connection that it has allowed.
+            let refused = ended
+                .refused
+                .iter()
+                .filter(|refusal| refusal.op == Op::Connect);
+            let is_unused = |target: &&String| {
+                !ended
+                    .used
+                    .iter()
+                    .any(|used| matches!(used, Use::Secret { target: to, .. } if to == *target))
+            };
+            refused
+                .map(|refusal| &refusal.target)
+                .filter(is_unused)
+                .for_each(|target| needs.forget(target));
         }
         Ok(needs)
     }
@@ -87,16 +109,57 @@ impl Needs {
         }
     }
 
+    /// Takes out the `net` grants for an endpoint, by name or by address.
+    fn forget(&mut self, target: &str) {
+        let is_it = |text: &String| {
+            let patterns = HostPattern::parse(text)
+                .ok()
+                .zip(HostPattern::parse(target).ok());
+            patterns.is_some_and(|(net, target)| net.literal().is_some() && net.overlaps(&target))
+        };
+        self.net.retain(|text| !is_it(text));
+    }
+
+    /// A host that was reached under `only` or `ssh` gets that grant again, and not a wider one.
+    fn add_use(&mut self, used: &Use) {
+        let quoted = quote_string;
+        if let Use::Only { target, .. } | Use::Ssh { target } = used {
+            self.forget(target);
+        }
+        self.lines.insert(match used {
+            Use::Secret { name, from, target } => {
+                let from = from
+                    .as_ref()
+                    .map(|source| format!(" from {}", quoted(source)));
+                format!(
+                    "secret {}{} for {}",
+                    quoted(name),
+                    from.unwrap_or_default(),
+                    quoted(target)
+                )
+            }
+            Use::Only { request, target } => {
+                format!("net {} only {}", quoted(target), quoted(request))
+            }
+            Use::Ssh { target } => format!("ssh {}", quoted(target)),
+            Use::Sign => "sign".to_owned(),
+        });
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.workspace |= other.workspace;
         self.read.extend(other.read.iter().cloned());
         self.write.extend(other.write.iter().cloned());
+        self.lines.extend(other.lines.iter().cloned());
         self.net.extend(other.net.iter().cloned());
     }
 
     /// Whether a built-in sandbox gives all of it.
     pub fn is_built_in(&self) -> bool {
-        self.read.is_empty() && self.write.is_empty() && self.net.is_empty()
+        self.read.is_empty()
+            && self.write.is_empty()
+            && self.net.is_empty()
+            && self.lines.is_empty()
     }
 }
 

@@ -33,6 +33,7 @@ impl Cache {
         let entry = entries.iter().rfind(|entry| {
             entry.url == *url
                 && entry.grant.net == grant.net
+                && (&entry.grant.only, &entry.grant.secrets) == (&grant.only, &grant.secrets)
                 && Arc::ptr_eq(&entry.grant.denials, &grant.denials)
         })?;
         Some(Arc::clone(&entry.text))

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8};
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, LOCATION};
-use reqwest::{Method, Response};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue, LOCATION};
+use reqwest::{Method, Request, Response};
+use toolgate_sandboxes::net::NetError;
 use toolgate_sandboxes::{Op, Refusal};
 use url::Url;
 
@@ -58,9 +59,14 @@ pub(super) async fn admit(url: &Url, permit: &Permit) -> Result<(), ToolError> {
 pub(super) async fn fetch(first: &Url, permit: &Permit) -> Result<Fetched, ToolError> {
     let mut url = first.clone();
     for _ in 0..=MAX_REDIRECTS {
-        let request = permit.network().request(Method::GET, url.clone()).await?;
-        let response = request.header(ACCEPT, ACCEPTED).send().await;
-        let response = response.map_err(|error| failure(&url, &error))?;
+        let mut request = Request::new(Method::GET, url.clone());
+        request
+            .headers_mut()
+            .insert(ACCEPT, HeaderValue::from_static(ACCEPTED));
+        let response = match permit.network().send_logged_in(request).await {
+            Err(NetError::Os(error)) => return Err(failure(&url, &error)),
+            response => response?,
+        };
         let location = header(&response, LOCATION);
         if !response.status().is_redirection() || location.is_empty() {
             return page(response).await.map(|text| Fetched::Page(text.into()));
@@ -133,7 +139,7 @@ fn header(response: &Response, name: HeaderName) -> String {
     })
 }
 
-fn failure(url: &Url, error: &reqwest::Error) -> ToolError {
+fn failure(url: &Url, error: &(dyn std::error::Error + 'static)) -> ToolError {
     let cause = crate::root_cause(error);
     ToolError::new(format!("{url} could not be fetched: {cause}"))
 }

@@ -30,7 +30,7 @@ const READ_CHARS: usize = 100_000;
 const DESCRIPTION: &str = "\
 Fetches a web page and returns it as Markdown or, where a small model is at hand, that model's answer to `prompt`.
 
-Use it for public documentation and articles. It cannot log in, post, run scripts or download binary files.
+Use it for public documentation and articles. It logs in only where the policy gives it a secret, and cannot post, run scripts or download binary files.
 - http becomes https. Local and private hosts are refused unless the policy names them.
 - A redirect to another host is not followed: you get its address, and may fetch that.
 - A long page comes in parts; the result gives the `offset` of the next. Pages are cached for 15 minutes.

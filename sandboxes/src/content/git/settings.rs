@@ -105,6 +105,13 @@ impl Settings {
             .map_or_else(|| base.join(value), |rest| self.home.join(rest))
     }
 
+    pub fn mention_signing(&self) -> bool {
+        let is_about_signing = |key: &[u8]| {
+            key == b"user.signingkey" || key.ends_with(b".gpgsign") || key.starts_with(b"gpg.")
+        };
+        self.items.iter().any(|item| is_about_signing(&item.key))
+    }
+
     /// The other files that git reads because of the user's configuration.
     pub fn companions(&self, options: &SessionOptions) -> impl Iterator<Item = PathBuf> {
         let named = self

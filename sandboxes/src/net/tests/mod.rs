@@ -126,7 +126,7 @@ struct Setup<'a> {
     /// What every name resolves to.
     dns: &'a str,
     upstream: Option<&'a str>,
-    ask: Option<AskHost>,
+    ask: Option<Ask>,
 }
 
 struct Call {
@@ -201,7 +201,7 @@ impl Call {
 }
 
 fn attach(proxy: &Proxy, socket: TcpSocket) -> TcpStream {
-    proxy.attach(socket.as_fd()).unwrap();
+    proxy.attach(socket.as_fd(), proxy.address()).unwrap();
     TcpStream::from_std(socket.as_fd().try_clone_to_owned().unwrap().into()).unwrap()
 }
 
@@ -223,11 +223,11 @@ async fn talk(proxy: &Proxy, text: &str) -> String {
 }
 
 /// An approver who gives `answer` once the semaphore has a permit.
-fn approver(answer: bool, permits: usize) -> (AskHost, Log, Arc<Semaphore>) {
+fn approver(answer: bool, permits: usize) -> (Ask, Log, Arc<Semaphore>) {
     let (asked, gate) = (Log::default(), Arc::new(Semaphore::new(permits)));
     let (log, wait) = (asked.clone(), gate.clone());
-    let ask: AskHost = Arc::new(move |host| {
-        log.lock().push(host);
+    let ask: Ask = Arc::new(move |wanted| {
+        log.lock().extend(wanted.net);
         wait.clone().acquire_owned().map(move |_| answer).boxed()
     });
     (ask, asked, gate)

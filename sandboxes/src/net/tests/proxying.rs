@@ -101,8 +101,10 @@ async fn everything_goes_through_the_upstream_proxy_with_its_password() {
     let trace = talk(&proxy, "TRACE http://a.test/ HTTP/1.1\r\n\r\n").await;
     assert!(plain.ends_with("served") && tunnel.ends_with("echo") && trace.contains("405"));
     let url = "http://a.test/y".parse().unwrap();
-    let request = call.network.request(Method::GET, url).await.unwrap();
-    request.send().await.unwrap();
+    call.network
+        .send(reqwest::Request::new(Method::GET, url))
+        .await
+        .unwrap();
 
     let starts = [
         "get http://a.test/x ",
@@ -150,7 +152,7 @@ async fn a_request_goes_to_the_checked_address_and_follows_no_redirect() {
     let (port, seen) = server().await;
     let call = call("a.test 127.0.0.1", "127.0.0.1");
     let url = format!("http://a.test.:{port}/").parse().unwrap();
-    let request = call.network.request(Method::GET, url).await.unwrap();
-    assert_eq!(request.send().await.unwrap().status(), 302);
+    let request = reqwest::Request::new(Method::GET, url);
+    assert_eq!(call.network.send(request).await.unwrap().status(), 302);
     assert_eq!(seen.lock().len(), 1);
 }

@@ -69,6 +69,7 @@ impl CallContext {
     pub fn environment(&self) -> io::Result<Vec<(OsString, OsString)>> {
         let mut variables = self.sandbox.environment()?;
         variables.extend(self.proxy.environment());
+        self.proxy.lend_credentials(&mut variables)?;
         if let Some(options) = self.proxy.java_options() {
             add_options(&mut variables, "JAVA_TOOL_OPTIONS", options);
         }

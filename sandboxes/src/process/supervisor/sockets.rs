@@ -262,15 +262,17 @@ impl Request<'_> {
     fn connect_tcp(&self, socket: Socket, address: SocketAddr) -> Answer {
         let address = resolve_unspecified(address);
         let proxy = &self.supervisor.context.proxy;
-        if proxy.is_at(address) {
-            proxy.attach(std::os::fd::AsFd::as_fd(&socket.fd))?;
+        if proxy.is_at(address)
+            || self.admit_tcp(SocketAddr::new(address.ip().to_canonical(), address.port()))?
+        {
+            proxy.attach(std::os::fd::AsFd::as_fd(&socket.fd), address)?;
             return DONE;
         }
-        self.admit_tcp(SocketAddr::new(address.ip().to_canonical(), address.port()))?;
         connect(socket.fd, encode(address), None)
     }
 
-    fn admit_tcp(&self, address: SocketAddr) -> Result<(), Failure> {
+    /// Judges a connection, and says whether the proxy must carry it, for a `secret` or an `only`.
+    fn admit_tcp(&self, address: SocketAddr) -> Result<bool, Failure> {
         let CallContext {
             network,
             trial,
@@ -301,9 +303,19 @@ impl Request<'_> {
             Some(listeners @ [_, ..])
                 if address.port() != DNS_PORT && listeners.iter().all(is_own) =>
             {
-                Ok(network.admit_own(address)?)
+                network.admit_own(address)?;
+                Ok(false)
             }
-            _ => Ok(network.admit(address)?),
+            listeners => {
+                network.admit(address)?;
+                match (network.must_intercept(address), listeners) {
+                    // The proxy would accept the connection before it found nobody there.
+                    (true, Some([])) => return Err(Errno::ECONNREFUSED.into()),
+                    (true, _) => return Ok(true),
+                    (false, _) => network.note_direct(address),
+                }
+                Ok(false)
+            }
         }
     }
 

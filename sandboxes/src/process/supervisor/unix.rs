@@ -158,6 +158,15 @@ impl Request<'_> {
     }
 
     fn connect_to_path(&self, socket: Socket, path: &Path) -> Answer {
+        #[cfg(feature = "ssh")]
+        if self
+            .supervisor
+            .context
+            .proxy
+            .attach_agent(socket.fd.as_fd(), path)?
+        {
+            return DONE;
+        }
         let is_granted = self
             .sandbox()
             .grant()

@@ -29,6 +29,11 @@ pub fn value(real: &[u8], key: &str) -> Option<Vec<u8>> {
     Some(entry.value.to_vec())
 }
 
+/// Each key of `real`, and the value that its [`stand_in`] shows.
+pub fn dummies(real: &[u8]) -> impl DoubleEndedIterator<Item = (&str, Vec<u8>)> {
+    entries(real).map(|entry| (entry.key, show::value(&entry)))
+}
+
 /// The [token-like](is_token_like) values of `real`, and such parts of values: a URL's password, a line of a key.
 ///
 /// A whole value has the dummy that [`stand_in`] shows. Comments count too, since old tokens are kept there.

@@ -77,15 +77,24 @@ async fn send(network: &Network, request: Request<WasiBody>) -> Result<Response<
     }
     let url = head.uri.to_string().parse();
     let url = url.map_err(|_| Error::HttpRequestUriInvalid)?;
-    let mut request = match network.request(head.method, url).await {
-        Ok(request) => request.headers(head.headers),
-        Err(NetError::Refused(_)) => return Err(Error::HttpRequestDenied),
-        Err(NetError::Os(_)) => return Err(Error::DestinationNotFound),
-    };
+    let mut request = reqwest::Request::new(head.method, url);
+    *request.headers_mut() = head.headers;
     if !body.is_end_stream() {
-        request = request.body(reqwest::Body::wrap_stream(body.into_data_stream()));
+        *request.body_mut() = Some(reqwest::Body::wrap_stream(body.into_data_stream()));
     }
-    let response = Response::from(request.send().await.map_err(failure)?);
+    let response = Response::from(network.send(request).await.map_err(|error| match error {
+        NetError::Refused(_) => Error::HttpRequestDenied,
+        NetError::Os(error) => match error.downcast() {
+            Ok(error) => failure(error),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                Error::ConnectionRefused
+            }
+            Err(error) if error.to_string().starts_with("cannot resolve") => {
+                Error::DestinationNotFound
+            }
+            Err(error) => Error::InternalError(Some(error.to_string())),
+        },
+    })?);
     Ok(response.map(|body| body.map_err(failure).boxed_unsync()))
 }
 

@@ -70,7 +70,7 @@ impl super::Guest for Guest {
         http.set_field_size_limit(MAX_HEADER_BYTES);
         Self {
             memory,
-            files: Files::new(network.sandbox().clone()),
+            files: Files::new(&network),
             table,
             wasi,
             name,

@@ -42,7 +42,7 @@ impl super::Guest for Guest {
     fn new(given: Given) -> Self {
         Self {
             descriptors: Descriptors::new(&given.output),
-            files: Files::new(given.network.sandbox().clone()),
+            files: Files::new(&given.network),
             name: given.name,
             input: given.input,
             output: given.output,

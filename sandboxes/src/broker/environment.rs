@@ -1,0 +1,185 @@
+//! The variables and files through which a command's tools find what they are lent.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use toolgate_policy::Access;
+use toolgate_policy::grant::SecretSource;
+
+use super::Broker;
+use crate::content::credentials::without_logins;
+use crate::{Hint, Sandbox};
+
+type Variables = Vec<(OsString, OsString)>;
+
+const HELPER: &str = include_str!("helper.sh");
+/// The names that the helper is run by. Only `bin` is put on `PATH`.
+const NAMES: [&str; 7] = [
+    "askpass",
+    "gpg",
+    "gpgsm",
+    "ssh-keygen",
+    "bin/ssh",
+    "bin/scp",
+    "bin/sftp",
+];
+
+impl Broker {
+    /// Each secret's dummy, under its name.
+    pub fn dummies(&self) -> Variables {
+        let mut variables = Variables::new();
+        for (secret, value) in self.values() {
+            let name = &secret.name;
+            let dummy = OsString::from_vec(value.dummy.clone());
+            let own = self
+                .sandbox
+                .options()
+                .variable(name)
+                .map(|own| own.as_encoded_bytes());
+            match (&value.stored, own) {
+                (Ok(logins), Some(url))
+                    if secret.source == SecretSource::Variable && !logins.is_empty() =>
+                {
+                    variables.push((name.into(), OsString::from_vec(without_logins(url))));
+                    continue;
+                }
+                (Ok(logins), _) => {
+                    // npm will not publish unless it believes that it has a token.
+                    for login in logins.iter().filter(|login| login.user.is_none()) {
+                        let port = login
+                            .port
+                            .map(|port| format!(":{port}"))
+                            .unwrap_or_default();
+                        let key =
+                            format!("npm_config_//{}{port}{}:_authToken", login.host, login.path);
+                        variables.push((key.into(), dummy.clone()));
+                    }
+                }
+                (Err(why), _) => self.sandbox.recorder().hint(Hint {
+                    text: format!("The secret {name} cannot be used: {why}."),
+                    only_if_used: Some(name.clone()),
+                }),
+            }
+            variables.push((name.into(), dummy));
+        }
+        variables
+    }
+
+    /// Adds to a command's variables. `proxy` is where the helper sends its requests.
+    pub fn equip(&self, variables: &mut Variables, proxy: SocketAddr) -> io::Result<()> {
+        let (grant, session) = (self.sandbox.grant(), self.sandbox.session());
+        variables.extend(self.dummies());
+        #[cfg(feature = "http")]
+        if !(grant.secrets.is_empty() && grant.only.is_empty()) {
+            for (file, names) in [
+                ("roots.pem", crate::tls::REPLACING),
+                ("authority.pem", crate::tls::ADDING),
+            ] {
+                let write = |path: &Path| {
+                    fs::write(
+                        path,
+                        session.authority()?.bundle(names, self.sandbox.options()),
+                    )
+                };
+                let path = publish(&self.sandbox, file, write)?;
+                variables.extend(names.iter().map(|name| (name.into(), path.clone().into())));
+            }
+        }
+        // With no grant the signer asks, which is worth setting up only for someone who signs.
+        let signs = grant.sign || (grant.can_change() && session.user_signs());
+        if !signs && grant.secrets.is_empty() && grant.ssh.is_empty() {
+            return Ok(());
+        }
+        let helpers = publish(&self.sandbox, "helpers", |folder| {
+            write_helpers(folder, proxy)
+        })?;
+        let setting = |key: &str, name: &str| format!("{key}={}", helpers.join(name).display());
+        let mut git = Vec::new();
+        if !grant.secrets.is_empty() {
+            // The user's credential helpers would look for what is hidden, and then store a dummy.
+            git.push("credential.helper=".to_owned());
+            variables.push(("GIT_ASKPASS".into(), helpers.join("askpass").into()));
+            // gh will not start if its settings exist and cannot be read, even when it has a token.
+            let settings = grant.places.home.join(".config/gh/config.yml");
+            if self.sandbox.judge(&settings, Access::Read).is_err() {
+                variables.push((
+                    "GH_CONFIG_DIR".into(),
+                    session.temp_dir()?.join(".gh").into(),
+                ));
+            }
+        }
+        if signs {
+            git.extend([
+                setting("gpg.program", "gpg"),
+                setting("gpg.x509.program", "gpgsm"),
+                setting("gpg.ssh.program", "ssh-keygen"),
+                "gpg.ssh.defaultKeyCommand=echo key::default".to_owned(),
+            ]);
+        }
+        if !grant.ssh.is_empty() {
+            prepend(variables, "PATH", helpers.join("bin").into(), ":");
+            variables.push(("GIT_SSH".into(), helpers.join("bin/ssh").into()));
+        }
+        for setting in git {
+            prepend(
+                variables,
+                "GIT_CONFIG_PARAMETERS",
+                format!("'{}'", setting.replace('\'', r"'\''")).into(),
+                " ",
+            );
+        }
+        Ok(())
+    }
+}
+
+fn prepend(variables: &mut Variables, name: &str, first: OsString, separator: &str) {
+    match variables.iter_mut().rfind(|(known, _)| known == name) {
+        Some((_, value)) => *value = [first, value.clone()].join(separator.as_ref()),
+        None => variables.push((name.into(), first)),
+    }
+}
+
+/// Has `make` write a file or a folder once for the session, where commands can read it but not change it.
+pub(super) fn publish(
+    sandbox: &Sandbox,
+    name: &str,
+    make: impl FnOnce(&Path) -> io::Result<()>,
+) -> io::Result<PathBuf> {
+    let session = sandbox.session();
+    let folder = session.output_dir()?;
+    let path = folder.join(name);
+    if !path.exists() {
+        // Another call may be making it too, and neither may see it half made.
+        let staging = tempfile::tempdir_in(folder)?;
+        let staged = staging.path().join(name);
+        make(&staged)?;
+        fs::rename(staged, &path)
+            .or_else(|error| if path.exists() { Ok(()) } else { Err(error) })?;
+    }
+    Ok(path)
+}
+
+fn write_helpers(folder: &Path, proxy: SocketAddr) -> io::Result<()> {
+    fs::create_dir_all(folder.join("bin"))?;
+    fs::write(folder.join("probe"), "Port 1\n")?;
+    let script = folder.join("helper");
+    fs::write(
+        &script,
+        HELPER.replace("@PROXY@", &format!("{}/{}", proxy.ip(), proxy.port())),
+    )?;
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o500))?;
+    let target = |name: &str| {
+        if name.contains('/') {
+            "../helper"
+        } else {
+            "helper"
+        }
+    };
+    NAMES
+        .iter()
+        .try_for_each(|name| symlink(target(name), folder.join(name)))
+}

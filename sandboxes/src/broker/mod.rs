@@ -1,0 +1,195 @@
+//! The user's credentials, used on a call's behalf and never handed to it.
+//!
+//! | Grant | The command has | toolgate keeps |
+//! |---|---|---|
+//! | `secret` | a dummy | the value, which the proxy gets from [`Broker::credentials`] |
+//! | `ssh` | a wrapper around `ssh`, and an agent that signs logins to one host | the keys |
+//! | `sign` | a signing program that passes the commit on | the key, and the real program |
+//!
+//! The programs on the command's side are one script, `helper.sh`. It runs in the sandbox and is
+//! trusted with nothing: each request that it makes is judged here as if a command had forged it.
+
+mod environment;
+mod logins;
+mod outside;
+mod sign;
+mod sources;
+#[cfg(feature = "ssh")]
+pub mod ssh;
+
+use std::sync::OnceLock;
+
+use tokio::sync::OnceCell;
+use toolgate_policy::grant::{Secret, SecretSource};
+use toolgate_policy::{Host, HostPattern};
+
+pub use self::logins::Login;
+pub use self::sign::Signer;
+use self::sources::Value;
+pub use self::sources::known_values;
+use crate::Sandbox;
+use crate::secrets::{dummy, is_dummy};
+
+/// What one call is lent. Making one costs nothing: each source is read on first use.
+pub struct Broker {
+    sandbox: Sandbox,
+    /// One for each of the grant's secrets.
+    values: OnceLock<Vec<Value>>,
+    /// The logins in each one's source. git's may take a program to find, so they wait for a request.
+    logins: Vec<OnceCell<Result<Vec<Login>, String>>>,
+    /// The dummies in the workspace's env files, each with a secret that has no hosts yet.
+    stand_ins: OnceLock<Vec<(Secret, Vec<u8>)>>,
+}
+
+/// A secret's value, for one endpoint. It has no `Debug`, so it cannot be logged.
+pub struct Credential<'a> {
+    pub secret: &'a Secret,
+    pub real: &'a [u8],
+    /// What the command was given.
+    pub given: &'a [u8],
+    /// Set if the value is a login that tools would have sent unasked, had it not been blanked.
+    pub login: Option<&'a Login>,
+}
+
+impl Credential<'_> {
+    /// What replaces the value in a response: as long as the value, so that no length changes.
+    pub fn shown(&self) -> Vec<u8> {
+        match self.given.len() == self.real.len() {
+            true => self.given.to_vec(),
+            false => disguise(&self.secret.name, self.real),
+        }
+    }
+}
+
+/// A dummy even for a value that looks harmless, since the policy has called it a secret.
+pub fn disguise(name: &str, value: &[u8]) -> Vec<u8> {
+    Some(dummy(name, value))
+        .filter(|shown| shown != value)
+        .unwrap_or_else(|| dummy(&format!("{name}_SECRET"), value))
+}
+
+impl Broker {
+    pub fn new(sandbox: Sandbox) -> Self {
+        Self {
+            logins: sandbox
+                .grant()
+                .secrets
+                .iter()
+                .map(|_| OnceCell::new())
+                .collect(),
+            sandbox,
+            values: OnceLock::new(),
+            stand_ins: OnceLock::new(),
+        }
+    }
+
+    /// Each secret of the grant, and what its source holds.
+    fn values(&self) -> impl Iterator<Item = (&Secret, &Value)> {
+        let secrets = &self.sandbox.grant().secrets;
+        let read = || {
+            secrets
+                .iter()
+                .map(|secret| Value::of(secret, &self.sandbox))
+                .collect()
+        };
+        secrets.iter().zip(self.values.get_or_init(read))
+    }
+
+    /// The values that a request for `path` at an endpoint may carry, or why one cannot be had.
+    pub async fn credentials(
+        &self,
+        host: &Host,
+        port: u16,
+        path: &str,
+    ) -> Result<Vec<Credential<'_>>, String> {
+        let mut found = Vec::new();
+        for ((secret, value), logins) in self.values().zip(&self.logins) {
+            if !secret.is_for(host, port) {
+                continue;
+            }
+            let unusable = |why: &str| format!("the secret {} cannot be used: {why}", secret.name);
+            let (real, login) = match &value.real {
+                Some(real) => (real, None),
+                None => {
+                    let logins = logins
+                        .get_or_init(|| value.logins(secret, &self.sandbox))
+                        .await;
+                    let logins = logins.as_ref().map_err(|why| unusable(why))?;
+                    let login = Login::best(logins, host, port, path)
+                        .ok_or_else(|| unusable("it has no login"))?;
+                    (&login.password, Some(login))
+                }
+            };
+            // It would end the header, and what follows could be taken for another.
+            if real.iter().any(u8::is_ascii_control) {
+                return Err(unusable(
+                    "its value has a line break or another control character",
+                ));
+            }
+            found.push(Credential {
+                secret,
+                real,
+                given: &value.dummy,
+                login,
+            });
+        }
+        Ok(found)
+    }
+
+    /// For each dummy in `text` that this endpoint has no secret for, the grant that would give it one.
+    pub fn strays(&self, text: &[u8], host: &Host, port: u16) -> Vec<Secret> {
+        let granted = self.values().map(|(secret, value)| (secret, &value.dummy));
+        let stand_ins = is_dummy(text).then(|| {
+            self.stand_ins
+                .get_or_init(|| sources::stand_ins(&self.sandbox))
+        });
+        let stand_ins = stand_ins
+            .into_iter()
+            .flatten()
+            .map(|(secret, dummy)| (secret, dummy));
+        let sent = granted
+            .chain(stand_ins)
+            .filter(|(_, dummy)| memchr::memmem::find(text, dummy).is_some());
+        sent.filter_map(|(secret, _)| self.grant_for(secret, host, port))
+            .collect()
+    }
+
+    /// `secret` as it would be written for an endpoint, unless the call has that already.
+    pub fn grant_for(&self, secret: &Secret, host: &Host, port: u16) -> Option<Secret> {
+        let is_same = |own: &&Secret| {
+            own.name == secret.name
+                && match (&own.source, &secret.source) {
+                    (SecretSource::File(own), SecretSource::File(other)) => {
+                        own.root() == other.root()
+                    }
+                    (own, other) => own == other,
+                }
+        };
+        let mut granted = self.sandbox.grant().secrets.iter().filter(is_same);
+        let endpoint = if port == 443 {
+            host.to_string()
+        } else {
+            format!("{host}:{port}")
+        };
+        let hosts = vec![HostPattern::parse(&endpoint).ok()?];
+        (!granted.any(|own| own.is_for(host, port))).then(|| Secret {
+            hosts,
+            ..secret.clone()
+        })
+    }
+
+    /// The answer to one of git's prompts, such as `Password for 'https://me@example.com': `.
+    pub fn answer_git(&self, prompt: &str) -> Option<Vec<u8>> {
+        let url = url::Url::parse(prompt.split('\'').nth(1)?).ok()?;
+        let (host, port) = (Host::parse(url.host_str()?)?, url.port_or_known_default()?);
+        let (_, value) = self
+            .values()
+            .find(|(secret, _)| secret.is_for(&host, port))?;
+        // GitHub asks for this name with an app's token, and other forges ignore the name.
+        Some(if prompt.starts_with("Username") {
+            b"x-access-token".to_vec()
+        } else {
+            value.dummy.clone()
+        })
+    }
+}

@@ -1,0 +1,235 @@
+//! Reads a secret's value from where the policy says that it is.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use toolgate_policy::grant::{PathPattern, Ruling, Secret, SecretSource, resolve};
+use toolgate_policy::{Access, HostPattern};
+
+use super::logins::{self, Login};
+use super::{disguise, outside};
+use crate::Sandbox;
+use crate::secrets::env_file::{self, Credential};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+/// Gives its shape to the dummy of a value that is missing, or has yet to be looked up.
+const ANY_TOKEN: &[u8] = b"an-access-token-of-forty-characters-long";
+
+/// What a source holds for one secret.
+pub(super) struct Value {
+    pub dummy: Vec<u8>,
+    /// The value, if it is one that the command chooses where to put.
+    pub real: Option<Vec<u8>>,
+    /// Otherwise, the logins for the secret's hosts, or why there are none. git's are not here yet.
+    pub stored: Result<Vec<Login>, String>,
+}
+
+impl Value {
+    pub fn of(secret: &Secret, sandbox: &Sandbox) -> Self {
+        let (name, options) = (&secret.name, sandbox.options());
+        let of_logins = |stored| Self {
+            dummy: disguise(name, ANY_TOKEN),
+            real: None,
+            stored,
+        };
+        // A value such as `PIP_INDEX_URL`'s is a URL around the secret, and tools need the rest of it.
+        let plain = |real: Vec<u8>, dummy| match for_hosts(
+            secret,
+            logins::in_urls(&String::from_utf8_lossy(&real)),
+        ) {
+            Some(stored) => of_logins(Ok(stored)),
+            None => Self {
+                dummy,
+                real: Some(real),
+                stored: Ok(Vec::new()),
+            },
+        };
+        let file = match &secret.source {
+            SecretSource::Git => return of_logins(Ok(Vec::new())),
+            SecretSource::File(file) => file,
+            SecretSource::Variable => {
+                return match options.variable(name).map(OsStr::as_bytes) {
+                    Some(real @ [_, ..]) => plain(real.to_vec(), disguise(name, real)),
+                    _ => of_logins(Err("it is not set in toolgate's environment".into())),
+                };
+            }
+        };
+        let bytes = match read(file.root(), sandbox) {
+            Ok(bytes) => bytes,
+            Err(error) => return of_logins(Err(format!("cannot read {file}: {error}"))),
+        };
+        let text = String::from_utf8_lossy(&bytes);
+        let file_name = file
+            .root()
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        let stored = if file_name.ends_with("npmrc") {
+            logins::in_npmrc(&text, |name| {
+                Some(options.variable(name)?.to_str()?.to_owned())
+            })
+        } else if file_name.ends_with("netrc") {
+            logins::in_netrc(&text)
+        } else if let Some(real) = env_file::value(&bytes, name).filter(|real| !real.is_empty()) {
+            let shown = env_file::dummies(&bytes).rfind(|(key, _)| key == name);
+            let dummy = shown.map_or_else(|| disguise(name, &real), |(_, dummy)| dummy);
+            return plain(real, dummy);
+        } else {
+            logins::in_urls(&text)
+        };
+        of_logins(
+            for_hosts(secret, stored)
+                .ok_or_else(|| format!("{file} has no value for it, and no login for its host")),
+        )
+    }
+
+    /// The logins for the secret's hosts, git's included.
+    pub async fn logins(&self, secret: &Secret, sandbox: &Sandbox) -> Result<Vec<Login>, String> {
+        if secret.source != SecretSource::Git {
+            return self.stored.clone();
+        }
+        let found = from_git(secret, sandbox)
+            .await
+            .map_err(|error| error.to_string())?;
+        found.ok_or_else(|| {
+            "no remote and no credential helper of git's has a login for its host".into()
+        })
+    }
+}
+
+/// The values of some secrets with their dummies, but for those that only git can find.
+pub fn known_values<'a>(
+    secrets: impl Iterator<Item = &'a Secret>,
+    sandbox: &Sandbox,
+) -> Vec<Credential> {
+    let mut known = Vec::new();
+    for secret in secrets {
+        let Value {
+            dummy,
+            real,
+            stored,
+        } = Value::of(secret, sandbox);
+        known.extend(real.map(|real| Credential { real, dummy }));
+        known.extend(
+            stored
+                .into_iter()
+                .flatten()
+                .map(|Login { password, .. }| Credential {
+                    dummy: disguise(&secret.name, &password),
+                    real: password,
+                }),
+        );
+    }
+    known
+}
+
+/// The dummies in the env files at the top of the workspace, each with a secret that has no hosts.
+pub(super) fn stand_ins(sandbox: &Sandbox) -> Vec<(Secret, Vec<u8>)> {
+    let places = &sandbox.grant().places;
+    let mut found = Vec::new();
+    for entry in fs::read_dir(&places.workspace)
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        let name = format!("./{}", entry.file_name().display());
+        if name.starts_with("./.env")
+            && let Ok(file) = PathPattern::parse(&name, places)
+            && let Ok(bytes) = read(&entry.path(), sandbox)
+        {
+            let marked =
+                env_file::dummies(&bytes).filter(|(_, dummy)| crate::secrets::is_dummy(dummy));
+            found.extend(marked.map(|(key, dummy)| {
+                let source = SecretSource::File(file.clone());
+                (
+                    Secret {
+                        name: key.to_owned(),
+                        source,
+                        hosts: Vec::new(),
+                    },
+                    dummy,
+                )
+            }));
+        }
+    }
+    found
+}
+
+fn for_hosts(secret: &Secret, mut logins: Vec<Login>) -> Option<Vec<Login>> {
+    logins.retain(|login| {
+        let port = login
+            .port
+            .map(|port| format!(":{port}"))
+            .unwrap_or_default();
+        let place = HostPattern::parse(&format!("{}{port}", login.host));
+        place.is_ok_and(|place| secret.hosts.iter().any(|host| host.overlaps(&place)))
+    });
+    (!logins.is_empty()).then_some(logins)
+}
+
+/// Reads a source, through no link that a command could have made: that would let it choose the file.
+fn read(path: &Path, sandbox: &Sandbox) -> io::Result<Vec<u8>> {
+    let grant = sandbox.grant();
+    let is_users_link = matches!(grant.path(path, Access::Write), Ruling::Protected(_))
+        && path
+            .parent()
+            .is_some_and(|folder| resolve(folder) == folder);
+    let real = if is_users_link {
+        resolve(path)
+    } else {
+        path.to_owned()
+    };
+    if sandbox.is_forbidden(path) || sandbox.is_forbidden(&real) {
+        return Err(io::Error::other("the policy denies reading it"));
+    }
+    let how = OpenHow::new()
+        .flags(OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    let mut bytes = Vec::new();
+    File::from(openat2(AT_FDCWD, &real, how)?)
+        .take(MAX_FILE_BYTES)
+        .read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Looks where git would: in its configuration, and then with its credential helpers.
+async fn from_git(secret: &Secret, sandbox: &Sandbox) -> io::Result<Option<Vec<Login>>> {
+    let mut stored = Vec::new();
+    for (key, value) in outside::git_settings(sandbox, None).await? {
+        stored.extend(logins::in_git_header(&key, &value));
+        if key.starts_with("remote.") {
+            stored.extend(logins::in_urls(&value));
+        } else if let Some(base) = key
+            .strip_prefix("url.")
+            .and_then(|rest| rest.strip_suffix(".insteadof"))
+        {
+            stored.extend(logins::in_urls(base));
+        }
+    }
+    // A remote's URL may name just the user, which looks like a token. So helpers have the first word.
+    let mut found = Vec::new();
+    for (host, port) in secret.hosts.iter().filter_map(HostPattern::literal) {
+        let port = port
+            .filter(|port| *port != 443)
+            .map(|port| format!(":{port}"));
+        let url = format!("https://{host}{}/", port.unwrap_or_default());
+        let mut git = outside::git(sandbox)?;
+        // Helpers run from the root, so that no file of the workspace can be taken for a program.
+        git.env("GIT_DIR", sandbox.grant().places.workspace.join(".git"));
+        git.args(["-c", "credential.interactive=false", "credential", "fill"])
+            .current_dir("/");
+        let answer = outside::run(&mut git, format!("url={url}\n\n").as_bytes())
+            .await
+            .unwrap_or_default();
+        let field = |name| answer.lines().find_map(|line| line.strip_prefix(name));
+        if let Some((user, password)) = field("username=").zip(field("password=")) {
+            found.extend(Login::basic(&url, format!("{user}:{password}").as_bytes()));
+        }
+    }
+    stored.retain(|login| found.is_empty() || login.user.as_deref() != Some(b"x-access-token"));
+    Ok(for_hosts(secret, [stored, found].concat()))
+}

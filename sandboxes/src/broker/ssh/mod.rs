@@ -1,0 +1,134 @@
+//! Lets ssh log in to a granted host with keys that it never sees.
+//!
+//! The wrapper names a host. toolgate works out from the user's configuration where that is and
+//! which host keys are known for it, and gives the command's ssh a configuration of its own: an
+//! address that leads there, and an `agent` that signs logins to those host keys alone.
+
+mod agent;
+mod binding;
+mod config;
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use sha2::{Digest, Sha256};
+use ssh_key::{Algorithm, PublicKey};
+use toolgate_policy::{Host, HostPattern};
+
+use self::config::Settings;
+use super::environment::publish;
+use crate::Sandbox;
+
+/// A host that a call may log in to.
+#[derive(PartialEq)]
+pub struct Destination {
+    pub host: Host,
+    pub port: u16,
+    /// What grants it: the `ssh` grants, and the host itself if one of them names its alias.
+    pub granted: Vec<HostPattern>,
+    user: String,
+    host_keys: Vec<PublicKey>,
+    key_files: Vec<PathBuf>,
+    /// Whether the agent's other keys are left untried.
+    only_key_files: bool,
+    agent: Option<PathBuf>,
+}
+
+impl Destination {
+    /// Where `ssh -p PORT -i ~/.ssh/KEY NAME` leads, or `None` if no `ssh` grant covers that.
+    pub async fn find(
+        sandbox: &Sandbox,
+        name: &str,
+        port: Option<u16>,
+        key: &str,
+    ) -> io::Result<Option<Self>> {
+        // The name goes to a program outside, which may put it in a shell's line or look it up.
+        let is_plain = |text: &str| {
+            text.starts_with(|it: char| it.is_ascii_alphanumeric() || it == ':')
+                && text
+                    .bytes()
+                    .all(|it| it.is_ascii_alphanumeric() || b"._-:".contains(&it))
+        };
+        let Some(alias) =
+            Host::parse(name).filter(|_| is_plain(name) && !sandbox.grant().ssh.is_empty())
+        else {
+            return Ok(None);
+        };
+        let mut granted = sandbox.grant().ssh.clone();
+        let may_be_granted = |pattern: &HostPattern| {
+            HostPattern::parse(&alias.to_string()).is_ok_and(|any_port| pattern.overlaps(&any_port))
+        };
+        let is_alias = config::aliases(sandbox)?
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(name));
+        if !is_alias && !granted.iter().any(may_be_granted) {
+            return Ok(None);
+        }
+        let settings = Settings::of(sandbox, name, port).await?;
+        let (Some(host), Ok(real_port)) = (
+            Host::parse(settings.one("hostname")),
+            settings.one("port").parse(),
+        ) else {
+            return Ok(None);
+        };
+        if granted
+            .iter()
+            .any(|pattern| pattern.names(&alias, real_port))
+        {
+            granted.extend(HostPattern::parse(&format!("{host}:{real_port}")));
+        }
+        if !granted
+            .iter()
+            .any(|pattern| pattern.covers(&host, real_port))
+        {
+            return Ok(None);
+        }
+        let named = is_plain(key).then(|| sandbox.grant().places.home.join(".ssh").join(key));
+        Ok(Some(Self {
+            host,
+            port: real_port,
+            granted,
+            user: settings.one("user").to_owned(),
+            host_keys: settings.host_keys(real_port).await?,
+            key_files: named
+                .into_iter()
+                .chain(settings.paths("identityfile"))
+                .collect(),
+            only_key_files: settings.one("identitiesonly") == "yes",
+            agent: settings.agent(),
+        }))
+    }
+
+    /// Writes the configuration for a command's ssh, and returns its path.
+    pub fn configure(
+        &self,
+        sandbox: &Sandbox,
+        address: IpAddr,
+        agent: &Path,
+    ) -> io::Result<PathBuf> {
+        let write = |text: String| {
+            let name = format!("ssh-{}", hex::encode(Sha256::digest(&text)));
+            publish(sandbox, &name, |path| fs::write(path, text))
+        };
+        let known = self
+            .host_keys
+            .iter()
+            .filter_map(|key| Some(format!("* {}\n", key.to_openssh().ok()?)));
+        // Left to itself, ssh may settle on a key or a certificate that the agent has no entry for.
+        let algorithms = self.host_keys.iter().map(|key| match key.algorithm() {
+            Algorithm::Rsa { .. } => "rsa-sha2-512,rsa-sha2-256".to_owned(),
+            other => other.to_string(),
+        });
+        write(format!(
+            "HostName {address}\nUser \"{}\"\nHostKeyAlias {}\nHostKeyAlgorithms {}\nUserKnownHostsFile \"{}\"\n\
+             IdentityAgent {}\nIdentityFile none\nGlobalKnownHostsFile none\nStrictHostKeyChecking yes\n\
+             UpdateHostKeys no\nCheckHostIP no\nBatchMode yes\n",
+            self.user,
+            self.host,
+            algorithms.collect::<Vec<_>>().join(","),
+            write(known.collect())?.display(),
+            agent.display(),
+        ))
+    }
+}

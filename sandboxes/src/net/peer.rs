@@ -1,0 +1,68 @@
+//! Tells whether a server on loopback runs in a sandbox.
+//!
+//! Any command can listen on a free port, and would then be sent the secret that is meant for that
+//! port. The supervisor ties every listener that it makes to the loopback interface, for good, and
+//! connections inherit the tie. So the kernel can tell, whichever session the server belongs to.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+
+use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
+use nix::unistd::{read, write};
+
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
+const LOOPBACK_INTERFACE: u32 = 1;
+/// Where `idiag_if` is in an answer.
+const INTERFACE_AT: usize = 56;
+
+/// Whether the far end of a connection, and the listener at its address, are both outside every sandbox.
+pub(super) fn is_outside(server: SocketAddr, client: SocketAddr) -> bool {
+    // No connection has port 0, so the kernel answers the second question with the listener.
+    [client, SocketAddr::new(client.ip(), 0)]
+        .iter()
+        .all(|&client| interface(server, client).is_ok_and(|tie| tie == [0; 4]))
+}
+
+/// The interface that a socket is tied to. The request is a netlink header and an `inet_diag_req_v2`.
+fn interface(local: SocketAddr, remote: SocketAddr) -> io::Result<[u8; 4]> {
+    let octets = |address: SocketAddr| match address.ip() {
+        IpAddr::V4(ip) => [&ip.octets()[..], &[0; 12]].concat(),
+        IpAddr::V6(ip) => ip.octets().to_vec(),
+    };
+    let family = if local.is_ipv4() {
+        libc::AF_INET
+    } else {
+        libc::AF_INET6
+    };
+    let (any_state, no_cookie) = ([0xff; 4], [0xff; 8]);
+    let request = [
+        &72_u32.to_ne_bytes()[..],
+        &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
+        &(libc::NLM_F_REQUEST as u16).to_ne_bytes(),
+        &[0; 8],
+        &[family as u8, libc::IPPROTO_TCP as u8, 0, 0],
+        &any_state,
+        &local.port().to_be_bytes(),
+        &remote.port().to_be_bytes(),
+        &octets(local),
+        &octets(remote),
+        &LOOPBACK_INTERFACE.to_ne_bytes(),
+        &no_cookie,
+    ];
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let netlink = socket(
+        AddressFamily::Netlink,
+        SockType::Datagram,
+        flags,
+        SockProtocol::NetlinkSockDiag,
+    )?;
+    write(&netlink, &request.concat())?;
+    let mut answer = [0; 1024];
+    let length = read(&netlink, &mut answer)?;
+    let is_found = answer.get(4..6) == Some(&SOCK_DIAG_BY_FAMILY.to_ne_bytes());
+    let found = answer
+        .get(INTERFACE_AT..length)
+        .filter(|_| is_found)
+        .and_then(<[u8]>::first_chunk);
+    found.copied().ok_or_else(|| io::ErrorKind::NotFound.into())
+}

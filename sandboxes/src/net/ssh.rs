@@ -1,0 +1,139 @@
+//! Joins a command's ssh to a granted host, and to the agent for that host.
+//!
+//! ssh knows no proxy and can look up no name, so each host gets a loopback address and an agent's
+//! path. As with the proxy's address, nothing listens at either: the supervisor hands them over.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::sys::socket::{
+    AddressFamily, Backlog, SockFlag, SockType, UnixAddr, bind, connect, getsockname, getsockopt,
+    listen, socket, sockopt,
+};
+use parking_lot::Mutex;
+
+use super::endpoint::Endpoint;
+use super::origin::{Origin, Stream};
+use super::{NetError, Network};
+use crate::broker::ssh::Destination;
+use crate::{Op, Use};
+
+/// The last part of an address, and the last name of a path, is the destination's number.
+const ADDRESSES: [u8; 3] = [127, 116, 104];
+const AGENTS: &str = "/toolgate/agent";
+/// The port that the helper reports when the arguments name none.
+const NO_PORT: u16 = 1;
+
+/// The hosts that a call's ssh has been set up for.
+#[derive(Default)]
+pub(super) struct Doors(Mutex<Vec<Arc<Destination>>>);
+
+impl Doors {
+    /// Sets ssh up for `NAME PORT`, and gives the path of its configuration.
+    pub async fn prepare(
+        &self,
+        network: &Network,
+        asked: &str,
+        key: &str,
+    ) -> Result<Vec<u8>, NetError> {
+        let (name, port) = asked.rsplit_once(' ').unwrap_or((asked, ""));
+        let port = port.parse().ok().filter(|port| *port != NO_PORT);
+        let Some(destination) = Destination::find(&network.sandbox, name, port, key).await? else {
+            let target = format!("{name:.255}:{}", port.unwrap_or(22));
+            return Err(network
+                .refuse_outright(
+                    Op::Connect,
+                    &target,
+                    "the sandbox has no `ssh` grant for it".into(),
+                )
+                .into());
+        };
+        // Judged now as well, since a refusal can be explained here and not on the connection itself.
+        origin(network, &destination).await?;
+        let (destination, mut doors) = (Arc::new(destination), self.0.lock());
+        let place = doors
+            .iter()
+            .position(|known| *known == destination)
+            .unwrap_or(doors.len());
+        let number = u8::try_from(place)
+            .map_err(|_| io::Error::other("the call has used too many SSH hosts"))?;
+        if place == doors.len() {
+            doors.push(Arc::clone(&destination));
+        }
+        let ([a, b, c], agent) = (ADDRESSES, PathBuf::from(format!("{AGENTS}/{number}")));
+        let path = destination.configure(
+            &network.sandbox,
+            Ipv4Addr::new(a, b, c, number).into(),
+            &agent,
+        )?;
+        Ok(path.into_os_string().into_vec())
+    }
+
+    /// The destination that an address stands for.
+    pub fn at(&self, address: IpAddr) -> Option<Arc<Destination>> {
+        let IpAddr::V4(address) = address else {
+            return None;
+        };
+        let [start @ .., number] = address.octets();
+        (start == ADDRESSES).then(|| self.0.lock().get(usize::from(number)).cloned())?
+    }
+
+    /// The destination whose agent is at a path.
+    pub fn behind(&self, path: &Path) -> Option<Arc<Destination>> {
+        let number: usize = path.strip_prefix(AGENTS).ok()?.to_str()?.parse().ok()?;
+        self.0.lock().get(number).cloned()
+    }
+}
+
+/// Connects to a destination for a command.
+pub(super) async fn connect_to(
+    network: &Network,
+    destination: &Destination,
+) -> Result<Box<dyn Stream>, NetError> {
+    let mut origin = origin(network, destination).await?;
+    network.sandbox.recorder().used(Use::Ssh {
+        target: origin.endpoint.to_string(),
+    });
+    Ok(origin.connect(true).await?.stream)
+}
+
+async fn origin<'a>(
+    network: &'a Network,
+    destination: &Destination,
+) -> Result<Origin<'a>, NetError> {
+    let endpoint = Endpoint {
+        host: destination.host.clone(),
+        port: destination.port,
+    };
+    let route = network
+        .granting(&destination.granted)
+        .route(&endpoint, "https")
+        .await?;
+    Ok(Origin::new(network, endpoint, route))
+}
+
+/// Connects `client` to a listener that exists for this moment only, and returns the other end.
+pub(super) fn join(client: BorrowedFd<'_>) -> io::Result<UnixStream> {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    let listener = socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
+    // The kernel picks an abstract name, which no sandbox may connect to.
+    bind(listener.as_raw_fd(), &UnixAddr::new_unnamed())?;
+    listen(&listener, Backlog::MAXCONN)?;
+    connect(
+        client.as_raw_fd(),
+        &getsockname::<UnixAddr>(listener.as_raw_fd())?,
+    )?;
+    let (stream, _) = UnixListener::from(listener).accept()?;
+    // Another user's process may have got there first.
+    if getsockopt(&stream, sockopt::PeerCredentials)?.pid() != nix::unistd::getpid().as_raw() {
+        return Err(Errno::ECONNREFUSED.into());
+    }
+    stream.set_nonblocking(true)?;
+    Ok(stream)
+}

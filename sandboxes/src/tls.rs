@@ -1,0 +1,169 @@
+//! Both ends of a TLS connection that the proxy opens: the authority that commands trust, and the
+//! roots that the real server is verified against.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::{fmt, io};
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use parking_lot::Mutex;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose,
+};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls_native_certs::load_certs_from_paths;
+
+use crate::SessionOptions;
+
+/// Where distributions keep their roots.
+#[rustfmt::skip]
+const SYSTEM_ROOTS: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
+];
+/// Variables that name all the roots that a tool trusts.
+#[rustfmt::skip]
+pub const REPLACING: &[&str] = &[
+    "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE", "NIX_SSL_CERT_FILE",
+];
+/// Variables that name roots for a tool to trust besides its own.
+pub const ADDING: &[&str] = &["NODE_EXTRA_CA_CERTS", "DENO_CERT"];
+/// Under a wildcard grant, a command chooses how many hosts there are.
+const MAX_HOSTS: usize = 256;
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds without CMake"
+)]
+pub fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// A session's certificate authority. Its key is never written down.
+pub struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    hosts: Mutex<HashMap<String, Arc<ServerConfig>>>,
+    /// The system's roots, and those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
+    roots: Vec<CertificateDer<'static>>,
+    client: OnceLock<Arc<ClientConfig>>,
+}
+
+impl fmt::Debug for Authority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Authority").finish_non_exhaustive()
+    }
+}
+
+impl Authority {
+    pub fn new(options: &SessionOptions) -> Result<Self, rcgen::Error> {
+        let mut params = CertificateParams::default();
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "toolgate session authority");
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let system = SYSTEM_ROOTS
+            .map(Path::new)
+            .into_iter()
+            .find(|file| file.exists());
+        let mut roots = load_certs_from_paths(system, None).certs;
+        let file = options
+            .path_in("SSL_CERT_FILE")
+            .filter(|&file| Some(file) != system);
+        roots.extend(load_certs_from_paths(file, options.path_in("SSL_CERT_DIR")).certs);
+        Ok(Self {
+            issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?,
+            hosts: Mutex::default(),
+            roots,
+            client: OnceLock::new(),
+        })
+    }
+
+    /// The PEM file for [`REPLACING`] or [`ADDING`]: the authority, and what the user's variables named.
+    ///
+    /// Certificates are decoded and encoded again, so that nothing else in those files reaches a command.
+    pub fn bundle(&self, variables: &[&str], options: &SessionOptions) -> String {
+        let mut files: Vec<_> = variables
+            .iter()
+            .filter_map(|name| options.path_in(name))
+            .collect();
+        files.retain(|file| !SYSTEM_ROOTS.map(Path::new).contains(file));
+        files.dedup();
+        let named = files
+            .into_iter()
+            .flat_map(|file| load_certs_from_paths(Some(file), None).certs);
+        let mut all = vec![self.issuer.der().clone()];
+        all.extend(
+            self.roots
+                .iter()
+                .filter(|_| variables == REPLACING)
+                .cloned(),
+        );
+        for certificate in named {
+            all.extend((!all.contains(&certificate)).then_some(certificate));
+        }
+        let pem = |certificate: &CertificateDer<'_>| {
+            let lines = certificate
+                .chunks(48)
+                .map(|line| BASE64_STANDARD.encode(line) + "\n");
+            format!(
+                "-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n",
+                lines.collect::<String>()
+            )
+        };
+        all.iter().map(pem).collect()
+    }
+
+    /// For answering a command as `host`, a name or an address.
+    pub fn server(&self, host: &str) -> io::Result<Arc<ServerConfig>> {
+        let mut hosts = self.hosts.lock();
+        if let Some(known) = hosts.get(host) {
+            return Ok(Arc::clone(known));
+        }
+        let config = Arc::new(self.certify(host).map_err(io::Error::other)?);
+        if hosts.len() < MAX_HOSTS {
+            hosts.insert(host.to_owned(), Arc::clone(&config));
+        }
+        Ok(config)
+    }
+
+    fn certify(
+        &self,
+        host: &str,
+    ) -> Result<ServerConfig, Box<dyn std::error::Error + Send + Sync>> {
+        let mut params = CertificateParams::new([host.to_owned()])?;
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "toolgate proxy");
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        // Python verifies strictly, and wants this.
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        let chain = vec![params.signed_by(&key, &self.issuer)?.der().clone()];
+        let mut config = ServerConfig::builder_with_provider(provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
+        config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        Ok(config)
+    }
+
+    /// For reaching real servers. It does not trust the authority itself.
+    pub fn client(&self) -> io::Result<Arc<ClientConfig>> {
+        if let Some(config) = self.client.get() {
+            return Ok(Arc::clone(config));
+        }
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(self.roots.iter().cloned());
+        let config = ClientConfig::builder_with_provider(provider().into())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        Ok(Arc::clone(self.client.get_or_init(|| config.into())))
+    }
+}

@@ -1,0 +1,130 @@
+//! Where a secret's value comes from.
+
+use super::{BEARER, CURL, Server, TOKEN, gate, unredacted, world};
+
+fn from(source: &str, server: &Server) -> String {
+    format!(
+        "net \"{0}\"\nsecret \"KEY\" from \"{source}\" for \"{0}\"",
+        server.host
+    )
+}
+
+#[test]
+fn a_value_comes_from_an_env_file_as_it_is_at_each_call() {
+    let mut world = world();
+    let server = Server::start(&mut world, "https");
+    let mut gate = gate(&world, &from("./.env", &server));
+    for value in [TOKEN, "made-up-rotated-9Xw4Bn6"] {
+        world.write(".env", format!("export KEY=\"{value}\"\r\n"));
+        unredacted(
+            &mut gate,
+            &format!("echo $KEY; {CURL} -H \"X-Key: $KEY\" {}", server.url),
+        );
+        assert_eq!(server.field("x-key").last().unwrap(), value);
+    }
+}
+
+#[test]
+fn a_denied_file_or_a_planted_link_is_no_source() {
+    for (source, denial) in [
+        ("./.env", "}\ndeny read \"./.env\"\nsandbox t from s {"),
+        ("./link", ""),
+    ] {
+        let mut world = world();
+        let server = Server::start(&mut world, "https");
+        world.sh("ln -s .env link");
+        let reply = gate(&world, &format!("{}\n{denial}", from(source, &server)))
+            .bash(&format!("{CURL} -H \"X-Key: $KEY\" {}", server.url));
+        assert!(
+            reply.text.contains("cannot read") && server.seen().is_empty(),
+            "{reply:?}"
+        );
+    }
+}
+
+#[test]
+fn the_dummy_of_an_env_file_with_no_grant_is_recognised() {
+    let mut world = world();
+    let server = Server::start(&mut world, "http");
+    world.write(".env", format!("KEY={TOKEN}\n"));
+    let dummy =
+        String::from_utf8(toolgate_sandboxes::secrets::dummy("KEY", TOKEN.as_bytes())).unwrap();
+    let reply = gate(&world, &format!("net \"{}\"", server.host))
+        .bash(&format!("{CURL} -u me:{dummy} {}", server.url));
+    assert!(
+        reply
+            .text
+            .contains(from("./.env", &server).lines().last().unwrap()),
+        "{reply:?}"
+    );
+}
+
+#[test]
+fn a_value_is_replaced_in_the_output_of_any_call() {
+    let world = world();
+    world.write("notes.txt", TOKEN);
+    let policy =
+        "default allow\nsandbox unused from workspace { secret \"API_TOKEN\" for \"a.test\" }";
+    assert!(
+        world
+            .gate(policy)
+            .bash("cat notes.txt")
+            .text
+            .starts_with("toolgate")
+    );
+}
+
+#[test]
+fn a_login_in_an_npmrc_is_added_to_requests_that_have_none() {
+    let mut world = world();
+    let server = Server::start(&mut world, "https");
+    world.write(
+        "../.npmrc",
+        format!(
+            "//a.test/:_authToken=other\n//{}/:_authToken={TOKEN}\n",
+            server.host
+        ),
+    );
+    let line = format!(
+        "cat ~/.npmrc; env; {CURL} {0}/echo; {CURL} {BEARER}own {0}",
+        server.url
+    );
+    unredacted(&mut gate(&world, &from("~/.npmrc", &server)), &line);
+    assert_eq!(
+        server.field("authorization"),
+        [&format!("Bearer {TOKEN}"), "Bearer own"]
+    );
+}
+
+#[test]
+fn git_pushes_with_a_variable_a_remotes_login_or_a_credential_helper() {
+    for (setup, user) in [
+        ("", "x-access-token"),
+        (
+            "git remote set-url origin https://me:$API_TOKEN@$HOST/r.git",
+            "me",
+        ),
+        (
+            "git config --global credential.helper store; echo https://me:$API_TOKEN@$HOST >~/.git-credentials",
+            "me",
+        ),
+    ] {
+        let mut world = world();
+        let server = Server::start(&mut world, "https");
+        let (host, folder) = (&server.host, server.folder.display());
+        world.sh(&format!("HOST={host}; git init -q --bare {folder}/r.git; git remote add origin https://$HOST/r.git\n{setup}"));
+        let grants = if setup.is_empty() {
+            server.grants("")
+        } else {
+            from("git", &server)
+        };
+        let line = "git remote -v; git push -q origin main && git fetch -q && echo done";
+        let reply = unredacted(&mut gate(&world, &grants), line);
+        assert!(reply.text.trim().ends_with("done"), "{setup}: {reply:?}");
+        let expected = world.sh(&format!("printf {user}:{TOKEN} | base64 -w0"));
+        assert_eq!(
+            *server.field("authorization").last().unwrap(),
+            format!("Basic {expected}")
+        );
+    }
+}
