@@ -4,7 +4,12 @@ use toolgate_policy::{Layer, Source, format};
 
 use crate::support::{Scratch, passes_its_tests};
 
-const PAGES: [&str; 3] = ["policy.md", "policy-commands.md", "policy-tools.md"];
+const PAGES: [&str; 4] = [
+    "secrets.md",
+    "policy.md",
+    "policy-commands.md",
+    "policy-tools.md",
+];
 
 #[test]
 fn every_example_holds() {

@@ -108,7 +108,7 @@ pub(crate) async fn server() -> (u16, Log) {
     (port, seen)
 }
 
-async fn read_head(stream: &mut TcpStream) -> String {
+async fn read_head(stream: &mut (impl tokio::io::AsyncRead + Unpin)) -> String {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n")
         && let Ok(byte) = stream.read_u8().await
@@ -234,4 +234,5 @@ fn approver(answer: bool, permits: usize) -> (Ask, Log, Arc<Semaphore>) {
 }
 
 mod judging;
+mod lending;
 mod proxying;
