@@ -154,17 +154,10 @@ impl Capture {
         let each = state.max_chars * 9 / 20;
         let total = state.total;
         let rest = match state.overflow() {
-            Ok(overflow) if overflow.full => {
-                format!(
-                    "The first {} are in {}",
-                    overflow.len,
-                    overflow.path.display()
-                )
+            Ok(file) if file.full => {
+                format!("The first {} are in {}", file.len, file.path.display())
             }
-            Ok(overflow) => format!(
-                "Read or Grep finds all of it in {}",
-                overflow.path.display()
-            ),
+            Ok(file) => format!("Read or Grep finds all of it in {}", file.path.display()),
             Err(error) => format!("The rest could not be saved: {error}"),
         };
         let end = String::from_utf8_lossy(&state.end);
@@ -200,12 +193,10 @@ impl Capture {
             }
         };
         // A character that is cut in two waits for the next piece.
-        let last = bytes.utf8_chunks().last();
-        if let Some(cut) = last
-            .filter(|chunk| !chunk.valid().is_empty())
-            .map(|c| c.invalid().len())
+        if let Some(last) = bytes.utf8_chunks().last()
+            && !last.valid().is_empty()
         {
-            bytes.truncate(bytes.len() - cut);
+            bytes.truncate(bytes.len() - last.invalid().len());
         }
         let mut text = String::from_utf8_lossy(&bytes).into_owned();
         if from > cursor {

@@ -53,10 +53,10 @@ pub fn run(args: &Args) -> Result<u8> {
     walk.all(|entry, record| export.add(entry, &record))?;
     export.flush()?;
     if !args.print {
-        let (sent, last) = (count(export.sent(), "record"), export.last().seq());
+        let (sent, last) = (count(export.sent, "record"), export.last.seq());
         style::remark(style::GOOD, &format!("sent {sent}, up to record {last}"));
     }
-    Ok(status(&walk).max((export.rejected() > 0).into()))
+    Ok(status(&walk).max((export.rejected > 0).into()))
 }
 
 /// Not left to clap, whose message would repeat a value that may be a secret.

@@ -2,10 +2,12 @@
 //!
 //! A rotated file is named after its last record, as in `audit.jsonl.000000183042`.
 
-use std::fs::{self, DirBuilder, Metadata};
+use std::fs::{self, Metadata};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use toolgate_sandboxes::make_private_dir;
 
 /// Wide enough for names to sort in order, and to tell them from a `.1` that another tool made.
 const DIGITS: usize = 12;
@@ -47,10 +49,7 @@ pub(super) fn folder_of(file: &Path) -> &Path {
 }
 
 pub(super) fn make_folder_for(file: &Path) -> io::Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(folder_of(file))
+    make_private_dir(folder_of(file))
 }
 
 /// Turns "no such file" into `None`.

@@ -140,14 +140,8 @@ pub(super) fn write(
 
     let seq = prev.seq.saturating_add(1);
     let mut line = Vec::with_capacity(1024);
-    serde_json::to_writer(
-        &mut line,
-        &Numbered {
-            v: VERSION,
-            seq,
-            fields,
-        },
-    )?;
+    let v = VERSION;
+    serde_json::to_writer(&mut line, &Numbered { v, seq, fields })?;
     line.pop();
     push_field(&mut line, "prev", &prev.hash);
     if let Some(key) = key {

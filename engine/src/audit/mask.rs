@@ -86,21 +86,14 @@ pub fn mask(text: &str) -> Cow<'_, str> {
     for shape in PATTERNS.shapes.iter().filter(|shape| shape.is_match(bytes)) {
         let group = usize::from(shape.captures_len() > 1);
         for found in shape.captures_iter(bytes) {
-            secrets.extend(
-                found
-                    .iter()
-                    .skip(group)
-                    .flatten()
-                    .map(|secret| secret.range()),
-            );
+            let groups = found.iter().skip(group).flatten();
+            secrets.extend(groups.map(|secret| secret.range()));
         }
     }
     stop_at_commands(bytes, &mut secrets);
     let runs = PATTERNS.long_run.find_iter(bytes);
-    secrets.extend(
-        runs.filter(|run| looks_random(run.as_bytes()))
-            .map(|run| run.range()),
-    );
+    let random = runs.filter(|run| looks_random(run.as_bytes()));
+    secrets.extend(random.map(|run| run.range()));
     secrets.retain(|secret| !secret.is_empty());
     if secrets.is_empty() {
         return Cow::Borrowed(text);
@@ -146,15 +139,12 @@ fn stop_at_commands(text: &[u8], secrets: &mut [Range<usize>]) {
             _ => {}
         }
     }
-    for secret in secrets
-        .iter_mut()
-        .filter(|it| after_closing.binary_search(&it.start).is_ok())
-    {
-        let rest = text.iter().take(secret.end).skip(secret.start);
-        secret.end = secret.start
-            + rest
-                .take_while(|byte| !b" \t;&|<>()$`".contains(byte))
-                .count();
+    for secret in secrets {
+        if after_closing.binary_search(&secret.start).is_ok() {
+            let rest = text.iter().take(secret.end).skip(secret.start);
+            let word = rest.take_while(|byte| !b" \t;&|<>()$`".contains(byte));
+            secret.end = secret.start + word.count();
+        }
     }
 }
 
@@ -168,11 +158,8 @@ fn looks_random(run: &[u8]) -> bool {
         u8::is_ascii_digit,
     ];
     let class = |byte: &u8| classes.iter().position(|is| is(byte));
-    let changes = run
-        .iter()
-        .zip(run.iter().skip(1))
-        .filter(|(a, b)| class(a) != class(b))
-        .count();
+    let pairs = run.iter().zip(run.iter().skip(1));
+    let changes = pairs.filter(|(a, b)| class(a) != class(b)).count();
     classes.iter().all(|is| run.iter().any(is)) && changes * 20 >= run.len() * 9
 }
 
@@ -213,16 +200,15 @@ impl Event {
                 }
             }
             Self::Outcome(ended) => {
-                let hosts = ended
-                    .connections
-                    .iter_mut()
-                    .map(|connection| &mut connection.target);
-                let refused = ended
-                    .refused
-                    .iter_mut()
-                    .flat_map(|it| [&mut it.target, &mut it.why]);
-                let paths = ended.programs.iter_mut().chain(&mut ended.changed);
-                paths.chain(hosts).chain(refused).for_each(conceal);
+                ended.programs.iter_mut().for_each(conceal);
+                ended.changed.iter_mut().for_each(conceal);
+                for connection in &mut ended.connections {
+                    conceal(&mut connection.target);
+                }
+                for refusal in &mut ended.refused {
+                    conceal(&mut refusal.target);
+                    conceal(&mut refusal.why);
+                }
             }
         }
     }

@@ -70,34 +70,24 @@ fn parse(text: &[u8], seq: u64) -> Result<Record, Box<dyn std::error::Error>> {
     }
 
     let text = str::from_utf8(text)?;
-    let Common {
-        time,
-        user,
-        pid,
-        session,
-        parent,
-        interface,
-        workspace,
-        event,
-    } = serde_json::from_str(text)?;
-    let event = match event {
+    let common: Common<'_> = serde_json::from_str(text)?;
+    let event = match common.event {
         "decision" => Some(Event::Decision(serde_json::from_str(text)?)),
         "outcome" => Some(Event::Outcome(serde_json::from_str(text)?)),
         "torn" => None,
         other => return Err(format!("unknown event {other:?}").into()),
     };
-    let origin = Origin {
-        session,
-        parent,
-        interface,
-        workspace,
-    };
     Ok(Record {
         seq,
-        time,
-        user,
-        pid,
-        origin,
+        time: common.time,
+        user: common.user,
+        pid: common.pid,
+        origin: Origin {
+            session: common.session,
+            parent: common.parent,
+            interface: common.interface,
+            workspace: common.workspace,
+        },
         event,
     })
 }
@@ -163,20 +153,14 @@ impl Reader {
                 None => self.set_aside(),
             }
         }
-        if let Some(Link {
-            head,
-            prev,
-            is_mark,
-        }) = self.held.take()
-        {
-            self.last = Some(head);
-            let (text, place) = (self.lines.text(), &self.lines.place);
+        if let Some(link) = self.held.take() {
+            self.last = Some(link.head);
             return Ok(Some(Entry {
-                text,
-                head,
-                prev,
-                is_mark,
-                place,
+                text: self.lines.text(),
+                head: link.head,
+                prev: link.prev,
+                is_mark: link.is_mark,
+                place: &self.lines.place,
             }));
         }
         match self.strays.take_if(|strays| !strays.all_cut_short) {
@@ -228,31 +212,16 @@ impl Reader {
         strays.gap.add(text);
     }
 
-    fn check(
-        &mut self,
-        Link {
-            head,
-            prev,
-            is_mark,
-        }: Link,
-    ) -> Result<(), ReadError> {
-        let text = self.lines.text();
-        let mark = is_mark
-            .then(|| serde_json::from_slice::<Mark>(text).ok())
-            .flatten();
-        match (self.strays.take(), mark) {
-            (None, None) => {}
-            (None, Some(_)) => return Err(self.damaged(Damage::TornLineRemoved(head.seq()))),
-            (
-                Some(Strays {
-                    first, cause, gap, ..
-                }),
-                mark,
-            ) => {
-                if mark != Some(gap.mark()) {
-                    return Err(first.damaged(cause));
-                }
+    fn check(&mut self, link: Link) -> Result<(), ReadError> {
+        let (head, prev, text) = (link.head, link.prev, self.lines.text());
+        let mark = link.is_mark.then(|| serde_json::from_slice::<Mark>(text));
+        let mark = mark.and_then(Result::ok);
+        if let Some(strays) = self.strays.take() {
+            if mark != Some(strays.gap.mark()) {
+                return Err(strays.first.damaged(strays.cause));
             }
+        } else if mark.is_some() {
+            return Err(self.damaged(Damage::TornLineRemoved(head.seq())));
         }
         match self.last {
             Some(last) if last.seq() != prev.seq() => Err(self.damaged(Damage::OutOfOrder {

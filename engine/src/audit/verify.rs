@@ -100,12 +100,12 @@ impl Expected {
 /// The last record of a log, found without reading the rest of it or checking the chain.
 pub fn head(log: &Path) -> Result<Head, ReadError> {
     let find = || {
-        let file = files::if_present(File::open(log))?;
-        let last = file
-            .map(|file| Tail::read(&file, file.metadata()?.len()))
-            .transpose()?;
-        last.and_then(|tail| tail.head)
-            .map_or_else(|| tail::rotated_head(log), |head| Ok(Some(head)))
+        if let Some(file) = files::if_present(File::open(log))?
+            && let Some(head) = Tail::read(&file, file.metadata()?.len())?.head
+        {
+            return Ok(Some(head));
+        }
+        tail::rotated_head(log)
     };
     match find() {
         Ok(Some(head)) => Ok(head),

@@ -341,14 +341,12 @@ impl Writer {
 /// Starting the C library's name service costs more than recording a call, and most accounts are
 /// local.
 fn local_name(uid: Uid) -> Option<String> {
-    fs::read_to_string("/etc/passwd")
-        .ok()?
-        .lines()
-        .find_map(|account| {
-            let mut fields = account.split(':');
-            let name = fields.next()?;
-            (fields.nth(1)?.parse() == Ok(uid.as_raw())).then(|| name.to_owned())
-        })
+    let accounts = fs::read_to_string("/etc/passwd").ok()?;
+    accounts.lines().find_map(|account| {
+        let mut fields = account.split(':');
+        let name = fields.next()?;
+        (fields.nth(1)?.parse() == Ok(uid.as_raw())).then(|| name.to_owned())
+    })
 }
 
 /// At a fixed width, so that times sort as text.

@@ -159,36 +159,25 @@ pub fn each_call<E: From<Error>>(
         let Some(key) = CallKey::of(&record) else {
             return Ok(());
         };
-        let Record {
-            seq,
-            time,
-            user,
-            origin,
-            event,
-            ..
-        } = record;
-        let (is_over, call) = match (open.take(&key), event) {
+        let (is_over, call) = match (open.take(&key), record.event) {
             (Some((_, mut call)), Some(Event::Decision(decided))) => (call.decide(decided), call),
             (Some((_, mut call)), Some(Event::Outcome(ended))) => {
                 (call.outcome.insert(ended).status != Status::NeedsMore, call)
             }
             (None, Some(Event::Decision(first))) => {
                 // The run says all that the answer did.
-                CallKey::answer(&origin, &first).and_then(|answer| open.take(&answer));
-                let (retried, requests, outcome) = (None, Vec::new(), None);
-                (
-                    !first.allowed,
-                    Call {
-                        seq,
-                        time,
-                        user,
-                        origin,
-                        first,
-                        retried,
-                        requests,
-                        outcome,
-                    },
-                )
+                CallKey::answer(&record.origin, &first).and_then(|answer| open.take(&answer));
+                let call = Call {
+                    seq: record.seq,
+                    time: record.time,
+                    user: record.user,
+                    origin: record.origin,
+                    first,
+                    retried: None,
+                    requests: Vec::new(),
+                    outcome: None,
+                };
+                (!call.first.allowed, call)
             }
             _ => return Ok(()),
         };

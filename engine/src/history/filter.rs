@@ -64,13 +64,10 @@ impl Filter {
             Verdict::Try => decided.verdict == Decision::Try,
             Verdict::Ask => decided.verdict == Decision::Ask,
         };
-        self.session
-            .as_ref()
-            .is_none_or(|id| sessions.any(|session| session.starts_with(id)))
-            && self
-                .workspace
-                .as_ref()
-                .is_none_or(|it| *it == origin.workspace)
+        let is_session = |id: &String| sessions.any(|session| session.starts_with(id));
+        let is_workspace = |workspace: &PathBuf| *workspace == origin.workspace;
+        self.session.as_ref().is_none_or(is_session)
+            && self.workspace.as_ref().is_none_or(is_workspace)
             && self.since.is_none_or(|since| time >= since)
             && self.until.is_none_or(|until| time < until)
             && (self.tool.is_empty() || self.tool.iter().any(is_tool))

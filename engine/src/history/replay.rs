@@ -1,7 +1,7 @@
 //! The past calls that a policy would judge differently.
 
 use std::collections::hash_map::{Entry, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::Serialize;
 use toolgate_policy::Decision;
@@ -56,13 +56,21 @@ pub struct Replay {
 
 /// Judges the calls that `filter` takes again, under the policy of `setup`. Nothing runs.
 pub fn replay(setup: &Setup, walk: &mut Walk, filter: &Filter) -> Result<Replay, Error> {
-    let mut judges = Judges::new(setup)?;
+    let mut judges = HashMap::from([(setup.workspace().to_owned(), Judge::new(setup)?)]);
     let (mut replayed, mut changes) = (0, HashMap::new());
     let visit = |call: Call| {
         if !filter.admits_call(&call) {
             return Ok(());
         }
-        let (workspace, judge) = judges.for_workspace(&call.origin.workspace)?;
+        // A workspace that is not on this machine, such as a CI runner's, is taken to be this one.
+        let workspace = match call.origin.workspace.as_path() {
+            recorded if recorded == setup.workspace() || recorded.is_dir() => recorded,
+            _ => setup.workspace(),
+        };
+        let judge = match judges.entry(workspace.to_owned()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(judge_in(workspace, setup)?),
+        };
         if let Some(past) = PastCall::of(&call, workspace) {
             replayed += 1;
             if let Some(change) = change(&call, &past, judge) {
@@ -80,54 +88,23 @@ pub fn replay(setup: &Setup, walk: &mut Walk, filter: &Filter) -> Result<Replay,
     Ok(Replay { replayed, changes })
 }
 
-/// The policy as it applies to each workspace in the log.
-struct Judges<'a> {
-    setup: &'a Setup,
-    here: Judge,
-    elsewhere: HashMap<PathBuf, Judge>,
-}
-
-impl<'a> Judges<'a> {
-    fn new(setup: &'a Setup) -> Result<Self, Error> {
-        Ok(Self {
-            setup,
-            here: Judge::new(setup)?,
-            elsewhere: HashMap::new(),
-        })
-    }
-
-    /// A workspace that is not on this machine, such as a CI runner's, is taken to be this one.
-    fn for_workspace<'b>(&'b mut self, recorded: &'b Path) -> Result<(&'b Path, &'b Judge), Error> {
-        if recorded == self.setup.workspace() || !recorded.is_dir() {
-            return Ok((self.setup.workspace(), &self.here));
-        }
-        let judge = match self.elsewhere.entry(recorded.to_owned()) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => {
-                // The policy being replayed is this workspace's, wherever the call was made.
-                let options = Options {
-                    workspace: Some(recorded.to_owned()),
-                    project: Some(self.setup.workspace().to_owned()),
-                    ..self.setup.options.clone()
-                };
-                place.insert(Judge::new(&Setup::load(&options)?)?)
-            }
-        };
-        Ok((recorded, judge))
-    }
+/// The policy of `setup`, which is the one being replayed, as it applies in another workspace.
+fn judge_in(workspace: &Path, setup: &Setup) -> Result<Judge, Error> {
+    let options = Options {
+        workspace: Some(workspace.to_owned()),
+        project: Some(setup.workspace().to_owned()),
+        ..setup.options.clone()
+    };
+    Ok(Judge::new(&Setup::load(&options)?)?)
 }
 
 fn change(call: &Call, past: &PastCall, judge: &Judge) -> Option<Change> {
     let was = &call.first;
     let (now, sandbox, rule, reason) = match past.ruling(judge) {
         Ok(ruling) => {
-            let rule = ruling.verdict.rule.as_ref().map(ToString::to_string);
-            (
-                ruling.verdict.decision,
-                ruling.sandbox().to_owned(),
-                rule,
-                ruling.verdict.reason,
-            )
+            let (sandbox, verdict) = (ruling.sandbox().to_owned(), ruling.verdict);
+            let rule = verdict.rule.as_ref().map(ToString::to_string);
+            (verdict.decision, sandbox, rule, verdict.reason)
         }
         Err(error) => (Decision::Deny, String::new(), None, error.to_string()),
     };

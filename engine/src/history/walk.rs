@@ -70,22 +70,17 @@ impl Walk {
         mut visit: impl FnMut(&Entry<'_>, Record) -> Result<(), E>,
     ) -> Result<(), E> {
         loop {
-            let fault = match self.reader.next_entry() {
+            let visited = match self.reader.next_entry() {
                 Ok(None) => break,
-                Ok(Some(entry)) => match entry.record() {
-                    Ok(record) => visit(&entry, record).map(|()| None)?,
-                    Err(fault) => Some(fault),
-                },
-                Err(fault) => Some(fault),
+                Ok(Some(entry)) => entry.record().map(|record| visit(&entry, record)),
+                Err(fault) => Err(fault),
             };
-            match fault {
-                Some(fault) => self.note(fault)?,
-                None => self.records += 1,
+            match visited {
+                Ok(visited) => visited.map(|()| self.records += 1)?,
+                Err(fault) => self.note(fault)?,
             }
-            if let Some(progress) = self
-                .progress
-                .as_mut()
-                .filter(|_| self.records.is_multiple_of(4096))
+            if let Some(progress) = &mut self.progress
+                && self.records.is_multiple_of(4096)
             {
                 progress(self.reader.progress().0);
             }

@@ -9,7 +9,6 @@ use toolgate_policy::tools::ToolSpec;
 use toolgate_policy::{Decision, Permissions};
 use toolgate_sandboxes::Use;
 
-use crate::Refusal;
 use crate::audit::{Decided, Decider, Ended, Kind, Status};
 
 /// A call's command, path or URL; for other tools, its whole input.
@@ -94,16 +93,10 @@ pub fn effects<'a>(
     ended: &'a Ended,
     workspace: &'a Path,
 ) -> impl Iterator<Item = (&'static str, Cow<'a, str>)> {
-    let refused = ended.refused.iter().map(
-        |Refusal {
-             op, target, why, ..
-         }| {
-            (
-                "refused",
-                format!("{op} {}: {why}", near(target, workspace)).into(),
-            )
-        },
-    );
+    let refused = ended.refused.iter().map(|it| {
+        let what = format!("{} {}: {}", it.op, near(&it.target, workspace), it.why);
+        ("refused", what.into())
+    });
     let made = ended.connections.iter().filter(|to| to.allowed);
     let reached = made.map(|to| ("reached", to.target.as_str().into()));
     let used = ended.used.iter().filter_map(|used| match used {

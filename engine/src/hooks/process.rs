@@ -1,6 +1,5 @@
 //! Runs one hook, and reads its answer.
 
-use std::ffi::OsString;
 use std::io;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -60,23 +59,20 @@ impl Hooks {
             }
         };
 
-        let root = OsString::from(&places.workspace);
-        let mut set: Vec<_> = PROJECT_VARIABLES.map(|name| (name, root.clone())).into();
-        set.push(("PWD", root));
-        set.push((
-            "PATH",
-            match folders.as_slice() {
-                // An empty PATH means the current directory.
-                [] => "/usr/bin:/bin".into(),
-                folders => std::env::join_paths(folders).map_err(io::Error::other)?,
-            },
-        ));
-        if !self.has_protected_python(hook) {
-            set.push(("PYTHONSAFEPATH", "1".into()));
-        }
+        // The last value of a variable is the one that the hook gets.
         let mut env = self.setup.env.clone();
-        env.retain(|(name, _)| set.iter().all(|(replaced, _)| name != replaced));
-        env.extend(set.into_iter().map(|(name, value)| (name.into(), value)));
+        for name in PROJECT_VARIABLES.into_iter().chain(["PWD"]) {
+            env.push((name.into(), places.workspace.clone().into()));
+        }
+        let search_path = match folders.as_slice() {
+            // An empty PATH means the current directory.
+            [] => "/usr/bin:/bin".into(),
+            folders => std::env::join_paths(folders).map_err(io::Error::other)?,
+        };
+        env.push(("PATH".into(), search_path));
+        if !self.has_protected_python(hook) {
+            env.push(("PYTHONSAFEPATH".into(), "1".into()));
+        }
         Ok(Program {
             path,
             argv,

@@ -103,15 +103,11 @@ fn names_if_hooked<'a>(
 ) -> Option<Vec<&'a str>> {
     let setup = session.setup();
     let mut names = vec![request.name.as_str()];
-    names.extend(
-        ToolSpec::find(&request.name)
-            .into_iter()
-            .flat_map(|spec| spec.hooked_as),
-    );
-    let mut hooks = setup.config.hooks.iter();
-    hooks
-        .any(|hook| hook.applies(event, &names))
-        .then_some(names)
+    if let Some(spec) = ToolSpec::find(&request.name) {
+        names.extend(spec.hooked_as);
+    }
+    let is_for_it = |hook: &Hook| hook.applies(event, &names);
+    setup.config.hooks.iter().any(is_for_it).then_some(names)
 }
 
 fn describe(session: &Session, request: &ToolUse) -> Value {

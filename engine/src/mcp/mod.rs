@@ -22,27 +22,28 @@ pub(crate) async fn add_to(engine: &Engine) -> Vec<String> {
     let started = join_all(wanted.map(|(name, settings)| async move {
         let tools = async {
             let server = Arc::new(Server::new(&engine.session, name, settings)?);
-            let tools = server.list(&engine.session).await?.into_iter();
-            Ok::<_, String>(
-                tools
-                    .map(|tool| Remote::new(&server, tool))
-                    .collect::<Vec<_>>(),
-            )
+            let tools = server.list(&engine.session).await?;
+            Ok::<_, String>((server, tools))
         };
         (name, tools.await)
     }));
 
     let mut warnings = Vec::new();
-    for (server, tools) in started.await {
-        let tools = tools.unwrap_or_else(|cause| {
-            warnings.push(format!("the MCP server `{server}` is left out: {cause}"));
-            Vec::new()
-        });
+    for (name, started) in started.await {
+        let (server, tools) = match started {
+            Ok(started) => started,
+            Err(cause) => {
+                warnings.push(format!("the MCP server `{name}` is left out: {cause}"));
+                continue;
+            }
+        };
         for tool in tools {
+            let server = Arc::clone(&server);
+            let tool = Remote { server, tool };
             // A rule that was written for one tool must not come to allow another.
             match tool.about().name {
-                name if engine.has_tool(&name) => warnings.push(format!(
-                    "the MCP server `{server}` has a second tool called {name}, which is left out"
+                taken if engine.has_tool(&taken) => warnings.push(format!(
+                    "the MCP server `{name}` has a second tool called {taken}, which is left out"
                 )),
                 _ => engine.add_tool(tool),
             }

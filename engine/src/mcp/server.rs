@@ -23,7 +23,7 @@ use toolgate_sandboxes::process::{Confinement, End, Running};
 use super::{ServerName, ServerSettings};
 use crate::audit::Status;
 use crate::pipeline::Permit;
-use crate::program::{self, Piped, Program};
+use crate::program::{self, Program};
 use crate::session::Session;
 use crate::text::tail;
 
@@ -90,12 +90,16 @@ impl Server {
         let listing = link
             .client
             .list_all_tools_with_max_pages(MAX_PAGES_OF_TOOLS);
-        let tools = match within(self.settings.startup_timeout, listing).await {
-            Ok(tools) => tools.items,
-            Err(cause) => return Err(link.process.post_mortem(&cause).await),
+        let limit = self.settings.startup_timeout;
+        let cause = match tokio::time::timeout(limit, listing).await {
+            Ok(Ok(tools)) => {
+                *self.link.lock().await = Some(link);
+                return Ok(tools.items);
+            }
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => no_answer(limit),
         };
-        *self.link.lock().await = Some(link);
-        Ok(tools)
+        Err(link.process.post_mortem(&cause).await)
     }
 
     /// Makes one call. Dropping the future tells the server that it is cancelled.
@@ -109,16 +113,12 @@ impl Server {
             (status, text)
         };
         let mut slot = self.link.lock().await;
-        let link = match slot
-            .take()
-            .filter(|link| !link.client.is_transport_closed())
-        {
-            Some(link) => link,
-            None => self
-                .start(permit.session())
-                .await
-                .map_err(|cause| failed(Status::Error, cause))?,
+        slot.take_if(|link| link.client.is_transport_closed());
+        let link = match slot.take() {
+            Some(link) => Ok(link),
+            None => self.start(permit.session()).await,
         };
+        let link = link.map_err(|cause| failed(Status::Error, cause))?;
         let Link { client, process } = slot.insert(link);
 
         let limit = self.settings.timeout;
@@ -159,7 +159,8 @@ impl Server {
         };
         let mut refusal = String::new();
         for lifecycle in [ClientLifecycleMode::Initialize, newer] {
-            let (process, transport) = self.launch(session).await?;
+            let launched = self.launch(session).await;
+            let (process, transport) = launched.map_err(|error| error.to_string())?;
             let limit = self.settings.startup_timeout;
             let serving = identity().serve_with_lifecycle(transport, lifecycle);
             let cause = match tokio::time::timeout(limit, serving).await {
@@ -178,23 +179,8 @@ impl Server {
         ))
     }
 
-    async fn launch(&self, session: &Session) -> Result<(Process, Transport), String> {
+    async fn launch(&self, session: &Session) -> std::io::Result<(Process, Transport)> {
         let sandbox = session.judge().sandboxes.sandbox(Arc::clone(&self.grant));
-        let started = self.spawn(session, &sandbox).await;
-        let piped = started.map_err(|error| error.to_string())?;
-        let stderr_tail = Arc::default();
-        let listening = tokio::spawn(keep_end(piped.errors, Arc::clone(&stderr_tail)));
-        let process = Process {
-            running: piped.running,
-            sandbox,
-            stderr_tail,
-            listening: AbortOnDropHandle::new(listening),
-        };
-        let transport = Transport::new_client(piped.output, piped.input);
-        Ok((process, transport.with_max_line_length(MAX_MESSAGE_BYTES)))
-    }
-
-    async fn spawn(&self, session: &Session, sandbox: &Sandbox) -> std::io::Result<Piped> {
         let setup = session.setup();
         let places = setup.project_places();
         let folders = program::search_path(&setup.env, &[&places.workspace, setup.workspace()]);
@@ -212,7 +198,17 @@ impl Server {
             network: Network::new(sandbox.clone(), None),
             trial: false,
         };
-        program.start(&session.shared.launcher, confinement).await
+        let piped = program.start(&session.shared.launcher, confinement).await?;
+        let stderr_tail = Arc::default();
+        let listening = tokio::spawn(keep_end(piped.errors, Arc::clone(&stderr_tail)));
+        let process = Process {
+            running: piped.running,
+            sandbox,
+            stderr_tail,
+            listening: AbortOnDropHandle::new(listening),
+        };
+        let transport = Transport::new_client(piped.output, piped.input);
+        Ok((process, transport.with_max_line_length(MAX_MESSAGE_BYTES)))
     }
 }
 
@@ -255,15 +251,6 @@ fn identity() -> ClientConfig {
     let toolgate = Implementation::new("toolgate", env!("CARGO_PKG_VERSION"));
     ClientConfig::new(ClientCapabilities::default(), toolgate)
         .with_protocol_version(ProtocolVersion::V_2025_11_25)
-}
-
-async fn within<T, E: ToString>(
-    limit: Duration,
-    work: impl Future<Output = Result<T, E>>,
-) -> Result<T, String> {
-    let done = tokio::time::timeout(limit, work).await;
-    done.map_err(|_| no_answer(limit))?
-        .map_err(|error| error.to_string())
 }
 
 fn no_answer(limit: Duration) -> String {

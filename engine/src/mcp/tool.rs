@@ -24,17 +24,8 @@ const MAX_IMAGE_BYTES: usize = 5 << 20;
 const MAX_IMAGES: usize = 10;
 
 pub(super) struct Remote {
-    server: Arc<Server>,
-    tool: rmcp::model::Tool,
-}
-
-impl Remote {
-    pub(super) fn new(server: &Arc<Server>, tool: rmcp::model::Tool) -> Self {
-        Self {
-            server: Arc::clone(server),
-            tool,
-        }
-    }
+    pub(super) server: Arc<Server>,
+    pub(super) tool: rmcp::model::Tool,
 }
 
 impl Tool for Remote {

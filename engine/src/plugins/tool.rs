@@ -58,18 +58,13 @@ impl PluginTool {
         let (end, stdout, stderr) = (outcome.end, outcome.stdout, outcome.stderr);
         let module = self.plugin.manifest.module.file_name();
         let module = module.unwrap_or_default().display();
+        let stopped = |limit: &str| Some(format!("was stopped at its limit: {limit}"));
         let (status, note) = match &end {
             End::Exited(0) => (Status::Ok, None),
             End::Exited(_) if !stderr.is_empty() => (Status::Error, None),
             End::Exited(code) => (Status::Error, Some(format!("exited with status {code}"))),
-            End::TimedOut(time) => (
-                Status::TimedOut,
-                Some(format!("was stopped at its limit: time {time:?}")),
-            ),
-            End::Limit(limit) => (
-                Status::Limit,
-                Some(format!("was stopped at its limit: {limit}")),
-            ),
+            End::TimedOut(time) => (Status::TimedOut, stopped(&format!("time {time:?}"))),
+            End::Limit(limit) => (Status::Limit, stopped(limit)),
             End::Trapped(cause) => (Status::Error, Some(format!("trapped: {cause}"))),
         };
         let text = if status == Status::Ok || stderr.is_empty() {

@@ -17,7 +17,7 @@ use crate::audit::Status;
 use crate::pipeline::Permit;
 use crate::program::{bash_arguments, find_bash};
 use crate::subject::Subject;
-use crate::tool::{Fault, Output};
+use crate::tool::{Fault, Output, ToolError};
 
 /// Nobody is there to page through output, edit a message or type a password.
 const NON_INTERACTIVE: [(&str, &str); 8] = [
@@ -38,21 +38,11 @@ pub(crate) struct Shell {
     control: Arc<Control>,
 }
 
-/// Why a line did not start.
-pub(crate) struct NotStarted(String);
-
-impl<E: std::error::Error> From<E> for NotStarted {
-    fn from(error: E) -> Self {
-        Self(error.to_string())
-    }
-}
-
-impl From<NotStarted> for Output {
-    fn from(NotStarted(cause): NotStarted) -> Self {
-        Self {
-            fault: Some(Fault::BeforeStart),
-            ..Self::ended(Status::Error, format!("Nothing ran: {cause}"))
-        }
+/// The result of a line that did not start.
+pub(crate) fn not_started(cause: ToolError) -> Output {
+    Output {
+        fault: Some(Fault::BeforeStart),
+        ..Output::ended(Status::Error, format!("Nothing ran: {cause}"))
     }
 }
 
@@ -63,26 +53,18 @@ impl Shell {
         control: &Arc<Control>,
         stdio: [OwnedFd; 3],
         timeout: Option<Duration>,
-    ) -> Result<Self, NotStarted> {
+    ) -> Result<Self, ToolError> {
         let Subject::Line { text, .. } = permit.subject() else {
-            return Err(NotStarted(
-                "this call was not judged as a command".to_owned(),
-            ));
+            return Err(ToolError::new("this call was not judged as a command"));
         };
         let setup = permit.session().setup();
-        let mut env = if permit.is_escape() {
-            setup.env.clone()
-        } else {
-            Vec::new()
+        let mut env = match permit.is_escape() {
+            true => setup.env.clone(),
+            false => Vec::new(),
         };
-        let fixed = NON_INTERACTIVE.map(|(name, value)| (name.into(), value.into()));
-        for (name, value) in fixed
-            .into_iter()
-            .chain([("PWD".into(), permit.cwd().into())])
-        {
-            env.retain(|(old, _)| *old != name);
-            env.push((name, value));
-        }
+        // The last value of a variable is the one that a command gets.
+        env.extend(NON_INTERACTIVE.map(|(name, value)| (name.into(), value.into())));
+        env.push(("PWD".into(), permit.cwd().into()));
         let command = Command {
             program: find_bash(&setup.env)?,
             argv: bash_arguments(text),
@@ -119,28 +101,28 @@ pub(crate) fn no_input() -> io::Result<OwnedFd> {
 }
 
 fn conclude(outcome: Outcome) -> Output {
-    let (status, exit_code, note) = match &outcome.end {
-        End::Exited(0) => (Status::Ok, Some(0), None),
-        End::Exited(code) => (Status::Error, Some(*code), None),
-        End::Signalled(signal) => (Status::Error, Some(128 + signal), None),
-        End::TimedOut(after) => {
-            let note = format!(
-                "Timed out: the time limit of {after:?} passed, and every process was ended."
-            );
-            (Status::TimedOut, None, Some(note))
-        }
-        End::Limit(limit) => (Status::Limit, None, Some(passed(limit))),
-        End::NeedsMore => (Status::NeedsMore, None, None),
-        End::Stopped => {
-            let note = "Stopped before it finished.".to_owned();
-            (Status::Stopped, None, Some(note))
-        }
-        End::Failed(cause) => {
-            let note = format!("The sandbox failed, and the command was ended: {cause}");
-            (Status::Error, None, Some(note))
-        }
+    let (status, exit_code) = match outcome.end {
+        End::Exited(0) => (Status::Ok, Some(0)),
+        End::Exited(code) => (Status::Error, Some(code)),
+        End::Signalled(signal) => (Status::Error, Some(128 + signal)),
+        End::TimedOut(_) => (Status::TimedOut, None),
+        End::Limit(_) => (Status::Limit, None),
+        End::NeedsMore => (Status::NeedsMore, None),
+        End::Stopped => (Status::Stopped, None),
+        End::Failed(_) => (Status::Error, None),
     };
-    let exited = matches!(outcome.end, End::Exited(_) | End::Signalled(_));
+    let note = match &outcome.end {
+        End::TimedOut(after) => Some(format!(
+            "Timed out: the time limit of {after:?} passed, and every process was ended."
+        )),
+        End::Limit(limit) => Some(passed(limit)),
+        End::Stopped => Some("Stopped before it finished.".to_owned()),
+        End::Failed(cause) => Some(format!(
+            "The sandbox failed, and the command was ended: {cause}"
+        )),
+        _ => None,
+    };
+    let exited = exit_code.is_some();
     let stragglers = (exited && outcome.stragglers).then(|| {
         "A process was still running when the shell exited, and was ended. \
          To keep one, run it as a background call."

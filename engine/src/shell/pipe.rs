@@ -11,6 +11,7 @@ use tokio::net::unix::pipe::Receiver;
 use tokio_util::sync::CancellationToken;
 
 use crate::audit::Status;
+use crate::capture::Capture;
 use crate::pipeline::Permit;
 use crate::redact::Redactor;
 use crate::tool::Output;
@@ -122,6 +123,13 @@ impl OutputPipe {
         self.pending
             .get(..self.settled)
             .filter(|bytes| !bytes.is_empty())
+    }
+
+    /// Reads to the end, into `capture`.
+    pub(crate) async fn copy_to(mut self, capture: &Capture) {
+        while let Some(bytes) = self.next().await {
+            capture.push(bytes);
+        }
     }
 
     /// The output ends with the line, not with the pipe: something that outlives the line may have

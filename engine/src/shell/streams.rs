@@ -17,11 +17,11 @@ use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use super::{Control, NotStarted, OutputPipe, Shell, no_input};
+use super::{Control, OutputPipe, Shell, no_input};
 use crate::audit::Status;
 use crate::pipeline::{Permit, Streams};
 use crate::text::finish_digest;
-use crate::tool::Output;
+use crate::tool::{Output, ToolError};
 
 /// The most input, and the most output, that is kept on disk during a trial.
 const MAX_SPOOL_BYTES: u64 = 1 << 30;
@@ -33,38 +33,41 @@ impl Streams {
         &self,
         permit: &Permit,
         timeout: Option<Duration>,
-    ) -> Result<Output, NotStarted> {
+    ) -> Result<Output, ToolError> {
         let provisional = permit.may_run_again();
         let control = Control::new(permit);
         let position = (&self.input).stream_position().ok();
         let (stdin, feed) = self.connect_input(provisional)?;
         let (reader, stdout) = OutputPipe::new(&control)?;
-        let mut relays = vec![Relay::new(reader, &self.output, provisional)];
+        let mut relays = vec![(reader, &self.output)];
         // One pipe for both keeps their order where they meet again.
         let stderr = if is_same_file(&self.output, &self.errors)? {
             stdout.try_clone()?
         } else {
             let (reader, stderr) = OutputPipe::new(&control)?;
-            relays.push(Relay::new(reader, &self.errors, provisional));
+            relays.push((reader, &self.errors));
             stderr
         };
 
         let shell = Shell::start(permit, &control, [stdin, stdout, stderr], timeout).await?;
         let hasher = Mutex::new(Sha256::new());
-        let relaying = relays.iter_mut().map(|relay| relay.pump(&control, &hasher));
-        let (mut output, _, _) = tokio::join!(
+        let relaying = relays
+            .into_iter()
+            .map(|(reader, to)| relay(reader, to, provisional, &control, &hasher));
+        let feeding = self.feed(feed, provisional, &control);
+        let (mut output, held, _) = tokio::join!(
             shell.finish(permit),
             futures_util::future::join_all(relaying),
-            control
-                .ended
-                .run_until_cancelled(self.feed(feed, provisional, &control)),
+            control.ended.run_until_cancelled(feeding),
         );
         control.mark_excess(&mut output);
         output.streamed = Some(finish_digest(hasher.into_inner()));
 
         if output.status != Status::NeedsMore {
-            for relay in relays {
-                relay.release().await;
+            for (mut held, destination) in held.into_iter().flatten() {
+                if held.rewind().is_ok() {
+                    let _ = send(destination, held).await;
+                }
             }
         } else if let Some(position) = position {
             (&self.input).seek(SeekFrom::Start(position))?;
@@ -163,58 +166,36 @@ impl Streams {
     }
 }
 
-/// Copies one of the command's output pipes to the caller.
-struct Relay {
-    reader: Option<OutputPipe>,
-    destination: Arc<File>,
-    /// Whether output is held back until it is known that no second run follows. A terminal is not made to
-    /// wait: there the prompt marks where the trial's output ends.
-    holding: bool,
-    held: Option<File>,
-}
-
-impl Relay {
-    fn new(reader: OutputPipe, destination: &Arc<File>, provisional: bool) -> Self {
-        Self {
-            reader: Some(reader),
-            destination: Arc::clone(destination),
-            holding: provisional && !destination.is_terminal(),
-            held: None,
-        }
-    }
-
-    /// Returns, closing the pipe, when the destination takes no more: the command then gets its `SIGPIPE`.
-    async fn pump(&mut self, control: &Control, hasher: &Mutex<Sha256>) {
-        let Some(mut reader) = self.reader.take() else {
-            return;
+/// Copies one of the command's output pipes to the caller. If the destination takes no more, the
+/// pipe is closed, and the command gets its `SIGPIPE`.
+///
+/// A `provisional` run's output is held back and returned, to be sent once it is known that no second
+/// run follows. A terminal is not made to wait: there the prompt marks where the trial's output ends.
+async fn relay<'a>(
+    mut reader: OutputPipe,
+    destination: &'a Arc<File>,
+    provisional: bool,
+    control: &Control,
+    hasher: &Mutex<Sha256>,
+) -> Option<(File, &'a Arc<File>)> {
+    let (holding, mut held) = (provisional && !destination.is_terminal(), None);
+    while let Some(bytes) = reader.next().await {
+        hasher.lock().update(bytes);
+        let sent = if holding {
+            spool(&mut held, bytes)
+        } else {
+            send(destination, io::Cursor::new(bytes.to_vec())).await
         };
-        while let Some(bytes) = reader.next().await {
-            hasher.lock().update(bytes);
-            let sent = if self.holding {
-                spool(&mut self.held, bytes)
-            } else {
-                send(&self.destination, io::Cursor::new(bytes.to_vec())).await
-            };
-            match sent {
-                Ok(()) => {}
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return,
-                Err(error) => {
-                    return control.stop_for_excess(format!(
-                        "The command was ended, because its output was lost: {error}"
-                    ));
-                }
+        if let Err(error) = sent {
+            if error.kind() != io::ErrorKind::BrokenPipe {
+                control.stop_for_excess(format!(
+                    "The command was ended, because its output was lost: {error}"
+                ));
             }
+            break;
         }
     }
-
-    /// Sends on what was held back.
-    async fn release(self) {
-        if let Some(mut held) = self.held
-            && held.rewind().is_ok()
-        {
-            let _ = send(&self.destination, held).await;
-        }
-    }
+    Some((held?, destination))
 }
 
 /// Adds to a file that has no name, and is made on first need.

@@ -10,7 +10,7 @@ use toolgate_policy::Line;
 use crate::audit::Status;
 use crate::capture::Capture;
 use crate::pipeline::Permit;
-use crate::shell::{Control, NotStarted, OutputPipe, Shell, no_input};
+use crate::shell::{Control, OutputPipe, Shell, no_input, not_started};
 use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError, schema_of};
 use crate::toolbox::Tool;
 
@@ -112,7 +112,7 @@ impl Tool for Bash {
                 captured(input, permit, Some(timeout), None).await
             }
         };
-        Ok(ran.unwrap_or_else(Output::from))
+        Ok(ran.unwrap_or_else(not_started))
     }
 }
 
@@ -122,17 +122,13 @@ async fn captured(
     permit: &Permit,
     timeout: Option<Duration>,
     detach_after: Option<Duration>,
-) -> Result<Output, NotStarted> {
+) -> Result<Output, ToolError> {
     let capture = Capture::new(&permit.session().overflow_files, MAX_OUTPUT_CHARS);
     let control = Control::new(permit);
-    let (mut reader, pipe) = OutputPipe::new(&control)?;
+    let (reader, pipe) = OutputPipe::new(&control)?;
     let stdio = [no_input()?, pipe.try_clone()?, pipe];
     let shell = Shell::start(permit, &control, stdio, timeout).await?;
-    let reading = async {
-        while let Some(bytes) = reader.next().await {
-            capture.push(bytes);
-        }
-    };
+    let reading = reader.copy_to(&capture);
     let mut running = std::pin::pin!(async { tokio::join!(shell.finish(permit), reading).0 });
 
     let in_time = match detach_after {
@@ -176,11 +172,8 @@ async fn captured(
 
 /// A `cd` carries over to the next call, as long as it stays in the workspace.
 fn carry_directory(permit: &Permit, output: &mut Output) {
-    let Some(moved) = output
-        .cwd
-        .as_ref()
-        .filter(|_| output.status != Status::NeedsMore)
-    else {
+    let is_final = output.status != Status::NeedsMore;
+    let Some(moved) = output.cwd.as_ref().filter(|_| is_final) else {
         return;
     };
     let session = permit.session();
@@ -199,14 +192,9 @@ fn has_job_tools(permit: &Permit) -> bool {
 }
 
 fn refuse_long_sleep(line: &str, permit: &Permit, timeout: Duration) -> Result<(), ToolError> {
-    let longest = permit
-        .grant()
-        .limits
-        .time
-        .map_or(timeout, |limit| limit.min(timeout));
-    if bare_sleep(line).is_some_and(|sleep| sleep.min(longest) >= LONG_SLEEP)
-        && has_job_tools(permit)
-    {
+    let longest = timeout.min(permit.grant().limits.time.unwrap_or(timeout));
+    let is_long = |sleep: Duration| sleep.min(longest) >= LONG_SLEEP;
+    if bare_sleep(line).is_some_and(is_long) && has_job_tools(permit) {
         return Err(ToolError::new(
             "A long `sleep` only holds up the conversation, so it was not run. Start the work with \
              `run_in_background` and you will be notified when it ends; wait for a task with \

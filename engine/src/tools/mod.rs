@@ -13,6 +13,8 @@ mod web_fetch;
 #[cfg(feature = "web")]
 mod web_search;
 
+use std::marker::PhantomData;
+
 pub use self::tool_search::loaded_tools;
 #[cfg(feature = "web")]
 pub use self::web_fetch::{FetchInput, Page, PageReader, WebFetch};
@@ -25,8 +27,8 @@ pub(crate) fn built_in() -> Toolbox {
     let tools = Toolbox::default();
     tools.add(bash::Bash);
     tools.add(files::Read);
-    tools.add(files::Write);
-    tools.add(files::Edit);
+    tools.add(files::ChangeTool::<files::Write>(PhantomData));
+    tools.add(files::ChangeTool::<files::Edit>(PhantomData));
     tools.add(search::Glob);
     tools.add(search::Grep);
     tools.add(monitor::Monitor);

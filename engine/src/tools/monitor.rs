@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::capture::Capture;
 use crate::pipeline::Permit;
-use crate::shell::{Control, NotStarted, OutputPipe, Shell, no_input};
+use crate::shell::{Control, OutputPipe, Shell, no_input, not_started};
 use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError};
 use crate::toolbox::Tool;
 
@@ -57,11 +57,11 @@ impl Tool for Monitor {
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
         permit.session().jobs.check_room()?;
-        Ok(watch(input, permit).await.unwrap_or_else(Output::from))
+        Ok(watch(input, permit).await.unwrap_or_else(not_started))
     }
 }
 
-async fn watch(input: &Input, permit: &Permit) -> Result<Output, NotStarted> {
+async fn watch(input: &Input, permit: &Permit) -> Result<Output, ToolError> {
     let session = permit.session();
     let timeout = input
         .timeout_ms
@@ -70,7 +70,7 @@ async fn watch(input: &Input, permit: &Permit) -> Result<Output, NotStarted> {
     let capture = Capture::new(&session.overflow_files, MAX_OUTPUT_CHARS);
     let control = Control::new(permit);
     let (events, stdout) = OutputPipe::new(&control)?;
-    let (mut errors, stderr) = OutputPipe::new(&control)?;
+    let (errors, stderr) = OutputPipe::new(&control)?;
     let stdio = [no_input()?, stdout, stderr];
     let shell = Shell::start(permit, &control, stdio, Some(timeout)).await?;
 
@@ -88,11 +88,7 @@ async fn watch(input: &Input, permit: &Permit) -> Result<Output, NotStarted> {
             .into_iter()
             .for_each(|cause| control.stop_for_excess(cause.to_string()));
     };
-    let keeping_errors = async {
-        while let Some(bytes) = errors.next().await {
-            capture.push(bytes);
-        }
-    };
+    let keeping_errors = errors.copy_to(&capture);
     let (mut output, (), ()) = tokio::join!(shell.finish(permit), relaying, keeping_errors);
     control.mark_excess(&mut output);
     output.streamed = Some(capture.digest());
@@ -121,12 +117,8 @@ async fn relay(
                     .inspect_err(|_| send(&mut lines))?;
             }
             Ok(None) => {
-                let last = if lines.partial.is_empty() {
-                    &b""[..]
-                } else {
-                    b"\n"
-                };
-                let ended = lines.push(last, Instant::now());
+                let last = if lines.partial.is_empty() { "" } else { "\n" };
+                let ended = lines.push(last.as_bytes(), Instant::now());
                 send(&mut lines);
                 return ended;
             }
@@ -180,15 +172,9 @@ impl Lines {
                  in {FLOOD_WINDOW:?}. Start it again with a filter that lets through only what you would act on."
             )));
         }
-        let cut = if self.partial.ends_with(b"\n") {
-            ""
-        } else {
-            "…"
-        };
-        self.batch.push(format!(
-            "{}{cut}",
-            String::from_utf8_lossy(&self.partial).trim_end()
-        ));
+        let line = String::from_utf8_lossy(&self.partial);
+        let cut = if line.ends_with('\n') { "" } else { "…" };
+        self.batch.push(format!("{}{cut}", line.trim_end()));
         self.partial.clear();
         self.due.get_or_insert(now + BATCH);
         Ok(())

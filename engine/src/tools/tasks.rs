@@ -83,11 +83,8 @@ impl Tool for TaskStop {
         let job = permit.session().jobs.find(&input.task_id)?;
         job.stop();
         job.ended().await;
-        Ok(Output::text(format!(
-            "Task {} {}.",
-            job.id,
-            state(&job.summary())
-        )))
+        let state = state(&job.summary());
+        Ok(Output::text(format!("Task {} {state}.", job.id)))
     }
 }
 

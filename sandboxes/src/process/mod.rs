@@ -69,6 +69,7 @@ pub struct Command {
     /// Its working directory.
     pub cwd: PathBuf,
     /// Variables set over those that the sandbox gives; the whole environment of an unconfined command.
+    /// Of several values for one name, the last counts.
     pub env: Vec<(OsString, OsString)>,
     /// Its standard input, output and error. It inherits nothing else.
     pub stdio: [OwnedFd; 3],

@@ -41,9 +41,12 @@ pub struct Export {
     sought: Option<Head>,
     batch: Vec<Value>,
     batch_bytes: usize,
-    last: Head,
-    sent: u64,
-    rejected: u64,
+    /// The last record that was taken, by this export or the one that it resumed.
+    pub last: Head,
+    /// How many records the collector has accepted.
+    pub sent: u64,
+    /// How many it has rejected. They are not sent again.
+    pub rejected: u64,
 }
 
 impl Export {
@@ -77,20 +80,15 @@ impl Export {
         resume_after: Head,
     ) -> Result<(Self, Reader), ExportError> {
         let reader = Reader::open_near(log, resume_after.seq()).map_err(Error::Read)?;
-        let host = nix::unistd::gethostname()
-            .map_err(io::Error::from)?
-            .to_string_lossy()
-            .into_owned();
-        let own = [
-            ("service.name".to_owned(), "toolgate".to_owned()),
-            ("host.name".to_owned(), host),
-        ];
+        let host = nix::unistd::gethostname().map_err(io::Error::from)?;
+        let mut resource = BTreeMap::from([
+            ("service.name".into(), "toolgate".into()),
+            ("host.name".into(), host.display().to_string()),
+        ]);
+        resource.extend(collector::pairs("OTEL_RESOURCE_ATTRIBUTES")?);
         let export = Self {
             destination,
-            resource: own
-                .into_iter()
-                .chain(collector::pairs("OTEL_RESOURCE_ATTRIBUTES")?)
-                .collect(),
+            resource,
             sought: Some(resume_after).filter(|head| *head != Head::START),
             batch: Vec::new(),
             batch_bytes: 0,
@@ -129,7 +127,7 @@ impl Export {
             return Ok(());
         }
         let records = self.batch.len() as u64;
-        let request = otlp::request(self.resource.iter(), std::mem::take(&mut self.batch));
+        let request = otlp::request(&self.resource, std::mem::take(&mut self.batch));
         self.batch_bytes = 0;
         let (collector, cursor, warn) = match &mut self.destination {
             Destination::Collector(collector, cursor, warn) => (collector, cursor, &**warn),
@@ -150,20 +148,5 @@ impl Export {
     fn require_resumed(&self) -> Result<(), ExportError> {
         self.sought
             .map_or(Ok(()), |sought| Err(ExportError::Rewritten(sought.seq())))
-    }
-
-    /// How many records the collector has accepted.
-    pub fn sent(&self) -> u64 {
-        self.sent
-    }
-
-    /// How many it has rejected. They are not sent again.
-    pub fn rejected(&self) -> u64 {
-        self.rejected
-    }
-
-    /// The last record that was taken, by this export or the one that it resumed.
-    pub fn last(&self) -> Head {
-        self.last
     }
 }

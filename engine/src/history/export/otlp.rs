@@ -1,5 +1,7 @@
 //! Records as OpenTelemetry log records, in the JSON encoding of OTLP.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
@@ -30,32 +32,23 @@ const MAX_ENTRY: usize = 1000;
 pub fn log_record(text: &[u8], record: &Record, now: Timestamp) -> serde_json::Result<Value> {
     let mut members: Map<String, Value> = serde_json::from_slice(text)?;
     members.shift_remove("time");
-    for (_, value) in members
-        .iter_mut()
-        .filter(|(name, _)| !UNMASKED.contains(&name.as_str()))
-    {
-        mask_json(value);
+    for (name, value) in &mut members {
+        if !UNMASKED.contains(&name.as_str()) {
+            mask_json(value);
+        }
     }
     let (event, body, is_notable) = match &record.event {
         Some(Event::Decision(decided)) => {
-            let subject =
-                words::subject(&decided.tool, members.get("input").unwrap_or(&Value::Null));
-            let body = format!(
-                "{} {}: {subject}",
-                words::result(decided),
-                mask(&decided.tool)
-            );
-            (
-                "decision",
-                body,
-                !decided.allowed || decided.kind == Kind::Unsandboxed,
-            )
+            let input = members.get("input").unwrap_or(&Value::Null);
+            let (result, tool) = (words::result(decided), &decided.tool);
+            let body = format!("{result} {}: {}", mask(tool), words::subject(tool, input));
+            let is_notable = !decided.allowed || decided.kind == Kind::Unsandboxed;
+            ("decision", body, is_notable)
         }
-        Some(Event::Outcome(ended)) => (
-            "outcome",
-            words::ending(ended).to_string(),
-            !ended.refused.is_empty(),
-        ),
+        Some(Event::Outcome(ended)) => {
+            let body = words::ending(ended).to_string();
+            ("outcome", body, !ended.refused.is_empty())
+        }
         None => ("torn", "a write was interrupted".to_owned(), true),
     };
     // An input may have any members at any depth, and backends make a column of each.
@@ -85,11 +78,9 @@ pub fn log_record(text: &[u8], record: &Record, now: Timestamp) -> serde_json::R
 }
 
 /// The `ExportLogsServiceRequest` that carries `records` from the machine described by `resource`.
-pub fn request<'a>(
-    resource: impl Iterator<Item = (&'a String, &'a String)>,
-    records: Vec<Value>,
-) -> Value {
+pub fn request(resource: &BTreeMap<String, String>, records: Vec<Value>) -> Value {
     let attributes: Vec<_> = resource
+        .iter()
         .map(|(name, value)| attribute(name, &value.as_str().into(), MAX_ENTRY))
         .collect();
     let scope = json!({"name": "toolgate.audit", "version": env!("CARGO_PKG_VERSION")});
@@ -112,11 +103,8 @@ fn any_value(value: &Value, limit: usize) -> Value {
         Value::Number(number) => json!({"doubleValue": number}),
         Value::String(text) => json!({"stringValue": visible(&words::shortened(text, limit))}),
         Value::Array(items) => {
-            let values: Vec<_> = items
-                .iter()
-                .map(|item| any_value(item, MAX_ENTRY))
-                .collect();
-            json!({"arrayValue": {"values": values}})
+            let values = items.iter().map(|item| any_value(item, MAX_ENTRY));
+            json!({"arrayValue": {"values": values.collect::<Value>()}})
         }
         Value::Object(members) => {
             let values: Vec<_> = members

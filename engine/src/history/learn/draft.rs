@@ -34,12 +34,10 @@ impl Draft {
         let mut lines = vec!["use readonly".to_owned()];
         lines.extend(self.needs_trials.then(|| "default try".to_owned()));
         let mut groups = BTreeMap::<&Needs, Vec<&Allow>>::new();
-        for (allow, needs) in self
-            .rules
-            .iter()
-            .filter(|(allow, needs)| !self.is_covered(allow, needs))
-        {
-            groups.entry(needs).or_default().push(allow);
+        for (allow, needs) in &self.rules {
+            if !self.is_covered(allow, needs) {
+                groups.entry(needs).or_default().push(allow);
+            }
         }
         let mut names = BTreeSet::new();
         for (needs, allows) in groups {
@@ -87,13 +85,9 @@ impl Draft {
 fn statements(allows: &[&Allow]) -> Vec<String> {
     let mut by_tool = BTreeMap::<&str, Vec<&str>>::new();
     let mut statements = Vec::new();
-    for Allow {
-        tool,
-        pattern,
-        clauses,
-    } in allows
-    {
-        match pattern.as_deref().zip(*clauses) {
+    for allow in allows {
+        let (tool, pattern) = (&allow.tool, &allow.pattern);
+        match pattern.as_deref().zip(allow.clauses) {
             Some((pattern, clauses)) => {
                 statements.push(format!("allow {tool} {} {clauses}", quote_string(pattern)));
             }
@@ -138,11 +132,9 @@ fn join_subcommands(patterns: &[&str]) -> BTreeSet<String> {
             _ => _ = joined.insert((*pattern).to_owned()),
         }
     }
-    joined.extend(
-        verbs
-            .iter()
-            .map(|(start, verbs)| format!("{start} {} *", verbs.join("|"))),
-    );
+    for (start, verbs) in verbs {
+        joined.insert(format!("{start} {} *", verbs.join("|")));
+    }
     joined
 }
 
@@ -186,12 +178,8 @@ fn fresh_name(allows: &[&Allow], taken: &mut BTreeSet<String>) -> String {
         Some(pattern) if allow.tool == "Bash" => pattern.split(' ').next().unwrap_or_default(),
         _ => &allow.tool,
     });
-    let stem = format!(
-        "for_{}",
-        first
-            .replace(|c: char| !c.is_ascii_alphanumeric(), "")
-            .to_lowercase()
-    );
+    let plain = first.replace(|c: char| !c.is_ascii_alphanumeric(), "");
+    let stem = format!("for_{}", plain.to_lowercase());
     let mut candidates = std::iter::once(stem.clone()).chain((2..).map(|n| format!("{stem}_{n}")));
     candidates
         .find(|name| taken.insert(name.clone()))

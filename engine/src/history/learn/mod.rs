@@ -115,15 +115,10 @@ impl Evidence {
             *wanted = Permissions::default();
         }
         self.calls += 1;
-        let mut passed_trial =
-            call.ruling().verdict == Decision::Try && call.ruling().by == Decider::Rule;
+        let (ruling, status) = (call.ruling(), call.outcome.as_ref().map(|it| it.status));
+        let mut passed_trial = ruling.verdict == Decision::Try && ruling.by == Decider::Rule;
         // A trial that failed does not show that `readonly` is enough for its command.
-        if passed_trial
-            && call
-                .outcome
-                .as_ref()
-                .is_none_or(|ended| ended.status != Status::Ok)
-        {
+        if passed_trial && status != Some(Status::Ok) {
             self.has_failed_trials = true;
             return;
         }
@@ -135,14 +130,12 @@ impl Evidence {
                 Ok(needs)
             });
         }
-        self.permitted.insert(
-            key,
-            Work {
-                past,
-                needs,
-                passed_trial,
-            },
-        );
+        let work = Work {
+            past,
+            needs,
+            passed_trial,
+        };
+        self.permitted.insert(key, work);
     }
 
     /// The rules for all the permitted work, and why some of it has none.
@@ -187,11 +180,8 @@ impl Evidence {
         obstacles: &'a BTreeMap<&str, Obstacle>,
     ) -> impl Iterator<Item = (&'a str, Obstacle)> {
         self.permitted.iter().filter_map(|((label, _), work)| {
-            let is_settled = match work
-                .past
-                .ruling(learned)
-                .map(|ruling| ruling.verdict.decision)
-            {
+            let ruling = work.past.ruling(learned);
+            let is_settled = match ruling.map(|ruling| ruling.verdict.decision) {
                 Ok(Decision::Allow) => work.needs.is_ok(),
                 Ok(Decision::Try) => work.passed_trial,
                 _ => false,
@@ -234,11 +224,8 @@ impl Work {
             .map(choose)
             .collect::<Result<_, _>>()?;
         let grants = needs.read.iter().chain(&needs.write).chain(&needs.net);
-        for text in allows
-            .iter()
-            .filter_map(|allow| allow.pattern.as_ref())
-            .chain(grants)
-        {
+        let patterns = allows.iter().filter_map(|allow| allow.pattern.as_ref());
+        for text in patterns.chain(grants) {
             if mask(text) != text.as_str() || visible(text) != text.as_str() {
                 return Err("its rule would hold a secret or a control character");
             }

@@ -41,15 +41,13 @@ impl Needs {
             .decisions()
             .filter(|it| it.allowed && it.kind == Kind::Grant);
         for wanted in granted.filter_map(|decided| decided.wanted.as_ref()) {
-            for path in &wanted.read {
-                needs
-                    .read
-                    .insert(granted_path(path, Access::Read, call, plain)?);
-            }
-            for path in &wanted.write {
-                needs
-                    .write
-                    .insert(granted_path(path, Access::Write, call, plain)?);
+            for (paths, access, needed) in [
+                (&wanted.read, Access::Read, &mut needs.read),
+                (&wanted.write, Access::Write, &mut needs.write),
+            ] {
+                for path in paths {
+                    needed.insert(granted_path(path, access, call, plain)?);
+                }
             }
             needs.lines.extend(wanted.sign.then(|| "sign".to_owned()));
             for host in &wanted.net {
@@ -87,22 +85,13 @@ impl Needs {
     /// Hosts that a declared sandbox allowed without asking. What a built-in one reached unasked
     /// was the session's own servers, which need no grant.
     fn add_hosts_reached(&mut self, call: &Call) {
-        let made = call
-            .outcome
-            .iter()
-            .flat_map(|ended| &ended.connections)
-            .filter(|it| it.allowed);
-        for target in made.map(|connection| &connection.target) {
-            let endpoint = target
-                .rsplit_once(':')
-                .and_then(|(host, port)| Some((Host::parse(host)?, port.parse().ok()?)));
-            let Some((host, port)) = endpoint else {
-                continue;
-            };
-            let mut known = self
-                .net
-                .iter()
-                .filter_map(|text| HostPattern::parse(text).ok());
+        let connections = call.outcome.iter().flat_map(|ended| &ended.connections);
+        let reached = connections.filter(|it| it.allowed).filter_map(|made| {
+            let (host, port) = made.target.rsplit_once(':')?;
+            Some((Host::parse(host)?, port.parse().ok()?))
+        });
+        for (host, port) in reached {
+            let mut known = self.net.iter().flat_map(|text| HostPattern::parse(text));
             if !known.any(|pattern| pattern.covers(&host, port)) {
                 self.net.insert(format!("{host}:{port}"));
             }

@@ -38,11 +38,8 @@ pub fn propose(past: &PastCall, base: &Judge) -> Result<Vec<Proposal>, Obstacle>
         pattern,
         clauses: None,
     };
-    let (general, exact) = match past
-        .ruling(base)
-        .map_err(|_| "its path cannot be resolved")?
-        .subject
-    {
+    let ruling = past.ruling(base);
+    let (general, exact) = match ruling.map_err(|_| "its path cannot be resolved")?.subject {
         Subject::Line { text, .. } => return for_line(&text, &past.cwd, base.policy()),
         Subject::Path { path, .. } => (
             Some(paths_like(&path, places)),
@@ -52,14 +49,12 @@ pub fn propose(past: &PastCall, base: &Judge) -> Result<Vec<Proposal>, Obstacle>
             let host = Host::parse(&host).ok_or("no rule can name its host")?;
             let exact = format!("{host}:{port}");
             let is_web = matches!(port, 80 | 443) && !host.is_loopback();
-            (
-                Some(if is_web {
-                    host.to_string()
-                } else {
-                    exact.clone()
-                }),
-                Some(exact),
-            )
+            let general = if is_web {
+                host.to_string()
+            } else {
+                exact.clone()
+            };
+            (Some(general), Some(exact))
         }
         Subject::None => (None, None),
     };

@@ -126,7 +126,7 @@ pub fn render(walk: &mut Walk, filter: &Filter, format: Format) -> Result<String
             style => Value::from_safe_string(include_str!("page.css").into()),
             script => Value::from_safe_string(SCRIPT.into()),
             script_digest => BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
-            ..Value::from_serialize(collected.summary(&limits))
+            ..collected.summary(&limits)
         },
     );
     page.map_err(|error| Error::Render(error.into()))

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use jiff::Timestamp;
+use minijinja::{Value, context};
 use serde::Serialize;
 use toolgate_policy::Decision;
 
@@ -60,13 +61,6 @@ struct Latest {
     calls: BTreeMap<u64, Call>,
 }
 
-/// Part of a longer list.
-#[derive(Serialize)]
-pub struct Excerpt<T> {
-    total: u64,
-    rows: Vec<T>,
-}
-
 impl Latest {
     fn add(&mut self, call: Call, limits: usize) {
         self.total += 1;
@@ -76,28 +70,15 @@ impl Latest {
         }
     }
 
-    fn excerpt(self, limits: &Limits) -> Excerpt<Row> {
-        Excerpt {
-            total: self.total,
-            rows: self
-                .calls
-                .into_values()
-                .map(|call| row(call, limits))
-                .collect(),
-        }
+    fn excerpt(self, limits: &Limits) -> Value {
+        let rows = self.calls.into_values().map(|call| row(call, limits));
+        context! { total => self.total, rows => rows.collect::<Vec<_>>() }
     }
 }
 
 /// How often each name came up, and how often it was refused.
 #[derive(Default)]
 struct Tally(HashMap<String, (u64, u64)>);
-
-#[derive(Serialize)]
-pub struct Count {
-    name: String,
-    times: u64,
-    refused: u64,
-}
 
 impl Tally {
     fn add(&mut self, name: &str, was_refused: bool) {
@@ -108,19 +89,13 @@ impl Tally {
         }
     }
 
-    fn excerpt(self, limits: &Limits) -> Excerpt<Count> {
+    fn excerpt(self, limits: &Limits) -> Value {
         let mut all: Vec<_> = self.0.into_iter().collect();
         all.sort_by(|(a, a_counts), (b, b_counts)| b_counts.cmp(a_counts).then_with(|| a.cmp(b)));
         let rows = all.iter().take(limits.rows);
-        let rows = rows.map(|&(ref name, (times, refused))| Count {
-            name: limits.fit(name),
-            times,
-            refused,
-        });
-        Excerpt {
-            total: all.len() as u64,
-            rows: rows.collect(),
-        }
+        let rows = rows
+            .map(|(name, (times, refused))| context! { name => limits.fit(name), times, refused });
+        context! { total => all.len(), rows => rows.collect::<Value>() }
     }
 }
 
@@ -140,13 +115,8 @@ pub struct Bar {
 
 impl Activity {
     fn add(&mut self, time: Timestamp, is_flagged: bool) {
-        self.put(
-            time.as_millisecond() >> self.scale,
-            Bar {
-                calls: 1,
-                flagged: is_flagged.into(),
-            },
-        );
+        let (at, flagged) = (time.as_millisecond() >> self.scale, is_flagged.into());
+        self.put(at, Bar { calls: 1, flagged });
         while self.span().end - self.span().start > MAX_BARS {
             self.scale += 1;
             for (at, bar) in std::mem::take(&mut self.buckets) {
@@ -189,22 +159,6 @@ pub struct Collected {
     hosts: Tally,
 }
 
-/// What the templates are given. Every text in it is masked and free of control characters.
-#[derive(Serialize)]
-pub struct Summary {
-    period: Option<(String, String)>,
-    sessions: usize,
-    bars: Vec<Bar>,
-    timeline: Excerpt<Row>,
-    escapes: Excerpt<Row>,
-    denials: Excerpt<Row>,
-    asked: u64,
-    prompts: Excerpt<Count>,
-    refusals: Excerpt<Count>,
-    files: Excerpt<Count>,
-    hosts: Excerpt<Count>,
-}
-
 impl Collected {
     pub fn add(&mut self, call: Call, limits: &Limits) {
         let (first, last) = self.period.unwrap_or((call.time, call.time));
@@ -218,21 +172,15 @@ impl Collected {
         }
         if let Some(ended) = &call.outcome {
             words::changed(ended).for_each(|path| self.files.add(path, false));
-            ended
-                .connections
-                .iter()
-                .for_each(|to| self.hosts.add(&to.target, !to.allowed));
-        }
-        // A trial that was stopped for needing more went on to ask, so it counts as a prompt.
-        for ended in call
-            .outcome
-            .iter()
-            .filter(|ended| ended.status != Status::NeedsMore)
-        {
-            ended
-                .refused
-                .iter()
-                .for_each(|refusal| self.refusals.add(&refusal.to_string(), true));
+            for to in &ended.connections {
+                self.hosts.add(&to.target, !to.allowed);
+            }
+            // A trial that was stopped for needing more went on to ask, so it counts as a prompt.
+            if ended.status != Status::NeedsMore {
+                for refusal in &ended.refused {
+                    self.refusals.add(&refusal.to_string(), true);
+                }
+            }
         }
         let is_denied = call.decisions().any(|decided| !decided.allowed);
         self.activity.add(call.time, is_denied || call.is_escape());
@@ -244,19 +192,20 @@ impl Collected {
         self.timeline.add(call, limits.calls);
     }
 
-    pub fn summary(self, limits: &Limits) -> Summary {
-        Summary {
-            period: self.period.map(|(first, last)| (utc(first), utc(last))),
-            sessions: self.sessions.len(),
-            bars: self.activity.bars(),
-            timeline: self.timeline.excerpt(limits),
-            escapes: self.escapes.excerpt(limits),
-            denials: self.denials.excerpt(limits),
-            asked: self.asked,
-            prompts: self.prompts.excerpt(limits),
-            refusals: self.refusals.excerpt(limits),
-            files: self.files.excerpt(limits),
-            hosts: self.hosts.excerpt(limits),
+    /// What the templates are given. Every text in it is masked and free of control characters.
+    pub fn summary(self, limits: &Limits) -> Value {
+        context! {
+            period => self.period.map(|(first, last)| (utc(first), utc(last))),
+            sessions => self.sessions.len(),
+            bars => self.activity.bars(),
+            timeline => self.timeline.excerpt(limits),
+            escapes => self.escapes.excerpt(limits),
+            denials => self.denials.excerpt(limits),
+            asked => self.asked,
+            prompts => self.prompts.excerpt(limits),
+            refusals => self.refusals.excerpt(limits),
+            files => self.files.excerpt(limits),
+            hosts => self.hosts.excerpt(limits),
         }
     }
 }
@@ -280,10 +229,9 @@ fn row(mut call: Call, limits: &Limits) -> Row {
     mask_json(&mut call.first.input);
     let ruling = call.ruling();
     let denial = call.decisions().find(|decided| !decided.allowed);
-    let was_refused = call
-        .outcome
-        .as_ref()
-        .is_some_and(|ended| !ended.refused.is_empty());
+    let (ended, origin) = (call.outcome.as_ref(), &call.origin);
+    let was_refused = ended.is_some_and(|ended| !ended.refused.is_empty());
+    let (user, interface, cwd) = (&call.user, &origin.interface, ruling.cwd.display());
     let mut details: Vec<_> = details(&call)
         .take(limits.details + 1)
         .map(|(verb, what)| (verb, limits.fit(&what)))
@@ -295,12 +243,7 @@ fn row(mut call: Call, limits: &Limits) -> Row {
         seq: call.seq,
         time: utc(call.time),
         session: crate::visible(crate::head(&call.origin.session, 8)).into(),
-        who: limits.fit(&format!(
-            "{} through {} in {}",
-            call.user,
-            call.origin.interface,
-            ruling.cwd.display()
-        )),
+        who: limits.fit(&format!("{user} through {interface} in {cwd}")),
         result: words::result(ruling),
         kind: match (denial, call.is_escape()) {
             (Some(_), _) => "denied",
@@ -313,10 +256,7 @@ fn row(mut call: Call, limits: &Limits) -> Row {
         subject: limits.fit(&words::subject(&call.first.tool, &call.first.input)),
         terms: limits.fit(&words::decided_by(ruling, &call.origin.workspace).to_string()),
         reason: denial.map(|decided| limits.fit(&decided.reason)),
-        ending: call
-            .outcome
-            .as_ref()
-            .map(|ended| words::ending(ended).to_string()),
+        ending: ended.map(|ended| words::ending(ended).to_string()),
         details,
     }
 }
@@ -330,24 +270,14 @@ fn details(call: &Call) -> impl Iterator<Item = (&'static str, String)> {
         };
         words::wanted(decided).map(move |(verb, what)| (answer, format!("{verb} {what}")))
     });
-    let effects = call
-        .outcome
-        .iter()
-        .flat_map(|ended| words::effects(ended, &call.origin.workspace));
-    let programs = call
-        .outcome
-        .iter()
-        .filter(|ended| !ended.programs.is_empty())
-        .map(|ended| {
-            let names = ended
-                .programs
-                .iter()
-                .filter_map(|path| Path::new(path).file_name()?.to_str());
-            ("started", names.collect::<Vec<_>>().join(" "))
-        });
-    requests
-        .chain(effects.map(|(verb, what)| (verb, what.into_owned())))
-        .chain(programs)
+    let effects = call.outcome.iter().flat_map(|ended| {
+        let effects = words::effects(ended, &call.origin.workspace);
+        let paths = ended.programs.iter().map(Path::new);
+        let names: Vec<_> = paths.filter_map(|it| it.file_name()?.to_str()).collect();
+        let started = (!ended.programs.is_empty()).then(|| ("started", names.join(" ").into()));
+        effects.chain(started)
+    });
+    requests.chain(effects.map(|(verb, what)| (verb, what.into_owned())))
 }
 
 fn utc(time: Timestamp) -> String {

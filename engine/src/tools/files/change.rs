@@ -2,12 +2,16 @@
 
 use std::fs::Metadata;
 use std::io::{ErrorKind, Read};
+use std::marker::PhantomData;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use encoding_rs::UTF_8;
 use nix::sys::stat::Mode;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use similar::TextDiff;
 use toolgate_sandboxes::fs::PathError;
 use toolgate_sandboxes::{Reader, Sandbox};
@@ -16,38 +20,55 @@ use super::{Found, MAX_WHOLE_BYTES, failure, find, shown};
 use crate::pipeline::{Permit, PreviewContext};
 use crate::session::Version;
 use crate::subject::Subject;
-use crate::tool::{Output, ToolError};
+use crate::tool::{About, Output, ToolError};
+use crate::toolbox::Tool;
 use crate::tools::blocking::off_thread;
 
 /// After this long a diff settles for being right without being the shortest.
 const DIFF_TIME: Duration = Duration::from_millis(200);
 
 /// What a file holds before a change.
-pub(super) enum Before {
+#[derive(Default)]
+pub(crate) enum Before {
+    #[default]
     Nothing,
     Content(Vec<u8>),
     TooLarge,
 }
 
 /// A file's new content, and what the model is told once it is saved.
-pub(super) struct After {
+pub(crate) struct After {
     pub(super) content: Vec<u8>,
     pub(super) report: String,
 }
 
 /// The input of a tool that changes one file.
-pub(super) trait Change: Clone + Send + 'static {
+pub(crate) trait Change:
+    Clone + DeserializeOwned + JsonSchema + Send + Sync + 'static
+{
+    /// What the tool says of itself.
+    fn about() -> About;
+
+    fn validate(&self) -> Result<(), ToolError>;
+
     /// Works out the change to the file called `name`. Touches nothing.
     fn apply(&self, name: &str, before: &Before) -> Result<After, ToolError>;
-
-    fn previewed(&self) -> &Previewed;
 }
 
-/// The version that the approver's diff was made from, which is all that their answer covers.
-#[derive(Clone, Default)]
-pub(super) struct Previewed(OnceLock<Option<Version>>);
+/// The tool that makes changes of one kind.
+pub(crate) struct ChangeTool<C>(pub(crate) PhantomData<C>);
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub(crate) struct Input<C> {
+    change: C,
+    /// The version that the approver's diff was made from, which is all that their answer covers.
+    #[serde(skip)]
+    previewed: OnceLock<Option<Version>>,
+}
 
 /// A file as it was found.
+#[derive(Default)]
 struct Snapshot {
     before: Before,
     metadata: Option<Metadata>,
@@ -62,13 +83,7 @@ impl Snapshot {
                 let name = path.display();
                 return Err(ToolError::new(format!("{name} is a directory.")));
             }
-            Found::Nothing => {
-                return Ok(Self {
-                    before: Before::Nothing,
-                    metadata: None,
-                    version: None,
-                });
-            }
+            Found::Nothing => return Ok(Self::default()),
         };
         let (before, version) = if metadata.len() > MAX_WHOLE_BYTES {
             (Before::TooLarge, Version::of_file(file, &metadata)?)
@@ -94,20 +109,60 @@ impl Snapshot {
     }
 }
 
-/// The change as a unified diff, or why it would fail.
-pub(super) fn preview(
-    change: &impl Change,
-    context: PreviewContext<'_>,
-) -> Result<Option<String>, ToolError> {
-    let Subject::Path { path, .. } = context.subject else {
-        return Ok(None);
-    };
-    let name = shown(path, context.workspace);
-    let snapshot = Snapshot::at(context.sandbox, path)?;
-    change.previewed().0.get_or_init(|| snapshot.version);
-    snapshot.check_unchanged(&name, context.file_versions.last(path))?;
-    let after = change.apply(&name, &snapshot.before)?;
-    Ok(Some(diff(&name, &snapshot.before, &after.content)))
+impl<C: Change> Tool for ChangeTool<C> {
+    type Input = Input<C>;
+
+    fn about(&self) -> About {
+        C::about()
+    }
+
+    fn validate(&self, input: &Input<C>) -> Result<(), ToolError> {
+        input.change.validate()
+    }
+
+    /// The change as a unified diff, or why it would fail.
+    fn preview(
+        &self,
+        input: &Input<C>,
+        context: PreviewContext<'_>,
+    ) -> Result<Option<String>, ToolError> {
+        let Subject::Path { path, .. } = context.subject else {
+            return Ok(None);
+        };
+        let name = shown(path, context.workspace);
+        let snapshot = Snapshot::at(context.sandbox, path)?;
+        input.previewed.get_or_init(|| snapshot.version);
+        snapshot.check_unchanged(&name, context.file_versions.last(path))?;
+        let after = input.change.apply(&name, &snapshot.before)?;
+        Ok(Some(diff(&name, &snapshot.before, &after.content)))
+    }
+
+    /// Makes the change, unless the file is no longer what the model or the approver saw.
+    async fn run(&self, input: &Input<C>, permit: &Permit) -> Result<Output, ToolError> {
+        let seen = &permit.session().file_versions;
+        let (sandbox, path) = (permit.walls().clone(), permit.path().to_owned());
+        let (input, name) = (input.clone(), shown(&path, permit.cwd()));
+        let last_seen = seen.last(&path);
+        let (report, version) = off_thread(move |_| {
+            let snapshot = Snapshot::at(&sandbox, &path)?;
+            snapshot.check_unchanged(&name, last_seen)?;
+            let previewed = input.previewed.get();
+            if previewed.is_some_and(|previewed| *previewed != snapshot.version) {
+                return Err(changed(&name, "while the call waited for approval"));
+            }
+            let after = input.change.apply(&name, &snapshot.before)?;
+            save(&sandbox, &path, &snapshot, &after.content).map_err(|error| match error {
+                PathError::Os(error) if error.kind() == ErrorKind::AlreadyExists => {
+                    changed(&name, "just now")
+                }
+                error => failure(&path, error),
+            })?;
+            Ok((after.report, Version::of(&after.content)))
+        })
+        .await?;
+        seen.note(permit.path(), version);
+        Ok(Output::text(report))
+    }
 }
 
 fn diff(name: &str, before: &Before, after: &[u8]) -> String {
@@ -127,33 +182,6 @@ fn diff(name: &str, before: &Before, after: &[u8]) -> String {
         .diff_lines(&*old, &*new);
     let hunks = diff.unified_diff().to_string();
     format!("--- {old_name}\n+++ {name}\n{hunks}")
-}
-
-/// Makes the change, unless the file is no longer what the model or the approver saw.
-pub(super) async fn run(change: &impl Change, permit: &Permit) -> Result<Output, ToolError> {
-    let seen = &permit.session().file_versions;
-    let (sandbox, path) = (permit.walls().clone(), permit.path().to_owned());
-    let (change, name) = (change.clone(), shown(&path, permit.cwd()));
-    let last_seen = seen.last(&path);
-    let (report, version) = off_thread(move |_| {
-        let snapshot = Snapshot::at(&sandbox, &path)?;
-        snapshot.check_unchanged(&name, last_seen)?;
-        let previewed = change.previewed().0.get();
-        if previewed.is_some_and(|previewed| *previewed != snapshot.version) {
-            return Err(changed(&name, "while the call waited for approval"));
-        }
-        let after = change.apply(&name, &snapshot.before)?;
-        save(&sandbox, &path, &snapshot, &after.content).map_err(|error| match error {
-            PathError::Os(error) if error.kind() == ErrorKind::AlreadyExists => {
-                changed(&name, "just now")
-            }
-            error => failure(&path, error),
-        })?;
-        Ok((after.report, Version::of(&after.content)))
-    })
-    .await?;
-    seen.note(permit.path(), version);
-    Ok(Output::text(report))
 }
 
 fn changed(name: &str, when: &str) -> ToolError {

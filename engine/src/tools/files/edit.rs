@@ -3,13 +3,11 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::change::{self, After, Before, Change, Previewed};
+use super::change::{After, Before, Change};
 use super::encoding::Text;
 use super::replace::Replacement;
 use super::{MAX_WHOLE_BYTES, check_file_path, counted};
-use crate::pipeline::{Permit, PreviewContext};
-use crate::tool::{About, Output, ToolError};
-use crate::toolbox::Tool;
+use crate::tool::{About, ToolError};
 
 /// The most line numbers that a message lists.
 const LISTED_LINES: usize = 10;
@@ -23,11 +21,9 @@ Prefer it to Write and to sed for changing a file that exists.
 - Write plain newlines: a file with CRLF line endings matches them, and keeps its own.
 - If the file has changed since you read it, the call is refused: read it again. Your own edits need no new Read.";
 
-pub(crate) struct Edit;
-
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Input {
+pub(crate) struct Edit {
     /// The file: an absolute path, or one relative to the working directory.
     file_path: String,
     /// The text to replace.
@@ -36,40 +32,21 @@ pub(crate) struct Input {
     new_string: String,
     /// Replace every occurrence.
     replace_all: Option<bool>,
-    #[serde(skip)]
-    previewed: Previewed,
 }
 
-impl Tool for Edit {
-    type Input = Input;
-
-    fn about(&self) -> About {
+impl Change for Edit {
+    fn about() -> About {
         About::new("Edit", DESCRIPTION)
     }
 
-    fn validate(&self, input: &Input) -> Result<(), ToolError> {
-        if input.old_string == input.new_string {
+    fn validate(&self) -> Result<(), ToolError> {
+        if self.old_string == self.new_string {
             return Err(ToolError::new(
                 "`old_string` and `new_string` are the same, so nothing would change",
             ));
         }
-        check_file_path(&input.file_path)
+        check_file_path(&self.file_path)
     }
-
-    fn preview(
-        &self,
-        input: &Input,
-        context: PreviewContext<'_>,
-    ) -> Result<Option<String>, ToolError> {
-        change::preview(input, context)
-    }
-
-    async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
-        change::run(input, permit).await
-    }
-}
-
-impl Change for Input {
     fn apply(&self, name: &str, before: &Before) -> Result<After, ToolError> {
         let text = match before {
             Before::Content(content) => Text::of(content)?,
@@ -99,13 +76,9 @@ impl Change for Input {
         let content = text.with_body(body);
         Ok(After { content, report })
     }
-
-    fn previewed(&self) -> &Previewed {
-        &self.previewed
-    }
 }
 
-impl Input {
+impl Edit {
     fn replace(&self, name: &str, body: &[u8]) -> Result<(Vec<u8>, String), ToolError> {
         let replacement = Replacement::new(body, &self.old_string, &self.new_string);
         let count = replacement.count();

@@ -16,6 +16,7 @@ use nix::errno::Errno;
 use toolgate_sandboxes::Reader;
 use toolgate_sandboxes::fs::{Opened, PathError};
 
+pub(super) use self::change::ChangeTool;
 pub(super) use self::edit::Edit;
 pub(super) use self::encoding::{decoded, without_cr};
 pub(super) use self::read::Read;

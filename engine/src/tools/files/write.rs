@@ -3,12 +3,10 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::change::{self, After, Before, Change, Previewed};
+use super::change::{After, Before, Change};
 use super::encoding::{Text, with_cr};
 use super::{MAX_WHOLE_BYTES, check_file_path, counted};
-use crate::pipeline::{Permit, PreviewContext};
-use crate::tool::{About, Output, ToolError};
-use crate::toolbox::Tool;
+use crate::tool::{About, ToolError};
 
 const DESCRIPTION: &str = "\
 Writes a whole file, making the folders above it. A file that exists is replaced.
@@ -18,48 +16,27 @@ Use it for new files and complete rewrites. To change part of a file use Edit, w
 - A file that exists keeps its mode, links, byte order mark and CRLF line endings, so write plain newlines.
 - No final newline is added.";
 
-pub(crate) struct Write;
-
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Input {
+pub(crate) struct Write {
     /// The file: an absolute path, or one relative to the working directory.
     file_path: String,
     /// All that the file is to hold.
     content: String,
-    #[serde(skip)]
-    previewed: Previewed,
 }
 
-impl Tool for Write {
-    type Input = Input;
-
-    fn about(&self) -> About {
+impl Change for Write {
+    fn about() -> About {
         About::new("Write", DESCRIPTION)
     }
 
-    fn validate(&self, input: &Input) -> Result<(), ToolError> {
-        if input.content.len() as u64 > MAX_WHOLE_BYTES / 2 {
+    fn validate(&self) -> Result<(), ToolError> {
+        if self.content.len() as u64 > MAX_WHOLE_BYTES / 2 {
             let most = MAX_WHOLE_BYTES >> 21;
             return Err(ToolError::new(format!("`content` is over {most} MiB")));
         }
-        check_file_path(&input.file_path)
+        check_file_path(&self.file_path)
     }
-
-    fn preview(
-        &self,
-        input: &Input,
-        context: PreviewContext<'_>,
-    ) -> Result<Option<String>, ToolError> {
-        change::preview(input, context)
-    }
-
-    async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
-        change::run(input, permit).await
-    }
-}
-
-impl Change for Input {
     fn apply(&self, name: &str, before: &Before) -> Result<After, ToolError> {
         let lines = counted(self.content.lines().count(), "line");
         let (verb, old) = match before {
@@ -87,9 +64,5 @@ impl Change for Input {
             content = old.with_body(content);
         }
         Ok(After { content, report })
-    }
-
-    fn previewed(&self) -> &Previewed {
-        &self.previewed
     }
 }

@@ -266,12 +266,9 @@ impl<'a> Search<'a> {
             return;
         }
         let name = shown(&path, self.cwd);
-        let named = |line: String| {
-            if line == BREAK {
-                line
-            } else {
-                format!("{name}{line}")
-            }
+        let named = |line: String| match line.as_str() {
+            BREAK => line,
+            _ => format!("{name}{line}"),
         };
         let entries = match self.query.mode {
             Mode::FilesWithMatches => vec![name],

@@ -46,15 +46,12 @@ pub(super) struct SearchScope {
 
 impl SearchScope {
     pub(super) fn of(tool: &str, permit: &Permit) -> Self {
+        let judge = permit.session().judge();
         Self {
             sandbox: Reader::clone(permit.walls()),
             root: permit.path().to_owned(),
             cwd: permit.cwd().to_owned(),
-            withheld: permit
-                .session()
-                .judge()
-                .policy()
-                .withheld(tool, permit.path()),
+            withheld: judge.policy().withheld(tool, permit.path()),
         }
     }
 }
@@ -65,21 +62,16 @@ pub(super) fn walk(
     visitor: &impl Visitor,
     stop: &CancellationToken,
 ) -> Result<Vec<String>, ToolError> {
-    let SearchScope {
-        sandbox,
-        root,
-        withheld,
-        ..
-    } = scope;
+    let root = &scope.root;
     let walk = Walk {
-        sandbox,
-        withheld,
+        sandbox: &scope.sandbox,
+        withheld: &scope.withheld,
         visitor,
         stop,
         refused: AtomicUsize::new(0),
         failed: AtomicUsize::new(0),
     };
-    let ignores = Ignores::above(sandbox, root);
+    let ignores = Ignores::above(&scope.sandbox, root);
     rayon::scope(|scope| walk.enter(scope, root, ignores)).map_err(|e| failure(root, e))?;
     check(stop)?;
     let notes = [

@@ -50,11 +50,10 @@ impl Exec {
         base: &[(OsString, OsString)],
         most_tasks: Option<u64>,
     ) -> Result<Self, LaunchError> {
-        let variables = base
-            .iter()
-            .chain(&command.env)
-            .map(|(name, value)| (name, value));
-        let variables: BTreeMap<_, _> = variables.collect();
+        let mut variables = BTreeMap::new();
+        for (name, value) in base.iter().chain(&command.env) {
+            variables.insert(name, value);
+        }
         let assignment = |(name, value): (&OsString, &OsString)| {
             [name.as_os_str(), value.as_os_str()].join(OsStr::new("="))
         };
