@@ -120,14 +120,7 @@ pub(crate) fn write(path: &Path, value: &impl Serialize) -> Result<(), StoreErro
 
 /// Puts `bytes` at `path`, for its owner alone. Not even a power cut leaves half of them there.
 pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
-    let replace = || {
-        let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        draft.write_all(bytes)?;
-        draft.as_file().sync_data()?;
-        draft.persist(path)?;
-        Ok(())
-    };
-    replace().map_err(StoreError::at(path))
+    toolgate_engine::setup::replace_file(path, bytes, 0o600).map_err(StoreError::at(path))
 }
 
 /// The names in a folder, which need not exist yet. Hidden ones are drafts.

@@ -1,14 +1,14 @@
 //! A client's settings file, edited so that all else in it stays as it was.
 
-use std::fs::{self, Permissions};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
 use serde_json::{Value, json};
+use toolgate_engine::setup::replace_file;
 use toolgate_policy::grant::resolve;
 
 use crate::common::read_settings;
@@ -99,17 +99,9 @@ impl Settings {
             return Ok(false);
         }
         let write = || {
-            let folder = self.path.parent().unwrap_or(&self.path);
-            fs::create_dir_all(folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            file.write_all(self.render()?.as_bytes())?;
-            let mode = self
-                .path
-                .metadata()
-                .map_or(Permissions::from_mode(0o644), |old| old.permissions());
-            file.as_file().set_permissions(mode)?;
-            file.as_file().sync_data()?;
-            file.persist(&self.path)?;
+            fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;
+            let mode = self.path.metadata().map_or(0o644, |old| old.mode());
+            replace_file(&self.path, self.render()?.as_bytes(), mode)?;
             anyhow::Ok(true)
         };
         write().with_context(|| format!("cannot write {}", self.path.display()))

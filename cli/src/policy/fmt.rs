@@ -1,10 +1,12 @@
 //! `toolgate policy fmt`.
 
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use toolgate_engine::setup::replace_file;
 use toolgate_engine::setup::{POLICY_FILE, PROJECT_FOLDER};
 use toolgate_engine::{Options, Setup, visible};
 use toolgate_policy::{Layer, Source, format};
@@ -84,11 +86,5 @@ fn file(path: &Path, check: bool) -> Result<bool> {
 /// Swaps the whole file at once: a policy that was cut short would still load, without its last denials.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
     let path = path.canonicalize()?;
-    let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    new.write_all(text.as_bytes())?;
-    new.as_file()
-        .set_permissions(path.metadata()?.permissions())?;
-    new.as_file().sync_all()?;
-    new.persist(&path)?;
-    Ok(())
+    replace_file(&path, text.as_bytes(), path.metadata()?.mode())
 }

@@ -9,9 +9,9 @@ mod servers;
 mod trust;
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder};
-use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,7 @@ pub use dirs::{Dirs, PROJECT_FOLDER, find_workspace};
 pub use layers::POLICY_FILE;
 pub use model::{Effort, ModelSettings};
 pub use servers::{ServerName, ServerSettings};
+pub use toolgate_sandboxes::make_private_dir;
 
 use crate::audit::AuditError;
 
@@ -265,9 +266,15 @@ fn directory(path: &Path) -> Result<PathBuf, SetupError> {
     path.join("").canonicalize().map_err(SetupError::at(path))
 }
 
-/// Makes a folder, and those above it, for its owner alone.
-pub fn make_private_dir(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
+/// Puts `bytes` at `path` in one step. Not even a power cut leaves half of them there.
+pub fn replace_file(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    draft.write_all(bytes)?;
+    draft
+        .as_file()
+        .set_permissions(fs::Permissions::from_mode(mode))?;
+    draft.as_file().sync_all()?;
+    Ok(draft.persist(path).map(drop)?)
 }
 
 /// Whether nothing, not even a dangling symlink, has this name.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -49,14 +49,9 @@ impl Trust {
         self.folder = dirs.project.display().to_string();
         let path = location(dirs);
         let write = || {
-            let folder = dirs.state.join("trust");
-            super::make_private_dir(&folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            serde_json::to_writer_pretty(&mut file, &self)?;
-            file.write_all(b"\n")?;
-            file.as_file().sync_data()?;
-            file.persist(&path)?;
-            io::Result::Ok(())
+            super::make_private_dir(&dirs.state.join("trust"))?;
+            let text = serde_json::to_string_pretty(&self)? + "\n";
+            super::replace_file(&path, text.as_bytes(), 0o600)
         };
         write().map_err(SetupError::at(&path))
     }
