@@ -20,7 +20,7 @@ use tokio::sync::oneshot;
 use toolgate_policy::Access;
 
 use super::control::Control;
-use super::filter::{self, Variant};
+use super::filter;
 use super::kernel::Kernel;
 use super::limits::Bounds;
 use super::reaper::{Exec, Reaper, Restrictions};
@@ -75,27 +75,19 @@ pub struct CallThread {
 }
 
 impl CallThread {
-    /// Starts a thread. With no `plan`, the command will be unconfined.
-    pub fn start(plan: Option<Plan>) -> Result<Self, LaunchError> {
-        Self::spawn(plan, true)
-    }
-
-    /// Starts one that exits unless it is soon claimed.
-    pub fn start_pooled(plan: Plan) -> Result<Self, LaunchError> {
-        Self::spawn(Some(plan), false)
-    }
-
     /// Claims a pooled thread, unless it has given up.
     pub fn claim(&self) -> bool {
         !self.claimed.swap(true, SeqCst)
     }
 
-    fn spawn(plan: Option<Plan>, claimed: bool) -> Result<Self, LaunchError> {
+    /// Starts a thread. With no `plan`, the command will be unconfined. One that is for the pool exits
+    /// unless it is soon claimed.
+    pub fn start(plan: Option<Plan>, for_pool: bool) -> Result<Self, LaunchError> {
         let (jobs, inbox) = mpsc::sync_channel(1);
         let handle = Self {
             jobs,
             control: Arc::default(),
-            claimed: Arc::new(claimed.into()),
+            claimed: Arc::new(AtomicBool::new(!for_pool)),
         };
         let (control, claimed) = (Arc::clone(&handle.control), Arc::clone(&handle.claimed));
         let await_job = move || {
@@ -137,21 +129,20 @@ fn run_call(plan: Option<&Plan>, await_job: impl FnOnce() -> Option<Job>, contro
         Ok(built) => built,
         Err(error) => return drop(job.started.send(Err(error))),
     };
-    control.attach(Arc::clone(&reaper.tree().pidfd));
+    control.attach(Arc::clone(&reaper.tree.pidfd));
     reaper.start_command(job.exec);
-    let mut supervisor = listener
-        .zip(job.context)
-        .zip(plan)
-        .map(|((listener, context), plan)| {
-            context.sandbox.note_streams(&job.command.stdio);
-            Supervisor::new(
-                listener,
-                context,
-                plan.kernel,
-                reaper.tree().clone(),
-                Arc::clone(control),
-            )
-        });
+    let mut supervisor = None;
+    if let (Some(listener), Some(context), Some(plan)) = (listener, job.context, plan) {
+        context.sandbox.note_streams(&job.command.stdio);
+        let (tree, control) = (reaper.tree.clone(), Arc::clone(control));
+        supervisor = Some(Supervisor::new(
+            listener,
+            context,
+            plan.kernel,
+            tree,
+            control,
+        ));
+    }
     let mut call = Call {
         reaper: &reaper,
         control,
@@ -198,11 +189,8 @@ fn confine(plan: &Plan) -> Result<Restrictions, LaunchError> {
             .map_err(|error| LaunchError::step("build the Landlock ruleset", error))?,
         None => None,
     };
-    let variant = Variant {
-        scoped: plan.kernel.scopes_signals(),
-    };
-    let filter =
-        filter::program(variant).map_err(|error| LaunchError::step("compile the filter", error))?;
+    let filter = filter::program(plan.kernel.scopes_signals())
+        .map_err(|error| LaunchError::step("compile the filter", error))?;
     Ok(Restrictions { ruleset, filter })
 }
 
@@ -228,8 +216,10 @@ impl Call<'_> {
                 .as_deref_mut()
                 .and_then(Supervisor::retry_waiting);
             let timeout = self.watch_when_due()?.into_iter().chain(retry).min();
-            let reaper = self.reaper.tree().pidfd.as_fd();
-            let listener = supervisor.as_deref().map_or(reaper, AsFd::as_fd);
+            let reaper = self.reaper.tree.pidfd.0.as_fd();
+            let listener = supervisor
+                .as_deref()
+                .map_or(reaper, |it| it.listener.as_fd());
             let mut polled = [reaper, listener].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             match ppoll(&mut polled, timeout.map(Into::into), None) {
                 Err(nix::Error::EINTR) => continue,
@@ -262,16 +252,10 @@ impl Call<'_> {
         if self.watcher.is_some() {
             return Ok(None);
         }
-        let left = self
-            .bounds
-            .first_poll()
-            .checked_duration_since(Instant::now());
+        let bounds = self.bounds;
+        let left = bounds.first_poll().checked_duration_since(Instant::now());
         if left.is_none() {
-            let (bounds, tree, control) = (
-                self.bounds,
-                self.reaper.tree().clone(),
-                Arc::clone(self.control),
-            );
+            let (tree, control) = (self.reaper.tree.clone(), Arc::clone(self.control));
             let thread = thread::Builder::new().name("limits".into());
             self.watcher = Some(thread.spawn(move || bounds.enforce(&tree, &control))?);
         }

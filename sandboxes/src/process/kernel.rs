@@ -1,7 +1,7 @@
 //! What this kernel can enforce.
 
 use std::fs;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use nix::sys::uio::process_vm_readv;
@@ -26,13 +26,24 @@ impl Kernel {
     /// The features that `options` ask for, or the one that is missing.
     pub fn choose(options: &LauncherOptions) -> Result<Self, LaunchError> {
         can_reap()?;
-        require(&TO_SUPERVISE)?;
+        require(
+            sys::has_user_notification(),
+            "seccomp user notification",
+            "It needs a kernel built with CONFIG_SECCOMP_FILTER. gVisor and user-mode QEMU do not have it.",
+        )?;
+        require(
+            can_read_commands(),
+            "permission to read a child's memory",
+            "Set kernel.yama.ptrace_scope to 1 or 0, and in a container permit process_vm_readv.",
+        )?;
         let abi = sys::landlock_abi().min(options.newest_landlock_abi.unwrap_or(u8::MAX));
-        let landlock = match (options.tier, abi >= OLDEST_USABLE_ABI) {
-            (Some(Tier::Landlock), false) => return Err(NO_LANDLOCK),
-            (Some(Tier::Seccomp), _) | (None, false) => None,
-            (_, true) => Some(abi),
-        };
+        let is_usable = abi >= OLDEST_USABLE_ABI;
+        require(
+            is_usable || options.tier != Some(Tier::Landlock),
+            "Landlock ABI 2",
+            "It needs Linux 5.19, with `landlock` in the lsm= boot parameter. The seccomp tier does without.",
+        )?;
+        let landlock = (is_usable && options.tier != Some(Tier::Seccomp)).then_some(abi);
         Ok(Self { landlock })
     }
 
@@ -47,58 +58,23 @@ impl Kernel {
     }
 }
 
-/// Something that the machine must have.
-struct Need {
-    is_met: fn() -> bool,
-    feature: &'static str,
-    remedy: &'static str,
+fn require(is_met: bool, feature: &'static str, remedy: &'static str) -> Result<(), LaunchError> {
+    let missing = LaunchError::Missing { feature, remedy };
+    if is_met { Ok(()) } else { Err(missing) }
 }
 
-/// What it takes to start a command, confined or not, and to find and end its processes.
-const TO_REAP: [Need; 2] = [
-    Need {
-        is_met: sys::has_close_range,
-        feature: "close_range",
-        remedy: "It needs Linux 5.9, and in a container a seccomp profile from 2021 or later.",
-    },
-    Need {
-        is_met: || Path::new(&format!("/proc/self/task/{}/children", gettid())).exists(),
-        feature: "a /proc that lists a process's children",
-        remedy: "Mount this PID namespace's own /proc, on a kernel built with CONFIG_PROC_CHILDREN.",
-    },
-];
-
-/// What the supervisor needs besides.
-const TO_SUPERVISE: [Need; 2] = [
-    Need {
-        is_met: sys::has_user_notification,
-        feature: "seccomp user notification",
-        remedy: "It needs a kernel built with CONFIG_SECCOMP_FILTER. gVisor and user-mode QEMU do not have it.",
-    },
-    Need {
-        is_met: can_read_commands,
-        feature: "permission to read a child's memory",
-        remedy: "Set kernel.yama.ptrace_scope to 1 or 0, and in a container permit process_vm_readv.",
-    },
-];
-
-const NO_LANDLOCK: LaunchError = LaunchError::Missing {
-    feature: "Landlock ABI 2",
-    remedy: "It needs Linux 5.19, with `landlock` in the lsm= boot parameter. The seccomp tier does without.",
-};
-
-fn require(needs: &[Need]) -> Result<(), LaunchError> {
-    match needs.iter().find(|need| !(need.is_met)()) {
-        Some(&Need {
-            feature, remedy, ..
-        }) => Err(LaunchError::Missing { feature, remedy }),
-        None => Ok(()),
-    }
-}
-
-/// Checks for what an unconfined command needs.
+/// Checks for what it takes to start a command, confined or not, and to find and end its processes.
 pub fn can_reap() -> Result<(), LaunchError> {
-    require(&TO_REAP)
+    require(
+        sys::has_close_range(),
+        "close_range",
+        "It needs Linux 5.9, and in a container a seccomp profile from 2021 or later.",
+    )?;
+    require(
+        Path::new(&format!("/proc/self/task/{}/children", gettid())).exists(),
+        "a /proc that lists a process's children",
+        "Mount this PID namespace's own /proc, on a kernel built with CONFIG_PROC_CHILDREN.",
+    )
 }
 
 fn can_read_commands() -> bool {
@@ -109,5 +85,5 @@ fn can_read_commands() -> bool {
 
 /// Whether the supervisor may copy a command's descriptors. Docker's default profile forbids it.
 pub fn can_copy_descriptors() -> bool {
-    PidFd::open(getpid()).is_ok_and(|own| own.copy_descriptor(own.as_fd().as_raw_fd()).is_ok())
+    PidFd::open(getpid()).is_ok_and(|own| own.copy_descriptor(own.0.as_raw_fd()).is_ok())
 }

@@ -17,7 +17,6 @@ use super::reaper::Exec;
 use super::supervisor::{CallContext, Registry, Session};
 use super::{Command, Confinement, End, LaunchError, LauncherOptions, Outcome, Tier};
 use crate::Sandbox;
-use crate::net::Network;
 
 /// Starts the commands of one session. Making one costs nothing. Clones share the session.
 #[derive(Clone, Debug)]
@@ -73,7 +72,19 @@ impl Launcher {
         };
         let plan = self.plan(&sandbox)?;
         let thread = self.pool.take(Some(&plan))?;
-        let context = self.context(sandbox, network, trial, thread.control())?;
+        let control = Arc::clone(thread.control());
+        let proxy = network.proxy(Box::new(move || {
+            if trial {
+                control.end(End::NeedsMore);
+            }
+        }));
+        let context = Arc::new(CallContext {
+            proxy: proxy.map_err(|error| LaunchError::step("start the proxy", error))?,
+            session: Arc::clone(&self.session),
+            sandbox,
+            network,
+            trial,
+        });
         let running = Running::start(thread, command, Some(context)).await?;
         self.pool.refill(plan);
         Ok(running)
@@ -89,9 +100,7 @@ impl Launcher {
 
     fn plan(&self, sandbox: &Sandbox) -> Result<Plan, LaunchError> {
         let kernel = self.kernel()?;
-        let roots = sandbox
-            .roots()
-            .map_err(|error| LaunchError::step("prepare the sandbox", error))?;
+        let roots = sandbox.roots().map_err(unprepared)?;
         let written = roots
             .iter()
             .filter(|(_, access)| *access == Access::Write)
@@ -109,29 +118,10 @@ impl Launcher {
             roots,
         })
     }
+}
 
-    fn context(
-        &self,
-        sandbox: Sandbox,
-        network: Network,
-        trial: bool,
-        control: &Arc<Control>,
-    ) -> Result<Arc<CallContext>, LaunchError> {
-        let control = Arc::clone(control);
-        let on_refusal = move || {
-            if trial {
-                control.end(End::NeedsMore);
-            }
-        };
-        let proxy = network.proxy(Box::new(on_refusal));
-        Ok(Arc::new(CallContext {
-            proxy: proxy.map_err(|error| LaunchError::step("start the proxy", error))?,
-            session: Arc::clone(&self.session),
-            sandbox,
-            network,
-            trial,
-        }))
-    }
+fn unprepared(error: std::io::Error) -> LaunchError {
+    LaunchError::step("prepare the sandbox", error)
 }
 
 /// A command and all its descendants. Dropping it ends them.
@@ -150,34 +140,21 @@ impl Running {
         mut command: Command,
         context: Option<Arc<CallContext>>,
     ) -> Result<Self, LaunchError> {
-        let environment = context.as_deref().map(CallContext::environment).transpose();
-        let environment =
-            environment.map_err(|error| LaunchError::step("prepare the sandbox", error))?;
+        let environment = match &context {
+            Some(context) => context.environment().map_err(unprepared)?,
+            None => Vec::new(),
+        };
         // A command's variables replace the sandbox's, but git's settings add up.
-        for (name, own) in command
-            .env
-            .iter_mut()
-            .filter(|(name, _)| name == "GIT_CONFIG_PARAMETERS")
-        {
-            if let Some((_, given)) = environment
-                .iter()
-                .flatten()
-                .rfind(|(known, _)| known == name)
+        for (name, own) in &mut command.env {
+            if name == "GIT_CONFIG_PARAMETERS"
+                && let Some((_, given)) = environment.iter().rfind(|(known, _)| known == name)
             {
                 own.extend([" ".as_ref(), given.as_os_str()]);
             }
         }
-        let bounds = Bounds::new(
-            command.timeout,
-            context
-                .as_ref()
-                .map(|context| context.sandbox.grant().limits),
-        );
-        let exec = Exec::new(
-            &command,
-            &environment.unwrap_or_default(),
-            bounds.most_tasks(),
-        )?;
+        let limits = context.as_ref().map(|it| it.sandbox.grant().limits);
+        let bounds = Bounds::new(command.timeout, limits);
+        let exec = Exec::new(&command, &environment, bounds.most_tasks())?;
 
         let ((started, has_started), (outcome, has_ended)) =
             (oneshot::channel(), oneshot::channel());

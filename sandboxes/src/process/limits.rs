@@ -44,10 +44,8 @@ struct Usage {
 impl Bounds {
     /// The bounds of a call that begins now. An unconfined one has no `limits`.
     pub fn new(timeout: Option<Duration>, limits: Option<Limits>) -> Self {
-        let time = timeout
-            .into_iter()
-            .chain(limits.and_then(|limits| limits.time))
-            .min();
+        let granted = limits.and_then(|limits| limits.time);
+        let time = timeout.into_iter().chain(granted).min();
         let usage = limits.map(|limits| {
             let machine = sysinfo().ok();
             let mebibytes = machine.map_or(u64::MAX, |machine| machine.ram_total()) >> 20;
@@ -85,10 +83,8 @@ impl Bounds {
         let mut seen = SeenProcesses::default();
         loop {
             let cpu_before = cpu_time();
-            let members = tree.members(
-                self.usage
-                    .map_or(DEFAULT_PROCESSES, |usage| usage.processes) as usize,
-            );
+            let most = self.usage.map_or(DEFAULT_PROCESSES, |it| it.processes);
+            let members = tree.members(most as usize);
             if control.is_ending() {
                 // The reaper works down from the top, and a process that traces its parent could
                 // hold that one back from dying.
@@ -115,45 +111,28 @@ impl Bounds {
         if let Some(time) = self.time.filter(|&time| self.began.elapsed() >= time) {
             return Some(End::TimedOut(time));
         }
-        let Usage {
-            memory, processes, ..
-        } = self.usage?;
+        let (memory, processes) = (self.usage?.memory, self.usage?.processes);
         if members.len() as u64 > processes {
             return Some(End::Limit(format!("processes {processes}")));
         }
         // Between `vfork` and `execve` a child shows all of its parent's memory as its own, so a
         // process counts only from the second time that it is seen.
-        let members: Vec<_> = members
-            .iter()
-            .copied()
-            .filter(|&member| seen.knows(member))
-            .collect();
+        let mut members = members.to_vec();
+        members.retain(|&member| seen.knows(member));
         // The quick measure counts a page once for each process that shares it, so it only says
         // when the slow one is worth taking.
-        let over = total(&members, "status", &["RssAnon", "RssShmem", "VmSwap"]) > memory
-            && total(
-                &members,
-                "smaps_rollup",
-                &["Pss_Anon", "Pss_Shmem", "SwapPss"],
-            ) > memory;
+        let over_by = |file, fields| total(&members, file, fields) > memory;
+        let over = over_by("status", ["RssAnon", "RssShmem", "VmSwap"])
+            && over_by("smaps_rollup", ["Pss_Anon", "Pss_Shmem", "SwapPss"]);
         over.then(|| End::Limit(format!("memory {}", size(memory))))
     }
 }
 
 /// The sum, in bytes, of some fields of a file that each process has.
-fn total(members: &[Pid], file: &str, fields: &[&str]) -> u64 {
-    let kibibytes = |read: Fields| {
-        fields
-            .iter()
-            .filter_map(|name| read.number(name, 10))
-            .sum::<u64>()
-    };
-    members
-        .iter()
-        .flat_map(|member| Fields::read(member, file))
-        .map(kibibytes)
-        .sum::<u64>()
-        << 10
+fn total(members: &[Pid], file: &str, fields: [&str; 3]) -> u64 {
+    let files = members.iter().flat_map(|member| Fields::read(member, file));
+    let kibibytes = files.flat_map(|read| fields.map(|name| read.number(name, 10)));
+    kibibytes.flatten().sum::<u64>() << 10
 }
 
 fn cpu_time() -> Duration {

@@ -27,7 +27,7 @@ impl Pool {
         let pooled = self.0.lock().thread.take();
         match pooled {
             Some((built, thread)) if Some(&built) == plan && thread.claim() => Ok(thread),
-            _ => CallThread::start(plan.cloned()),
+            _ => CallThread::start(plan.cloned(), false),
         }
     }
 
@@ -36,9 +36,8 @@ impl Pool {
         let mut state = self.0.lock();
         if std::mem::replace(&mut state.has_seen_a_call, true) {
             // If it cannot be built now, the next call will find out why.
-            state.thread = CallThread::start_pooled(plan.clone())
-                .ok()
-                .map(|thread| (plan, thread));
+            let started = CallThread::start(Some(plan.clone()), true);
+            state.thread = started.ok().map(|thread| (plan, thread));
         }
     }
 }

@@ -119,9 +119,8 @@ impl SeenProcesses {
     /// Kills those that are still alive.
     pub fn kill(self) {
         for (pid, born) in self.0 {
-            if let Some(process) = PidFd::open(pid)
-                .ok()
-                .filter(|_| start_time(pid) == Some(born))
+            if let Ok(process) = PidFd::open(pid)
+                && start_time(pid) == Some(born)
             {
                 let _ = process.signal(libc::SIGKILL);
             }
@@ -133,12 +132,8 @@ impl SeenProcesses {
 pub fn stat_column(pid: Pid, column: usize) -> Option<u64> {
     let Fields(stat) = Fields::read(pid, "stat").ok()?;
     // The second is the name, in brackets, and may hold anything.
-    stat.rsplit(')')
-        .next()?
-        .split_whitespace()
-        .nth(column.checked_sub(3)?)?
-        .parse()
-        .ok()
+    let mut columns = stat.rsplit(')').next()?.split_whitespace();
+    columns.nth(column.checked_sub(3)?)?.parse().ok()
 }
 
 /// When a process started, which tells it from a later one with the same id.
@@ -148,19 +143,12 @@ pub fn start_time(pid: Pid) -> Option<u64> {
 }
 
 fn children(pid: Pid) -> Vec<Pid> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let lists =
-        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
     let mut children = Vec::new();
-    for list in lists {
-        children.extend(
-            list.split_whitespace()
-                .flat_map(str::parse)
-                .map(Pid::from_raw),
-        );
+    let threads = fs::read_dir(format!("/proc/{pid}/task"));
+    for thread in threads.into_iter().flatten().flatten() {
+        let list = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+        let ids = list.split_whitespace().flat_map(str::parse);
+        children.extend(ids.map(Pid::from_raw));
     }
     children
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
@@ -167,7 +167,7 @@ impl Files {
 
     /// The kernel allows this on a descriptor that was opened for reading, so it is judged afresh.
     pub fn set_times(&self, file: &File, times: Times) -> io::Result<()> {
-        let path = std::fs::read_link(link_to(file))?;
+        let path = std::fs::read_link(crate::sys::fd_path(file))?;
         self.touch(path.as_path().into(), false, times)
     }
 
@@ -211,10 +211,6 @@ fn no_follow(follow: bool) -> OFlag {
     } else {
         OFlag::O_NOFOLLOW
     }
-}
-
-fn link_to(fd: &impl AsRawFd) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }
 
 /// A guest is told only "permission denied". The result and the log have the reason.

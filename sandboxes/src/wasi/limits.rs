@@ -43,22 +43,11 @@ pub(super) fn passed(limit: &str, bytes: u64) -> End {
 
 /// One allowance for all of a guest's memories and tables.
 pub(super) struct Memory {
-    left: u64,
-    refused: bool,
+    pub left: u64,
+    pub refused: bool,
 }
 
 impl Memory {
-    pub fn new(bytes: u64) -> Self {
-        Self {
-            left: bytes,
-            refused: false,
-        }
-    }
-
-    pub fn refused(&self) -> bool {
-        self.refused
-    }
-
     fn take(&mut self, bytes: usize) -> bool {
         let left = self.left.checked_sub(bytes as u64);
         self.left = left.unwrap_or(self.left);
@@ -83,11 +72,8 @@ impl ResourceLimiter for Memory {
         wanted: usize,
         _: Option<usize>,
     ) -> wasmtime::Result<bool> {
-        Ok(self.take(
-            wanted
-                .saturating_sub(now)
-                .saturating_mul(size_of::<usize>()),
-        ))
+        let elements = wanted.saturating_sub(now);
+        Ok(self.take(elements.saturating_mul(size_of::<usize>())))
     }
 }
 

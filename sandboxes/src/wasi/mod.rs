@@ -167,7 +167,10 @@ impl Program {
             name: name.to_owned(),
             input,
             output: output.clone(),
-            memory: Memory::new(bounds.memory),
+            memory: Memory {
+                left: bounds.memory,
+                refused: false,
+            },
             network,
         };
         let engine = &self.runtime.engine;
@@ -206,7 +209,7 @@ async fn run<G: Guest>(engine: &Engine, linked: &G::Linked, given: Given, bounds
     match ran.or_else(|error| error.downcast::<I32Exit>().map(|exit| exit.0)) {
         Ok(0) => End::Exited(0),
         // A guest that is refused memory just traps or exits, so the limit is reported in its place.
-        _ if store.data_mut().memory().refused() => limits::passed("memory", bounds.memory),
+        _ if store.data_mut().memory().refused => limits::passed("memory", bounds.memory),
         Ok(status) => End::Exited(status),
         Err(error) => End::Trapped(describe_trap(&error)),
     }

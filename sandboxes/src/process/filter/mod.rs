@@ -28,13 +28,6 @@ const ARCHITECTURE: (seccompiler::TargetArch, u32) = (seccompiler::TargetArch::x
 const ARCHITECTURE: (seccompiler::TargetArch, u32) =
     (seccompiler::TargetArch::aarch64, 0xc000_00b7);
 
-/// Which of the filters to build.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Variant {
-    /// Landlock keeps signals inside the call.
-    pub scoped: bool,
-}
-
 /// What happens to a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -93,22 +86,22 @@ impl Test {
     }
 }
 
-/// The filter, compiled on first use.
-pub fn program(variant: Variant) -> Result<&'static [sock_filter], BackendError> {
+/// The filter, compiled on first use. `scoped` says that Landlock keeps signals inside the call.
+pub fn program(scoped: bool) -> Result<&'static [sock_filter], BackendError> {
     static SCOPED: OnceLock<BpfProgram> = OnceLock::new();
     static UNSCOPED: OnceLock<BpfProgram> = OnceLock::new();
-    let slot = if variant.scoped { &SCOPED } else { &UNSCOPED };
+    let slot = if scoped { &SCOPED } else { &UNSCOPED };
     if let Some(program) = slot.get() {
         return Ok(program);
     }
-    let program = compile(variant)?;
+    let program = compile(scoped)?;
     Ok(slot.get_or_init(|| program))
 }
 
-fn compile(variant: Variant) -> Result<BpfProgram, BackendError> {
+fn compile(scoped: bool) -> Result<BpfProgram, BackendError> {
     const NUMBER: u32 = 0;
     const ARCH: u32 = 4;
-    let rules: Vec<&Rule> = RULES.iter().filter(|rule| (rule.only)(variant)).collect();
+    let rules: Vec<&Rule> = RULES.iter().filter(|rule| (rule.only)(scoped)).collect();
     // A call's first rule settles it, unless that rule looks at arguments.
     let mut settled: BTreeMap<c_long, Option<Action>> = BTreeMap::new();
     for rule in &rules {
@@ -178,23 +171,16 @@ fn chain(
             }
         }
     }
-    let Some(action) = rules
-        .first()
-        .map(|rule| rule.action)
-        .filter(|_| !calls.is_empty())
-    else {
+    let Some(first) = rules.first().filter(|_| !calls.is_empty()) else {
         return Ok(());
     };
     // seccompiler has no action that notifies, so its result is a marker that is then replaced.
     let matched = SeccompAction::Trace(1);
     let marker = statement(BPF_RET, matched.clone().into());
     let filter = SeccompFilter::new(calls, NO_MATCH, matched, ARCHITECTURE.0)?;
-    let replace = |instruction| {
-        if instruction == marker {
-            action.instruction()
-        } else {
-            instruction
-        }
+    let replace = |instruction| match instruction == marker {
+        true => first.action.instruction(),
+        false => instruction,
     };
     program.extend(BpfProgram::try_from(filter)?.into_iter().map(replace));
     Ok(())

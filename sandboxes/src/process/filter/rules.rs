@@ -5,7 +5,6 @@ use libc::*;
 
 use super::Action::{self, Allow, Fail, Trap};
 use super::Test::{self, Below, Has, Is, IsNot, Masked, NotNull};
-use super::Variant;
 
 /// The newest call that these rules were written with knowledge of. Later ones fail with `ENOSYS`,
 /// as on an older kernel, and so do the x32 calls, whose numbers are higher still.
@@ -24,8 +23,8 @@ pub struct Rule {
     pub calls: &'static [c_long],
     /// Alternatives, each of which holds if all of its tests do. With none, the rule always matches.
     pub when: &'static [&'static [Test]],
-    /// Which variants of the filter have this rule.
-    pub only: fn(Variant) -> bool,
+    /// Whether the filter has this rule, given whether Landlock keeps signals inside the call.
+    pub only: fn(bool) -> bool,
 }
 
 const fn rule(action: Action, calls: &'static [c_long]) -> Rule {
@@ -42,7 +41,7 @@ impl Rule {
         Self { when, ..self }
     }
 
-    const fn only(self, only: fn(Variant) -> bool) -> Self {
+    const fn only(self, only: fn(bool) -> bool) -> Self {
         Self { only, ..self }
     }
 }
@@ -187,7 +186,7 @@ pub const RULES: &[Rule] = &[
     rule(Trap, &[SYS_pidfd_send_signal]),
     // Runtimes signal their own threads all the time, so where Landlock can judge these, it does.
     rule(Trap, &[SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo])
-        .only(|variant| !variant.scoped),
+        .only(|scoped| !scoped),
     rule(Trap, &[SYS_fcntl]).when(&[&[Is(1, F_SETOWN)]]),
     // Other reaches into a process. An id of 0 is the caller.
     rule(Trap, &[SYS_ptrace]).when(&[&[Is(0, PTRACE_ATTACH as c_int)], &[Is(0, PTRACE_SEIZE as c_int)]]),

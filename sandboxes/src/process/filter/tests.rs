@@ -2,7 +2,7 @@
 
 use super::*;
 
-const VARIANTS: [Variant; 2] = [Variant { scoped: false }, Variant { scoped: true }];
+const VARIANTS: [bool; 2] = [false, true];
 
 /// Runs a program as the kernel would.
 fn run(program: &[sock_filter], architecture: u32, number: u32, arguments: [u64; 6]) -> u32 {
@@ -31,7 +31,7 @@ fn run(program: &[sock_filter], architecture: u32, number: u32, arguments: [u64;
 }
 
 /// Reads the rules as a person would.
-fn expected(variant: Variant, call: c_long, arguments: [u64; 6]) -> Action {
+fn expected(variant: bool, call: c_long, arguments: [u64; 6]) -> Action {
     let low = |at: u8| arguments[usize::from(at)] as c_int;
     let holds = |test: &Test| match *test {
         Test::Is(at, value) => low(at) == value,

@@ -25,7 +25,7 @@ use nix::unistd::{Pid, getpid};
 use seccompiler::sock_filter;
 
 use super::sys::raw::{self, input};
-use super::sys::{Listener, Stack};
+use super::sys::{Listener, PidFd, Stack};
 use super::tree::Tree;
 use super::{End, LaunchError};
 pub use exec::Exec;
@@ -126,7 +126,8 @@ impl Shared {
 /// It must stay on the thread that made it, and that thread must have all signals blocked.
 #[derive(Debug)]
 pub struct Reaper {
-    tree: Tree,
+    /// The call's processes.
+    pub tree: Tree,
     shared: Arc<Shared>,
     stacks: Vec<Stack>,
     reaped: bool,
@@ -138,15 +139,11 @@ impl Reaper {
         restrictions: Option<Restrictions>,
     ) -> Result<(Self, Option<Listener>), LaunchError> {
         let (mut stack, mut first_stack) = (Stack::new(STACK_BYTES), Stack::new(STACK_BYTES));
-        let ruleset = restrictions
-            .as_ref()
-            .and_then(|restrictions| restrictions.ruleset.as_ref());
+        let ruleset = restrictions.as_ref().and_then(|it| it.ruleset.as_ref());
         let shared = Arc::new(Shared {
             engine: getpid(),
             ruleset: ruleset.map(AsRawFd::as_raw_fd),
-            filter: restrictions
-                .as_ref()
-                .map(|restrictions| restrictions.filter),
+            filter: restrictions.as_ref().map(|it| it.filter),
             first_stack: first_stack.top().expose_provenance(),
             stage: Futex(STARTING.into()),
             listener: (-1).into(),
@@ -178,7 +175,7 @@ impl Reaper {
             tree: Tree {
                 reaper: Pid::from_raw(pid),
                 // SAFETY: `CLONE_PIDFD` made this descriptor for us alone.
-                pidfd: Arc::new(unsafe { OwnedFd::from_raw_fd(pidfd) }.into()),
+                pidfd: Arc::new(PidFd(unsafe { OwnedFd::from_raw_fd(pidfd) })),
             },
             shared,
             stacks: vec![stack, first_stack],
@@ -196,11 +193,6 @@ impl Reaper {
         let fd = self.shared.listener.swap(-1, SeqCst);
         // SAFETY: the first process made it in the table that it shares with us, and never uses it.
         (fd >= 0).then(|| Listener::new(unsafe { OwnedFd::from_raw_fd(fd) }))
-    }
-
-    /// The call's processes.
-    pub fn tree(&self) -> &Tree {
-        &self.tree
     }
 
     /// Tells the first process what to become. Its descriptors must stay open until it has.
@@ -232,7 +224,7 @@ impl Reaper {
         self.reaped = true;
         let flags = WaitPidFlag::WEXITED | WaitPidFlag::__WALL;
         let status = loop {
-            match waitid(Id::PIDFd(self.tree.pidfd.as_fd()), flags) {
+            match waitid(Id::PIDFd(self.tree.pidfd.0.as_fd()), flags) {
                 Err(Errno::EINTR) => {}
                 status => break status,
             }

@@ -45,11 +45,8 @@ pub fn can_list_listeners() -> bool {
 /// The inodes of the TCP sockets that might accept a connection to `address`.
 pub fn tcp_listeners(address: SocketAddr) -> nix::Result<Vec<u64>> {
     let sockets = on_port(TCP, address.port())?;
-    Ok(sockets
-        .iter()
-        .filter(|it| it.covers(address))
-        .map(|it| it.inode)
-        .collect())
+    let listeners = sockets.iter().filter(|it| it.covers(address));
+    Ok(listeners.map(|it| it.inode).collect())
 }
 
 /// The inodes of the UDP sockets that might receive a datagram for `address` from `from_port`.

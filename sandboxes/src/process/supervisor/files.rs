@@ -13,8 +13,9 @@ use super::reply::{Answer, DONE, Failure, Reply};
 use super::request::{PathArguments, Request};
 use crate::Op;
 use crate::fs::Opened;
-use crate::process::sys::{self, path_to};
+use crate::process::sys;
 use crate::process::tree::Fields;
+use crate::sys::fd_path;
 
 impl Request<'_> {
     pub fn open(&self, path: PathArguments, flags: u64, mode: u64) -> Answer {
@@ -135,10 +136,8 @@ fn open_fifo(pin: OwnedFd, flags: OFlag, close_on_exec: bool) -> Answer {
     let reading = flags & OFlag::O_ACCMODE == OFlag::O_RDONLY;
     let mut held = None;
     Ok(Reply::Later(Box::new(move || {
-        let fd = match held.take().map_or_else(
-            || open(&path_to(&pin), flags | OFlag::O_NONBLOCK, Mode::empty()),
-            Ok,
-        ) {
+        let reopen = || open(&fd_path(&pin), flags | OFlag::O_NONBLOCK, Mode::empty());
+        let fd = match held.take().map_or_else(reopen, Ok) {
             // It is being opened for writing, and has no reader yet.
             Err(Errno::ENXIO) => return Ok(None),
             opened => opened?,
@@ -158,9 +157,6 @@ fn has_had_writer(reader: &OwnedFd) -> nix::Result<bool> {
     let (_unread, scratch) = pipe2(OFlag::O_CLOEXEC)?;
     let silent = tee(reader, scratch, 1, SpliceFFlags::SPLICE_F_NONBLOCK) == Ok(0);
     // A writer that came and went leaves a hang-up.
-    Ok(!silent
-        || poll(
-            &mut [PollFd::new(reader.as_fd(), PollFlags::POLLIN)],
-            PollTimeout::ZERO,
-        )? > 0)
+    let mut hang_up = [PollFd::new(reader.as_fd(), PollFlags::POLLIN)];
+    Ok(!silent || poll(&mut hang_up, PollTimeout::ZERO)? > 0)
 }

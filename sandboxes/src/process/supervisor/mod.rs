@@ -25,7 +25,6 @@ mod unix;
 use std::cell::{OnceCell, RefCell};
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -104,7 +103,8 @@ struct Waiting {
 
 /// Serves one call's processes.
 pub struct Supervisor {
-    listener: Listener,
+    /// Readable when a call has been trapped.
+    pub listener: Listener,
     context: Arc<CallContext>,
     kernel: Kernel,
     tree: Tree,
@@ -173,7 +173,7 @@ impl Supervisor {
             } else if let Some(answer) = (waiting.attempt)().transpose() {
                 self.deliver(notification, answer);
             } else if has_signal(&notification) {
-                let _ = self.listener.answer(&notification, Err(ERESTARTSYS));
+                self.fail(&notification, ERESTARTSYS);
             } else {
                 waiting.due =
                     now + ((now - waiting.since) / 10).clamp(RETRY_AFTER.0, RETRY_AFTER.1);
@@ -194,9 +194,7 @@ impl Supervisor {
     fn deliver(&mut self, notification: Notification, answer: Answer) {
         match answer {
             Ok(Reply::Release) => drop(self.listener.release(&notification)),
-            Ok(Reply::InProgress) => {
-                let _ = self.listener.answer(&notification, Err(libc::EINPROGRESS));
-            }
+            Ok(Reply::InProgress) => self.fail(&notification, libc::EINPROGRESS),
             Ok(Reply::Value(value)) => {
                 if self.listener.answer(&notification, Ok(value)).is_err() {
                     self.keep_undelivered(notification, value);
@@ -207,10 +205,8 @@ impl Supervisor {
                 let pinned = CpuPin::with(notification.thread);
                 let given = self.listener.give(&notification, fd, None, close_on_exec);
                 drop(pinned);
-                self.deliver(
-                    notification,
-                    given.map(|fd| Reply::Value(fd.into())).map_err(Into::into),
-                );
+                let number = given.map(|fd| Reply::Value(fd.into()));
+                self.deliver(notification, number.map_err(Into::into));
             }
             Ok(Reply::Later(attempt)) => {
                 let now = Instant::now();
@@ -225,11 +221,12 @@ impl Supervisor {
             Err(Failure::Refused(Op::Write | Op::Connect | Op::Signal)) if self.context.trial => {
                 self.control.end(End::NeedsMore);
             }
-            Err(failure) => drop(
-                self.listener
-                    .answer(&notification, Err(failure.errno() as i32)),
-            ),
+            Err(failure) => self.fail(&notification, failure.errno() as i32),
         }
+    }
+
+    fn fail(&self, notification: &Notification, errno: i32) {
+        let _ = self.listener.answer(notification, Err(errno));
     }
 
     fn keep_undelivered(&mut self, notification: Notification, value: i64) {
@@ -249,13 +246,6 @@ impl Supervisor {
         let (kept, value) = self.undelivered.remove(index);
         (kept.number == notification.number && kept.arguments == notification.arguments)
             .then_some(value)
-    }
-}
-
-impl AsFd for Supervisor {
-    /// Readable when a call has been trapped.
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.listener.as_fd()
     }
 }
 

@@ -20,7 +20,7 @@ use super::field;
 use super::reply::{Answer, Failure, Reply};
 use super::request::{PathArguments, Request};
 use crate::Op;
-use crate::process::sys::path_to;
+use crate::sys::fd_path;
 
 /// How many interpreters the kernel follows, one naming the next.
 const MOST_INTERPRETERS: usize = 5;
@@ -53,7 +53,7 @@ impl Request<'_> {
 
         // The kernel opens interpreters without a system call, even for a script that cannot be read.
         for _ in 0..MOST_INTERPRETERS {
-            let Some((interpreter, option)) = interpreter_of(&File::open(path_to(&program))?)
+            let Some((interpreter, option)) = interpreter_of(&File::open(fd_path(&program))?)
             else {
                 break;
             };
@@ -82,13 +82,9 @@ impl Request<'_> {
         if fstat(program)?.st_mode & libc::S_IFMT != libc::S_IFREG {
             return Err(Errno::EACCES.into());
         }
-        faccessat(
-            AT_FDCWD,
-            &path_to(program),
-            AccessFlags::X_OK,
-            AtFlags::AT_EACCESS,
-        )?;
-        let real = PathBuf::from(readlink(&path_to(program))?);
+        let link = fd_path(program);
+        faccessat(AT_FDCWD, &link, AccessFlags::X_OK, AtFlags::AT_EACCESS)?;
+        let real = PathBuf::from(readlink(&link)?);
         let rules = &self.sandbox().grant().denials.exec;
         if !rules.is_empty()
             && let Some(rule) = rules
@@ -97,12 +93,8 @@ impl Request<'_> {
         {
             let name = named.file_name().unwrap_or_default().to_string_lossy();
             let words = std::iter::once(&*name).chain(argv.iter().skip(1).map(String::as_str));
-            let command: String = words
-                .collect::<Vec<_>>()
-                .join(" ")
-                .chars()
-                .take(200)
-                .collect();
+            let whole = words.collect::<Vec<_>>().join(" ");
+            let command: String = whole.chars().take(200).collect();
             return Err(self.refuse(Op::Exec, command, rule));
         }
         Ok(real)
@@ -110,7 +102,10 @@ impl Request<'_> {
 
     fn arguments(&self, list: u64) -> nix::Result<Vec<String>> {
         let (mut argv, mut bytes) = (Vec::new(), 0);
-        while list != 0 && bytes < LONGEST_ARGUMENTS.1 {
+        if list == 0 {
+            return Ok(argv);
+        }
+        while bytes < LONGEST_ARGUMENTS.1 {
             let [address] = self.numbers(list.wrapping_add(8 * argv.len() as u64))?;
             if address == 0 {
                 return Ok(argv);
@@ -121,11 +116,7 @@ impl Request<'_> {
             bytes += argument.len() + size_of::<u64>();
             argv.push(String::from_utf8_lossy(&argument).into_owned());
         }
-        if list == 0 {
-            Ok(argv)
-        } else {
-            Err(Errno::E2BIG)
-        }
+        Err(Errno::E2BIG)
     }
 
     /// Notes where the shell is going. Its exit cannot be trapped safely, nor its directory read after.
@@ -150,13 +141,9 @@ fn interpreter_of(file: &File) -> Option<(PathBuf, Option<String>)> {
     let path = |bytes: &[u8]| Path::new(OsStr::from_bytes(bytes)).to_owned();
     let Some(script) = head.strip_prefix(b"#!") else {
         // The system's own loader is named by nearly every program, and hides nothing.
-        let is_usual = |loader: &PathBuf| {
-            loader
-                .parent()
-                .is_some_and(|folder| LOADER_FOLDERS.map(Path::new).contains(&folder))
-        };
         let loader = path(&loader_of(file, &head)?);
-        return (!is_usual(&loader)).then_some((loader, None));
+        let is_usual = |folder| loader.parent() == Some(Path::new(folder));
+        return (!LOADER_FOLDERS.into_iter().any(is_usual)).then_some((loader, None));
     };
     let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t');
     let line = script.split(|byte| matches!(byte, b'\n' | 0)).next()?;

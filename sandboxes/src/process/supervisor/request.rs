@@ -83,11 +83,8 @@ impl<'a> Request<'a> {
             base: address as usize,
             len: into.len(),
         };
-        let copied = process_vm_readv(
-            self.notification.thread,
-            &mut [IoSliceMut::new(into)],
-            &[remote],
-        )?;
+        let local = &mut [IoSliceMut::new(into)];
+        let copied = process_vm_readv(self.notification.thread, local, &[remote])?;
         (copied == remote.len).then_some(()).ok_or(Errno::EFAULT)
     }
 
@@ -168,13 +165,10 @@ impl<'a> Request<'a> {
     /// The path of a directory that the caller has open, or of its working directory.
     pub fn directory(&self, fd: c_int) -> nix::Result<PathBuf> {
         let link = link_to(self.notification.thread, fd);
-        let path = readlink(&link).map_err(|errno| {
-            if errno == Errno::ENOENT {
-                Errno::EBADF
-            } else {
-                errno
-            }
-        })?;
+        let path = match readlink(&link) {
+            Err(Errno::ENOENT) => return Err(Errno::EBADF),
+            path => path?,
+        };
         match path.as_encoded_bytes() {
             name if name.ends_with(b" (deleted)") && stat(&link)?.st_nlink == 0 => {
                 Err(Errno::ENOENT)

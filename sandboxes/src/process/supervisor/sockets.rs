@@ -135,13 +135,10 @@ impl Request<'_> {
         let fd = sys::socket(domain, flags, protocol)?;
         if mute {
             // An unconnected UDP socket reports `ENOTCONN`, and is shut for good all the same.
-            shutdown(fd.as_raw_fd(), Shutdown::Write).or_else(|errno| {
-                if errno == Errno::ENOTCONN {
-                    Ok(())
-                } else {
-                    Err(errno)
-                }
-            })?;
+            match shutdown(fd.as_raw_fd(), Shutdown::Write) {
+                Err(Errno::ENOTCONN) => {}
+                shut => shut?,
+            }
             sys::drop_strangers(&fd)?;
         }
         if !sockets.can_copy() {
@@ -163,13 +160,9 @@ impl Request<'_> {
         let close_on_exec = flags & libc::SOCK_CLOEXEC != 0;
         let flags = SockFlag::from_bits_truncate(flags) | SockFlag::SOCK_CLOEXEC;
         let pair = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, flags)?;
-        let give = |fd| {
-            self.supervisor
-                .listener
-                .give(&self.notification, fd, None, close_on_exec)
-                .map(c_int::to_ne_bytes)
-        };
-        let numbers = [give(pair.0)?, give(pair.1)?];
+        let listener = &self.supervisor.listener;
+        let give = |fd| listener.give(&self.notification, fd, None, close_on_exec);
+        let numbers = [give(pair.0)?, give(pair.1)?].map(c_int::to_ne_bytes);
         self.write(address, numbers.as_flattened())?;
         DONE
     }
@@ -220,15 +213,9 @@ impl Request<'_> {
         if is_tcp && getsockopt(&socket.fd, sockopt::BindToDevice)? != "lo" {
             setsockopt(&socket.fd, sockopt::BindToDevice, &OsString::from("lo"))?;
         }
-        listen(
-            &socket.fd,
-            Backlog::new(backlog).unwrap_or(Backlog::MAXCONN),
-        )?;
-        self.supervisor
-            .sockets
-            .borrow_mut()
-            .kept
-            .remove(&socket.inode);
+        let backlog = Backlog::new(backlog).unwrap_or(Backlog::MAXCONN);
+        listen(&socket.fd, backlog)?;
+        self.stop_keeping(socket.inode);
         let member = &self.supervisor.member;
         if !is_tcp {
             member.announce(Resource::Listener(socket.inode));
@@ -255,8 +242,12 @@ impl Request<'_> {
             (AF_INET | AF_INET6, _) => self.connect_tcp(socket, internet(&address)?)?,
             _ => return Err(Errno::EAFNOSUPPORT.into()),
         };
-        self.supervisor.sockets.borrow_mut().kept.remove(&inode);
+        self.stop_keeping(inode);
         Ok(reply)
+    }
+
+    fn stop_keeping(&self, inode: u64) {
+        self.supervisor.sockets.borrow_mut().kept.remove(&inode);
     }
 
     fn connect_tcp(&self, socket: Socket, address: SocketAddr) -> Answer {
@@ -273,29 +264,17 @@ impl Request<'_> {
 
     /// Judges a connection, and says whether the proxy must carry it, for a `secret` or an `only`.
     fn admit_tcp(&self, address: SocketAddr) -> Result<bool, Failure> {
-        let CallContext {
-            network,
-            trial,
-            sandbox,
-            ..
-        } = &*self.supervisor.context;
-        let member = &self.supervisor.member;
-        let listeners = address
-            .ip()
-            .is_loopback()
-            .then(|| diagnostics::tcp_listeners(address).ok())
-            .flatten();
+        let (context, member) = (&self.supervisor.context, &self.supervisor.member);
+        let is_local = address.ip().is_loopback();
+        let listeners = is_local.then(|| diagnostics::tcp_listeners(address));
         let is_own = |inode: &u64| member.reaches_port(address.port(), *inode);
         let is_granted = || {
             let hosts = [address.ip().to_string(), "localhost".to_owned()];
-            sandbox
-                .grant()
-                .net
-                .iter()
-                .any(|grant| hosts.iter().any(|host| grant.matches(host, address.port())))
+            let mut granted = context.sandbox.grant().net.iter();
+            granted.any(|grant| hosts.iter().any(|host| grant.matches(host, address.port())))
         };
-        match listeners.as_deref() {
-            Some([]) if !trial && !is_granted() => {
+        match listeners.and_then(Result::ok).as_deref() {
+            Some([]) if !context.trial && !is_granted() => {
                 let unanswered = &mut self.supervisor.sockets.borrow_mut().unanswered;
                 unanswered.extend((unanswered.len() < REMEMBERED).then_some(address));
                 Err(Errno::ECONNREFUSED.into())
@@ -303,16 +282,16 @@ impl Request<'_> {
             Some(listeners @ [_, ..])
                 if address.port() != DNS_PORT && listeners.iter().all(is_own) =>
             {
-                network.admit_own(address)?;
+                context.network.admit_own(address)?;
                 Ok(false)
             }
             listeners => {
-                network.admit(address)?;
-                match (network.must_intercept(address), listeners) {
+                context.network.admit(address)?;
+                match (context.network.must_intercept(address), listeners) {
                     // The proxy would accept the connection before it found nobody there.
                     (true, Some([])) => return Err(Errno::ECONNREFUSED.into()),
                     (true, _) => return Ok(true),
-                    (false, _) => network.note_direct(address),
+                    (false, _) => context.network.note_direct(address),
                 }
                 Ok(false)
             }

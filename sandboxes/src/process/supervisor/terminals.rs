@@ -9,8 +9,9 @@ use nix::fcntl::{OFlag, open};
 use nix::sys::stat::{FileStat, Mode, fstat};
 
 use super::request::Request;
-use crate::process::sys::{self, path_to};
+use crate::process::sys;
 use crate::process::tree::stat_column;
+use crate::sys::fd_path;
 
 /// Its column in `/proc/PID/stat`.
 const CONTROLLING_TERMINAL: usize = 7;
@@ -34,11 +35,8 @@ impl Terminals {
     fn make(&mut self, flags: OFlag) -> nix::Result<OwnedFd> {
         let master = open("/dev/ptmx", flags, Mode::empty())?;
         let slave = sys::terminal_path(&master)?;
-        let pin = open(
-            slave.as_c_str(),
-            OFlag::O_PATH | OFlag::O_CLOEXEC,
-            Mode::empty(),
-        )?;
+        let pin_only = OFlag::O_PATH | OFlag::O_CLOEXEC;
+        let pin = open(slave.as_c_str(), pin_only, Mode::empty())?;
         self.0.insert(fstat(&pin)?.st_rdev, pin);
         Ok(master)
     }
@@ -66,6 +64,6 @@ impl Request<'_> {
         let pin = device
             .and_then(|device| terminals.0.get(&device))
             .ok_or(Errno::ENXIO)?;
-        open(&path_to(pin), flags, Mode::empty())
+        open(&fd_path(pin), flags, Mode::empty())
     }
 }

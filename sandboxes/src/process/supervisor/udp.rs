@@ -60,11 +60,8 @@ impl Request<'_> {
             .find(is_free)
             .filter(|_| is_free(&(UDP_DESCRIPTORS.start - 1)));
         let listener = &self.supervisor.listener;
-        match spare.and_then(|at| {
-            listener
-                .give(&self.notification, &fd, Some(at), close_on_exec)
-                .ok()
-        }) {
+        let give = |at| listener.give(&self.notification, &fd, Some(at), close_on_exec);
+        match spare.and_then(|at| give(at).ok()) {
             Some(number) => Ok(Reply::Value(number.into())),
             None => Ok(Reply::Descriptor { fd, close_on_exec }),
         }
@@ -94,11 +91,8 @@ impl Request<'_> {
             .descriptor_info(fd)
             .ok()
             .and_then(|info| info.number("flags", 8));
-        let is_local = [
-            IpAddr::from(Ipv4Addr::LOCALHOST),
-            Ipv6Addr::LOCALHOST.into(),
-        ]
-        .contains(&address.ip().to_canonical());
+        let ip = address.ip().to_canonical();
+        let is_local = ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST;
         if (is_local || address.port() == 0)
             && flags.is_some_and(|flags| flags as c_int & libc::O_CLOEXEC != 0)
         {
@@ -202,10 +196,8 @@ impl Request<'_> {
         self.confirm()?;
         let from = self.claim_udp(socket)?;
         let _sending = SENDING.lock();
-        if self
-            .has_own_receiver(to, Some(from.port()))
-            .ok_or_else(|| self.refuse_udp(to))?
-        {
+        let has_receiver = self.has_own_receiver(to, Some(from.port()));
+        if has_receiver.ok_or_else(|| self.refuse_udp(to))? {
             self.supervisor.context.network.admit_own(to)?;
             twin(socket, from, to)?.send_to(&payload, to)?;
         }
@@ -252,11 +244,8 @@ fn twin(socket: &Socket, from: SocketAddr, to: SocketAddr) -> Result<UdpSocket, 
     }
     // Two sockets share an address only if both allow it at the moment that the second is bound.
     let allowed_before = getsockopt(&socket.fd, sockopt::ReuseAddr)?;
-    setsockopt(
-        &twin,
-        sockopt::ReusePort,
-        &getsockopt(&socket.fd, sockopt::ReusePort)?,
-    )?;
+    let shares_port = getsockopt(&socket.fd, sockopt::ReusePort)?;
+    setsockopt(&twin, sockopt::ReusePort, &shares_port)?;
     setsockopt(&twin, sockopt::ReuseAddr, &true)?;
     setsockopt(&socket.fd, sockopt::ReuseAddr, &true)?;
     let bound = sys::bind(&twin, &encode(SocketAddr::new(ip, from.port())));

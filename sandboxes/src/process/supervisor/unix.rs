@@ -20,7 +20,8 @@ use super::reply::{Answer, DONE};
 use super::request::Request;
 use super::sockets::{Socket, connect};
 use crate::Op;
-use crate::process::sys::{self, path_to};
+use crate::process::sys;
+use crate::sys::fd_path;
 
 /// The services that libc and loggers try unasked, and do without: they are told that none is there.
 const PROBED: [&str; 7] = [
@@ -96,11 +97,8 @@ impl Request<'_> {
         // Servers hand `getsockname` to their clients, so the command's own spelling is used if it
         // leads to that same directory. The command cannot change that meanwhile, since it would
         // have to do so through this thread.
-        let cwd = open(
-            &self.descriptor(libc::AT_FDCWD as u64),
-            OFlag::O_PATH | OFlag::O_CLOEXEC,
-            Mode::empty(),
-        )?;
+        let cwd = self.descriptor(libc::AT_FDCWD as u64);
+        let cwd = open(&cwd, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
         let (start, spelling) = if leads_to(cwd.as_fd(), path, dir) {
             (cwd.as_fd(), path.as_os_str())
         } else {
@@ -111,7 +109,7 @@ impl Request<'_> {
             umask(mask);
             fchdir(start).and_then(|()| sys::bind(&socket.fd, &address_of(spelling)))
         })??;
-        let file = identify(&fs::symlink_metadata(path_to(dir).join(name))?);
+        let file = identify(&fs::symlink_metadata(fd_path(dir).join(name))?);
         let member = &self.supervisor.member;
         member.owned().socket_files.insert(file, member.id);
         member.announce(Resource::SocketFile(file));
@@ -130,29 +128,22 @@ impl Request<'_> {
     }
 
     pub fn connect_unix(&self, socket: Socket, address: Vec<u8>) -> Answer {
-        match Name::read(&address)? {
-            Name::Path(path) => self.connect_to_path(socket, path),
-            Name::Abstract(name) => {
-                let member = &self.supervisor.member;
-                let own = member.owned().abstract_names.get(name).copied();
-                let own = own.filter(|&(_, owner)| member.reaches(owner));
-                match (diagnostics::abstract_listeners(name)?.as_slice(), own) {
-                    ([], _) => Err(Errno::ECONNREFUSED.into()),
-                    (&[listener], Some((inode, _))) if listener == inode => {
-                        connect(socket.fd, address, None)
-                    }
-                    (&[listener], _) if member.reaches_announced(Resource::Listener(listener)) => {
-                        connect(socket.fd, address, None)
-                    }
-                    _ => {
-                        let shown = String::from_utf8_lossy(name).replace('\0', "@");
-                        Err(self.refuse(
-                            Op::Connect,
-                            shown,
-                            "an abstract socket outside the sandbox",
-                        ))
-                    }
-                }
+        let name = match Name::read(&address)? {
+            Name::Path(path) => return self.connect_to_path(socket, path),
+            Name::Abstract(name) => name,
+        };
+        let member = &self.supervisor.member;
+        let own = member.owned().abstract_names.get(name).copied();
+        let is_reached = |listener| {
+            own.is_some_and(|(inode, owner)| inode == listener && member.reaches(owner))
+                || member.reaches_announced(Resource::Listener(listener))
+        };
+        match diagnostics::abstract_listeners(name)?[..] {
+            [] => Err(Errno::ECONNREFUSED.into()),
+            [listener] if is_reached(listener) => connect(socket.fd, address, None),
+            _ => {
+                let shown = String::from_utf8_lossy(name).replace('\0', "@");
+                Err(self.refuse(Op::Connect, shown, "an abstract socket outside the sandbox"))
             }
         }
     }
@@ -167,18 +158,14 @@ impl Request<'_> {
         {
             return DONE;
         }
-        let is_granted = self
-            .sandbox()
-            .grant()
-            .sockets
-            .iter()
-            .any(|grant| grant.matches(path));
+        let granted = &self.sandbox().grant().sockets;
+        let is_granted = granted.iter().any(|grant| grant.matches(path));
         if !is_granted && PROBED.iter().any(|probed| path.starts_with(probed)) {
             return Err(Errno::ENOENT.into());
         }
         let named = self.anchor(libc::AT_FDCWD as u64, path.to_owned())?;
         let (pin, real) = self.sandbox().locate_socket(self.at(&named))?;
-        let file = fs::metadata(path_to(&pin))?;
+        let file = fs::metadata(fd_path(&pin))?;
         if file.mode() & libc::S_IFMT != libc::S_IFSOCK {
             return Err(Errno::ECONNREFUSED.into());
         }
@@ -195,7 +182,7 @@ impl Request<'_> {
         {
             self.supervisor.context.network.admit_socket(&real)?;
         }
-        connect(socket.fd, address_of(path_to(&pin)), Some(pin))
+        connect(socket.fd, address_of(fd_path(&pin)), Some(pin))
     }
 }
 

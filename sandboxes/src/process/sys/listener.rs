@@ -21,6 +21,9 @@ pub struct Notification {
     pub arguments: [u64; 6],
 }
 
+/// What a call returns, or its errno.
+type Returned = std::result::Result<i64, i32>;
+
 /// Receives trapped calls, and answers them.
 #[derive(Debug)]
 pub struct Listener(OwnedFd);
@@ -82,30 +85,23 @@ impl Listener {
     }
 
     /// Ends the call with a result. Fails if it no longer waits.
-    pub fn answer(
-        &self,
-        notification: &Notification,
-        result: std::result::Result<i64, i32>,
-    ) -> Result<()> {
-        self.send(libc::seccomp_notif_resp {
-            id: notification.id,
-            val: result.unwrap_or(0),
-            error: result.err().map_or(0, |errno| -errno),
-            flags: 0,
-        })
+    pub fn answer(&self, notification: &Notification, result: Returned) -> Result<()> {
+        self.send(notification, result, 0)
     }
 
     /// Lets the kernel carry the call out. Fails if it no longer waits.
     pub fn release(&self, notification: &Notification) -> Result<()> {
-        self.send(libc::seccomp_notif_resp {
-            id: notification.id,
-            val: 0,
-            error: 0,
-            flags: libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
-        })
+        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        self.send(notification, Ok(0), flags)
     }
 
-    fn send(&self, mut response: libc::seccomp_notif_resp) -> Result<()> {
+    fn send(&self, notification: &Notification, result: Returned, flags: u32) -> Result<()> {
+        let mut response = libc::seccomp_notif_resp {
+            id: notification.id,
+            val: result.unwrap_or(0),
+            error: result.err().map_or(0, |errno| -errno),
+            flags,
+        };
         // SAFETY: this request takes one `seccomp_notif_resp`.
         unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, output(&mut response)) }.map(drop)
     }

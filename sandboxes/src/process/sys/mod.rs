@@ -8,9 +8,8 @@ pub mod raw;
 use std::ffi::{CString, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::num::NonZero;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
 
 use nix::Result;
 use nix::errno::Errno;
@@ -31,14 +30,9 @@ fn number(fd: impl AsFd) -> usize {
     fd.as_fd().as_raw_fd() as usize
 }
 
-/// The name by which calls that take only a path reach the very object that `fd` holds.
-pub fn path_to(fd: impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", number(fd)).into()
-}
-
 /// A handle on one process, which no later process with the same id can be mistaken for.
 #[derive(Debug)]
-pub struct PidFd(OwnedFd);
+pub struct PidFd(pub OwnedFd);
 
 impl PidFd {
     /// Takes hold of the process that has this id now.
@@ -52,14 +46,9 @@ impl PidFd {
 
     /// Sends it a signal. rustix has no safe way to name 0 or a real-time one, and commands send both.
     pub fn signal(&self, signal: c_int) -> Result<()> {
+        let arguments = [number(&self.0), signal as usize];
         // SAFETY: the only address, that of the signal's details, is null.
-        unsafe {
-            raw::call(
-                libc::SYS_pidfd_send_signal,
-                &[number(self), signal as usize],
-            )
-        }
-        .map(drop)
+        unsafe { raw::call(libc::SYS_pidfd_send_signal, &arguments) }.map(drop)
     }
 
     /// A copy of one of its descriptors.
@@ -67,19 +56,7 @@ impl PidFd {
         if fd < 0 {
             return Err(Errno::EBADF);
         }
-        process::pidfd_getfd(self, fd, PidfdGetfdFlags::empty()).map_err(errno)
-    }
-}
-
-impl From<OwnedFd> for PidFd {
-    fn from(fd: OwnedFd) -> Self {
-        Self(fd)
-    }
-}
-
-impl AsFd for PidFd {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        process::pidfd_getfd(&self.0, fd, PidfdGetfdFlags::empty()).map_err(errno)
     }
 }
 
@@ -125,14 +102,9 @@ pub fn socket(domain: c_int, kind: c_int, protocol: c_int) -> Result<OwnedFd> {
 
 /// `bind`, with the bytes that a command gave. Typed addresses would refuse or alter some of them.
 pub fn bind(socket: impl AsFd, address: &[u8]) -> Result<()> {
+    let arguments = [number(&socket), input(address), address.len()];
     // SAFETY: the kernel reads as many bytes as the slice has.
-    unsafe {
-        raw::call(
-            libc::SYS_bind,
-            &[number(&socket), input(address), address.len()],
-        )
-    }
-    .map(drop)
+    unsafe { raw::call(libc::SYS_bind, &arguments) }.map(drop)
 }
 
 /// `connect`, with the bytes that a command gave.
@@ -149,6 +121,7 @@ pub const OWN_HOP_LIMIT: u8 = 3;
 /// It may share a port with a program outside, whose datagrams it must not get.
 pub fn drop_strangers(socket: impl AsFd) -> Result<()> {
     use libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, SKF_AD_OFF, SKF_NET_OFF};
+    use libc::{SO_ATTACH_FILTER, SO_LOCK_FILTER};
     const LOOPBACK_INDEX: c_int = 1;
     let step = |code: u32, k: c_int, jt, jf| libc::sock_filter {
         code: code as u16,
@@ -177,20 +150,9 @@ pub fn drop_strangers(socket: impl AsFd) -> Result<()> {
         filter: steps.as_mut_ptr(),
     };
     let (fd, level, locked) = (number(&socket), libc::SOL_SOCKET as usize, 1_i32);
-    let attach = [
-        fd,
-        level,
-        libc::SO_ATTACH_FILTER as usize,
-        input(&program),
-        size_of_val(&program),
-    ];
-    let lock = [
-        fd,
-        level,
-        libc::SO_LOCK_FILTER as usize,
-        input(&locked),
-        size_of_val(&locked),
-    ];
+    let option = |name: c_int, value, size| [fd, level, name as usize, value, size];
+    let attach = option(SO_ATTACH_FILTER, input(&program), size_of_val(&program));
+    let lock = option(SO_LOCK_FILTER, input(&locked), size_of_val(&locked));
     // SAFETY: each option is given with its own size, and the instructions outlive the call.
     unsafe { raw::call(libc::SYS_setsockopt, &attach).and(raw::call(libc::SYS_setsockopt, &lock)) }
         .map(drop)

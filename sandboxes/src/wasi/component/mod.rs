@@ -40,26 +40,15 @@ impl super::Guest for Guest {
 
     async fn start(linked: &Self::Linked, store: &mut Store<Self>) -> wasmtime::Result<i32> {
         let command = linked.instantiate_async(&mut *store).await?;
-        Ok(command
-            .wasi_cli_run()
-            .call_run(store)
-            .await?
-            .is_err()
-            .into())
+        let ran = command.wasi_cli_run().call_run(store).await?;
+        Ok(ran.is_err().into())
     }
 
     fn new(given: Given) -> Self {
-        let Given {
-            name,
-            input,
-            output,
-            memory,
-            network,
-        } = given;
         let wasi = WasiCtx::builder()
-            .stdin(MemoryInputPipe::new(input))
-            .stdout(output.stdout())
-            .stderr(output.stderr())
+            .stdin(MemoryInputPipe::new(given.input))
+            .stdout(given.output.stdout())
+            .stderr(given.output.stderr())
             .allow_tcp(false)
             .allow_udp(false)
             .allow_ip_name_lookup(false)
@@ -69,13 +58,13 @@ impl super::Guest for Guest {
         let mut http = WasiHttpCtx::new();
         http.set_field_size_limit(MAX_HEADER_BYTES);
         Self {
-            memory,
-            files: Files::new(&network),
+            memory: given.memory,
+            files: Files::new(&given.network),
             table,
             wasi,
-            name,
+            name: given.name,
             http,
-            outgoing: Outgoing::new(network),
+            outgoing: Outgoing::new(given.network),
         }
     }
 }

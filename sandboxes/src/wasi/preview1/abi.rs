@@ -12,6 +12,11 @@ use nix::sys::time::TimeSpec;
 
 use crate::wasi::files::Times;
 
+/// An address in a guest's memory, and a length.
+pub type Slice = (u32, u32);
+/// The times of access and of modification, then two bits for each: set it as given, or to now.
+pub type NewTimes = (u64, u64, u32);
+
 pub const RIGHT_TO_READ: u64 = 1 << 1;
 pub const RIGHT_TO_WRITE: u64 = 1 << 6;
 pub const RIGHT_TO_LIST: u64 = 1 << 14;
@@ -79,8 +84,7 @@ pub fn filestat(file: &Metadata) -> [u64; 8] {
     ]
 }
 
-/// `which` has two bits for each time: set it as given, or to now.
-pub fn times(accessed: u64, modified: u64, which: u32) -> Times {
+pub fn times((accessed, modified, which): NewTimes) -> Times {
     [(accessed, which), (modified, which >> 2)].map(|(time, bits)| match bits & 0b11 {
         0 => TimeSpec::UTIME_OMIT,
         1 => Duration::from_nanos(time).into(),
@@ -97,7 +101,7 @@ impl GuestMemory<'_> {
         bytes.ok_or_else(|| Errno::EFAULT.into())
     }
 
-    pub fn path(&mut self, at: u32, length: u32) -> io::Result<PathBuf> {
+    pub fn path(&mut self, (at, length): Slice) -> io::Result<PathBuf> {
         if length >= MAX_PATH {
             return Err(Errno::ENAMETOOLONG.into());
         }
@@ -114,7 +118,7 @@ impl GuestMemory<'_> {
 
     /// The addresses and lengths in an array of `iovec`. In all they are no longer than the memory,
     /// which bounds the time that one call can take.
-    pub fn vectors(&mut self, at: u32, count: u32) -> io::Result<Vec<(u32, u32)>> {
+    pub fn vectors(&mut self, (at, count): Slice) -> io::Result<Vec<Slice>> {
         let words = self.words(at, count.min(MAX_VECTORS))?;
         let total: u64 = words.iter().map(|word| word >> 32).sum();
         if total >= self.0.len() as u64 {
@@ -132,7 +136,7 @@ impl GuestMemory<'_> {
     }
 
     /// Puts as much as fits in a buffer, and how much that was at `result`.
-    pub fn fill(&mut self, at: u32, room: u32, bytes: &[u8], result: u32) -> io::Result<()> {
+    pub fn fill(&mut self, (at, room): Slice, bytes: &[u8], result: u32) -> io::Result<()> {
         let fits = bytes.get(..room as usize).unwrap_or(bytes);
         self.put(at, fits)?;
         self.put_size(result, fits.len())

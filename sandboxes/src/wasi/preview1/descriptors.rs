@@ -11,6 +11,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::Call;
 use super::abi::{self, ALL_RIGHTS, FLAG_APPEND, RIGHT_TO_LIST, RIGHT_TO_READ, RIGHT_TO_WRITE};
+use super::abi::{NewTimes, Slice};
 use crate::wasi::files::ROOT;
 use crate::wasi::limits::{Capture, Stream};
 
@@ -95,12 +96,12 @@ impl Call<'_> {
     /// `step` is also told how many were moved before.
     fn transfer(
         &mut self,
-        (vectors, count): (u32, u32),
+        vectors: Slice,
         result: u32,
         mut step: impl FnMut(&mut [u8], u64) -> io::Result<usize>,
     ) -> io::Result<()> {
         let mut total = 0;
-        for (at, length) in self.memory.vectors(vectors, count)? {
+        for (at, length) in self.memory.vectors(vectors)? {
             let moved = step(self.memory.bytes(at, length)?, total as u64)?;
             total += moved;
             if moved < length as usize {
@@ -110,52 +111,38 @@ impl Call<'_> {
         self.memory.put_size(result, total)
     }
 
-    pub fn fd_read(&mut self, fd: u32, vectors: u32, count: u32, result: u32) -> io::Result<()> {
+    pub fn fd_read(&mut self, fd: u32, vectors: Slice, result: u32) -> io::Result<()> {
         if let Descriptor::Input = self.descriptor(fd)? {
             let input = self.guest.input.clone();
             let mut rest = &*input;
-            self.transfer((vectors, count), result, |buffer, _| rest.read(buffer))?;
+            self.transfer(vectors, result, |buffer, _| rest.read(buffer))?;
             self.guest.input = input.slice_ref(rest);
             return Ok(());
         }
         let mut file = self.file(fd)?;
-        self.transfer((vectors, count), result, |buffer, _| file.read(buffer))
+        self.transfer(vectors, result, |buffer, _| file.read(buffer))
     }
 
-    pub fn fd_write(&mut self, fd: u32, vectors: u32, count: u32, result: u32) -> io::Result<()> {
+    pub fn fd_write(&mut self, fd: u32, vectors: Slice, result: u32) -> io::Result<()> {
         if let Descriptor::Output(stream) = self.descriptor(fd)? {
             let stream = stream.clone();
-            return self.transfer((vectors, count), result, |bytes, _| stream.append(bytes));
+            return self.transfer(vectors, result, |bytes, _| stream.append(bytes));
         }
         let mut file = self.file(fd)?;
-        self.transfer((vectors, count), result, |bytes, _| file.write(bytes))
+        self.transfer(vectors, result, |bytes, _| file.write(bytes))
     }
 
-    pub fn fd_pread(
-        &mut self,
-        fd: u32,
-        vectors: u32,
-        count: u32,
-        offset: u64,
-        result: u32,
-    ) -> io::Result<()> {
+    pub fn fd_pread(&mut self, fd: u32, vectors: Slice, at: u64, result: u32) -> io::Result<()> {
         let file = self.file(fd)?;
-        self.transfer((vectors, count), result, |buffer, done| {
-            file.read_at(buffer, offset.saturating_add(done))
+        self.transfer(vectors, result, |buffer, done| {
+            file.read_at(buffer, at.saturating_add(done))
         })
     }
 
-    pub fn fd_pwrite(
-        &mut self,
-        fd: u32,
-        vectors: u32,
-        count: u32,
-        offset: u64,
-        result: u32,
-    ) -> io::Result<()> {
+    pub fn fd_pwrite(&mut self, fd: u32, vectors: Slice, at: u64, result: u32) -> io::Result<()> {
         let file = self.file(fd)?;
-        self.transfer((vectors, count), result, |bytes, done| {
-            file.write_at(bytes, offset.saturating_add(done))
+        self.transfer(vectors, result, |bytes, done| {
+            file.write_at(bytes, at.saturating_add(done))
         })
     }
 
@@ -238,15 +225,9 @@ impl Call<'_> {
         self.file(fd)?.set_len(size)
     }
 
-    pub fn fd_filestat_set_times(
-        &mut self,
-        fd: u32,
-        accessed: u64,
-        modified: u64,
-        which: u32,
-    ) -> io::Result<()> {
-        let (file, times) = (self.file(fd)?, abi::times(accessed, modified, which));
-        self.guest.files.set_times(&file, times)
+    pub fn fd_filestat_set_times(&mut self, fd: u32, times: NewTimes) -> io::Result<()> {
+        let file = self.file(fd)?;
+        self.guest.files.set_times(&file, abi::times(times))
     }
 
     pub fn fd_prestat_get(&mut self, fd: u32, result: u32) -> io::Result<()> {
@@ -269,8 +250,7 @@ impl Call<'_> {
     pub fn fd_readdir(
         &mut self,
         fd: u32,
-        buffer: u32,
-        size: u32,
+        buffer: Slice,
         cookie: u64,
         result: u32,
     ) -> io::Result<()> {
@@ -280,8 +260,8 @@ impl Call<'_> {
             *listing = list(Dir::from_fd(self.guest.files.listable(dir)?)?)?;
         }
         let entries = listing.iter().skip(cookie as usize);
-        let bytes: Vec<u8> = entries.flatten().copied().take(size as usize).collect();
-        self.memory.fill(buffer, size, &bytes, result)
+        let bytes: Vec<u8> = entries.flatten().copied().take(buffer.1 as usize).collect();
+        self.memory.fill(buffer, &bytes, result)
     }
 }
 

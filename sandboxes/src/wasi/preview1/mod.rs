@@ -76,7 +76,8 @@ pub(super) fn link(module: &Module) -> Result<InstancePre<Guest>, ModuleError> {
     }
 }
 
-/// One call from the guest. Its methods have the names and parameters that the specification gives.
+/// One call from the guest. Its methods have the names and parameters that the specification gives,
+/// but the parameters that describe one thing together come as one tuple.
 struct Call<'a> {
     memory: GuestMemory<'a>,
     guest: &'a mut Guest,
@@ -103,10 +104,11 @@ fn answer(
 
 fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
     let mut linker = Linker::new(engine);
+    // Parameters that are joined with `&` are passed as a tuple.
     macro_rules! provide {
-        ($($name:ident($($arg:ident),*))*) => {$(
-            let call = |mut caller: Caller<'_, Guest>, $($arg),*| {
-                answer(&mut caller, |call| call.$name($($arg),*))
+        ($($name:ident($($($part:ident)&+),*))*) => {$(
+            let call = |mut caller: Caller<'_, Guest>, $($($part),+),*| {
+                answer(&mut caller, |call| call.$name($(($($part),+)),*))
             };
             linker.func_wrap(IMPORTS, stringify!($name), call)?;
         )*};
@@ -129,28 +131,28 @@ fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
         fd_fdstat_set_flags(fd, flags)
         fd_filestat_get(fd, result)
         fd_filestat_set_size(fd, size)
-        fd_filestat_set_times(fd, accessed, modified, which)
-        fd_pread(fd, vectors, count, offset, result)
+        fd_filestat_set_times(fd, accessed & modified & which)
+        fd_pread(fd, vectors & count, offset, result)
         fd_prestat_dir_name(fd, buffer, size)
         fd_prestat_get(fd, result)
-        fd_pwrite(fd, vectors, count, offset, result)
-        fd_read(fd, vectors, count, result)
-        fd_readdir(fd, buffer, size, cookie, result)
+        fd_pwrite(fd, vectors & count, offset, result)
+        fd_read(fd, vectors & count, result)
+        fd_readdir(fd, buffer & size, cookie, result)
         fd_renumber(fd, to)
         fd_seek(fd, offset, whence, result)
         fd_sync(fd)
         fd_tell(fd, result)
-        fd_write(fd, vectors, count, result)
-        path_create_directory(fd, path, length)
-        path_filestat_get(fd, lookup, path, length, result)
-        path_filestat_set_times(fd, lookup, path, length, accessed, modified, which)
-        path_link(fd, lookup, path, length, to_fd, to, to_length)
-        path_open(fd, lookup, path, length, how, rights, inherited, flags, result)
-        path_readlink(fd, path, length, buffer, size, result)
-        path_remove_directory(fd, path, length)
-        path_rename(fd, path, length, to_fd, to, to_length)
-        path_symlink(target, target_length, fd, path, length)
-        path_unlink_file(fd, path, length)
+        fd_write(fd, vectors & count, result)
+        path_create_directory(fd & path & length)
+        path_filestat_get(fd & lookup & path & length, result)
+        path_filestat_set_times(fd & lookup & path & length, accessed & modified & which)
+        path_link(fd & lookup & path & length, to_fd & to & to_length)
+        path_open(fd & lookup & path & length, how, rights, inherited, flags, result)
+        path_readlink(fd & path & length, buffer & size, result)
+        path_remove_directory(fd & path & length)
+        path_rename(fd & path & length, to_fd & to & to_length)
+        path_symlink(target & target_length, fd & path & length)
+        path_unlink_file(fd & path & length)
         random_get(buffer, size)
     }
     answer_with! { 0;

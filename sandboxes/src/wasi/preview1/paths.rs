@@ -1,8 +1,4 @@
 //! The `path_` calls, each decoded and handed on.
-#![expect(
-    clippy::too_many_arguments,
-    reason = "the specification gives the parameters"
-)]
 
 use std::io;
 use std::sync::Arc;
@@ -11,6 +7,7 @@ use nix::fcntl::OFlag;
 
 use super::Call;
 use super::abi::{self, FLAG_APPEND, RIGHT_TO_LIST, RIGHT_TO_READ, RIGHT_TO_WRITE};
+use super::abi::{NewTimes, Slice};
 use crate::wasi::files::{Named, access_mode};
 
 const OPEN_FLAGS: [(u32, OFlag); 4] = [
@@ -25,141 +22,89 @@ const DESCRIPTOR_FLAGS: [(u32, OFlag); 3] = [
     (16, OFlag::O_SYNC),
 ];
 
+/// A directory's descriptor, then the address and length of a path from there.
+type PathAt = (u32, u32, u32);
+/// The same, with flags after the descriptor that say whether to follow a final symlink.
+type Lookup = (u32, u32, u32, u32);
+
 impl Call<'_> {
-    fn named(&mut self, fd: u32, path: u32, length: u32) -> io::Result<Named> {
-        let (dir, path) = (self.file(fd)?, self.memory.path(path, length)?);
+    fn named(&mut self, (fd, path, length): PathAt) -> io::Result<Named> {
+        let (dir, path) = (self.file(fd)?, self.memory.path((path, length))?);
         Ok(Named { dir, path })
+    }
+
+    fn looked_up(&mut self, (fd, flags, path, length): Lookup) -> io::Result<(Named, bool)> {
+        Ok((self.named((fd, path, length))?, flags & 1 != 0))
     }
 
     pub fn path_open(
         &mut self,
-        fd: u32,
-        lookup: u32,
-        path: u32,
-        length: u32,
+        path: Lookup,
         how: u32,
         rights: u64,
         _inherited: u64,
         flags: u32,
         result: u32,
     ) -> io::Result<()> {
-        let named = self.named(fd, path, length)?;
+        let (named, follow) = self.looked_up(path)?;
         let reads = rights & (RIGHT_TO_READ | RIGHT_TO_LIST) != 0;
         let flags = access_mode(reads, rights & RIGHT_TO_WRITE != 0)
             | decode(how, &OPEN_FLAGS)
             | decode(flags, &DESCRIPTOR_FLAGS);
-        let keep = |file| Ok(Arc::new(file));
-        let file = self
-            .guest
-            .files
-            .open(named, follows(lookup), flags, keep, |file| file)?;
+        let (files, keep) = (&mut self.guest.files, |file| Ok(Arc::new(file)));
+        let file = files.open(named, follow, flags, keep, |file| file)?;
         self.memory
             .put_size(result, self.guest.descriptors.add(file))
     }
 
-    pub fn path_filestat_get(
-        &mut self,
-        fd: u32,
-        lookup: u32,
-        path: u32,
-        length: u32,
-        result: u32,
-    ) -> io::Result<()> {
-        let named = self.named(fd, path, length)?;
-        let file = self.guest.files.glance(named, follows(lookup))?;
-        self.memory
-            .put_words(result, &abi::filestat(&file.metadata()?))
+    pub fn path_filestat_get(&mut self, path: Lookup, result: u32) -> io::Result<()> {
+        let (named, follow) = self.looked_up(path)?;
+        let metadata = self.guest.files.glance(named, follow)?.metadata()?;
+        self.memory.put_words(result, &abi::filestat(&metadata))
     }
 
-    pub fn path_filestat_set_times(
-        &mut self,
-        fd: u32,
-        lookup: u32,
-        path: u32,
-        length: u32,
-        accessed: u64,
-        modified: u64,
-        which: u32,
-    ) -> io::Result<()> {
-        let named = self.named(fd, path, length)?;
-        let times = abi::times(accessed, modified, which);
-        self.guest.files.set_times_at(named, follows(lookup), times)
+    pub fn path_filestat_set_times(&mut self, path: Lookup, times: NewTimes) -> io::Result<()> {
+        let (named, follow) = self.looked_up(path)?;
+        self.guest
+            .files
+            .set_times_at(named, follow, abi::times(times))
     }
 
-    pub fn path_readlink(
-        &mut self,
-        fd: u32,
-        path: u32,
-        length: u32,
-        buffer: u32,
-        size: u32,
-        result: u32,
-    ) -> io::Result<()> {
-        let named = self.named(fd, path, length)?;
+    pub fn path_readlink(&mut self, path: PathAt, buffer: Slice, result: u32) -> io::Result<()> {
+        let named = self.named(path)?;
         let target = self.guest.files.read_link(named)?;
-        self.memory.fill(buffer, size, target.as_bytes(), result)
+        self.memory.fill(buffer, target.as_bytes(), result)
     }
 
-    pub fn path_create_directory(&mut self, fd: u32, path: u32, length: u32) -> io::Result<()> {
-        let named = self.named(fd, path, length)?;
+    pub fn path_create_directory(&mut self, path: PathAt) -> io::Result<()> {
+        let named = self.named(path)?;
         self.guest.files.make_dir(named)
     }
 
-    pub fn path_remove_directory(&mut self, fd: u32, path: u32, length: u32) -> io::Result<()> {
-        let named = self.named(fd, path, length)?;
+    pub fn path_remove_directory(&mut self, path: PathAt) -> io::Result<()> {
+        let named = self.named(path)?;
         self.guest.files.remove(named, true)
     }
 
-    pub fn path_unlink_file(&mut self, fd: u32, path: u32, length: u32) -> io::Result<()> {
-        let named = self.named(fd, path, length)?;
+    pub fn path_unlink_file(&mut self, path: PathAt) -> io::Result<()> {
+        let named = self.named(path)?;
         self.guest.files.remove(named, false)
     }
 
-    pub fn path_rename(
-        &mut self,
-        fd: u32,
-        path: u32,
-        length: u32,
-        to_fd: u32,
-        to: u32,
-        to_length: u32,
-    ) -> io::Result<()> {
-        let from = self.named(fd, path, length)?;
-        let to = self.named(to_fd, to, to_length)?;
+    pub fn path_rename(&mut self, from: PathAt, to: PathAt) -> io::Result<()> {
+        let (from, to) = (self.named(from)?, self.named(to)?);
         self.guest.files.rename(from, to)
     }
 
-    pub fn path_link(
-        &mut self,
-        fd: u32,
-        lookup: u32,
-        path: u32,
-        length: u32,
-        to_fd: u32,
-        to: u32,
-        to_length: u32,
-    ) -> io::Result<()> {
-        let from = self.named(fd, path, length)?;
-        let to = self.named(to_fd, to, to_length)?;
-        self.guest.files.link(from, follows(lookup), to)
+    pub fn path_link(&mut self, from: Lookup, to: PathAt) -> io::Result<()> {
+        let ((from, follow), to) = (self.looked_up(from)?, self.named(to)?);
+        self.guest.files.link(from, follow, to)
     }
 
-    pub fn path_symlink(
-        &mut self,
-        target: u32,
-        target_length: u32,
-        fd: u32,
-        path: u32,
-        length: u32,
-    ) -> io::Result<()> {
-        let target = self.memory.path(target, target_length)?;
-        let named = self.named(fd, path, length)?;
+    pub fn path_symlink(&mut self, target: Slice, path: PathAt) -> io::Result<()> {
+        let (target, named) = (self.memory.path(target)?, self.named(path)?);
         self.guest.files.symlink(&target, named)
     }
-}
-
-fn follows(lookup: u32) -> bool {
-    lookup & 1 != 0
 }
 
 fn decode(bits: u32, table: &[(u32, OFlag)]) -> OFlag {
