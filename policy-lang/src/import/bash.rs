@@ -43,18 +43,12 @@ pub(super) fn translate(tool: &str, specifier: &str, allows: bool) -> Outcome {
         } else {
             wide(words)
         };
-        let parsed: Option<Vec<_>> = patterns
-            .iter()
-            .map(|pattern| CommandPattern::parse(pattern).ok())
-            .collect();
-        let is_sound = parsed?
-            .iter()
-            .all(|pattern| !pattern.is_anything() || text.trim_matches(['*', ' ']).is_empty());
-        let quoted: Vec<_> = patterns
-            .iter()
-            .map(|pattern| quote_string(pattern))
-            .collect();
-        (is_sound && !quoted.concat().contains(char::is_control))
+        let means_anything = text.trim_matches(['*', ' ']).is_empty();
+        let is_sound = |pattern: &String| {
+            CommandPattern::parse(pattern).is_ok_and(|it| means_anything || !it.is_anything())
+        };
+        let quoted: Vec<_> = patterns.iter().map(|it| quote_string(it)).collect();
+        (patterns.iter().all(is_sound) && !quoted.concat().contains(char::is_control))
             .then(|| format!("{tool} {}", quoted.join(", ")))
     };
     let outcome = match items.as_slice() {
@@ -165,14 +159,8 @@ fn wide(words: &[String]) -> Vec<String> {
                 .map(|before| tidy(&format!("{before} {start} **")))
                 .collect();
         }
-        variants = variants
-            .iter()
-            .flat_map(|before| {
-                readings
-                    .iter()
-                    .map(move |reading| format!("{before} {reading}"))
-            })
-            .collect();
+        let extended = |before| readings.iter().map(move |it| format!("{before} {it}"));
+        variants = variants.iter().flat_map(extended).collect();
     }
     // `psql *DROP TABLE*` also matches within one quoted argument.
     let open = words
@@ -208,14 +196,9 @@ fn readings(word: &str, is_program: bool) -> Vec<String> {
     let mut cores = match inner.split(STAR).collect::<Vec<_>>().as_slice() {
         [_] => vec![whole],
         [left, right] => {
-            let (left, right) = (
-                format!("{lead}{left}{STAR}"),
-                format!("{STAR}{right}{trail}"),
-            );
-            vec![
-                whole,
-                format!("{} ** {}", pattern_word(&left), pattern_word(&right)),
-            ]
+            let left = pattern_word(&format!("{lead}{left}{STAR}"));
+            let right = pattern_word(&format!("{STAR}{right}{trail}"));
+            vec![whole, format!("{left} ** {right}")]
         }
         _ => return Vec::new(),
     };

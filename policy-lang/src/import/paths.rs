@@ -37,16 +37,11 @@ fn is_anchored(path: &str) -> bool {
 
 /// Within a name, gitignore takes `**` for `*`.
 fn checked(path: String) -> Option<String> {
-    let names: Vec<_> = path
-        .split('/')
-        .map(|name| {
-            if name == "**" {
-                name.into()
-            } else {
-                name.replace("**", "*")
-            }
-        })
-        .collect();
+    let single = |name: &str| match name {
+        "**" => name.to_owned(),
+        _ => name.replace("**", "*"),
+    };
+    let names: Vec<_> = path.split('/').map(single).collect();
     Some(names.join("/")).filter(|path| !path.contains(char::is_control) && parse(path).is_some())
 }
 

@@ -34,20 +34,12 @@ const LEFT_OUT: [(&str, Decision, &str); 4] = [
 
 impl Importer<'_> {
     pub(super) fn sandbox(&mut self, settings: &Value) -> Result<(), ImportError> {
-        let flag = |name: &str| {
-            settings
-                .get("sandbox")
-                .and_then(|sandbox| sandbox.get(name)?.as_bool())
-        };
+        let flag = |name: &str| settings.get("sandbox")?.get(name)?.as_bool();
         if !self.options.restrictions_only {
             self.grants(settings)?;
             if flag("enabled") == Some(true) && flag("autoAllowBashIfSandboxed") != Some(false) {
-                self.record(
-                    Decision::Allow,
-                    "Bash",
-                    "autoAllowBashIfSandboxed",
-                    Outcome::Same("Bash".into()),
-                );
+                let rule = Outcome::Same("Bash".into());
+                self.record(Decision::Allow, "Bash", "autoAllowBashIfSandboxed", rule);
             }
         }
         if flag("allowUnsandboxedCommands") == Some(false) {
@@ -56,23 +48,16 @@ impl Importer<'_> {
         let readable = strings(settings, "sandbox.filesystem.allowRead")?;
         for (key, resource) in DENIALS {
             for entry in strings(settings, key)? {
-                self.record(
-                    Decision::Deny,
-                    key,
-                    entry,
-                    denial(resource, entry, &readable),
-                );
+                let rule = denial(resource, entry, &readable);
+                self.record(Decision::Deny, key, entry, rule);
             }
         }
         for (key, decision, why) in LEFT_OUT {
-            let entries = if self.wants(decision) {
-                strings(settings, key)?
-            } else {
-                Vec::new()
-            };
-            entries
-                .iter()
-                .for_each(|entry| self.record(decision, key, entry, Outcome::Dropped(why)));
+            if self.wants(decision) {
+                for entry in strings(settings, key)? {
+                    self.record(decision, key, entry, Outcome::Dropped(why));
+                }
+            }
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::cell::OnceCell;
 
 use super::{Choice, CommandPattern, Slot, Truth, sequence};
 use crate::line::Command;
-use crate::programs::{Args, Programs, Scope};
+use crate::programs::{Args, Opt, Programs, Scope};
 use crate::shell::{Word, last_name};
 
 /// The patterns and clauses of one rule.
@@ -47,11 +47,8 @@ impl<'a> Invocation<'a> {
 
     pub fn args(&self) -> &Args<'a> {
         self.args.get_or_init(|| {
-            Args::read(
-                self.command.name().unwrap_or_default(),
-                self.command.arguments(),
-                self.programs,
-            )
+            let name = self.command.name().unwrap_or_default();
+            Args::read(name, self.command.arguments(), self.programs)
         })
     }
 }
@@ -73,27 +70,17 @@ impl Conditions {
 impl Matcher {
     /// Whether the rule, as an allow, surely covers the command.
     pub fn allows(&self, call: &Invocation<'_>) -> bool {
-        let Conditions {
-            with,
-            without,
-            printing,
-            except,
-        } = &self.conditions;
+        let conditions = &self.conditions;
         let is_named =
-            |pattern: &CommandPattern| pattern.names(call) && pattern.fits(call, &self.conditions);
+            |pattern: &CommandPattern| pattern.names(call) && pattern.fits(call, conditions);
+        let has = |name: &String| call.args().surely_has(name, self.scope());
+        let lacks = |name: &String| call.args().has(name, self.scope()) == Truth::No;
+        let misses = |pattern: &CommandPattern| pattern.catches(call, false) == Truth::No;
         (self.patterns.is_empty() || self.patterns.iter().any(is_named))
-            && with.iter().all(|names| {
-                names
-                    .iter()
-                    .any(|name| call.args().surely_has(name, self.scope()))
-            })
-            && without
-                .iter()
-                .all(|name| call.args().has(name, self.scope()) == Truth::No)
-            && (!printing || call.args().only_prints())
-            && except
-                .iter()
-                .all(|pattern| pattern.catches(call, false) == Truth::No)
+            && conditions.with.iter().all(|names| names.iter().any(has))
+            && conditions.without.iter().all(lacks)
+            && (!conditions.printing || call.args().only_prints())
+            && conditions.except.iter().all(misses)
     }
 
     /// Whether the rule, as a deny or an ask, catches the command.
@@ -102,30 +89,21 @@ impl Matcher {
             let is_total = self.patterns.is_empty() && self.conditions.is_empty();
             return if is_total { Truth::Yes } else { Truth::Maybe };
         }
-        let Conditions {
-            with,
-            without,
-            except,
-            ..
-        } = &self.conditions;
         let any_options = self.conditions.names_options();
+        let catches = |pattern: &CommandPattern| pattern.catches(call, any_options);
         let mut truth = match self.patterns.as_slice() {
             [] => Truth::Yes,
-            patterns => Truth::any(
-                patterns
-                    .iter()
-                    .map(|pattern| pattern.catches(call, any_options)),
-            ),
+            patterns => Truth::any(patterns.iter().map(catches)),
         };
         if truth == Truth::No {
             return truth;
         }
-        for names in with {
+        for names in &self.conditions.with {
             truth = truth.min(Truth::any(
                 names.iter().map(|name| call.args().has(name, self.scope())),
             ));
         }
-        for name in without {
+        for name in &self.conditions.without {
             let spares = if call.args().surely_has(name, self.scope()) {
                 Truth::Yes
             } else {
@@ -133,7 +111,7 @@ impl Matcher {
             };
             truth = truth.min(spares.not());
         }
-        except.iter().fold(truth, |truth, pattern| {
+        self.conditions.except.iter().fold(truth, |truth, pattern| {
             truth.min(pattern.spares(call).not())
         })
     }
@@ -195,19 +173,11 @@ impl CommandPattern {
 
     fn has_assignments(&self, command: &Command) -> Truth {
         let is_set = |(name, slot): &(String, Slot)| {
-            Truth::any(
-                command
-                    .assignments
-                    .iter()
-                    .filter(|set| set.name == *name)
-                    .map(|set| slot.test(&set.value)),
-            )
+            let sets = command.assignments.iter().filter(|set| set.name == *name);
+            Truth::any(sets.map(|set| slot.test(&set.value)))
         };
-        self.assignments
-            .iter()
-            .map(is_set)
-            .min()
-            .unwrap_or(Truth::Yes)
+        let each = self.assignments.iter().map(is_set);
+        each.min().unwrap_or(Truth::Yes)
     }
 
     /// Whether the arguments surely fit, past harmless leading options.
@@ -310,21 +280,12 @@ impl CommandPattern {
             }
         }
         let last_operand = args.operands.last().map_or(0, |operand| operand.index);
-        if !any_options
-            && !self.is_open_ended()
-            && args
-                .options
-                .iter()
-                .any(|option| option.index >= last_operand)
-        {
+        let is_trailing = |option: &Opt<'_>| option.index >= last_operand;
+        if !any_options && !self.is_open_ended() && args.options.iter().any(is_trailing) {
             return Truth::No;
         }
-        truth.min(sequence::test(
-            &operands,
-            args.operands
-                .iter()
-                .map(|operand| (operand.word, operand.optional)),
-        ))
+        let steps = args.operands.iter().map(|it| (it.word, it.optional));
+        truth.min(sequence::test(&operands, steps))
     }
 
     /// As the `except` of a deny or an ask: sure only when every option before the subcommand is known.

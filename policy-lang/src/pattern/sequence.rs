@@ -10,12 +10,8 @@ pub(super) type Step<'a> = (&'a Word, bool);
 /// the first `n` slots.
 pub(super) fn test<'a>(slots: &[&Slot], steps: impl IntoIterator<Item = Step<'a>>) -> Truth {
     let mut rests = 0_u64;
-    for (at, _) in slots
-        .iter()
-        .enumerate()
-        .filter(|(_, slot)| ***slot == Slot::Rest)
-    {
-        rests |= 1 << at;
+    for (at, slot) in slots.iter().enumerate() {
+        rests |= u64::from(**slot == Slot::Rest) << at;
     }
     let skip_rests =
         |set: u64| (0..rests.count_ones()).fold(set, |set, _| set | (set & rests) << 1);

@@ -59,13 +59,16 @@ pub(crate) struct Operand<'a> {
     pub optional: bool,
 }
 
+impl OptionSpec {
+    fn has(&self, spelling: &str) -> bool {
+        self.spellings.iter().any(|own| own == spelling)
+    }
+}
+
 impl Opt<'_> {
     /// Whether it is surely the option spelled so.
     pub fn is(&self, spelling: &str) -> bool {
-        self.is_spelled(spelling)
-            || self
-                .spec
-                .is_some_and(|spec| spec.spellings.iter().any(|own| own == spelling))
+        self.is_spelled(spelling) || self.spec.is_some_and(|spec| spec.has(spelling))
     }
 
     pub fn is_harmless_to(&self, program: &Program) -> bool {
@@ -182,10 +185,7 @@ impl<'a> Args<'a> {
     }
 
     fn in_scope(&self, spelling: &str, scope: Scope) -> impl Iterator<Item = &Opt<'a>> {
-        let is_its_own = || {
-            self.specs()
-                .any(|spec| spec.spellings.iter().any(|own| own == spelling))
-        };
+        let is_its_own = || self.specs().any(|spec| spec.has(spelling));
         let subcommand = self
             .operands
             .first()
@@ -199,11 +199,9 @@ impl<'a> Args<'a> {
     fn occurrences(&self, spelling: &str, scope: Scope) -> impl Iterator<Item = &Opt<'a>> {
         self.in_scope(spelling, scope).filter(move |option| {
             let is_short_for = |spec: &OptionSpec| {
-                spec.spellings.iter().any(|own| own == spelling)
-                    && spec.spellings.iter().any(|own| option.abbreviates(own))
+                spec.has(spelling) && spec.spellings.iter().any(|own| option.abbreviates(own))
             };
-            option.is(spelling)
-                || option.abbreviates(spelling)
+            option.may_be(spelling)
                 || (option.form == Form::Long
                     && option.spec.is_none()
                     && self.specs().any(is_short_for))
@@ -264,22 +262,16 @@ impl<'a> Args<'a> {
 
     /// Whether it can do nothing but transform its standard input.
     pub fn only_filters(&self) -> bool {
-        self.program
-            .filters
-            .as_ref()
-            .is_some_and(|(operands, options)| {
-                let has_script_option = self
-                    .options
-                    .iter()
-                    .any(|option| option.is_among(&self.program.script_options));
-                self.words.iter().all(|word| word.literal().is_some())
-                    && self.own_operands().len() <= if has_script_option { 0 } else { *operands }
-                    && self
-                        .options
-                        .iter()
-                        .all(|option| option.is_count() || option.is_among(options))
-                    && (self.program.script.is_none() || self.only_prints())
-            })
+        let Some((operands, options)) = &self.program.filters else {
+            return false;
+        };
+        let is_script = |option: &Opt<'_>| option.is_among(&self.program.script_options);
+        let is_listed = |option: &Opt<'_>| option.is_count() || option.is_among(options);
+        let has_script_option = self.options.iter().any(is_script);
+        self.words.iter().all(|word| word.literal().is_some())
+            && self.own_operands().len() <= if has_script_option { 0 } else { *operands }
+            && self.options.iter().all(is_listed)
+            && (self.program.script.is_none() || self.only_prints())
     }
 
     fn unknown_words(&self) -> impl Iterator<Item = &Word> {
@@ -305,20 +297,9 @@ impl<'a> Args<'a> {
     /// The options that are known at this point.
     fn specs(&self) -> impl Iterator<Item = &'a OptionSpec> + use<'a> {
         let dispatched = self.base.dispatches && !self.operands.is_empty();
-        let own = if self.depth > 0 {
-            self.program.options.as_slice()
-        } else {
-            &[]
-        };
-        own.iter().rev().chain(
-            if dispatched {
-                &[]
-            } else {
-                self.base.options.as_slice()
-            }
-            .iter()
-            .rev(),
-        )
+        let own = (self.depth > 0).then_some(self.program);
+        let programs = own.into_iter().chain((!dispatched).then_some(self.base));
+        programs.flat_map(|program| program.options.iter().rev())
     }
 }
 
@@ -371,20 +352,13 @@ impl<'a> Scanner<'a> {
     }
 
     fn operand(&mut self, word: &'a Word, index: usize, optional: bool) {
+        // A toolchain, as in `cargo +nightly test`, comes before the subcommand without being one.
+        let is_toolchain = index == 0 && word.text.starts_with('+');
         self.args.operands.push(Operand {
             word,
             index,
-            optional,
+            optional: optional || is_toolchain,
         });
-        // A toolchain, as in `cargo +nightly test`, comes before the subcommand without being one.
-        if let Some(operand) = self
-            .args
-            .operands
-            .last_mut()
-            .filter(|_| index == 0 && word.text.starts_with('+'))
-        {
-            operand.optional = true;
-        }
         let (Some(mut path), Some(name)) = (self.path.take(), word.literal()) else {
             return;
         };
@@ -428,12 +402,8 @@ impl<'a> Scanner<'a> {
     ) -> bool {
         for (at, letter) in letters.char_indices() {
             let end = at + letter.len_utf8();
-            let option = self.identify(
-                letters.get(at..end).unwrap_or_default(),
-                Form::Letter,
-                index,
-                doubtful,
-            );
+            let name = letters.get(at..end).unwrap_or_default();
+            let option = self.identify(name, Form::Letter, index, doubtful);
             doubtful |= !option.is_known();
             if option.spec.is_some_and(|spec| spec.takes != Takes::Nothing) {
                 let is_attached = end < letters.len() || word.literal().is_none();

@@ -22,13 +22,9 @@ pub(super) fn expand<'a>(pieces: &[Piece<'a>], budget: &mut usize) -> Option<Vec
         };
         *budget = budget.checked_sub(group.choices.len())?;
         let (before, after) = (word.get(..group.open)?, word.get(group.close + 1..)?);
-        todo.extend(
-            group
-                .choices
-                .iter()
-                .rev()
-                .map(|choice| [before, choice, after].concat()),
-        );
+        for choice in group.choices.iter().rev() {
+            todo.push([before, choice, after].concat());
+        }
     }
     Some(done)
 }
@@ -50,32 +46,24 @@ struct Group<'a> {
 
 /// The first pair of braces that expands. The outer `None` gives up.
 fn first_group<'a>(word: &[Piece<'a>], budget: usize) -> Option<Option<Group<'a>>> {
-    for (open, _) in word
-        .iter()
-        .enumerate()
-        .filter(|(_, piece)| matches!(piece, Piece::Brace('{')))
-    {
+    for (open, piece) in word.iter().enumerate() {
+        if !matches!(piece, Piece::Brace('{')) {
+            continue;
+        }
         let rest = word.get(open + 1..)?;
-        match split(rest) {
-            Some((length, choices)) if choices.len() > 1 => {
-                return Some(Some(Group {
-                    open,
-                    close: open + 1 + length,
-                    choices,
-                }));
-            }
-            Some((1, _)) if matches!(rest.first(), Some(Piece::Bare(text)) if text.contains("..")) =>
-            {
-                let choices = sequence(rest.first()?, budget)?;
-                return Some(Some(Group {
-                    open,
-                    close: open + 2,
-                    choices,
-                }));
+        let (length, choices) = match (split(rest), rest) {
+            (Some((length, choices)), _) if choices.len() > 1 => (length, choices),
+            (Some((1, _)), [Piece::Bare(text), ..]) if text.contains("..") => {
+                (1, sequence(text, budget)?)
             }
             _ if may_pair_later(rest) => return None,
-            _ => {}
-        }
+            _ => continue,
+        };
+        return Some(Some(Group {
+            open,
+            close: open + 1 + length,
+            choices,
+        }));
     }
     Some(None)
 }
@@ -119,10 +107,7 @@ fn may_pair_later(pieces: &[Piece<'_>]) -> bool {
 }
 
 /// Expands `1..5` or `a..e`. Steps and padding are left unknown.
-fn sequence<'a>(piece: &Piece<'_>, budget: usize) -> Option<Vec<Pieces<'a>>> {
-    let Piece::Bare(text) = piece else {
-        return None;
-    };
+fn sequence<'a>(text: &str, budget: usize) -> Option<Vec<Pieces<'a>>> {
     let (from, to) = text.split_once("..")?;
     let number = |text: &str| {
         text.parse::<u32>()

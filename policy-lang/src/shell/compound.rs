@@ -1,7 +1,7 @@
 //! Lists, pipelines and compound commands.
 
 use super::cursor::{Parsed, Parser};
-use super::{Assignment, Content, Function, Input, Item, Simple, Spread, Word, is_name};
+use super::{Content, Function, Input, Item, Simple, Spread, Word, is_name};
 
 /// Reserved words that end a list.
 const CLOSERS: [&str; 8] = ["}", "then", "elif", "else", "fi", "do", "done", "esac"];
@@ -14,10 +14,9 @@ impl Parser<'_> {
             return self.fail("a NUL character", 0);
         }
         self.list()?;
-        if self.peek().is_some() {
-            self.syntax_error()
-        } else {
-            self.heredoc_bodies()
+        match self.peek() {
+            Some(_) => self.syntax_error(),
+            None => self.heredoc_bodies(),
         }
     }
 
@@ -131,15 +130,12 @@ impl Parser<'_> {
     }
 
     pub fn empty_parentheses(&mut self) -> bool {
-        let start = self.pos;
-        let found = self.eat("(") && {
-            self.skip_blanks();
-            self.eat(")")
-        };
-        if !found {
-            self.pos = start;
-        }
-        found
+        self.attempt(|parser| {
+            parser.eat("(") && {
+                parser.skip_blanks();
+                parser.eat(")")
+            }
+        })
     }
 
     /// Reads a function's body, which is judged whether or not it is called.
@@ -268,13 +264,8 @@ impl Parser<'_> {
                 self.skip_blanks();
             }
         }
-        let content = values
-            .iter()
-            .map(Word::content)
-            .min()
-            .unwrap_or(Content::Anything);
-        let value = Word::unknown(Spread::One, content, span.clone());
-        self.push(Item::Set(Assignment { name, value, span }));
+        let content = values.iter().map(Word::content).min();
+        self.set(name, content.unwrap_or(Content::Anything), span);
         Ok(())
     }
 
@@ -358,16 +349,12 @@ impl Parser<'_> {
                 Some(b')') if open > 0 => open -= 1,
                 Some(b'|') => {}
                 Some(_) if open > 0 => {}
-                _ => {
-                    return Ok(Word::unknown(
-                        Spread::One,
-                        Content::Anything,
-                        self.span(start),
-                    ));
-                }
+                _ => break,
             }
             self.pos += 1;
         }
+        let span = self.span(start);
+        Ok(Word::unknown(Spread::One, Content::Anything, span))
     }
 
     fn evaluate(&mut self, word: &Word, start: usize) {

@@ -133,6 +133,16 @@ impl<'a> Parser<'a> {
         found
     }
 
+    /// Runs `read`, and goes back to where it started if that fails.
+    pub fn attempt(&mut self, read: impl FnOnce(&mut Self) -> bool) -> bool {
+        let start = self.pos;
+        let found = read(self);
+        if !found {
+            self.pos = start;
+        }
+        found
+    }
+
     pub fn at(&mut self, token: &str) -> bool {
         self.ahead(|parser| parser.eat(token))
     }
@@ -147,12 +157,7 @@ impl<'a> Parser<'a> {
 
     /// Takes a reserved word, which counts only when it is whole and unquoted.
     pub fn keyword(&mut self, word: &str) -> bool {
-        let start = self.pos;
-        let found = self.eat(word) && !self.at_word();
-        if !found {
-            self.pos = start;
-        }
-        found
+        self.attempt(|parser| parser.eat(word) && !parser.at_word())
     }
 
     pub fn expect_keyword(&mut self, word: &str) -> Parsed {

@@ -5,7 +5,9 @@ use std::mem;
 use super::cursor::{Parsed, Parser, Substitution};
 use super::piece::Piece;
 use super::word::Quoting;
-use super::{Assignment, Content, DIRECTORIES, Input, Item, Spread, Word, is_name, is_name_byte};
+use super::{
+    Assignment, Content, DIRECTORIES, Input, Item, Span, Spread, Word, is_name, is_name_byte,
+};
 use crate::grant::Access;
 
 /// What an expansion gives.
@@ -91,11 +93,8 @@ impl<'a> Parser<'a> {
             b'@' => Value::List,
             b'*' | b'-' | b'!' => Value::Unknown,
             byte if is_name_byte(byte) => {
-                return Some(
-                    Some(self.take_name())
-                        .filter(|name| is_name(name))
-                        .map_or(Value::Unknown, Value::Variable),
-                );
+                let name = Some(self.take_name()).filter(|name| is_name(name));
+                return Some(name.map_or(Value::Unknown, Value::Variable));
             }
             _ => return None,
         };
@@ -175,21 +174,14 @@ impl<'a> Parser<'a> {
         // `2>&1` would mix an error, and any name in it, into the output.
         let is_plain = command.assignments.is_empty()
             && command.redirections == usize::from(command.opens_files);
+        let is_number = |word: &Word| word.content() == Content::Number;
         match words.as_slice() {
             _ if !is_plain => Value::Unknown,
             [Some("nproc")]
             | [Some("date"), Some("+%s" | "+%s%N")]
             | [Some("wc"), Some("-l" | "-c")] => Value::Number,
             [Some("pwd")] => Value::Path,
-            [Some("seq"), ..]
-                if command
-                    .words
-                    .iter()
-                    .skip(1)
-                    .all(|word| word.content() == Content::Number) =>
-            {
-                Value::Numbers
-            }
+            [Some("seq"), ..] if command.words.iter().skip(1).all(is_number) => Value::Numbers,
             _ => Value::Unknown,
         }
     }
@@ -254,7 +246,7 @@ impl<'a> Parser<'a> {
         }
         let (first, colon) = (self.pos, self.eat(":"));
         match (self.peek(), variable) {
-            (Some(b'='), Some(name)) => self.set(name, Content::Anything, start),
+            (Some(b'='), Some(name)) => self.set(name, Content::Anything, self.span(start)),
             (Some(b'-' | b'=' | b'+' | b'?'), _) => {}
             _ if colon => {
                 self.arithmetic("}")?;
@@ -346,11 +338,8 @@ impl<'a> Parser<'a> {
                     }
                     Some(_) => {
                         let term = parser.pos;
-                        names.extend(
-                            parser
-                                .arithmetic_term()?
-                                .map(|name| (name, parser.span(term))),
-                        );
+                        let name = parser.arithmetic_term()?;
+                        names.extend(name.map(|name| (name, parser.span(term))));
                         continue;
                     }
                 }
@@ -360,7 +349,7 @@ impl<'a> Parser<'a> {
             for (name, span) in names {
                 parser.push(Item::Evaluate(name.clone(), span));
                 if assigns {
-                    parser.set(name, Content::Number, start);
+                    parser.set(name, Content::Number, parser.span(start));
                 }
             }
             Ok(())
@@ -401,8 +390,8 @@ impl<'a> Parser<'a> {
         Ok(name.ok())
     }
 
-    fn set(&mut self, name: String, content: Content, start: usize) {
-        let span = self.span(start);
+    /// Notes that a variable is set to a value of which only `content` is known.
+    pub fn set(&mut self, name: String, content: Content, span: Span) {
         let value = Word::unknown(Spread::One, content, span.clone());
         self.push(Item::Set(Assignment { name, value, span }));
     }
@@ -444,12 +433,8 @@ impl<'a> Parser<'a> {
         };
         self.pos += usize::from(radix == 16);
         let start = self.pos;
-        self.pos += self
-            .rest()
-            .chars()
-            .take(most)
-            .take_while(|digit| digit.is_digit(radix))
-            .count();
+        let digits = self.rest().chars().take(most);
+        self.pos += digits.take_while(|digit| digit.is_digit(radix)).count();
         let code = u32::from_str_radix(self.since(start), radix).ok()?;
         char::from_u32(code).filter(|_| (1..=limit).contains(&code))
     }

@@ -4,7 +4,7 @@ use std::mem;
 
 use super::cursor::{Heredoc, Parsed, Parser};
 use super::word::Quoting;
-use super::{Assignment, Content, Input, Item, Simple, Spread, Word, is_name, may_be_stream};
+use super::{Content, Input, Item, Simple, Spread, Word, is_name, may_be_stream};
 use crate::grant::Access;
 
 #[derive(Clone, Copy)]
@@ -51,13 +51,7 @@ impl Parser<'_> {
             number => number.parse() == Ok(0),
         };
         if is_name(&descriptor) {
-            let span = self.span(start);
-            let value = Word::unknown(Spread::One, Content::Number, span.clone());
-            self.push(Item::Set(Assignment {
-                name: descriptor,
-                value,
-                span,
-            }));
+            self.set(descriptor, Content::Number, self.span(start));
         }
         self.skip_blanks();
         let input = match operator {

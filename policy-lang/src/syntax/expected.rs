@@ -56,15 +56,8 @@ fn wanted(nodes: &[Node], starts_line: bool) -> (String, &'static [&'static str]
         return ("a statement".to_owned(), STATEMENTS);
     }
     if has(Node::verdict) {
-        return (
-            if has(Node::close) {
-                "a verdict or `}`"
-            } else {
-                "a verdict"
-            }
-            .to_owned(),
-            VERDICTS,
-        );
+        let or_end = if has(Node::close) { " or `}`" } else { "" };
+        return (format!("a verdict{or_end}"), VERDICTS);
     }
     let mut things: Vec<_> = nodes.iter().filter_map(|&node| describe(node)).collect();
     things.sort_unstable();
@@ -74,14 +67,10 @@ fn wanted(nodes: &[Node], starts_line: bool) -> (String, &'static [&'static str]
         () if has(Node::clause) => CLAUSES,
         () => &[],
     };
-    (
-        if things.is_empty() {
-            "something else".to_owned()
-        } else {
-            one_of(things)
-        },
-        words,
-    )
+    match things.as_slice() {
+        [] => ("something else".to_owned(), words),
+        _ => (one_of(things), words),
+    }
 }
 
 fn describe(node: Node) -> Option<&'static str> {

@@ -164,29 +164,16 @@ impl Builder<'_> {
             return Ok(None);
         }
         let span = self.token(&pair).span;
-        let skipped = self
-            .text
-            .as_bytes()
-            .get(self.counted..span.start)
-            .unwrap_or_default();
-        self.line += memchr::memchr_iter(b'\n', skipped).count();
+        let skipped = self.text.as_bytes().get(self.counted..span.start);
+        self.line += memchr::memchr_iter(b'\n', skipped.unwrap_or_default()).count();
         self.counted = span.start;
         let line = self.line;
         let mut parts = pair.into_inner();
-        let first = parts
-            .next()
-            .map(|first| self.token(&first))
-            .unwrap_or_default();
+        let first = self.next_token(&mut parts);
         let kind = match node {
             Node::rule => Kind::Rule(self.rule(first, parts)?),
             Node::use_ => Kind::Use(self.values(parts).pop().unwrap_or_default()),
-            Node::default => {
-                let verdict = parts
-                    .next()
-                    .map(|verdict| self.token(&verdict))
-                    .unwrap_or_default();
-                Kind::Default(self.decision(&verdict))
-            }
+            Node::default => Kind::Default(self.decision(&self.next_token(&mut parts))),
             Node::let_ => Kind::Let(self.setting(parts)),
             Node::sandbox => Kind::Sandbox(self.sandbox(parts)),
             Node::program => Kind::Program {
@@ -194,10 +181,7 @@ impl Builder<'_> {
                 facts: self.settings(parts, Node::setting),
             },
             _ => {
-                let name = parts
-                    .next()
-                    .map(|name| self.token(&name))
-                    .unwrap_or_default();
+                let name = self.next_token(&mut parts);
                 let cases = parts.filter_map(|case| self.statement(case).transpose());
                 Kind::Test {
                     name,
@@ -258,11 +242,14 @@ impl Builder<'_> {
     }
 
     fn setting(&self, mut parts: Parts<'_>) -> Setting {
-        let key = parts.next().map(|key| self.token(&key)).unwrap_or_default();
         Setting {
-            key,
+            key: self.next_token(&mut parts),
             values: self.values(parts),
         }
+    }
+
+    fn next_token(&self, parts: &mut Parts<'_>) -> Token {
+        parts.next().map(|it| self.token(&it)).unwrap_or_default()
     }
 
     fn values(&self, parts: Parts<'_>) -> Vec<Token> {
