@@ -1,7 +1,7 @@
 //! Small files of state: each carries its format's version, and is replaced whole or not at all.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;

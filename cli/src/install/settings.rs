@@ -1,6 +1,6 @@
 //! A client's settings file, edited so that all else in it stays as it was.
 
-use std::fs::{self};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 

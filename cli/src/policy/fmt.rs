@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use toolgate_engine::setup::replace_file;
-use toolgate_engine::setup::{POLICY_FILE, PROJECT_FOLDER};
+use toolgate_engine::setup::{POLICY_FILE, PROJECT_FOLDER, replace_file};
 use toolgate_engine::{Options, Setup, visible};
 use toolgate_policy::{Layer, Source, format};
 

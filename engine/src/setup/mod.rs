@@ -9,7 +9,7 @@ mod servers;
 mod trust;
 
 use std::ffi::OsString;
-use std::fs::{self};
+use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
