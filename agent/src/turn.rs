@@ -9,7 +9,7 @@ use toolgate_engine::hooks::Stop;
 use toolgate_engine::tools::loaded_tools;
 use toolgate_engine::{CallOptions, ToolResult, ToolUse};
 
-use crate::api::Request;
+use crate::api::{self, Request};
 use crate::{Agent, Entry, Error, Event, Reply};
 
 /// How many useless replies in a row, or objections by a `Stop` hook, are tolerated.
@@ -124,7 +124,10 @@ impl Agent {
             system: history.system(),
             messages: history.closed().chain(open.as_deref()).collect(),
         };
-        let tell = |event: Event<'_>| self.tell(event);
+        let tell = |progress: api::Progress<'_>| match progress {
+            api::Progress::Stream(event) => self.tell(Event::Stream(event)),
+            api::Progress::Retry(text) => self.tell(Event::Remark(text)),
+        };
         Ok(self.shared.client.send(&request, &tell).await?)
     }
 

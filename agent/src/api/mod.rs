@@ -19,7 +19,6 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use toolgate_engine::root_cause;
 
-use crate::Event;
 pub use error::{ApiError, Rejection};
 use reply::Draft;
 pub(crate) use reply::text_of;
@@ -155,8 +154,16 @@ pub(crate) struct Client {
     buffer: Mutex<BytesMut>,
 }
 
-/// Whoever hears of a request's stream, and of its retries.
-pub(crate) type Listener<'a> = &'a (dyn Fn(Event<'_>) + Sync);
+/// News of a request that is under way.
+pub(crate) enum Progress<'a> {
+    /// An event of the reply's stream.
+    Stream(&'a Value),
+    /// An attempt failed and will be repeated, in words for the user.
+    Retry(&'a str),
+}
+
+/// Whoever hears of a request's progress.
+pub(crate) type Listener<'a> = &'a (dyn Fn(Progress<'_>) + Sync);
 
 impl Client {
     pub(crate) fn new(
@@ -207,7 +214,7 @@ impl Client {
             };
             retries += 1;
             let (seconds, most) = (delay.as_secs_f64(), self.retries);
-            tell(Event::Remark(&format!(
+            tell(Progress::Retry(&format!(
                 "{error}; retry {retries} of {most} in {seconds:.1} s"
             )));
             tokio::time::sleep(delay).await;
@@ -294,7 +301,7 @@ impl Client {
             let event = serde_json::from_str(&self.secret().strike_from(event.data))
                 .map_err(|error| ApiError::Broken(format!("an event is not JSON: {error}")))?;
             let is_last = draft.take(&event)?;
-            tell(Event::Stream(&event));
+            tell(Progress::Stream(&event));
             if is_last {
                 // Only a connection that was read to its end is used again.
                 tokio::spawn(async move { events.next().await.is_none() });

@@ -36,7 +36,7 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) async fn request(mut self, request: &Request) -> Result<(), Error> {
         if self.status.version != VERSION && !matches!(request, Request::Quit) {
-            return Err(Error::OtherVersion(self.status.version));
+            return Err(Error::OtherVersion(self.status.version, VERSION));
         }
         let sent = self.outgoing.send(request).await;
         sent.map_err(Error::io("writing to the daemon"))?;

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use toolgate_engine::SetupError;
 use toolgate_engine::hooks::HookError;
 
-use super::protocol::VERSION;
 use crate::StoreError;
 
 /// Why something cannot be done to a background session. No other session is affected.
@@ -33,11 +32,11 @@ pub enum Error {
         /// Why it failed.
         cause: io::Error,
     },
-    /// The daemon is of this other release.
+    /// The daemon is of another release: its version, then this program's.
     #[error(
-        "the daemon is version {0} and this is {VERSION}; run `toolgate daemon stop`, then respawn its sessions"
+        "the daemon is version {0} and this is {1}; run `toolgate daemon stop`, then respawn its sessions"
     )]
-    OtherVersion(String),
+    OtherVersion(String, &'static str),
     /// The daemon did not come up, or does not answer.
     #[error("the daemon does not answer; its log is {}", .0.display())]
     NoAnswer(PathBuf),
