@@ -74,7 +74,7 @@ async fn converse() -> (Vec<(Duration, usize)>, Duration) {
         let start = Instant::now();
         assert!(
             !agent
-                .engine()
+                .engine
                 .call(ToolUse::new("alone", "Read", input.clone()))
                 .await
                 .is_error

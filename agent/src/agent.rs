@@ -15,14 +15,17 @@ use crate::{Conversation, Entry, Error, Event, Observer, Prompt, Settings, Skill
 pub struct Agent {
     pub(crate) shared: Arc<Shared>,
     pub(crate) settings: Settings,
-    pub(crate) engine: Engine,
-    pub(crate) conversation: Conversation,
+    /// The engine. [`Engine::set_read_only`] is plan mode.
+    pub engine: Engine,
+    /// The conversation.
+    pub conversation: Conversation,
     pub(crate) offer: Offer,
     /// The `Agent` call that made this one, if it is a subagent.
     pub(crate) parent: Option<String>,
-    /// The replies since the user last spoke.
-    pub(crate) turns: u32,
-    pub(crate) stop_reason: Option<String>,
+    /// How many replies there have been since the user last spoke.
+    pub turns: u32,
+    /// Why the last reply ended.
+    pub stop_reason: Option<String>,
     start: PathBuf,
     warned: Vec<String>,
     inbox: (UnboundedSender<Prompt>, UnboundedReceiver<Prompt>),
@@ -35,18 +38,6 @@ pub(crate) struct Shared {
     pub(crate) observer: Option<Arc<dyn Observer>>,
     pub(crate) subagents: TaskTracker,
     pub(crate) durable: bool,
-}
-
-/// Takes prompts for an agent that is busy. It reads them before its next request.
-#[derive(Clone, Debug)]
-pub struct Inbox(UnboundedSender<Prompt>);
-
-impl Inbox {
-    /// Leaves a prompt. An [`Entry::Prompt`] with its id shows that it was read.
-    pub fn send(&self, prompt: Prompt) {
-        // This fails only if the agent has been dropped, and then no such entry appears.
-        let _ = self.0.send(prompt);
-    }
 }
 
 /// What fills the context window. The sizes are in tokens, and are estimates.
@@ -91,29 +82,9 @@ impl Agent {
         }
     }
 
-    /// The engine. [`Engine::set_read_only`] is plan mode.
-    pub fn engine(&self) -> &Engine {
-        &self.engine
-    }
-
-    /// The conversation.
-    pub fn conversation(&self) -> &Conversation {
-        &self.conversation
-    }
-
     /// The model.
     pub fn model(&self) -> &str {
         &self.settings.model
-    }
-
-    /// How many replies there have been since the user last spoke.
-    pub fn turns(&self) -> u32 {
-        self.turns
-    }
-
-    /// Why the last reply ended.
-    pub fn stop_reason(&self) -> Option<&str> {
-        self.stop_reason.as_deref()
     }
 
     /// What its requests have cost so far.
@@ -134,9 +105,10 @@ impl Agent {
             .collect()
     }
 
-    /// Where to leave prompts while [`Agent::run`] has the agent.
-    pub fn inbox(&self) -> Inbox {
-        Inbox(self.inbox.0.clone())
+    /// Where to leave prompts while [`Agent::run`] has the agent. It reads them before its next
+    /// request, and an [`Entry::Prompt`] with a prompt's id shows that it has.
+    pub fn inbox(&self) -> UnboundedSender<Prompt> {
+        self.inbox.0.clone()
     }
 
     /// Adds what the user said, for [`Agent::run`] to answer. `/name arguments` brings in that skill.
@@ -227,16 +199,11 @@ impl Agent {
         let fixed = system.iter().chain(&tools).map(|(_, tokens)| tokens).sum();
         let history = &self.conversation.history;
         let open = history.open_message();
-        let estimate = history
-            .closed()
-            .chain(open.as_deref())
-            .map(|message| tokens_in(message.get()))
-            .sum();
-        let messages = history
-            .tokens()
-            .checked_sub(fixed)
-            .filter(|_| history.has_replies())
-            .unwrap_or(estimate);
+        let sent = history.closed().chain(open.as_deref());
+        let messages = match history.tokens().checked_sub(fixed) {
+            Some(counted) if history.has_replies() => counted,
+            _ => sent.map(|message| tokens_in(message.get())).sum(),
+        };
         Budget {
             system,
             tools,

@@ -34,7 +34,7 @@ mod stored;
 mod tools;
 mod turn;
 
-pub use agent::{Agent, Budget, Inbox};
+pub use agent::{Agent, Budget};
 pub use api::{ApiError, Endpoint, KEY_VARIABLE, Rejection, Reply, Secret, Spending, Usage};
 pub use context::{Part, Skill};
 pub use conversation::{Archive, Conversation, Entry, Follower, Prompt, error_block, result_block};

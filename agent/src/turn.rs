@@ -64,11 +64,11 @@ impl Agent {
     }
 
     /// As [`Agent::run`], and then again for each piece of news, until no job is left or none has
-    /// sent any for `patience`.
+    /// sent any for `timeout`.
     pub async fn finish(
         &mut self,
         cancel: &CancellationToken,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<String, Error> {
         loop {
             let answer = self.run(cancel).await?;
@@ -77,14 +77,14 @@ impl Agent {
             if self.catch_up()? {
                 continue;
             }
-            if running.is_empty() || patience.is_zero() {
+            if running.is_empty() || timeout.is_zero() {
                 return Ok(answer);
             }
             self.tell(Event::Remark(&format!(
                 "waiting for task {}",
                 running.join(", ")
             )));
-            match tokio::time::timeout(patience, unless(cancel, self.wake())).await {
+            match tokio::time::timeout(timeout, unless(cancel, self.wake())).await {
                 Ok(woken) => woken?,
                 Err(_) => return Ok(answer),
             }

@@ -12,19 +12,18 @@ use toolgate_policy::Permissions;
 use crate::audit::Kind;
 use crate::message::ToolUse;
 
+/// An [`Approver`]'s answer, which is yet to come.
+pub type Awaited<'a, T> = BoxFuture<'a, io::Result<T>>;
+
 /// Whoever answers for the user. With none, whatever needs an answer is denied at once.
 ///
 /// The futures are dropped when their call is cancelled, and several may be waiting at once.
 pub trait Approver: Send + Sync + 'static {
     /// Says whether a call may run. An error denies it.
-    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> BoxFuture<'a, io::Result<Approval>>;
+    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval>;
 
     /// Answers the questions that the call `id` puts to the user.
-    fn answer<'a>(
-        &'a self,
-        _id: &'a str,
-        _questions: &'a [Question],
-    ) -> BoxFuture<'a, io::Result<Answers>> {
+    fn answer<'a>(&'a self, _id: &'a str, _questions: &'a [Question]) -> Awaited<'a, Answers> {
         let unable = io::Error::new(io::ErrorKind::Unsupported, "this host takes no questions");
         Box::pin(std::future::ready(Err(unable)))
     }

@@ -62,7 +62,7 @@ mod tool;
 mod toolbox;
 pub mod tools;
 
-pub use approval::{Answers, Approval, ApprovalRequest, Approver, Choice, Question};
+pub use approval::{Answers, Approval, ApprovalRequest, Approver, Awaited, Choice, Question};
 pub use builder::{Builder, Narrowing};
 pub use engine::{Engine, WeakEngine};
 pub use jobs::JobSummary;

@@ -15,8 +15,8 @@ use super::{Answer, Error, Place, Record, Sessions, Status};
 use crate::{Prompt, Secret};
 
 /// How long a daemon may take to come up, to greet, or to go away.
-const PATIENCE: Duration = Duration::from_secs(30);
-const GLANCE: Duration = Duration::from_millis(5);
+const TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A client of the daemon. It has the environment of this process.
 #[derive(Clone, Debug)]
@@ -53,7 +53,7 @@ impl Client {
         Self { sessions, program }
     }
 
-    async fn knock(&self) -> Option<Connection> {
+    async fn try_connect(&self) -> Option<Connection> {
         let stream = self
             .sessions
             .with_short_socket(|path| UnixStream::connect(path))
@@ -67,18 +67,18 @@ impl Client {
         })
     }
 
-    async fn patiently<T>(&self, wait: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        timeout(PATIENCE, wait)
+    async fn in_time<T>(&self, wait: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        timeout(TIMEOUT, wait)
             .await
             .unwrap_or_else(|_| Err(Error::NoAnswer(self.sessions.daemon_log())))
     }
 
     /// The daemon, if there is one. One that is starting or stopping is waited for.
     async fn running(&self) -> Result<Option<Connection>, Error> {
-        self.patiently(async {
+        self.in_time(async {
             loop {
-                match self.knock().await {
-                    None if self.sessions.has_daemon() => sleep(GLANCE).await,
+                match self.try_connect().await {
+                    None if self.sessions.has_daemon() => sleep(POLL_INTERVAL).await,
                     connection => return Ok(connection),
                 }
             }
@@ -88,7 +88,7 @@ impl Client {
 
     /// The daemon, started now if there is none.
     pub(super) async fn connect(&self) -> Result<Connection, Error> {
-        self.patiently(async {
+        self.in_time(async {
             let mut started: Option<Child> = None;
             loop {
                 if let Some(connection) = self.running().await? {
@@ -96,7 +96,7 @@ impl Client {
                 }
                 // A daemon that lost the race for the lock exits with 0, and the winner is used.
                 match started.as_mut().map(Child::try_wait) {
-                    Some(Ok(None)) => sleep(GLANCE).await,
+                    Some(Ok(None)) => sleep(POLL_INTERVAL).await,
                     Some(Ok(Some(status))) if !status.success() => {
                         return Err(Error::NoAnswer(self.sessions.daemon_log()));
                     }

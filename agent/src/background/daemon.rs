@@ -155,7 +155,7 @@ impl Daemon {
         let (respond, response) = oneshot::channel();
         if let Some(manager) = self.managers.lock().get(id) {
             // If the manager has gone, so has `respond`.
-            let _ = manager.send(ClientRequest { action, respond });
+            let _ = manager.send((action, respond));
         }
         let gone =
             || Error::Refused("the session was removed, or the daemon is stopping".to_owned());

@@ -35,10 +35,7 @@ pub(super) struct Shared {
 }
 
 /// A client's request, and the way back to that client.
-pub(super) struct ClientRequest {
-    pub(super) action: Action,
-    pub(super) respond: Responder,
-}
+pub(super) type ClientRequest = (Action, Responder);
 
 pub(super) struct Manager {
     shared: Shared,
@@ -75,7 +72,7 @@ impl Manager {
                 biased;
                 () = quitting.cancelled() => return self.stop().await,
                 report = next_report(&mut self.worker) => self.on_report(report).await,
-                Some(ClientRequest { action, respond }) = requests.recv() => {
+                Some((action, respond)) = requests.recv() => {
                     let (is_last, was_idle) = (matches!(action, Action::Delete), self.worker.is_none());
                     match self.act(action).await {
                         Ok(()) if was_idle && self.worker.is_some() => self.waiting = Some(respond),

@@ -58,17 +58,17 @@ impl Worktree {
         }
         let base = git.run(&["rev-parse", "--verify", "HEAD"])?;
 
-        let shelf = setup.dirs.data.with_file_name(WORKTREES);
-        let shelf = make_private_dir(&shelf)
-            .and_then(|()| shelf.canonicalize())
-            .map_err(StoreError::at(&shelf))?;
+        let parent = setup.dirs.data.with_file_name(WORKTREES);
+        let parent = make_private_dir(&parent)
+            .and_then(|()| parent.canonicalize())
+            .map_err(StoreError::at(&parent))?;
         let name = root.file_name().unwrap_or_default().to_string_lossy();
-        let path = shelf.join(format!("{}-{id}", name.trim_start_matches('.')));
+        let path = parent.join(format!("{}-{id}", name.trim_start_matches('.')));
         let branch = format!("toolgate/{id}");
         // git fails if it meets another worktree that is half made, so they are made in turn.
-        let _turn = fs::File::open(&shelf)
-            .and_then(|shelf| shelf.lock().map(|()| shelf))
-            .map_err(StoreError::at(&shelf))?;
+        let _turn = fs::File::open(&parent)
+            .and_then(|parent| parent.lock().map(|()| parent))
+            .map_err(StoreError::at(&parent))?;
         let add = ["worktree", "add", "--quiet", "-b", &branch].map(OsStr::new);
         git.run(&[&add[..], &[path.as_os_str(), base.as_ref()]].concat())?;
         let git_dir = Git::new(&path, None)?

@@ -30,14 +30,9 @@ impl Skill {
         let (front, body) = split_front_matter(text);
         let is_word = |name: &String| !name.is_empty() && !name.contains(char::is_whitespace);
         let folder_name = || folder.file_name().unwrap_or_default().display().to_string();
-        let first_line = || {
-            let mut lines = body.lines().map(|line| line.trim_matches(['#', ' ', '\t']));
-            lines
-                .find(|line| !line.is_empty())
-                .unwrap_or_default()
-                .to_owned()
-        };
-        let description = field(front, "description").unwrap_or_else(first_line);
+        let mut lines = body.lines().map(|line| line.trim_matches(['#', ' ', '\t']));
+        let first_line = lines.find(|line| !line.is_empty()).unwrap_or_default();
+        let description = field(front, "description").unwrap_or_else(|| first_line.to_owned());
         Self {
             name: field(front, "name")
                 .filter(is_word)
@@ -66,7 +61,7 @@ impl Skill {
 
 pub(super) fn find(engine: &Engine, warnings: &mut Vec<String>) -> Vec<Skill> {
     let (setup, workspace) = (engine.setup(), engine.workspace());
-    let shelves = [
+    let parents = [
         (workspace.join(".toolgate/skills"), Provenance::Workspace),
         (workspace.join(".claude/skills"), Provenance::Workspace),
         (workspace.join(".agents/skills"), Provenance::Workspace),
@@ -77,8 +72,8 @@ pub(super) fn find(engine: &Engine, warnings: &mut Vec<String>) -> Vec<Skill> {
         ),
     ];
     let mut skills = Vec::<Skill>::new();
-    for (shelf, provenance) in shelves {
-        let entries = shelf.read_dir().into_iter().flatten().flatten();
+    for (parent, provenance) in parents {
+        let entries = parent.read_dir().into_iter().flatten().flatten();
         let mut folders: Vec<_> = entries.map(|entry| entry.path()).collect();
         folders.sort();
         for folder in folders {
@@ -107,16 +102,10 @@ fn split_front_matter(text: &str) -> (&str, &str) {
     let split = || {
         let (opening, rest) = text.trim_start().split_once('\n')?;
         let is_fence = |line: &str| line.trim_end() == "---";
-        let length = rest
-            .split_inclusive('\n')
-            .take_while(|line| !is_fence(line))
-            .map(str::len)
-            .sum();
+        let lines = rest.split_inclusive('\n');
+        let length = lines.take_while(|it| !is_fence(it)).map(str::len).sum();
         let (front, rest) = rest.split_at_checked(length)?;
-        Some((
-            front,
-            rest.strip_prefix("---").filter(|_| is_fence(opening))?,
-        ))
+        is_fence(opening).then_some((front, rest.strip_prefix("---")?))
     };
     split().unwrap_or(("", text))
 }
@@ -128,17 +117,10 @@ fn field(front: &str, key: &str) -> Option<String> {
     let first = lines
         .find_map(|line| line.strip_prefix(key)?.trim_start().strip_prefix(':'))?
         .trim();
-    let first = if first.starts_with(['>', '|']) && first.len() <= 2 {
-        ""
-    } else {
-        first
-    };
+    let is_block_marker = first.starts_with(['>', '|']) && first.len() <= 2;
     let more = lines.take_while(|line| line.is_empty() || line.starts_with([' ', '\t']));
-    let words: Vec<_> = [first]
-        .into_iter()
-        .chain(more)
-        .flat_map(str::split_whitespace)
-        .collect();
+    let text = (!is_block_marker).then_some(first).into_iter().chain(more);
+    let words: Vec<_> = text.flat_map(str::split_whitespace).collect();
     let value = words.join(" ");
     let unquoted = ['"', '\'']
         .iter()

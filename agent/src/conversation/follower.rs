@@ -50,11 +50,8 @@ impl Follower {
     /// The whole lines that have not been returned yet.
     pub fn lines(&mut self) -> Result<Vec<u8>, StoreError> {
         let mut bytes = self.rest()?;
-        let whole = bytes
-            .iter()
-            .rposition(|byte| *byte == b'\n')
-            .map_or(0, |last| last + 1);
-        self.unfinished = bytes.split_off(whole);
+        let last = bytes.iter().rposition(|byte| *byte == b'\n');
+        self.unfinished = bytes.split_off(last.map_or(0, |last| last + 1));
         Ok(bytes)
     }
 

@@ -140,14 +140,10 @@ impl History {
                 part.name, part.text
             ));
         }
-        for gone in old
-            .iter()
-            .filter(|old| parts.iter().all(|part| part.name != old.name))
-        {
-            self.note(&format!(
-                "What you were told of {} no longer holds.",
-                gone.name
-            ));
+        for Part { name, .. } in &old {
+            if parts.iter().all(|part| part.name != *name) {
+                self.note(&format!("What you were told of {name} no longer holds."));
+            }
         }
     }
 
@@ -163,11 +159,8 @@ impl History {
         self.closed.extend(open);
         self.closed
             .push(raw(&json!({"role": "assistant", "content": reply.content})));
-        self.calls = reply
-            .calls()
-            .into_iter()
-            .map(|call| (call.id, None))
-            .collect();
+        let calls = reply.calls().into_iter();
+        self.calls = calls.map(|call| (call.id, None)).collect();
         self.calls_made += self.calls.len() as u64;
         self.texts.clear();
         self.unanswered_prompts.clear();
@@ -198,16 +191,14 @@ impl History {
 
     /// The user's message that no reply has closed yet: every call's result, and then the text.
     pub(crate) fn open_message(&self) -> Option<Box<RawValue>> {
-        let result = |(id, result): &(String, Option<Value>)| {
-            result
-                .clone()
-                .unwrap_or_else(|| error_block(id, INTERRUPTED))
-        };
-        let texts = self
-            .texts
-            .iter()
-            .map(|text| json!({"type": "text", "text": text}));
-        let content: Vec<_> = self.calls.iter().map(result).chain(texts).collect();
+        let mut content = Vec::new();
+        for (id, result) in &self.calls {
+            let interrupted = || error_block(id, INTERRUPTED);
+            content.push(result.clone().unwrap_or_else(interrupted));
+        }
+        for text in &self.texts {
+            content.push(json!({"type": "text", "text": text}));
+        }
         (!content.is_empty()).then(|| raw(&json!({"role": "user", "content": content})))
     }
 

@@ -80,10 +80,8 @@ impl Conversation {
                 .for_each(|entry| conversation.apply(entry));
         }
         for id in conversation.history.open_calls() {
-            conversation.add(Entry::Unanswered {
-                id,
-                text: INTERRUPTED.to_owned(),
-            })?;
+            let text = INTERRUPTED.to_owned();
+            conversation.add(Entry::Unanswered { id, text })?;
         }
         if conversation.history.had_jobs {
             conversation.add(Entry::JobsLost)?;
@@ -110,9 +108,7 @@ impl Conversation {
 
     /// Its transcript, unless it is a subagent's.
     pub fn path(&self) -> Option<&Path> {
-        self.transcript
-            .as_ref()
-            .map(|transcript| transcript.path.as_path())
+        Some(&self.transcript.as_ref()?.path)
     }
 
     /// What has happened since the last summary.

@@ -31,13 +31,9 @@ pub async fn dispatch(dispatch: Dispatch) -> Result<()> {
     Ok(())
 }
 
-pub fn describe_place(
-    Record {
-        name, cwd, place, ..
-    }: &Record,
-) -> String {
-    let cwd = cwd.display();
-    match place {
+pub fn describe_place(record: &Record) -> String {
+    let (name, cwd) = (&record.name, record.cwd.display());
+    match &record.place {
         Place::InPlace => format!("{name} has no worktree, so it edits in place, in {cwd}"),
         Place::Supplied(_) => format!("{name} works in {cwd}, which the WorktreeCreate hook gave"),
         Place::Worktree(worktree) => format!(

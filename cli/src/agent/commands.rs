@@ -126,18 +126,11 @@ pub async fn compact(agent: &mut Agent, focus: &str) -> Result<String, Error> {
 fn help(agent: &Agent) -> String {
     let skills = agent.skills();
     let commands = COMMANDS.iter().map(|(name, about, _)| (*name, *about));
+    let skills = skills.iter().map(|it| (&*it.name, &*it.description));
     let mut text = String::new();
-    for (name, about) in commands.chain(
-        skills
-            .iter()
-            .map(|skill| (&*skill.name, &*skill.description)),
-    ) {
-        let _ = writeln!(
-            text,
-            "  {BOLD}/{:<10}{BOLD:#} {}",
-            visible(name),
-            visible(head(about, 100))
-        );
+    for (name, about) in commands.chain(skills) {
+        let (name, about) = (visible(name), visible(head(about, 100)));
+        let _ = writeln!(text, "  {BOLD}/{name:<10}{BOLD:#} {about}");
     }
     text + &format!(
         "  {DIM}Ctrl-C stops the model or the running call, and keeps the conversation.{DIM:#}\n"
@@ -165,12 +158,8 @@ fn context(agent: &Agent) -> String {
         }
     }
     if !budget.deferred.is_empty() {
-        let _ = writeln!(
-            text,
-            "{:>9}  Deferred tools, not counted: {}",
-            "-",
-            visible(&budget.deferred.join(", "))
-        );
+        let names = visible(&budget.deferred.join(", ")).into_owned();
+        let _ = writeln!(text, "{:>9}  Deferred tools, not counted: {names}", "-");
     }
     let used = agent.spending().usage();
     let (written, cached) = (used.output_tokens, used.cache_read_input_tokens);
@@ -181,52 +170,36 @@ fn context(agent: &Agent) -> String {
 }
 
 fn tasks(agent: &Agent) -> String {
-    let line = |job: &toolgate_engine::JobSummary| {
+    let mut text = String::new();
+    for job in agent.engine.jobs() {
         let state = job.end.as_deref().unwrap_or("running");
-        format!(
-            "  {BOLD}{:<4}{BOLD:#} {state:<13} {:>4}  {}\n",
-            job.id,
-            age(job.age),
-            visible(&job.description)
-        )
-    };
-    or_none(
-        agent.engine().jobs().iter().map(line).collect(),
-        "background tasks",
-    )
+        let (id, age, what) = (job.id, age(job.age), visible(&job.description));
+        let _ = writeln!(text, "  {BOLD}{id:<4}{BOLD:#} {state:<13} {age:>4}  {what}");
+    }
+    or_none(text, "background tasks")
 }
 
 fn policy(agent: &Agent) -> String {
-    let (setup, judge) = (agent.engine().setup(), agent.engine().judge());
+    let (setup, judge) = (agent.engine.setup(), agent.engine.judge());
     let mut text = String::new();
     for layer in &setup.sources.layers {
         let standing = format!("{:?}", layer.layer).to_lowercase();
-        let _ = writeln!(
-            text,
-            "{BOLD}{}{BOLD:#} {DIM}{standing}{DIM:#}",
-            visible(&layer.name)
-        );
-        for (number, line) in (1..)
-            .zip(layer.text.lines())
-            .filter(|(_, line)| !line.trim().is_empty())
-        {
+        let name = visible(&layer.name);
+        let _ = writeln!(text, "{BOLD}{name}{BOLD:#} {DIM}{standing}{DIM:#}");
+        let lines = (1..).zip(layer.text.lines());
+        for (number, line) in lines.filter(|(_, line)| !line.trim().is_empty()) {
             let _ = writeln!(text, "{DIM}{number:>4}{DIM:#}  {}", visible_lines(line));
         }
     }
     if let Some(default) = setup.options.default {
         let _ = writeln!(text, "{BOLD}--default{BOLD:#} {default}");
     }
-    for grant in ["readonly", "workspace"]
-        .iter()
-        .filter_map(|name| judge.policy().sandbox(name))
-    {
+    let built_in = ["readonly", "workspace"].map(|name| judge.policy().sandbox(name));
+    for grant in built_in.into_iter().flatten() {
         let _ = writeln!(text, "{BOLD}sandbox {}{BOLD:#}", grant.name);
-        text.extend(
-            grant
-                .describe()
-                .iter()
-                .map(|line| format!("      {}\n", visible(line))),
-        );
+        for line in grant.describe() {
+            let _ = writeln!(text, "      {}", visible(&line));
+        }
     }
     if judge.policy().is_read_only() {
         text += "This session only reads now: everything runs in readonly.\n";
@@ -238,12 +211,9 @@ fn policy(agent: &Agent) -> String {
 }
 
 fn hooks(agent: &Agent) -> String {
-    let setup = agent.engine().setup();
-    let lines = setup
-        .config
-        .hooks
-        .iter()
-        .map(|hook| format!("  {}\n", visible(&hook.to_string())));
+    let setup = agent.engine.setup();
+    let hooks = setup.config.hooks.iter();
+    let lines = hooks.map(|hook| format!("  {}\n", visible(&hook.to_string())));
     or_none(lines.collect(), "hooks")
 }
 

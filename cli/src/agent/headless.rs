@@ -13,7 +13,7 @@ use toolgate_agent::{
 };
 use toolgate_engine::{Setup, visible_lines};
 
-use super::screen::Screen;
+use super::event_printer::EventPrinter;
 use super::{Args, commands};
 use crate::common::{Interrupts, exit};
 use crate::{denials, style};
@@ -35,7 +35,7 @@ struct Printer {
     format: Format,
     partial_messages: bool,
     session: String,
-    verbose: Option<Screen>,
+    verbose: Option<EventPrinter>,
     /// Cancelled when nobody reads the output any more.
     cancel: CancellationToken,
 }
@@ -60,7 +60,7 @@ impl Printer {
 impl Observer for Printer {
     fn observe(&self, parent: Option<&str>, event: Event<'_>) {
         match (&self.verbose, event) {
-            (Some(screen), _) => screen.observe(parent, event),
+            (Some(printer), _) => printer.observe(parent, event),
             (None, Event::Remark(text)) => style::warning(text),
             (None, _) => {}
         }
@@ -105,7 +105,7 @@ pub async fn run(args: &Args, setup: Setup, prompt: String) -> Result<ExitCode> 
         partial_messages: args.include_partial_messages,
         session: conversation.id().to_owned(),
         verbose: (args.verbose && args.output_format == Format::Text)
-            .then(|| Screen::new(anstream::stderr(), setup.workspace())),
+            .then(|| EventPrinter::new(anstream::stderr(), setup.workspace())),
         cancel: CancellationToken::new(),
     });
     let host = Host {
@@ -141,14 +141,14 @@ pub async fn run(args: &Args, setup: Setup, prompt: String) -> Result<ExitCode> 
     if let Err(error) = &answer {
         style::remark(style::BAD, &error.to_string());
     }
-    if answer.is_err() && agent.conversation().has_begun() {
-        let id = agent.conversation().id();
+    if answer.is_err() && agent.conversation.has_begun() {
+        let id = agent.conversation.id();
         style::remark(
             style::DIM,
             &format!("the conversation is kept: toolgate agent --resume {id}"),
         );
     }
-    let denied = args.fail_on_deny && denials::report(agent.engine());
+    let denied = args.fail_on_deny && denials::report(&agent.engine);
     let status = match (signal, answer) {
         (Some(status), _) => status,
         _ if denied => exit::DENIED,
@@ -159,27 +159,20 @@ pub async fn run(args: &Args, setup: Setup, prompt: String) -> Result<ExitCode> 
 }
 
 fn opening(agent: &Agent) -> Value {
-    let engine = agent.engine();
-    let tools: Vec<_> = engine
-        .definitions()
-        .into_iter()
-        .map(|tool| tool.name)
-        .collect();
+    let engine = &agent.engine;
+    let tools: Vec<_> = engine.definitions().into_iter().map(|it| it.name).collect();
     let mut servers: Vec<_> = tools
         .iter()
         .filter_map(|name| Some(name.strip_prefix("mcp__")?.split_once("__")?.0))
         .collect();
     servers.dedup();
-    let servers: Vec<_> = servers
-        .iter()
-        .map(|name| json!({"name": name, "status": "connected"}))
-        .collect();
+    let connected = |name| json!({"name": name, "status": "connected"});
     json!({
         "type": "system",
         "subtype": "init",
         "cwd": engine.cwd().to_string_lossy(),
         "tools": tools,
-        "mcp_servers": servers,
+        "mcp_servers": servers.into_iter().map(connected).collect::<Value>(),
         "model": agent.model(),
         "permissionMode": if engine.is_read_only() { "plan" } else { "default" },
     })
@@ -195,7 +188,7 @@ fn closing(agent: &Agent, answer: &Result<String, Error>, started: Instant) -> V
         Ok(text) => ("result", json!(text)),
         Err(error) => ("errors", json!([error.to_string()])),
     };
-    let denials = agent.engine().denials().into_iter().map(|denial| {
+    let denials = agent.engine.denials().into_iter().map(|denial| {
         let call = denial.request;
         json!({"tool_name": call.name, "tool_use_id": call.id, "tool_input": call.input, "reason": denial.reason, "rule": denial.rule})
     });
@@ -214,8 +207,8 @@ fn closing(agent: &Agent, answer: &Result<String, Error>, started: Instant) -> V
         "subtype": subtype,
         "is_error": answer.is_err(),
         field: said,
-        "stop_reason": agent.stop_reason(),
-        "num_turns": agent.turns(),
+        "stop_reason": agent.stop_reason,
+        "num_turns": agent.turns,
         "duration_ms": started.elapsed().as_millis(),
         "duration_api_ms": spending.time.as_millis(),
         "usage": spending.usage(),

@@ -1,23 +1,21 @@
 //! A conversation at a terminal.
 
-use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
 use toolgate_agent::background::{Dispatch, Work};
 use toolgate_agent::{Agent, Choices, Conversation, Error, Host, Prompt};
 use toolgate_engine::{
-    Answers, Approval, ApprovalRequest, Approver, Question, Setup, visible, visible_lines,
+    Answers, Approval, ApprovalRequest, Approver, Awaited, Question, Setup, visible, visible_lines,
 };
 
 use super::commands::{self, Command, Line};
+use super::event_printer::EventPrinter;
 use super::keyboard::{Keyboard, Typed};
-use super::screen::Screen;
 use super::view::View;
 use super::{Args, background};
 use crate::approver::Terminal;
@@ -50,17 +48,13 @@ impl Person {
 }
 
 impl Approver for Person {
-    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> BoxFuture<'a, io::Result<Approval>> {
+    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval> {
         self.take_keyboard()
             .then(|()| self.terminal.approve(request))
             .boxed()
     }
 
-    fn answer<'a>(
-        &'a self,
-        id: &'a str,
-        questions: &'a [Question],
-    ) -> BoxFuture<'a, io::Result<Answers>> {
+    fn answer<'a>(&'a self, id: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
         self.take_keyboard()
             .then(|()| self.terminal.answer(id, questions))
             .boxed()
@@ -70,7 +64,7 @@ impl Approver for Person {
 /// What outlasts `/clear`.
 struct Console {
     choices: Choices,
-    screen: Arc<Screen>,
+    printer: Arc<EventPrinter>,
     keyboard: Keyboard,
     turns: Arc<Turns>,
     interrupts: Interrupts,
@@ -91,7 +85,7 @@ pub async fn run(
     let mut conversation = args.conversation(&setup)?;
     let mut console = Console {
         choices: args.choices(),
-        screen: Arc::new(Screen::new(anstream::stdout(), setup.workspace())),
+        printer: Arc::new(EventPrinter::new(anstream::stdout(), setup.workspace())),
         keyboard: Keyboard::new(&setup.dirs),
         turns: Arc::default(),
         interrupts: Interrupts::catch()?,
@@ -102,8 +96,8 @@ pub async fn run(
         let leave = console.converse(&mut agent, first_line.take()).await;
         agent.shutdown().await;
         // With any rule that was saved meanwhile.
-        setup.sources = agent.engine().setup().sources.clone();
-        plan = agent.engine().is_read_only();
+        setup.sources = agent.engine.setup().sources.clone();
+        plan = agent.engine.is_read_only();
         match leave? {
             Leave::Clear => conversation = Conversation::new(&setup),
             Leave::Exit(status) => {
@@ -112,9 +106,9 @@ pub async fn run(
             }
             Leave::Background(prompt) => {
                 console.save_and_leave(&mut agent)?;
-                let id = agent.conversation().id().to_owned();
-                let name = agent.conversation().name().map(String::from);
-                setup.cwd = agent.engine().cwd();
+                let id = agent.conversation.id().to_owned();
+                let name = agent.conversation.name().map(String::from);
+                setup.cwd = agent.engine.cwd();
                 // The worker can take the conversation up only once this process has let it go.
                 drop(agent);
                 let work = Work::Continue { id, prompt };
@@ -138,7 +132,7 @@ impl Console {
         let mut host = Host {
             choices: self.choices.clone(),
             plan,
-            observer: Some(self.screen.clone()),
+            observer: Some(self.printer.clone()),
             ..Host::default()
         };
         if self.keyboard.is_terminal()
@@ -148,27 +142,27 @@ impl Console {
             host.approver = Some(Arc::new(Person { terminal, turns }));
         }
         let agent = Agent::start(setup, conversation, host).await?;
-        let workspace = agent.engine().workspace();
+        let workspace = agent.engine.workspace();
         let (model, place) = (visible(agent.model()), workspace.to_string_lossy());
-        self.screen.print(&format!(
+        self.printer.print(&format!(
             "{BOLD}toolgate{BOLD:#} {DIM}· {model} · {} · /help{DIM:#}\n",
             visible(&place)
         ));
 
-        let (mut view, entries) = (View::new(workspace), agent.conversation().entries());
+        let (mut view, entries) = (View::new(workspace), agent.conversation.entries());
         let earlier = entries.iter().map(|entry| view.replay(entry));
         let recap: Vec<_> = earlier.filter(|text| !text.is_empty()).collect();
         let latest = recap.rchunks(RECAP_ENTRIES).next().unwrap_or_default();
-        self.screen.print(&latest.concat());
+        self.printer.print(&latest.concat());
         Ok(agent)
     }
 
     /// Says how to come back, if anything was said.
     fn save_and_leave(&self, agent: &mut Agent) -> Result<()> {
-        if agent.conversation().has_begun() {
+        if agent.conversation.has_begun() {
             agent.save_mode()?;
-            let id = agent.conversation().id();
-            self.screen.print(&format!(
+            let id = agent.conversation.id();
+            self.printer.print(&format!(
                 "{DIM}Saved: toolgate agent --resume {id}{DIM:#}\n"
             ));
         }
@@ -194,7 +188,7 @@ impl Console {
             turn = Arc::clone(&self.turns.keyboard).lock_owned() => turn,
             status = self.interrupts.next() => return Ok((status != exit::INTERRUPTED).then_some(Leave::Exit(status))),
         };
-        let prompt = if agent.engine().is_read_only() {
+        let prompt = if agent.engine.is_read_only() {
             "plan> "
         } else {
             "> "
@@ -220,7 +214,7 @@ impl Console {
             Some(Typed::Line(line)) => self.handle_line(agent, line.trim()).await,
             Some(Typed::End) => Ok(Some(Leave::Exit(0))),
             Some(Typed::Interrupt) => {
-                self.screen
+                self.printer
                     .print(&format!("{DIM}Ctrl-D or /exit leaves.{DIM:#}\n"));
                 Ok(None)
             }
@@ -243,8 +237,8 @@ impl Console {
                 return Ok(self.conclude(done.unwrap_or(Err(Error::Interrupted)), signal));
             }
             Line::Command(Command::Plan, _) => {
-                let on = !agent.engine().is_read_only();
-                agent.engine().set_read_only(on);
+                let on = !agent.engine.is_read_only();
+                agent.engine.set_read_only(on);
                 if on {
                     "Plan mode: only reading, until you accept a plan.\n"
                 } else {
@@ -252,7 +246,7 @@ impl Console {
                 }
                 .to_owned()
             }
-            Line::Command(Command::Background, "") if !agent.conversation().has_begun() => {
+            Line::Command(Command::Background, "") if !agent.conversation.has_begun() => {
                 "There is nothing to go on with. Try /bg TASK.\n".to_owned()
             }
             Line::Command(Command::Background, prompt) => {
@@ -267,14 +261,14 @@ impl Console {
             }
             Line::Command(Command::Exit, _) => return Ok(Some(Leave::Exit(0))),
         };
-        self.screen.print(&text);
+        self.printer.print(&text);
         Ok(None)
     }
 
     fn warn_of_jobs(&self, agent: &Agent, fate: &str) {
         for job in agent.running_jobs() {
             let job = visible(&job);
-            self.screen
+            self.printer
                 .print(&format!("{WARY}Task {job} {fate}.{WARY:#}\n"));
         }
     }
@@ -290,7 +284,7 @@ impl Console {
     }
 
     fn conclude(&self, done: Result<String, Error>, signal: Option<u8>) -> Option<Leave> {
-        self.screen.print(&match done {
+        self.printer.print(&match done {
             Ok(text) => text,
             Err(Error::Interrupted) => format!(
                 "\n{WARY}Interrupted.{WARY:#} Say what to do instead, or /bg to let it go on.\n\n"

@@ -2,10 +2,10 @@
 
 pub mod background;
 mod commands;
+mod event_printer;
 mod headless;
 mod interactive;
 pub mod keyboard;
-mod screen;
 pub mod view;
 
 use std::io::{self, IsTerminal, Read};

@@ -16,28 +16,14 @@ use crate::style::{self, BOLD, DIM};
 
 const HELP: &str = "Type to reply. /stop stops it. Ctrl-D, Ctrl-C or /exit leaves it running.";
 
-struct Window<'a> {
-    client: &'a Client,
-    id: &'a str,
-    log: Log,
-    keyboard: Keyboard,
-    /// The status that was shown last.
-    status_line: String,
-}
-
 pub async fn run(client: &Client, id: &str) -> Result<()> {
     let record = client.sessions.get(id)?;
     let mut interrupts = Interrupts::catch()?;
     if matches!(record.state, State::Failed | State::Stopped) && record.command.is_none() {
         client.respawn(id).await?;
     }
-    let mut window = Window {
-        client,
-        id,
-        log: Log::new(&record)?,
-        keyboard: Keyboard::new(&Dirs::of_this_user()?),
-        status_line: String::new(),
-    };
+    let log = Log::new(&record)?;
+    let keyboard = Keyboard::new(&Dirs::of_this_user()?);
     let place = record.cwd.to_string_lossy();
     print(&format!(
         "{BOLD}{}{BOLD:#} {DIM}· {id} · {}\n{HELP}{DIM:#}\n",
@@ -45,7 +31,7 @@ pub async fn run(client: &Client, id: &str) -> Result<()> {
         visible(&place)
     ))?;
     tokio::select! {
-        left = window.run() => left,
+        left = converse(client, id, log, keyboard) => left,
         _ = interrupts.next() => Ok(()),
     }
 }
@@ -58,54 +44,51 @@ fn print(text: &str) -> Result<()> {
     Ok(())
 }
 
-impl Window<'_> {
-    async fn run(&mut self) -> Result<()> {
-        let terminal = Terminal::open(Arc::default())
-            .ok()
-            .filter(|_| self.keyboard.is_terminal());
-        loop {
-            let record = self.client.sessions.get(self.id)?;
-            print(&self.log.news(&record)?)?;
-            if let (Some(ask), Some(terminal)) = (&record.waiting, &terminal) {
-                tokio::select! {
-                    answer = ask_at(terminal, ask) => show_failure(self.client.answer(self.id, &ask.token, answer?).await),
-                    // Someone else has answered, or the call was cancelled.
-                    changed = changes(self.client, &record, None) => changed.and_then(|()| print("\n"))?,
-                }
+async fn converse(client: &Client, id: &str, mut log: Log, mut keyboard: Keyboard) -> Result<()> {
+    let terminal = Terminal::open(Arc::default())
+        .ok()
+        .filter(|_| keyboard.is_terminal());
+    let mut shown_status = String::new();
+    loop {
+        let record = client.sessions.get(id)?;
+        print(&log.news(&record)?)?;
+        if let (Some(ask), Some(terminal)) = (&record.waiting, &terminal) {
+            tokio::select! {
+                answer = ask_at(terminal, ask) => show_failure(client.answer(id, &ask.token, answer?).await),
+                // Someone else has answered, or the call was cancelled.
+                changed = changes(client, &record, None) => changed.and_then(|()| print("\n"))?,
+            }
+            continue;
+        }
+        let status_line = log::status_line(&record);
+        if status_line != shown_status {
+            print(&status_line)?;
+            shown_status = status_line;
+        }
+        let touch = tokio::select! {
+            touch = keyboard.touched("> ") => touch?,
+            changed = changes(client, &record, Some(&log)) => {
+                changed?;
                 continue;
             }
-            let status_line = log::status_line(&record);
-            if status_line != self.status_line {
-                print(&status_line)?;
-                self.status_line = status_line;
-            }
-            let touch = tokio::select! {
-                touch = self.keyboard.touched("> ") => touch?,
-                changed = changes(self.client, &record, Some(&self.log)) => {
-                    changed?;
-                    continue;
+        };
+        let Typed::Line(line) = keyboard.finish(touch).await? else {
+            return Ok(());
+        };
+        match line.trim() {
+            "" => {}
+            "/exit" | "/quit" | "/bg" => return Ok(()),
+            "/stop" => show_failure(client.stop(id).await),
+            text if crate::agent::is_command(text) => print(&format!("{DIM}{HELP}{DIM:#}\n"))?,
+            text => {
+                if keyboard.is_terminal() {
+                    log.typed.push(text.to_owned());
                 }
-            };
-            let Typed::Line(line) = self.keyboard.finish(touch).await? else {
-                return Ok(());
-            };
-            match line.trim() {
-                "" => {}
-                "/exit" | "/quit" | "/bg" => return Ok(()),
-                "/stop" => show_failure(self.client.stop(self.id).await),
-                text if crate::agent::is_command(text) => print(&format!("{DIM}{HELP}{DIM:#}\n"))?,
-                text => self.say(&record, text).await,
+                shown_status.clear();
+                // `record` is the session as it was shown, so a request that came since is not answered unseen.
+                show_failure(super::reply(client, &record, text).await.map(drop));
             }
         }
-    }
-
-    /// `record` is the session as it was shown, so a request that came since is not answered unseen.
-    async fn say(&mut self, record: &Record, text: &str) {
-        if self.keyboard.is_terminal() {
-            self.log.typed.push(text.to_owned());
-        }
-        self.status_line.clear();
-        show_failure(super::reply(self.client, record, text).await.map(drop));
     }
 }
 

@@ -7,13 +7,12 @@ use std::sync::Arc;
 
 use anstream::AutoStream;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use nix::fcntl::OFlag;
 use nix::sys::termios::{FlushArg, tcflush};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::Mutex;
-use toolgate_engine::{Answers, Approval, ApprovalRequest, Approver, Question, visible};
+use toolgate_engine::{Answers, Approval, ApprovalRequest, Approver, Awaited, Question, visible};
 
 use crate::show;
 use crate::style::{BOLD, DIM, WARY};
@@ -84,15 +83,11 @@ impl Terminal {
 }
 
 impl Approver for Terminal {
-    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> BoxFuture<'a, io::Result<Approval>> {
+    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval> {
         self.ask(request).boxed()
     }
 
-    fn answer<'a>(
-        &'a self,
-        _: &'a str,
-        questions: &'a [Question],
-    ) -> BoxFuture<'a, io::Result<Answers>> {
+    fn answer<'a>(&'a self, _: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
         self.interview(questions).boxed()
     }
 }

@@ -9,8 +9,8 @@ use futures_util::future::BoxFuture;
 use rmcp::model::{ElicitRequestParams, ElicitResult};
 use tokio::sync::{mpsc, oneshot};
 use toolgate_engine::{
-    Answers, Approval, ApprovalRequest, Approver, CallOptions, Engine, Question, ToolResult,
-    ToolUse,
+    Answers, Approval, ApprovalRequest, Approver, Awaited, CallOptions, Engine, Question,
+    ToolResult, ToolUse,
 };
 
 use super::forms;
@@ -68,15 +68,11 @@ impl Asker {
 }
 
 impl Approver for Asker {
-    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> BoxFuture<'a, io::Result<Approval>> {
+    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval> {
         async { forms::read_approval(self.ask(forms::approval(request)?).await?) }.boxed()
     }
 
-    fn answer<'a>(
-        &'a self,
-        _: &'a str,
-        questions: &'a [Question],
-    ) -> BoxFuture<'a, io::Result<Answers>> {
+    fn answer<'a>(&'a self, _: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
         async { forms::read_answers(questions, &self.ask(forms::questions(questions)?).await?) }
             .boxed()
     }

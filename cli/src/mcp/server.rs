@@ -26,7 +26,7 @@ use toolgate_policy::tools::{Effect, ToolSpec};
 use super::call::{Call, Progress, Reply};
 
 /// How long a call waits for a client that went away with a question.
-const PATIENCE: Duration = Duration::from_secs(30 * 60);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// The key of the one question in a round.
 const QUESTION: &str = "toolgate";
 
@@ -137,7 +137,7 @@ impl Server {
         let state = hex::encode(random);
         let (waiting, key) = (Arc::clone(&self.waiting), state.clone());
         let _expiry = AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::time::sleep(PATIENCE).await;
+            tokio::time::sleep(ANSWER_TIMEOUT).await;
             waiting.lock().remove(&key);
         }));
         let waiting = Waiting {

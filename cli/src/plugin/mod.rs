@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use toolgate_engine::plugins::{Manifest, Plugin, Store, TOOL_PREFIX};
+use toolgate_engine::plugins::{Manifest, Store, TOOL_PREFIX};
 use toolgate_engine::{Options, Setup, head, visible};
 
 use crate::style::{self, BOLD, DIM};
@@ -59,19 +59,14 @@ fn store() -> Result<Store> {
 fn add(store: &Store, path: &Path, out: &mut impl Write) -> Result<()> {
     let beside_manifest = path.parent().filter(|_| path.ends_with(Manifest::FILE));
     let folder = beside_manifest.unwrap_or(path);
-    let Plugin {
-        manifest, digest, ..
-    } = with_progress("compiling the module", || store.add(folder))?;
-    writeln!(
-        out,
-        "Added {BOLD}{}{BOLD:#}, pinned to {digest}",
-        manifest.tool_name()
-    )?;
+    let plugin = with_progress("compiling the module", || store.add(folder))?;
+    let (name, digest) = (plugin.manifest.tool_name(), &plugin.digest);
+    writeln!(out, "Added {BOLD}{name}{BOLD:#}, pinned to {digest}")?;
     writeln!(
         out,
         "\nIt has been granted nothing. To allow it what it asks for, put this in a policy:\n"
     )?;
-    for line in manifest.suggested_rule().lines() {
+    for line in plugin.manifest.suggested_rule().lines() {
         writeln!(out, "    {line}")?;
     }
     Ok(())
@@ -117,16 +112,10 @@ fn list(store: &Store, out: &mut impl Write) -> Result<ExitCode> {
             }
         };
         let manifest = &plugin.manifest;
-        let version = manifest
-            .version
-            .as_deref()
-            .map(|label| format!(" {}", visible(label)));
+        let version = manifest.version.as_deref();
+        let version = version.map_or(String::new(), |label| format!(" {}", visible(label)));
         let (name, digest) = (manifest.tool_name(), head(&plugin.digest, SHORT_DIGEST));
-        writeln!(
-            out,
-            "{BOLD}{name}{BOLD:#}{}  {DIM}{digest}{DIM:#}",
-            version.unwrap_or_default()
-        )?;
+        writeln!(out, "{BOLD}{name}{BOLD:#}{version}  {DIM}{digest}{DIM:#}")?;
         // All of it, since a model will read all of it.
         for line in manifest.description.trim().lines() {
             writeln!(out, "    {}", visible(line))?;

@@ -24,7 +24,7 @@ use super::tail::{self, Tail};
 use super::{Event, Origin, Settings};
 
 /// A turn takes microseconds, so a writer that keeps the lock this long is stopped or stuck.
-const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Why the log could not be written.
 #[derive(Debug, thiserror::Error)]
@@ -306,7 +306,7 @@ impl Turn {
             match file.try_lock() {
                 Ok(()) => return Ok(Self(Arc::clone(file))),
                 Err(TryLockError::Error(error)) => return Err(error),
-                Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_PATIENCE => {
+                Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_TIMEOUT => {
                     return Err(io::Error::other("another process keeps it locked"));
                 }
                 Err(TryLockError::WouldBlock) => {

@@ -5,12 +5,11 @@ use std::io;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::message::{Outgoing, Sink};
-use crate::{Answers, Approval, ApprovalRequest, Approver, Question};
+use crate::{Answers, Approval, ApprovalRequest, Approver, Awaited, Question};
 
 /// What the program answered.
 pub(super) enum Reply {
@@ -66,7 +65,7 @@ impl<S: Sink> PeerApprover<S> {
 }
 
 impl<S: Sink> Approver for PeerApprover<S> {
-    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> BoxFuture<'a, io::Result<Approval>> {
+    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval> {
         async {
             match self
                 .ask(&request.id, Outgoing::ApprovalRequest(request))
@@ -79,11 +78,7 @@ impl<S: Sink> Approver for PeerApprover<S> {
         .boxed()
     }
 
-    fn answer<'a>(
-        &'a self,
-        id: &'a str,
-        questions: &'a [Question],
-    ) -> BoxFuture<'a, io::Result<Answers>> {
+    fn answer<'a>(&'a self, id: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
         async move {
             match self.ask(id, Outgoing::Question(id, questions)).await? {
                 Reply::Answers(answers) => Ok(answers),

@@ -119,14 +119,14 @@ impl Files {
     }
 
     /// A handle that is good only for metadata, which is no more secret here than from a command.
-    pub fn glance(&self, named: Named, follow: bool) -> io::Result<File> {
-        glance(&self.meaning(named), follow)
+    pub fn open_path(&self, named: Named, follow: bool) -> io::Result<File> {
+        open_path(&self.meaning(named), follow)
     }
 
     pub fn read_link(&self, named: Named) -> io::Result<String> {
         let named = self.meaning(named);
         // `realpath` asks this of every ancestor, and those that are hidden are no refusal.
-        if !glance(&named, false)?.metadata()?.is_symlink() {
+        if !open_path(&named, false)?.metadata()?.is_symlink() {
             return Err(Errno::EINVAL.into());
         }
         let link = self.sandbox.pin(named.at(), false);
@@ -200,7 +200,7 @@ pub(super) fn access_mode(read: bool, write: bool) -> OFlag {
     }
 }
 
-fn glance(named: &Named, follow: bool) -> io::Result<File> {
+fn open_path(named: &Named, follow: bool) -> io::Result<File> {
     let flags = OFlag::O_PATH | OFlag::O_CLOEXEC | no_follow(follow);
     Ok(openat(&*named.dir, &named.path, flags, Mode::empty())?.into())
 }

@@ -2,12 +2,12 @@
 
 use std::io;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use toolgate_engine::audit::mask;
-use toolgate_engine::{Answers, Approval, ApprovalRequest, Approver, Decision, Question, head};
+use toolgate_engine::{
+    Answers, Approval, ApprovalRequest, Approver, Awaited, Decision, Question, head,
+};
 
 use crate::background::protocol::Report;
 use crate::background::{Answer, Ask, Topic};
@@ -70,36 +70,31 @@ impl Link {
         self.report(Report::Waiting(Some(Ask { token, topic })));
         answer.await.map_err(io::Error::other)
     }
-
-    async fn interview(&self, questions: &[Question]) -> io::Result<Answers> {
-        let mut answers = Answers::new();
-        for question in questions {
-            let Answer::Words(words) = self.ask(Topic::Question(question.clone())).await? else {
-                return Err(io::Error::other("the user declined to answer"));
-            };
-            answers.insert(question.question.clone(), words);
-        }
-        Ok(answers)
-    }
 }
 
 impl Approver for Link {
-    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> BoxFuture<'a, io::Result<Approval>> {
-        let verdict = |answer| match answer {
-            Answer::Verdict(verdict) => verdict,
-            Answer::Words(why) => Approval::No(Some(why)),
-        };
-        self.ask(Topic::Approval(Box::new(request.clone())))
-            .map(move |answer| answer.map(verdict))
-            .boxed()
+    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval> {
+        let topic = Topic::Approval(Box::new(request.clone()));
+        Box::pin(async move {
+            Ok(match self.ask(topic).await? {
+                Answer::Verdict(verdict) => verdict,
+                Answer::Words(why) => Approval::No(Some(why)),
+            })
+        })
     }
 
-    fn answer<'a>(
-        &'a self,
-        _: &'a str,
-        questions: &'a [Question],
-    ) -> BoxFuture<'a, io::Result<Answers>> {
-        self.interview(questions).boxed()
+    fn answer<'a>(&'a self, _: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
+        Box::pin(async move {
+            let mut answers = Answers::new();
+            for question in questions {
+                let topic = Topic::Question(question.clone());
+                let Answer::Words(words) = self.ask(topic).await? else {
+                    return Err(io::Error::other("the user declined to answer"));
+                };
+                answers.insert(question.question.clone(), words);
+            }
+            Ok(answers)
+        })
     }
 }
 

@@ -24,7 +24,7 @@ use crate::{Agent, Archive, Conversation, Host, KEY_VARIABLE, Prompt, Secret, St
 
 /// How long the worker of a daemon that died may take to let go of the conversation.
 const HANDOVER: Duration = Duration::from_secs(10);
-const GLANCE: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The state that a session ends in, and a few words on how.
 type End = (State, String);
@@ -156,10 +156,10 @@ impl Worker {
         let inbox = agent.inbox();
         tokio::spawn(async move {
             while let Some(prompt) = prompts.recv().await {
-                inbox.send(prompt);
+                let _ = inbox.send(prompt);
             }
         });
-        let answer = match agent.conversation().is_at_rest() {
+        let answer = match agent.conversation.is_at_rest() {
             true => Ok("Waiting for a reply".to_owned()),
             false => agent.finish(&self.cancel, Duration::MAX).await,
         };
@@ -185,7 +185,7 @@ impl Worker {
         }
         for prompt in &self.record.unread {
             // The last worker may have died between saving a prompt and saying so.
-            match agent.conversation().history.prompts.contains(&prompt.id) {
+            match agent.conversation.history.prompts.contains(&prompt.id) {
                 true => self.link.report(Report::Read(prompt.id.clone())),
                 false => agent.say(prompt.clone())?,
             }
@@ -194,7 +194,7 @@ impl Worker {
     }
 
     fn hand_on(&self, agent: &Agent) {
-        let launch = self.launch.after(&agent.engine().setup());
+        let launch = self.launch.after(&agent.engine.setup());
         self.link.report(Report::Relaunch(Box::new(launch)));
     }
 
@@ -207,7 +207,7 @@ impl Worker {
             };
             match opened {
                 Err(StoreError::InUse(_)) if since.elapsed() < HANDOVER => {
-                    tokio::time::sleep(GLANCE).await
+                    tokio::time::sleep(POLL_INTERVAL).await
                 }
                 opened => return opened,
             }

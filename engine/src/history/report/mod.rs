@@ -12,7 +12,7 @@ use super::calls::each_call;
 use super::filter::Filter;
 use super::walk::Walk;
 use super::{Error, words};
-use crate::audit::Head;
+use crate::audit::{Entry, Head};
 
 const SCRIPT: &str = include_str!("page.js");
 
@@ -87,19 +87,16 @@ impl Format {
 pub fn render(walk: &mut Walk, filter: &Filter, format: Format) -> Result<String, Error> {
     let limits = format.limits();
     let (mut collected, mut begins_at, mut head) = (Collected::default(), None, Head::START);
-    each_call::<Error>(
-        walk,
-        |entry| {
-            head = entry.head;
-            begins_at.get_or_insert(head.seq());
-        },
-        |call| {
-            if filter.admits_call(&call) {
-                collected.add(call, &limits);
-            }
-            Ok(())
-        },
-    )?;
+    let note = |entry: &Entry<'_>| {
+        head = entry.head;
+        begins_at.get_or_insert(head.seq());
+    };
+    each_call::<Error>(walk, note, |call| {
+        if filter.admits_call(&call) {
+            collected.add(call, &limits);
+        }
+        Ok(())
+    })?;
 
     let mut templates = Environment::new();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);

@@ -61,12 +61,12 @@ fn too_intricate() -> ToolError {
 }
 
 fn parse(mut html: &str, stop: &CancellationToken) -> Result<Handle, ToolError> {
-    let gauge = Gauge {
+    let limiter = Limiter {
         builder: TreeBuilder::new(RcDom::default(), Default::default()),
         open: Cell::new(0),
         made: Cell::new(0),
     };
-    let tokenizer = Tokenizer::new(gauge, Default::default());
+    let tokenizer = Tokenizer::new(limiter, Default::default());
     let input = BufferQueue::default();
     while !html.is_empty() {
         let (step, rest) = html.split_at(head(html, STEP_CHARS).len());
@@ -83,7 +83,7 @@ fn parse(mut html: &str, stop: &CancellationToken) -> Result<Handle, ToolError> 
 }
 
 /// Stands between the tokenizer and the tree, and keeps the tree shallow and small.
-struct Gauge {
+struct Limiter {
     builder: TreeBuilder<Handle, RcDom>,
     /// How many elements the builder holds open.
     open: Cell<usize>,
@@ -91,7 +91,7 @@ struct Gauge {
     made: Cell<usize>,
 }
 
-impl Tracer for Gauge {
+impl Tracer for Limiter {
     type Handle = Handle;
 
     fn trace_handle(&self, _: &Handle) {
@@ -99,7 +99,7 @@ impl Tracer for Gauge {
     }
 }
 
-impl TokenSink for Gauge {
+impl TokenSink for Limiter {
     type Handle = Handle;
 
     fn process_token(&self, mut token: Token, line: u64) -> TokenSinkResult<Handle> {

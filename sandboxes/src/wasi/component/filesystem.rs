@@ -154,7 +154,9 @@ impl HostDescriptor for Guest {
         follow: PathFlags,
         path: String,
     ) -> FsResult<DescriptorStat> {
-        let file = self.files.glance(self.named(&fd, path)?, follows(follow))?;
+        let file = self
+            .files
+            .open_path(self.named(&fd, path)?, follows(follow))?;
         self.inspect(file, Self::stat).await
     }
 
@@ -164,7 +166,9 @@ impl HostDescriptor for Guest {
         follow: PathFlags,
         path: String,
     ) -> FsResult<MetadataHashValue> {
-        let file = self.files.glance(self.named(&fd, path)?, follows(follow))?;
+        let file = self
+            .files
+            .open_path(self.named(&fd, path)?, follows(follow))?;
         self.inspect(file, Self::metadata_hash).await
     }
 

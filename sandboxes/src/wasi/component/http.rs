@@ -47,7 +47,7 @@ impl WasiHttpHooks for Outgoing {
         Box::new(async move {
             let turn = room.acquire_owned().await;
             let sending = send(&network, request);
-            let response = match options.and_then(patience) {
+            let response = match options.and_then(head_timeout) {
                 Some(time) => tokio::time::timeout(time, sending)
                     .await
                     .map_err(|_| Error::HttpResponseTimeout)?,
@@ -64,7 +64,7 @@ impl WasiHttpHooks for Outgoing {
 }
 
 /// How long the guest will wait for a response's head.
-fn patience(options: RequestOptions) -> Option<std::time::Duration> {
+fn head_timeout(options: RequestOptions) -> Option<std::time::Duration> {
     let connecting = options.connect_timeout.unwrap_or_default();
     Some(options.first_byte_timeout?.saturating_add(connecting))
 }

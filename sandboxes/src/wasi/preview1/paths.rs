@@ -59,7 +59,7 @@ impl Call<'_> {
 
     pub fn path_filestat_get(&mut self, path: Lookup, result: u32) -> io::Result<()> {
         let (named, follow) = self.looked_up(path)?;
-        let metadata = self.guest.files.glance(named, follow)?.metadata()?;
+        let metadata = self.guest.files.open_path(named, follow)?.metadata()?;
         self.memory.put_words(result, &abi::filestat(&metadata))
     }
 

@@ -12,7 +12,7 @@ use super::view::View;
 use crate::style::{BAD, DIM, WARY};
 
 /// Prints an agent's events to standard output or standard error.
-pub struct Screen(Mutex<State>);
+pub struct EventPrinter(Mutex<State>);
 
 struct State {
     output: Box<dyn Write + Send>,
@@ -21,7 +21,7 @@ struct State {
     mid_line: bool,
 }
 
-impl Screen {
+impl EventPrinter {
     pub fn new(output: impl Write + Send + 'static, workspace: &Path) -> Self {
         Self(Mutex::new(State {
             output: Box::new(output),
@@ -58,7 +58,7 @@ impl State {
     }
 }
 
-impl Observer for Screen {
+impl Observer for EventPrinter {
     fn observe(&self, parent: Option<&str>, event: Event<'_>) {
         let mut state = self.0.lock();
         match event {
