@@ -31,5 +31,5 @@ pub mod wasi;
 pub use broker::known_values;
 pub use fs::{Reader, Sandbox, SandboxSession};
 pub use options::SessionOptions;
-pub use report::{Connection, Hint, Op, Recorder, Refusal, Report, Use};
+pub use report::{Connection, Op, Recorder, Refusal, Report, Use};
 pub use sys::make_private_dir;

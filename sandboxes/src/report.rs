@@ -101,15 +101,6 @@ pub enum Use {
     Sign,
 }
 
-/// Something that the caller should be told, though nothing was refused.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Hint {
-    /// What to say.
-    pub text: String,
-    /// Set if it matters only to a call that tried to use this secret, which the sandbox could not see.
-    pub only_if_used: Option<String>,
-}
-
 /// What a call did. Each list is bounded and free of repeats.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
@@ -123,8 +114,8 @@ pub struct Report {
     pub connections: BTreeSet<Connection>,
     /// The credentials that were used for it, and the `only` patterns that it needed.
     pub used: BTreeSet<Use>,
-    /// What the caller should be told.
-    pub hints: BTreeSet<Hint>,
+    /// What the caller should be told, though nothing was refused.
+    pub hints: BTreeSet<String>,
     /// Whether a list was cut short.
     pub truncated: bool,
 }
@@ -165,7 +156,7 @@ impl Recorder {
         self.note(|report| &mut report.used, used);
     }
 
-    pub(crate) fn hint(&self, hint: Hint) {
+    pub(crate) fn hint(&self, hint: String) {
         self.note(|report| &mut report.hints, hint);
     }
 

@@ -2,7 +2,7 @@
 
 use toolgate_policy::Decision;
 use toolgate_policy::tools::{Operand, ToolSpec};
-use toolgate_sandboxes::{Hint, Refusal, Report, Use};
+use toolgate_sandboxes::{Refusal, Report};
 
 use super::permit::Permit;
 use super::record::as_text;
@@ -50,15 +50,19 @@ pub(super) fn ran(
     report: Report,
     recorded: Result<(), AuditError>,
 ) -> ToolResult {
-    let hints = report
-        .hints
-        .iter()
-        .filter(|hint| is_relevant(hint, permit, &report, &output));
-    let hints: Vec<_> = hints
-        .take(LISTED_HINTS)
-        .map(|hint| visible(&hint.text).into_owned())
-        .collect();
-    output.notes.extend(hints);
+    if !(report.connections.is_empty()
+        && report.hints.is_empty()
+        && permit.grant().secrets.is_empty())
+    {
+        let hints = permit
+            .network()
+            .hints(&report, &permit.state.request.gist(), &output.text);
+        let hints = hints
+            .iter()
+            .take(LISTED_HINTS)
+            .map(|hint| visible(hint).into_owned());
+        output.notes.extend(hints);
+    }
     // A caller that streams has no model to tell, and shows `meta.refused` in its own way.
     if permit.streams().is_none() {
         output
@@ -117,19 +121,6 @@ fn content(output: Output) -> Content {
         .into_iter()
         .map(|source| Block::Image { source });
     Content::Blocks(words.into_iter().chain(images).collect())
-}
-
-/// The sandbox cannot see into most connections, so it is the call's input and output that show
-/// whether it meant to use a secret.
-fn is_relevant(hint: &Hint, permit: &Permit, report: &Report, output: &Output) -> bool {
-    hint.only_if_used.as_ref().is_none_or(|secret| {
-        let was_sent = |used: &Use| matches!(used, Use::Secret { name, .. } if name == secret);
-        let was_turned_away = ["401", "Unauthorized", "Authentication failed"]
-            .iter()
-            .any(|sign| output.text.contains(sign));
-        was_turned_away
-            || (permit.state.request.gist().contains(secret) && !report.used.iter().any(was_sent))
-    })
 }
 
 /// Names what the sandbox refused, since a command may have hidden its own error or carried on.

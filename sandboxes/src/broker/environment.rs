@@ -11,8 +11,8 @@ use toolgate_policy::Access;
 use toolgate_policy::grant::SecretSource;
 
 use super::Broker;
+use crate::Sandbox;
 use crate::content::credentials::without_logins;
-use crate::{Hint, Sandbox};
 
 type Variables = Vec<(OsString, OsString)>;
 
@@ -59,10 +59,7 @@ impl Broker {
                         variables.push((key.into(), dummy.clone()));
                     }
                 }
-                (Err(why), _) => self.sandbox.recorder().hint(Hint {
-                    text: format!("The secret {name} cannot be used: {why}."),
-                    only_if_used: Some(name.clone()),
-                }),
+                (Err(_), _) => {}
             }
             variables.push((name.into(), dummy));
         }

@@ -28,7 +28,7 @@ pub use self::sign::Signer;
 use self::sources::Value;
 pub use self::sources::known_values;
 use crate::Sandbox;
-use crate::secrets::{dummy, is_dummy};
+use crate::secrets::dummy;
 
 /// What one call is lent. Making one costs nothing: each source is read on first use.
 pub struct Broker {
@@ -37,7 +37,6 @@ pub struct Broker {
     values: OnceLock<Vec<Value>>,
     /// The logins in each one's source. git's may take a program to find, so they wait for a request.
     logins: Vec<OnceCell<Result<Vec<Login>, String>>>,
-    /// The dummies in the workspace's env files, each with a secret that has no hosts yet.
     stand_ins: OnceLock<Vec<(Secret, Vec<u8>)>>,
 }
 
@@ -136,22 +135,24 @@ impl Broker {
         Ok(found)
     }
 
-    /// For each dummy in `text` that this endpoint has no secret for, the grant that would give it one.
-    pub fn strays(&self, text: &[u8], host: &Host, port: u16) -> Vec<Secret> {
-        let granted = self.values().map(|(secret, value)| (secret, &value.dummy));
-        let stand_ins = is_dummy(text).then(|| {
-            self.stand_ins
-                .get_or_init(|| sources::stand_ins(&self.sandbox))
-        });
-        let stand_ins = stand_ins
-            .into_iter()
-            .flatten()
-            .map(|(secret, dummy)| (secret, dummy));
-        let sent = granted
-            .chain(stand_ins)
-            .filter(|(_, dummy)| memchr::memmem::find(text, dummy).is_some());
-        sent.filter_map(|(secret, _)| self.grant_for(secret, host, port))
-            .collect()
+    /// Why each secret that has no value has none.
+    pub fn missing(&self) -> impl Iterator<Item = (&Secret, &String)> {
+        self.values()
+            .filter_map(|(secret, value)| Some((secret, value.stored.as_ref().err()?)))
+    }
+
+    /// The dummies that the call was given for its secrets.
+    pub fn granted(&self) -> impl Iterator<Item = (&Secret, &[u8])> {
+        self.values()
+            .map(|(secret, value)| (secret, &value.dummy[..]))
+    }
+
+    /// The dummies in the workspace's env files, each with a secret that has no hosts yet.
+    pub fn stand_ins(&self) -> impl Iterator<Item = (&Secret, &[u8])> {
+        let found = self
+            .stand_ins
+            .get_or_init(|| sources::stand_ins(&self.sandbox));
+        found.iter().map(|(secret, dummy)| (secret, &dummy[..]))
     }
 
     /// `secret` as it would be written for an endpoint, unless the call has that already.

@@ -40,7 +40,7 @@ impl Network {
         let route = self.route(&endpoint, url.scheme()).await?;
         let mut origin = Origin::new(self, endpoint, route);
         if !origin.is_inspected() {
-            origin.note_strays(request.headers());
+            self.note_strays(request.headers(), &origin.endpoint);
             return Ok(origin
                 .route
                 .client(&url)?

@@ -152,7 +152,6 @@ impl Forwarder {
     async fn carry(&self, near: Box<dyn Stream>, mut origin: Origin<'_>) -> io::Result<()> {
         let Link { stream: far, local } = origin.fresh.take().ok_or(io::ErrorKind::NotConnected)?;
         if !origin.is_inspected() {
-            self.network.note_unread(&origin.endpoint);
             return relay(near, far).await;
         }
         let (mut near, mut far) = (buffered(near), tokio::io::BufReader::new(far));
@@ -223,7 +222,7 @@ impl Forwarder {
                  speak HTTP/1.1 and trust the roots in $SSL_CERT_FILE.",
                 origin.endpoint
             );
-            self.network.sandbox.recorder().hint(crate::Hint { text, only_if_used: None });
+            self.network.sandbox.recorder().hint(text);
         });
         Ok(Box::new(opened?))
     }

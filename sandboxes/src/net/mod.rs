@@ -14,6 +14,7 @@ mod desk;
 mod endpoint;
 mod forward;
 mod headers;
+mod hints;
 mod mask;
 mod origin;
 mod peer;
@@ -44,7 +45,7 @@ use self::rules::{Objection, Rules};
 use self::uplink::Route;
 pub use self::uplink::{Resolver, Uplink};
 use crate::broker::Broker;
-use crate::{Connection, Hint, Op, Refusal, Sandbox};
+use crate::{Connection, Op, Refusal, Sandbox};
 
 /// Asks whether a running call may have more than its grant: one `host:port`, or signing.
 pub type Ask = Arc<dyn Fn(Permissions) -> BoxFuture<'static, bool> + Send + Sync>;
@@ -125,11 +126,6 @@ impl Network {
         self.inspects(&address.into())
     }
 
-    /// Notes a direct connection that was not read.
-    pub(crate) fn note_direct(&self, address: SocketAddr) {
-        self.note_unread(&address.into());
-    }
-
     /// The dummy of each of the grant's secrets, under its name.
     #[cfg(feature = "wasi")]
     pub(crate) fn dummies(&self) -> Vec<(std::ffi::OsString, std::ffi::OsString)> {
@@ -168,24 +164,6 @@ impl Network {
             .iter()
             .any(|secret| secret.is_for(host, *port))
             || grant.requests_to(host, *port).next().is_some()
-    }
-
-    /// A connection that is not read may carry a dummy, and the caller would then wonder why it failed.
-    fn note_unread(&self, endpoint: &Endpoint) {
-        let secrets = self.sandbox.grant().secrets.iter();
-        for secret in secrets
-            .filter_map(|secret| self.broker.grant_for(secret, &endpoint.host, endpoint.port))
-        {
-            let text = format!(
-                "{endpoint} has no secret for {}, so if it was sent that, it got the dummy. To send it the real \
-                 value, the user can add this to the sandbox in the policy: {secret}",
-                secret.name
-            );
-            self.sandbox.recorder().hint(Hint {
-                text,
-                only_if_used: Some(secret.name),
-            });
-        }
     }
 
     /// This network, as if `hosts` had a `net` grant.

@@ -22,7 +22,7 @@ use super::headers::{self, drop_hop_headers};
 use super::mask::Mask;
 use super::uplink::Route;
 use super::{NetError, Network, peer};
-use crate::{Hint, Op, Refusal, Use};
+use crate::{Op, Refusal, Use};
 
 /// How long the last word of a response's chunk waits for the rest of a secret.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -125,7 +125,7 @@ impl<'a> Origin<'a> {
         let is_websocket = headers::is_websocket(&head.headers) && !has_body;
         drop_hop_headers(&mut head.headers);
         self.judge(&head)?;
-        self.note_strays(&head.headers);
+        self.network.note_strays(&head.headers, &self.endpoint);
         let (network, Endpoint { host, port }) = (self.network, self.endpoint.clone());
         let credentials = network
             .broker
@@ -339,24 +339,6 @@ impl<'a> Origin<'a> {
         Ok(())
     }
 
-    /// Tells the caller of each dummy in a request that stays a dummy.
-    pub fn note_strays(&self, headers: &HeaderMap) {
-        let pairs = headers.values().filter_map(headers::basic_pair);
-        let values = headers.values().map(|value| value.as_bytes().to_vec());
-        let text = values.chain(pairs).collect::<Vec<_>>().join(&b'\n');
-        for secret in self
-            .network
-            .broker
-            .strays(&text, &self.endpoint.host, self.endpoint.port)
-        {
-            self.hint(format!(
-                "{} was sent the dummy of {}, and has no secret for it. To send it the real value, the user can \
-                 add this to the sandbox in the policy: {secret}",
-                self.endpoint, secret.name
-            ));
-        }
-    }
-
     fn note_use(&self, secret: &Secret) {
         let from = match &secret.source {
             SecretSource::Variable => None,
@@ -371,10 +353,7 @@ impl<'a> Origin<'a> {
     }
 
     fn hint(&self, text: String) {
-        self.network.sandbox.recorder().hint(Hint {
-            text,
-            only_if_used: None,
-        });
+        self.network.sandbox.recorder().hint(text);
     }
 
     /// The query is left out, since it may hold a credential of the command's own.

@@ -128,3 +128,18 @@ fn git_pushes_with_a_variable_a_remotes_login_or_a_credential_helper() {
         );
     }
 }
+
+#[test]
+fn over_tls_it_is_the_key_in_the_command_that_shows_a_dummy_was_sent() {
+    let mut world = world();
+    let server = Server::start(&mut world, "https");
+    world.write(".env", format!("KEY={TOKEN}\n"));
+    let reply = gate(&world, &format!("net \"{}\"", server.host))
+        .bash(&format!("{CURL} -u me:$KEY {}", server.url));
+    assert!(
+        reply
+            .text
+            .contains(from("./.env", &server).lines().last().unwrap()),
+        "{reply:?}"
+    );
+}

@@ -48,7 +48,7 @@ async fn plain_http_carries_only_the_dummy() {
     talk(&network.proxy(Box::new(|| ())).unwrap(), &request).await;
     assert!(seen.lock()[0].contains(&dummy()));
     let hints = network.sandbox.recorder().report().hints;
-    assert!(hints.iter().any(|hint| hint.text.contains("needs HTTPS")));
+    assert!(hints.iter().any(|hint| hint.contains("needs HTTPS")));
 }
 
 #[tokio::test]

@@ -289,11 +289,9 @@ impl Request<'_> {
                 context.network.admit(address)?;
                 match (context.network.must_intercept(address), listeners) {
                     // The proxy would accept the connection before it found nobody there.
-                    (true, Some([])) => return Err(Errno::ECONNREFUSED.into()),
-                    (true, _) => return Ok(true),
-                    (false, _) => context.network.note_direct(address),
+                    (true, Some([])) => Err(Errno::ECONNREFUSED.into()),
+                    (intercepts, _) => Ok(intercepts),
                 }
-                Ok(false)
             }
         }
     }
