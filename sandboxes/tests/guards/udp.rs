@@ -213,3 +213,23 @@ fn a_port_too_crowded_to_list_at_once_is_not_reached() {
     ));
     ran.prints("EACCES ok");
 }
+
+#[test]
+fn a_hundred_sockets_can_send_and_running_out_of_numbers_is_reported() {
+    everywhere(|world| {
+        let many = |count: u32| {
+            world.python(&format!(
+                "{PRELUDE}
+            server = udp(at=('127.0.0.1', 0))
+            clients = [udp() for _ in range({count})]
+            for client in clients[:100]: client.connect(server.getsockname()); client.send(b'x')
+            print('sent')
+            "
+            ))
+        };
+        many(100).prints("sent").was_refused_nothing();
+        many(130)
+            .prints("sent")
+            .was_refused(Op::Connect, "a UDP socket");
+    });
+}

@@ -14,8 +14,8 @@ pub const NEWEST_KNOWN: c_long = SYS_mseal;
 pub const SYS_FCHMODAT2: c_long = 452;
 
 /// The numbers that UDP sockets are given: as high as `select` and the usual limit on descriptors allow.
-pub const UDP_DESCRIPTORS: std::ops::Range<c_int> = 960..1024;
-const MAY_BE_UDP: Test = Masked(0, !63, UDP_DESCRIPTORS.start);
+pub const UDP_DESCRIPTORS: std::ops::Range<c_int> = 896..1024;
+const MAY_BE_UDP: Test = Masked(0, !127, UDP_DESCRIPTORS.start);
 
 /// What to do with some calls.
 pub struct Rule {

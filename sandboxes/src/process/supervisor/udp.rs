@@ -32,6 +32,9 @@ const MAX_DATAGRAM_BYTES: usize = 65_535;
 /// The most datagrams of one `sendmmsg` that are sent. The caller is told, and offers the rest again.
 const MAX_BATCH: u64 = 64;
 
+const OUT_OF_NUMBERS: &str = "the process has too many descriptors, or too low a limit on them, \
+    so this one can send only with `sendto` and an address";
+
 /// Held while a twin exists, which another call's supervisor would take for a stranger's socket.
 static SENDING: Mutex<()> = Mutex::new(());
 
@@ -63,7 +66,11 @@ impl Request<'_> {
         let give = |at| listener.give(&self.notification, &fd, Some(at), close_on_exec);
         match spare.and_then(|at| give(at).ok()) {
             Some(number) => Ok(Reply::Value(number.into())),
-            None => Ok(Reply::Descriptor { fd, close_on_exec }),
+            None => {
+                // Its writes will fail with `EPIPE` unseen, so this is the only chance to say why.
+                self.refuse(Op::Connect, "a UDP socket", OUT_OF_NUMBERS);
+                Ok(Reply::Descriptor { fd, close_on_exec })
+            }
         }
     }
 
