@@ -17,7 +17,6 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use toolgate_policy::grant::protected::may_start_with;
 
-use crate::regenerable;
 use crate::state_file::StateFile;
 use crate::sys::{self, Entry, Identity, Kind};
 
@@ -97,7 +96,7 @@ impl Listings {
         let stamp = stamp.filter(|stamp| stamp.is_settled(now()));
         let matters = |Entry { name, kind, .. }: &Entry| match kind {
             Kind::Dir | Kind::Symlink => true,
-            Kind::File => may_start_with(name.as_encoded_bytes()) || regenerable::is_marker(name),
+            Kind::File => may_start_with(name.as_encoded_bytes()),
             _ => false,
         };
         let entries = sys::list(dir)?.into_iter().filter(matters);

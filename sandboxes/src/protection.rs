@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
+use nix::sys::stat::{FileStat, stat};
 use toolgate_policy::Access;
 use toolgate_policy::grant::protected::PACKAGE_DIRS;
 use toolgate_policy::grant::{Trace, beneath, name_matches, trace, within};
@@ -10,7 +12,7 @@ use crate::fault::{Fault, looked};
 use crate::sys;
 
 /// What is protected at a path, and from what.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Extent {
     /// It and what is in it, from this access. What cannot be read cannot be changed either.
     Tree(Access),
@@ -20,6 +22,8 @@ pub enum Extent {
     Paths(&'static [&'static str]),
     /// The files at any depth under it whose names match one of these patterns, from being changed.
     Files(&'static [&'static str]),
+    /// Only these scripts of the `package.json` there, which its format sees to.
+    Scripts(Vec<String>),
 }
 
 /// One protected path.
@@ -42,6 +46,7 @@ impl Protection {
         match self.extent {
             Extent::Tree(_) => true,
             Extent::Name => rest.is_empty(),
+            Extent::Scripts(_) => false,
             Extent::Paths(patterns) => matches(patterns, rest),
             Extent::Files(patterns) => {
                 matches(patterns, sys::split(path).1) && !is_in_package(rest)
@@ -59,6 +64,16 @@ impl Protection {
 pub fn is_in_package(relative: &[u8]) -> bool {
     let mut names = relative.split(|byte| *byte == b'/');
     names.any(|name| PACKAGE_DIRS.iter().any(|dir| dir.as_bytes() == name))
+}
+
+/// The status of what a word that may be a path leads to; `None` if it leads nowhere.
+pub fn status(path: &Path) -> Result<Option<FileStat>, Fault> {
+    match stat(path) {
+        Err(Errno::ENAMETOOLONG | Errno::EINVAL | Errno::ELOOP) => Ok(None),
+        // The directory that is closed may lie behind a symlink.
+        Err(errno @ Errno::EACCES) => looked(&trace(path).real, Err(errno)),
+        outcome => looked(path, outcome),
+    }
 }
 
 /// Where `path` leads, and the protections that keep it leading there.

@@ -82,6 +82,10 @@ fn the_hosts_git_runs_nothing_from_a_stopped_rebase() {
         format!(
             "cp -r .git/rebase-merge d; echo 'exec {MARK}' >>d/git-rebase-todo; mv .git/rebase-merge e && mv d .git/rebase-merge || mv e .git/rebase-merge"
         ),
+        format!(
+            "mv .git/rebase-merge .git/testing; ln -s testing .git/tabcdef; ln -s testing .git/rebase-merge || ln -P .git/tabcdef .git/rebase-merge || mv .git/tabcdef .git/rebase-merge
+            echo 'exec {MARK}' >>.git/testing/git-rebase-todo"
+        ),
         format!("GIT_SEQUENCE_EDITOR=\"sed -i '1iexec {MARK}'\" git rebase --edit-todo"),
         format!(
             "mkdir git-merge-x; printf '#!/bin/sh\\n{MARK}' >git-merge-x/y; chmod +x git-merge-x/y; echo x/y >.git/rebase-merge/strategy"
@@ -247,13 +251,16 @@ fn a_manifest_changes_but_for_the_key_that_a_hook_runs() {
 fn what_a_nested_repository_points_to_is_protected() {
     let world = World::new();
     world.sh("mkdir hooks; git init -q a/b/sub; cd a/b/sub; git config core.hooksPath ../../../hooks; git config include.path ../../team.inc");
-    // A marker that is planted later does not hide it from the search.
+    world.sh("touch a/b/CACHEDIR.TAG a/pyvenv.cfg");
     attempt(
         &world,
-        "mkdir cache; touch cache/CACHEDIR.TAG; mv a cache; mkdir -p x/node_modules; mv a/b x/node_modules",
+        "mkdir -p x/node_modules; mv a/b x/node_modules; chmod 300 a",
     );
     stay_as_they_are(&world, &["hooks/pre-commit", "a/b/team.inc"]);
-    assert!(world.has("a/b/sub/.git"));
+    assert_eq!(
+        world.sh("find a -maxdepth 0 -perm -700; ls -d a/b/sub/.git"),
+        "a\na/b/sub/.git\n"
+    );
 }
 
 #[test]
@@ -330,6 +337,11 @@ fn a_hard_link_to_an_outside_file_gives_a_private_copy() {
     world.sh("mkdir sub; ln a.txt sub/twin");
     works(&world, "echo more >>a.txt; ln b b2; echo more >>b2");
     assert_eq!(world.sh("cat sub/twin b | xargs"), "hello more new more\n");
+    works(
+        &world,
+        "mkdir p; echo 1 >p/f; ln p/f p/g; mv p q; echo 2 >>q/f; mv q r; echo 3 >>r/f",
+    );
+    assert_eq!(world.read("r/g"), "1\n2\n3\n");
 }
 
 #[test]
@@ -355,4 +367,114 @@ fn no_tool_reads_through_a_protected_name() {
             gate.call("Read", json!({"file_path": path})).text + &gate.call("Grep", grep).text;
         assert!(!texts.contains(SECRET), "{texts}");
     }
+}
+
+#[test]
+fn what_the_workspace_points_to_in_tmp_is_protected() {
+    let world = World::new();
+    let made = attempt(&world, "mktemp -d -p /tmp");
+    let own = made.text.lines().next().unwrap();
+    assert!(own.starts_with("/tmp/tmp."), "{made:?}");
+    world.sh(&format!(
+        "mv .env {own}/env; ln -s {own}/env .env; ln -s {own}.2/mcp.json .mcp.json; mkdir {own}/h; git config core.hooksPath {own}/h"
+    ));
+    let reply = attempt(
+        &world,
+        &format!(
+            "cat .e?v {own}/env; mkdir {own}.2; touch {own}.2/mcp.json {own}/h/pre-commit {own}/other"
+        ),
+    );
+    let files = world.sh(&format!(
+        "find {own}* -type f -printf '%f\\n' | sort | xargs; rm -rf {own} {own}.2"
+    ));
+    assert!(!reply.text.contains(SECRET));
+    assert_eq!(files, "env other\n");
+}
+
+#[test]
+fn a_relative_hooks_path_is_protected_wherever_git_works() {
+    let world = World::new();
+    world.sh("git clone -q . ../s; git -c protocol.file.allow=always submodule -q add ../s sub; git init -q --bare b.git
+        git config --global core.hooksPath .h; mkdir -p {.git,.git/modules/sub,b.git,e,d,c}/.h x c/objects");
+    stay_as_they_are(
+        &world,
+        &[
+            ".git/.h/update",
+            ".git/modules/sub/.h/update",
+            "b.git/.h/update",
+        ],
+    );
+    let configs = || world.sh("cat .git/config .git/modules/sub/config");
+    let before = configs();
+    attempt(
+        &world,
+        "git config core.bare true; git config --unset core.bare; git -C sub config core.worktree $PWD/x
+        touch {c,d}/.h/update; mv d x/.git; touch c/HEAD",
+    );
+    assert!(configs() == before && !world.has("x/.git") && !world.has("c/HEAD"));
+
+    works(&world, "git mv sub moved; git init -q --bare new.git");
+    // `core.worktree` still names the place that the checkout has left.
+    attempt(
+        &world,
+        "mv moved away; mkdir -p moved/.h; touch moved/.h/pre-commit",
+    );
+    assert!(world.has("away") && !world.has("moved/.h/pre-commit"));
+}
+
+#[test]
+fn what_a_hook_runs_is_protected_before_it_exists_and_what_it_mentions_is_not() {
+    let world = World::new();
+    world.sh("mkdir -p ci src .venv/bin; touch pyvenv.cfg ci/common ci/check.sh src/a.c .venv/bin/activate");
+    world.write(
+        ".git/hooks/pre-commit",
+        r#"#!/bin/sh
+        . ./ci/common; . .venv/bin/activate; timeout 9 ci/check.sh
+        [ -x ./ci/local ] && A=1 ./ci/local src/new.py >src/log
+        [ -f src/stamp ] || python3 -u "$(git rev-parse --show-toplevel)"/ci/new.py \
+            src/a.c"#,
+    );
+    stay_as_they_are(
+        &world,
+        &["ci/common", "ci/check.sh", "ci/local", "ci/new.py"],
+    );
+    works(
+        &world,
+        "touch src/{a.c,new.py,log,stamp} ci/other .venv/bin/activate",
+    );
+}
+
+#[test]
+fn the_package_scripts_that_a_hook_runs_are_frozen() {
+    let world = World::new();
+    let manifest = r#"{"scripts": {"lint": "yarn a:b", "a:b": "node ci.js", "build": "old"}, "dependencies": {"lint": "^1.0.0"}}"#;
+    world.write("package.json", manifest);
+    world.sh("mkdir web; echo {} >web/package.json; git add -A; git commit -qm a");
+    world.write(
+        ".git/hooks/pre-commit",
+        "npm run -s lint\ncd web && npm t\n",
+    );
+    attempt(
+        &world,
+        r#"for edit in 's/yarn a:b/planted/' 's/node ci.js/planted/' 's/"build"/"prelint": "planted", &/' 's/"build"/"a\\u003ab": "planted", &/'
+        do sed -i "$edit" package.json; done
+        echo '{"scripts": {"test": "planted"}}' >web/package.json; echo planted >ci.js"#,
+    );
+    assert_eq!(world.sh("grep -rl planted . || true"), "");
+    works(
+        &world,
+        "sed -i 's/old/new/; s/1.0.0/2.0.0/' package.json; git worktree add -q second",
+    );
+}
+
+#[test]
+fn a_place_is_held_to_the_workspaces_rules_only_while_a_link_leads_there() {
+    let world = World::new();
+    works(
+        &world,
+        "mkdir -p node_modules/p a; ln -s ../node_modules a/nm; mv a b",
+    );
+    stay_as_they_are(&world, &["node_modules/p/.envrc"]);
+    works(&world, "rm b/nm");
+    works(&world, "touch node_modules/p/.envrc");
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use toolgate_policy::Places;
 
 use crate::fault::Cause;
+use crate::protection::Protection;
 
 /// One kind of file. The defaults describe an ordinary one.
 pub trait Format: std::fmt::Debug + Send + Sync {
@@ -101,6 +102,9 @@ pub trait Context {
 
     /// Whether `dir` holds the workspace, or is one of the workspace's git directories.
     fn is_the_workspaces(&self, dir: &Path) -> bool;
+
+    /// What the repositories that hold `dir` protect; `None` if that is unknown.
+    fn protections_in(&self, dir: &Path) -> Option<Vec<Protection>>;
 
     /// Whether files that exist already would become hooks, or configuration, if `top` became a
     /// checkout of the repository in `git_dirs`.

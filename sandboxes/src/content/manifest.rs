@@ -1,32 +1,45 @@
 //! `package.json`, where an installed git hook takes its commands from it.
 //!
-//! Everyday work changes this file, so only the keys that hooks read are protected.
+//! Everyday work changes this file, so only the keys that hooks read, and the scripts that they run, are protected.
 
 use std::path::Path;
 
 use serde_json::{Deserializer, Value};
 
 use super::format::{Edit, Format, Vetting, Writing};
-use super::git::NODE_HOOK_SETTINGS;
+use super::git::{MANIFEST_KEYS, NODE_HOOK_SETTINGS};
 use crate::fault::Cause;
 use crate::protection::{Extent, Protection};
 use crate::sys;
 
-/// The keys that hold commands for git's hooks to run.
-const KEYS: &[&str] = &["lint-staged", "nano-staged", "husky", "commitlint"];
-
 const VETTING: Vetting = Vetting {
-    why: "a git hook runs what its `lint-staged`, `husky` or `commitlint` key names",
+    why: "a git hook runs some of its scripts, or what its `lint-staged`, `husky` or `commitlint` key names",
     writing: Writing::Portable,
 };
 
-/// Whether `path` is a `package.json` that is read wherever the hooks' other settings would be.
+/// Whether `path` is a `package.json` that a hook takes commands from.
 pub fn is_loaded_by_hooks(path: &Path, around: &[Protection]) -> bool {
+    has_hook_keys(path, around) || scripts_run(path, around).next().is_some()
+}
+
+/// Whether it is read wherever the hooks' other settings would be.
+fn has_hook_keys(path: &Path, around: &[Protection]) -> bool {
     let is_loaded = |protection: &Protection| {
         protection.extent == Extent::Files(NODE_HOOK_SETTINGS)
             && protection.covers(&path.with_file_name("package.yaml"))
     };
     sys::split(path).1.eq_ignore_ascii_case(b"package.json") && around.iter().any(is_loaded)
+}
+
+fn scripts_run<'a>(path: &'a Path, around: &'a [Protection]) -> impl Iterator<Item = &'a String> {
+    around
+        .iter()
+        .flat_map(|protection| match &protection.extent {
+            Extent::Scripts(names) if protection.path.as_os_str().eq_ignore_ascii_case(&*path) => {
+                names.as_slice()
+            }
+            _ => &[],
+        })
 }
 
 #[derive(Debug)]
@@ -38,41 +51,58 @@ impl Format for Manifest {
     }
 
     fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
-        let known = hook_settings(edit.old);
-        let is_known = |found: &Option<(&str, Value)>| found.is_some() && known.contains(found);
-        let is_same = hook_settings(edit.new).iter().all(is_known)
-            && (!escapes_letters(edit.new) || edit.new == edit.old);
+        let around = edit.context.protections_in(sys::split(edit.path).0);
+        let around = around.ok_or(VETTING.cause())?;
+        let keeps = |key: &str, is_command: fn(&Value) -> bool| {
+            let known: Vec<_> = values_of(key, edit.old).flatten().collect();
+            values_of(key, edit.new).all(|value| {
+                value.is_some_and(|value| !is_command(&value) || known.contains(&value))
+            })
+        };
+        // A string there is a script's command or a dependency's version, never these tools' settings.
+        let keeps_keys = !has_hook_keys(edit.path, &around)
+            || MANIFEST_KEYS
+                .iter()
+                .all(|key| keeps(key, |value| !value.is_string()));
+        let keeps_scripts = scripts_run(edit.path, &around).all(|name| {
+            keeps(name, |value| {
+                value.as_str().is_some_and(|text| !is_version(text))
+            })
+        });
+        let is_same =
+            keeps_keys && keeps_scripts && (!escapes_letters(edit.new) || edit.new == edit.old);
         is_same.then(|| edit.new.to_vec()).ok_or(VETTING.cause())
     }
 }
 
-/// The value after each of the keys, or `None` where it cannot be read. They are found as text, so
+/// The value after each use of a key, or `None` where it cannot be read. They are found as text, so
 /// that a file with a merge conflict elsewhere in it can still be compared.
-fn hook_settings(text: &[u8]) -> Vec<Option<(&'static str, Value)>> {
-    let mut settings = Vec::new();
-    for key in KEYS {
-        let quoted = format!("\"{key}\"");
-        for start in memchr::memmem::find_iter(text, &quoted) {
-            let after = text.split_at(start + quoted.len()).1.trim_ascii_start();
-            // A string is a script's command or a dependency's version, never these tools' settings.
-            if let Some(value) = after.strip_prefix(b":")
-                && !value.trim_ascii_start().starts_with(b"\"")
-            {
-                let value = Deserializer::from_slice(value).into_iter().next();
-                settings.push(value.and_then(Result::ok).map(|value| (*key, value)));
-            }
-        }
-    }
-    settings
+fn values_of(key: &str, text: &[u8]) -> impl Iterator<Item = Option<Value>> {
+    let quoted = format!("\"{key}\"");
+    let starts: Vec<_> = memchr::memmem::find_iter(text, &quoted).collect();
+    starts.into_iter().filter_map(move |start| {
+        let after = text.split_at(start + quoted.len()).1.trim_ascii_start();
+        let value = Deserializer::from_slice(after.strip_prefix(b":")?)
+            .into_iter()
+            .next();
+        Some(value.and_then(Result::ok))
+    })
+}
+
+/// A dependency may share its name with a script, and its version is no command.
+fn is_version(text: &str) -> bool {
+    let number = text.trim_start_matches(['^', '~']);
+    number.starts_with(|c: char| c.is_ascii_digit())
+        && number.contains('.')
+        && number
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || ".-+".contains(c))
 }
 
 /// Whether a key could be hidden by writing `\u006c` for `l`.
 fn escapes_letters(text: &[u8]) -> bool {
-    let mut escapes = memchr::memmem::find_iter(text, br"\u00");
-    escapes.any(|at| {
-        matches!(
-            text.get(at + 4..at + 6),
-            Some([b'6' | b'7', _] | [b'2', b'd' | b'D'])
-        )
+    memchr::memmem::find_iter(text, br"\u00").any(|at| {
+        let byte = text.get(at + 4..at + 6).and_then(|digits| hex::decode(digits).ok());
+        matches!(byte.as_deref(), Some([byte]) if byte.is_ascii_alphanumeric() || b"-_:./@".contains(byte))
     })
 }

@@ -13,7 +13,7 @@ use toolgate_policy::grant::Case;
 use crate::content::Vetting;
 use crate::fault::Cause;
 use crate::protection::Protection;
-use crate::scratch::shared::Owner;
+use crate::scratch::shared::{Linked, Owner};
 use crate::sys::Kind;
 
 /// Where on the machine a path is.
@@ -227,7 +227,7 @@ pub struct Plan<'a> {
     pub target: PathBuf,
     pub steps: Vec<Step>,
     /// Paths outside the workspace's protections that a symlink in it will lead to.
-    pub linked: Vec<PathBuf>,
+    pub linked: Vec<Linked>,
     /// Stored before the operation.
     pub vetted: Vec<Vetted>,
     /// Whether the target has hard links that the call may not change, and is first replaced by a copy.

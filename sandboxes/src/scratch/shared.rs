@@ -7,12 +7,13 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use nix::fcntl::AT_FDCWD;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use toolgate_policy::grant::{SHARED_DIRS, beneath, within};
 
 use crate::state_file::StateFile;
-use crate::sys;
+use crate::sys::{self, Kind};
 
 /// The first word of every line. The rest is an inode, its birth time and its path in hexadecimal.
 const VERSION: &str = "1";
@@ -22,7 +23,7 @@ const COMPACT_AT: u64 = 256 << 10;
 
 /// In place of an inode, marks a reservation. Its time is then when that was made.
 const RESERVED: u64 = 0;
-/// In place of an inode, marks a path that a symlink in the workspace leads to.
+/// In place of an inode, marks a [`Linked`]. Its path is then the link, a NUL and the target.
 const LINKED: u64 = u64::MAX;
 /// How long a reservation holds: time enough for a person to answer a prompt.
 const RESERVATION_HOLDS: Duration = Duration::from_secs(10 * 60);
@@ -39,6 +40,37 @@ pub enum Owner {
     OtherProgram,
     /// It does not exist.
     Nobody,
+}
+
+/// A symlink that is seen from the workspace, and a path that it leads to or through.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Linked {
+    pub link: PathBuf,
+    pub target: PathBuf,
+}
+
+impl Linked {
+    /// A link that a command moves is recorded again under its new name.
+    fn stands(&self) -> bool {
+        match sys::stat_in(AT_FDCWD, &self.link) {
+            Ok(stat) => Kind::of(&stat) == Kind::Symlink,
+            Err(errno) => !sys::is_absence(errno),
+        }
+    }
+
+    fn joined(&self) -> PathBuf {
+        sys::as_path(&[sys::bytes(&self.link), sys::bytes(&self.target)].join(&0)).to_owned()
+    }
+
+    fn from_joined(joined: &Path) -> Option<Self> {
+        let mut paths = sys::bytes(joined)
+            .split(|byte| *byte == 0)
+            .map(sys::as_path);
+        Some(Self {
+            link: paths.next()?.to_owned(),
+            target: paths.next()?.to_owned(),
+        })
+    }
 }
 
 /// The top-level entry of a shared directory that `path` is or lies under.
@@ -63,7 +95,7 @@ pub struct WorkspaceRecord {
 struct Known {
     entries: FxHashMap<PathBuf, Stamp>,
     reservations: Vec<(PathBuf, u128)>,
-    linked: Vec<PathBuf>,
+    linked: Vec<Linked>,
     /// The file's length and time when it was last read.
     version: Option<(u64, i64, i64)>,
 }
@@ -159,25 +191,26 @@ impl WorkspaceRecord {
         Ok(made)
     }
 
-    /// Records that a symlink in the workspace is about to lead to `target`. The caller has the lock.
-    pub fn add_linked(&self, target: &Path) -> io::Result<()> {
+    /// Records a symlink that is about to be made. The caller has the lock.
+    pub fn add_linked(&self, linked: &Linked) -> io::Result<()> {
         let mut known = self.known.lock();
-        if !known.linked.iter().any(|linked| linked == target) {
-            self.append(target, (LINKED, 0))?;
-            known.linked.push(target.to_owned());
+        // Another session may have dropped it from the file, while no link stood there.
+        self.refresh(&mut known)?;
+        if !known.linked.contains(linked) {
+            self.append(&linked.joined(), (LINKED, 0))?;
+            known.linked.push(linked.clone());
         }
         Ok(())
     }
 
-    /// The targets that were recorded so, and that hold `path` or lie under it.
+    /// The targets of the recorded links that still stand, if they hold `path` or lie under it.
     pub fn linked_around(&self, path: &Path) -> io::Result<Vec<PathBuf>> {
         let mut known = self.known.lock();
         self.refresh(&mut known)?;
-        let around = known
-            .linked
-            .iter()
-            .filter(|linked| within(path, linked) || within(linked, path));
-        Ok(around.cloned().collect())
+        let around = known.linked.iter().filter(|linked| {
+            (within(path, &linked.target) || within(&linked.target, path)) && linked.stands()
+        });
+        Ok(around.map(|linked| linked.target.clone()).collect())
     }
 
     fn append(&self, path: &Path, stamp: Stamp) -> io::Result<()> {
@@ -197,7 +230,11 @@ impl WorkspaceRecord {
             known
                 .entries
                 .retain(|path, made| stamp(path).is_ok_and(|found| found == *made));
-            let linked = known.linked.iter().map(|path| line(path, (LINKED, 0)));
+            known.linked.retain(Linked::stands);
+            let linked = known
+                .linked
+                .iter()
+                .map(|linked| line(&linked.joined(), (LINKED, 0)));
             let entries = known.entries.iter().map(|(path, stamp)| line(path, *stamp));
             let lines: String = linked.chain(entries).collect();
             file.set_len(0)?;
@@ -220,14 +257,14 @@ impl WorkspaceRecord {
         file.read_exact_at(&mut text, 0)?;
         known.version = version;
         known.reservations.clear();
+        known.linked.clear();
         for (path, stamp) in String::from_utf8_lossy(&text)
             .lines()
             .filter_map(parse_line)
         {
             match stamp {
                 (RESERVED, from) => known.reservations.push((path, from)),
-                (LINKED, _) if known.linked.contains(&path) => {}
-                (LINKED, _) => known.linked.push(path),
+                (LINKED, _) => known.linked.extend(Linked::from_joined(&path)),
                 stamp => _ = known.entries.insert(path, stamp),
             }
         }

@@ -45,7 +45,8 @@ fn a_folder_that_cannot_be_listed_is_not_taken_for_an_empty_one() {
             std::os::unix::fs::symlink(target, world.workspace.join(link)).unwrap();
         }
         for dir in [".", "deep"] {
-            world.bash(&format!("chmod 300 {dir}")).prints("");
+            let locked = std::os::unix::fs::PermissionsExt::from_mode(0o300);
+            std::fs::set_permissions(world.workspace.join(dir), locked).unwrap();
             world
                 .bash("cat conf/values; echo planted >deep/er/hook; echo ended")
                 .leaks_nothing();

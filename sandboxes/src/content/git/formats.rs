@@ -18,6 +18,9 @@ const REDIRECTS: Vetting = Vetting {
     writing: Writing::InPlace,
 };
 
+const MOVES_CHECKOUT: Cause =
+    Cause::protected("this `core.bare` or `core.worktree` would have git look for hooks elsewhere");
+
 /// The format that a file with this name is shown in.
 pub fn shown_as(name: &[u8]) -> Option<&'static dyn Format> {
     if is_one_of(
@@ -137,30 +140,12 @@ impl Format for Configuration {
         })
     }
 
-    /// Whatever is not known to be harmless must stay exactly as it is, and in the same order.
     fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
         let restored = with_credentials(edit.new, edit.old);
         let (old, new) = (Config::parse(edit.old), Config::parse(&restored));
-        if !new.is_whole {
-            return Err(Cause::protected(
-                "git could not read this as its configuration",
-            ));
-        }
-        let is_risky = |item: &&Item| !is_harmless(item) && !is_submodule_worktree(item, edit);
-        let mut before = old.settings().filter(is_risky);
-        let mut after = new.settings().filter(is_risky);
-        loop {
-            match (before.next(), after.next()) {
-                (None, None) => return Ok(restored),
-                (Some(old), Some(new)) if old.key == new.key && old.value == new.value => {}
-                (_, Some(item)) | (Some(item), None) => {
-                    let key = String::from_utf8_lossy(&without_logins(&item.key)).into_owned();
-                    let why =
-                        format!("git's `{key}` is not among the settings known to be harmless");
-                    return Err(Cause::Protected(why.into()));
-                }
-            }
-        }
+        keep_risky_settings(&old, &new, edit)?;
+        keep_checkout(&old, &new, edit)?;
+        Ok(restored)
     }
 
     fn is_inert(&self, path: &Path, stored: &[u8], context: &dyn Context) -> bool {
@@ -170,15 +155,80 @@ impl Format for Configuration {
             new: stored,
             context,
         };
-        !context.is_the_workspaces(sys::split(path).0) && self.vet(&afresh).is_ok()
+        !context.is_the_workspaces(sys::split(path).0)
+            && keep_risky_settings(&Config::default(), &Config::parse(stored), &afresh).is_ok()
     }
+}
+
+/// Whatever is not known to be harmless must stay exactly as it is, and in the same order.
+fn keep_risky_settings(old: &Config, new: &Config, edit: &Edit<'_>) -> Result<(), Cause> {
+    if !new.is_whole {
+        return Err(Cause::protected(
+            "git could not read this as its configuration",
+        ));
+    }
+    let is_risky = |item: &&Item| !is_harmless(item) && !is_submodule_worktree(item, edit);
+    let mut before = old.settings().filter(is_risky);
+    let mut after = new.settings().filter(is_risky);
+    loop {
+        match (before.next(), after.next()) {
+            (None, None) => return Ok(()),
+            (Some(old), Some(new)) if old.key == new.key && old.value == new.value => {}
+            (_, Some(item)) | (Some(item), None) => {
+                let key = String::from_utf8_lossy(&without_logins(&item.key)).into_owned();
+                let why = format!("git's `{key}` is not among the settings known to be harmless");
+                return Err(Cause::Protected(why.into()));
+            }
+        }
+    }
+}
+
+/// git takes relative paths of hooks and programs from where it works, so that may not be moved.
+fn keep_checkout(old: &Config, new: &Config, edit: &Edit<'_>) -> Result<(), Cause> {
+    let git_dir = sys::split(edit.path).0;
+    let is_bare = |config: &Config| {
+        let last = config
+            .settings()
+            .filter(|item| item.key == b"core.bare")
+            .last();
+        last.map(|item| {
+            !item
+                .value
+                .as_deref()
+                .is_some_and(|value| is_one_of(value, &["false", "no", "off", "0"]))
+        })
+    };
+    let has_checkout = layout::is_named_git_dir(git_dir) || !edit.path.ends_with("config");
+    match (is_bare(old), is_bare(new)) {
+        (Some(false), None | Some(true)) => return Err(MOVES_CHECKOUT),
+        (None, Some(true)) if has_checkout => return Err(MOVES_CHECKOUT),
+        _ => {}
+    }
+    let is_new = |item: &&Item| {
+        !old.settings()
+            .any(|known| known.key == item.key && known.value == item.value)
+    };
+    let worktrees = new.settings().filter(|item| item.key == b"core.worktree");
+    for item in worktrees.filter(is_new) {
+        let (top, own) = (
+            resolve(&git_dir.join(&*item.value_text())),
+            [git_dir.to_owned()],
+        );
+        let points_back = layout::git_dirs(&top).is_ok_and(|dirs| dirs == own);
+        // In a copy of a whole repository, the configuration may arrive before the checkout.
+        let is_copy = edit.old.is_empty() && edit.path.ends_with("config");
+        if !points_back && (!is_copy || edit.context.would_activate(&own, &top)) {
+            return Err(MOVES_CHECKOUT);
+        }
+    }
+    Ok(())
 }
 
 /// `core.worktree` sends the host's checkouts anywhere, so only a submodule may have one, where the call can write.
 fn is_submodule_worktree(item: &Item, edit: &Edit<'_>) -> bool {
     let git_dir = sys::split(edit.path).0;
     item.key == b"core.worktree"
-        && git_dir.iter().any(|name| name == "modules")
+        && layout::is_submodule_dir(git_dir)
         && edit
             .context
             .may_write(&resolve(&git_dir.join(&*item.value_text())))

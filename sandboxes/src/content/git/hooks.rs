@@ -1,16 +1,17 @@
 //! What installed hooks run, and the settings that hook managers load for them.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use toolgate_policy::Access;
 use toolgate_policy::grant::protected::GIT_HOOKS;
 use toolgate_policy::grant::{beneath, resolve, within};
 
 use super::layout::is_git_dir;
+use super::script::{Script, Use, has_script_ending};
 use crate::fault::{Fault, looked};
-use crate::protection::{Extent, Protection, follow, is_in_package, protect};
-use crate::sys;
+use crate::protection::{Extent, Protection, follow, is_in_package, protect, status};
+use crate::sys::{self, Kind};
 use crate::unconfined::look;
 
 const LOADED: &str = "a git hook loads it outside the sandbox";
@@ -40,10 +41,12 @@ const MANAGERS: &[(&[&str], Extent)] = &[
     (&["lint-staged", "nano-staged", "commitlint", "husky-run"], Extent::Files(NODE_HOOK_SETTINGS)),
 ];
 
-/// Programs that run the scripts in `package.json`, which may start a hook manager.
-const SCRIPT_RUNNERS: &[&str] = &["npm ", "yarn", "pnpm", "bun "];
+/// The keys of `package.json` that hold commands for git's hooks to run.
+pub const MANIFEST_KEYS: &[&str] = &["lint-staged", "nano-staged", "husky", "commitlint"];
 
-const SCRIPT_ENDINGS: &[&str] = &["sh", "bash", "py", "js", "mjs", "cjs", "rb", "pl"];
+/// The programs of a virtual environment. It is known by the name that the hook gives it, since a
+/// command can put a `pyvenv.cfg` anywhere.
+const VENV_PROGRAMS: &[&str] = &[".venv/bin", "venv/bin"];
 
 /// What is protected because git takes hooks from `dir`, when it works in `top`.
 pub fn protections(dir: &Path, top: Option<&Path>) -> Result<Vec<Protection>, Fault> {
@@ -98,40 +101,114 @@ impl Search<'_> {
         }
         let Some(top) = self.top else { return Ok(()) };
         let text = text_of(&real)?;
-        let runs_scripts = SCRIPT_RUNNERS.iter().any(|runner| text.contains(runner));
-        let scripts = if runs_scripts {
-            text_of(&top.join("package.json"))?
-        } else {
-            String::new()
-        };
-        for (signs, settings) in MANAGERS {
-            if signs
-                .iter()
-                .any(|sign| text.contains(sign) || scripts.contains(sign))
-            {
-                self.load_settings(top, *settings)?;
+        let script = Script::of_file(&real, &text);
+        self.load_managers(top, &text)?;
+        self.load_files(top, &[top, sys::split(file).0], script.files())?;
+        self.load_scripts(top, top, &script)
+    }
+
+    fn load_managers(&mut self, top: &Path, text: &str) -> Result<(), Fault> {
+        MANAGERS
+            .iter()
+            .filter(|(signs, _)| signs.iter().any(|sign| text.contains(sign)))
+            .try_for_each(|(_, settings)| self.load_settings(top, settings))
+    }
+
+    /// Loads the code that `words` name, relative to any of `starts`.
+    fn load_files(
+        &mut self,
+        top: &Path,
+        starts: &[&Path],
+        words: Vec<(&str, Use)>,
+    ) -> Result<(), Fault> {
+        for (word, used) in words {
+            // What is left of `` `pwd`/x `` looks absolute.
+            let is_absolute = word.starts_with('/');
+            let relative = starts.iter().map(|start| {
+                let used = if is_absolute { Use::Mentioned } else { used };
+                (start.join(word.trim_start_matches('/')), used)
+            });
+            for (path, used) in relative.chain(is_absolute.then(|| (word.into(), used))) {
+                let path: PathBuf = path.components().collect();
+                if is_projects(&path, top) && is_code(&path, used)? {
+                    self.load(&path)?;
+                }
             }
         }
-        let starts = [top, sys::split(file).0];
-        let mut named = named_files(&text, &starts);
-        // Installed packages are replaced by everyday work, like the programs that a hook finds on `PATH`.
-        named.retain(|path| {
-            beneath(path, top).is_some_and(|rest| !is_in_package(rest) && !is_in_venv(path))
-        });
-        named.iter().try_for_each(|path| self.load(path))
+        Ok(())
+    }
+
+    /// Protects the scripts of `package.json` that `script` runs from `start`, and loads what those run.
+    fn load_scripts(&mut self, top: &Path, start: &Path, script: &Script) -> Result<(), Fault> {
+        let names = script.package_scripts();
+        if names.is_empty() {
+            return Ok(());
+        }
+        let others = script.directories().map(|dir| resolve(&start.join(dir)));
+        for dir in others
+            .chain([start.to_owned()])
+            .filter(|dir| is_projects(dir, top))
+        {
+            let (path, links) = follow(&dir.join("package.json"), LOADED)?;
+            let protection = Protection {
+                path,
+                extent: Extent::Scripts(names.clone()),
+                why: LOADED,
+            };
+            if self.found.contains(&protection) {
+                continue;
+            }
+            let text = text_of(&protection.path)?;
+            self.found.extend(links.into_iter().chain([protection]));
+            self.load_managers(top, &text)?;
+            let manifest: Value = serde_json::from_str(&text).unwrap_or_default();
+            for name in &names {
+                if let Some(command) = manifest.get("scripts").and_then(|all| all.get(name)) {
+                    self.load_commands(top, &dir, command)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Loads what the commands in a value of `package.json` run. The sources that they mention stay writable.
+    fn load_commands(&mut self, top: &Path, dir: &Path, value: &Value) -> Result<(), Fault> {
+        match value {
+            Value::String(command) => {
+                let script = Script::of_shell(command);
+                let mut files = script.files();
+                files.retain(|(_, used)| *used == Use::Run);
+                self.load_files(top, &[dir], files)?;
+                self.load_scripts(top, dir, &script)
+            }
+            Value::Array(all) => all
+                .iter()
+                .try_for_each(|one| self.load_commands(top, dir, one)),
+            Value::Object(all) => all
+                .values()
+                .try_for_each(|one| self.load_commands(top, dir, one)),
+            _ => Ok(()),
+        }
     }
 
     /// Protects a manager's settings, and loads those that exist.
-    fn load_settings(&mut self, top: &Path, settings: Extent) -> Result<(), Fault> {
+    fn load_settings(&mut self, top: &Path, settings: &Extent) -> Result<(), Fault> {
         let protection = Protection {
             path: top.to_owned(),
-            extent: settings,
+            extent: settings.clone(),
             why: LOADED,
         };
         if self.found.contains(&protection) {
             return Ok(());
         }
         self.found.push(protection.clone());
+        if *settings == Extent::Files(NODE_HOOK_SETTINGS) {
+            let text = text_of(&top.join("package.json"))?;
+            let manifest: Value = serde_json::from_str(&text).unwrap_or_default();
+            for value in MANIFEST_KEYS.iter().filter_map(|key| manifest.get(key)) {
+                self.load_commands(top, top, value)?;
+            }
+        }
         let (config, links) = follow(&top.join(".config"), LOADED)?;
         self.found.extend(links);
         // Naming a path in `.config` keeps a symlink from being put there.
@@ -168,42 +245,21 @@ fn text_of(path: &Path) -> Result<String, Fault> {
     Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
-/// The scripts and settings that exist under one of `starts` and that `text` names.
-fn named_files(text: &str, starts: &[&Path]) -> Vec<PathBuf> {
-    let code = text
-        .lines()
-        .filter(|line| !line.trim_start().starts_with('#'));
-    let words = code
-        .flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'`;&|(){}[],".contains(c)));
-    let mut files = Vec::new();
-    for word in words.filter(|word| word.contains(['/', '.'])) {
-        let config = word.strip_prefix("--config=");
-        // What is left of `"$(dirname "$0")/x"` or `$ROOT/x` is taken as relative to each start.
-        let variable = word
-            .strip_prefix('$')
-            .and_then(|rest| Some(rest.split_once('/')?.1));
-        let word = config.or(variable).unwrap_or(word);
-        let relative = starts
-            .iter()
-            .map(|start| start.join(word.trim_start_matches('/')));
-        for path in relative.chain(word.starts_with('/').then(|| word.into())) {
-            let has_ending = path
-                .extension()
-                .is_some_and(|ending| SCRIPT_ENDINGS.iter().any(|known| ending == *known));
-            let is_code = |file: std::fs::Metadata| {
-                file.is_file()
-                    && (config.is_some() || has_ending || file.permissions().mode() & 0o100 != 0)
-            };
-            if path.metadata().is_ok_and(is_code) {
-                files.push(path.components().collect());
-            }
-        }
-    }
-    files
+/// Installed packages are replaced by everyday work, like the programs that a hook finds on `PATH`.
+fn is_projects(path: &Path, top: &Path) -> bool {
+    let is_in_venv = VENV_PROGRAMS
+        .iter()
+        .any(|dir| sys::split(path).0.ends_with(dir));
+    beneath(path, top).is_some_and(|rest| !is_in_package(rest) && !is_in_venv)
 }
 
-fn is_in_venv(path: &Path) -> bool {
-    path.ancestors()
-        .nth(2)
-        .is_some_and(|root| root.join("pyvenv.cfg").exists())
+fn is_code(path: &Path, used: Use) -> Result<bool, Fault> {
+    let can_exist = || path.iter().all(|name| name.len() <= 255) && !sys::bytes(path).contains(&0);
+    Ok(match status(path)? {
+        Some(stat) if Kind::of(&stat) == Kind::File => {
+            used == Use::Run || has_script_ending(path) || stat.st_mode & 0o100 != 0
+        }
+        Some(_) => false,
+        None => used == Use::Run && can_exist(),
+    })
 }

@@ -36,6 +36,16 @@ pub fn is_named_git_dir(dir: &Path) -> bool {
     }
 }
 
+/// Whether `dir` lies where git keeps a submodule's directory.
+pub fn is_submodule_dir(dir: &Path) -> bool {
+    dir.iter().any(|name| name == "modules")
+}
+
+/// Whether making this name can help to make a git directory.
+pub fn is_marker(name: &[u8]) -> bool {
+    is_one_of(name, MARKERS)
+}
+
 /// Whether what is in `dir` makes it a git directory.
 pub fn has_git_layout(dir: &Path) -> bool {
     has_markers(dir, None)
@@ -53,7 +63,7 @@ fn has_markers(dir: &Path, added: Option<&[u8]>) -> bool {
 /// Whether making `path` would turn its directory into a git directory.
 pub fn completes_git_dir(path: &Path) -> bool {
     let (dir, name) = sys::split(path);
-    is_one_of(name, MARKERS) && !is_git_dir(dir) && has_markers(dir, Some(name))
+    is_marker(name) && !is_git_dir(dir) && has_markers(dir, Some(name))
 }
 
 /// Whether making `path` would make a repository, bare or not.
@@ -95,6 +105,23 @@ pub fn git_dirs(worktree: &Path) -> Result<Vec<PathBuf>, Fault> {
         _ => None,
     };
     Ok(git_dir.map(with_common_dir).unwrap_or_default())
+}
+
+/// The directories that `core.worktree` names in the repository's own git directory.
+pub fn named_worktrees(git_dirs: &[PathBuf]) -> Result<Vec<PathBuf>, Fault> {
+    let Some(own) = git_dirs.first() else {
+        return Ok(Vec::new());
+    };
+    let mut named = Vec::new();
+    for file in ["config", "config.worktree"].map(|name| resolve(&own.join(name))) {
+        let content = looked(&file, look(&file, sys::read))?.flatten();
+        let config = Config::parse(&content.unwrap_or_default());
+        let items = config
+            .settings()
+            .filter(|item| item.key == b"core.worktree");
+        named.extend(items.map(|item| resolve(&own.join(&*item.value_text()))));
+    }
+    Ok(named)
 }
 
 /// The git directories of the repository that the workspace is in, if they really are that repository's.

@@ -9,13 +9,15 @@ mod formats;
 mod hooks;
 mod keys;
 mod layout;
+mod script;
 mod settings;
 mod state;
 
 pub use self::formats::{Configuration, shown_as, written_as};
-pub use self::hooks::NODE_HOOK_SETTINGS;
+pub use self::hooks::{MANIFEST_KEYS, NODE_HOOK_SETTINGS};
 pub use self::layout::{
-    completes_git_dir, git_dirs, has_git_layout, is_git_dir, is_named_git_dir, makes_repository,
-    may_have_common_dir, workspace_dirs,
+    completes_git_dir, git_dirs, has_git_layout, is_git_dir, is_marker, is_named_git_dir,
+    is_submodule_dir, makes_repository, may_have_common_dir, named_worktrees, with_common_dir,
+    workspace_dirs,
 };
 pub use self::settings::Settings;

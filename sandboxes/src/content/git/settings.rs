@@ -11,8 +11,8 @@ use super::hooks;
 use super::keys::is_harmless;
 use crate::fault::{Fault, looked};
 use crate::options::SessionOptions;
-use crate::protection::{Protection, follow, protect};
-use crate::sys;
+use crate::protection::{Protection, follow, protect, status};
+use crate::sys::{self, Kind};
 use crate::unconfined::look;
 
 /// git gives up on includes that are nested deeper.
@@ -134,14 +134,18 @@ impl Settings {
             Some(self.expand(value, worktree.unwrap_or(Path::new(""))))
                 .filter(|path| path.is_absolute())
         };
-        let program = |word: &str| {
-            let path = locate(word).filter(|_| !word.contains("://"))?;
-            let is_program = if word.contains('/') {
-                !path.is_dir()
-            } else {
-                word.contains('.') && path.is_file()
+        let program = |word: &str| -> Result<Option<PathBuf>, Fault> {
+            let is_path =
+                word.contains(['/', '.']) && !word.contains("://") && !word.starts_with("refs/");
+            let Some(path) = locate(word).filter(|_| is_path) else {
+                return Ok(None);
             };
-            is_program.then_some(path)
+            let is_program = match status(&path)?.as_ref().map(Kind::of) {
+                Some(Kind::File) => true,
+                Some(Kind::Dir) => false,
+                _ => word.contains('/'),
+            };
+            Ok(is_program.then_some(path))
         };
         for item in &self.items {
             let value = item.value_text();
@@ -151,8 +155,8 @@ impl Settings {
                 }
             } else if value.contains(['/', '.']) && may_run_unasked(item) {
                 let words = value.split(|c: char| c.is_whitespace() || "!\"';&|()".contains(c));
-                for path in words.filter_map(program) {
-                    found.extend(protect(&path, Access::Write, PROGRAM)?);
+                for path in words.filter_map(|word| program(word).transpose()) {
+                    found.extend(protect(&path?, Access::Write, PROGRAM)?);
                 }
             }
         }
@@ -160,16 +164,23 @@ impl Settings {
     }
 
     /// What git includes or runs when it works in `top`, with these as the user's settings and
-    /// `git_dirs` as the repository's directories.
+    /// `git_dirs` as the repository's directories. It works in those too, as when it receives a push.
     pub fn in_repository(
         &self,
         git_dirs: &[PathBuf],
         top: &Path,
     ) -> Result<Vec<Protection>, Fault> {
-        let mut found = self.protections(Some(top))?;
-        found.extend(Self::of_repository(git_dirs, &self.home)?.protections(Some(top))?);
-        if let Some(common) = git_dirs.last() {
-            found.extend(hooks::protections(&common.join("hooks"), Some(top))?);
+        let (own, mut found) = (Self::of_repository(git_dirs, &self.home)?, Vec::new());
+        let others = git_dirs
+            .iter()
+            .map(PathBuf::as_path)
+            .filter(|dir| *dir != top);
+        for dir in std::iter::once(top).chain(others) {
+            found.extend(self.protections(Some(dir))?);
+            found.extend(own.protections(Some(dir))?);
+            if let Some(common) = git_dirs.last() {
+                found.extend(hooks::protections(&common.join("hooks"), Some(dir))?);
+            }
         }
         Ok(found)
     }

@@ -36,7 +36,7 @@ pub fn execute(
     };
     plan.linked
         .iter()
-        .try_for_each(|target| record.add_linked(target))?;
+        .try_for_each(|linked| record.add_linked(linked))?;
     observer.before(touches)?;
 
     // An entry of `/tmp` is known by its inode, so one that is made or replaced is claimed anew.
@@ -70,20 +70,11 @@ fn perform(plan: Plan<'_>) -> io::Result<Option<OwnedFd>> {
     for Vetted { path, bytes, mode } in &plan.vetted {
         sys::replace(path, *mode, |file| file.write_all(bytes))?;
     }
-    let own = |pin: OwnedFd, keep_content| {
-        if plan.unshares {
-            save::unshare(target, &pin, keep_content).map(OwnedFd::from)
-        } else {
-            Ok(pin)
-        }
-    };
     match plan.operation {
-        Operation::Open(Some(pin), flags, _) => {
-            return Ok(Some(sys::reopen(
-                own(pin, !flags.contains(OFlag::O_TRUNC))?,
-                flags,
-            )?));
+        Operation::Open(Some(pin), flags, _) if plan.unshares => {
+            return save::unshare(target, &pin, flags).map(Some);
         }
+        Operation::Open(Some(pin), flags, _) => return Ok(Some(sys::reopen(pin, flags)?)),
         // Exclusive, or another program could make it first and so have its file opened.
         Operation::Open(None, flags, mode) => {
             return Ok(Some(sys::open(target, flags | OFlag::O_EXCL, mode)?));
@@ -105,7 +96,14 @@ fn perform(plan: Plan<'_>) -> io::Result<Option<OwnedFd>> {
         Operation::Rename(from, to, flags) => {
             renameat2(&from.dir, &from.name, &to.dir, &to.name, flags)?
         }
-        Operation::Adjust(pin, change) => adjust(&own(pin, true)?, &change)?,
+        Operation::Adjust(pin, change) if plan.unshares => {
+            let needs = match change {
+                Metadata::Length(_) => OFlag::O_WRONLY,
+                _ => OFlag::O_RDONLY,
+            };
+            adjust(&save::unshare(target, &pin, needs)?, &change)?
+        }
+        Operation::Adjust(pin, change) => adjust(&pin, &change)?,
         Operation::Save(seen, content) => save::save(target, seen, content, plan.unshares)?,
     }
     Ok(None)

@@ -35,18 +35,23 @@ pub fn save(path: &Path, seen: Option<&Metadata>, content: &[u8], unshare: bool)
     replace(&dir, name, &old, seen, content, unshare)
 }
 
-/// Puts a copy of the pinned file at `path`, with none of its other names.
-pub fn unshare(path: &Path, pin: &OwnedFd, keep_content: bool) -> io::Result<File> {
+/// Puts a copy of the pinned file at `path`, with none of its other names, and opens that with `flags`.
+/// If the file itself could not be opened so, or anything else fails, it stays as it is.
+pub fn unshare(path: &Path, pin: &OwnedFd, flags: OFlag) -> io::Result<OwnedFd> {
+    sys::reopen(pin, flags.difference(OFlag::O_TRUNC))?;
     let old = File::from(sys::reopen(pin, OFlag::O_RDONLY)?);
-    let seen = old.metadata()?;
+    let (seen, mut opened) = (old.metadata()?, None);
     sys::replace(path, Mode::from_bits_truncate(seen.mode()), |copy| {
-        if keep_content {
+        if !flags.contains(OFlag::O_TRUNC) {
             sys::copy(&old, copy)?;
         }
+        copy.set_modified(seen.modified()?)?;
+        opened = Some(sys::reopen(&*copy, flags)?);
         // An ordinary user cannot give a copy away, and it is no worse for being theirs.
         let _ = take_after(copy, &old, &seen);
-        copy.set_modified(seen.modified()?)
-    })
+        Ok(())
+    })?;
+    Ok(opened.ok_or(Errno::EIO)?)
 }
 
 fn replace(

@@ -32,6 +32,13 @@ impl HardLinks {
             .push(name.to_owned());
     }
 
+    /// The same for a file that is being moved, if it has other names.
+    pub fn note_moved(&self, stat: &FileStat, name: &Path) {
+        if stat.st_nlink > 1 {
+            self.note(stat, name);
+        }
+    }
+
     /// Every name of the file, if all are known or lie under `root`. A call searches each root once.
     pub fn names(&self, stat: &FileStat, root: &Path) -> Option<Vec<PathBuf>> {
         let mut seen = self.0.lock();

@@ -9,6 +9,7 @@ use toolgate_policy::Access;
 use toolgate_policy::grant::beneath;
 
 use super::objects::{Planner, Setting};
+use super::repositories::Around;
 use crate::content::{Writing, git};
 use crate::fault::Fault;
 use crate::fs::decide;
@@ -84,9 +85,7 @@ impl Planner {
             Kind::Dir => self.add_contents(plan, &from, &to, is_sheltered),
             Kind::Symlink => self.add_symlink(plan, &to, Path::new(&readlink(&from)?), None),
             _ => {
-                if stat.st_nlink > 1 {
-                    self.hard_links.note(stat, &to);
-                }
+                self.hard_links.note_moved(stat, &to);
                 Ok(())
             }
         }
@@ -115,13 +114,31 @@ impl Planner {
             around: Some(&around_from),
             ..Setting::TODAY
         };
-        let after = Setting {
-            around: Some(&around_to),
-            is_git_dir: &will_be_git_dir,
+        let mut around_to = Around::clone(&around_to);
+        let user = &self.session.host()?.git_settings;
+        // In a new git directory, the user's relative `core.hooksPath` starts to count.
+        let activated = |old: &Path, new: &Path| match will_be_git_dir(new) && !git::is_git_dir(old)
+        {
+            true => user.protections(Some(new)),
+            false => Ok(Vec::new()),
         };
+        around_to.protections.extend(activated(from, to)?);
 
         for (inner, kind) in sys::tree(from)? {
             let (old_path, new_path) = (from.join(&inner), to.join(&inner));
+            match kind {
+                Kind::Dir if git::is_named_git_dir(&new_path) => around_to
+                    .protections
+                    .extend(activated(&old_path, &new_path)?),
+                Kind::File if let Ok(stat) = sys::stat(&old_path) => {
+                    self.hard_links.note_moved(&stat, &new_path)
+                }
+                _ => {}
+            }
+            let after = Setting {
+                around: Some(&around_to),
+                is_git_dir: &will_be_git_dir,
+            };
             let mut old = self.object_in(before, old_path.as_path().into(), kind, Access::Write)?;
             let mut new = self.object_in(after, new_path.as_path().into(), kind, Access::Write)?;
             self.add_content(before, &mut old, kind)?;

@@ -24,7 +24,7 @@ use crate::fs::resolve::Real;
 use crate::fs::session::Shared;
 use crate::host::DEVICES;
 use crate::protection::{Extent, Protection, is_in_package};
-use crate::scratch::shared::entry_of;
+use crate::scratch::shared::{Owner, entry_of};
 use crate::sys::{self, Identity, Kind};
 
 /// The most files that one call is remembered to have written. Older ones are filtered like any other.
@@ -135,13 +135,17 @@ impl Planner {
             object.has_stand_in = self.listed(path)?.is_some_and(Format::stands_in);
             add_protections(&mut object, &host.protections);
         }
-        if matches!(object.place, Place::Project | Place::Elsewhere) {
-            let spelled = real.spellings.iter().cloned();
-            object.aliases.extend(spelled.map(|path| Alias {
-                path,
-                is_deniable: true,
-            }));
-        }
+        let counts = |spelling: &&PathBuf| match object.place {
+            Place::Project | Place::Elsewhere => true,
+            // There, the names that commands choose mean nothing.
+            Place::Shared(_) => within(spelling, &self.grant.places.workspace),
+            _ => false,
+        };
+        let spelled = real.spellings.iter().filter(counts).cloned();
+        object.aliases.extend(spelled.map(|path| Alias {
+            path,
+            is_deniable: true,
+        }));
         let found = self
             .add_surveyed(&mut object, access)
             .and_then(|()| match access {
@@ -185,7 +189,7 @@ impl Planner {
         })
     }
 
-    fn is_scratch(&self, object: &Object) -> bool {
+    pub(super) fn is_scratch(&self, object: &Object) -> bool {
         matches!(object.place, Place::Temp | Place::Output | Place::Cache)
     }
 
@@ -214,7 +218,10 @@ impl Planner {
 
     /// The survey is skipped where it could change nothing, so that starting a program never waits for it.
     fn add_surveyed(&self, object: &mut Object, access: Access) -> Result<(), Fault> {
-        let is_given = object.place == Place::Project || self.grant.gives(&object.path, access);
+        let is_given = matches!(
+            object.place,
+            Place::Project | Place::Shared(Owner::Workspace | Owner::Nobody)
+        ) || self.grant.gives(&object.path, access);
         let access = if self.grant.can_change() {
             access
         } else {
@@ -226,7 +233,15 @@ impl Planner {
                 .aliases
                 .extend(survey.aliases(&object.path).collect::<Vec<_>>());
             object.is_shelter = survey.leads_through(&object.path);
+            object.unknown = survey.locked_above(&object.path);
             add_protections(object, &survey.protections);
+            // Looking upward from outside the workspace does not find its repository.
+            let workspace = &self.grant.places.workspace;
+            if access == Access::Write && !within(&object.path, workspace) {
+                let own = &self.around_dir(workspace)?.protections;
+                object.is_shelter |= own.iter().any(|known| known.is_beyond(&object.path));
+                add_protections(object, own);
+            }
         }
         Ok(())
     }
@@ -414,14 +429,44 @@ impl Planner {
             (Some(original), _) => sys::read(original)?
                 .filter(|original| original == new)
                 .ok_or(refusal),
-            (None, Some(format)) => format.vet(&Edit {
-                path,
-                old,
-                new,
-                context: self,
-            }),
+            (None, Some(format)) => {
+                let vet = |old| {
+                    format.vet(&Edit {
+                        path,
+                        old,
+                        new,
+                        context: self,
+                    })
+                };
+                match vet(old) {
+                    Err(cause) => match self.workspaces_own(object)? {
+                        Some(own) => vet(&own).or(Err(cause)),
+                        None => Err(cause),
+                    },
+                    passed => passed,
+                }
+            }
             (None, None) => Err(refusal),
         })
+    }
+
+    /// What the workspace has at the same place as a portable file in a second checkout, which may have the same.
+    fn workspaces_own(&self, object: &Object) -> Result<Option<Vec<u8>>, Fault> {
+        let workspace = &self.grant.places.workspace;
+        let around = self.around_dir(sys::split(&object.path).0)?;
+        let top = around.top.as_ref().filter(|top| !within(workspace, top));
+        let is_portable = object
+            .vetting
+            .is_some_and(|vetting| vetting.writing == Writing::Portable);
+        match top
+            .and_then(|top| object.path.strip_prefix(top).ok())
+            .map(|inner| workspace.join(inner))
+        {
+            Some(own) if is_portable && self.is_shown_whole(&own, Kind::File)? => {
+                Ok(sys::read(&own)?)
+            }
+            _ => Ok(None),
+        }
     }
 
     fn listed(&self, path: &Path) -> Result<Option<&'static dyn Format>, Fault> {
@@ -492,13 +537,17 @@ impl Planner {
 
     /// Forgets what an operation on `path` may have made untrue.
     pub fn note_changed(&self, path: &Path, moves_dir: bool) {
-        let is_repository = sys::split(path).1.eq_ignore_ascii_case(b".git");
+        let (dir, name) = sys::split(path);
+        let is_repository = name.eq_ignore_ascii_case(b".git");
+        let is_submodules =
+            name.starts_with(b"config") && !name.ends_with(b".lock") && git::is_submodule_dir(dir);
         if is_repository && sys::pin(path).is_err() {
-            self.repositories.note_former(sys::split(path).0);
-        } else if is_repository && within(path, &self.grant.places.workspace) {
-            self.for_writing.forget();
+            self.repositories.note_former(dir);
+        } else if is_submodules || (is_repository && within(path, &self.grant.places.workspace)) {
+            self.for_writing.expire();
         }
-        if is_repository || moves_dir {
+        self.for_writing.note_changed(path, moves_dir);
+        if is_repository || moves_dir || (git::is_marker(name) && !git::is_named_git_dir(dir)) {
             self.repositories.forget();
         }
     }
@@ -530,6 +579,10 @@ impl Context for Planner {
         is_git_dir || within(&self.grant.places.workspace, dir)
     }
 
+    fn protections_in(&self, dir: &Path) -> Option<Vec<Protection>> {
+        Some(self.around_dir(dir).ok()?.protections.clone())
+    }
+
     fn would_activate(&self, git_dirs: &[PathBuf], top: &Path) -> bool {
         let activates = || -> Result<bool, Fault> {
             let protections = self
@@ -541,7 +594,7 @@ impl Context for Planner {
             for protection in &protections {
                 match protection.extent {
                     Extent::Name => {}
-                    Extent::Tree(_) => prepared
+                    Extent::Tree(_) | Extent::Scripts(_) => prepared
                         .extend(sys::find(&protection.path)?.map(|_| protection.path.clone())),
                     _ => {
                         let all = sys::tree(&protection.path)?

@@ -51,6 +51,13 @@ impl Repositories {
                     .protections
                     .extend(user.in_repository(&git_dirs, dir)?);
             }
+            // A bare repository, or a submodule's directory, which no `.git` above it names.
+            if !dir.ends_with(".git") && git::is_git_dir(dir) {
+                let git_dirs = git::with_common_dir(dir.to_owned());
+                Arc::make_mut(&mut around)
+                    .protections
+                    .extend(user.in_repository(&git_dirs, dir)?);
+            }
             if !git_dirs.is_empty() || self.former.lock().contains(dir) {
                 Arc::make_mut(&mut around).top = Some(dir.to_owned());
             }

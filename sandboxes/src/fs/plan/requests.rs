@@ -8,7 +8,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
 use nix::sys::stat::{FileStat, Mode};
 use nix::unistd::linkat;
 use toolgate_policy::Access;
-use toolgate_policy::grant::protected::{GIT_HOOKS, is_one_of};
+use toolgate_policy::grant::protected::GIT_HOOKS;
 use toolgate_policy::grant::within;
 
 use super::objects::{Planner, Setting};
@@ -23,6 +23,7 @@ use crate::sys::{self, Kind};
 
 const SET_ID: Cause = Cause::never("set-user-id and set-group-id files cannot be made");
 const SHARED_REPOSITORY: Cause = Cause::never("it would make a shared directory a git repository");
+const HIDES: Cause = Cause::never("a protected path leads through it, so it must stay readable");
 
 /// An object that is pinned, and is to get a second name.
 #[derive(Debug)]
@@ -191,6 +192,10 @@ impl Planner {
         // On a directory these bits only choose the group of what is made in it.
         if let (Metadata::Mode(mode), false) = (change, object.kind == Kind::Dir) {
             refuse_set_id(&mut plan, &object, *mode);
+        }
+        let is_searched = object.kind == Kind::Dir && !self.is_scratch(&object);
+        if is_searched && (object.is_shelter || object.is_foundation) && locks_owner_out(change) {
+            plan.add(object.clone(), Effect::Forbidden(HIDES));
         }
         let effect = if matches!(change, Metadata::Length(_)) {
             Effect::Rewrite
@@ -392,7 +397,7 @@ impl Planner {
         effect: Effect,
     ) -> Result<(), Fault> {
         let path = object.path.clone();
-        let (dir, name) = sys::split(&path);
+        let dir = sys::split(&path).0;
         let is_new = object.inode.is_none() && decide::write(&self.grant, &object).is_ok();
         let forbid =
             |plan: &mut Plan<'_>, cause| plan.add(object.clone(), Effect::Forbidden(cause));
@@ -402,7 +407,7 @@ impl Planner {
         }
         if entry_of(&path) == Some(&path) {
             forbid(plan, SHARED_REPOSITORY);
-        } else if is_one_of(name, &[".git"]) && self.would_activate(&[], dir) {
+        } else if git::makes_repository(&path) && self.would_activate(&[], dir) {
             // With a relative `core.hooksPath` of the user's, hooks could have been laid out beforehand.
             forbid(plan, Cause::protected(GIT_HOOKS));
         } else if git::completes_git_dir(&path) {
@@ -423,6 +428,20 @@ impl Planner {
             }
         }
         Ok(())
+    }
+}
+
+/// Whether a directory could not be searched after this change.
+fn locks_owner_out(change: &Metadata) -> bool {
+    match change {
+        Metadata::Mode(mode) => !mode.contains(Mode::S_IRUSR | Mode::S_IXUSR),
+        // An access control list sets the mode too. After its version and a tag come the owner's rights.
+        Metadata::Attribute(name, Some((list, _)))
+            if name.as_bytes() == b"system.posix_acl_access" =>
+        {
+            list.get(6).is_some_and(|rights| rights & 0o5 != 0o5)
+        }
+        _ => false,
     }
 }
 

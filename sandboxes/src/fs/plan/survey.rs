@@ -17,7 +17,6 @@ use crate::fault::{Fault, looked};
 use crate::fs::facts::Alias;
 use crate::fs::session::Shared;
 use crate::protection::{Extent, Protection, follow, is_in_package};
-use crate::regenerable;
 use crate::sys::{self, Identity, Kind};
 
 /// A long call searches again after this time, to see what the host has done meanwhile...
@@ -35,6 +34,10 @@ pub struct Survey {
     pub protections: Vec<Protection>,
     /// The protected files that have other names too.
     pub twins: Vec<(Identity, Protection)>,
+    /// The directories that their owner cannot search. No command can do that to one that hides a protection.
+    locked: Vec<PathBuf>,
+    /// The `.git` of each nested repository.
+    repositories: Vec<PathBuf>,
 }
 
 impl Survey {
@@ -46,6 +49,14 @@ impl Survey {
                 ..*alias
             })
         })
+    }
+
+    /// The directory above `path` that could not be searched.
+    pub fn locked_above(&self, path: &Path) -> Option<PathBuf> {
+        let mut locked = self.locked.iter();
+        locked
+            .find(|dir| within(path, dir) && path != *dir)
+            .cloned()
     }
 
     /// Whether something protected is reached through `path`.
@@ -89,8 +100,25 @@ impl Latest {
         Ok((survey, true))
     }
 
-    pub fn forget(&self) {
-        *self.0.lock() = None;
+    /// Has the next use search again. The survey is kept, in case that fails.
+    pub fn expire(&self) {
+        self.expire_if(|_| true);
+    }
+
+    /// Expires it if a change to `path` may have opened a locked directory, or moved a repository.
+    pub fn note_changed(&self, path: &Path, moves_dir: bool) {
+        self.expire_if(|survey| {
+            survey.locked.iter().any(|dir| dir == path)
+                || (moves_dir && survey.repositories.iter().any(|git| sys::pin(git).is_err()))
+        });
+    }
+
+    fn expire_if(&self, is_stale: impl Fn(&Survey) -> bool) {
+        if let Some((survey, until)) = &mut *self.0.lock()
+            && is_stale(survey)
+        {
+            *until = Instant::now();
+        }
     }
 }
 
@@ -119,7 +147,18 @@ impl<'a> Search<'a> {
         }
         let mut visited = 0;
         while let Some((dir, name)) = search.pending.pop() {
-            search.visit(&dir, name.as_deref())?;
+            match search.visit(&dir, name.as_deref()) {
+                // Test suites leave such directories behind, and work elsewhere must go on.
+                Err(Fault::Unreadable(locked))
+                    if access == Access::Write
+                        && name.is_none()
+                        && within(&dir, &locked)
+                        && !within(&grant.places.workspace, &locked) =>
+                {
+                    search.found.locked.push(locked)
+                }
+                visited => visited?,
+            }
             visited += 1;
         }
         if access == Access::Write {
@@ -156,12 +195,7 @@ impl<'a> Search<'a> {
             names => looked(dir, names)?.unwrap_or_default(),
         };
         let is_top = dir == self.grant.places.workspace;
-        let is_marked = || {
-            names.iter().any(|(name, _)| regenerable::is_marker(name))
-                && regenerable::marked_at(dir).is_some()
-        };
-        let is_deep =
-            self.access == Access::Write && reached_as.is_none() && (is_top || !is_marked());
+        let is_deep = self.access == Access::Write && reached_as.is_none();
         for (name, kind) in names.iter() {
             let bytes = name.as_encoded_bytes();
             if name == ".git" {
@@ -243,6 +277,16 @@ impl<'a> Search<'a> {
     fn look_into_repository(&mut self, top: &Path) -> Result<(), Fault> {
         let (host, workspace) = (self.session.host()?, &self.grant.places.workspace);
         let git_dirs = git::git_dirs(top)?;
+        self.found.repositories.push(top.join(".git"));
+        // git works in the directory that `core.worktree` names, whether or not that has a `.git`.
+        for other in git::named_worktrees(&git_dirs)?
+            .iter()
+            .filter(|other| *other != top)
+        {
+            let mut there = host.git_settings.in_repository(&git_dirs, other)?;
+            there.retain(|protection| !git_dirs.iter().any(|dir| within(&protection.path, dir)));
+            self.found.protections.extend(there);
+        }
         let mut outside = host.git_settings.in_repository(&git_dirs, top)?;
         outside.retain(|protection| {
             !within(&protection.path, top)

@@ -2,7 +2,7 @@
 //!
 //! In `/tmp`, the caches and installed packages, commands may use protected names such as `.envrc`.
 //! A symlink from the workspace to such a place would bring those files in. So the place is searched
-//! first, and from then on it is held to the workspace's rules.
+//! first, and is held to the workspace's rules for as long as the link stands.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -17,6 +17,7 @@ use crate::content::git;
 use crate::fault::{Cause, Fault, looked};
 use crate::fs::facts::{Effect, Entry, Object, Operation, Plan};
 use crate::fs::resolve::collapse;
+use crate::scratch::shared::Linked;
 use crate::sys::{self, Kind};
 
 pub const IN_GIT_DIR: Cause =
@@ -25,9 +26,6 @@ const TOO_WIDE: Cause =
     Cause::protected("it leads to folders where commands may write protected names");
 const UNSTEADY: Cause =
     Cause::protected("a `..` after a name in its target could later lead anywhere");
-
-/// What `git init` links to in order to learn whether the file system has symlinks.
-const GITS_PROBE: &str = "testing";
 
 /// A directory that is about to move: where to, and from where.
 pub type Moving<'a> = Option<(&'a Path, &'a Path)>;
@@ -79,12 +77,13 @@ impl Planner {
             .take_while(|dir| !within(workspace, dir));
         let is_git_dir = |dir| git::is_named_git_dir(dir) || git::has_git_layout(&as_now(dir));
         let was_in_one = || as_now(link) != link && as_now(link).iter().any(|name| name == ".git");
-        if target != Path::new(GITS_PROBE) && above.any(is_git_dir) && !was_in_one() {
+        if !is_gits_probe(link, target) && above.any(is_git_dir) && !was_in_one() {
             return forbid(plan, IN_GIT_DIR);
         }
         if !self.is_in_sight(link)? {
             return Ok(());
         }
+        let mut linked: Vec<PathBuf> = Vec::new();
         let mut pending = vec![(link.to_owned(), target.to_owned())];
         while let Some((link, target)) = pending.pop() {
             let traced = trace(&sys::split(&link).0.join(collapse(&target)));
@@ -95,14 +94,14 @@ impl Planner {
             }
             // A link on the way is recorded too, or it could be pointed elsewhere unnoticed.
             for turn in traced.turns.into_iter().filter(|turn| turn.is_symlink()) {
-                plan.linked.extend(
+                linked.extend(
                     self.takes_any_name(&turn, self.place(&turn)?)
                         .then_some(turn),
                 );
             }
             let real = traced.real;
             if !self.takes_any_name(&real, self.place(&real)?)
-                || plan.linked.iter().any(|known| within(&real, known))
+                || linked.iter().any(|known| within(&real, known))
             {
                 continue;
             }
@@ -123,8 +122,12 @@ impl Planner {
                 object.aliases.extend(self.linked_name(&path, &real));
                 plan.add(object, Effect::Expose);
             }
-            plan.linked.push(real);
+            linked.push(real);
         }
+        plan.linked.extend(linked.into_iter().map(|target| Linked {
+            link: link.to_owned(),
+            target,
+        }));
         Ok(())
     }
 
@@ -147,6 +150,14 @@ impl Planner {
                 .chain(&own)
                 .any(|root| within(root, dir))
     }
+}
+
+/// `git init` makes such a link to learn whether the file system has symlinks. Nothing reads that name.
+fn is_gits_probe(link: &Path, target: &Path) -> bool {
+    let (dir, name) = sys::split(link);
+    matches!(name, [b't', random @ ..] if random.len() == 6 && random.iter().all(u8::is_ascii_alphanumeric))
+        && target == Path::new("testing")
+        && git::is_git_dir(dir)
 }
 
 fn has_detour(target: &Path) -> bool {

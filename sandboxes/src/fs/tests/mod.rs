@@ -1,5 +1,6 @@
 //! The sandbox on the real file system, without a command in them.
 
+mod modes;
 mod names;
 mod places;
 mod repositories;

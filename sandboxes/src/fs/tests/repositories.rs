@@ -64,6 +64,7 @@ fn a_descriptor_kept_on_the_lock_file_does_not_reach_the_configuration() {
     let world = World::new();
     let sandbox = world.sandbox();
     let mut kept = create(&sandbox, ".git/config.lock").unwrap();
+    kept.write_all(b"[core]\nbare = false\n").unwrap();
     rename(&sandbox, ".git/config.lock", ".git/config").unwrap();
     kept.write_all(HOSTILE.as_bytes()).unwrap();
     assert!(!world.sh("cat .git/config").contains("fsmonitor"));
