@@ -51,12 +51,17 @@ impl Settings {
     pub(crate) fn new(choices: &Choices, setup: &Setup) -> Self {
         let config = &setup.config.model;
         let from_env = variable(&setup.env, MODEL_VARIABLE);
-        let model = choices.model.as_ref().or(from_env.as_ref());
+        let managed = &setup.managed.model;
+        let model = managed
+            .name
+            .as_ref()
+            .or(choices.model.as_ref())
+            .or(from_env.as_ref());
         let context_window = config.context_window.map_or(200_000, u32::from);
         Self {
             model: model_named(model.or(config.name.as_ref()).map_or("opus", |name| name)),
             helper: model_named(config.helper.as_deref().unwrap_or("haiku")),
-            effort: choices.effort.or(config.effort),
+            effort: managed.effort.or(choices.effort).or(config.effort),
             thinking: config.thinking.unwrap_or(true),
             max_tokens: config
                 .max_tokens

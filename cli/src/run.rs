@@ -72,7 +72,7 @@ pub struct Args {
     #[arg(long, value_enum)]
     approver: Option<Kind>,
 
-    /// Sum up a denial for CI, and exit with 126 even if only a request for a host was denied
+    /// Sum up a denial for CI, and exit with 126 even if only the sandbox refused something
     #[arg(long)]
     fail_on_deny: bool,
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolgate_policy::Permissions;
 
-use crate::audit::Kind;
+use crate::audit::{Kind, Respondent};
 use crate::message::ToolUse;
 
 /// An [`Approver`]'s answer, which is yet to come.
@@ -21,6 +21,16 @@ pub type Awaited<'a, T> = BoxFuture<'a, io::Result<T>>;
 pub trait Approver: Send + Sync + 'static {
     /// Says whether a call may run. An error denies it.
     fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval>;
+
+    /// What the log calls the way that answers come. Any but `stdio` and `library` stands for a person.
+    fn channel(&self) -> &'static str {
+        "library"
+    }
+
+    /// [`Approver::approve`], and who answered. Unless this is replaced, that is the process's account.
+    fn respond<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, (Approval, Respondent)> {
+        Box::pin(async { Ok((self.approve(request).await?, Respondent::on(self.channel()))) })
+    }
 
     /// Answers the questions that the call `id` puts to the user.
     fn answer<'a>(&'a self, _id: &'a str, _questions: &'a [Question]) -> Awaited<'a, Answers> {
@@ -56,7 +66,7 @@ pub struct ApprovalRequest {
     /// What it would do, such as a diff.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
-    /// The rule that [`Approval::Always`] would save, if there is one.
+    /// The statements that [`Approval::Always`] would save, a line each, if there are any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suggestion: Option<String>,
 }
@@ -87,8 +97,10 @@ impl ApprovalRequest {
 pub enum Approval {
     /// Run this one call.
     Once,
-    /// Run it, and save the request's suggestion if it has one.
+    /// Run it, and save the request's suggestion, if it has one, for this user.
     Always,
+    /// As `Always`, but save it in the workspace's policy, for everyone who shares that.
+    Share,
     /// Do not run it. The model is told the text, if there is any.
     No(Option<String>),
 }

@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 use toolgate_sandboxes::process::{Launcher, LauncherOptions, Registry};
 
 use crate::approval::Approver;
-use crate::audit::{Log, Origin, digest};
+use crate::audit::{Origin, digest};
 use crate::capture::OverflowFiles;
 use crate::engine::Engine;
 use crate::judge::Judge;
@@ -204,8 +204,10 @@ impl Builder {
         {
             launcher = launcher.joining(registry);
         }
+        let log = setup.open_log()?;
+        setup.keep(&judge.policy)?;
         let shared = Shared {
-            log: Log::open(&setup.log, &setup.config.audit)?,
+            log,
             launcher,
             transcript: self.transcript,
             approver: self.approver,

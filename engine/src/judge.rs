@@ -28,6 +28,8 @@ pub struct Ruling {
     pub wanted: Option<Permissions>,
     /// What the sandbox would refuse, if that is why the call is not simply allowed.
     pub refusal: Option<Refusal>,
+    /// Whether the managed layer by itself would not allow it, so that only its own hooks may answer.
+    pub is_managed: bool,
 }
 
 impl Ruling {
@@ -92,7 +94,12 @@ impl Judge {
             }
             _ => (Kind::Call, self.policy.decide(&subject.as_call(tool, cwd))),
         };
+        let objects = |managed: Policy| {
+            managed.decide(&subject.as_call(tool, cwd)).decision != Decision::Allow
+        };
         let mut ruling = Ruling {
+            is_managed: verdict.decision != Decision::Allow
+                && self.policy.managed().is_some_and(objects),
             subject,
             kind,
             verdict,
@@ -121,6 +128,7 @@ impl Judge {
             verdict: Verdict::denial(String::new(), self.policy.readonly()),
             wanted: None,
             refusal: None,
+            is_managed: false,
         }
     }
 
@@ -129,6 +137,10 @@ impl Judge {
     pub(crate) fn request(&self, ruling: &mut Ruling, wanted: Permissions, cwd: &Path) {
         let call = &ruling.verdict;
         if call.decision == Decision::Deny {
+            return;
+        }
+        if let Some(wider) = self.policy.standing_grant(&call.grant, &wanted, cwd) {
+            ruling.verdict.grant = wider;
             return;
         }
         let mut grant = self.policy.decide_grant(&call.grant, &wanted, cwd);
@@ -173,6 +185,9 @@ impl Judge {
                     Access::Write => wanted.write.push(text.to_owned()),
                 }
                 self.request(ruling, wanted, cwd);
+                if ruling.kind == Kind::Call {
+                    return;
+                }
             }
             _ => {
                 let verb = if refusal.op == Op::Read {

@@ -137,6 +137,26 @@ impl HostPattern {
         Some((host, self.port))
     }
 
+    /// Whether it gives all that `other` does. A wildcard gives no address, since that may be private.
+    pub fn includes(&self, other: &Self) -> bool {
+        let has_hosts = match (&self.hosts, &other.hosts) {
+            (Hosts::Any, Hosts::Name(_) | Hosts::Under(_)) => true,
+            (Hosts::Under(ending), Hosts::Name(name) | Hosts::Under(name)) => {
+                name.ends_with(ending)
+            }
+            (
+                &Hosts::Range { start, bits },
+                &Hosts::Range {
+                    start: inner,
+                    bits: more,
+                },
+            ) => bits <= more && shared_bits(start, inner) >= bits,
+            (Hosts::Loopback, Hosts::Range { start, bits }) => start.is_loopback() && *bits >= 8,
+            (own, other) => own == other,
+        };
+        has_hosts && self.port.is_none_or(|port| other.port == Some(port))
+    }
+
     /// Whether it covers every host.
     pub fn is_any(&self) -> bool {
         self.hosts == Hosts::Any

@@ -1,13 +1,15 @@
-//! Rules that can never apply, and allows that amount to "anything".
+//! Rules that can never apply, allows that amount to "anything", and credentials that could leak.
 //!
 //! A command pattern is checked by making up the most general commands that it stands for and
 //! putting them to the real matcher, so the lint cannot disagree with the verdicts.
+
+use std::path::Path;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::decision::{Decision, Rule};
 use crate::error::{Diagnostic, Fault};
-use crate::grant::{Access, Denial, PathPattern, Ruling, SecretSource};
+use crate::grant::{Access, Denial, Grant, PathPattern, Ruling, SecretSource};
 use crate::host::HostPattern;
 use crate::line::Command;
 use crate::pattern::{Choice, CommandPattern, Invocation, Matcher, Slot};
@@ -20,6 +22,19 @@ use crate::truth::Truth;
 
 /// Patterns with more combinations of alternatives than this are not checked.
 const MAX_WITNESSES: usize = 256;
+
+/// Parts of the names of variables that hold credentials.
+const CREDENTIAL_NAMES: [&str; 9] = [
+    "TOKEN",
+    "KEY",
+    "SECRET",
+    "PASS",
+    "CREDENTIAL",
+    "AUTH",
+    "_PAT",
+    "DSN",
+    "DATABASE_URL",
+];
 
 /// A rule, what is wrong with it, and what to do.
 type Finding<'p> = (&'p Rule, String, &'static str);
@@ -51,6 +66,17 @@ impl Policy {
                     Kind::Let(list) => Some(&list.key),
                     _ => None,
                 };
+                let leak = match &statement.kind {
+                    Kind::Sandbox(block) => self
+                        .sandbox(&file.read(&block.name))
+                        .and_then(|it| leak(&it))
+                        .map(|message| {
+                            block.name.fault(message).help(
+                                "name the hosts, or lend the credential with `secret … for HOST`",
+                            )
+                        }),
+                    _ => None,
+                };
                 let unused = unused
                     .filter(|name| !used.contains(&*file.read(name)))
                     .map(|name| {
@@ -66,7 +92,12 @@ impl Policy {
                 let finding = by_place.remove(&(&*file.name, statement.line));
                 let fault = finding
                     .map(|(message, help)| Fault::new(message, statement.span.clone()).help(help));
-                found.extend(fault.or(unused).map(|fault| file.diagnostic(fault)));
+                found.extend(
+                    fault
+                        .or(leak)
+                        .or(unused)
+                        .map(|fault| file.diagnostic(fault)),
+                );
             }
         }
         found
@@ -85,7 +116,7 @@ impl Policy {
                             .flat_map(|it| it.terms.iter().chain([&it.setting]));
                         (std::slice::from_ref(&block.base), parts.collect())
                     }
-                    Kind::Let(list) => (list.values.as_slice(), Vec::new()),
+                    Kind::Let(list) | Kind::Grant(list) => (list.values.as_slice(), Vec::new()),
                     Kind::Program { names, .. } => (names.as_slice(), Vec::new()),
                     _ => continue,
                 };
@@ -253,10 +284,15 @@ impl Policy {
     fn too_open<'p>(&self, rule: &'p CommandRule, escapes: bool) -> Option<Finding<'p>> {
         let CommandRule { head, matcher, .. } = rule;
         let sandbox = self.compiled.sandboxes.get(head.sandbox)?;
+        let has_only = |host| sandbox.only.iter().any(|it| it.host.includes(host));
+        let is_limited = sandbox.net.iter().all(has_only)
+            && sandbox.sockets.is_empty()
+            && sandbox.ssh.is_empty();
         let place = match () {
             () if head.decision != Decision::Allow || matcher.conditions.printing => return None,
             () if escapes => "with no sandbox".to_owned(),
             () if !sandbox.reaches_out() => return None,
+            () if is_limited => return None,
             () => format!("in `{}`, which reaches the network", sandbox.name),
         };
         let patterns = matcher.patterns.iter();
@@ -287,6 +323,33 @@ impl Policy {
         let takes_code = program.interprets || program.start.is_some() || !program.execs.is_empty();
         command.name().is_none() || (takes_code && deciding.chain(values).any(Word::may_be_option))
     }
+}
+
+/// A credential that a sandbox's commands hold, and could send anywhere.
+fn leak(sandbox: &Grant) -> Option<String> {
+    let open = sandbox.net.iter().find(|host| host.literal().is_none())?;
+    let is_credential = |name: &&String| {
+        let name = name.to_uppercase();
+        name.ends_with('*') || CREDENTIAL_NAMES.iter().any(|part| name.contains(part))
+    };
+    let variables = sandbox.env.iter().filter(is_credential);
+    let mut variables = variables
+        .filter(|name| sandbox.passes_variable(name))
+        .cloned();
+    let closed = Grant::builtin(
+        sandbox.base,
+        sandbox.places.clone(),
+        sandbox.denials.clone(),
+    );
+    let is_hidden = |path: &&Path| matches!(closed.path(path, Access::Read), Ruling::Protected(_));
+    let file = sandbox.lifted().map(|(path, _)| path).find(is_hidden);
+    let held = variables
+        .next()
+        .or(file.map(|path| path.display().to_string()))?;
+    Some(format!(
+        "`{}` holds a credential, {held}, and its network is open: \"{open}\"",
+        sandbox.name
+    ))
 }
 
 fn overridden<'p>(head: &'p Head, part: &str, other: &Head) -> Finding<'p> {

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use sha2::{Digest as _, Sha256};
-
 use crate::compile::{self, Compiled};
 use crate::decision::{Decision, Rule};
 use crate::error::LoadError;
 use crate::grant::{Grant, Places, Secret};
 use crate::programs::{NO_ADDITIONS, Programs};
 use crate::rules::READONLY;
-use crate::source::Sources;
+use crate::snapshot::{self, Snapshot};
+use crate::source::{Layer, Source, Sources};
 
 /// Rules compiled for matching. Clones share them.
 #[derive(Clone, Debug)]
@@ -51,6 +50,13 @@ impl Policy {
             .flat_map(|sandbox| &sandbox.secrets)
     }
 
+    /// The managed layer's sandbox with this name, even if a nearer layer has declared another.
+    pub fn managed_sandbox(&self, name: &str) -> Option<Arc<Grant>> {
+        let sandboxes = &self.compiled.sandboxes;
+        let place = sandboxes.iter().position(|it| it.name == name)?;
+        Some(Arc::clone(self.sandbox_at(place)))
+    }
+
     /// The built-in `readonly` sandbox, under this policy's resource rules.
     pub fn readonly(&self) -> Arc<Grant> {
         Arc::clone(self.sandbox_at(READONLY))
@@ -84,14 +90,50 @@ impl Policy {
     /// The SHA-256 of every text that went in, with its standing and the default, in hexadecimal.
     pub fn digest(&self) -> &str {
         self.compiled.digest.get_or_init(|| {
-            let mut hash = Sha256::new_with_prefix([self.compiled.default.0 as u8]);
-            for file in &self.compiled.files {
-                hash.update([file.layer as u8]);
-                hash.update((file.text.len() as u64).to_le_bytes());
-                hash.update(file.text.as_bytes());
-            }
-            hex::encode(hash.finalize())
+            let files = self.compiled.files.iter();
+            let texts = files.map(|file| (file.layer, &*file.text));
+            snapshot::digest(self.compiled.default.0, texts)
         })
+    }
+
+    /// The texts behind [`Policy::digest`].
+    pub fn snapshot(&self) -> Snapshot {
+        let files = self.compiled.files.iter();
+        Snapshot {
+            default: self.compiled.default.0,
+            files: files
+                .map(|file| Source::new(&*file.name, &*file.text, file.layer))
+                .collect(),
+        }
+    }
+
+    /// The managed layer alone, allowing whatever it does not speak of; `None` if there is no such layer.
+    pub fn managed(&self) -> Option<Self> {
+        let compile = || {
+            let mut layers = self.compiled.layers.clone();
+            layers.retain(|source| source.layer == Layer::Managed);
+            let sources = self.sources((!layers.is_empty()).then_some(layers)?, Decision::Allow);
+            // A file that it includes has changed since. Asking about everything is safe.
+            let cautious = |_| compile::compile(&self.sources(Vec::new(), Decision::Ask));
+            compile::compile(&sources)
+                .or_else(cautious)
+                .ok()
+                .map(Arc::new)
+        };
+        Some(Self {
+            compiled: self.compiled.managed.get_or_init(compile).clone()?,
+            read_only: self.read_only,
+        })
+    }
+
+    /// Other layers, in the same place.
+    pub(crate) fn sources(&self, layers: Vec<Source>, default: Decision) -> Sources {
+        Sources {
+            places: self.places().clone(),
+            layers,
+            default: Some(default),
+            own: self.compiled.denials.own.clone(),
+        }
     }
 
     pub(crate) fn programs(&self) -> &Programs {

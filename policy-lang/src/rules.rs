@@ -98,6 +98,10 @@ impl CommandRules {
         self.entries.is_empty()
     }
 
+    pub fn has_restrictions(&self) -> bool {
+        !self.restrictive.is_empty()
+    }
+
     pub fn reserve(&mut self, rules: usize) {
         self.entries.reserve(rules);
         // A preset's rule names several programs.
@@ -210,6 +214,27 @@ impl CommandRules {
             let worded = self.chain(program, Key::Worded);
             entries.extend(worded.filter(|entry| self.restrictive.binary_search(entry).is_ok()));
         }
+    }
+
+    /// Whether a deny or an ask has a pattern for a program of this name.
+    pub fn restricts(&self, program: &str) -> bool {
+        let filed = [Key::Wordless, Key::Worded].map(|key| self.chain(program, key));
+        let is_it =
+            |it: &Choice| it.matches(program) || it.exactly().map(last_name) == Some(program);
+        let entries = filed
+            .into_iter()
+            .flatten()
+            .chain(self.general.iter().copied());
+        entries
+            .filter(|entry| self.restrictive.binary_search(entry).is_ok())
+            .filter_map(|entry| self.get(entry))
+            .flat_map(|rule| &rule.matcher.patterns)
+            .any(|pattern| pattern.program.iter().any(is_it))
+    }
+
+    /// Every rule.
+    pub fn all(&self) -> impl Iterator<Item = &CommandRule> {
+        (0..self.entries.len()).filter_map(|entry| self.get(entry))
     }
 
     /// Every rule but the allows of presets.

@@ -24,11 +24,7 @@ impl fmt::Display for Policy {
                 )
             };
             let mut statements = file.statements.iter().filter(is_listed).peekable();
-            let standing = match file.layer {
-                Layer::Managed => " (managed)",
-                Layer::Trusted => "",
-                Layer::Untrusted => " (not trusted, so it only tightens)",
-            };
+            let standing = file.layer.remark();
             if statements.peek().is_some() {
                 writeln!(f, "\n# {}{standing}", file.name)?;
             }

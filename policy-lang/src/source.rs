@@ -29,6 +29,17 @@ pub enum Layer {
     Untrusted,
 }
 
+impl Layer {
+    /// What follows the name of a file of this layer in a listing.
+    pub(crate) fn remark(self) -> &'static str {
+        match self {
+            Self::Managed => " (managed)",
+            Self::Trusted => "",
+            Self::Untrusted => " (not trusted, so it only tightens)",
+        }
+    }
+}
+
 /// One policy text.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Source {
@@ -42,6 +53,10 @@ pub struct Source {
     pub layer: Layer,
     /// The texts of the files that it includes, if [`Source::pin`] has taken them. The disk is then not read.
     pub pinned: Option<BTreeMap<PathBuf, String>>,
+    /// For the managed layer: what `./` and `~/` would stand for had no flag or variable moved them.
+    /// Its denies and asks cover both.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usual_places: Option<Places>,
 }
 
 /// Everything that a policy is compiled from.
@@ -66,6 +81,7 @@ impl Source {
             text: text.into(),
             layer,
             pinned: None,
+            usual_places: None,
         }
     }
 

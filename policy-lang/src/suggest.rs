@@ -2,15 +2,19 @@
 //!
 //! A rule names a program and its subcommands, never a value, since a value may be a secret.
 
-use crate::call::{Call, Target};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::call::{Call, Permissions, Target};
 use crate::compile::Subject;
 use crate::decision::Decision;
+use crate::grant::{Access, Grant, Ruling, resolve, within};
 use crate::host::Host;
 use crate::line::{Command, Line, Role};
 use crate::pattern::{CommandPattern, Invocation, Matcher, quote_word};
 use crate::policy::Policy;
 use crate::shell::Word;
-use crate::source::{Layer, Source, Sources};
+use crate::source::{Layer, Source};
 use crate::syntax::quote_string;
 use crate::verdict::Basis;
 
@@ -23,6 +27,14 @@ impl Policy {
             .filter(|subject| subject.is_tool() && !call.tool.contains('*'))?;
         let patterns = match call.target {
             Target::Line { text, cwd } => {
+                let judged = self.judge_line("Bash", text, cwd, None);
+                let mut commands = judged.line.commands.iter().zip(&judged.findings);
+                if commands.any(|(command, finding)| {
+                    let call = Invocation::new(command, self.programs());
+                    finding.decision != Decision::Allow && call.args().program.sweeping
+                }) {
+                    return None;
+                }
                 let parts = self.explain(text, cwd).parts.into_iter();
                 let mut patterns: Vec<_> = parts.filter_map(|part| part.pattern).collect();
                 patterns.sort_unstable();
@@ -33,17 +45,12 @@ impl Policy {
             }
             _ if self.judge_tool(call).basis != Basis::Default => return None,
             Target::Path { path, .. } => {
-                let relative = path.strip_prefix(&self.places().workspace).ok()?;
-                let folder = relative
-                    .parent()
-                    .filter(|parent| !parent.as_os_str().is_empty());
-                let name = folder.unwrap_or(relative).to_str()?;
-                let mut pattern = String::from("./");
-                for next in name.chars() {
-                    pattern.extend("*?[]{}\\".contains(next).then_some('\\'));
-                    pattern.push(next);
-                }
-                vec![pattern + folder.map_or("", |_| "/**")]
+                let Ok(relative) = path.strip_prefix(&self.places().workspace) else {
+                    return self.if_it_allows(call, rule(call.tool, &[self.path_pattern(path)?]));
+                };
+                let folder = relative.parent().filter(|it| !it.as_os_str().is_empty());
+                let name = escaped(folder.unwrap_or(relative))?;
+                vec![format!("./{name}{}", folder.map_or("", |_| "/**"))]
             }
             Target::Host { host, port } => match Host::parse(host)? {
                 host if matches!(port, 80 | 443) && !host.is_loopback() => vec![host.to_string()],
@@ -55,21 +62,70 @@ impl Policy {
         self.if_it_allows(call, rule(call.tool, &patterns))
     }
 
+    /// The statements that would give `wanted` without a question, and let `call` run if it has yet to.
+    ///
+    /// There are none for a protected path, the home or a folder above it, or a wildcard.
+    pub fn suggest_grant(
+        &self,
+        call: Option<&Call<'_>>,
+        grant: &Arc<Grant>,
+        wanted: &Permissions,
+        cwd: &Path,
+    ) -> Option<String> {
+        let mut lines = Vec::new();
+        for (verb, access, paths) in [
+            ("read", Access::Read, &wanted.read),
+            ("write", Access::Write, &wanted.write),
+        ] {
+            for text in paths {
+                let path = resolve(&self.places().anchor(text.as_ref(), cwd));
+                let is_ordinary = self.readonly().path(&path, access) == Ruling::Unmentioned
+                    && !within(&self.places().home, &path)
+                    && !path.starts_with(&self.places().workspace)
+                    && !text.contains('*');
+                let pattern = self.path_pattern(&path).filter(|_| is_ordinary)?;
+                lines.push(format!("grant {verb} {}", quote_string(&pattern)));
+            }
+        }
+        for host in &wanted.net {
+            (!host.contains(['*', '/'])).then_some(())?;
+            lines.push(format!("grant net {}", quote_string(host)));
+        }
+        let extended = self.extended(&lines.join("\n"), self.default_decision().0)?;
+        extended.standing_grant(grant, wanted, cwd)?;
+        if let Some(call) = call {
+            let decision = extended.decide(call).decision;
+            let rule = extended
+                .suggest(call)
+                .filter(|_| decision != Decision::Allow);
+            // A trial that stops at what has been granted goes on unasked.
+            (rule.is_some() || decision <= Decision::Try).then_some(())?;
+            lines.extend(rule);
+        }
+        Some(lines.join("\n"))
+    }
+
     /// Tries the rule on top of this policy, which is surer than reasoning about it.
     fn if_it_allows(&self, call: &Call<'_>, rule: String) -> Option<String> {
+        let extended = self.extended(&rule, Decision::Ask)?;
+        (extended.decide(call).decision == Decision::Allow).then_some(rule)
+    }
+
+    fn extended(&self, text: &str, default: Decision) -> Option<Self> {
+        let is_printable = !text.contains(|it: char| it.is_control() && it != '\n');
         let mut layers = self.compiled.layers.clone();
-        layers.push(Source::new("suggestion", &rule, Layer::Trusted));
-        let (places, own) = (self.places().clone(), self.compiled.denials.own.clone());
-        let extended = Self::load(&Sources {
-            places,
-            layers,
-            default: Some(Decision::Ask),
-            own,
-        })
-        .ok()?;
-        let is_printable = !rule.contains(char::is_control);
-        (is_printable && !self.is_read_only() && extended.decide(call).decision == Decision::Allow)
-            .then_some(rule)
+        layers.push(Source::new("suggestion", text, Layer::Trusted));
+        let extended = Self::load(&self.sources(layers, default)).ok();
+        extended.filter(|_| is_printable && !self.is_read_only())
+    }
+
+    /// The pattern for one path outside the workspace.
+    fn path_pattern(&self, path: &Path) -> Option<String> {
+        match path.strip_prefix(&self.places().home) {
+            _ if within(&self.places().home, path) => None,
+            Ok(rest) => Some(format!("~/{}", escaped(rest)?)),
+            Err(_) => escaped(path),
+        }
     }
 
     /// The pattern for the line's command at `index`.
@@ -153,6 +209,16 @@ impl Policy {
         }
         Some(words)
     }
+}
+
+/// A path as a pattern with no wildcard.
+fn escaped(path: &Path) -> Option<String> {
+    let mut pattern = String::new();
+    for next in path.to_str()?.chars() {
+        pattern.extend("*?[]{}\\".contains(next).then_some('\\'));
+        pattern.push(next);
+    }
+    Some(pattern)
 }
 
 /// What an interpreter runs: a file, or `-m module`.

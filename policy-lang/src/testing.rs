@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::call::{Call, Target};
 use crate::compile::Subject;
 use crate::compile::cases::rules;
-use crate::decision::Decision;
+use crate::decision::{Decision, Rule};
 use crate::error::{Diagnostic, Fault};
 use crate::grant::{Access, Grant, Ruling, resolve};
 use crate::host::Host;
@@ -89,6 +89,7 @@ impl Policy {
         let request = example.split_once(' ').filter(|_| tool == "net");
         let named = request.and(sandbox).and_then(|name| self.sandbox(name));
         let grant = named.as_ref().unwrap_or(self.sandbox_at(WORKSPACE));
+        let denied_by = |rule: &Rule| format!("it is denied by {rule}");
         let refusal = match Subject::named(tool) {
             Some(Subject::Bash | Subject::Monitor) => {
                 return decide(Target::Line { text: example, cwd });
@@ -106,9 +107,9 @@ impl Policy {
             Some(Subject::Net) if let Some((method, url)) = request => {
                 self.request_refusal(grant, method, url)
             }
-            Some(Subject::Net) => self
-                .host_denial(&host, port)
-                .map(|rule| format!("it is denied by {rule}")),
+            Some(Subject::Net) => self.host_denial(&host, port).map(denied_by),
+            Some(Subject::Socket) => grant.denials.of_socket(path).map(denied_by),
+            Some(Subject::Env) => grant.denials.of_variable(example).map(denied_by),
             Some(Subject::Exec) => Line::parse(example).commands().find_map(|command| {
                 let argv: Vec<_> = command.words.iter().map(|it| it.text.clone()).collect();
                 let rule = grant.denials.exec.denial(Path::new(argv.first()?), &argv)?;

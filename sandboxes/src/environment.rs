@@ -64,7 +64,10 @@ pub fn of(grant: &Grant, from_host: &Variables, scratch: &Scratch) -> io::Result
     let mut ours = own_variables(grant.base, scratch)?;
     // Naming one of these outright keeps the host's value.
     ours.retain(|(name, _)| {
-        !(grant.env.iter().any(|named| name == named.as_str())
+        !(grant
+            .env
+            .iter()
+            .any(|it| name == it.as_str() && grant.passes_variable(it))
             && from_host.iter().any(|(set, _)| set == name))
     });
     let kept = from_host
@@ -79,7 +82,9 @@ pub fn of(grant: &Grant, from_host: &Variables, scratch: &Scratch) -> io::Result
 
 /// The value that a command gets for one of the host's variables.
 fn passed(grant: &Grant, name: &str, value: &OsStr) -> Option<OsString> {
-    if grant.passes_variable(name) {
+    if grant.denials.of_variable(name).is_some() {
+        return None;
+    } else if grant.passes_variable(name) {
         return Some(value.to_owned());
     }
     let is_listed = host::TOOLCHAIN_VARIABLES.contains(&name)

@@ -45,21 +45,10 @@ fn a_trial_that_needs_more_changes_nothing_until_a_yes_and_then_once() {
     let expected = [
         r#""readonly" "rule" null"#,
         r#"null null "needs_more""#,
-        r#""workspace" "person" null"#,
+        r#""workspace" "program" null"#,
         r#"null null "ok""#,
     ];
     assert_eq!(steps, expected);
-}
-
-#[test]
-fn the_prompt_says_when_a_yes_would_not_be_enough() {
-    let world = World::new();
-    let mut gate = world.gate_answering(None, false);
-    for (line, is_beyond) in [("touch new", false), ("touch ../../outside/new", true)] {
-        gate.bash(line);
-        let reason = gate.asked.pop().unwrap()["reason"].to_string();
-        assert_eq!(reason.contains("refuse that too"), is_beyond, "{reason}");
-    }
 }
 
 #[test]
@@ -197,38 +186,6 @@ fn the_words_of_a_no_reach_the_model() {
     gate.receive();
     gate.send(json!({"type": "approval", "id": "1", "allow": false, "reason": "use make"}));
     assert!(gate.reply().1.text.contains("use make"));
-}
-
-#[test]
-fn always_saves_the_rule_that_it_showed_and_keeps_it_trusted() {
-    let world = World::new();
-    let mut gate = world.gate_answering(None, false);
-    gate.send(tool_use("1", "Bash", json!({"command": "git tag one"})));
-    let suggestion = gate.receive()["suggestion"].as_str().unwrap().to_owned();
-    gate.send(json!({"type": "approval", "id": "1", "allow": true, "always": true}));
-    assert!(!gate.reply().1.is_error);
-    assert_eq!(world.read(".toolgate/policy"), format!("{suggestion}\n"));
-    assert!(!gate.bash("git tag two").is_error);
-    assert!(
-        !world
-            .gate_answering(None, false)
-            .bash("git tag three")
-            .is_error
-    );
-    assert_eq!(world.sh("git tag"), "one\nthree\ntwo\n");
-}
-
-#[test]
-fn always_does_not_trust_a_policy_that_came_with_the_workspace() {
-    let world = World::new();
-    world.write(".toolgate/policy", "allow unsandboxed\n");
-    let mut gate = world.gate_answering(None, false);
-    gate.send(tool_use("1", "Bash", json!({"command": "git tag one"})));
-    assert!(gate.receive()["suggestion"].is_null());
-    gate.send(json!({"type": "approval", "id": "1", "allow": true, "always": true}));
-    gate.reply();
-    assert!(gate.call("Bash", escape("true")).denied());
-    assert_eq!(world.read(".toolgate/policy"), "allow unsandboxed\n");
 }
 
 #[test]

@@ -32,5 +32,6 @@ mod secrets;
 mod settings;
 mod soak;
 mod support;
+mod teams;
 mod web;
 mod workspace;

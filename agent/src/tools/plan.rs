@@ -51,7 +51,7 @@ impl Tool for ExitPlanMode {
                 "The user did not accept the plan, so plan mode stays on. {}",
                 why.unwrap_or_default()
             ))),
-            Approval::Once | Approval::Always => {
+            Approval::Once | Approval::Always | Approval::Share => {
                 engine.set_read_only(false);
                 Ok(Output::text("The user approved the plan. Carry it out."))
             }

@@ -78,8 +78,10 @@ impl Subagent {
             tools: Some(tools.collect()),
         })?;
         let mut settings = self.0.settings.clone();
-        settings.model = input.model.map_or(settings.model, Model::name);
-        settings.effort = input.effort.or(settings.effort);
+        let managed = &parent.setup().managed.model;
+        let model = input.model.filter(|_| managed.name.is_none());
+        settings.model = model.map_or(settings.model, Model::name);
+        settings.effort = managed.effort.or(input.effort).or(settings.effort);
         let conversation =
             Conversation::unsaved(engine.id().to_owned(), self.0.client.secret().clone());
         let (shared, call) = (Arc::clone(&self.0), Some(permit.id().to_owned()));

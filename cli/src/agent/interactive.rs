@@ -48,6 +48,10 @@ impl Person {
 }
 
 impl Approver for Person {
+    fn channel(&self) -> &'static str {
+        "terminal"
+    }
+
     fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval> {
         self.take_keyboard()
             .then(|()| self.terminal.approve(request))

@@ -76,6 +76,9 @@ enum Command {
         /// Also save the rule that it suggests
         #[arg(long)]
         always: bool,
+        /// Save it in the workspace's policy, and not in your own
+        #[arg(long, requires = "always")]
+        share: bool,
         /// Only if it still waits on this request, as `logs` or --json named it
         #[arg(long, value_name = "TOKEN")]
         request: Option<String>,
@@ -211,7 +214,10 @@ async fn steer(client: &Client, command: Command) -> Result<()> {
         Command::Attach(_) => return attach::run(client, &id).await,
         Command::Reply { text, .. } => reply(client, &record()?, &text.join(" ")).await?,
         Command::Approve {
-            always, request, ..
+            always,
+            share,
+            request,
+            ..
         } => {
             let record = record()?;
             let ask = awaited(&record)?;
@@ -227,6 +233,7 @@ async fn steer(client: &Client, command: Command) -> Result<()> {
                 Topic::Approval(request) if always && request.suggestion.is_none() => {
                     bail!("no rule can be saved for this call; approve it without --always")
                 }
+                Topic::Approval(_) if share => Approval::Share,
                 Topic::Approval(_) if always => Approval::Always,
                 Topic::Approval(_) => Approval::Once,
             };

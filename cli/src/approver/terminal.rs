@@ -55,7 +55,7 @@ impl Terminal {
     async fn ask(&self, request: &ApprovalRequest) -> io::Result<Approval> {
         let _keyboard = self.keyboard.lock().await;
         let always = match request.suggestion {
-            Some(_) => format!("{BOLD}a{BOLD:#}lways, "),
+            Some(_) => format!("{BOLD}a{BOLD:#}lways, always and {BOLD}s{BOLD:#}hare, "),
             None => String::new(),
         };
         let text = format!(
@@ -83,6 +83,10 @@ impl Terminal {
 }
 
 impl Approver for Terminal {
+    fn channel(&self) -> &'static str {
+        "terminal"
+    }
+
     fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval> {
         self.ask(request).boxed()
     }
@@ -95,7 +99,7 @@ impl Approver for Terminal {
 /// A request, with the rule that "always" would save.
 pub fn request(request: &ApprovalRequest) -> String {
     let mut text = show::approval(request);
-    if let Some(rule) = &request.suggestion {
+    for rule in request.suggestion.iter().flat_map(|text| text.lines()) {
         text += &format!("  {DIM}always  {DIM:#}would save: {}\n", visible(rule));
     }
     text
@@ -106,7 +110,8 @@ pub fn verdict(request: &ApprovalRequest, line: &str) -> Approval {
     match line.to_lowercase().as_str() {
         "y" | "yes" => Approval::Once,
         "a" | "always" if request.suggestion.is_some() => Approval::Always,
-        "" | "n" | "no" | "a" | "always" => Approval::No(None),
+        "s" | "share" if request.suggestion.is_some() => Approval::Share,
+        "" | "n" | "no" | "a" | "always" | "s" | "share" => Approval::No(None),
         _ => Approval::No(Some(line.to_owned())),
     }
 }

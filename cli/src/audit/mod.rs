@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::Result;
 use toolgate_engine::history::Walk;
 
+pub use self::show::write_json;
 use crate::common::{Flags, is_broken_pipe};
 use crate::style;
 

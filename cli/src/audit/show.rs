@@ -82,7 +82,7 @@ impl<W: Write> Printer<W> {
         }
         let (Some(event), Some(key)) = (&record.event, CallKey::of(record)) else {
             return if filter.is_empty() {
-                self.mark(record)
+                self.aside(record)
             } else {
                 Ok(())
             };
@@ -111,7 +111,7 @@ impl<W: Write> Printer<W> {
                         .put(key, record.seq, head(&subject, 60).to_owned());
                 }
             }
-            Event::Decision(_) => return Ok(()),
+            Event::Decision(_) | Event::Policy(_) => return Ok(()),
             Event::Outcome(ended) => match self.shown.take(&key) {
                 None if !filter.is_empty() => return Ok(()),
                 _ if json => write_json(&mut self.out, entry.text)?,
@@ -142,6 +142,9 @@ impl<W: Write> Printer<W> {
         if !decided.allowed {
             self.detail(DIM, &decided.reason)?;
         }
+        if !decided.variables.is_empty() {
+            self.detail(DIM, format_args!("had {}", decided.variables.join(", ")))?;
+        }
         words::wanted(decided)
             .try_for_each(|(verb, what)| self.detail(DIM, format_args!("wanted {verb} {what}")))
     }
@@ -163,8 +166,18 @@ impl<W: Write> Printer<W> {
         })
     }
 
-    fn mark(&mut self, record: &Record) -> io::Result<()> {
+    /// A record that is not about a call.
+    fn aside(&mut self, record: &Record) -> io::Result<()> {
         self.last_shown = record.seq;
+        if let Some(Event::Policy(amended)) = &record.event {
+            let (word, what) = words::amendment(amended);
+            self.opening(record, word, WARY)?;
+            self.line(Style::new(), what)?;
+            return self.detail(
+                DIM,
+                format_args!("by {}", words::respondent(&amended.approver)),
+            );
+        }
         self.opening(record, "torn", WARY)?;
         self.line(DIM, "a write was interrupted before this point")
     }

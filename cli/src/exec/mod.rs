@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, value_enum)]
     format: Option<Format>,
 
-    /// Exit with 126, after a summary, if any call was denied
+    /// Exit with 126, after a summary, if any call was denied or its sandbox refused something
     #[arg(long)]
     fail_on_deny: bool,
 

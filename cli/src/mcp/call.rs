@@ -68,6 +68,10 @@ impl Asker {
 }
 
 impl Approver for Asker {
+    fn channel(&self) -> &'static str {
+        "mcp"
+    }
+
     fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval> {
         async { forms::read_approval(self.ask(forms::approval(request)?).await?) }.boxed()
     }

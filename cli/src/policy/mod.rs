@@ -1,5 +1,6 @@
 //! `toolgate policy`: testing, checking, laying out and showing policies.
 
+pub mod diff;
 mod fmt;
 mod import;
 
@@ -7,7 +8,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use toolgate_engine::{visible, visible_lines};
 use toolgate_policy::{Layer, PRESETS, PROGRAMS, Policy};
 
@@ -20,7 +21,7 @@ pub enum Command {
     /// Run the policy's test blocks; exit with 1 if one fails
     Test(Draft),
 
-    /// Find rules that can never apply, and allows that amount to "anything"; exit with 1 if there are any
+    /// Find rules that can never apply, allows that amount to "anything", and credentials that could leak; exit with 1 if there are any
     Lint(Draft),
 
     /// Lay out policy files, keeping their comments
@@ -28,6 +29,9 @@ pub enum Command {
 
     /// Print the policy that is in force, with each rule's origin
     Show(ShowArgs),
+
+    /// Say what a new policy allows and forbids that an old one did not
+    Diff(diff::Args),
 
     /// Print a Claude Code settings file as a policy
     Import(import::Args),
@@ -56,6 +60,10 @@ pub struct ShowArgs {
     #[arg(long, value_name = "NAME", value_parser = preset_names())]
     preset: Option<String>,
 
+    /// Print the policy that a record of the log names, by its digest or the start of that
+    #[arg(long, conflicts_with = "preset")]
+    digest: Option<String>,
+
     #[command(flatten)]
     flags: Flags,
 }
@@ -74,6 +82,7 @@ pub fn main(command: &Command) -> Result<ExitCode> {
         Command::Lint(draft) => lint(&draft.load()?),
         Command::Fmt(args) => fmt::main(args),
         Command::Show(args) => show(args),
+        Command::Diff(args) => diff::main(args),
         Command::Import(args) => import::main(args),
         Command::Replay(args) => audit::policy::replay(args),
         Command::Learn(args) => audit::policy::learn(args),
@@ -150,13 +159,26 @@ fn lint(policy: &Policy) -> Result<ExitCode> {
 }
 
 fn show(args: &ShowArgs) -> Result<ExitCode> {
-    let text = match &args.preset {
-        Some(name) => PRESETS
+    let text = match (&args.preset, &args.digest) {
+        (_, Some(digest)) => {
+            let setup = args.flags.setup()?;
+            let missing = || {
+                format!(
+                    "no policy with that digest is kept beside {}",
+                    setup.log.display()
+                )
+            };
+            setup
+                .policy_with(digest)?
+                .with_context(missing)?
+                .to_string()
+        }
+        (Some(name), _) => PRESETS
             .iter()
             .find(|preset| preset.name == name)
             .map_or(PROGRAMS, |preset| preset.text)
             .to_owned(),
-        None => args.flags.setup()?.policy()?.to_string(),
+        (None, None) => args.flags.setup()?.policy()?.to_string(),
     };
     write!(anstream::stdout(), "{}", visible_lines(&text))?;
     Ok(ExitCode::SUCCESS)

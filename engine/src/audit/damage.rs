@@ -43,7 +43,7 @@ pub enum Damage {
     #[error("the line is longer than {} MiB, which no record is", MAX_LINE >> 20)]
     TooLong,
     /// The record is in a format that this version does not know.
-    #[error("the record has format {0}, and this toolgate knows only format {VERSION}")]
+    #[error("the record has format {0}, and this toolgate knows only formats up to {VERSION}")]
     Version(u64),
     /// The line is incomplete, and no writer has accounted for it as it now stands.
     #[error("the line is cut short, and the next record does not account for it")]

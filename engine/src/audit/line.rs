@@ -1,7 +1,7 @@
 //! One line of the log, as bytes.
 //!
 //! ```text
-//! {"v":1,"seq":7,…,"prev":"<64 hex>","seal":"<128 hex>","hash":"<64 hex>"}
+//! {"v":2,"seq":7,…,"prev":"<64 hex>","seal":"<128 hex>","hash":"<64 hex>"}
 //! └──────── the seal signs this ────┘
 //! └──────── the hash covers this ──────────────────────┘
 //! ```
@@ -10,6 +10,7 @@
 //! parsing JSON, and there is no canonical form to get wrong: the bytes on disk are what is hashed.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::de::IgnoredAny;
@@ -19,7 +20,9 @@ use sha2::{Digest, Sha256};
 use super::seal::SigningKey;
 
 /// The version of the format, in every record's `v`.
-pub(super) const VERSION: u64 = 1;
+pub(super) const VERSION: u64 = 2;
+/// The formats that are read. Each adds to the one before, so one chain may hold several.
+pub(super) const KNOWN: RangeInclusive<u64> = 1..=VERSION;
 /// The longest line that is written or read.
 pub(super) const MAX_LINE: usize = 32 << 20;
 
@@ -99,9 +102,7 @@ pub(super) struct Framed<'a> {
 
 impl<'a> Framed<'a> {
     pub fn parse(line: &'a [u8]) -> Option<Self> {
-        let (VERSION, rest) = version(line)? else {
-            return None;
-        };
+        let (_, rest) = version(line).filter(|(version, _)| KNOWN.contains(version))?;
         let (seq, _) = number(rest.strip_prefix(b",\"seq\":")?)?;
         let (hashed, hash) = last_field(line.strip_suffix(b"}")?, "hash")?;
         let seal = last_field(hashed, "seal");

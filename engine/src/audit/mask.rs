@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use super::Event;
+use super::{Event, credentials};
 
-const MASKED: &str = "[masked]";
+pub(crate) const MASKED: &str = "[masked]";
 
 /// A shorter value, such as `1` or `true`, would be found all over a record and is no secret.
 const SHORTEST_CONCEALED: usize = 6;
@@ -178,9 +178,18 @@ fn edit_strings(value: &mut Value, key: &str, edit: &impl Fn(&str, &mut String))
     }
 }
 
+pub(super) fn without_credentials(text: &str) -> String {
+    let (mut masked, mut done) = (String::with_capacity(text.len()), 0);
+    for secret in credentials::find(text) {
+        masked.extend([text.get(done..secret.start).unwrap_or_default(), MASKED]);
+        done = secret.end;
+    }
+    masked + text.get(done..).unwrap_or_default()
+}
+
 impl Event {
-    /// Writes `${NAME}` for the value of each variable. The environment is never recorded, but a
-    /// command can put a value into the name of a file or a host.
+    /// Writes `${NAME}` for the value of each variable, and masks credentials of a known format.
+    /// The environment is never recorded, but a command can put a value into the name of a file or a host.
     pub fn conceal(&mut self, variables: &[(impl AsRef<str>, impl AsRef<str>)]) {
         let conceal = |text: &mut String| {
             for (name, value) in variables {
@@ -189,15 +198,22 @@ impl Event {
                     *text = text.replace(value, &format!("${{{}}}", name.as_ref()));
                 }
             }
+            *text = without_credentials(text);
         };
         match self {
             Self::Decision(decided) => {
                 edit_strings(&mut decided.input, "", &|_, text| conceal(text));
                 conceal(&mut decided.reason);
+                let given = decided.approver.iter_mut().flat_map(|it| &mut it.reason);
+                given.for_each(conceal);
                 if let Some(wanted) = &mut decided.wanted {
                     let lists = [&mut wanted.read, &mut wanted.write, &mut wanted.net];
                     lists.into_iter().flatten().for_each(conceal);
                 }
+            }
+            Self::Policy(amended) => {
+                let texts = amended.saved.iter_mut().chain(&mut amended.approver.reason);
+                texts.for_each(conceal);
             }
             Self::Outcome(ended) => {
                 ended.programs.iter_mut().for_each(conceal);

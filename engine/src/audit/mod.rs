@@ -4,6 +4,8 @@
 //! checks the chain as it goes; [`verify`] also holds it to a saved [`Head`] and a [`PublicKey`].
 //! `docs/audit.md` describes the format.
 
+pub(crate) mod account;
+mod credentials;
 mod damage;
 mod files;
 mod line;
@@ -23,9 +25,12 @@ use sha2::{Digest, Sha256};
 
 pub use damage::{Damage, ReadError};
 pub use line::{Head, HeadError};
+pub(crate) use mask::MASKED;
 pub use mask::{mask, mask_json};
 pub use read::{Entry, Reader, Record};
-pub use record::{Decided, Decider, Ended, Event, Kind, Origin, Status};
+pub use record::{
+    Amended, Amendment, Decided, Decider, Ended, Event, Kind, Origin, Respondent, Status,
+};
 pub use seal::{KeyError, PublicKey, generate_key};
 pub use settings::Settings;
 pub use verify::{Expected, Verified, head, inspect, verify};

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::damage::{Damage, Place, ReadError};
-use super::line::{self, Framed, Gap, Head, Link, Mark, VERSION};
+use super::line::{self, Framed, Gap, Head, KNOWN, Link, Mark};
 use super::source::Lines;
 use super::{Event, Origin};
 
@@ -74,6 +74,7 @@ fn parse(text: &[u8], seq: u64) -> Result<Record, Box<dyn std::error::Error>> {
     let event = match common.event {
         "decision" => Some(Event::Decision(serde_json::from_str(text)?)),
         "outcome" => Some(Event::Outcome(serde_json::from_str(text)?)),
+        "policy" => Some(Event::Policy(serde_json::from_str(text)?)),
         "torn" => None,
         other => return Err(format!("unknown event {other:?}").into()),
     };
@@ -201,7 +202,7 @@ impl Reader {
             first: self.lines.place.clone(),
             cause: match (Framed::parse(text), line::version(text)) {
                 (Some(record), _) => Damage::Edited(record.link.head.seq()),
-                (_, Some((version, _))) if version != VERSION => Damage::Version(version),
+                (_, Some((version, _))) if !KNOWN.contains(&version) => Damage::Version(version),
                 _ if is_cut_short && text != b"{" => Damage::Unmarked,
                 _ => Damage::Foreign,
             },

@@ -34,6 +34,69 @@ pub enum Event {
     Decision(Decided),
     /// Written after a call that started has ended.
     Outcome(Ended),
+    /// Written before the user changes which rules are in force.
+    Policy(Amended),
+}
+
+/// A change to the rules in force.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Amended {
+    /// What was done.
+    pub action: Amendment,
+    /// The files that were pinned, or the one that was added to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
+    /// The statements that were saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved: Option<String>,
+    /// The digest of the policy that results.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+    /// Who did it.
+    pub approver: Respondent,
+}
+
+/// A way of changing the rules in force.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Amendment {
+    /// A workspace's files were trusted.
+    Trust,
+    /// That trust was withdrawn.
+    Revoke,
+    /// A rule was saved at a prompt.
+    Always,
+}
+
+/// Who answered a question, and how.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Respondent {
+    /// The account or the device. A program may name anyone: the log has only its word.
+    pub name: String,
+    /// The way that the answer came, such as `terminal` or `stdio`.
+    pub channel: String,
+    /// The reason that was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+impl Respondent {
+    /// This process's account, answering on `channel`.
+    pub fn on(channel: &str) -> Self {
+        Self {
+            name: super::account::name(),
+            channel: channel.to_owned(),
+            reason: None,
+        }
+    }
+
+    /// toolgate cannot tell whether a person stands behind a program that answers.
+    pub fn decider(&self) -> Decider {
+        match self.channel.as_str() {
+            "stdio" | "library" => Decider::Program,
+            _ => Decider::Person,
+        }
+    }
 }
 
 /// Which permission a decision is about.
@@ -54,14 +117,23 @@ pub enum Kind {
 pub enum Decider {
     /// The policy.
     Rule,
-    /// The approver.
+    /// The approver, at a prompt.
     Person,
+    /// The approver, which is a program.
+    Program,
     /// A hook.
     Hook,
     /// The agent that toolgate guards, which was left to ask or to apply its own rules.
     Client,
     /// The engine: the input was invalid, nobody could be asked, or something on the path failed.
     Engine,
+}
+
+impl Decider {
+    /// Whether it is the approver, of either kind.
+    pub fn is_approver(self) -> bool {
+        matches!(self, Self::Person | Self::Program)
+    }
 }
 
 /// A decision. A trial that needs more, and a host approved mid-call, give one call several.
@@ -89,6 +161,9 @@ pub struct Decided {
     pub allowed: bool,
     /// Who had the last word.
     pub by: Decider,
+    /// Who answered, if the approver did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approver: Option<Respondent>,
     /// The deciding rule, as `file:line`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
@@ -99,6 +174,9 @@ pub struct Decided {
     /// The sandbox's name; `none` for an escape.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<String>,
+    /// The names of the variables that it got by an `env` grant.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variables: Vec<String>,
     /// `landlock`, `seccomp` or `wasi`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tier: Option<String>,

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::files;
-use super::line::{self, Framed, Gap, Head, MAX_LINE, Mark, VERSION};
+use super::line::{self, Framed, Gap, Head, KNOWN, MAX_LINE, Mark};
 
 /// Holds the last record of nearly every log.
 const FIRST_WINDOW: u64 = 4096;
@@ -55,7 +55,9 @@ impl Tail {
                     head = Some(record.link.head);
                     break;
                 }
-                (_, Some((version, _))) if version != VERSION => return Err(unknown(version)),
+                (_, Some((version, _))) if !KNOWN.contains(&version) => {
+                    return Err(unknown(version));
+                }
                 _ => {
                     all_torn &= line::is_cut_short(text);
                     strays.push(text);

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use nix::libc::{ELOOP, O_NOFOLLOW};
-use nix::unistd::{Uid, User};
+use nix::unistd::Uid;
 use parking_lot::Mutex;
 use serde::{Serialize, Serializer};
 
@@ -21,7 +21,7 @@ use super::files::{self, Identity};
 use super::line::{self, Head, MAX_LINE};
 use super::seal::{KeyError, SigningKey};
 use super::tail::{self, Tail};
-use super::{Event, Origin, Settings};
+use super::{Event, Origin, Settings, account};
 
 /// A turn takes microseconds, so a writer that keeps the lock this long is stopped or stuck.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -60,6 +60,8 @@ pub struct Log {
     key: Option<SigningKey>,
     writer: Writer,
     live: Mutex<Live>,
+    /// A second log that gets every record too.
+    copy: Option<Box<Log>>,
 }
 
 /// The account and the process that are writing.
@@ -112,7 +114,17 @@ impl Log {
             key,
             writer,
             live: Mutex::new(live),
+            copy: None,
         })
+    }
+
+    /// Has every record written to `other` too, in a chain of its own.
+    #[must_use]
+    pub fn copied_to(mut self, other: Self) -> Self {
+        if other.live.lock().identity != self.live.get_mut().identity {
+            self.copy = Some(Box::new(other));
+        }
+        self
     }
 
     /// Adds one record to the chain.
@@ -124,6 +136,9 @@ impl Log {
     ) -> Result<(), AuditError> {
         self.write(origin, event)
             .map_err(|cause| self.failed(cause))?;
+        if let Some(copy) = &self.copy {
+            copy.append(origin, event, durability)?;
+        }
         match durability {
             Durability::Written => Ok(()),
             Durability::Synced => self.sync(),
@@ -327,26 +342,12 @@ impl Drop for Turn {
 impl Writer {
     fn current() -> Self {
         let uid = Uid::effective();
-        let user = local_name(uid)
-            .or_else(|| Some(User::from_uid(uid).ok()??.name))
-            .unwrap_or_else(|| uid.to_string());
         Self {
-            user,
+            user: account::name(),
             uid: uid.as_raw(),
             pid: std::process::id(),
         }
     }
-}
-
-/// Starting the C library's name service costs more than recording a call, and most accounts are
-/// local.
-fn local_name(uid: Uid) -> Option<String> {
-    let accounts = fs::read_to_string("/etc/passwd").ok()?;
-    accounts.lines().find_map(|account| {
-        let mut fields = account.split(':');
-        let name = fields.next()?;
-        (fields.nth(1)?.parse() == Ok(uid.as_raw())).then(|| name.to_owned())
-    })
 }
 
 /// At a fixed width, so that times sort as text.

@@ -22,7 +22,7 @@ pub enum CallKey {
 }
 
 impl CallKey {
-    /// The key of the call that `record` is about; `None` for the mark of a torn line.
+    /// The key of the call that `record` is about; `None` if it is about none.
     pub fn of(record: &Record) -> Option<Self> {
         let call = match record.event.as_ref()? {
             Event::Decision(decided) => match Self::answer(&record.origin, decided) {
@@ -30,6 +30,7 @@ impl CallKey {
                 _ => decided.call,
             },
             Event::Outcome(ended) => ended.call,
+            Event::Policy(_) => return None,
         };
         Some(Self::Run(record.pid, record.origin.session.clone(), call))
     }
@@ -44,7 +45,7 @@ impl CallKey {
 /// Whether this is the hook's answer to a guarded agent: it allows the call and names no sandbox.
 /// A person's approval of a host during a run looks the same, but for who decided.
 fn leaves_the_run_to_another(decided: &Decided) -> bool {
-    decided.allowed && decided.sandbox.is_none() && decided.by != Decider::Person
+    decided.allowed && decided.sandbox.is_none() && !decided.by.is_approver()
 }
 
 /// A value for each call in progress, with the number of the record that began it.

@@ -9,7 +9,7 @@ use toolgate_policy::tools::ToolSpec;
 use toolgate_policy::{Decision, Permissions};
 use toolgate_sandboxes::Use;
 
-use crate::audit::{Decided, Decider, Ended, Kind, Status};
+use crate::audit::{Amended, Amendment, Decided, Decider, Ended, Kind, Respondent, Status};
 
 /// A call's command, path or URL; for other tools, its whole input.
 pub fn subject<'a>(tool: &str, input: &'a Value) -> Cow<'a, str> {
@@ -27,7 +27,7 @@ pub fn result(decided: &Decided) -> &'static str {
         (true, Kind::Unsandboxed, ..) => "ESCAPE",
         (true, _, Decider::Client, _) if decided.sandbox.is_none() => "deferred",
         (true, _, Decider::Rule, Decision::Try) => "trial",
-        (true, _, Decider::Person | Decider::Client, _) => "approved",
+        (true, _, Decider::Person | Decider::Program | Decider::Client, _) => "approved",
         (true, ..) => "allowed",
     }
 }
@@ -41,7 +41,10 @@ pub fn decided_by(decided: &Decided, workspace: &Path) -> impl fmt::Display {
             .map_or("the default", |rule| near(rule, workspace));
         match decided.by {
             Decider::Rule => write!(f, "by {rule}"),
-            Decider::Person => write!(f, "by a person, asked by {rule}"),
+            Decider::Person | Decider::Program => match &decided.approver {
+                Some(approver) => write!(f, "by {}, asked by {rule}", respondent(approver)),
+                None => write!(f, "by a person, asked by {rule}"),
+            },
             Decider::Hook => f.write_str("by a hook"),
             Decider::Client if decided.sandbox.is_some() => {
                 f.write_str("in the agent's own prompt")
@@ -55,6 +58,37 @@ pub fn decided_by(decided: &Decided, workspace: &Path) -> impl fmt::Display {
             _ => Ok(()),
         }
     })
+}
+
+/// Who answered, on which channel, and why.
+pub fn respondent(who: &Respondent) -> String {
+    let Respondent {
+        name,
+        channel,
+        reason,
+    } = who;
+    let reason = reason
+        .as_ref()
+        .map(|it| format!(": {it}"))
+        .unwrap_or_default();
+    match who.decider() {
+        Decider::Program => format!("a program for {name} ({channel}{reason})"),
+        _ => format!("{name} ({channel}{reason})"),
+    }
+}
+
+/// A change to the rules: one word, and what it was done to.
+pub fn amendment(amended: &Amended) -> (&'static str, String) {
+    let files = amended.files.join(", ");
+    let saved = amended.saved.as_deref().unwrap_or_default();
+    match amended.action {
+        Amendment::Trust => ("trusted", files),
+        Amendment::Revoke => ("revoked", format!("the trust in {files}")),
+        Amendment::Always => (
+            "always",
+            format!("{}, in {files}", saved.replace('\n', "; ")),
+        ),
+    }
 }
 
 /// What a grant request asked for, as verbs and their objects.

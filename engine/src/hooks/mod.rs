@@ -99,13 +99,15 @@ impl Hooks {
     pub async fn stop(&self, already_blocked: bool, last_message: &str) -> Result<Stop, HookError> {
         let fields =
             json!({"stop_hook_active": already_blocked, "last_assistant_message": last_message});
-        let mut reasons = Vec::new();
+        let (mut reasons, mut is_held) = (Vec::new(), false);
         for (hook, reply) in self.fire(Event::Stop, &[], fields).await {
             let reply = reply?;
-            if reply.halts() {
+            // Managed hooks come first, and no other overrules them.
+            if reply.halts() && (hook.is_managed || !is_held) {
                 return Ok(Stop::Allow);
             }
             if reply.decision() == Some(Decision::Deny) {
+                is_held |= hook.is_managed;
                 reasons.push(says(hook, "is not satisfied yet", &reply));
             }
         }

@@ -16,6 +16,16 @@ const MAX_OUTPUT_BYTES: u64 = 16 << 20;
 /// How much of a hook's own words an error quotes.
 const QUOTED_CHARS: usize = 2000;
 
+/// All that a managed hook gets of toolgate's environment, and what it gets instead.
+const KEPT_FOR_MANAGED: [&str; 5] = ["HOME", "USER", "LOGNAME", "LANG", "TZ"];
+const SET_FOR_MANAGED: [(&str, &str); 2] = [
+    (
+        "PATH",
+        "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    ),
+    ("PYTHONNOUSERSITE", "1"),
+];
+
 impl Hooks {
     /// Gives `input` to `hook`, and waits until it and all its descendants have ended.
     pub(super) async fn call(&self, hook: &Hook, input: &str) -> Result<Reply, HookError> {
@@ -46,10 +56,16 @@ impl Hooks {
     fn program(&self, hook: &Hook) -> io::Result<Program> {
         let places = self.setup.project_places();
         let workspaces = [places.workspace.as_path(), self.setup.workspace()];
-        let folders = program::search_path(&self.setup.env, &workspaces);
+        let mut env = self.setup.env.clone();
+        // Through `PATH`, `BASH_ENV` and their like, the user would choose what a managed hook runs.
+        if hook.is_managed {
+            env.retain(|(name, _)| KEPT_FOR_MANAGED.iter().any(|kept| name == kept));
+            env.extend(SET_FOR_MANAGED.map(|(name, value)| (name.into(), value.into())));
+        }
+        let folders = program::search_path(&env, &workspaces);
         let (path, argv) = match &hook.args {
             None => (
-                program::find_bash(&self.setup.env)?,
+                program::find_bash(&env)?,
                 program::bash_arguments(&hook.command),
             ),
             Some(args) => {
@@ -60,7 +76,6 @@ impl Hooks {
         };
 
         // The last value of a variable is the one that the hook gets.
-        let mut env = self.setup.env.clone();
         for name in PROJECT_VARIABLES.into_iter().chain(["PWD"]) {
             env.push((name.into(), places.workspace.clone().into()));
         }

@@ -1,5 +1,6 @@
 //! The hooks on either side of a call.
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 use toolgate_policy::Decision;
 use toolgate_policy::tools::ToolSpec;
@@ -14,10 +15,29 @@ use crate::session::Session;
 pub(crate) struct Advice {
     /// The strictest answer given, and its reason. A hook that failed has answered `deny`.
     pub(crate) answer: Option<(Decision, String)>,
+    /// Whether a managed hook gave that answer.
+    pub(crate) is_managed: bool,
     /// Input to use instead.
     pub(crate) input: Option<Value>,
     /// What they want the model to be told along with the result.
     pub(crate) notes: Vec<String>,
+}
+
+impl Advice {
+    /// This advice, followed by the managed hooks'.
+    fn then(mut self, managed: Self) -> Self {
+        let strictness = |advice: &Self| advice.answer.as_ref().map(|(decision, _)| *decision);
+        if managed.input.is_some() {
+            self.answer
+                .take_if(|(decision, _)| *decision == Decision::Allow);
+            self.input.clone_from(&managed.input);
+        }
+        if managed.answer.is_some() && strictness(&managed) >= strictness(&self) {
+            (self.answer, self.is_managed) = (managed.answer, true);
+        }
+        self.notes.extend(managed.notes);
+        self
+    }
 }
 
 /// Runs the `PreToolUse` hooks that match a call.
@@ -26,10 +46,21 @@ pub(crate) async fn before(session: &Session, request: &ToolUse) -> Advice {
         return Advice::default();
     };
     let hooks = session.hooks();
-    let answers = hooks
-        .fire(Event::PreToolUse, &names, describe(session, request))
-        .await;
-    combine(answers).unwrap_or_else(|error| Advice {
+    let fire = async |is_managed: bool, request: &ToolUse| {
+        let input = &hooks.input(Event::PreToolUse, describe(session, request));
+        let chosen = hooks.setup.config.hooks.iter();
+        let chosen = chosen
+            .filter(|it| it.is_managed == is_managed && it.applies(Event::PreToolUse, &names));
+        combine(join_all(chosen.map(async |hook| (hook, hooks.call(hook, input).await))).await)
+    };
+    // Managed hooks go last, so that they judge the input as the others have left it.
+    let both = async {
+        let own = fire(false, request).await?;
+        let mut request = request.clone();
+        request.input = own.input.clone().unwrap_or(request.input);
+        Ok(own.then(fire(true, &request).await?))
+    };
+    both.await.unwrap_or_else(|error: HookError| Advice {
         answer: Some((Decision::Deny, error.to_string())),
         ..Advice::default()
     })
@@ -65,6 +96,7 @@ fn combine(answers: Vec<(&Hook, Result<Reply, HookError>)>) -> Result<Advice, Ho
     let notes = replies.iter().filter_map(|(_, reply)| reply.note());
     Ok(Advice {
         answer,
+        is_managed: false,
         notes: notes.collect(),
         input: input.cloned().map(Value::Object),
     })

@@ -64,7 +64,10 @@ impl Server {
         settings: &ServerSettings,
     ) -> Result<Self, String> {
         let policy = session.judge().policy;
-        let named = policy.sandbox(&settings.sandbox);
+        let named = match settings.is_managed {
+            true => policy.managed_sandbox(&settings.sandbox),
+            false => policy.sandbox(&settings.sandbox),
+        };
         let named =
             named.ok_or_else(|| format!("the policy has no sandbox `{}`", settings.sandbox))?;
         let mut grant = Arc::unwrap_or_clone(if policy.is_read_only() {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use toolgate_policy::{Access, Decision, Permissions};
+use toolgate_sandboxes::Reader;
 use toolgate_sandboxes::net::Ask;
-use toolgate_sandboxes::{Op, Reader, Refusal};
 
 use super::deny::Step;
 use super::record;
@@ -40,41 +40,6 @@ pub struct PreviewContext<'a> {
 
 type Preview = Result<Option<String>, ToolError>;
 
-/// A trial needed more than `readonly`, so the call is now one to ask about.
-pub(super) fn escalate_trial(state: &mut CallState, refused: Vec<Refusal>) -> Step<()> {
-    let mut wanted = Permissions::default();
-    let mut needs = Vec::new();
-    for refusal in &refused {
-        match refusal.op {
-            Op::Write => wanted.write.push(refusal.target.clone()),
-            Op::Connect => wanted.net.push(refusal.target.clone()),
-            Op::Signal | Op::Sign => {}
-            Op::Read | Op::Exec => continue,
-        }
-        let to = if refusal.op == Op::Connect { " to" } else { "" };
-        needs.push(format!("{}{to} {}", refusal.op, refusal.target));
-    }
-    let mut reason = format!(
-        "{} Tried in `readonly`, it was stopped, having changed nothing, when it went to {}.",
-        sentence(&state.reason),
-        needs.first().map_or("do more than read", String::as_str),
-    );
-    let grant = &state.ruling.verdict.grant;
-    let sandbox = state.judge.sandboxes.reader(Arc::clone(grant));
-    let is_beyond = |path: &String| sandbox.judge(path.as_ref(), Access::Write).is_err();
-    if wanted.write.first().is_some_and(is_beyond) {
-        reason += &format!(" The sandbox `{}` would refuse that too.", grant.name);
-    }
-    state.settle(Decision::Ask, Decider::Rule, reason);
-    state.ruling.wanted = Some(wanted);
-    state.refused = refused;
-    if state.judge.policy.is_read_only() {
-        let reason = format!("{} This session only reads.", state.reason);
-        return Err(state.deny(Decider::Rule, reason));
-    }
-    Ok(())
-}
-
 /// Asks about a call. When this returns, the call is allowed.
 pub(super) async fn ask(
     state: &mut CallState,
@@ -87,26 +52,12 @@ pub(super) async fn ask(
         );
         return Err(state.deny(Decider::Engine, reason));
     }
-    let file = state.call.session.setup().file_for_saved_rules();
     let request = ApprovalRequest {
         preview: preview(state, describe)?,
-        suggestion: file.as_ref().and_then(|_| suggestion(state)),
+        suggestion: suggestion(state, false),
         ..request_for(state)
     };
-    let mut reason = sentence(&state.reason);
-    if put(state, &request).await? == Approval::Always
-        && let (Some(rule), Some(file)) = (&request.suggestion, &file)
-    {
-        reason += &match state.call.session.save_rule(rule, file) {
-            Ok(()) => format!(" Saved in {}: {rule}", file.display()),
-            Err(error) => {
-                let reason = format!("The rule could not be saved, so nothing ran: {error}");
-                return Err(state.fail(reason));
-            }
-        };
-    }
-    state.settle(Decision::Allow, Decider::Person, reason);
-    Ok(())
+    put(state, &request).await
 }
 
 /// What the approver is shown of the call's effect. A call that is bound to fail is rejected without
@@ -158,17 +109,23 @@ async fn ask_for_more(running: Arc<CallState>, wanted: Permissions) -> Step<()> 
     let mut state = (*running).clone();
     state.judge.request(&mut ruling, wanted, &state.call.cwd);
     state.set_ruling(ruling);
-    if state.decision != Decision::Ask {
-        return Err(state.deny(Decider::Rule, state.reason.clone()));
+    match state.decision {
+        Decision::Allow => {}
+        Decision::Ask => {
+            let request = ApprovalRequest {
+                suggestion: suggestion(&state, true),
+                ..request_for(&state)
+            };
+            put(&mut state, &request).await?;
+        }
+        _ => return Err(state.deny(Decider::Rule, state.reason.clone())),
     }
-    put(&state, &request_for(&state)).await?;
-    state.settle(Decision::Allow, Decider::Person, state.reason.clone());
     record::decision(&state, Durability::Synced).map_err(|error| state.fail(error.to_string()))
 }
 
-/// Puts a request to the approver, and returns a yes.
-async fn put(state: &CallState, request: &ApprovalRequest) -> Step<Approval> {
-    let Some(approver) = &state.call.approver else {
+/// Puts a request to the approver. When this returns, the answer was yes, and any rule is saved.
+async fn put(state: &mut CallState, request: &ApprovalRequest) -> Step<()> {
+    let Some(approver) = state.call.approver.clone() else {
         return Err(state.deny(Decider::Engine, "Nobody can be asked.".to_owned()));
     };
     let session = Arc::clone(&state.call.session);
@@ -177,14 +134,39 @@ async fn put(state: &CallState, request: &ApprovalRequest) -> Step<Approval> {
     let tasks = &state.call.session.tasks;
     tasks.spawn(async move { session.notify_user("permission_prompt", &message).await });
 
-    let answer = state.call.wait_for(approver.approve(request));
-    let (by, outcome) = match state.unless_cancelled(answer).await? {
-        Ok(Approval::No(None)) => (Decider::Person, "The user said no.".to_owned()),
-        Ok(Approval::No(Some(words))) => (Decider::Person, format!("The user said no: {words}")),
-        Ok(yes) => return Ok(yes),
-        Err(error) => (Decider::Engine, format!("No approval came: {error}")),
-    };
-    Err(state.deny(by, format!("{} {outcome}", sentence(&state.reason))))
+    let mut reason = sentence(&state.reason);
+    let answer = state.call.wait_for(approver.respond(request));
+    let (approval, mut who) = (state.unless_cancelled(answer).await?).map_err(|error| {
+        state.deny(
+            Decider::Engine,
+            format!("{reason} No approval came: {error}"),
+        )
+    })?;
+    if let Approval::No(words) = &approval {
+        who.reason.clone_from(words);
+    }
+    state.approver = Some(who.clone());
+    match (&approval, &request.suggestion) {
+        (Approval::No(words), _) => {
+            let words = words.as_ref().map_or(".".into(), |it| format!(": {it}"));
+            return Err(state.deny(who.decider(), format!("{reason} The user said no{words}")));
+        }
+        (Approval::Always | Approval::Share, Some(rule)) => {
+            let saved = state
+                .call
+                .session
+                .save_rule(rule, approval == Approval::Share, &who);
+            let file = saved.map_err(|error| {
+                state.fail(format!(
+                    "The rule could not be saved, so nothing ran: {error}"
+                ))
+            })?;
+            reason += &format!(" Saved in {}: {rule}", file.display());
+        }
+        _ => {}
+    }
+    state.settle(Decision::Allow, who.decider(), reason);
+    Ok(())
 }
 
 fn request_for(state: &CallState) -> ApprovalRequest {
@@ -202,11 +184,18 @@ fn request_for(state: &CallState) -> ApprovalRequest {
     }
 }
 
-/// The rule that "always" would save. There is none for a grant or an escape, which cover one call,
-/// nor when a hook asks, since it would ask again whatever the rules say.
-pub(super) fn suggestion(state: &CallState) -> Option<String> {
-    let (subject, name) = (&state.ruling.subject, &state.request.name);
-    let call = subject.as_call(name, &state.call.cwd);
-    let savable = state.ruling.kind == Kind::Call && state.by == Decider::Rule;
-    savable.then(|| state.judge.policy.suggest(&call)).flatten()
+/// What "always" would save. There is nothing for an escape, nor when a hook asks, since it would
+/// ask again whatever the rules say.
+pub(super) fn suggestion(state: &CallState, is_running: bool) -> Option<String> {
+    let (ruling, policy, cwd) = (&state.ruling, &state.judge.policy, &state.call.cwd);
+    let call = ruling.subject.as_call(&state.request.name, cwd);
+    match (ruling.kind, &ruling.wanted) {
+        _ if state.by != Decider::Rule || !state.call.session.setup().can_save_rules() => None,
+        (Kind::Call, _) => policy.suggest(&call),
+        (Kind::Grant, Some(wanted)) => {
+            let call = Some(&call).filter(|_| !is_running);
+            policy.suggest_grant(call, &ruling.verdict.grant, wanted, cwd)
+        }
+        _ => None,
+    }
 }

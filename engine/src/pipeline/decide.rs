@@ -37,7 +37,9 @@ pub(super) async fn decide<T>(
     }
     state.notes = advice.notes;
     // A request for a wider sandbox, or for none, is for the approver alone to answer.
-    let hook_may_allow = state.decision != Decision::Allow && state.ruling.kind == Kind::Call;
+    let hook_may_allow = state.decision != Decision::Allow
+        && state.ruling.kind == Kind::Call
+        && (advice.is_managed || !state.ruling.is_managed);
     match advice.answer {
         Some((Decision::Deny, reason)) => return Err(state.deny(Decider::Hook, reason)),
         Some((Decision::Ask, reason)) if state.decision < Decision::Ask => {

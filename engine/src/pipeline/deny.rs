@@ -30,6 +30,12 @@ impl CallState {
             sentence(&reason),
             advice_on_denial(self, by)
         );
+        self.note_denial(reason.clone());
+        self.end(by, reason, &text)
+    }
+
+    /// Counts the call among the session's denials, as `--fail-on-deny` lists them.
+    pub(super) fn note_denial(&self, reason: String) {
         self.call.session.note_denial(Denial {
             request: ToolUse::new(
                 &self.request.id,
@@ -37,9 +43,8 @@ impl CallState {
                 record::loggable_input(self),
             ),
             rule: self.rule(),
-            reason: reason.clone(),
+            reason,
         });
-        self.end(by, reason, &text)
     }
 
     /// Ends a call that cannot be run as it is.
@@ -70,7 +75,7 @@ impl CallState {
 /// What follows the reason in a denial.
 fn advice_on_denial(state: &CallState, by: Decider) -> &'static str {
     let for_a_model = state.call.streams.is_none();
-    if for_a_model && by != Decider::Person && state.ruling.kind == Kind::Unsandboxed {
+    if for_a_model && !by.is_approver() && state.ruling.kind == Kind::Unsandboxed {
         " Run it in the sandbox, and ask for what it lacks with `permissions`."
     } else if by == Decider::Engine
         && state.decision == Decision::Ask

@@ -9,6 +9,7 @@ mod call;
 mod clearance;
 mod decide;
 mod deny;
+mod fit;
 mod permit;
 mod record;
 mod result;
@@ -92,9 +93,10 @@ async fn process(
         if status != Status::NeedsMore {
             return Ok(deliver(&state, result).await);
         }
-        approve::escalate_trial(&mut state, result.meta.refused)?;
+        fit::escalate_trial(&mut state, result.meta.refused)?;
     }
     if state.decision == Decision::Ask {
+        fit::redirections(&mut state)?;
         approve::ask(&mut state, |context| tool.preview(context)).await?;
     }
     let (_, result) = run(&state, &*tool).await?;
@@ -151,6 +153,9 @@ async fn run(state: &CallState, tool: &dyn Invocation) -> Step<(Status, ToolResu
 
 /// Adds what the hooks have to say to a result.
 async fn deliver(state: &CallState, mut result: ToolResult) -> ToolResult {
+    if let Some(refusal) = result.meta.refused.first() {
+        state.note_denial(format!("the sandbox refused: {refusal}"));
+    }
     for note in &state.notes {
         hooks::append(&mut result.content, note);
     }

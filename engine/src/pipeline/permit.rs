@@ -43,7 +43,7 @@ impl Permit {
         }
         let failed = |cause: &dyn Display| state.fail(format!("Nothing ran: {cause}"));
         let grant = match state.decision {
-            Decision::Try => state.judge.policy.readonly(),
+            Decision::Try => state.judge.policy.trial(),
             _ => Arc::clone(&state.ruling.verdict.grant),
         };
         let about = state.about.as_deref();

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde_json::Value;
 use toolgate_policy::Decision;
-use toolgate_policy::grant::name_matches;
 use toolgate_policy::tools::holds_content;
 use toolgate_sandboxes::Report;
 
@@ -27,6 +26,8 @@ pub(super) fn start(
 ) -> Result<(), AuditError> {
     let record = Decided {
         sandbox: Some(sandbox.to_owned()),
+        // Only commands, servers and plugins have an environment, and they all have a tier.
+        variables: tier.as_ref().map(|_| variables(state)).unwrap_or_default(),
         tier,
         ..decided(state)
     };
@@ -71,6 +72,8 @@ fn decided(state: &CallState) -> Decided {
         verdict: state.ruling.verdict.decision,
         allowed: state.decision <= Decision::Try,
         by: state.by,
+        approver: state.approver.clone().filter(|_| state.by.is_approver()),
+        variables: Vec::new(),
         rule: state.rule(),
         reason: state.reason.clone(),
         policy: state.judge.policy.digest().to_owned(),
@@ -80,22 +83,18 @@ fn decided(state: &CallState) -> Decided {
     }
 }
 
+/// The variables that are set, and that the call's sandbox passes on by an `env` grant.
+fn variables(state: &CallState) -> Vec<String> {
+    let (setup, grant) = (state.call.session.setup(), &state.ruling.verdict.grant);
+    let names = setup.env.iter().filter_map(|(name, _)| name.to_str());
+    let granted =
+        names.filter(|name| state.decision != Decision::Try && grant.passes_variable(name));
+    granted.map(String::from).collect()
+}
+
 fn append(state: &CallState, mut event: Event, durability: Durability) -> Result<(), AuditError> {
-    // Conceal the variables that any sandbox is granted, not just this call's: a model can copy a
-    // value from one call's output into another's input.
-    let (session, granted) = (&state.call.session, state.judge.policy.granted_variables());
-    if !granted.is_empty() {
-        let setup = session.setup();
-        let variables = setup
-            .env
-            .iter()
-            .map(|(name, value)| (name.to_string_lossy(), value.to_string_lossy()));
-        event.conceal(
-            &variables
-                .filter(|(name, _)| granted.iter().any(|pattern| name_matches(pattern, name)))
-                .collect::<Vec<_>>(),
-        );
-    }
+    let session = &state.call.session;
+    session.setup().conceal(&mut event, &state.judge.policy);
     session
         .shared
         .log

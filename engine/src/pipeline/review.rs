@@ -97,7 +97,7 @@ impl Review {
 
     /// The rule that would allow calls like this one.
     pub fn suggestion(&self) -> Option<String> {
-        approve::suggestion(&self.state)
+        approve::suggestion(&self.state, false)
     }
 
     /// Denies the call after all, and records that.
@@ -147,7 +147,7 @@ fn rule_for_client(call: ClientCall, state: &mut CallState) -> Result<Vec<PathBu
         rulings.push(without_sandbox(judge, ruling));
     }
     // Among equals a grant request ranks first, since no hook may answer that.
-    let strictness = |ruling: &Ruling| (ruling.verdict.decision, ruling.kind != Kind::Call);
+    let strictness = |it: &Ruling| (it.verdict.decision, it.kind != Kind::Call, it.is_managed);
     let strictest = rulings.into_iter().max_by_key(strictness);
     state.set_ruling(
         strictest.ok_or_else(|| InputError::Rejected("it names nothing to act on".into()))?,

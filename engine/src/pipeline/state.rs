@@ -7,7 +7,7 @@ use toolgate_policy::Decision;
 use toolgate_sandboxes::Refusal;
 
 use super::call::Call;
-use crate::audit::Decider;
+use crate::audit::{Decider, Respondent};
 use crate::judge::{Judge, Ruling};
 use crate::message::ToolUse;
 use crate::subject::Subject;
@@ -32,6 +32,8 @@ pub(super) struct CallState {
     pub(super) decision: Decision,
     /// Who put it there.
     pub(super) by: Decider,
+    /// Who answered, if that was the approver.
+    pub(super) approver: Option<Respondent>,
     /// Why.
     pub(super) reason: String,
     /// What the sandbox refused on the way: to a trial, or to a path as it was judged.
@@ -54,6 +56,7 @@ impl CallState {
             judge,
             decision: Decision::Deny,
             by: Decider::Engine,
+            approver: None,
             reason: String::new(),
             refused: Vec::new(),
             notes: Vec::new(),

@@ -9,11 +9,12 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::message::{Outgoing, Sink};
+use crate::audit::Respondent;
 use crate::{Answers, Approval, ApprovalRequest, Approver, Awaited, Question};
 
 /// What the program answered.
 pub(super) enum Reply {
-    Approval(Approval),
+    Approval(Approval, Respondent),
     Answers(Answers),
 }
 
@@ -66,12 +67,16 @@ impl<S: Sink> PeerApprover<S> {
 
 impl<S: Sink> Approver for PeerApprover<S> {
     fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval> {
+        self.respond(request).map(|reply| Ok(reply?.0)).boxed()
+    }
+
+    fn respond<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, (Approval, Respondent)> {
         async {
             match self
                 .ask(&request.id, Outgoing::ApprovalRequest(request))
                 .await?
             {
-                Reply::Approval(approval) => Ok(approval),
+                Reply::Approval(approval, who) => Ok((approval, who)),
                 Reply::Answers(_) => Err(io::Error::other("the reply was not an `approval`")),
             }
         }
@@ -82,7 +87,7 @@ impl<S: Sink> Approver for PeerApprover<S> {
         async move {
             match self.ask(id, Outgoing::Question(id, questions)).await? {
                 Reply::Answers(answers) => Ok(answers),
-                Reply::Approval(_) => Err(io::Error::other("the reply was not an `answer`")),
+                Reply::Approval(..) => Err(io::Error::other("the reply was not an `answer`")),
             }
         }
         .boxed()

@@ -25,7 +25,12 @@ pub enum Incoming {
         /// Whether a yes also saves the suggested rule.
         #[serde(default)]
         always: bool,
-        /// What the model is told of a no.
+        /// Whether that rule goes in the workspace's policy, and not in the user's own.
+        #[serde(default)]
+        share: bool,
+        /// Who answered, for the log.
+        by: Option<String>,
+        /// Why, for the log. The model is told the reason for a no.
         reason: Option<String>,
     },
     /// The reply to a `question`.

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::approver::{PeerApprover, Reply};
 use super::lines::{Line, read_lines};
 use super::message::{Incoming, Outgoing, Sink};
+use crate::audit::Respondent;
 use crate::{Approval, CallOptions, Engine, ToolUse};
 
 /// With this many calls unanswered, input waits.
@@ -125,14 +126,20 @@ impl<'a, S: Sink> Session<'a, S> {
                 id,
                 allow,
                 always,
+                share,
+                by,
                 reason,
             } => {
                 let approval = match (allow, always) {
+                    (true, true) if share => Approval::Share,
                     (true, true) => Approval::Always,
                     (true, false) => Approval::Once,
-                    (false, _) => Approval::No(reason),
+                    (false, _) => Approval::No(reason.clone()),
                 };
-                (id, Reply::Approval(approval))
+                let mut who = Respondent::on("stdio");
+                who.name = by.filter(|name| !name.is_empty()).unwrap_or(who.name);
+                who.reason = reason;
+                (id, Reply::Approval(approval, who))
             }
         };
         let approver = self

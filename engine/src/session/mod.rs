@@ -15,7 +15,7 @@ use toolgate_sandboxes::process::Launcher;
 pub(crate) use self::queue::{Queue, Turn};
 pub(crate) use self::versions::{FileVersions, MAX_WHOLE_BYTES, Version};
 use crate::approval::Approver;
-use crate::audit::{Log, Origin};
+use crate::audit::{Amended, Amendment, Log, Origin, Respondent};
 use crate::capture::OverflowFiles;
 use crate::jobs::Jobs;
 use crate::judge::Judge;
@@ -63,7 +63,7 @@ pub(crate) struct Rules {
     pub(crate) judge: Judge,
 }
 
-/// A well-formed call that was not permitted.
+/// A well-formed call that was not permitted, or that its sandbox refused something.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Denial {
@@ -103,17 +103,37 @@ impl Session {
 
     pub(crate) fn note_denial(&self, denial: Denial) {
         let mut denials = self.shared.denials.lock();
-        if denials.len() < MAX_DENIALS {
+        // A host that the approver refused comes back as the sandbox's refusal.
+        let is_repeat = denials
+            .last()
+            .is_some_and(|last| last.request == denial.request);
+        if denials.len() < MAX_DENIALS && !is_repeat {
             denials.push(denial);
         }
     }
 
-    /// Saves a rule for good, and puts it in force.
-    pub(crate) fn save_rule(&self, rule: &str, file: &Path) -> Result<(), SetupError> {
+    /// Records a rule, saves it for good, and puts it in force. Returns the file that has it.
+    pub(crate) fn save_rule(
+        &self,
+        rule: &str,
+        share: bool,
+        approver: &Respondent,
+    ) -> Result<PathBuf, SetupError> {
         let mut rules = self.shared.rules.write();
-        let setup = rules.setup.save_rule(rule, file)?;
-        rules.judge.policy = setup.policy()?;
+        let addition = rules.setup.add_rule(rule, share)?;
+        let (setup, file) = (addition.setup.clone(), addition.path.clone());
+        let policy = setup.policy()?;
+        let amended = Amended {
+            action: Amendment::Always,
+            files: vec![file.display().to_string()],
+            saved: Some(rule.to_owned()),
+            policy: None,
+            approver: approver.clone(),
+        };
+        setup.record(&self.shared.log, &self.origin, amended, Some(&policy))?;
+        addition.save()?;
+        rules.judge.policy = policy;
         rules.setup = Arc::new(setup);
-        Ok(())
+        Ok(file)
     }
 }

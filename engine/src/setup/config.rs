@@ -57,6 +57,32 @@ impl Config {
         }
     }
 
+    /// These settings, marked as the administrator's.
+    pub(super) fn into_managed(mut self) -> Self {
+        self.hooks
+            .iter_mut()
+            .for_each(|hook| hook.is_managed = true);
+        self.mcp_servers
+            .values_mut()
+            .for_each(|server| server.is_managed = true);
+        self
+    }
+
+    /// What these settings start or redirect, a line each.
+    pub(super) fn effects(&self) -> Vec<String> {
+        let hooks = self
+            .hooks
+            .iter()
+            .map(|it| format!("runs a hook, with no sandbox: {it}"));
+        let servers = self.mcp_servers.iter().map(|(name, it)| {
+            let (sandbox, command, args) = (&it.sandbox, &it.command, it.args.join(" "));
+            format!("starts the MCP server {name} in `{sandbox}`: {command} {args}")
+        });
+        let log = self.audit.path.iter();
+        let log = log.map(|path| format!("writes the log to {}", path.display()));
+        hooks.chain(servers).chain(log).collect()
+    }
+
     /// The files that toolgate would run, unasked, because these settings name them.
     pub(super) fn programs(&self, places: &Places) -> Vec<PathBuf> {
         let hooks = self.hooks.iter().flat_map(|hook| hook.code(places));

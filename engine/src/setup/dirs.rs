@@ -3,12 +3,15 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use toolgate_policy::Places;
 use toolgate_policy::grant::resolve;
 
 use super::SetupError;
 
 /// The folder in a workspace that holds its policy and configuration.
 pub const PROJECT_FOLDER: &str = ".toolgate";
+
+pub(super) const MANAGED: &str = "/etc/toolgate";
 
 /// toolgate's own folders. None need exist.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,7 +43,7 @@ impl Dirs {
             base.join("toolgate")
         };
         Self {
-            managed: "/etc/toolgate".into(),
+            managed: MANAGED.into(),
             config: under("XDG_CONFIG_HOME", ".config"),
             project: project.join(PROJECT_FOLDER),
             data: under("XDG_DATA_HOME", ".local/share"),
@@ -61,6 +64,15 @@ pub(super) fn home(env: &[(OsString, OsString)]) -> Result<PathBuf, SetupError> 
     let home = absolute_variable(env, "HOME").or_else(std::env::home_dir);
     let home = home.filter(|home| home.is_absolute());
     home.map(|home| resolve(&home)).ok_or(SetupError::NoHome)
+}
+
+/// This process's workspace and home. No policy or setting is read.
+pub fn places_here() -> Result<Places, SetupError> {
+    let here = std::env::current_dir().map_err(SetupError::at("the current directory".as_ref()))?;
+    Ok(Places {
+        workspace: find_workspace(&here).to_owned(),
+        home: home(&std::env::vars_os().collect::<Vec<_>>())?,
+    })
 }
 
 /// The nearest folder upward with `.toolgate`, else the git root, else `start`.

@@ -48,6 +48,9 @@ pub struct Hook {
     pub timeout: Duration,
     #[serde(default)]
     matcher: Matcher,
+    /// Whether it is the administrator's.
+    #[serde(skip)]
+    pub(crate) is_managed: bool,
 }
 
 fn a_minute() -> Duration {

@@ -1,15 +1,16 @@
-//! Reads the policy and the configuration from their three folders, and keeps the workspace's trusted.
+//! Reads the policy and the configuration from their three folders.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use toolgate_policy::grant::resolve;
-use toolgate_policy::{Layer, Source};
+use toolgate_policy::{Layer, Places, Source};
 
 use super::config::CONFIG_FILE;
-use super::trust::{Trust, config_pins, policy_pins};
+use super::dirs::{PROJECT_FOLDER, find_workspace};
+use super::pins::{Trust, config_pins, policy_pins};
 use super::{Config, Setup, SetupError, read_optional};
+use crate::audit::{account, digest};
+use crate::text::head;
 
 /// The name of the policy file in each of the three folders.
 pub const POLICY_FILE: &str = "policy";
@@ -17,17 +18,46 @@ pub const POLICY_FILE: &str = "policy";
 impl Setup {
     /// Fills in `sources.layers`, from the farthest to the nearest.
     pub(super) fn load_policies(&mut self) -> Result<(), SetupError> {
-        let managed = policy_in(&self.dirs.managed, Layer::Managed)?;
+        let mut managed = policy_in(&self.dirs.managed, Layer::Managed)?;
+        if let Some(source) = &mut managed {
+            source.usual_places = Some(self.usual_places()).filter(|it| *it != self.sources.places);
+        }
         self.sources.layers = if let Some(path) = &self.options.policy {
             let chosen = Source::read(path, Layer::Trusted)?;
             managed.into_iter().chain([chosen]).collect()
         } else {
             let user = policy_in(&self.dirs.config, Layer::Trusted)?;
             let project = self.project_policy()?;
-            let layers = [Some(Source::embedded()), managed, user, project];
+            let saved = policy_at(&self.personal_policy(), Layer::Trusted)?;
+            let layers = [Some(Source::embedded()), managed, user, project, saved];
             layers.into_iter().flatten().collect()
         };
         Ok(())
+    }
+
+    /// What `./` and `~/` would stand for without a wider `--workspace` or another `HOME`.
+    fn usual_places(&self) -> Places {
+        let Places { workspace, home } = &self.sources.places;
+        let found = Some(find_workspace(&self.cwd)).filter(|found| found.starts_with(workspace));
+        let is_project = |found: &&Path| {
+            [PROJECT_FOLDER, ".git"]
+                .iter()
+                .any(|it| found.join(it).exists())
+        };
+        Places {
+            workspace: found.filter(is_project).unwrap_or(workspace).to_owned(),
+            home: account::home().map_or_else(|| home.clone(), |home| resolve(&home)),
+        }
+    }
+
+    /// The user's own rules for this workspace, which "always" adds to.
+    pub fn personal_policy(&self) -> PathBuf {
+        let folder = self.dirs.project.parent().unwrap_or(&self.dirs.project);
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        let digest = digest(folder.as_os_str().as_encoded_bytes());
+        let digits = head(digest.trim_start_matches("sha256:"), 32);
+        let file = format!("{}-{digits}.policy", head(&name, 40));
+        self.dirs.config.join("workspaces").join(file)
     }
 
     /// What the policies that `--policy` replaces include. Other sessions use those files, so
@@ -46,7 +76,7 @@ impl Setup {
             .collect()
     }
 
-    fn project_policy(&self) -> Result<Option<Source>, SetupError> {
+    pub(super) fn project_policy(&self) -> Result<Option<Source>, SetupError> {
         let Some(mut source) = policy_in(&self.dirs.project, Layer::Untrusted)? else {
             return Ok(None);
         };
@@ -67,7 +97,10 @@ impl Setup {
                 continue;
             };
             let parsed = Config::parse(&text, &path, &self.sources.places);
-            if *folder != self.dirs.project || self.trusts_config(&path, &text, &parsed)? {
+            if *folder == self.dirs.managed {
+                self.managed = Config::parse(&text, &path, &self.usual_places())?.into_managed();
+                self.config.absorb(self.managed.clone());
+            } else if *folder != self.dirs.project || self.trusts_config(&path, &text, &parsed)? {
                 self.config.absorb(parsed?);
             } else {
                 self.warnings.push(format!(
@@ -100,76 +133,13 @@ impl Setup {
         layers.any(|source| source.layer == Layer::Untrusted && is_from(source, &project))
     }
 
-    /// Pins the workspace's policy and configuration as they are now, once they are known to load.
-    /// Returns the files that were pinned.
-    pub fn trust(&self) -> Result<Vec<String>, SetupError> {
-        let places = &self.sources.places;
-        let mut trust = Trust::default();
-        if let Some(source) = policy_in(&self.dirs.project, Layer::Trusted)? {
-            trust.policy = policy_pins(&source, places)?;
-            self.clone().with_layer(source).policy()?;
-        }
-        let path = self.dirs.project.join(CONFIG_FILE);
-        if let Some(text) = read_optional(&path)? {
-            trust.config =
-                config_pins(&path, &text, &Config::parse(&text, &path, places)?, places)?;
-        }
-        let pinned = trust.policy.keys().chain(trust.config.keys());
-        let files: Vec<_> = pinned.cloned().collect();
-        if !files.is_empty() {
-            trust.write(&self.dirs)?;
-        }
-        Ok(files)
-    }
-
-    /// Withdraws [`Setup::trust`], and says whether there was any.
-    pub fn revoke_trust(&self) -> Result<bool, SetupError> {
-        Trust::revoke(&self.dirs)
-    }
-
-    /// The file that "always allow" adds to. An untrusted policy is not one: pinning the addition
-    /// would trust all the rest of it.
-    pub(crate) fn file_for_saved_rules(&self) -> Option<PathBuf> {
-        match &self.options.policy {
-            Some(chosen) => chosen.is_file().then(|| chosen.clone()),
-            None if self.has_untrusted_policy() => None,
-            None => Some(self.dirs.project.join(POLICY_FILE)),
-        }
-    }
-
-    /// Adds `rule` to [`Setup::file_for_saved_rules`], and returns this setup with it in force.
-    pub(crate) fn save_rule(&self, rule: &str, path: &Path) -> Result<Self, SetupError> {
-        let in_project = self.options.policy.is_none();
-        // Read afresh: the file may have been changed, and so have lost its trust, since the session began.
-        let current = if in_project {
-            self.project_policy()?
-        } else {
-            Some(Source::read(path, Layer::Trusted)?)
-        };
-        let text = match current {
-            Some(source) if source.layer == Layer::Untrusted => return Err(SetupError::Untrusted),
-            Some(source) => source.text,
-            None => String::new(),
-        };
-        let is_open = !text.is_empty() && !text.ends_with('\n');
-        let separator = if is_open { "\n" } else { "" };
-        let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
-        append(path, &format!("{separator}{rule}{newline}")).map_err(SetupError::at(path))?;
-
-        let source = Source::read(path, Layer::Trusted)?;
-        if in_project {
-            let mut trust = Trust::read(&self.dirs)?;
-            trust.policy = policy_pins(&source, &self.sources.places)?;
-            trust.write(&self.dirs)?;
-        }
-        Ok(self.clone().with_layer(source))
-    }
-
     /// This setup with `source` in place of the layer read from the same file, or else as the nearest.
     #[must_use]
     pub fn with_layer(mut self, source: Source) -> Self {
         let layers = &mut self.sources.layers;
-        let same = |old: &Source| source.path.as_ref().is_some_and(|path| is_from(old, path));
+        let same = |old: &Source| {
+            old.layer != Layer::Managed && source.path.as_ref().is_some_and(|it| is_from(old, it))
+        };
         match layers.iter_mut().find(|old| same(old)) {
             Some(old) => *old = source,
             None => layers.push(source),
@@ -184,16 +154,13 @@ fn is_from(source: &Source, path: &Path) -> bool {
 
 /// The policy in `folder`, if there is one. One that is there but cannot be read is an error,
 /// since its denials would vanish.
-fn policy_in(folder: &Path, layer: Layer) -> Result<Option<Source>, SetupError> {
-    let path = folder.join(POLICY_FILE);
-    if super::is_absent(&path) {
-        return Ok(None);
-    }
-    Ok(Some(Source::read(&path, layer)?))
+pub(super) fn policy_in(folder: &Path, layer: Layer) -> Result<Option<Source>, SetupError> {
+    policy_at(&folder.join(POLICY_FILE), layer)
 }
 
-fn append(path: &Path, text: &str) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let mut file = OpenOptions::new().append(true).create(true).open(path)?;
-    file.write_all(text.as_bytes())
+pub(super) fn policy_at(path: &Path, layer: Layer) -> Result<Option<Source>, SetupError> {
+    if super::is_absent(path) {
+        return Ok(None);
+    }
+    Ok(Some(Source::read(path, layer)?))
 }

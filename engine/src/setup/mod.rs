@@ -4,8 +4,14 @@ mod config;
 mod dirs;
 pub(crate) mod hooks;
 mod layers;
+mod logs;
 mod model;
+mod pins;
+mod policies;
+mod saved;
 mod servers;
+#[cfg(test)]
+mod tests;
 mod trust;
 
 use std::ffi::OsString;
@@ -21,11 +27,12 @@ use toolgate_sandboxes::process::Tier;
 use toolgate_sandboxes::{SandboxSession, SessionOptions};
 
 pub use config::{CONFIG_FILE, Config};
-pub use dirs::{Dirs, PROJECT_FOLDER, find_workspace};
+pub use dirs::{Dirs, PROJECT_FOLDER, find_workspace, places_here};
 pub use layers::POLICY_FILE;
 pub use model::{Effort, ModelSettings};
 pub use servers::{ServerName, ServerSettings};
 pub use toolgate_sandboxes::make_private_dir;
+pub use trust::Trusting;
 
 use crate::audit::AuditError;
 
@@ -120,7 +127,9 @@ pub struct Setup {
     pub sources: Sources,
     /// The settings.
     pub config: Config,
-    /// The audit log.
+    /// The administrator's settings alone, which no flag or variable overrides.
+    pub managed: Config,
+    /// The audit log. A managed one is written as well.
     pub log: PathBuf,
     /// The environment that commands' variables are picked from.
     pub env: Vec<(OsString, OsString)>,
@@ -146,6 +155,15 @@ impl Setup {
 
     /// As [`Setup::load`], with `env` in place of this process's environment.
     pub fn load_in(options: &Options, env: Vec<(OsString, OsString)>) -> Result<Self, SetupError> {
+        Self::load_under(dirs::MANAGED.as_ref(), options, env)
+    }
+
+    /// Private, since whoever could choose `managed` could drop the administrator's rules.
+    fn load_under(
+        managed: &Path,
+        options: &Options,
+        env: Vec<(OsString, OsString)>,
+    ) -> Result<Self, SetupError> {
         let start = match &options.cwd {
             Some(cwd) => directory(cwd)?,
             None => {
@@ -180,11 +198,13 @@ impl Setup {
                 own: OwnFiles::default(),
             },
             config: Config::default(),
+            managed: Config::default(),
             log: PathBuf::new(),
             warnings: Vec::new(),
             options,
             env,
         };
+        managed.clone_into(&mut setup.dirs.managed);
         setup.load_policies()?;
         let config_files = setup.load_config()?;
         let configured = setup.config.audit.path.as_ref();

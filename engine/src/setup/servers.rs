@@ -65,6 +65,9 @@ pub struct ServerSettings {
     /// How long it may take to start and list its tools.
     #[serde(default = "seconds::<30>", deserialize_with = "program::seconds")]
     pub startup_timeout: Duration,
+    /// Whether it is the administrator's.
+    #[serde(skip)]
+    pub(crate) is_managed: bool,
 }
 
 fn readonly() -> String {

@@ -1,99 +1,115 @@
-//! Which of a workspace's own files the user has agreed to, by digest.
+//! Trusting a workspace's own files: what that would change, then the record of it, then the pins.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use toolgate_policy::{Diff, Layer, Policy};
 
-use serde::{Deserialize, Serialize};
-use toolgate_policy::{Places, Source};
+use super::config::CONFIG_FILE;
+use super::layers::{POLICY_FILE, policy_in};
+use super::pins::{Trust, config_pins, policy_pins};
+use super::{Config, Setup, SetupError, read_optional};
+use crate::audit::{Amended, Amendment, Origin, Respondent};
 
-use super::{Config, Dirs, SetupError, read_optional};
-use crate::audit::digest;
-
-const FORMAT: u32 = 1;
-
-/// Files, and the digests of their contents.
-pub(super) type Pins = BTreeMap<String, String>;
-
-/// One workspace's trust record.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Trust {
-    version: u32,
-    /// The `.toolgate` folder, for whoever reads the record.
-    folder: String,
-    /// The policy and what it includes.
-    pub(super) policy: Pins,
-    /// The configuration and the workspace's programs that it names.
-    pub(super) config: Pins,
+/// A workspace's files as they were read, about to be trusted.
+#[derive(Debug)]
+pub struct Trusting<'a> {
+    setup: &'a Setup,
+    trust: Trust,
+    policy: Policy,
+    /// How its policy differs from the one that was last trusted, or else from having none.
+    pub diff: Diff,
+    /// What its configuration would do, a line each, if that is new or has changed.
+    pub settings: Vec<String>,
 }
 
-impl Trust {
-    /// The record for `dirs.project`; an empty one if there is none.
-    pub(super) fn read(dirs: &Dirs) -> Result<Self, SetupError> {
-        let path = location(dirs);
-        let Some(text) = read_optional(&path)? else {
-            return Ok(Self::default());
-        };
-        let cause = match serde_json::from_str::<Self>(&text) {
-            Ok(trust) if trust.version == FORMAT => return Ok(trust),
-            Ok(trust) => format!("it has format {}, and {FORMAT} is known", trust.version),
-            Err(error) => error.to_string(),
-        };
-        Err(SetupError::Trust { path, cause })
-    }
-
-    pub(super) fn write(mut self, dirs: &Dirs) -> Result<(), SetupError> {
-        self.version = FORMAT;
-        self.folder = dirs.project.display().to_string();
-        let path = location(dirs);
-        let write = || {
-            super::make_private_dir(&dirs.state.join("trust"))?;
-            let text = serde_json::to_string_pretty(&self)? + "\n";
-            super::replace_file(&path, text.as_bytes(), 0o600)
-        };
-        write().map_err(SetupError::at(&path))
-    }
-
-    /// Removes the record, and says whether there was one.
-    pub(super) fn revoke(dirs: &Dirs) -> Result<bool, SetupError> {
-        let path = location(dirs);
-        match fs::remove_file(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            removed => removed.map(|()| true).map_err(SetupError::at(&path)),
+impl Setup {
+    /// Reads the workspace's policy and configuration, which must load. Nothing is trusted yet.
+    pub fn review_trust(&self) -> Result<Trusting<'_>, SetupError> {
+        let (places, last) = (&self.sources.places, Trust::read(&self.dirs)?);
+        let (mut trust, mut settings) = (Trust::default(), Vec::new());
+        let mut without = self.clone();
+        let project = Some(self.dirs.project.join(POLICY_FILE));
+        without.sources.layers.retain(|layer| layer.path != project);
+        let mut with = without.clone();
+        if let Some(source) = policy_in(&self.dirs.project, Layer::Trusted)? {
+            trust.policy = policy_pins(&source, places)?;
+            let source = trust.source.insert(source.pin(places)?);
+            with = self.clone().with_layer(source.clone());
         }
+        let path = self.dirs.project.join(CONFIG_FILE);
+        if let Some(text) = read_optional(&path)? {
+            let config = Config::parse(&text, &path, places)?;
+            trust.config = config_pins(&path, &text, &config, places)?;
+            if trust.config != last.config {
+                settings = config.effects();
+            }
+        }
+        // What was trusted before may no longer load beside the other layers.
+        let before = last
+            .source
+            .and_then(|it| self.clone().with_layer(it).policy().ok());
+        let policy = with.policy()?;
+        Ok(Trusting {
+            setup: self,
+            diff: Diff::between(&before.map_or_else(|| without.policy(), Ok)?, &policy),
+            trust,
+            policy,
+            settings,
+        })
+    }
+
+    /// Pins the workspace's policy and configuration as they are now. Returns the files that were pinned.
+    pub fn trust(&self) -> Result<Vec<String>, SetupError> {
+        self.review_trust()?.pin()
+    }
+
+    /// Withdraws [`Setup::trust`], and says whether there was any.
+    pub fn revoke_trust(&self) -> Result<bool, SetupError> {
+        // First, since a log that cannot be written must not keep a workspace trusted.
+        let was_trusted = Trust::revoke(&self.dirs)?;
+        if was_trusted {
+            let folder = self.dirs.project.display().to_string();
+            self.record_trust(Amendment::Revoke, vec![folder], None)?;
+        }
+        Ok(was_trusted)
+    }
+
+    fn record_trust(
+        &self,
+        action: Amendment,
+        files: Vec<String>,
+        policy: Option<&Policy>,
+    ) -> Result<(), SetupError> {
+        let origin = Origin {
+            session: "trust".to_owned(),
+            parent: None,
+            interface: "trust".to_owned(),
+            workspace: self.workspace().to_owned(),
+        };
+        let amended = Amended {
+            action,
+            files,
+            saved: None,
+            policy: None,
+            approver: Respondent::on("command"),
+        };
+        self.record(&self.open_log()?, &origin, amended, policy)
     }
 }
 
-fn location(dirs: &Dirs) -> PathBuf {
-    let name = digest(dirs.project.as_os_str().as_bytes()).replace(':', "-");
-    dirs.state.join("trust").join(name).with_extension("json")
-}
-
-/// The pins of a policy, as it was read, and of all that it includes.
-pub(super) fn policy_pins(source: &Source, places: &Places) -> Result<Pins, SetupError> {
-    pins(&source.name, &source.text, source.includes(places)?)
-}
-
-/// The pins of a configuration, as it was read. A program that came with the workspace can change
-/// with the next pull, so it is pinned too; one installed elsewhere is the user's own.
-pub(super) fn config_pins(
-    path: &Path,
-    text: &str,
-    config: &Config,
-    places: &Places,
-) -> Result<Pins, SetupError> {
-    let mut programs = config.programs(places);
-    programs.retain(|program| program.starts_with(&places.workspace) && program.is_file());
-    pins(&path.display().to_string(), text, programs)
-}
-
-fn pins(name: &str, text: &str, others: Vec<PathBuf>) -> Result<Pins, SetupError> {
-    let mut pins = Pins::from([(name.to_owned(), digest(text.as_bytes()))]);
-    for path in others {
-        let bytes = fs::read(&path).map_err(SetupError::at(&path))?;
-        pins.insert(path.display().to_string(), digest(&bytes));
+impl Trusting<'_> {
+    /// The files that would be pinned.
+    pub fn files(&self) -> Vec<String> {
+        let Trust { policy, config, .. } = &self.trust;
+        policy.keys().chain(config.keys()).cloned().collect()
     }
-    Ok(pins)
+
+    /// Trusts the files as they were read, and returns their names.
+    pub fn pin(self) -> Result<Vec<String>, SetupError> {
+        let files = self.files();
+        if !files.is_empty() {
+            self.setup
+                .record_trust(Amendment::Trust, files.clone(), Some(&self.policy))?;
+            self.trust.write(&self.setup.dirs)?;
+        }
+        Ok(files)
+    }
 }

@@ -62,6 +62,8 @@ impl Shell {
             true => setup.env.clone(),
             false => Vec::new(),
         };
+        let denials = &permit.grant().denials;
+        env.retain(|(name, _)| denials.of_variable(&name.to_string_lossy()).is_none());
         // The last value of a variable is the one that a command gets.
         env.extend(NON_INTERACTIVE.map(|(name, value)| (name.into(), value.into())));
         env.push(("PWD".into(), permit.cwd().into()));

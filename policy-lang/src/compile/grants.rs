@@ -134,7 +134,7 @@ fn each<T>(
         .collect()
 }
 
-fn variable(text: &str) -> Result<String, PatternError> {
+pub(super) fn variable(text: &str) -> Result<String, PatternError> {
     if crate::shell::is_name(&text.replace('*', "_")) {
         return Ok(text.to_owned());
     }

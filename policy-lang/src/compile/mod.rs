@@ -12,7 +12,8 @@ use std::sync::{Arc, OnceLock};
 use crate::decision::{Decision, Rule};
 use crate::error::{Fault, LoadError};
 use crate::exec::ExecRules;
-use crate::grant::{Base, Denials, Grant, Places};
+use crate::grant::{Base, Denials, Grant, PathPattern, Places, SecretSource};
+use crate::host::HostPattern;
 use crate::programs::Programs;
 use crate::rules::{CommandRule, CommandRules, Head, ToolRule};
 use crate::source::{File, Layer, Source, Sources};
@@ -35,7 +36,11 @@ pub(crate) struct Compiled {
     /// What is known of programs. If a nearer layer adds to a managed policy's knowledge, a second item
     /// leaves that out, so that no declaration can hide a command from a managed rule.
     pub knowledge: Arc<[Programs]>,
+    /// The `program` blocks that count, each on one line.
+    pub declarations: Vec<String>,
     pub digest: OnceLock<String>,
+    /// The managed layer alone, compiled when it is first needed.
+    pub managed: OnceLock<Option<Arc<Compiled>>>,
 }
 
 #[derive(Debug, Default)]
@@ -46,12 +51,23 @@ pub(crate) struct Rules {
     pub tools: Vec<ToolRule>,
     /// A `deny grant`.
     pub no_grants: Option<Head>,
+    /// What `grant` statements give.
+    pub standing: Standing,
     /// One of the managed layer's resource rules, which an escape would get round.
     pub managed_resource: Option<Rule>,
 }
 
+#[derive(Debug, Default)]
+pub(crate) struct Standing {
+    pub read: Vec<PathPattern>,
+    pub write: Vec<PathPattern>,
+    pub net: Vec<HostPattern>,
+}
+
 struct Compiler<'a> {
     places: Arc<Places>,
+    /// See [`Source::usual_places`].
+    usual_places: Option<&'a Places>,
     scope: Scope<'a>,
     sandboxes: Vec<Grant>,
     rules: Rules,
@@ -61,6 +77,7 @@ struct Compiler<'a> {
     /// The knowledge without what `Layer::Trusted` declares.
     managed_programs: Programs,
     declares_programs: bool,
+    declarations: Vec<String>,
 }
 
 pub(crate) fn compile(sources: &Sources) -> Result<Compiled, LoadError> {
@@ -70,6 +87,10 @@ pub(crate) fn compile(sources: &Sources) -> Result<Compiled, LoadError> {
     let builtin = |base| Grant::builtin(base, Arc::clone(&places), Arc::clone(&unbound));
     let mut compiler = Compiler {
         places: Arc::clone(&places),
+        usual_places: sources
+            .layers
+            .iter()
+            .find_map(|it| it.usual_places.as_ref()),
         scope: Scope::default(),
         sandboxes: vec![builtin(Base::Readonly), builtin(Base::Workspace)],
         rules: Rules::default(),
@@ -81,6 +102,7 @@ pub(crate) fn compile(sources: &Sources) -> Result<Compiled, LoadError> {
         programs: Programs::default(),
         managed_programs: Programs::default(),
         declares_programs: false,
+        declarations: Vec::new(),
     };
     let statements = layers.iter().flatten().map(|file| file.statements.len());
     compiler.rules.bash.reserve(statements.sum());
@@ -118,12 +140,33 @@ impl<'a> Compiler<'a> {
                         self.rules.bash.defer(file, index, deferred)
                     }
                     Kind::Program { names, facts } => self.program(file, names, facts)?,
+                    Kind::Grant(setting) => self.standing(file, setting)?,
                     Kind::Test { cases, .. } => cases::check(file, cases)?,
                     Kind::Use(_)
                     | Kind::Default(_)
                     | Kind::Let(_)
                     | Kind::Sandbox(_)
                     | Kind::Deferred => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn standing(&mut self, file: &'a File, setting: &'a Setting) -> Result<(), LoadError> {
+        let path = |text: &str| PathPattern::parse(text, &self.places);
+        let standing = match file.layer {
+            Layer::Untrusted => &mut Standing::default(),
+            Layer::Managed | Layer::Trusted => &mut self.rules.standing,
+        };
+        for value in self.scope.expand(file, &setting.values)? {
+            match &*file.read(&setting.key) {
+                "read" => standing.read.push(value.parse(path)?),
+                "write" => standing.write.push(value.parse(path)?),
+                "net" => standing.net.push(value.parse(HostPattern::parse)?),
+                _ => {
+                    let fault = setting.key.fault("`grant` takes `read`, `write` or `net`");
+                    return Err(file.error(fault.help("put anything else in a sandbox")));
                 }
             }
         }
@@ -137,6 +180,15 @@ impl<'a> Compiler<'a> {
         facts: &[Setting],
     ) -> Result<(), LoadError> {
         for name in self.scope.expand(file, names)? {
+            if file.layer != Layer::Untrusted {
+                let written = |fact: &Setting| {
+                    let tokens = std::iter::once(&fact.key).chain(&fact.values);
+                    tokens.map(|it| file.read(it)).collect::<Vec<_>>().join(" ")
+                };
+                let facts = facts.iter().map(written).collect::<Vec<_>>().join("; ");
+                self.declarations
+                    .push(format!("program {} {{ {facts} }}", name.text()));
+            }
             let declare = |programs: &mut Programs| {
                 programs
                     .declare(&name.text(), facts, &file.text)
@@ -169,6 +221,9 @@ impl<'a> Compiler<'a> {
             self.declares_programs && files.iter().any(|file| file.layer == Layer::Managed);
         let guard = is_guarded.then_some(self.managed_programs);
         let knowledge: Arc<[Programs]> = [self.programs].into_iter().chain(guard).collect();
+        if self.rules.no_grants.is_some() {
+            self.rules.standing = Standing::default();
+        }
         self.rules.exec = Arc::new(self.exec);
         if !self.rules.exec.is_empty() {
             let matcher = (Arc::clone(&self.rules.exec), Arc::clone(&knowledge));
@@ -177,7 +232,10 @@ impl<'a> Compiler<'a> {
         let denials = Arc::new(self.denials);
         let builtin = [Base::Readonly, Base::Workspace]
             .map(|base| Arc::new(Grant::builtin(base, self.places.clone(), denials.clone())));
-        let bind = |grant| {
+        let bind = |mut grant: Grant| {
+            let is_denied = |name: &str| denials.of_variable(name).is_some();
+            let secrets = &mut grant.secrets;
+            secrets.retain(|it| it.source != SecretSource::Variable || !is_denied(&it.name));
             Arc::new(Grant {
                 denials: Arc::clone(&denials),
                 ..grant
@@ -196,7 +254,9 @@ impl<'a> Compiler<'a> {
             rules: self.rules,
             denials,
             knowledge,
+            declarations: self.declarations,
             digest,
+            managed: OnceLock::new(),
         }
     }
 }

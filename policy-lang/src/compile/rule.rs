@@ -1,5 +1,6 @@
 //! One `allow`, `ask` or `deny` statement.
 
+use super::grants::variable;
 use super::scope::Scope;
 use super::{Compiler, Subject};
 use crate::decision::Decision;
@@ -44,9 +45,16 @@ impl Compiler<'_> {
                 }
             }
             let targets = match subject {
-                Subject::File(_) | Subject::Search | Subject::Path(_) => {
-                    let (patterns, except) =
+                Subject::File(_) | Subject::Search | Subject::Path(_) | Subject::Socket => {
+                    let (mut patterns, mut except) =
                         draft.patterns(|text| PathPattern::parse(text, &self.places))?;
+                    let restricts =
+                        file.layer == Layer::Managed && head.decision != Decision::Allow;
+                    if let Some(usual) = self.usual_places.filter(|_| restricts) {
+                        let more = draft.patterns(|text| PathPattern::parse(text, usual))?;
+                        patterns.extend(more.0);
+                        except.extend(more.1);
+                    }
                     Targets::Paths(patterns, except)
                 }
                 Subject::Fetch | Subject::Net => {
@@ -67,6 +75,13 @@ impl Compiler<'_> {
                         &mut denials.write
                     };
                     draft.deny(list, patterns, except)
+                }
+                (Subject::Socket, Targets::Paths(patterns, except)) => {
+                    draft.deny(&mut denials.sockets, patterns, except)
+                }
+                (Subject::Env, _) => {
+                    let (patterns, except) = draft.patterns(variable)?;
+                    draft.deny(&mut denials.env, &patterns, &except)
                 }
                 (_, Targets::Hosts(patterns, except)) => {
                     draft.deny(&mut denials.net, patterns, except)
@@ -162,7 +177,8 @@ impl<'a> Draft<'a> {
         let fail = |token: &Token, message: String, help: &str| {
             Err(self.file.error(token.fault(message).help(help)))
         };
-        let is_resource = matches!(subject, Subject::Path(_) | Subject::Net | Subject::Exec);
+        let is_resource =
+            !subject.is_tool() && !matches!(subject, Subject::Unsandboxed | Subject::Grant);
         match (subject, self.syntax.patterns.first()) {
             (Subject::Exec, _) if decision != Decision::Deny => {
                 let help = "for the commands of a line, write `Bash`";
@@ -175,7 +191,7 @@ impl<'a> Draft<'a> {
                 return fail(token, format!("`{name}` can only be denied"), &help);
             }
             (_, None) if is_resource => {
-                let is_path = matches!(subject, Subject::Path(_));
+                let is_path = matches!(subject, Subject::Path(_) | Subject::Socket);
                 let all = if is_path { "./**" } else { "*" };
                 let help = format!("for example: deny {name} \"{all}\"");
                 return fail(token, format!("`{name}` needs a pattern"), &help);

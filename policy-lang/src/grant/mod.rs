@@ -26,7 +26,7 @@ pub use crate::error::PatternError;
 use crate::{ExecRules, Host, HostPattern, Rule};
 
 /// The two directories that path patterns are anchored to. Both have their symlinks resolved.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Places {
     /// What `./` stands for.
     pub workspace: PathBuf,
@@ -43,7 +43,7 @@ pub enum Access {
     Write,
 }
 
-/// One `deny` of paths or hosts.
+/// One `deny` of paths, hosts or variables.
 #[derive(Clone, Debug)]
 pub struct Denial<P> {
     /// What is denied.
@@ -74,10 +74,33 @@ pub struct Denials {
     pub write: Vec<Denial<PathPattern>>,
     /// Hosts that are not reached.
     pub net: Vec<Denial<HostPattern>>,
+    /// Unix sockets that are not connected to.
+    pub sockets: Vec<Denial<PathPattern>>,
+    /// Variables that no command gets.
+    pub env: Vec<Denial<String>>,
     /// Programs that are not started.
     pub exec: ExecRules,
     /// toolgate's own files.
     pub own: OwnFiles,
+}
+
+impl Denials {
+    /// The `deny env` that covers a variable.
+    pub fn of_variable(&self, name: &str) -> Option<&Rule> {
+        let covers = |patterns: &[String]| patterns.iter().any(|it| name_matches(it, name));
+        let mut denials = self.env.iter();
+        let denial = denials.find(|it| covers(&it.patterns) && !covers(&it.except))?;
+        Some(&denial.rule)
+    }
+
+    /// The `deny socket` that covers a real path.
+    pub fn of_socket(&self, path: &std::path::Path) -> Option<&Rule> {
+        let denial = self.sockets.iter().find(|denial| {
+            denial.patterns.iter().any(|it| it.reaches(path))
+                && !denial.except.iter().any(|it| it.matches(path))
+        })?;
+        Some(&denial.rule)
+    }
 }
 
 /// The built-in sandbox that a grant adds to.
@@ -213,9 +236,10 @@ impl Grant {
         covering.flat_map(|only| &only.requests)
     }
 
-    /// Whether one of its `env` patterns names this variable.
+    /// Whether one of its `env` patterns names this variable, and no rule denies it.
     pub fn passes_variable(&self, name: &str) -> bool {
         self.env.iter().any(|pattern| name_matches(pattern, name))
+            && self.denials.of_variable(name).is_none()
     }
 
     /// What it allows, in a few short lines for an approval prompt.

@@ -121,6 +121,18 @@ impl PathPattern {
         &self.root
     }
 
+    /// Whether it surely covers all that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        let same_wildcards = self.segments == other.segments;
+        self.matches(&other.root)
+            || (same_wildcards && self.root == other.root)
+            || (self.segments.first() == Some(&Segment::AnyDepth)
+                && other.root.starts_with(&self.root)
+                && other
+                    .segments
+                    .ends_with(self.segments.get(1..).unwrap_or_default()))
+    }
+
     /// Whether it covers all of [`Self::root`].
     pub fn is_whole_tree(&self) -> bool {
         self.segments.iter().all(|s| *s == Segment::AnyDepth)

@@ -73,6 +73,14 @@ impl RequestPattern {
                         .all(|(pattern, path)| spans(pattern, path))
                 })
     }
+
+    /// Whether it surely covers all that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        let has_method = |method| self.methods.split('|').any(|it| it == "*" || it == method);
+        let tree = self.path.strip_suffix("**").filter(|it| it.ends_with('/'));
+        other.methods.split('|').all(has_method)
+            && (self.path == other.path || tree.is_some_and(|it| other.path.starts_with(it)))
+    }
 }
 
 impl fmt::Display for RequestPattern {

@@ -97,7 +97,11 @@ impl Cause<'_> {
 
     pub fn sentence(&self, subject: &str, policy: &Policy) -> String {
         let line = subject.trim().lines().next().unwrap_or_default();
-        let shown: String = line.chars().take(QUOTED).collect();
+        let mut shown: String = line.chars().take(QUOTED).collect();
+        // Cut between words: part of a token would not be recognised, and so not masked.
+        if shown.len() < line.len() {
+            shown.truncate(shown.rfind(' ').map_or(shown.len(), |space| space + 1));
+        }
         let more = if shown.len() < subject.trim().len() {
             "…"
         } else {

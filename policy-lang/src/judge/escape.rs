@@ -53,6 +53,9 @@ impl Policy {
                 &call,
             );
             self.match_exec(&call, &mut matches);
+            for rules in [&rules.bash, &rules.unsandboxed] {
+                matches.add_from_arguments(rules, |it| !it.only_monitor, command, self.programs());
+            }
             let is_total = is_covered
                 || (matches.allow.is_some() && matches!(command.role, Role::Opaque | Role::Runner));
             covers.push(Cover {

@@ -1,6 +1,6 @@
 //! Bash lines: each command, then the redirections, then what the commands would share.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::cause::is_refusal;
@@ -74,11 +74,14 @@ impl Policy {
         let united = grants.fold(None, |united, grant| Some(self.unite(united, grant)));
         let mut grant = united.unwrap_or_else(|| self.readonly());
         self.check_borrowing(&line, &grant, &mut findings);
-        let wider = wanted.map(|wanted| self.decide_grant(&grant, wanted, cwd).grant);
+        let mut wider = self.with_standing(Arc::clone(&grant));
+        if let Some(wanted) = wanted {
+            wider = self.decide_grant(&wider, wanted, cwd).grant;
+        }
         let redirects: Vec<_> = line
             .redirects
             .iter()
-            .filter_map(|redirect| self.judge_redirect(redirect, wider.as_ref().unwrap_or(&grant)))
+            .filter_map(|redirect| self.judge_redirect(redirect, &wider))
             .collect();
         for other in redirects.iter().filter_map(|it| it.grant.as_ref()) {
             grant = self.unite(Some(grant), other);
@@ -88,8 +91,20 @@ impl Policy {
         Judgement {
             line,
             findings,
-            grant,
+            grant: self.with_standing(grant),
         }
+    }
+
+    /// The real paths that a line is sure to write by redirection.
+    pub fn redirected_writes(&self, text: &str, cwd: &Path) -> Vec<PathBuf> {
+        let line = Line::read(text, cwd, self.places(), self.programs());
+        let redirects = line.redirects.into_iter();
+        let writes = redirects.filter(|it| it.is_certain && it.access == Access::Write);
+        let paths = writes.filter_map(|redirect| redirect.path);
+        paths
+            .filter(|path| !path.starts_with("/dev") && !path.starts_with("/proc"))
+            .map(|path| resolve(&path))
+            .collect()
     }
 
     /// What managed rules say of the line when nearer layers' `program` blocks are left out.
@@ -98,17 +113,17 @@ impl Policy {
             return Vec::new();
         };
         let line = Line::read(text, cwd, self.places(), programs);
-        let is_managed = |rule: &&CommandRule| {
-            rule.head.layer == Layer::Managed && rule.head.decision != Decision::Allow
+        let bash = &self.compiled.rules.bash;
+        let applies = |rule: &CommandRule| {
+            rule.head.layer == Layer::Managed
+                && rule.head.decision != Decision::Allow
+                && (!rule.only_monitor || tool == "Monitor")
         };
         let judge = |command: &Command| {
             let call = Invocation::new(command, programs);
-            let rules = self.compiled.rules.bash.candidates(command);
-            let rules = rules.filter(is_managed);
-            let (matches, _) = self.match_rules(
-                rules.filter(|rule| !rule.only_monitor || tool == "Monitor"),
-                &call,
-            );
+            let rules = bash.candidates(command);
+            let (mut matches, _) = self.match_rules(rules.filter(|rule| applies(rule)), &call);
+            matches.add_from_arguments(bash, applies, command, programs);
             matches.conclude(command.span(), |span| {
                 Finding::new(Decision::Allow, Cause::Passive, span)
             })
@@ -141,6 +156,8 @@ impl Policy {
                 &call,
             );
             self.match_exec(&call, &mut matches);
+            let bash = &self.compiled.rules.bash;
+            matches.add_from_arguments(bash, |rule| applies(&rule), command, programs);
             let is_total = is_covered
                 || (!matchers.is_empty() && matches!(command.role, Role::Opaque | Role::Runner));
             covers.push(Cover {

@@ -1,10 +1,12 @@
 //! Calls to verdicts. Every rule is tried and the results are combined, so their order is irrelevant.
 
+mod arguments;
 mod cause;
 mod escape;
 mod grant;
 mod line;
 mod search;
+mod standing;
 mod tool;
 
 use std::ops::Range;

@@ -44,7 +44,7 @@ impl Withheld {
 impl ToolRule {
     /// Whether it has a say in a call of `tool`. `Grep` shows what `Read` would, so it is asked
     /// about the same paths.
-    pub(super) fn binds(&self, tool: &str) -> bool {
+    pub(crate) fn binds(&self, tool: &str) -> bool {
         let asks_about_paths =
             self.head.decision == Decision::Ask && matches!(self.targets, Targets::Paths(..));
         self.names(tool) || (tool == "Grep" && asks_about_paths && self.names("Read"))

@@ -42,6 +42,9 @@ impl Policy {
             finding.decision = Decision::Ask;
         }
         let mut grant = finding.grant.take().unwrap_or_else(|| self.readonly());
+        if matches!(call.target, Target::Path { .. } | Target::Host { .. }) {
+            grant = self.with_standing(grant);
+        }
         if let Some(cause) = self.refusal(call, &grant, only_reads) {
             finding.raise(Decision::Deny, cause);
         } else if !hosts.is_empty() {

@@ -1,5 +1,6 @@
 //! Command patterns.
 
+mod inclusion;
 mod matching;
 mod sequence;
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::facts::{OptionSpec, Takes};
 use super::{Program, Programs};
+use crate::grant::name_matches;
 use crate::shell::{Content, Spread, Word};
 use crate::truth::Truth;
 
@@ -159,8 +160,33 @@ impl<'a> Args<'a> {
             _ => Truth::maybe_if(
                 self.unknown_words()
                     .any(|word| self.may_become(word, spelling)),
-            ),
+            )
+            .max(self.implies(spelling)),
         }
+    }
+
+    /// Whether an argument acts as the option, as `+main` acts as `--force` for `git push`.
+    fn implies(&self, spelling: &str) -> Truth {
+        let is_it = |option: &str| {
+            let has = |spec: &OptionSpec, name: &str| spec.spellings.iter().any(|own| own == name);
+            option == spelling || self.specs().any(|it| has(it, option) && has(it, spelling))
+        };
+        let is_present = |pattern: &str| {
+            if pattern.starts_with('-') {
+                return self.options.iter().any(|it| it.may_be(pattern)).into();
+            }
+            Truth::any(self.own_operands().iter().map(|Operand { word, .. }| {
+                let may_start = word.literal().is_none() && pattern.starts_with(word.prefix());
+                Truth::maybe_if(may_start).max(name_matches(pattern, word.prefix()).into())
+            }))
+        };
+        let entries = self.program.implies.iter();
+        let entries = entries.filter_map(|entry| entry.rsplit_once('='));
+        Truth::any(
+            entries
+                .filter(|(_, option)| is_it(option))
+                .map(|(pattern, _)| is_present(pattern)),
+        )
     }
 
     /// Whether the option is present, in full, where nothing else could take it for a value.

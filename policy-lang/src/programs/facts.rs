@@ -21,6 +21,8 @@ pub(crate) struct Program {
     pub harmless: Vec<String>,
     pub env: Vec<String>,
     pub sensitive: Vec<String>,
+    /// Arguments that act as an option, each as `PATTERN=OPTION`.
+    pub implies: Vec<String>,
 
     pub start: Option<Start>,
     pub standing: Standing,
@@ -41,6 +43,8 @@ pub(crate) struct Program {
 
     /// Its arguments can make it do anything.
     pub interprets: bool,
+    /// Its arguments decide what it destroys, or where it sends data.
+    pub sweeping: bool,
     pub script: Option<Language>,
     /// Options whose value is a script.
     pub script_options: Vec<String>,
@@ -143,6 +147,8 @@ const FACTS: &[(&str, Shape, Learn)] = &[
     ("inert", Shape::Options, |program, _, words| program.inert.extend(spellings(&words))),
     ("evaluates", Shape::Other, |program, _, words| program.evaluates.get_or_insert_default().extend(words)),
     ("interprets", Shape::Bare, |program, _, _| program.interprets = true),
+    ("implies", Shape::Other, |program, _, words| program.implies.extend(words)),
+    ("sweeping", Shape::Bare, |program, _, _| program.sweeping = true),
     ("subcommands", Shape::Bare, |program, _, _| program.needs_subcommand = true),
     ("script", Shape::Other, |program, _, words| {
         program.script = words.first().and_then(|name| Language::named(name));
@@ -225,6 +231,10 @@ fn misuse(key: &str, shape: Shape, count: Option<usize>, words: &[String]) -> Op
         (_, "shell") => (
             count.is_none() && (words.is_empty() || words == ["bash"]),
             "nothing, or \"bash\"",
+        ),
+        (_, "implies") => (
+            !words.is_empty() && words.iter().all(|word| word.contains("=-")),
+            "arguments and the options that they act as, such as \"+*=-f\"",
         ),
         (_, "inputs") => (count.is_some() && words.is_empty(), "a number"),
         (_, "script") => (

@@ -6,7 +6,7 @@ use super::{CLAUSES, Node};
 use crate::error::{Fault, one_of};
 
 const STATEMENTS: &[&str] = &[
-    "allow", "ask", "deny", "use", "default", "let", "sandbox", "program", "test",
+    "allow", "ask", "deny", "use", "default", "let", "sandbox", "grant", "program", "test",
 ];
 const VERDICTS: &[&str] = &["allow", "try", "ask", "deny"];
 

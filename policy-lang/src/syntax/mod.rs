@@ -44,6 +44,7 @@ pub(crate) enum Kind {
     Default(Decision),
     Let(Setting),
     Sandbox(Sandbox),
+    Grant(Setting),
     Program {
         names: Vec<Token>,
         facts: Vec<Setting>,
@@ -175,6 +176,7 @@ impl Builder<'_> {
             Node::use_ => Kind::Use(self.values(parts).pop().unwrap_or_default()),
             Node::default => Kind::Default(self.decision(&self.next_token(&mut parts))),
             Node::let_ => Kind::Let(self.setting(parts)),
+            Node::standing => Kind::Grant(self.setting(parts)),
             Node::sandbox => Kind::Sandbox(self.sandbox(parts)),
             Node::program => Kind::Program {
                 names: self.values(parts.clone()),

@@ -7,6 +7,7 @@
 )]
 
 mod commands;
+mod diff;
 mod errors;
 mod import;
 mod layers;
@@ -17,4 +18,5 @@ mod presets;
 mod sandboxes;
 mod secrets;
 mod support;
+mod teams;
 mod tooling;

@@ -180,7 +180,8 @@ fn a_suggestion_for_another_tool_names_its_folder_or_host() {
         r#"allow Edit "./src/\\[id\\]/**""#
     );
     assert_eq!(edit("a.rs").unwrap(), r#"allow Edit "./a.rs""#);
-    assert_eq!([edit(".env"), edit("/srv/a")], [None, None]);
+    assert_eq!(edit("/srv/a").unwrap(), r#"allow Edit "/srv/a""#);
+    assert_eq!([edit(".env"), edit("/")], [None, None]);
     let fetch = Call {
         tool: "WebFetch",
         target: Target::Host {

@@ -107,6 +107,9 @@ impl Rules<'_> {
     }
 
     pub fn judge_socket(&self, path: &Path, sandbox: &Sandbox) -> Result<(), Objection> {
+        if let Some(rule) = self.grant.denials.of_socket(path) {
+            return Err(Objection::Denied(rule.clone()));
+        }
         match self.grant.path(path, Access::Read) {
             Ruling::Denied(rule) => Err(Objection::Denied(rule)),
             _ if sandbox.is_forbidden(path) => Err(Objection::OwnSocket),

@@ -73,6 +73,10 @@ impl Link {
 }
 
 impl Approver for Link {
+    fn channel(&self) -> &'static str {
+        "agents"
+    }
+
     fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval> {
         let topic = Topic::Approval(Box::new(request.clone()));
         Box::pin(async move {

@@ -120,3 +120,47 @@ fn the_values_of_variables_are_concealed() {
         assert_eq!(event, concealed);
     }
 }
+
+#[test]
+fn a_record_loses_credentials_of_a_known_format_and_nothing_else() {
+    use base64::Engine as _;
+    let stored = |text: &str| crate::audit::mask::without_credentials(text);
+    let (token, line) = (
+        format!("ghp_{}", "a1B2".repeat(9)),
+        "M".to_owned() + &"I9x+".repeat(16),
+    );
+    let key =
+        |body: &str| format!("-----BEGIN PRIVATE KEY-----\n{body}\n-----END PRIVATE KEY-----");
+    for (text, expected) in [
+        (
+            format!("curl -H 'x: {token}';{token}"),
+            "curl -H 'x: ghp_[masked]';ghp_[masked]",
+        ),
+        ("A=AKIAIOSFODNN7EXAMPLE é".into(), "A=AKIA[masked] é"),
+        (
+            "psql postgres://app:hunter2@example.com/db".into(),
+            "psql postgres://app:[masked]@example.com/db",
+        ),
+        (
+            format!("eyJhbGc.eyJzdWI.{}", "x9Y".repeat(9)),
+            "eyJhbGc.eyJzdWI.[masked]",
+        ),
+        (
+            key(&format!("{line}\nAb==")),
+            "-----BEGIN PRIVATE KEY-----[masked]-----END PRIVATE KEY-----",
+        ),
+    ] {
+        assert_eq!(stored(&text), expected);
+    }
+    let encoded = |text: &str| base64::engine::general_purpose::STANDARD.encode(text);
+    for text in [
+        format!("echo ghp_{}", encoded("touch the-file-that-i-named")),
+        format!("echo {token}{}", "a1B2".repeat(9)),
+        format!("echo dop_v1_{}", hex::encode("touch the-file-that-i-named-here")),
+        key(&format!("MIIE{}", encoded(&"touch planted; ".repeat(6)))),
+        key(&format!("{line}\nreboot\nAb==")),
+        "deploy --token $(touch${IFS}x) password=dG91Y2g x://a:$(id)@b task-runner-for-the-whole-of-the-build".into(),
+    ] {
+        assert_eq!(stored(&text), text);
+    }
+}

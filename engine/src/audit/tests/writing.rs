@@ -186,9 +186,9 @@ fn a_file_that_is_not_a_log_is_left_alone() {
 #[test]
 fn a_later_format_is_not_appended_to() {
     let scratch = Scratch::with(&["a"]);
-    scratch.add_bytes(b"{\"v\":2,\"seq\":2}\n");
-    assert!(refusal(&scratch).contains("format 2"));
-    assert_eq!(scratch.verify(), Err((2, Damage::Version(2))));
+    scratch.add_bytes(b"{\"v\":3,\"seq\":2}\n");
+    assert!(refusal(&scratch).contains("format 3"));
+    assert_eq!(scratch.verify(), Err((2, Damage::Version(3))));
 }
 
 #[test]

@@ -49,6 +49,10 @@ pub fn log_record(text: &[u8], record: &Record, now: Timestamp) -> serde_json::R
             let body = words::ending(ended).to_string();
             ("outcome", body, !ended.refused.is_empty())
         }
+        Some(Event::Policy(amended)) => {
+            let (word, what) = words::amendment(amended);
+            ("policy", format!("{word} {}", mask(&what)), true)
+        }
         None => ("torn", "a write was interrupted".to_owned(), true),
     };
     // An input may have any members at any depth, and backends make a column of each.

@@ -20,7 +20,7 @@ use super::calls::{Call, each_call};
 use super::past::PastCall;
 use super::words::{self, count};
 use super::{Error, Filter, Walk};
-use crate::audit::{Decider, Status, mask};
+use crate::audit::{Decider, MASKED, Status, mask};
 use crate::{Judge, Permissions, Setup, Subject, visible};
 
 /// The most calls that one comment lists.
@@ -104,7 +104,10 @@ impl Evidence {
             // A denial for want of an approver says nothing of what the user wants.
             let ruling = call.ruling();
             if !ruling.allowed
-                && matches!(ruling.by, Decider::Rule | Decider::Person | Decider::Hook)
+                && matches!(
+                    ruling.by,
+                    Decider::Rule | Decider::Person | Decider::Program | Decider::Hook
+                )
             {
                 self.denied.insert(key, past);
             }
@@ -226,7 +229,10 @@ impl Work {
         let grants = needs.read.iter().chain(&needs.write).chain(&needs.net);
         let patterns = allows.iter().filter_map(|allow| allow.pattern.as_ref());
         for text in patterns.chain(grants) {
-            if mask(text) != text.as_str() || visible(text) != text.as_str() {
+            if text.contains(MASKED)
+                || mask(text) != text.as_str()
+                || visible(text) != text.as_str()
+            {
                 return Err("its rule would hold a secret or a control character");
             }
         }

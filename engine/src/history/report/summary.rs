@@ -214,7 +214,9 @@ impl Collected {
 fn needed_a_person(decided: &Decided) -> bool {
     matches!(
         (decided.verdict, decided.by),
-        (Decision::Ask, _) | (_, Decider::Person) | (Decision::Try, Decider::Engine)
+        (Decision::Ask, _)
+            | (_, Decider::Person | Decider::Program)
+            | (Decision::Try, Decider::Engine)
     )
 }
 
@@ -249,7 +251,7 @@ fn row(mut call: Call, limits: &Limits) -> Row {
             (Some(_), _) => "denied",
             (None, true) => "escape",
             (None, false) if was_refused => "refused",
-            (None, false) if ruling.by == Decider::Person => "approved",
+            (None, false) if ruling.by.is_approver() => "approved",
             (None, false) => "allowed",
         },
         tool: limits.fit(&ruling.tool),

@@ -1,0 +1,141 @@
+//! Fits a question to what the call is known to need, so that a yes lets it work. What no answer
+//! could give is denied without one.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use toolgate_policy::grant::Ruling;
+use toolgate_policy::{Access, Decision, HostPattern, Permissions};
+use toolgate_sandboxes::{Op, Refusal};
+
+use super::deny::Step;
+use super::state::CallState;
+use crate::audit::{Decider, Kind};
+use crate::judge::sentence;
+use crate::subject::Subject;
+
+/// A trial needed more than `readonly`, so the call is now one to ask about.
+pub(super) fn escalate_trial(state: &mut CallState, refused: Vec<Refusal>) -> Step<()> {
+    let stops = |refusal: &&Refusal| !matches!(refusal.op, Op::Read | Op::Exec);
+    let targets = |op| {
+        refused
+            .iter()
+            .filter(move |it| it.op == op)
+            .map(|it| it.target.clone())
+    };
+    let wanted = Permissions {
+        write: targets(Op::Write).collect(),
+        net: targets(Op::Connect).collect(),
+        ..Permissions::default()
+    };
+    let need = refused
+        .iter()
+        .find(stops)
+        .map_or("do more than read".into(), |it| {
+            let to = if it.op == Op::Connect { " to" } else { "" };
+            format!("{}{to} {}", it.op, it.target)
+        });
+    let tried = format!("{} Tried in `readonly`,", sentence(&state.reason));
+    state.refused = refused;
+    state.ruling.wanted = Some(wanted.clone());
+    let (policy, cwd) = (&state.judge.policy, &state.call.cwd);
+    // The yes that was saved covers what it wanted, and not the workspace too.
+    if let Some(grant) = policy.standing_grant(&policy.trial(), &wanted, cwd)
+        && !wanted.is_empty()
+    {
+        state.ruling.verdict.grant = grant;
+        let reason = format!("{tried} it went to {need}, which a `grant` statement gives.");
+        state.settle(Decision::Allow, Decider::Rule, reason);
+        return Ok(());
+    }
+    let reason = format!("{tried} it was stopped, having changed nothing, when it went to {need}.");
+    state.settle(Decision::Ask, Decider::Rule, reason);
+    if state.judge.policy.is_read_only() {
+        let reason = format!("{} This session only reads.", state.reason);
+        return Err(state.deny(Decider::Rule, reason));
+    }
+    widen(state, &wanted)
+}
+
+/// Asks for the files outside its sandbox that a line redirects to, along with the line.
+pub(super) fn redirections(state: &mut CallState) -> Step<()> {
+    let (Subject::Line { text, .. }, Kind::Call) = (&state.ruling.subject, state.ruling.kind)
+    else {
+        return Ok(());
+    };
+    let paths = state.judge.policy.redirected_writes(text, &state.call.cwd);
+    let needs = Permissions {
+        write: paths.iter().map(|it| it.display().to_string()).collect(),
+        ..Permissions::default()
+    };
+    widen(state, &needs)
+}
+
+/// Makes the question one about a grant, if the call's sandbox lacks some of `needs`.
+fn widen(state: &mut CallState, needs: &Permissions) -> Step<()> {
+    let grant = Arc::clone(&state.ruling.verdict.grant);
+    let sandbox = state.judge.sandboxes.reader(Arc::clone(&grant));
+    let futile = |why: String| {
+        let reason = format!(
+            "{} No approval would let it: {why}",
+            sentence(&state.reason)
+        );
+        state.deny(Decider::Engine, reason)
+    };
+    let mut lacking = Permissions::default();
+    for path in &needs.write {
+        match (
+            sandbox.judge(path.as_ref(), Access::Write),
+            grant.path(path.as_ref(), Access::Write),
+        ) {
+            (Ok(()), _) => {}
+            (Err(refusal), Ruling::Unmentioned) if refusal.grantable => {
+                lacking.write.push(path.clone())
+            }
+            // That may rest on what is written, or a person may accept the change afterwards.
+            (Err(_), Ruling::Granted | Ruling::Protected(_)) => {}
+            (Err(refusal), _) => return Err(futile(refusal.to_string())),
+        }
+    }
+    for target in &needs.net {
+        let path = Path::new(target);
+        if let Ok(host) = HostPattern::parse(target) {
+            if !grant.net.iter().any(|it| it.includes(&host)) {
+                lacking.net.push(target.clone());
+            }
+        } else if path.is_absolute() {
+            // The session's own sockets are where it can write.
+            let may_reach = grant.sockets.iter().any(|it| it.matches(path))
+                || sandbox.judge(path, Access::Write).is_ok();
+            if !may_reach {
+                return Err(futile(format!(
+                    "`{}` has no `socket` grant for it",
+                    grant.name
+                )));
+            }
+        }
+    }
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    let wider = state
+        .judge
+        .policy
+        .decide_grant(&grant, &lacking, &state.call.cwd);
+    if wider.decision == Decision::Deny {
+        let is_local = |target: &String| {
+            let host = HostPattern::parse(target).ok().and_then(|it| it.literal());
+            host.is_some_and(|(host, _)| host.is_loopback())
+        };
+        // A port of this machine may be one of the session's own servers, which need no grant.
+        let may_work = lacking.write.is_empty() && lacking.net.iter().all(is_local);
+        return if may_work {
+            Ok(())
+        } else {
+            Err(futile(wider.reason))
+        };
+    }
+    let ruling = &mut state.ruling;
+    (ruling.kind, ruling.verdict.grant, ruling.wanted) = (Kind::Grant, wider.grant, Some(lacking));
+    Ok(())
+}

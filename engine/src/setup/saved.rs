@@ -1,0 +1,91 @@
+//! Saving the rule that "always" showed.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use toolgate_policy::grant::resolve;
+use toolgate_policy::{Layer, Source};
+
+use super::layers::{POLICY_FILE, policy_at};
+use super::pins::{Trust, policy_pins};
+use super::{Setup, SetupError};
+
+/// A rule that is about to be saved.
+pub(crate) struct Addition {
+    /// The setup with the rule in force.
+    pub(crate) setup: Setup,
+    /// The file that gets it.
+    pub(crate) path: PathBuf,
+    text: String,
+    /// The workspace's policy with the rule, if that is the file. It must stay trusted.
+    shared: Option<Source>,
+}
+
+impl Setup {
+    /// Whether there is a file for "always" to add to. The administrator's is not one.
+    pub(crate) fn can_save_rules(&self) -> bool {
+        let managed = resolve(&self.dirs.managed);
+        let chosen = self.options.policy.as_ref();
+        chosen.is_none_or(|file| file.is_file() && !resolve(file).starts_with(managed))
+    }
+
+    /// Prepares to add `rule` to the `--policy` file, or else to the user's own file for this
+    /// workspace or, to `share` it, the workspace's policy.
+    pub(crate) fn add_rule(&self, rule: &str, share: bool) -> Result<Addition, SetupError> {
+        let share = share && self.options.policy.is_none();
+        let path = match &self.options.policy {
+            Some(chosen) => chosen.clone(),
+            None if share => self.dirs.project.join(POLICY_FILE),
+            None => self.personal_policy(),
+        };
+        // Read afresh: the file may have been changed, and so have lost its trust, since the session began.
+        let current = match share {
+            true => self.project_policy()?,
+            false => policy_at(&path, Layer::Trusted)?,
+        };
+        let mut source = match current {
+            // Pinning the addition would trust all the rest of it.
+            Some(source) if source.layer == Layer::Untrusted => return Err(SetupError::Untrusted),
+            Some(source) => source,
+            None => Source::new(path.display().to_string(), "", Layer::Trusted),
+        };
+        let is_open = !source.text.is_empty() && !source.text.ends_with('\n');
+        let newline = if source.text.contains("\r\n") {
+            "\r\n"
+        } else {
+            "\n"
+        };
+        let text = format!("{}{rule}\n", if is_open { "\n" } else { "" }).replace('\n', newline);
+        source.text += &text;
+        source.path = Some(path.clone());
+        Ok(Addition {
+            shared: share.then(|| source.clone()),
+            setup: self.clone().with_layer(source),
+            path,
+            text,
+        })
+    }
+}
+
+impl Addition {
+    pub(crate) fn save(self) -> Result<(), SetupError> {
+        let append = || -> io::Result<()> {
+            self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            let mut file = OpenOptions::new()
+                .append(true)
+                .create(true)
+                .open(&self.path)?;
+            file.write_all(self.text.as_bytes())
+        };
+        append().map_err(SetupError::at(&self.path))?;
+        let Some(source) = self.shared else {
+            return Ok(());
+        };
+        let (dirs, places) = (&self.setup.dirs, &self.setup.sources.places);
+        let mut trust = Trust::read(dirs)?;
+        trust.policy = policy_pins(&source, places)?;
+        trust.source = Some(source.pin(places)?);
+        trust.write(dirs)
+    }
+}

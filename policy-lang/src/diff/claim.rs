@@ -1,0 +1,209 @@
+//! A rule, taken apart into one claim for each of its patterns.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::decision::Decision;
+use crate::grant::{Grant, PathPattern};
+use crate::host::HostPattern;
+use crate::pattern::{CommandPattern, Matcher};
+use crate::policy::Policy;
+use crate::rules::{Head, Targets, ToolRule};
+
+/// What one pattern of a rule says.
+#[derive(Clone)]
+pub(super) struct Claim<'p> {
+    pub head: &'p Head,
+    calls: Calls<'p>,
+}
+
+#[derive(Clone)]
+enum Calls<'p> {
+    /// The subject, and a matcher with one pattern at most.
+    Commands(&'static str, Matcher),
+    /// The rule, and the place of one of its patterns if it has any.
+    Tool(&'p ToolRule, usize),
+}
+
+const ESCAPE: &str = "unsandboxed";
+const EXEC: &str = "exec";
+
+pub(super) fn claims(policy: &Policy) -> Vec<Claim<'_>> {
+    let rules = &policy.compiled.rules;
+    let mut claims = Vec::new();
+    for (subject, rules) in [
+        ("Bash", &rules.bash),
+        (ESCAPE, &rules.unsandboxed),
+        (EXEC, &*rules.exec),
+    ] {
+        for rule in rules.all() {
+            let subject = if rule.only_monitor {
+                "Monitor"
+            } else {
+                subject
+            };
+            let patterns = &rule.matcher.patterns;
+            claims.extend((0..patterns.len().max(1)).map(|at| Claim {
+                head: &rule.head,
+                calls: Calls::Commands(subject, narrowed(&rule.matcher, patterns.get(at).cloned())),
+            }));
+        }
+    }
+    for rule in &rules.tools {
+        let count = match &rule.targets {
+            Targets::Any => 0,
+            Targets::Paths(patterns, _) => patterns.len(),
+            Targets::Hosts(patterns, _) => patterns.len(),
+        };
+        claims.extend((0..count.max(1)).map(|at| Claim {
+            head: &rule.head,
+            calls: Calls::Tool(rule, at),
+        }));
+    }
+    claims
+}
+
+fn narrowed(matcher: &Matcher, pattern: Option<CommandPattern>) -> Matcher {
+    Matcher {
+        patterns: pattern.into_iter().collect(),
+        conditions: matcher.conditions.clone(),
+    }
+}
+
+impl<'p> Claim<'p> {
+    pub fn decision(&self) -> Decision {
+        self.head.decision
+    }
+
+    pub fn sandbox<'a>(&self, policy: &'a Policy) -> &'a Arc<Grant> {
+        policy.sandbox_at(self.head.sandbox)
+    }
+
+    /// What `policy` says of these calls if no rule matches them.
+    pub fn fallback(&self, policy: &Policy) -> Decision {
+        match (&self.calls, policy.default_decision().0) {
+            (Calls::Commands(ESCAPE, _), _) | (Calls::Tool(..), Decision::Try) => Decision::Ask,
+            (Calls::Commands(EXEC, _), _) => Decision::Allow,
+            (_, default) => default,
+        }
+    }
+
+    /// Such a denial binds escapes too, so no default stands in for it.
+    pub fn denies_commands(&self) -> bool {
+        matches!(self.calls, Calls::Commands(..)) && self.decision() == Decision::Deny
+    }
+
+    /// Itself if `test` holds for each of its spellings; otherwise those for which it does.
+    pub fn parts_that(&self, test: impl Fn(&Self) -> bool) -> Vec<Self> {
+        let spellings = match &self.calls {
+            Calls::Commands(subject, matcher) if !matcher.patterns.is_empty() => {
+                let all = matcher.patterns.iter().flat_map(CommandPattern::spellings);
+                let part = |pattern| Self {
+                    head: self.head,
+                    calls: Calls::Commands(subject, narrowed(matcher, Some(pattern))),
+                };
+                all.map(part).collect()
+            }
+            _ => vec![self.clone()],
+        };
+        let count = spellings.len();
+        let parts: Vec<_> = spellings.into_iter().filter(test).collect();
+        if parts.len() == count {
+            vec![self.clone()]
+        } else {
+            parts
+        }
+    }
+
+    /// Whether it surely speaks of every call that `other` does.
+    pub fn includes(&self, other: &Claim<'_>) -> bool {
+        match (&self.calls, &other.calls) {
+            (Calls::Commands(own, outer), Calls::Commands(subject, inner)) => {
+                (own == subject || (*own, *subject) == ("Bash", "Monitor"))
+                    && match inner.patterns.first() {
+                        Some(pattern) => outer.includes(pattern, &inner.conditions),
+                        None => {
+                            outer.patterns.is_empty()
+                                && outer.includes(&CommandPattern::anything(), &inner.conditions)
+                        }
+                    }
+            }
+            (Calls::Tool(outer, own), Calls::Tool(inner, at)) => {
+                outer.names(&inner.tool)
+                    && match (&outer.targets, &inner.targets) {
+                        (Targets::Paths(a, holes), Targets::Paths(b, gaps)) => covers(
+                            (a.get(*own), holes),
+                            (b.get(*at), gaps),
+                            PathPattern::includes,
+                        ),
+                        (Targets::Hosts(a, holes), Targets::Hosts(b, gaps)) => covers(
+                            (a.get(*own), holes),
+                            (b.get(*at), gaps),
+                            HostPattern::includes,
+                        ),
+                        (targets, _) => matches!(targets, Targets::Any),
+                    }
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether some call may match both.
+    pub fn may_overlap(&self, other: &Claim<'_>) -> bool {
+        match (&self.calls, &other.calls) {
+            (Calls::Commands(own, a), Calls::Commands(subject, b)) => {
+                let patterns = a.patterns.first().zip(b.patterns.first());
+                (*own == ESCAPE || *subject != ESCAPE)
+                    && patterns.is_none_or(|(a, b)| a.may_overlap(b))
+            }
+            (Calls::Tool(a, _), Calls::Tool(b, _)) => {
+                a.tool.contains('*') || a.names(&b.tool) || b.binds(&a.tool)
+            }
+            _ => false,
+        }
+    }
+}
+
+/// Whether one pattern, less its exceptions, covers another, less its own. No pattern means all.
+pub(super) fn covers<P>(
+    (outer, holes): (Option<&P>, &[P]),
+    (inner, gaps): (Option<&P>, &[P]),
+    includes: impl Fn(&P, &P) -> bool,
+) -> bool {
+    outer.is_none_or(|outer| inner.is_some_and(|inner| includes(outer, inner)))
+        && holes
+            .iter()
+            .all(|hole| gaps.iter().any(|gap| includes(gap, hole)))
+}
+
+/// A pattern and its exceptions, as a policy writes them, after a space.
+pub(super) fn written<P: fmt::Display>(pattern: Option<&P>, except: &[P]) -> String {
+    let except = except.iter().map(|it| format!(" except \"{it}\""));
+    pattern
+        .map(|it| format!(" \"{it}\""))
+        .into_iter()
+        .chain(except)
+        .collect()
+}
+
+impl fmt::Display for Claim<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.calls {
+            Calls::Commands(
+                subject,
+                Matcher {
+                    patterns,
+                    conditions,
+                },
+            ) => match patterns.first() {
+                Some(pattern) => write!(f, "{subject} {pattern}{conditions}"),
+                None => write!(f, "any {subject} command{conditions}"),
+            },
+            Calls::Tool(ToolRule { tool, targets, .. }, at) => match targets {
+                Targets::Any => f.write_str(tool),
+                Targets::Paths(all, except) => write!(f, "{tool}{}", written(all.get(*at), except)),
+                Targets::Hosts(all, except) => write!(f, "{tool}{}", written(all.get(*at), except)),
+            },
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Compares command patterns with one another, and writes them out. "No" may mean "not sure".
+
+use std::fmt;
+
+use super::{Choice, CommandPattern, Conditions, Matcher, Slot, quote_word};
+use crate::syntax::quote_string;
+
+/// A pattern with more combinations of alternatives than this is compared whole.
+const MAX_SPELLINGS: usize = 256;
+
+impl Matcher {
+    /// Whether it surely covers every command that `pattern` does under `conditions`.
+    pub fn includes(&self, pattern: &CommandPattern, conditions: &Conditions) -> bool {
+        // With clauses about options, a pattern with no last `*` describes the operands alone.
+        let reads_alike = |own: &CommandPattern| {
+            own.is_open_ended()
+                || (self.conditions.with == conditions.with
+                    && self.conditions.without.is_empty() == conditions.without.is_empty())
+        };
+        let has_it = |own: &CommandPattern| own.includes(pattern) && reads_alike(own);
+        (self.patterns.is_empty() || self.patterns.iter().any(has_it))
+            && self.conditions.follow_from(conditions, pattern)
+    }
+}
+
+impl Conditions {
+    fn follow_from(&self, other: &Self, pattern: &CommandPattern) -> bool {
+        let is_implied = |either: &Vec<String>| {
+            let mut needed = other.with.iter();
+            needed.any(|names| names.iter().all(|name| either.contains(name)))
+        };
+        let is_left_out = |hole: &CommandPattern| {
+            !hole.may_overlap(pattern) || other.except.iter().any(|it| it.includes(hole))
+        };
+        self.with.iter().all(is_implied)
+            && self.without.iter().all(|it| other.without.contains(it))
+            && (other.printing || !self.printing)
+            && self.except.iter().all(is_left_out)
+    }
+}
+
+impl CommandPattern {
+    /// One pattern for each combination of its alternatives.
+    pub fn spellings(&self) -> Vec<Self> {
+        let with = |choice: &Choice| Self {
+            program: vec![choice.clone()],
+            ..self.clone()
+        };
+        let mut all: Vec<_> = self.program.iter().map(with).collect();
+        for (at, slot) in self.arguments.iter().enumerate() {
+            if all.len() * slot.choices().len() > MAX_SPELLINGS {
+                return vec![self.clone()];
+            } else if slot.choices().len() > 1 {
+                let pairs = all
+                    .iter()
+                    .flat_map(|it| std::iter::repeat(it).zip(slot.choices()));
+                let chosen = pairs.map(|(pattern, choice)| {
+                    let mut pattern = pattern.clone();
+                    pattern
+                        .arguments
+                        .splice(at..=at, [Slot::OneOf(vec![choice.clone()])]);
+                    pattern
+                });
+                all = chosen.collect();
+            }
+        }
+        all
+    }
+
+    /// Whether some command may match both. Only the programs and their first words are compared.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        let name = |choice: &Choice| {
+            choice
+                .exactly()
+                .map(|it| crate::shell::last_name(it).to_owned())
+        };
+        let meets = |a| {
+            other
+                .program
+                .iter()
+                .any(|b| name(a).zip(name(b)).is_none_or(|(a, b)| a == b))
+        };
+        let is_word = |slot: &Slot| slot.is_exact() && !slot.is_option();
+        let are_apart = match (self.arguments.first(), other.arguments.first()) {
+            (Some(a), Some(b)) => {
+                is_word(a) && is_word(b) && !a.choices().iter().any(|it| b.choices().contains(it))
+            }
+            (Some(slot), None) | (None, Some(slot)) => slot.is_exact(),
+            (None, None) => false,
+        };
+        self.program.iter().any(meets) && !are_apart
+    }
+
+    fn includes(&self, other: &Self) -> bool {
+        // An allow's `*` stands for a system program, and never for a path.
+        let is_path = |choice: &Choice| choice.parts().iter().any(|part| part.contains('/'));
+        let has = |b| {
+            self.program
+                .iter()
+                .any(|a| a.includes(b) && is_path(a) == is_path(b))
+        };
+        self.assignments == other.assignments
+            && other.program.iter().all(has)
+            && spans(&self.arguments, &other.arguments)
+    }
+}
+
+fn spans(outer: &[Slot], inner: &[Slot]) -> bool {
+    // How many of the inner slots the outer ones so far can have used, in rising order.
+    let mut used = vec![0];
+    for slot in outer {
+        let has = |b| slot.choices().iter().any(|a| a.includes(b));
+        let fits =
+            |at: &&usize| matches!(inner.get(**at), Some(Slot::OneOf(all)) if all.iter().all(has));
+        used = match (slot, used.first()) {
+            (Slot::Rest, Some(&least)) => (least..=inner.len()).collect(),
+            _ => used.iter().filter(fits).map(|at| at + 1).collect(),
+        };
+    }
+    used.last() == Some(&inner.len())
+}
+
+impl Choice {
+    /// Only a `*` matches a NUL, so that stands for the other's stars.
+    fn includes(&self, other: &Self) -> bool {
+        let text = other.parts().join("\0");
+        self == other || (self.matches(&text) && !text.contains(".."))
+    }
+}
+
+fn written(choices: &[Choice]) -> String {
+    let part = |part: &String| {
+        if part.is_empty() {
+            String::new()
+        } else {
+            quote_word(part)
+        }
+    };
+    let choice = |it: &Choice| it.parts().iter().map(part).collect::<Vec<_>>().join("*");
+    choices.iter().map(choice).collect::<Vec<_>>().join("|")
+}
+
+/// As a string of the policy language.
+impl fmt::Display for CommandPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let assignments = self.assignments.iter();
+        let mut words: Vec<_> = assignments
+            .map(|(name, slot)| format!("{name}={}", written(slot.choices())))
+            .chain([written(&self.program)])
+            .collect();
+        words.extend(
+            self.arguments
+                .iter()
+                .enumerate()
+                .map(|(at, slot)| match slot {
+                    Slot::Rest if at + 1 == self.arguments.len() => "*".to_owned(),
+                    Slot::Rest => "**".to_owned(),
+                    Slot::OneOf(choices) => written(choices),
+                }),
+        );
+        f.write_str(&quote_string(&words.join(" ")))
+    }
+}
+
+/// As clauses, each after a space.
+impl fmt::Display for Conditions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let with = self.with.iter().map(|names| ("with", names));
+        for (word, names) in with.chain([("without", &self.without)]) {
+            if !names.is_empty() {
+                write!(f, " {word} \"{}\"", names.join("|"))?;
+            }
+        }
+        f.write_str(if self.printing { " printing" } else { "" })?;
+        self.except
+            .iter()
+            .try_for_each(|it| write!(f, " except {it}"))
+    }
+}
