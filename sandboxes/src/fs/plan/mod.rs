@@ -1,8 +1,11 @@
 //! The second step of every operation: finding the facts that it will be decided by.
 //!
-//! `objects` describes one path, and `requests` and `moves` describe whole operations. The other
-//! modules find what protects a path besides its name. Nothing here changes a file.
+//! `objects` describes one path, and `bytes` what is in it. `requests` and `moves` describe whole
+//! operations, and `context` answers a format's questions. The other modules find what protects a
+//! path besides its name. Nothing here changes a file.
 
+mod bytes;
+mod context;
 mod hard_links;
 mod moves;
 mod objects;

@@ -1,34 +1,28 @@
 //! Gathers the facts about one path.
 
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nix::errno::Errno;
-use nix::fcntl::OFlag;
-use nix::sys::stat::{FileStat, Mode, fstat};
+use nix::sys::stat::{FileStat, Mode};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use toolgate_policy::grant::{beneath, within};
-use toolgate_policy::{Access, Grant, Places};
+use toolgate_policy::{Access, Grant};
 
 use super::hard_links::HardLinks;
 use super::repositories::{Around, Repositories};
 use super::survey::{Latest, Survey};
-use crate::content::{self, Context, Edit, Format, Vetting, Writing, git};
-use crate::fault::{Cause, Fault};
-use crate::fs::decide;
+use crate::content::{self, Format, Writing, git};
+use crate::fault::Fault;
 use crate::fs::facts::{Alias, Inode, Object, Place};
 use crate::fs::resolve::Real;
 use crate::fs::session::Shared;
 use crate::host::DEVICES;
-use crate::protection::{Extent, Protection, is_in_package};
+use crate::protection::{Protection, is_in_package};
 use crate::scratch::shared::{Owner, entry_of};
 use crate::sys::{self, Identity, Kind};
-
-/// The most files that one call is remembered to have written. Older ones are filtered like any other.
-const MAX_AUTHORED: usize = 32;
 
 /// Finds facts for one call, and remembers those that are costly.
 #[derive(Debug)]
@@ -41,7 +35,7 @@ pub struct Planner {
     pub(super) hard_links: HardLinks,
     /// The latest files whose whole content came from this call, so that they hide nothing from it.
     /// Each is held, or its inode number could pass to a file that does have something to hide.
-    authored: Mutex<VecDeque<(Identity, OwnedFd)>>,
+    pub(super) authored: Mutex<VecDeque<(Identity, OwnedFd)>>,
     /// What the vetted files that it has removed held. git changes a file by removing it first.
     pub(super) removed: Mutex<FxHashMap<PathBuf, Vec<u8>>>,
 }
@@ -274,7 +268,7 @@ impl Planner {
         Ok(())
     }
 
-    fn around(&self, path: &Path, setting: Setting<'_>) -> Result<Arc<Around>, Fault> {
+    pub(super) fn around(&self, path: &Path, setting: Setting<'_>) -> Result<Arc<Around>, Fault> {
         match setting.around {
             Some(_) => Ok(Arc::default()),
             None => self.around_dir(sys::split(path).0),
@@ -338,203 +332,6 @@ impl Planner {
         Ok(foundations.any(|dir| within(dir, path)))
     }
 
-    /// Many repositories track `.claude/` or their hooks, and `git worktree add` would fail on them.
-    /// An exact copy of the workspace's own file, at the same place in the checkout at `top`, tells
-    /// the host nothing new.
-    fn add_original(&self, object: &mut Object, top: &Path) -> Result<(), Fault> {
-        let workspace = &self.grant.places.workspace;
-        let inner = object.path.strip_prefix(top).ok();
-        let Some(inner) =
-            inner.filter(|inner| !within(workspace, top) && !inner.starts_with(".git"))
-        else {
-            return Ok(());
-        };
-        let Err(Cause::Protected(std::borrow::Cow::Borrowed(why))) =
-            decide::write(&self.grant, object)
-        else {
-            return Ok(());
-        };
-        let original = workspace.join(inner);
-        let is_alike = sys::stat(&original).is_ok_and(|stat| Kind::of(&stat) == object.kind);
-        // Accepting or refusing a guess at a secret would give it away.
-        if is_alike && self.may_write(top) && self.is_shown_whole(&original, object.kind)? {
-            let writing = Writing::ByRename;
-            object.vetting = (object.kind != Kind::Dir).then_some(Vetting { why, writing });
-            object.original = Some(original);
-        }
-        Ok(())
-    }
-
-    /// Whether the call can read all of what is at a real path.
-    pub fn is_shown_whole(&self, path: &Path, kind: Kind) -> Result<bool, Fault> {
-        let object = self.object(path.into(), kind, Access::Read)?;
-        Ok(decide::freely(&self.grant, &object, Access::Read).is_ok()
-            && !self.has_credentials(&object)?)
-    }
-
-    /// Adds what depends on the bytes of the object that is there, which is of this kind.
-    pub(super) fn add_content(
-        &self,
-        setting: Setting<'_>,
-        object: &mut Object,
-        kind: Kind,
-    ) -> Result<(), Fault> {
-        if kind != Kind::File || object.unknown.is_some() {
-            return Ok(());
-        }
-        object.has_credentials = self.has_credentials(object)?;
-        let Some(vetting) = object.vetting else {
-            return Ok(());
-        };
-        let path = &object.path;
-        object.is_inert = match (vetting.writing, &object.original) {
-            (Writing::Never, _) => false,
-            (Writing::Lock, _) => self.is_authored(&sys::stat(path)?),
-            (_, Some(original)) => sys::read(path)? == sys::read(original)?,
-            _ => {
-                let stored = sys::read(path)?.unwrap_or_default();
-                self.written_as(setting, path)?
-                    .is_some_and(|format| format.is_inert(path, &stored, self))
-            }
-        };
-        Ok(())
-    }
-
-    fn written_as(
-        &self,
-        setting: Setting<'_>,
-        path: &Path,
-    ) -> Result<Option<&'static dyn Format>, Fault> {
-        let around = self.around(path, setting)?;
-        let protections = &setting.around.unwrap_or(&around).protections;
-        Ok(content::for_writing(
-            path,
-            Kind::File,
-            protections,
-            setting.is_git_dir,
-        ))
-    }
-
-    /// What is to be stored if a command changes a vetted object from `old` to `new`.
-    pub(super) fn vet(
-        &self,
-        setting: Setting<'_>,
-        object: &Object,
-        old: &[u8],
-        new: &[u8],
-    ) -> Result<Result<Vec<u8>, Cause>, Fault> {
-        let path = &object.path;
-        let refusal = object.vetting.map_or(decide::OUTSIDE, Vetting::cause);
-        Ok(match (&object.original, self.written_as(setting, path)?) {
-            (Some(original), _) => sys::read(original)?
-                .filter(|original| original == new)
-                .ok_or(refusal),
-            (None, Some(format)) => {
-                let vet = |old| {
-                    format.vet(&Edit {
-                        path,
-                        old,
-                        new,
-                        context: self,
-                    })
-                };
-                match vet(old) {
-                    Err(cause) => match self.workspaces_own(object)? {
-                        Some(own) => vet(&own).or(Err(cause)),
-                        None => Err(cause),
-                    },
-                    passed => passed,
-                }
-            }
-            (None, None) => Err(refusal),
-        })
-    }
-
-    /// What the workspace has at the same place as a portable file in a second checkout, which may have the same.
-    fn workspaces_own(&self, object: &Object) -> Result<Option<Vec<u8>>, Fault> {
-        let workspace = &self.grant.places.workspace;
-        let around = self.around_dir(sys::split(&object.path).0)?;
-        let top = around.top.as_ref().filter(|top| !within(workspace, top));
-        let is_portable = object
-            .vetting
-            .is_some_and(|vetting| vetting.writing == Writing::Portable);
-        match top
-            .and_then(|top| object.path.strip_prefix(top).ok())
-            .map(|inner| workspace.join(inner))
-        {
-            Some(own) if is_portable && self.is_shown_whole(&own, Kind::File)? => {
-                Ok(sys::read(&own)?)
-            }
-            _ => Ok(None),
-        }
-    }
-
-    fn listed(&self, path: &Path) -> Result<Option<&'static dyn Format>, Fault> {
-        let mut listed = self.session.host()?.filtered.iter();
-        Ok(listed
-            .find(|(known, _)| known.as_os_str() == path.as_os_str())
-            .map(|(_, format)| *format))
-    }
-
-    /// The format that an object is shown in. Credentials are left in where a grant names the
-    /// file, and in scratch space, where a command put them.
-    pub fn shown_as(&self, object: &Object) -> Result<Option<&'static dyn Format>, Fault> {
-        let path = &object.path;
-        let is_whole = || self.is_scratch(object) || self.grant.names(path, path, Access::Read);
-        let format = self.listed(path)?.or_else(|| content::for_reading(path));
-        Ok(format.filter(|format| object.place != Place::Proc && !(format.hides() && is_whole())))
-    }
-
-    /// What a command reads in place of the pinned or open `file`, if that differs.
-    pub fn shown(
-        &self,
-        path: &Path,
-        format: &dyn Format,
-        file: impl AsFd,
-    ) -> Result<Option<Vec<u8>>, Fault> {
-        let stat = fstat(&file)?;
-        if Kind::of(&stat) != Kind::File || (format.hides() && self.is_authored(&stat)) {
-            return Ok(None);
-        }
-        match sys::read_pinned(&file) {
-            Err(Errno::EFBIG) if format.may_be_large(path) => Ok(None),
-            stored => Ok(format.show(path, &stored?)),
-        }
-    }
-
-    /// A file that cannot be examined is taken to have some.
-    pub fn has_credentials(&self, object: &Object) -> Result<bool, Fault> {
-        let Some(format) = self.shown_as(object)?.filter(|format| format.hides()) else {
-            return Ok(false);
-        };
-        Ok(match sys::pin(&object.path) {
-            Ok(pin) => !matches!(self.shown(&object.path, format, pin), Ok(None)),
-            Err(errno) => !sys::is_absence(errno),
-        })
-    }
-
-    /// Notes that all of `file` is the call's own writing.
-    pub fn note_authored(&self, file: impl AsFd) -> nix::Result<()> {
-        let entry = (
-            sys::identity(&fstat(&file)?),
-            sys::reopen(&file, OFlag::O_PATH)?,
-        );
-        let mut files = self.authored.lock();
-        if files.len() == MAX_AUTHORED {
-            files.retain(|(_, pin)| fstat(pin).is_ok_and(|stat| stat.st_nlink > 0));
-        }
-        files.truncate(MAX_AUTHORED - 1);
-        files.push_front(entry);
-        Ok(())
-    }
-
-    fn is_authored(&self, stat: &FileStat) -> bool {
-        self.authored
-            .lock()
-            .iter()
-            .any(|(known, _)| *known == sys::identity(stat))
-    }
-
     /// Forgets what an operation on `path` may have made untrue.
     pub fn note_changed(&self, path: &Path, moves_dir: bool) {
         let (dir, name) = sys::split(path);
@@ -559,63 +356,4 @@ fn add_protections(object: &mut Object, known: &[Protection]) {
         .filter(|protection| protection.covers(&object.path));
     let covering: Vec<_> = covering.cloned().collect();
     object.protections.extend(covering);
-}
-
-impl Context for Planner {
-    fn places(&self) -> &Places {
-        &self.grant.places
-    }
-
-    fn may_write(&self, dir: &Path) -> bool {
-        let object = self.object(dir.into(), Kind::Dir, Access::Write);
-        object.is_ok_and(|object| decide::write(&self.grant, &object).is_ok())
-    }
-
-    fn is_the_workspaces(&self, dir: &Path) -> bool {
-        let is_git_dir = self
-            .session
-            .host()
-            .map_or(true, |host| host.git_dirs.iter().any(|own| own == dir));
-        is_git_dir || within(&self.grant.places.workspace, dir)
-    }
-
-    fn protections_in(&self, dir: &Path) -> Option<Vec<Protection>> {
-        Some(self.around_dir(dir).ok()?.protections.clone())
-    }
-
-    fn would_activate(&self, git_dirs: &[PathBuf], top: &Path) -> bool {
-        let activates = || -> Result<bool, Fault> {
-            let protections = self
-                .session
-                .host()?
-                .git_settings
-                .in_repository(git_dirs, top)?;
-            let mut prepared = Vec::new();
-            for protection in &protections {
-                match protection.extent {
-                    Extent::Name => {}
-                    Extent::Tree(_) | Extent::Scripts(_) => prepared
-                        .extend(sys::find(&protection.path)?.map(|_| protection.path.clone())),
-                    _ => {
-                        let all = sys::tree(&protection.path)?
-                            .into_iter()
-                            .map(|(inner, _)| protection.path.join(inner));
-                        prepared.extend(all.filter(|path| {
-                            protection.covers(path) || path.ends_with("package.json")
-                        }));
-                    }
-                }
-            }
-            // What a command could not have written is the host's own doing.
-            let is_commands = |path: &PathBuf| {
-                let object = self.object(path.as_path().into(), Kind::File, Access::Write);
-                within(path, top)
-                    || !object.is_ok_and(|object| {
-                        decide::freely(&self.grant, &object, Access::Write).is_err()
-                    })
-            };
-            Ok(prepared.iter().any(is_commands))
-        };
-        activates().unwrap_or(true)
-    }
 }
