@@ -5,8 +5,11 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use tokio_util::sync::DropGuard;
+use toolgate_sandboxes::journal::Store;
 use toolgate_sandboxes::process::{LaunchError, Tier};
+use toolgate_sandboxes::undo::{OnConflict, Target, Undo, UndoError};
 
+use crate::audit::Changed;
 use crate::hooks::Hooks;
 use crate::jobs::JobSummary;
 use crate::judge::Judge;
@@ -151,6 +154,23 @@ impl Engine {
     /// The names given to [`Builder::only_tools`](crate::Builder::only_tools) that no tool has.
     pub fn missing_tools(&self) -> Vec<String> {
         self.toolbox.missing()
+    }
+
+    /// The changes that calls have made in this workspace, in any session.
+    pub fn journal(&self) -> Arc<Store> {
+        Arc::clone(self.judge().sandboxes.journal())
+    }
+
+    /// Works out how to take `target` back. It changes nothing.
+    pub fn plan_undo(&self, target: &Target, on_conflict: OnConflict) -> Result<Undo, UndoError> {
+        Undo::plan(&self.judge().sandboxes, target, on_conflict)
+    }
+
+    /// Carries out an undo that a person asked for, and logs it. Returns the undo's own change.
+    pub async fn undo(&self, undo: Arc<Undo>) -> Result<Changed, UndoError> {
+        let ids: Vec<_> = undo.changes.iter().map(|(change, _)| change.id()).collect();
+        let input = serde_json::json!({ "changes": ids.join(" ") });
+        pipeline::owner::act(&self.session, "undo", input, move |label| undo.run(label)).await
     }
 
     /// The background jobs, oldest first.

@@ -154,6 +154,18 @@ pub struct Meta {
     pub refused: Vec<Refusal>,
     /// The paths that it made, changed or removed.
     pub changed: Vec<String>,
+    /// How many things it was refused. `refused` lists the first 200, and the journal the rest.
+    #[serde(default)]
+    pub refused_count: usize,
+    /// How many paths it changed. `changed` lists the first 200, and the journal all.
+    #[serde(default)]
+    pub changed_count: usize,
+    /// The id of its change in the journal, if it made or held any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<String>,
+    /// Why that change cannot be wholly undone, if it cannot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsaved: Option<String>,
     /// Whether `refused` or `changed` was cut short.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,

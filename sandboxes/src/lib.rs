@@ -10,6 +10,7 @@ mod environment;
 mod fault;
 pub mod fs;
 mod host;
+pub mod journal;
 mod listings;
 pub mod net;
 mod observer;
@@ -25,11 +26,12 @@ mod sys;
 #[cfg(feature = "http")]
 mod tls;
 mod unconfined;
+pub mod undo;
 #[cfg(feature = "wasi")]
 pub mod wasi;
 
 pub use broker::known_values;
 pub use fs::{Reader, Sandbox, SandboxSession};
 pub use options::SessionOptions;
-pub use report::{Connection, Op, Recorder, Refusal, Report, Use};
+pub use report::{Connection, MAX_ENTRIES, Op, Recorder, Refusal, Report, Use};
 pub use sys::make_private_dir;

@@ -8,6 +8,8 @@ use std::path::PathBuf;
 pub struct Touch {
     pub path: PathBuf,
     pub fate: Fate,
+    /// Whether the path is protected or vetted, and this change to it was allowed even so.
+    pub is_guarded: bool,
 }
 
 /// What becomes of the content at a path.

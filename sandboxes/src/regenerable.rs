@@ -1,9 +1,13 @@
 //! Folders that a tool can make again: installed packages, virtual environments and build output.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use rustc_hash::FxHashMap;
+use toolgate_policy::grant::beneath;
+
+use crate::protection::is_in_package;
 use crate::sys;
 
 /// The files by which tools mark such a folder.
@@ -12,10 +16,6 @@ const MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 /// How soon after making a folder its tool marks it.
 const MARKED_WITHIN: Duration = Duration::from_secs(2);
 
-pub fn is_marker(name: &OsStr) -> bool {
-    MARKERS.iter().any(|marker| name == *marker)
-}
-
 /// When `dir` was marked, if that was as it was made. A marker that a command plants later counts for nothing.
 pub fn marked_at(dir: &Path) -> Option<SystemTime> {
     let marked = MARKERS
@@ -23,4 +23,43 @@ pub fn marked_at(dir: &Path) -> Option<SystemTime> {
         .find_map(|marker| sys::birth(&dir.join(marker)))?;
     let delay = marked.duration_since(sys::birth(dir)?).ok()?;
     (delay < MARKED_WITHIN).then_some(marked)
+}
+
+/// Finds the folders that hold paths and that a tool can make again, remembering each directory that it looks at.
+#[derive(Debug, Default)]
+pub struct Regenerable(FxHashMap<OsString, Option<SystemTime>>);
+
+impl Regenerable {
+    /// How many names up from `path` the outermost such folder is, among those under `workspace`.
+    pub fn depth_of(&mut self, path: &Path, is_dir: bool, workspace: &Path) -> Option<usize> {
+        let steps = path.ancestors().enumerate().skip(usize::from(!is_dir));
+        let below = steps
+            .take_while(|(_, dir)| beneath(dir, workspace).is_some_and(|rest| !rest.is_empty()));
+        let marked = below.filter(|(_, dir)| self.since(dir).is_some());
+        marked.last().map(|(depth, _)| depth)
+    }
+
+    /// Whether the file at `path` came to be after the folder that is `depth` names up did. One that
+    /// is older has been moved in, and is not the tool's to make again.
+    pub fn has_made(&mut self, path: &Path, depth: usize) -> bool {
+        let since = path.ancestors().nth(depth).and_then(|dir| self.since(dir));
+        since
+            .zip(sys::birth(path))
+            .is_some_and(|(since, born)| born >= since)
+    }
+
+    fn since(&mut self, dir: &Path) -> Option<SystemTime> {
+        if let Some(known) = self.0.get(dir.as_os_str()) {
+            return *known;
+        }
+        let name = sys::split(dir).1;
+        let is_named = is_in_package(name) || name == b"__pycache__";
+        let since = if is_named {
+            sys::birth(dir).or(Some(UNIX_EPOCH))
+        } else {
+            marked_at(dir)
+        };
+        self.0.insert(dir.into(), since);
+        since
+    }
 }

@@ -1,15 +1,16 @@
 //! What one call did, and what it was refused.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::observer::{Fate, Observer, Touch};
+/// The most entries of one list that a result or a record of the log holds.
+pub const MAX_ENTRIES: usize = 200;
 
-/// The most entries that one list of a [`Report`] holds.
-const MAX_ENTRIES: usize = 200;
+/// The most refusals that are remembered for the journal. More are only counted.
+const MAX_REFUSALS: usize = 100_000;
 
 /// The kind of thing that was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -106,8 +107,8 @@ pub enum Use {
 pub struct Report {
     /// What the sandbox refused, in order.
     pub refused: Vec<Refusal>,
-    /// The paths that were made, changed or removed, without the temporary files that came and went.
-    pub changed: BTreeSet<PathBuf>,
+    /// How many things that was.
+    pub refused_count: usize,
     /// The programs that were started.
     pub programs: BTreeSet<PathBuf>,
     /// The connections that were made or refused.
@@ -124,20 +125,18 @@ pub struct Report {
 #[derive(Debug, Default)]
 pub struct Recorder {
     report: Mutex<Report>,
-    /// Each path that was touched, and whether it existed before.
-    touched: Mutex<BTreeMap<PathBuf, bool>>,
+    seen: Mutex<BTreeSet<Refusal>>,
 }
 
 impl Recorder {
     /// Notes a refusal.
     pub fn refused(&self, refusal: Refusal) {
-        let mut report = self.report.lock();
-        if report.refused.contains(&refusal) {
-            return;
-        }
-        if report.refused.len() == MAX_ENTRIES {
-            report.truncated = true;
-        } else {
+        let (mut seen, mut report) = (self.seen.lock(), self.report.lock());
+        if seen.len() == MAX_REFUSALS {
+            // From here on a repeat counts too.
+            report.refused_count += usize::from(!seen.contains(&refusal));
+        } else if seen.insert(refusal.clone()) {
+            report.refused_count += 1;
             report.refused.push(refusal);
         }
     }
@@ -163,21 +162,13 @@ impl Recorder {
     /// Takes what `other` has noted, in place of its own notes, for a process that outlives single calls.
     pub fn take_over(&self, other: &Self) {
         let noted = std::mem::take(&mut *other.report.lock());
-        *self.touched.lock() = std::mem::take(&mut *other.touched.lock());
+        other.seen.lock().clear();
         *self.report.lock() = noted;
     }
 
     /// Everything noted so far.
     pub fn report(&self) -> Report {
-        let mut report = self.report.lock().clone();
-        let touched = self.touched.lock();
-        let changed = touched
-            .iter()
-            .filter(|(path, existed)| **existed || path.symlink_metadata().is_ok());
-        let mut changed = changed.map(|(path, _)| path.clone());
-        report.changed = changed.by_ref().take(MAX_ENTRIES).collect();
-        report.truncated |= changed.next().is_some();
-        report
+        self.report.lock().clone()
     }
 
     fn note<T: Ord>(&self, list: fn(&mut Report) -> &mut BTreeSet<T>, entry: T) {
@@ -187,19 +178,6 @@ impl Recorder {
             entries.insert(entry);
         } else if !entries.contains(&entry) {
             report.truncated = true;
-        }
-    }
-}
-
-impl Observer for Recorder {
-    fn before(&self, _: &[Touch]) -> std::io::Result<()> {
-        Ok(())
-    }
-
-    fn after(&self, touches: &[Touch], succeeded: bool) {
-        let mut touched = self.touched.lock();
-        for Touch { path, fate } in touches.iter().filter(|_| succeeded) {
-            touched.entry(path.clone()).or_insert(*fate != Fate::Absent);
         }
     }
 }

@@ -20,7 +20,8 @@ use nix::sys::stat::{FileStat, Mode, SFlag, fstat, fstatat};
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
 /// What a name in a directory stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Kind {
     /// A regular file.
     File,

@@ -29,7 +29,7 @@ pub(crate) use mask::MASKED;
 pub use mask::{mask, mask_json};
 pub use read::{Entry, Reader, Record};
 pub use record::{
-    Amended, Amendment, Decided, Decider, Ended, Event, Kind, Origin, Respondent, Status,
+    Amended, Amendment, Changed, Decided, Decider, Ended, Event, Kind, Origin, Respondent, Status,
 };
 pub use seal::{KeyError, PublicKey, generate_key};
 pub use settings::Settings;

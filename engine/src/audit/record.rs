@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 use toolgate_policy::Decision;
-use toolgate_sandboxes::{Connection, Refusal, Use};
+use toolgate_sandboxes::journal::Outcome;
+use toolgate_sandboxes::{Connection, MAX_ENTRIES, Refusal, Use};
 
 /// Who is writing: the same in every record of a session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,10 +26,6 @@ pub struct Origin {
 /// What a record is about.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "events are handled one at a time, never stored"
-)]
 pub enum Event {
     /// Written before a call starts, or instead of starting it.
     Decision(Decided),
@@ -223,6 +220,18 @@ pub struct Ended {
     /// The paths that it changed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,
+    /// How many paths that is in all.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub changed_count: usize,
+    /// The id of its change in the journal, which has every path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<String>,
+    /// The digest of that change's whole list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change_digest: Option<String>,
+    /// Why that change cannot be wholly undone, if it cannot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsaved: Option<String>,
     /// Its connections, made or refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub connections: Vec<Connection>,
@@ -232,9 +241,45 @@ pub struct Ended {
     /// What the sandbox refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refused: Vec<Refusal>,
+    /// How many things that is in all.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub refused_count: usize,
     /// Whether one of those lists was cut short.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+}
+
+/// A change in the journal, in short.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Changed {
+    /// Its id, if it was kept.
+    pub id: Option<String>,
+    /// The digest of its whole list.
+    pub digest: Option<String>,
+    /// Its first 200 paths.
+    pub paths: Vec<String>,
+    /// How many paths it has.
+    pub count: usize,
+    /// Why it cannot be wholly undone, if it cannot.
+    pub unsaved: Option<String>,
+}
+
+impl Changed {
+    pub(crate) fn of(outcome: Outcome) -> Self {
+        let (listed, change) = (outcome.paths.iter().take(MAX_ENTRIES), outcome.change);
+        Self {
+            id: change.as_ref().map(|change| change.id().to_owned()),
+            digest: change.map(|change| change.summary.digest),
+            paths: listed.map(|path| path.display().to_string()).collect(),
+            count: outcome.paths.len(),
+            unsaved: outcome.unsaved,
+        }
+    }
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// A name that is not UTF-8 must not make the log unwritable.

@@ -135,6 +135,10 @@ impl Server {
             .walls()
             .recorder()
             .take_over(process.sandbox.recorder());
+        permit
+            .walls()
+            .journal()
+            .take_over(process.sandbox.journal());
         let (status, cause) = match answer {
             Ok(Ok(result)) => return Ok(result),
             Ok(Err(ServiceError::McpError(error))) => {

@@ -1,6 +1,6 @@
 //! The step that asks the approver: about a call before it runs, or about a host or a signature while it does.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -120,6 +120,23 @@ async fn ask_for_more(running: Arc<CallState>, wanted: Permissions) -> Step<()> 
         }
         _ => return Err(state.deny(Decider::Rule, state.reason.clone())),
     }
+    record::decision(&state, Durability::Synced).map_err(|error| state.fail(error.to_string()))
+}
+
+/// Asks whether a running call may go on to change `path`, whose old state cannot be saved.
+pub(super) async fn ask_about_unsaved(
+    running: Arc<CallState>,
+    path: PathBuf,
+    cause: String,
+) -> Step<()> {
+    let mut state = (*running).clone();
+    let reason = format!(
+        "It is about to change {}, which could not be saved for undo: {cause}.",
+        path.display()
+    );
+    state.settle(Decision::Ask, Decider::Engine, reason);
+    let request = request_for(&state);
+    put(&mut state, &request).await?;
     record::decision(&state, Durability::Synced).map_err(|error| state.fail(error.to_string()))
 }
 

@@ -9,7 +9,9 @@ mod call;
 mod clearance;
 mod decide;
 mod deny;
+mod effects;
 mod fit;
+pub(crate) mod owner;
 mod permit;
 mod record;
 mod result;
@@ -143,11 +145,11 @@ async fn run(state: &CallState, tool: &dyn Invocation) -> Step<(Status, ToolResu
         _ => permit.cancellation().run_until_cancelled(running).await,
     };
     let output = result::bounded(&permit, output);
-    let report = permit.walls().recorder().report();
-    let recorded = record::outcome(state, &output, &report, started.elapsed());
+    let effects = effects::collect(permit.walls()).await;
+    let recorded = record::outcome(state, &output, &effects, started.elapsed());
     Ok((
         output.status,
-        result::ran(&permit, output, report, recorded),
+        result::ran(&permit, output, effects, recorded),
     ))
 }
 

@@ -14,7 +14,7 @@ use toolgate_sandboxes::{Sandbox, known_values};
 use super::deny::{CANCELLED, Step};
 use super::state::CallState;
 use super::streams::Streams;
-use super::{approve, record};
+use super::{approve, effects, record};
 use crate::approval::Approver;
 use crate::audit::{Durability, Kind};
 use crate::capture::Capture;
@@ -81,6 +81,11 @@ impl Permit {
         for known in known_values(state.judge.policy.secrets(), &permit.sandbox) {
             permit.conceal(&known.real, &known.dummy);
         }
+        let ask = effects::unsaved_asker(&permit.state);
+        permit
+            .sandbox
+            .journal()
+            .describe(effects::label(state), ask);
         record::start(state, permit.sandbox_name(), tier, durability)
             .map_err(|error| failed(&error))?;
         Ok(permit)

@@ -9,8 +9,14 @@ use toolgate_policy::tools::holds_content;
 use toolgate_sandboxes::Report;
 
 use super::state::CallState;
-use crate::audit::{AuditError, Decided, Durability, Ended, Event, digest};
+use crate::audit::{AuditError, Changed, Decided, Durability, Ended, Event, digest};
 use crate::tool::Output;
+
+/// What a run did. Its lists are short enough for a record and a result.
+pub(super) struct Effects {
+    pub(super) report: Report,
+    pub(super) changed: Changed,
+}
 
 /// Records where a call's decision stands.
 pub(super) fn decision(state: &CallState, durability: Durability) -> Result<(), AuditError> {
@@ -38,7 +44,7 @@ pub(super) fn start(
 pub(super) fn outcome(
     state: &CallState,
     output: &Output,
-    report: &Report,
+    Effects { report, changed }: &Effects,
     duration: Duration,
 ) -> Result<(), AuditError> {
     let record = Ended {
@@ -51,7 +57,12 @@ pub(super) fn outcome(
             .clone()
             .unwrap_or_else(|| digest(output.text.as_bytes())),
         programs: as_text(&report.programs),
-        changed: as_text(&report.changed),
+        changed: changed.paths.clone(),
+        changed_count: changed.count,
+        change: changed.id.clone(),
+        change_digest: changed.digest.clone(),
+        unsaved: changed.unsaved.clone(),
+        refused_count: report.refused_count,
         connections: report.connections.iter().cloned().collect(),
         used: report.used.iter().cloned().collect(),
         refused: report.refused.clone(),
@@ -118,7 +129,7 @@ pub(super) fn loggable_input(state: &CallState) -> Value {
     Value::Object(fields.iter().map(logged).collect())
 }
 
-pub(super) fn as_text<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
+fn as_text<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
     paths
         .into_iter()
         .map(|path| path.display().to_string())

@@ -5,7 +5,7 @@ use toolgate_policy::tools::{Operand, ToolSpec};
 use toolgate_sandboxes::{Refusal, Report};
 
 use super::permit::Permit;
-use super::record::as_text;
+use super::record::Effects;
 use crate::audit::{AuditError, Status};
 use crate::capture::Capture;
 use crate::message::{Block, Content, Meta, ToolResult};
@@ -47,7 +47,7 @@ pub(super) fn bounded(permit: &Permit, returned: Option<Result<Output, ToolError
 pub(super) fn ran(
     permit: &Permit,
     mut output: Output,
-    report: Report,
+    Effects { report, changed }: Effects,
     recorded: Result<(), AuditError>,
 ) -> ToolResult {
     if !(report.connections.is_empty()
@@ -69,6 +69,12 @@ pub(super) fn ran(
             .notes
             .extend(describe_refusals(permit, &report, &output.text));
     }
+    if let Some(cause) = &changed.unsaved {
+        output.notes.push(format!(
+            "This call cannot be wholly undone: {}",
+            visible(cause)
+        ));
+    }
     let known = &permit.session().shared.credentials;
     for refusal in &report.refused {
         known.meet(refusal.target.as_ref(), permit.grant());
@@ -86,7 +92,11 @@ pub(super) fn ran(
     let mut meta = Meta {
         exit_code: output.exit_code,
         timed_out: output.status == Status::TimedOut,
-        changed: as_text(&report.changed),
+        changed: changed.paths,
+        changed_count: changed.count,
+        change: changed.id,
+        unsaved: changed.unsaved,
+        refused_count: report.refused_count,
         refused: report.refused,
         truncated: report.truncated,
         failed: output.fault.is_some() || recorded.is_err(),
@@ -135,7 +145,8 @@ fn describe_refusals(permit: &Permit, report: &Report, told: &str) -> Option<Str
     for refusal in refused.iter().take(LISTED_REFUSALS) {
         note += &format!("\n  {}", head(&visible(&refusal.to_string()), 500));
     }
-    if let Some(more @ 1..) = refused.len().checked_sub(LISTED_REFUSALS) {
+    let total = refused.len() + report.refused_count.saturating_sub(report.refused.len());
+    if let Some(more @ 1..) = total.checked_sub(LISTED_REFUSALS) {
         note += &format!("\n  and {more} more");
     }
     let spec = ToolSpec::built_in(&permit.state.request.name);

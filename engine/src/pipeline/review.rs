@@ -10,13 +10,14 @@ use toolgate_policy::import::InputRule;
 use toolgate_policy::tools::is_extension;
 use toolgate_policy::{Access, Decision};
 use toolgate_sandboxes::Reader;
+use toolgate_sandboxes::journal::Label;
 
 use super::call::Call;
 use super::clearance::Clearance;
 use super::decide::decide;
 use super::deny::Step;
 use super::state::CallState;
-use super::{approve, record};
+use super::{approve, effects, record};
 use crate::audit::{Decider, Durability, Kind};
 use crate::judge::{Judge, Ruling};
 use crate::message::{ToolResult, ToolUse};
@@ -115,12 +116,19 @@ impl Review {
         if state.decision == Decision::Ask {
             (state.decision, state.by) = (Decision::Allow, Decider::Client);
         }
+        if !self.writes.is_empty() {
+            let label = Label {
+                is_outside: true,
+                ..effects::label(state)
+            };
+            sandbox.journal().describe(label, None);
+            if let Some(cause) = sandbox.expect_writes(&self.writes) {
+                state.reason += &format!(" It cannot be wholly undone: {cause}");
+            }
+        }
         // A command gets a second, synced record when it comes back to be run.
         record::decision(state, Durability::Written)
             .map_err(|error| state.fail(error.to_string()))?;
-        for path in &self.writes {
-            sandbox.expect_write(path);
-        }
         Ok(Clearance::of(state))
     }
 }

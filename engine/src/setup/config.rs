@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use toolgate_policy::Places;
+use toolgate_sandboxes::journal::JournalSettings;
 
 use super::SetupError;
 use super::hooks::Hook;
@@ -21,6 +22,8 @@ pub const CONFIG_FILE: &str = "config.toml";
 pub struct Config {
     /// The `[audit]` table.
     pub audit: audit::Settings,
+    /// The `[journal]` table.
+    pub journal: JournalSettings,
     /// The `[model]` table.
     pub model: super::ModelSettings,
     /// The `[[hooks]]` tables.
@@ -45,11 +48,13 @@ impl Config {
     pub(super) fn absorb(&mut self, lower: Self) {
         let Self {
             audit,
+            journal,
             model,
             hooks,
             mcp_servers,
         } = lower;
         self.audit = std::mem::take(&mut self.audit).or(audit);
+        self.journal = std::mem::take(&mut self.journal).or(journal);
         self.model = std::mem::take(&mut self.model).or(model);
         self.hooks.extend(hooks);
         for (name, server) in mcp_servers {

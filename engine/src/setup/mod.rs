@@ -240,12 +240,13 @@ impl Setup {
     }
 
     pub(crate) fn sandboxes(&self) -> SandboxSession {
-        SandboxSession::new(SessionOptions {
+        let options = SessionOptions {
             places: self.sources.places.clone(),
             state_dir: self.dirs.state.clone(),
             cache_dir: self.dirs.cache.clone(),
             env: self.env.clone(),
-        })
+        };
+        SandboxSession::with_journal(options, self.config.journal.clone())
     }
 
     fn own_files(&self, mut frozen: Vec<PathBuf>) -> OwnFiles {
@@ -269,6 +270,7 @@ impl Setup {
             frozen: in_both_spellings(frozen),
             secret: in_both_spellings(secret),
             logs: in_both_spellings(logs),
+            is_waived: false,
         }
     }
 }

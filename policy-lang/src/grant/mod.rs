@@ -63,6 +63,8 @@ pub struct OwnFiles {
     pub secret: Vec<PathBuf>,
     /// Audit logs. Each is secret, as is every sibling whose name starts with its own and a dot.
     pub logs: Vec<PathBuf>,
+    /// Whether `.toolgate` folders may be written, as when a person accepts or undoes a change. No policy sets it.
+    pub is_waived: bool,
 }
 
 /// What holds in every sandbox of a policy.

@@ -137,6 +137,7 @@ impl Grant {
     /// One made deeper in the workspace would take over the sessions that start there.
     fn is_workspace_folder(&self, path: &Path, access: Access) -> bool {
         access == Access::Write
+            && !self.denials.own.is_waived
             && beneath(path, &self.places.workspace).is_some_and(|rest| {
                 rest.split(|byte| *byte == b'/')
                     .any(|name| name.eq_ignore_ascii_case(WORKSPACE_FOLDER))

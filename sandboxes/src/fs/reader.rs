@@ -202,6 +202,26 @@ impl Reader {
         })
     }
 
+    /// What this call would read at a real path if the file there held `content`; `None` if nothing.
+    pub fn show(&self, path: &Path, content: Vec<u8>) -> Option<Vec<u8>> {
+        let object = self
+            .0
+            .planner
+            .object(path.into(), Kind::File, Access::Read)
+            .ok()?;
+        if let Err(Cause::Rule(_) | Cause::Protected(_) | Cause::Never(_)) =
+            decide::read(self.grant(), &object)
+        {
+            return None;
+        }
+        let format = self.0.planner.shown_as(&object).ok()?;
+        Some(
+            format
+                .and_then(|format| format.show(path, &content))
+                .unwrap_or(content),
+        )
+    }
+
     /// Whether a `deny` rule, or being toolgate's own, hides a real path, whatever is granted.
     pub(crate) fn is_forbidden(&self, path: &Path) -> bool {
         let object = self.0.planner.object(path.into(), Kind::File, Access::Read);

@@ -28,6 +28,18 @@ impl Sandbox {
         }
 
         let mut roots = Vec::new();
+        // If it cannot be made, the call learns so when it first changes a file.
+        let (store, can_write) = (
+            self.journal().store(),
+            grant.base == Base::Workspace || !grant.write.is_empty(),
+        );
+        let running = store.running_dir();
+        if can_write
+            && store.bounds.is_enabled
+            && (sys::is_dir(&running) || sys::make_private_dir(&running).is_ok())
+        {
+            roots.push((running, Access::Write));
+        }
         let mut add = |path: &Path, access| roots.push((path.to_owned(), access));
         host.readable().for_each(|path| add(path, Access::Read));
         add(scratch.parent(), Access::Read);

@@ -1,15 +1,17 @@
 //! Changing files under a grant. Each method resolves its paths, and sends a plan through [`Sandbox::run`].
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io;
 use std::ops::Deref;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, RenameFlags};
 use nix::sys::stat::{Mode, fstat, mkdirat};
+use toolgate_policy::grant::{Base, Denials, PathPattern};
 use toolgate_policy::{Access, Grant};
 
 use super::caller::{At, Caller};
@@ -23,6 +25,8 @@ use super::reader::{Approach, Reader, access_of, check_terminal};
 use super::resolve::{self, Real};
 use super::session::SandboxSession;
 use crate::fault::{Fault, PathError};
+use crate::journal::Journal;
+use crate::observer::{Fate, Touch};
 use crate::scratch::shared::{Owner, entry_of};
 use crate::sys::{self, Kind};
 
@@ -45,15 +49,35 @@ const KNOWN_FLAGS: OFlag = OFlag::O_ACCMODE
 pub struct Sandbox {
     reader: Reader,
     drafts: Arc<Drafts>,
+    journal: Arc<Journal>,
 }
 
 impl SandboxSession {
     /// The sandbox for one call under `grant`.
     pub fn sandbox(&self, grant: Arc<Grant>) -> Sandbox {
         Sandbox {
+            journal: Arc::new(Journal::new(Arc::clone(self.journal()), Arc::clone(&grant))),
             reader: self.reader(grant),
             drafts: Arc::default(),
         }
+    }
+
+    /// A sandbox for what a person has asked for: it writes the workspace and the `named` paths,
+    /// even protected ones, under no policy.
+    pub(crate) fn owners_sandbox<'a>(&self, named: impl Iterator<Item = &'a Path>) -> Sandbox {
+        let mut denials = Denials::default();
+        denials.own.is_waived = true;
+        let mut grant = Grant::builtin(
+            Base::Workspace,
+            self.0.options.places.clone().into(),
+            denials.into(),
+        );
+        grant.write = named
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .map(PathPattern::exact)
+            .collect();
+        self.sandbox(grant.into())
     }
 }
 
@@ -244,15 +268,38 @@ impl Sandbox {
         self.apply(None, |planner| planner.save(path, seen, content))
     }
 
-    /// Notes that a program outside the sandbox will write a real path on this call's behalf. If
-    /// that makes or replaces an entry of `/tmp`, it is the workspace's own, as if a command had.
-    pub fn expect_write(&self, path: &Path) {
-        let record = &self.planner().session.record;
-        match entry_of(path).map(|entry| (entry, record.owner(entry))) {
-            Some((entry, Owner::Nobody)) => record.reserve(entry),
-            Some((entry, Owner::Workspace)) if entry == path => record.reserve(entry),
-            _ => {}
+    /// Prepares for a program outside the sandbox to write these real paths on this call's behalf.
+    /// Their old states go into the journal, and an entry of `/tmp` that it makes or replaces is the
+    /// workspace's own, as if a command had. Returns why the change cannot be wholly undone, if it cannot.
+    pub fn expect_writes(&self, paths: &[PathBuf]) -> Option<String> {
+        let (record, mut touches) = (&self.planner().session.record, Vec::new());
+        for path in paths {
+            match entry_of(path).map(|entry| (entry, record.owner(entry))) {
+                Some((entry, Owner::Nobody)) => record.reserve(entry),
+                Some((entry, Owner::Workspace)) if entry == path => record.reserve(entry),
+                _ => {}
+            }
+            let missing = path
+                .ancestors()
+                .skip(1)
+                .take_while(|dir| sys::pin(dir).is_err());
+            touches.extend(missing.chain([path.as_path()]).map(|path| Touch {
+                path: path.to_owned(),
+                fate: Fate::Overwritten,
+                is_guarded: self.grant().names(path, path, Access::Write),
+            }));
         }
+        self.journal.hand_over(&touches)
+    }
+
+    /// Where this call's changes are kept.
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    /// Whether the call has set out to change nothing so far.
+    pub fn is_untouched(&self) -> bool {
+        self.journal.is_empty() && !self.drafts.any()
     }
 
     /// Completes what a call left pending. Call it when the last process has ended, before reading the report.
@@ -295,7 +342,7 @@ impl Sandbox {
             .any(|step| matches!(step.effect, Effect::Carry(_)));
         let target = plan.target.clone();
         let approved = decide::change(self.grant(), plan)?;
-        let opened = execute(approved, &self.planner().session.record, self.recorder())?;
+        let opened = execute(approved, &self.planner().session.record, &*self.journal)?;
         self.planner().note_changed(&target, moves_dir);
         Ok(opened)
     }

@@ -8,6 +8,7 @@ use toolgate_policy::grant::{resolve, within};
 
 use crate::fault::Fault;
 use crate::host::Host;
+use crate::journal::{JournalSettings, Store};
 use crate::listings::Listings;
 use crate::options::SessionOptions;
 use crate::scratch::Scratch;
@@ -24,6 +25,8 @@ pub(super) struct Shared {
     pub scratch: Scratch,
     pub record: WorkspaceRecord,
     pub listings: Listings,
+    journal: OnceLock<Arc<Store>>,
+    journal_settings: JournalSettings,
     host: OnceLock<Host>,
     #[cfg(feature = "http")]
     authority: OnceLock<Result<crate::tls::Authority, rcgen::Error>>,
@@ -33,6 +36,11 @@ pub(super) struct Shared {
 impl SandboxSession {
     /// Starts a session.
     pub fn new(options: SessionOptions) -> Self {
+        Self::with_journal(options, JournalSettings::default())
+    }
+
+    /// Starts a session whose journal has these settings.
+    pub fn with_journal(options: SessionOptions, journal_settings: JournalSettings) -> Self {
         let options = Arc::new(options);
         let record = options
             .state_dir
@@ -42,12 +50,30 @@ impl SandboxSession {
             scratch: Scratch::new(Arc::clone(&options)),
             listings: Listings::new(record.with_extension("listings")),
             record: WorkspaceRecord::new(record),
+            journal: OnceLock::new(),
+            journal_settings,
             host: OnceLock::new(),
             #[cfg(feature = "http")]
             authority: OnceLock::new(),
             private_dirs: OnceLock::new(),
             options,
         }))
+    }
+
+    /// The changes that have been made in this workspace.
+    pub fn journal(&self) -> &Arc<Store> {
+        let Shared {
+            options,
+            journal,
+            journal_settings,
+            ..
+        } = &*self.0;
+        let dir = || {
+            resolve(&options.state_dir)
+                .join("journal")
+                .join(options.workspace_key())
+        };
+        journal.get_or_init(|| Arc::new(Store::new(dir(), journal_settings)))
     }
 
     /// A folder for long output, which every sandbox of the session can read and none can write.

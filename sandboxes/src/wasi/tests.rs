@@ -69,6 +69,7 @@ struct Ran {
     end: End,
     text: String,
     report: Report,
+    changed: Vec<PathBuf>,
 }
 
 impl World {
@@ -111,6 +112,7 @@ impl World {
             end: outcome.end,
             text: String::from_utf8([outcome.stdout, outcome.stderr].concat()).unwrap(),
             report: sandbox.recorder().report(),
+            changed: sandbox.journal().finish(&[]).paths,
         }
     }
 
@@ -158,7 +160,7 @@ async fn a_guest_works_in_the_workspace_and_its_changes_are_reported(probe: Prob
     assert_eq!((&*ran.text, &ran.end), ("written+g8", &End::Exited(0)));
     assert_eq!(world.path("a.txt").metadata().unwrap().mtime(), 0);
     for name in ["g", "s", "a.txt"] {
-        assert!(ran.report.changed.contains(&world.path(name)), "{ran:?}");
+        assert!(ran.changed.contains(&world.path(name)), "{ran:?}");
     }
 }
 

@@ -297,8 +297,8 @@ fn changes_and_programs_are_reported() {
     let ran = world.bash("echo 1 >new; chmod 600 old; cat a.txt");
     ran.prints("hello").was_refused_nothing();
     assert_eq!(
-        ran.report.changed,
-        ["new", "old"].map(|name| world.workspace.join(name)).into()
+        ran.changed,
+        ["new", "old"].map(|name| world.workspace.join(name))
     );
     assert!(
         ran.report

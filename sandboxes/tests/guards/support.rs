@@ -342,6 +342,7 @@ impl World {
             text,
             outcome,
             report: started.sandbox.recorder().report(),
+            changed: started.sandbox.journal().finish(&[]).paths,
         }
     }
 }
@@ -375,6 +376,7 @@ pub struct Ran {
     pub text: String,
     pub outcome: Outcome,
     pub report: Report,
+    pub changed: Vec<PathBuf>,
 }
 
 impl Ran {

@@ -7,6 +7,7 @@
 mod config;
 mod formats;
 mod hooks;
+mod index;
 mod keys;
 mod layout;
 mod script;
@@ -15,6 +16,7 @@ mod state;
 
 pub use self::formats::{Configuration, shown_as, written_as};
 pub use self::hooks::{MANIFEST_KEYS, NODE_HOOK_SETTINGS};
+pub use self::index::staged;
 pub use self::layout::{
     completes_git_dir, git_dirs, has_git_layout, is_git_dir, is_marker, is_named_git_dir,
     is_submodule_dir, makes_repository, may_have_common_dir, named_worktrees, with_common_dir,

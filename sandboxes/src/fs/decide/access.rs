@@ -107,15 +107,23 @@ fn judge(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> 
         Ruling::Protected(why) if !takes_any_name(grant, object, access) => Some(why),
         _ => None,
     };
-    let is_named = || grant.names(Path::new("/"), &object.path, access);
+    // For a name that the caller spelled, any grant without wildcards that covers the object will do.
+    let is_named = |is_spelled| {
+        grant.names(
+            if is_spelled {
+                Path::new("/")
+            } else {
+                &object.path
+            },
+            &object.path,
+            access,
+        )
+    };
     for alias in &object.aliases {
         match rule(&alias.path) {
             Ruling::Denied(rule) if alias.is_deniable => return Err(Cause::Rule(rule)),
             Ruling::Protected(GIT_CONFIG) if object.vetting.is_some() => {}
-            Ruling::Protected(other)
-                if !(alias.is_deniable && is_named())
-                    && !grant.names(&object.path, &object.path, access) =>
-            {
+            Ruling::Protected(other) if !is_named(alias.is_deniable) => {
                 why = why.or(Some(other));
             }
             _ => {}

@@ -45,7 +45,14 @@ pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused
         } else {
             Fate::Absent
         };
-        touches.push(Touch { path, fate });
+        let is_guarded = object.vetting.is_some()
+            || object.original.is_some()
+            || grant.names(&path, &path, Access::Write);
+        touches.push(Touch {
+            path,
+            fate,
+            is_guarded,
+        });
     };
     for (Step { object, effect }, zone) in steps() {
         if let Effect::Carry(carried) = effect

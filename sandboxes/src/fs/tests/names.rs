@@ -307,7 +307,7 @@ fn a_temporary_file_that_came_and_went_is_no_change() {
     sandbox.open(at("a.txt"), exclusive, FILE_MODE).unwrap();
     sandbox.remove(at("a.txt"), false).unwrap();
     assert_eq!(
-        sandbox.recorder().report().changed,
-        [world.path("a.txt"), world.path("b.txt")].into()
+        sandbox.journal().finish(&[]).paths,
+        [world.path("a.txt"), world.path("b.txt")]
     );
 }

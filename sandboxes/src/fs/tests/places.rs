@@ -26,7 +26,7 @@ fn readonly_writes_only_its_temporary_folder() {
         is_refused(write(&sandbox, "a.txt", ""))
             && is_refused(make_dir(&sandbox, temp_dir.with_extension("other")))
     );
-    assert!(sandbox.recorder().report().changed.is_empty());
+    assert!(sandbox.journal().finish(&[]).paths.is_empty());
     drop(sandbox);
     assert!(!temp_dir.exists());
 }

@@ -1,0 +1,74 @@
+//! What a run did to files and hosts: kept whole in the journal, and in short in the log and the result.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use toolgate_sandboxes::journal::{AskUnsaved, Label};
+use toolgate_sandboxes::{MAX_ENTRIES, Sandbox};
+
+use super::approve;
+use super::record::Effects;
+use super::state::CallState;
+use crate::audit::Changed;
+use crate::text::head;
+
+/// The most characters of a call's input that its change is labelled with.
+const LABEL_CHARS: usize = 500;
+
+/// Tells the journal whose changes it is about to see.
+pub(super) fn label(state: &CallState) -> Label {
+    let origin = &state.call.session.origin;
+    Label {
+        session: origin.session.clone(),
+        parent: origin.parent.clone(),
+        call: state.call.number,
+        tool_use_id: state.request.id.clone(),
+        tool: state.request.name.clone(),
+        text: head(&state.request.gist(), LABEL_CHARS).to_string(),
+        ..Label::default()
+    }
+}
+
+/// What the journal calls when it cannot save a file that the call is about to change. The file's
+/// operation waits for the answer, on a supervisor's thread or a tool's.
+pub(super) fn unsaved_asker(state: &Arc<CallState>) -> Option<AskUnsaved> {
+    state.call.approver.as_ref()?;
+    let (state, runtime) = (Arc::clone(state), Handle::current());
+    let runtimes_thread = std::thread::current().id();
+    Some(Arc::new(move |path: &Path, cause: &io::Error| {
+        // A tool that writes on the runtime's own thread would keep the answer from arriving.
+        if std::thread::current().id() == runtimes_thread {
+            return false;
+        }
+        let (answer, answered) = std::sync::mpsc::channel();
+        let asking = approve::ask_about_unsaved(Arc::clone(&state), path.into(), cause.to_string());
+        runtime.spawn(async move { answer.send(asking.await.is_ok()) });
+        answered.recv() == Ok(true)
+    }))
+}
+
+/// Ends the call's change, and collects what its sandbox saw.
+pub(super) async fn collect(sandbox: &Sandbox) -> Effects {
+    if sandbox.is_untouched() {
+        return conclude(sandbox);
+    }
+    // Its time follows the number of files touched.
+    let ours = sandbox.clone();
+    let concluded = tokio::task::spawn_blocking(move || conclude(&ours)).await;
+    concluded.unwrap_or_else(|_| conclude(sandbox))
+}
+
+fn conclude(sandbox: &Sandbox) -> Effects {
+    sandbox.finish();
+    let mut report = sandbox.recorder().report();
+    let is_listed = report.refused.len() <= MAX_ENTRIES;
+    let outcome = (sandbox.journal()).finish(if is_listed { &[] } else { &report.refused });
+    report.refused.truncate(MAX_ENTRIES);
+    report.truncated |= !is_listed || outcome.paths.len() > MAX_ENTRIES;
+    Effects {
+        report,
+        changed: Changed::of(outcome),
+    }
+}

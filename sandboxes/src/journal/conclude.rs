@@ -1,0 +1,261 @@
+//! Turns what was noted during a call into a change: looks at what the call left, and lists the differences.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rustc_hash::FxHashMap;
+
+use super::change::{Change, Entry, Header, LIST_FILE, Summary};
+use super::contents::Contents;
+use super::state::{State, Stored, digest, nanoseconds};
+use crate::regenerable::Regenerable;
+use crate::sys::{self, Kind};
+
+/// What a running call has touched so far: its header, then an entry a line. A later line for the
+/// same path replaces an earlier one. It is locked while the call runs.
+pub const LOG_FILE: &str = "log.jsonl";
+
+/// How often a running call sets the time of its log. After a kill, that tells its changes from later ones.
+pub const HEARTBEAT: Duration = Duration::from_millis(50);
+
+/// How long a change is kept open for another program that has not made it yet.
+const MAX_WAIT: Duration = Duration::from_secs(60 * 60);
+
+/// New text files up to this size are kept too, so that a diff outlasts later edits...
+const MAX_KEPT_TEXT: usize = 256 << 10;
+/// ...until the pack has this size.
+const MAX_PACK_FOR_TEXT: u64 = 32 << 20;
+
+pub fn now() -> i64 {
+    let since = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default();
+    since.as_nanos().try_into().unwrap_or(i64::MAX)
+}
+
+/// Fills in what is at each path now, and drops the paths that are as they were.
+///
+/// With `killed`, the time until which the call is known to have run.
+pub fn compare(
+    mut entries: Vec<Entry>,
+    workspace: &Path,
+    mut contents: Option<&mut Contents>,
+    killed: Option<i64>,
+) -> Vec<Entry> {
+    entries.sort_by(|a, b| a.path.cmp(&b.path));
+    let (mut whereabouts, mut regenerable) = (FxHashMap::default(), Regenerable::default());
+    for entry in &mut entries {
+        let found = State::look(&entry.path);
+        // What cannot be looked at is never taken for the call's doing.
+        entry.uncertain = found.is_err();
+        if let Ok(Some((after, stat))) = found {
+            entry.uncertain = after.kind != Kind::Dir
+                && killed.is_some_and(|at| nanoseconds(stat.st_ctime, stat.st_ctime_nsec) > at);
+            if entry
+                .before
+                .as_ref()
+                .is_none_or(|before| before.inode != after.inode)
+            {
+                whereabouts.insert(after.inode, entry.path.clone());
+            }
+            if entry.before.is_none() {
+                entry.regenerable =
+                    regenerable.depth_of(&entry.path, after.kind == Kind::Dir, workspace);
+            }
+            let restored = entry.after.as_ref().and_then(|known| known.restored);
+            entry.after = Some(State { restored, ..after });
+        } else {
+            entry.after = None;
+        }
+    }
+    let mut moved = Vec::new();
+    for entry in &mut entries {
+        let Some(before) = entry
+            .before
+            .as_mut()
+            .filter(|before| matches!(before.stored, Some(Stored::Moved(_))))
+        else {
+            continue;
+        };
+        let stays = entry
+            .after
+            .as_ref()
+            .is_some_and(|after| after.inode == before.inode);
+        let place = if stays {
+            Some(&entry.path)
+        } else {
+            whereabouts.get(&before.inode)
+        };
+        before.stored = place.cloned().map(Stored::Moved);
+        moved.extend(place.map(|_| before.inode));
+    }
+    moved.sort_unstable();
+    let mut needless = Vec::new();
+    entries.retain_mut(|entry| {
+        let is_same = |(before, after): (&State, &State)| {
+            before.inode == after.inode
+                && before.is_like(after)
+                && before.owner == after.owner
+                && (before.kind == Kind::Dir || before.modified == after.modified)
+        };
+        if let Some(contents) = contents.as_deref_mut() {
+            // What was only moved is known by its inode, so it need not be read.
+            let is_moved = entry
+                .after
+                .as_ref()
+                .is_some_and(|after| moved.binary_search(&after.inode).is_ok());
+            take_digests(entry, contents, is_moved);
+        }
+        let is_unchanged = match (&entry.before, &entry.after) {
+            (None, None) => !entry.uncertain,
+            (before, after) => before.as_ref().zip(after.as_ref()).is_some_and(is_same),
+        };
+        needless.extend(
+            entry
+                .before
+                .take_if(|_| is_unchanged)
+                .map(|before| before.stored),
+        );
+        !is_unchanged
+    });
+    // Two names of one file share what was saved of it.
+    let is_needed = |stored: &Option<Stored>| {
+        entries.iter().any(|entry| {
+            entry
+                .before
+                .as_ref()
+                .is_some_and(|before| before.stored == *stored)
+        })
+    };
+    if let Some(contents) = contents.filter(|_| !entries.is_empty()) {
+        let whole = needless
+            .into_iter()
+            .filter(|stored| matches!(stored, Some(Stored::File(_))) && !is_needed(stored));
+        whole.for_each(|stored| contents.discard(stored));
+    }
+    entries
+}
+
+/// A file that cannot be read goes without a digest, and is known by its size and its time.
+fn take_digests(entry: &mut Entry, contents: &mut Contents, is_moved: bool) {
+    if let (None, Some(before)) = (entry.regenerable, &mut entry.before)
+        && let Some(Stored::File(name)) = before.stored.clone()
+    {
+        let _ = before.read(&contents.dir.join(name));
+    }
+    let is_digested = entry
+        .before
+        .as_ref()
+        .is_some_and(|before| before.digest.is_some());
+    if let Some(after) = entry
+        .after
+        .as_mut()
+        .filter(|_| is_digested || !(is_moved || entry.regenerable.is_some()))
+        && let Ok(Some(content)) = after.read(&entry.path)
+        && entry.regenerable.is_none()
+        && content.len() <= MAX_KEPT_TEXT
+        && contents.packed() < MAX_PACK_FOR_TEXT
+        && !content.contains(&0)
+        && entry
+            .before
+            .as_ref()
+            .is_none_or(|before| before.digest != after.digest)
+    {
+        after.stored = contents.pack(&content).ok();
+    }
+}
+
+/// Writes a change's list and header, and moves its folder from among the running ones to `home`.
+pub fn publish(
+    header: Header,
+    entries: &[Entry],
+    contents: &Contents,
+    home: &Path,
+    killed: Option<i64>,
+) -> io::Result<Change> {
+    let mut list = Vec::new();
+    for entry in entries {
+        serde_json::to_writer(&mut list, entry)?;
+        list.push(b'\n');
+    }
+    let olds = entries.iter().filter_map(|entry| entry.before.as_ref());
+    let whole = olds.filter(|before| matches!(before.stored, Some(Stored::File(_))));
+    let summary = Summary {
+        ended: killed.map_or_else(now, |at| at.min(now())),
+        paths: entries.len(),
+        unsaved: unsaved(entries).count(),
+        // A small file still takes a block.
+        bytes: whole
+            .map(|before| before.size.next_multiple_of(4096))
+            .sum::<u64>()
+            + contents.packed()
+            + list.len() as u64,
+        digest: digest(&list),
+        interrupted: killed.is_some(),
+        pruned: false,
+    };
+    let mut change = Change {
+        header,
+        summary,
+        undone_by: None,
+        dir: contents.dir.clone(),
+    };
+    fs::write(change.dir.join(LIST_FILE), list)?;
+    change.write()?;
+    let done = home.join(change.id());
+    fs::rename(&change.dir, &done)?;
+    let _ = fs::remove_file(done.join(LOG_FILE));
+    change.dir = done;
+    Ok(change)
+}
+
+/// The paths that cannot be put back, but for those that a tool can make again.
+pub fn unsaved(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
+    entries
+        .iter()
+        .filter(|entry| entry.is_unsaved() && entry.regenerable.is_none())
+}
+
+/// What the log of a call holds. A last line that was cut short is left out: its operation never began.
+pub fn read_log(log: &File) -> Option<(Header, Vec<Entry>)> {
+    let mut lines = BufReader::new(log).split(b'\n').map_while(Result::ok);
+    let header = serde_json::from_slice(&lines.next()?).ok()?;
+    let entries = lines.filter_map(|line| serde_json::from_slice::<Entry>(&line).ok());
+    let latest: BTreeMap<PathBuf, Entry> =
+        entries.map(|entry| (entry.path.clone(), entry)).collect();
+    Some((header, latest.into_values().collect()))
+}
+
+/// Completes the change in `dir`, whose call is no longer running. The caller holds the lock on its `log`.
+pub fn recover(
+    dir: &Path,
+    log: &File,
+    home: &Path,
+    limit: u64,
+    chosen: impl Fn(&Header) -> bool,
+) -> io::Result<Option<Change>> {
+    let Some((header, entries)) = read_log(log) else {
+        return sys::remove_tree(dir).and(Ok(None));
+    };
+    if !chosen(&header) {
+        return Ok(None);
+    }
+    let beat = log.metadata()?;
+    let last_beat = nanoseconds(beat.mtime(), beat.mtime_nsec());
+    let killed =
+        (!header.label.is_outside).then_some(last_beat + (HEARTBEAT * 3 / 2).as_nanos() as i64);
+    let mut contents = Contents::new(dir.to_owned(), limit);
+    let entries = compare(entries, &header.workspace, Some(&mut contents), killed);
+    match entries.is_empty() {
+        // The other program may still be waiting for its user's answer.
+        true if header.label.is_outside && now() - last_beat < MAX_WAIT.as_nanos() as i64 => {
+            Ok(None)
+        }
+        true => sys::remove_tree(dir).and(Ok(None)),
+        false => publish(header, &entries, &contents, home, killed).map(Some),
+    }
+}

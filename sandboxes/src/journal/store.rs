@@ -1,0 +1,199 @@
+//! The changes of one workspace, on disk.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::change::{Change, Entry, Header, JournalError};
+use super::conclude::{self, LOG_FILE};
+use super::prune;
+use crate::sys;
+
+/// The `[journal]` table of `config.toml`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct JournalSettings {
+    /// Whether old states are kept; they are by default.
+    pub enabled: Option<bool>,
+    /// The most space that all workspaces' changes take together; 5 GiB by default.
+    pub max_bytes: Option<u64>,
+    /// How long a change is kept; 14 days by default.
+    pub max_days: Option<u32>,
+}
+
+impl JournalSettings {
+    /// These settings, with those of a layer that ranks `lower` where these have none.
+    #[must_use]
+    pub fn or(self, lower: Self) -> Self {
+        Self {
+            enabled: self.enabled.or(lower.enabled),
+            max_bytes: self.max_bytes.or(lower.max_bytes),
+            max_days: self.max_days.or(lower.max_days),
+        }
+    }
+}
+
+/// How much the store keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Bounds {
+    /// The most space that all workspaces' changes take together.
+    pub max_bytes: u64,
+    /// How long a change is kept.
+    pub max_age: Duration,
+    /// Whether calls' changes are being kept.
+    pub is_enabled: bool,
+}
+
+/// The changes of one workspace.
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub(super) dir: PathBuf,
+    /// Its bounds.
+    pub bounds: Bounds,
+}
+
+/// A call's log, and the folder that it is in.
+type Running = (PathBuf, File);
+
+impl Store {
+    pub(crate) fn new(dir: PathBuf, settings: &JournalSettings) -> Self {
+        let bounds = Bounds {
+            max_bytes: settings.max_bytes.unwrap_or(5 << 30),
+            max_age: Duration::from_secs(u64::from(settings.max_days.unwrap_or(14)) * 24 * 60 * 60),
+            is_enabled: settings.enabled != Some(false),
+        };
+        Self { dir, bounds }
+    }
+
+    /// Where running calls keep their changes. It is all of the store that a supervisor can write.
+    pub(crate) fn running_dir(&self) -> PathBuf {
+        self.dir.join("running")
+    }
+
+    /// Every change, oldest first, and an error for each that cannot be read.
+    ///
+    /// Those that were left unfinished are completed first.
+    pub fn changes(&self) -> Result<(Vec<Change>, Vec<JournalError>), JournalError> {
+        let mut errors = Vec::new();
+        errors.extend(self.recover(|_| true).err().map(JournalError::from));
+        let mut changes = prune::changes_in(&self.dir, &mut errors)?;
+        changes.sort_by_key(|change| change.summary.ended);
+        let mut undone: Vec<(String, String)> = Vec::new();
+        for change in changes.iter_mut().rev() {
+            change.undone_by = undone
+                .iter()
+                .find(|(id, _)| id == change.id())
+                .map(|(_, by)| by.clone());
+            if change.undone_by.is_none() && !change.summary.interrupted {
+                undone.extend(
+                    change
+                        .header
+                        .label
+                        .undoes
+                        .iter()
+                        .map(|id| (id.clone(), change.id().to_owned())),
+                );
+            }
+        }
+        Ok((changes, errors))
+    }
+
+    /// The change whose id is, or starts with, `id`.
+    pub fn change(&self, id: &str) -> Result<Change, JournalError> {
+        let (changes, errors) = self.changes()?;
+        let mut found = changes
+            .into_iter()
+            .filter(|change| !id.is_empty() && change.id().starts_with(id));
+        let is_about = |error: &JournalError| {
+            error
+                .to_string()
+                .contains(&*self.dir.join(id).to_string_lossy())
+        };
+        match (found.next(), found.next()) {
+            (Some(change), None) => Ok(change),
+            (Some(_), Some(_)) => Err(JournalError::Ambiguous(id.to_owned())),
+            _ => Err(errors
+                .into_iter()
+                .find(is_about)
+                .unwrap_or_else(|| JournalError::Unknown(id.to_owned()))),
+        }
+    }
+
+    /// What the calls that are still running have touched.
+    pub fn running(&self) -> io::Result<Vec<(Header, Vec<Entry>)>> {
+        let logs = self
+            .logs()?
+            .into_iter()
+            .filter(|(_, log)| log.try_lock().is_err());
+        Ok(logs
+            .filter_map(|(_, log)| conclude::read_log(&log))
+            .collect())
+    }
+
+    /// Completes the `chosen` changes among those that no process is recording: toolgate was
+    /// killed during the call, or it left the writing to another program.
+    pub fn recover(&self, chosen: impl Fn(&Header) -> bool) -> io::Result<Vec<Change>> {
+        let mut changes = Vec::new();
+        for (dir, log) in self.logs()? {
+            // Another process may have completed it between the open and the lock.
+            if log.try_lock().is_ok() && dir.exists() {
+                changes.extend(conclude::recover(
+                    &dir,
+                    &log,
+                    &self.dir,
+                    self.bounds.max_bytes,
+                    &chosen,
+                )?);
+            }
+        }
+        Ok(changes)
+    }
+
+    /// Drops every change of this workspace.
+    pub fn clear(&self) -> Result<(), JournalError> {
+        self.recover(|_| true)?;
+        let running = self.running_dir();
+        for dir in prune::folders(&self.dir)?
+            .iter()
+            .filter(|dir| **dir != running)
+        {
+            sys::remove_tree(dir)?;
+        }
+        Ok(())
+    }
+
+    fn logs(&self) -> io::Result<Vec<Running>> {
+        let open = |dir: PathBuf| match File::open(dir.join(LOG_FILE)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            log => Some(log.map(|log| (dir, log))),
+        };
+        prune::folders(&self.running_dir())?
+            .into_iter()
+            .filter_map(open)
+            .collect()
+    }
+
+    /// Makes a folder for a new change, with its log locked, and returns its id too.
+    pub(super) fn begin(&self) -> io::Result<(String, Running)> {
+        let id = format!("{:012x}", getrandom::u64().map_err(io::Error::other)? >> 16);
+        let dir = self.running_dir().join(&id);
+        sys::make_private_dir(&dir)?;
+        // Locked before it has its name, or it could be taken for a killed call's.
+        let draft = dir.join("log.new");
+        let log = File::options().append(true).create_new(true).open(&draft)?;
+        log.lock()?;
+        fs::rename(draft, dir.join(LOG_FILE))?;
+        Ok((id, (dir, log)))
+    }
+
+    /// Keeps all workspaces' changes within the bounds, now that `latest` has been added.
+    pub(super) fn prune(&self, latest: &Change) -> io::Result<()> {
+        let all: &Path = sys::split(&self.dir).0;
+        prune::prune(all, latest, self.bounds.max_bytes, self.bounds.max_age)
+    }
+}

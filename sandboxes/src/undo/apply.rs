@@ -1,0 +1,323 @@
+//! Puts paths back, through a sandbox that may write what the calls could.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::fcntl::{OFlag, RenameFlags};
+use nix::sys::stat::{Mode, SFlag, mknodat};
+use nix::sys::time::TimeSpec;
+use nix::unistd::{AccessFlags, eaccess};
+use rustc_hash::FxHashMap;
+
+use crate::fs::{Metadata, PathError, Sandbox, SandboxSession};
+use crate::journal::{Change, Entry, JournalError, Label, State, Stored};
+use crate::sys::{self, Identity, Kind};
+
+/// The path at which an undo stopped, and why.
+type Failure = (PathBuf, PathError);
+
+/// Puts back these entries of these changes, in order. Returns the undo's own change, which is marked
+/// as interrupted if there is a failure too.
+pub fn apply(
+    session: &SandboxSession,
+    changes: &[(Change, Vec<Entry>)],
+    label: Label,
+) -> Result<(Change, Option<Failure>), JournalError> {
+    let granted = changes
+        .iter()
+        .flat_map(|(change, _)| &change.header.granted)
+        .map(|granted| &granted.0);
+    let guarded = changes
+        .iter()
+        .flat_map(|(_, entries)| entries)
+        .filter(|entry| entry.guarded);
+    let sandbox = session.owners_sandbox(
+        granted
+            .chain(guarded.map(|entry| &entry.path))
+            .map(PathBuf::as_path),
+    );
+    // Nothing is replaced that could not be saved first.
+    sandbox
+        .journal()
+        .describe(label, Some(Arc::new(|_, _| false)));
+    let mut steps = changes
+        .iter()
+        .map(|(change, entries)| Restorer::new(&sandbox, change, entries).run());
+    let failure = steps.find_map(Result::err).or_else(|| {
+        // A file that has come to be vetted since is refused only as it is closed.
+        sandbox.finish();
+        let refusal = sandbox
+            .recorder()
+            .report()
+            .refused
+            .into_iter()
+            .find(|refusal| !Path::new(&refusal.target).exists())?;
+        Some((refusal.target.clone().into(), PathError::Refused(refusal)))
+    });
+    Ok((sandbox.journal().finish_undo(failure.is_some())?, failure))
+}
+
+/// Takes one change back.
+struct Restorer<'a> {
+    sandbox: &'a Sandbox,
+    change: &'a Change,
+    entries: &'a [Entry],
+    /// For each object that is moved back, where it is and where it belongs.
+    moves: BTreeMap<&'a Path, &'a Path>,
+    /// Where each one that is on its way is waiting, by where it belongs.
+    parked: FxHashMap<&'a Path, PathBuf>,
+    /// The directories that were made writable meanwhile, with the modes that they had.
+    unlocked: BTreeMap<PathBuf, u32>,
+    /// The first name that each old inode was put back under, for its other names to link to.
+    first_names: FxHashMap<Identity, &'a Path>,
+}
+
+impl<'a> Restorer<'a> {
+    fn new(sandbox: &'a Sandbox, change: &'a Change, entries: &'a [Entry]) -> Self {
+        let mut restorer = Self {
+            sandbox,
+            change,
+            entries,
+            moves: BTreeMap::new(),
+            parked: FxHashMap::default(),
+            unlocked: BTreeMap::new(),
+            first_names: FxHashMap::default(),
+        };
+        // A directory goes back whole only if all of the change does, or it would take strangers along.
+        let is_whole =
+            entries.len() == change.summary.paths && entries.iter().all(|entry| !entry.uncertain);
+        for entry in entries {
+            if let Some(State {
+                stored: Some(Stored::Moved(now)),
+                kind,
+                ..
+            }) = &entry.before
+                && (*kind == Kind::File || is_whole)
+                && restorer
+                    .entry(now)
+                    .is_some_and(|there| there.after.is_some())
+                && !(*kind == Kind::Dir && restorer.holds_strangers(now))
+            {
+                restorer.moves.entry(now).or_insert(&entry.path);
+            }
+        }
+        restorer
+    }
+
+    fn entry(&self, path: &Path) -> Option<&'a Entry> {
+        self.entries.get(
+            self.entries
+                .binary_search_by(|entry| entry.path.as_path().cmp(path))
+                .ok()?,
+        )
+    }
+
+    fn holds_strangers(&self, dir: &Path) -> bool {
+        sys::list(dir).map_or(true, |all| {
+            all.iter()
+                .any(|child| self.entry(&dir.join(&child.name)).is_none())
+        })
+    }
+
+    fn run(mut self) -> Result<(), Failure> {
+        let at = |path: &Path| {
+            let path = path.to_owned();
+            |error| (path, error)
+        };
+        for entry in self.entries {
+            self.unlock(sys::split(&entry.path).0)
+                .map_err(at(&entry.path))?;
+        }
+        for (number, entry) in self.entries.iter().enumerate().rev() {
+            self.clear(entry, number).map_err(at(&entry.path))?;
+        }
+        let arriving: FxHashMap<_, _> = self.moves.iter().map(|(from, to)| (*to, *from)).collect();
+        for entry in self.entries {
+            self.build(entry, arriving.contains_key(entry.path.as_path()))
+                .map_err(at(&entry.path))?;
+        }
+        self.renew_times();
+        // Last and deepest first, since a directory's mode can close what is in it.
+        let mut modes = std::mem::take(&mut self.unlocked);
+        modes.retain(|dir, _| self.entry(dir).is_none());
+        let befores = self
+            .entries
+            .iter()
+            .filter_map(|entry| Some((&entry.path, entry.before.as_ref()?)));
+        modes.extend(
+            befores
+                .filter(|(_, before)| !matches!(before.kind, Kind::Symlink | Kind::Socket))
+                .map(|(path, before)| (path.clone(), before.mode)),
+        );
+        modes
+            .iter()
+            .rev()
+            .try_for_each(|(path, mode)| self.set_mode(path, *mode).map_err(at(path)))
+    }
+
+    fn unlock(&mut self, dir: &Path) -> Result<(), PathError> {
+        if eaccess(dir, AccessFlags::W_OK | AccessFlags::X_OK) == Err(nix::errno::Errno::EACCES)
+            && let Some((state, _)) = State::look(dir)?
+            && state.kind == Kind::Dir
+        {
+            self.unlocked.insert(dir.to_owned(), state.mode);
+            self.set_mode(dir, state.mode | 0o700)?;
+        }
+        Ok(())
+    }
+
+    /// Takes away what the call left at a path, unless it stays or travels with its directory.
+    fn clear(&mut self, entry: &'a Entry, number: usize) -> Result<(), PathError> {
+        let (path, Some(after)) = (entry.path.as_path(), &entry.after) else {
+            return Ok(());
+        };
+        let ((dir, name), is_dir) = (sys::split(path), after.kind == Kind::Dir);
+        match self.moves.get(path).map(|home| (*home, sys::split(home))) {
+            Some((home, _)) if home == path => Ok(()),
+            Some((_, (home_dir, home_name)))
+                if name == home_name && self.moves.get(dir) == Some(&home_dir) =>
+            {
+                Ok(())
+            }
+            Some((home, _)) => {
+                let steady = path
+                    .ancestors()
+                    .skip(1)
+                    .find(|dir| self.entry(dir).is_none())
+                    .unwrap_or(dir);
+                let parked = steady.join(format!(".undo-{}-{number}", self.change.id()));
+                self.sandbox.rename(
+                    path.into(),
+                    parked.as_path().into(),
+                    RenameFlags::RENAME_NOREPLACE,
+                )?;
+                self.parked.insert(home, parked);
+                Ok(())
+            }
+            // It may hold what others have put there, so it stays, unless the old one is coming back.
+            None if is_dir
+                && entry
+                    .before
+                    .as_ref()
+                    .is_some_and(|before| before.kind == Kind::Dir)
+                && (self.holds_strangers(path) || !self.is_displaced(path)) =>
+            {
+                Ok(())
+            }
+            None => self.sandbox.remove(path.into(), is_dir),
+        }
+    }
+
+    /// Whether a directory is moved back to `path`, or one above it is moved away.
+    fn is_displaced(&self, path: &Path) -> bool {
+        let leaves = |dir: &Path| self.moves.get(dir).is_some_and(|home| *home != dir);
+        let arrives = self
+            .entry(path)
+            .and_then(Entry::moved_to)
+            .is_some_and(leaves);
+        arrives || path.ancestors().any(leaves)
+    }
+
+    /// Puts back what was at a path.
+    fn build(&mut self, entry: &'a Entry, is_moved: bool) -> Result<(), PathError> {
+        let (path, Some(before)) = (entry.path.as_path(), &entry.before) else {
+            return Ok(());
+        };
+        let (sandbox, at) = (self.sandbox, path.into());
+        if let Some(parked) = self.parked.get(path) {
+            sandbox.rename(parked.as_path().into(), at, RenameFlags::RENAME_NOREPLACE)?;
+        }
+        let first_name = (before.kind == Kind::File)
+            .then(|| *self.first_names.entry(before.inode).or_insert(path));
+        match (before.kind, first_name) {
+            _ if is_moved => return Ok(()),
+            (Kind::Dir, _) if sys::is_dir(path) => return Ok(()),
+            (Kind::Dir, _) => sandbox.make_dir(at, Mode::S_IRWXU)?,
+            (Kind::Symlink, _) => sandbox.symlink(&before.target, at)?,
+            (Kind::Fifo, _) => sandbox.make_node(at, |dir, name| {
+                Ok(mknodat(dir, name, SFlag::S_IFIFO, Mode::S_IRUSR, 0)?)
+            })?,
+            (Kind::File, Some(first)) if first != path => {
+                return sandbox.link(first.into(), false, at);
+            }
+            (Kind::File, _) => {
+                let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
+                let (mut kept, mut file) = (
+                    self.change.open(before)?,
+                    File::from(sandbox.open(at, flags, Mode::S_IRUSR | Mode::S_IWUSR)?),
+                );
+                match before.stored {
+                    Some(Stored::File(_)) => sys::copy(kept.get_ref(), &file)?,
+                    _ => drop(io::copy(&mut kept, &mut file)?),
+                }
+            }
+            // A socket's file is nothing without its server.
+            _ => return Ok(()),
+        }
+        // Only root can give a file away, and anyone else's copy is no worse for being theirs.
+        if before.owner
+            != (
+                nix::unistd::geteuid().as_raw(),
+                nix::unistd::getegid().as_raw(),
+            )
+        {
+            let _ =
+                sandbox.set_metadata(at, false, &Metadata::Owner(before.owner.0, before.owner.1));
+        }
+        Ok(())
+    }
+
+    /// Dates the files from now, in their old order, so that none looks older than what was built
+    /// from its successor. Build output keeps its old time, and so is made again.
+    fn renew_times(&self) {
+        let files = self
+            .entries
+            .iter()
+            .filter_map(|entry| Some((entry, entry.before.as_ref()?)));
+        let mut files: Vec<_> = files
+            .filter(|(entry, before)| {
+                before.kind == Kind::File
+                    && before.stored != Some(Stored::Moved(entry.path.clone()))
+            })
+            .collect();
+        files.sort_by_key(|(_, before)| before.modified);
+        for (time, (entry, before)) in (crate::journal::now()..).zip(files) {
+            let time = if entry.regenerable.is_some() {
+                before.modified
+            } else {
+                time
+            };
+            let times = [
+                TimeSpec::UTIME_OMIT,
+                TimeSpec::new(
+                    time.div_euclid(1_000_000_000),
+                    time.rem_euclid(1_000_000_000),
+                ),
+            ];
+            // A protected file that came back with its directory keeps its time.
+            if self
+                .sandbox
+                .set_metadata(entry.path.as_path().into(), false, &Metadata::Times(times))
+                .is_ok()
+            {
+                self.sandbox.journal().note_restored(&entry.path, before);
+            }
+        }
+    }
+
+    fn set_mode(&self, path: &Path, mode: u32) -> Result<(), PathError> {
+        let Some((now, _)) = State::look(path)?.filter(|(now, _)| now.mode != mode) else {
+            return Ok(());
+        };
+        let mode = Mode::from_bits_truncate(if now.kind == Kind::Dir {
+            mode
+        } else {
+            mode & 0o1777
+        });
+        self.sandbox
+            .set_metadata(path.into(), false, &Metadata::Mode(mode))
+    }
+}

@@ -1,0 +1,280 @@
+//! Works out which paths an undo can put back, without changing any.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::journal::{Change, Entry, JournalError, State, Store, Stored};
+use crate::sys::{self, Kind};
+
+/// Why a path cannot be put back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Obstacle {
+    /// Someone has changed it since.
+    #[error("it has changed since")]
+    Changed,
+    /// Another call is changing it, or did so while this one ran.
+    #[error("another call changed it too, or still has it open")]
+    Shared,
+    /// It is a folder that the call made, and holds something that stays.
+    #[error("it holds files that are not the call's")]
+    NotEmpty,
+    /// It needs another path that cannot be put back: its folder, or where it was moved to.
+    #[error("its folder, or the place that it was moved to, has changed")]
+    Dependent,
+    /// Its old content was never saved, or has been dropped to make room.
+    #[error("its old content is not in the journal")]
+    Unsaved,
+    /// Its old content is not as it was saved.
+    #[error("its old content in the journal is damaged")]
+    Damaged,
+}
+
+/// An undo that is carried out on paper, one change after another.
+pub struct Rehearsal<'a> {
+    all: &'a [Change],
+    chosen: Vec<String>,
+    overwrites: bool,
+    /// What the changes so far would put at each path, and when the one that does so started.
+    after: BTreeMap<PathBuf, (Option<State>, i64)>,
+    running: FxHashSet<PathBuf>,
+    /// For each file that an undo has put back, its new time and the one that it had.
+    restored: Option<FxHashMap<(PathBuf, i64), i64>>,
+    obstacles: BTreeMap<PathBuf, Obstacle>,
+    regenerable: BTreeSet<PathBuf>,
+}
+
+impl<'a> Rehearsal<'a> {
+    pub fn new(
+        store: &Store,
+        all: &'a [Change],
+        chosen: &[Change],
+        overwrites: bool,
+    ) -> Result<Self, JournalError> {
+        let running = store
+            .running()?
+            .into_iter()
+            .flat_map(|(_, entries)| entries);
+        Ok(Self {
+            all,
+            chosen: chosen.iter().map(|change| change.id().to_owned()).collect(),
+            overwrites,
+            after: BTreeMap::new(),
+            running: running.map(|entry| entry.path).collect(),
+            restored: None,
+            obstacles: BTreeMap::new(),
+            regenerable: BTreeSet::new(),
+        })
+    }
+
+    pub fn finish(self) -> (Vec<(PathBuf, Obstacle)>, Vec<PathBuf>) {
+        (
+            self.obstacles.into_iter().collect(),
+            self.regenerable.into_iter().collect(),
+        )
+    }
+
+    /// The entries of `change` that can be put back next, each with what is there now as its `after`.
+    pub fn take_back(&mut self, change: &Change) -> Result<Vec<Entry>, JournalError> {
+        let shared = self.shared_with(change)?;
+        let (mut active, mut blocked) = (BTreeMap::new(), Vec::new());
+        for mut entry in change.entries()? {
+            let now = self.now(&entry)?;
+            let is_as_left = !entry.uncertain
+                && self.is_like(&entry.path, now.as_ref(), entry.after.as_ref())?;
+            // A call that ran all the while has already put back an older state.
+            let is_covered = self
+                .after
+                .get(&entry.path)
+                .is_some_and(|(_, started)| *started < change.header.started);
+            if !is_as_left
+                && (is_covered || self.is_like(&entry.path, now.as_ref(), entry.before.as_ref())?)
+            {
+                continue;
+            }
+            let obstacle = match &entry.before {
+                _ if self.running.contains(&entry.path) => Some(Obstacle::Shared),
+                _ if !self.overwrites && !is_as_left => Some(Obstacle::Changed),
+                _ if !self.overwrites && shared.contains(&entry.path) => Some(Obstacle::Shared),
+                Some(before) if before.kind == Kind::File => check_saved(change, before),
+                _ => None,
+            };
+            entry.uncertain = !is_as_left;
+            if !is_as_left {
+                entry.after = now;
+            }
+            match obstacle {
+                Some(obstacle) => blocked.push((entry, obstacle)),
+                None => _ = active.insert(entry.path.clone(), entry),
+            }
+        }
+        // Each path that stays as it is can keep others from going back.
+        loop {
+            for (entry, obstacle) in blocked.drain(..) {
+                active.remove(&entry.path);
+                match entry.regenerable_root() {
+                    Some(root) => _ = self.regenerable.insert(root.to_owned()),
+                    None => _ = self.obstacles.entry(entry.path).or_insert(obstacle),
+                }
+            }
+            // Half of a build folder, put back, would be worse than none.
+            active.retain(|_, entry| {
+                !entry
+                    .regenerable_root()
+                    .is_some_and(|root| self.regenerable.contains(root))
+            });
+            for entry in active.values() {
+                blocked.extend(
+                    self.dependency(entry, &active)?
+                        .map(|obstacle| (entry.clone(), obstacle)),
+                );
+            }
+            if blocked.is_empty() {
+                break;
+            }
+        }
+        let started = change.header.started;
+        self.after.extend(
+            active
+                .values()
+                .map(|entry| (entry.path.clone(), (entry.before.clone(), started))),
+        );
+        Ok(active.into_values().collect())
+    }
+
+    /// The paths that other calls changed while `change`'s was running, unless they are being undone too.
+    fn shared_with(&self, change: &Change) -> Result<FxHashSet<PathBuf>, JournalError> {
+        let is_within = |other: &&Change| {
+            other.header.started > change.header.started
+                && other.header.started < change.summary.ended
+                && other.undone_by.is_none()
+                && !self.chosen.iter().any(|id| id == other.id())
+        };
+        let mut paths = FxHashSet::default();
+        for other in self.all.iter().filter(is_within) {
+            paths.extend(other.entries()?.into_iter().map(|entry| entry.path));
+        }
+        Ok(paths)
+    }
+
+    /// What would be at an entry's path by now. It is read if there is a digest to compare it with.
+    fn now(&self, entry: &Entry) -> io::Result<Option<State>> {
+        let mut now = self.state(&entry.path)?;
+        let has_digest = [&entry.before, &entry.after]
+            .into_iter()
+            .flatten()
+            .any(|state| state.digest.is_some());
+        if let Some(now) = now
+            .as_mut()
+            .filter(|_| has_digest && !self.after.contains_key(&entry.path))
+        {
+            // One that cannot be read is compared by its size and its time.
+            let _ = now.read(&entry.path);
+        }
+        Ok(now)
+    }
+
+    fn state(&self, path: &Path) -> io::Result<Option<State>> {
+        match self.after.get(path) {
+            Some((state, _)) => Ok(state.clone()),
+            None => Ok(State::look(path)?.map(|(state, _)| state)),
+        }
+    }
+
+    fn is_like(
+        &mut self,
+        path: &Path,
+        now: Option<&State>,
+        known: Option<&State>,
+    ) -> Result<bool, JournalError> {
+        let (Some(now), Some(known)) = (now, known) else {
+            return Ok(now.is_none() && known.is_none());
+        };
+        // An undo gives a file a new time, which is all that tells a file with no digest.
+        let mut now = now.clone();
+        for _ in 0..=self.all.len() {
+            if now.is_like(known)
+                || now.kind != Kind::File
+                || (now.digest.is_some() && known.digest.is_some())
+            {
+                break;
+            }
+            match self.restored()?.get(&(path.to_owned(), now.modified)) {
+                Some(earlier) => now.modified = *earlier,
+                None => break,
+            }
+        }
+        Ok(now.is_like(known))
+    }
+
+    fn restored(&mut self) -> Result<&FxHashMap<(PathBuf, i64), i64>, JournalError> {
+        let mut times = self.restored.take();
+        if times.is_none() {
+            let times = times.insert(FxHashMap::default());
+            for undo in self.all.iter().filter(|change| change.is_undo()) {
+                let restored = |Entry { path, after, .. }| {
+                    let after: State = after?;
+                    Some(((path, after.modified), after.restored?))
+                };
+                times.extend(undo.entries()?.into_iter().filter_map(restored));
+            }
+        }
+        Ok(self.restored.insert(times.unwrap_or_default()))
+    }
+
+    /// What keeps `entry` from going back, given that only the `active` entries will.
+    fn dependency(
+        &self,
+        entry: &Entry,
+        active: &BTreeMap<PathBuf, Entry>,
+    ) -> io::Result<Option<Obstacle>> {
+        let is_dir = |state: Option<&State>| state.is_some_and(|state| state.kind == Kind::Dir);
+        if let Some(before) = &entry.before {
+            let parent = sys::split(&entry.path).0;
+            let has_folder = match active.get(parent) {
+                Some(parent) => is_dir(parent.before.as_ref()),
+                None => is_dir(self.state(parent)?.as_ref()),
+            };
+            let has_source = match &before.stored {
+                Some(Stored::Moved(to)) if before.kind == Kind::File => {
+                    active.get(to).is_some_and(|source| !source.uncertain)
+                }
+                _ => true,
+            };
+            if !has_folder || !has_source {
+                return Ok(Some(Obstacle::Dependent));
+            }
+        }
+        if is_dir(entry.after.as_ref()) && !is_dir(entry.before.as_ref()) {
+            let real = sys::list(&entry.path)
+                .unwrap_or_default()
+                .into_iter()
+                .map(|child| entry.path.join(child.name));
+            let planned = self
+                .after
+                .range(entry.path.clone()..)
+                .skip_while(|(path, _)| **path == entry.path);
+            let planned = planned
+                .map(|(path, _)| path.clone())
+                .take_while(|path| path.starts_with(&entry.path));
+            for child in real.chain(planned) {
+                if !active.contains_key(&child) && self.state(&child)?.is_some() {
+                    return Ok(Some(Obstacle::NotEmpty));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn check_saved(change: &Change, before: &State) -> Option<Obstacle> {
+    match (&before.stored, change.is_intact(before)) {
+        (Some(Stored::Moved(_)), _) | (_, Ok(true)) => None,
+        (None, _) => Some(Obstacle::Unsaved),
+        _ if change.summary.pruned => Some(Obstacle::Unsaved),
+        _ => Some(Obstacle::Damaged),
+    }
+}
