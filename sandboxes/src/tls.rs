@@ -28,7 +28,7 @@ const SYSTEM_ROOTS: [&str; 4] = [
 #[rustfmt::skip]
 pub const REPLACING: &[&str] = &[
     "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO",
-    "AWS_CA_BUNDLE", "NIX_SSL_CERT_FILE",
+    "AWS_CA_BUNDLE", "NIX_SSL_CERT_FILE", "npm_config_cafile",
 ];
 /// Variables that name roots for a tool to trust besides its own.
 pub const ADDING: &[&str] = &["NODE_EXTRA_CA_CERTS", "DENO_CERT"];
