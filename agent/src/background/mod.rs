@@ -14,6 +14,7 @@
 
 mod client;
 mod daemon;
+mod dependencies;
 mod dispatch;
 mod error;
 mod git;

@@ -11,8 +11,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use toolgate_engine::Setup;
 use toolgate_engine::setup::make_private_dir;
+use toolgate_policy::Grant;
 
 use super::Error;
+use super::dependencies::{Sharing, is_installed};
 use super::git::Git;
 use crate::StoreError;
 
@@ -66,7 +68,7 @@ impl Worktree {
         let path = parent.join(format!("{}-{id}", name.trim_start_matches('.')));
         let branch = format!("toolgate/{id}");
         // git fails if it meets another worktree that is half made, so they are made in turn.
-        let _turn = fs::File::open(&parent)
+        let turn = fs::File::open(&parent)
             .and_then(|parent| parent.lock().map(|()| parent))
             .map_err(StoreError::at(&parent))?;
         let add = ["worktree", "add", "--quiet", "-b", &branch].map(OsStr::new);
@@ -74,6 +76,8 @@ impl Worktree {
         let git_dir = Git::new(&path, None)?
             .run(&["rev-parse", "--absolute-git-dir"])?
             .into();
+        drop(turn);
+        share_dependencies(&git, root, &path, &setup.policy()?.readonly());
         let workspace = path.components().chain(within.components()).collect();
         let worktree = Self {
             path,
@@ -163,6 +167,31 @@ impl Worktree {
             let _ = git.run(&["branch", "-D", &self.branch]);
         }
         Ok(())
+    }
+}
+
+/// Whatever cannot be shared whole is left out, for the session to install.
+fn share_dependencies(git: &Git<'_>, from: &Path, to: &Path, sandbox: &Grant) {
+    let list = [
+        "ls-files",
+        "--others",
+        "--ignored",
+        "--exclude-standard",
+        "--directory",
+        "-z",
+    ];
+    let (ignored, there) = (git.run(&list).unwrap_or_default(), Git::new(to, None));
+    for written in ignored.split_terminator('\0') {
+        let name: PathBuf = Path::new(written).components().collect();
+        // What the last commit does not ignore would count as the session's own work.
+        let is_ignored = |git: &Git<'_>| git.run(&["check-ignore", "-q", "--", written]).is_ok();
+        if is_installed(&from.join(&name))
+            && to.join(&name).symlink_metadata().is_err()
+            && there.as_ref().is_ok_and(is_ignored)
+            && (Sharing { from, to, sandbox }).share(&name).is_err()
+        {
+            let _ = remove_tree(&to.join(name));
+        }
     }
 }
 

@@ -144,3 +144,29 @@ fn outside_git_a_hook_supplies_the_place_or_else_it_edits_in_place() {
     );
     assert!(stage.has("here") && stage.has(stage.outside.join("there")));
 }
+
+#[test]
+fn a_worktree_gets_the_installed_packages_and_cannot_change_the_originals() {
+    let stage = Stage::new([]);
+    stage.sh(r#"printf 'node_modules/\n.venv/\nnotes/\n' >>.gitignore; git commit -qam ignore
+        mkdir -p web/node_modules/a .venv/bin notes; touch .venv/pyvenv.cfg notes/n web/index; git add web; git commit -qm web
+        echo original >web/node_modules/a/index.js; echo hidden >web/node_modules/a/denied; ln -s a web/node_modules/b
+        printf '#!/bin/sh\necho %s/.venv\n' "$PWD" >.venv/bin/tool; chmod +x .venv/bin/tool"#);
+    let policy = format!(
+        "{ALLOW}deny read {:?}",
+        stage.work.join("web/node_modules/a/denied")
+    );
+    let line = ".venv/bin/tool >seen; echo changed >>web/node_modules/b/index.js";
+    stage.dispatch(&policy, &["--exec", line]);
+    stage.reach("done");
+    assert_eq!(
+        stage.read(stage.there("web/node_modules/a/index.js")),
+        "original\nchanged\n"
+    );
+    assert_eq!(stage.read("web/node_modules/a/index.js"), "original\n");
+    assert_eq!(
+        stage.read(stage.there("seen")).trim(),
+        stage.there(".venv").to_str().unwrap()
+    );
+    assert!(!stage.there("notes").exists() && !stage.there("web/node_modules/a/denied").exists());
+}
