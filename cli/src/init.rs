@@ -1,13 +1,12 @@
 //! `toolgate init`: a first policy that fits the project.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use toolgate_engine::init::{Draft, tracked};
 use toolgate_engine::setup::{CONFIG_FILE, POLICY_FILE};
 use toolgate_engine::{Options, Setup, visible};
 use toolgate_policy::grant::Ruling;
@@ -18,32 +17,12 @@ use crate::style;
 /// The most protected files that are listed.
 const MAX_LISTED: usize = 20;
 
-/// A kind of project: the files that give it away, its statement, what that does, and an example.
-struct Kind {
-    markers: &'static [&'static str],
-    statement: &'static str,
-    remark: &'static str,
-    example: &'static str,
-}
-
-#[rustfmt::skip]
-const KINDS: &[Kind] = &[
-    Kind { markers: &[".git"], statement: "use git", example: "git commit -m fix",
-           remark: "local work; pushing and destroying history ask" },
-    Kind { markers: &["Cargo.toml"], statement: "use cargo", example: "cargo test",
-           remark: "build, test, lint" },
-    Kind { markers: &["package.json"], statement: "use npm", example: "npm test",
-           remark: "the build, test and lint scripts" },
-    Kind { markers: &["pyproject.toml", "setup.py", "setup.cfg", "requirements.txt"], statement: "use python", example: "pytest",
-           remark: "test, lint, check types" },
-    Kind { markers: &["go.mod", "go.work"], statement: "use go", example: "go test ./...",
-           remark: "build, test, vet" },
-    Kind { markers: &["Makefile", "GNUmakefile"], statement: "allow Bash \"make\", \"make all|build|test|check|lint\"", example: "make test",
-           remark: "the usual targets" },
-];
-
 #[derive(clap::Args)]
 pub struct Args {
+    /// Let only known tools run unasked, and grant no network
+    #[arg(long)]
+    strict: bool,
+
     /// The workspace [default: the git root, else here]
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
@@ -63,12 +42,12 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         ));
         return Ok(ExitCode::FAILURE);
     }
-    let is_present = |kind: &&Kind| {
-        kind.markers
-            .iter()
-            .any(|marker| workspace.join(marker).exists())
+    let draft = if args.strict {
+        Draft::strict(&setup)
+    } else {
+        Draft::everyday(&setup)
     };
-    let text = policy(&KINDS.iter().filter(is_present).collect::<Vec<_>>());
+    let text = &draft.text;
     let write = || {
         fs::create_dir_all(folder)
             .and_then(|()| File::create_new(&path)?.write_all(text.as_bytes()))
@@ -92,6 +71,15 @@ pub fn main(args: &Args) -> Result<ExitCode> {
             visible(&shown)
         )?;
     }
+    if !args.strict {
+        writeln!(
+            out,
+            "\nWork in the workspace runs unasked. Pushes, publishing, deploys, other hosts and paths, and escapes ask."
+        )?;
+    }
+    for grant in &draft.grants {
+        writeln!(out, "  {}", visible(grant))?;
+    }
     if workspace.join(".claude/settings.json").exists() {
         writeln!(
             out,
@@ -100,22 +88,6 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     }
     list_protected(&mut out, workspace, &setup.policy()?.readonly())?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn policy(kinds: &[&Kind]) -> String {
-    let statements: String = kinds
-        .iter()
-        .map(|kind| format!("{}  # {}\n", kind.statement, kind.remark))
-        .collect();
-    let examples: String = kinds
-        .iter()
-        .map(|kind| format!("    allow Bash \"{}\"\n", kind.example))
-        .collect();
-    format!(
-        include_str!("init.policy"),
-        statements = statements,
-        examples = examples
-    )
 }
 
 /// Commands will be refused these files, which surprises a user whose tests read one.
@@ -133,12 +105,9 @@ fn list_protected(out: &mut impl Write, workspace: &Path, grant: &Grant) -> Resu
                 ))
             })
     };
-    let names = tracked(workspace);
-    let names = names
-        .split(|&byte| byte == 0)
-        .filter(|name| !name.is_empty());
-    let found: Vec<_> = names
-        .filter_map(|name| protection(Path::new(OsStr::from_bytes(name))))
+    let found: Vec<_> = tracked(workspace)
+        .iter()
+        .filter_map(|name| protection(name))
         .collect();
     if found.is_empty() {
         return Ok(());
@@ -156,14 +125,4 @@ fn list_protected(out: &mut impl Write, workspace: &Path, grant: &Grant) -> Resu
         "A sandbox that names one lifts its protection: sandbox tests from workspace {{ read \"./.env.test\" }}"
     )?;
     Ok(())
-}
-
-/// The files that git tracks, each ended by a NUL. Outside a repository there are none.
-fn tracked(workspace: &Path) -> Vec<u8> {
-    // The repository's configuration could name a program for git to start.
-    let mut git = Command::new("git");
-    git.args(["-c", "core.fsmonitor=false", "ls-files", "-z"])
-        .current_dir(workspace)
-        .stdin(Stdio::null());
-    git.output().map(|output| output.stdout).unwrap_or_default()
 }

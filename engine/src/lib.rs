@@ -40,6 +40,7 @@ mod capture;
 mod engine;
 pub mod history;
 pub mod hooks;
+pub mod init;
 mod jobs;
 mod judge;
 #[cfg(feature = "mcp")]

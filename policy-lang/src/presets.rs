@@ -22,7 +22,15 @@ macro_rules! presets {
 }
 
 /// Every preset.
-pub const PRESETS: &[Preset] = presets!["readonly", "git", "cargo", "npm", "python", "go"];
+pub const PRESETS: &[Preset] = presets![
+    "readonly",
+    "git",
+    "cargo",
+    "npm",
+    "python",
+    "go",
+    "publishing"
+];
 
 /// What a deferred rule starts with.
 pub(crate) const DEFERRED: &str = "allow Bash \"";

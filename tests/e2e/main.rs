@@ -16,6 +16,7 @@ mod escapes;
 mod exec;
 mod files;
 mod hook;
+mod init;
 mod install;
 mod jobs;
 mod layering;

@@ -165,7 +165,7 @@ fn import_warns_of_what_it_leaves_out_and_anchors_the_users_own_paths() {
 fn init_writes_a_policy_that_fits_passes_its_own_checks_and_is_never_overwritten() {
     let world = World::new();
     world.sh("touch Cargo.toml package.json setup.py go.mod Makefile .env.test; git add .");
-    let done = world.cli(&["init"]);
+    let done = world.cli(&["init", "--strict"]);
     assert!(
         done.status == Some(0) && done.out.contains(".env.test: commands cannot read it"),
         "{done:?}"
@@ -190,5 +190,5 @@ fn init_does_not_trust_a_configuration_that_came_with_the_repository() {
     let world = World::new();
     world.write(".toolgate/config.toml", "");
     assert_eq!(world.cli(&["init"]).status, Some(0));
-    assert!(world.cli(&["check", "git commit"]).out.starts_with("try"));
+    assert!(world.cli(&["check", "git commit"]).out.starts_with("ask"));
 }

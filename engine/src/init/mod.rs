@@ -1,0 +1,235 @@
+//! A first policy that fits a project.
+
+mod registries;
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fmt::Write as _;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use toolgate_policy::{Host, HostPattern};
+use toolgate_sandboxes::net::is_private;
+use url::Url;
+
+use self::registries::Registry;
+use crate::setup::Setup;
+
+/// For `--strict`: the files that give a kind of project away, its statement, what that does, and an example.
+#[rustfmt::skip]
+const KINDS: &[(&[&str], &str, &str, &str)] = &[
+    (&[".git"], "use git", "local work; pushing and destroying history ask", "git commit -m fix"),
+    (&["Cargo.toml"], "use cargo", "build, test, lint", "cargo test"),
+    (&["package.json"], "use npm", "the build, test and lint scripts", "npm test"),
+    (&["pyproject.toml", "setup.py", "setup.cfg", "requirements.txt"], "use python", "test, lint, check types", "pytest"),
+    (&["go.mod", "go.work"], "use go", "build, test, vet", "go test ./..."),
+    (&["Makefile", "GNUmakefile"], r#"allow Bash "make", "make all|build|test|check|lint""#, "the usual targets", "make test"),
+];
+
+/// A policy that has yet to be written.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Draft {
+    /// The policy.
+    pub text: String,
+    /// What it grants beyond the workspace, and what was left out, a line each.
+    pub grants: Vec<String>,
+}
+
+impl Draft {
+    /// Only known tools run unasked, and nothing reaches the network.
+    pub fn strict(setup: &Setup) -> Self {
+        let (mut statements, mut examples) = (String::new(), String::new());
+        for (markers, statement, remark, example) in KINDS {
+            if markers.iter().any(|it| setup.workspace().join(it).exists()) {
+                statements += &format!("{statement}  # {remark}\n");
+                examples += &format!("    allow Bash \"{example}\"\n");
+            }
+        }
+        Self {
+            text: format!(
+                include_str!("strict.policy"),
+                statements = statements,
+                examples = examples
+            ),
+            grants: Vec::new(),
+        }
+    }
+
+    /// Work in the workspace runs unasked, with downloads from the project's registries.
+    pub fn everyday(setup: &Setup) -> Self {
+        let (workspace, mut draft) = (setup.workspace(), Self::default());
+        let tracked = tracked(workspace);
+        let is_present = |name: &str| {
+            workspace.join(name).exists() || tracked.iter().any(|it| it.ends_with(name))
+        };
+        let (mut downloads, mut uploads, mut publishing) =
+            (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        for registry in registries::find(setup, is_present) {
+            let Some(hosts) = draft.hosts_of(&registry) else {
+                continue;
+            };
+            let (ecosystem, origin) = (registry.ecosystem, registry.origin.as_deref());
+            if downloads.insert(format!("net    {hosts} only {}", ecosystem.requests)) {
+                let origin = origin.map_or("the default".into(), |it| format!("named in {it}"));
+                draft
+                    .grants
+                    .push(format!("any command may download from {hosts} ({origin})"));
+            }
+            let secret = registry
+                .login
+                .as_ref()
+                .map(|it| format!("{it} for {hosts}"));
+            // A public registry serves downloads to anyone.
+            if let Some(secret) = secret.clone().filter(|_| origin.is_some())
+                && downloads.insert(secret)
+            {
+                draft.grants.push(format!(
+                    "those downloads use your login for {hosts}, which commands cannot read"
+                ));
+            }
+            if let Some(commands) = ecosystem.publishing {
+                uploads.extend(secret);
+                uploads.insert(format!("net    {hosts} only \"* /**\""));
+                publishing.insert(format!("\"{commands}\""));
+            }
+        }
+        if git(workspace, &["config", "--type=bool", "commit.gpgSign"]) == b"true\n" {
+            downloads.insert("sign".to_owned());
+            draft
+                .grants
+                .push("git may sign commits with your key, as it is set to".to_owned());
+        }
+        let (project, place) = match downloads.is_empty() {
+            true => (String::new(), ""),
+            false => (sandbox("project", &downloads), " in project"),
+        };
+        let mut outward = String::new();
+        if !uploads.is_empty() {
+            let commands = Vec::from_iter(publishing).join(", ");
+            let _ = writeln!(
+                outward,
+                "\n{}ask   Bash {commands} in publish",
+                sandbox("publish", &uploads)
+            );
+        }
+        let remotes = draft.remotes(workspace);
+        if !remotes.is_empty() {
+            let _ = writeln!(
+                outward,
+                "\n{}ask   Bash \"git push|pull|fetch|ls-remote *\" in remote",
+                sandbox("remote", &remotes)
+            );
+        }
+        draft.text = format!(
+            include_str!("everyday.policy"),
+            project = project,
+            place = place,
+            outward = outward
+        );
+        draft
+    }
+
+    /// A registry's host, and any private address that it needs named too, as a policy lists them.
+    fn hosts_of(&mut self, registry: &Registry) -> Option<String> {
+        let (host, port) = endpoint(&registry.url)?;
+        // Otherwise a repository could open the way to an internal service, or to a cloud's metadata.
+        if !registry.is_users && is_private(&host) && !host.is_loopback() {
+            let origin = registry.origin.as_deref().unwrap_or_default();
+            self.grants.push(format!(
+                "left out: {host}:{port}, a private address that {origin} names"
+            ));
+            return None;
+        }
+        let mut hosts = BTreeSet::from([format!("\"{host}:{port}\"")]);
+        if registry.is_users && !host.is_loopback() {
+            let addresses = registry.url.socket_addrs(|| None).unwrap_or_default();
+            let private = addresses
+                .iter()
+                .map(|it| Host::from(it.ip()))
+                .filter(is_private);
+            hosts.extend(private.map(|address| format!("\"{address}:{port}\"")));
+        }
+        Some(Vec::from_iter(hosts).join(", "))
+    }
+
+    /// The grants with which an approved push reaches the repository's remotes.
+    fn remotes(&mut self, workspace: &Path) -> BTreeSet<String> {
+        let mut lines = BTreeSet::new();
+        let listed = git(workspace, &["remote", "-v"]);
+        let listed = String::from_utf8_lossy(&listed);
+        for written in listed
+            .lines()
+            .filter_map(|line| line.split_whitespace().nth(1))
+        {
+            // `user@host:path` is SSH too.
+            let url = match written
+                .split_once(':')
+                .filter(|(host, _)| !host.contains('/'))
+            {
+                Some((host, path)) if !path.starts_with("//") => {
+                    Url::parse(&format!("ssh://{host}"))
+                }
+                _ => Url::parse(written),
+            };
+            let Some((url, (host, port))) =
+                url.ok().and_then(|it| Some((it.clone(), endpoint(&it)?)))
+            else {
+                continue;
+            };
+            let is_new = match url.scheme() {
+                "ssh" => lines.insert(format!("ssh    \"{host}\"")),
+                _ => lines.insert(format!("net    \"{host}:{port}\"")),
+            };
+            let helper = git(
+                workspace,
+                &["config", "--get-urlmatch", "credential.helper", written],
+            );
+            if url.scheme() == "https" && (url.password().is_some() || helper.len() > 1) {
+                lines.insert(format!(
+                    "secret \"GIT_TOKEN\" from \"git\" for \"{host}:{port}\""
+                ));
+            }
+            if is_new {
+                self.grants.push(format!(
+                    "git may reach {host}, after a yes each time (a remote)"
+                ));
+            }
+        }
+        lines
+    }
+}
+
+/// A URL's host and port, if a pattern names just that: a URL may have a `*` for a host.
+fn endpoint(url: &Url) -> Option<(Host, u16)> {
+    let port = url
+        .port_or_known_default()
+        .or((url.scheme() == "ssh").then_some(22))?;
+    let (host, _) = HostPattern::parse(&format!("{}:{port}", url.host_str()?))
+        .ok()?
+        .literal()?;
+    Some((host, port))
+}
+
+fn sandbox(name: &str, lines: &BTreeSet<String>) -> String {
+    let lines: String = lines.iter().map(|line| format!("    {line}\n")).collect();
+    format!("sandbox {name} from workspace {{\n{lines}}}\n")
+}
+
+/// The files that git tracks. Outside a repository there are none.
+pub fn tracked(workspace: &Path) -> Vec<PathBuf> {
+    let names = git(workspace, &["ls-files", "-z"]);
+    let names = names
+        .split(|&byte| byte == 0)
+        .filter(|name| !name.is_empty());
+    names.map(|name| OsStr::from_bytes(name).into()).collect()
+}
+
+fn git(workspace: &Path, arguments: &[&str]) -> Vec<u8> {
+    let mut git = Command::new("git");
+    // The repository's configuration could name a program for git to start.
+    git.args(["-c", "core.fsmonitor=false"]).args(arguments);
+    let output = git.current_dir(workspace).stdin(Stdio::null()).output();
+    output.map(|output| output.stdout).unwrap_or_default()
+}

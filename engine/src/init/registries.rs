@@ -1,0 +1,230 @@
+//! Finds a project's package registries in its tools' own configuration.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytes;
+use toolgate_policy::grant::name_matches;
+use url::Url;
+
+use crate::setup::Setup;
+
+/// The most that is read of one configuration file, in bytes.
+const MAX_BYTES: u64 = 1 << 20;
+
+/// A family of package managers.
+pub(super) struct Ecosystem {
+    /// The files that give it away.
+    markers: &'static [&'static str],
+    /// Where packages come from unless something says otherwise.
+    defaults: &'static [&'static str],
+    /// Its configuration: in the workspace, under `~`, under a variable's folder, or absolute.
+    files: &'static [&'static str],
+    /// The variables, and the keys after their section's name, whose URLs replace the defaults.
+    replacing: &'static [&'static str],
+    /// Those whose URLs add to them.
+    adding: &'static [&'static str],
+    /// The requests that an installation makes.
+    pub(super) requests: &'static str,
+    /// The commands that upload to the same hosts.
+    pub(super) publishing: Option<&'static str>,
+}
+
+const GET: &str = r#""GET /**""#;
+
+#[rustfmt::skip]
+const ECOSYSTEMS: &[Ecosystem] = &[
+    Ecosystem {
+        markers: &["package.json"],
+        defaults: &["https://registry.npmjs.org", "https://registry.yarnpkg.com"],
+        files: &[".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml", "~/.npmrc", "~/.yarnrc", "~/.yarnrc.yml", "$NPM_CONFIG_USERCONFIG"],
+        replacing: &["NPM_CONFIG_REGISTRY", "npm_config_registry", ".registry", "install.registry"],
+        adding: &[".@*:registry", ".npmRegistryServer"],
+        // `npm install` also asks for advisories, which takes a POST.
+        requests: r#""GET /**", "POST /**/-/npm/v1/security/**""#,
+        publishing: Some("npm|pnpm|yarn|bun publish|unpublish|deprecate|dist-tag *"),
+    },
+    Ecosystem {
+        markers: &["pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "Pipfile"],
+        defaults: &["https://pypi.org", "https://files.pythonhosted.org"],
+        files: &["requirements.txt", "pyproject.toml", "uv.toml", "Pipfile", "pip.conf", "$PIP_CONFIG_FILE", "$XDG_CONFIG_HOME/pip/pip.conf",
+                 "~/.config/pip/pip.conf", "~/.pip/pip.conf", "~/.config/uv/uv.toml", "/etc/pip.conf"],
+        replacing: &["PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "*.index-url", "*.index_url", ".--index-url", ".-i"],
+        adding: &["PIP_EXTRA_INDEX_URL", "*extra-index-url", "*.extra_index_url", "*index.url", "*source.url"],
+        requests: GET,
+        publishing: None,
+    },
+    Ecosystem {
+        markers: &["Cargo.toml"],
+        defaults: &["https://index.crates.io", "https://static.crates.io"],
+        files: &[".cargo/config.toml", ".cargo/config", "$CARGO_HOME/config.toml", "~/.cargo/config.toml", "~/.cargo/config"],
+        replacing: &["source.*.registry"],
+        adding: &["CARGO_REGISTRIES_*_INDEX", "registries.*"],
+        requests: GET,
+        publishing: Some("cargo publish|yank *"),
+    },
+    Ecosystem {
+        markers: &["go.mod", "go.work"],
+        defaults: &["https://proxy.golang.org", "https://sum.golang.org"],
+        files: &["$GOENV", "~/.config/go/env"],
+        replacing: &["GOPROXY", ".GOPROXY"],
+        adding: &[],
+        requests: GET,
+        publishing: None,
+    },
+    Ecosystem {
+        markers: &["Gemfile"],
+        defaults: &["https://rubygems.org", "https://index.rubygems.org"],
+        files: &["Gemfile"],
+        replacing: &[],
+        adding: &[".source"],
+        requests: GET,
+        publishing: Some("gem push|yank *"),
+    },
+];
+
+/// A server that packages come from.
+pub(super) struct Registry {
+    pub(super) url: Url,
+    pub(super) ecosystem: &'static Ecosystem,
+    /// The file or the variable that names it; `None` for a default.
+    pub(super) origin: Option<String>,
+    /// Whether the user named it. A file in the workspace came with the repository.
+    pub(super) is_users: bool,
+    /// The start of the `secret` line that lends the user's login for it, if they have one.
+    pub(super) login: Option<String>,
+}
+
+/// The registries of each ecosystem that has a file for which `is_present` holds.
+pub(super) fn find(setup: &Setup, is_present: impl Fn(&str) -> bool) -> Vec<Registry> {
+    let used = ECOSYSTEMS
+        .iter()
+        .filter(|it| it.markers.iter().any(|name| is_present(name)));
+    used.flat_map(|ecosystem| ecosystem.registries(setup))
+        .collect()
+}
+
+impl Ecosystem {
+    fn registries(&'static self, setup: &Setup) -> Vec<Registry> {
+        let (mut found, mut is_replaced) = (Vec::new(), false);
+        let mut take = |key: &str, value: &str, origin: &str, is_users| {
+            let is_among = |keys: &[&str]| keys.iter().any(|it| name_matches(it, key));
+            for url in urls(value).filter(|_| is_among(self.replacing) || is_among(self.adding)) {
+                is_replaced |= is_among(self.replacing);
+                found.push(Registry {
+                    url,
+                    ecosystem: self,
+                    origin: Some(origin.to_owned()),
+                    login: None,
+                    is_users,
+                });
+            }
+        };
+        for (name, value) in &setup.env {
+            let name = name.to_string_lossy();
+            take(&name, &value.to_string_lossy(), &format!("${name}"), true);
+        }
+        for name in self.files {
+            let text = locate(setup, name).and_then(|path| read(&path).ok());
+            for (key, value) in settings(&text.unwrap_or_default()) {
+                take(&key, value, name, name.starts_with(['~', '$', '/']));
+            }
+        }
+        let defaults = self
+            .defaults
+            .iter()
+            .filter(|_| !is_replaced)
+            .flat_map(|it| urls(it));
+        found.extend(defaults.map(|url| Registry {
+            url,
+            ecosystem: self,
+            origin: None,
+            login: None,
+            is_users: false,
+        }));
+        let npmrc = read(&setup.sources.places.home.join(".npmrc")).unwrap_or_default();
+        for registry in &mut found {
+            registry.login = registry.login_in(&npmrc);
+        }
+        found
+    }
+}
+
+impl Registry {
+    fn login_in(&self, npmrc: &str) -> Option<String> {
+        let origin = self
+            .origin
+            .as_deref()
+            .filter(|_| self.is_users && self.url.password().is_some());
+        let authority = format!("//{}/", self.url.authority().rsplit('@').next()?);
+        let has_token =
+            |line: &str| line.trim_start().starts_with(&authority) && line.contains(":_");
+        match origin.map(|it| (it, it.strip_prefix('$'))) {
+            Some((file, None)) => Some(format!("secret \"REGISTRY_LOGIN\" from \"{file}\"")),
+            Some((_, Some(variable))) if variable.contains("INDEX") => {
+                Some(format!("secret \"{variable}\""))
+            }
+            _ => npmrc
+                .lines()
+                .any(has_token)
+                .then(|| "secret \"NPM_TOKEN\" from \"~/.npmrc\"".to_owned()),
+        }
+    }
+}
+
+fn locate(setup: &Setup, name: &str) -> Option<std::path::PathBuf> {
+    let Some(name) = name.strip_prefix('$') else {
+        return Some(
+            setup
+                .sources
+                .places
+                .anchor(name.as_ref(), setup.workspace()),
+        );
+    };
+    let (variable, rest) = name.split_once('/').unwrap_or((name, ""));
+    let (_, value) = setup.env.iter().find(|(name, _)| name == variable)?;
+    Some(
+        Path::new(value)
+            .components()
+            .chain(Path::new(rest).components())
+            .collect(),
+    )
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    // A pipe would never end.
+    if path.is_file() {
+        DecodeReaderBytes::new(File::open(path)?.take(MAX_BYTES)).read_to_end(&mut bytes)?;
+    }
+    Ok(String::from_utf8_lossy(&bytes)
+        .trim_start_matches('\u{feff}')
+        .to_owned())
+}
+
+/// Each line as `section.key` and the rest. That is all that INI, TOML, YAML and a requirements
+/// file need to have in common for a URL to be found.
+fn settings(text: &str) -> Vec<(String, &str)> {
+    let (mut found, mut section, mut key) = (Vec::new(), "", "");
+    for line in text.split(['\n', '\r']).map(str::trim) {
+        let line = line.split(" #").next().unwrap_or(line);
+        let first = line.split(['=', ' ', '\t']).next().unwrap_or(line);
+        if line.starts_with('[') {
+            section = line.trim_matches(['[', ']', ' ']);
+        } else if !line.is_empty() && !line.starts_with(['#', ';']) {
+            // A URL by itself goes on with the key before it, unless that was a requirement's option.
+            if !first.contains("://") || key.starts_with('-') {
+                key = first.trim_matches(['"', ':']);
+            }
+            found.push((format!("{section}.{key}"), line));
+        }
+    }
+    found
+}
+
+fn urls(text: &str) -> impl Iterator<Item = Url> {
+    let words = text.split(|it: char| it.is_whitespace() || "\"',|=".contains(it));
+    let urls = words.filter_map(|word| Url::parse(word.trim_start_matches("sparse+")).ok());
+    urls.filter(|url| matches!(url.scheme(), "http" | "https"))
+}

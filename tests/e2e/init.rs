@@ -1,0 +1,96 @@
+//! The policy that `toolgate init` writes.
+
+use serde_json::json;
+
+use crate::support::World;
+
+fn verdict(world: &World, line: &str) -> String {
+    let out = world.cli(&["check", line]).out;
+    out.split(':').next().unwrap().to_owned()
+}
+
+#[test]
+fn ordinary_work_runs_unasked_and_what_leaves_the_machine_asks() {
+    let world = World::new();
+    world.write("package.json", "{}");
+    world.cli(&["init"]);
+    let mut gate = world.gate_answering(None, false);
+    for line in [
+        "mkdir src && echo 'print(1)' >src/a.py && python3 src/a.py | tail -1",
+        "export MODE=test; for f in src/*.py; do cp \"$f\" \"$f.bak\"; done; rm src/*.bak",
+        "git checkout -qb topic && git add src && git commit -qm \"$(echo work)\" && git reset -q --hard HEAD~",
+    ] {
+        assert!(!gate.bash(line).is_error, "{line}");
+    }
+    assert!(
+        !gate
+            .call("Write", json!({"file_path": "b.txt", "content": "b"}))
+            .is_error
+    );
+    assert!(gate.asked.is_empty());
+    for line in [
+        "git push",
+        "npm publish",
+        "make deploy",
+        "./ship.sh git push",
+        "kubectl delete pod a",
+    ] {
+        assert_eq!(verdict(&world, line), "ask", "{line}");
+    }
+    assert!(
+        gate.call(
+            "Write",
+            json!({"file_path": world.outside.join("x"), "content": ""})
+        )
+        .denied()
+    );
+    assert!(
+        gate.call(
+            "Bash",
+            json!({"command": "true", "dangerouslyDisableSandbox": true})
+        )
+        .denied()
+    );
+}
+
+#[test]
+fn the_tools_own_registries_are_granted_for_downloads_and_shown() {
+    let mut world = World::new();
+    world.write("web/package.json", "{}");
+    world.write(".npmrc", "\u{feff}; registry=https://old.example.com\r\nregistry = \"https://me:pw@npm.example.com/r/\"\r\n@a:registry=http://10.0.0.7/\r\n@b:registry=https://*/\r\n");
+    world.write(
+        "requirements.txt",
+        "--extra-index-url https://extra.example.com/simple\nhttps://wheel.example.com/a.whl\n",
+    );
+    world.write("pyproject.toml", "[project.urls]\nurl = \"https://home.example.com\"\n[[tool.uv.index]]\nurl = \"https://uv.example.com\"\n");
+    world.write(
+        "../.config/pip/pip.conf",
+        "[global]\nindex-url =\n    http://127.0.0.1:3141/simple\n",
+    );
+    world.write("../.npmrc", "//npm.example.com/r/:_authToken=dummy\n");
+    world.write("Cargo.toml", "");
+    world.write(
+        ".cargo/config.toml",
+        "[source.mirror]\nregistry = \"sparse+https://crates.example.com/\"\n",
+    );
+    world.write("go.mod", "");
+    world
+        .env
+        .insert("GOPROXY".into(), "http://127.0.0.1:3000,direct".into());
+    world.sh("git add web; git remote add origin git@git.example.com:a/b.git; git remote add b https://me:pw@code.example.com/b");
+    let done = world.cli(&["init"]);
+    assert!(
+        done.out.contains("npm.example.com:443\" (named in .npmrc)")
+            && done.out.contains("left out: 10.0.0.7"),
+        "{done:?}"
+    );
+    insta::assert_snapshot!(world.read(".toolgate/policy"));
+    for args in [
+        &["policy", "test"][..],
+        &["policy", "lint"],
+        &["policy", "fmt", "--check"],
+    ] {
+        let done = world.cli(args);
+        assert_eq!(done.status, Some(0), "{done:?}");
+    }
+}
