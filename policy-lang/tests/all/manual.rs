@@ -4,7 +4,8 @@ use toolgate_policy::{Layer, Source, format};
 
 use crate::support::{Scratch, passes_its_tests};
 
-const PAGES: [&str; 4] = [
+const PAGES: [&str; 5] = [
+    "rollout.md",
     "secrets.md",
     "policy.md",
     "policy-commands.md",
