@@ -213,6 +213,17 @@ pub fn usage_error(error: &clap::Error) -> ExitCode {
     }
 }
 
+/// Statuses 124 to 126 say how a call ended. A command that runs none fails with 1.
+pub fn failing_with_1(status: Result<u8>) -> Result<ExitCode> {
+    match status {
+        Err(error) if !is_broken_pipe(&error) => {
+            style::error(&error);
+            Ok(ExitCode::FAILURE)
+        }
+        other => other.map(ExitCode::from),
+    }
+}
+
 /// Whether the reader of standard output has gone, which is no reason to complain.
 pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
     let mut causes = error

@@ -5,6 +5,7 @@ mod agent;
 mod agents;
 mod approver;
 mod audit;
+mod changes;
 mod check;
 mod common;
 mod daemon;
@@ -35,6 +36,7 @@ Examples:
   toolgate check 'git push --force'   See the verdict and why, running nothing
   toolgate exec < calls.jsonl         Turn tool_use blocks into tool_result blocks
   toolgate install claude             Guard Claude Code in this workspace
+  toolgate undo                       Take back what the latest call changed
   toolgate audit show                 See what ran, and who allowed it";
 
 /// Decides, confines, runs and records a coding agent's tool calls
@@ -58,6 +60,12 @@ enum Command {
 
     /// Show the verdict on a command and why, running nothing
     Check(check::Args),
+
+    /// Show what calls have changed in this workspace
+    Changes(changes::Args),
+
+    /// Take back what a call or a session changed
+    Undo(changes::undo::Args),
 
     /// Write a first policy for this project
     Init(init::Args),
@@ -115,6 +123,8 @@ fn main() -> ExitCode {
         Command::Exec(args) => exec::main(args),
         Command::Run(args) => run::main(args),
         Command::Check(args) => check::main(&args),
+        Command::Changes(args) => changes::main(&args),
+        Command::Undo(args) => changes::undo::main(&args),
         Command::Init(args) => init::main(&args),
         Command::Policy(command) => policy::main(&command),
         Command::Audit(command) => audit::main(&command),

@@ -37,6 +37,8 @@ mod approval;
 pub mod audit;
 mod builder;
 mod capture;
+pub mod changes;
+mod diff;
 mod engine;
 pub mod history;
 pub mod hooks;

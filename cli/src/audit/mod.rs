@@ -6,6 +6,7 @@ pub mod policy;
 mod progress;
 mod report;
 mod show;
+mod touching;
 mod verify;
 
 use std::path::PathBuf;
@@ -13,11 +14,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use toolgate_engine::Setup;
 use toolgate_engine::history::Walk;
 
 pub use self::show::write_json;
-use crate::common::{Flags, is_broken_pipe};
-use crate::style;
+use crate::common::{Flags, failing_with_1};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -47,14 +48,7 @@ pub fn main(command: &Command) -> Result<ExitCode> {
         Command::Export(args) => export::run(args),
         Command::Keygen { file } => verify::keygen(file),
     };
-    // Statuses 124 to 126 say how a call ended. These commands run none, so they fail with 1.
-    match status {
-        Err(error) if !is_broken_pipe(&error) => {
-            style::error(&error);
-            Ok(ExitCode::FAILURE)
-        }
-        other => other.map(ExitCode::from),
-    }
+    failing_with_1(status)
 }
 
 // The log that a command reads.
@@ -74,13 +68,16 @@ impl LogFile {
     fn path(&self) -> Result<PathBuf> {
         match self.file.as_ref().or(self.audit.as_ref()) {
             Some(path) => Ok(path.clone()),
-            None => Ok(Flags {
-                workspace: self.workspace.clone(),
-                ..Flags::default()
-            }
-            .setup()?
-            .log),
+            None => Ok(self.setup()?.log),
         }
+    }
+
+    fn setup(&self) -> Result<Setup> {
+        let flags = Flags {
+            workspace: self.workspace.clone(),
+            ..Flags::default()
+        };
+        flags.setup()
     }
 }
 

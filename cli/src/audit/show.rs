@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
@@ -9,9 +10,11 @@ use anyhow::Result;
 use jiff::tz::TimeZone;
 use toolgate_engine::audit::{Decided, Ended, Entry, Event, Kind, Reader, Record, Status};
 use toolgate_engine::history::{CallKey, Filter, OpenCalls, Walk, words};
+use toolgate_engine::journal::JournalError;
 use toolgate_engine::{head, visible};
 
 use super::filter::FilterFlags;
+use super::touching::Touching;
 use super::{LogFile, POLL, progress, status};
 use crate::style::{self, BAD, DIM, GOOD, WARY};
 
@@ -30,6 +33,9 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     filter: FilterFlags,
+    /// Only calls that changed this path, or anything under it
+    #[arg(long, help_heading = "Filters")]
+    path: Option<PathBuf>,
 }
 
 pub fn run(args: &Args) -> Result<u8> {
@@ -48,14 +54,20 @@ pub fn run(args: &Args) -> Result<u8> {
         shown: OpenCalls::default(),
         last_shown: 0,
         scratch: String::new(),
+        touching: None,
+        waiting: OpenCalls::default(),
+        has_met_damage: false,
     };
+    if let Some(path) = &args.path {
+        printer.touching = Some(Touching::new(path, &args.log.setup()?)?);
+    }
     if !args.follow {
-        walk.all(|entry, record| anyhow::Ok(printer.record(entry, &record)?))?;
+        walk.all(|entry, record| anyhow::Ok(printer.offer(entry, record)?))?;
         printer.out.flush()?;
-        return Ok(status(&walk));
+        return Ok(status(&walk).max(printer.has_met_damage.into()));
     }
     loop {
-        walk.available(|entry, record| anyhow::Ok(printer.record(entry, &record)?))?;
+        walk.available(|entry, record| anyhow::Ok(printer.offer(entry, record)?))?;
         printer.out.flush()?;
         std::thread::sleep(POLL);
     }
@@ -72,13 +84,60 @@ struct Printer<W> {
     /// The record that was printed last.
     last_shown: u64,
     scratch: String,
+    touching: Option<Touching>,
+    /// Under `--path`, the decisions whose run has yet to say what it changed, with their lines.
+    waiting: OpenCalls<Vec<(Vec<u8>, Record)>>,
+    has_met_damage: bool,
 }
 
 impl<W: Write> Printer<W> {
-    fn record(&mut self, entry: &Entry<'_>, record: &Record) -> io::Result<()> {
+    /// Prints a record, or under `--path` a whole call once it is known to have changed that.
+    fn offer(&mut self, entry: &Entry<'_>, mut record: Record) -> io::Result<()> {
+        let Some(touching) = &self.touching else {
+            return self.record(entry.text, &record);
+        };
+        let Some(key) = CallKey::of(&record) else {
+            return Ok(());
+        };
+        let (seq, mut earlier) = self.waiting.take(&key).unwrap_or((record.seq, Vec::new()));
+        let Some(Event::Outcome(ended)) = &mut record.event else {
+            earlier.push((entry.text.to_owned(), record));
+            self.waiting.put(key, seq, earlier);
+            return Ok(());
+        };
+        let found = touching.changed_by(ended);
+        match &found {
+            Ok(paths) if paths.is_empty() => return Ok(()),
+            Ok(paths) => {
+                (ended.changed_count, ended.changed) = (paths.len(), paths.clone());
+                ended.truncated &= ended.refused_count > ended.refused.len();
+            }
+            Err(_) => {}
+        }
+        for (text, decision) in earlier {
+            self.record(&text, &decision)?;
+        }
+        self.record(entry.text, &record)?;
+        if let Err(error) = found {
+            let is_dropped = matches!(error.downcast_ref(), Some(JournalError::Unknown(_)));
+            self.has_met_damage |= !is_dropped;
+            let why = match is_dropped {
+                true => "its whole list is not in the journal".to_owned(),
+                false => error.to_string(),
+            };
+            self.out.flush()?;
+            let seq = record.seq;
+            style::warning(&format!(
+                "record {seq} may or may not have changed the path: {why}"
+            ));
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, text: &[u8], record: &Record) -> io::Result<()> {
         let (filter, json) = (&self.filter, self.json);
         if json && filter.is_empty() {
-            return write_json(&mut self.out, entry.text);
+            return write_json(&mut self.out, text);
         }
         let (Some(event), Some(key)) = (&record.event, CallKey::of(record)) else {
             return if filter.is_empty() {
@@ -93,7 +152,7 @@ impl<W: Write> Printer<W> {
                 let answered =
                     CallKey::answer(&record.origin, decided).and_then(|it| self.shown.take(&it));
                 if json {
-                    write_json(&mut self.out, entry.text)
+                    write_json(&mut self.out, text)
                 } else if decided.allowed && answered.is_some_and(|(seq, _)| seq == self.last_shown)
                 {
                     self.detail(
@@ -114,7 +173,7 @@ impl<W: Write> Printer<W> {
             Event::Decision(_) | Event::Policy(_) => return Ok(()),
             Event::Outcome(ended) => match self.shown.take(&key) {
                 None if !filter.is_empty() => return Ok(()),
-                _ if json => write_json(&mut self.out, entry.text)?,
+                _ if json => write_json(&mut self.out, text)?,
                 Some((seq, _)) if seq == self.last_shown => self.outcome(record, ended)?,
                 begun => {
                     self.opening(record, "ended", DIM)?;

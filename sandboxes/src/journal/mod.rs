@@ -18,3 +18,4 @@ pub(crate) use self::conclude::now;
 pub use self::recording::{AskUnsaved, Journal, Outcome};
 pub use self::state::{State, Stored};
 pub use self::store::{Bounds, JournalSettings, Store};
+pub use crate::sys::Kind;

@@ -124,6 +124,15 @@ impl Store {
         }
     }
 
+    /// The change with exactly this id, in whichever workspace it was made.
+    pub fn in_any_workspace(&self, id: &str) -> Result<Change, JournalError> {
+        let is_id = !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let workspaces = prune::folders(sys::split(&self.dir).0)?;
+        let mut places = workspaces.iter().map(|dir| dir.join(id));
+        let dir = places.find(|dir| is_id && dir.exists());
+        Change::read(&dir.ok_or_else(|| JournalError::Unknown(id.to_owned()))?)
+    }
+
     /// What the calls that are still running have touched.
     pub fn running(&self) -> io::Result<Vec<(Header, Vec<Entry>)>> {
         let logs = self

@@ -9,6 +9,7 @@ mod check;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 pub use self::check::Obstacle;
@@ -61,6 +62,9 @@ pub enum UndoError {
     /// No change is left to take back.
     #[error("there is nothing to undo")]
     Nothing,
+    /// Several sessions' ids start so.
+    #[error("`{0}` is the start of more than one session's id")]
+    AmbiguousSession(String),
     /// Some paths cannot be put back, so nothing was changed.
     #[error("nothing was undone, because {} cannot be put back", match .0.len() { 1 => "a path".into(), n => format!("{n} paths") })]
     Obstacles(Vec<(PathBuf, Obstacle)>),
@@ -94,6 +98,14 @@ impl Undo {
         let calls = all.iter().rev().filter(|change| {
             !change.is_undo() && change.undone_by.is_none() && change.summary.paths > 0
         });
+        if let Target::Session(id) = target {
+            let labels = all.iter().map(|change| &change.header.label);
+            let sessions = labels.flat_map(|label| label.parent.iter().chain([&label.session]));
+            let named: BTreeSet<_> = sessions.filter(|session| session.starts_with(id)).collect();
+            if named.len() > 1 {
+                return Err(UndoError::AmbiguousSession(id.clone()));
+            }
+        }
         let chosen: Vec<_> = match target {
             Target::Change(id) => vec![store.change(id)?],
             // The one that cannot be read might be the one that is meant.

@@ -5,27 +5,22 @@ use std::io::{ErrorKind, Read};
 use std::marker::PhantomData;
 use std::path::Path;
 use std::sync::OnceLock;
-use std::time::Duration;
 
-use encoding_rs::UTF_8;
 use nix::sys::stat::Mode;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use similar::TextDiff;
 use toolgate_sandboxes::fs::PathError;
 use toolgate_sandboxes::{Reader, Sandbox};
 
 use super::{Found, MAX_WHOLE_BYTES, failure, find, shown};
+use crate::diff::hunks;
 use crate::pipeline::{Permit, PreviewContext};
 use crate::session::Version;
 use crate::subject::Subject;
 use crate::tool::{About, Output, ToolError};
 use crate::toolbox::Tool;
 use crate::tools::blocking::off_thread;
-
-/// After this long a diff settles for being right without being the shortest.
-const DIFF_TIME: Duration = Duration::from_millis(200);
 
 /// What a file holds before a change.
 #[derive(Default)]
@@ -171,16 +166,7 @@ fn diff(name: &str, before: &Before, after: &[u8]) -> String {
         Before::Content(content) => (name.to_owned(), content.as_slice()),
         Before::TooLarge => (format!("{name} (all replaced; too large to show)"), &[][..]),
     };
-    // Where both sides are CRLF, showing that on every line would only hide the change.
-    let [old, new] = [old, after].map(|content| UTF_8.decode(content).0);
-    let [old, new] = match old.contains("\r\n") == new.contains("\r\n") {
-        true => [old, new].map(|text| text.replace("\r\n", "\n").into()),
-        false => [old, new],
-    };
-    let diff = TextDiff::configure()
-        .timeout(DIFF_TIME)
-        .diff_lines(&*old, &*new);
-    let hunks = diff.unified_diff().to_string();
+    let hunks = hunks(old, after);
     format!("--- {old_name}\n+++ {name}\n{hunks}")
 }
 

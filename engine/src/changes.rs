@@ -1,0 +1,208 @@
+//! The journal's changes as a person may see them: file by file, and with no secret's content.
+
+use std::collections::btree_map::{BTreeMap, Entry as Slot};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use toolgate_sandboxes::Reader;
+use toolgate_sandboxes::journal::{Change, Entry, JournalError, Kind, Side, Store, Verb};
+
+use crate::diff::hunks;
+use crate::judge::Judge;
+use crate::redact::Redactor;
+
+/// The largest file whose lines are compared.
+const MAX_COMPARED: u64 = 8 << 20;
+
+/// Reads one workspace's changes. It shows of a file what the `readonly` sandbox could read there.
+pub struct Viewer {
+    store: Arc<Store>,
+    reader: Reader,
+    redactor: Redactor,
+}
+
+/// What happened to one path, over one change or several.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct FileChange<'a> {
+    /// The path, with its first state and its last.
+    pub entry: Entry,
+    /// Where it was before, if it was moved here.
+    pub from: Option<PathBuf>,
+    /// The changes that hold its first state and its last.
+    holders: [&'a Change; 2],
+}
+
+/// How a path's content differs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Difference {
+    /// It does not, or the path is of a kind that has none.
+    None,
+    /// By these hunks of a unified diff.
+    Lines(String),
+    /// It is not text.
+    Binary,
+    /// It is too large to compare.
+    Large,
+    /// It is a secret, or differs only in its credentials.
+    Hidden,
+    /// One side is not in the journal.
+    NotKept,
+}
+
+impl Difference {
+    /// How many lines were added, and how many removed.
+    pub fn counts(&self) -> Option<(usize, usize)> {
+        let Self::Lines(hunks) = self else {
+            return None;
+        };
+        let count = |sign| hunks.lines().filter(|line| line.starts_with(sign)).count();
+        Some((count('+'), count('-')))
+    }
+}
+
+impl FileChange<'_> {
+    /// What happened to it.
+    pub fn verb(&self) -> Verb {
+        match (&self.from, self.entry.verb()) {
+            (Some(_), _) => Verb::Renamed,
+            // It was moved over another file, whose own entry shows what arrived.
+            (None, Verb::Renamed) => Verb::Deleted,
+            (None, verb) => verb,
+        }
+    }
+
+    /// What is there now, or else what was.
+    pub fn kind(&self) -> Option<Kind> {
+        let Entry { before, after, .. } = &self.entry;
+        after.as_ref().or(before.as_ref()).map(|state| state.kind)
+    }
+
+    /// The folder that it can be summed up under: `.git`, or one that a tool can make again.
+    pub fn bulk(&self) -> Option<&Path> {
+        let path = &self.entry.path;
+        let git = path.ancestors().find(|dir| dir.ends_with(".git"));
+        let is_notable =
+            |git: &Path| path.starts_with(git.join("hooks")) || path.ends_with("config");
+        match git {
+            Some(git) => (!is_notable(git)).then_some(git),
+            None => self
+                .entry
+                .regenerable_root()
+                .filter(|_| !self.entry.guarded),
+        }
+    }
+}
+
+/// The net effect of `changes`, which are oldest first, in the order of the paths.
+pub fn files(changes: &[Change]) -> Result<Vec<FileChange<'_>>, JournalError> {
+    let mut files = BTreeMap::new();
+    for change in changes {
+        for entry in change.entries()? {
+            match files.entry(entry.path.clone()) {
+                Slot::Vacant(slot) => {
+                    slot.insert(FileChange {
+                        entry,
+                        from: None,
+                        holders: [change; 2],
+                    });
+                }
+                Slot::Occupied(slot) => {
+                    let file = slot.into_mut();
+                    file.entry.after = entry.after;
+                    file.holders = [file.holders[0], change];
+                }
+            }
+        }
+    }
+    let moves = files.values().filter(|file| file.entry.after.is_none());
+    let moves = moves.filter_map(|file| Some((&file.entry, file.entry.moved_to()?)));
+    let moves: Vec<_> = moves
+        .map(|(entry, to)| (entry.path.clone(), to.to_owned()))
+        .collect();
+    for (from, to) in moves {
+        let is_new = |file: &FileChange| file.entry.before.is_none() && file.entry.after.is_some();
+        if files.get(&to).is_some_and(is_new)
+            && let Some(source) = files.remove(&from)
+            && let Some(file) = files.get_mut(&to)
+        {
+            (file.entry.before, file.from) = (source.entry.before, Some(from));
+            file.holders = [source.holders[0], file.holders[1]];
+        }
+    }
+    let has_existed = |file: &FileChange| file.kind().is_some() || file.entry.uncertain;
+    Ok(files.into_values().filter(has_existed).collect())
+}
+
+impl Viewer {
+    /// A viewer under the policy of `judge`.
+    pub fn new(judge: &Judge) -> Self {
+        let grant = judge.policy.readonly();
+        Self {
+            store: Arc::clone(judge.sandboxes.journal()),
+            redactor: Redactor::new(&Arc::default(), &grant),
+            reader: judge.sandboxes.reader(grant),
+        }
+    }
+
+    /// The workspace's changes.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// The workspace.
+    pub fn workspace(&self) -> &Path {
+        &self.reader.grant().places.workspace
+    }
+
+    /// Compares a file's two sides. The text is the call's, so it is not yet safe for a terminal.
+    pub fn difference(&self, file: &FileChange) -> Difference {
+        if matches!(file.entry.verb(), Verb::Mode | Verb::Touched) {
+            return Difference::None;
+        }
+        let sides = || {
+            Ok([
+                self.side(file, Side::Before)?,
+                self.side(file, Side::After)?,
+            ])
+        };
+        let [(old, is_old_whole), (new, is_new_whole)] = match sides() {
+            Ok(sides) => sides,
+            Err(difference) => return difference,
+        };
+        match old == new {
+            true if is_old_whole && is_new_whole => Difference::None,
+            true => Difference::Hidden,
+            false if old.contains(&0) || new.contains(&0) => Difference::Binary,
+            false => Difference::Lines(hunks(&old, &new)),
+        }
+    }
+
+    /// What may be shown of one side, and whether that is all of it.
+    fn side(&self, file: &FileChange, side: Side) -> Result<(Vec<u8>, bool), Difference> {
+        let (entry, [first, last]) = (&file.entry, file.holders);
+        let (state, holder) = match side {
+            Side::Before => (&entry.before, first),
+            Side::After => (&entry.after, last),
+        };
+        let content = match state {
+            Some(state) if state.kind == Kind::Symlink => {
+                return Ok(([state.target.as_os_str().as_bytes(), b"\n"].concat(), true));
+            }
+            Some(state) if state.kind == Kind::File && state.size > MAX_COMPARED => {
+                return Err(Difference::Large);
+            }
+            Some(state) if state.kind == Kind::File => holder.content(entry, side),
+            _ => return Ok((Vec::new(), true)),
+        };
+        let content = content.ok_or(Difference::NotKept)?;
+        // A secret stays one under its new name.
+        let mut names = file.from.iter().chain([&entry.path]);
+        let shown = names.try_fold(content.clone(), |text, path| self.reader.show(path, text));
+        let mut shown = shown.ok_or(Difference::Hidden)?;
+        self.redactor.piece(&mut shown, true);
+        let is_whole = shown == content;
+        Ok((shown, is_whole))
+    }
+}
