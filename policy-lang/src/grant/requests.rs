@@ -117,9 +117,11 @@ fn readings(path: &str) -> Option<[Vec<String>; 2]> {
 }
 
 fn overrides_method(query: &str) -> bool {
-    // PHP turns dots and spaces in a name into underscores.
+    // PHP drops a name's leading spaces, ends it at a NUL or an index, and makes dots and spaces underscores.
     let query = query.replace(';', "&");
     url::form_urlencoded::parse(query.as_bytes()).any(|(name, _)| {
+        let name = name.trim_start().split(['\0', '[']).next();
+        let name = name.unwrap_or_default();
         METHOD_PARAMETERS.contains(&&*name.to_lowercase().replace(['.', ' '], "_"))
     })
 }
@@ -203,6 +205,8 @@ mod tests {
             "a%00",
             "./a",
             "a?_method=DELETE",
+            "a?+_method=DELETE",
+            "a?_method%00x=DELETE",
             "a?b=1;%5FMethod=PUT",
         ];
         for tail in tails {

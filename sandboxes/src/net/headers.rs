@@ -1,6 +1,6 @@
 //! What the proxy does to the head of a request. Nothing here touches the network.
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine as _};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
@@ -10,7 +10,7 @@ use toolgate_policy::grant::Secret;
 
 use super::endpoint::Endpoint;
 use super::mask::Mask;
-use crate::broker::{Credential, disguise};
+use crate::broker::Credential;
 
 /// Headers that describe one hop. hyper itself frames each hop's body.
 #[rustfmt::skip]
@@ -95,8 +95,9 @@ pub(super) fn misdirection(head: &Parts, endpoint: &Endpoint, is_limited: bool) 
         return Some("its `Host` is not the host that was granted".into());
     }
     let name = head.headers.keys().find(|name| {
-        // CGI gives both spellings to a program under one name.
-        let name = name.as_str().replace('_', "-");
+        // CGI and PHP give a program one name, whichever sign stands between its words.
+        let is_sign = |it: char| !it.is_ascii_alphanumeric();
+        let name = name.as_str().replace(is_sign, "-");
         OTHER_HOST.contains(&&*name) || (is_limited && OTHER_REQUEST.contains(&&*name))
     })?;
     Some(format!("its `{name}` header could make it another request"))
@@ -122,20 +123,9 @@ pub(super) fn lend<'a>(
     as_bearer: bool,
     mask: &mut Mask,
 ) -> Vec<&'a Secret> {
-    let mut lent = Vec::new();
     for credential in credentials {
-        let Credential {
-            secret,
-            real,
-            given,
-            login,
-        } = *credential;
-        let shown = credential.shown();
-        let escaped = url::form_urlencoded::byte_serialize(real)
-            .collect::<String>()
-            .into_bytes();
-        mask.add(real.to_vec(), shown.clone());
-        mask.add(escaped.clone(), disguise(&secret.name, &escaped));
+        let Credential { given, login, .. } = *credential;
+        mask.add(credential.real, &credential.shown());
         if (login.is_some() || as_bearer) && !headers.contains_key(header::AUTHORIZATION) {
             let value = match login.and_then(|login| login.user.as_deref()) {
                 Some(user) => format!(
@@ -149,27 +139,46 @@ pub(super) fn lend<'a>(
                 HeaderValue::from_bytes(&value).map(|value| (header::AUTHORIZATION, value)),
             );
         }
-        let swap =
-            |text: &[u8]| replaced(text, given, real).or_else(|| replaced(text, &shown, real));
-        for (_, value) in headers
-            .iter_mut()
-            .filter(|(name, _)| !NOT_SWAPPED.contains(&name.as_str()))
-        {
-            let in_pair = basic_pair(value).and_then(|pair| swap(&pair)).map(|pair| {
-                let masked =
-                    BASE64_STANDARD.encode(replaced(&pair, real, &shown).unwrap_or_default());
-                let sent = BASE64_STANDARD.encode(pair);
-                mask.add(sent.clone().into(), masked.into());
-                format!("Basic {sent}").into_bytes()
-            });
-            let swapped = in_pair.or_else(|| swap(value.as_bytes()));
-            if let Some(swapped) = swapped.and_then(|text| HeaderValue::from_bytes(&text).ok()) {
-                *value = swapped;
-                lent.push(secret);
-            }
+    }
+    let mut lent = Vec::new();
+    for (_, value) in headers
+        .iter_mut()
+        .filter(|(name, _)| !NOT_SWAPPED.contains(&name.as_str()))
+    {
+        let in_pair = basic_pair(value).and_then(|pair| swap(&pair, credentials, &mut lent));
+        let in_pair = in_pair.map(|(sent, shown)| {
+            // Without its padding, which a server may quote in another way.
+            let [bare, shown] = [&sent, &shown].map(|pair| BASE64_STANDARD_NO_PAD.encode(pair));
+            mask.add(bare.as_bytes(), shown.as_bytes());
+            format!("Basic {}", BASE64_STANDARD.encode(sent)).into_bytes()
+        });
+        let swapped = in_pair.or_else(|| Some(swap(value.as_bytes(), credentials, &mut lent)?.0));
+        if let Some(swapped) = swapped.and_then(|text| HeaderValue::from_bytes(&text).ok()) {
+            *value = swapped;
         }
     }
     lent
+}
+
+/// If `text` has any dummy: what to send, and what a command may see of that. The second is made
+/// from `text` and dummies alone, so it holds no value however many the first does.
+fn swap<'a>(
+    text: &[u8],
+    credentials: &[Credential<'a>],
+    lent: &mut Vec<&'a Secret>,
+) -> Option<(Vec<u8>, Vec<u8>)> {
+    let (mut sent, mut seen, before) = (text.to_vec(), text.to_vec(), lent.len());
+    for credential in credentials {
+        let shown = credential.shown();
+        if let Some(swapped) = replaced(&sent, credential.given, credential.real)
+            .or_else(|| replaced(&sent, &shown, credential.real))
+        {
+            sent = swapped;
+            seen = replaced(&seen, credential.given, &shown).unwrap_or(seen);
+            lent.push(credential.secret);
+        }
+    }
+    (lent.len() > before).then_some((sent, seen))
 }
 
 /// `text` with each `old` made `new`, if it has any.

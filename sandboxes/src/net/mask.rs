@@ -19,7 +19,14 @@ pub(super) struct Mask {
 }
 
 impl Mask {
-    pub fn add(&mut self, real: Vec<u8>, mut dummy: Vec<u8>) {
+    /// Adds a value, in each of its [`spellings`].
+    pub fn add(&mut self, real: &[u8], dummy: &[u8]) {
+        for (real, dummy) in spellings(real).into_iter().zip(spellings(dummy)) {
+            self.add_exactly(real, dummy);
+        }
+    }
+
+    fn add_exactly(&mut self, real: Vec<u8>, mut dummy: Vec<u8>) {
         dummy.resize(real.len(), b'x');
         if !real.is_empty() && self.pairs.iter().all(|(known, _)| *known != real) {
             self.pairs.push((real, dummy));
@@ -113,6 +120,30 @@ impl Mask {
     }
 }
 
+/// The ways in which servers quote a header: as it came, trimmed, in JSON, in a form, in a query and
+/// in a path. For most tokens they are all the same, and so cost one scan.
+fn spellings(value: &[u8]) -> [Vec<u8>; 6] {
+    let trimmed = value.trim_ascii();
+    let in_json = trimmed.iter().flat_map(|byte| {
+        let escape = br#""\/"#.contains(byte).then_some(b'\\');
+        escape.into_iter().chain([*byte])
+    });
+    let in_form: String = url::form_urlencoded::byte_serialize(trimmed).collect();
+    let in_query = in_form
+        .replace('+', "%20")
+        .replace('*', "%2A")
+        .replace("%7E", "~");
+    let in_path = in_query.replace("%2F", "/");
+    [
+        value.into(),
+        trimmed.into(),
+        in_json.collect(),
+        in_form.into(),
+        in_query.into(),
+        in_path.into(),
+    ]
+}
+
 /// Says whether it replaced anything.
 fn replace(pairs: &[(Vec<u8>, Vec<u8>)], text: &mut [u8]) -> bool {
     let mut any = false;
@@ -134,7 +165,7 @@ mod tests {
 
     fn mask() -> Mask {
         let mut mask = Mask::default();
-        mask.add(b"real-value".to_vec(), b"DUMMYDUMMY".to_vec());
+        mask.add(b"real-value", b"DUMMYDUMMY");
         mask
     }
 

@@ -61,6 +61,42 @@ fn basic_authentication_is_swapped_both_ways() {
 }
 
 #[test]
+fn a_login_made_of_two_secrets_comes_back_with_neither() {
+    let mut world = world();
+    world.env.insert("PASS".into(), "made-up-Zk8Hs3Md5".into());
+    let server = Server::start(&mut world, "http");
+    let grants = format!("{}\nsecret \"PASS\" for \"localhost\"", server.grants(""));
+    let line = format!(
+        "{CURL} -u $API_TOKEN:$PASS {}/echo | cut -d' ' -f2 | base64 -d | cmp - <(printf $API_TOKEN:$PASS) && echo same",
+        server.url
+    );
+    let reply = unredacted(&mut gate(&world, &grants), &line);
+    assert_eq!(reply.text.trim(), "same");
+    let sent = world.sh("printf $API_TOKEN:$PASS | base64 -w0");
+    assert_eq!(server.field("authorization"), [format!("Basic {sent}")]);
+}
+
+#[test]
+fn a_value_is_taken_out_as_servers_commonly_quote_it() {
+    let mut world = world();
+    world
+        .env
+        .insert("API_TOKEN".into(), format!("{TOKEN}/~+ ").into());
+    let server = Server::start(&mut world, "http");
+    let line = format!(
+        "{CURL} {BEARER} {0}/quoted; {CURL} -u me:$API_TOKEN {0}/quoted",
+        server.url
+    );
+    let reply = unredacted(&mut gate(&world, &server.grants("")), &line);
+    assert_eq!(reply.text.matches("Basic").count(), 4, "{reply:?}");
+    assert!(
+        !reply
+            .text
+            .contains(&server.field("authorization")[1][6..50])
+    );
+}
+
+#[test]
 fn a_url_a_hop_header_and_a_redirect_elsewhere_get_no_value() {
     let mut world = world();
     let [ours, other] = ["https", "http"].map(|scheme| Server::start(&mut world, scheme));
@@ -183,6 +219,7 @@ fn only_refuses_by_every_route_and_names_the_request() {
             ("--path-as-is", "GET /repos/../admin"),
             ("", "GET /repos/%2e%2e/admin"),
             ("-H 'X_HTTP_Method_Override: DELETE'", "GET /repos/a"),
+            ("-H 'X.HTTP.Method.Override: DELETE'", "GET /repos/a"),
             ("-H 'Host: other.test'", "GET /repos/a"),
         ];
         for (options, request) in refused {

@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 import time
+from urllib.parse import quote
 
 FOLDER = sys.argv[1]
 MEBIBYTE = bytes(1 << 20)
@@ -44,6 +45,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         body = b"" if self.path == "/ignore" else b"".join(self.pieces())
         if self.path == "/echo":
             self.reply(login.encode() + b" " + body, x_echo=login)
+        elif self.path == "/quoted":
+            login = login.strip()
+            self.reply("\n".join([login, login.replace("/", "\\/"), quote(login), quote(login, safe="")]).encode())
         elif self.path == "/drip":
             self.reply(login[:20].encode(), length=len(login))
             time.sleep(0.05)
