@@ -17,6 +17,7 @@ use nix::sys::socket::{
     listen, socket, sockopt,
 };
 use parking_lot::Mutex;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::endpoint::Endpoint;
 use super::origin::{Origin, Stream};
@@ -100,7 +101,12 @@ pub(super) async fn connect_to(
     network.sandbox.recorder().used(Use::Ssh {
         target: origin.endpoint.to_string(),
     });
-    Ok(origin.connect(true).await?.stream)
+    let mut far = BufReader::new(origin.connect(true).await?.stream);
+    // The command chose the port. A server of SSH speaks first, and one of HTTP or TLS never does.
+    if !origin.limits().is_empty() {
+        far.fill_buf().await?;
+    }
+    Ok(Box::new(far))
 }
 
 async fn origin<'a>(

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
 
-use super::{Started, gate, world};
+use super::{Server, Started, gate, world};
 use crate::support::World;
 
 /// Starts an sshd for each of a bounded number of connections, and gives its port.
@@ -153,4 +153,23 @@ fn a_host_whose_key_is_unknown_changed_or_denied_is_not_logged_in_to() {
             "{setup}: {reply:?}"
         );
     }
+}
+
+#[test]
+fn the_way_to_an_ssh_host_is_no_way_around_only() {
+    let mut world = with_key("id_ed25519", "ed25519");
+    let (port, web) = (
+        sshd(&world, "host", "ed25519"),
+        Server::start(&mut world, "http"),
+    );
+    // Under an alias, the host's key is known for every port.
+    world.sh("echo HostKeyAlias ours >~/.ssh/config; echo ours $(cat ../../outside/host.pub) >>~/.ssh/known_hosts");
+    let grants = "ssh \"localhost\"\nnet \"localhost\" only \"GET /**\"";
+    let reply = gate(&world, grants).bash(&format!(
+        "door=$(ssh -TG -p {} localhost | sed -n 's/^hostname //p')
+        curl -sm1 --noproxy '*' -X DELETE $door/a; ssh -p {port} localhost echo in",
+        web.host.replace("localhost:", "")
+    ));
+    assert!(web.seen().is_empty(), "{:?}", web.seen());
+    assert_eq!(reply.text.trim(), "in", "{reply:?}");
 }
