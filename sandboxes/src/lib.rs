@@ -30,7 +30,7 @@ pub mod undo;
 #[cfg(feature = "wasi")]
 pub mod wasi;
 
-pub use broker::known_values;
+pub use broker::{known_values, values_from_git};
 pub use fs::{Reader, Sandbox, SandboxSession};
 pub use options::SessionOptions;
 pub use report::{Connection, MAX_ENTRIES, Op, Recorder, Refusal, Report, Use};

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use toolgate_policy::grant::{Base, Ruling};
 use toolgate_policy::{Access, Grant};
 use toolgate_sandboxes::secrets::env_file::{self, Credential};
+use toolgate_sandboxes::values_from_git;
 
 use super::index;
 use super::replace::Replacer;
@@ -77,6 +78,9 @@ impl KnownCredentials {
 
     /// What to replace for a call, which is all but the values of the env files that its grant names.
     pub(super) fn replacer(&self, grant: &Grant) -> Arc<Replacer> {
+        for login in values_from_git() {
+            self.add(&login.real, &login.dummy);
+        }
         let state = &mut *self.0.lock();
         state.discover(grant);
         state

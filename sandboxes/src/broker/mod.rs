@@ -26,7 +26,7 @@ use toolgate_policy::{Host, HostPattern};
 pub use self::logins::Login;
 pub use self::sign::Signer;
 use self::sources::Value;
-pub use self::sources::known_values;
+pub use self::sources::{known_values, values_from_git};
 use crate::Sandbox;
 use crate::secrets::dummy;
 

@@ -7,7 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
-use toolgate_policy::grant::{PathPattern, Ruling, Secret, SecretSource, resolve};
+use parking_lot::Mutex;
+use toolgate_policy::grant::{PathPattern, Ruling, Secret, SecretSource, resolve, within};
 use toolgate_policy::{Access, HostPattern};
 
 use super::logins::{self, Login};
@@ -18,6 +19,11 @@ use crate::secrets::env_file::{self, Credential};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Gives its shape to the dummy of a value that is missing, or has yet to be looked up.
 const ANY_TOKEN: &[u8] = b"an-access-token-of-forty-characters-long";
+/// A command can add remotes, and so logins.
+const MAX_FROM_GIT: usize = 256;
+
+/// The logins that git has given this process. They are the user's, whichever session asked.
+static FROM_GIT: Mutex<Vec<Credential>> = Mutex::new(Vec::new());
 
 /// What a source holds for one secret.
 pub(super) struct Value {
@@ -95,13 +101,20 @@ impl Value {
         let found = from_git(secret, sandbox)
             .await
             .map_err(|error| error.to_string())?;
+        let mut known = FROM_GIT.lock();
+        for login in found.iter().flatten() {
+            let credential = with_dummy(secret, login);
+            if known.len() < MAX_FROM_GIT && !known.contains(&credential) {
+                known.push(credential);
+            }
+        }
         found.ok_or_else(|| {
             "no remote and no credential helper of git's has a login for its host".into()
         })
     }
 }
 
-/// The values of some secrets with their dummies, but for those that only git can find.
+/// The values of some secrets with their dummies, but for those that [only git can find](values_from_git).
 pub fn known_values<'a>(
     secrets: impl Iterator<Item = &'a Secret>,
     sandbox: &Sandbox,
@@ -114,17 +127,22 @@ pub fn known_values<'a>(
             stored,
         } = Value::of(secret, sandbox);
         known.extend(real.map(|real| Credential { real, dummy }));
-        known.extend(
-            stored
-                .into_iter()
-                .flatten()
-                .map(|Login { password, .. }| Credential {
-                    dummy: disguise(&secret.name, &password),
-                    real: password,
-                }),
-        );
+        known.extend(stored.iter().flatten().map(|it| with_dummy(secret, it)));
     }
     known
+}
+
+/// The logins that `from "git"` has found so far, with their dummies. Finding one can run a
+/// credential helper, so it waits for a request that needs it.
+pub fn values_from_git() -> Vec<Credential> {
+    FROM_GIT.lock().clone()
+}
+
+fn with_dummy(secret: &Secret, login: &Login) -> Credential {
+    Credential {
+        real: login.password.clone(),
+        dummy: disguise(&secret.name, &login.password),
+    }
 }
 
 /// The dummies in the env files at the top of the workspace, each with a secret that has no hosts.
@@ -171,18 +189,21 @@ fn for_hosts(secret: &Secret, mut logins: Vec<Login>) -> Option<Vec<Login>> {
     (!logins.is_empty()).then_some(logins)
 }
 
-/// Reads a source, through no link that a command could have made: that would let it choose the file.
+/// Reads a source. Whoever makes a link chooses the file, so it follows none that a command could
+/// have made, and none that leads out of the workspace, since that may have come with a checkout.
 fn read(path: &Path, sandbox: &Sandbox) -> io::Result<Vec<u8>> {
     let grant = sandbox.grant();
+    let (places, real) = (&grant.places, resolve(path));
     let is_users_link = matches!(grant.path(path, Access::Write), Ruling::Protected(_))
         && path
             .parent()
-            .is_some_and(|folder| resolve(folder) == folder);
-    let real = if is_users_link {
-        resolve(path)
-    } else {
-        path.to_owned()
-    };
+            .is_some_and(|folder| resolve(folder) == folder)
+        && (places.resolve_trusted(path) == real || within(&real, &places.workspace));
+    if real != path && !is_users_link {
+        return Err(io::Error::other(
+            "it is a link that may not be the user's, so the policy must name the file that it leads to",
+        ));
+    }
     if sandbox.is_forbidden(path) || sandbox.is_forbidden(&real) {
         return Err(io::Error::other("the policy denies reading it"));
     }
