@@ -98,8 +98,9 @@ impl CommandRules {
         self.entries.is_empty()
     }
 
-    pub fn has_restrictions(&self) -> bool {
-        !self.restrictive.is_empty()
+    /// The denies and asks.
+    pub fn restrictions(&self) -> impl Iterator<Item = &CommandRule> {
+        self.restrictive.iter().filter_map(|entry| self.get(*entry))
     }
 
     pub fn reserve(&mut self, rules: usize) {

@@ -55,7 +55,7 @@ const READ_ONLY: &[(&str, &str)] = &[
 ];
 
 /// The caches that `readonly` keeps in `$TMPDIR`. Other tools read the host's.
-const READ_ONLY_CACHES: &[&str] = &["npm_config_cache", "GOCACHE", "XDG_CACHE_HOME"];
+pub const READ_ONLY_CACHES: &[&str] = &["npm_config_cache", "GOCACHE", "XDG_CACHE_HOME"];
 
 type Variables = Vec<(OsString, OsString)>;
 

@@ -159,6 +159,14 @@ fn a_question_covers_what_the_call_needs_or_is_not_asked() {
     let world = World::new();
     let mut gate = world.gate_answering(Some("default try\ndeny write \"./a.txt\""), true);
     assert!(gate.bash("touch a.txt").denied() && gate.asked.is_empty());
+    // `workspace` has a cache of its own, so the host's is not asked for.
+    world.write("../.cargo/config.toml", "");
+    assert!(
+        !gate
+            .bash("mkdir -p \"${CARGO_HOME:-$HOME/.cargo}/registry\"")
+            .is_error
+    );
+    assert_eq!(gate.asked[0]["kind"], "call");
 }
 
 #[test]

@@ -70,7 +70,7 @@ fn a_local_host_needs_a_rule_that_names_it() {
     ] {
         let reply = server.fetch(&mut world.gate_answering(Some(policy), true), "/");
         assert!(
-            reply.is_error && reply.refused("connect", "127.0.0.1"),
+            reply.is_error && reply.text.contains("refused: connect 127.0.0.1"),
             "{policy}: {reply:?}"
         );
     }
@@ -99,6 +99,12 @@ fn a_host_without_a_dot_needs_a_rule_that_names_it() {
             "{reply:?}"
         );
         assert!(reply.text.contains("no rule names it"), "{reply:?}");
+        let mut gate = world.gate_answering(Some("default ask"), true);
+        let reply = gate.call("WebFetch", json!({"url": url}));
+        assert!(
+            reply.text.contains("no rule names it") && gate.asked.is_empty(),
+            "{reply:?}"
+        );
     }
     assert!(proxy.asked.lock().is_empty());
 }

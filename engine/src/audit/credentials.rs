@@ -12,16 +12,16 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 /// Issuers' prefixes, how many characters follow, and which signs may be among those.
 #[rustfmt::skip]
 const TOKENS: &[(&[&str], RangeInclusive<usize>, &str)] = &[
-    (&["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "npm_"], 36..=40, ""),
-    (&["github_pat_"], 82..=82, "_"),
+    (&["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "npm_"], 30..=40, ""),
+    (&["github_pat_"], 22..=90, "_"),
     (&["glpat-", "glrt-", "gldt-", "glptt-"], 20..=64, "_-"),
     (&["AKIA", "ASIA"], 16..=16, ""),
     (&["AIza"], 35..=35, "_-"),
     (&["GOCSPX-"], 28..=28, "_-"),
     (&["ya29."], 50..=260, "_-"),
     (&["sk-ant-", "sk-proj-", "sk-svcacct-", "sk-or-"], 20..=170, "_-"),
-    (&["sk-"], 32..=51, ""),
-    (&["sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_"], 24..=100, ""),
+    (&["sk-"], 20..=51, ""),
+    (&["sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_"], 16..=100, ""),
     (&["xoxb-", "xoxp-", "xoxa-", "xoxs-", "xapp-"], 20..=100, "-"),
     (&["pypi-AgE"], 50..=250, "_-"),
     (&["hf_", "shpat_", "shpss_", "lin_api_"], 30..=40, ""),

@@ -82,7 +82,7 @@ fn preview(
 
 fn is_free_to_read(state: &CallState) -> bool {
     let Subject::Path { path, .. } = &state.ruling.subject else {
-        return false;
+        return matches!(state.ruling.subject, Subject::Host { .. });
     };
     let reading = Subject::Path {
         path: path.clone(),

@@ -23,7 +23,7 @@ pub(super) fn escalate_trial(state: &mut CallState, refused: Vec<Refusal>) -> St
             .filter(move |it| it.op == op)
             .map(|it| it.target.clone())
     };
-    let wanted = Permissions {
+    let mut wanted = Permissions {
         write: targets(Op::Write).collect(),
         net: targets(Op::Connect).collect(),
         ..Permissions::default()
@@ -54,6 +54,10 @@ pub(super) fn escalate_trial(state: &mut CallState, refused: Vec<Refusal>) -> St
         let reason = format!("{} This session only reads.", state.reason);
         return Err(state.deny(Decider::Rule, reason));
     }
+    let sandbox = state.judge.sandboxes.reader(state.judge.policy.readonly());
+    wanted
+        .write
+        .retain(|path| !sandbox.is_host_cache(path.as_ref()));
     widen(state, &wanted)
 }
 

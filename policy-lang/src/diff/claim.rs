@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::decision::Decision;
 use crate::grant::{Grant, PathPattern};
 use crate::host::HostPattern;
-use crate::pattern::{CommandPattern, Matcher};
+use crate::pattern::{Choice, CommandPattern, Matcher};
 use crate::policy::Policy;
 use crate::rules::{Head, Targets, ToolRule};
 
@@ -146,6 +146,36 @@ impl<'p> Claim<'p> {
             }
             _ => false,
         }
+    }
+
+    /// Whether its commands may start any other, in a sandbox that can change something.
+    pub fn may_wrap(&self, policy: &Policy) -> bool {
+        let Calls::Commands(_, matcher) = &self.calls else {
+            return false;
+        };
+        let programs = policy.programs();
+        let starts =
+            |name: &str| programs.get(name).starts_others() || programs.get(name).interprets;
+        let wraps = |pattern: CommandPattern| {
+            let name = pattern
+                .program
+                .first()
+                .and_then(Choice::exactly)
+                .unwrap_or_default();
+            let next = pattern
+                .arguments
+                .first()
+                .and_then(|slot| slot.choices().first()?.exactly());
+            let inner = next.map(|word| format!("{name} {word}"));
+            pattern.is_open_ended()
+                && (!programs.knows(name) || starts(name) || inner.is_some_and(|it| starts(&it)))
+        };
+        self.sandbox(policy).can_change()
+            && matcher
+                .patterns
+                .iter()
+                .flat_map(CommandPattern::spellings)
+                .any(wraps)
     }
 
     /// Whether some call may match both.

@@ -109,7 +109,12 @@ fn edges(ours: &Policy, theirs: &Policy) -> Vec<Edge> {
             "lets an approver allow"
         };
         let fresh = claim.parts_that(is_new);
-        edges.extend(fresh.iter().map(|part| Edge::Has(format!("{verb} {part}"))));
+        // Its hundred rules would bury the rest.
+        let only_reads = &*claim.head.rule.file == "preset readonly";
+        edges.extend(fresh.iter().map(|part| match only_reads {
+            true => Edge::Has("allows the calls of the preset `readonly`".to_owned()),
+            false => Edge::Has(format!("{verb} {part}")),
+        }));
         for (subject, gain) in sandbox_gains(claim, (ours, &own), (theirs, &other), &fresh) {
             edges.push(Edge::Has(format!("lets {subject} {gain}")));
         }
@@ -121,7 +126,7 @@ fn edges(ours: &Policy, theirs: &Policy) -> Vec<Edge> {
             !covering.any(|it| it.decision() >= part.decision())
                 && (part.fallback(ours) < part.decision()
                     || part.denies_commands()
-                    || looser.any(|it| it.may_overlap(part)))
+                    || looser.any(|it| it.may_overlap(part) || it.may_wrap(ours)))
         };
         // Without its rule, a call that was held to a narrow sandbox runs in `workspace`.
         let is_freed = |part: &Claim<'_>| {

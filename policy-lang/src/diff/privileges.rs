@@ -194,17 +194,27 @@ fn missing<P: Display>(
                 let mut outer = own.patterns.iter();
                 outer.any(|it| covers((Some(it), &own.except), (Some(pattern), except), &includes))
             };
-            if !ours.iter().any(holds) {
-                let mut edge = format!("denies {what}{}", written(Some(pattern), except));
-                // Name the hole, if that is all that differs.
-                let same = ours
-                    .iter()
-                    .find(|own| own.patterns.iter().any(|it| includes(it, pattern)));
-                edge.extend(
-                    same.map(|own| format!(" (the other has{})", written(None, &own.except))),
-                );
-                edges.push(Edge::Lacks(edge));
+            if ours.iter().any(holds) {
+                continue;
             }
+            let is_new = |hole: &&P| !except.iter().any(|it| includes(it, hole));
+            // If only the exceptions differ, they are what is no longer denied.
+            let lost: Vec<_> = match ours
+                .iter()
+                .find(|own| own.patterns.iter().any(|it| includes(it, pattern)))
+            {
+                Some(own) => own
+                    .except
+                    .iter()
+                    .filter(is_new)
+                    .map(|hole| written(Some(hole), &[]))
+                    .collect(),
+                None => vec![written(Some(pattern), except)],
+            };
+            edges.extend(
+                lost.iter()
+                    .map(|it| Edge::Lacks(format!("denies {what}{it}"))),
+            );
         }
     }
     edges

@@ -32,7 +32,7 @@ impl<'p> Matches<'p> {
             programs,
             tries: 0,
         };
-        if rules.has_restrictions()
+        if rules.restrictions().any(search.applies)
             && let Some(head) = search.inside(command)
         {
             self.add_maybe(head);
@@ -91,11 +91,16 @@ impl<'p> Search<'p, '_> {
 
     fn catching(&mut self, command: &Command) -> Option<&'p Head> {
         self.tries += 1;
+        let applies = |rule: &&CommandRule| (self.applies)(rule);
+        if self.tries > MAX_TRIES {
+            return Some(&self.rules.restrictions().find(applies)?.head);
+        }
         let call = Invocation::new(command, self.programs);
-        let rules = self.rules.candidates(command);
-        let caught = rules
-            .filter(|rule| (self.applies)(rule))
-            .find(|rule| self.tries > MAX_TRIES || rule.matcher.catches(&call) != Truth::No);
-        Some(&caught?.head)
+        let mut rules = self.rules.candidates(command).filter(applies);
+        Some(
+            &rules
+                .find(|rule| rule.matcher.catches(&call) != Truth::No)?
+                .head,
+        )
     }
 }

@@ -41,6 +41,7 @@ fn a_looser_rule_is_named() {
         (r#"deny Bash "git *""#, r#"deny Bash "git *" except "git push""#, "no longer denies"),
         (r#"deny Bash "rm *""#, r#"ask Bash "rm *""#, "no longer denies"),
         ("default deny", "default deny\nask Bash \"make\"", "lets an approver allow"),
+        ("default ask\nallow Bash \"sudo *\"\nask Bash \"reboot\"", "default ask\nallow Bash \"sudo *\"", "no longer asks"),
         ("default ask", "", "the default is now `try`"),
         ("default allow\nallow Bash \"tar *\" in readonly", "default allow", "narrows the sandbox"),
         ("", "use cargo", "cargo build"),

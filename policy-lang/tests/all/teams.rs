@@ -36,6 +36,11 @@ fn a_restricted_command_among_an_unknown_programs_arguments_asks() {
             allow Bash "mywrap git push", "mywrap $X", "which rm", "echo git push -f", "git rm a", "git commit -m 'rm it'"
         }"#,
     );
+    let policy = Scratch::new().load("allow Bash\ndeny Bash \"git push *\"");
+    assert_eq!(
+        bash(&policy, &format!("mywrap{}", " git".repeat(50_000))).decision,
+        Decision::Ask
+    );
     let layers = [
         (Layer::Managed, "deny Bash \"rm *\""),
         (Layer::Trusted, "allow Bash\nprogram \"mywrap\" {}"),

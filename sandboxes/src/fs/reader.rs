@@ -98,6 +98,13 @@ impl Reader {
         environment::of(self.grant(), &session.options.env, &session.scratch)
     }
 
+    /// Whether a tool would write `path` only under `readonly`. `workspace` gives it a cache of its own instead.
+    pub fn is_host_cache(&self, path: &Path) -> bool {
+        crate::host::is_cache(self.options(), path, |it| {
+            environment::READ_ONLY_CACHES.contains(&it)
+        })
+    }
+
     /// Notes the descriptors that a command starts with. Any other pipe that it holds is then
     /// known to be its own, and may be reopened from either end.
     pub fn note_streams(&self, streams: &[OwnedFd]) {

@@ -40,6 +40,13 @@ pub struct Share {
     pub ours: PathBuf,
 }
 
+/// Whether `path` is in the folder that a tool keeps its downloads in, unless `is_moved` names its variable.
+pub fn is_cache(options: &SessionOptions, path: &Path, is_moved: impl Fn(&str) -> bool) -> bool {
+    let kept = DOWNLOADS.iter().filter(|it| !is_moved(it.variable));
+    kept.map(|it| options.real(&options.path_in_or(it.variable, it.default)))
+        .any(|folder| within(path, &folder))
+}
+
 /// The downloads that this host has.
 pub fn shares(options: &SessionOptions, home: &Home<'_>) -> Vec<Share> {
     let mut shares = Vec::new();

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use toolgate_policy::grant::{SHARED_DIRS, within};
 
-pub use self::downloads::Share;
+pub use self::downloads::{Share, is_cache};
 use self::home::Home;
 use crate::content::credentials::Mixed;
 use crate::content::{Format, git};

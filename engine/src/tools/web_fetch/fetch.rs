@@ -5,6 +5,7 @@ use std::sync::Arc;
 use encoding_rs::{Encoding, UTF_8};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue, LOCATION};
 use reqwest::{Method, Request, Response};
+use toolgate_policy::Grant;
 use toolgate_sandboxes::net::NetError;
 use toolgate_sandboxes::{Op, Refusal};
 use url::Url;
@@ -32,24 +33,28 @@ pub(super) enum Fetched {
     Elsewhere(Url),
 }
 
-/// Judges an address as it is written. Allowing or approving a call opens only public hosts.
-pub(super) async fn admit(url: &Url, permit: &Permit) -> Result<(), ToolError> {
+/// Allowing or approving a call opens only public hosts. Returns the refusal of any other, and its words.
+pub(super) fn local_refusal(url: &Url, grant: &Grant) -> Option<(Refusal, ToolError)> {
     let port = url.port_or_known_default().unwrap_or_default();
-    if let Some(host) = local_host(url)
-        && !permit.grant().net.iter().any(|net| net.names(&host, port))
-    {
-        let refusal = Refusal {
-            op: Op::Connect,
-            target: format!("{host}:{port}"),
-            why: "it is a local or private host, and no rule names it".to_owned(),
-            grantable: false,
-        };
-        let text = format!(
-            "refused: {refusal}. The user can add `allow WebFetch \"{}\"` to the policy.",
-            refusal.target
-        );
+    let host = local_host(url).filter(|host| !grant.net.iter().any(|net| net.names(host, port)))?;
+    let refusal = Refusal {
+        op: Op::Connect,
+        target: format!("{host}:{port}"),
+        why: "it is a local or private host, and no rule names it".to_owned(),
+        grantable: false,
+    };
+    let text = format!(
+        "refused: {refusal}. The user can add `allow WebFetch \"{}\"` to the policy.",
+        refusal.target
+    );
+    Some((refusal, ToolError::new(text)))
+}
+
+/// Judges an address as it is written.
+pub(super) async fn admit(url: &Url, permit: &Permit) -> Result<(), ToolError> {
+    if let Some((refusal, error)) = local_refusal(url, permit.grant()) {
         permit.walls().recorder().refused(refusal);
-        return Err(ToolError::new(text));
+        return Err(error);
     }
     permit.network().allow_public(url);
     Ok(permit.network().permits(url).await?)

@@ -15,7 +15,7 @@ use url::Url;
 use self::cache::Cache;
 use self::fetch::Fetched;
 use crate::audit::Status;
-use crate::pipeline::Permit;
+use crate::pipeline::{Permit, PreviewContext};
 use crate::subject::address;
 use crate::text::head;
 use crate::tool::{About, Output, ToolError};
@@ -146,6 +146,15 @@ impl Tool for WebFetch {
             max_chars: RETURNED_CHARS,
             ..About::new("WebFetch", DESCRIPTION).deferred()
         }
+    }
+
+    fn preview(
+        &self,
+        input: &FetchInput,
+        context: PreviewContext<'_>,
+    ) -> Result<Option<String>, ToolError> {
+        let refused = fetch::local_refusal(&address(&input.url)?, context.sandbox.grant());
+        refused.map_or(Ok(None), |(_, error)| Err(error))
     }
 
     async fn run(&self, input: &FetchInput, permit: &Permit) -> Result<Output, ToolError> {
