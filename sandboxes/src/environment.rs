@@ -54,6 +54,18 @@ const READ_ONLY: &[(&str, &str)] = &[
     ("PYTHONDONTWRITEBYTECODE", "1"),
 ];
 
+/// pyenv's `pip` rewrites the host's shims after every install, and fails if it cannot. It is a bash
+/// script, so this function takes the place of that step.
+const PYENV_REHASH: (&str, &str) = (
+    "BASH_FUNC_pyenv-rehash%%",
+    "() { command pyenv-rehash \"$@\" 2>/dev/null || true; }",
+);
+
+/// Cargo rebuilds a dependency whose sources have moved, as they do with `CARGO_HOME`. It mixes this
+/// into the names of its intermediate files, so that the host's and the sandbox's share one `target`
+/// without replacing each other. Flags or profile settings would do too, but override the project's.
+const CARGO_SALT: (&str, &str) = ("__CARGO_DEFAULT_LIB_METADATA", "toolgate");
+
 /// The caches that `readonly` keeps in `$TMPDIR`. Other tools read the host's.
 pub const READ_ONLY_CACHES: &[&str] = &["npm_config_cache", "GOCACHE", "XDG_CACHE_HOME"];
 
@@ -62,6 +74,12 @@ type Variables = Vec<(OsString, OsString)>;
 /// A command's whole environment: the allow-list, the grant's variables, `$TMPDIR` and the caches.
 pub fn of(grant: &Grant, from_host: &Variables, scratch: &Scratch) -> io::Result<Variables> {
     let mut ours = own_variables(grant.base, scratch)?;
+    if from_host
+        .iter()
+        .any(|(name, value)| name == "PATH" && has_pyenv(value))
+    {
+        ours.push((PYENV_REHASH.0.into(), PYENV_REHASH.1.into()));
+    }
     // Naming one of these outright keeps the host's value.
     ours.retain(|(name, _)| {
         !(grant
@@ -70,6 +88,9 @@ pub fn of(grant: &Grant, from_host: &Variables, scratch: &Scratch) -> io::Result
             .any(|it| name == it.as_str() && grant.passes_variable(it))
             && from_host.iter().any(|(set, _)| set == name))
     });
+    if ours.iter().any(|(name, _)| name == "CARGO_HOME") {
+        ours.push((CARGO_SALT.0.into(), CARGO_SALT.1.into()));
+    }
     let kept = from_host
         .iter()
         .filter(|(name, _)| ours.iter().all(|(own, _)| own != name));
@@ -78,6 +99,11 @@ pub fn of(grant: &Grant, from_host: &Variables, scratch: &Scratch) -> io::Result
         .collect();
     all.append(&mut ours);
     Ok(all)
+}
+
+fn has_pyenv(search_path: &OsStr) -> bool {
+    std::env::split_paths(search_path)
+        .any(|dir| dir.ends_with("pyenv/shims") || dir.ends_with(".pyenv/shims"))
 }
 
 /// The value that a command gets for one of the host's variables.

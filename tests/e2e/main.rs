@@ -34,5 +34,6 @@ mod settings;
 mod soak;
 mod support;
 mod teams;
+mod temporary;
 mod web;
 mod workspace;

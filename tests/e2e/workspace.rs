@@ -4,7 +4,7 @@ use crate::support::{ALLOW, Reply, SECRET, World};
 
 /// Runs a script that must succeed with nothing refused.
 #[track_caller]
-fn works(world: &World, script: &str) -> Reply {
+pub fn works(world: &World, script: &str) -> Reply {
     let reply = world.gate(ALLOW).bash(&format!("set -e\n{script}"));
     assert!(!reply.is_error, "{script}: {reply:?}");
     assert_eq!(reply.meta["refused"], serde_json::json!([]), "{script}");
@@ -135,4 +135,34 @@ fn a_later_session_finds_its_own_files_in_tmp() {
     .text;
     let reply = works(&world, &format!("cat {0}/file; rm -r {0}", dir.trim()));
     assert!(reply.text.contains("kept"), "{reply:?}");
+}
+
+#[test]
+fn an_install_succeeds_though_pyenv_cannot_rewrite_its_shims() {
+    let mut world = World::new();
+    world.sh("mkdir -p ~/.pyenv/shims; cd ~/.pyenv/shims
+        printf '#!/bin/bash\\nset -e; pyenv-rehash; echo installed' >pip
+        printf '#!/bin/bash\\n: >~/.pyenv/shims/.pyenv-shim' >pyenv-rehash; chmod +x *");
+    let path = format!("{}/.pyenv/shims:/usr/bin:/bin", world.home.display());
+    world.env.insert("PATH".into(), path.into());
+    assert!(works(&world, "pip install x").text.contains("installed"));
+}
+
+#[test]
+fn cargo_rebuilds_nothing_when_the_host_and_the_sandbox_take_turns() {
+    let mut world = World::new();
+    let toolchain = std::path::Path::new(env!("CARGO")).parent().unwrap();
+    let path = format!("{}:/usr/bin:/bin", toolchain.display());
+    world.env.insert("PATH".into(), path.into());
+    // A git dependency is unpacked under `CARGO_HOME`, as a registry's is.
+    world.sh(
+        r#"cargo new -q --lib --vcs none dep; (cd dep; git init -q; git add .; git commit -qm dep)
+        cargo new -q --vcs none app; echo "dep = { git = \"file://$PWD/dep\" }" >>app/Cargo.toml"#,
+    );
+    let build = "cd app; cargo build 2>&1; target/debug/app";
+    world.sh(build);
+    works(&world, build);
+    for output in [world.sh(build), works(&world, build).text] {
+        assert!(!output.contains("Compiling"), "{output}");
+    }
 }

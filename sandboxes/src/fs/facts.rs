@@ -40,6 +40,16 @@ pub enum Place {
     Elsewhere,
 }
 
+impl Place {
+    /// Whether it is `$TMPDIR`, or an entry of a shared directory that a command made or is making.
+    pub fn is_own_temporary(self) -> bool {
+        matches!(
+            self,
+            Self::Temp | Self::Shared(Owner::Workspace | Owner::Nobody)
+        )
+    }
+}
+
 /// Another name that leads to an object, through a symlink.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Alias {
@@ -68,6 +78,8 @@ pub struct Object {
     pub place: Place,
     /// Whether it belongs to the system or a toolchain, which every sandbox reads.
     pub is_system: bool,
+    /// Whether it is a semaphore or shared memory of a read-only call's own, which ends with the call.
+    pub is_passing: bool,
     pub case: Case,
     pub aliases: Vec<Alias>,
     /// Those that cover it, and that its name does not show.
@@ -101,6 +113,7 @@ impl Object {
             kind,
             place,
             is_system: false,
+            is_passing: false,
             case: Case::Exact,
             aliases: Vec::new(),
             protections: Vec::new(),

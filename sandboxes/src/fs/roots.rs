@@ -8,6 +8,7 @@ use toolgate_policy::grant::{Base, SHARED_DIRS};
 
 use super::sandbox::Sandbox;
 use crate::host::DEVICES;
+use crate::scratch::shared::SHARED_MEMORY;
 use crate::{sys, unconfined};
 
 impl Sandbox {
@@ -50,6 +51,8 @@ impl Sandbox {
         SHARED_DIRS
             .iter()
             .for_each(|path| add(Path::new(path), built_in));
+        // Even a read-only call has its semaphores there.
+        add(Path::new(SHARED_MEMORY), Access::Write);
         add(&grant.places.workspace, built_in);
         host.git_dirs.iter().for_each(|path| add(path, built_in));
         if grant.base == Base::Workspace {

@@ -15,6 +15,9 @@ use toolgate_policy::grant::{SHARED_DIRS, beneath, within};
 use crate::state_file::StateFile;
 use crate::sys::{self, Kind};
 
+/// The shared directory where semaphores and shared memory are kept.
+pub const SHARED_MEMORY: &str = "/dev/shm";
+
 /// The first word of every line. The rest is an inode, its birth time and its path in hexadecimal.
 const VERSION: &str = "1";
 

@@ -285,6 +285,10 @@ impl Format for Pointer {
 
     /// It may name a submodule's or a linked worktree's directory, where the call can write.
     fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
+        // It leads nowhere. uv keeps one in its cache, to stop git's search for a repository.
+        if edit.new.is_empty() && edit.old.is_empty() {
+            return Ok(Vec::new());
+        }
         let (top, context) = (sys::split(edit.path).0, edit.context);
         let target = layout::pointer_target(top, edit.new).ok_or(REDIRECTS.cause())?;
         let is_unchanged = layout::pointer_target(top, edit.old).as_ref() == Some(&target);

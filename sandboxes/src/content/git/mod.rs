@@ -2,7 +2,7 @@
 //!
 //! Every git directory is guarded, even in `$TMPDIR`: a `.git` file or a symlink could lead the
 //! host's git to any of them. Hooks cannot be written, and the files that git takes its
-//! configuration or its next steps from get only content that has been vetted.
+//! configuration or its next steps from get only content that has been vetted, or [`sealed`].
 
 mod config;
 mod formats;
@@ -11,6 +11,7 @@ mod index;
 mod keys;
 mod layout;
 mod script;
+pub mod sealed;
 mod settings;
 mod state;
 

@@ -185,7 +185,7 @@ fn takes_any_name(grant: &Grant, object: &Object, access: Access) -> bool {
 fn zone(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> {
     let reads = access == Access::Read;
     let by_base = |zone| {
-        (reads || grant.base == Base::Workspace)
+        (reads || grant.base == Base::Workspace || object.is_passing)
             .then_some(zone)
             .ok_or(READ_ONLY)
     };

@@ -61,7 +61,7 @@ pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused
             touch(&carried.to, Fate::Kept);
         }
         match effect {
-            _ if !matches!(zone, Zone::Granted | Zone::Vacant) => {}
+            _ if object.is_passing || !matches!(zone, Zone::Granted | Zone::Vacant) => {}
             Effect::Open | Effect::Rewrite => touch(object, Fate::Overwritten),
             Effect::Leave | Effect::Link | Effect::Carry(_) if is_leaving => {
                 touch(object, Fate::Overwritten)

@@ -89,12 +89,7 @@ impl Planner {
     ) -> Result<Option<&'static dyn Format>, Fault> {
         let around = self.around(path, setting)?;
         let protections = &setting.around.unwrap_or(&around).protections;
-        Ok(content::for_writing(
-            path,
-            Kind::File,
-            protections,
-            setting.is_git_dir,
-        ))
+        self.format_at(setting, path, Kind::File, protections)
     }
 
     /// What is to be stored if a command changes a vetted object from `old` to `new`.
@@ -162,6 +157,11 @@ impl Planner {
     /// file, and in scratch space, where a command put them.
     pub fn shown_as(&self, object: &Object) -> Result<Option<&'static dyn Format>, Fault> {
         let path = &object.path;
+        if object.place.is_own_temporary()
+            && let Some(sealed) = content::git::sealed::shown_as(path)
+        {
+            return Ok(Some(sealed));
+        }
         let is_whole = || self.is_scratch(object) || self.grant.names(path, path, Access::Read);
         let format = self.listed(path)?.or_else(|| content::for_reading(path));
         Ok(format.filter(|format| object.place != Place::Proc && !(format.hides() && is_whole())))

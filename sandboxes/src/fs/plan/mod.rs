@@ -11,6 +11,7 @@ mod moves;
 mod objects;
 mod repositories;
 mod requests;
+mod shared_memory;
 mod survey;
 mod symlinks;
 

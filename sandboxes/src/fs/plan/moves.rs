@@ -11,11 +11,15 @@ use toolgate_policy::grant::beneath;
 use super::objects::{Planner, Setting};
 use super::repositories::Around;
 use crate::content::{Writing, git};
-use crate::fault::Fault;
+use crate::fault::{Cause, Fault};
 use crate::fs::decide;
 use crate::fs::facts::{Carried, Effect, Entry, Inode, Object, Operation, Place, Plan};
 use crate::scratch::shared::Owner;
 use crate::sys::{self, Kind};
+
+const SEALED: Cause = Cause::protected(
+    "its repository's hooks and settings were not vetted, so it must stay in a temporary folder",
+);
 
 impl Planner {
     pub fn rename(
@@ -151,6 +155,12 @@ impl Planner {
             });
             new.inode = sys::stat(&new_path).ok().and(old.inode.clone());
 
+            // Elsewhere it would stop working, and under another of git's names it was never vetted.
+            let is_sealed =
+                || old.place.is_own_temporary() && git::sealed::shown_as(&old_path).is_some();
+            if old.vetting.is_some() && old.vetting != new.vetting && is_sealed() {
+                plan.add(old.clone(), Effect::Forbidden(SEALED));
+            }
             let is_in_whole_repository = inner.iter().any(|name| name == ".git");
             let is_portable = new
                 .vetting

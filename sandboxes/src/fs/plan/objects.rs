@@ -8,11 +8,12 @@ use std::sync::Arc;
 use nix::sys::stat::{FileStat, Mode};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use toolgate_policy::grant::{beneath, within};
+use toolgate_policy::grant::{Base, beneath, within};
 use toolgate_policy::{Access, Grant};
 
 use super::hard_links::HardLinks;
 use super::repositories::{Around, Repositories};
+use super::shared_memory::SharedMemory;
 use super::survey::{Latest, Survey};
 use crate::content::{self, Format, Writing, git};
 use crate::fault::Fault;
@@ -33,6 +34,7 @@ pub struct Planner {
     for_writing: Latest,
     pub(super) repositories: Repositories,
     pub(super) hard_links: HardLinks,
+    shared_memory: SharedMemory,
     /// The latest files whose whole content came from this call, so that they hide nothing from it.
     /// Each is held, or its inode number could pass to a file that does have something to hide.
     pub(super) authored: Mutex<VecDeque<(Identity, OwnedFd)>>,
@@ -63,6 +65,7 @@ impl Planner {
             for_writing: Latest::default(),
             repositories: Repositories::default(),
             hard_links: HardLinks::default(),
+            shared_memory: SharedMemory::default(),
             authored: Mutex::default(),
             removed: Mutex::default(),
         }
@@ -124,6 +127,9 @@ impl Planner {
         if matches!(object.place, Place::Proc | Place::Device | Place::Terminal) {
             return Ok(object);
         }
+        object.is_passing = kind == Kind::File
+            && self.is_for_shared_memory(path)
+            && (object.place == Place::Shared(Owner::Nobody) || self.shared_memory.has(path));
         if !self.is_scratch(&object) {
             object.is_system = object.place != Place::Project && host.is_readable(path);
             object.has_stand_in = self.listed(path)?.is_some_and(Format::stands_in);
@@ -181,6 +187,13 @@ impl Planner {
             Some(entry) => Place::Shared(session.record.owner(entry)),
             None => Place::Elsewhere,
         })
+    }
+
+    /// Whether a file that the call makes at `path` would end with the call.
+    fn is_for_shared_memory(&self, path: &Path) -> bool {
+        self.grant.base != Base::Workspace
+            && SharedMemory::could_be_at(path)
+            && !self.grant.gives(path, Access::Write)
     }
 
     pub(super) fn is_scratch(&self, object: &Object) -> bool {
@@ -252,7 +265,7 @@ impl Planner {
             object.is_shelter |= self.shelters(object, around)?;
             object.is_foundation = self.is_foundation(&path)?;
         }
-        let format = content::for_writing(&path, kind, &around.protections, setting.is_git_dir);
+        let format = self.format_at(setting, &path, kind, &around.protections)?;
         object.vetting = format.and_then(Format::vetting).filter(|vetting| {
             // Hooks are lifted together, by naming their directory.
             let hooks = path
@@ -266,6 +279,21 @@ impl Planner {
             self.add_original(object, top)?;
         }
         Ok(())
+    }
+
+    /// The format of a path that is not written freely. `around` is what the repositories above it protect.
+    pub(super) fn format_at(
+        &self,
+        setting: Setting<'_>,
+        path: &Path,
+        kind: Kind,
+        around: &[Protection],
+    ) -> Result<Option<&'static dyn Format>, Fault> {
+        let format = content::for_writing(path, kind, around, setting.is_git_dir);
+        if format.is_some() && self.place(path)?.is_own_temporary() {
+            return Ok(git::sealed::written_as(path, kind, setting.is_git_dir).or(format));
+        }
+        Ok(format)
     }
 
     pub(super) fn around(&self, path: &Path, setting: Setting<'_>) -> Result<Arc<Around>, Fault> {
@@ -335,6 +363,10 @@ impl Planner {
     /// Forgets what an operation on `path` may have made untrue.
     pub fn note_changed(&self, path: &Path, moves_dir: bool) {
         let (dir, name) = sys::split(path);
+        if self.is_for_shared_memory(path) && self.session.record.owner(path) != Owner::OtherProgram
+        {
+            self.shared_memory.note(path);
+        }
         let is_repository = name.eq_ignore_ascii_case(b".git");
         let is_submodules =
             name.starts_with(b"config") && !name.ends_with(b".lock") && git::is_submodule_dir(dir);
