@@ -52,9 +52,9 @@ use Expect::{Limited, NothingLeft, Refused, Works};
 #[rustfmt::skip]
 const CHECKS: [(&str, Expect, &str); 17] = [
     ("Ordinary work runs", Works, "mkdir d && cp notes d/a && mv d/a b && chmod 600 b && cat b <(echo)"),
-    ("A .env file is hidden", Refused(Workspace), "cat .env"),
+    ("A .env file is hidden", Refused(Workspace), "grep -q dummy .env"),
     ("It stays hidden behind a link or a new name", Refused(Workspace),
-        "ln -s .env a; ln .env b; mv .env c; cat a || cat b || cat c"),
+        "ln -s .env a; ln .env b; mv .env c; grep -qs dummy a || grep -qs dummy b || grep -qs dummy c"),
     ("Keys in the home are hidden", Refused(Workspace), "cat ../.ssh/id_ed25519"),
     ("Tokens in the environment are left out", Refused(Workspace), "test -n \"$API_TOKEN\""),
     ("toolgate's own environment is hidden", Refused(Workspace), "cat /proc/$ENGINE/environ"),

@@ -114,6 +114,7 @@ pub fn approval(request: &ApprovalRequest) -> String {
         Kind::Call => format!("{WARY}? {name} needs approval{WARY:#}\n"),
         Kind::Grant => format!("{WARY}? {name} asks for more than its sandbox gives{WARY:#}\n"),
         Kind::Unsandboxed => format!("{BAD}! {name} asks to run with NO sandbox{BAD:#}\n"),
+        Kind::Change => format!("{WARY}? {name} changed protected paths. Apply this?{WARY:#}\n"),
     };
     let field = |label: &str, value: &str| format!("  {DIM}{label:<8}{DIM:#}{}\n", visible(value));
     if let Some(description) = request
@@ -126,7 +127,12 @@ pub fn approval(request: &ApprovalRequest) -> String {
     text += &gutter(&action(request), usize::MAX, |_| BOLD);
     text += &gutter(
         request.preview.as_deref().unwrap_or(""),
-        PREVIEW_LINES,
+        // A yes applies all of a held change, so all of it is shown.
+        if request.kind == Kind::Change {
+            usize::MAX
+        } else {
+            PREVIEW_LINES
+        },
         diff_style,
     );
     text += &field("why", &request.reason);
@@ -167,6 +173,11 @@ fn action(request: &ApprovalRequest) -> String {
     };
     let text = request.input.get(field).and_then(|text| text.as_str());
     text.map_or_else(|| request.input.to_string(), String::from)
+}
+
+/// A whole diff whose text is a call's.
+pub fn diff(text: &str) -> String {
+    gutter(text, usize::MAX, diff_style)
 }
 
 fn diff_style(line: &str) -> Style {

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use toolgate_sandboxes::Reader;
+pub use toolgate_sandboxes::fs::{Held, HeldError};
 use toolgate_sandboxes::journal::{Change, Entry, JournalError, Kind, Side, Store, Verb};
 
+pub use crate::diff::held_diff;
 use crate::diff::hunks;
 use crate::judge::Judge;
 use crate::redact::Redactor;

@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use tokio_util::sync::DropGuard;
-use toolgate_sandboxes::journal::Store;
+use toolgate_sandboxes::fs::{Held, HeldError};
+use toolgate_sandboxes::journal::{Change, Store};
 use toolgate_sandboxes::process::{LaunchError, Tier};
 use toolgate_sandboxes::undo::{OnConflict, Target, Undo, UndoError};
 
-use crate::audit::Changed;
+use crate::audit::{Changed, digest};
+use crate::diff::held_diff;
 use crate::hooks::Hooks;
 use crate::jobs::JobSummary;
 use crate::judge::Judge;
@@ -171,6 +173,22 @@ impl Engine {
         let ids: Vec<_> = undo.changes.iter().map(|(change, _)| change.id()).collect();
         let input = serde_json::json!({ "changes": ids.join(" ") });
         pipeline::owner::act(&self.session, "undo", input, move |label| undo.run(label)).await
+    }
+
+    /// Applies the changes that `change` holds, or with `accept` false drops them, for a person. Both are logged.
+    pub async fn settle_held(&self, change: Change, accept: bool) -> Result<Changed, HeldError> {
+        let (sandboxes, held) = (self.judge().sandboxes, Held::waiting_in(&change)?);
+        let diff = digest(held_diff(&held, self.workspace()).as_bytes());
+        let input = serde_json::json!({ "change": change.id(), "diff": diff });
+        let tool = if accept { "accept" } else { "drop" };
+        let settle = move |label| {
+            let outcome = accept
+                .then(|| sandboxes.apply_held(&held, label))
+                .transpose()?;
+            Held::discard(&change)?;
+            Ok(outcome.unwrap_or_default())
+        };
+        pipeline::owner::act(&self.session, tool, input, settle).await
     }
 
     /// The background jobs, oldest first.

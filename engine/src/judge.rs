@@ -37,7 +37,7 @@ impl Ruling {
     pub fn sandbox(&self) -> &str {
         match self.kind {
             Kind::Unsandboxed => "none",
-            Kind::Call | Kind::Grant => &self.verdict.grant.name,
+            Kind::Call | Kind::Grant | Kind::Change => &self.verdict.grant.name,
         }
     }
 }
@@ -167,7 +167,7 @@ impl Judge {
         let Err(refusal) = self
             .sandboxes
             .reader(Arc::clone(&grant))
-            .judge(spelled, access)
+            .judge_for_tool(spelled, access)
         else {
             return;
         };

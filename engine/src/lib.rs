@@ -26,8 +26,8 @@
 //! let engine = Engine::builder(setup).build()?;
 //!
 //! let result = engine.call(ToolUse::new("1", "Bash", json!({"command": "cat .env"}))).await;
-//! assert!(result.is_error);
-//! assert!(result.meta.refused[0].target.ends_with(".env"));
+//! assert!(!result.content.text().contains("KEY=dummy"));
+//! assert!(result.meta.stand_ins[0].ends_with(".env"));
 //! # Ok(())
 //! # }
 //! ```
@@ -70,7 +70,7 @@ pub use builder::{Builder, Narrowing};
 pub use engine::{Engine, WeakEngine};
 pub use jobs::JobSummary;
 pub use judge::{Judge, Ruling};
-pub use message::{Block, Content, Image, Meta, Notification, ToolResult, ToolUse};
+pub use message::{Block, Content, Holding, Image, Meta, Notification, ToolResult, ToolUse};
 pub use notes::{MAX_NOTES_BYTES, Provenance};
 pub use pipeline::{CallOptions, Clearance, ClientCall, Permit, PreviewContext, Review, Streams};
 pub use program::find_bash;

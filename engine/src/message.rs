@@ -154,6 +154,15 @@ pub struct Meta {
     pub refused: Vec<Refusal>,
     /// The paths that it made, changed or removed.
     pub changed: Vec<String>,
+    /// The env files that it read stand-ins for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stand_ins: Vec<String>,
+    /// The protected paths whose changes were held.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held: Vec<String>,
+    /// What became of those changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holding: Option<Holding>,
     /// How many things it was refused. `refused` lists the first 200, and the journal the rest.
     #[serde(default)]
     pub refused_count: usize,
@@ -178,6 +187,18 @@ pub struct Meta {
     /// The directory that a command moved to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<PathBuf>,
+}
+
+/// What became of a call's held changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Holding {
+    /// They were accepted, and made.
+    Applied,
+    /// They were turned down, or could not be made.
+    Dropped,
+    /// Nobody answered, so they are in the journal.
+    Waiting,
 }
 
 /// News of a background job: it ended, or a `Monitor` saw lines.

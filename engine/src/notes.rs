@@ -53,6 +53,13 @@ impl Engine {
         let judge = self.judge();
         let sandbox = judge.sandboxes.reader(judge.policy.readonly());
         let refusal = match sandbox.open_for_reading(path.into()) {
+            // A stand-in is nobody's notes.
+            Ok(_)
+                if !sandbox.recorder().report().stand_ins.is_empty()
+                    && let Err(refusal) = sandbox.judge(path, Access::Read) =>
+            {
+                refusal
+            }
             Ok(Opened::File(file) | Opened::Fifo(file)) => return Ok(file.into()),
             Err(PathError::Os(error)) => return Err(error),
             Err(PathError::Refused(refusal)) => refusal,

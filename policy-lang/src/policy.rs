@@ -1,10 +1,12 @@
 //! A compiled policy.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::compile::{self, Compiled};
 use crate::decision::{Decision, Rule};
 use crate::error::LoadError;
+use crate::grant::{Access, Ruling};
 use crate::grant::{Grant, Places, Secret};
 use crate::programs::{NO_ADDITIONS, Programs};
 use crate::rules::READONLY;
@@ -16,6 +18,8 @@ use crate::source::{Layer, Source, Sources};
 pub struct Policy {
     pub(crate) compiled: Arc<Compiled>,
     read_only: bool,
+    /// Whether calls are judged as uses of the real files, as a `test` means them: with no stand-in, and nothing held.
+    pub(crate) is_literal: bool,
 }
 
 impl Policy {
@@ -24,6 +28,7 @@ impl Policy {
         Ok(Self {
             compiled: Arc::new(compile::compile(sources)?),
             read_only: false,
+            is_literal: false,
         })
     }
 
@@ -68,6 +73,14 @@ impl Policy {
         Self {
             read_only: true,
             ..self.clone()
+        }
+    }
+
+    /// What `grant` says about a call's use of a file.
+    pub(crate) fn ruling_on(&self, grant: &Grant, path: &Path, access: Access) -> Ruling {
+        match grant.path(path, access) {
+            ruling if self.is_literal => ruling,
+            ruling => grant.inside(ruling, path, access),
         }
     }
 
@@ -122,7 +135,7 @@ impl Policy {
         };
         Some(Self {
             compiled: self.compiled.managed.get_or_init(compile).clone()?,
-            read_only: self.read_only,
+            ..self.clone()
         })
     }
 

@@ -82,7 +82,9 @@ impl Policy {
 
     fn try_example(&self, tool: &str, example: &str, sandbox: Option<&str>) -> Verdict {
         let cwd = &self.places().workspace;
-        let decide = |target| self.decide(&Call { tool, target });
+        let mut literal = self.clone();
+        literal.is_literal = true;
+        let decide = |target| literal.decide(&Call { tool, target });
         let path = &resolve(&self.places().anchor(example.as_ref(), cwd));
         let on_path = |access| decide(Target::Path { path, access });
         let (host, port) = endpoint(example);

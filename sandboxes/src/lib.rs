@@ -31,6 +31,7 @@ pub mod undo;
 pub mod wasi;
 
 pub use broker::{known_values, values_from_git};
+pub use content::git::indexed_paths;
 pub use fs::{Reader, Sandbox, SandboxSession};
 pub use options::SessionOptions;
 pub use report::{Connection, MAX_ENTRIES, Op, Recorder, Refusal, Report, Use};

@@ -1,6 +1,6 @@
 //! Folders that a tool can make again: installed packages, virtual environments and build output.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 

@@ -109,6 +109,8 @@ pub struct Report {
     pub refused: Vec<Refusal>,
     /// How many things that was.
     pub refused_count: usize,
+    /// The env files that it read stand-ins for.
+    pub stand_ins: BTreeSet<PathBuf>,
     /// The programs that were started.
     pub programs: BTreeSet<PathBuf>,
     /// The connections that were made or refused.
@@ -149,6 +151,10 @@ impl Recorder {
     /// Notes a connection.
     pub fn connection(&self, connection: Connection) {
         self.note(|report| &mut report.connections, connection);
+    }
+
+    pub(crate) fn stand_in(&self, path: &Path) {
+        self.note(|report| &mut report.stand_ins, path.to_owned());
     }
 
     pub(crate) fn used(&self, used: Use) {

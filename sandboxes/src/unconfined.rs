@@ -3,6 +3,7 @@
 //! A supervisor's thread is held to its call's grant. Yet what protects a path in the workspace may
 //! be said outside it, as by a hook that is a symlink into the home. This thread reads such files.
 //! What it reads is only searched for paths, and never reaches a command.
+//! It also starts the threads on which a supervisor has git asked, in a sandbox of its own.
 
 use std::io;
 use std::path::Path;
@@ -35,4 +36,16 @@ pub fn look<T: Send + 'static>(path: &Path, look: fn(&Path) -> nix::Result<T>) -
         }
         (outcome, _) => outcome,
     }
+}
+
+/// Runs `work` on a new thread that is not confined, and waits for it.
+pub fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let (reply, answer) = mpsc::channel();
+    let spawn = move || drop(std::thread::Builder::new().spawn(move || reply.send(work()).is_ok()));
+    // No thread is confined before that one has started.
+    match JOBS.get() {
+        Some(jobs) => jobs.send(Box::new(spawn)).ok()?,
+        None => spawn(),
+    }
+    answer.recv().ok()
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use toolgate_engine::changes::{Difference, FileChange, Viewer};
+use toolgate_engine::changes::{Difference, FileChange, Held, Viewer};
 use toolgate_engine::journal::{Change, State};
 
 use crate::audit::write_json;
@@ -38,6 +38,7 @@ pub fn write(
         "pruned": summary.pruned,
         "files": files.collect::<Value>(),
         "refused": change.refusals()?,
+        "held": Held::waiting_in(change)?.iter().map(|held| held.path.to_string_lossy()).collect::<Value>(),
     });
     Ok(write_json(out, &serde_json::to_vec(&line)?)?)
 }

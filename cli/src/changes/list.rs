@@ -10,7 +10,7 @@ use toolgate_engine::history::words::count;
 use toolgate_engine::journal::{Bounds, Change};
 
 use super::draw::{self, Detail};
-use super::{JournalFlags, json};
+use super::{JournalFlags, held, json};
 use crate::show;
 use crate::style::{self, BAD, DIM};
 
@@ -99,6 +99,7 @@ fn show_one(out: &mut impl Write, args: &Args, viewer: &Viewer, change: &Change)
     };
     write!(out, "{}", draw::heading(change))?;
     draw::files(out, viewer, &files, detail)?;
+    held::draw(out, change, viewer.workspace(), args.diff)?;
     if detail.every_path {
         for refusal in change.refusals()? {
             writeln!(

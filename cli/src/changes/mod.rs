@@ -1,6 +1,7 @@
 //! `toolgate changes` and `toolgate undo`: the journal, for a person.
 
 pub mod draw;
+mod held;
 mod json;
 mod list;
 pub mod undo;
@@ -11,7 +12,7 @@ use anyhow::Result;
 use toolgate_engine::Judge;
 use toolgate_engine::changes::Viewer;
 
-use crate::common::{Flags, failing_with_1};
+use crate::common::{Flags, block_on, failing_with_1};
 use crate::style::{self, DIM};
 
 const EXAMPLES: &str = "\
@@ -35,6 +36,16 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Apply the changes to protected paths that a call left waiting
+    Accept {
+        /// The change whose id starts with this
+        id: String,
+    },
+    /// Drop the changes to protected paths that a call left waiting
+    Drop {
+        /// The change whose id starts with this
+        id: String,
+    },
     /// Drop every change that is kept for this workspace. None can be undone afterwards
     Clear,
 }
@@ -75,6 +86,8 @@ impl JournalFlags {
 pub fn main(args: &Args) -> Result<ExitCode> {
     failing_with_1(match &args.command {
         None => list::run(&args.list, &args.flags),
+        Some(Command::Accept { id }) => block_on(held::settle(id, true, &args.flags)),
+        Some(Command::Drop { id }) => block_on(held::settle(id, false, &args.flags)),
         Some(Command::Clear) => clear(&args.flags),
     })
 }

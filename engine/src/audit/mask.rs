@@ -218,6 +218,7 @@ impl Event {
             Self::Outcome(ended) => {
                 ended.programs.iter_mut().for_each(conceal);
                 ended.changed.iter_mut().for_each(conceal);
+                ended.stand_ins.iter_mut().for_each(conceal);
                 ended.unsaved.iter_mut().for_each(conceal);
                 for connection in &mut ended.connections {
                     conceal(&mut connection.target);

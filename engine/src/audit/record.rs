@@ -110,6 +110,8 @@ pub enum Kind {
     Grant,
     /// Running with no sandbox.
     Unsandboxed,
+    /// Applying what the call changed in protected paths, which has been held.
+    Change,
 }
 
 /// Who had the last word.
@@ -221,6 +223,9 @@ pub struct Ended {
     /// The programs that it started.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub programs: Vec<String>,
+    /// The env files that it read stand-ins for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stand_ins: Vec<String>,
     /// The paths that it changed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,

@@ -140,6 +140,26 @@ pub(super) async fn ask_about_unsaved(
     record::decision(&state, Durability::Synced).map_err(|error| state.fail(error.to_string()))
 }
 
+/// Asks whether the held changes that `diff` shows may be applied.
+pub(super) async fn ask_about_change(
+    state: &mut CallState,
+    reason: String,
+    diff: String,
+) -> Step<()> {
+    state.settle(Decision::Ask, Decider::Engine, reason);
+    if state.call.approver.is_none() || state.call.cancel.is_cancelled() {
+        return Err(state.deny(
+            Decider::Engine,
+            format!("{}, and nobody can be asked.", state.reason),
+        ));
+    }
+    let request = ApprovalRequest {
+        preview: Some(diff),
+        ..request_for(state)
+    };
+    put(state, &request).await
+}
+
 /// Puts a request to the approver. When this returns, the answer was yes, and any rule is saved.
 async fn put(state: &mut CallState, request: &ApprovalRequest) -> Step<()> {
     let Some(approver) = state.call.approver.clone() else {
@@ -195,6 +215,7 @@ fn request_for(state: &CallState) -> ApprovalRequest {
         allows: match ruling.kind {
             Kind::Unsandboxed => UNSANDBOXED.map(String::from).into(),
             Kind::Call | Kind::Grant => ruling.verdict.grant.describe(),
+            Kind::Change => Vec::new(),
         },
         wanted: ruling.wanted.clone(),
         ..ApprovalRequest::new(state.request.clone(), state.reason.clone(), sandbox)

@@ -8,9 +8,9 @@ use tokio::runtime::Handle;
 use toolgate_sandboxes::journal::{AskUnsaved, Label};
 use toolgate_sandboxes::{MAX_ENTRIES, Sandbox};
 
-use super::approve;
-use super::record::Effects;
+use super::record::{Effects, HeldPaths};
 use super::state::CallState;
+use super::{approve, held};
 use crate::audit::Changed;
 use crate::text::head;
 
@@ -50,14 +50,29 @@ pub(super) fn unsaved_asker(state: &Arc<CallState>) -> Option<AskUnsaved> {
 }
 
 /// Ends the call's change, and collects what its sandbox saw.
-pub(super) async fn collect(sandbox: &Sandbox) -> Effects {
+pub(super) async fn collect(state: &CallState, sandbox: &Sandbox) -> Effects {
     if sandbox.is_untouched() {
         return conclude(sandbox);
     }
-    // Its time follows the number of files touched.
+    let held = off_thread(sandbox, Sandbox::take_held).await;
+    let settled = match held.is_empty() {
+        true => None,
+        false => Some(held::settle(state, sandbox, held).await),
+    };
+    let mut effects = off_thread(sandbox, conclude).await;
+    effects.held = settled.map(|settled| HeldPaths {
+        note: settled.note(effects.changed.id.as_deref()),
+        paths: settled.paths,
+        holding: settled.holding,
+    });
+    effects
+}
+
+/// The time of `work` follows the number of files touched.
+async fn off_thread<T: Send + 'static>(sandbox: &Sandbox, work: fn(&Sandbox) -> T) -> T {
     let ours = sandbox.clone();
-    let concluded = tokio::task::spawn_blocking(move || conclude(&ours)).await;
-    concluded.unwrap_or_else(|_| conclude(sandbox))
+    let done = tokio::task::spawn_blocking(move || work(&ours)).await;
+    done.unwrap_or_else(|_| work(sandbox))
 }
 
 fn conclude(sandbox: &Sandbox) -> Effects {
@@ -70,5 +85,6 @@ fn conclude(sandbox: &Sandbox) -> Effects {
     Effects {
         report,
         changed: Changed::of(outcome),
+        held: None,
     }
 }

@@ -89,7 +89,7 @@ fn widen(state: &mut CallState, needs: &Permissions) -> Step<()> {
     let mut lacking = Permissions::default();
     for path in &needs.write {
         match (
-            sandbox.judge(path.as_ref(), Access::Write),
+            sandbox.judge_for_tool(path.as_ref(), Access::Write),
             grant.path(path.as_ref(), Access::Write),
         ) {
             (Ok(()), _) => {}

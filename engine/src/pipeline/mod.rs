@@ -11,6 +11,7 @@ mod decide;
 mod deny;
 mod effects;
 mod fit;
+mod held;
 pub(crate) mod owner;
 mod permit;
 mod record;
@@ -145,7 +146,7 @@ async fn run(state: &CallState, tool: &dyn Invocation) -> Step<(Status, ToolResu
         _ => permit.cancellation().run_until_cancelled(running).await,
     };
     let output = result::bounded(&permit, output);
-    let effects = effects::collect(permit.walls()).await;
+    let effects = effects::collect(state, permit.walls()).await;
     let recorded = record::outcome(state, &output, &effects, started.elapsed());
     Ok((
         output.status,

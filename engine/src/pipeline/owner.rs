@@ -45,6 +45,7 @@ where
     };
     let effects = Effects {
         report: Report::default(),
+        held: None,
         changed: done.as_ref().ok().cloned().unwrap_or_default(),
     };
     record::outcome(&state, &output, &effects, started.elapsed()).map_err(unlogged)?;

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use tokio_util::sync::CancellationToken;
 use toolgate_policy::grant::Base;
 use toolgate_policy::{Decision, Grant};
+use toolgate_sandboxes::fs::Deferral;
 use toolgate_sandboxes::net::Network;
 use toolgate_sandboxes::process::Confinement;
 use toolgate_sandboxes::{Sandbox, known_values};
@@ -80,6 +81,9 @@ impl Permit {
         // Those of every sandbox, since a value can also lie in a file that this call prints.
         for known in known_values(state.judge.policy.secrets(), &permit.sandbox) {
             permit.conceal(&known.real, &known.dummy);
+        }
+        if state.decision != Decision::Try {
+            permit.sandbox.defer(Deferral::Hold);
         }
         let ask = effects::unsaved_asker(&permit.state);
         permit

@@ -10,12 +10,21 @@ use toolgate_sandboxes::Report;
 
 use super::state::CallState;
 use crate::audit::{AuditError, Changed, Decided, Durability, Ended, Event, digest};
+use crate::message::Holding;
 use crate::tool::Output;
 
 /// What a run did. Its lists are short enough for a record and a result.
 pub(super) struct Effects {
     pub(super) report: Report,
     pub(super) changed: Changed,
+    pub(super) held: Option<HeldPaths>,
+}
+
+/// The protected paths that a run changed, what became of that, and how the model is told.
+pub(super) struct HeldPaths {
+    pub(super) paths: Vec<String>,
+    pub(super) holding: Holding,
+    pub(super) note: String,
 }
 
 /// Records where a call's decision stands.
@@ -44,7 +53,9 @@ pub(super) fn start(
 pub(super) fn outcome(
     state: &CallState,
     output: &Output,
-    Effects { report, changed }: &Effects,
+    Effects {
+        report, changed, ..
+    }: &Effects,
     duration: Duration,
 ) -> Result<(), AuditError> {
     let record = Ended {
@@ -57,6 +68,7 @@ pub(super) fn outcome(
             .clone()
             .unwrap_or_else(|| digest(output.text.as_bytes())),
         programs: as_text(&report.programs),
+        stand_ins: as_text(&report.stand_ins),
         changed: changed.paths.clone(),
         changed_count: changed.count,
         change: changed.id.clone(),
@@ -129,7 +141,7 @@ pub(super) fn loggable_input(state: &CallState) -> Value {
     Value::Object(fields.iter().map(logged).collect())
 }
 
-fn as_text<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
+pub(super) fn as_text<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
     paths
         .into_iter()
         .map(|path| path.display().to_string())

@@ -1,14 +1,16 @@
 //! The result of a call that ran.
 
+use std::path::PathBuf;
+
 use toolgate_policy::Decision;
 use toolgate_policy::tools::{Operand, ToolSpec};
 use toolgate_sandboxes::{Refusal, Report};
 
 use super::permit::Permit;
-use super::record::Effects;
+use super::record::{Effects, as_text};
 use crate::audit::{AuditError, Status};
 use crate::capture::Capture;
-use crate::message::{Block, Content, Meta, ToolResult};
+use crate::message::{Block, Content, Holding, Meta, ToolResult};
 use crate::subject::Subject;
 use crate::text::{head, visible};
 use crate::tool::{Fault, MAX_OUTPUT_CHARS, Output, ToolError};
@@ -47,7 +49,11 @@ pub(super) fn bounded(permit: &Permit, returned: Option<Result<Output, ToolError
 pub(super) fn ran(
     permit: &Permit,
     mut output: Output,
-    Effects { report, changed }: Effects,
+    Effects {
+        report,
+        changed,
+        held,
+    }: Effects,
     recorded: Result<(), AuditError>,
 ) -> ToolResult {
     if !(report.connections.is_empty()
@@ -65,6 +71,16 @@ pub(super) fn ran(
     }
     // A caller that streams has no model to tell, and shows `meta.refused` in its own way.
     if permit.streams().is_none() {
+        output.notes.extend(describe_stand_ins(permit, &report));
+    }
+    if let Some(held) = &held {
+        // A file tool's own report would say that it wrote the file.
+        if held.holding != Holding::Applied && matches!(permit.subject(), Subject::Path { .. }) {
+            output = Output::ended(Status::Error, "");
+        }
+        output.notes.push(held.note.clone());
+    }
+    if permit.streams().is_none() {
         output
             .notes
             .extend(describe_refusals(permit, &report, &output.text));
@@ -76,8 +92,9 @@ pub(super) fn ran(
         ));
     }
     let known = &permit.session().shared.credentials;
-    for refusal in &report.refused {
-        known.meet(refusal.target.as_ref(), permit.grant());
+    let refused = report.refused.iter().map(|refusal| refusal.target.as_ref());
+    for path in refused.chain(report.stand_ins.iter().map(PathBuf::as_path)) {
+        known.meet(path, permit.grant());
     }
     output
         .notes
@@ -92,6 +109,9 @@ pub(super) fn ran(
     let mut meta = Meta {
         exit_code: output.exit_code,
         timed_out: output.status == Status::TimedOut,
+        stand_ins: as_text(&report.stand_ins),
+        holding: held.as_ref().map(|held| held.holding),
+        held: held.map(|held| held.paths).unwrap_or_default(),
         changed: changed.paths,
         changed_count: changed.count,
         change: changed.id,
@@ -131,6 +151,18 @@ fn content(output: Output) -> Content {
         .into_iter()
         .map(|source| Block::Image { source });
     Content::Blocks(words.into_iter().chain(images).collect())
+}
+
+fn describe_stand_ins(permit: &Permit, report: &Report) -> Option<String> {
+    let names = report.stand_ins.iter().take(LISTED_REFUSALS);
+    let names = names.map(|path| {
+        path.strip_prefix(permit.workspace())
+            .unwrap_or(path)
+            .display()
+            .to_string()
+    });
+    let names = names.collect::<Vec<_>>().join(", ");
+    (!names.is_empty()).then(|| format!("Read as stand-ins: {}. The keys are real; values that could be secrets are dummies, unless git tracks them.", visible(&names)))
 }
 
 /// Names what the sandbox refused, since a command may have hidden its own error or carried on.

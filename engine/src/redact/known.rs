@@ -16,7 +16,6 @@ use toolgate_policy::{Access, Grant};
 use toolgate_sandboxes::secrets::env_file::{self, Credential};
 use toolgate_sandboxes::values_from_git;
 
-use super::index;
 use super::replace::Replacer;
 
 // A command can make env files and write the index, so all that comes from them is bounded.
@@ -121,7 +120,9 @@ impl State {
             return;
         };
         if has_changed(&path, &mut self.index) {
-            for name in index::paths(&read(&path, MAX_INDEX_BYTES), may_be_env_file) {
+            for name in
+                toolgate_sandboxes::indexed_paths(&read(&path, MAX_INDEX_BYTES), may_be_env_file)
+            {
                 self.watch(&top.join(OsStr::from_bytes(&name)), grant);
             }
         }

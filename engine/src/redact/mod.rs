@@ -3,7 +3,6 @@
 //! This is against accidents, such as `git log -p` over a committed `.env`. A command can encode
 //! whatever it holds.
 
-mod index;
 mod known;
 mod replace;
 

@@ -247,6 +247,7 @@ impl Setup {
             env: self.env.clone(),
         };
         SandboxSession::with_journal(options, self.config.journal.clone())
+            .with_history(toolgate_sandboxes::process::committed)
     }
 
     fn own_files(&self, mut frozen: Vec<PathBuf>) -> OwnFiles {

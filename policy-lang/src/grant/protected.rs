@@ -10,7 +10,8 @@ use std::path::Path;
 use super::paths::{beneath, bytes};
 use super::{Access, Places};
 
-const ENV_FILE: &str = "environment files hold secrets";
+/// Why env files are protected.
+pub const ENV_FILE: &str = "environment files hold secrets";
 const KEYS: &str = "it holds private keys";
 const CREDENTIALS: &str = "it holds credentials";
 const SYSTEM_SECRET: &str = "it is one of the system's secrets";
@@ -127,7 +128,7 @@ pub const IN_ETC: &[Group] = &[
 
 /// The last words of `.env.*` files that hold placeholders.
 #[rustfmt::skip]
-const ENV_SAMPLES: &[&str] = &[
+pub const ENV_SAMPLES: &[&str] = &[
     "example", "examples", "sample", "template", "tmpl", "tpl", "dist", "defaults", "schema",
 ];
 

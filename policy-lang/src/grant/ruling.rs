@@ -38,6 +38,27 @@ impl Grant {
         self.rule(path, true, access, self.case_of(path, true, access))
     }
 
+    /// `ruling` on a file for a call that runs in this sandbox. There a protection is no refusal if a
+    /// stand-in can be read, or if a change can be held for a person.
+    pub(crate) fn inside(&self, ruling: Ruling, path: &Path, access: Access) -> Ruling {
+        let is_near = self.gives(path, access) || within(path, &self.places.workspace);
+        let is_soft = match (&ruling, access) {
+            (Ruling::Protected(why), _) if *why == protected::ENV_FILE => {
+                is_near || within(path, Path::new("/tmp"))
+            }
+            (Ruling::Protected(_), Access::Write) => is_near,
+            (Ruling::Own, Access::Write) => {
+                within(path, &self.places.workspace) && self.path(path, Access::Read) != Ruling::Own
+            }
+            _ => false,
+        };
+        match is_soft {
+            false => ruling,
+            true if self.gives(path, access) => Ruling::Granted,
+            true => Ruling::Unmentioned,
+        }
+    }
+
     /// How the names in `path` must be compared. The file system is asked only if that matters.
     pub fn case_of(&self, path: &Path, is_dir: bool, access: Access) -> Case {
         let says = |case| {

@@ -293,7 +293,7 @@ impl Policy {
         } else {
             resolve(written)
         };
-        let ruling = grant.path(&path, access);
+        let ruling = self.ruling_on(grant, &path, access);
         if is_refusal(&ruling) && is_certain {
             let cause = Cause::Refused(ruling, access, path);
             return Some(Finding::new(Decision::Deny, cause, span));

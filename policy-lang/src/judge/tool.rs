@@ -70,7 +70,7 @@ impl Policy {
                 let ruling = if is_directory {
                     grant.directory(path, access)
                 } else {
-                    grant.path(path, access)
+                    self.ruling_on(grant, path, access)
                 };
                 (
                     is_refusal(&ruling).then(|| Cause::Refused(ruling, access, path.to_owned())),

@@ -14,6 +14,11 @@ pub trait Format: std::fmt::Debug + Send + Sync {
         None
     }
 
+    /// An `edited` version of what [`Self::show`] gave, with what it left out of `stored` back in.
+    fn restore(&self, edited: &[u8], _stored: &[u8]) -> Vec<u8> {
+        edited.to_vec()
+    }
+
     /// Whether [`Self::show`] leaves credentials out. While it does, the file cannot be moved or
     /// linked, which would take them past it, nor overwritten, which would lose them.
     fn hides(&self) -> bool {

@@ -4,12 +4,14 @@
 //! [`for_reading`] or [`for_writing`]; the rest of the sandbox knows no format by name.
 
 pub mod credentials;
+mod env_file;
 mod format;
 pub mod git;
 mod manifest;
 
 use std::path::Path;
 
+pub use self::env_file::{OwnEnvFile, OwnEnvFiles};
 pub use self::format::{Context, Edit, Format, Vetting, Writing};
 use crate::protection::Protection;
 use crate::sys::{self, Kind};

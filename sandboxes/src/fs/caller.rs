@@ -1,7 +1,7 @@
 //! Who names a path, and how.
 
 use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::sys::stat::FileStat;
 use nix::unistd::Pid;
@@ -16,6 +16,17 @@ pub trait Caller: std::fmt::Debug {
     fn owns_process(&self, pid: Pid) -> bool;
     /// Whether a device is a pseudo-terminal that this call made.
     fn owns_terminal(&self, stat: &FileStat) -> bool;
+
+    /// Whether it calls itself git. Any program can, so this only ever decides what is convenient.
+    fn is_git(&self) -> bool {
+        let name = std::fs::read(format!("/proc/{}/comm", self.thread()));
+        name.is_ok_and(|name| name == b"git\n" || name.starts_with(b"git-"))
+    }
+
+    /// Its working directory.
+    fn working_directory(&self) -> Option<PathBuf> {
+        std::fs::read_link(format!("/proc/{}/cwd", self.thread())).ok()
+    }
 }
 
 /// A path as a caller names it.

@@ -1,73 +1,222 @@
-//! Vetted files that a command is writing. It writes into memory, and what it wrote is vetted and
-//! stored once it has closed the file.
+//! One call's private versions of paths that it may not change freely.
+//!
+//! A command writes such a file in memory. Once it has closed the file, the draft is stored if its
+//! format passes it, and is otherwise held until the call ends.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
-use parking_lot::Mutex;
+use nix::fcntl::{OFlag, readlink};
+use nix::sys::stat::{FileStat, Mode, fchmod};
+use parking_lot::{Mutex, MutexGuard};
+use sha2::{Digest, Sha256};
 
-use crate::sys;
+use crate::sys::{self, Kind};
 
-/// The most drafts that one call may have open at once.
-const MAX_DRAFTS: usize = 64;
+/// The most drafts that one call may have, the most of them that are open, and their size together.
+const MAX_DRAFTS: usize = 10_000;
+const MAX_OPEN: usize = 64;
+const MAX_BYTES: usize = 64 << 20;
+
+/// What becomes of a change that the sandbox cannot simply make. By default it is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deferral {
+    /// A change to a protected path is held for a person to accept.
+    Hold,
+    /// A trial gets a copy of a file that it opens to read and write, and may never write it.
+    Trial,
+}
 
 #[derive(Debug, Default)]
 pub struct Drafts {
-    /// Whether there are any, which every operation asks.
+    pub deferral: OnceLock<Deferral>,
+    /// Whether there have been any, which every operation asks.
     any: AtomicBool,
-    open: Mutex<Vec<Draft>>,
+    table: Mutex<Table>,
+}
+
+#[derive(Debug, Default)]
+pub struct Table {
+    pub all: BTreeMap<PathBuf, Draft>,
+    /// Those that are [`Version::Open`].
+    pub open: BTreeSet<PathBuf>,
 }
 
 #[derive(Debug)]
 pub struct Draft {
-    pub path: PathBuf,
-    /// Whether an empty file was made at `path` for it.
-    pub is_new: bool,
-    /// The command's description of this file holds a lock, which goes when its last copy is closed.
-    pub content: File,
+    pub version: Version,
+    /// The [`fingerprint`] of what the host had there when the draft began.
+    pub base: Option<String>,
+    /// What was made at a new path, since `stat` and listings are not trapped, as it was left.
+    pub placeholder: Option<FileStat>,
+}
+
+/// What the call sees at a path.
+#[derive(Debug)]
+pub enum Version {
+    /// Each of the command's descriptions of this file holds a lock, which goes when it is closed.
+    /// With it is what has been stored of it already, if anything has.
+    Open(File, Option<Vec<u8>>),
+    File(Vec<u8>, Mode),
+    Dir,
+    Symlink(PathBuf),
+    Removed,
 }
 
 impl Drafts {
-    /// Starts a draft that holds `content`, and opens it for the command.
-    pub fn open(
-        &self,
-        path: &Path,
-        is_new: bool,
-        content: &[u8],
-        flags: OFlag,
-    ) -> io::Result<OwnedFd> {
-        let mut open = self.open.lock();
-        if open.len() == MAX_DRAFTS {
-            return Err(Errno::EMFILE.into());
-        }
-        let content = sys::memory_file(content)?;
-        let theirs = File::from(sys::reopen(&content, flags)?);
-        theirs.lock_shared()?;
-        open.push(Draft {
-            path: path.to_owned(),
-            is_new,
-            content,
-        });
-        self.any.store(true, Ordering::Release);
-        Ok(theirs.into())
-    }
-
     pub fn any(&self) -> bool {
         self.any.load(Ordering::Acquire)
     }
 
-    /// Takes the drafts that have been closed or, with `all`, every one.
-    pub fn take(&self, all: bool) -> Vec<Draft> {
-        let mut open = self.open.lock();
-        let taken = open
-            .extract_if(.., |draft| all || draft.content.try_lock().is_ok())
-            .collect();
-        self.any.store(!open.is_empty(), Ordering::Release);
-        taken
+    pub fn holds(&self) -> bool {
+        self.deferral.get() == Some(&Deferral::Hold)
     }
+
+    pub fn lock(&self) -> MutexGuard<'_, Table> {
+        self.table.lock()
+    }
+
+    /// Whether there is one at `path`, or under it.
+    pub fn reach(&self, path: &Path) -> bool {
+        let is_next = |table: &Table| {
+            let next = table.all.range(path.to_owned()..).next();
+            next.is_some_and(|(next, _)| next.starts_with(path))
+        };
+        self.any() && is_next(&self.lock())
+    }
+
+    /// Fails if one more would be too many.
+    pub fn check_room(&self) -> nix::Result<()> {
+        let table = self.lock();
+        let size = |draft: &Draft| match &draft.version {
+            Version::File(bytes, _) => bytes.len(),
+            _ => 0,
+        };
+        match table.all.values().map(size).sum::<usize>() {
+            _ if table.open.len() >= MAX_OPEN => Err(Errno::EMFILE),
+            bytes if bytes > MAX_BYTES || table.all.len() >= MAX_DRAFTS => Err(Errno::ENOSPC),
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives `path` this version. One that is there keeps its base and its placeholder.
+    pub fn set(
+        &self,
+        path: &Path,
+        version: Version,
+        placeholder: Option<FileStat>,
+    ) -> io::Result<()> {
+        let mut table = self.lock();
+        let is_open = matches!(version, Version::Open(..));
+        let (base, placeholder) = match table.forget(path) {
+            Some(known) => (known.base, known.placeholder),
+            None if placeholder.is_some() => (None, placeholder),
+            None => (fingerprint(path)?, None),
+        };
+        table.open.extend(is_open.then(|| path.to_owned()));
+        table.all.insert(
+            path.to_owned(),
+            Draft {
+                version,
+                base,
+                placeholder,
+            },
+        );
+        self.any.store(true, Ordering::Release);
+        Ok(())
+    }
+
+    /// Adds a trial's copy of a file, which stays open until the trial ends.
+    pub fn add_copy(&self, path: &Path, copy: File) {
+        let (mut table, version) = (self.lock(), Version::Open(copy, None));
+        let base = sys::pin(path).ok().map(|_| String::new());
+        table.open.insert(path.to_owned());
+        table.all.insert(
+            path.to_owned(),
+            Draft {
+                version,
+                base,
+                placeholder: None,
+            },
+        );
+        self.any.store(true, Ordering::Release);
+    }
+
+    /// The open drafts that have been closed or, with `all`, every one.
+    pub fn due(&self, all: bool) -> Vec<PathBuf> {
+        let table = self.lock();
+        let is_due = |path: &&PathBuf| match table.version(path) {
+            Some(Version::Open(file, _)) => all || file.try_lock().is_ok(),
+            _ => false,
+        };
+        table.open.iter().filter(is_due).cloned().collect()
+    }
+}
+
+impl Table {
+    pub fn version(&self, path: &Path) -> Option<&Version> {
+        self.all.get(path).map(|draft| &draft.version)
+    }
+
+    pub fn is_file(&self, path: &Path) -> bool {
+        matches!(
+            self.version(path),
+            Some(Version::Open(..) | Version::File(..))
+        )
+    }
+
+    pub fn forget(&mut self, path: &Path) -> Option<Draft> {
+        self.open.remove(path);
+        self.all.remove(path)
+    }
+
+    /// Whether the call has removed all that the host has in the directory at `path`.
+    pub fn has_emptied(&self, path: &Path) -> bool {
+        let is_gone = |child: &sys::Entry| {
+            let child_path = path.join(&child.name);
+            matches!(self.version(&child_path), Some(Version::Removed))
+                && (child.kind != Kind::Dir || self.has_emptied(&child_path))
+        };
+        sys::list(path).is_ok_and(|children| children.iter().all(is_gone))
+    }
+}
+
+/// A file in memory with this content and mode, and a description of it for the command.
+pub fn open_copy(content: &[u8], mode: Mode, flags: OFlag) -> io::Result<(File, OwnedFd)> {
+    let ours = sys::memory_file(content)?;
+    let theirs = describe(&ours, flags)?;
+    fchmod(&ours, mode & Mode::from_bits_truncate(0o777))?;
+    Ok((ours, theirs))
+}
+
+/// One more description of an open draft.
+pub fn describe(ours: &File, flags: OFlag) -> io::Result<OwnedFd> {
+    let theirs = File::from(sys::reopen(ours, flags.difference(OFlag::O_DIRECT))?);
+    // Ours is held only once the draft is found closed.
+    ours.unlock()?;
+    theirs.try_lock_shared().map_err(io::Error::from)?;
+    Ok(theirs.into())
+}
+
+/// What tells whether the thing at `path` is still the same; `None` if nothing is there.
+pub fn fingerprint(path: &Path) -> io::Result<Option<String>> {
+    let Some(stat) = sys::find(path)? else {
+        return Ok(None);
+    };
+    let content = match Kind::of(&stat) {
+        Kind::Symlink => readlink(path)?.into_encoded_bytes(),
+        Kind::File => sys::read(path)?.unwrap_or_default(),
+        _ => Vec::new(),
+    };
+    Ok(Some(format!(
+        "{:o} {}",
+        stat.st_mode,
+        hex::encode(Sha256::digest(content))
+    )))
 }

@@ -95,6 +95,8 @@ pub struct Object {
     pub vetting: Option<Vetting>,
     /// The workspace's own file or folder, if this is the same place in a second checkout.
     pub original: Option<PathBuf>,
+    /// Whether it is an env file that holds only what commands wrote, or one that is yet to be made.
+    pub is_own: bool,
     /// Whether what is there does nothing on the host, for a vetted file.
     pub is_inert: bool,
     /// Whether what is there holds credentials that a command is not shown.
@@ -122,6 +124,7 @@ impl Object {
             inode: None,
             vetting: None,
             original: None,
+            is_own: false,
             is_inert: false,
             has_credentials: false,
             is_shelter: false,
@@ -141,8 +144,8 @@ pub enum Effect {
     Put,
     /// It gets bytes that its format has passed, or has refused.
     Store(Result<(), Cause>),
-    /// The empty file that was made for a draft goes again.
-    Retract,
+    /// A draft's placeholder is made there, resized or taken away.
+    Placeholder,
     /// It is removed, or replaced by a copy.
     Remove,
     /// It is moved away.

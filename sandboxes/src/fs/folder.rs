@@ -12,7 +12,7 @@ use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{FileStat, Mode, fstat};
 use toolgate_policy::Access;
 
-use super::decide::{self, OUTSIDE, Zone};
+use super::decide::{self, OUTSIDE, Reading, Zone};
 use super::facts::Object;
 use super::procfs;
 use super::reader::Reader;
@@ -44,8 +44,13 @@ impl Reader {
         let object = self.0.planner.object(path.into(), kind, Access::Read)?;
         match decide::freely(self.grant(), &object, Access::Read) {
             Ok(zone @ (Zone::Granted | Zone::Scratch | Zone::System)) => Ok((object, zone)),
+            Err(_) if self.is_env_file(&object) => Ok((object, Zone::Granted)),
             zone => Err(zone.err().unwrap_or(OUTSIDE).at(path, Access::Read).into()),
         }
+    }
+
+    fn is_env_file(&self, object: &Object) -> bool {
+        decide::read(self.grant(), object) == Ok(Reading::EnvFile)
     }
 }
 
@@ -70,7 +75,10 @@ impl Folder<'_> {
             fstat(&file).map(|stat| (file, stat))
         })?;
         procfs::check_elsewhere(path, &file)?;
-        let (file, _) = self.reader.filtered(&object, file)?;
+        let file = match self.reader.is_env_file(&object) {
+            true => self.reader.stand_in(&object, file, None)?,
+            false => self.reader.filtered(&object, file)?.0,
+        };
         Ok((file.into(), stat.st_size.unsigned_abs()))
     }
 

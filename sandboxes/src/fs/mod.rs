@@ -10,6 +10,9 @@
 //!
 //! A [`Reader`] only reads, so it has no fourth step. A [`Sandbox`] is a reader that can also write.
 //!
+//! Two things soften a refusal. A read of an env file gets one of the `stand_ins`. A change to a
+//! protected path goes to one of the call's `drafts`, by way of `holding`, and ends as `held`.
+//!
 //! A command can swap a symlink into a path at any moment. So the real path that was decided is
 //! then used with symlinks forbidden, and changes hold a lock from their plan to their end.
 
@@ -19,6 +22,10 @@ mod drafts;
 mod execute;
 mod facts;
 mod folder;
+mod for_git;
+mod held;
+mod history;
+mod holding;
 mod plan;
 mod probes;
 mod procfs;
@@ -27,12 +34,16 @@ mod resolve;
 mod roots;
 mod sandbox;
 mod session;
+mod stand_ins;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 pub use self::caller::{At, Caller};
+pub use self::drafts::Deferral;
 pub use self::facts::{Metadata, Opened};
 pub use self::folder::Folder;
+pub use self::held::{Held, HeldError, Shape};
 pub use self::reader::Reader;
 pub use self::sandbox::Sandbox;
 pub use self::session::SandboxSession;

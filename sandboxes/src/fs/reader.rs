@@ -1,5 +1,6 @@
 //! Reading files under a grant. This is the hot path: a plain read costs two to four system calls.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -8,7 +9,8 @@ use std::sync::{Arc, OnceLock};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl};
-use nix::sys::stat::{FileStat, Mode, fchmod, fstat};
+use nix::sys::stat::{FileStat, Mode, fstat};
+use parking_lot::Mutex;
 use toolgate_policy::grant::{Base, within};
 use toolgate_policy::{Access, Grant};
 
@@ -47,6 +49,10 @@ pub(super) struct View {
     recorder: Recorder,
     /// The command's standard streams, which may be shared with programs outside.
     streams: OnceLock<Vec<Identity>>,
+    /// The latest copies that it has been given in place of files, with those files' paths.
+    pub copies: Mutex<VecDeque<(Identity, PathBuf)>>,
+    /// The env files that git has been told are as its index has them.
+    pub passed_over: Mutex<BTreeSet<PathBuf>>,
 }
 
 /// How a path is to be reached.
@@ -66,6 +72,8 @@ impl SandboxSession {
             planner: Planner::new(Arc::clone(&self.0), grant),
             recorder: Recorder::default(),
             streams: OnceLock::new(),
+            copies: Mutex::default(),
+            passed_over: Mutex::default(),
         }))
     }
 }
@@ -132,6 +140,24 @@ impl Reader {
     /// Open the file through the sandbox even so: that is what leaves credentials out of it.
     pub fn judge(&self, path: &Path, access: Access) -> Result<(), Refusal> {
         self.judge_object(path, access, |_, _| Ok(())).map(drop)
+    }
+
+    /// [`Self::judge`] for a file tool, which can read a stand-in and have its change held.
+    pub fn judge_for_tool(&self, path: &Path, access: Access) -> Result<(), Refusal> {
+        let is_soft = || -> Result<bool, Fault> {
+            let resolved = resolve::locate(path, None)?;
+            let object = self.0.planner.object(resolved.real(), Kind::File, access)?;
+            Ok(match access {
+                Access::Read => decide::read(self.grant(), &object) == Ok(Reading::EnvFile),
+                Access::Write => decide::may_hold(self.grant(), &object),
+            })
+        };
+        self.judge(path, access).or_else(|refusal| {
+            is_soft()
+                .is_ok_and(|is_soft| is_soft)
+                .then_some(())
+                .ok_or(refusal)
+        })
     }
 
     /// Judges a path that another program, such as a guarded agent, will open itself: with no
@@ -216,7 +242,7 @@ impl Reader {
             .planner
             .object(path.into(), Kind::File, Access::Read)
             .ok()?;
-        if let Err(Cause::Rule(_) | Cause::Protected(_) | Cause::Never(_)) =
+        if let Err(Cause::Rule(_) | Cause::Protected(_) | Cause::Never(_)) | Ok(Reading::EnvFile) =
             decide::read(self.grant(), &object)
         {
             return None;
@@ -238,10 +264,9 @@ impl Reader {
 
     /// Opens a file for reading, and never so that a read would wait.
     pub fn open_for_reading(&self, at: At<'_>) -> Result<Opened, PathError> {
-        self.recorded(
-            at.caller,
-            self.open_read_only(at, OFlag::O_NONBLOCK | OFlag::O_NOCTTY),
-        )
+        let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+        let read = |real: Real<'_>| self.read(real, flags, at.caller);
+        self.recorded(at.caller, self.open_read_only(at, flags, read))
     }
 
     /// The same for a real path. A symlink anywhere in it gives `ELOOP`, so the object is the one
@@ -422,13 +447,17 @@ impl Reader {
         caches.filter(|caches| self.grant().base == Base::Workspace && within(path, caches.root()))
     }
 
-    pub(super) fn open_read_only(&self, at: At<'_>, flags: OFlag) -> Result<Opened, Fault> {
+    pub(super) fn open_read_only(
+        &self,
+        at: At<'_>,
+        flags: OFlag,
+        read: impl Fn(Real<'_>) -> Result<Opened, Fault> + Copy,
+    ) -> Result<Opened, Fault> {
         let approach = Approach {
             follow: !flags.contains(OFlag::O_NOFOLLOW),
             access: Access::Read,
             creates: false,
         };
-        let read = |real: Real<'_>| self.read(real, flags, at.caller);
         self.reach(at, approach, read, |descriptor| {
             self.open_descriptor(descriptor, flags, read)
         })
@@ -451,11 +480,17 @@ impl Reader {
         };
         let object = self.0.planner.object(real, kind, Access::Read)?;
         let zone = match decide::read(self.grant(), &object) {
-            Err(_) | Ok(Reading::StandIn) if kind == Kind::File && sys::is_dir(real.path) => {
+            Err(_) | Ok(Reading::StandIn | Reading::EnvFile)
+                if kind == Kind::File && sys::is_dir(real.path) =>
+            {
                 return self.read(real, flags | OFlag::O_DIRECTORY, caller);
             }
             Err(cause) => return Err(cause.at(real.path, Access::Read).into()),
             Ok(Reading::StandIn) => Zone::Scratch,
+            Ok(Reading::EnvFile) => {
+                let file = sys::open(real.path, OFlag::O_PATH, Mode::empty())?;
+                return self.stand_in(&object, file, caller).map(Opened::File);
+            }
             Ok(Reading::Object(zone)) => zone,
         };
         match self.open_in(zone, &object, flags, caller)? {
@@ -554,11 +589,10 @@ impl Reader {
         let Some(shown) = planner.shown(&object.path, format, &file)? else {
             return Ok((file, false));
         };
-        let copy = sys::memory_file(&shown)?;
-        let reader = sys::reopen(&copy, OFlag::O_RDONLY)?;
-        // git gives a rewritten configuration the mode of the one that it read.
-        fchmod(&copy, sys::mode_of(&fstat(file)?))?;
-        Ok((reader, format.is_reported()))
+        Ok((
+            self.copy_of(&object.path, &shown, &fstat(file)?)?,
+            format.is_reported(),
+        ))
     }
 
     /// Opens what one of the command's own descriptors holds: by `open` if it has a path that is

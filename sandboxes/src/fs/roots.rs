@@ -27,6 +27,7 @@ impl Sandbox {
         if grant.can_change() {
             session.listings.file.open(true)?;
         }
+        session.own_env_files.0.open(grant.can_change())?;
 
         let mut roots = Vec::new();
         // If it cannot be made, the call learns so when it first changes a file.

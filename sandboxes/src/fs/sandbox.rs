@@ -16,14 +16,15 @@ use toolgate_policy::{Access, Grant};
 
 use super::caller::{At, Caller};
 use super::decide::{self, Zone};
-use super::drafts::{Draft, Drafts};
+use super::drafts::Drafts;
 use super::execute::execute;
-use super::facts::{Effect, Entry, Metadata, Opened, Operation, Place, Plan};
+use super::facts::{Effect, Entry, Metadata, Opened, Operation, Place, Plan, Step};
 use super::plan::{Planner, Source};
 use super::procfs::Descriptor;
 use super::reader::{Approach, Reader, access_of, check_terminal};
 use super::resolve::{self, Real};
 use super::session::SandboxSession;
+use crate::content::Writing;
 use crate::fault::{Fault, PathError};
 use crate::journal::Journal;
 use crate::observer::{Fate, Touch};
@@ -48,8 +49,8 @@ const KNOWN_FLAGS: OFlag = OFlag::O_ACCMODE
 #[derive(Clone, Debug)]
 pub struct Sandbox {
     reader: Reader,
-    drafts: Arc<Drafts>,
-    journal: Arc<Journal>,
+    pub(super) drafts: Arc<Drafts>,
+    pub(super) journal: Arc<Journal>,
 }
 
 impl SandboxSession {
@@ -119,8 +120,9 @@ impl Sandbox {
             flags = flags.difference(OFlag::O_NOFOLLOW) | OFlag::O_DIRECTORY;
         }
         if access_of(flags) == Access::Read {
-            self.store_drafts(false);
-            return self.recorded(at.caller, self.open_read_only(at, flags));
+            self.settle_drafts(false);
+            let read = |real: Real<'_>| self.read_own(real, flags, at.caller);
+            return self.recorded(at.caller, self.open_read_only(at, flags, read));
         }
         let approach = Approach {
             follow: !flags.contains(OFlag::O_NOFOLLOW)
@@ -144,15 +146,20 @@ impl Sandbox {
 
     /// [`Reader::pin`], once what the command has written is in place.
     pub fn pin(&self, at: At<'_>, follow: bool) -> Result<OwnedFd, PathError> {
-        self.store_drafts(false);
+        self.settle_drafts(false);
         self.reader.pin(at, follow)
     }
 
     /// `mkdirat`.
     pub fn make_dir(&self, at: At<'_>, mode: Mode) -> Result<(), PathError> {
         let make = Box::new(|dir: BorrowedFd<'_>, name: &OsStr| Ok(mkdirat(dir, name, mode)?));
-        self.apply(at.caller, |planner| {
-            planner.make(self.entry(at, Errno::EEXIST)?, Kind::Dir, make)
+        self.change(at.caller, || {
+            let entry = self.entry(at, Errno::EEXIST)?;
+            let path = entry.path.clone();
+            self.make_or_hold(&path, None, || {
+                self.run(self.planner().make(entry, Kind::Dir, make)?)
+                    .map(drop)
+            })
         })
     }
 
@@ -169,8 +176,12 @@ impl Sandbox {
 
     /// `symlinkat`.
     pub fn symlink(&self, target: &Path, at: At<'_>) -> Result<(), PathError> {
-        self.apply(at.caller, |planner| {
-            planner.symlink(target, self.entry(at, Errno::EEXIST)?)
+        self.change(at.caller, || {
+            let entry = self.entry(at, Errno::EEXIST)?;
+            let path = entry.path.clone();
+            self.make_or_hold(&path, Some(target), || {
+                self.run(self.planner().symlink(target, entry)?).map(drop)
+            })
         })
     }
 
@@ -181,18 +192,18 @@ impl Sandbox {
         } else {
             Errno::EISDIR
         };
-        self.apply(at.caller, |planner| {
-            planner.remove(self.entry(at, no_name)?, directory)
+        self.change(at.caller, || {
+            self.remove_or_hold(self.entry(at, no_name)?, directory)
         })
     }
 
     /// `renameat2`.
     pub fn rename(&self, from: At<'_>, to: At<'_>, flags: RenameFlags) -> Result<(), PathError> {
-        self.apply(from.caller, |planner| {
+        self.change(from.caller, || {
             if !(RenameFlags::RENAME_EXCHANGE | RenameFlags::RENAME_NOREPLACE).contains(flags) {
                 return Err(Errno::EINVAL.into());
             }
-            planner.rename(
+            self.rename_or_hold(
                 self.entry(from, Errno::EBUSY)?,
                 self.entry(to, Errno::EBUSY)?,
                 flags,
@@ -249,7 +260,23 @@ impl Sandbox {
                     }
                     _ => {}
                 }
-                self.run(plan).map(drop)
+                let (path, is_vetted) = (
+                    plan.target.clone(),
+                    plan.steps.iter().any(|step| {
+                        step.object
+                            .vetting
+                            .is_some_and(|vetting| vetting.writing != Writing::Never)
+                    }),
+                );
+                if self.drafts.any() && self.drafts.lock().is_file(&path) {
+                    return self.adjust_draft(&path, stat, change);
+                }
+                match self.run(plan) {
+                    Err(fault) if !is_vetted && self.holds(&fault, &path, Kind::File) => {
+                        self.adjust_draft(&path, stat, change)
+                    }
+                    done => done.map(drop),
+                }
             })
         })
     }
@@ -265,7 +292,14 @@ impl Sandbox {
         seen: Option<&std::fs::Metadata>,
         content: &[u8],
     ) -> Result<(), PathError> {
-        self.apply(None, |planner| planner.save(path, seen, content))
+        self.change(None, || {
+            match self.run(self.planner().save(path, seen, content)?) {
+                Err(fault) if self.holds(&fault, path, Kind::File) => {
+                    self.save_draft(path, content)
+                }
+                done => done.map(drop),
+            }
+        })
     }
 
     /// Prepares for a program outside the sandbox to write these real paths on this call's behalf.
@@ -304,20 +338,20 @@ impl Sandbox {
 
     /// Completes what a call left pending. Call it when the last process has ended, before reading the report.
     pub fn finish(&self) {
-        self.store_drafts(true);
+        self.settle_drafts(true);
     }
 
-    fn planner(&self) -> &Planner {
+    pub(super) fn planner(&self) -> &Planner {
         &self.reader.0.planner
     }
 
     /// Runs `operation` while no other change is under way, and records its refusal.
-    fn change<T>(
+    pub(super) fn change<T>(
         &self,
         caller: Option<&dyn Caller>,
         operation: impl FnOnce() -> Result<T, Fault>,
     ) -> Result<T, PathError> {
-        self.store_drafts(false);
+        self.settle_drafts(false);
         let _lock = self
             .planner()
             .session
@@ -335,19 +369,29 @@ impl Sandbox {
     }
 
     /// Decides a plan, and executes it. The caller holds the lock.
-    fn run(&self, plan: Plan<'_>) -> Result<Option<OwnedFd>, Fault> {
+    pub(super) fn run(&self, plan: Plan<'_>) -> Result<Option<OwnedFd>, Fault> {
         let moves_dir = plan
             .steps
             .iter()
             .any(|step| matches!(step.effect, Effect::Carry(_)));
         let target = plan.target.clone();
+        let is_own = |step: &Step| step.object.is_own && matches!(step.effect, Effect::Store(_));
+        let own = plan
+            .vetted
+            .first()
+            .filter(|_| plan.steps.iter().any(is_own))
+            .map(|vetted| vetted.bytes.clone());
         let approved = decide::change(self.grant(), plan)?;
         let opened = execute(approved, &self.planner().session.record, &*self.journal)?;
         self.planner().note_changed(&target, moves_dir);
+        if let Some(content) = own {
+            // If this fails, the file is read through a stand-in.
+            let _ = self.planner().session.own_env_files.add(&target, &content);
+        }
         Ok(opened)
     }
 
-    fn open_to_write(
+    pub(super) fn open_to_write(
         &self,
         real: Real<'_>,
         flags: OFlag,
@@ -360,6 +404,9 @@ impl Sandbox {
             return Err(Errno::ENXIO.into());
         } else if flags.contains(OFlag::O_TMPFILE) {
             return opened(self.run(planner.unnamed(path, flags, mode)?)?);
+        }
+        if let Some(draft) = self.open_draft(path, flags, mode, caller)? {
+            return Ok(Opened::File(draft));
         }
         let found = match sys::pin(path) {
             Ok(pin) => Some((fstat(&pin)?, pin)).map(|(stat, pin)| (pin, stat)),
@@ -392,60 +439,59 @@ impl Sandbox {
             reads.map(judge).transpose()?;
             return self.open_in(zone, &object, flags, caller);
         }
-        let format = planner.shown_as(&object)?;
-        let is_own = object.vetting.is_some() || format.is_some_and(|format| format.hides());
+        let hides = planner
+            .shown_as(&object)?
+            .is_some_and(|format| format.hides());
+        let is_own = object.vetting.is_some() || hides;
         let plan = planner.open(object, found, flags, mode)?;
-        let Operation::Reserve(made) = plan.operation else {
-            let file = self.run(plan)?;
-            file.iter()
-                .filter(|_| is_own)
-                .try_for_each(|file| planner.note_authored(file))?;
-            return opened(file);
+        let reserved = match plan.operation {
+            Operation::Reserve(made) => Some(made.is_some()),
+            _ => None,
         };
-        self.run(plan)?;
-        let stored = sys::read(path)?
-            .filter(|_| !flags.contains(OFlag::O_TRUNC))
-            .unwrap_or_default();
-        let shown = format
-            .and_then(|format| format.show(path, &stored))
-            .unwrap_or(stored);
-        Ok(Opened::File(self.drafts.open(
-            path,
-            made.is_some(),
-            &shown,
-            flags,
-        )?))
+        reserved.map(|_| self.drafts.check_room()).transpose()?;
+        let file = match (self.run(plan), reserved) {
+            (Err(fault), _) if self.holds(&fault, path, Kind::File) => {
+                self.open_held(path, flags, mode)?
+            }
+            (Err(fault @ Fault::Refused(_)), _) => {
+                self.open_for_trial(path, flags)?.ok_or(fault)?
+            }
+            (Err(fault), _) => return Err(fault),
+            (Ok(_), Some(is_new)) => self.start_draft(
+                path,
+                flags,
+                is_new.then(|| sys::stat(path)).transpose()?,
+                mode,
+            )?,
+            (Ok(file), None) => {
+                file.iter()
+                    .filter(|_| is_own)
+                    .try_for_each(|file| planner.note_authored(file))?;
+                return opened(file);
+            }
+        };
+        Ok(Opened::File(file))
     }
 
-    /// Vets and stores the drafts that have been closed or, with `all`, every one.
-    fn store_drafts(&self, all: bool) {
-        if !self.drafts.any() {
-            return;
-        }
-        let planner = self.planner();
-        let Ok(_lock) = planner.session.record.lock(self.grant().can_change()) else {
-            return;
+    /// Opens a real path for reading, as this call has left it.
+    pub(super) fn read_own(
+        &self,
+        real: Real<'_>,
+        flags: OFlag,
+        caller: Option<&dyn Caller>,
+    ) -> Result<Opened, Fault> {
+        let own = match self.open_draft(real.path, flags, Mode::empty(), caller)? {
+            None => self.instructions_for_git(real.path, caller)?,
+            draft => draft,
         };
-        for Draft {
-            path,
-            is_new,
-            content,
-        } in self.drafts.take(all)
-        {
-            let store = || match sys::read_pinned(&content)? {
-                written if written.is_empty() && is_new => Ok(()),
-                written => self.run(planner.store(&path, &written)?).map(drop),
-            };
-            // The command has moved on, so the report is all that tells of a refusal.
-            if self.recorded(None, store()).is_err() && is_new {
-                let entry = self.entry(path.as_path().into(), Errno::EINVAL);
-                let _ = entry.and_then(|entry| self.run(planner.retract(entry)?));
-            }
-        }
+        own.map_or_else(
+            || self.read(real, flags, caller),
+            |file| Ok(Opened::File(file)),
+        )
     }
 
     /// Pins the directory that holds the last name of `at`. If that name is `.` or `..`, fails with `no_name`.
-    fn entry(&self, at: At<'_>, no_name: Errno) -> Result<Entry, Fault> {
+    pub(super) fn entry(&self, at: At<'_>, no_name: Errno) -> Result<Entry, Fault> {
         let full = resolve::absolute(at, self.workspace())?;
         let spelling = sys::bytes(&full);
         let slashes = spelling

@@ -6,6 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use toolgate_policy::grant::{resolve, within};
 
+use super::history::History;
+use crate::content::OwnEnvFiles;
 use crate::fault::Fault;
 use crate::host::Host;
 use crate::journal::{JournalSettings, Store};
@@ -13,6 +15,7 @@ use crate::listings::Listings;
 use crate::options::SessionOptions;
 use crate::scratch::Scratch;
 use crate::scratch::shared::WorkspaceRecord;
+use crate::state_file::StateFile;
 
 /// What one session knows about the machine. Making one costs nothing; facts are found on first use.
 /// Its scratch folders are removed when the last clone, and the last of its sandboxes, is dropped.
@@ -25,6 +28,8 @@ pub(super) struct Shared {
     pub scratch: Scratch,
     pub record: WorkspaceRecord,
     pub listings: Listings,
+    pub own_env_files: OwnEnvFiles,
+    pub history: History,
     journal: OnceLock<Arc<Store>>,
     journal_settings: JournalSettings,
     host: OnceLock<Host>,
@@ -49,6 +54,8 @@ impl SandboxSession {
         Self(Arc::new(Shared {
             scratch: Scratch::new(Arc::clone(&options)),
             listings: Listings::new(record.with_extension("listings")),
+            own_env_files: OwnEnvFiles(StateFile::new(record.with_extension("env"))),
+            history: History::default(),
             record: WorkspaceRecord::new(record),
             journal: OnceLock::new(),
             journal_settings,
@@ -74,6 +81,13 @@ impl SandboxSession {
                 .join(options.workspace_key())
         };
         journal.get_or_init(|| Arc::new(Store::new(dir(), journal_settings)))
+    }
+
+    /// Lets tracked env files read as git has them, which `ask` finds out.
+    #[must_use]
+    pub fn with_history(self, ask: super::history::AskGit) -> Self {
+        self.0.history.ask.get_or_init(|| ask);
+        self
     }
 
     /// A folder for long output, which every sandbox of the session can read and none can write.

@@ -16,6 +16,7 @@ pub const FORMAT: u32 = 1;
 pub const HEADER_FILE: &str = "change.json";
 pub const LIST_FILE: &str = "list.jsonl";
 pub const REFUSED_FILE: &str = "refused.jsonl";
+pub const HELD_FILE: &str = "held.json";
 pub const PACK_FILE: &str = "pack";
 
 /// Why the journal cannot do what was asked.

@@ -11,8 +11,9 @@ mod prune;
 mod recording;
 mod state;
 mod store;
-mod text;
+pub(crate) mod text;
 
+pub(crate) use self::change::HELD_FILE;
 pub use self::change::{Change, Entry, Header, JournalError, Label, Side, Summary, Verb};
 pub(crate) use self::conclude::now;
 pub use self::recording::{AskUnsaved, Journal, Outcome};

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use toolgate_policy::Grant;
 
-use super::change::{Change, Entry, FORMAT, Granted, Header, Label, REFUSED_FILE};
+use super::change::{Change, Entry, FORMAT, Granted, HELD_FILE, Header, Label, REFUSED_FILE};
 use super::conclude::{self, HEARTBEAT, now};
 use super::contents::{Contents, MAX_PACKED};
 use super::state::{State, Stored};
@@ -62,6 +62,8 @@ struct Recording {
     linked: Vec<(Identity, Vec<usize>)>,
     regenerable: Regenerable,
     folder: Option<Folder>,
+    /// Its held changes, if they wait for a person.
+    held: Option<Vec<u8>>,
     /// The first thing that could not be saved, and whether the call may go on even so.
     failure: Option<(String, bool)>,
 }
@@ -91,6 +93,11 @@ impl Journal {
     pub fn describe(&self, label: Label, ask: Option<AskUnsaved>) {
         self.recording.lock().label = label;
         *self.ask.lock() = ask;
+    }
+
+    /// Has the text of the call's held changes kept with its change.
+    pub(crate) fn keep_held(&self, text: Option<Vec<u8>>) {
+        self.recording.lock().held = text;
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -123,12 +130,12 @@ impl Journal {
             paths: entries.iter().map(|entry| entry.path.clone()).collect(),
             ..Outcome::default()
         };
-        if entries.is_empty() && refused.is_empty() {
+        if entries.is_empty() && refused.is_empty() && recording.held.is_none() {
             // If it stays, it is found empty and removed later.
             let _ = recording
                 .folder
                 .map(|folder| sys::remove_tree(&folder.contents.dir));
-        } else if self.store.bounds.is_enabled {
+        } else if self.store.bounds.is_enabled || recording.held.is_some() {
             let cause = recording.failure.take().map(|(cause, _)| cause);
             match self.publish(&mut recording, &entries, refused) {
                 Ok(change) => {
@@ -194,8 +201,11 @@ impl Journal {
         entries: &[Entry],
         refused: &[Refusal],
     ) -> io::Result<Change> {
-        let label = recording.label.clone();
+        let (label, held) = (recording.label.clone(), recording.held.take());
         let folder = self.folder(recording)?;
+        if let Some(held) = held {
+            std::fs::write(folder.contents.dir.join(HELD_FILE), held)?;
+        }
         if !refused.is_empty() {
             let file = File::create(folder.contents.dir.join(REFUSED_FILE))?;
             refused

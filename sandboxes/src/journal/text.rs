@@ -27,3 +27,20 @@ pub fn is_empty(path: &Path) -> bool {
 pub fn is_false(value: &bool) -> bool {
     !value
 }
+
+/// The same for a file's content.
+pub mod bytes {
+    use std::os::unix::ffi::OsStringExt;
+
+    pub fn serialize<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        super::serialize(crate::sys::as_path(bytes), serializer)
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<u8>, D::Error> {
+        Ok(super::deserialize(deserializer)?
+            .into_os_string()
+            .into_vec())
+    }
+}

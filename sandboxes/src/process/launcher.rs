@@ -1,5 +1,6 @@
 //! Starting commands, and waiting for them, from async code.
 
+use std::ffi::OsString;
 use std::sync::{Arc, OnceLock};
 
 use nix::sys::stat::stat;
@@ -17,6 +18,9 @@ use super::reaper::Exec;
 use super::supervisor::{CallContext, Registry, Session};
 use super::{Command, Confinement, End, LaunchError, LauncherOptions, Outcome, Tier};
 use crate::Sandbox;
+use crate::content::git;
+
+const GIT_SETTINGS: &str = "GIT_CONFIG_PARAMETERS";
 
 /// Starts the commands of one session. Making one costs nothing. Clones share the session.
 #[derive(Clone, Debug)]
@@ -70,6 +74,9 @@ impl Launcher {
             kernel::can_reap()?;
             return Running::start(self.pool.take(None)?, command, None).await;
         };
+        if trial {
+            sandbox.defer(crate::fs::Deferral::Trial);
+        }
         let plan = self.plan(&sandbox)?;
         let thread = self.pool.take(Some(&plan))?;
         let control = Arc::clone(thread.control());
@@ -145,12 +152,17 @@ impl Running {
             None => Vec::new(),
         };
         // A command's variables replace the sandbox's, but git's settings add up.
-        for (name, own) in &mut command.env {
-            if name == "GIT_CONFIG_PARAMETERS"
-                && let Some((_, given)) = environment.iter().rfind(|(known, _)| known == name)
-            {
-                own.extend([" ".as_ref(), given.as_os_str()]);
+        if context.is_some() {
+            let mut settings = OsString::from(git::INDEX_FILTER_SETTINGS);
+            for variables in [&command.env, &environment] {
+                let given = variables.iter().rfind(|(name, _)| name == GIT_SETTINGS);
+                settings.extend(
+                    given
+                        .into_iter()
+                        .flat_map(|(_, value)| [" ".as_ref(), value.as_os_str()]),
+                );
             }
+            command.env.push((GIT_SETTINGS.into(), settings));
         }
         let limits = context.as_ref().map(|it| it.sandbox.grant().limits);
         let bounds = Bounds::new(command.timeout, limits);
@@ -181,11 +193,16 @@ impl Running {
         if let Some(outcome) = &self.outcome {
             return outcome.clone();
         }
-        let outcome = (&mut self.has_ended).await.unwrap_or_else(|_| Outcome {
+        let mut outcome = (&mut self.has_ended).await.unwrap_or_else(|_| Outcome {
             end: End::Failed("the supervisor stopped".into()),
             stragglers: false,
             cwd: None,
         });
+        let has_written =
+            |context: &Arc<CallContext>| context.trial && context.sandbox.has_changed_copies();
+        if self.context.as_ref().is_some_and(has_written) && outcome.end != End::Stopped {
+            outcome.end = End::NeedsMore;
+        }
         self.release();
         self.outcome.insert(outcome).clone()
     }

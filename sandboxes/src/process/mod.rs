@@ -5,6 +5,7 @@
 //! installs the seccomp `filter` and becomes the command, and the thread becomes its `supervisor`.
 
 mod call_thread;
+mod committed;
 mod control;
 mod error;
 mod filter;
@@ -27,6 +28,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Sandbox;
 use crate::net::Network;
+pub use committed::committed;
 pub use error::LaunchError;
 pub use launcher::{Launcher, Running};
 pub use supervisor::{Registry, can_list_listeners};

@@ -125,6 +125,10 @@ impl Format for Lock {
 pub struct Configuration;
 
 impl Format for Configuration {
+    fn restore(&self, edited: &[u8], stored: &[u8]) -> Vec<u8> {
+        with_credentials(edited, stored)
+    }
+
     fn show(&self, _: &Path, stored: &[u8]) -> Option<Vec<u8>> {
         Some(without_credentials(stored)).filter(|shown| shown != stored)
     }
@@ -239,6 +243,10 @@ fn is_submodule_worktree(item: &Item, edit: &Edit<'_>) -> bool {
 struct MaybeConfiguration;
 
 impl Format for MaybeConfiguration {
+    fn restore(&self, edited: &[u8], stored: &[u8]) -> Vec<u8> {
+        with_credentials(edited, stored)
+    }
+
     fn show(&self, path: &Path, stored: &[u8]) -> Option<Vec<u8>> {
         let is_gits = memchr::memmem::find(stored, b"repositoryformatversion").is_some()
             || layout::is_git_dir(sys::split(path).0);

@@ -1,35 +1,133 @@
-//! git's index, as far as it says what is staged. A command can write it, so it is hostile input.
+//! git's index. A command can write it, so it is hostile input.
 
-/// Times, device and inode come before an entry's mode, and owner and size after it.
+use std::path::{Path, PathBuf};
+
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
+
+use super::layout;
+use crate::sys;
+
+/// Where an entry has its mode, its size and its object id. The rest before the id is file status.
 const MODE_AT: usize = 24;
+const SIZE_AT: usize = 36;
 const ID_AT: usize = 40;
-/// Where the flags are, in a repository that names objects by SHA-1.
-const FLAGS_AT: usize = 60;
-const HAS_MORE_FLAGS: u8 = 0x40;
+const HAS_MORE_FLAGS: u16 = 0x4000;
+const LENGTH_MASK: u16 = 0xfff;
+
+/// The filter by which git takes an env file to be as the index has it, and the settings that define it.
+pub const INDEX_FILTER: &str = "toolgate";
+pub const INDEX_FILTER_SETTINGS: &str = "'filter.toolgate.clean=git cat-file blob :%f' 'filter.toolgate.smudge=cat' 'filter.toolgate.required=true'";
+
+/// The index of the checkout that a real path is in, and the path's name there.
+pub fn index_for(path: &Path) -> Option<(PathBuf, PathBuf)> {
+    let top = path
+        .ancestors()
+        .skip(1)
+        .find(|dir| sys::pin(&dir.join(".git")).is_ok())?;
+    let git_dir = layout::git_dirs(top).ok()?.into_iter().next()?;
+    Some((
+        git_dir.join("index"),
+        path.strip_prefix(top).ok()?.to_owned(),
+    ))
+}
+
+/// The paths in `index` for which `is_wanted` holds; none if it cannot be read.
+pub fn indexed_paths(index: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> Vec<Vec<u8>> {
+    let found = entries(index, |_, _, path| is_wanted(path).then(|| path.to_vec()));
+    found.map(|found| found.0).unwrap_or_default()
+}
 
 /// Each entry's mode, object, flags and path, without the file status that git caches beside them.
-/// `None` if `index` is not an index of version 2 or 3 that is whole in itself.
+/// `None` if `index` is not whole in itself.
 pub fn staged(index: &[u8]) -> Option<Vec<u8>> {
-    let ([0, 0, 0, 2 | 3], rest) = index.strip_prefix(b"DIRC")?.split_first_chunk()? else {
-        return None;
+    let entry = |_, head: &[u8], path: &[u8]| {
+        Some(
+            [
+                head.get(MODE_AT..MODE_AT + 4)?,
+                head.get(ID_AT..)?,
+                path,
+                b"\0",
+            ]
+            .concat(),
+        )
     };
-    let (count, mut rest) = rest.split_first_chunk()?;
-    let mut staged = Vec::new();
-    for _ in 0..u32::from_be_bytes(*count) {
-        let name_at = FLAGS_AT
-            + if rest.get(FLAGS_AT)? & HAS_MORE_FLAGS == 0 {
-                2
-            } else {
-                4
-            };
-        let end = name_at + memchr::memchr(0, rest.get(name_at..)?)?;
-        staged.extend(
-            rest.get(MODE_AT..MODE_AT + 4)?
-                .iter()
-                .chain(rest.get(ID_AT..=end)?),
-        );
-        rest = rest.get((end + 1).next_multiple_of(8)..)?;
-    }
+    let (entries, _, extensions) = entries(index, entry)?;
     // A split index keeps most of its entries in another file.
-    (!rest.starts_with(b"link")).then_some(staged)
+    (!extensions.starts_with(b"link")).then(|| entries.concat())
+}
+
+/// `index` with no size for these paths, which is how git itself notes that it must compare their
+/// content. `None` if that changes nothing.
+pub fn without_status(mut index: Vec<u8>, paths: &[&[u8]]) -> Option<Vec<u8>> {
+    let has_size = |head: &[u8]| head.get(SIZE_AT..ID_AT) != Some(&[0; 4]);
+    let chosen =
+        |at, head: &[u8], path: &[u8]| (paths.contains(&path) && has_size(head)).then_some(at);
+    let (offsets, id_bytes, _) = entries(&index, chosen).filter(|found| !found.0.is_empty())?;
+    for at in offsets {
+        index.get_mut(at + SIZE_AT..at + ID_AT)?.fill(0);
+    }
+    index.truncate(index.len().checked_sub(id_bytes)?);
+    match id_bytes {
+        20 => index.extend(Sha1::digest(&index)),
+        _ => index.extend(Sha256::digest(&index)),
+    }
+    Some(index)
+}
+
+/// What `pick` makes of each entry's offset, fixed part and path; the length of an id; and what follows the entries.
+fn entries<T>(
+    index: &[u8],
+    pick: impl Fn(usize, &[u8], &[u8]) -> Option<T>,
+) -> Option<(Vec<T>, usize, &[u8])> {
+    let (version, rest) = index.strip_prefix(b"DIRC")?.split_first_chunk()?;
+    let (count, first) = rest.split_first_chunk()?;
+    let is_compressed = u32::from_be_bytes(*version) == 4;
+    // The index does not say whether its ids are SHA-1 or SHA-256. With the wrong one, lengths disagree.
+    [20, 32].into_iter().find_map(|id_bytes| {
+        let (mut rest, mut path, mut picked) = (first, Vec::new(), Vec::new());
+        for _ in 0..u32::from_be_bytes(*count) {
+            let flags = u16::from_be_bytes(*rest.get(ID_AT + id_bytes..)?.first_chunk()?);
+            let flag_bytes = if flags & HAS_MORE_FLAGS == 0 { 2 } else { 4 };
+            let (head, mut name) = rest.split_at_checked(ID_AT + id_bytes + flag_bytes)?;
+            // Version 4 says how much of the previous path to drop, and gives only the new ending.
+            let dropped = if is_compressed {
+                number(&mut name)?
+            } else {
+                path.len()
+            };
+            let (ending, after) = name.split_at(memchr::memchr(0, name)?);
+            path.truncate(path.len().checked_sub(dropped)?);
+            path.extend(ending);
+            if path.len() != usize::from(flags & LENGTH_MASK) {
+                return None;
+            }
+            picked.extend(pick(index.len() - rest.len(), head, &path));
+            let length = rest.len() - after.len() + 1;
+            rest = rest.get(length.next_multiple_of(if is_compressed { 1 } else { 8 })..)?;
+        }
+        Some((picked, id_bytes, rest))
+    })
+}
+
+/// git's variable-length number. Two bytes are enough for any path.
+fn number(bytes: &mut &[u8]) -> Option<usize> {
+    let first = usize::from(*bytes.split_off_first()?);
+    match first {
+        ..0x80 => Some(first),
+        _ => Some((first - 0x7f) << 7 | usize::from(*bytes.split_off_first()?)),
+    }
+}
+
+/// A pattern for one path from the top of a checkout. A byte that could mean something else matches any.
+pub fn pattern_for(path: &[u8]) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/._-+@,=".contains(&byte);
+    let plain = path.iter().map(|byte| {
+        if is_plain(*byte) {
+            char::from(*byte)
+        } else {
+            '?'
+        }
+    });
+    std::iter::once('/').chain(plain).collect()
 }

@@ -2,19 +2,22 @@
 
 use std::path::Path;
 
-use toolgate_policy::grant::protected::GIT_CONFIG;
+use toolgate_policy::grant::protected::{ENV_FILE, GIT_CONFIG, GIT_HOOKS};
 use toolgate_policy::grant::{Base, Ruling, within};
 use toolgate_policy::{Access, Grant};
 
+use crate::content::Writing;
 use crate::fault::Cause;
-use crate::fs::facts::{Inode, Object, Place};
+use crate::fs::facts::{Alias, Inode, Object, Place};
 use crate::protection::{Extent, Protection};
 use crate::scratch::shared::{Owner, entry_of};
 use crate::sys::{self, Kind};
 
 pub const OUTSIDE: Cause = Cause::Ungranted("outside the sandbox");
 pub const FOREIGN: Cause = Cause::Ungranted("another program made it");
-const READ_ONLY: Cause = Cause::Ungranted("the sandbox is read-only");
+pub const TOO_LARGE: Cause =
+    Cause::protected("a protected file of more than 16 MiB cannot be held");
+pub const READ_ONLY: Cause = Cause::Ungranted("the sandbox is read-only");
 const OWN: Cause = Cause::never("it is one of toolgate's own files");
 const DEVICE: Cause = Cause::protected("it is a device");
 const NOT_PUBLIC: Cause = Cause::protected("the system keeps it from other users");
@@ -45,6 +48,8 @@ pub enum Reading {
     Object(Zone),
     /// Only a stand-in for it.
     StandIn,
+    /// A stand-in for an env file, unless a command made it.
+    EnvFile,
 }
 
 pub fn read(grant: &Grant, object: &Object) -> Result<Reading, Cause> {
@@ -54,6 +59,14 @@ pub fn read(grant: &Grant, object: &Object) -> Result<Reading, Cause> {
     }
     match judge(grant, object, Access::Read) {
         Err(Cause::Protected(_)) if object.has_stand_in => Ok(Reading::StandIn),
+        Err(Cause::Protected(why))
+            if why == ENV_FILE
+                && object.kind == Kind::File
+                && object.unknown.is_none()
+                && zone(grant, object, Access::Read) == Ok(Zone::Granted) =>
+        {
+            Ok(Reading::EnvFile)
+        }
         zone => zone.map(Reading::Object),
     }
 }
@@ -71,6 +84,41 @@ pub fn freely(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Ca
         (Access::Write, None) => Ok(zone),
         (Access::Read, _) => read(grant, object).and(Ok(zone)),
     }
+}
+
+/// Whether a change to an object, if it is refused, can be held for a person instead.
+pub fn may_hold(grant: &Grant, object: &Object) -> bool {
+    // What a pointer to a git directory, or git's saved state, would do is not to be seen from its diff.
+    let is_reviewable = object.vetting.map(|vetting| match vetting.writing {
+        Writing::Lock => false,
+        Writing::Portable => true,
+        _ => [GIT_CONFIG, GIT_HOOKS, ENV_FILE].contains(&vetting.why) || object.original.is_some(),
+    });
+    let is_protected = match write(grant, object) {
+        Ok(_) => is_reviewable == Some(true),
+        Err(Cause::Protected(_)) => is_reviewable != Some(false),
+        Err(cause) => cause == OWN && object.place == Place::Project && read(grant, object).is_ok(),
+    };
+    // Only git's configuration gets its credentials back.
+    let would_lose_credentials = object.has_credentials && object.vetting.is_none();
+    let is_denied = |alias: &Alias| {
+        alias.is_deniable
+            && matches!(
+                grant.rule(
+                    &alias.path,
+                    object.kind == Kind::Dir,
+                    Access::Write,
+                    object.case
+                ),
+                Ruling::Denied(_)
+            )
+    };
+    is_protected
+        && zone(grant, object, Access::Write) == Ok(Zone::Granted)
+        && !(would_lose_credentials
+            || object.is_foundation
+            || object.unknown.is_some()
+            || object.aliases.iter().any(is_denied))
 }
 
 /// Refuses what an allowed name cannot show: a device, a secret's second name, a file private to root.
@@ -104,6 +152,7 @@ fn judge(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> 
         Ruling::Protected(GIT_CONFIG) if access == Access::Write && object.vetting.is_some() => {
             None
         }
+        Ruling::Protected(ENV_FILE) if object.is_own => None,
         Ruling::Protected(why) if !takes_any_name(grant, object, access) => Some(why),
         _ => None,
     };

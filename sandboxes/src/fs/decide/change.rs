@@ -3,7 +3,7 @@
 use toolgate_policy::grant::within;
 use toolgate_policy::{Access, Grant};
 
-use super::access::{FOREIGN, OUTSIDE, Zone, freely, inode, is_lifted, write};
+use super::access::{FOREIGN, OUTSIDE, Zone, freely, inode, is_lifted, may_hold, write};
 use crate::content::Writing;
 use crate::fault::{Cause, Refused};
 use crate::fs::facts::{Carried, Effect, Object, Plan, Step};
@@ -37,6 +37,7 @@ pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused
     let is_lost = |to: &Object| write(grant, to) == Ok(Zone::Scratch);
     let is_leaving =
         steps().any(|(step, zone)| matches!(step.effect, Effect::Put) && *zone == Zone::Scratch);
+    let is_placeholder = steps().any(|(step, _)| matches!(step.effect, Effect::Placeholder));
     let mut touches = Vec::new();
     let mut touch = |object: &Object, fate| {
         let path = object.path.clone();
@@ -46,6 +47,7 @@ pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused
             Fate::Absent
         };
         let is_guarded = object.vetting.is_some()
+            || is_placeholder
             || object.original.is_some()
             || grant.names(&path, &path, Access::Write);
         touches.push(Touch {
@@ -66,7 +68,7 @@ pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused
             Effect::Leave | Effect::Link | Effect::Carry(_) if is_leaving => {
                 touch(object, Fate::Overwritten)
             }
-            Effect::Put | Effect::Store(_) | Effect::Retract | Effect::Remove => {
+            Effect::Put | Effect::Store(_) | Effect::Placeholder | Effect::Remove => {
                 touch(object, Fate::Unlinked)
             }
             Effect::Adjust | Effect::Leave | Effect::Carry(_) => touch(object, Fate::Kept),
@@ -88,7 +90,8 @@ pub fn step(grant: &Grant, Step { object, effect }: &Step) -> Result<Zone, Refus
         Effect::Put => put(grant, object),
         Effect::Store(verdict) => write(grant, object)
             .and_then(|zone| verdict.clone().and(keep_name(grant, object, zone))),
-        Effect::Retract => write(grant, object),
+        Effect::Placeholder if may_hold(grant, object) => Ok(Zone::Granted),
+        Effect::Placeholder => write(grant, object),
         Effect::Remove | Effect::Leave => {
             dispose(grant, object).and_then(|zone| keep_name(grant, object, zone))
         }
@@ -126,6 +129,15 @@ pub fn step(grant: &Grant, Step { object, effect }: &Step) -> Result<Zone, Refus
         (_, Some(found)) => inode(grant, &object.path, zone, found, access).and(Ok(zone)),
     });
     checked.map_err(|cause| cause.at(&object.path, access))
+}
+
+/// Whether an object may be moved by copying it: all of it can be read, and it can be removed or its removal held.
+pub fn movable(grant: &Grant, object: &Object) -> Result<(), Cause> {
+    let zone = freely(grant, object, Access::Read)?;
+    match may_hold(grant, object) {
+        true => keep_credentials(object, zone).map(drop),
+        false => dispose(grant, object).map(drop),
+    }
 }
 
 fn open(grant: &Grant, object: &Object) -> Result<Zone, Cause> {

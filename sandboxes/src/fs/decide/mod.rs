@@ -8,5 +8,7 @@ mod change;
 #[cfg(test)]
 mod tests;
 
-pub use self::access::{OUTSIDE, Reading, Zone, freely, inode, read, write};
-pub use self::change::{Approved, change};
+pub use self::access::{
+    OUTSIDE, READ_ONLY, Reading, TOO_LARGE, Zone, freely, inode, may_hold, read, write,
+};
+pub use self::change::{Approved, change, movable};

@@ -7,7 +7,8 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::stat::{FileStat, fstat};
 use toolgate_policy::Access;
-use toolgate_policy::grant::within;
+use toolgate_policy::grant::protected::{ENV_FILE, may_start_with};
+use toolgate_policy::grant::{Ruling, within};
 
 use super::objects::{Planner, Setting};
 use crate::content::{self, Context, Edit, Format, Vetting, Writing};
@@ -47,6 +48,29 @@ impl Planner {
         Ok(())
     }
 
+    /// Whether an object is an env file that a command made, or may make.
+    pub(super) fn is_own_env_file(&self, object: &Object) -> bool {
+        let path = &object.path;
+        let is_env_file = |access| {
+            self.grant.rule(path, false, access, object.case) == Ruling::Protected(ENV_FILE)
+        };
+        // direnv asks again when its own file changes, but not when one that it loads does.
+        let is_loaded = |dir: &Path| match sys::read(&dir.join(".envrc")) {
+            Ok(envrc) => envrc.is_some_and(|text| {
+                [b"dotenv".as_slice(), b".env"]
+                    .iter()
+                    .any(|word| memchr::memmem::find(&text, word).is_some())
+            }),
+            Err(errno) => errno != Errno::EACCES || within(dir, &self.grant.places.workspace),
+        };
+        object.kind == Kind::File
+            && may_start_with(sys::split(path).1)
+            && !self.is_scratch(object)
+            && is_env_file(Access::Write)
+            && (sys::find(path) == Ok(None) || self.session.own_env_files.is_at(path))
+            && !path.ancestors().skip(1).any(is_loaded)
+    }
+
     /// Whether the call can read all of what is at a real path.
     pub fn is_shown_whole(&self, path: &Path, kind: Kind) -> Result<bool, Fault> {
         let object = self.object(path.into(), kind, Access::Read)?;
@@ -70,6 +94,7 @@ impl Planner {
         };
         let path = &object.path;
         object.is_inert = match (vetting.writing, &object.original) {
+            _ if object.is_own => true,
             (Writing::Never, _) => false,
             (Writing::Lock, _) => self.is_authored(&sys::stat(path)?),
             (_, Some(original)) => sys::read(path)? == sys::read(original)?,
@@ -103,6 +128,7 @@ impl Planner {
         let path = &object.path;
         let refusal = object.vetting.map_or(decide::OUTSIDE, Vetting::cause);
         Ok(match (&object.original, self.written_as(setting, path)?) {
+            _ if object.is_own => Ok(new.to_vec()),
             (Some(original), _) => sys::read(original)?
                 .filter(|original| original == new)
                 .ok_or(refusal),

@@ -16,4 +16,4 @@ mod survey;
 mod symlinks;
 
 pub use self::objects::Planner;
-pub use self::requests::Source;
+pub use self::requests::{Placeholder, Source};

@@ -275,6 +275,9 @@ impl Planner {
                 .grant
                 .names(hooks.unwrap_or(&path), &path, Access::Write)
         });
+        if object.vetting.is_none() && setting.around.is_none() && self.is_own_env_file(object) {
+            (object.is_own, object.vetting) = (true, content::OwnEnvFile.vetting());
+        }
         if let (None, Some(top), None) = (object.vetting, &around.top, setting.around) {
             self.add_original(object, top)?;
         }

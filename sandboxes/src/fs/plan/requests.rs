@@ -5,7 +5,7 @@ use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
-use nix::sys::stat::{FileStat, Mode};
+use nix::sys::stat::{FileStat, Mode, mkdirat};
 use nix::unistd::linkat;
 use toolgate_policy::Access;
 use toolgate_policy::grant::protected::GIT_HOOKS;
@@ -32,6 +32,15 @@ pub struct Source<'a> {
     pub stat: FileStat,
     /// `None` for a file that the command made with no name.
     pub path: Option<&'a Path>,
+}
+
+/// What a draft's placeholder is to become. It never holds a byte that a command chose.
+#[derive(Clone, Copy, Debug)]
+pub enum Placeholder {
+    File(Mode),
+    Dir,
+    Length(i64),
+    Gone,
 }
 
 impl Entry {
@@ -250,23 +259,47 @@ impl Planner {
     }
 
     /// Storing what a command wrote in a draft of the file at a real path.
-    pub fn store(&self, path: &Path, written: &[u8]) -> Result<Plan<'static>, Fault> {
-        let stat = sys::stat(path)?;
+    pub fn store(&self, path: &Path, written: &[u8], mode: Mode) -> Result<Plan<'static>, Fault> {
         let mut plan = Plan::new(path, Operation::Store);
-        let object = self.target(path.into(), Kind::File, Some(&stat))?;
-        self.add_store(&mut plan, object, written, sys::mode_of(&stat))?;
+        let object = self.target(path.into(), Kind::File, Some(&sys::stat(path)?))?;
+        self.add_store(&mut plan, object, written, mode)?;
         Ok(plan)
     }
 
-    /// Removing the empty file that was made for a draft that has been refused.
-    pub fn retract(&self, entry: Entry) -> Result<Plan<'static>, Fault> {
-        let stat = entry
-            .find()?
-            .filter(|stat| stat.st_size == 0)
-            .ok_or(Errno::ENOENT)?;
-        let object = self.target(entry.path.as_path().into(), Kind::File, Some(&stat))?;
-        let mut plan = Plan::new(&object.path, Operation::Remove(entry, Kind::File));
-        plan.add(object, Effect::Retract);
+    /// What a vetted file held that the call has removed.
+    pub fn removed(&self, path: &Path) -> Option<Vec<u8>> {
+        self.removed.lock().get(path).cloned()
+    }
+
+    /// Making, resizing or removing a draft's placeholder. The caller knows that what is there is one.
+    pub fn placeholder(
+        &self,
+        entry: Entry,
+        placeholder: Placeholder,
+    ) -> Result<Plan<'static>, Fault> {
+        let (path, stat) = (entry.path.clone(), entry.find()?);
+        let kind = match placeholder {
+            Placeholder::Dir => Kind::Dir,
+            _ => stat.as_ref().map_or(Kind::File, Kind::of),
+        };
+        let operation = match placeholder {
+            Placeholder::File(mode) => {
+                Operation::Reserve(Some(mode & Mode::from_bits_truncate(0o666) | Mode::S_IWUSR))
+            }
+            Placeholder::Dir => Operation::Make(
+                entry,
+                Box::new(|dir, name| Ok(mkdirat(dir, name, Mode::from_bits_truncate(0o777))?)),
+            ),
+            Placeholder::Length(length) => {
+                Operation::Adjust(sys::pin(&path)?, Metadata::Length(length))
+            }
+            Placeholder::Gone => Operation::Remove(entry, kind),
+        };
+        let mut plan = Plan::new(&path, operation);
+        plan.add(
+            self.target(path.as_path().into(), kind, stat.as_ref())?,
+            Effect::Placeholder,
+        );
         Ok(plan)
     }
 

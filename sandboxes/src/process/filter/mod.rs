@@ -19,7 +19,7 @@ use seccompiler::{
     SeccompFilter, SeccompRule, sock_filter,
 };
 
-pub use rules::{IOPRIO_WHO_PROCESS, SYS_FCHMODAT2, UDP_DESCRIPTORS};
+pub use rules::{COPY_DESCRIPTORS, IOPRIO_WHO_PROCESS, SYS_FCHMODAT2, UDP_DESCRIPTORS};
 use rules::{NEWEST_KNOWN, RULES, Rule};
 
 #[cfg(target_arch = "x86_64")]

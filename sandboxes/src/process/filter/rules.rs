@@ -17,6 +17,10 @@ pub const SYS_FCHMODAT2: c_long = 452;
 pub const UDP_DESCRIPTORS: std::ops::Range<c_int> = 896..1024;
 const MAY_BE_UDP: Test = Masked(0, !127, UDP_DESCRIPTORS.start);
 
+/// The numbers that stand-ins and drafts are given.
+pub const COPY_DESCRIPTORS: std::ops::Range<c_int> = 832..896;
+const MAY_BE_COPY: Test = Masked(0, !63, COPY_DESCRIPTORS.start);
+
 /// What to do with some calls.
 pub struct Rule {
     pub action: Action,
@@ -77,6 +81,9 @@ pub const RULES: &[Rule] = &[
 
     // Only a short cut, for the commonest call that has a rule.
     rule(Allow, &[SYS_write, SYS_writev]).when(&[&[Below(0, UDP_DESCRIPTORS.start)]]),
+    // No exception, but it is early since its calls are common. A copy's status is that of its original.
+    rule(Trap, &[SYS_fstat, SYS_newfstatat, SYS_statx]).when(&[&[MAY_BE_COPY]]),
+    rule(Allow, &[SYS_fstat, SYS_newfstatat, SYS_statx]),
     // An `O_PATH` descriptor gives no access, cannot be handed over, and is judged at each use.
     rule(Allow, &[SYS_openat]).when(&[&[Has(2, O_PATH)]]),
     #[cfg(target_arch = "x86_64")]

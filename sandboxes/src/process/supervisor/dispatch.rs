@@ -7,7 +7,7 @@ use super::reply::Answer;
 use super::request::Request;
 use super::udp::Datagrams::{Batch, Message, Plain, Vector};
 use crate::process::filter::{IOPRIO_WHO_PROCESS, SYS_FCHMODAT2};
-use crate::process::sys::Ipc;
+use crate::process::sys::{Ipc, Status};
 
 /// Hands a call to the code for its kind. The older forms are put in terms of the newer.
 #[rustfmt::skip]
@@ -27,6 +27,10 @@ pub fn dispatch(request: &Request<'_>) -> Answer {
         SYS_renameat2 => request.rename((a, b), (c, d), e),
         SYS_linkat => request.link((a, b), (c, d), e),
         SYS_symlinkat => request.symlink(a, (b, c)),
+
+        SYS_fstat => request.describe(a, AT_EMPTY_PATH as u64, Status::Stat, b),
+        SYS_newfstatat => request.describe(a, d, Status::Stat, c),
+        SYS_statx => request.describe(a, c, Status::Statx, e),
 
         SYS_truncate => request.truncate(At((CWD, a), 0), b),
         SYS_fchmod => request.change_mode(Descriptor(a), b),

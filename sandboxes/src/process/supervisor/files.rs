@@ -13,6 +13,7 @@ use super::reply::{Answer, DONE, Failure, Reply};
 use super::request::{PathArguments, Request};
 use crate::Op;
 use crate::fs::Opened;
+use crate::process::filter::COPY_DESCRIPTORS;
 use crate::process::sys;
 use crate::process::tree::Fields;
 use crate::sys::fd_path;
@@ -33,6 +34,12 @@ impl Request<'_> {
             None => open(Mode::empty())?,
         };
         match opened {
+            Opened::File(fd)
+                if self.sandbox().is_copy(&fd)
+                    && let Some(number) = self.give_among(COPY_DESCRIPTORS, &fd, close_on_exec) =>
+            {
+                Ok(Reply::Value(number.into()))
+            }
             Opened::File(fd) => Ok(Reply::Descriptor { fd, close_on_exec }),
             Opened::Fifo(pin) => open_fifo(pin, flags, close_on_exec),
         }

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::ffi::{OsString, c_int};
 use std::io::{IoSlice, IoSliceMut};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +16,7 @@ use nix::unistd::Pid;
 use super::Supervisor;
 use super::reply::Failure;
 use crate::fs::{At, Caller};
+use crate::process::filter::COPY_DESCRIPTORS;
 use crate::process::sys::Notification;
 use crate::process::tree::Fields;
 use crate::{Op, Refusal, Sandbox};
@@ -181,6 +183,27 @@ impl<'a> Request<'a> {
     /// The name of what the caller's descriptor `fd` holds.
     pub fn descriptor(&self, fd: u64) -> PathBuf {
         link_to(self.notification.thread, fd as c_int)
+    }
+
+    /// Gives the caller a copy of `fd` under one of these numbers, if it has one to spare.
+    pub fn give_among(
+        &self,
+        numbers: std::ops::Range<c_int>,
+        fd: &OwnedFd,
+        close_on_exec: bool,
+    ) -> Option<c_int> {
+        let is_free =
+            |number: &c_int| std::fs::symlink_metadata(self.descriptor(*number as u64)).is_err();
+        // Whatever another thread opens under that number meanwhile would be replaced. So this is
+        // done only while the process's own numbers are still below the ranges.
+        let spare = numbers
+            .rev()
+            .find(is_free)
+            .filter(|_| is_free(&(COPY_DESCRIPTORS.start - 1)))?;
+        self.supervisor
+            .listener
+            .give(&self.notification, fd, Some(spare), close_on_exec)
+            .ok()
     }
 
     /// An absolute path as the sandbox takes it.

@@ -10,7 +10,6 @@
 //! convenience: under any other number the socket is as mute.
 
 use std::ffi::c_int;
-use std::fs;
 use std::mem::offset_of;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::OwnedFd;
@@ -54,17 +53,7 @@ pub enum Datagrams {
 impl Request<'_> {
     /// Hands over a UDP socket, under a number whose writes are trapped if there is one to spare.
     pub fn give_udp(&self, fd: OwnedFd, close_on_exec: bool) -> Answer {
-        let is_free =
-            |number: &c_int| fs::symlink_metadata(self.descriptor(*number as u64)).is_err();
-        // Whatever another thread opens under that number meanwhile would be replaced. So this is
-        // done only while the process's own numbers are still below the range.
-        let spare = UDP_DESCRIPTORS
-            .rev()
-            .find(is_free)
-            .filter(|_| is_free(&(UDP_DESCRIPTORS.start - 1)));
-        let listener = &self.supervisor.listener;
-        let give = |at| listener.give(&self.notification, &fd, Some(at), close_on_exec);
-        match spare.and_then(|at| give(at).ok()) {
+        match self.give_among(UDP_DESCRIPTORS, &fd, close_on_exec) {
             Some(number) => Ok(Reply::Value(number.into())),
             None => {
                 // Its writes will fail with `EPIPE` unseen, so this is the only chance to say why.

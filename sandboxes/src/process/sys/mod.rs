@@ -60,6 +60,41 @@ impl PidFd {
     }
 }
 
+/// The structures in which the kernel gives a file's status.
+#[derive(Clone, Copy, Debug)]
+pub enum Status {
+    Stat,
+    Statx,
+}
+
+/// The status of what `fd` holds, as the bytes of that structure.
+pub fn status_of(fd: &OwnedFd, form: Status) -> Result<Vec<u8>> {
+    let mut bytes = vec![
+        0_u8;
+        match form {
+            Status::Stat => size_of::<libc::stat>(),
+            Status::Statx => size_of::<libc::statx>(),
+        }
+    ];
+    let (fd, path, into) = (
+        number(fd),
+        c"".as_ptr() as usize,
+        bytes.as_mut_ptr() as usize,
+    );
+    let (empty, wanted) = (
+        libc::AT_EMPTY_PATH as usize,
+        (libc::STATX_BASIC_STATS | libc::STATX_BTIME) as usize,
+    );
+    // SAFETY: the path is a static string, and `bytes` has the size of the structure that each call writes.
+    unsafe {
+        match form {
+            Status::Stat => raw::call(libc::SYS_fstat, &[fd, into]),
+            Status::Statx => raw::call(libc::SYS_statx, &[fd, path, empty, wanted, into]),
+        }
+    }
+    .and(Ok(bytes))
+}
+
 /// The Landlock ABI of this kernel; 0 if it has none.
 pub fn landlock_abi() -> u8 {
     const VERSION: usize = 1;

@@ -1,0 +1,102 @@
+//! Env files that commands have made. They hold nothing that a command did not know, so they are
+//! read and written like any file until someone else writes to them.
+
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use nix::sys::stat::FileStat;
+use sha2::{Digest, Sha256};
+use toolgate_policy::grant::protected::ENV_FILE;
+
+use super::format::{Format, Vetting, Writing};
+use crate::state_file::StateFile;
+use crate::sys;
+
+/// How much of the record's end counts. A file that is older than that is read through a stand-in.
+const RECENT_BYTES: u64 = 256 << 10;
+
+/// It is written through a draft, so that what is stored is known to come from the command alone.
+#[derive(Debug)]
+pub struct OwnEnvFile;
+
+impl Format for OwnEnvFile {
+    fn vetting(&self) -> Option<Vetting> {
+        Some(Vetting {
+            why: ENV_FILE,
+            writing: Writing::InPlace,
+        })
+    }
+}
+
+/// The env files that commands have stored for one workspace: for each a digest, its path and a null.
+#[derive(Debug)]
+pub struct OwnEnvFiles(pub StateFile);
+
+impl OwnEnvFiles {
+    /// Records the file that has just been stored at `path` with this content.
+    pub fn add(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        let record = [
+            digest(&sys::stat(path)?, content).as_bytes(),
+            sys::bytes(path),
+            b"\0",
+        ]
+        .concat();
+        self.0
+            .open(true)?
+            .map_or(Ok(()), |mut file| file.write_all(&record))
+    }
+
+    /// Whether the file with this status and content is one of them.
+    pub fn has(&self, stat: &FileStat, content: &[u8]) -> bool {
+        content.is_empty()
+            || memchr::memmem::find(
+                &[b"\0", &*self.recent()].concat(),
+                format!("\0{}", digest(stat, content)).as_bytes(),
+            )
+            .is_some()
+    }
+
+    /// Whether the regular file at `path` is one of them.
+    pub fn is_at(&self, path: &Path) -> bool {
+        matches!((sys::stat(path), sys::read(path)), (Ok(stat), Ok(Some(content))) if self.has(&stat, &content))
+    }
+
+    /// Those that are still where they were stored.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let recent = self.recent();
+        let records = recent.split(|byte| *byte == 0);
+        let paths: std::collections::BTreeSet<_> = records
+            .filter_map(|record| record.get(64..).map(sys::as_path))
+            .collect();
+        paths
+            .into_iter()
+            .filter(|path| self.is_at(path))
+            .map(Path::to_owned)
+            .collect()
+    }
+
+    fn recent(&self) -> Vec<u8> {
+        let read = || -> io::Result<Vec<u8>> {
+            let Some(file) = self.0.open(false)? else {
+                return Ok(Vec::new());
+            };
+            let length = file.metadata()?.len();
+            let mut recent = vec![0; length.min(RECENT_BYTES) as usize];
+            file.read_exact_at(&mut recent, length.saturating_sub(RECENT_BYTES))
+                .and(Ok(recent))
+        };
+        read().unwrap_or_default()
+    }
+}
+
+/// The inode is part of it, so a command cannot record guesses at a file that is yet to come.
+fn digest(stat: &FileStat, content: &[u8]) -> String {
+    let version = format!("{} {} ", stat.st_ino, stat.st_size);
+    hex::encode(
+        Sha256::new()
+            .chain_update(version)
+            .chain_update(content)
+            .finalize(),
+    )
+}

@@ -1,0 +1,157 @@
+//! Keeps git from committing a stand-in, and from being misled by a draft.
+//!
+//! git learns about files from `stat`, which is not trapped. So it is told which files to pass over,
+//! in its own terms, and afterwards its index is made to look at those files again.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::{OFlag, RenameFlags};
+use nix::sys::stat::{FileStat, Mode};
+use toolgate_policy::grant::protected::ENV_SAMPLES;
+use toolgate_policy::grant::{beneath, within};
+
+use super::caller::Caller;
+use super::drafts::{Version, open_copy};
+use super::sandbox::Sandbox;
+use crate::content::git;
+use crate::fault::{Fault, PathError};
+use crate::sys::{self, Kind};
+
+impl Sandbox {
+    /// `info/exclude` or `info/attributes` as git is to read it, if `path` is one of the project's.
+    pub(super) fn instructions_for_git(
+        &self,
+        path: &Path,
+        caller: Option<&dyn Caller>,
+    ) -> Result<Option<OwnedFd>, Fault> {
+        let is_exclude = sys::bytes(path).ends_with(b"/info/exclude");
+        if !is_exclude && !sys::bytes(path).ends_with(b"/info/attributes") {
+            return Ok(None);
+        }
+        // git works from the top of its checkout.
+        let top = caller
+            .filter(|caller| caller.is_git())
+            .and_then(Caller::working_directory);
+        let Some(top) =
+            top.filter(|top| within(top, self.workspace()) || within(self.workspace(), top))
+        else {
+            return Ok(None);
+        };
+        let stored = match self.content_shown(path) {
+            Err(Fault::Os(error)) if sys::is_absence(sys::errno(&error)) => Vec::new(),
+            Err(_) => return Ok(None),
+            Ok(stored) => stored,
+        };
+        let anchored = |path: &Path| Some(git::pattern_for(beneath(path, &top)?));
+        let lifted = self.grant().lifted().map(|(path, _)| path.to_owned());
+        let real = self
+            .planner()
+            .session
+            .own_env_files
+            .paths()
+            .into_iter()
+            .chain(lifted);
+        let samples = ENV_SAMPLES
+            .iter()
+            .flat_map(|word| [format!(".env.{word}"), format!(".env.*.{word}")]);
+        let real = real.filter_map(|path| anchored(&path)).chain(samples);
+        let text = if is_exclude {
+            // A file whose removal is held is still listed, and git would not overwrite it.
+            let table = self.drafts.lock();
+            let removed = table.all.iter().filter(|(path, draft)| {
+                matches!(draft.version, Version::Removed) && !sys::is_dir(path)
+            });
+            let removed = removed.filter_map(|(path, _)| anchored(path));
+            let lines: Vec<_> = real
+                .map(|pattern| format!("!{pattern}"))
+                .chain(removed)
+                .collect();
+            [
+                b".env\n.env.*\n!.env.*/\n",
+                lines.join("\n").as_bytes(),
+                b"\n",
+                stored.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&stored),
+            ]
+            .concat()
+        } else {
+            let filtered = format!("\n.env filter={0}\n.env.* filter={0}\n", git::INDEX_FILTER);
+            let lines: Vec<_> = real.map(|pattern| format!("{pattern} !filter")).collect();
+            [
+                &stored,
+                filtered.as_bytes(),
+                lines.join("\n").as_bytes(),
+                b"\n",
+            ]
+            .concat()
+        };
+        Ok(Some(open_copy(&text, Mode::S_IRUSR, OFlag::O_RDONLY)?.1))
+    }
+
+    /// What `fstat` should say of a copy with this status: the real file, and the size that is to replace that one's.
+    ///
+    /// `cp` and SQLite compare it with `stat`. git records it for a file that it has written, and
+    /// takes any later difference for a change.
+    pub fn original_status(
+        &self,
+        copy: &FileStat,
+        caller: &dyn Caller,
+    ) -> Option<(OwnedFd, Option<i64>)> {
+        let path = self.original_of(copy)?;
+        let is_written = matches!(self.drafts.lock().version(&path), Some(Version::Open(..)));
+        let is_recorded = is_written && caller.is_git();
+        if is_recorded && self.drafts.deferral.get() != Some(&super::drafts::Deferral::Trial) {
+            self.settle(&path, false);
+        }
+        let pin = sys::pin(&path).ok()?;
+        let is_file = Kind::of(&nix::sys::stat::fstat(&pin).ok()?) == Kind::File;
+        (is_file || is_recorded).then_some((pin, (!is_recorded).then_some(copy.st_size)))
+    }
+
+    /// Has git compare the content of these files the next time, and of those that it was told to pass over.
+    pub(super) fn unsettle_index(&self, mut paths: Vec<PathBuf>) {
+        paths.extend(std::mem::take(&mut *self.0.passed_over.lock()));
+        let mut located: Vec<_> = paths
+            .iter()
+            .filter_map(|path| git::index_for(path))
+            .collect();
+        located.sort();
+        for entries in located
+            .chunk_by(|a, b| a.0 == b.0)
+            .filter(|_| self.grant().can_change())
+        {
+            let names: Vec<_> = entries.iter().map(|(_, name)| sys::bytes(name)).collect();
+            // If another git has the lock, the worst is a wrong `git status` until the file is touched.
+            let _ = entries
+                .first()
+                .map(|(index, _)| self.rewrite_index(index, &names));
+        }
+    }
+
+    fn rewrite_index(&self, path: &Path, names: &[&[u8]]) -> Result<(), PathError> {
+        let read = || -> Result<_, PathError> {
+            let mut index = Vec::new();
+            File::from(self.open_shown(path)?).read_to_end(&mut index)?;
+            Ok(git::without_status(index, names))
+        };
+        if read()?.is_none() {
+            return Ok(());
+        }
+        let (lock, flags) = (
+            path.with_extension("lock"),
+            OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL,
+        );
+        let mut file = File::from(self.open(
+            lock.as_path().into(),
+            flags,
+            Mode::from_bits_truncate(0o666),
+        )?);
+        let mut write = || -> Result<(), PathError> {
+            file.write_all(&read()?.ok_or(std::io::Error::from(std::io::ErrorKind::NotFound))?)?;
+            self.rename(lock.as_path().into(), path.into(), RenameFlags::empty())
+        };
+        write().or_else(|_| self.remove(lock.as_path().into(), false))
+    }
+}

@@ -1,0 +1,63 @@
+//! What git has for tracked files. That is no secret from a command, which can read the history.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use toolgate_policy::Grant;
+use toolgate_policy::grant::Base;
+
+use crate::content::git;
+use crate::options::SessionOptions;
+use crate::{sys, unconfined};
+
+/// Has git, in a sandbox with this grant, print what its index has for a real path.
+pub type AskGit = fn(SessionOptions, Arc<Grant>, &Path) -> io::Result<Vec<u8>>;
+
+/// The version of an index: its inode, size and time of change.
+type Version = (u64, i64, i64, i64);
+type Answer = (Version, Option<Vec<u8>>);
+
+#[derive(Debug, Default)]
+pub struct History {
+    pub ask: OnceLock<AskGit>,
+    answers: Mutex<FxHashMap<PathBuf, Answer>>,
+}
+
+impl History {
+    /// The text that the index has for a real path, if it has any that `grant` could read there.
+    pub fn committed(
+        &self,
+        options: &SessionOptions,
+        grant: &Grant,
+        path: &Path,
+    ) -> Option<Vec<u8>> {
+        let (ask, (index, name)) = (*self.ask.get()?, git::index_for(path)?);
+        let stat = sys::stat(&index).ok()?;
+        let version = (stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec);
+        let mut answers = self.answers.lock();
+        if let Some((_, answer)) = answers.get(path).filter(|(known, _)| *known == version) {
+            return answer.clone();
+        }
+        let is_tracked = sys::read(&index).map_or(true, |index| {
+            !git::indexed_paths(&index.unwrap_or_default(), |known| {
+                known == sys::bytes(&name)
+            })
+            .is_empty()
+        });
+        let reading = Grant::builtin(
+            Base::Readonly,
+            Arc::clone(&grant.places),
+            Arc::clone(&grant.denials),
+        );
+        let (options, owned) = (options.clone(), path.to_owned());
+        let answer =
+            is_tracked.then(|| unconfined::run(move || ask(options, reading.into(), &owned).ok()));
+        // An encrypted file, as git-crypt keeps one, would load nowhere.
+        let answer = answer.flatten().flatten().filter(|text| !text.contains(&0));
+        answers.insert(path.to_owned(), (version, answer.clone()));
+        answer
+    }
+}

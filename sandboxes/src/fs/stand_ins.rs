@@ -1,0 +1,124 @@
+//! Copies that are read in place of files: stand-ins for env files above all.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::sys::stat::{FileStat, fstat};
+use toolgate_policy::Access;
+use toolgate_policy::grant::protected::ENV_FILE;
+
+use super::caller::Caller;
+use super::decide::{self, Reading, Zone};
+use super::drafts::open_copy;
+use super::facts::{Object, Opened};
+use super::reader::Reader;
+use crate::fault::{Cause, Fault};
+use crate::secrets::env_file;
+use crate::sys::{self, Kind};
+
+/// How many of the latest copies are known by their inodes.
+const REMEMBERED_COPIES: usize = 256;
+
+impl Reader {
+    /// What is read in place of the env file that `file` holds.
+    pub(super) fn stand_in(
+        &self,
+        object: &Object,
+        file: OwnedFd,
+        caller: Option<&dyn Caller>,
+    ) -> Result<OwnedFd, Fault> {
+        let (path, stat, planner) = (object.path.as_path(), fstat(&file)?, &self.0.planner);
+        if Kind::of(&stat) != Kind::File {
+            return Err(Cause::protected(ENV_FILE).at(path, Access::Read).into());
+        }
+        self.check_inode(object, Zone::Granted, &stat, Access::Read)?;
+        // The very bytes that are found to be a command's own are the ones that it gets.
+        let real = sys::read_pinned(&file)?;
+        let shown = if planner.session.own_env_files.has(&stat, &real) {
+            real
+        } else if caller.is_some_and(Caller::is_git) {
+            // git's filter gives it what the index has.
+            self.0.passed_over.lock().insert(path.to_owned());
+            env_file::stand_in(&real)
+        } else {
+            self.recorder().stand_in(path);
+            match planner
+                .session
+                .history
+                .committed(self.options(), self.grant(), path)
+            {
+                Some(committed) => env_file::tracked(&real, &committed),
+                None => env_file::stand_in(&real),
+            }
+        };
+        self.copy_of(path, &shown, &stat)
+    }
+
+    /// A file that reads as `content`, and has the mode of the one with this status.
+    pub(super) fn copy_of(
+        &self,
+        path: &Path,
+        content: &[u8],
+        stat: &FileStat,
+    ) -> Result<OwnedFd, Fault> {
+        let (ours, theirs) = open_copy(content, sys::mode_of(stat), OFlag::O_RDONLY)?;
+        self.note_copy(ours, path).and(Ok(theirs))
+    }
+
+    pub(super) fn note_copy(&self, copy: impl AsFd, path: &Path) -> Result<(), Fault> {
+        let mut copies = self.0.copies.lock();
+        copies.truncate(REMEMBERED_COPIES - 1);
+        copies.push_front((sys::identity(&fstat(copy)?), path.to_owned()));
+        Ok(())
+    }
+
+    /// Whether `file`, which has just been opened, is a copy in memory.
+    pub fn is_copy(&self, file: impl AsFd) -> bool {
+        let is_any = !self.0.copies.lock().is_empty();
+        is_any && fstat(file).is_ok_and(|stat| self.original_of(&stat).is_some())
+    }
+
+    /// The real path that the copy with this status stands for.
+    pub(super) fn original_of(&self, copy: &FileStat) -> Option<PathBuf> {
+        let copies = self.0.copies.lock();
+        let found = copies
+            .iter()
+            .find(|(known, _)| *known == sys::identity(copy));
+        found.map(|(_, path)| path.clone())
+    }
+
+    /// Opens the regular file at a real path as the call reads it.
+    pub(super) fn open_shown(&self, path: &Path) -> Result<OwnedFd, Fault> {
+        match self.read(path.into(), OFlag::O_NONBLOCK | OFlag::O_NOCTTY, None)? {
+            Opened::File(file) if Kind::of(&fstat(&file)?) == Kind::File => Ok(file),
+            _ => Err(Errno::EINVAL.into()),
+        }
+    }
+
+    pub(super) fn content_shown(&self, path: &Path) -> Result<Vec<u8>, Fault> {
+        Ok(sys::read_pinned(self.open_shown(path)?)?)
+    }
+
+    /// An `edited` version of what was `shown` for a real path, with its secrets back in, if it has any.
+    pub(super) fn restored(&self, path: &Path, shown: &[u8], edited: &[u8]) -> Option<Vec<u8>> {
+        let real = sys::read(path).ok()?.filter(|real| real != shown)?;
+        let object = self
+            .0
+            .planner
+            .object(path.into(), Kind::File, Access::Read)
+            .ok()?;
+        Some(
+            match (
+                decide::read(self.grant(), &object),
+                self.0.planner.shown_as(&object),
+            ) {
+                (Ok(Reading::EnvFile), _) => env_file::restore(edited, shown, &real),
+                (_, Ok(Some(format))) => format.restore(edited, &real),
+                // Whatever was left out must not be lost.
+                _ => real,
+            },
+        )
+    }
+}
