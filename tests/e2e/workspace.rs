@@ -166,3 +166,32 @@ fn cargo_rebuilds_nothing_when_the_host_and_the_sandbox_take_turns() {
         assert!(!output.contains("Compiling"), "{output}");
     }
 }
+
+#[test]
+fn a_program_that_npm_linked_onto_the_path_runs() {
+    let mut world = World::new();
+    world.sh(
+        "mkdir -p ~/tools/node_modules/{.bin,p}; cd ~/tools; echo private >notes; cd node_modules
+        printf '#!/bin/sh\\necho ran' >p/cli; chmod +x p/cli; ln -s ../p/cli .bin/cli",
+    );
+    let path = format!(
+        "{}/tools/node_modules/.bin:/usr/bin:/bin",
+        world.home.display()
+    );
+    world.env.insert("PATH".into(), path.into());
+    assert!(works(&world, "cli").text.contains("ran"));
+    assert!(
+        world
+            .gate(ALLOW)
+            .bash("cat ~/tools/notes")
+            .refused("read", "notes")
+    );
+}
+
+#[test]
+fn bundlers_lock_among_the_hosts_gems_is_only_a_probe() {
+    let world = World::new();
+    world.sh("mkdir ~/.gem");
+    works(&world, "touch ~/.gem/bundler.lock || true");
+    assert!(!world.has("../.gem/bundler.lock"));
+}

@@ -16,7 +16,8 @@ use crate::sys;
 const WRITES: &[&str] = &[
     "*/__pycache__", "*/__pycache__/*", "*/.cargo/.package-cache*", "*/.cargo/.global-cache*",
     "*/.config/go", "*/go/telemetry*", "*pyenv/shims/.pyenv-shim", "*pyenv/shims/tmp.*", "*/.rbenv/shims/.rbenv-shim",
-    "*/.config/configstore*", "*/.config/procps", "*/.conda/environments.txt", "*_history", "*/.lesshst", "*/.wget-hsts",
+    "*/.config/configstore*", "*/.config/procps", "*/.conda/environments.txt", "*/bundler.lock",
+    "*_history", "*/.lesshst", "*/.wget-hsts",
     "/tmp/hsperfdata_*", "/var/cache/fontconfig*", "/run/utmp", "/var/log/wtmp", "/var/log/lastlog",
     "/proc/*/oom_score_adj", "/proc/*/coredump_filter", "/sys/kernel/*tracing/trace_marker",
 ];

@@ -160,10 +160,10 @@ impl Host {
             let entry = options.real(&entry);
             let (parent, name) = sys::split(&entry);
             let has_sign = || PREFIX_SIGNS.iter().any(|sign| parent.join(sign).exists());
-            if matches!(name, b"bin" | b"sbin" | b"shims")
-                && self.is_new(parent, options)
-                && has_sign()
-            {
+            let is_prefix = || matches!(name, b"bin" | b"sbin" | b"shims") && has_sign();
+            // npm fills this one with symlinks into the packages beside it.
+            let is_linked = entry.ends_with("node_modules/.bin");
+            if self.is_new(parent, options) && (is_linked || is_prefix()) {
                 self.add(parent.to_owned(), options);
             }
             self.add(entry, options);
