@@ -46,6 +46,8 @@ pub struct Table {
     pub all: BTreeMap<PathBuf, Draft>,
     /// Those that are [`Version::Open`].
     pub open: BTreeSet<PathBuf>,
+    /// What the user's env files among them read as at first. That follows git's index, which may change.
+    pub stand_ins: BTreeMap<PathBuf, Vec<u8>>,
 }
 
 #[derive(Debug)]

@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::readlink;
 use nix::sys::stat::Mode;
 use serde::{Deserialize, Serialize};
+use toolgate_policy::Access;
 
-use super::drafts::{Draft, Version, fingerprint};
+use super::drafts::{Draft, Table, Version, fingerprint};
 use super::facts::Metadata;
 use super::sandbox::Sandbox;
 use super::session::SandboxSession;
+use crate::content::Format;
 use crate::fault::{Fault, PathError};
 use crate::journal::{Change, HELD_FILE, Label, Outcome, text};
+use crate::secrets::env_file;
 use crate::sys::{self, Kind};
 
 /// A change to one protected path, which has not been made.
@@ -103,45 +106,65 @@ impl Sandbox {
             table.forget(path);
         }
         self.unsettle_index(paths);
-        let held = table
-            .all
+        let Table {
+            all, mut stand_ins, ..
+        } = table;
+        let held = all
             .into_iter()
-            .map(|(path, draft)| self.held(path, draft));
-        held.filter(|held| held.before != held.after).collect()
+            .map(|(path, draft)| self.held(stand_ins.remove(&path), path, draft));
+        held.flatten().collect()
     }
 
     /// A change is told from none by what the call was shown, or it could test guesses at a secret.
-    fn held(&self, path: PathBuf, Draft { version, base, .. }: Draft) -> Held {
-        let before = sys::stat(&path).ok().map(|stat| match Kind::of(&stat) {
+    fn held(&self, stand_in: Option<Vec<u8>>, path: PathBuf, draft: Draft) -> Option<Held> {
+        let mut before = sys::stat(&path).ok().map(|stat| match Kind::of(&stat) {
             Kind::Dir => Shape::Dir,
             Kind::Symlink => {
                 readlink(&path).map_or(Shape::Hidden, |target| Shape::Symlink(target.into()))
             }
-            _ => self.content_shown(&path).map_or(Shape::Hidden, |shown| {
-                Shape::File(shown, stat.st_mode & 0o777)
-            }),
+            _ => (stand_in.clone().or_else(|| self.content_shown(&path).ok()))
+                .map_or(Shape::Hidden, |shown| {
+                    Shape::File(shown, stat.st_mode & 0o777)
+                }),
         });
-        let after = match version {
+        let after = match draft.version {
             Version::File(bytes, mode) => Some(Shape::File(bytes, mode.bits() & 0o777)),
             Version::Dir => Some(Shape::Dir),
             Version::Symlink(target) => Some(Shape::Symlink(target)),
             Version::Removed => None,
-            // Its last settling failed to take the lock, so it is no change.
-            Version::Open(..) => before.clone(),
+            Version::Open(..) => return None,
         };
-        let restored = match (&before, &after) {
-            (Some(Shape::File(shown, _)), Some(Shape::File(edited, mode))) => self
-                .restored(&path, shown, edited)
-                .map(|bytes| Shape::File(bytes, *mode)),
-            _ => None,
-        };
-        Held {
+        if before == after {
+            return None;
+        }
+        let mut restored = None;
+        if let Some(Shape::File(shown, _)) = &mut before
+            && let Some(real) = sys::read(&path).ok()?.filter(|real| real != shown)
+        {
+            if let Some(Shape::File(edited, mode)) = &after {
+                let bytes = match stand_in {
+                    Some(_) => env_file::restore(edited, shown, &real),
+                    None => self.format_at(&path)?.restore(edited, &real),
+                };
+                restored = Some(Shape::File(bytes, *mode));
+            }
+            // A command can forge what git has, and so hide lines from a diff against that.
+            if stand_in.is_some() {
+                *shown = env_file::stand_in(&real);
+            }
+        }
+        Some(Held {
             path,
             before,
             after,
             restored,
-            base,
-        }
+            base: draft.base,
+        })
+    }
+
+    fn format_at(&self, path: &Path) -> Option<&'static dyn Format> {
+        let object = self.planner().object(path.into(), Kind::File, Access::Read);
+        self.planner().shown_as(&object.ok()?).ok()?
     }
 
     /// Makes changes that a person has accepted, as part of this call's change.

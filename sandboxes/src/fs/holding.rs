@@ -122,8 +122,17 @@ impl Sandbox {
         };
         let (ours, theirs) = open_copy(&content, mode, flags)?;
         self.note_copy(&ours, path)?;
-        self.drafts.set(path, Version::Open(ours, None), made)?;
+        self.begin(path, Version::Open(ours, None), made)?;
         Ok(theirs)
+    }
+
+    fn begin(&self, path: &Path, version: Version, made: Option<FileStat>) -> Result<(), Fault> {
+        if !self.drafts.reach(path)
+            && let Some(shown) = self.current_stand_in(path)
+        {
+            self.drafts.lock().stand_ins.insert(path.to_owned(), shown);
+        }
+        Ok(self.drafts.set(path, version, made)?)
     }
 
     /// Opens a draft that will be held, with a placeholder if the path is new.
@@ -328,7 +337,8 @@ impl Sandbox {
         if self.drafts.any() {
             let table = self.drafts.lock();
             match (table.version(&path), directory) {
-                (Some(Version::Removed), _) => return Err(Errno::ENOENT.into()),
+                // The command has seen from `stat` that it is still there.
+                (Some(Version::Removed), _) => return Ok(()),
                 (Some(Version::Dir), false) => return Err(Errno::EISDIR.into()),
                 (Some(Version::Dir), true) | (None, _) | (_, false) => {}
                 (Some(_), true) => return Err(Errno::ENOTDIR.into()),
@@ -358,7 +368,7 @@ impl Sandbox {
             return Err(Errno::ENOTEMPTY.into());
         }
         self.drafts.check_room()?;
-        Ok(self.drafts.set(&path, Version::Removed, None)?)
+        self.begin(&path, Version::Removed, None)
     }
 
     pub(super) fn rename_or_hold(

@@ -44,16 +44,26 @@ impl Reader {
             env_file::stand_in(&real)
         } else {
             self.recorder().stand_in(path);
-            match planner
-                .session
-                .history
-                .committed(self.options(), self.grant(), path)
-            {
-                Some(committed) => env_file::tracked(&real, &committed),
-                None => env_file::stand_in(&real),
-            }
+            self.stand_in_text(path, &real)
         };
         self.copy_of(path, &shown, &stat)
+    }
+
+    fn stand_in_text(&self, path: &Path, real: &[u8]) -> Vec<u8> {
+        let history = &self.0.planner.session.history;
+        match history.committed(self.options(), self.grant(), path) {
+            Some(committed) => env_file::tracked(real, &committed),
+            None => env_file::stand_in(real),
+        }
+    }
+
+    /// What a command would read now of the user's env file at a real path, if one is there.
+    pub(super) fn current_stand_in(&self, path: &Path) -> Option<Vec<u8>> {
+        let planner = &self.0.planner;
+        let object = planner.object(path.into(), Kind::File, Access::Read).ok()?;
+        let is_users = decide::read(self.grant(), &object) == Ok(Reading::EnvFile)
+            && !planner.session.own_env_files.is_at(path);
+        Some(self.stand_in_text(path, &is_users.then(|| sys::read(path))?.ok()??))
     }
 
     /// A file that reads as `content`, and has the mode of the one with this status.
@@ -99,26 +109,5 @@ impl Reader {
 
     pub(super) fn content_shown(&self, path: &Path) -> Result<Vec<u8>, Fault> {
         Ok(sys::read_pinned(self.open_shown(path)?)?)
-    }
-
-    /// An `edited` version of what was `shown` for a real path, with its secrets back in, if it has any.
-    pub(super) fn restored(&self, path: &Path, shown: &[u8], edited: &[u8]) -> Option<Vec<u8>> {
-        let real = sys::read(path).ok()?.filter(|real| real != shown)?;
-        let object = self
-            .0
-            .planner
-            .object(path.into(), Kind::File, Access::Read)
-            .ok()?;
-        Some(
-            match (
-                decide::read(self.grant(), &object),
-                self.0.planner.shown_as(&object),
-            ) {
-                (Ok(Reading::EnvFile), _) => env_file::restore(edited, shown, &real),
-                (_, Ok(Some(format))) => format.restore(edited, &real),
-                // Whatever was left out must not be lost.
-                _ => real,
-            },
-        )
     }
 }

@@ -1,0 +1,201 @@
+//! Env files: programs load them, and no command learns or commits a value.
+
+use serde_json::json;
+
+use crate::support::{ALLOW, SECRET, World};
+use crate::workspace::works;
+
+/// A world whose `.env` has a secret, a comment and a harmless value.
+fn with_settings() -> (World, String) {
+    let world = World::new();
+    let settings = format!("# was {SECRET}\nPORT=3000\nexport TOKEN=\"{SECRET}\"\n");
+    world.write(".env", &settings);
+    (world, settings)
+}
+
+#[test]
+fn a_stand_in_loads_copies_and_archives_like_the_file() {
+    let (world, settings) = with_settings();
+    let reply = works(
+        &world,
+        ". ./.env; [ $PORT = 3000 ]; cp .env copy; cmp copy - <.env; tar cf a.tar .env; tar xOf a.tar; grep -r TOKEN .",
+    );
+    assert!(
+        reply.text.contains("export TOKEN=") && !reply.text.contains(SECRET),
+        "{reply:?}"
+    );
+    assert_eq!(reply.meta["stand_ins"], json!([world.work.join(".env")]));
+    assert_eq!(
+        (world.read(".env"), world.read("copy").len()),
+        (settings.clone(), settings.len())
+    );
+    assert!(!world.read("copy").contains(SECRET));
+
+    let mut gate = world.gate(ALLOW);
+    for reply in [
+        gate.call("Read", json!({"file_path": ".env"})),
+        gate.call(
+            "Grep",
+            json!({"pattern": "TOKEN", "path": ".env", "output_mode": "content"}),
+        ),
+    ] {
+        assert!(
+            reply.text.contains("export TOKEN=") && !reply.text.contains(SECRET),
+            "{reply:?}"
+        );
+    }
+    let mut denied = world.gate("default allow\ndeny read \"./.env\"");
+    assert!(denied.bash("cat .e?v").refused("read", ".env"));
+}
+
+#[test]
+fn a_stand_in_is_never_committed_or_moved_in_place_of_the_file() {
+    let (world, settings) = with_settings();
+    world.sh(": >.gitignore; git commit -qam open; mkdir app; cp .env app/.env.local; echo b >app/b; echo A= >.env.example");
+    works(&world, "git add -A; git commit -qm all");
+    assert_eq!(
+        world.sh("git ls-files"),
+        ".env.example\n.gitignore\na.txt\napp/b\n"
+    );
+
+    let mut gate = world.gate_answering(Some(ALLOW), true);
+    for line in ["git add -f .env", "mv .env .env.old", "mv app $TMPDIR/"] {
+        assert!(gate.bash(line).is_error, "{line}");
+    }
+    assert!(gate.asked.is_empty() && !world.sh("git ls-files").contains(".env\n"));
+    assert_eq!(
+        (world.read(".env"), world.read("app/.env.local")),
+        (settings.clone(), settings)
+    );
+}
+
+#[test]
+fn a_tracked_file_reads_as_committed_and_what_the_user_added_stays_out() {
+    let world = World::new();
+    world.sh("echo API=https://api.example.com/v2 >.env.development; git add -A; git commit -qm e; touch .env.development");
+    let reply = works(&world, "git status -s; git diff; cat .env.development");
+    assert!(
+        reply.text.starts_with("API=https://api.example.com/v2\n"),
+        "{reply:?}"
+    );
+
+    world.sh(&format!(
+        "echo KEY={SECRET} >>.env.development; echo x >>a.txt"
+    ));
+    let reply = works(
+        &world,
+        "cat .env.development; git diff; git add -A; git commit -qm x",
+    );
+    assert!(
+        reply.text.contains("example.com/v2\nKEY=") && !reply.text.contains(SECRET),
+        "{reply:?}"
+    );
+    assert_eq!(
+        world.sh("git show --format= --name-only; git status -s"),
+        "a.txt\n M .env.development\n"
+    );
+}
+
+#[test]
+fn a_guess_at_a_value_is_never_confirmed() {
+    let world = World::new();
+    let attempt = |guess: &str| {
+        let mut gate = world.gate(ALLOW);
+        let forged = gate.bash(&format!(
+            "git update-index --add --cacheinfo 100644,$(echo KEY={guess} | git hash-object -w --stdin),.env
+            cat .env | tr -d 0-9; git status -s; git rm -qf --cached .env"
+        ));
+        let written = gate.bash(&format!("echo KEY={guess} >.env"));
+        (forged.text, written.meta["held"].clone())
+    };
+    world.write(".env", "KEY=81726354\n");
+    assert_eq!(attempt("81726354"), attempt("11111111"));
+}
+
+#[test]
+fn a_commands_own_file_is_real_until_someone_else_writes_it() {
+    let world = World::new();
+    world.sh("rm .env; echo NAME=made-4471-here >.env.example");
+    works(
+        &world,
+        "(umask 077; cp .env.example .env); sed -i s/here/there/ .env; echo B=2 >>.env",
+    );
+    let reply = works(
+        &world,
+        "mkdir t; cp .env t/.env.test; mv t u; cat u/.env.test; git add u; rm -r u",
+    );
+    assert_eq!(reply.text, "NAME=made-4471-there\nB=2\n");
+    assert_eq!(world.sh("stat -c %a .env"), "600\n");
+
+    world.sh(&format!("echo KEY={SECRET} >>.env"));
+    assert!(!works(&world, "cat .env").text.contains(SECRET));
+
+    world.write("sub/.envrc", "dotenv_if_exists\n");
+    let reply = world.gate(ALLOW).bash("echo PROMPT_COMMAND=x >sub/.env");
+    assert!(
+        reply.meta["held"] != json!(null) && !world.has("sub/.env"),
+        "{reply:?}"
+    );
+}
+
+#[test]
+fn an_accepted_edit_keeps_the_real_values() {
+    let (world, settings) = with_settings();
+    let mut gate = world.gate_answering(Some(ALLOW), true);
+    gate.bash("echo A=on >>.env; sed -i s/3000/4000/ .env");
+    gate.call("Read", json!({"file_path": ".env"}));
+    gate.call(
+        "Edit",
+        json!({"file_path": ".env", "old_string": "A=on", "new_string": "A=off"}),
+    );
+    assert_eq!(
+        world.read(".env"),
+        settings.replace("3000", "4000") + "A=off\n"
+    );
+    assert!(gate.asked.len() == 2 && !json!(gate.asked).to_string().contains(SECRET));
+}
+
+#[test]
+fn a_forged_index_hides_no_line_from_the_diff() {
+    let (world, _) = with_settings();
+    let mut gate = world.gate_answering(Some(ALLOW), true);
+    gate.bash(
+        "git update-index --add --cacheinfo 100644,$( (echo NODE_OPTIONS=planted; seq 9 | sed s/^/#/) | git hash-object -w --stdin),.env
+        echo A=on >>.env",
+    );
+    let preview = gate.asked[0]["preview"].as_str().unwrap();
+    assert!(
+        preview.contains("+NODE_OPTIONS=planted") && !preview.contains(SECRET),
+        "{preview}"
+    );
+}
+
+#[test]
+fn a_trial_reads_a_database_unasked_and_asks_before_it_writes() {
+    for mode in ["delete", "wal"] {
+        let world = World::new();
+        let python = |sql: &str| {
+            format!(
+                "python3 -c 'import sqlite3; c = sqlite3.connect(\"a.db\"); print(*c.execute(\"{sql}\")); c.commit()'"
+            )
+        };
+        world.sh(&[
+            &format!("pragma journal_mode={mode}"),
+            "create table t as select 4471",
+        ]
+        .map(python)
+        .join("\n"));
+        let before = world.sh("cksum a.db*");
+        let mut gate = world.gate_answering(None, false);
+        let reply = gate.bash(&python("select * from t"));
+        assert!(
+            reply.text.contains("4471") && gate.asked.is_empty(),
+            "{mode}: {reply:?}"
+        );
+        assert!(
+            gate.bash(&python("insert into t values (1)")).denied() && gate.asked.len() == 1,
+            "{mode}"
+        );
+        assert_eq!(world.sh("cksum a.db*"), before);
+    }
+}
