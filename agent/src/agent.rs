@@ -1,15 +1,20 @@
 //! An agent, and what a front end can ask of it. Its loop is in `turn.rs`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_util::task::TaskTracker;
-use toolgate_engine::Engine;
+use toolgate_engine::undo::Undo;
+use toolgate_engine::{Engine, head, visible};
 
 use crate::api::Client;
 use crate::context::{Context, Offer, tokens_in};
 use crate::{Conversation, Entry, Error, Event, Observer, Prompt, Settings, Skill, Spending};
+
+/// The most calls, and paths, that the model is told of after an undo.
+const MAX_LISTED: usize = 50;
 
 /// A model, a conversation with it, and the engine that runs its calls.
 pub struct Agent {
@@ -169,6 +174,22 @@ impl Agent {
         }
     }
 
+    /// Tells the model, with its next request, of an undo that has been carried out.
+    pub fn tell_of_undo(&mut self, undo: &Undo) -> Result<(), Error> {
+        let calls = undo.changes.iter().map(|(change, _)| &change.header.label);
+        let calls = calls.map(|call| format!("{} {}", call.tool, head(&call.text, 200)));
+        let paths: BTreeSet<_> = undo
+            .paths()
+            .map(|path| (path.iter().any(|name| name == ".git"), path))
+            .collect();
+        let paths = paths.iter().map(|(_, path)| path.display().to_string());
+        self.add(Entry::Undone(format!(
+            "The user has undone these calls:\n{}These paths are as they were before them, so read any again before you rely on it:\n{}Do not redo that work unless you are asked to.",
+            listed(calls),
+            listed(paths)
+        )))
+    }
+
     /// Waits for news of a job, or a prompt in the inbox, for [`Agent::run`] to answer. Cancel-safe.
     pub async fn wake(&mut self) -> Result<(), Error> {
         tokio::select! {
@@ -222,5 +243,17 @@ impl Agent {
             self.shared.subagents.close();
             self.shared.subagents.wait().await;
         }
+    }
+}
+
+/// The first few items, a line each, and how many more there are.
+fn listed(mut items: impl ExactSizeIterator<Item = String>) -> String {
+    let lines = items.by_ref().take(MAX_LISTED);
+    let text: String = lines
+        .map(|item| format!("- {}\n", visible(&item)))
+        .collect();
+    match items.len() {
+        0 => text,
+        more => format!("{text}- and {more} more\n"),
     }
 }

@@ -1,5 +1,6 @@
 //! The journal's changes as a person may see them: file by file, and with no secret's content.
 
+use std::collections::HashMap;
 use std::collections::btree_map::{BTreeMap, Entry as Slot};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,9 @@ use std::sync::Arc;
 
 use toolgate_sandboxes::Reader;
 pub use toolgate_sandboxes::fs::{Held, HeldError};
-use toolgate_sandboxes::journal::{Change, Entry, JournalError, Kind, Side, Store, Verb};
+use toolgate_sandboxes::journal::{
+    Change, Entry, JournalError, Kind, Side, State, Store, Stored, Verb,
+};
 
 pub use crate::diff::held_diff;
 use crate::diff::hunks;
@@ -34,6 +37,8 @@ pub struct FileChange<'a> {
     pub from: Option<PathBuf>,
     /// The changes that hold its first state and its last.
     holders: [&'a Change; 2],
+    /// If the first change only moved it or set its mode, the later entry that saved its content.
+    saved_later: Option<(Entry, &'a Change)>,
 }
 
 /// How a path's content differs.
@@ -75,6 +80,15 @@ impl FileChange<'_> {
         }
     }
 
+    /// Whether it is one file throughout, which nothing has written.
+    fn has_same_content(&self) -> bool {
+        let states = self.entry.before.as_ref().zip(self.entry.after.as_ref());
+        self.saved_later.is_none()
+            && states.is_some_and(|(old, new)| {
+                is_in_its_inode(old) && (old.inode, old.size) == (new.inode, new.size)
+            })
+    }
+
     /// What is there now, or else what was.
     pub fn kind(&self) -> Option<Kind> {
         let Entry { before, after, .. } = &self.entry;
@@ -99,15 +113,32 @@ impl FileChange<'_> {
 
 /// The net effect of `changes`, which are oldest first, in the order of the paths.
 pub fn files(changes: &[Change]) -> Result<Vec<FileChange<'_>>, JournalError> {
-    let mut files = BTreeMap::new();
+    let mut files = BTreeMap::<PathBuf, FileChange>::new();
+    let mut unsaved_inodes = HashMap::new();
     for change in changes {
         for entry in change.entries()? {
+            match &entry.before {
+                Some(before) if is_in_its_inode(before) => {
+                    unsaved_inodes
+                        .entry(before.inode)
+                        .or_insert_with(|| entry.path.clone());
+                }
+                Some(before) => {
+                    let first = unsaved_inodes.remove(&before.inode);
+                    if let Some(file) = first.and_then(|path| files.get_mut(&path)) {
+                        file.saved_later
+                            .get_or_insert_with(|| (entry.clone(), change));
+                    }
+                }
+                None => {}
+            }
             match files.entry(entry.path.clone()) {
                 Slot::Vacant(slot) => {
                     slot.insert(FileChange {
                         entry,
                         from: None,
                         holders: [change; 2],
+                        saved_later: None,
                     });
                 }
                 Slot::Occupied(slot) => {
@@ -131,10 +162,16 @@ pub fn files(changes: &[Change]) -> Result<Vec<FileChange<'_>>, JournalError> {
         {
             (file.entry.before, file.from) = (source.entry.before, Some(from));
             file.holders = [source.holders[0], file.holders[1]];
+            file.saved_later = source.saved_later;
         }
     }
     let has_existed = |file: &FileChange| file.kind().is_some() || file.entry.uncertain;
     Ok(files.into_values().filter(has_existed).collect())
+}
+
+/// Whether a change left a file's content as it was, wherever it left the file.
+fn is_in_its_inode(state: &State) -> bool {
+    matches!(state.stored, Some(Stored::Moved(_)))
 }
 
 impl Viewer {
@@ -160,7 +197,7 @@ impl Viewer {
 
     /// Compares a file's two sides. The text is the call's, so it is not yet safe for a terminal.
     pub fn difference(&self, file: &FileChange) -> Difference {
-        if matches!(file.entry.verb(), Verb::Mode | Verb::Touched) {
+        if file.has_same_content() || matches!(file.entry.verb(), Verb::Mode | Verb::Touched) {
             return Difference::None;
         }
         let sides = || {
@@ -183,14 +220,20 @@ impl Viewer {
 
     /// What may be shown of one side, and whether that is all of it.
     fn side(&self, file: &FileChange, side: Side) -> Result<(Vec<u8>, bool), Difference> {
-        let (entry, [first, last]) = (&file.entry, file.holders);
-        let (state, holder) = match side {
-            Side::Before => (&entry.before, first),
-            Side::After => (&entry.after, last),
+        let [first, last] = file.holders;
+        let (entry, holder) = match (side, &file.saved_later) {
+            (Side::Before, Some((entry, change))) => (entry, *change),
+            (Side::Before, None) => (&file.entry, first),
+            (Side::After, _) => (&file.entry, last),
+        };
+        let state = if side == Side::Before {
+            &entry.before
+        } else {
+            &entry.after
         };
         let content = match state {
             Some(state) if state.kind == Kind::Symlink => {
-                return Ok(([state.target.as_os_str().as_bytes(), b"\n"].concat(), true));
+                return Ok((state.target.as_os_str().as_bytes().to_vec(), true));
             }
             Some(state) if state.kind == Kind::File && state.size > MAX_COMPARED => {
                 return Err(Difference::Large);
@@ -200,7 +243,7 @@ impl Viewer {
         };
         let content = content.ok_or(Difference::NotKept)?;
         // A secret stays one under its new name.
-        let mut names = file.from.iter().chain([&entry.path]);
+        let mut names = file.from.iter().chain([&entry.path, &file.entry.path]);
         let shown = names.try_fold(content.clone(), |text, path| self.reader.show(path, text));
         let mut shown = shown.ok_or(Difference::Hidden)?;
         self.redactor.piece(&mut shown, true);

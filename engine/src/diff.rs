@@ -20,9 +20,12 @@ pub(crate) fn hunks(old: &[u8], new: &[u8]) -> String {
         true => [old, new].map(|text| text.replace("\r\n", "\n").into()),
         false => [old, new],
     };
+    // A lone carriage return ends no line, for git or for an editor.
+    let [old, new] = [&old, &new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
     let diff = TextDiff::configure()
         .timeout(DIFF_TIME)
-        .diff_lines(&*old, &*new);
+        .newline_terminated(true)
+        .diff_slices(&old, &new);
     diff.unified_diff().to_string()
 }
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use tokio_util::sync::DropGuard;
 use toolgate_sandboxes::fs::{Held, HeldError};
@@ -80,6 +81,12 @@ impl Engine {
         read: impl Fn(&ToolUse) -> Result<ClientCall, InputError>,
     ) -> Result<Review, Box<ToolResult>> {
         Review::begin(&self.session, request, read).await
+    }
+
+    /// Hears that the client has carried out a reviewed call, in `took`. What that wrote is then
+    /// its change, and later edits are not.
+    pub fn carried_out(&self, request: ToolUse, took: Duration) -> std::io::Result<()> {
+        pipeline::carried_out::note(&self.session, request, took)
     }
 
     /// A handle that a tool of this session can keep.
@@ -172,7 +179,11 @@ impl Engine {
     pub async fn undo(&self, undo: Arc<Undo>) -> Result<Changed, UndoError> {
         let ids: Vec<_> = undo.changes.iter().map(|(change, _)| change.id()).collect();
         let input = serde_json::json!({ "changes": ids.join(" ") });
-        pipeline::owner::act(&self.session, "undo", input, move |label| undo.run(label)).await
+        let planned = Arc::clone(&undo);
+        let run = move |label| planned.run(label);
+        let done = pipeline::owner::act(&self.session, "undo", input, run).await?;
+        self.session.file_versions.forget(undo.paths());
+        Ok(done)
     }
 
     /// Applies the changes that `change` holds, or with `accept` false drops them, for a person. Both are logged.

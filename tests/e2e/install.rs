@@ -37,6 +37,10 @@ fn installing_can_be_repeated_and_removing_restores_the_file() {
         groups(&world, CLAUDE)[1],
         json!({"matcher": "*", "hooks": [ours]})
     );
+    let after =
+        &serde_json::from_str::<Value>(&world.read(CLAUDE)).unwrap()["hooks"]["PostToolUse"][0];
+    assert!(after["matcher"].as_str().unwrap().contains("Write|Edit"));
+    assert_eq!(after["hooks"][0]["args"], json!(["hook"]));
     let once = world.read(CLAUDE);
     assert!(install(&world, &["claude"]).contains("already"));
     assert_eq!(world.read(CLAUDE), once);

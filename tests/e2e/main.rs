@@ -37,5 +37,6 @@ mod stand_ins;
 mod support;
 mod teams;
 mod temporary;
+mod undo;
 mod web;
 mod workspace;

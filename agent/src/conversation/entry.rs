@@ -35,6 +35,8 @@ pub enum Entry {
     Loaded(Vec<String>),
     /// The directory that the model had moved to is out of reach, and calls now start in this one.
     Moved(String),
+    /// The user took changes back. This is what the model is told of it.
+    Undone(String),
     /// Plan mode began or ended.
     Planning(bool),
     /// All before this is replaced by a summary, except prompts that have had no reply.

@@ -80,7 +80,7 @@ impl History {
             }
             Entry::Unanswered { id, text } => self.answer(id, error_block(id, text)),
             Entry::News(news) => self.say(tagged("task-notification", &news.text)),
-            Entry::Note(text) => self.note(text),
+            Entry::Note(text) | Entry::Undone(text) => self.note(text),
             Entry::Loaded(tools) => self.loaded.extend_from_slice(tools),
             Entry::Moved(cwd) => {
                 self.cwd = Some(cwd.into());
@@ -100,9 +100,11 @@ impl History {
         }
         self.at_rest = match entry {
             Entry::Rested { .. } => true,
-            Entry::Context(_) | Entry::Moved(_) | Entry::Planning(_) | Entry::Summary(_) => {
-                self.at_rest
-            }
+            Entry::Context(_)
+            | Entry::Moved(_)
+            | Entry::Planning(_)
+            | Entry::Summary(_)
+            | Entry::Undone(_) => self.at_rest,
             _ => false,
         };
     }

@@ -1,12 +1,15 @@
-//! The `/commands`. They are handled here, and the model never hears of them.
+//! The `/commands`. They are handled here, and are not sent to the model.
 
 use std::fmt::Write;
 
 use toolgate_agent::{Agent, Error};
+use toolgate_engine::changes::Viewer;
+use toolgate_engine::undo::{OnConflict, Target};
 use toolgate_engine::{head, visible, visible_lines};
 
+use crate::changes::{session, undo};
 use crate::show::age;
-use crate::style::{BOLD, DIM};
+use crate::style::{BAD, BOLD, DIM};
 
 /// A command.
 #[derive(Clone, Copy)]
@@ -14,17 +17,28 @@ pub enum Command {
     /// One that only reports.
     Report(fn(&Agent) -> String),
     Compact,
+    Undo,
     Plan,
     Clear,
     Background,
     Exit,
 }
 
-const COMMANDS: [(&str, &str, Command); 11] = [
+const COMMANDS: [(&str, &str, Command); 13] = [
     (
         "context",
         "What fills the context window",
         Command::Report(context),
+    ),
+    (
+        "diff",
+        "What this session has changed",
+        Command::Report(diff),
+    ),
+    (
+        "undo",
+        "Take back its latest change; or `all`, or a change's id",
+        Command::Undo,
     ),
     ("tasks", "The background jobs", Command::Report(tasks)),
     (
@@ -121,6 +135,36 @@ pub async fn compact(agent: &mut Agent, focus: &str) -> Result<String, Error> {
         ),
         false => "There is nothing to compact.\n".to_owned(),
     })
+}
+
+/// Takes changes back, and says how that went.
+pub async fn undo(agent: &mut Agent, which: &str) -> Result<String, Error> {
+    let session = agent.engine.id().to_owned();
+    let target = match which {
+        "" => Target::LatestOf(session),
+        "all" => Target::Session(session),
+        id => Target::Change(id.to_owned()),
+    };
+    let undone = async {
+        let plan = undo::plan(&agent.engine, &target, OnConflict::Stop)?;
+        anyhow::Ok((undo::carry_out(&agent.engine, plan.clone()).await?, plan))
+    };
+    match undone.await {
+        Ok((text, plan)) => agent.tell_of_undo(&plan).and(Ok(text)),
+        Err(error) => Ok(failure(&error)),
+    }
+}
+
+fn diff(agent: &Agent) -> String {
+    let viewer = Viewer::new(&agent.engine.judge());
+    session::diff(&viewer, agent.engine.id()).unwrap_or_else(|error| failure(&error))
+}
+
+fn failure(error: &anyhow::Error) -> String {
+    format!(
+        "{BAD}toolgate:{BAD:#} {}\n",
+        visible_lines(&error.to_string())
+    )
 }
 
 fn help(agent: &Agent) -> String {

@@ -240,6 +240,7 @@ impl Console {
                 let (done, signal) = self.interrupts.cancelling(&cancel, compacting).await;
                 return Ok(self.conclude(done.unwrap_or(Err(Error::Interrupted)), signal));
             }
+            Line::Command(Command::Undo, which) => commands::undo(agent, which).await?,
             Line::Command(Command::Plan, _) => {
                 let on = !agent.engine.is_read_only();
                 agent.engine.set_read_only(on);

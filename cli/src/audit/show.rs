@@ -109,7 +109,7 @@ impl<W: Write> Printer<W> {
         match &found {
             Ok(paths) if paths.is_empty() => return Ok(()),
             Ok(paths) => {
-                (ended.changed_count, ended.changed) = (paths.len(), paths.clone());
+                ended.changed.clone_from(paths);
                 ended.truncated &= ended.refused_count > ended.refused.len();
             }
             Err(_) => {}

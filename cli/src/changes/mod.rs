@@ -4,6 +4,7 @@ pub mod draw;
 mod held;
 mod json;
 mod list;
+pub mod session;
 pub mod undo;
 
 use std::process::ExitCode;

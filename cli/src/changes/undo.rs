@@ -93,7 +93,16 @@ pub fn plan(engine: &Engine, target: &Target, on_conflict: OnConflict) -> Result
         for (path, why) in &undo.obstacles {
             writeln!(text, "  {}: {why}", name(path, engine.workspace()))?;
         }
-        text += "`toolgate undo` with --skip-conflicts does the rest";
+        let which = match (target, undo.changes.last()) {
+            (Target::Session(id), _) => format!("--session {id}"),
+            (_, last) => last
+                .map(|(change, _)| change.id().to_owned())
+                .unwrap_or_default(),
+        };
+        write!(
+            text,
+            "`toolgate undo {which}` with --skip-conflicts does the rest"
+        )?;
         if undo
             .obstacles
             .iter()

@@ -1,6 +1,7 @@
 //! What the two clients send, what they accept, and where they keep their settings.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,11 +17,11 @@ pub enum Client {
     Codex,
 }
 
-/// A `PreToolUse` event.
+/// A `PreToolUse` event, or the `PostToolUse` of a file tool.
 #[derive(Debug, Deserialize)]
 pub struct Event {
     #[serde(rename = "hook_event_name")]
-    _name: Option<EventName>,
+    name: Option<EventName>,
     #[serde(default = "unnamed")]
     pub session_id: String,
     pub cwd: Option<PathBuf>,
@@ -30,11 +31,14 @@ pub struct Event {
     #[serde(default = "unnamed")]
     tool_use_id: String,
     permission_mode: Option<String>,
+    #[serde(default)]
+    duration_ms: Value,
 }
 
 #[derive(Debug, Deserialize)]
 enum EventName {
     PreToolUse,
+    PostToolUse,
 }
 
 fn unnamed() -> String {
@@ -44,6 +48,12 @@ fn unnamed() -> String {
 impl Event {
     pub fn request(&self) -> ToolUse {
         ToolUse::new(&self.tool_use_id, &self.tool_name, self.tool_input.clone())
+    }
+
+    /// How long the call took, if it is over.
+    pub fn took(&self) -> Option<Duration> {
+        let took = Duration::from_millis(self.duration_ms.as_u64().unwrap_or(0));
+        matches!(self.name, Some(EventName::PostToolUse)).then_some(took)
     }
 
     /// In plan mode the user expects no change, whatever the policy would allow.
@@ -78,6 +88,14 @@ impl Client {
     /// Whether it puts a hook's `ask` to the user. Codex runs the call instead.
     pub fn can_ask(self) -> bool {
         self == Self::Claude
+    }
+
+    /// The matcher for its tools that write files themselves.
+    pub fn file_tools(self) -> &'static str {
+        match self {
+            Self::Claude => "Write|Edit|MultiEdit|NotebookEdit",
+            Self::Codex => "apply_patch",
+        }
     }
 
     /// Whether a `cd` carries over to its next command.

@@ -31,7 +31,8 @@ const MAX_EVENT_BYTES: u64 = 64 << 20;
 
 const MORE: &str = "\
 Reads one PreToolUse event on standard input, and prints the verdict. Any failure exits with 2, which
-blocks the call. `toolgate install claude` and `toolgate install codex` set this up.";
+blocks the call. The PostToolUse event of a file tool completes its change in the journal.
+`toolgate install claude` and `toolgate install codex` set this up.";
 
 #[derive(clap::Args)]
 #[command(after_help = MORE)]
@@ -75,6 +76,14 @@ fn blocking_on_failure(respond: impl FnOnce() -> Result<()>) -> ExitCode {
 
 fn respond(args: &Args) -> Result<()> {
     let event = read_event()?;
+    if let Some(took) = event.took() {
+        let guard = Guard::new(args, &event);
+        // The call is over, so there is nothing to block.
+        if let Err(error) = guard.and_then(|it| Ok(it.engine.carried_out(event.request(), took)?)) {
+            style::error(&error.context("the call's change was not recorded"));
+        }
+        return Ok(());
+    }
     let guard = Guard::new(args, &event)?;
     let answer = guard
         .answer()

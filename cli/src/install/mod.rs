@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use toolgate_engine::{Setup, visible_lines};
 
-use self::settings::Settings;
+use self::settings::{AFTER, BEFORE, Settings};
 use crate::common::{self, Flags};
 use crate::hook::Client;
 
@@ -62,7 +62,8 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let mut settings = Settings::read(&path).with_context(|| format!("{name} is left as it is"))?;
     let mut report = Vec::new();
     if args.remove {
-        settings.replace_hook(None)?;
+        settings.replace_hook(BEFORE, None)?;
+        settings.replace_hook(AFTER, None)?;
         report.push(match settings.save()? {
             true => format!("Removed the toolgate hook from {name}."),
             false => format!("{name} has no toolgate hook."),
@@ -71,7 +72,10 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         let setup = setup?;
         // A hook with a policy that does not load would block every call.
         setup.policy()?;
-        settings.replace_hook(Some(handler(args.client, &setup)?))?;
+        let [before, after] = handlers(args.client, &setup)?;
+        let group = |matcher, handler| Some(json!({"matcher": matcher, "hooks": [handler]}));
+        settings.replace_hook(BEFORE, group("*", before))?;
+        settings.replace_hook(AFTER, group(args.client.file_tools(), after))?;
         report.push(match settings.save()? {
             true => format!("Added the toolgate hook to {name}."),
             false => format!("The toolgate hook is in {name} already."),
@@ -150,8 +154,9 @@ impl Args {
     }
 }
 
-/// The entry that calls this very program. A bare name could be taken by a file in the workspace.
-fn handler(client: Client, setup: &Setup) -> Result<Value> {
+/// The entries that call this very program, before a call and after one.
+/// A bare name could be taken by a file in the workspace.
+fn handlers(client: Client, setup: &Setup) -> Result<[Value; 2]> {
     let text = |path: &Path| {
         path.to_str()
             .map(String::from)
@@ -174,13 +179,17 @@ fn handler(client: Client, setup: &Setup) -> Result<Value> {
     args.extend(options.read_only.then(|| "--read-only".to_owned()));
 
     Ok(match client {
-        Client::Claude => {
-            json!({"type": "command", "command": program, "args": args, "onFailure": "block"})
-        }
+        Client::Claude => [
+            json!({"type": "command", "command": program, "args": args, "onFailure": "block"}),
+            json!({"type": "command", "command": program, "args": args}),
+        ],
         Client::Codex => {
             let line = shlex::try_join([&program].into_iter().chain(&args).map(String::as_str))?;
             // Releases that do not know `onFailure` still block on this status.
-            json!({"type": "command", "command": format!("{line} || exit 2"), "onFailure": "block"})
+            [
+                json!({"type": "command", "command": format!("{line} || exit 2"), "onFailure": "block"}),
+                json!({"type": "command", "command": line}),
+            ]
         }
     })
 }

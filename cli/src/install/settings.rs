@@ -13,7 +13,8 @@ use toolgate_policy::grant::resolve;
 
 use crate::common::read_settings;
 
-const EVENT: &str = "PreToolUse";
+pub const BEFORE: &str = "PreToolUse";
+pub const AFTER: &str = "PostToolUse";
 
 pub struct Settings {
     /// With its symlinks resolved, so that a link into someone's dotfiles stays a link.
@@ -44,32 +45,32 @@ impl Settings {
     }
 
     pub fn has_other_hooks(&self) -> bool {
-        self.groups()
+        self.groups(BEFORE)
             .iter()
             .flat_map(handlers)
             .any(|handler| !is_ours(handler))
     }
 
-    fn groups(&self) -> &[Value] {
-        list(self.now.pointer(&format!("/hooks/{EVENT}")))
+    fn groups(&self, event: &str) -> &[Value] {
+        list(self.now.pointer(&format!("/hooks/{event}")))
     }
 
-    /// Takes out every toolgate hook, and puts `handler` where the first one was, or else last.
-    pub fn replace_hook(&mut self, handler: Option<Value>) -> Result<()> {
+    /// Takes out every toolgate hook for `event`, and puts `group` where the first one was, or else last.
+    pub fn replace_hook(&mut self, event: &str, group: Option<Value>) -> Result<()> {
         let has_ours = |group: &Value| handlers(group).iter().any(is_ours);
-        let place = self.groups().iter().position(has_ours);
-        if place.is_none() && handler.is_none() {
+        let place = self.groups(event).iter().position(has_ours);
+        if place.is_none() && group.is_none() {
             return Ok(());
         }
-        let wrong = |what| format!("{} is left as it is: {what}", self.path.display());
+        let wrong = |what: &str| format!("{} is left as it is: {what}", self.path.display());
         let top = self
             .now
             .as_object_mut()
             .with_context(|| wrong("it is not an object"))?;
         let hooks = top.entry("hooks").or_insert(json!({})).as_object_mut();
         let hooks = hooks.with_context(|| wrong("`hooks` is not an object"))?;
-        let groups = hooks.entry(EVENT).or_insert(json!([])).as_array_mut();
-        let groups = groups.with_context(|| wrong("`hooks.PreToolUse` is not a list"))?;
+        let groups = hooks.entry(event).or_insert(json!([])).as_array_mut();
+        let groups = groups.with_context(|| wrong(&format!("`hooks.{event}` is not a list")))?;
 
         groups.retain_mut(|group| match group.get_mut("hooks") {
             Some(Value::Array(handlers)) if !handlers.is_empty() => {
@@ -78,14 +79,11 @@ impl Settings {
             }
             _ => true,
         });
-        if let Some(handler) = handler {
-            groups.insert(
-                place.unwrap_or(groups.len()),
-                json!({"matcher": "*", "hooks": [handler]}),
-            );
+        if let Some(group) = group {
+            groups.insert(place.unwrap_or(groups.len()), group);
         }
         if groups.is_empty() {
-            hooks.shift_remove(EVENT);
+            hooks.shift_remove(event);
         }
         if hooks.is_empty() {
             top.shift_remove("hooks");

@@ -211,6 +211,9 @@ pub enum Status {
 pub struct Ended {
     /// The call's number within its session.
     pub call: u64,
+    /// The `tool_use` block's id, if a guarded agent's own tool made the change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_use_id: Option<String>,
     /// How it ended.
     pub status: Status,
     /// A command's exit status.

@@ -29,7 +29,10 @@ impl CallKey {
                 Some(answer) if leaves_the_run_to_another(decided) => return Some(answer),
                 _ => decided.call,
             },
-            Event::Outcome(ended) => ended.call,
+            Event::Outcome(ended) => match &ended.tool_use_id {
+                Some(id) => return Some(Self::Answer(record.origin.session.clone(), id.clone())),
+                None => ended.call,
+            },
             Event::Policy(_) => return None,
         };
         Some(Self::Run(record.pid, record.origin.session.clone(), call))

@@ -43,6 +43,7 @@ pub fn decided_by(decided: &Decided, workspace: &Path) -> impl fmt::Display {
             Decider::Rule => write!(f, "by {rule}"),
             Decider::Person | Decider::Program => match &decided.approver {
                 Some(approver) => write!(f, "by {}, asked by {rule}", respondent(approver)),
+                None if decided.verdict == Decision::Allow => f.write_str("by a person"),
                 None => write!(f, "by a person, asked by {rule}"),
             },
             Decider::Hook => f.write_str("by a hook"),
@@ -145,7 +146,18 @@ pub fn effects<'a>(
     let more = ended
         .truncated
         .then(|| ("and more", "than one record lists".into()));
-    refused
+    // The totals come first, since a view may cut the lists shorter still.
+    let paths = count(ended.changed_count as u64, "path");
+    let totals = [
+        (ended.change.as_ref()).map(|id| ("change", format!("{id}, of {paths}"))),
+        (ended.unsaved.as_ref()).map(|why| ("cannot be wholly undone:", why.clone())),
+        (ended.refused_count > ended.refused.len())
+            .then(|| ("refused", format!("{} things in all", ended.refused_count))),
+    ];
+    let totals = totals.into_iter().flatten();
+    totals
+        .map(|(verb, what)| (verb, what.into()))
+        .chain(refused)
         .chain(reached)
         .chain(used)
         .chain(changed)

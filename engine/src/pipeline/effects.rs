@@ -11,7 +11,7 @@ use toolgate_sandboxes::{MAX_ENTRIES, Sandbox};
 use super::record::{Effects, HeldPaths};
 use super::state::CallState;
 use super::{approve, held};
-use crate::audit::Changed;
+use crate::audit::{Changed, mask};
 use crate::text::head;
 
 /// The most characters of a call's input that its change is labelled with.
@@ -26,7 +26,7 @@ pub(super) fn label(state: &CallState) -> Label {
         call: state.call.number,
         tool_use_id: state.request.id.clone(),
         tool: state.request.name.clone(),
-        text: head(&state.request.gist(), LABEL_CHARS).to_string(),
+        text: head(&mask(&state.request.gist()), LABEL_CHARS).to_string(),
         ..Label::default()
     }
 }

@@ -6,6 +6,7 @@
 
 mod approve;
 mod call;
+pub(crate) mod carried_out;
 mod clearance;
 mod decide;
 mod deny;

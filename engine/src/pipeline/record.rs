@@ -53,13 +53,38 @@ pub(super) fn start(
 pub(super) fn outcome(
     state: &CallState,
     output: &Output,
+    effects: &Effects,
+    duration: Duration,
+) -> Result<(), AuditError> {
+    let record = ended(state, output, effects, duration);
+    append(state, Event::Outcome(record), Durability::Written)
+}
+
+/// Records what a client's own tool did. Another process recorded the decision.
+pub(super) fn clients_outcome(
+    state: &CallState,
+    output: &Output,
+    effects: &Effects,
+    duration: Duration,
+) -> Result<(), AuditError> {
+    let record = Ended {
+        tool_use_id: Some(state.request.id.clone()),
+        ..ended(state, output, effects, duration)
+    };
+    append(state, Event::Outcome(record), Durability::Written)
+}
+
+fn ended(
+    state: &CallState,
+    output: &Output,
     Effects {
         report, changed, ..
     }: &Effects,
     duration: Duration,
-) -> Result<(), AuditError> {
-    let record = Ended {
+) -> Ended {
+    Ended {
         call: state.call.number,
+        tool_use_id: None,
         status: output.status,
         exit_code: output.exit_code,
         duration_us: duration.as_micros().try_into().unwrap_or(u64::MAX),
@@ -79,8 +104,7 @@ pub(super) fn outcome(
         used: report.used.iter().cloned().collect(),
         refused: report.refused.clone(),
         truncated: report.truncated,
-    };
-    append(state, Event::Outcome(record), Durability::Written)
+    }
 }
 
 fn decided(state: &CallState) -> Decided {

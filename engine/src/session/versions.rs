@@ -59,6 +59,11 @@ impl FileVersions {
         self.0.lock().insert(path.to_owned(), version);
     }
 
+    pub(crate) fn forget<'a>(&self, paths: impl Iterator<Item = &'a Path>) {
+        let mut versions = self.0.lock();
+        paths.for_each(|path| _ = versions.remove(path));
+    }
+
     pub(crate) fn last(&self, path: &Path) -> Option<Version> {
         self.0.lock().get(path).copied()
     }

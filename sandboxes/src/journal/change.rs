@@ -142,7 +142,7 @@ pub struct Entry {
     /// How many names up the folder is that a tool can make again, if it lies in one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub regenerable: Option<usize>,
-    /// Whether it changed after toolgate was killed, so that `after` may not be the call's doing.
+    /// Whether it changed after the call was last heard of, so that `after` may not be the call's doing.
     #[serde(default, skip_serializing_if = "text::is_false")]
     pub uncertain: bool,
 }
@@ -211,6 +211,18 @@ pub enum Side {
     Before,
     /// As the call left it.
     After,
+}
+
+/// What one call changed.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// Every path, in order, without those that came and went.
+    pub paths: Vec<PathBuf>,
+    /// The change, if one was kept.
+    pub change: Option<Change>,
+    /// Why it cannot be wholly undone, if it cannot.
+    pub unsaved: Option<String>,
 }
 
 /// One call's change.

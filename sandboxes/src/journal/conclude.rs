@@ -25,6 +25,10 @@ pub const HEARTBEAT: Duration = Duration::from_millis(50);
 /// How long a change is kept open for another program that has not made it yet.
 const MAX_WAIT: Duration = Duration::from_secs(60 * 60);
 
+/// How soon another program makes a change that needs nobody's answer. If it never says that it has
+/// done so, what changed later than this may be a person's work.
+const PROMPTLY: Duration = Duration::from_secs(3);
+
 /// New text files up to this size are kept too, so that a diff outlasts later edits...
 const MAX_KEPT_TEXT: usize = 256 << 10;
 /// ...until the pack has this size.
@@ -231,31 +235,51 @@ pub fn read_log(log: &File) -> Option<(Header, Vec<Entry>)> {
 }
 
 /// Completes the change in `dir`, whose call is no longer running. The caller holds the lock on its `log`.
+///
+/// `is_confirmed` if the other program that was to make it has said just now that it is done.
 pub fn recover(
-    dir: &Path,
-    log: &File,
+    (dir, log): (&Path, &File),
+    (header, entries): (Header, Vec<Entry>),
     home: &Path,
     limit: u64,
-    chosen: impl Fn(&Header) -> bool,
+    is_confirmed: bool,
 ) -> io::Result<Option<Change>> {
-    let Some((header, entries)) = read_log(log) else {
-        return sys::remove_tree(dir).and(Ok(None));
-    };
-    if !chosen(&header) {
+    let beat = log.metadata()?;
+    let after_beat =
+        |time: Duration| nanoseconds(beat.mtime(), beat.mtime_nsec()) + time.as_nanos() as i64;
+    let killed = (!header.label.is_outside).then(|| after_beat(HEARTBEAT * 3 / 2));
+    let is_in_doubt = header.label.is_outside && !is_confirmed;
+    let until = killed.or(is_in_doubt.then(|| after_beat(PROMPTLY)));
+    let mut contents = Contents::new(dir.to_owned(), limit);
+    let mut entries = compare(entries, &header.workspace, Some(&mut contents), until);
+    // The other program may still be waiting for its user's answer.
+    if entries.is_empty() && is_in_doubt && now() < after_beat(MAX_WAIT) {
         return Ok(None);
     }
-    let beat = log.metadata()?;
-    let last_beat = nanoseconds(beat.mtime(), beat.mtime_nsec());
-    let killed =
-        (!header.label.is_outside).then_some(last_beat + (HEARTBEAT * 3 / 2).as_nanos() as i64);
-    let mut contents = Contents::new(dir.to_owned(), limit);
-    let entries = compare(entries, &header.workspace, Some(&mut contents), killed);
+    if is_in_doubt {
+        drop_superseded(&mut entries, &header, home)?;
+    }
     match entries.is_empty() {
-        // The other program may still be waiting for its user's answer.
-        true if header.label.is_outside && now() - last_beat < MAX_WAIT.as_nanos() as i64 => {
-            Ok(None)
-        }
         true => sys::remove_tree(dir).and(Ok(None)),
         false => publish(header, &entries, &contents, home, killed).map(Some),
     }
+}
+
+/// Drops the paths that a later call found as this one did: its user said no, and it never wrote them.
+fn drop_superseded(entries: &mut Vec<Entry>, header: &Header, home: &Path) -> io::Result<()> {
+    let is_recent = |dir: &PathBuf| {
+        dir.metadata()
+            .is_ok_and(|it| nanoseconds(it.mtime(), it.mtime_nsec()) >= header.started)
+    };
+    let recent = sys::list(home)?
+        .into_iter()
+        .map(|it| home.join(it.name))
+        .filter(is_recent);
+    let later = recent
+        .filter_map(|dir| Change::read(&dir).ok())
+        .filter(|change| change.header.started > header.started);
+    for theirs in later.flat_map(|change| change.entries().unwrap_or_default()) {
+        entries.retain(|ours| ours.path != theirs.path);
+    }
+    Ok(())
 }

@@ -14,9 +14,9 @@ mod store;
 pub(crate) mod text;
 
 pub(crate) use self::change::HELD_FILE;
-pub use self::change::{Change, Entry, Header, JournalError, Label, Side, Summary, Verb};
+pub use self::change::{Change, Entry, Header, JournalError, Label, Outcome, Side, Summary, Verb};
 pub(crate) use self::conclude::now;
-pub use self::recording::{AskUnsaved, Journal, Outcome};
+pub use self::recording::{AskUnsaved, Journal};
 pub use self::state::{State, Stored};
 pub use self::store::{Bounds, JournalSettings, Store};
 pub use crate::sys::Kind;

@@ -12,9 +12,11 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use toolgate_policy::Grant;
 
-use super::change::{Change, Entry, FORMAT, Granted, HELD_FILE, Header, Label, REFUSED_FILE};
+use super::change::{
+    Change, Entry, FORMAT, Granted, HELD_FILE, Header, Label, Outcome, REFUSED_FILE,
+};
 use super::conclude::{self, HEARTBEAT, now};
-use super::contents::{Contents, MAX_PACKED};
+use super::contents::Contents;
 use super::state::{State, Stored};
 use super::store::Store;
 use crate::observer::{Fate, Observer, Touch};
@@ -24,18 +26,6 @@ use crate::sys::{self, Identity, Kind};
 
 /// Asked, once a call, whether it may go on although the old state of this path cannot be saved for this reason.
 pub type AskUnsaved = Arc<dyn Fn(&Path, &io::Error) -> bool + Send + Sync>;
-
-/// What one call changed.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// Every path, in order, without those that came and went.
-    pub paths: Vec<PathBuf>,
-    /// The change, if one was kept.
-    pub change: Option<Change>,
-    /// Why it cannot be wholly undone, if it cannot.
-    pub unsaved: Option<String>,
-}
 
 /// Observes one call. It writes nothing until the call touches a file.
 pub struct Journal {
@@ -227,7 +217,7 @@ impl Journal {
             return Ok(recording.folder.insert(folder));
         }
         // What earlier calls left open must be settled before this one changes the same files.
-        let _ = self.store.recover(|_| true);
+        let _ = self.store.recover();
         let (id, (dir, log)) = self.store.begin()?;
         let header = Header {
             format: FORMAT,
@@ -360,7 +350,8 @@ impl Journal {
                 return Ok(Some(stored));
             }
             match is_regenerable {
-                true if is_tools && (state.size > MAX_PACKED || is_unlinked) => Ok(None),
+                // Tools replace their files. One that is written in place may have been moved in.
+                true if is_tools && is_unlinked => Ok(None),
                 true if is_tools => Ok(contents.copy(path, &mut state).ok()),
                 _ => contents.copy(path, &mut state).map(Some),
             }

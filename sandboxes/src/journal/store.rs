@@ -1,5 +1,6 @@
 //! The changes of one workspace, on disk.
 
+use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::change::{Change, Entry, Header, JournalError};
+use super::change::{Change, Entry, Header, JournalError, Outcome};
 use super::conclude::{self, LOG_FILE};
 use super::prune;
 use crate::sys;
@@ -80,7 +81,7 @@ impl Store {
     /// Those that were left unfinished are completed first.
     pub fn changes(&self) -> Result<(Vec<Change>, Vec<JournalError>), JournalError> {
         let mut errors = Vec::new();
-        errors.extend(self.recover(|_| true).err().map(JournalError::from));
+        errors.extend(self.recover().err().map(JournalError::from));
         let mut changes = prune::changes_in(&self.dir, &mut errors)?;
         changes.sort_by_key(|change| change.summary.ended);
         let mut undone: Vec<(String, String)> = Vec::new();
@@ -144,28 +145,81 @@ impl Store {
             .collect())
     }
 
-    /// Completes the `chosen` changes among those that no process is recording: toolgate was
-    /// killed during the call, or it left the writing to another program.
-    pub fn recover(&self, chosen: impl Fn(&Header) -> bool) -> io::Result<Vec<Change>> {
-        let mut changes = Vec::new();
+    /// Completes the changes that no process is recording: toolgate was killed during the call, or
+    /// it left the writing to another program, which has not said that it is done.
+    pub fn recover(&self) -> io::Result<()> {
+        self.settle(|_| true, false).map(drop)
+    }
+
+    /// Completes the change of a session's call, which another program has just carried out.
+    pub fn complete(
+        &self,
+        session: &str,
+        tool_use_id: &str,
+    ) -> Result<Option<Outcome>, JournalError> {
+        let is_meant = |Header { label, .. }: &Header| {
+            label.is_outside && label.session == session && label.tool_use_id == tool_use_id
+        };
+        let change = match self.settle(is_meant, true)?.into_iter().next() {
+            Some(settled) => settled,
+            // Another call has come between the write and this.
+            None => prune::changes_in(&self.dir, &mut Vec::new())?
+                .into_iter()
+                .filter(|change| is_meant(&change.header))
+                .max_by_key(|change| change.header.started),
+        };
+        let Some(change) = change else {
+            return Ok(None);
+        };
+        Ok(Some(Outcome {
+            paths: change.entries()?.into_iter().map(|it| it.path).collect(),
+            unsaved: (change.summary.unsaved > 0).then(|| "a file could not be saved".to_owned()),
+            change: Some(change),
+        }))
+    }
+
+    /// Ends the `chosen` open changes, newest first, and returns what became of each.
+    fn settle(
+        &self,
+        chosen: impl Fn(&Header) -> bool,
+        is_confirmed: bool,
+    ) -> io::Result<Vec<Option<Change>>> {
+        let mut open = Vec::new();
         for (dir, log) in self.logs()? {
             // Another process may have completed it between the open and the lock.
             if log.try_lock().is_ok() && dir.exists() {
-                changes.extend(conclude::recover(
-                    &dir,
-                    &log,
-                    &self.dir,
-                    self.bounds.max_bytes,
-                    &chosen,
-                )?);
+                match conclude::read_log(&log) {
+                    Some(noted) if chosen(&noted.0) => open.push((dir, log, noted)),
+                    Some(_) => {}
+                    None => sys::remove_tree(&dir)?,
+                }
             }
         }
-        Ok(changes)
+        open.sort_by_key(|(.., (header, _))| Reverse(header.started));
+        let end = |(dir, log, noted): (PathBuf, File, _)| {
+            let limit = self.bounds.max_bytes;
+            let change = conclude::recover((&dir, &log), noted, &self.dir, limit, is_confirmed)?;
+            // The change is safe whether or not this succeeds, and the next one tries again.
+            let _ = change.as_ref().map(|change| self.prune(change));
+            Ok(change)
+        };
+        open.into_iter().map(end).collect()
+    }
+
+    /// The workspace that a session has made its changes in, if it has made any.
+    pub fn workspace_of(&self, session: &str) -> io::Result<Option<PathBuf>> {
+        for dir in prune::folders(sys::split(&self.dir).0)? {
+            let mut changes = prune::changes_in(&dir, &mut Vec::new())?.into_iter();
+            if let Some(change) = changes.find(|change| change.is_of_session(session)) {
+                return Ok(Some(change.header.workspace));
+            }
+        }
+        Ok(None)
     }
 
     /// Drops every change of this workspace.
     pub fn clear(&self) -> Result<(), JournalError> {
-        self.recover(|_| true)?;
+        self.recover()?;
         let running = self.running_dir();
         for dir in prune::folders(&self.dir)?
             .iter()

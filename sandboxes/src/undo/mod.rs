@@ -10,7 +10,7 @@ mod check;
 mod tests;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use self::check::Obstacle;
 use self::check::Rehearsal;
@@ -170,6 +170,12 @@ impl Undo {
             obstacles,
             regenerable,
         })
+    }
+
+    /// The paths that it puts back, some perhaps more than once.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let entries = self.changes.iter().flat_map(|(_, entries)| entries);
+        entries.map(|entry| entry.path.as_path())
     }
 
     /// Carries it out, and returns its own change. `label` says who asked.

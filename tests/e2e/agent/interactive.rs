@@ -190,3 +190,50 @@ fn the_board_dispatches_filters_peeks_and_approves_only_what_was_read() {
     pane.press("C-c");
     pane.see("exit 0");
 }
+
+#[test]
+fn a_session_shows_its_diff_and_the_model_hears_of_an_undo() {
+    let edit = |new: &str| {
+        call(
+            "Edit",
+            json!({"file_path": "b.txt", "old_string": "hello", "new_string": new}),
+        )
+    };
+    let turns = [
+        bash("mv a.txt b.txt"),
+        edit("bye"),
+        say("One done"),
+        edit("again"),
+        say("Two done"),
+    ];
+    let stage = Stage::new(turns);
+    let pane = Pane::open(&stage, "agent --default allow");
+    pane.say("First");
+    pane.see("One done");
+    pane.say("/diff");
+    pane.see("-hello\n+bye");
+    pane.see("R a.txt => b.txt");
+    pane.say("/undo");
+    pane.see("restore  b.txt");
+    assert_eq!(stage.read("b.txt"), "hello\n");
+    pane.say("Second");
+    pane.see("Two done");
+    assert_has(&stage.told(3), &["The user has undone", "b.txt"]);
+    assert_eq!(stage.read("b.txt"), "again\n");
+    pane.say("/undo all");
+    pane.see("restore  a.txt");
+    assert!(stage.read("a.txt") == "hello\n" && !stage.has("b.txt"));
+}
+
+#[test]
+fn the_board_shows_what_a_session_changed_in_its_worktree() {
+    let stage = Stage::new([bash("echo more >>a.txt"), say("Done")]);
+    stage.dispatch(ALLOW, &["Add a line"]);
+    stage.reach("done");
+    let pane = Pane::open(&stage, "agents");
+    pane.see("d diff");
+    pane.press("d");
+    pane.see("+more");
+    pane.press("q");
+    pane.see("d diff");
+}

@@ -8,7 +8,7 @@ use ratatui::widgets::{Block, Borders, HighlightSpacing, Paragraph, Row, Table};
 use toolgate_agent::background::{Record, State, Topic};
 use toolgate_engine::visible;
 
-use super::{Board, Mode, Peek, URGENCY};
+use super::{Board, Diff, Mode, Peek, URGENCY};
 use crate::agents::cells;
 
 const HEADINGS: [&str; 6] = ["STATE", "NAME", "ID", "AGE", "DENIALS", "LAST ACTION"];
@@ -18,7 +18,7 @@ const ROWS_BESIDE_A_PEEK: u16 = 7;
 pub(super) fn board(frame: &mut Frame<'_>, board: &mut Board) {
     let rows = u16::try_from(board.rows().len() + 2).unwrap_or(u16::MAX);
     let (list, peek) = match board.mode {
-        Mode::Peek(_) => (
+        Mode::Peek(_) | Mode::Diff(_) => (
             Constraint::Length(rows.min(ROWS_BESIDE_A_PEEK).min(frame.area().height / 3)),
             Constraint::Fill(1),
         ),
@@ -35,8 +35,10 @@ pub(super) fn board(frame: &mut Frame<'_>, board: &mut Board) {
 
     frame.render_widget(tally(board), top);
     table(frame, board, list);
-    if let Mode::Peek(open) = &mut board.mode {
-        look(frame, open, peek);
+    match &mut board.mode {
+        Mode::Peek(open) => look(frame, open, peek),
+        Mode::Diff(open) => diff(frame, open, peek),
+        _ => {}
     }
     let (label, hints) = prompt(board);
     input(frame, &label, &board.input, line);
@@ -152,6 +154,27 @@ fn look(frame: &mut Frame<'_>, peek: &mut Peek, area: Rect) {
     frame.render_widget(Paragraph::new(shown).block(border), area);
 }
 
+fn diff(frame: &mut Frame<'_>, diff: &mut Diff, area: Rect) {
+    let border = Block::new()
+        .borders(Borders::TOP | Borders::BOTTOM)
+        .border_style(Style::new().dim())
+        .title(format!("─ {} · changes ", visible(&diff.name)));
+    let inner = border.inner(area);
+    diff.scroll = diff.scroll.min(diff.text.lines().count().saturating_sub(1));
+    let rows = diff.text.lines().skip(diff.scroll).flat_map(|line| {
+        let style = match line.chars().next() {
+            Some('+') => Style::new().green(),
+            Some('-') => Style::new().red(),
+            Some('@') => Style::new().cyan(),
+            _ => Style::new(),
+        };
+        let rows = wrap(line, inner.width.into()).into_iter();
+        rows.map(move |row| Line::styled(row, style))
+    });
+    let shown: Vec<_> = rows.take(inner.height.into()).collect();
+    frame.render_widget(Paragraph::new(shown).block(border), area);
+}
+
 /// Breaks lines at the edge. `Paragraph` would do so too, but does not tell how many rows that
 /// made, and an approval depends on all of them having been seen.
 fn wrap(text: &str, width: usize) -> Vec<String> {
@@ -181,8 +204,9 @@ fn prompt(board: &Board) -> (String, &'static str) {
     let (label, hints) = match &board.mode {
         Mode::Browse => (
             "",
-            "space peek  enter attach  n new  / filter  s stop  r respawn  x remove  q quit",
+            "space peek  enter attach  d diff  n new  / find  s stop  r respawn  x rm  q quit",
         ),
+        Mode::Diff(_) => ("", "↑↓ scroll  esc close"),
         Mode::Filter => ("Filter: ", "enter keep  esc clear"),
         Mode::Dispatch => (
             "Task: ",

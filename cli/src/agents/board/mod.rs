@@ -18,6 +18,7 @@ use toolgate_engine::Approval;
 use super::log::{self, Log};
 use crate::agent::background::describe_place;
 use crate::approver::terminal;
+use crate::changes::session::diff_anywhere;
 use crate::common::{self, Flags, Interrupts};
 
 const REFRESH: Duration = Duration::from_millis(250);
@@ -44,6 +45,15 @@ enum Mode {
     /// Asks before it removes the session with this id.
     Remove(String),
     Peek(Box<Peek>),
+    Diff(Diff),
+}
+
+/// What one session had changed when this was opened.
+struct Diff {
+    name: String,
+    text: String,
+    /// How many lines it is scrolled from the top.
+    scroll: usize,
 }
 
 /// A look at one session, with a line to answer it on.
@@ -132,7 +142,9 @@ impl Board {
                     Ok(None) => {}
                     Err(error) => self.message = error.to_string(),
                 },
-                Event::Paste(text) if !matches!(self.mode, Mode::Browse | Mode::Remove(_)) => {
+                Event::Paste(text)
+                    if !matches!(self.mode, Mode::Browse | Mode::Remove(_) | Mode::Diff(_)) =>
+                {
                     self.input += &text.replace("\r\n", "\n").replace('\r', "\n");
                 }
                 _ => {}
@@ -210,7 +222,20 @@ impl Board {
                     _ => {}
                 }
             }
-            (Mode::Browse, code) => return self.browse(code, client).await,
+            (Mode::Browse, code) => return self.browse(code, client, flags).await,
+            (Mode::Diff(diff), code) => {
+                let rows = match code {
+                    KeyCode::Up | KeyCode::Char('k') => -1,
+                    KeyCode::Down | KeyCode::Char('j') => 1,
+                    KeyCode::PageUp => -PAGE,
+                    KeyCode::PageDown | KeyCode::Char(' ') => PAGE,
+                    _ => 0,
+                };
+                diff.scroll = diff.scroll.saturating_add_signed(rows);
+                if matches!(code, KeyCode::Esc | KeyCode::Char('q' | 'd')) {
+                    self.mode = Mode::Browse;
+                }
+            }
             (Mode::Remove(id), code) => {
                 let id = std::mem::take(id);
                 self.mode = Mode::Browse;
@@ -234,7 +259,12 @@ impl Board {
         Ok(None)
     }
 
-    async fn browse(&mut self, code: KeyCode, client: &Client) -> Result<Option<Exit>> {
+    async fn browse(
+        &mut self,
+        code: KeyCode,
+        client: &Client,
+        flags: &Flags,
+    ) -> Result<Option<Exit>> {
         let is_chosen = |record: &&Record| Some(&record.id) == self.chosen.as_ref();
         match (code, self.all.iter().find(is_chosen).cloned()) {
             (KeyCode::Esc, _) if !self.filter.is_empty() => self.filter.clear(),
@@ -255,6 +285,14 @@ impl Board {
                     is_read: false,
                 };
                 (self.mode, self.input) = (Mode::Peek(Box::new(peek)), String::new());
+            }
+            (KeyCode::Char('d'), Some(record)) => {
+                let text = diff_anywhere(flags.options(), &record.session_id)?;
+                self.mode = Mode::Diff(Diff {
+                    name: record.name,
+                    text: anstream::adapter::strip_str(&text).to_string(),
+                    scroll: 0,
+                });
             }
             (KeyCode::Char('s'), Some(record)) => {
                 self.message = super::stop(client, &record.id).await?

@@ -1,0 +1,176 @@
+//! What an undo puts back, and what it leaves alone.
+
+use serde_json::json;
+
+use super::{assert_has, change, cli, fails, furnished, listed, look, said};
+use crate::support::{ALLOW, World};
+
+#[test]
+fn a_command_is_taken_back_and_so_is_its_undo() {
+    let world = furnished();
+    let before = look(&world);
+    for line in [
+        "rm -rf src data notes link",
+        "git reset -q --hard HEAD~1",
+        "git clean -qfdx -e .env",
+        "find src -type f | xargs sed -i s/1/x/",
+        "mv src lib; mkdir src; mv notes lib/a.c",
+        "echo more >>data/rows; chmod 600 go; ln -sfn go link",
+    ] {
+        change(&world, line);
+        let after = look(&world);
+        assert_has(&said(&world, "undo --dry-run"), &["Would undo", "restore"]);
+        assert!(after != before && look(&world) == after, "{line}");
+        said(&world, "undo");
+        assert_eq!(look(&world), before, "{line}");
+        said(
+            &world,
+            &format!("undo {}", listed(&world)[0]["id"].as_str().unwrap()),
+        );
+        assert_eq!(look(&world), after, "{line}");
+        said(&world, "undo");
+        assert_eq!(look(&world), before, "{line}");
+    }
+    fails(&world, "undo", "nothing to undo");
+    said(&world, "audit verify");
+}
+
+#[test]
+fn a_session_is_taken_back_whole_with_its_edits_and_its_plugins_writes() {
+    let world = furnished();
+    let probe = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/plugins/probe");
+    assert_eq!(world.cli(&["plugin", "add", probe]).status, Some(0));
+    change(&world, "touch earlier");
+    let before = look(&world);
+    let mut gate = world.gate("default allow\nallow plugin__probe in workspace\n");
+    let edit = json!({"file_path": "a.txt", "old_string": "hello", "new_string": "bye"});
+    for reply in [
+        gate.call("Edit", edit),
+        gate.call(
+            "Write",
+            json!({"file_path": "new/deep/file", "content": "x"}),
+        ),
+        gate.call("plugin__probe", json!({"do": "write notes"})),
+        gate.bash("mv a.txt new/; echo more >>notes"),
+    ] {
+        assert!(reply.meta["change"].is_string(), "{reply:?}");
+    }
+    gate.close();
+    let session = listed(&world)[0]["session"].take();
+    said(
+        &world,
+        &format!("undo --session {}", session.as_str().unwrap()),
+    );
+    assert_eq!(look(&world), before);
+}
+
+#[test]
+fn a_later_edit_stops_it_unless_that_is_skipped_or_overwritten() {
+    let world = World::new();
+    let id = change(&world, "echo 1 >>a.txt; mkdir made; touch other");
+    world.sh("echo mine >>a.txt; touch made/mine");
+    let edited = look(&world);
+    fails(&world, "undo", "a.txt: it has changed since");
+    fails(
+        &world,
+        "undo --dry-run",
+        "made: it holds files that are not the call's",
+    );
+    assert_eq!(look(&world), edited);
+
+    assert_has(&said(&world, "undo --skip-conflicts"), &["leave    a.txt"]);
+    assert!(!world.has("other") && world.read("a.txt") == "hello\n1\nmine\n");
+
+    let forced = cli(&world, &format!("undo {id} --force"));
+    assert!(
+        forced.status == Some(1) && forced.out.contains("leave    made"),
+        "{forced:?}"
+    );
+    assert!(world.has("made/mine") && world.read("a.txt") == "hello\n");
+    said(
+        &world,
+        &format!("undo {}", listed(&world)[0]["id"].as_str().unwrap()),
+    );
+    assert_eq!(world.read("a.txt"), "hello\n1\nmine\n");
+}
+
+#[test]
+fn two_calls_on_one_file_go_back_newest_first() {
+    let world = World::new();
+    let [first, second] = ["echo 1 >>a.txt", "echo 2 >>a.txt"].map(|line| change(&world, line));
+    fails(&world, &format!("undo {first}"), "a.txt");
+    said(&world, &format!("undo {second}"));
+    fails(&world, &format!("undo {second}"), "undone already");
+    said(&world, &format!("undo {}", &first[..6]));
+    assert_eq!(world.read("a.txt"), "hello\n");
+    fails(&world, "undo 0123456789abc", "no change");
+}
+
+#[test]
+fn a_file_that_a_job_holds_open_waits_for_the_job() {
+    let world = World::new();
+    let mut gate = world.gate(ALLOW);
+    let job = "exec 3>>a.txt; echo early >&3; echo >begun; until [ -e ../project/go ]; do sleep 0.02; done; echo late >&3";
+    gate.call("Bash", json!({"command": job, "run_in_background": true}));
+    world.wait_for_line("begun");
+    gate.bash("echo between >>a.txt");
+    fails(&world, "undo", "still has it open");
+    world.write("go", "");
+    gate.notification();
+    assert_eq!(world.read("a.txt"), "hello\nearly\nbetween\nlate\n");
+    fails(&world, "undo", "another call changed it too");
+    let session = listed(&world)[0]["session"].take();
+    said(
+        &world,
+        &format!("undo --session {}", session.as_str().unwrap()),
+    );
+    assert_eq!(world.read("a.txt"), "hello\n");
+}
+
+#[test]
+fn hard_links_come_back_as_one_file_and_a_survivor_cannot_spoil_what_is_kept() {
+    let world = World::new();
+    world.sh("ln a.txt twin");
+    change(&world, "rm a.txt twin");
+    said(&world, "undo");
+    assert_eq!(world.sh("stat -c %h a.txt; cat twin"), "2\nhello\n");
+
+    change(&world, "echo more >>twin");
+    said(&world, "undo");
+    assert_eq!(world.sh("cat a.txt twin"), "hello\nhello\n");
+
+    world.sh("ln -f a.txt twin");
+    change(&world, "rm twin");
+    world.sh("echo mine >>a.txt");
+    said(&world, "undo");
+    assert_eq!(world.sh("cat a.txt twin"), "hello\nmine\nhello\n");
+}
+
+#[test]
+fn the_store_may_be_on_another_file_system() {
+    let (mut world, memory) = (furnished(), tempfile::tempdir_in("/dev/shm").unwrap());
+    world
+        .env
+        .insert("XDG_STATE_HOME".into(), memory.path().into());
+    let before = look(&world);
+    change(&world, "rm -rf src data notes");
+    assert!(memory.path().join("toolgate/journal").exists());
+    said(&world, "undo");
+    assert_eq!(look(&world), before);
+}
+
+#[test]
+fn a_planted_marker_exempts_nothing() {
+    let world = furnished();
+    let before = look(&world);
+    for lines in [
+        &["touch data/CACHEDIR.TAG; : >data/rows"][..],
+        &["touch data/CACHEDIR.TAG", ": >data/rows"],
+        &["mkdir t; touch t/CACHEDIR.TAG; mv data/rows t", ": >t/rows"],
+        &["mv data node_modules", ": >node_modules/rows"],
+    ] {
+        lines.iter().for_each(|line| drop(change(&world, line)));
+        lines.iter().for_each(|_| drop(said(&world, "undo")));
+        assert_eq!(look(&world), before, "{lines:?}");
+    }
+}
