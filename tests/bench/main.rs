@@ -12,6 +12,7 @@
 
 mod calls;
 mod harness;
+mod journal;
 mod paths;
 mod proxy;
 #[allow(dead_code, reason = "the benchmarks do not look at requests")]
@@ -26,12 +27,13 @@ mod work;
 
 type Group = (&'static str, fn());
 
-const GROUPS: [Group; 11] = [
+const GROUPS: [Group; 12] = [
     ("warm", calls::warm),
     ("cold", calls::cold),
     ("peers", calls::peers),
     ("building", work::building),
     ("trees", work::trees),
+    ("journal", journal::journal),
     ("streams", work::streams),
     ("proxy", proxy::opened),
     ("search", tools::search),
