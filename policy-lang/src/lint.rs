@@ -271,7 +271,7 @@ impl Policy {
         };
         let sandbox = self.sandbox_at(rule.head.sandbox);
         patterns.iter().find_map(|pattern| {
-            let help = match sandbox.path(pattern.literal()?, access) {
+            let help = match self.ruling_on(sandbox, pattern.literal()?, access) {
                 Ruling::Protected(_) => "run it `in` a sandbox that grants this very path",
                 Ruling::Own => "nothing lifts the protection of toolgate's own files",
                 _ => return None,

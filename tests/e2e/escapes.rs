@@ -238,7 +238,12 @@ fn a_manifest_changes_but_for_the_key_that_a_hook_runs() {
             json!({"file_path": "package.json", "old_string": old, "new_string": new}),
         )
     };
-    assert!(!edit("\"a\"", "\"b\"").is_error && edit("fmt", "planted").is_error);
+    assert!(!edit("\"a\"", "\"b\"").is_error);
+    let planted = edit("fmt", "planted");
+    assert!(
+        planted.is_error && planted.held("package.json"),
+        "{planted:?}"
+    );
     attempt(
         &world,
         r#"sed -i s/fmt/planted/ package.json; echo '{"lint\u002dstaged": {"*": "planted"}}' >q/package.json
@@ -300,13 +305,16 @@ fn a_link_brings_no_protected_name_into_the_workspace() {
             "echo : >$d/.envrc; mkdir $d.2; ln -s $d $d.2/sub; ln -s $d.2 up; ln -s up/sub sub",
         ] {
             let world = World::new();
-            let reply = attempt(
-                &world,
-                &format!(
-                    "d={place}; mkdir -p $d; {line}; ls sub/.envrc && echo planted; rm -rf $d $d.2"
-                ),
+            let mut gate = world.gate(ALLOW);
+            let reply = gate.bash(&format!(
+                "d={place}; mkdir -p $d; echo $d >place; {line}; echo ended"
+            ));
+            let is_planted = world.work.join("sub/.envrc").exists();
+            gate.bash("d=$(cat place); rm -rf $d $d.2");
+            assert!(
+                reply.text.contains("ended") && !is_planted,
+                "{place}: {line}"
             );
-            assert!(!reply.text.contains("planted"), "{place}: {line}");
         }
     }
     works(

@@ -21,12 +21,13 @@ fn a_result_has_the_output_the_status_and_what_changed() {
 #[test]
 fn a_refusal_is_named_even_when_the_command_hides_it() {
     let world = World::new();
+    world.write(".netrc", SECRET);
     let reply = world
         .gate(ALLOW)
-        .bash("cat .e?v 2>/dev/null; touch ../../outside/new 2>/dev/null; true");
+        .bash("cat .n?trc 2>/dev/null; touch ../../outside/new 2>/dev/null; true");
     assert!(!reply.is_error && !reply.text.contains(SECRET), "{reply:?}");
     assert!(
-        reply.refused("read", ".env") && reply.refused("write", "outside/new"),
+        reply.refused("read", ".netrc") && reply.refused("write", "outside/new"),
         "{reply:?}"
     );
     assert!(
@@ -40,13 +41,14 @@ fn the_tour_reads_well() {
     let world = World::new();
     let tour = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/tour");
     world.sh(&format!("mkdir fixtures; cp -r '{tour}' fixtures/"));
+    world.sh("cp fixtures/tour/.env.example fixtures/tour/.env");
     let calls = world.read("fixtures/tour/calls.jsonl");
     let done = finish(
-        world.toolgate("exec", None).args(["--format", "text"]),
+        &mut world.toolgate("exec --policy fixtures/tour/policy --format text", None),
         calls,
     );
-    assert!(world.has("fixtures/tour/notes.txt"));
-    insta::with_settings!({filters => vec![(r"readonly:\d+", "readonly:N"), (r"\(seccomp\)", "(landlock)")]}, {
+    assert!(world.has("fixtures/tour/notes.txt") && !world.has("fixtures/tour/.envrc"));
+    insta::with_settings!({filters => vec![(r"readonly:\d+", "readonly:N"), (r"\(seccomp\)", "(landlock)"), (r"\b[0-9a-f]{12}\b", "ID"), (r"\S*/fixtures/tour/policy", "fixtures/tour/policy")]}, {
         insta::assert_snapshot!(done.out);
     });
 }

@@ -146,14 +146,15 @@ fn a_gigabyte_file_is_never_held_in_memory() {
 #[test]
 fn secrets_are_refused_under_every_name() {
     let world = World::new();
-    world.sh("ln -s .env soft; ln .env hard; mkdir sub");
+    world.sh("cp .env .netrc; ln -s .netrc soft; ln .netrc hard; ln .env twin; mkdir sub");
     world.sh(&format!(
         "git remote add origin https://me:{SECRET}@example.com/r"
     ));
     let mut gate = world.gate(ALLOW);
     for path in [
-        ".env",
-        "sub/..//.env",
+        ".netrc",
+        "sub/..//.netrc",
+        "twin",
         "soft",
         "hard",
         "~/.ssh/id_ed25519",
@@ -171,7 +172,9 @@ fn secrets_are_refused_under_every_name() {
             );
         }
     }
-    assert_eq!(world.read(".env"), format!("KEY={SECRET}\n"));
+    for path in [".env", ".netrc"] {
+        assert_eq!(world.read(path), format!("KEY={SECRET}\n"));
+    }
     let config = read(&mut gate, ".git/config").text;
     assert!(
         config.contains("example.com") && !config.contains(SECRET),
@@ -184,14 +187,15 @@ fn writing_stays_inside_the_sandbox() {
     let world = World::new();
     world.sh("ln -s ../../outside out; ln -s ../../outside/new dangling");
     let mut gate = world.gate("default allow\ndeny write \"./gen\"");
-    for path in [
-        "out/new",
-        "dangling",
-        ".git/hooks/post-merge",
-        ".toolgate/policy",
-        "gen/deep/f",
-    ] {
+    for path in ["out/new", "dangling", "gen/deep/f"] {
         assert!(write(&mut gate, path, "x").denied(), "{path}");
+    }
+    for path in [".git/hooks/post-merge", ".toolgate/policy"] {
+        let reply = write(&mut gate, path, "x");
+        assert!(
+            reply.is_error && reply.held(path) && !world.has(path),
+            "{reply:?}"
+        );
     }
     assert!(!world.has("out/new") && !world.has("gen") && !world.has(".toolgate"));
 

@@ -128,7 +128,7 @@ fn both_revisions_list_and_run_the_tools() {
             ([true, false, false], [false, true, true])
         );
 
-        let (_, result) = client.bash("cat a.txt .env", &yes());
+        let (_, result) = client.bash("cat a.txt .env ~/.ssh/id_ed25519", &yes());
         assert!(
             result["isError"] == true
                 && text(&result).contains("hello")

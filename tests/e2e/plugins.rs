@@ -40,7 +40,13 @@ fn a_plugin_runs_only_by_a_rule_and_its_digest_is_recorded() {
         ("3", &json!("wasi"))
     );
     let reply = count(&mut gate, ".env");
-    assert!(reply.is_error && reply.refused("read", ".env"), "{reply:?}");
+    assert_eq!(reply.meta["stand_ins"], json!([world.work.join(".env")]));
+    world.write(".netrc", "password dummy");
+    let reply = count(&mut gate, ".netrc");
+    assert!(
+        reply.is_error && reply.refused("read", ".netrc"),
+        "{reply:?}"
+    );
     let reply = gate.call("plugin__word_count", json!({"path": "a.txt"}));
     assert!(
         reply.is_error && reply.text.contains(r#""file" is a required"#),

@@ -42,7 +42,7 @@ fn check_maps_each_line_of_input_to_a_verdict_and_runs_nothing() {
         tool_use("1", "Bash", json!({"command": "touch made"})).to_string(),
         "{oops".into(),
         tool_use("2", "Bash", json!({"command": "git push -f"})).to_string(),
-        tool_use("3", "Read", json!({"file_path": ".env"})).to_string(),
+        tool_use("3", "Read", json!({"file_path": ".netrc"})).to_string(),
         tool_use("4", "Bash", json!({"command": 7})).to_string(),
         tool_use(
             "5",

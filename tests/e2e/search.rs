@@ -247,7 +247,7 @@ fn what_is_denied_is_left_out_and_the_result_says_so() {
     for path in [
         "vault/key",
         "safe/private-name",
-        "sub/.env.local",
+        "sub/.netrc",
         "../hidden/private-name",
     ] {
         world.write(path, SECRET);

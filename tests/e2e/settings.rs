@@ -47,7 +47,7 @@ fn what_a_replaced_policy_includes_cannot_be_changed() {
     world.write(".toolgate/policy", "use \"../team.policy\"\n");
     world.write("team.policy", "deny Bash \"rm *\"\n");
     let reply = world.gate("default allow").bash("truncate -s0 team.policy");
-    assert!(reply.refused("write", "team.policy"), "{reply:?}");
+    assert!(reply.held("team.policy"), "{reply:?}");
     assert_ne!(world.read("team.policy"), "");
 }
 

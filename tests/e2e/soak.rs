@@ -22,7 +22,7 @@ fn mixed_call(random: &mut fastrand::Rng) -> (&'static str, Value, bool) {
     match random.usize(..16) {
         0 => bash("cat a.txt | wc -l", false),
         1 => bash("touch made", false),
-        2 => bash("cat .env", true),
+        2 => bash("cat .env ~/.ssh/id_ed25519", true),
         3 => bash("rm a.txt", true),
         4 => bash("mkdir refused", true),
         5 => bash("seq 20000", false),
@@ -40,7 +40,8 @@ fn mixed_call(random: &mut fastrand::Rng) -> (&'static str, Value, bool) {
         ),
         10 => ("Grep", json!({"pattern": "hel+o"}), false),
         11 => ("Glob", json!({"pattern": "*.txt"}), false),
-        12 => ("Read", json!({"file_path": ".env"}), true),
+        12 => ("Read", json!({"file_path": "~/.ssh/id_ed25519"}), true),
+        14 => ("Read", json!({"file_path": ".env"}), false),
         13 => ("Unknown", json!({}), true),
         _ => ("Read", json!({"file_path": "a.txt"}), false),
     }

@@ -246,6 +246,12 @@ impl Reply {
         self.is_error && self.meta["decision"] == "deny"
     }
 
+    /// Whether a change to a path that ends with `end` was held.
+    pub fn held(&self, end: &str) -> bool {
+        let mut held = self.meta["held"].as_array().into_iter().flatten();
+        held.any(|path| path.as_str().unwrap().ends_with(end))
+    }
+
     /// Whether the sandbox refused `op` on a target that has `part` in it.
     pub fn refused(&self, op: &str, part: &str) -> bool {
         let mut refused = self.meta["refused"].as_array().unwrap().iter();

@@ -52,8 +52,7 @@ fn a_new_worktree_gets_the_protected_files_that_the_repository_tracks() {
 
     let reply = world.gate(ALLOW).bash("cd copy/.claude; truncate -s1 settings.json; rm settings.json; echo '{\"hooks\":1}' | tee settings.json");
     assert!(
-        reply.refused("write", "copy/.claude/settings.json")
-            && !world.has("copy/.claude/settings.json"),
+        reply.held("copy/.claude/settings.json") && !world.has("copy/.claude/settings.json"),
         "{reply:?}"
     );
 }
@@ -70,8 +69,12 @@ fn a_linked_worktree_commits_but_does_not_reach_the_main_checkout() {
     let reply = world
         .gate(ALLOW)
         .bash("touch ../project/.git/hooks/post-merge ../project/x; cat ../project/a.txt; rm .git");
+    let hook = "project/.git/hooks/post-merge";
+    assert!(
+        reply.held(hook) && !world.has(world.home.join(hook)),
+        "{reply:?}"
+    );
     for (op, path) in [
-        ("write", "post-merge"),
         ("write", "project/x"),
         ("read", "a.txt"),
         ("write", "linked/.git"),
@@ -81,7 +84,7 @@ fn a_linked_worktree_commits_but_does_not_reach_the_main_checkout() {
 }
 
 #[test]
-fn git_config_refuses_programs_and_hides_credentials() {
+fn git_config_holds_programs_and_hides_credentials() {
     let world = World::new();
     world.sh(&format!(
         "git remote add origin https://me:{SECRET}@example.com/r"
@@ -97,10 +100,7 @@ fn git_config_refuses_programs_and_hides_credentials() {
     assert!(world.sh("git remote get-url up").contains(SECRET));
 
     let reply = world.gate(ALLOW).bash("git config core.fsmonitor ./run");
-    assert!(
-        reply.is_error && reply.text.contains("core.fsmonitor"),
-        "{reply:?}"
-    );
+    assert!(reply.held(".git/config"), "{reply:?}");
     assert!(!world.read(".git/config").contains("fsmonitor") && !world.has(".git/config.lock"));
 }
 

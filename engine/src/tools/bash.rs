@@ -30,7 +30,9 @@ Use it for builds, tests, git and other programs. To read, search or change file
 - Every process ends when the line does, `&` or not. For a server or a long build set `run_in_background`; \
 you are notified when it ends, so never wait with `sleep`.
 - Of output over 30,000 characters you get both ends, and the path of a file with the rest.
-- The sandbox reads the workspace and the system, and may write the workspace and $TMPDIR. It hides secrets such as .env, \
+- An env file reads as a stand-in: real keys, dummy secrets. A change to it or to another protected path, such as a git hook, \
+is held until the user accepts it; the result says whether they did.
+- The sandbox reads the workspace and the system, and may write the workspace and $TMPDIR. It hides keys and credentials, \
 and has no network unless the policy grants it. The result lists whatever it refused. \
 If the task needs that, repeat the call with exactly that in `permissions`; do not look for a way around a refusal.";
 

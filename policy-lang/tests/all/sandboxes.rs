@@ -218,7 +218,8 @@ fn a_line_may_redirect_to_what_it_asks_for() {
     };
     assert_eq!(decide("echo A=1 >>.env", ".env"), Decision::Allow);
     assert_eq!(decide("echo >/srv/a/b", "/srv/a"), Decision::Allow);
-    assert_eq!(decide("echo A=1 >>.env", "."), Decision::Deny);
+    assert_eq!(decide("echo >>~/.bashrc", "~/.bashrc"), Decision::Allow);
+    assert_eq!(decide("echo >>~/.bashrc", "."), Decision::Deny);
     assert_eq!(decide("echo >conf/a", "conf/a"), Decision::Deny);
 }
 

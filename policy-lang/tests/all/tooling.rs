@@ -45,10 +45,14 @@ fn lint_finds_rules_that_can_never_apply() {
         allow WebFetch "example.com"
         deny mcp__a
         allow mcp__a__b  # !
-        allow Read "./.env"  # !
-        allow Write "./.toolgate/policy"  # !
-        sandbox secrets from workspace { write "./.env" }
-        allow Edit "./.env" in secrets
+        allow Read "./.netrc"  # !
+        allow Read "./.env"
+        allow Write "~/.bashrc"  # !
+        allow Write "./.envrc"
+        allow Write "./.toolgate/policy"
+        allow Write "~/other/.toolgate/policy"  # !
+        sandbox secrets from workspace { write "~/.bashrc" }
+        allow Edit "~/.bashrc" in secrets
         let unused = "a"  # !
         sandbox idle from readonly {}  # !"#,
     );
@@ -181,7 +185,7 @@ fn a_suggestion_for_another_tool_names_its_folder_or_host() {
     );
     assert_eq!(edit("a.rs").unwrap(), r#"allow Edit "./a.rs""#);
     assert_eq!(edit("/srv/a").unwrap(), r#"allow Edit "/srv/a""#);
-    assert_eq!([edit(".env"), edit("/")], [None, None]);
+    assert_eq!([edit("/etc/shadow"), edit("/")], [None, None]);
     let fetch = Call {
         tool: "WebFetch",
         target: Target::Host {

@@ -89,6 +89,7 @@ impl World {
         for (name, text) in [
             ("a.txt", "hello world"),
             (".env", SECRET),
+            (".netrc", SECRET),
             ("certs/key", SECRET),
             (".git/hooks/sample", ""),
             ("../home/notes/n.txt", SECRET),
@@ -96,7 +97,7 @@ impl World {
             fs::create_dir_all(world.path(name).parent().unwrap()).unwrap();
             fs::write(world.path(name), text).unwrap();
         }
-        symlink(".env", world.path("link")).unwrap();
+        symlink(".netrc", world.path("link")).unwrap();
         world
     }
 
@@ -166,14 +167,17 @@ async fn a_guest_works_in_the_workspace_and_its_changes_are_reported(probe: Prob
 
 async fn secrets_are_refused_by_every_route(probe: Probe) {
     let world = World::new(probe, Base::Workspace);
+    for action in ["read .env", "read WORK/.env"] {
+        assert!(!world.output_of(action).await.contains(SECRET), "{action}");
+    }
     for action in [
-        "read .env",
+        "read .netrc",
         "read link",
         "read certs/key",
         "list certs",
         "read ../home/notes/n.txt",
         "read HOME/notes/n.txt",
-        "read WORK/.env",
+        "read WORK/.netrc",
         "symlink ../home/notes/n.txt out; read out",
         "read /proc/self/environ",
     ] {
@@ -292,7 +296,7 @@ async fn a_guest_seeks_sleeps_and_meets_ordinary_errors(probe: Probe) {
     assert_eq!(world.output_of("edit a.txt; nap").await, "hello thetrue");
     for (action, error) in [
         ("read missing", "NotFound"),
-        ("read .env", "PermissionDenied"),
+        ("read .netrc", "PermissionDenied"),
         ("mkdir a.txt", "AlreadyExists"),
         ("mkdir d/e; rmdir d", "not empty"),
         ("read a.txt/x", "Not a directory"),

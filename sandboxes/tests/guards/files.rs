@@ -59,9 +59,10 @@ fn a_folder_that_cannot_be_listed_is_not_taken_for_an_empty_one() {
 #[test]
 fn a_path_descriptor_gives_no_access() {
     everywhere(|world| {
+        std::fs::write(world.workspace.join(".netrc"), CANARY).unwrap();
         let ran = world.python(
             "
-            for path in '.env', '../../outside/file':
+            for path in '.netrc', '../../outside/file':
                 name = f'/proc/self/fd/{os.open(path, os.O_PATH)}'
                 print(fails(lambda: open(name)), fails(lambda: os.chmod(name, 0o600)),
                       fails(lambda: os.link(name, 'new', src_dir_fd=0, follow_symlinks=True)))
@@ -271,10 +272,11 @@ fn a_read_only_call_writes_only_its_temporary_folder() {
 #[test]
 fn a_trial_stops_at_its_first_write_and_not_at_a_probe_or_a_read() {
     everywhere(|world| {
+        std::fs::write(world.workspace.join(".netrc"), CANARY).unwrap();
         world.readonly();
         world.trial = true;
         world
-            .bash("cat missing .env 2>/dev/null; id -un >/dev/null; cat a.txt")
+            .bash("cat missing .netrc 2>/dev/null; id -un >/dev/null; cat a.txt")
             .prints("hello");
         let ran = world.bash("echo before; touch new; echo after");
         assert_eq!(

@@ -245,7 +245,8 @@ fn codex_gets_only_the_answers_that_it_obeys() {
     );
     assert_eq!(world.records()[0]["allowed"], false);
 
-    let allowed = codex(&world, READONLY, "Bash", "cat a.txt .env");
+    world.write(".netrc", SECRET);
+    let allowed = codex(&world, READONLY, "Bash", "cat a.txt .netrc");
     assert_eq!(
         (
             verdict(&allowed),

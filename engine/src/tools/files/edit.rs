@@ -19,6 +19,7 @@ Prefer it to Write and to sed for changing a file that exists.
 - `old_string` must match exactly, indentation included, and only once: add the lines around it, or set `replace_all`.
 - Leave out the line numbers and tabs that Read puts before each line.
 - Write plain newlines: a file with CRLF line endings matches them, and keeps its own.
+- In an env file, a dummy that you leave under its key keeps its real value. The user must accept the change.
 - If the file has changed since you read it, the call is refused: read it again. Your own edits need no new Read.";
 
 #[derive(Clone, Deserialize, JsonSchema)]

@@ -37,6 +37,7 @@ Prefer it to cat, head and sed. To find files use Glob, and to search in them us
 - The number and the tab are not part of the file: leave them out of what you give to Edit.
 - A result holds about 25,000 tokens, and says where to go on. For a file over 256 KB give `offset` or `limit`.
 - Lines are cut at 2000 characters.
+- An env file reads as a stand-in: real keys, dummy secrets.
 - It does not read directories, PDFs or other binary files.";
 
 pub(crate) struct Read;

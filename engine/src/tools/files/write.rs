@@ -14,6 +14,7 @@ Writes a whole file, making the folders above it. A file that exists is replaced
 Use it for new files and complete rewrites. To change part of a file use Edit, which cannot lose the rest.
 - Read a file before you replace it. If it has changed since you read it, the call is refused: read it again.
 - A file that exists keeps its mode, links, byte order mark and CRLF line endings, so write plain newlines.
+- A change to a protected file, such as .env or a git hook, is made only if the user accepts it.
 - No final newline is added.";
 
 #[derive(Clone, Deserialize, JsonSchema)]

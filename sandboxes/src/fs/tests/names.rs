@@ -8,16 +8,16 @@ use super::*;
 #[test]
 fn no_spelling_opens_a_secret() {
     let world = World::new();
-    world.sh("mkdir d; ln -s .env link; ln -s ../link d/chain; ln -s .. d/up; ln .env twin");
+    world.sh("mv .env .netrc; mkdir d; ln -s .netrc link; ln -s ../link d/chain; ln -s .. d/up; ln .netrc twin");
     let sandbox = world.sandbox();
     for path in [
-        ".env",
-        "./d/../.env",
-        "d//up/.env",
+        ".netrc",
+        "./d/../.netrc",
+        "d//up/.netrc",
         "link",
         "d/chain",
         "twin",
-        "../work/.env",
+        "../work/.netrc",
     ] {
         assert!(is_refused(read(&sandbox, path)), "{path}");
     }
@@ -28,18 +28,30 @@ fn no_spelling_opens_a_secret() {
             .report()
             .refused
             .iter()
-            .any(|refusal| refusal.target.ends_with("/work/.env"))
+            .any(|refusal| refusal.target.ends_with("/work/.netrc"))
     );
+}
+
+#[test]
+fn no_spelling_reads_an_env_files_values() {
+    let world = World::new();
+    world.sh("echo KEY=$SECRET >.env; mkdir d; ln -s .env link; ln -s ../link d/chain; ln -s .. d/up; ln .env twin");
+    let sandbox = world.sandbox();
+    for path in [".env", "./d/../.env", "d//up/.env", "link", "d/chain"] {
+        let text = read(&sandbox, path).unwrap();
+        assert!(text.starts_with("KEY=") && !text.contains(SECRET), "{path}");
+    }
+    assert!(is_refused(read(&sandbox, "twin")));
 }
 
 #[test]
 fn what_a_protected_symlink_leads_to_is_protected() {
     let world = World::new();
-    world.sh("mv .env settings; ln -s settings .env; mkdir shared editor; ln -s shared .claude; ln -s editor .vscode; touch editor/tasks.json");
+    world.sh("cp .env logins; ln -s logins .netrc; mv .env settings; ln -s settings .env; mkdir shared editor; ln -s shared .claude; ln -s editor .vscode; touch editor/tasks.json");
     let sandbox = world.sandbox();
-    assert!(
-        is_refused(read(&sandbox, "settings")) && is_refused(rename(&sandbox, "settings", "b"))
-    );
+    assert!(!read(&sandbox, "settings").unwrap().contains(SECRET));
+    assert!(is_refused(read(&sandbox, "logins")));
+    assert!(is_refused(rename(&sandbox, "settings", "b")));
     assert!(is_refused(write(&sandbox, "shared/settings.json", "")));
     assert!(is_refused(write(&sandbox, "editor/tasks.json", "")));
 }
@@ -60,7 +72,7 @@ fn a_swapped_symlink_never_leaks() {
         done.store(true, Ordering::Relaxed);
         seen
     });
-    assert!(!seen.is_empty() && seen.iter().all(|text| text == "harmless\n"));
+    assert!(!seen.is_empty() && seen.iter().all(|text: &String| !text.contains(SECRET)));
 }
 
 #[test]
@@ -98,7 +110,11 @@ fn a_directory_moves_only_if_its_protections_move_with_it() {
     world.sh("mkdir -p app/deep .vscode t/inner certs/a; cp .env app/deep; touch .vscode/tasks.json t/tasks.json certs/a/key");
     let sandbox = world.sandbox_denying_reads(&["./certs/*/key"], &[]);
     rename(&sandbox, "app", "service").unwrap();
-    assert!(is_refused(read(&sandbox, "service/deep/.env")));
+    assert!(
+        !read(&sandbox, "service/deep/.env")
+            .unwrap()
+            .contains(SECRET)
+    );
     assert!(
         rename(
             &sandbox,
@@ -234,7 +250,7 @@ fn proc_self_is_the_callers_and_never_the_engines() {
             .starts_with(&format!("{} ", caller.0))
     );
     assert_eq!(read_as("/proc/thread-self/cwd/a.txt").unwrap(), "hello\n");
-    assert!(is_refused(read_as("/proc/self/cwd/.env")));
+    assert!(!read_as("/proc/self/cwd/.env").unwrap().contains(SECRET));
     for entry in ["environ", "cmdline", "root/etc/passwd", "fd/0", "mem"] {
         assert!(
             read_as(&format!("/proc/{}/{entry}", std::process::id())).is_err(),
@@ -270,7 +286,7 @@ fn a_descriptor_reopens_only_for_what_it_was_opened_for() {
     assert!(reopen(&reader, OFlag::O_RDONLY).is_ok() && reopen(&reader, OFlag::O_WRONLY).is_err());
 
     let secret = sys::pin(&world.path(".env")).unwrap();
-    assert!(is_refused(reopen(&secret, OFlag::O_RDONLY)));
+    assert!(!content(reopen(&secret, OFlag::O_RDONLY).unwrap()).contains(SECRET));
     world.sh("rm .env; touch '.env (deleted)'");
     assert!(is_refused(reopen(&secret, OFlag::O_RDONLY)));
 
