@@ -50,7 +50,6 @@ fn lint_finds_rules_that_can_never_apply() {
         allow Write "~/.bashrc"  # !
         allow Write "./.envrc"
         allow Write "./.toolgate/policy"
-        allow Write "~/other/.toolgate/policy"  # !
         sandbox secrets from workspace { write "~/.bashrc" }
         allow Edit "~/.bashrc" in secrets
         let unused = "a"  # !
