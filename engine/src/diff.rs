@@ -20,8 +20,12 @@ pub(crate) fn hunks(old: &[u8], new: &[u8]) -> String {
         true => [old, new].map(|text| text.replace("\r\n", "\n").into()),
         false => [old, new],
     };
+    exact_hunks(&old, &new)
+}
+
+fn exact_hunks(old: &str, new: &str) -> String {
     // A lone carriage return ends no line, for git or for an editor.
-    let [old, new] = [&old, &new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
+    let [old, new] = [old, new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
     let diff = TextDiff::configure()
         .timeout(DIFF_TIME)
         .newline_terminated(true)
@@ -32,41 +36,54 @@ pub(crate) fn hunks(old: &[u8], new: &[u8]) -> String {
 /// All that accepting these changes would do, as a diff. The text is the call's, so it is not yet safe for a terminal.
 pub fn held_diff(all: &[Held], workspace: &Path) -> String {
     let mut text = String::new();
-    for Held {
-        path,
-        before,
-        after,
-        ..
-    } in all
-    {
-        let name = path
-            .strip_prefix(workspace)
-            .unwrap_or(path)
-            .display()
-            .to_string();
-        let name = visible(&name);
-        let [(old_kind, old), (new_kind, new)] = [before, after].map(|shape| match shape {
-            // Read as it will be run, whatever a byte order mark claims.
-            Some(Shape::File(bytes, mode)) => (
-                format!("a file, mode {mode:o}"),
-                String::from_utf8_lossy(bytes),
-            ),
-            Some(Shape::Symlink(target)) => (
-                format!("a link to {}", visible(&target.to_string_lossy())),
-                "".into(),
-            ),
-            Some(Shape::Hidden) => ("a secret, not shown".to_owned(), "".into()),
-            Some(Shape::Dir) => ("a folder".to_owned(), "".into()),
-            None => ("nothing".to_owned(), "".into()),
-        });
-        let hunks = hunks(old.as_bytes(), new.as_bytes());
-        text += &match old_kind == new_kind {
-            true if hunks.is_empty() => {
-                format!("--- {name}\n+++ {name} (differs in bytes that are not text)\n")
-            }
-            true => format!("--- {name}\n+++ {name}\n{hunks}"),
-            false => format!("--- {name} ({old_kind})\n+++ {name} ({new_kind})\n{hunks}"),
+    for held in all {
+        let name = |path: &Path| {
+            visible(
+                &path
+                    .strip_prefix(workspace)
+                    .unwrap_or(path)
+                    .to_string_lossy(),
+            )
+            .into_owned()
         };
+        text += &shapes_diff(
+            &name(&held.path),
+            [held.before.as_ref(), held.after.as_ref()],
+        );
+        for reached in &held.reaches {
+            let name = format!("{}, which that link leads to", name(&reached.path));
+            text += &shapes_diff(&name, [None, Some(&reached.shape)]);
+        }
     }
     text
+}
+
+fn shapes_diff(name: &str, shapes: [Option<&Shape>; 2]) -> String {
+    let [(old_kind, old), (new_kind, new)] = shapes.map(|shape| match shape {
+        Some(Shape::File(bytes, mode)) => (format!("a file, mode {mode:o}"), every_byte(bytes)),
+        Some(Shape::Symlink(target)) => (
+            format!("a link to {}", visible(&target.to_string_lossy())),
+            String::new(),
+        ),
+        Some(Shape::Hidden) => ("a secret, not shown".to_owned(), String::new()),
+        Some(Shape::Dir) => ("a folder".to_owned(), String::new()),
+        None => ("nothing".to_owned(), String::new()),
+    });
+    let hunks = exact_hunks(&old, &new);
+    match old_kind == new_kind {
+        true => format!("--- {name}\n+++ {name}\n{hunks}"),
+        false => format!("--- {name} ({old_kind})\n+++ {name} ({new_kind})\n{hunks}"),
+    }
+}
+
+/// `bytes` as text that leaves none out: even a carriage return can change what a script does.
+fn every_byte(bytes: &[u8]) -> String {
+    let chunk = |chunk: std::str::Utf8Chunk<'_>| {
+        format!(
+            "{}{}",
+            chunk.valid().replace('\r', "␍"),
+            chunk.invalid().escape_ascii()
+        )
+    };
+    bytes.utf8_chunks().map(chunk).collect()
 }

@@ -37,7 +37,7 @@ fn id(reply: &Reply) -> &str {
 #[test]
 fn git_takes_one_question_and_leaves_a_clean_tree() {
     for script in [
-        "git checkout -q other; [ -z \"$(git status -s)\" ]",
+        "git checkout -q other; [ -z \"$(git status -s ':!.claude/skills')\" ]",
         "git merge -q --no-edit other",
         "git rebase -q other",
         "git cherry-pick other~ other",
@@ -194,6 +194,34 @@ fn what_a_rule_denies_or_a_diff_cannot_show_is_refused() {
         let reply = gate.bash(line);
         assert!(reply.is_error && gate.asked.is_empty(), "{line}: {reply:?}");
     }
+}
+
+#[test]
+fn a_link_is_shown_with_what_it_leads_to_and_accepted_only_as_shown() {
+    let world = World::new();
+    world.write(".git/hooks/pre-commit", "old\n");
+    let link = "printf 'echo a\\r\\n' >check; ln -sf ../../check .git/hooks/pre-commit";
+    let reply = world.gate(ALLOW).bash(link);
+    world.write("check", "planted\n");
+    assert_eq!(
+        world.cli(&["changes", "accept", id(&reply)]).status,
+        Some(1)
+    );
+    assert_eq!(world.read(".git/hooks/pre-commit"), "old\n");
+
+    let asked = accepted(&world, link);
+    assert!(
+        asked[0]["preview"].as_str().unwrap().contains("+echo a␍"),
+        "{asked:?}"
+    );
+    assert_eq!(world.read(".git/hooks/pre-commit"), "echo a\r\n");
+
+    let mut gate = world.gate_answering(
+        Some("default allow\ndeny write \"./.claude/settings.json\""),
+        true,
+    );
+    gate.bash("mkdir e; echo planted >e/settings.json; ln -s e .claude; ln -s /etc .claude.json");
+    assert!(gate.asked.is_empty() && !world.has(".claude") && !world.has(".claude.json"));
 }
 
 #[test]

@@ -46,6 +46,8 @@ pub struct Table {
     pub all: BTreeMap<PathBuf, Draft>,
     /// Those that are [`Version::Open`].
     pub open: BTreeSet<PathBuf>,
+    /// Those that git wrote last.
+    pub checked_out: BTreeSet<PathBuf>,
     /// What the user's env files among them read as at first. That follows git's index, which may change.
     pub stand_ins: BTreeMap<PathBuf, Vec<u8>>,
 }
@@ -202,7 +204,8 @@ pub fn describe(ours: &File, flags: OFlag) -> io::Result<OwnedFd> {
     let theirs = File::from(sys::reopen(ours, flags.difference(OFlag::O_DIRECT))?);
     // Ours is held only once the draft is found closed.
     ours.unlock()?;
-    theirs.try_lock_shared().map_err(io::Error::from)?;
+    // If the command has the file locked itself, that keeps it open as well.
+    let _ = theirs.try_lock_shared();
     Ok(theirs.into())
 }
 

@@ -78,7 +78,18 @@ impl Sandbox {
             .concat()
         } else {
             let filtered = format!("\n.env filter={0}\n.env.* filter={0}\n", git::INDEX_FILTER);
-            let lines: Vec<_> = real.map(|pattern| format!("{pattern} !filter")).collect();
+            // Only through a filter does git read more of a file than `stat` says there is.
+            let table = self.drafts.lock();
+            let whole = table
+                .checked_out
+                .iter()
+                .filter(|path| table.is_file(path))
+                .filter_map(|path| anchored(path));
+            let whole = whole.map(|pattern| format!("{pattern} filter={}", git::DRAFT_FILTER));
+            let lines: Vec<_> = real
+                .map(|pattern| format!("{pattern} !filter"))
+                .chain(whole)
+                .collect();
             [
                 &stored,
                 filtered.as_bytes(),
@@ -104,6 +115,7 @@ impl Sandbox {
         let is_recorded = is_written && caller.is_git();
         if is_recorded && self.drafts.deferral.get() != Some(&super::drafts::Deferral::Trial) {
             self.settle(&path, false);
+            self.drafts.lock().checked_out.insert(path.clone());
         }
         let pin = sys::pin(&path).ok()?;
         let is_file = Kind::of(&nix::sys::stat::fstat(&pin).ok()?) == Kind::File;

@@ -7,16 +7,22 @@ use nix::fcntl::readlink;
 use nix::sys::stat::Mode;
 use serde::{Deserialize, Serialize};
 use toolgate_policy::Access;
+use toolgate_policy::grant::{resolve, within};
 
 use super::drafts::{Draft, Table, Version, fingerprint};
 use super::facts::Metadata;
 use super::sandbox::Sandbox;
 use super::session::SandboxSession;
 use crate::content::Format;
-use crate::fault::{Fault, PathError};
+use crate::fault::{Cause, Fault, PathError};
 use crate::journal::{Change, HELD_FILE, Label, Outcome, text};
+use crate::report::MAX_ENTRIES;
 use crate::secrets::env_file;
 use crate::sys::{self, Kind};
+
+const UNSHOWN: Cause = Cause::protected(
+    "a link there is held only if it leads to at most 200 files of the workspace, with no link among them",
+);
 
 /// A change to one protected path, which has not been made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,11 +34,25 @@ pub struct Held {
     pub before: Option<Shape>,
     /// What the call put there.
     pub after: Option<Shape>,
+    /// For a new link, the files that it leads to, which would take effect under its name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reaches: Vec<Reached>,
     /// What would be stored, where that has secrets that `after` has dummies for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     restored: Option<Shape>,
     /// The fingerprint of what was there when the call began to change it.
     base: Option<String>,
+}
+
+/// A file that a held link leads to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reached {
+    /// Its real path.
+    #[serde(with = "text")]
+    pub path: PathBuf,
+    /// What it holds, without secrets.
+    pub shape: Shape,
+    fingerprint: Option<String>,
 }
 
 /// What is at a path.
@@ -56,8 +76,8 @@ pub enum HeldError {
     /// The real file is no longer what the diff was made from.
     #[error("{} has changed meanwhile, so nothing was applied", .0.display())]
     Changed(PathBuf),
-    /// One could not be made. Those before it were.
-    #[error("{} could not be changed: {}", .0.display(), .1)]
+    /// One could not be made, so the others were taken back.
+    #[error("{} could not be changed, so nothing was applied: {}", .0.display(), .1)]
     Failed(PathBuf, PathError),
     /// They could not be read or recorded.
     #[error(transparent)]
@@ -117,15 +137,8 @@ impl Sandbox {
 
     /// A change is told from none by what the call was shown, or it could test guesses at a secret.
     fn held(&self, stand_in: Option<Vec<u8>>, path: PathBuf, draft: Draft) -> Option<Held> {
-        let mut before = sys::stat(&path).ok().map(|stat| match Kind::of(&stat) {
-            Kind::Dir => Shape::Dir,
-            Kind::Symlink => {
-                readlink(&path).map_or(Shape::Hidden, |target| Shape::Symlink(target.into()))
-            }
-            _ => (stand_in.clone().or_else(|| self.content_shown(&path).ok()))
-                .map_or(Shape::Hidden, |shown| {
-                    Shape::File(shown, stat.st_mode & 0o777)
-                }),
+        let mut before = shape_of(&path, |path| {
+            stand_in.clone().or_else(|| self.content_shown(path).ok())
         });
         let after = match draft.version {
             Version::File(bytes, mode) => Some(Shape::File(bytes, mode.bits() & 0o777)),
@@ -137,6 +150,12 @@ impl Sandbox {
         if before == after {
             return None;
         }
+        let reaches = match &after {
+            Some(Shape::Symlink(target)) => {
+                self.recorded(None, self.reached(&path, target)).ok()?
+            }
+            _ => Vec::new(),
+        };
         let mut restored = None;
         if let Some(Shape::File(shown, _)) = &mut before
             && let Some(real) = sys::read(&path).ok()?.filter(|real| real != shown)
@@ -157,6 +176,7 @@ impl Sandbox {
             path,
             before,
             after,
+            reaches,
             restored,
             base: draft.base,
         })
@@ -176,33 +196,77 @@ impl Sandbox {
         owners.make_held(held)
     }
 
+    fn reached(&self, link: &Path, target: &Path) -> Result<Vec<Reached>, Fault> {
+        let describe = |path: PathBuf| {
+            let shape =
+                shape_of(&path, |path| self.content_shown(path).ok()).unwrap_or(Shape::Hidden);
+            Ok(Reached {
+                fingerprint: fingerprint(&path)?,
+                shape,
+                path,
+            })
+        };
+        reached_paths(link, target, self.workspace())?
+            .into_iter()
+            .map(describe)
+            .collect()
+    }
+
+    /// Makes all of the changes, or none.
     fn make_held(&self, all: &[Held]) -> Result<(), HeldError> {
-        let is_stale = |held: &&Held| !fingerprint(&held.path).is_ok_and(|now| now == held.base);
-        if let Some(stale) = all.iter().find(is_stale) {
+        let is_as_shown = |held: &Held| -> Result<bool, Fault> {
+            let reached = match &held.after {
+                Some(Shape::Symlink(target)) => {
+                    reached_paths(&held.path, target, self.workspace())?
+                }
+                _ => Vec::new(),
+            };
+            let is_same =
+                |path, known: &Option<String>| fingerprint(path).is_ok_and(|now| now == *known);
+            Ok(is_same(&held.path, &held.base)
+                && reached
+                    .iter()
+                    .eq(held.reaches.iter().map(|reached| &reached.path))
+                && held
+                    .reaches
+                    .iter()
+                    .all(|reached| is_same(&reached.path, &reached.fingerprint)))
+        };
+        if let Some(stale) = all.iter().find(|held| !is_as_shown(held).unwrap_or(false)) {
             return Err(HeldError::Changed(stale.path.clone()));
         }
+        let real: Vec<_> = all
+            .iter()
+            .map(|held| shape_of(&held.path, |path| sys::read(path).ok()?))
+            .collect();
+        let paths = || all.iter().map(|held| held.path.as_path());
+        let wanted = all
+            .iter()
+            .map(|held| held.restored.as_ref().or(held.after.as_ref()));
+        self.reshape(paths().zip(wanted).collect())
+            .inspect_err(|_| {
+                // What cannot be put back here is in the journal.
+                let _ = self.reshape(paths().zip(real.iter().map(Option::as_ref)).collect());
+            })
+    }
+
+    /// Gives each path its shape. They are in order, so a directory comes before what is in it.
+    fn reshape(&self, wanted: Vec<(&Path, Option<&Shape>)>) -> Result<(), HeldError> {
         let failed = |path: &Path, cause| HeldError::Failed(path.to_owned(), cause);
-        for Held {
-            path,
-            before,
-            after,
-            ..
-        } in all.iter().rev()
-        {
-            if let (None, _) | (Some(Shape::File(..) | Shape::Hidden), Some(Shape::File(..))) =
-                (before, after)
-            {
-                continue;
+        for (path, shape) in wanted.iter().rev() {
+            match (sys::stat(path).map(|stat| Kind::of(&stat)), shape) {
+                (Err(_), _)
+                | (_, Some(Shape::Hidden))
+                | (Ok(Kind::File), Some(Shape::File(..)))
+                | (Ok(Kind::Dir), Some(Shape::Dir)) => {}
+                (Ok(kind), _) => self
+                    .remove((*path).into(), kind == Kind::Dir)
+                    .map_err(|cause| failed(path, cause))?,
             }
-            let removed = self.remove(path.as_path().into(), *before == Some(Shape::Dir));
-            removed.map_err(|cause| failed(path, cause))?;
         }
-        for held in all {
-            let shape = held.restored.as_ref().or(held.after.as_ref());
-            self.put(&held.path, shape)
-                .map_err(|cause| failed(&held.path, cause))?;
-        }
-        Ok(())
+        let put =
+            |(path, shape): (&Path, _)| self.put(path, shape).map_err(|cause| failed(path, cause));
+        wanted.into_iter().try_for_each(put)
     }
 
     fn put(&self, path: &Path, shape: Option<&Shape>) -> Result<(), PathError> {
@@ -212,6 +276,7 @@ impl Sandbox {
             .or_else(|errno| shape.map_or(Ok(()), |_| Err(Fault::from(errno))))?;
         match shape {
             None | Some(Shape::Hidden) => Ok(()),
+            Some(Shape::Dir) if sys::is_dir(path) => Ok(()),
             Some(Shape::Dir) => self.make_dir(path.into(), Mode::from_bits_truncate(0o777)),
             Some(Shape::Symlink(target)) => self.symlink(target, path.into()),
             Some(Shape::File(bytes, mode)) => {
@@ -224,6 +289,42 @@ impl Sandbox {
             }
         }
     }
+}
+
+/// What is at a real path, with a file's content as `read` gives it.
+fn shape_of(path: &Path, read: impl Fn(&Path) -> Option<Vec<u8>>) -> Option<Shape> {
+    let stat = sys::stat(path).ok()?;
+    let shape = match Kind::of(&stat) {
+        Kind::Dir => Some(Shape::Dir),
+        Kind::Symlink => readlink(path)
+            .ok()
+            .map(|target| Shape::Symlink(target.into())),
+        _ => read(path).map(|bytes| Shape::File(bytes, stat.st_mode & 0o777)),
+    };
+    Some(shape.unwrap_or(Shape::Hidden))
+}
+
+/// What a link with this target would lead to. It is refused if a diff could not show all of that.
+fn reached_paths(link: &Path, target: &Path, workspace: &Path) -> Result<Vec<PathBuf>, Fault> {
+    let root = resolve(&sys::split(link).0.join(target));
+    let is_near = within(&root, workspace);
+    let mut inner = if is_near && sys::is_dir(&root) {
+        sys::tree(&root)?
+    } else {
+        Vec::new()
+    };
+    if !is_near || inner.len() > MAX_ENTRIES || inner.iter().any(|(_, kind)| *kind == Kind::Symlink)
+    {
+        return Err(UNSHOWN.at(link, Access::Write).into());
+    }
+    inner.retain(|(_, kind)| *kind != Kind::Dir);
+    let mut paths: Vec<_> = inner
+        .into_iter()
+        .map(|(inner, _)| root.join(inner))
+        .collect();
+    paths.extend(sys::find(&root)?.map(|_| root));
+    paths.sort();
+    Ok(paths)
 }
 
 impl SandboxSession {

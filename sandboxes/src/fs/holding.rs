@@ -65,7 +65,11 @@ impl Sandbox {
             flags.contains(OFlag::O_CREAT),
             access_of(flags) == Access::Write,
         );
-        let table = self.drafts.lock();
+        let mut table = self.drafts.lock();
+        if writes {
+            table.checked_out.remove(path);
+        }
+        let may_be_cut = !writes && !table.checked_out.contains(path);
         let (ours, theirs) = match table.version(path) {
             None | Some(Version::Dir) => return Ok(None),
             Some(Version::Removed) if !creates && sys::is_dir(path) => return Ok(None),
@@ -77,7 +81,7 @@ impl Sandbox {
             Some(Version::Symlink(_)) => return Err(Errno::ENOENT.into()),
             Some(_) if flags.contains(OFlag::O_DIRECTORY) => return Err(Errno::ENOTDIR.into()),
             Some(Version::Open(ours, _)) => return Ok(Some(describe(ours, flags)?)),
-            Some(Version::File(bytes, _)) if !writes && self.would_cut(path, bytes, caller) => {
+            Some(Version::File(bytes, _)) if may_be_cut && self.would_cut(path, bytes, caller) => {
                 return Ok(None);
             }
             Some(Version::File(bytes, mode)) => open_copy(bytes, *mode, flags)?,
@@ -322,14 +326,18 @@ impl Sandbox {
         }
     }
 
-    /// Whether it may be held, and is protected whatever it is. A diff does not show what else a new link would reach.
+    /// Whether it may be held, and is protected whatever it is. A link may not stand where other
+    /// protected or denied paths lead through.
     fn is_protected(&self, path: &Path, kind: Kind) -> bool {
-        let is_refused = |object| decide::write(self.grant(), &object).is_err();
+        let is_held = |object: Object| {
+            decide::write(self.grant(), &object).is_err()
+                && !(kind == Kind::Symlink && object.is_shelter)
+        };
         self.may_hold(path, kind)
             && self
                 .planner()
                 .target(path.into(), kind, None)
-                .is_ok_and(is_refused)
+                .is_ok_and(is_held)
     }
 
     pub(super) fn remove_or_hold(&self, entry: Entry, directory: bool) -> Result<(), Fault> {
@@ -379,6 +387,15 @@ impl Sandbox {
     ) -> Result<(), Fault> {
         let (old, new) = (from.path.clone(), to.path.clone());
         let mut refusal = None;
+        // `stat` still shows a directory whose removal is held, so `mv` would go into it in place of taking its name.
+        if self.drafts.any()
+            && matches!(
+                self.drafts.lock().version(sys::split(&new).0),
+                Some(Version::Removed)
+            )
+        {
+            return Err(Errno::ENOENT.into());
+        }
         if !self.drafts.reach(&old) && !self.drafts.reach(&new) {
             match self.run(self.planner().rename(from, to, flags)?) {
                 Err(Fault::Refused(refused)) if self.drafts.holds() => refusal = Some(refused),

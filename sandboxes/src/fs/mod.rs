@@ -43,7 +43,7 @@ pub use self::caller::{At, Caller};
 pub use self::drafts::Deferral;
 pub use self::facts::{Metadata, Opened};
 pub use self::folder::Folder;
-pub use self::held::{Held, HeldError, Shape};
+pub use self::held::{Held, HeldError, Reached, Shape};
 pub use self::reader::Reader;
 pub use self::sandbox::Sandbox;
 pub use self::session::SandboxSession;

@@ -153,7 +153,8 @@ impl Running {
         };
         // A command's variables replace the sandbox's, but git's settings add up.
         if context.is_some() {
-            let mut settings = OsString::from(git::INDEX_FILTER_SETTINGS);
+            let mut settings =
+                OsString::from([git::INDEX_FILTER_SETTINGS, git::DRAFT_FILTER_SETTINGS].join(" "));
             for variables in [&command.env, &environment] {
                 let given = variables.iter().rfind(|(name, _)| name == GIT_SETTINGS);
                 settings.extend(

@@ -19,6 +19,10 @@ const LENGTH_MASK: u16 = 0xfff;
 pub const INDEX_FILTER: &str = "toolgate";
 pub const INDEX_FILTER_SETTINGS: &str = "'filter.toolgate.clean=git cat-file blob :%f' 'filter.toolgate.smudge=cat' 'filter.toolgate.required=true'";
 
+/// The filter that changes nothing, by which git reads all of a draft, and the settings that define it.
+pub const DRAFT_FILTER: &str = "toolgate-draft";
+pub const DRAFT_FILTER_SETTINGS: &str = "'filter.toolgate-draft.clean=cat' 'filter.toolgate-draft.smudge=cat' 'filter.toolgate-draft.required=true'";
+
 /// The index of the checkout that a real path is in, and the path's name there.
 pub fn index_for(path: &Path) -> Option<(PathBuf, PathBuf)> {
     let top = path

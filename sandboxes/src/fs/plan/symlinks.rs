@@ -77,7 +77,10 @@ impl Planner {
             .take_while(|dir| !within(workspace, dir));
         let is_git_dir = |dir| git::is_named_git_dir(dir) || git::has_git_layout(&as_now(dir));
         let was_in_one = || as_now(link) != link && as_now(link).iter().any(|name| name == ".git");
-        if !is_gits_probe(link, target) && above.any(is_git_dir) && !was_in_one() {
+        // git only runs a hook, so one that a grant names may be a link.
+        let is_hook =
+            sys::split(link).0.ends_with("hooks") && self.grant.names(link, link, Access::Write);
+        if !is_gits_probe(link, target) && !is_hook && above.any(is_git_dir) && !was_in_one() {
             return forbid(plan, IN_GIT_DIR);
         }
         if !self.is_in_sight(link)? {
