@@ -114,6 +114,15 @@ pub struct Descriptor {
     pub path: Option<PathBuf>,
 }
 
+/// Whether `path` is just `/proc/THREAD/fd/NUMBER` for the caller's own thread, as with `fchmod`
+/// and its kin. That needs no resolving.
+pub fn is_own_descriptor(path: &Path, caller: &dyn Caller) -> bool {
+    let number = sys::bytes(path)
+        .strip_prefix(b"/proc/")
+        .and_then(|rest| rest.strip_prefix(format!("{}/fd/", caller.thread()).as_bytes()));
+    number.is_some_and(|number| !number.is_empty() && number.iter().all(u8::is_ascii_digit))
+}
+
 impl Descriptor {
     pub fn pin(link: PathBuf) -> nix::Result<Self> {
         let pin = nix::fcntl::open(&link, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;

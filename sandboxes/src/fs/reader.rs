@@ -367,7 +367,13 @@ impl Reader {
             }
         };
         let full = resolve::absolute(at, self.workspace())?;
-        if let Some(spelled) = sys::normal(&full) {
+        if follow
+            && at
+                .caller
+                .is_some_and(|caller| procfs::is_own_descriptor(&full, caller))
+        {
+            return on_descriptor(Descriptor::pin(full.to_path_buf())?);
+        } else if let Some(spelled) = sys::normal(&full) {
             let caches = self.caches_holding(&spelled);
             match (attempt(spelled.as_ref().into()), access) {
                 (Err(fault), Access::Read) if fault.is(Errno::ELOOP) => {}
