@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use rustc_hash::FxHashMap;
 
 use super::change::{Change, Entry, Header, LIST_FILE, Summary};
-use super::contents::Contents;
+use super::contents::{Contents, MAX_PACKED};
 use super::state::{State, Stored, digest, nanoseconds};
 use crate::regenerable::Regenerable;
 use crate::sys::{self, Kind};
@@ -148,6 +148,8 @@ pub fn compare(
 fn take_digests(entry: &mut Entry, contents: &mut Contents, is_moved: bool) {
     if let (None, Some(before)) = (entry.regenerable, &mut entry.before)
         && let Some(Stored::File(name)) = before.stored.clone()
+        // Or removing a tree would take as long as reading it.
+        && (entry.after.is_some() || before.size <= MAX_PACKED)
     {
         let _ = before.read(&contents.dir.join(name));
     }

@@ -12,7 +12,7 @@ use super::state::{self, State, Stored};
 use crate::sys;
 
 /// Files up to this size share one file, since making an inode costs more than copying them.
-const MAX_PACKED: u64 = 1 << 20;
+pub const MAX_PACKED: u64 = 1 << 20;
 
 /// The room that a copy must leave on the disk, for the call's own work.
 const RESERVE: u64 = 256 << 20;
