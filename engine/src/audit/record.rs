@@ -26,10 +26,6 @@ pub struct Origin {
 /// What a record is about.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "events are handled one at a time, never stored"
-)]
 pub enum Event {
     /// Written before a call starts, or instead of starting it.
     Decision(Decided),
