@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -13,17 +12,13 @@ use toolgate_policy::Access;
 
 use super::caller::Caller;
 use super::decide;
-use super::drafts::{Deferral, Version, describe, fingerprint, open_copy};
+use super::drafts::{Deferral, Version, describe, open_copy};
 use super::facts::{Entry, Metadata, Object, Opened};
 use super::plan::Placeholder;
 use super::reader::access_of;
 use super::sandbox::Sandbox;
-use crate::content::Writing;
 use crate::fault::Fault;
 use crate::sys::{self, Kind};
-
-/// The largest draft that is stored or held.
-const MAX_DRAFT_BYTES: u64 = 16 << 20;
 
 const REPLACE: OFlag = OFlag::O_WRONLY.union(OFlag::O_CREAT).union(OFlag::O_TRUNC);
 
@@ -139,6 +134,12 @@ impl Sandbox {
         Ok(self.drafts.set(path, version, made)?)
     }
 
+    /// From now on the call sees what the host has at `path`.
+    fn drop_draft(&self, path: &Path) -> Result<(), Fault> {
+        self.drafts.lock().forget(path);
+        Ok(())
+    }
+
     /// Opens a draft that will be held, with a placeholder if the path is new.
     pub(super) fn open_held(
         &self,
@@ -154,144 +155,6 @@ impl Sandbox {
         self.start_draft(path, flags, made, mode)
     }
 
-    fn place(&self, path: &Path, placeholder: Placeholder) -> Result<FileStat, Fault> {
-        let entry = self.entry(path.into(), Errno::EINVAL)?;
-        self.run(self.planner().placeholder(entry, placeholder)?)?;
-        Ok(sys::stat(path)?)
-    }
-
-    /// The placeholder at `path`, unless someone else has written to it or replaced it.
-    fn placeholder(&self, path: &Path) -> Option<FileStat> {
-        let (made, now) = (
-            self.drafts.lock().all.get(path)?.placeholder?,
-            sys::stat(path).ok()?,
-        );
-        let version = |stat: &FileStat| {
-            (Kind::of(stat) == Kind::File).then_some((
-                stat.st_size,
-                stat.st_mtime,
-                stat.st_mtime_nsec,
-            ))
-        };
-        (sys::identity(&made) == sys::identity(&now) && version(&made) == version(&now))
-            .then_some(now)
-    }
-
-    /// Gives a placeholder this many zero bytes, so that `stat` agrees with what is read.
-    fn resize(&self, path: &Path, length: usize) -> Result<(), Fault> {
-        if self
-            .placeholder(path)
-            .is_some_and(|now| now.st_size.unsigned_abs() != length as u64)
-        {
-            let now = self.place(path, Placeholder::Length(length as i64))?;
-            self.drafts
-                .lock()
-                .all
-                .entry(path.to_owned())
-                .and_modify(|draft| draft.placeholder = Some(now));
-        }
-        Ok(())
-    }
-
-    pub(super) fn retract(&self, path: &Path) -> Result<(), Fault> {
-        if self.placeholder(path).is_some() {
-            let entry = self.entry(path.into(), Errno::EINVAL)?;
-            self.run(self.planner().placeholder(entry, Placeholder::Gone)?)?;
-        }
-        Ok(())
-    }
-
-    /// Stores or holds the drafts that have been closed or, with `all`, every one.
-    pub(super) fn settle_drafts(&self, all: bool) {
-        if !self.drafts.any() || self.drafts.deferral.get() == Some(&Deferral::Trial) {
-            return;
-        }
-        for path in self.drafts.due(all) {
-            self.settle(&path, true);
-        }
-    }
-
-    /// The command has moved on, so the report is all that tells of a refusal.
-    pub(super) fn settle(&self, path: &Path, is_closed: bool) {
-        let Ok(_lock) = self
-            .planner()
-            .session
-            .record
-            .lock(self.grant().can_change())
-        else {
-            return;
-        };
-        if self
-            .recorded(None, self.store_or_hold(path, is_closed))
-            .is_err()
-        {
-            let _ = self.retract(path);
-            self.drafts.lock().forget(path);
-        }
-    }
-
-    fn store_or_hold(&self, path: &Path, is_closed: bool) -> Result<(), Fault> {
-        let (ours, stored) = match self.drafts.lock().version(path) {
-            Some(Version::Open(ours, stored)) => (ours.try_clone()?, stored.clone()),
-            _ => return Ok(()),
-        };
-        let stat = fstat(&ours)?;
-        if stat.st_size.unsigned_abs() > MAX_DRAFT_BYTES {
-            return Err(decide::TOO_LARGE.at(path, Access::Write).into());
-        }
-        let (mut bytes, mode) = (
-            vec![0; stat.st_size.unsigned_abs() as usize],
-            sys::mode_of(&stat),
-        );
-        ours.read_exact_at(&mut bytes, 0)?;
-        let is_stored = stored.as_ref() == Some(&bytes) || self.store(path, &bytes, mode)?;
-        if is_stored {
-            self.drafts.lock().forget(path);
-        }
-        match (is_stored, is_closed) {
-            (true, true) => Ok(()),
-            (true, false) => Ok(self
-                .drafts
-                .set(path, Version::Open(ours, Some(bytes)), None)?),
-            (false, true) => Ok(self.drafts.set(path, Version::File(bytes, mode), None)?),
-            (false, false) => Ok(()),
-        }
-    }
-
-    /// Stores `bytes` if the file's format passes them. Returns false if they are to be held instead.
-    fn store(&self, path: &Path, bytes: &[u8], mode: Mode) -> Result<bool, Fault> {
-        let (planner, is_new) = (self.planner(), self.placeholder(path).is_some());
-        let object = self.object_at(path, Kind::File)?;
-        let is_vetted = object
-            .vetting
-            .is_some_and(|vetting| vetting.writing != Writing::Never);
-        if is_vetted && object.kind == Kind::File && decide::write(self.grant(), &object).is_ok() {
-            self.resize(path, 0)?;
-            let stored = match is_new && bytes.is_empty() {
-                true => return Ok(true),
-                false => self.run(planner.store(path, bytes, mode)?),
-            };
-            let Err(fault) = stored else { return Ok(true) };
-            // It was removed in order to be replaced, and the host must not be left with neither.
-            let removed = planner.removed(path).filter(|_| is_new);
-            if let Some(old) = removed {
-                self.run(planner.store(path, &old, mode)?)?;
-                let base = fingerprint(path)?;
-                self.drafts
-                    .lock()
-                    .all
-                    .entry(path.to_owned())
-                    .and_modify(|draft| (draft.base, draft.placeholder) = (base, None));
-            }
-            if !self.holds(&fault, path, Kind::File) {
-                return Err(fault);
-            }
-        } else if !self.drafts.holds() {
-            return self.run(planner.store(path, bytes, mode)?).and(Ok(true));
-        }
-        self.resize(path, bytes.len()).and(Ok(false))
-    }
-
     /// Makes a directory, or a symlink to `target`, by `real` or else as a draft.
     pub(super) fn make_or_hold(
         &self,
@@ -302,7 +165,7 @@ impl Sandbox {
         let version = target.map_or(Version::Dir, |target| Version::Symlink(target.to_owned()));
         if self.drafts.any() && matches!(self.drafts.lock().version(path), Some(Version::Removed)) {
             match (target, sys::is_dir(path)) {
-                (None, true) => return Ok(drop(self.drafts.lock().forget(path))),
+                (None, true) => return self.drop_draft(path),
                 (Some(_), _) if self.is_protected(path, Kind::Symlink) => {
                     return Ok(self.drafts.set(path, version, None)?);
                 }
@@ -358,7 +221,7 @@ impl Sandbox {
             drop(table);
             if is_new {
                 self.retract(&path)?;
-                return Ok(drop(self.drafts.lock().forget(&path)));
+                return self.drop_draft(&path);
             }
         }
         match self
@@ -366,7 +229,7 @@ impl Sandbox {
             .remove(entry, directory)
             .and_then(|plan| self.run(plan))
         {
-            Ok(_) if self.drafts.any() => return Ok(drop(self.drafts.lock().forget(&path))),
+            Ok(_) if self.drafts.any() => return self.drop_draft(&path),
             Err(fault)
                 if (fault.is(Errno::ENOTEMPTY) && self.drafts.holds())
                     || self.holds(&fault, &path, Kind::File) => {}

@@ -26,6 +26,7 @@ mod for_git;
 mod held;
 mod history;
 mod holding;
+mod judge;
 mod plan;
 mod probes;
 mod procfs;
@@ -34,6 +35,7 @@ mod resolve;
 mod roots;
 mod sandbox;
 mod session;
+mod settling;
 mod stand_ins;
 #[cfg(test)]
 mod tests;
