@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::change::{Change, Entry, Header, LIST_FILE, Summary};
@@ -51,29 +52,20 @@ pub fn compare(
     killed: Option<i64>,
 ) -> Vec<Entry> {
     entries.sort_by(|a, b| a.path.cmp(&b.path));
+    on_every_core(&mut entries, |entry| look_again(entry, killed));
     let (mut whereabouts, mut regenerable) = (FxHashMap::default(), Regenerable::default());
     for entry in &mut entries {
-        let found = State::look(&entry.path);
-        // What cannot be looked at is never taken for the call's doing.
-        entry.uncertain = found.is_err();
-        if let Ok(Some((after, stat))) = found {
-            entry.uncertain = after.kind != Kind::Dir
-                && killed.is_some_and(|at| nanoseconds(stat.st_ctime, stat.st_ctime_nsec) > at);
-            if entry
-                .before
-                .as_ref()
-                .is_none_or(|before| before.inode != after.inode)
-            {
-                whereabouts.insert(after.inode, entry.path.clone());
-            }
-            if entry.before.is_none() {
-                entry.regenerable =
-                    regenerable.depth_of(&entry.path, after.kind == Kind::Dir, workspace);
-            }
-            let restored = entry.after.as_ref().and_then(|known| known.restored);
-            entry.after = Some(State { restored, ..after });
-        } else {
-            entry.after = None;
+        let Some(after) = &entry.after else { continue };
+        if entry
+            .before
+            .as_ref()
+            .is_none_or(|before| before.inode != after.inode)
+        {
+            whereabouts.insert(after.inode, entry.path.clone());
+        }
+        if entry.before.is_none() {
+            entry.regenerable =
+                regenerable.depth_of(&entry.path, after.kind == Kind::Dir, workspace);
         }
     }
     let mut moved = Vec::new();
@@ -98,6 +90,15 @@ pub fn compare(
         moved.extend(place.map(|_| before.inode));
     }
     moved.sort_unstable();
+    if let Some(contents) = contents.as_deref_mut() {
+        let (dir, contents) = (contents.dir.clone(), Mutex::new(contents));
+        on_every_core(&mut entries, |entry| {
+            // What was only moved is known by its inode, so it need not be read.
+            let is_moved = |after: &State| moved.binary_search(&after.inode).is_ok();
+            let is_moved = entry.after.as_ref().is_some_and(is_moved);
+            take_digests(entry, &dir, &contents, is_moved);
+        });
+    }
     let mut needless = Vec::new();
     entries.retain_mut(|entry| {
         let is_same = |(before, after): (&State, &State)| {
@@ -106,14 +107,6 @@ pub fn compare(
                 && before.owner == after.owner
                 && (before.kind == Kind::Dir || before.modified == after.modified)
         };
-        if let Some(contents) = contents.as_deref_mut() {
-            // What was only moved is known by its inode, so it need not be read.
-            let is_moved = entry
-                .after
-                .as_ref()
-                .is_some_and(|after| moved.binary_search(&after.inode).is_ok());
-            take_digests(entry, contents, is_moved);
-        }
         let is_unchanged = match (&entry.before, &entry.after) {
             (None, None) => !entry.uncertain,
             (before, after) => before.as_ref().zip(after.as_ref()).is_some_and(is_same),
@@ -144,14 +137,48 @@ pub fn compare(
     entries
 }
 
+/// The call's processes are gone by now, and its caller waits.
+fn on_every_core(entries: &mut [Entry], work: impl Fn(&mut Entry) + Sync) {
+    const BATCH: usize = 64;
+    let batches = entries.len() / BATCH;
+    let left = Mutex::new(entries.chunks_mut(BATCH));
+    let drain = || {
+        std::iter::from_fn(|| left.lock().next())
+            .flatten()
+            .for_each(&work)
+    };
+    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        for _ in 1..if batches > 1 { batches.min(cores()) } else { 1 } {
+            // Without it, the others do its share.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, drain);
+        }
+        drain();
+    });
+}
+
+fn look_again(entry: &mut Entry, killed: Option<i64>) {
+    let (found, restored) = (
+        State::look(&entry.path),
+        entry.after.take().and_then(|known| known.restored),
+    );
+    // What cannot be looked at is never taken for the call's doing.
+    entry.uncertain = found.is_err();
+    if let Ok(Some((after, stat))) = found {
+        entry.uncertain = after.kind != Kind::Dir
+            && killed.is_some_and(|at| nanoseconds(stat.st_ctime, stat.st_ctime_nsec) > at);
+        entry.after = Some(State { restored, ..after });
+    }
+}
+
 /// A file that cannot be read goes without a digest, and is known by its size and its time.
-fn take_digests(entry: &mut Entry, contents: &mut Contents, is_moved: bool) {
+fn take_digests(entry: &mut Entry, dir: &Path, contents: &Mutex<&mut Contents>, is_moved: bool) {
     if let (None, Some(before)) = (entry.regenerable, &mut entry.before)
         && let Some(Stored::File(name)) = before.stored.clone()
         // Or removing a tree would take as long as reading it.
         && (entry.after.is_some() || before.size <= MAX_PACKED)
     {
-        let _ = before.read(&contents.dir.join(name));
+        let _ = before.read(&dir.join(name));
     }
     let is_digested = entry
         .before
@@ -164,14 +191,14 @@ fn take_digests(entry: &mut Entry, contents: &mut Contents, is_moved: bool) {
         && let Ok(Some(content)) = after.read(&entry.path)
         && entry.regenerable.is_none()
         && content.len() <= MAX_KEPT_TEXT
-        && contents.packed() < MAX_PACK_FOR_TEXT
+        && contents.lock().packed() < MAX_PACK_FOR_TEXT
         && !content.contains(&0)
         && entry
             .before
             .as_ref()
             .is_none_or(|before| before.digest != after.digest)
     {
-        after.stored = contents.pack(&content).ok();
+        after.stored = contents.lock().pack(&content).ok();
     }
 }
 
