@@ -10,6 +10,7 @@ use toolgate_engine::init::{Draft, tracked};
 use toolgate_engine::setup::{CONFIG_FILE, POLICY_FILE};
 use toolgate_engine::{Options, Setup, visible};
 use toolgate_policy::grant::Ruling;
+use toolgate_policy::grant::protected::ENV_FILE;
 use toolgate_policy::{Access, Grant};
 
 use crate::style;
@@ -90,20 +91,20 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Commands will be refused these files, which surprises a user whose tests read one.
+/// Commands cannot use these files freely, which surprises a user whose tests read or write one.
 fn list_protected(out: &mut impl Write, workspace: &Path, grant: &Grant) -> Result<()> {
     let protection = |name: &Path| {
-        [(Access::Read, "read"), (Access::Write, "change")]
-            .into_iter()
-            .find_map(|(access, verb)| {
-                let Ruling::Protected(why) = grant.path(&workspace.join(name), access) else {
-                    return None;
-                };
-                Some(format!(
-                    "{}: commands cannot {verb} it ({why})",
-                    name.display()
-                ))
-            })
+        let ruling = |access| grant.path(&workspace.join(name), access);
+        let (effect, why) = match (ruling(Access::Read), ruling(Access::Write)) {
+            (Ruling::Protected(ENV_FILE), _) => (
+                "commands read git's version, and their changes wait for your yes",
+                ENV_FILE,
+            ),
+            (Ruling::Protected(why), _) => ("commands cannot read it", why),
+            (_, Ruling::Protected(why)) => ("commands cannot change it without your yes", why),
+            _ => return None,
+        };
+        Some(format!("{}: {effect} ({why})", name.display()))
     };
     let found: Vec<_> = tracked(workspace)
         .iter()
@@ -122,7 +123,7 @@ fn list_protected(out: &mut impl Write, workspace: &Path, grant: &Grant) -> Resu
     }
     writeln!(
         out,
-        "A sandbox that names one lifts its protection: sandbox tests from workspace {{ read \"./.env.test\" }}"
+        "A sandbox that names one lifts its protection: sandbox tests from workspace {{ read \"./.env.test\" }}, or `write` to change it unasked"
     )?;
     Ok(())
 }

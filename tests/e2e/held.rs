@@ -167,6 +167,38 @@ fn with_no_approver_a_change_waits_until_it_is_accepted_or_dropped() {
 }
 
 #[test]
+fn the_log_shows_a_held_change_under_its_call() {
+    let world = World::new();
+    world.write(".env", format!("KEY={SECRET}\n"));
+    let reply = world.gate(ALLOW).bash("cat .env; echo 1 >.mcp.json");
+    let listed = world.cli(&["changes"]).out;
+    assert!(
+        listed.contains("Held until") && !listed.contains("0 paths"),
+        "{listed}"
+    );
+    world.cli(&["changes", "accept", id(&reply)]);
+    world.cli(&["undo"]);
+    accepted(&world, "echo 2 >.mcp.json");
+
+    // The calls have a log of their own; `accept` and `undo` write to the default one.
+    let calls = world.cli(&["audit", "show", world.log.to_str().unwrap()]);
+    let shown = calls.out + &world.cli(&["audit", "show"]).out;
+    let entries = shown.lines().filter(|line| !line.starts_with(' '));
+    assert_eq!(entries.count(), 4, "{shown}");
+    for line in [
+        "held change not applied",
+        "held change accepted by",
+        "read a stand-in for .env",
+    ] {
+        assert!(shown.contains(line), "{line}: {shown}");
+    }
+    assert!(
+        !shown.contains("asked by") && !shown.contains("0 paths"),
+        "{shown}"
+    );
+}
+
+#[test]
 fn an_unapplied_change_counts_as_a_denial() {
     let world = World::new();
     let mut run = world.toolgate("run", Some(ALLOW));

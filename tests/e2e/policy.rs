@@ -167,7 +167,7 @@ fn init_writes_a_policy_that_fits_passes_its_own_checks_and_is_never_overwritten
     world.sh("touch Cargo.toml package.json setup.py go.mod Makefile .env.test; git add .");
     let done = world.cli(&["init", "--strict"]);
     assert!(
-        done.status == Some(0) && done.out.contains(".env.test: commands cannot read it"),
+        done.status == Some(0) && done.out.contains(".env.test: commands read git's version"),
         "{done:?}"
     );
     insta::assert_snapshot!(world.read(".toolgate/policy"));

@@ -147,6 +147,13 @@ impl<W: Write> Printer<W> {
             };
         };
         match event {
+            Event::Decision(decided)
+                if !json
+                    && decided.kind == Kind::Change
+                    && filter.admits(record.time, &record.origin, decided) =>
+            {
+                self.held_change(key, record, decided)?;
+            }
             Event::Decision(decided) if filter.admits(record.time, &record.origin, decided) => {
                 let subject = words::subject(&decided.tool, &decided.input);
                 let answered =
@@ -198,6 +205,33 @@ impl<W: Write> Printer<W> {
         self.opening(record, words::result(decided), style)?;
         self.line(Style::new(), format_args!("{}  {subject}", decided.tool))?;
         self.detail(DIM, words::decided_by(decided, &record.origin.workspace))?;
+        self.terms(decided)
+    }
+
+    /// The answer about a held change. It goes under its call, which goes on whatever the answer.
+    fn held_change(&mut self, key: CallKey, record: &Record, decided: &Decided) -> io::Result<()> {
+        let subject = words::subject(&decided.tool, &decided.input);
+        let begun = self.shown.take(&key);
+        if begun
+            .as_ref()
+            .is_none_or(|(seq, _)| *seq != self.last_shown)
+        {
+            self.opening(record, "held", WARY)?;
+            self.line(Style::new(), format_args!("{}  {subject}", decided.tool))?;
+        }
+        self.shown
+            .put(key, record.seq, head(&subject, 60).to_owned());
+        let (style, fate) = match decided.allowed {
+            true => (DIM, "accepted"),
+            false => (WARY, "not applied, as decided"),
+        };
+        let by = words::decided_by(decided, &record.origin.workspace);
+        self.detail(style, format_args!("held change {fate} {by}"))?;
+        self.terms(decided)
+    }
+
+    /// Why a decision was a no, and what it was about.
+    fn terms(&mut self, decided: &Decided) -> io::Result<()> {
         if !decided.allowed {
             self.detail(DIM, &decided.reason)?;
         }

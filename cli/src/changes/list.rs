@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use indicatif::HumanBytes;
-use toolgate_engine::changes::{self, Viewer};
+use toolgate_engine::changes::{self, Held, Viewer};
 use toolgate_engine::history::words::count;
 use toolgate_engine::journal::{Bounds, Change};
 
@@ -98,7 +98,11 @@ fn show_one(out: &mut impl Write, args: &Args, viewer: &Viewer, change: &Change)
         lines: args.diff,
     };
     write!(out, "{}", draw::heading(change))?;
-    draw::files(out, viewer, &files, detail)?;
+    if !files.is_empty() {
+        draw::files(out, viewer, &files, detail)?;
+    } else if Held::waiting_in(change)?.is_empty() {
+        writeln!(out, " {DIM}The call itself changed nothing.{DIM:#}")?;
+    }
     held::draw(out, change, viewer.workspace(), args.diff)?;
     if detail.every_path {
         for refusal in change.refusals()? {

@@ -39,13 +39,17 @@ pub fn decided_by(decided: &Decided, workspace: &Path) -> impl fmt::Display {
             .rule
             .as_deref()
             .map_or("the default", |rule| near(rule, workspace));
+        // No rule asks about a held change, nor about what the user does unasked, such as an undo.
+        let is_by_rule = decided.kind != Kind::Change && decided.verdict != Decision::Allow;
         match decided.by {
             Decider::Rule => write!(f, "by {rule}"),
-            Decider::Person | Decider::Program => match &decided.approver {
-                Some(approver) => write!(f, "by {}, asked by {rule}", respondent(approver)),
-                None if decided.verdict == Decision::Allow => f.write_str("by a person"),
-                None => write!(f, "by a person, asked by {rule}"),
-            },
+            Decider::Person | Decider::Program => {
+                let who = (decided.approver.as_ref()).map_or_else(|| "a person".into(), respondent);
+                match is_by_rule {
+                    true => write!(f, "by {who}, asked by {rule}"),
+                    false => write!(f, "by {who}"),
+                }
+            }
             Decider::Hook => f.write_str("by a hook"),
             Decider::Client if decided.sandbox.is_some() => {
                 f.write_str("in the agent's own prompt")
@@ -55,7 +59,9 @@ pub fn decided_by(decided: &Decided, workspace: &Path) -> impl fmt::Display {
         }?;
         match (decided.kind, &decided.sandbox) {
             (Kind::Unsandboxed, _) => f.write_str(", unsandboxed"),
-            (_, Some(sandbox)) if decided.allowed => write!(f, ", in {sandbox}"),
+            (Kind::Call | Kind::Grant, Some(sandbox)) if decided.allowed => {
+                write!(f, ", in {sandbox}")
+            }
             _ => Ok(()),
         }
     })
@@ -142,14 +148,21 @@ pub fn effects<'a>(
         Use::Sign => Some(("signed", "with the user's key".into())),
         Use::Only { .. } => None,
     });
+    let stand_ins = ended.stand_ins.iter().map(|path| {
+        let what = format!("a stand-in for {}", near(path, workspace));
+        ("read", what.into())
+    });
     let changed = changed(ended).map(|path| ("changed", near(path, workspace).into()));
     let more = ended
         .truncated
         .then(|| ("and more", "than one record lists".into()));
     // The totals come first, since a view may cut the lists shorter still.
-    let paths = count(ended.changed_count as u64, "path");
+    let paths = match ended.changed_count {
+        0 => String::new(),
+        paths => format!(", of {}", count(paths as u64, "path")),
+    };
     let totals = [
-        (ended.change.as_ref()).map(|id| ("change", format!("{id}, of {paths}"))),
+        (ended.change.as_ref()).map(|id| ("change", format!("{id}{paths}"))),
         (ended.unsaved.as_ref()).map(|why| ("cannot be wholly undone:", why.clone())),
         (ended.refused_count > ended.refused.len())
             .then(|| ("refused", format!("{} things in all", ended.refused_count))),
@@ -160,6 +173,7 @@ pub fn effects<'a>(
         .chain(refused)
         .chain(reached)
         .chain(used)
+        .chain(stand_ins)
         .chain(changed)
         .chain(more)
 }
