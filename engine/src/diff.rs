@@ -46,6 +46,9 @@ pub fn held_diff(all: &[Held], workspace: &Path) -> String {
             )
             .into_owned()
         };
+        for warning in &held.warnings {
+            text += &format!("! {} {warning}\n", name(&held.path));
+        }
         text += &shapes_diff(
             &name(&held.path),
             [held.before.as_ref(), held.after.as_ref()],

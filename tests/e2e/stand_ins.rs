@@ -157,17 +157,114 @@ fn an_accepted_edit_keeps_the_real_values() {
 
 #[test]
 fn a_forged_index_hides_no_line_from_the_diff() {
-    let (world, _) = with_settings();
+    let (world, settings) = with_settings();
     let mut gate = world.gate_answering(Some(ALLOW), true);
     gate.bash(
         "git update-index --add --cacheinfo 100644,$( (echo NODE_OPTIONS=planted; seq 9 | sed s/^/#/) | git hash-object -w --stdin),.env
         echo A=on >>.env",
     );
     let preview = gate.asked[0]["preview"].as_str().unwrap();
+    let added: Vec<_> = preview.lines().filter(|it| it.starts_with('+')).collect();
+    assert_eq!(added, ["+++ .env", "+A=on"]);
+    assert_eq!(world.read(".env"), settings + "A=on\n");
+
+    let mut gate = world.gate_answering(Some(ALLOW), false);
+    gate.bash(
+        "git update-index --cacheinfo 100644,$(echo TOKEN= | git hash-object -w --stdin),.env; sed -i /=$/d .env",
+    );
+    let preview = gate.asked[0]["preview"].as_str().unwrap();
     assert!(
-        preview.contains("+NODE_OPTIONS=planted") && !preview.contains(SECRET),
+        preview.contains("-export TOKEN=")
+            && preview.contains("! .env loses the real value of TOKEN")
+            && !preview.contains(SECRET),
         "{preview}"
     );
+}
+
+#[test]
+fn an_edit_that_would_store_dummies_or_be_dropped_is_refused_unasked() {
+    let (world, settings) = with_settings();
+    world.sh("ln -s .env .env.link");
+    let mut gate = world.gate_answering(Some(ALLOW), true);
+    for (line, path) in [
+        ("sed -i s/TOKEN/OTHER/ .env", ".env"),
+        ("echo \"A='open\" >>.env", ".env"),
+        ("sed -i '$aA=1' .env.link", ".env.link"),
+    ] {
+        let reply = gate.bash(line);
+        assert!(reply.refused("write", path), "{line}: {reply:?}");
+    }
+    assert!(gate.asked.is_empty(), "{:?}", gate.asked);
+    assert_eq!(world.read(".env.link"), settings);
+}
+
+#[test]
+fn a_copy_of_a_stand_in_does_not_become_an_env_file_unasked() {
+    let (world, _) = with_settings();
+    let mut gate = world.gate_answering(Some(ALLOW), false);
+    gate.bash("cp .env .env.local");
+    let preview = gate.asked[0]["preview"].as_str().unwrap();
+    assert!(preview.contains("a dummy, not a real value, for TOKEN"));
+    assert!(!world.has(".env.local"));
+}
+
+#[test]
+fn blanked_settings_are_never_committed() {
+    let world = World::new();
+    let token = format!("//r.example/:_authToken={SECRET}\n");
+    world.write("app/.npmrc", &token);
+    world.sh("git add -A; git commit -qm n; touch -d '1 min' app/.npmrc");
+    world.write(".npmrc", &token);
+    works(
+        &world,
+        "git diff --exit-code; echo a=1 >.yarnrc; git add -A; git commit -qam x",
+    );
+    assert_eq!(world.sh("git show --format= --name-only"), ".yarnrc\n");
+
+    world.write("new/.npmrc", &token);
+    let reply = world.gate(ALLOW).bash("git add -A");
+    assert!(reply.is_error && reply.refused("read", "new/.npmrc"));
+}
+
+#[test]
+fn git_passes_over_an_env_file_or_says_why_it_cannot() {
+    let (world, _) = with_settings();
+    world.sh("rm -r .git/info; echo x >.gitignore");
+    works(&world, "git add -A");
+    assert_eq!(
+        world.sh("git ls-files; git show :.gitignore"),
+        ".gitignore\na.txt\nx\n"
+    );
+    let reply = world
+        .gate(ALLOW)
+        .bash("echo '!.env' >.gitignore; git add -A");
+    assert!(
+        reply.is_error && reply.text.contains(".env may hold secrets"),
+        "{reply:?}"
+    );
+}
+
+#[test]
+fn a_git_that_hangs_is_waited_for_once() {
+    let world = World::new();
+    world.sh(
+        "for i in 1 2 3 4 5 6; do echo A=1 >.env.$i; done; git add -f .env.?
+        id=$(git rev-parse :.env.1 | sed 's,..,&/,'); rm -f .git/objects/$id; mkfifo .git/objects/$id",
+    );
+    let start = std::time::Instant::now();
+    works(&world, "cat .env.?");
+    assert!(start.elapsed().as_secs() < 20);
+}
+
+#[test]
+fn undo_moves_a_folder_back_with_its_env_file() {
+    let (world, settings) = with_settings();
+    world.sh("mkdir app; cp .env a.txt app");
+    works(&world, "mv app moved");
+    world.write("moved/new", "");
+    let undone = world.cli(&["undo", "--skip-conflicts"]);
+    assert!(world.has("app/.env"), "{undone:?}");
+    assert_eq!(world.read("app/.env"), settings);
 }
 
 #[test]

@@ -17,7 +17,7 @@ const SECRET_ENDINGS: &[&str] = &[
 ];
 
 /// Files that are filtered wherever they are.
-const BY_NAME: &[&str] = &[
+pub const BY_NAME: &[&str] = &[
     ".npmrc",
     "npmrc",
     ".yarnrc",

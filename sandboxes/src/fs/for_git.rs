@@ -6,28 +6,80 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use nix::fcntl::{OFlag, RenameFlags};
 use nix::sys::stat::{FileStat, Mode};
+use toolgate_policy::Access;
 use toolgate_policy::grant::protected::ENV_SAMPLES;
 use toolgate_policy::grant::{beneath, within};
 
 use super::caller::Caller;
 use super::drafts::{Version, open_copy};
+use super::facts::Place;
+use super::reader::Reader;
 use super::sandbox::Sandbox;
-use crate::content::git;
-use crate::fault::{Fault, PathError};
+use crate::content::{credentials, git};
+use crate::fault::{Cause, Fault, PathError};
 use crate::sys::{self, Kind};
+
+const NOT_FOR_GIT: Cause = Cause::protected(
+    "it holds credentials, and git would commit it with those blanked; have git ignore it",
+);
+
+impl Reader {
+    /// The files such as `.npmrc` that are read with credentials blanked, as far as they are known
+    /// without a search: those at the `top` of a checkout or of the workspace, and those in the index.
+    fn blanked_files(&self, top: &Path) -> Vec<PathBuf> {
+        let index = git::index_for(&top.join(".git"));
+        let index = index.and_then(|(index, _)| sys::read(&index).ok()?);
+        let is_wanted = |name: &[u8]| {
+            let mut steps = sys::as_path(name).components();
+            credentials::by_name(name.rsplit(|it| *it == b'/').next().unwrap_or(name)).is_some()
+                && steps.all(|step| matches!(step, Component::Normal(_)))
+        };
+        let tracked = git::indexed_paths(&index.unwrap_or_default(), is_wanted);
+        let tracked = tracked.iter().map(|name| top.join(sys::as_path(name)));
+        let nearby = credentials::BY_NAME
+            .iter()
+            .flat_map(|name| [top.join(name), self.workspace().join(name)]);
+        let planner = &self.0.planner;
+        let is_blanked = |path: &PathBuf| {
+            sys::pin(path).is_ok()
+                && (planner.object(path.as_path().into(), Kind::File, Access::Read)).is_ok_and(
+                    |it| it.place == Place::Project && planner.has_credentials(&it).unwrap_or(true),
+                )
+        };
+        nearby.chain(tracked).filter(is_blanked).collect()
+    }
+
+    /// Lets git read a blanked file of the project's only if its filter keeps that copy out of the index.
+    pub(super) fn pass_over(&self, path: &Path, git: &dyn Caller) -> Result<(), Fault> {
+        let known = git.working_directory().map(|top| self.blanked_files(&top));
+        if !known.is_some_and(|known| known.iter().any(|it| it == path)) {
+            return Err(NOT_FOR_GIT.at(path, Access::Read).into());
+        }
+        self.0.passed_over.lock().insert(path.to_owned());
+        Ok(())
+    }
+}
 
 impl Sandbox {
     /// `info/exclude` or `info/attributes` as git is to read it, if `path` is one of the project's.
     pub(super) fn instructions_for_git(
         &self,
         path: &Path,
+        flags: OFlag,
         caller: Option<&dyn Caller>,
     ) -> Result<Option<OwnedFd>, Fault> {
-        let is_exclude = sys::bytes(path).ends_with(b"/info/exclude");
+        // git does not open an `info/exclude` that is missing, so the top `.gitignore` has to serve.
+        // It opens that with `O_NOFOLLOW` for its patterns, and without in order to store it.
+        let (dir, name) = sys::split(path);
+        let is_substitute = name == b".gitignore"
+            && flags.contains(OFlag::O_NOFOLLOW)
+            && sys::is_dir(&dir.join(".git"))
+            && sys::find(&dir.join(".git/info/exclude")) == Ok(None);
+        let is_exclude = is_substitute || sys::bytes(path).ends_with(b"/info/exclude");
         if !is_exclude && !sys::bytes(path).ends_with(b"/info/attributes") {
             return Ok(None);
         }
@@ -58,6 +110,8 @@ impl Sandbox {
             .iter()
             .flat_map(|word| [format!(".env.{word}"), format!(".env.*.{word}")]);
         let real = real.filter_map(|path| anchored(&path)).chain(samples);
+        let blanked = self.blanked_files(&top);
+        let blanked = blanked.iter().filter_map(|path| anchored(path));
         let text = if is_exclude {
             // A file whose removal is held is still listed, and git would not overwrite it.
             let table = self.drafts.lock();
@@ -68,6 +122,7 @@ impl Sandbox {
             let lines: Vec<_> = real
                 .map(|pattern| format!("!{pattern}"))
                 .chain(removed)
+                .chain(blanked)
                 .collect();
             [
                 b".env\n.env.*\n!.env.*/\n",
@@ -89,6 +144,7 @@ impl Sandbox {
             let lines: Vec<_> = real
                 .map(|pattern| format!("{pattern} !filter"))
                 .chain(whole)
+                .chain(blanked.map(|pattern| format!("{pattern} filter={}", git::INDEX_FILTER)))
                 .collect();
             [
                 &stored,

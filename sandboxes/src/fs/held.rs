@@ -17,7 +17,7 @@ use crate::content::Format;
 use crate::fault::{Cause, Fault, PathError};
 use crate::journal::{Change, HELD_FILE, Label, Outcome, text};
 use crate::report::MAX_ENTRIES;
-use crate::secrets::env_file;
+use crate::secrets::env_file::{self, Unmergeable};
 use crate::sys::{self, Kind};
 
 const UNSHOWN: Cause = Cause::protected(
@@ -32,11 +32,14 @@ pub struct Held {
     pub path: PathBuf,
     /// What is there, as the call saw it: without secrets.
     pub before: Option<Shape>,
-    /// What the call put there.
+    /// What would be there, likewise.
     pub after: Option<Shape>,
     /// For a new link, the files that it leads to, which would take effect under its name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reaches: Vec<Reached>,
+    /// What a person should know that a diff of the two does not show.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// What would be stored, where that has secrets that `after` has dummies for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     restored: Option<Shape>,
@@ -97,6 +100,51 @@ impl Held {
     pub fn discard(change: &Change) -> io::Result<()> {
         std::fs::remove_file(change.dir.join(HELD_FILE))
     }
+
+    /// Makes a change to what stood in for the env file `real` a change to that file.
+    fn merge_env_file(&mut self, real: &[u8]) -> Result<(), Unmergeable> {
+        let Some(Shape::File(shown, _)) = &mut self.before else {
+            return Ok(());
+        };
+        // This comes first, or a refusal would tell a command whether it was shown the real file.
+        let merged = match &mut self.after {
+            Some(Shape::File(edited, mode)) => {
+                Some((env_file::restore(edited, shown, real)?, edited, *mode))
+            }
+            _ => None,
+        };
+        if shown == real {
+            return Ok(());
+        }
+        // A command can forge what git has, and so hide lines from a diff against that.
+        *shown = env_file::stand_in(real);
+        let lost = match merged {
+            Some((restored, edited, mode)) => {
+                *edited = restored.preview;
+                self.restored = Some(Shape::File(restored.text, mode));
+                restored.lost
+            }
+            None => env_file::hidden(real),
+        };
+        self.warnings
+            .extend(lost.iter().map(|part| format!("loses {part}")));
+        Ok(())
+    }
+
+    /// Warns of dummies that come from another file's stand-in.
+    fn check_dummies(&mut self) -> Result<(), Unmergeable> {
+        let Some(Shape::File(new, _)) = self.restored.as_ref().or(self.after.as_ref()) else {
+            return Ok(());
+        };
+        let keys = env_file::keys_with_dummies(new);
+        // `sed -i` reads the stand-in through a link, and puts its copy in the link's place.
+        if !keys.is_empty() && matches!(self.before, Some(Shape::Symlink(_))) {
+            return Err(Unmergeable::Dummy);
+        }
+        let warning = |key| format!("has a dummy, not a real value, for {key}");
+        self.warnings.extend(keys.into_iter().map(warning));
+        Ok(())
+    }
 }
 
 impl Sandbox {
@@ -137,7 +185,7 @@ impl Sandbox {
 
     /// A change is told from none by what the call was shown, or it could test guesses at a secret.
     fn held(&self, stand_in: Option<Vec<u8>>, path: PathBuf, draft: Draft) -> Option<Held> {
-        let mut before = shape_of(&path, |path| {
+        let before = shape_of(&path, |path| {
             stand_in.clone().or_else(|| self.content_shown(path).ok())
         });
         let after = match draft.version {
@@ -156,30 +204,34 @@ impl Sandbox {
             }
             _ => Vec::new(),
         };
-        let mut restored = None;
-        if let Some(Shape::File(shown, _)) = &mut before
-            && let Some(real) = sys::read(&path).ok()?.filter(|real| real != shown)
-        {
-            if let Some(Shape::File(edited, mode)) = &after {
-                let bytes = match stand_in {
-                    Some(_) => env_file::restore(edited, shown, &real),
-                    None => self.format_at(&path)?.restore(edited, &real),
-                };
-                restored = Some(Shape::File(bytes, *mode));
-            }
-            // A command can forge what git has, and so hide lines from a diff against that.
-            if stand_in.is_some() {
-                *shown = env_file::stand_in(&real);
-            }
-        }
-        Some(Held {
+        let mut held = Held {
             path,
             before,
             after,
             reaches,
-            restored,
+            warnings: Vec::new(),
+            restored: None,
             base: draft.base,
-        })
+        };
+        let mut merged = Ok(());
+        if let Some(Shape::File(shown, _)) = &held.before
+            && let Some(real) = sys::read(&held.path).ok()?
+        {
+            if stand_in.is_some() {
+                merged = held.merge_env_file(&real);
+            } else if let Some(Shape::File(edited, mode)) = &held.after
+                && real != *shown
+            {
+                let bytes = self.format_at(&held.path)?.restore(edited, &real);
+                held.restored = Some(Shape::File(bytes, *mode));
+            }
+        }
+        if let Err(why) = merged.and_then(|()| held.check_dummies()) {
+            let refused = Cause::Protected(why.to_string().into()).at(&held.path, Access::Write);
+            self.recorder().refused(refused.into());
+            return None;
+        }
+        Some(held)
     }
 
     fn format_at(&self, path: &Path) -> Option<&'static dyn Format> {

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -16,6 +17,11 @@ use crate::{sys, unconfined};
 /// Has git, in a sandbox with this grant, print what its index has for a real path.
 pub type AskGit = fn(SessionOptions, Arc<Grant>, &Path) -> io::Result<Vec<u8>>;
 
+/// A command can make git hang, as with a FIFO for an object. After one answer this slow, git is
+/// left alone for a while, and tracked files read as untracked ones do.
+const SLOW: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_secs(60);
+
 /// The version of an index: its inode, size and time of change.
 type Version = (u64, i64, i64, i64);
 type Answer = (Version, Option<Vec<u8>>);
@@ -24,6 +30,7 @@ type Answer = (Version, Option<Vec<u8>>);
 pub struct History {
     pub ask: OnceLock<AskGit>,
     answers: Mutex<FxHashMap<PathBuf, Answer>>,
+    paused_until: Mutex<Option<Instant>>,
 }
 
 impl History {
@@ -37,9 +44,14 @@ impl History {
         let (ask, (index, name)) = (*self.ask.get()?, git::index_for(path)?);
         let stat = sys::stat(&index).ok()?;
         let version = (stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec);
-        let mut answers = self.answers.lock();
-        if let Some((_, answer)) = answers.get(path).filter(|(known, _)| *known == version) {
+        if let Some((known, answer)) = self.answers.lock().get(path)
+            && *known == version
+        {
             return answer.clone();
+        }
+        let start = Instant::now();
+        if self.paused_until.lock().is_some_and(|end| start < end) {
+            return None;
         }
         let is_tracked = sys::read(&index).map_or(true, |index| {
             !git::indexed_paths(&index.unwrap_or_default(), |known| {
@@ -57,7 +69,12 @@ impl History {
             is_tracked.then(|| unconfined::run(move || ask(options, reading.into(), &owned).ok()));
         // An encrypted file, as git-crypt keeps one, would load nowhere.
         let answer = answer.flatten().flatten().filter(|text| !text.contains(&0));
-        answers.insert(path.to_owned(), (version, answer.clone()));
+        if start.elapsed() >= SLOW {
+            *self.paused_until.lock() = Some(Instant::now() + PAUSE);
+            answer.as_ref()?;
+        }
+        let known = (version, answer.clone());
+        self.answers.lock().insert(path.to_owned(), known);
         answer
     }
 }

@@ -367,8 +367,12 @@ impl Reader {
             Opened::File(file) if kind == Kind::File => {
                 let (file, is_reported) = self.filtered(&object, file)?;
                 if is_reported && object.place == Place::Project {
-                    self.recorder()
-                        .refused(LEFT_OUT.at(real.path, Access::Read).into());
+                    match caller.filter(|caller| caller.is_git()) {
+                        Some(git) => self.pass_over(real.path, git)?,
+                        None => self
+                            .recorder()
+                            .refused(LEFT_OUT.at(real.path, Access::Read).into()),
+                    }
                 }
                 Ok(Opened::File(file))
             }

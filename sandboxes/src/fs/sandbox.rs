@@ -481,7 +481,7 @@ impl Sandbox {
         caller: Option<&dyn Caller>,
     ) -> Result<Opened, Fault> {
         let own = match self.open_draft(real.path, flags, Mode::empty(), caller)? {
-            None => self.instructions_for_git(real.path, caller)?,
+            None => self.instructions_for_git(real.path, flags, caller)?,
             draft => draft,
         };
         own.map_or_else(

@@ -17,7 +17,11 @@ const LENGTH_MASK: u16 = 0xfff;
 
 /// The filter by which git takes an env file to be as the index has it, and the settings that define it.
 pub const INDEX_FILTER: &str = "toolgate";
-pub const INDEX_FILTER_SETTINGS: &str = "'filter.toolgate.clean=git cat-file blob :%f' 'filter.toolgate.smudge=cat' 'filter.toolgate.required=true'";
+pub const INDEX_FILTER_SETTINGS: &str = concat!(
+    "'filter.toolgate.clean=git cat-file blob :%f 2>/dev/null || { echo toolgate: %f ",
+    "\"may hold secrets, so only the user can add it. Ignore it, or leave it out: git add -A -- :!PATH\" >&2; exit 1; }' ",
+    "'filter.toolgate.smudge=cat' 'filter.toolgate.required=true'"
+);
 
 /// The filter that changes nothing, by which git reads all of a draft, and the settings that define it.
 pub const DRAFT_FILTER: &str = "toolgate-draft";

@@ -38,6 +38,8 @@ pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused
     let is_leaving =
         steps().any(|(step, zone)| matches!(step.effect, Effect::Put) && *zone == Zone::Scratch);
     let is_placeholder = steps().any(|(step, _)| matches!(step.effect, Effect::Placeholder));
+    // A folder takes protected files with it, which undo must be free to move back.
+    let is_carrying = steps().any(|(step, _)| matches!(step.effect, Effect::Carry(_)));
     let mut touches = Vec::new();
     let mut touch = |object: &Object, fate| {
         let path = object.path.clone();
@@ -48,6 +50,7 @@ pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused
         };
         let is_guarded = object.vetting.is_some()
             || is_placeholder
+            || (is_carrying && write(grant, object).is_err())
             || object.original.is_some()
             || grant.names(&path, &path, Access::Write);
         touches.push(Touch {

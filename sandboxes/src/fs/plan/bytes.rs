@@ -15,6 +15,7 @@ use crate::content::{self, Context, Edit, Format, Vetting, Writing};
 use crate::fault::{Cause, Fault};
 use crate::fs::decide;
 use crate::fs::facts::{Object, Place};
+use crate::secrets::env_file;
 use crate::sys::{self, Kind};
 
 /// The most files that one call is remembered to have written. Older ones are filtered like any other.
@@ -128,6 +129,8 @@ impl Planner {
         let path = &object.path;
         let refusal = object.vetting.map_or(decide::OUTSIDE, Vetting::cause);
         Ok(match (&object.original, self.written_as(setting, path)?) {
+            // A copy of a stand-in, such as `.env.local`, would shadow the real values on the host.
+            _ if object.is_own && !env_file::keys_with_dummies(new).is_empty() => Err(refusal),
             _ if object.is_own => Ok(new.to_vec()),
             (Some(original), _) => sys::read(original)?
                 .filter(|original| original == new)

@@ -6,12 +6,12 @@ mod show;
 #[cfg(test)]
 mod tests;
 
-pub use restore::restore;
+pub use restore::{Restored, Unmergeable, hidden, restore};
 pub use show::{stand_in, tracked};
 
 use memchr::memmem;
 
-use super::classify::{is_secret_name, is_token_like};
+use super::classify::{is_harmless, is_token_like};
 use super::dummy::{dummy, is_dummy};
 
 /// A value that must not reach a model, and what is shown in its place. It has no `Debug`, so it cannot be logged.
@@ -32,6 +32,17 @@ pub fn value(real: &[u8], key: &str) -> Option<Vec<u8>> {
 /// Each key of `real`, and the value that its [`stand_in`] shows.
 pub fn dummies(real: &[u8]) -> impl DoubleEndedIterator<Item = (&str, Vec<u8>)> {
     entries(real).map(|entry| (entry.key, show::value(&entry)))
+}
+
+/// The keys of `file` whose values seem to have been copied from a stand-in.
+pub fn keys_with_dummies(file: &[u8]) -> Vec<&str> {
+    let is_copied = |&parse::Entry { key, value, .. }: &parse::Entry<'_>| match value.len() {
+        ..4 => false,
+        12.. if is_dummy(value) => true,
+        // A short one has no mark, but is its own dummy.
+        _ => dummy(key, value) == value && !is_harmless(key, &String::from_utf8_lossy(value)),
+    };
+    entries(file).filter(is_copied).map(|it| it.key).collect()
 }
 
 /// The [token-like](is_token_like) values of `real`, and such parts of values: a URL's password, a line of a key.
@@ -56,17 +67,11 @@ pub fn credentials(real: &[u8]) -> Vec<Credential> {
         };
         let (value, shown) = (entry.value, show::value(&entry));
         let is_whole = match memmem::find(value, b"://") {
-            Some(_) => {
-                tokens(value).next().is_some() || password(value).is_some_and(is_long_password)
-            }
+            Some(_) => tokens(value).next().is_some(),
             None => is_token_like(value),
         };
         if is_whole && !is_dummy(value) && !value.contains(&b'\n') {
             add(value, shown);
-        } else if is_secret_name(entry.key) && is_long_password(value) {
-            // It may be made of words, so it counts only after its key, where prose would not have it.
-            let head = [entry.key.as_bytes(), b"=", entry.quote.as_slice()].concat();
-            add(&[&head, value].concat(), [head, shown].concat());
         }
         let parts = tokens(entry.value).chain(tokens(entry.tail));
         for token in parts.filter(|token| *token != entry.value) {
@@ -75,16 +80,6 @@ pub fn credentials(real: &[u8]) -> Vec<Credential> {
     }
     found.retain(|it| it.real != it.dummy);
     found
-}
-
-fn password(url: &[u8]) -> Option<&[u8]> {
-    let login = url.get(memmem::find(url, b"://")? + 3..memchr::memrchr(b'@', url)?)?;
-    login.get(memchr::memchr(b':', login)? + 1..)
-}
-
-fn is_long_password(text: &[u8]) -> bool {
-    let is_mixed = text.iter().any(u8::is_ascii_digit) && text.iter().any(u8::is_ascii_alphabetic);
-    text.len() >= if is_mixed { 12 } else { 20 } && !text.contains(&b'\n')
 }
 
 /// The token-like words of `text`, which may be a URL, JSON or a list.

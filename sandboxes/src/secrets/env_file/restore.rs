@@ -2,43 +2,116 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use super::parse::{BYTE_ORDER_MARK, Statement, parse};
-use super::show::{end_line, stand_in};
+use memchr::memmem;
+
+use super::parse::{BYTE_ORDER_MARK, Entry, Statement, parse};
+use super::show::{self, end_line, stand_in};
+
+/// An edit, carried over to the real file. It has no `Debug`, so it cannot be logged.
+pub struct Restored {
+    /// What to store.
+    pub text: Vec<u8>,
+    /// The same, with what the file's [`stand_in`] has wherever `text` has real bytes.
+    pub preview: Vec<u8>,
+    /// The hidden parts of the real file that `text` no longer has, in words.
+    pub lost: Vec<String>,
+}
+
+/// Why an edit cannot be carried over. The command is told, so none depends on a guess being right.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unmergeable {
+    /// What was shown of the file, or the file itself, does not parse.
+    #[error("it cannot be read as an env file, so only the user can edit it")]
+    Unreadable,
+    /// The result does not parse, or changes how real bytes are read.
+    #[error("the edit leaves a quote open, or changes how hidden lines are read")]
+    Misread,
+    /// Some lines that looked alike are gone, and others are not.
+    #[error("a key is set twice, and the edit does not tell which real value is to stay")]
+    Ambiguous,
+    /// A dummy is where no real value can take its place.
+    #[error(
+        "the edit would store a dummy; only the user can rename, copy or comment out a real value"
+    )]
+    Dummy,
+}
 
 /// What to store when a command has made `edited` of `shown`, which stood in for `real`.
 ///
 /// A value that is still as it was shown becomes the real one, in its real quotes, under its own
-/// key only. Blanked lines come back where they survive. If the edit would change how any of that
-/// is read, as by leaving a quote open before it, the edit is dropped and `real` is returned.
-pub fn restore(edited: &[u8], shown: &[u8], real: &[u8]) -> Vec<u8> {
-    let restored = match edited.strip_prefix(shown) {
-        Some(added) => append(real, added),
-        None => merge(edited, shown, real),
-    };
-    restored.unwrap_or_else(|| real.to_vec())
-}
-
-fn append(real: &[u8], added: &[u8]) -> Option<Vec<u8>> {
-    let mut text = real.to_vec();
-    if !matches!(added, [] | [b'\n', ..] | [b'\r', b'\n', ..]) {
-        end_line(&mut text);
+/// key only. Blanked lines come back where they survive.
+pub fn restore(edited: &[u8], shown: &[u8], real: &[u8]) -> Result<Restored, Unmergeable> {
+    if edited == shown {
+        return append(real, &[]);
     }
-    text.extend(added);
-    match parse(real) {
-        Some(statements) => reads_as(&text, &statements).then_some(text),
-        None => parse(&text).is_none().then_some(text),
+    let views = parse(shown).ok_or(Unmergeable::Unreadable)?;
+    if let Some(added) = edited.strip_prefix(shown) {
+        return append(real, added);
     }
-}
-
-fn merge(edited: &[u8], shown: &[u8], real: &[u8]) -> Option<Vec<u8>> {
     let Some(originals) = parse(real) else {
         // Nothing of it was shown, so it can be replaced but not edited.
-        let is_replaced = memchr::memmem::find(edited, shown).is_none();
-        return is_replaced.then(|| edited.to_vec());
+        return match memmem::find(edited, shown) {
+            Some(_) => Err(Unmergeable::Unreadable),
+            None => Ok(Restored {
+                text: edited.to_vec(),
+                preview: edited.to_vec(),
+                lost: hidden(real),
+            }),
+        };
     };
-    let (edits, views) = (parse(edited)?, parse(shown).unwrap_or_default());
-    let origins = pair(&views, &originals, shown == stand_in(real));
-    let sources = pair(&edits, &views, false);
+    let is_stand_in = shown == stand_in(real);
+    let origins = pair(&views, &originals, is_stand_in);
+    let merge = |origins: &[Option<usize>]| merge(edited, &views, origins, &originals, real);
+    if is_stand_in {
+        return merge(&origins);
+    }
+    // A command can forge what git has. So whether its comments are the real ones must not decide the outcome.
+    let by_key = views.iter().zip(&origins);
+    let by_key: Vec<_> = by_key.map(|(view, at)| view.entry.and(*at)).collect();
+    let blind = merge(&by_key)?;
+    Ok(merge(&origins).unwrap_or(blind))
+}
+
+/// All that the stand-in for `real` hides, in words.
+pub fn hidden(real: &[u8]) -> Vec<String> {
+    match parse(real) {
+        Some(originals) => Output::default().lost(&originals, real),
+        None => vec!["all of its text, which could not be shown".to_owned()],
+    }
+}
+
+fn append(real: &[u8], added: &[u8]) -> Result<Restored, Unmergeable> {
+    let [text, preview] = [real.to_vec(), stand_in(real)].map(|mut text| {
+        if !matches!(added, [] | [b'\n', ..] | [b'\r', b'\n', ..]) {
+            end_line(&mut text);
+        }
+        [&text, added].concat()
+    });
+    match parse(real) {
+        None if added.is_empty() => {}
+        None => return Err(Unmergeable::Unreadable),
+        Some(originals) if !reads_as(&text, &originals) => return Err(Unmergeable::Misread),
+        Some(originals) => check_dummies(added, &originals, |_| true)?,
+    }
+    Ok(Restored {
+        text,
+        preview,
+        lost: Vec::new(),
+    })
+}
+
+/// `origins` has, for each of `views`, the index of the one of `originals` that it stood for.
+fn merge<'a>(
+    edited: &'a [u8],
+    views: &[Statement<'a>],
+    origins: &[Option<usize>],
+    originals: &[Statement<'a>],
+    real: &[u8],
+) -> Result<Restored, Unmergeable> {
+    let edits = parse(edited).ok_or(Unmergeable::Misread)?;
+    let sources = sources(&edits, views);
+    let original_of = |view: usize| originals.get((*origins.get(view)?)?);
 
     // What a tracked file's view left out could not be edited, so it stays, near where it was.
     let seen: HashSet<_> = origins.iter().flatten().collect();
@@ -51,40 +124,95 @@ fn merge(edited: &[u8], shown: &[u8], real: &[u8]) -> Option<Vec<u8>> {
     let mut out = Output::default();
     for (edit, source) in edits.iter().zip(sources) {
         let view = source.and_then(|index| views.get(index));
-        let original = source.and_then(|index| originals.get((*origins.get(index)?)?));
         let is_unchanged = view.is_some_and(|view| view.setting() == edit.setting());
-        let Some((view, original)) = view.zip(original) else {
+        let Some((view, original)) = view.zip(source.and_then(original_of)) else {
             if !is_unchanged {
-                out.text.extend(edit.text.iter().chain(b"\n"));
+                out.written.extend(edit.text.iter().chain(b"\n"));
+                out.push(None, edit.text, edit.text);
             }
             continue;
         };
         while let Some(earlier) = unseen.next_if(|it| it.start < original.start) {
-            out.keep(earlier, earlier.text);
+            out.keep(earlier);
         }
         match (edit.entry, view.entry, original.entry) {
-            _ if is_unchanged => out.keep(original, original.text),
-            (Some(new), Some(old), Some(real))
-                if new.tail == old.tail && real.tail.first() != Some(&b'#') =>
-            {
-                out.keep(
-                    edit,
-                    &[edit.text.strip_suffix(new.tail)?, real.tail].concat(),
-                );
-            }
-            _ => out.keep(edit, edit.text),
+            (Some(new), Some(old), Some(real)) => out.edit(edit, new, old, original, real),
+            _ => out.keep(original),
         }
     }
-    unseen.for_each(|later| out.keep(later, later.text));
+    unseen.for_each(|later| out.keep(later));
     if !edited.ends_with(b"\n") && !real.ends_with(b"\n") {
         out.text.pop();
+        out.preview.pop();
+    }
+
+    let is_kept = |original: &Statement<'_>| out.values.contains(&original.start);
+    let mut fates = HashMap::new();
+    for (index, view) in views.iter().enumerate() {
+        if let Some(original) = original_of(index).filter(|it| dummy_of(it).is_some())
+            && fates.insert(view.setting(), is_kept(original)) == Some(!is_kept(original))
+        {
+            return Err(Unmergeable::Ambiguous);
+        }
+    }
+    check_dummies(&out.written, originals, is_kept)?;
+    if !reads_as(&out.text, &out.expected) {
+        return Err(Unmergeable::Misread);
     }
     let mark = if real.starts_with(BYTE_ORDER_MARK) {
         BYTE_ORDER_MARK
     } else {
         &[]
     };
-    reads_as(&out.text, &out.expected).then(|| [mark, &out.text].concat())
+    Ok(Restored {
+        lost: out.lost(originals, real),
+        text: [mark, &out.text].concat(),
+        preview: out.preview,
+    })
+}
+
+/// What is shown of a statement's value, if that is not the value.
+fn dummy_of(original: &Statement<'_>) -> Option<Vec<u8>> {
+    let entry = original.entry?;
+    Some(show::value(&entry)).filter(|shown| shown != entry.value)
+}
+
+/// Fails if what the command has `written` holds the dummy of one of `originals`.
+fn check_dummies(
+    written: &[u8],
+    originals: &[Statement<'_>],
+    is_kept: impl Fn(&Statement<'_>) -> bool,
+) -> Result<(), Unmergeable> {
+    let words = || written.split(|it| it.is_ascii_whitespace() || b"=\"'`".contains(it));
+    let is_copied = |original: &Statement<'_>| match dummy_of(original) {
+        Some(dummy) if dummy.len() >= 8 => memmem::find(written, &dummy).is_some(),
+        // A short one may be there by chance.
+        Some(dummy) => !is_kept(original) && words().any(|word| word == dummy),
+        None => false,
+    };
+    match originals.iter().any(is_copied) {
+        true => Err(Unmergeable::Dummy),
+        false => Ok(()),
+    }
+}
+
+/// For each of `edits`, the one of `views` that it was: one with its key and its value, or else with its label.
+fn sources<'a>(edits: &[Statement<'a>], views: &[Statement<'a>]) -> Vec<Option<usize>> {
+    let (mut sources, mut taken) = (vec![None; edits.len()], HashSet::new());
+    for by_value in [true, false] {
+        let name = |it: &Statement<'a>| (label(it), it.setting().filter(|_| by_value));
+        let mut free = HashMap::<_, VecDeque<_>>::new();
+        for (index, view) in views.iter().enumerate() {
+            if !taken.contains(&index) {
+                free.entry(name(view)).or_default().push_back(index);
+            }
+        }
+        for (edit, source) in edits.iter().zip(&mut sources) {
+            *source = source.or_else(|| free.get_mut(&name(edit))?.pop_front());
+            taken.extend(*source);
+        }
+    }
+    sources
 }
 
 /// What a statement is recognised by in another version of the file.
@@ -123,20 +251,95 @@ fn pair<'a>(new: &[Statement<'a>], old: &[Statement<'a>], blanked: bool) -> Vec<
     new.iter().map(&mut take).collect()
 }
 
-/// The restored file, and how each statement with real bytes in it must be read.
+/// The restored file, as it is put together.
 #[derive(Default)]
 struct Output<'a> {
     text: Vec<u8>,
+    preview: Vec<u8>,
+    /// How each statement with real bytes in it must be read.
     expected: Vec<Statement<'a>>,
+    /// The parts of `text` that the command wrote.
+    written: Vec<u8>,
+    /// The starts of the real statements whose values are kept, and of those whose other text is.
+    values: HashSet<usize>,
+    comments: HashSet<usize>,
 }
 
 impl<'a> Output<'a> {
-    fn keep(&mut self, meaning: &Statement<'a>, text: &[u8]) {
-        self.expected.push(Statement {
-            start: self.text.len(),
-            ..*meaning
-        });
+    fn push(&mut self, meaning: Option<&Statement<'a>>, text: &[u8], preview: &[u8]) {
+        let start = self.text.len();
+        self.expected
+            .extend(meaning.map(|meaning| Statement { start, ..*meaning }));
         self.text.extend(text.iter().chain(b"\n"));
+        self.preview.extend(preview.iter().chain(b"\n"));
+    }
+
+    fn keep(&mut self, original: &Statement<'a>) {
+        let mut preview = original.entry.as_ref().map(show::line).unwrap_or_default();
+        preview.resize(original.text.len(), b' ');
+        self.values.insert(original.start);
+        self.comments.insert(original.start);
+        self.push(Some(original), original.text, &preview);
+    }
+
+    /// Adds the entry `real`, which was shown as `old` and has been made `new`.
+    fn edit(
+        &mut self,
+        edit: &Statement<'a>,
+        new: Entry<'a>,
+        old: Entry<'a>,
+        original: &Statement<'a>,
+        real: Entry<'a>,
+    ) {
+        let is_same_value = new.value == old.value;
+        let is_same_tail = new.tail.trim_ascii() == old.tail.trim_ascii();
+        if is_same_value && is_same_tail && new.exported == old.exported {
+            return self.keep(original);
+        }
+        // With no blank before it, a comment could be read as part of the new value.
+        let (tail, shown_tail) = if is_same_tail && real.tail.first() != Some(&b'#') {
+            self.comments.insert(original.start);
+            (real.tail, vec![b' '; real.tail.len()])
+        } else {
+            self.written.extend(new.tail.iter().chain(b"\n"));
+            (new.tail, new.tail.to_vec())
+        };
+        let (meaning, head, shown_head) = if is_same_value {
+            let exported = new.exported;
+            let entry = Entry { exported, ..real };
+            self.values.insert(original.start);
+            let head = show::spell(&entry, real.quote, real.value);
+            (original, head, show::line(&entry))
+        } else {
+            let head = edit.text.strip_suffix(new.tail).unwrap_or(edit.text);
+            self.written.extend(head.iter().chain(b"\n"));
+            (edit, head.to_vec(), head.to_vec())
+        };
+        let preview = [shown_head, shown_tail].concat();
+        self.push(Some(meaning), &[&head, tail].concat(), &preview);
+    }
+
+    /// The hidden parts of `originals`, the statements of `real`, that have not been kept.
+    fn lost(&self, originals: &[Statement<'_>], real: &[u8]) -> Vec<String> {
+        let mut lost = Vec::new();
+        for original in originals {
+            let start = original.start;
+            if let Some(key) = dummy_of(original).and(original.key())
+                && !self.values.contains(&start)
+            {
+                lost.push(format!("the real value of {key}"));
+            }
+            let rest = original.entry.map_or(original.text, |entry| entry.tail);
+            if !rest.trim_ascii().is_empty() && !self.comments.contains(&start) {
+                let above = real.get(..start).unwrap_or_default();
+                let line = memchr::memchr_iter(b'\n', above).count() + 1;
+                lost.push(match original.key() {
+                    Some(key) => format!("the comment after {key}"),
+                    None => format!("the hidden text of line {line}"),
+                });
+            }
+        }
+        lost
     }
 }
 

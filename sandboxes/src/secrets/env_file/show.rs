@@ -49,20 +49,18 @@ pub(super) fn end_line(text: &mut Vec<u8>) {
 }
 
 /// The entry in the one spelling that every loader reads. It is never longer than the original.
-fn line(entry: &Entry<'_>) -> Vec<u8> {
-    let export = if entry.exported { "export " } else { "" };
+pub(super) fn line(entry: &Entry<'_>) -> Vec<u8> {
     // A shell would run what is between backquotes.
     let quote = entry
         .quote
         .map(|quote| if quote == b'`' { b'\'' } else { quote });
+    spell(entry, quote, &value(entry))
+}
+
+pub(super) fn spell(entry: &Entry<'_>, quote: Option<u8>, value: &[u8]) -> Vec<u8> {
+    let export = if entry.exported { "export " } else { "" };
     let head = format!("{export}{}=", entry.key);
-    [
-        head.as_bytes(),
-        quote.as_slice(),
-        &value(entry),
-        quote.as_slice(),
-    ]
-    .concat()
+    [head.as_bytes(), quote.as_slice(), value, quote.as_slice()].concat()
 }
 
 pub(super) fn value(entry: &Entry<'_>) -> Vec<u8> {

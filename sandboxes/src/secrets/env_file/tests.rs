@@ -8,6 +8,11 @@ fn text(bytes: impl AsRef<[u8]>) -> String {
     String::from_utf8(bytes.as_ref().to_vec()).unwrap()
 }
 
+/// What the file holds after an edit, which may have been refused.
+fn stored(edited: &[u8], shown: &[u8], real: &[u8]) -> Vec<u8> {
+    restore(edited, shown, real).map_or(real.to_vec(), |it| it.text)
+}
+
 fn keys(file: &[u8]) -> Vec<&str> {
     entries(file).map(|entry| entry.key).collect()
 }
@@ -69,7 +74,10 @@ fn a_stand_in_keeps_the_length_and_the_keys_and_no_part_of_a_secret() {
             assert_hidden(&secrets, &shown, &real);
             for shown in [shown, tracked(real.as_bytes(), b"NAME_0=old\n")] {
                 assert_hidden(&secrets, &shown, &real);
-                assert_eq!(text(restore(&shown, &shown, real.as_bytes())), real);
+                assert_eq!(
+                    text(restore(&shown, &shown, real.as_bytes()).unwrap().text),
+                    real
+                );
             }
         }
     }
@@ -96,7 +104,7 @@ fn no_edit_moves_a_secret_to_another_key_or_into_view() {
                 };
                 edited.splice(at..end, pieces[rng.usize(..pieces.len())].bytes());
             }
-            real = restore(&edited, &shown, &real);
+            real = stored(&edited, &shown, &real);
             assert_hidden(&secrets, &stand_in(&real), &text(&real));
             for entry in entries(&real) {
                 if secrets
@@ -147,7 +155,7 @@ fn what_cannot_be_parsed_is_blank() {
     ] {
         let shown = stand_in(real);
         assert_eq!(shown, vec![b' '; real.len()]);
-        assert_eq!(restore(&shown, &shown, real), real);
+        assert_eq!(stored(&shown, &shown, real), real);
     }
 }
 
@@ -203,13 +211,7 @@ fn a_dummy_has_its_values_kind_and_depends_on_nothing_else_of_it() {
 fn an_edit_keeps_the_real_values_and_comments_that_it_left_alone() {
     let real = format!("\u{feff}# one\r\nPORT=3000 # two\r\nKEY='{TOKEN}'\r\n");
     let shown = text(stand_in(real.as_bytes()));
-    let after = |edited: String| {
-        text(restore(
-            edited.as_bytes(),
-            shown.as_bytes(),
-            real.as_bytes(),
-        ))
-    };
+    let after = |edited: String| text(stored(edited.as_bytes(), shown.as_bytes(), real.as_bytes()));
     assert_eq!(
         after(shown.clone() + "FEATURE=on\n"),
         real.clone() + "FEATURE=on\n"
@@ -219,7 +221,7 @@ fn an_edit_keeps_the_real_values_and_comments_that_it_left_alone() {
         real.replace("3000", "80")
     );
     assert_eq!(after(shown.replace('\'', "")), real);
-    assert!(!after(shown.replace("KEY", "OTHER")).contains(TOKEN));
+    assert_eq!(after(shown.replace("KEY", "OTHER")), real);
     assert!(!after(format!("X=\"\n{shown}\"\n")).contains(TOKEN));
 }
 
@@ -233,7 +235,7 @@ fn a_tracked_file_reads_as_committed_and_confirms_no_guess() {
     assert_eq!(text(&shown), "A=wrong\nB=1\n      \n");
     let edited = text(&shown).replace("B=1", "B=2");
     assert_eq!(
-        text(restore(edited.as_bytes(), &shown, real)),
+        text(stored(edited.as_bytes(), &shown, real)),
         "# mine\nA=right\nB=2\n"
     );
 }
@@ -242,21 +244,89 @@ fn a_tracked_file_reads_as_committed_and_confirms_no_guess() {
 fn credentials_are_the_values_that_cannot_be_guessed_or_met_in_prose() {
     let real = format!(
         "A={TOKEN}\nB=postgres://u:p7Kq2mX9vL4z@db/x\nPASSWORD=hunter2\nC=postgres://app:hunter2@localhost:5432/app\n\
-         SECRET=ModuleNotFoundError\nE=x86_64-unknown-linux-gnu\nF=2024-01-01T00:00:00Z\nD=getElementsByTagName\nPW='correct horse 1'\n"
+         SECRET=ModuleNotFoundError\nE=x86_64-unknown-linux-gnu\nF=2024-01-01T00:00:00Z\nD=getElementsByTagName\nPW='correct horse 1'\n\
+         DB_PASSWORD=sunshine2024\nG=postgres://app:sunshine2024@db/app\n"
     );
     let found = credentials(real.as_bytes());
     let values: Vec<_> = found.iter().map(|it| text(&it.real)).collect();
     assert_eq!(
         values,
-        [
-            TOKEN,
-            "postgres://u:p7Kq2mX9vL4z@db/x",
-            "p7Kq2mX9vL4z",
-            "PW='correct horse 1"
-        ]
+        [TOKEN, "postgres://u:p7Kq2mX9vL4z@db/x", "p7Kq2mX9vL4z"]
     );
     assert_eq!(
         value(&stand_in(real.as_bytes()), "A").unwrap(),
         found[0].dummy
     );
+}
+
+/// What is stored and what is lost when `edit` is made to the stand-in for `real`.
+fn outcome(real: &str, edit: impl Fn(&str) -> String) -> Result<(String, String), Unmergeable> {
+    let shown = stand_in(real.as_bytes());
+    let restored = restore(edit(&text(&shown)).as_bytes(), &shown, real.as_bytes())?;
+    assert!(!text(&restored.preview).contains(TOKEN));
+    Ok((text(restored.text), restored.lost.join("; ")))
+}
+
+fn without_first_line(text: &str) -> String {
+    text.split_once('\n').unwrap().1.to_owned()
+}
+
+#[test]
+fn an_edit_says_what_it_loses() {
+    let key = format!("KEY={TOKEN}\n");
+    for (first, lost) in [
+        (format!("KEY=old{TOKEN}"), "the real value of KEY"),
+        (format!("# {TOKEN}"), "the hidden text of line 1"),
+        ("A=1 # why".to_owned(), "the comment after A"),
+        ("A=1".to_owned(), ""),
+    ] {
+        assert_eq!(
+            outcome(&format!("{first}\n{key}"), without_first_line),
+            Ok((key.clone(), lost.to_owned()))
+        );
+    }
+    assert_eq!(
+        outcome(&key, |it| format!("export {it}")),
+        Ok((format!("export {key}"), String::new()))
+    );
+    let (_, lost) = outcome(&format!("{key}B=\"x\n"), |_| "X=1\n".to_owned()).unwrap();
+    assert!(lost.starts_with("all of its text"));
+}
+
+#[test]
+fn an_edit_that_cannot_be_carried_over_is_refused() {
+    let key = format!("KEY={TOKEN}\n");
+    for real in [&key, "KEY=hunter2\n"] {
+        for start in ["NEW_", "#"] {
+            let outcome = outcome(real, |it| format!("{start}{it}"));
+            assert_eq!(outcome, Err(Unmergeable::Dummy));
+        }
+    }
+    assert_eq!(outcome(&key, |it| it.repeat(2)), Err(Unmergeable::Dummy));
+    assert_eq!(
+        outcome(&format!("KEY=a{TOKEN}\nKEY=b{TOKEN}\n"), without_first_line),
+        Err(Unmergeable::Ambiguous)
+    );
+    assert_eq!(
+        outcome(&key, |it| format!("{it}A='open\n")),
+        Err(Unmergeable::Misread)
+    );
+    assert_eq!(
+        outcome(&format!("{key}\x0c\n"), |it| format!("A=1\n{it}")),
+        Err(Unmergeable::Unreadable)
+    );
+    assert_eq!(
+        restore(b"A=1\nB=\"x\"\n", b"A=1\nB=\"x\n", key.as_bytes()).err(),
+        Some(Unmergeable::Unreadable)
+    );
+}
+
+#[test]
+fn a_refusal_confirms_no_guess_at_a_comment() {
+    let real = b"# right\nlower=1\n";
+    let [right, wrong] = ["right", "wrong"].map(|guess| {
+        let shown = tracked(real, format!("# {guess}\nlower=1\n").as_bytes());
+        restore(b"a stray line\n\nlower=2\n", &shown, real).err()
+    });
+    assert_eq!(right, wrong);
 }
