@@ -113,3 +113,38 @@ fn a_trials_shared_memory_is_its_own_and_ends_with_it() {
     assert_eq!(world.sh(&format!("cat {path}; rm {path}")), "kept\n");
     assert!(reply.is_error, "{reply:?}");
 }
+
+#[test]
+fn what_was_there_before_a_folder_became_a_repository_is_not_taken_for_its_hooks() {
+    let world = World::new();
+    world.write(
+        "app/.npmrc",
+        format!("//registry.invalid/:_authToken={SECRET}\n"),
+    );
+    let reply = world.gate(ALLOW).bash(
+        "d=$(mktemp -d -p /tmp); mkdir $d/objects; mv app $d/hooks; touch $d/HEAD || echo refused; cat $d/hooks/.npmrc; echo $d",
+    );
+    let dir = reply
+        .text
+        .lines()
+        .find(|line| line.starts_with("/tmp/tmp."))
+        .unwrap();
+    std::fs::remove_dir_all(dir).unwrap();
+    assert!(
+        reply.refused("write", "hooks") && !reply.text.contains(SECRET),
+        "{reply:?}"
+    );
+}
+
+#[test]
+fn a_hook_can_be_moved_aside_and_one_too_large_to_seal_is_never_held() {
+    let reply = World::new().gate(ALLOW).bash(
+        "d=$(mktemp -d -p /tmp); cd $d; git init -q; echo 'echo kept' >.git/hooks/update; mv .git/hooks/update saved; sh saved
+        seq 99999 >.git/hooks/update; cat saved >/dev/null; rm -rf $d",
+    );
+    assert!(
+        reply.text.starts_with("kept\n") && reply.refused("write", "update"),
+        "{reply:?}"
+    );
+    assert!(reply.meta["held"].is_null(), "{reply:?}");
+}

@@ -82,7 +82,9 @@ impl Permit {
         for known in known_values(state.judge.policy.secrets(), &permit.sandbox) {
             permit.conceal(&known.real, &known.dummy);
         }
-        if state.decision != Decision::Try {
+        // A plugin's or a host's tool would report as done a change that is only held.
+        let is_file_tool = matches!(state.ruling.subject, Subject::Path { .. });
+        if state.decision != Decision::Try && (is_line || is_file_tool) {
             permit.sandbox.defer(Deferral::Hold);
         }
         let ask = effects::unsaved_asker(&permit.state);

@@ -42,11 +42,11 @@ impl Grant {
     /// stand-in can be read, or if a change can be held for a person.
     pub(crate) fn inside(&self, ruling: Ruling, path: &Path, access: Access) -> Ruling {
         let is_near = self.gives(path, access) || within(path, &self.places.workspace);
+        // There it depends on who made the folder, which only the sandbox knows.
+        let is_temporary = within(path, Path::new("/tmp")) && !within(path, &self.places.home);
         let is_soft = match (&ruling, access) {
-            (Ruling::Protected(why), _) if *why == protected::ENV_FILE => {
-                is_near || within(path, Path::new("/tmp"))
-            }
-            (Ruling::Protected(_), Access::Write) => is_near,
+            (Ruling::Protected(why), _) if *why == protected::ENV_FILE => is_near || is_temporary,
+            (Ruling::Protected(_), Access::Write) => is_near || is_temporary,
             (Ruling::Own, Access::Write) => {
                 within(path, &self.places.workspace) && self.path(path, Access::Read) != Ruling::Own
             }

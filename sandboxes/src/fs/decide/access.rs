@@ -91,6 +91,8 @@ pub fn may_hold(grant: &Grant, object: &Object) -> bool {
     // What a pointer to a git directory, or git's saved state, would do is not to be seen from its diff.
     let is_reviewable = object.vetting.map(|vetting| match vetting.writing {
         Writing::Lock => false,
+        // What is stored of a temporary repository is sealed, and a diff of what it shows would hide that.
+        _ if object.place.is_own_temporary() && !object.is_own => false,
         Writing::Portable => true,
         _ => [GIT_CONFIG, GIT_HOOKS, ENV_FILE].contains(&vetting.why) || object.original.is_some(),
     });

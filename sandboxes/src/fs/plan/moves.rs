@@ -40,6 +40,16 @@ impl Planner {
         let kind = Kind::of(&stat);
         let source = self.target(from.path.as_path().into(), kind, Some(&stat))?;
         let target = self.target(to.path.as_path().into(), kind, replaced.as_ref())?;
+        if is_exchange && (source.is_passing || target.is_passing) {
+            return Err(Errno::EINVAL.into());
+        }
+        // A sealed file means nothing under another name. `mv` then copies what it is shown.
+        let is_sealed = source.vetting.is_some()
+            && source.place.is_own_temporary()
+            && git::sealed::shown_as(&from.path).is_some();
+        if is_sealed && kind == Kind::File && target.vetting.is_none() {
+            return Err(Errno::EXDEV.into());
+        }
         let mut plan = Plan::new(&to.path, Operation::Store);
         if target.vetting.is_some() && kind == Kind::File && !is_exchange {
             plan.add(source.clone(), Effect::Read);

@@ -396,11 +396,17 @@ impl Planner {
         from: &Path,
         object: Object,
     ) -> Result<(), Fault> {
-        let verdict = match (object.kind, object.vetting) {
-            (Kind::File, _) => {
-                self.vet(setting, &object, b"", &sys::read(from)?.unwrap_or_default())?
+        let refusal = object
+            .vetting
+            .map_or(decide::OUTSIDE, |vetting| vetting.cause());
+        // It must pass as it is. It was not written as that format, and an undo would put it back so.
+        let verdict = match object.kind == Kind::File && self.is_shown_whole(from, Kind::File)? {
+            true => {
+                let stored = sys::read(from)?.unwrap_or_default();
+                let vetted = self.vet(setting, &object, b"", &stored)?;
+                vetted.and_then(|bytes| (bytes == stored).then_some(bytes).ok_or(refusal))
             }
-            (_, vetting) => Err(vetting.map_or(decide::OUTSIDE, |vetting| vetting.cause())),
+            false => Err(refusal),
         };
         let (path, stat) = (from.to_owned(), sys::stat(from)?);
         let verdict = verdict.map(|bytes| {
