@@ -296,3 +296,24 @@ fn a_trial_reads_a_database_unasked_and_asks_before_it_writes() {
         assert_eq!(world.sh("cksum a.db*"), before);
     }
 }
+
+#[test]
+fn a_trial_that_changes_its_copy_of_a_file_asks() {
+    let world = World::new();
+    world.sh("seq 99 | xargs touch");
+    for change in [
+        "f.write(\"x\")",
+        "os.fchmod(f.fileno(), 0o700)",
+        "[open(str(n), \"r+\") for n in range(1, 99)]",
+    ] {
+        let mut gate = world.gate_answering(None, false);
+        let reply = gate.bash(&format!(
+            "python3 -c 'import os; f = open(\"a.txt\", \"r+\"); {change}'"
+        ));
+        assert!(
+            reply.denied() && gate.asked.len() == 1,
+            "{change}: {reply:?}"
+        );
+    }
+    assert_eq!(world.sh("git status -s a.txt"), "");
+}

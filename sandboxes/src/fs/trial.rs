@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use nix::fcntl::OFlag;
-use nix::sys::stat::Mode;
+use nix::sys::stat::{FileStat, Mode, fstat};
 use toolgate_policy::Access;
 
 use super::decide::READ_ONLY;
@@ -15,7 +15,7 @@ use super::sandbox::Sandbox;
 use crate::fault::Fault;
 use crate::sys::{self, Kind};
 
-/// The largest file that is copied. Opening a larger one stops the trial.
+/// The most that is copied for one trial. Opening more stops it.
 const MAX_COPY_BYTES: i64 = 256 << 20;
 
 /// SQLite makes these beside a database that it only reads. The second is an index, and never matters.
@@ -41,18 +41,30 @@ impl Sandbox {
         let (content, mode) = match sys::find(path)? {
             None if is_companion => (Vec::new(), Mode::S_IRUSR | Mode::S_IWUSR),
             Some(stat)
-                if stat.st_size <= MAX_COPY_BYTES
+                if stat.st_size <= MAX_COPY_BYTES - self.copied_bytes()
                     && self.planner().is_shown_whole(path, Kind::File)? =>
             {
                 (read_all(self.open_shown(path)?)?, sys::mode_of(&stat))
             }
             _ => return Ok(None),
         };
-        self.drafts.check_room()?;
+        if self.drafts.check_room().is_err() {
+            return Ok(None);
+        }
         let (ours, theirs) = open_copy(&content, mode, flags)?;
         self.note_copy(&ours, path)?;
         self.drafts.add_copy(path, ours);
         Ok(Some(theirs))
+    }
+
+    fn copied_bytes(&self) -> i64 {
+        let size = |draft: &Draft| match &draft.version {
+            Version::Open(copy, _) => {
+                fstat(copy).map_or(0, |stat| stat.st_size.min(MAX_COPY_BYTES))
+            }
+            _ => 0,
+        };
+        self.drafts.lock().all.values().map(size).sum()
     }
 
     /// Whether a trial has changed a copy. Each one that it has is recorded as a refusal.
@@ -70,8 +82,11 @@ impl Sandbox {
             let written = sys::reopen(&copy, OFlag::O_RDONLY)
                 .ok()
                 .and_then(|file| read_all(file).ok());
+            let mode = |stat: FileStat| stat.st_mode & 0o777;
+            let has_new_mode =
+                sys::stat(&path).is_ok_and(|stat| fstat(&copy).map(mode) != Ok(mode(stat)));
             if !sys::bytes(&path).ends_with(SHARED_INDEX)
-                && (written.is_none() || written != stored)
+                && (written.is_none() || written != stored || has_new_mode)
             {
                 self.recorder()
                     .refused(READ_ONLY.at(&path, Access::Write).into());
