@@ -34,11 +34,15 @@ impl Reader {
     pub fn judge_for_tool(&self, path: &Path, access: Access) -> Result<(), Refusal> {
         let is_soft = || -> Result<bool, Fault> {
             let resolved = resolve::locate(path, None)?;
-            let object = self.0.planner.object(resolved.real(), Kind::File, access)?;
-            Ok(match access {
-                Access::Read => decide::read(self.grant(), &object) == Ok(Reading::EnvFile),
-                Access::Write => decide::may_hold(self.grant(), &object),
-            })
+            let is_soft = |real| -> Result<bool, Fault> {
+                let object = self.0.planner.object(real, Kind::File, access)?;
+                Ok(match access {
+                    Access::Read => decide::read(self.grant(), &object) == Ok(Reading::EnvFile),
+                    Access::Write => decide::may_hold(self.grant(), &object),
+                })
+            };
+            // The tool opens the real path, so that must be protected without the names on the way.
+            Ok(is_soft(resolved.real())? && is_soft(resolved.path.as_path().into())?)
         };
         self.judge(path, access).or_else(|refusal| {
             is_soft()
