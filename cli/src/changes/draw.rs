@@ -7,6 +7,7 @@ use std::path::Path;
 use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use toolgate_engine::audit::mask;
 use toolgate_engine::changes::{Difference, FileChange, Viewer};
 use toolgate_engine::history::words::count;
 use toolgate_engine::journal::{Change, Entry, Kind, State, Verb};
@@ -63,7 +64,7 @@ pub fn call(change: &Change) -> String {
     let label = &change.header.label;
     match change.is_undo() {
         true => visible(&format!("undo  {}", label.undoes.join(" "))).into_owned(),
-        false => visible(&format!("{}  {}", label.tool, label.text)).into_owned(),
+        false => visible(&format!("{}  {}", label.tool, mask(&label.text))).into_owned(),
     }
 }
 

@@ -5,6 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use toolgate_engine::audit::mask;
 use toolgate_engine::changes::{Difference, FileChange, Held, Viewer};
 use toolgate_engine::journal::{Change, State};
 
@@ -28,7 +29,7 @@ pub fn write(
         "parent": label.parent,
         "tool_use_id": label.tool_use_id,
         "tool": label.tool,
-        "text": label.text,
+        "text": mask(&label.text),
         "undoes": label.undoes,
         "undone_by": change.undone_by,
         "digest": summary.digest,

@@ -178,7 +178,7 @@ fn edit_strings(value: &mut Value, key: &str, edit: &impl Fn(&str, &mut String))
     }
 }
 
-pub(super) fn without_credentials(text: &str) -> String {
+pub(crate) fn without_credentials(text: &str) -> String {
     let (mut masked, mut done) = (String::with_capacity(text.len()), 0);
     for secret in credentials::find(text) {
         masked.extend([text.get(done..secret.start).unwrap_or_default(), MASKED]);

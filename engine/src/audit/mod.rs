@@ -25,7 +25,7 @@ use sha2::{Digest, Sha256};
 
 pub use damage::{Damage, ReadError};
 pub use line::{Head, HeadError};
-pub(crate) use mask::MASKED;
+pub(crate) use mask::{MASKED, without_credentials};
 pub use mask::{mask, mask_json};
 pub use read::{Entry, Reader, Record};
 pub use record::{

@@ -11,7 +11,7 @@ use toolgate_sandboxes::{MAX_ENTRIES, Sandbox};
 use super::record::{Effects, HeldPaths};
 use super::state::CallState;
 use super::{approve, held};
-use crate::audit::{Changed, mask};
+use crate::audit::{Changed, without_credentials};
 use crate::text::head;
 
 /// The most characters of a call's input that its change is labelled with.
@@ -26,7 +26,8 @@ pub(super) fn label(state: &CallState) -> Label {
         call: state.call.number,
         tool_use_id: state.request.id.clone(),
         tool: state.request.name.clone(),
-        text: head(&mask(&state.request.gist()), LABEL_CHARS).to_string(),
+        // As in the log. The wider `mask` takes milliseconds to set up, so it is left to whoever shows this.
+        text: head(&without_credentials(&state.request.gist()), LABEL_CHARS).to_string(),
         ..Label::default()
     }
 }
