@@ -222,7 +222,7 @@ fn an_edit_keeps_the_real_values_and_comments_that_it_left_alone() {
     );
     assert_eq!(after(shown.replace('\'', "")), real);
     assert_eq!(after(shown.replace("KEY", "OTHER")), real);
-    assert!(!after(format!("X=\"\n{shown}\"\n")).contains(TOKEN));
+    assert_eq!(after(format!("X=\"\n{shown}\"\n")), real);
 }
 
 #[test]
