@@ -27,8 +27,16 @@ fn sshd(world: &World, name: &str, kind: &str) -> u16 {
              Subsystem sftp internal-sftp\n"
         ),
     );
+    // The account that runs the tests may be locked, or have no shell, so sshd is shown one that can log in.
+    world.sh(&format!(
+        "cd {folder}; (getent passwd sshd; echo \"$(id -un):*:$(id -u):$(id -g)::{folder}:/bin/sh\") >passwd; : >shadow"
+    ));
     let mut command = world.command("/usr/sbin/sshd");
     command
+        .env("LD_PRELOAD", "libnss_wrapper.so")
+        .env("NSS_WRAPPER_PASSWD", world.outside.join("passwd"))
+        .env("NSS_WRAPPER_SHADOW", world.outside.join("shadow"))
+        .env("NSS_WRAPPER_GROUP", "/etc/group")
         .args(["-i", "-e", "-f"])
         .arg(config)
         .stderr(Stdio::null());
