@@ -12,6 +12,7 @@ use nix::sys::termios::{FlushArg, tcflush};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::Mutex;
+use toolgate_engine::audit::Kind;
 use toolgate_engine::{Answers, Approval, ApprovalRequest, Approver, Awaited, Question, visible};
 
 use crate::show;
@@ -58,8 +59,13 @@ impl Terminal {
             Some(_) => format!("{BOLD}a{BOLD:#}lways, always and {BOLD}s{BOLD:#}hare, "),
             None => String::new(),
         };
+        let verb = if request.kind == Kind::Change {
+            "Apply"
+        } else {
+            "Run"
+        };
         let text = format!(
-            "\n{}  Run it? {BOLD}y{BOLD:#}es, {always}{BOLD}n{BOLD:#}o, or say why not: ",
+            "\n{}  {verb} it? {BOLD}y{BOLD:#}es, {always}{BOLD}n{BOLD:#}o, or say why not: ",
             self::request(request)
         );
         Ok(verdict(request, &self.prompt(&text).await?))

@@ -6,6 +6,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, HighlightSpacing, Paragraph, Row, Table};
 use toolgate_agent::background::{Record, State, Topic};
+use toolgate_engine::audit::Kind;
 use toolgate_engine::visible;
 
 use super::{Board, Diff, Mode, Peek, URGENCY};
@@ -222,6 +223,9 @@ fn prompt(board: &Board) -> (String, &'static str) {
             let label = match peek.record.waiting.as_ref().map(|ask| &ask.topic) {
                 Some(Topic::Approval(request)) if request.suggestion.is_some() => {
                     "Run it? yes, always, no, or say why not: "
+                }
+                Some(Topic::Approval(request)) if request.kind == Kind::Change => {
+                    "Apply it? yes, no, or say why not: "
                 }
                 Some(Topic::Approval(_)) => "Run it? yes, no, or say why not: ",
                 Some(Topic::Question(_)) => "Answer: ",
