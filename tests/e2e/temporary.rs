@@ -148,3 +148,14 @@ fn a_hook_can_be_moved_aside_and_one_too_large_to_seal_is_never_held() {
     );
     assert!(reply.meta["held"].is_null(), "{reply:?}");
 }
+
+#[test]
+fn a_read_only_call_leaves_no_semaphore_behind_by_exchanging_two() {
+    let names = ["a", "b"].map(|name| format!("/dev/shm/sem.test-{}-{name}", std::process::id()));
+    let [a, b] = &names;
+    let reply = World::new().gate_answering(None, false).bash(&format!(
+        "python3 -c 'import ctypes; a, b = b\"{a}\", b\"{b}\"; open(a, \"x\"); open(b, \"x\"); print(ctypes.CDLL(None).renameat2(-100, a, -100, b, 2))'"
+    ));
+    let left = names.map(|name| std::fs::remove_file(name).is_ok());
+    assert_eq!((reply.text.trim(), left), ("-1", [false; 2]), "{reply:?}");
+}
