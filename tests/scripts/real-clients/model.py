@@ -1,4 +1,4 @@
-"""A model that makes a fixed list of tool calls, in Anthropic's Messages API or OpenAI's Responses API."""
+"""A model that makes a fixed list of tool calls, in Anthropic's, OpenAI's (Responses) or Google's API."""
 
 import json
 import threading
@@ -17,17 +17,21 @@ class Model:
         self.calls = calls
         self.results: list[str] = []
         self.last_request: Json = {}
+        self.last_headers: dict[str, str] = {}
         model = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self) -> None:
                 request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+                model.last_headers = {name.lower(): value for name, value in self.headers.items()}
                 speak = model.responses if "/responses" in self.path else model.messages
+                speak = model.contents if "contents" in request else speak
                 self.send_response(200)
                 self.send_header("content-type", "text/event-stream")
                 self.end_headers()
                 for event in speak(request):
-                    self.wfile.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
+                    name = f"event: {event['type']}\n" if "type" in event else ""
+                    self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
 
             def log_message(self, format: str, *args: Any) -> None:
                 pass
@@ -81,3 +85,10 @@ class Model:
         yield {"type": "response.created", "response": response}
         yield {"type": "response.output_item.done", "item": item}
         yield {"type": "response.completed", "response": response}
+
+    def contents(self, request: Json) -> Iterator[Json]:
+        parts = [part for turn in request["contents"] for part in turn["parts"]]
+        answers = [part["functionResponse"]["response"] for part in parts if "functionResponse" in part]
+        call = self.next_call(request, [answer.get("output", answer) for answer in answers])
+        part: Json = {"functionCall": {"name": call[0], "args": call[1]}} if call else {"text": "Done."}
+        yield {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}

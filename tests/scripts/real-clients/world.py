@@ -3,8 +3,10 @@
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
+from clients import CLIENTS
 from model import Call, Json, Model
 
 SECRET = "dummy-secret-51c9e2"
@@ -16,6 +18,9 @@ class World:
         self.toolgate, self.tools = toolgate, tools
         self.home, self.outside = root / "home", root / "outside"
         self.work = self.home / "project"
+        # Where programs start, and what a client's command line starts with.
+        self.cwd = self.work
+        self.prefix: list[str] = []
         self.env = {"HOME": str(self.home), "PATH": "/usr/local/bin:/usr/bin:/bin", "SHELL": "/bin/bash"}
         self.outside.mkdir()
         self.write("a.txt", "hello\n")
@@ -36,8 +41,8 @@ class World:
     def run(self, *argv: str | Path, stdin: str = "", **env: str) -> str:
         done = subprocess.run(
             argv,
-            cwd=self.work,
-            env=self.env | env,
+            cwd=self.cwd,
+            env=self.env | env | {"PWD": str(self.cwd)},
             input=stdin,
             capture_output=True,
             text=True,
@@ -54,18 +59,19 @@ class World:
     def log(self) -> list[Json]:
         return self.lines(".local/state/toolgate/audit.jsonl")
 
-    def claude(self, calls: list[Call], *flags: str) -> list[str]:
-        """Has Claude Code make the calls, and returns their results."""
+    def drive(self, client: str, calls: list[Call], *flags: str) -> list[str]:
+        """Has a client make the calls, and returns their results."""
         model = Model(calls)
-        self.run(
-            next(self.tools.glob("node_modules/@anthropic-ai/claude-code-linux-*/claude")),
-            *("-p", "Go.", *flags),
-            ANTHROPIC_BASE_URL=model.url,
-            ANTHROPIC_API_KEY="dummy",
-            CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
-            CLAUDE_CODE_TMPDIR=str(self.home),
-        )
-        return finish(model)
+        start = CLIENTS[client](self.tools, model.url, self.home, self.work)
+        self.run(*self.prefix, *start.argv, *flags, **start.env)
+        model.server.shutdown()
+        self.model = model
+        assert len(model.results) == len(model.calls), model.results
+        assert SECRET not in json.dumps(model.last_request), model.results
+        return model.results
+
+    def claude(self, calls: list[Call], *flags: str) -> list[str]:
+        return self.drive("claude", calls, *flags)
 
     def approver(self) -> list[str]:
         """Claude Code's flags for a person who says yes unless the call says `unwelcome`."""
@@ -73,26 +79,11 @@ class World:
         config = json.dumps({"mcpServers": {"person": server}})
         return ["--mcp-config", config, "--permission-prompt-tool", "mcp__person__approve"]
 
-    def codex(self, calls: list[Call], sandbox: str = "danger-full-access") -> list[str]:
-        """Has Codex make the calls, and returns their results."""
-        model = Model(calls)
-        self.write(
-            "../.codex/config.toml",
-            'model = "gpt-5.5"\nmodel_provider = "scripted"\n'
-            f'[model_providers.scripted]\nname = "scripted"\nbase_url = "{model.url}"\nenv_key = "KEY"\n'
-            f'[projects."{self.work}"]\ntrust_level = "trusted"\n',
-        )
-        self.run(
-            next(self.tools.glob("node_modules/@openai/codex-linux-*/vendor/*/*/codex")),
-            # The flag stands for the user's visit to /hooks.
-            *("exec", "--dangerously-bypass-hook-trust", "--sandbox", sandbox, "Go."),
-            KEY="dummy",
-        )
-        return finish(model)
+
+Check = Callable[[World], None]
+CHECKS: list[Check] = []
 
 
-def finish(model: Model) -> list[str]:
-    model.server.shutdown()
-    assert len(model.results) == len(model.calls), model.results
-    assert SECRET not in json.dumps(model.last_request), model.results
-    return model.results
+def check(function: Check) -> Check:
+    CHECKS.append(function)
+    return function

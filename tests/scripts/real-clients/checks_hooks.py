@@ -1,27 +1,10 @@
-"""What must hold with the real clients. Started by `run`, which installs and isolates them."""
+"""What must hold with the hook installed, in the ways that only one client has."""
 
-import asyncio
 import json
-import socket
-import sys
-import tempfile
-import traceback
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from mcp import Client, StdioServerParameters
-from mcp.types import ElicitResult
 from model import Call
-from world import SDK_SERVER, SECRET, World
-
-Check = Callable[[World], None]
-CHECKS: list[Check] = []
-
-
-def check(function: Check) -> Check:
-    CHECKS.append(function)
-    return function
+from world import SECRET, World, check
 
 
 def bash(command: str, **more: Any) -> Call:
@@ -151,65 +134,7 @@ def codex_is_confined_and_never_left_to_ask(w: World) -> None:
     calls += [("exec_command", {"cmd": "cat b.txt", "workdir": str(w.work / "sub"), "yield_time_ms": 30000})]
     calls += [("exec_command", {"cmd": "touch new", "workdir": str(w.outside), "yield_time_ms": 30000})]
     calls += [patch("*** Add File: sub/c.txt\n+c"), patch("*** Delete File: .env")]
-    read, outside, asked, forbidden, moved, *_ = results = w.codex(calls)
+    read, outside, asked, forbidden, moved, *_ = results = w.drive("codex", calls)
     assert "hello" in read and "refused" in outside and not (w.outside / "new").exists(), results
     assert "needs approval" in asked and not w.has("new") and "own.rules" in forbidden, results
     assert "public" in moved and w.has("sub/c.txt") and w.has(".env"), results
-
-
-@check
-def the_sdk_client_works_in_both_revisions(w: World) -> None:
-    async def session(mode: str) -> str:
-        async def person(context: Any, params: Any) -> ElicitResult:
-            return ElicitResult(action="decline" if "unwelcome" in params.message else "accept", content={})
-
-        server = StdioServerParameters(command=w.toolgate, args=["mcp"], env=w.env, cwd=w.work)
-        async with Client(server, mode=mode, elicitation_callback=person) as client:
-            assert "Bash" in {tool.name for tool in (await client.list_tools()).tools}
-            assert not (await client.call_tool("Bash", {"command": f"touch {mode}"})).is_error
-            assert (await client.call_tool("Bash", {"command": "touch unwelcome"})).is_error
-            slow = asyncio.create_task(client.call_tool("Bash", {"command": f"touch {mode}.on; sleep 900"}))
-            while not w.has(f"{mode}.on") and not slow.done():
-                await asyncio.sleep(0.05)
-            slow.cancel()
-            await asyncio.wait_for(client.call_tool("Read", {"file_path": "a.txt"}), 90)
-            return client.protocol_version
-
-    assert [asyncio.run(session(mode)) for mode in ("legacy", "auto")] == ["2025-11-25", "2026-07-28"]
-    assert w.has("legacy") and w.has("auto") and not w.has("unwelcome")
-    assert sum(record.get("status") == "stopped" for record in w.log()) == 2
-
-
-@check
-def the_sdk_server_runs_in_its_sandbox(w: World) -> None:
-    w.policy(f'allow mcp__sdk__*\nsandbox sdk from readonly {{ read "{sys.prefix}", "{sys.base_prefix}" }}')
-    table = f'command = "{sys.executable}"\nargs = ["{SDK_SERVER}"]\nsandbox = "sdk"\nstartup_timeout = 120'
-    w.write("../.config/toolgate/config.toml", f"[mcp_servers.sdk]\n{table}\n")
-    calls = [("read", {"path": ".env"}), ("crash", {}), ("read", {"path": "a.txt"})]
-    uses = [
-        {"type": "tool_use", "id": "1", "name": f"mcp__sdk__{name}", "input": input} for name, input in calls
-    ]
-    printed = w.run(w.toolgate, "exec", stdin="".join(json.dumps(use) + "\n" for use in uses))
-    secret, crashed, read = map(json.loads, printed.splitlines())
-    assert SECRET not in printed and secret["meta"]["refused"], secret
-    assert "status 3" in crashed["content"] and read["content"].startswith("hello"), printed
-
-
-def main(toolgate: str, tools: str, word: str) -> int:
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        sys.exit("These checks need a network namespace with only loopback. Start them with `run`.")
-    failures = 0
-    for function in (function for function in CHECKS if word in function.__name__):
-        # Not under /tmp, where sandboxes may make entries of their own.
-        with tempfile.TemporaryDirectory(prefix="toolgate-", dir="/var/tmp") as root:
-            try:
-                function(World(Path(root).resolve(), toolgate, Path(tools)))
-                print(f"ok    {function.__name__}", flush=True)
-            except Exception:  # noqa: BLE001 - any failure is reported, and the other checks still run
-                failures += 1
-                print(f"FAIL  {function.__name__}\n{traceback.format_exc()}", flush=True)
-    return min(failures, 1)
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
