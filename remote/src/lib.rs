@@ -1,0 +1,2 @@
+//! Serves sessions to paired devices.
+#![forbid(unsafe_code)]
