@@ -84,4 +84,4 @@ pub use toolgate_policy::{Decision, Layer, Permissions, Source};
 #[cfg(feature = "http")]
 pub use toolgate_sandboxes::net::{http_client, root_cause};
 pub use toolgate_sandboxes::process::Tier;
-pub use toolgate_sandboxes::{Op, Reader, Refusal, Sandbox, journal, undo};
+pub use toolgate_sandboxes::{Op, Reader, Refusal, Sandbox, journal, json, undo};

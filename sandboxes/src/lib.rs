@@ -11,6 +11,7 @@ mod fault;
 pub mod fs;
 mod host;
 pub mod journal;
+pub mod json;
 mod listings;
 pub mod net;
 mod observer;
