@@ -88,12 +88,16 @@ fn stream(judge: &Judge, cwd: &Path) -> Result<()> {
     let mut out = io::stdout().lock();
     for line in read_lines::<ToolUse>(io::stdin().lock()) {
         let line = line?;
-        match line.message {
-            Ok(call) => write_json(
+        match (line.message, line.unread_call) {
+            (Err(cause), Some(call)) if cause.is_limit() => write_json(
+                &mut out,
+                &VerdictLine::new(Some(&call.id), &Err(cause.to_string())),
+            )?,
+            (Ok(call), _) => write_json(
                 &mut out,
                 &VerdictLine::new(Some(&call.id), &rule(judge, &call, cwd)),
             )?,
-            Err(cause) => write_json(
+            (Err(cause), _) => write_json(
                 &mut out,
                 &json!({"type": "error", "message": format!("line {}: {cause}", line.number)}),
             )?,

@@ -1,5 +1,6 @@
 //! The handle that a host holds on a session.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
@@ -71,6 +72,12 @@ impl Engine {
         options: CallOptions,
     ) -> impl Future<Output = ToolResult> + Send + use<> {
         pipeline::submit(&self.session, self.toolbox.clone(), request, options)
+    }
+
+    /// Denies and records a call that was too large to read. `outline` is what is known of it.
+    pub fn refuse_unread(&self, outline: ToolUse, cause: &dyn Display) -> Box<ToolResult> {
+        let reason = format!("The call was not read, and nothing ran: {cause}.");
+        pipeline::refuse(&self.session, outline, reason)
     }
 
     /// Decides a call that a client will carry out, and consults the hooks. `read` says what the

@@ -4,6 +4,7 @@
 //! lets `[[],[],…]` take gigabytes. The functions here count values and levels first, which takes
 //! no memory, and parse only what is within the limits.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserialize;
@@ -83,9 +84,20 @@ fn after_string(mut text: &[u8]) -> &[u8] {
     &[]
 }
 
+/// A stored object as it is, or its [`outline`] if it has too many values. It is for showing what
+/// has happened, where a part is better than an error.
+pub fn abridged(text: &[u8]) -> Cow<'_, [u8]> {
+    // No value is shorter than a byte, so a short text need not be counted.
+    match text.len() <= MAX_VALUES || check(text).is_ok() {
+        true => text.into(),
+        false => outline(text).to_string().into_bytes().into(),
+    }
+}
+
 /// The small parts of an object that cannot be read whole, because it is too large, cut short or
 /// malformed. They say whom to answer and what to record. Never act on them as on the real thing.
 pub fn outline(text: &[u8]) -> Value {
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     // Each member has room of its own, so that a large one cannot crowd out an id that follows it.
     let room = MAX_VALUES / OUTLINE_MEMBERS;
     let parts = first_members(text, OUTLINE_MEMBERS).into_iter();

@@ -20,6 +20,7 @@ mod hook;
 mod init;
 mod install;
 mod jobs;
+mod json_limits;
 mod layering;
 mod mcp_client;
 mod mcp_server;

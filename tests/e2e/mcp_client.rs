@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::json_limits::excesses;
 use crate::secrets::server::Server;
 use crate::support::{ALLOW, SECRET, World, finish, tool_use};
 
@@ -143,4 +144,21 @@ fn a_server_uses_a_secret_without_holding_it() {
     );
     assert_eq!(reply.text, "said servedtoolgate");
     assert_eq!(api.field("key"), [SECRET]);
+}
+
+#[test]
+fn an_answer_past_the_limits_on_json_fails_that_call_alone() {
+    let world = World::new();
+    configure(&world, "");
+    let mut gate = world.gate(ALLOW);
+    for (excess, told) in excesses() {
+        // It closes the text block that the server puts it in, and opens another.
+        world.write(
+            "answer",
+            format!(r#"","x":{excess}}},{{"type":"text","text":""#),
+        );
+        let reply = gate.call(TOOL, line("cat answer"));
+        assert!(reply.is_error && reply.text.contains(told), "{reply:?}");
+    }
+    assert_eq!(gate.call(TOOL, line("echo on")).text, "said on");
 }

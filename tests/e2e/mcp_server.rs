@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::json_limits::excesses;
 use crate::support::{ALLOW, Gate, SECRET, World, until};
 
 const OLDER: &str = "2025-11-25";
@@ -253,4 +254,41 @@ fn cancelling_ends_the_command_and_gets_no_reply() {
         );
         assert_eq!(world.records()[1]["status"], "stopped");
     }
+}
+
+#[test]
+fn an_unknown_tool_is_a_protocol_error_and_bad_input_is_a_result() {
+    for revision in [OLDER, NEWER] {
+        let world = World::new();
+        let mut client = Client::start(&world, ALLOW, revision, json!({}));
+        let answer = client.request("tools/call", json!({"name": "Nonesuch"}));
+        assert_eq!(answer["error"]["code"], -32602, "{answer}");
+        assert_eq!(world.records().pop().unwrap()["tool"], "Nonesuch");
+        let answer = client.request("tools/call", json!({"name": "Bash"}));
+        assert_eq!(answer["result"]["isError"], true, "{answer}");
+    }
+}
+
+#[test]
+fn a_request_past_the_limits_on_json_is_answered_and_logged() {
+    let world = World::new();
+    let mut client = Client::start(&world, ALLOW, OLDER, json!({}));
+    for (excess, told) in excesses() {
+        let params = format!(r#"{{"name":"Bash","arguments":{{"command":"ls","x":{excess}}}}}"#);
+        client.server.send(format!(
+            r#"{{"method":"tools/call","params":{params},"jsonrpc":"2.0","id":"big"}}"#
+        ));
+        let answer = client.server.receive();
+        assert_eq!(
+            json!([answer["id"], answer["error"]["code"]]),
+            json!(["big", -32600])
+        );
+        let record = world.records().pop().unwrap();
+        assert_eq!(record["input"]["command"], "ls");
+        assert!(
+            record["reason"].as_str().unwrap().contains(told),
+            "{record}"
+        );
+    }
+    assert_eq!(client.bash("true", &Value::Null).1["isError"], false);
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use reqwest::header::HeaderMap;
 use serde_json::Value;
-use toolgate_engine::head;
+use toolgate_engine::{head, json};
 
 use super::{BASE_URL_VARIABLE, KEY_VARIABLE};
 
@@ -82,7 +82,7 @@ impl Rejection {
     pub(super) fn from_response(status: u16, headers: &HeaderMap, body: &str) -> Self {
         let header = |name| headers.get(name)?.to_str().ok();
         let seconds = |name| Duration::try_from_secs_f64(header(name)?.trim().parse().ok()?).ok();
-        let json = serde_json::from_str(body).unwrap_or(Value::Null);
+        let json = json::from_str(body).unwrap_or(Value::Null);
         Self {
             status,
             message: words(&json).unwrap_or_else(|| head(body.trim(), 300).to_owned()),

@@ -17,7 +17,7 @@ use reqwest::{Response, Url};
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use toolgate_engine::root_cause;
+use toolgate_engine::{json, root_cause};
 
 pub use error::{ApiError, Rejection};
 use reply::Draft;
@@ -298,7 +298,7 @@ impl Client {
             if bytes > MAX_REPLY_BYTES {
                 return Err(ApiError::Malformed("it does not end".to_owned()));
             }
-            let event = serde_json::from_str(&self.secret().strike_from(event.data))
+            let event = json::from_str(&self.secret().strike_from(event.data))
                 .map_err(|error| ApiError::Broken(format!("an event is not JSON: {error}")))?;
             let is_last = draft.take(&event)?;
             tell(Progress::Stream(&event));

@@ -216,7 +216,7 @@ impl Block {
         }
         let input = self.fields.entry("input").or_insert(json!({}));
         if !self.input.trim().is_empty() {
-            *input = serde_json::from_str(&self.input).unwrap_or_default();
+            *input = toolgate_engine::json::from_str(&self.input).unwrap_or_default();
         }
         let is_whole = input.is_object();
         if !is_whole {

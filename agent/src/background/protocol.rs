@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio_util::codec::{FramedRead, LinesCodec};
-use toolgate_engine::Approval;
+use toolgate_engine::{Approval, json};
 
 use super::launch::{Environment, Launch};
 use super::{Ask, Record, State};
@@ -135,7 +135,7 @@ impl Incoming {
             .await
             .ok_or_else(closed)?
             .map_err(io::Error::other)?;
-        Ok(serde_json::from_str(&line)?)
+        Ok(json::from_str(&line)?)
     }
 }
 

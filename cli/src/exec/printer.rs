@@ -52,7 +52,9 @@ impl Printer {
                 let lines = show::gutter(&news.text, 12, |_| anstyle::Style::new());
                 format!("{BOLD}◆ {}{BOLD:#}\n{lines}\n", news.task_id)
             }
-            Outgoing::Error(message) => format!("{BAD}error{BAD:#} {}\n\n", visible(message)),
+            Outgoing::Error(message) | Outgoing::BadCall { message, .. } => {
+                format!("{BAD}error{BAD:#} {}\n\n", visible(message))
+            }
             _ => return None,
         })
     }

@@ -16,6 +16,7 @@ use anyhow::{Context, Result, ensure};
 use futures_util::FutureExt;
 use serde_json::Value;
 use toolgate_engine::audit::Kind;
+use toolgate_engine::json::{self, Excess};
 use toolgate_engine::ticket::{self, Ticket};
 use toolgate_engine::{ClientCall, Decision, Engine, Options, Review, Subject, ToolResult};
 use toolgate_policy::Basis;
@@ -75,7 +76,7 @@ fn blocking_on_failure(respond: impl FnOnce() -> Result<()>) -> ExitCode {
 }
 
 fn respond(args: &Args) -> Result<()> {
-    let event = read_event()?;
+    let (event, excess) = read_event()?;
     if let Some(took) = event.took() {
         let guard = Guard::new(args, &event);
         // The call is over, so there is nothing to block.
@@ -85,6 +86,10 @@ fn respond(args: &Args) -> Result<()> {
         return Ok(());
     }
     let guard = Guard::new(args, &event)?;
+    if let Some(excess) = excess {
+        guard.engine.refuse_unread(event.request(), &excess);
+        return Err(excess.into());
+    }
     let answer = guard
         .answer()
         .unwrap_or_else(|Denied(reason)| Answer::denial(reason));
@@ -96,15 +101,24 @@ fn respond(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn read_event() -> Result<Event> {
+/// The event. If it passes a limit, only its outline, and that limit.
+fn read_event() -> Result<(Event, Option<Excess>)> {
     let mut text = String::with_capacity(4096);
     let mut input = std::io::stdin().lock().take(MAX_EVENT_BYTES);
     input
         .read_to_string(&mut text)
         .context("the event cannot be read")?;
     ensure!(input.limit() > 0, "the event is larger than 64 MiB");
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .context("the input is not a PreToolUse event")
+    let text = text.trim_start_matches('\u{feff}');
+    let excess = json::check(text.as_bytes()).err();
+    let event = match excess {
+        None => serde_json::from_str(text),
+        Some(_) => serde_json::from_value(json::outline(text.as_bytes())),
+    };
+    Ok((
+        event.context("the input is not a PreToolUse event")?,
+        excess,
+    ))
 }
 
 /// Why a call goes no further.

@@ -9,13 +9,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
-use rmcp::transport::async_rw::AsyncRwTransport;
-use toolgate_engine::Engine;
+use serde_json::Value;
+use toolgate_engine::mcp::Stdio;
+use toolgate_engine::{Engine, ToolUse};
 
 use self::server::Server;
 use crate::common::{Flags, Interrupts, ToolFlags, block_on};
-
-const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 const EXAMPLES: &str = "\
 A call that needs approval is put to the user through elicitation, and denied if the client has none.
@@ -50,12 +49,27 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 
 /// Answers the client until it hangs up.
 async fn serve(engine: &Engine) -> Result<()> {
-    let transport = AsyncRwTransport::new_server(tokio::io::stdin(), tokio::io::stdout());
-    let transport = transport.with_max_line_length(MAX_MESSAGE_BYTES);
+    let recorder = engine.clone();
+    let record = move |request: &Value, cause: &str| {
+        if let Some(call) = call_in(request) {
+            recorder.refuse_unread(call, &cause);
+        }
+    };
+    let transport = Stdio::new(tokio::io::stdin(), tokio::io::stdout(), record);
     match Server::new(engine.clone()).serve(transport).await {
         Ok(service) => drop(service.waiting().await?),
         Err(ServerInitializeError::ConnectionClosed(_)) => {}
         Err(error) => return Err(error.into()),
     }
     Ok(())
+}
+
+/// The call in the outline of a request, if that is a `tools/call`.
+fn call_in(request: &Value) -> Option<ToolUse> {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+    let part = |pointer| request.pointer(pointer).unwrap_or(&Value::Null);
+    (part("/method") == "tools/call").then(|| {
+        let input = part("/params/arguments").clone();
+        ToolUse::new(text(part("/id")), text(part("/params/name")), input)
+    })
 }

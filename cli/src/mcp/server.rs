@@ -21,7 +21,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 use toolgate_engine::{Block, Content, Definition, Engine, ToolResult, ToolUse};
-use toolgate_policy::tools::{Effect, ToolSpec};
+use toolgate_policy::tools::{Effect, ToolSpec, canonical};
 
 use super::call::{Call, Progress, Reply};
 
@@ -109,6 +109,11 @@ impl Server {
             .is_some_and(|revision| revision.as_str() >= ProtocolVersion::V_2026_07_28.as_str());
         loop {
             match call.next().await {
+                // The attempt has been logged like any other.
+                Progress::Done(result) if !self.engine.has_tool(canonical(&request.name)) => {
+                    let told = result.content.text().into_owned();
+                    return Err(ErrorData::invalid_params(told, None));
+                }
                 Progress::Done(result) => return Ok(self.deliver(*result).into()),
                 Progress::Asks(form, reply) if takes_rounds => {
                     return self.suspend(request, call, *form, reply);

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytes;
-use toolgate_engine::head;
+use toolgate_engine::{head, json};
 use toolgate_policy::grant::resolve;
 use toolgate_policy::import::{self, Options};
 
@@ -68,7 +68,7 @@ fn settings(path: &Path) -> Result<serde_json::Value> {
         text.len() as u64 <= MAX_BYTES,
         "it is longer than the limit of 2 MiB"
     );
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).context("it is not JSON")
+    json::from_str(text.trim_start_matches('\u{feff}')).context("it is not JSON")
 }
 
 /// A rule's `/x` is under the project, except in the user's own settings.

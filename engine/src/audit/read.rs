@@ -10,6 +10,7 @@ use super::damage::{Damage, Place, ReadError};
 use super::line::{self, Framed, Gap, Head, KNOWN, Link, Mark};
 use super::source::Lines;
 use super::{Event, Origin};
+use crate::json;
 
 /// A record, parsed.
 #[derive(Clone, Debug, PartialEq)]
@@ -69,7 +70,8 @@ fn parse(text: &[u8], seq: u64) -> Result<Record, Box<dyn std::error::Error>> {
         event: &'a str,
     }
 
-    let text = str::from_utf8(text)?;
+    let text = json::abridged(text);
+    let text = str::from_utf8(&text)?;
     let common: Common<'_> = serde_json::from_str(text)?;
     let event = match common.event {
         "decision" => Some(Event::Decision(serde_json::from_str(text)?)),

@@ -8,6 +8,7 @@ use toolgate_sandboxes::process::{Confinement, End};
 
 use super::reply::Reply;
 use super::{Event, Hook, HookError, Hooks};
+use crate::json;
 use crate::program::{self, PROJECT_VARIABLES, Program};
 use crate::text::head;
 
@@ -146,7 +147,7 @@ fn parse(event: Event, output: &str) -> Result<Reply, String> {
     match event {
         _ if output.is_empty() => {}
         _ if output.starts_with('{') => {
-            return serde_json::from_str(output)
+            return json::from_str(output)
                 .map_err(|error| format!("its answer cannot be read: {error}"));
         }
         // It may have meant to refuse.

@@ -2,6 +2,7 @@
 //! call to one goes through the same pipeline as any other.
 
 mod server;
+mod stdio;
 mod tool;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use self::server::Server;
+pub use self::stdio::Stdio;
 use self::tool::Remote;
 use crate::engine::Engine;
 pub use crate::setup::{ServerName, ServerSettings};

@@ -9,7 +9,6 @@ use rmcp::model::{
     ProtocolVersion, Tool,
 };
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
-use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{RoleClient, ServiceError};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
@@ -20,21 +19,20 @@ use toolgate_sandboxes::Sandbox;
 use toolgate_sandboxes::net::Network;
 use toolgate_sandboxes::process::{Confinement, End, Running};
 
-use super::{ServerName, ServerSettings};
+use super::{ServerName, ServerSettings, Stdio};
 use crate::audit::Status;
 use crate::pipeline::Permit;
 use crate::program::{self, Program};
 use crate::session::Session;
 use crate::text::tail;
 
-const MAX_MESSAGE_BYTES: usize = 32 << 20;
 const MAX_PAGES_OF_TOOLS: usize = 100;
 /// How much of a server's standard error is kept, to say why it failed.
 const STDERR_TAIL_BYTES: usize = 2000;
 /// How long a server that has closed its output gets to exit by itself, so that its status is known.
 const GRACE: Duration = Duration::from_millis(500);
 
-type Transport = AsyncRwTransport<RoleClient, Receiver, Sender>;
+type Transport = Stdio<RoleClient, Sender>;
 
 /// A server. It is started again when it is next needed, if it has died or had to be ended.
 pub(super) struct Server {
@@ -214,8 +212,7 @@ impl Server {
             stderr_tail,
             listening: AbortOnDropHandle::new(listening),
         };
-        let transport = Transport::new_client(piped.output, piped.input);
-        Ok((process, transport.with_max_line_length(MAX_MESSAGE_BYTES)))
+        Ok((process, Stdio::new(piped.output, piped.input, |_, _| {})))
     }
 }
 

@@ -167,6 +167,11 @@ async fn deliver(state: &CallState, mut result: ToolResult) -> ToolResult {
     result
 }
 
+/// Denies a call without judging it, and records that.
+pub(crate) fn refuse(session: &Arc<Session>, request: ToolUse, reason: String) -> Box<ToolResult> {
+    CallState::new(&Arc::new(Call::new(session)), request).reject(reason)
+}
+
 /// Queues a call now, and returns the future of its result. Dropping that cancels the call.
 pub(crate) fn submit(
     session: &Arc<Session>,

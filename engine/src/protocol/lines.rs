@@ -3,7 +3,11 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
+
+use crate::ToolUse;
+use crate::json::{self, Excess};
 
 /// The longest line, in bytes. A `Write` of a large file is one line.
 const MAX_LINE_BYTES: u64 = 64 << 20;
@@ -15,6 +19,9 @@ pub enum LineError {
     /// It is too long to be read.
     #[error("longer than the limit of {} MiB", MAX_LINE_BYTES >> 20)]
     TooLong,
+    /// It has too many values, or is nested too deeply.
+    #[error(transparent)]
+    Excess(#[from] Excess),
     /// It does not start a JSON object.
     #[error("expected one JSON object on each line")]
     NotAnObject,
@@ -26,6 +33,13 @@ pub enum LineError {
     Invalid(String),
 }
 
+impl LineError {
+    /// Whether the line was left unread for its size, and not for a mistake in it.
+    pub fn is_limit(&self) -> bool {
+        matches!(self, Self::TooLong | Self::Excess(_))
+    }
+}
+
 /// One line that is not blank.
 #[derive(Debug)]
 pub struct Line<T> {
@@ -33,6 +47,8 @@ pub struct Line<T> {
     pub number: usize,
     /// Its message, or what is wrong with it.
     pub message: Result<T, LineError>,
+    /// The call that a bad line was meant to be, as far as that shows. It must not be run.
+    pub unread_call: Option<ToolUse>,
 }
 
 /// The lines of `input`. A bad line does not end them; a failure to read does.
@@ -72,8 +88,15 @@ fn next<T: DeserializeOwned>(
     };
     Ok(Some(Line {
         number: *number,
+        unread_call: message.is_err().then(|| call_in(&bytes)).flatten(),
         message,
     }))
+}
+
+fn call_in(line: &[u8]) -> Option<ToolUse> {
+    let outline = json::outline(line);
+    let is_call = outline.get("type").is_none_or(|kind| kind == "tool_use");
+    ToolUse::deserialize(outline).ok().filter(|_| is_call)
 }
 
 fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, LineError> {
@@ -85,6 +108,7 @@ fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, LineError> {
     if !line.trim_ascii_start().starts_with(b"{") {
         return Err(LineError::NotAnObject);
     }
+    json::check(line)?;
     serde_json::from_slice(line).map_err(|error| {
         let cause = error
             .to_string()
@@ -138,11 +162,12 @@ mod tests {
 
     #[test]
     fn a_line_past_the_limit_is_skipped_whole() {
-        let long = io::repeat(b'x')
-            .take(MAX_LINE_BYTES + 9)
+        let long = br#"{"id":"1","name":"Write","input":{"content":""#
+            .chain(io::repeat(b'x').take(MAX_LINE_BYTES))
             .chain(&b"\n{}\n"[..]);
         let lines: Vec<Line<Value>> = read_lines(long).map(Result::unwrap).collect();
         assert_eq!(lines[0].message, Err(LineError::TooLong));
+        assert_eq!(lines[0].unread_call.as_ref().unwrap().id, "1");
         assert_eq!((lines[1].number, lines.len()), (2, 2));
     }
 }

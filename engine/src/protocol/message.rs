@@ -57,6 +57,13 @@ pub enum Outgoing<'a> {
     Notification(Notification),
     /// What was wrong with a line of input.
     Error(String),
+    /// What was wrong with a line that was meant to be the call with this id. The call gets no result.
+    BadCall {
+        /// The call's id.
+        id: String,
+        /// What was wrong.
+        message: String,
+    },
     /// A call that waits for an [`Incoming::Approval`].
     ApprovalRequest(&'a ApprovalRequest),
     /// The id and the questions of a call that waits for an [`Incoming::Answer`].
@@ -69,6 +76,9 @@ impl Serialize for Outgoing<'_> {
             Self::Result(result, _) => result.serialize(to),
             Self::Notification(news) => news.serialize(to),
             Self::Error(message) => json!({"type": "error", "message": message}).serialize(to),
+            Self::BadCall { id, message } => {
+                json!({"type": "error", "message": message, "tool_use_id": id}).serialize(to)
+            }
             Self::ApprovalRequest(request) => request.serialize(to),
             Self::Question(id, questions) => {
                 json!({"type": "question", "id": id, "questions": questions}).serialize(to)

@@ -1,5 +1,6 @@
 //! Serves one stream of messages.
 
+use std::fmt::Display;
 use std::future::ready;
 use std::io::{self, Read};
 use std::time::Duration;
@@ -100,11 +101,23 @@ impl<'a, S: Sink> Session<'a, S> {
     }
 
     fn take(&mut self, line: Line<Incoming>) {
-        let message = line.message.map_err(|error| error.to_string());
-        if let Err(cause) = message.and_then(|message| self.handle(message)) {
-            let text = format!("line {}: {cause}", line.number);
-            self.send(None, ready(Outgoing::Error(text)));
-        }
+        let at_line = |cause: &dyn Display| format!("line {}: {cause}", line.number);
+        let answer = match (line.message, line.unread_call) {
+            (Ok(message), _) => match self.handle(message) {
+                Ok(()) => return,
+                Err(cause) => Outgoing::Error(at_line(&cause)),
+            },
+            (Err(error), Some(call)) if error.is_limit() => {
+                let label = self.sink.label(&call);
+                Outgoing::Result(self.engine.refuse_unread(call, &error), label)
+            }
+            (Err(error), Some(ToolUse { id, .. })) => {
+                let message = at_line(&error);
+                Outgoing::BadCall { id, message }
+            }
+            (Err(error), None) => Outgoing::Error(at_line(&error)),
+        };
+        self.send(None, ready(answer));
     }
 
     fn handle(&mut self, message: Incoming) -> Result<(), String> {

@@ -4,13 +4,14 @@
 
 use std::path::Path;
 
+use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
 
 use super::format::{Edit, Format, Vetting, Writing};
 use super::git::{MANIFEST_KEYS, NODE_HOOK_SETTINGS};
 use crate::fault::Cause;
 use crate::protection::{Extent, Protection};
-use crate::sys;
+use crate::{json, sys};
 
 const VETTING: Vetting = Vetting {
     why: "a git hook runs some of its scripts, or what its `lint-staged`, `husky` or `commitlint` key names",
@@ -83,9 +84,9 @@ fn values_of(key: &str, text: &[u8]) -> impl Iterator<Item = Option<Value>> {
     starts.into_iter().filter_map(move |start| {
         let after = text.split_at(start + quoted.len()).1.trim_ascii_start();
         let value = Deserializer::from_slice(after.strip_prefix(b":")?)
-            .into_iter()
+            .into_iter::<&RawValue>()
             .next();
-        Some(value.and_then(Result::ok))
+        Some(value.and_then(|raw| json::from_str(raw.ok()?.get()).ok()))
     })
 }
 

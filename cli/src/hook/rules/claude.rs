@@ -42,8 +42,8 @@ fn from_file(file: &Path, root: &Path, setup: &Setup) -> Result<Option<Layer>> {
     };
     let name = file.strip_prefix(setup.workspace()).unwrap_or(file);
     let name = name.display().to_string();
-    let settings =
-        serde_json::from_str(&text).with_context(|| format!("{name} is not valid JSON"))?;
+    let settings = toolgate_engine::json::from_str(&text)
+        .with_context(|| format!("{name} is not valid JSON"))?;
     translate(&name, settings, root).map(Some)
 }
 
@@ -106,7 +106,7 @@ fn from_flags(arguments: &[String], project: &Path, setup: &Setup) -> Result<Vec
     let settings = json!({"permissions": {"deny": denied}});
     let mut layers = vec![translate("--disallowedTools", settings, project)?];
     for value in values_of(arguments, &["--settings"], 1) {
-        match serde_json::from_str(value) {
+        match toolgate_engine::json::from_str(value) {
             Ok(settings) => layers.push(translate("--settings", settings, project)?),
             Err(_) => {
                 let file = project.join(value);

@@ -117,7 +117,7 @@ impl Collector {
 
 /// Reads a partial success, after which the specification forbids sending the records again.
 fn rejected(body: &str, warn: &Warn) -> u64 {
-    let answer: Value = serde_json::from_str(body).unwrap_or_default();
+    let answer: Value = crate::json::from_str(body).unwrap_or_default();
     let message = answer
         .pointer("/partialSuccess/errorMessage")
         .and_then(Value::as_str);

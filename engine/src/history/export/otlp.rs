@@ -30,7 +30,7 @@ const MAX_ENTRY: usize = 1000;
 
 /// The `LogRecord` for a record, whose line is `text`. Whatever looks like a token is masked.
 pub fn log_record(text: &[u8], record: &Record, now: Timestamp) -> serde_json::Result<Value> {
-    let mut members: Map<String, Value> = serde_json::from_slice(text)?;
+    let mut members: Map<String, Value> = serde_json::from_slice(&crate::json::abridged(text))?;
     members.shift_remove("time");
     for (name, value) in &mut members {
         if !UNMASKED.contains(&name.as_str()) {

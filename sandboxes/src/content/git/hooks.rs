@@ -10,6 +10,7 @@ use toolgate_policy::grant::{beneath, resolve, within};
 use super::layout::is_git_dir;
 use super::script::{Script, Use, has_script_ending};
 use crate::fault::{Fault, looked};
+use crate::json;
 use crate::protection::{Extent, Protection, follow, is_in_package, protect, status};
 use crate::sys::{self, Kind};
 use crate::unconfined::look;
@@ -159,9 +160,9 @@ impl Search<'_> {
                 continue;
             }
             let text = text_of(&protection.path)?;
+            let manifest = manifest(&protection.path, &text)?;
             self.found.extend(links.into_iter().chain([protection]));
             self.load_managers(top, &text)?;
-            let manifest: Value = serde_json::from_str(&text).unwrap_or_default();
             for name in &names {
                 if let Some(command) = manifest.get("scripts").and_then(|all| all.get(name)) {
                     self.load_commands(top, &dir, command)?;
@@ -203,8 +204,8 @@ impl Search<'_> {
         }
         self.found.push(protection.clone());
         if *settings == Extent::Files(NODE_HOOK_SETTINGS) {
-            let text = text_of(&top.join("package.json"))?;
-            let manifest: Value = serde_json::from_str(&text).unwrap_or_default();
+            let path = top.join("package.json");
+            let manifest = manifest(&path, &text_of(&path)?)?;
             for value in MANIFEST_KEYS.iter().filter_map(|key| manifest.get(key)) {
                 self.load_commands(top, top, value)?;
             }
@@ -231,6 +232,12 @@ impl Search<'_> {
             why: LOADED,
         });
     }
+}
+
+/// A `package.json`. One that is not JSON runs nothing, but one that is too large to parse might.
+fn manifest(path: &Path, text: &str) -> Result<Value, Fault> {
+    json::check(text.as_bytes()).map_err(|_| Fault::Unreadable(path.to_owned()))?;
+    Ok(serde_json::from_str(text).unwrap_or_default())
 }
 
 /// A script's text. A compiled program names nothing that can be found this way.
