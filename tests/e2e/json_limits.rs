@@ -40,8 +40,8 @@ fn exec_denies_the_call_by_its_id_and_logs_it() {
         );
         let record = world.records().pop().unwrap();
         assert_eq!(
-            json!([record["decision"], record["input"]["command"]]),
-            json!(["deny", "touch made"])
+            json!([record["allowed"], record["input"]["command"]]),
+            json!([false, "touch made"])
         );
         assert_eq!(gate.bash("ls made").meta["exit_code"], 2);
     }
@@ -98,7 +98,7 @@ fn the_hook_blocks_the_call_and_logs_it() {
             done.status == Some(2) && done.err.contains(told),
             "{done:?}"
         );
-        assert_eq!(world.records().pop().unwrap()["decision"], "deny");
+        assert_eq!(world.records().pop().unwrap()["allowed"], false);
     }
 }
 
