@@ -158,13 +158,18 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 /// The signals that ask toolgate to stop. Once this exists they no longer end the process.
-pub struct Interrupts([(u8, Signal); 3]);
+pub struct Interrupts([(u8, Signal); 4]);
 
 impl Interrupts {
     pub fn catch() -> io::Result<Self> {
         let catch = |number: u8| signal(SignalKind::from_raw(number.into())).map(|s| (number, s));
-        let (hangup, interrupt, terminate) = (1, 2, 15);
-        Ok(Self([catch(hangup)?, catch(interrupt)?, catch(terminate)?]))
+        let (hangup, interrupt, quit, terminate) = (1, 2, 3, 15);
+        Ok(Self([
+            catch(hangup)?,
+            catch(interrupt)?,
+            catch(quit)?,
+            catch(terminate)?,
+        ]))
     }
 
     /// Runs `work` to its end. A signal meanwhile cancels `cancel`, and its status is returned too.

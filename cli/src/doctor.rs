@@ -275,6 +275,7 @@ impl Scratch {
             cwd: self.places.workspace.clone(),
             env,
             stdio: [null.try_clone()?, null.try_clone()?, null].map(Into::into),
+            has_terminal: false,
             timeout: Some(TIMEOUT),
         };
         Ok(launcher.spawn(command, confinement).await?.wait().await.end)

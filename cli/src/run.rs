@@ -1,18 +1,17 @@
 //! `toolgate run`: one Bash call, on the caller's own input and output.
 
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use toolgate_engine::{
-    Builder, CallOptions, Decision, ESCAPE_FIELD, Engine, Op, Permissions, Refusal, Streams,
-    ToolResult, ToolUse,
+    Builder, CallOptions, Decision, ESCAPE_FIELD, Engine, Op, Permissions, Refusal, ToolResult,
+    ToolUse,
 };
 
-use crate::approver::{Kind, Terminal};
+use crate::approver::{self, Kind};
 use crate::common::{Flags, Interrupts, block_on, exit};
 use crate::style::{self, BAD, DIM, WARY};
 use crate::{denials, show};
@@ -67,6 +66,14 @@ pub struct Args {
     /// Ask to run with no sandbox
     #[arg(long)]
     unsandboxed: bool,
+
+    /// Give the command a terminal of its own [default: if input and output are terminals]
+    #[arg(long, overrides_with = "no_tty")]
+    tty: bool,
+
+    /// Give the command pipes
+    #[arg(long, overrides_with = "tty")]
+    no_tty: bool,
 
     /// Who answers when the policy says to ask [default: the terminal, if there is one]
     #[arg(long, value_enum)]
@@ -125,24 +132,15 @@ impl Args {
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
-    let keyboard = Arc::default();
-    let terminal = match args.approver {
-        None => Terminal::open(Arc::clone(&keyboard)).ok(),
-        Some(Kind::None) => None,
-        Some(Kind::Terminal) => Some(
-            Terminal::open(Arc::clone(&keyboard))
-                .context("--approver terminal needs a terminal")?,
-        ),
-        Some(Kind::Stdio) => {
-            bail!("`run` gives its input and output to the command; use `exec --approver stdio`")
-        }
-    };
-    let mut builder = Engine::builder(args.flags.setup()?).interface("run");
-    if let Some(terminal) = terminal {
-        builder = builder.approver(Arc::new(terminal));
+    let setup = args.flags.setup()?;
+    let tty = (args.tty || args.no_tty).then_some(args.tty);
+    let (streams, approver) = approver::beside_command(args.approver, tty, &setup, "run")?;
+    let mut builder = Engine::builder(setup).interface("run");
+    if let Some(approver) = approver {
+        builder = builder.approver(approver);
     }
     let options = CallOptions {
-        streams: Some(Streams::inherited(keyboard)?),
+        streams: Some(streams),
         ..CallOptions::default()
     };
     let (engine, result, status) =

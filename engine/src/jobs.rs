@@ -1,7 +1,7 @@
 //! Calls that go on after their caller has been answered, and the news that they send.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -11,6 +11,7 @@ use toolgate_policy::Decision;
 
 use crate::capture::Capture;
 use crate::message::{Notification, ToolResult};
+use crate::terminal::Pty;
 use crate::text::head;
 use crate::tool::{MAX_OUTPUT_CHARS, ToolError};
 
@@ -43,6 +44,8 @@ pub(crate) struct Job {
     cancel: CancellationToken,
     /// Its output, and how much of that has been read.
     output: Mutex<Option<(Capture, u64)>>,
+    /// Its terminal, if it has one and still runs.
+    terminal: Mutex<Weak<Pty>>,
     end: SetOnce<End>,
 }
 
@@ -55,6 +58,14 @@ impl Job {
     /// Makes `output` what [`Job::read_on`] reads, from its start.
     pub(crate) fn follow(&self, output: &Capture) {
         *self.output.lock() = Some((output.clone(), 0));
+    }
+
+    pub(crate) fn set_terminal(&self, pty: &Arc<Pty>) {
+        *self.terminal.lock() = Arc::downgrade(pty);
+    }
+
+    pub(crate) fn terminal(&self) -> Option<Arc<Pty>> {
+        self.terminal.lock().upgrade()
     }
 
     pub(crate) fn stop(&self) {
@@ -82,6 +93,15 @@ impl Job {
             piece.text += &format!("\n[{left} more bytes follow: call TaskOutput again{file}]");
         }
         Ok(piece.text)
+    }
+
+    /// How many bytes of output have not been read yet.
+    pub(crate) fn unread(&self) -> u64 {
+        let output = self.output.lock();
+        let rest = output
+            .as_ref()
+            .map(|(capture, cursor)| capture.read(*cursor, 0));
+        rest.and_then(Result::ok).map_or(0, |rest| rest.left)
     }
 
     pub(crate) fn summary(&self) -> JobSummary {
@@ -140,6 +160,7 @@ impl Jobs {
             started: Instant::now(),
             cancel,
             output: Mutex::default(),
+            terminal: Mutex::default(),
             end: SetOnce::new(),
         });
         list.jobs.push(Arc::clone(&job));

@@ -70,7 +70,24 @@ impl Judge {
 
     /// Judges a tool's input, or says what is wrong with it. Relative paths start from `cwd`.
     pub fn rule(&self, tool: &str, input: &Value, cwd: &Path) -> Result<Ruling, InputError> {
-        self.rule_on(tool, Subject::of(tool, input)?, cwd)
+        let mut ruling = self.rule_on(tool, Subject::of(tool, input)?, cwd)?;
+        if let ("TaskInput", Some(Value::String(text))) = (tool, input.get("text")) {
+            self.judge_typed(&mut ruling, text, cwd)?;
+        }
+        Ok(ruling)
+    }
+
+    /// What is typed may go to a shell, so the `deny` and `ask` rules for Bash bind it: as a whole,
+    /// and line by line in case the whole is another language.
+    fn judge_typed(&self, ruling: &mut Ruling, text: &str, cwd: &Path) -> Result<(), InputError> {
+        for line in std::iter::once(text).chain(text.lines().filter(|line| *line != text)) {
+            let subject = Subject::of("Bash", &serde_json::json!({ "command": line }))?;
+            let as_line = self.rule_on("Bash", subject, cwd)?;
+            if as_line.verdict.is_explicit() && as_line.verdict.decision > ruling.verdict.decision {
+                (ruling.verdict, ruling.is_managed) = (as_line.verdict, as_line.is_managed);
+            }
+        }
+        Ok(())
     }
 
     /// Judges `subject` by the rules for `tool`.

@@ -60,6 +60,7 @@ impl Program {
             cwd: self.cwd,
             env: self.env,
             stdio: [stdin, stdout, stderr],
+            has_terminal: false,
             timeout: self.timeout,
         };
         let running = launcher.spawn(command, confinement).await;

@@ -77,6 +77,7 @@ pub(crate) const TOOLS: &[ToolSpec] = &[
     tool("ToolSearch",      Operand::None,                         Effect::Reads),
     tool("AskUserQuestion", Operand::None,                         Effect::Reads),
     tool("TaskOutput",      Operand::None,                         Effect::Reads),
+    tool("TaskInput",       Operand::None,                         Effect::Runs),
     tool("TaskStop",        Operand::None,                         Effect::Reads),
     tool("TaskList",        Operand::None,                         Effect::Reads),
     tool("Skill",           Operand::None,                         Effect::Reads),

@@ -224,9 +224,9 @@ fn a_trial_neither_eats_input_nor_repeats_output() {
 }
 
 #[test]
-fn a_command_reads_the_keyboard_but_never_holds_the_terminal() {
+fn with_pipes_a_command_reads_the_keyboard_by_the_line() {
     let world = World::new();
-    let script = "toolgate run --default allow -c 'echo ready; read word; [ -t 0 -o -t 1 -o -t 2 ] || echo got $word'";
+    let script = "toolgate run --no-tty --default allow -c 'echo ready; read word; [ -t 0 -o -t 1 -o -t 2 ] || echo got $word'";
     let mut terminal = Terminal::start(&world, script);
     terminal.expect("ready");
     terminal.type_line("this");

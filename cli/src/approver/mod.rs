@@ -2,7 +2,11 @@
 
 pub mod terminal;
 
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
 pub use terminal::Terminal;
+use toolgate_engine::{Approver, Setup, Streams};
 
 /// Who answers when the policy says to ask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -13,4 +17,32 @@ pub enum Kind {
     Terminal,
     /// The program at the other end of standard input and output
     Stdio,
+}
+
+/// This process's streams for a command, and who is asked while it has them. With no `kind` that is
+/// the terminal, if there is one. With no `tty` the command gets a terminal if both ends are one.
+pub fn beside_command(
+    kind: Option<Kind>,
+    tty: Option<bool>,
+    setup: &Setup,
+    interface: &str,
+) -> Result<(Streams, Option<Arc<dyn Approver>>)> {
+    let keyboard = Arc::default();
+    let mut streams = Streams::inherited(Arc::clone(&keyboard))?;
+    if tty.unwrap_or(streams.is_interactive()) {
+        streams = streams.with_terminal();
+    }
+    let terminal = || {
+        let terminal = Terminal::open(keyboard).context("--approver terminal needs a terminal")?;
+        anyhow::Ok(streams.interrupted_by(Arc::new(terminal), setup))
+    };
+    let approver = match kind {
+        None => terminal().ok(),
+        Some(Kind::None) => None,
+        Some(Kind::Terminal) => Some(terminal()?),
+        Some(Kind::Stdio) => bail!(
+            "`{interface}` gives its input and output to the command; use `exec --approver stdio`"
+        ),
+    };
+    Ok((streams, approver))
 }

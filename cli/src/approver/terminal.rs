@@ -9,7 +9,7 @@ use anstream::AutoStream;
 use futures_util::FutureExt;
 use nix::fcntl::OFlag;
 use nix::sys::termios::{FlushArg, tcflush};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::Mutex;
 use toolgate_engine::audit::Kind;
@@ -43,13 +43,15 @@ impl Terminal {
         // What was typed ahead was meant for something else, and must not pass for a yes.
         tcflush(&keys, FlushArg::TCIFLUSH)?;
         AutoStream::auto(self.screen.try_clone()?).write_all(text.as_bytes())?;
-        let mut line = String::new();
-        match BufReader::new(Receiver::from_file_unchecked(keys)?)
-            .read_line(&mut line)
-            .await?
-        {
-            0 => Err(io::Error::other("the terminal's input ended")),
-            _ => Ok(line.trim().to_owned()),
+        let (mut keys, mut line) = (Receiver::from_file_unchecked(keys)?, Vec::new());
+        loop {
+            match keys.read_u8().await {
+                Ok(b'\n') => return Ok(String::from_utf8_lossy(&line).trim().to_owned()),
+                // Ctrl-C, over a command that has a terminal.
+                Ok(0x03) => return (&self.screen).write_all(b"\n").and(Ok(String::new())),
+                Ok(byte) => line.push(byte),
+                Err(_) => return Err(io::Error::other("the terminal's input ended")),
+            }
         }
     }
 

@@ -1,11 +1,15 @@
 //! A caller's own input and output, for a command that streams instead of being captured.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+
+use crate::approval::Approver;
+use crate::setup::Setup;
+use crate::terminal::{Console, Interrupting};
 
 /// The input and output of a caller that streams them.
 #[derive(Debug)]
@@ -18,26 +22,71 @@ pub struct Streams {
     /// What a trial took from the input, for the run that follows it.
     pub(crate) taken: Mutex<Option<File>>,
     pub(crate) is_for_model: bool,
+    /// Whether the command gets a terminal of its own.
+    pub(crate) has_terminal: bool,
+    /// The user's terminal, if output goes there.
+    pub(crate) console: Option<Arc<Console>>,
 }
 
 impl Streams {
     /// This process's own. Whoever holds `keyboard` has the input to itself.
     pub fn inherited(keyboard: Arc<tokio::sync::Mutex<()>>) -> io::Result<Self> {
         let copy = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
+        let streams = [
+            copy(&io::stdin())?,
+            copy(&io::stdout())?,
+            copy(&io::stderr())?,
+        ];
         Ok(Self {
-            input: copy(&io::stdin())?,
-            output: Arc::new(copy(&io::stdout())?),
-            errors: Arc::new(copy(&io::stderr())?),
             keyboard,
+            ..Self::new(streams)
+        })
+    }
+
+    pub(crate) fn new([input, output, errors]: [File; 3]) -> Self {
+        let (output, errors) = (Arc::new(output), Arc::new(errors));
+        let screen = [&output, &errors].into_iter().find(|it| it.is_terminal());
+        Self {
+            console: screen.map(|screen| Arc::new(Console::new(screen))),
+            input,
+            output,
+            errors,
+            keyboard: Arc::default(),
             taken: Mutex::default(),
             is_for_model: false,
-        })
+            has_terminal: false,
+        }
+    }
+
+    /// Whether the input and the output are both terminals.
+    pub fn is_interactive(&self) -> bool {
+        self.input.is_terminal() && self.output.is_terminal()
+    }
+
+    /// Gives the command a terminal of its own, which follows the user's.
+    #[must_use]
+    pub fn with_terminal(mut self) -> Self {
+        self.has_terminal = true;
+        self
+    }
+
+    /// For an approver that asks on the terminal: has the command's output and input held back
+    /// during each prompt, and the terminal put into a state in which that can be read.
+    pub fn interrupted_by(&self, approver: Arc<dyn Approver>, setup: &Setup) -> Arc<dyn Approver> {
+        match self.console.clone() {
+            Some(console) => Arc::new(Interrupting {
+                approver,
+                console,
+                state: setup.dirs.state.clone(),
+            }),
+            None => approver,
+        }
     }
 
     /// Says that a model reads the output, so that known credentials in it are replaced by dummies.
     #[must_use]
     pub fn for_model(mut self) -> Self {
-        self.is_for_model = true;
+        (self.is_for_model, self.console) = (true, None);
         self
     }
 }

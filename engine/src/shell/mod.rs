@@ -3,6 +3,7 @@
 mod pipe;
 mod streams;
 
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -17,10 +18,11 @@ use crate::audit::Status;
 use crate::pipeline::Permit;
 use crate::program::{bash_arguments, find_bash};
 use crate::subject::Subject;
+use crate::terminal::JOB_CONTROL;
 use crate::tool::{Fault, Output, ToolError};
 
 /// Nobody is there to page through output, edit a message or type a password.
-const NON_INTERACTIVE: [(&str, &str); 8] = [
+const NON_INTERACTIVE: [(&str, &str); 7] = [
     ("PAGER", "cat"),
     ("GIT_PAGER", "cat"),
     ("MANPAGER", "cat"),
@@ -28,9 +30,19 @@ const NON_INTERACTIVE: [(&str, &str); 8] = [
     ("VISUAL", "true"),
     ("GIT_EDITOR", "true"),
     ("GIT_TERMINAL_PROMPT", "0"),
-    // After a commit git tidies up in the background, where the call's end would kill it holding a lock.
-    ("GIT_CONFIG_PARAMETERS", "'gc.autoDetach=false'"),
 ];
+/// After a commit git tidies up in the background, where the call's end would kill it holding a lock.
+const NO_DETACHING: (&str, &str) = ("GIT_CONFIG_PARAMETERS", "'gc.autoDetach=false'");
+
+/// Who is at a line's terminal, if it has one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Terminal {
+    None,
+    /// A model, or a script that sends its keys down a pipe.
+    Program,
+    /// A person, who has pagers, editors and Ctrl-Z.
+    Person,
+}
 
 /// A line that is running.
 pub(crate) struct Shell {
@@ -52,27 +64,40 @@ impl Shell {
         permit: &Permit,
         control: &Arc<Control>,
         stdio: [OwnedFd; 3],
+        terminal: Terminal,
         timeout: Option<Duration>,
     ) -> Result<Self, ToolError> {
         let Subject::Line { text, .. } = permit.subject() else {
             return Err(ToolError::new("this call was not judged as a command"));
         };
         let setup = permit.session().setup();
-        let mut env = match permit.is_escape() {
-            true => setup.env.clone(),
-            false => Vec::new(),
-        };
+        let is_persons = terminal == Terminal::Person;
+        let is_choice = |name: &OsStr| NON_INTERACTIVE.iter().any(|(known, _)| name == *known);
         let denials = &permit.grant().denials;
-        env.retain(|(name, _)| denials.of_variable(&name.to_string_lossy()).is_none());
+        let is_passed = |(name, _): &&(OsString, OsString)| {
+            (permit.is_escape() || (is_persons && is_choice(name)))
+                && denials.of_variable(&name.to_string_lossy()).is_none()
+        };
+        let mut env: Vec<_> = setup.env.iter().filter(is_passed).cloned().collect();
         // The last value of a variable is the one that a command gets.
-        env.extend(NON_INTERACTIVE.map(|(name, value)| (name.into(), value.into())));
+        let fixed = NON_INTERACTIVE.into_iter().filter(|_| !is_persons);
+        let plain = (terminal == Terminal::Program && permit.streams().is_none())
+            .then_some(("TERM", "dumb"));
+        let fixed = fixed.chain(plain).chain([NO_DETACHING]);
+        env.extend(fixed.map(|(name, value)| (name.into(), value.into())));
         env.push(("PWD".into(), permit.cwd().into()));
+        let mut argv = bash_arguments(text);
+        if is_persons {
+            let monitor = ["bash", "--norc", "--noediting", "-ic", "--", JOB_CONTROL];
+            argv.splice(..0, monitor.map(Into::into));
+        }
         let command = Command {
             program: find_bash(&setup.env)?,
-            argv: bash_arguments(text),
+            argv,
             cwd: permit.cwd().to_owned(),
             env,
             stdio,
+            has_terminal: terminal != Terminal::None,
             timeout,
         };
         let launcher = &permit.session().shared.launcher;

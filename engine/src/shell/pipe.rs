@@ -14,6 +14,7 @@ use crate::audit::Status;
 use crate::capture::Capture;
 use crate::pipeline::Permit;
 use crate::redact::Redactor;
+use crate::terminal::Pty;
 use crate::tool::Output;
 
 /// The most that a pipe can be made to hold, and so the most that is left to read after the end.
@@ -96,7 +97,17 @@ impl OutputPipe {
     pub(crate) fn new(control: &Arc<Control>) -> io::Result<(Self, OwnedFd)> {
         let (reader, writer) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
         nix::fcntl::fcntl(&reader, nix::fcntl::F_SETFL(OFlag::O_NONBLOCK))?;
-        let output = Self {
+        Ok((Self::over(reader, control)?, writer))
+    }
+
+    /// The output of a command's terminal, and the end to give to the command.
+    pub(crate) fn of_terminal(pty: &Pty, control: &Arc<Control>) -> io::Result<(Self, OwnedFd)> {
+        let output = Self::over(pty.ours.try_clone()?.into(), control)?;
+        Ok((output, pty.commands.try_clone()?))
+    }
+
+    fn over(reader: OwnedFd, control: &Arc<Control>) -> io::Result<Self> {
+        Ok(Self {
             pipe: Receiver::from_owned_fd_unchecked(reader)?,
             control: Arc::clone(control),
             buffer: Vec::with_capacity(CHUNK_BYTES),
@@ -104,8 +115,7 @@ impl OutputPipe {
             settled: 0,
             has_ended: false,
             leftover: PIPE_BYTES,
-        };
-        Ok((output, writer))
+        })
     }
 
     /// The next bytes, with known credentials replaced. Cancel-safe.
@@ -123,6 +133,10 @@ impl OutputPipe {
         self.pending
             .get(..self.settled)
             .filter(|bytes| !bytes.is_empty())
+    }
+
+    pub(crate) fn is_terminal(&self) -> bool {
+        rustix::termios::isatty(&self.pipe)
     }
 
     /// Reads to the end, into `capture`.

@@ -1,7 +1,7 @@
 //! Connects a command to its caller's own input and output.
 //!
-//! The command gets pipes, never a terminal or a socket. A trial that a second run may follow
-//! neither uses up the input nor leaves output that the second run would repeat.
+//! The command gets pipes or a terminal of its own, never the caller's terminal or socket. A trial
+//! that a second run may follow neither uses up the input nor leaves output that the second run would repeat.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};
@@ -17,15 +17,19 @@ use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use super::{Control, OutputPipe, Shell, no_input};
+use super::{Control, OutputPipe, Shell, Terminal, no_input};
 use crate::audit::Status;
 use crate::pipeline::{Permit, Streams};
+use crate::terminal::{Console, Pty};
 use crate::text::finish_digest;
 use crate::tool::{Output, ToolError};
+use crate::writer::send;
 
 /// The most input, and the most output, that is kept on disk during a trial.
 const MAX_SPOOL_BYTES: u64 = 1 << 30;
 const CHUNK_BYTES: usize = 64 << 10;
+/// Ctrl-D twice: the first sends a line that has not ended.
+const END_OF_INPUT: &[u8] = b"\x04\x04";
 
 impl Streams {
     /// Runs the permitted line on these streams.
@@ -37,8 +41,14 @@ impl Streams {
         let provisional = permit.may_run_again();
         let control = Control::new(permit);
         let position = (&self.input).stream_position().ok();
-        let (stdin, feed) = self.connect_input(provisional)?;
-        let (reader, stdout) = OutputPipe::new(&control)?;
+        let pty = self.has_terminal.then(Pty::open).transpose()?.map(Arc::new);
+        let ((stdin, feed), (reader, stdout)) = match &pty {
+            Some(pty) => (
+                (pty.commands.try_clone()?, Some(pty.keys()?)),
+                OutputPipe::of_terminal(pty, &control)?,
+            ),
+            None => (self.connect_input(provisional)?, OutputPipe::new(&control)?),
+        };
         let mut relays = vec![(reader, &self.output)];
         // One pipe for both keeps their order where they meet again.
         let stderr = if is_same_file(&self.output, &self.errors)? {
@@ -48,13 +58,41 @@ impl Streams {
             relays.push((reader, &self.errors));
             stderr
         };
+        let console = self.console.as_deref();
+        let seat = (console.zip(pty.as_deref())).filter(|_| self.is_interactive());
+        let terminal = match (seat, &pty) {
+            (Some(_), _) => Terminal::Person,
+            (None, Some(_)) => Terminal::Program,
+            (None, None) => Terminal::None,
+        };
+        let keys = seat.map(|_| &self.input);
+        let _attached = console
+            .map(|it| it.attach(pty.as_ref(), keys))
+            .transpose()?;
 
-        let shell = Shell::start(permit, &control, [stdin, stdout, stderr], timeout).await?;
+        let stdio = [stdin, stdout, stderr];
+        let shell = Shell::start(permit, &control, stdio, terminal, timeout).await?;
         let hasher = Mutex::new(Sha256::new());
-        let relaying = relays
-            .into_iter()
-            .map(|(reader, to)| relay(reader, to, provisional, &control, &hasher));
-        let feeding = self.feed(feed, provisional, &control);
+        let relaying = relays.into_iter().map(|(reader, to)| {
+            let console = console.filter(|_| to.is_terminal());
+            relay(reader, to, console, provisional, &control, &hasher)
+        });
+        let feeding = async {
+            let fed = match (seat, feed) {
+                (Some((console, pty)), _) => console.follow(&self.input, pty).await,
+                (None, Some(pipe)) => self.copy_input(pipe, provisional).await,
+                (None, None) => Ok(()),
+            };
+            // A command is free not to read its input.
+            if let Some(error) = fed
+                .err()
+                .filter(|it| it.kind() != io::ErrorKind::BrokenPipe)
+            {
+                control.stop_for_excess(format!(
+                    "The command was ended, because its input was lost: {error}"
+                ));
+            }
+        };
         let (mut output, held, _) = tokio::join!(
             shell.finish(permit),
             futures_util::future::join_all(relaying),
@@ -94,19 +132,6 @@ impl Streams {
         Ok((reader, Some(Sender::from_owned_fd(writer)?)))
     }
 
-    async fn feed(&self, pipe: Option<Sender>, provisional: bool, control: &Control) {
-        let Some(pipe) = pipe else { return };
-        match self.copy_input(pipe, provisional).await {
-            // A command is free not to read its input.
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                control.stop_for_excess(format!(
-                    "The command was ended, because its input was lost: {error}"
-                ));
-            }
-            _ => {}
-        }
-    }
-
     /// Gives the command what a trial took before it, and then whatever arrives.
     async fn copy_input(&self, mut pipe: Sender, provisional: bool) -> io::Result<()> {
         let mut buffer = vec![0; CHUNK_BYTES];
@@ -128,7 +153,9 @@ impl Streams {
                 None => (&self.input).read(&mut buffer)?,
             };
             let bytes = buffer.split_at(len).0;
-            if bytes.is_empty() {
+            if bytes.is_empty() && self.has_terminal {
+                return pipe.write_all(END_OF_INPUT).await;
+            } else if bytes.is_empty() {
                 return Ok(());
             }
             if provisional && !self.input.metadata()?.is_file() {
@@ -174,6 +201,7 @@ impl Streams {
 async fn relay<'a>(
     mut reader: OutputPipe,
     destination: &'a Arc<File>,
+    console: Option<&Console>,
     provisional: bool,
     control: &Control,
     hasher: &Mutex<Sha256>,
@@ -183,11 +211,14 @@ async fn relay<'a>(
         hasher.lock().update(bytes);
         let sent = if holding {
             spool(&mut held, bytes)
+        } else if let Some(console) = console {
+            console.show(destination, bytes).await
         } else {
             send(destination, io::Cursor::new(bytes.to_vec())).await
         };
         if let Err(error) = sent {
-            if error.kind() != io::ErrorKind::BrokenPipe {
+            // Closing our end of a terminal would not tell the command.
+            if error.kind() != io::ErrorKind::BrokenPipe || reader.is_terminal() {
                 control.stop_for_excess(format!(
                     "The command was ended, because its output was lost: {error}"
                 ));
@@ -210,33 +241,6 @@ fn spool(file: &mut Option<File>, bytes: &[u8]) -> io::Result<()> {
         ));
     }
     file.write_all(bytes)
-}
-
-/// Writes from another thread, so that a slow reader holds up neither a timeout nor a signal.
-async fn send(destination: &Arc<File>, mut source: impl Read + Send + 'static) -> io::Result<()> {
-    let mut destination = BlockingWriter(Arc::clone(destination));
-    tokio::task::spawn_blocking(move || io::copy(&mut source, &mut destination).map(drop)).await?
-}
-
-/// Waits for room even in a pipe that the caller has made non-blocking, as Node does.
-struct BlockingWriter(Arc<File>);
-
-impl Write for BlockingWriter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        loop {
-            match self.0.write(bytes) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    let room = PollFd::new(self.0.as_fd(), PollFlags::POLLOUT);
-                    poll(&mut [room], PollTimeout::NONE)?;
-                }
-                written => return written,
-            }
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 fn is_same_file(a: &File, b: &File) -> io::Result<bool> {

@@ -1,5 +1,6 @@
 //! `Bash`: runs a line in its sandbox.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -10,7 +11,8 @@ use toolgate_policy::Line;
 use crate::audit::Status;
 use crate::capture::Capture;
 use crate::pipeline::Permit;
-use crate::shell::{Control, OutputPipe, Shell, no_input, not_started};
+use crate::shell::{Control, OutputPipe, Shell, Terminal, no_input, not_started};
+use crate::terminal::Pty;
 use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError, schema_of};
 use crate::toolbox::Tool;
 
@@ -26,7 +28,8 @@ Runs a line in bash, inside a sandbox, and returns stdout and stderr together.
 
 Use it for builds, tests, git and other programs. To read, search or change files, prefer Read, Glob, Grep and Edit.
 - The working directory carries over to the next call; variables, functions and aliases do not.
-- There is no terminal and no input, so pass whatever flags make a program non-interactive.
+- There is no terminal and no input, so pass whatever flags make a program non-interactive. \
+For a debugger or a REPL set `tty` and `run_in_background`, and type with TaskInput.
 - Every process ends when the line does, `&` or not. For a server or a long build set `run_in_background`; \
 you are notified when it ends, so never wait with `sleep`.
 - Of output over 30,000 characters you get both ends, and the path of a file with the rest.
@@ -50,12 +53,14 @@ pub(super) struct Input {
     timeout: Option<u64>,
     /// Answer at once with a task id, and notify when the line ends.
     run_in_background: Option<bool>,
+    /// With `run_in_background`: give it a terminal, which TaskInput types into.
+    tty: Option<bool>,
     /// Ask the user for more than the sandbox gives, for this call alone.
     #[serde(rename = "permissions")]
     _permissions: Option<Permissions>,
     /// Ask the user to run this with no sandbox at all. A last resort, for when `permissions` cannot help.
     #[serde(rename = "dangerouslyDisableSandbox")]
-    _escape: Option<bool>,
+    escape: Option<bool>,
 }
 
 // The judge reads these from the input itself; here they are checked, and described to the model.
@@ -94,6 +99,14 @@ impl Tool for Bash {
             Some(0) => Err(ToolError::new(
                 "`timeout` is in milliseconds, and must be above 0",
             )),
+            _ if input.tty != Some(true) => Ok(()),
+            _ if input.run_in_background != Some(true) => {
+                Err(ToolError::new("`tty` needs `run_in_background`"))
+            }
+            // What was typed later would run with no sandbox, on the strength of one approval.
+            _ if input.escape == Some(true) => Err(ToolError::new(
+                "a command with `tty` always runs in a sandbox",
+            )),
             _ => Ok(()),
         }
     }
@@ -127,9 +140,18 @@ async fn captured(
 ) -> Result<Output, ToolError> {
     let capture = Capture::new(&permit.session().overflow_files, MAX_OUTPUT_CHARS);
     let control = Control::new(permit);
-    let (reader, pipe) = OutputPipe::new(&control)?;
-    let stdio = [no_input()?, pipe.try_clone()?, pipe];
-    let shell = Shell::start(permit, &control, stdio, timeout).await?;
+    let pty = (input.tty == Some(true)).then(Pty::for_text);
+    let pty = pty.transpose()?.map(Arc::new);
+    let (terminal, stdin, (reader, pipe)) = match &pty {
+        Some(pty) => (
+            Terminal::Program,
+            pty.commands.try_clone()?,
+            OutputPipe::of_terminal(pty, &control)?,
+        ),
+        None => (Terminal::None, no_input()?, OutputPipe::new(&control)?),
+    };
+    let stdio = [stdin, pipe.try_clone()?, pipe];
+    let shell = Shell::start(permit, &control, stdio, terminal, timeout).await?;
     let reading = reader.copy_to(&capture);
     let mut running = std::pin::pin!(async { tokio::join!(shell.finish(permit), reading).0 });
 
@@ -149,10 +171,9 @@ async fn captured(
                 _ => String::new(),
             };
 
-            if let Err(error) =
-                permit.detach(&input.description, Some(&capture), preface.trim_start())
-            {
-                control.stop_for_excess(format!("The command was ended. {error}"));
+            match permit.detach(&input.description, Some(&capture), preface.trim_start()) {
+                Ok(job) => pty.iter().for_each(|pty| job.set_terminal(pty)),
+                Err(error) => control.stop_for_excess(format!("The command was ended. {error}")),
             }
             running.await
         }

@@ -6,6 +6,7 @@ mod blocking;
 mod files;
 mod monitor;
 mod search;
+mod task_input;
 mod tasks;
 mod tool_search;
 #[cfg(feature = "web")]
@@ -33,6 +34,7 @@ pub(crate) fn built_in() -> Toolbox {
     tools.add(search::Grep);
     tools.add(monitor::Monitor);
     tools.add(tasks::TaskOutput);
+    tools.add(task_input::TaskInput);
     tools.add(tasks::TaskStop);
     tools.add(tasks::TaskList);
     #[cfg(feature = "web")]

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::capture::Capture;
 use crate::pipeline::Permit;
-use crate::shell::{Control, OutputPipe, Shell, no_input, not_started};
+use crate::shell::{Control, OutputPipe, Shell, Terminal, no_input, not_started};
 use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError};
 use crate::toolbox::Tool;
 
@@ -72,7 +72,7 @@ async fn watch(input: &Input, permit: &Permit) -> Result<Output, ToolError> {
     let (events, stdout) = OutputPipe::new(&control)?;
     let (errors, stderr) = OutputPipe::new(&control)?;
     let stdio = [no_input()?, stdout, stderr];
-    let shell = Shell::start(permit, &control, stdio, Some(timeout)).await?;
+    let shell = Shell::start(permit, &control, stdio, Terminal::None, Some(timeout)).await?;
 
     let job = permit.detach(&input.description, Some(&capture), "");
     let relaying = async {

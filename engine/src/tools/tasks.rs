@@ -114,7 +114,7 @@ impl Tool for TaskList {
     }
 }
 
-fn state(job: &JobSummary) -> String {
+pub(super) fn state(job: &JobSummary) -> String {
     match &job.end {
         Some(end) => format!("has ended: {end}"),
         None => format!("is running, for {} s so far", job.age.as_secs()),

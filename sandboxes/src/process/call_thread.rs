@@ -143,6 +143,10 @@ fn run_call(plan: Option<&Plan>, await_job: impl FnOnce() -> Option<Job>, contro
             control,
         ));
     }
+    if let Some(supervisor) = supervisor.as_ref().filter(|_| job.command.has_terminal) {
+        let [input, ..] = &job.command.stdio;
+        supervisor.adopt_terminal(input);
+    }
     let mut call = Call {
         reaper: &reaper,
         control,

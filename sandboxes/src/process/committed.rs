@@ -39,6 +39,7 @@ pub fn committed(options: SessionOptions, grant: Arc<Grant>, path: &Path) -> io:
             output.try_clone()?.into(),
             null.into(),
         ],
+        has_terminal: false,
         timeout: Some(TIMEOUT),
     };
     let runtime = tokio::runtime::Builder::new_current_thread()

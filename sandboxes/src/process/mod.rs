@@ -75,6 +75,8 @@ pub struct Command {
     pub env: Vec<(OsString, OsString)>,
     /// Its standard input, output and error. It inherits nothing else.
     pub stdio: [OwnedFd; 3],
+    /// Whether its standard input is a terminal that was made for it, and so becomes its controlling one.
+    pub has_terminal: bool,
     /// How long it may run. The grant's `limit time` applies if that is shorter.
     pub timeout: Option<Duration>,
 }

@@ -307,6 +307,7 @@ impl World {
                 writer.try_clone().unwrap().into(),
                 writer.into(),
             ],
+            has_terminal: false,
             timeout: Some(self.timeout),
         };
         let confinement = match self.confined {

@@ -40,6 +40,7 @@ pub struct Exec {
     pub(super) environment: Strings,
     pub(super) cwd: CString,
     pub(super) stdio: [RawFd; 3],
+    pub(super) has_terminal: bool,
     pub(super) most_tasks: Option<u64>,
 }
 
@@ -63,6 +64,7 @@ impl Exec {
             environment: Strings::new(variables.into_iter().map(assignment))?,
             cwd: string(&command.cwd)?,
             stdio: command.stdio.each_ref().map(AsRawFd::as_raw_fd),
+            has_terminal: command.has_terminal,
             most_tasks,
         })
     }

@@ -112,6 +112,10 @@ fn prepare(exec: &Exec) -> nix::Result<usize> {
         }
         call(libc::SYS_close_range, &[3, -1])?;
     }
+    if exec.has_terminal {
+        // SAFETY: this request takes no address.
+        unsafe { call(libc::SYS_ioctl, &[0, libc::TIOCSCTTY as c_int]) }?;
+    }
     block_signals(0)
 }
 

@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use nix::NixPath;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::{FileStat, Mode, fstat};
 
+use super::Supervisor;
 use super::request::Request;
 use crate::process::sys;
 use crate::process::tree::stat_column;
@@ -34,11 +36,22 @@ impl Terminals {
 
     fn make(&mut self, flags: OFlag) -> nix::Result<OwnedFd> {
         let master = open("/dev/ptmx", flags, Mode::empty())?;
-        let slave = sys::terminal_path(&master)?;
-        let pin_only = OFlag::O_PATH | OFlag::O_CLOEXEC;
-        let pin = open(slave.as_c_str(), pin_only, Mode::empty())?;
-        self.0.insert(fstat(&pin)?.st_rdev, pin);
+        self.add(sys::terminal_path(&master)?.as_c_str())?;
         Ok(master)
+    }
+
+    fn add(&mut self, slave: &(impl NixPath + ?Sized)) -> nix::Result<()> {
+        let pin = open(slave, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+        self.0.insert(fstat(&pin)?.st_rdev, pin);
+        Ok(())
+    }
+}
+
+impl Supervisor {
+    /// Counts a terminal that the engine made for the command among the call's own.
+    pub fn adopt_terminal(&self, slave: &OwnedFd) {
+        // If this fails, the command has its descriptors, and cannot open the terminal by name.
+        let _ = self.terminals.borrow_mut().add(&fd_path(slave));
     }
 }
 

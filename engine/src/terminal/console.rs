@@ -1,0 +1,231 @@
+//! The user's terminal, shared between a running command and toolgate's own prompts.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::process::{Signal, kill_current_process_group};
+use rustix::termios::{OptionalActions, tcgetwinsize, tcsetattr, tcsetwinsize};
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe::Receiver;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::filter::Filter;
+use super::keyboard::{Keyboard, count_answers};
+use super::pty::Pty;
+use crate::writer::{BlockingWriter, send};
+
+const CTRL_Z: u8 = 0x1a;
+/// How long the keyboard must be still before a prompt takes an answer.
+const PAUSE: Duration = Duration::from_millis(500);
+/// How long a terminal gets to answer a query.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+/// How often a background job looks whether it has been brought forward, which no signal tells it.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub(crate) struct Console {
+    screen: Arc<File>,
+    /// Held to write to the screen or to read the keyboard, and for the whole of a prompt.
+    turn: tokio::sync::Mutex<()>,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    filter: Filter,
+    /// The running command's terminal, if it has one.
+    pty: Option<Arc<Pty>>,
+    keyboard: Option<Keyboard>,
+    /// Whether a command has written to the screen.
+    is_used: bool,
+    /// Whether the user has typed Ctrl-Z. A command could otherwise stop the process that enforces its limits.
+    may_stop: bool,
+}
+
+/// One command's use of the console. Dropping it puts the terminal back as it was.
+pub(crate) struct Attached<'a>(&'a Console);
+
+/// A prompt's use of the console. Dropping it gives that back to the command.
+pub(super) struct Lent<'a> {
+    console: &'a Console,
+    _turn: tokio::sync::MutexGuard<'a, ()>,
+}
+
+impl Console {
+    pub(crate) fn new(screen: &Arc<File>) -> Self {
+        Self {
+            screen: Arc::clone(screen),
+            turn: Default::default(),
+            state: Mutex::default(),
+        }
+    }
+
+    /// Starts a command's use of it. Its `pty` gets the size of the screen, and the settings of `keys`.
+    pub(crate) fn attach(
+        &self,
+        pty: Option<&Arc<Pty>>,
+        keys: Option<&File>,
+    ) -> io::Result<Attached<'_>> {
+        let attached = Attached(self);
+        let mut state = self.state.lock();
+        state.pty = pty.cloned();
+        self.resize(&state, 0);
+        if let Some((pty, keys)) = pty.zip(keys)
+            && let Some(keyboard) = state.take_keyboard(keys)?
+        {
+            tcsetattr(&pty.commands, OptionalActions::Now, &keyboard.usual)?;
+        }
+        Ok(attached)
+    }
+
+    /// Shows what may be shown of a command's output on `screen`.
+    pub(crate) async fn show(&self, screen: &Arc<File>, output: &[u8]) -> io::Result<()> {
+        let _turn = self.turn.lock().await;
+        let passed = {
+            let mut state = self.state.lock();
+            state.is_used = true;
+            state.filter.pass(output)
+        };
+        send(screen, io::Cursor::new(passed)).await?;
+        let mut state = self.state.lock();
+        if !std::mem::take(&mut state.filter.screen.has_stopped) {
+            return Ok(());
+        }
+        if std::mem::take(&mut state.may_stop) {
+            self.leave(&mut state);
+            state.release_keyboard();
+            // As the terminal itself would have. This returns when the user's shell continues the job.
+            kill_current_process_group(Signal::TSTP)?;
+            self.write(&state.filter.screen.redoing());
+            self.resize(&state, 0);
+        }
+        // What the job control script waits for. If there is no room, it has other keys to wake it.
+        let _ = state.pty.as_ref().map(|pty| (&pty.ours).write(b"\0"));
+        Ok(())
+    }
+
+    /// Passes on what is typed at `keys`, and each change of size, until the terminal is closed.
+    pub(crate) async fn follow(&self, keys: &File, pty: &Pty) -> io::Result<()> {
+        let (ready, mut to_command) = (
+            Receiver::from_file_unchecked(keys.try_clone()?)?,
+            pty.keys()?,
+        );
+        let mut resized = signal(SignalKind::window_change())?;
+        loop {
+            let typed = {
+                let _turn = self.turn.lock().await;
+                let mut state = self.state.lock();
+                self.resize(&state, 0);
+                state.take_keyboard(keys)?;
+                let _ = ready.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+                state.read(Duration::ZERO)?
+            };
+            if !typed.is_empty() {
+                to_command.write_all(&typed).await?;
+                continue;
+            }
+            tokio::select! {
+                readable = ready.readable() => readable?,
+                _ = resized.recv() => {}
+                () = tokio::time::sleep(LOOK_AGAIN) => {}
+            }
+        }
+    }
+
+    /// Takes the screen and the keyboard from the command, and shows `heading` below its output.
+    pub(super) async fn lend(&self, heading: &str) -> io::Result<Lent<'_>> {
+        let lent = Lent {
+            console: self,
+            _turn: self.turn.lock().await,
+        };
+        let is_used = {
+            let mut state = self.state.lock();
+            self.leave(&mut state);
+            // A full-screen program draws itself again when its size is put right afterwards.
+            self.resize(&state, 1);
+            let clear_below = if state.pty.is_some() { "\x1b[J" } else { "" };
+            self.write(&format!("\r\n{clear_below}{heading}\r"));
+            state.is_used
+        };
+        // The user may be typing to the command, or answering a prompt that it has forged.
+        if is_used {
+            tokio::time::sleep(PAUSE).await;
+            while !self.state.lock().read(Duration::ZERO)?.is_empty() {
+                tokio::time::sleep(PAUSE).await;
+            }
+        }
+        let state = self.state.lock();
+        state.keyboard.iter().try_for_each(Keyboard::make_cooked)?;
+        Ok(lent)
+    }
+
+    /// Undoes the command's modes, and takes the answers to its queries before anyone else can.
+    fn leave(&self, state: &mut State) {
+        self.write(&state.filter.screen.undoing());
+        while state.filter.screen.owed > 0 {
+            match (state.read(ANSWER_TIMEOUT), &state.pty) {
+                (Ok(keys), Some(pty)) if !keys.is_empty() => drop((&pty.ours).write(&keys)),
+                _ => state.filter.screen.owed = 0,
+            }
+        }
+    }
+
+    /// Gives the command's terminal the size of the screen, `narrower` by some columns.
+    fn resize(&self, state: &State, narrower: u16) {
+        if let (Some(pty), Ok(mut size)) = (&state.pty, tcgetwinsize(&*self.screen)) {
+            size.ws_col = size.ws_col.saturating_sub(narrower);
+            let _ = tcsetwinsize(&pty.ours, size);
+        }
+    }
+
+    /// It fails only if the terminal is gone.
+    fn write(&self, text: &str) {
+        let _ = BlockingWriter(&self.screen).write_all(text.as_bytes());
+    }
+}
+
+impl State {
+    fn take_keyboard(&mut self, keys: &File) -> io::Result<Option<&Keyboard>> {
+        if self.keyboard.is_none() {
+            self.keyboard = Keyboard::take(keys)?;
+            self.filter.screen.takes_queries = self.keyboard.is_some();
+        }
+        Ok(self.keyboard.as_ref())
+    }
+
+    fn release_keyboard(&mut self) {
+        (self.keyboard, self.filter.screen.takes_queries) = (None, false);
+    }
+
+    fn read(&mut self, patience: Duration) -> io::Result<Vec<u8>> {
+        let keyboard = self.keyboard.as_ref();
+        let keys = keyboard.map_or(Ok(Vec::new()), |it| it.read(patience))?;
+        let owed = &mut self.filter.screen.owed;
+        *owed = owed.saturating_sub(count_answers(&keys));
+        self.may_stop |= keys.contains(&CTRL_Z);
+        Ok(keys)
+    }
+}
+
+impl Drop for Attached<'_> {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        self.0.leave(&mut state);
+        *state = State {
+            is_used: state.is_used,
+            ..State::default()
+        };
+    }
+}
+
+impl Drop for Lent<'_> {
+    fn drop(&mut self) {
+        let state = self.console.state.lock();
+        let _ = state.keyboard.as_ref().map(Keyboard::make_raw);
+        self.console.write(&state.filter.screen.redoing());
+        self.console.resize(&state, 0);
+    }
+}

@@ -1,0 +1,75 @@
+//! Prompts on a terminal that a command is using.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::console::{Console, Lent};
+use crate::approval::{Answers, Approval, ApprovalRequest, Approver, Awaited, Question};
+use crate::audit::Respondent;
+use crate::setup::{make_private_dir, replace_file};
+use crate::text::{head, visible};
+
+const MARK_FILE: &str = "prompt-mark";
+
+/// The word that heads this user's prompts, from toolgate's `state` folder. A command can read
+/// neither that folder nor the screen, so a prompt that it forges does not have the word.
+pub fn prompt_mark(state: &Path) -> io::Result<String> {
+    let path = state.join(MARK_FILE);
+    match std::fs::read_to_string(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        text => return Ok(visible(head(text?.trim_start_matches('\u{feff}').trim(), 40)).into()),
+    }
+    let mut random = [0; 3];
+    getrandom::fill(&mut random).map_err(io::Error::other)?;
+    let pick = |letters: &str, at: usize| letters.chars().cycle().nth(at);
+    let syllable = |byte: u8| {
+        let byte = usize::from(byte);
+        [
+            pick("bdfghjklmnprstvz", byte % 16),
+            pick("aeiou", byte / 16),
+        ]
+    };
+    let word: String = random.into_iter().flat_map(syllable).flatten().collect();
+    make_private_dir(state)?;
+    replace_file(&path, format!("{word}\n").as_bytes(), 0o600)?;
+    Ok(word)
+}
+
+/// An approver that asks on the console, and so takes that from the command first.
+pub(crate) struct Interrupting {
+    pub(crate) approver: Arc<dyn Approver>,
+    pub(crate) console: Arc<Console>,
+    pub(crate) state: PathBuf,
+}
+
+impl Interrupting {
+    async fn interrupt(&self) -> io::Result<Lent<'_>> {
+        let heading = format!("── toolgate ── {} ──", prompt_mark(&self.state)?);
+        self.console.lend(&heading).await
+    }
+}
+
+impl Approver for Interrupting {
+    fn channel(&self) -> &'static str {
+        self.approver.channel()
+    }
+
+    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval> {
+        Box::pin(async { Ok(self.respond(request).await?.0) })
+    }
+
+    fn respond<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, (Approval, Respondent)> {
+        Box::pin(async {
+            let _console = self.interrupt().await?;
+            self.approver.respond(request).await
+        })
+    }
+
+    fn answer<'a>(&'a self, id: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
+        Box::pin(async {
+            let _console = self.interrupt().await?;
+            self.approver.answer(id, questions).await
+        })
+    }
+}

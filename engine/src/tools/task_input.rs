@@ -1,0 +1,98 @@
+//! `TaskInput`: types into the terminal of a background job.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::tasks::state;
+use crate::pipeline::Permit;
+use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError};
+use crate::toolbox::Tool;
+
+/// A terminal drops the rest of a line past 4,095 bytes, and what ran would not be what was judged.
+const MAX_TEXT_BYTES: usize = 4000;
+/// How long the output must be still for the answer to count as complete.
+const STILL: Duration = Duration::from_millis(300);
+/// The longest wait for room in the terminal, and then for the answer.
+const MAX_WAIT: Duration = Duration::from_secs(5);
+
+pub(super) struct TaskInput;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Input {
+    /// The task's id.
+    task_id: String,
+    /// One or more lines to type. Enter is pressed after the last.
+    text: Option<String>,
+    /// A key to press instead.
+    key: Option<Key>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Key {
+    CtrlC,
+    CtrlD,
+}
+
+impl Input {
+    /// Only whole lines are typed, with no keys that edit them, so each is judged as it is read.
+    fn keys(&self) -> Result<String, ToolError> {
+        let fault = match (&self.text, self.key) {
+            (None, Some(Key::CtrlC)) => return Ok("\x03".into()),
+            (None, Some(Key::CtrlD)) => return Ok("\x04".into()),
+            (Some(text), None) if text.len() > MAX_TEXT_BYTES => {
+                "`text` is longer than 4000 bytes; send it in parts, or write it to a file"
+            }
+            (Some(text), None) if text.contains(|c: char| c.is_control() && c != '\n') => {
+                "`text` holds a control character; indent with spaces, and use `key` for Ctrl-C or Ctrl-D"
+            }
+            (Some(text), None) => {
+                return Ok(format!("{}\n", text.strip_suffix('\n').unwrap_or(text)));
+            }
+            _ => "give either `text` or `key`",
+        };
+        Err(ToolError::new(fault))
+    }
+}
+
+impl Tool for TaskInput {
+    type Input = Input;
+
+    fn about(&self) -> About {
+        let description = "Types into a background task that was started with `tty`, such as a debugger or a \
+            REPL, and returns what it prints in answer. TaskOutput reads whatever comes later.";
+        About::new("TaskInput", description).deferred()
+    }
+
+    fn validate(&self, input: &Input) -> Result<(), ToolError> {
+        input.keys().map(drop)
+    }
+
+    async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
+        let job = permit.session().jobs.find(&input.task_id)?;
+        let no_terminal = "That task has ended, or was not started with `tty`.";
+        let mut keys = job.terminal().ok_or(ToolError::new(no_terminal))?.keys()?;
+        timeout(MAX_WAIT, keys.write_all(input.keys()?.as_bytes()))
+            .await
+            .map_err(|_| ToolError::new("The task is not reading its input."))??;
+        let started = Instant::now();
+        while started.elapsed() < MAX_WAIT {
+            let before = job.unread();
+            sleep(STILL).await;
+            if job.unread() == before || job.unread() > MAX_OUTPUT_CHARS as u64 {
+                break;
+            }
+        }
+        let state = state(&job.summary());
+        let answer = job.read_on()?;
+        Ok(Output {
+            is_redacted: true,
+            ..Output::text(format!("Task {} {state}.\n{answer}", job.id))
+        })
+    }
+}
