@@ -35,6 +35,7 @@ pub const ADDING: &[&str] = &["NODE_EXTRA_CA_CERTS", "DENO_CERT"];
 /// Under a wildcard grant, a command chooses how many hosts there are.
 const MAX_HOSTS: usize = 256;
 
+/// The cryptography behind all of toolgate's TLS.
 #[expect(
     deprecated,
     reason = "ring has no post-quantum key exchange, but builds without CMake"

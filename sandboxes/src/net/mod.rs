@@ -19,6 +19,7 @@ mod mask;
 mod origin;
 mod peer;
 mod proxy;
+mod reserved;
 mod rules;
 #[cfg(feature = "ssh")]
 mod ssh;
@@ -40,11 +41,14 @@ use self::approvals::Approvals;
 pub use self::client::{http_client, root_cause};
 use self::endpoint::Endpoint;
 pub use self::proxy::Proxy;
+pub use self::reserved::Reserved;
 pub use self::rules::is_private;
 use self::rules::{Objection, Rules};
 use self::uplink::Route;
 pub use self::uplink::{Resolver, Uplink};
 use crate::broker::Broker;
+#[cfg(feature = "http")]
+pub use crate::tls::provider as tls_provider;
 use crate::{Connection, Op, Refusal, Sandbox};
 
 /// Asks whether a running call may have more than its grant: one `host:port`, or signing.
@@ -138,6 +142,15 @@ impl Network {
         self.settle(&endpoint, self.rules().judge_own(&endpoint))
     }
 
+    /// Judges listening on a TCP port.
+    pub(crate) fn admit_listener(&self, port: u16) -> Result<(), Refusal> {
+        if port != Reserved::USUAL_PORT && !self.reserved().has_port(port) {
+            return Ok(());
+        }
+        let target = format!("port {port}, as a server");
+        Err(self.refuse_outright(Op::Connect, &target, Objection::Reserved.to_string()))
+    }
+
     /// Judges a connection to the Unix socket at a path whose symlinks are resolved.
     pub fn admit_socket(&self, path: &Path) -> Result<(), Refusal> {
         self.settle(
@@ -225,11 +238,16 @@ impl Network {
         }
     }
 
+    fn reserved(&self) -> Reserved {
+        Reserved::new(&self.sandbox.options().state_dir)
+    }
+
     fn rules(&self) -> Rules<'_> {
         Rules {
             grant: self.sandbox.grant(),
             also: &self.also,
             approvals: &self.approvals,
+            reserved: self.reserved(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Tells whether a server on loopback runs in a sandbox.
+//! Asks the kernel about a server on this machine, above all whether it runs in a sandbox.
 //!
 //! Any command can listen on a free port, and would then be sent the secret that is meant for that
 //! port. The supervisor ties every listener that it makes to the loopback interface, for good, and
@@ -12,19 +12,26 @@ use nix::unistd::{read, write};
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const LOOPBACK_INTERFACE: u32 = 1;
-/// Where `idiag_if` is in an answer.
+/// Where `idiag_if` and `idiag_wqueue` are in an answer.
 const INTERFACE_AT: usize = 56;
+const BACKLOG_AT: usize = 76;
 
 /// Whether the far end of a connection, and the listener at its address, are both outside every sandbox.
 pub(super) fn is_outside(server: SocketAddr, client: SocketAddr) -> bool {
     // No connection has port 0, so the kernel answers the second question with the listener.
     [client, SocketAddr::new(client.ip(), 0)]
         .iter()
-        .all(|&client| interface(server, client).is_ok_and(|tie| tie == [0; 4]))
+        .all(|&client| field(server, client, INTERFACE_AT).is_ok_and(|tie| tie == [0; 4]))
 }
 
-/// The interface that a socket is tied to. The request is a netlink header and an `inet_diag_req_v2`.
-fn interface(local: SocketAddr, remote: SocketAddr) -> io::Result<[u8; 4]> {
+/// The backlog of the listener that would take a connection to `server`, were that on this machine.
+pub(super) fn backlog(server: SocketAddr) -> Option<u32> {
+    let found = field(server, SocketAddr::new(server.ip(), 0), BACKLOG_AT);
+    found.ok().map(u32::from_ne_bytes)
+}
+
+/// One field of what is known of a socket. The request is a netlink header and an `inet_diag_req_v2`.
+fn field(local: SocketAddr, remote: SocketAddr, at: usize) -> io::Result<[u8; 4]> {
     let octets = |address: SocketAddr| match address.ip() {
         IpAddr::V4(ip) => [&ip.octets()[..], &[0; 12]].concat(),
         IpAddr::V6(ip) => ip.octets().to_vec(),
@@ -61,7 +68,7 @@ fn interface(local: SocketAddr, remote: SocketAddr) -> io::Result<[u8; 4]> {
     let length = read(&netlink, &mut answer)?;
     let is_found = answer.get(4..6) == Some(&SOCK_DIAG_BY_FAMILY.to_ne_bytes());
     let found = answer
-        .get(INTERFACE_AT..length)
+        .get(at..length)
         .filter(|_| is_found)
         .and_then(<[u8]>::first_chunk);
     found.copied().ok_or_else(|| io::ErrorKind::NotFound.into())

@@ -1,4 +1,4 @@
-//! What a grant says about a host, an address or a socket. Nothing here touches the network.
+//! What a grant says about a host, an address or a socket. Nothing here sends a packet.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
@@ -9,6 +9,7 @@ use toolgate_policy::{Access, Grant, Host, HostPattern, Rule};
 
 use super::approvals::Approvals;
 use super::endpoint::Endpoint;
+use super::reserved::Reserved;
 use crate::Sandbox;
 
 /// IPv4 ranges that do not lead to the public internet.
@@ -39,6 +40,8 @@ pub(super) enum Objection {
     SocketNotGranted,
     #[error("it is one of toolgate's own sockets")]
     OwnSocket,
+    #[error("it is reserved for toolgate's remote page")]
+    Reserved,
 }
 
 impl Objection {
@@ -60,11 +63,13 @@ pub(super) struct Rules<'a> {
     /// Hosts that count as granted too, for an SSH connection.
     pub also: &'a [HostPattern],
     pub approvals: &'a Approvals,
+    pub reserved: Reserved,
 }
 
 impl Rules<'_> {
     /// Judges a host as it was asked for.
     pub fn judge_host(&self, endpoint: &Endpoint) -> Result<(), Objection> {
+        self.not_reserved(endpoint)?;
         self.no_denial(|denial| {
             covered(&denial.patterns, endpoint) && !covered(&denial.except, endpoint)
         })?;
@@ -85,6 +90,7 @@ impl Rules<'_> {
     /// Judges an address that a permitted host led to.
     pub fn judge_address(&self, asked: &Endpoint, address: IpAddr) -> Result<(), Objection> {
         let found = Endpoint::from(SocketAddr::new(address, asked.port));
+        self.not_reserved(&found)?;
         // Wildcards were applied to the name. If they applied to its address too,
         // `deny net "*" except "example.com"` would leave nothing.
         self.no_denial(|denial| {
@@ -122,6 +128,13 @@ impl Rules<'_> {
                     .then_some(())
                     .ok_or(Objection::SocketNotGranted)
             }
+        }
+    }
+
+    fn not_reserved(&self, endpoint: &Endpoint) -> Result<(), Objection> {
+        match self.reserved.covers(endpoint) {
+            true => Err(Objection::Reserved),
+            false => Ok(()),
         }
     }
 

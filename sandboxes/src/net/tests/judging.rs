@@ -191,3 +191,33 @@ async fn an_upstream_proxy_gets_no_name_with_a_private_address() {
         assert!(way.contains(expected), "{host} at {dns}: {way}");
     }
 }
+
+#[tokio::test]
+async fn no_grant_leads_to_a_reserved_port_or_tunnel() {
+    for (dns, host, is_reserved) in [
+        ("127.0.0.1", "a.test", true),
+        ("192.0.2.1", "Tunnel.test.", true),
+        ("100.64.0.7", "another-name.test", true),
+        ("192.0.2.1", "a.test", false),
+    ] {
+        let call = call("* localhost tunnel.test 100.64.0.0/10", dns);
+        let reserved = call.network.reserved();
+        reserved.add_port(443).unwrap();
+        for tunnel in ["tunnel.test", "100.64.0.7"] {
+            reserved
+                .add_tunnel(Host::parse(tunnel).unwrap(), 443)
+                .unwrap();
+        }
+        let way = call.way_to(host).await;
+        assert_eq!(way.contains("remote page"), is_reserved, "{host}: {way}");
+        reserved.clear().unwrap();
+        assert_eq!(call.way_to(host).await, format!("[{dns}:443]"));
+    }
+}
+
+#[test]
+fn the_remote_pages_usual_port_is_never_listened_on() {
+    let network = call("localhost", "").network;
+    assert!(network.admit_listener(Reserved::USUAL_PORT).is_err());
+    assert!(network.admit_listener(Reserved::USUAL_PORT + 1).is_ok());
+}

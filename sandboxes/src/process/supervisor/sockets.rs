@@ -184,6 +184,12 @@ impl Request<'_> {
         if socket.family == AF_UNIX {
             return self.bind_unix(&socket, address);
         }
+        if !socket.is_datagram
+            && let Ok(wanted) = internet(address)
+        {
+            let network = &self.supervisor.context.network;
+            network.admit_listener(wanted.port())?;
+        }
         sys::bind(&socket.fd, address).or_else(|errno| self.bind_again(errno, &socket, address))?;
         if socket.is_udp() {
             self.claim_udp(&socket)?;
@@ -214,6 +220,16 @@ impl Request<'_> {
             setsockopt(&socket.fd, sockopt::BindToDevice, &OsString::from("lo"))?;
         }
         let backlog = Backlog::new(backlog).unwrap_or(Backlog::MAXCONN);
+        let admit_port = || -> Result<u16, Failure> {
+            let port = TcpListener::from(socket.fd.try_clone()?)
+                .local_addr()?
+                .port();
+            self.supervisor.context.network.admit_listener(port)?;
+            Ok(port)
+        };
+        if is_tcp {
+            admit_port()?;
+        }
         listen(&socket.fd, backlog)?;
         self.stop_keeping(socket.inode);
         let member = &self.supervisor.member;
@@ -221,7 +237,10 @@ impl Request<'_> {
             member.announce(Resource::Listener(socket.inode));
             return self.note_unix_listener(&socket);
         }
-        let port = TcpListener::from(socket.fd).local_addr()?.port();
+        // A socket that was never bound has only now been given its port.
+        let port = admit_port().inspect_err(|_| {
+            let _ = shutdown(socket.fd.as_raw_fd(), Shutdown::Both);
+        })?;
         member.announce(Resource::Port(port));
         member.claim_port(port, socket.inode);
         DONE
