@@ -176,18 +176,7 @@ impl Agent {
 
     /// Tells the model, with its next request, of an undo that has been carried out.
     pub fn tell_of_undo(&mut self, undo: &Undo) -> Result<(), Error> {
-        let calls = undo.changes.iter().map(|(change, _)| &change.header.label);
-        let calls = calls.map(|call| format!("{} {}", call.tool, head(&call.text, 200)));
-        let paths: BTreeSet<_> = undo
-            .paths()
-            .map(|path| (path.iter().any(|name| name == ".git"), path))
-            .collect();
-        let paths = paths.iter().map(|(_, path)| path.display().to_string());
-        self.add(Entry::Undone(format!(
-            "The user has undone these calls:\n{}These paths are as they were before them, so read any again before you rely on it:\n{}Do not redo that work unless you are asked to.",
-            listed(calls),
-            listed(paths)
-        )))
+        self.add(Entry::Undone(news_of_undo(undo)))
     }
 
     /// Waits for news of a job, or a prompt in the inbox, for [`Agent::run`] to answer. Cancel-safe.
@@ -244,6 +233,22 @@ impl Agent {
             self.shared.subagents.wait().await;
         }
     }
+}
+
+/// What the model is told of an undo that has been carried out.
+pub(crate) fn news_of_undo(undo: &Undo) -> String {
+    let calls = undo.changes.iter().map(|(change, _)| &change.header.label);
+    let calls = calls.map(|call| format!("{} {}", call.tool, head(&call.text, 200)));
+    let paths: BTreeSet<_> = undo
+        .paths()
+        .map(|path| (path.iter().any(|name| name == ".git"), path))
+        .collect();
+    let paths = paths.iter().map(|(_, path)| path.display().to_string());
+    format!(
+        "The user has undone these calls:\n{}These paths are as they were before them, so read any again before you rely on it:\n{}Do not redo that work unless you are asked to.",
+        listed(calls),
+        listed(paths)
+    )
 }
 
 /// The first few items, a line each, and how many more there are.

@@ -32,4 +32,9 @@ impl Event<'_> {
 pub trait Observer: Send + Sync + 'static {
     /// `parent` is the id of the `Agent` call, if the event is a subagent's.
     fn observe(&self, parent: Option<&str>, event: Event<'_>);
+
+    /// The model wants the user to look at the conversation. Says whether their devices are told.
+    fn call_user(&self) -> bool {
+        false
+    }
 }

@@ -30,7 +30,7 @@ mod error;
 mod event;
 mod settings;
 mod start;
-mod stored;
+pub mod stored;
 mod tools;
 mod turn;
 

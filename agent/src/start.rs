@@ -8,7 +8,7 @@ use toolgate_engine::{Approver, Engine, Setup};
 
 use crate::agent::Shared;
 use crate::api::{Client, Endpoint, KEY_VARIABLE};
-use crate::tools::{ExitPlanMode, Helper, LoadSkill, Subagent};
+use crate::tools::{ExitPlanMode, Helper, LoadSkill, PushNotification, Subagent};
 use crate::{Agent, Choices, Conversation, Entry, Error, Event, Observer, Settings};
 
 /// How an [`Agent`] meets the program that it runs in. The default has no approver and no front end.
@@ -69,6 +69,7 @@ impl Agent {
         if let Some(names) = &host.choices.tools {
             engine = engine.only_tools(names);
         }
+        let has_person = host.approver.is_some();
         if let Some(approver) = host.approver {
             engine = engine.approver(approver);
         }
@@ -76,6 +77,9 @@ impl Agent {
         engine.add_tool(Subagent(Arc::clone(&shared), engine.downgrade()));
         engine.add_tool(LoadSkill(engine.downgrade()));
         engine.add_tool(ExitPlanMode(engine.downgrade()));
+        if let Some(observer) = shared.observer.clone().filter(|_| has_person) {
+            engine.add_tool(PushNotification(observer));
+        }
         if engine.has_tool("Bash") {
             engine
                 .tier()

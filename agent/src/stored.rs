@@ -65,7 +65,8 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+    /// Makes the error for a failure at `path`.
+    pub fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
         |cause| Self::Io {
             path: path.to_owned(),
             cause,
@@ -109,11 +110,13 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path) -> Result<T,
     }
 }
 
-pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<T, StoreError> {
+/// Reads a file that [`write`] made.
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, StoreError> {
     parse(&fs::read(path).map_err(StoreError::at(path))?, path)
 }
 
-pub(crate) fn write(path: &Path, value: &impl Serialize) -> Result<(), StoreError> {
+/// Stores a value as JSON, with the version beside its fields.
+pub fn write(path: &Path, value: &impl Serialize) -> Result<(), StoreError> {
     let bytes = serde_json::to_vec(&Versioned::new(value)).map_err(io::Error::from);
     replace(path, &bytes.map_err(StoreError::at(path))?)
 }
@@ -135,7 +138,7 @@ pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>, StoreError> {
 
 /// The one id that a user means by `wanted`, among ids and their names: an id, else a name, else
 /// the start of an id.
-pub(crate) fn choose(
+pub fn choose(
     kind: &'static str,
     wanted: &str,
     mut items: Vec<(String, Option<String>)>,

@@ -19,6 +19,7 @@ mod manual;
 mod mcp;
 mod plugin;
 mod policy;
+mod remote;
 mod run;
 mod show;
 mod style;
@@ -97,6 +98,9 @@ enum Command {
     /// Watch and steer the agent's background sessions
     Agents(agents::Args),
 
+    /// Follow, answer and steer sessions from a phone
+    Remote(remote::Args),
+
     /// Look at or stop the process that holds background sessions
     #[command(subcommand)]
     Daemon(daemon::Command),
@@ -135,6 +139,7 @@ fn main() -> ExitCode {
         Command::Mcp(args) => mcp::main(&args),
         Command::Agent(args) => agent::main(&args),
         Command::Agents(args) => agents::main(args),
+        Command::Remote(args) => remote::main(&args),
         Command::Daemon(command) => daemon::main(&command),
         Command::Trust(args) => trust::main(&args),
         Command::Completions(args) => manual::completions(&args, Cli::command()),

@@ -11,7 +11,6 @@ use toolgate_engine::audit::Kind;
 use toolgate_engine::{
     ApprovalRequest, Decision, Meta, Refusal, ToolResult, ToolUse, head, visible, visible_lines,
 };
-use toolgate_policy::tools::{Operand, ToolSpec};
 
 use crate::style::{BAD, BOLD, DIM, GOOD, WARY};
 
@@ -91,10 +90,10 @@ fn verdict(meta: &Meta) -> String {
         };
         return format!("{BAD}denied{BAD:#}{DIM}{rule}{DIM:#}");
     };
-    let (word, rule) = match (meta.verdict, sandbox) {
-        (Decision::Allow, _) => ("allowed", rule.as_str()),
-        (Decision::Try, "readonly") => ("tried", ""),
-        _ => ("approved", ""),
+    let word = meta.outcome();
+    let rule = match meta.verdict {
+        Decision::Allow => rule.as_str(),
+        _ => "",
     };
     let tier = meta
         .tier
@@ -124,7 +123,7 @@ pub fn approval(request: &ApprovalRequest) -> String {
     {
         text += &field("says", head(description, 300));
     }
-    text += &gutter(&action(request), usize::MAX, |_| BOLD);
+    text += &gutter(&request.action(), usize::MAX, |_| BOLD);
     text += &gutter(
         request.preview.as_deref().unwrap_or(""),
         // A yes applies all of a held change, so all of it is shown.
@@ -137,42 +136,10 @@ pub fn approval(request: &ApprovalRequest) -> String {
     );
     text += &field("why", &request.reason);
     text.extend(request.rule.iter().map(|rule| field("rule", rule)));
-    if let Some(wanted) = request
-        .wanted
-        .as_ref()
-        .filter(|_| request.kind == Kind::Grant)
-    {
-        for (verb, list) in [
-            ("read", &wanted.read),
-            ("write", &wanted.write),
-            ("reach", &wanted.net),
-        ] {
-            text.extend(
-                list.iter()
-                    .map(|item| field("wants", &format!("to {verb} {item}"))),
-            );
-        }
-        text.extend(
-            wanted
-                .sign
-                .then(|| field("wants", "to sign commits and tags as you")),
-        );
-    }
+    text.extend(request.wants().iter().map(|want| field("wants", want)));
     text += &field("sandbox", &request.sandbox);
     text.extend(request.allows.iter().map(|line| field("", line)));
     text
-}
-
-/// The command or the file; for any other tool, its whole input.
-fn action(request: &ApprovalRequest) -> String {
-    let field = match ToolSpec::built_in(&request.name).map(|spec| spec.operand) {
-        Some(Operand::Line | Operand::FixedLine) => "command",
-        Some(Operand::File(field, _)) if request.preview.is_some() => field,
-        _ if request.name == "ExitPlanMode" => "plan",
-        _ => return format!("{:#}", request.input),
-    };
-    let text = request.input.get(field).and_then(|text| text.as_str());
-    text.map_or_else(|| request.input.to_string(), String::from)
 }
 
 /// A whole diff whose text is a call's.

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolgate_policy::Permissions;
+use toolgate_policy::tools::{Operand, ToolSpec};
 
 use crate::audit::{Kind, Respondent};
 use crate::message::ToolUse;
@@ -88,6 +89,35 @@ impl ApprovalRequest {
             preview: None,
             suggestion: None,
         }
+    }
+
+    /// What a person must be shown in full: the command or the file; for any other tool, its whole input.
+    pub fn action(&self) -> String {
+        let field = match ToolSpec::built_in(&self.name).map(|spec| spec.operand) {
+            Some(Operand::Line | Operand::FixedLine) => "command",
+            Some(Operand::File(field, _)) if self.preview.is_some() => field,
+            _ if self.name == "ExitPlanMode" => "plan",
+            _ => return format!("{:#}", self.input),
+        };
+        let text = self.input.get(field).and_then(Value::as_str);
+        text.map_or_else(|| self.input.to_string(), String::from)
+    }
+
+    /// What a grant request asks for, a phrase each, such as `to reach example.com:443`.
+    pub fn wants(&self) -> Vec<String> {
+        let Some(wanted) = self.wanted.as_ref().filter(|_| self.kind == Kind::Grant) else {
+            return Vec::new();
+        };
+        let lists = [
+            ("read", &wanted.read),
+            ("write", &wanted.write),
+            ("reach", &wanted.net),
+        ];
+        let items = lists
+            .into_iter()
+            .flat_map(|(verb, list)| list.iter().map(move |item| format!("to {verb} {item}")));
+        let signing = (wanted.sign).then(|| "to sign commits and tags as you".to_owned());
+        items.chain(signing).collect()
     }
 }
 

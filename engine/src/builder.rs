@@ -122,6 +122,11 @@ impl Engine {
 }
 
 impl Builder {
+    /// What the session will be started from.
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
     /// Names the interface that calls come through, for the log.
     pub fn interface(mut self, name: &str) -> Self {
         name.clone_into(&mut self.interface);

@@ -12,7 +12,7 @@ use toolgate_sandboxes::journal::{Change, Store};
 use toolgate_sandboxes::process::{LaunchError, Tier};
 use toolgate_sandboxes::undo::{OnConflict, Target, Undo, UndoError};
 
-use crate::audit::{Changed, digest};
+use crate::audit::{Changed, Respondent, digest};
 use crate::diff::held_diff;
 use crate::hooks::Hooks;
 use crate::jobs::JobSummary;
@@ -184,11 +184,20 @@ impl Engine {
 
     /// Carries out an undo that a person asked for, and logs it. Returns the undo's own change.
     pub async fn undo(&self, undo: Arc<Undo>) -> Result<Changed, UndoError> {
+        self.undo_for(None, undo).await
+    }
+
+    /// As [`Engine::undo`]. The log names `who` as having asked for it.
+    pub async fn undo_for(
+        &self,
+        who: Option<Respondent>,
+        undo: Arc<Undo>,
+    ) -> Result<Changed, UndoError> {
         let ids: Vec<_> = undo.changes.iter().map(|(change, _)| change.id()).collect();
         let input = serde_json::json!({ "changes": ids.join(" ") });
         let planned = Arc::clone(&undo);
         let run = move |label| planned.run(label);
-        let done = pipeline::owner::act(&self.session, "undo", input, run).await?;
+        let done = pipeline::owner::act(&self.session, "undo", input, who, run).await?;
         self.session.file_versions.forget(undo.paths());
         Ok(done)
     }
@@ -206,7 +215,7 @@ impl Engine {
             Held::discard(&change)?;
             Ok(outcome.unwrap_or_default())
         };
-        pipeline::owner::act(&self.session, tool, input, settle).await
+        pipeline::owner::act(&self.session, tool, input, None, settle).await
     }
 
     /// The background jobs, oldest first.

@@ -49,7 +49,7 @@ impl ToolUse {
     /// The part of the input that says most about the call: its command, path, pattern or address.
     /// It is the model's text, so pass it through [`visible`](crate::visible) before a terminal sees it.
     pub fn gist(&self) -> Cow<'_, str> {
-        const TELLING: [&str; 9] = [
+        const TELLING: [&str; 10] = [
             "command",
             "file_path",
             "pattern",
@@ -58,6 +58,7 @@ impl ToolUse {
             "task_id",
             "skill",
             "plan",
+            "message",
             "description",
         ];
         let telling = TELLING.iter().find_map(|key| self.input.get(key)?.as_str());
@@ -187,6 +188,18 @@ pub struct Meta {
     /// The directory that a command moved to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<PathBuf>,
+}
+
+impl Meta {
+    /// How the call was decided, in a word: `allowed`, `tried`, `approved` or `denied`.
+    pub fn outcome(&self) -> &'static str {
+        match (self.decision, self.verdict, self.sandbox.as_deref()) {
+            (Decision::Allow, Decision::Allow, _) => "allowed",
+            (Decision::Allow, Decision::Try, Some("readonly")) => "tried",
+            (Decision::Allow, ..) => "approved",
+            _ => "denied",
+        }
+    }
 }
 
 /// What became of a call's held changes.

@@ -39,7 +39,8 @@ fn is_hidden(c: char) -> bool {
     c.is_control()
         || matches!(c,
             '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
-            | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}')
+            | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}'
+            | '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}' | '\u{e0100}'..='\u{e01ef}')
 }
 
 /// The first `chars` characters of `text`, or all of it.
@@ -65,7 +66,7 @@ mod tests {
 
     #[test]
     fn nothing_that_steers_a_terminal_gets_through() {
-        let hostile = "a\x1b[2J\r\x07\u{9b}\u{202e}\u{200b}\u{e0041}\n\tz";
+        let hostile = "a\x1b[2J\r\x07\u{9b}\u{202e}\u{200b}\u{3164}\u{e0100}\u{e0041}\n\tz";
         assert!(visible(hostile).chars().all(|c| c.is_ascii_graphic()));
         assert!(visible_lines(hostile).ends_with("\\u{e0041}\n\tz"));
     }

@@ -76,6 +76,7 @@ pub(crate) const TOOLS: &[ToolSpec] = &[
     tool("WebSearch",       Operand::None,                         Effect::Fetches),
     tool("ToolSearch",      Operand::None,                         Effect::Reads),
     tool("AskUserQuestion", Operand::None,                         Effect::Reads),
+    tool("PushNotification", Operand::None,                        Effect::Reads),
     tool("TaskOutput",      Operand::None,                         Effect::Reads),
     tool("TaskInput",       Operand::None,                         Effect::Runs),
     tool("TaskStop",        Operand::None,                         Effect::Reads),

@@ -9,7 +9,14 @@ use std::fs;
 use std::path::Path;
 
 /// The crates that are checked.
-const CRATES: [&str; 5] = ["sandboxes", "agent", "cli", "engine", "policy-lang"];
+const CRATES: [&str; 6] = [
+    "sandboxes",
+    "agent",
+    "remote",
+    "cli",
+    "engine",
+    "policy-lang",
+];
 
 /// A path from the crate's root, such as `["pipeline", "permit", "Permit"]`.
 type ItemPath = Vec<String>;

@@ -7,12 +7,16 @@ use std::time::Duration;
 
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
+use toolgate_engine::Setup;
+use toolgate_engine::audit::Respondent;
+use toolgate_engine::undo::Undo;
 
-use super::launch::FOLDER_VARIABLES;
+use super::launch::{FOLDER_VARIABLES, Launch};
 use super::protocol::{self, Action, Incoming, Outgoing, Request, Response, VERSION};
 use super::sessions::open_log;
 use super::{Answer, Error, Place, Record, Sessions, Status};
-use crate::{Prompt, Secret};
+use crate::agent::news_of_undo;
+use crate::{Archive, Conversation, Entry, Prompt, Secret};
 
 /// How long a daemon may take to come up, to greet, or to go away.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -24,6 +28,7 @@ pub struct Client {
     /// The sessions.
     pub sessions: Sessions,
     program: PathBuf,
+    device: Option<Respondent>,
 }
 
 /// A connection that has been greeted.
@@ -50,7 +55,29 @@ impl Client {
     /// `program daemon serve` must call [`serve`](super::serve), and `program daemon work` must
     /// call [`work`](super::work).
     pub fn new(sessions: Sessions, program: PathBuf) -> Self {
-        Self { sessions, program }
+        Self {
+            sessions,
+            program,
+            device: None,
+        }
+    }
+
+    /// This client, acting for a paired device, which the log and the transcript then name.
+    #[must_use]
+    pub fn for_device(self, device: Respondent) -> Self {
+        Self {
+            device: Some(device),
+            ..self
+        }
+    }
+
+    pub(super) fn device_name(&self) -> Option<String> {
+        self.device.as_ref().map(|device| device.name.clone())
+    }
+
+    /// The workspace, policy and settings that a session runs under.
+    pub fn setup(&self, id: &str) -> Result<Setup, Error> {
+        Ok(Launch::read(&self.sessions, id)?.setup()?)
     }
 
     async fn try_connect(&self) -> Option<Connection> {
@@ -109,6 +136,9 @@ impl Client {
 
     /// The daemon gets none of the caller's secrets: each session brings its own.
     fn start_daemon(&self) -> Result<Child, Error> {
+        if self.sessions.is_share() {
+            return Err(Error::Refused("the session has ended".to_owned()));
+        }
         self.sessions.prepare()?;
         let folders = FOLDER_VARIABLES
             .iter()
@@ -149,14 +179,28 @@ impl Client {
     /// Gives the model a prompt: at its next turn if it is working, or else in a new worker.
     pub async fn say(&self, id: &str, text: &str) -> Result<(), Error> {
         let env: Vec<_> = std::env::vars_os().collect();
-        let prompt = prompt(text, &Secret::from_env(&env))?;
+        let mut prompt = prompt(text, &Secret::from_env(&env))?;
+        prompt.device = self.device_name();
         self.act(id, Action::Say(prompt, env)).await
     }
 
     /// Answers the [`Ask`](super::Ask) with this token, if the session still waits on that one.
     pub async fn answer(&self, id: &str, token: &str, answer: Answer) -> Result<(), Error> {
-        let token = token.to_owned();
-        self.act(id, Action::Answer { token, answer }).await
+        let (token, by) = (token.to_owned(), self.device.clone());
+        self.act(id, Action::Answer { token, answer, by }).await
+    }
+
+    /// Tells the model, with its next request, of an undo. The session must be at rest.
+    pub async fn tell_of_undo(&self, id: &str, undo: &Undo) -> Result<(), Error> {
+        let news = news_of_undo(undo);
+        if self.sessions.is_share() {
+            return self.act(id, Action::Undone(news)).await;
+        }
+        let (setup, saved) = (self.setup(id)?, self.sessions.get(id)?.session_id);
+        if Archive::new(&setup.dirs).transcript(&saved).exists() {
+            Conversation::resume(&setup, &saved)?.add(Entry::Undone(news))?;
+        }
+        Ok(())
     }
 
     /// Goes on from the saved conversation, unless the session is running already.

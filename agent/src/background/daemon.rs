@@ -16,12 +16,12 @@ use toolgate_engine::setup::make_private_dir;
 
 use super::launch::Environment;
 use super::manager::{ClientRequest, Manager, Shared, log_failure};
-use super::protocol::{self, Action, Request, Response, VERSION};
-use super::{Error, Record, Sessions, Status};
+use super::protocol::{self, Action, Request, Response};
+use super::{Error, Record, Sessions};
 use crate::StoreError;
 
 /// The pause after a connection could not be accepted, as when descriptors have run out.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+pub(super) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 struct Daemon {
     shared: Shared,
@@ -31,7 +31,7 @@ struct Daemon {
 /// Runs the daemon until a client stops it. Returns at once if one is running already.
 pub async fn serve(sessions: Sessions) -> Result<(), Error> {
     sessions.prepare()?;
-    let Some(_lock) = sessions.claim()? else {
+    let Some(_lock) = sessions.daemon().claim()? else {
         return Ok(());
     };
     mark_orphans(&sessions)?;
@@ -74,7 +74,7 @@ fn mark_orphans(sessions: &Sessions) -> Result<(), StoreError> {
     Ok(())
 }
 
-fn listen(sessions: &Sessions) -> std::io::Result<UnixListener> {
+pub(super) fn listen(sessions: &Sessions) -> std::io::Result<UnixListener> {
     // This process holds the lock, so whatever has the socket's name is stale.
     let _ = fs::remove_file(sessions.socket());
     let listener = sessions.with_short_socket(|path| UnixListener::bind(path))?;
@@ -85,16 +85,8 @@ fn listen(sessions: &Sessions) -> std::io::Result<UnixListener> {
 impl Daemon {
     /// Serves one connection: a greeting, a request and a response.
     async fn serve_client(self: Arc<Self>, stream: UnixStream) -> std::io::Result<()> {
-        if stream.peer_cred()?.uid() != nix::unistd::geteuid().as_raw() {
-            return Ok(());
-        }
-        let (mut incoming, mut outgoing) = protocol::split(stream);
-        let status = Status {
-            version: VERSION.to_owned(),
-            pid: std::process::id(),
-            workers: self.shared.workers.len(),
-        };
-        outgoing.send(&status).await?;
+        let (mut incoming, mut outgoing) =
+            protocol::greet(stream, self.shared.workers.len()).await?;
         let quitting = &self.shared.quitting;
         let Some(request) = quitting.run_until_cancelled(incoming.next()).await else {
             return Ok(());

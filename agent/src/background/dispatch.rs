@@ -8,7 +8,7 @@ use toolgate_engine::{Setup, head};
 use super::client::prompt;
 use super::launch::Launch;
 use super::protocol::Request;
-use super::{Client, Error, Place, Record, State, Worktree};
+use super::{Client, Error, Place, Record, Worktree};
 use crate::stored::random_digits;
 use crate::{Archive, Choices, Conversation, Endpoint, Secret};
 
@@ -69,21 +69,14 @@ impl Dispatch {
             .clone()
             .or_else(saved_name)
             .or(Some(words).filter(|words| !words.is_empty()));
+        let name = name.unwrap_or_else(|| id.clone());
         Ok(Record {
-            name: name.unwrap_or_else(|| id.clone()),
-            id,
             session_id: saved.cloned().unwrap_or_else(Conversation::new_id),
-            state: State::Working,
-            cwd: self.setup.cwd.clone(),
-            place: Place::InPlace,
             command: first
                 .take_if(|_| matches!(self.work, Work::Command(_)))
                 .map(|line| line.text),
-            started: jiff::Timestamp::now(),
-            last_action: "Starting".to_owned(),
-            denials: 0,
-            waiting: None,
             unread: first.into_iter().collect(),
+            ..Record::new(id, name, &self.setup)
         })
     }
 
@@ -111,6 +104,7 @@ impl Client {
     /// Starts a session, and returns once its worker is running.
     pub async fn dispatch(&self, dispatch: Dispatch) -> Result<Record, Error> {
         let mut record = dispatch.record()?;
+        (record.unread.iter_mut()).for_each(|prompt| prompt.device = self.device_name());
         if record.command.is_none() {
             Endpoint::from_env(&dispatch.setup.env).map_err(crate::Error::from)?;
         }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use toolgate_engine::SetupError;
 use toolgate_engine::hooks::HookError;
+use toolgate_engine::setup::RemoteForbidden;
 
 use crate::StoreError;
 
@@ -24,6 +25,9 @@ pub enum Error {
     /// The `WorktreeCreate` hook failed.
     #[error(transparent)]
     Hook(#[from] HookError),
+    /// The settings forbid remote control.
+    #[error(transparent)]
+    Forbidden(#[from] RemoteForbidden),
     /// The system refused.
     #[error("{doing}: {cause}")]
     Io {

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use toolgate_engine::audit::Respondent;
 
 use super::launch::{Environment, Launch};
 use super::protocol::{self, Action, Incoming, Order, Outgoing, Report};
@@ -101,7 +102,8 @@ impl Manager {
                 self.order(&Order::Say(prompt)).await;
                 Ok(())
             }
-            Action::Answer { token, answer } => self.answer(token, answer).await,
+            Action::Answer { token, answer, by } => self.answer(token, answer, by).await,
+            Action::Undone(_) => Err(Error::Refused("only a shared session takes that".into())),
             Action::Stop => {
                 self.stop().await;
                 Ok(())
@@ -113,15 +115,19 @@ impl Manager {
         }
     }
 
-    async fn answer(&mut self, token: String, answer: Answer) -> Result<(), Error> {
+    async fn answer(
+        &mut self,
+        token: String,
+        answer: Answer,
+        by: Option<Respondent>,
+    ) -> Result<(), Error> {
         let waiting = &mut self.record.waiting;
         if waiting.take_if(|ask| ask.token == token).is_none() {
-            let why = "the session no longer waits for that answer";
-            return Err(Error::Refused(why.to_owned()));
+            return Err(Error::Refused(protocol::TOO_LATE.to_owned()));
         }
         self.record.state = State::Working;
         self.save();
-        self.order(&Order::Answer { token, answer }).await;
+        self.order(&Order::Answer { token, answer, by }).await;
         Ok(())
     }
 
@@ -219,17 +225,11 @@ impl Manager {
         let record = &mut self.record;
         match report {
             Report::Started => return self.answer_waiting(Ok(())),
-            Report::Read(id) => record.unread.retain(|prompt| prompt.id != id),
-            Report::Doing(action) => record.last_action = action,
-            Report::Denied => record.denials += 1,
-            Report::Waiting(ask) => {
-                record.state = ask.as_ref().map_or(State::Working, |_| State::Blocked);
-                record.waiting = ask;
-            }
             Report::Relaunch(launch) => {
                 return log_failure(launch.write(&self.shared.sessions, &record.id));
             }
             Report::Ended(..) => return,
+            report => report.apply_to(record),
         }
         self.save();
     }

@@ -9,6 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio_util::codec::{FramedRead, LinesCodec};
+use toolgate_engine::audit::Respondent;
 use toolgate_engine::{Approval, json};
 
 use super::launch::{Environment, Launch};
@@ -16,7 +17,7 @@ use super::{Ask, Record, State};
 use crate::Prompt;
 
 /// The release, and the revision of the messages below.
-pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+1");
+pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+2");
 /// The longest message. An approval request holds the whole of a file to be written.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
@@ -58,14 +59,20 @@ pub(super) enum Action {
     Answer {
         token: String,
         answer: Answer,
+        by: Option<Respondent>,
     },
     Stop,
+    /// Changes were undone, and this is what the model is to be told. Only a share takes it.
+    Undone(String),
     /// Stops it, and deletes its folder.
     Delete,
 }
 
 /// The daemon's answer: nothing, or why not.
 pub(super) type Response = Result<(), String>;
+
+/// The response to any answer but the first.
+pub(super) const TOO_LATE: &str = "the session no longer waits for that answer";
 
 /// A person's answer to an [`Ask`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +96,7 @@ pub(super) enum Order {
     Answer {
         token: String,
         answer: Answer,
+        by: Option<Respondent>,
     },
     Stop,
 }
@@ -102,10 +110,29 @@ pub(super) enum Report {
     Read(String),
     Doing(String),
     Denied,
+    /// The model wants the user to be notified.
+    CallsUser,
     Waiting(Option<Ask>),
     /// What the next worker should start from.
     Relaunch(Box<Launch>),
     Ended(State, String),
+}
+
+impl Report {
+    /// Notes it in the record. A start, an end and a relaunch are for the caller to deal with.
+    pub(super) fn apply_to(self, record: &mut Record) {
+        match self {
+            Self::Read(id) => record.unread.retain(|prompt| prompt.id != id),
+            Self::Doing(action) => record.last_action = action,
+            Self::Denied => record.denials += 1,
+            Self::CallsUser => record.user_calls += 1,
+            Self::Waiting(ask) => {
+                record.state = ask.as_ref().map_or(State::Working, |_| State::Blocked);
+                record.waiting = ask;
+            }
+            Self::Started | Self::Relaunch(_) | Self::Ended(..) => {}
+        }
+    }
 }
 
 /// The reading end of a connection.
@@ -114,7 +141,22 @@ pub(super) struct Incoming(FramedRead<OwnedReadHalf, LinesCodec>);
 /// The writing end of a connection.
 pub(super) struct Outgoing(OwnedWriteHalf);
 
-pub(super) fn split(stream: UnixStream) -> (Incoming, Outgoing) {
+/// Opens the conversation with a client, which must be this user's.
+pub(super) async fn greet(stream: UnixStream, workers: usize) -> io::Result<(Incoming, Outgoing)> {
+    if stream.peer_cred()?.uid() != nix::unistd::geteuid().as_raw() {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    let (incoming, mut outgoing) = split(stream);
+    let status = Status {
+        version: VERSION.to_owned(),
+        pid: std::process::id(),
+        workers,
+    };
+    outgoing.send(&status).await?;
+    Ok((incoming, outgoing))
+}
+
+fn split(stream: UnixStream) -> (Incoming, Outgoing) {
     let (reader, writer) = stream.into_split();
     let lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
     (Incoming(lines), Outgoing(writer))

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use toolgate_engine::{ApprovalRequest, Question};
+use toolgate_engine::{ApprovalRequest, Question, Setup};
 
 use super::Worktree;
 use crate::Prompt;
@@ -101,10 +101,40 @@ pub struct Record {
     /// What it is blocked on.
     pub waiting: Option<Ask>,
     /// The prompts that are not in its transcript yet.
-    pub(super) unread: Vec<Prompt>,
+    pub unread: Vec<Prompt>,
+    /// The workspace that it was started from, if that was recorded.
+    #[serde(default)]
+    pub workspace: Option<PathBuf>,
+    /// For a shared session, the command that runs it, such as `agent` or `exec`.
+    #[serde(default)]
+    pub interface: Option<String>,
+    /// How often the model has asked for the user to be notified.
+    #[serde(default)]
+    pub user_calls: u64,
 }
 
 impl Record {
+    /// A session that is starting in place, with no conversation yet.
+    pub(super) fn new(id: String, name: String, setup: &Setup) -> Self {
+        Self {
+            id,
+            session_id: String::new(),
+            name,
+            state: State::Working,
+            cwd: setup.cwd.clone(),
+            place: Place::InPlace,
+            command: None,
+            started: Timestamp::now(),
+            last_action: "Starting".to_owned(),
+            denials: 0,
+            waiting: None,
+            unread: Vec::new(),
+            workspace: Some(setup.workspace().to_owned()),
+            interface: None,
+            user_calls: 0,
+        }
+    }
+
     /// Marks a session whose daemon died under it.
     pub(super) fn mark_orphaned(&mut self) {
         self.end(

@@ -9,28 +9,69 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc;
 use toolgate_engine::setup::{Dirs, make_private_dir};
 
-use super::Record;
+use super::{Presence, Record};
 use crate::stored::{self, StoreError};
 
 const RECORD: &str = "state.json";
 
 /// All of a user's background sessions. Reading them needs no daemon, and no sandbox can.
 #[derive(Clone, Debug)]
-pub struct Sessions(PathBuf);
+pub struct Sessions {
+    state: PathBuf,
+    root: PathBuf,
+}
 
 impl Sessions {
     /// The sessions in toolgate's state folder.
     pub fn new(dirs: &Dirs) -> Self {
-        Self(dirs.state.join("background"))
+        Self {
+            state: dirs.state.clone(),
+            root: dirs.state.join("background"),
+        }
+    }
+
+    /// The folder that has a folder for each [`Share`](super::Share).
+    pub fn shares_folder(dirs: &Dirs) -> PathBuf {
+        dirs.state.join("shared")
+    }
+
+    /// The one session of a share.
+    pub(super) fn of_share(dirs: &Dirs, id: &str) -> Self {
+        Self {
+            state: dirs.state.clone(),
+            root: Self::shares_folder(dirs).join(id),
+        }
+    }
+
+    /// Those of every share that is alive. What a dead one left is removed.
+    pub fn of_shares(dirs: &Dirs) -> Result<Vec<Self>, StoreError> {
+        let mut alive = Vec::new();
+        for id in stored::names_in(&Self::shares_folder(dirs))? {
+            let sessions = Self::of_share(dirs, &id);
+            // In this order, since a share takes its lock before it writes its record.
+            let has_record = sessions.folder(&id).join(RECORD).exists();
+            if sessions.has_daemon() {
+                alive.push(sessions);
+            } else if has_record {
+                let _ = fs::remove_dir_all(&sessions.root);
+            }
+        }
+        Ok(alive)
+    }
+
+    pub(super) fn is_share(&self) -> bool {
+        self.root.parent() != Some(&self.state)
+    }
+
+    /// The folder that holds them.
+    pub fn root(&self) -> &Path {
+        &self.root
     }
 
     pub(super) fn folder(&self, id: &str) -> PathBuf {
-        self.0.join("sessions").join(id)
+        self.root.join("sessions").join(id)
     }
 
     /// What a session's command has printed.
@@ -38,14 +79,19 @@ impl Sessions {
         self.folder(id).join("output.log")
     }
 
+    /// The text so far of a reply that is arriving. It is kept only while the remote page is served.
+    pub fn draft(&self, id: &str) -> PathBuf {
+        self.folder(id).join("draft.txt")
+    }
+
     /// The daemon's log.
     pub fn daemon_log(&self) -> PathBuf {
-        self.0.join("daemon.log")
+        self.root.join("daemon.log")
     }
 
     /// The daemon's socket.
     pub fn socket(&self) -> PathBuf {
-        self.0.join("daemon.sock")
+        self.root.join("daemon.sock")
     }
 
     /// Calls `use_it` with a name for the socket that fits a socket address, however long the real one is.
@@ -53,39 +99,33 @@ impl Sessions {
         &self,
         use_it: impl FnOnce(&Path) -> io::Result<T>,
     ) -> io::Result<T> {
-        let folder = File::open(&self.0)?;
+        let folder = File::open(&self.root)?;
         use_it(format!("/proc/self/fd/{}/daemon.sock", folder.as_raw_fd()).as_ref())
     }
 
     /// Makes the folder, and keeps everyone else out of it.
     pub(super) fn prepare(&self) -> Result<(), StoreError> {
-        let made = make_private_dir(&self.0)
-            .and_then(|()| fs::set_permissions(&self.0, Permissions::from_mode(0o700)));
-        made.map_err(StoreError::at(&self.0))
+        let made = make_private_dir(&self.root)
+            .and_then(|()| fs::set_permissions(&self.root, Permissions::from_mode(0o700)));
+        made.map_err(StoreError::at(&self.root))
     }
 
-    /// Makes this process the daemon for as long as it keeps the file, unless another is.
-    pub(super) fn claim(&self) -> Result<Option<File>, StoreError> {
-        let path = self.0.join("daemon.lock");
-        let file = open_log(&path)?;
-        match fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file())) {
-            Ok(_) => Ok(Some(file)),
-            Err(Errno::EAGAIN | Errno::EACCES) => Ok(None),
-            Err(errno) => Err(StoreError::at(&path)(errno.into())),
-        }
+    pub(super) fn daemon(&self) -> Presence {
+        Presence(self.root.join("daemon.lock"))
     }
 
-    /// Whether a daemon is alive. The kernel drops its lock however it dies, and asking takes none.
+    pub(super) fn remote_page(&self) -> Presence {
+        Presence::of_remote_page(&self.state)
+    }
+
+    /// Whether a daemon is alive, or for a shared session its own process.
     pub fn has_daemon(&self) -> bool {
-        let mut lock = whole_file();
-        let asked = File::open(self.0.join("daemon.lock"))
-            .is_ok_and(|file| fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok());
-        asked && lock.l_type != libc::F_UNLCK as libc::c_short
+        self.daemon().is_held()
     }
 
     /// The ids of all sessions. A folder with no record is one that is being made or removed.
     pub(super) fn ids(&self) -> Result<Vec<String>, StoreError> {
-        let mut ids = stored::names_in(&self.0.join("sessions"))?;
+        let mut ids = stored::names_in(&self.root.join("sessions"))?;
         ids.retain(|id| self.folder(id).join(RECORD).exists());
         Ok(ids)
     }
@@ -158,14 +198,4 @@ pub(super) fn open_log(path: &Path) -> Result<File, StoreError> {
         .mode(0o600)
         .open(path);
     file.map_err(StoreError::at(path))
-}
-
-fn whole_file() -> libc::flock {
-    libc::flock {
-        l_type: libc::F_WRLCK as libc::c_short,
-        l_whence: libc::SEEK_SET as libc::c_short,
-        l_start: 0,
-        l_len: 0,
-        l_pid: 0,
-    }
 }

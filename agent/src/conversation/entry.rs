@@ -62,6 +62,9 @@ pub struct Prompt {
     /// The instructions of the skill that it names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skill: Option<String>,
+    /// The paired device that sent it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
 }
 
 impl Prompt {
@@ -71,6 +74,7 @@ impl Prompt {
             id: crate::stored::random_digits(12),
             text: text.into(),
             skill: None,
+            device: None,
         }
     }
 }

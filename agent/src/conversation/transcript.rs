@@ -39,6 +39,11 @@ impl Archive {
         Self(dirs.state.join("conversations"))
     }
 
+    /// The folder that holds them.
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
     /// The transcript of the conversation `id`.
     pub fn transcript(&self, id: &str) -> PathBuf {
         self.0.join(id).join(TRANSCRIPT)

@@ -1,5 +1,6 @@
 //! The tools that only make sense with a model. They go through the engine's pipeline like any other.
 
+mod notify;
 mod plan;
 mod skill;
 mod subagent;
@@ -7,6 +8,7 @@ mod web;
 
 use toolgate_engine::{Engine, ToolError, WeakEngine};
 
+pub(crate) use notify::PushNotification;
 pub(crate) use plan::ExitPlanMode;
 pub(crate) use skill::LoadSkill;
 pub(crate) use subagent::Subagent;

@@ -21,10 +21,11 @@ pub enum Command {
     Plan,
     Clear,
     Background,
+    RemoteControl,
     Exit,
 }
 
-const COMMANDS: [(&str, &str, Command); 13] = [
+const COMMANDS: [(&str, &str, Command); 14] = [
     (
         "context",
         "What fills the context window",
@@ -62,6 +63,11 @@ const COMMANDS: [(&str, &str, Command); 13] = [
         "bg",
         "Go on in the background; say what to do after it",
         Command::Background,
+    ),
+    (
+        "remote-control",
+        "Share this session with your paired devices, or stop sharing it",
+        Command::RemoteControl,
     ),
     ("help", "This list", Command::Report(help)),
     ("exit", "Leave, as Ctrl-D does", Command::Exit),
@@ -160,7 +166,7 @@ fn diff(agent: &Agent) -> String {
     session::diff(&viewer, agent.engine.id()).unwrap_or_else(|error| failure(&error))
 }
 
-fn failure(error: &anyhow::Error) -> String {
+pub fn failure(error: &anyhow::Error) -> String {
     format!(
         "{BAD}toolgate:{BAD:#} {}\n",
         visible_lines(&error.to_string())
@@ -174,7 +180,7 @@ fn help(agent: &Agent) -> String {
     let mut text = String::new();
     for (name, about) in commands.chain(skills) {
         let (name, about) = (visible(name), visible(head(about, 100)));
-        let _ = writeln!(text, "  {BOLD}/{name:<10}{BOLD:#} {about}");
+        let _ = writeln!(text, "  {BOLD}/{name:<14}{BOLD:#} {about}");
     }
     text + &format!(
         "  {DIM}Ctrl-C stops the model or the running call, and keeps the conversation.{DIM:#}\n"

@@ -4,73 +4,30 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use futures_util::FutureExt;
-use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
-use toolgate_agent::background::{Dispatch, Work};
+use toolgate_agent::background::{Dispatch, Share, Work};
 use toolgate_agent::{Agent, Choices, Conversation, Error, Host, Prompt};
-use toolgate_engine::{
-    Answers, Approval, ApprovalRequest, Approver, Awaited, Question, Setup, visible, visible_lines,
-};
+use toolgate_engine::{Setup, visible, visible_lines};
 
 use super::commands::{self, Command, Line};
 use super::event_printer::EventPrinter;
 use super::keyboard::{Keyboard, Typed};
+use super::person::Person;
 use super::view::View;
 use super::{Args, background};
-use crate::approver::Terminal;
 use crate::common::{Interrupts, exit};
 use crate::style::{BAD, BOLD, DIM, WARY};
 
 /// How many of a resumed conversation's last entries are shown.
 const RECAP_ENTRIES: usize = 12;
 
-/// Whose turn it is at the keyboard: the prompt's, or an approval's.
-#[derive(Default)]
-struct Turns {
-    keyboard: Arc<Mutex<()>>,
-    /// Asks an idle prompt to give up its turn.
-    wanted: Notify,
-}
-
-/// The person at the terminal, who may be looking at the prompt when a background job needs them.
-struct Person {
-    terminal: Terminal,
-    turns: Arc<Turns>,
-}
-
-impl Person {
-    async fn take_keyboard(&self) {
-        self.turns.wanted.notify_one();
-        // The result of the call before this one has yet to be drawn.
-        tokio::task::yield_now().await;
-    }
-}
-
-impl Approver for Person {
-    fn channel(&self) -> &'static str {
-        "terminal"
-    }
-
-    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval> {
-        self.take_keyboard()
-            .then(|()| self.terminal.approve(request))
-            .boxed()
-    }
-
-    fn answer<'a>(&'a self, id: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
-        self.take_keyboard()
-            .then(|()| self.terminal.answer(id, questions))
-            .boxed()
-    }
-}
-
 /// What outlasts `/clear`.
 struct Console {
     choices: Choices,
-    printer: Arc<EventPrinter>,
+    person: Arc<Person>,
     keyboard: Keyboard,
-    turns: Arc<Turns>,
+    /// Whether each conversation is shared with the paired devices.
+    shares: bool,
     interrupts: Interrupts,
 }
 
@@ -87,18 +44,23 @@ pub async fn run(
     mut first_line: Option<String>,
 ) -> Result<ExitCode> {
     let mut conversation = args.conversation(&setup)?;
+    let keyboard = Keyboard::new(&setup.dirs);
+    let printer = EventPrinter::new(anstream::stdout(), setup.workspace());
     let mut console = Console {
         choices: args.choices(),
-        printer: Arc::new(EventPrinter::new(anstream::stdout(), setup.workspace())),
-        keyboard: Keyboard::new(&setup.dirs),
-        turns: Arc::default(),
+        person: Arc::new(Person::new(printer, keyboard.is_terminal())),
+        keyboard,
+        shares: args.remote_control,
         interrupts: Interrupts::catch()?,
     };
     let mut plan = args.plan;
     loop {
         let mut agent = console.start(setup.clone(), conversation, plan).await?;
         let leave = console.converse(&mut agent, first_line.take()).await;
+        let share = console.person.share.lock().take();
+        let told = share.map_or(Ok(()), |share| share.pass_on_undos(&mut agent));
         agent.shutdown().await;
+        told?;
         // With any rule that was saved meanwhile.
         setup.sources = agent.engine.setup().sources.clone();
         plan = agent.engine.is_read_only();
@@ -136,19 +98,16 @@ impl Console {
         let mut host = Host {
             choices: self.choices.clone(),
             plan,
-            observer: Some(self.printer.clone()),
+            observer: Some(self.person.clone()),
             ..Host::default()
         };
-        if self.keyboard.is_terminal()
-            && let Ok(terminal) = Terminal::open(Arc::clone(&self.turns.keyboard))
-        {
-            let turns = Arc::clone(&self.turns);
-            host.approver = Some(Arc::new(Person { terminal, turns }));
+        if self.person.has_terminal() || self.shares {
+            host.approver = Some(self.person.clone());
         }
         let agent = Agent::start(setup, conversation, host).await?;
         let workspace = agent.engine.workspace();
         let (model, place) = (visible(agent.model()), workspace.to_string_lossy());
-        self.printer.print(&format!(
+        self.person.printer.print(&format!(
             "{BOLD}toolgate{BOLD:#} {DIM}· {model} · {} · /help{DIM:#}\n",
             visible(&place)
         ));
@@ -157,8 +116,39 @@ impl Console {
         let earlier = entries.iter().map(|entry| view.replay(entry));
         let recap: Vec<_> = earlier.filter(|text| !text.is_empty()).collect();
         let latest = recap.rchunks(RECAP_ENTRIES).next().unwrap_or_default();
-        self.printer.print(&latest.concat());
+        self.person.printer.print(&latest.concat());
+        if self.shares {
+            self.person.printer.print(&self.share(&agent)?);
+        }
         Ok(agent)
+    }
+
+    /// Shares the conversation, and says so.
+    fn share(&self, agent: &Agent) -> Result<String> {
+        let share = Share::of_agent(agent)?;
+        let how = match share.is_reachable() {
+            true => "/remote-control stops that",
+            false => "they can reach it while `toolgate remote` runs",
+        };
+        *self.person.share.lock() = Some(Arc::new(share));
+        Ok(format!(
+            "{DIM}Shared with your paired devices; {how}.{DIM:#}\n"
+        ))
+    }
+
+    fn toggle_sharing(&mut self, agent: &mut Agent) -> Result<String> {
+        let share = self.person.share.lock().take();
+        let said = match share {
+            Some(share) => {
+                share.pass_on_undos(agent)?;
+                "This session is no longer shared.\n".to_owned()
+            }
+            None => self
+                .share(agent)
+                .unwrap_or_else(|it| commands::failure(&it)),
+        };
+        self.shares = self.person.share.lock().is_some();
+        Ok(said)
     }
 
     /// Says how to come back, if anything was said.
@@ -166,7 +156,7 @@ impl Console {
         if agent.conversation.has_begun() {
             agent.save_mode()?;
             let id = agent.conversation.id();
-            self.printer.print(&format!(
+            self.person.printer.print(&format!(
                 "{DIM}Saved: toolgate agent --resume {id}{DIM:#}\n"
             ));
         }
@@ -189,7 +179,7 @@ impl Console {
     /// Waits at the prompt for the user, or for news, and deals with whichever comes.
     async fn wait_at_prompt(&mut self, agent: &mut Agent) -> Result<Option<Leave>> {
         let turn = tokio::select! {
-            turn = Arc::clone(&self.turns.keyboard).lock_owned() => turn,
+            turn = Arc::clone(&self.person.turns.keyboard).lock_owned() => turn,
             status = self.interrupts.next() => return Ok((status != exit::INTERRUPTED).then_some(Leave::Exit(status))),
         };
         let prompt = if agent.engine.is_read_only() {
@@ -200,7 +190,7 @@ impl Console {
         let touch = tokio::select! {
             touch = self.keyboard.touched(prompt) => Some(touch?),
             woken = agent.wake() => woken.map(|()| None)?,
-            () = self.turns.wanted.notified() => {
+            () = self.person.turns.wanted.notified() => {
                 drop(turn);
                 // Lets the waiting approval take the keyboard before this prompt asks for it again.
                 tokio::time::sleep(std::time::Duration::from_millis(10)).await;
@@ -218,7 +208,8 @@ impl Console {
             Some(Typed::Line(line)) => self.handle_line(agent, line.trim()).await,
             Some(Typed::End) => Ok(Some(Leave::Exit(0))),
             Some(Typed::Interrupt) => {
-                self.printer
+                self.person
+                    .printer
                     .print(&format!("{DIM}Ctrl-D or /exit leaves.{DIM:#}\n"));
                 Ok(None)
             }
@@ -264,16 +255,18 @@ impl Console {
                 self.warn_of_jobs(agent, "is ended");
                 return Ok(Some(Leave::Clear));
             }
+            Line::Command(Command::RemoteControl, _) => self.toggle_sharing(agent)?,
             Line::Command(Command::Exit, _) => return Ok(Some(Leave::Exit(0))),
         };
-        self.printer.print(&text);
+        self.person.printer.print(&text);
         Ok(None)
     }
 
     fn warn_of_jobs(&self, agent: &Agent, fate: &str) {
         for job in agent.running_jobs() {
             let job = visible(&job);
-            self.printer
+            self.person
+                .printer
                 .print(&format!("{WARY}Task {job} {fate}.{WARY:#}\n"));
         }
     }
@@ -281,15 +274,21 @@ impl Console {
     /// Lets the model work until it is done, or Ctrl-C.
     async fn work(&mut self, agent: &mut Agent) -> Option<Leave> {
         let cancel = CancellationToken::new();
-        let (done, signal) = self
-            .interrupts
-            .cancelling(&cancel, agent.run(&cancel))
-            .await;
+        let work = async {
+            let begun = self.person.with_share(|share| {
+                share.begin_work(&cancel);
+                share.pass_on_undos(agent)
+            });
+            begun.transpose()?;
+            agent.run(&cancel).await
+        };
+        let (done, signal) = self.interrupts.cancelling(&cancel, work).await;
+        self.person.with_share(|share| share.end_work(&done));
         self.conclude(done.map(|_| "\n".to_owned()), signal)
     }
 
     fn conclude(&self, done: Result<String, Error>, signal: Option<u8>) -> Option<Leave> {
-        self.printer.print(&match done {
+        self.person.printer.print(&match done {
             Ok(text) => text,
             Err(Error::Interrupted) => format!(
                 "\n{WARY}Interrupted.{WARY:#} Say what to do instead, or /bg to let it go on.\n\n"

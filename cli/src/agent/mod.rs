@@ -6,6 +6,7 @@ mod event_printer;
 mod headless;
 mod interactive;
 pub mod keyboard;
+mod person;
 pub mod view;
 
 use std::io::{self, IsTerminal, Read};
@@ -82,6 +83,10 @@ pub struct Args {
     /// Name the conversation, for --resume and `toolgate agents`
     #[arg(short, long, value_parser = name)]
     name: Option<String>,
+
+    /// Share the session with the devices that are paired with `toolgate remote`
+    #[arg(long, conflicts_with_all = ["print", "bg"])]
+    remote_control: bool,
 
     /// What -p prints
     #[arg(

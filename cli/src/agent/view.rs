@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use anstyle::Style;
-use toolgate_agent::Entry;
+use toolgate_agent::{Entry, Prompt};
 use toolgate_engine::{ToolUse, visible, visible_lines};
 
 use crate::show;
@@ -31,10 +31,7 @@ impl View {
     /// An entry in full.
     pub fn replay(&mut self, entry: &Entry) -> String {
         let said = match entry {
-            Entry::Prompt(prompt) => {
-                let lines = visible_lines(prompt.text.trim()).replace('\n', "\n  ");
-                format!("\n{BOLD}> {lines}{BOLD:#}\n\n")
-            }
+            Entry::Prompt(prompt) if prompt.device.is_none() => said_by_user(prompt),
             Entry::Reply(reply) if !reply.text().is_empty() => {
                 format!("{}\n", visible_lines(reply.text().trim()))
             }
@@ -46,6 +43,7 @@ impl View {
     /// An entry without what was typed or streamed, which is on the screen already.
     pub fn follow(&mut self, entry: &Entry) -> String {
         match entry {
+            Entry::Prompt(prompt) if prompt.device.is_some() => said_by_user(prompt),
             Entry::Reply(reply) => {
                 self.calls = reply.calls().into();
                 self.announce()
@@ -81,4 +79,11 @@ impl View {
         let unannounced = call.iter().filter(|_| position > 0).map(show::call);
         unannounced.chain([outcome, self.announce()]).collect()
     }
+}
+
+fn said_by_user(prompt: &Prompt) -> String {
+    let lines = visible_lines(prompt.text.trim()).replace('\n', "\n  ");
+    let device = prompt.device.as_deref().map(visible);
+    let device = device.map_or_else(String::new, |it| format!("  {DIM}from {it}{DIM:#}"));
+    format!("\n{BOLD}> {lines}{BOLD:#}{device}\n\n")
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 pub use terminal::Terminal;
+use toolgate_agent::background::RemoteApprover;
 use toolgate_engine::{Approver, Setup, Streams};
 
 /// Who answers when the policy says to ask.
@@ -17,6 +18,13 @@ pub enum Kind {
     Terminal,
     /// The program at the other end of standard input and output
     Stdio,
+    /// The devices that are paired with `toolgate remote`; no answer in time is a no
+    Remote,
+}
+
+/// The paired devices, as an approver. `interface` is the command that asks.
+pub fn remote(setup: &Setup, interface: &str) -> Result<Arc<dyn Approver>> {
+    Ok(Arc::new(RemoteApprover::new(setup, interface)?))
 }
 
 /// This process's streams for a command, and who is asked while it has them. With no `kind` that is
@@ -40,6 +48,7 @@ pub fn beside_command(
         None => terminal().ok(),
         Some(Kind::None) => None,
         Some(Kind::Terminal) => Some(terminal()?),
+        Some(Kind::Remote) => Some(remote(setup, interface)?),
         Some(Kind::Stdio) => bail!(
             "`{interface}` gives its input and output to the command; use `exec --approver stdio`"
         ),

@@ -11,7 +11,7 @@ use toolgate_engine::Engine;
 use toolgate_engine::protocol::{PeerApprover, serve};
 
 use self::printer::{Format, Printer};
-use crate::approver::{Kind, Terminal};
+use crate::approver::{self, Kind, Terminal};
 use crate::common::{Flags, Interrupts, ToolFlags, block_on, exit};
 use crate::denials;
 
@@ -55,6 +55,10 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let mut stdio = None;
     match args.approver {
         Kind::None => {}
+        Kind::Remote => {
+            let devices = approver::remote(builder.setup(), "exec")?;
+            builder = builder.approver(devices);
+        }
         Kind::Terminal => {
             anyhow::ensure!(
                 !io::stdin().is_terminal(),

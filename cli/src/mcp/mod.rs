@@ -6,7 +6,7 @@ mod server;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
 use serde_json::Value;
@@ -14,6 +14,7 @@ use toolgate_engine::mcp::Stdio;
 use toolgate_engine::{Engine, ToolUse};
 
 use self::server::Server;
+use crate::approver::{self, Kind};
 use crate::common::{Flags, Interrupts, ToolFlags, block_on};
 
 const EXAMPLES: &str = "\
@@ -26,6 +27,10 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// Who answers when the policy says to ask: remote or none [default: the client's user]
+    #[arg(long, value_enum, hide_possible_values = true)]
+    approver: Option<Kind>,
+
     #[command(flatten)]
     tools: ToolFlags,
 
@@ -34,12 +39,20 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
-    let builder = Engine::builder(args.flags.setup()?).interface("mcp");
+    let mut builder = Engine::builder(args.flags.setup()?).interface("mcp");
+    match args.approver {
+        None | Some(Kind::None) => {}
+        Some(Kind::Remote) => {
+            let devices = approver::remote(builder.setup(), "mcp")?;
+            builder = builder.approver(devices);
+        }
+        Some(_) => bail!("`mcp` asks through its client, or with `--approver remote`"),
+    }
     block_on(async {
         let mut interrupts = Interrupts::catch()?;
         let engine = args.tools.start(builder).await?;
         let status = tokio::select! {
-            served = serve(&engine) => served.map(|()| 0),
+            served = serve(&engine, args.approver.is_none()) => served.map(|()| 0),
             status = interrupts.next() => Ok(status),
         };
         engine.shutdown().await;
@@ -48,7 +61,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 }
 
 /// Answers the client until it hangs up.
-async fn serve(engine: &Engine) -> Result<()> {
+async fn serve(engine: &Engine, asks_client: bool) -> Result<()> {
     let recorder = engine.clone();
     let record = move |request: &Value, cause: &str| {
         if let Some(call) = call_in(request) {
@@ -56,7 +69,10 @@ async fn serve(engine: &Engine) -> Result<()> {
         }
     };
     let transport = Stdio::new(tokio::io::stdin(), tokio::io::stdout(), record);
-    match Server::new(engine.clone()).serve(transport).await {
+    match Server::new(engine.clone(), asks_client)
+        .serve(transport)
+        .await
+    {
         Ok(service) => drop(service.waiting().await?),
         Err(ServerInitializeError::ConnectionClosed(_)) => {}
         Err(error) => return Err(error.into()),

@@ -36,6 +36,8 @@ sandbox refused; do not look for a way around a refusal. News of background task
 
 pub struct Server {
     engine: Engine,
+    /// Whether questions go to the client, and not to the engine's own approver.
+    asks_client: bool,
     /// By a random name, which is all that the client is given to come back with.
     waiting: Arc<Mutex<HashMap<String, Waiting>>>,
 }
@@ -81,9 +83,10 @@ impl ServerHandler for Server {
 }
 
 impl Server {
-    pub fn new(engine: Engine) -> Self {
+    pub fn new(engine: Engine, asks_client: bool) -> Self {
         Self {
             engine,
+            asks_client,
             waiting: Arc::default(),
         }
     }
@@ -102,7 +105,11 @@ impl Server {
                     .and_then(|mut answers| answers.remove(QUESTION));
                 self.resume(&state, &request, answer)?
             }
-            None => Call::start(&self.engine, request.clone(), can_ask(context)),
+            None => Call::start(
+                &self.engine,
+                request.clone(),
+                self.asks_client && can_ask(context),
+            ),
         };
         let revision = context.protocol_version();
         let takes_rounds = revision

@@ -29,7 +29,8 @@ pub(crate) use mask::{MASKED, without_credentials};
 pub use mask::{mask, mask_json};
 pub use read::{Entry, Reader, Record};
 pub use record::{
-    Amended, Amendment, Changed, Decided, Decider, Ended, Event, Kind, Origin, Respondent, Status,
+    Amended, Amendment, Changed, Decided, Decider, Ended, Event, Kind, Origin, REMOTE_CHANNEL,
+    Respondent, Status,
 };
 pub use seal::{KeyError, PublicKey, generate_key};
 pub use settings::Settings;

@@ -65,6 +65,9 @@ pub enum Amendment {
     Always,
 }
 
+/// The [`Respondent::channel`] of an answer from a paired device.
+pub const REMOTE_CHANNEL: &str = "remote";
+
 /// Who answered a question, and how.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Respondent {

@@ -12,7 +12,7 @@ use super::deny::Step;
 use super::record;
 use super::state::CallState;
 use crate::approval::{Approval, ApprovalRequest};
-use crate::audit::{Decider, Durability, Kind};
+use crate::audit::{Decider, Durability, Kind, REMOTE_CHANNEL};
 use crate::judge::sentence;
 use crate::session::FileVersions;
 use crate::subject::Subject;
@@ -181,6 +181,13 @@ async fn put(state: &mut CallState, request: &ApprovalRequest) -> Step<()> {
     })?;
     if let Approval::No(words) = &approval {
         who.reason.clone_from(words);
+    }
+    if who.channel == REMOTE_CHANNEL && !matches!(approval, Approval::No(_)) {
+        let remote = &state.call.session.setup().config.remote;
+        remote.check_approval(request.kind).map_err(|forbidden| {
+            let reason = format!("{reason} {} said yes, but {forbidden}.", who.name);
+            state.deny(Decider::Engine, reason)
+        })?;
     }
     state.approver = Some(who.clone());
     match (&approval, &request.suggestion) {

@@ -12,7 +12,7 @@ use super::call::Call;
 use super::effects;
 use super::record::{self, Effects};
 use super::state::CallState;
-use crate::audit::{AuditError, Changed, Decider, Durability, Status};
+use crate::audit::{AuditError, Changed, Decider, Durability, Respondent, Status};
 use crate::message::ToolUse;
 use crate::session::Session;
 use crate::tool::Output;
@@ -22,6 +22,7 @@ pub(crate) async fn act<E>(
     session: &Arc<Session>,
     tool: &str,
     input: Value,
+    who: Option<Respondent>,
     work: impl FnOnce(Label) -> Result<Outcome, E> + Send + 'static,
 ) -> Result<Changed, E>
 where
@@ -32,6 +33,7 @@ where
     let call = Arc::new(Call::new(session));
     let mut state = CallState::new(&call, ToolUse::new(tool, tool, input));
     state.ruling.verdict.decision = Decision::Allow;
+    state.approver = who;
     let reason = "The user asked for it.".to_owned();
     state.settle(Decision::Allow, Decider::Person, reason);
     record::decision(&state, Durability::Synced).map_err(unlogged)?;

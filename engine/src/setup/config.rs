@@ -26,6 +26,8 @@ pub struct Config {
     pub journal: JournalSettings,
     /// The `[model]` table.
     pub model: super::ModelSettings,
+    /// The `[remote]` table.
+    pub remote: super::RemoteSettings,
     /// The `[[hooks]]` tables.
     pub hooks: Vec<Hook>,
     /// The `[mcp_servers.NAME]` tables.
@@ -41,6 +43,7 @@ impl Config {
         })?;
         let folder = path.parent().unwrap_or(path);
         config.audit.anchor(folder, &places.home);
+        config.remote.anchor(folder, places);
         Ok(config)
     }
 
@@ -50,12 +53,14 @@ impl Config {
             audit,
             journal,
             model,
+            remote,
             hooks,
             mcp_servers,
         } = lower;
         self.audit = std::mem::take(&mut self.audit).or(audit);
         self.journal = std::mem::take(&mut self.journal).or(journal);
         self.model = std::mem::take(&mut self.model).or(model);
+        self.remote = std::mem::take(&mut self.remote).or(remote);
         self.hooks.extend(hooks);
         for (name, server) in mcp_servers {
             self.mcp_servers.entry(name).or_insert(server);

@@ -8,6 +8,7 @@ mod logs;
 mod model;
 mod pins;
 mod policies;
+mod remote;
 mod saved;
 mod servers;
 #[cfg(test)]
@@ -30,6 +31,7 @@ pub use config::{CONFIG_FILE, Config};
 pub use dirs::{Dirs, PROJECT_FOLDER, find_workspace, places_here};
 pub use layers::POLICY_FILE;
 pub use model::{Effort, ModelSettings};
+pub use remote::{RemoteForbidden, RemoteSettings, WebAddress};
 pub use servers::{ServerName, ServerSettings};
 pub use toolgate_sandboxes::make_private_dir;
 pub use trust::Trusting;

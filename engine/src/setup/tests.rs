@@ -173,3 +173,22 @@ fn a_managed_server_keeps_its_sandbox_and_the_managed_policy_takes_no_rules() {
             .can_save_rules()
     );
 }
+
+#[test]
+fn what_the_managed_layer_forbids_a_device_stays_forbidden() {
+    use crate::audit::Kind;
+    for (setting, allowed) in [
+        ("enabled", [false; 4]),
+        ("grants", [true, false, true, true]),
+        ("escapes", [true, true, false, true]),
+        ("held_changes", [true, true, true, false]),
+    ] {
+        let machine = Machine::new(&[
+            ("etc/config.toml", &format!("[remote]\n{setting} = false")),
+            ("user/config.toml", &format!("[remote]\n{setting} = true")),
+        ]);
+        let remote = machine.setup(Options::default()).config.remote;
+        let kinds = [Kind::Call, Kind::Grant, Kind::Unsandboxed, Kind::Change];
+        assert_eq!(kinds.map(|it| remote.check_approval(it).is_ok()), allowed);
+    }
+}

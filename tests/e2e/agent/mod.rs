@@ -6,6 +6,7 @@ mod failures;
 mod interactive;
 mod model;
 mod recovery;
+mod remote;
 mod saving;
 mod turns;
 mod worktrees;

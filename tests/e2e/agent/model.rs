@@ -23,6 +23,8 @@ pub enum Turn {
     Broken(Vec<Value>),
     /// The start of a stream, and then nothing until the client leaves.
     Stall,
+    /// The same, after this piece of text.
+    Partial(&'static str),
 }
 
 /// A final answer.
@@ -136,7 +138,7 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
         stream.write_all(response.as_bytes())?;
         match turn {
             Turn::Broken(_) => return Ok(()),
-            Turn::Stall => return input.read(&mut [0]).map(drop),
+            Turn::Stall | Turn::Partial(_) => return input.read(&mut [0]).map(drop),
             Turn::Reply(..) | Turn::Status(..) => {}
         }
     }
@@ -174,6 +176,14 @@ fn respond(turn: &Turn, request: &Value, number: usize) -> String {
             );
         }
         Turn::Stall => events.push(start(10)),
+        Turn::Partial(text) => {
+            events.push(start(10));
+            events.extend(stream_block(
+                json!({"type": "text", "text": text}),
+                0,
+                number,
+            ));
+        }
         Turn::Broken(more) => events.extend([start(10)].iter().chain(more).cloned()),
         Turn::Reply(blocks, reason, tokens) => {
             events.push(start(*tokens));

@@ -1,7 +1,5 @@
 //! A worker: the process in which a background session runs.
 
-mod link;
-
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -13,12 +11,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use toolgate_engine::hooks::Hooks;
+use toolgate_engine::setup::Dirs;
 use toolgate_engine::{CallOptions, Decision, Engine, Setup, Streams, ToolUse};
 
-use self::link::{Link, gist};
 use super::launch::Launch;
+use super::link::{Link, gist};
 use super::protocol::{self, Incoming, Order, Outgoing, Report};
-use super::{Error, Record, State};
+use super::{Error, Record, Sessions, State};
 use crate::api::raw;
 use crate::{Agent, Archive, Conversation, Host, KEY_VARIABLE, Prompt, Secret, StoreError};
 
@@ -50,7 +49,8 @@ pub async fn work() -> Result<(), Error> {
     };
     let (reports, queue) = mpsc::unbounded_channel();
     let writer = tokio::spawn(forward(queue, outgoing));
-    let link = Arc::new(Link::new(reports));
+    let sessions = Sessions::new(&Dirs::of_this_user()?);
+    let link = Arc::new(Link::new(reports, sessions, &record.id));
     let worker = Worker {
         record,
         launch,
@@ -127,7 +127,9 @@ impl Worker {
             };
             match order {
                 Ok(Order::Say(prompt)) => drop(prompts.send(prompt)),
-                Ok(Order::Answer { token, answer }) => self.link.deliver(&token, answer),
+                Ok(Order::Answer { token, answer, by }) => {
+                    _ = self.link.deliver(&token, answer, by)
+                }
                 Ok(_) => break (State::Stopped, "Stopped"),
                 Err(_) => break (State::Failed, "The daemon ended while this was running."),
             }

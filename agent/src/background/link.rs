@@ -1,26 +1,34 @@
-//! A worker's front end: it shows the work to its manager, and asks through it.
+//! The front end of a worker or a share: it reports the work to whoever keeps the session's
+//! record, and asks through that.
 
 use std::io;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
-use toolgate_engine::audit::mask;
+use toolgate_engine::audit::{Respondent, mask};
 use toolgate_engine::{
     Answers, Approval, ApprovalRequest, Approver, Awaited, Decision, Question, head,
 };
 
-use crate::background::protocol::Report;
-use crate::background::{Answer, Ask, Topic};
+use super::draft::Draft;
+use super::protocol::Report;
+use super::{Answer, Ask, Presence, Sessions, Topic};
 use crate::stored::random_digits;
 use crate::{Entry, Event, Observer};
 
 const ACTION_CHARS: usize = 300;
 
-pub(super) struct Link {
+/// An answer, and who gave it.
+type Answered = (Answer, Respondent);
+
+/// An approver and an observer, for a person who is somewhere else.
+pub struct Link {
     reports: mpsc::UnboundedSender<Report>,
     /// A person is asked one thing at a time.
     turn: tokio::sync::Mutex<()>,
-    asked: Mutex<Option<(String, oneshot::Sender<Answer>)>>,
+    asked: Mutex<Option<(String, oneshot::Sender<Answered>)>>,
+    draft: Mutex<Draft>,
+    remote_page: Presence,
 }
 
 /// Takes a request back when it is answered, or its call is cancelled.
@@ -39,8 +47,14 @@ pub(super) fn gist(text: &str) -> String {
 }
 
 impl Link {
-    pub(super) fn new(reports: mpsc::UnboundedSender<Report>) -> Self {
+    pub(super) fn new(
+        reports: mpsc::UnboundedSender<Report>,
+        sessions: Sessions,
+        id: &str,
+    ) -> Self {
         Self {
+            remote_page: sessions.remote_page(),
+            draft: Mutex::new(Draft::new(sessions, id)),
             reports,
             turn: tokio::sync::Mutex::default(),
             asked: Mutex::default(),
@@ -49,6 +63,9 @@ impl Link {
 
     /// With the daemon gone there is nobody to tell, and the worker is about to end.
     pub(super) fn report(&self, report: Report) {
+        if matches!(report, Report::Ended(..)) {
+            self.draft.lock().discard();
+        }
         let _ = self.reports.send(report);
     }
 
@@ -56,13 +73,14 @@ impl Link {
         self.report(Report::Doing(gist(action)));
     }
 
-    pub(super) fn deliver(&self, token: &str, answer: Answer) {
-        if let Some((_, asker)) = self.asked.lock().take_if(|(asked, _)| asked == token) {
-            let _ = asker.send(answer);
-        }
+    /// Hands over an answer, and says whether its request was still waiting for one.
+    pub(super) fn deliver(&self, token: &str, answer: Answer, by: Option<Respondent>) -> bool {
+        let by = by.unwrap_or_else(|| Respondent::on(self.channel()));
+        let asked = self.asked.lock().take_if(|(asked, _)| asked == token);
+        asked.is_some_and(|(_, asker)| asker.send((answer, by)).is_ok())
     }
 
-    async fn ask(&self, topic: Topic) -> io::Result<Answer> {
+    async fn ask(&self, topic: Topic) -> io::Result<Answered> {
         let _turn = self.turn.lock().await;
         let (token, (asker, answer)) = (random_digits(16), oneshot::channel());
         *self.asked.lock() = Some((token.clone(), asker));
@@ -78,11 +96,15 @@ impl Approver for Link {
     }
 
     fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval> {
+        Box::pin(async { Ok(self.respond(request).await?.0) })
+    }
+
+    fn respond<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, (Approval, Respondent)> {
         let topic = Topic::Approval(Box::new(request.clone()));
         Box::pin(async move {
             Ok(match self.ask(topic).await? {
-                Answer::Verdict(verdict) => verdict,
-                Answer::Words(why) => Approval::No(Some(why)),
+                (Answer::Verdict(verdict), by) => (verdict, by),
+                (Answer::Words(why), by) => (Approval::No(Some(why)), by),
             })
         })
     }
@@ -92,7 +114,7 @@ impl Approver for Link {
             let mut answers = Answers::new();
             for question in questions {
                 let topic = Topic::Question(question.clone());
-                let Answer::Words(words) = self.ask(topic).await? else {
+                let (Answer::Words(words), _) = self.ask(topic).await? else {
                     return Err(io::Error::other("the user declined to answer"));
                 };
                 answers.insert(question.question.clone(), words);
@@ -104,6 +126,9 @@ impl Approver for Link {
 
 impl Observer for Link {
     fn observe(&self, parent: Option<&str>, event: Event<'_>) {
+        if parent.is_none() {
+            self.draft.lock().follow(event);
+        }
         match event {
             Event::Remark(text) => self.doing(text),
             Event::Entry(Entry::Prompt(prompt)) if parent.is_none() => {
@@ -119,5 +144,10 @@ impl Observer for Link {
             }
             _ => {}
         }
+    }
+
+    fn call_user(&self) -> bool {
+        self.report(Report::CallsUser);
+        self.remote_page.is_held()
     }
 }

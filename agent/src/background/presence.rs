@@ -1,0 +1,60 @@
+//! Whether a process is alive, told by a lock that it holds. The kernel drops the lock however the
+//! process dies, and asking takes none.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+
+use crate::StoreError;
+
+/// A role that one process at a time can have, such as being the daemon.
+#[derive(Clone, Debug)]
+pub struct Presence(pub(super) PathBuf);
+
+impl Presence {
+    /// The server of the remote page, in toolgate's state folder.
+    pub fn of_remote_page(state_dir: &Path) -> Self {
+        Self(state_dir.join("remote/server.lock"))
+    }
+
+    /// Gives this process the role for as long as it keeps the file, unless another has it.
+    pub fn claim(&self) -> Result<Option<File>, StoreError> {
+        let claim = || -> io::Result<_> {
+            let mut options = OpenOptions::new();
+            let file = options
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(&self.0)?;
+            match fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file())) {
+                Ok(_) => Ok(Some(file)),
+                Err(Errno::EAGAIN | Errno::EACCES) => Ok(None),
+                Err(errno) => Err(errno.into()),
+            }
+        };
+        claim().map_err(StoreError::at(&self.0))
+    }
+
+    /// Whether a process has the role.
+    pub fn is_held(&self) -> bool {
+        let mut lock = whole_file();
+        let asked = File::open(&self.0)
+            .is_ok_and(|file| fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok());
+        asked && lock.l_type != libc::F_UNLCK as libc::c_short
+    }
+}
+
+fn whole_file() -> libc::flock {
+    libc::flock {
+        l_type: libc::F_WRLCK as libc::c_short,
+        l_whence: libc::SEEK_SET as libc::c_short,
+        l_start: 0,
+        l_len: 0,
+        l_pid: 0,
+    }
+}

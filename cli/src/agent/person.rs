@@ -1,0 +1,143 @@
+//! The user of an interactive session: at the terminal, and at their devices while it is shared.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+use toolgate_agent::background::{Link, Share};
+use toolgate_agent::{Event, Observer};
+use toolgate_engine::audit::Respondent;
+use toolgate_engine::{Answers, Approval, ApprovalRequest, Approver, Awaited, Question, visible};
+
+use super::event_printer::EventPrinter;
+use crate::approver::Terminal;
+use crate::style::DIM;
+
+/// How long the terminal asks nothing after a device has answered first. A yes that was being
+/// typed for that request must not land on the next.
+const PAUSE_AFTER_DEVICE: Duration = Duration::from_secs(2);
+
+/// Whose turn it is at the keyboard: the prompt's, or an approval's.
+#[derive(Default)]
+pub struct Turns {
+    pub keyboard: Arc<tokio::sync::Mutex<()>>,
+    /// Asks an idle prompt to give up its turn.
+    pub wanted: Notify,
+}
+
+/// They may be looking at the prompt when a background job needs them.
+pub struct Person {
+    pub printer: EventPrinter,
+    pub turns: Turns,
+    pub share: Mutex<Option<Arc<Share>>>,
+    terminal: Option<Terminal>,
+    terminal_resumes: Mutex<Instant>,
+}
+
+impl Person {
+    pub fn new(printer: EventPrinter, has_terminal: bool) -> Self {
+        let turns = Turns::default();
+        let terminal = has_terminal.then(|| Terminal::open(Arc::clone(&turns.keyboard)));
+        Self {
+            printer,
+            turns,
+            share: Mutex::default(),
+            terminal: terminal.and_then(Result::ok),
+            terminal_resumes: Mutex::new(Instant::now()),
+        }
+    }
+
+    pub fn has_terminal(&self) -> bool {
+        self.terminal.is_some()
+    }
+
+    /// Calls `use_it` if the session is shared.
+    pub fn with_share<T>(&self, use_it: impl FnOnce(&Share) -> T) -> Option<T> {
+        // The lock is let go first, since what `use_it` does may be observed here.
+        let share = self.share.lock().clone();
+        share.as_deref().map(use_it)
+    }
+
+    fn link(&self) -> Option<Arc<Link>> {
+        self.with_share(Share::link)
+    }
+
+    /// Asks in both places, and takes the first answer. `describe` tells the terminal of a device's.
+    async fn ask<'a, T>(
+        &'a self,
+        at_terminal: impl FnOnce(&'a Terminal) -> Awaited<'a, T>,
+        at_devices: Option<Awaited<'_, T>>,
+        describe: impl FnOnce(&T) -> String,
+    ) -> io::Result<T> {
+        let at_terminal = self.terminal.as_ref().map(|terminal| async {
+            let resumes = *self.terminal_resumes.lock();
+            sleep_until(resumes).await;
+            self.turns.wanted.notify_one();
+            // The result of the call before this one has yet to be drawn.
+            tokio::task::yield_now().await;
+            at_terminal(terminal).await
+        });
+        tokio::select! {
+            // A device is told that its answer counts as soon as it is handed over.
+            biased;
+            Some(Ok(answer)) = OptionFuture::from(at_devices) => {
+                *self.terminal_resumes.lock() = Instant::now() + PAUSE_AFTER_DEVICE;
+                self.printer.print(&format!("\n  {DIM}{}{DIM:#}\n", visible(&describe(&answer))));
+                Ok(answer)
+            }
+            Some(answer) = OptionFuture::from(at_terminal) => answer,
+            else => Err(io::Error::other("nobody can be asked")),
+        }
+    }
+}
+
+impl Approver for Person {
+    fn channel(&self) -> &'static str {
+        "terminal"
+    }
+
+    fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval> {
+        self.respond(request).map(|reply| Ok(reply?.0)).boxed()
+    }
+
+    fn respond<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, (Approval, Respondent)> {
+        let describe = |(approval, who): &(Approval, Respondent)| match approval {
+            Approval::No(_) => format!("{} said no.", who.name),
+            _ => format!("{} said yes.", who.name),
+        };
+        Box::pin(async move {
+            let link = self.link();
+            let at_devices = link.as_ref().map(|link| link.respond(request));
+            self.ask(|it| it.respond(request), at_devices, describe)
+                .await
+        })
+    }
+
+    fn answer<'a>(&'a self, id: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
+        Box::pin(async move {
+            let link = self.link();
+            let at_devices = link.as_ref().map(|link| link.answer(id, questions));
+            let describe = |_: &Answers| "Answered on a paired device.".to_owned();
+            self.ask(|it| it.answer(id, questions), at_devices, describe)
+                .await
+        })
+    }
+}
+
+impl Observer for Person {
+    fn observe(&self, parent: Option<&str>, event: Event<'_>) {
+        self.printer.observe(parent, event);
+        if let Some(link) = self.link() {
+            link.observe(parent, event);
+        }
+    }
+
+    fn call_user(&self) -> bool {
+        self.link().is_some_and(|link| link.call_user())
+    }
+}

@@ -1,0 +1,224 @@
+//! The paired devices: `remote/devices.json`, in toolgate's state folder.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use toolgate_agent::background::Presence;
+use toolgate_agent::{StoreError, stored};
+use toolgate_engine::audit::{REMOTE_CHANNEL, Respondent, digest};
+use toolgate_engine::setup::{Dirs, make_private_dir};
+use toolgate_sandboxes::net::Reserved;
+
+use crate::Error;
+
+/// What a device may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// Follow sessions, and be notified.
+    View,
+    /// Answer and steer them too.
+    Control,
+}
+
+/// A paired device.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Device {
+    /// Its short id.
+    pub id: String,
+    /// What it called itself.
+    pub name: String,
+    /// What it may do.
+    pub role: Role,
+    /// When it was paired.
+    pub paired: Timestamp,
+    /// Only the device has the token itself.
+    token_digest: String,
+    pub(crate) push: Option<Subscription>,
+}
+
+/// Where a browser takes Web Push messages, as it says so.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Subscription {
+    pub endpoint: String,
+    pub p256dh: String,
+    pub auth: String,
+}
+
+impl Device {
+    /// Whether it gets Web Push notifications.
+    pub fn is_notified(&self) -> bool {
+        self.push.is_some()
+    }
+
+    /// The device as the log names it. A name is the device's own choice, so the id is there too.
+    pub(crate) fn respondent(&self) -> Respondent {
+        Respondent {
+            name: format!("{} ({})", self.name, self.id),
+            channel: REMOTE_CHANNEL.to_owned(),
+            reason: None,
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Stored {
+    devices: Vec<Device>,
+}
+
+/// A user's paired devices. Every question reads the file afresh, so a revocation holds at once.
+#[derive(Clone, Debug)]
+pub struct Devices {
+    state: PathBuf,
+}
+
+impl Devices {
+    /// The devices in toolgate's state folder.
+    pub fn new(dirs: &Dirs) -> Self {
+        Self {
+            state: dirs.state.clone(),
+        }
+    }
+
+    /// The folder of all that remote control stores.
+    pub(crate) fn folder(&self) -> PathBuf {
+        self.state.join("remote")
+    }
+
+    fn path(&self) -> PathBuf {
+        self.folder().join("devices.json")
+    }
+
+    /// All of them, the oldest first.
+    pub fn list(&self) -> Result<Vec<Device>, Error> {
+        Ok(read_optional::<Stored>(&self.path())?
+            .unwrap_or_default()
+            .devices)
+    }
+
+    /// The device that has this token. Digests are compared, so the time taken says nothing of a token.
+    pub(crate) fn with_token(&self, token: &str) -> Result<Device, Error> {
+        let (wanted, mut all) = (digest(token.as_bytes()), self.list()?.into_iter());
+        all.find(|device| device.token_digest == wanted)
+            .ok_or(Error::NotPaired)
+    }
+
+    /// Pairs a device, and returns it with its token.
+    pub fn add(&self, name: &str, role: Role) -> Result<(Device, String), Error> {
+        let token = new_secret()?;
+        let device = Device {
+            id: hex::encode(random::<3>()?),
+            name: name.to_owned(),
+            role,
+            paired: Timestamp::now(),
+            token_digest: digest(token.as_bytes()),
+            push: None,
+        };
+        self.change(|devices| {
+            devices.push(device.clone());
+            Ok((device, token))
+        })
+    }
+
+    /// Unpairs the device with this id or name, or with `None` all of them.
+    pub fn revoke(&self, wanted: Option<&str>) -> Result<Vec<Device>, Error> {
+        let revoked = self.change(|devices| {
+            let Some(wanted) = wanted else {
+                return Ok(std::mem::take(devices));
+            };
+            let named = |it: &Device| (it.id.clone(), Some(it.name.clone()));
+            let id = stored::choose("device", wanted, devices.iter().map(named).collect())?;
+            Ok(devices.extract_if(.., |it| it.id == id).collect())
+        })?;
+        self.release_addresses()?;
+        Ok(revoked)
+    }
+
+    /// Gives the page's addresses back to the sandboxes, if it is not served and no token is out.
+    pub(crate) fn release_addresses(&self) -> Result<(), Error> {
+        // The server's own lock keeps one from starting meanwhile.
+        if let Some(_lock) = Presence::of_remote_page(&self.state).claim()?
+            && self.list()?.is_empty()
+        {
+            let released = Reserved::new(&self.state).clear();
+            released.map_err(Error::io("releasing the page's address"))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn set_push(&self, id: &str, push: Option<Subscription>) -> Result<(), Error> {
+        self.change(|devices| {
+            let device = devices.iter_mut().find(|device| device.id == id);
+            device.ok_or(Error::NotPaired)?.push = push;
+            Ok(())
+        })
+    }
+
+    /// Changes take turns, or one could bring back a device that another has just revoked.
+    fn change<T>(
+        &self,
+        change: impl FnOnce(&mut Vec<Device>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let folder = self.folder();
+        let lock = make_private_dir(&folder).and_then(|()| File::open(&folder));
+        let lock = lock.map_err(StoreError::at(&folder))?;
+        lock.lock().map_err(StoreError::at(&folder))?;
+        let mut devices = self.list()?;
+        let outcome = change(&mut devices)?;
+        stored::write(&self.path(), &Stored { devices })?;
+        Ok(outcome)
+    }
+}
+
+/// Reads a stored file that need not exist.
+pub(crate) fn read_optional<T: serde::de::DeserializeOwned>(
+    path: &Path,
+) -> Result<Option<T>, StoreError> {
+    match stored::read(path) {
+        Err(StoreError::Io { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(Some),
+    }
+}
+
+pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
+    let filled = getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()));
+    filled.map_err(Error::io("getting random bytes"))?;
+    Ok(bytes)
+}
+
+/// 192 random bits, in a form that fits a link or a header.
+pub(crate) fn new_secret() -> Result<String, Error> {
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(random::<24>()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_format_is_read_and_a_later_or_damaged_one_lets_nobody_in() {
+        let scratch = tempfile::tempdir().unwrap();
+        let devices = Devices {
+            state: scratch.path().into(),
+        };
+        make_private_dir(&devices.folder()).unwrap();
+        let text = format!(
+            r#"{{"version":1,"devices":[{{"id":"3f9a12","name":"Phone","role":"view",
+            "paired":"2027-01-02T09:00:00Z","token_digest":"{}","push":null}}]}}"#,
+            digest(b"dummy")
+        );
+        std::fs::write(devices.path(), &text).unwrap();
+        assert_eq!(devices.with_token("dummy").unwrap().role, Role::View);
+        assert!(devices.with_token(&digest(b"dummy")).is_err());
+        for bad in [&text.replace(":1,", ":2,"), &text[..40]] {
+            std::fs::write(devices.path(), bad).unwrap();
+            assert!(devices.with_token("dummy").is_err() && devices.add("a", Role::View).is_err());
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Sessions that are not in the background: one at a terminal, and jobs with `--approver remote`.
+
+use serde_json::json;
+
+use super::super::model::{Turn, say};
+use super::super::{Pane, Stage, assert_fails, assert_has, bash};
+use super::{Remote, Running};
+use crate::support::{Gate, tool_use};
+
+#[test]
+fn the_terminal_and_the_phone_stay_in_step_and_the_first_answer_wins() {
+    let stage = Stage::new([
+        bash("touch a"),
+        bash("touch b"),
+        say("Both asked"),
+        Turn::Stall,
+        say("Told"),
+    ]);
+    let remote = Remote::start(&stage, &[]);
+    let phone = remote.pair(&[]);
+    let pane = Pane::open(&stage, "agent");
+    pane.say("/remote-control");
+    let id = phone.first_in("done");
+    assert_eq!(
+        phone.act(&id, "say", json!({"text": "Make files"})).status,
+        200
+    );
+    pane.see("> Make files  from Phone");
+    pane.see("Run it?");
+    assert_eq!(phone.answer(&phone.asked("touch a"), "allow"), 200);
+    pane.see("said yes");
+
+    let second = phone.asked("touch b");
+    pane.wait("a second request", |screen| {
+        screen.matches("Run it?").count() == 2
+    });
+    pane.enter("n");
+    pane.see("Both asked");
+    assert_eq!(phone.answer(&second, "allow"), 409);
+    assert!(stage.has("a") && !stage.has("b"));
+
+    pane.say("Typed here");
+    phone
+        .follow(&id)
+        .until(|now| now["history"].to_string().contains("Typed here"));
+    crate::support::until("the model is asked", || stage.requests() == 4);
+    phone.first_in("working");
+    assert_eq!(phone.act(&id, "stop", json!({})).status, 200);
+    pane.see("Interrupted.");
+    phone.first_in("stopped");
+    assert_eq!(phone.act(&id, "undo", json!({})).text(), "");
+    pane.say("And now?");
+    pane.see("Told");
+    assert!(!stage.has("a") && stage.told(4).contains("has undone"));
+
+    pane.say("/remote-control");
+    phone.follow(&id).until(|now| now["sessions"] == json!([]));
+    assert_eq!(phone.act(&id, "say", json!({"text": "More"})).status, 404);
+}
+
+#[test]
+fn exec_run_and_mcp_ask_the_devices() {
+    let stage = Stage::new([]);
+    let remote = Remote::start(&stage, &[]);
+    let phone = remote.pair(&[]);
+    let start = |command: &str| {
+        let mut command = stage.toolgate(command, Some("ask Bash"));
+        Gate::start(command.args(["--approver", "remote"]), None)
+    };
+    let mut exec = start("exec");
+    exec.send(tool_use("1", "Bash", json!({"command": "touch exec"})));
+    let (id, token) = phone.asked("touch exec");
+    assert_eq!(phone.act(&id, "say", json!({"text": "Hello"})).status, 409);
+    phone.act(
+        &id,
+        "answer",
+        json!({"token": token, "answer": "deny", "text": "not now"}),
+    );
+    assert_has(&exec.reply().1.text, &["said no: not now"]);
+    assert_has(&stage.approvers()[0], &["Phone (", "remote", "not now"]);
+
+    // A job that is killed leaves no request behind.
+    exec.send(tool_use("2", "Bash", json!({"command": "touch killed"})));
+    phone.asked("touch killed");
+    exec.process.kill().unwrap();
+    phone.follow("").until(|now| now["sessions"] == json!([]));
+
+    let mut run = Running::start(&stage, &["run", "--approver", "remote", "-c", "touch run"]);
+    phone.answer(&phone.asked("touch run"), "allow");
+    assert!(run.status() == Some(0) && stage.has("run") && !stage.has("exec"));
+    phone.follow("").until(|now| now["sessions"] == json!([]));
+
+    let mut mcp = start("mcp");
+    let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {"elicitation": {}}, "clientInfo": {"name": "test", "version": "1"}});
+    mcp.send(json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}));
+    mcp.receive();
+    mcp.send(json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
+    let call = json!({"name": "Bash", "arguments": {"command": "touch mcp"}});
+    mcp.send(json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": call}));
+    phone.answer(&phone.asked("touch mcp"), "allow");
+    assert!(mcp.receive()["result"]["isError"] == false && stage.has("mcp"));
+}
+
+#[test]
+fn no_answer_in_time_is_a_no_and_so_is_no_server() {
+    let stage = Stage::new([]);
+    stage.configure("[remote]\ntimeout = 1\n");
+    let run = || stage.cli(&["run", "--approver", "remote", "-c", "touch a"]);
+    assert_fails(&run(), 126, "`toolgate remote` is not running");
+    let _remote = Remote::start(&stage, &[]);
+    assert_fails(&run(), 126, "no device answered within 1 s");
+    assert!(!stage.has("a"));
+}
