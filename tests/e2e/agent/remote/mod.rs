@@ -6,6 +6,7 @@ mod notifications;
 mod page;
 mod sandboxes;
 mod sharing;
+mod speed;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
