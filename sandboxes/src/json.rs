@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 /// The most values in one document, counting every member and element at any depth.
-pub const MAX_VALUES: usize = 200_000;
+pub const MAX_VALUES: usize = 100_000;
 /// The most arrays and objects that may be open at once.
 pub const MAX_DEPTH: usize = 100;
 

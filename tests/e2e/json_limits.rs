@@ -7,7 +7,7 @@ use crate::support::{ALLOW, Gate, World, finish, json_lines, tool_use};
 /// Each kind of excess, and a word of the message that names it.
 pub fn excesses() -> [(String, &'static str); 2] {
     [
-        (format!("[{}[]]", "[],".repeat(200_000)), "200000 values"),
+        (format!("[{}[]]", "[],".repeat(100_000)), "100000 values"),
         ("[".repeat(5000) + &"]".repeat(5000), "100 levels"),
     ]
 }
@@ -121,7 +121,7 @@ fn a_hooks_reply_past_a_limit_denies_the_call() {
 #[test]
 fn a_record_whose_input_only_just_fitted_can_be_read() {
     let world = World::new();
-    let zeros: Value = vec![0; 199_990].into();
+    let zeros: Value = vec![0; 99_990].into();
     let reply = world
         .gate(ALLOW)
         .call("Bash", json!({"command": "echo wide", "x": zeros}));
