@@ -1,6 +1,7 @@
-//! The tools of the MCP servers that `config.toml` names. Each server runs in a sandbox, and each
+//! The tools of the MCP servers that `config.toml` names. Each server runs in a sandbox or is reached from one, and each
 //! call to one goes through the same pipeline as any other.
 
+mod http;
 mod server;
 mod stdio;
 mod tool;

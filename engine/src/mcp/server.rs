@@ -1,8 +1,9 @@
-//! One server's process, and the conversation with it.
+//! One server, and the conversation with it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use rmcp::model::{
     CallToolRequestParams, CallToolResult, ClientCapabilities, ClientConfig, Implementation,
@@ -19,6 +20,7 @@ use toolgate_sandboxes::Sandbox;
 use toolgate_sandboxes::net::Network;
 use toolgate_sandboxes::process::{Confinement, End, Running};
 
+use super::http::Http;
 use super::{ServerName, ServerSettings, Stdio};
 use crate::audit::Status;
 use crate::pipeline::Permit;
@@ -45,12 +47,22 @@ pub(super) struct Server {
 /// A server that answers. Dropping this ends it.
 struct Link {
     client: RunningService<RoleClient, ClientConfig>,
-    process: Process,
+    peer: Peer,
+}
+
+/// What is at the other end, and the sandbox that it runs in or is reached from.
+struct Peer {
+    sandbox: Sandbox,
+    place: Place,
+}
+
+enum Place {
+    Process(Process),
+    Http(Box<Http>),
 }
 
 struct Process {
     running: Running,
-    sandbox: Sandbox,
     stderr_tail: Arc<Mutex<Vec<u8>>>,
     listening: AbortOnDropHandle<()>,
 }
@@ -100,7 +112,7 @@ impl Server {
             Ok(Err(error)) => error.to_string(),
             Err(_) => no_answer(limit),
         };
-        Err(link.process.post_mortem(&cause).await)
+        Err(link.peer.post_mortem(&cause).await)
     }
 
     /// Makes one call. Dropping the future tells the server that it is cancelled.
@@ -120,23 +132,17 @@ impl Server {
             None => self.start(permit.session()).await,
         };
         let link = link.map_err(|cause| failed(Status::Error, cause))?;
-        let Link { client, process } = slot.insert(link);
+        let Link { client, peer } = slot.insert(link);
 
         let limit = self.settings.timeout;
         let answer = tokio::select! {
             biased;
             answer = tokio::time::timeout(limit, client.call_tool(request)) => answer,
-            _ = process.running.wait() => Ok(Err(ServiceError::TransportClosed)),
+            () = peer.ended() => Ok(Err(ServiceError::TransportClosed)),
         };
         // The server's sandbox outlives calls, so all that it recorded since the last one counts as this call's.
-        permit
-            .walls()
-            .recorder()
-            .take_over(process.sandbox.recorder());
-        permit
-            .walls()
-            .journal()
-            .take_over(process.sandbox.journal());
+        permit.walls().recorder().take_over(peer.sandbox.recorder());
+        permit.walls().journal().take_over(peer.sandbox.journal());
         let (status, cause) = match answer {
             Ok(Ok(result)) => return Ok(result),
             Ok(Err(ServiceError::McpError(error))) => {
@@ -147,7 +153,7 @@ impl Server {
             Err(_) => (Status::TimedOut, no_answer(limit)),
         };
         let cause = match slot.take() {
-            Some(link) => link.process.post_mortem(&cause).await,
+            Some(link) => link.peer.post_mortem(&cause).await,
             None => cause,
         };
         Err(failed(
@@ -164,12 +170,24 @@ impl Server {
         };
         let mut refusal = String::new();
         for lifecycle in [ClientLifecycleMode::Initialize, newer] {
-            let launched = self.launch(session).await;
-            let (process, transport) = launched.map_err(|error| error.to_string())?;
-            let limit = self.settings.startup_timeout;
-            let serving = identity().serve_with_lifecycle(transport, lifecycle);
+            let sandbox = session.judge().sandboxes.sandbox(Arc::clone(&self.grant));
+            let network = Network::new(sandbox.clone(), None);
+            let (place, serving) = match &self.settings.url {
+                Some(url) => {
+                    let http = Http::new(network, url, &self.settings.headers)?;
+                    let serving = identity().serve_with_lifecycle(http.transport(), lifecycle);
+                    (Place::Http(Box::new(http)), serving.boxed())
+                }
+                None => {
+                    let launched = self.launch(session, network).await;
+                    let (process, transport) = launched.map_err(|error| error.to_string())?;
+                    let serving = identity().serve_with_lifecycle(transport, lifecycle);
+                    (Place::Process(process), serving.boxed())
+                }
+            };
+            let (peer, limit) = (Peer { sandbox, place }, self.settings.startup_timeout);
             let cause = match tokio::time::timeout(limit, serving).await {
-                Ok(Ok(client)) => return Ok(Link { client, process }),
+                Ok(Ok(client)) => return Ok(Link { client, peer }),
                 Ok(Err(ClientInitializeError::JsonRpcError(error))) => {
                     refusal = error.message.into_owned();
                     continue;
@@ -177,15 +195,18 @@ impl Server {
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => no_answer(limit),
             };
-            return Err(process.post_mortem(&cause).await);
+            return Err(peer.post_mortem(&cause).await);
         }
         Err(format!(
             "it refused both revisions of the protocol: {refusal}"
         ))
     }
 
-    async fn launch(&self, session: &Session) -> std::io::Result<(Process, Transport)> {
-        let sandbox = session.judge().sandboxes.sandbox(Arc::clone(&self.grant));
+    async fn launch(
+        &self,
+        session: &Session,
+        network: Network,
+    ) -> std::io::Result<(Process, Transport)> {
         let setup = session.setup();
         let places = setup.project_places();
         let folders = program::search_path(&setup.env, &[&places.workspace, setup.workspace()]);
@@ -199,8 +220,8 @@ impl Server {
             timeout: None,
         };
         let confinement = Confinement::Sandboxed {
-            sandbox: sandbox.clone(),
-            network: Network::new(sandbox.clone(), None),
+            sandbox: network.sandbox().clone(),
+            network,
             trial: false,
         };
         let piped = program.start(&session.shared.launcher, confinement).await?;
@@ -208,7 +229,6 @@ impl Server {
         let listening = tokio::spawn(keep_end(piped.errors, Arc::clone(&stderr_tail)));
         let process = Process {
             running: piped.running,
-            sandbox,
             stderr_tail,
             listening: AbortOnDropHandle::new(listening),
         };
@@ -216,8 +236,29 @@ impl Server {
     }
 }
 
-impl Process {
+impl Peer {
+    /// Waits until its process has ended, if it is one.
+    async fn ended(&mut self) {
+        match &mut self.place {
+            Place::Process(process) => drop(process.running.wait().await),
+            Place::Http(_) => std::future::pending().await,
+        }
+    }
+
     /// Ends the server, and says all that is known about why it failed.
+    async fn post_mortem(self, cause: &str) -> String {
+        let mut text = match self.place {
+            Place::Process(process) => process.post_mortem(cause).await,
+            Place::Http(http) => http.take_failure().unwrap_or_else(|| cause.to_owned()),
+        };
+        for refusal in self.sandbox.recorder().report().refused.iter().take(3) {
+            text += &format!("\nIts sandbox refused: {refusal}");
+        }
+        text
+    }
+}
+
+impl Process {
     async fn post_mortem(mut self, cause: &str) -> String {
         let end = tokio::time::timeout(GRACE, self.running.wait()).await;
         let mut text = match end.map(|outcome| outcome.end) {
@@ -242,9 +283,6 @@ impl Process {
                 "\nIt last said: {}",
                 tail(stderr_tail.trim(), STDERR_TAIL_BYTES)
             );
-        }
-        for refusal in self.sandbox.recorder().report().refused.iter().take(3) {
-            text += &format!("\nIts sandbox refused: {refusal}");
         }
         text
     }

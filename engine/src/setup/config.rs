@@ -86,7 +86,10 @@ impl Config {
             .map(|it| format!("runs a hook, with no sandbox: {it}"));
         let servers = self.mcp_servers.iter().map(|(name, it)| {
             let (sandbox, command, args) = (&it.sandbox, &it.command, it.args.join(" "));
-            format!("starts the MCP server {name} in `{sandbox}`: {command} {args}")
+            match &it.url {
+                Some(url) => format!("reaches the MCP server {name} from `{sandbox}`: {url}"),
+                None => format!("starts the MCP server {name} in `{sandbox}`: {command} {args}"),
+            }
         });
         let log = self.audit.path.iter();
         let log = log.map(|path| format!("writes the log to {}", path.display()));

@@ -5,9 +5,11 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 use toolgate_policy::Places;
 use toolgate_policy::tools::MCP_PREFIX;
+use url::Url;
 
 use crate::program;
 
@@ -43,12 +45,12 @@ impl fmt::Display for ServerName {
     }
 }
 
-/// A server that speaks MCP on its standard input and output.
+/// A server that speaks MCP on its standard input and output, or over HTTP.
 #[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, remote = "Self")]
 pub struct ServerSettings {
-    /// The program.
-    #[serde(deserialize_with = "program::command")]
+    /// The program; empty if there is a `url`.
+    #[serde(default, deserialize_with = "program::command")]
     pub command: String,
     /// Its arguments.
     #[serde(default)]
@@ -56,7 +58,13 @@ pub struct ServerSettings {
     /// Variables set over those that its sandbox passes on.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
-    /// The sandbox of the policy that it runs in.
+    /// The address of a server that speaks Streamable HTTP.
+    #[serde(default, deserialize_with = "address")]
+    pub url: Option<Url>,
+    /// The headers that it is sent. `$NAME` in one stands for a `secret` of its sandbox.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// The sandbox of the policy that it runs in, or whose network reaches it.
     #[serde(default = "readonly")]
     pub sandbox: String,
     /// How long one call may take.
@@ -70,6 +78,36 @@ pub struct ServerSettings {
     pub(crate) is_managed: bool,
 }
 
+impl<'de> Deserialize<'de> for ServerSettings {
+    fn deserialize<D: Deserializer<'de>>(table: D) -> Result<Self, D::Error> {
+        let it = Self::deserialize(table)?;
+        let mistake = match (&it.url, it.command.is_empty()) {
+            (None, true) | (Some(_), false) => "a server needs either a `command` or a `url`",
+            (None, _) if !it.headers.is_empty() => "`headers` is for a server with a `url`",
+            (Some(_), _) if !(it.args.is_empty() && it.env.is_empty()) => {
+                "`args` and `env` are for a server with a `command`"
+            }
+            _ => return Ok(it),
+        };
+        Err(D::Error::custom(mistake))
+    }
+}
+
+fn address<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Url>, D::Error> {
+    let url = Url::parse(&String::deserialize(field)?).ok();
+    match url.filter(|url| matches!(url.scheme(), "http" | "https")) {
+        None => Err(D::Error::custom(
+            "expected an address that starts with https:// or http://",
+        )),
+        Some(url) if !url.username().is_empty() || url.password().is_some() => {
+            Err(D::Error::custom(
+                "a login goes in a `secret` of the server's sandbox, and not in its address",
+            ))
+        }
+        url => Ok(url),
+    }
+}
+
 fn readonly() -> String {
     "readonly".to_owned()
 }
@@ -79,7 +117,7 @@ fn seconds<const N: u64>() -> Duration {
 }
 
 impl fmt::Debug for ServerSettings {
-    // `env` may hold secrets.
+    // `env`, `headers` and `url` may hold secrets.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut settings = f.debug_struct("ServerSettings");
         settings
@@ -92,6 +130,7 @@ impl ServerSettings {
     /// The program and the scripts that it names.
     pub(crate) fn code(&self, places: &Places) -> Vec<PathBuf> {
         let words = std::iter::once(&self.command).chain(&self.args);
+        let words = words.filter(|word| !word.is_empty());
         program::code_in(words.map(String::as_str), places)
     }
 }

@@ -131,8 +131,7 @@ impl Network {
     }
 
     /// The dummy of each of the grant's secrets, under its name.
-    #[cfg(feature = "wasi")]
-    pub(crate) fn dummies(&self) -> Vec<(std::ffi::OsString, std::ffi::OsString)> {
+    pub fn dummies(&self) -> Vec<(std::ffi::OsString, std::ffi::OsString)> {
         self.broker.dummies()
     }
 

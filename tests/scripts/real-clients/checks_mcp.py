@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import socket
+import subprocess
 import sys
+import time
 from typing import Any
 
 from mcp import Client, StdioServerParameters
@@ -46,3 +49,30 @@ def the_sdk_server_runs_in_its_sandbox(w: World) -> None:
     secret, crashed, read = map(json.loads, printed.splitlines())
     assert SECRET not in printed and secret["meta"]["refused"], secret
     assert "status 3" in crashed["content"] and read["content"].startswith("hello"), printed
+
+
+@check
+def the_sdk_server_is_reached_over_http_only_by_a_grant(w: World) -> None:
+    use = {"type": "tool_use", "id": "1", "name": "mcp__sdk__read", "input": {"path": "a.txt"}}
+    for form in ("events", "json", "stateless"):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        # The SDK redirects this path to the one with no slash.
+        table = f'url = "http://127.0.0.1:{port}/mcp/"\nsandbox = "sdk"'
+        w.write("../.config/toolgate/config.toml", f"[mcp_servers.sdk]\n{table}\n")
+        argv, quiet = [sys.executable, str(SDK_SERVER), str(port), form], subprocess.DEVNULL
+        with subprocess.Popen(argv, cwd=w.work, env=w.env, stdout=quiet, stderr=quiet) as server:
+            try:
+                while server.poll() is None and not is_listening(port):
+                    time.sleep(0.1)
+                for grant, told in [(f'net "127.0.0.1:{port}"', "hello"), ("", "There is no tool")]:
+                    w.policy(f"allow mcp__sdk__*\nsandbox sdk from readonly {{ {grant} }}")
+                    printed = w.run(w.toolgate, "exec", stdin=json.dumps(use))
+                    assert json.loads(printed)["content"].startswith(told), (form, printed)
+            finally:
+                server.kill()
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

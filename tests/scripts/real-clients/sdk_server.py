@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -32,4 +33,10 @@ def approve(tool_name: str, input: dict[str, Any]) -> str:
     return json.dumps({"behavior": "allow", "updatedInput": input})
 
 
-server.run()
+if sys.argv[1:]:
+    port, form = sys.argv[1:]
+    server.run(
+        "streamable-http", port=int(port), json_response=form == "json", stateless_http=form == "stateless"
+    )
+else:
+    server.run()
