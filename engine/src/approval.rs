@@ -11,7 +11,7 @@ use toolgate_policy::Permissions;
 use toolgate_policy::tools::{Operand, ToolSpec};
 
 use crate::audit::{Kind, Respondent};
-use crate::message::ToolUse;
+use crate::message::{ToolUse, tagged};
 
 /// An [`Approver`]'s answer, which is yet to come.
 pub type Awaited<'a, T> = BoxFuture<'a, io::Result<T>>;
@@ -41,9 +41,11 @@ pub trait Approver: Send + Sync + 'static {
 }
 
 /// What an approver is asked. All of its text may be the model's: show it through [`visible`](crate::visible).
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename = "approval_request")]
 #[non_exhaustive]
+#[schemars(rename = "ApprovalRequest", transform = tagged("approval_request"))]
+#[schemars(description = "A call waits for an `approval`. All of the text may be the model's.")]
 pub struct ApprovalRequest {
     /// The `tool_use` block's id.
     pub id: String,
@@ -67,7 +69,7 @@ pub struct ApprovalRequest {
     /// What it would do, such as a diff.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
-    /// The statements that [`Approval::Always`] would save, a line each, if there are any.
+    /// The statements that an answer of "always" would save, a line each, if there are any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suggestion: Option<String>,
 }

@@ -74,7 +74,10 @@ pub use jobs::JobSummary;
 pub use judge::{Judge, Ruling};
 pub use message::{Block, Content, Holding, Image, Meta, Notification, ToolResult, ToolUse};
 pub use notes::{MAX_NOTES_BYTES, Provenance};
-pub use pipeline::{CallOptions, Clearance, ClientCall, Permit, PreviewContext, Review, Streams};
+pub use pipeline::{
+    CallOptions, Channel, Clearance, ClientCall, Permit, PreviewContext, Progress, Relay, Review,
+    Streams, Subprocess,
+};
 pub use program::find_bash;
 pub use session::Denial;
 pub use setup::{Options, Setup, SetupError};

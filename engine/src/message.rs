@@ -3,14 +3,28 @@
 use std::borrow::Cow;
 use std::path::PathBuf;
 
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Deserializer, Serialize, de};
-use serde_json::Value;
+use serde_json::{Value, json};
 use toolgate_policy::Decision;
 use toolgate_sandboxes::Refusal;
 
+/// Adds to a struct's schema the `type` that serde writes for it, which schemars leaves out.
+pub(crate) fn tagged(name: &'static str) -> impl FnMut(&mut Schema) {
+    move |schema| {
+        if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+            properties.shift_insert(0, "type".into(), json!({"type": "string", "const": name}));
+        }
+        if let Some(Value::Array(required)) = schema.get_mut("required") {
+            required.insert(0, "type".into());
+        }
+    }
+}
+
 /// A model's request to use a tool.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename = "tool_use")]
+#[schemars(rename = "Call")]
 pub struct ToolUse {
     /// What the result will be matched by.
     #[serde(deserialize_with = "id")]
@@ -67,9 +81,10 @@ impl ToolUse {
     }
 }
 
-/// The answer to a [`ToolUse`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The answer to a call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename = "tool_result")]
+#[schemars(rename = "ToolResult", transform = tagged("tool_result"))]
 pub struct ToolResult {
     /// The request's id.
     pub tool_use_id: String,
@@ -82,7 +97,7 @@ pub struct ToolResult {
 }
 
 /// A result's content, as the Messages API takes it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Content {
     /// Text alone.
@@ -108,7 +123,7 @@ impl Content {
 }
 
 /// One part of a result's content.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Block {
     /// Text.
@@ -124,8 +139,9 @@ pub enum Block {
 }
 
 /// An image in a result.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename = "base64")]
+#[schemars(rename = "Image", transform = tagged("base64"))]
 pub struct Image {
     /// Its type, such as `image/png`.
     pub media_type: String,
@@ -134,7 +150,7 @@ pub struct Image {
 }
 
 /// How a call was decided, and what it did. The default is a denial.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Meta {
     /// How it ended: `allow` or `deny`.
@@ -203,7 +219,7 @@ impl Meta {
 }
 
 /// What became of a call's held changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Holding {
     /// They were accepted, and made.
@@ -215,9 +231,10 @@ pub enum Holding {
 }
 
 /// News of a background job: it ended, or a `Monitor` saw lines.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename = "notification")]
 #[non_exhaustive]
+#[schemars(rename = "Notification", transform = tagged("notification"))]
 pub struct Notification {
     /// The job.
     pub task_id: String,

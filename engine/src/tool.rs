@@ -19,7 +19,7 @@ use crate::message::Image;
 pub const MAX_OUTPUT_CHARS: usize = 30_000;
 
 /// A tool as a model is told of it. Serialises as the Messages API takes it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Definition {
     /// Its name.
@@ -58,7 +58,7 @@ pub fn schema_of<T: JsonSchema>() -> Value {
 }
 
 /// A number's `format` names its Rust type, such as `uint`, which strict validators refuse.
-fn drop_rust_format(schema: &mut Schema) {
+pub(crate) fn drop_rust_format(schema: &mut Schema) {
     let format = schema.get("format").and_then(Value::as_str);
     if format.is_some_and(|format| format.starts_with("uint") || format.starts_with("int")) {
         schema.remove("format");

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The most entries of one list that a result or a record of the log holds.
@@ -13,7 +14,9 @@ pub const MAX_ENTRIES: usize = 200;
 const MAX_REFUSALS: usize = 100_000;
 
 /// The kind of thing that was refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Op {
     /// Reading a file or listing a directory.
@@ -45,7 +48,16 @@ impl std::fmt::Display for Op {
 
 /// One thing that the sandbox refused.
 #[derive(
-    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,
+    Clone,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    thiserror::Error,
 )]
 #[error("{op} {target}: {why}")]
 pub struct Refusal {

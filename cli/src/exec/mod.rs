@@ -2,13 +2,13 @@
 
 mod printer;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use toolgate_engine::Engine;
-use toolgate_engine::protocol::{PeerApprover, serve};
+use toolgate_engine::protocol::{PeerApprover, schema, serve};
 
 use self::printer::{Format, Printer};
 use crate::approver::{self, Kind, Terminal};
@@ -34,6 +34,10 @@ pub struct Args {
     #[arg(long)]
     fail_on_deny: bool,
 
+    /// Print the JSON Schema of the messages, and exit
+    #[arg(long, exclusive = true)]
+    schema: bool,
+
     #[command(flatten)]
     tools: ToolFlags,
 
@@ -42,6 +46,10 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
+    if args.schema {
+        writeln!(io::stdout(), "{:#}", schema())?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let setup = args.flags.setup()?;
     let for_a_person = io::stdout().is_terminal() && args.approver != Kind::Stdio;
     let format = args.format.unwrap_or(if for_a_person {

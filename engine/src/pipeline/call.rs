@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::relay::Relay;
 use super::streams::Streams;
 use crate::approval::Approver;
 use crate::jobs::Job;
@@ -21,6 +22,7 @@ pub(super) struct Call {
     pub(super) cwd: PathBuf,
     pub(super) approver: Option<Arc<dyn Approver>>,
     pub(super) streams: Option<Streams>,
+    pub(super) relay: Option<Relay>,
     pub(super) cancel: CancellationToken,
     /// Whether it leaves the queue while it waits for the approver.
     pub(super) step_aside: bool,
@@ -39,6 +41,7 @@ impl Call {
             cwd: session.cwd(),
             approver: None,
             streams: None,
+            relay: None,
             cancel: session.ending.child_token(),
             step_aside: false,
             job: OnceLock::new(),

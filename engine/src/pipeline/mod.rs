@@ -16,6 +16,7 @@ mod held;
 pub(crate) mod owner;
 mod permit;
 mod record;
+mod relay;
 mod result;
 mod review;
 mod state;
@@ -37,6 +38,7 @@ pub use self::clearance::Clearance;
 use self::decide::{decide, judge};
 use self::deny::Step;
 pub use self::permit::Permit;
+pub use self::relay::{Channel, Progress, Relay, Subprocess};
 pub use self::review::{ClientCall, Review};
 use self::state::CallState;
 pub use self::streams::Streams;
@@ -57,6 +59,8 @@ pub struct CallOptions {
     pub cancel: Option<CancellationToken>,
     /// A command's input and output, for a caller that streams them. Such a command has no default timeout.
     pub streams: Option<Streams>,
+    /// Takes a command's output to the caller while it runs.
+    pub relay: Option<Relay>,
     /// What came of a [`Review`] of this same call. It takes the place of the hooks and the approver.
     pub clearance: Option<Clearance>,
     /// Let later calls pass while this one waits for the approver, for a host that may never answer.
@@ -180,13 +184,20 @@ pub(crate) fn submit(
     options: CallOptions,
 ) -> impl Future<Output = ToolResult> + Send + use<> {
     request.name = canonical(&request.name).to_owned();
+    let is_subprocess = options
+        .relay
+        .as_ref()
+        .is_some_and(|it| it.subprocess.is_some());
     let mut call = Call {
         approver: options.approver.or_else(|| session.shared.approver.clone()),
         streams: options.streams,
+        relay: options.relay,
         step_aside: options.step_aside,
         ..Call::new(session)
     };
-    let turn = session.queue.join(only_reads(session, &request));
+    let turn = session
+        .queue
+        .join(is_subprocess || only_reads(session, &request));
     let (cancel, id) = (call.cancel.clone(), request.id.clone());
     let abandoned = cancel.clone().drop_guard();
     let callers_cancel = options.cancel.unwrap_or_default();
@@ -199,7 +210,10 @@ pub(crate) fn submit(
     session.tasks.spawn(async move {
         *call.waiting.get_mut() = Some((caller, turn.await));
         // The calls that were ahead in the queue may have changed directory.
-        call.cwd = call.session.cwd();
+        call.cwd = match is_subprocess {
+            true => call.session.setup().cwd.clone(),
+            false => call.session.cwd(),
+        };
         let call = Arc::new(call);
         let result = process(&call, &*tools, request, options.clearance).await;
         let result = result.unwrap_or_else(|denied| *denied);

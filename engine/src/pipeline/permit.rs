@@ -13,6 +13,7 @@ use toolgate_sandboxes::process::Confinement;
 use toolgate_sandboxes::{Sandbox, known_values};
 
 use super::deny::{CANCELLED, Step};
+use super::relay::Relay;
 use super::state::CallState;
 use super::streams::Streams;
 use super::{approve, effects, record};
@@ -182,6 +183,29 @@ impl Permit {
         output: Option<&Capture>,
         preface: &str,
     ) -> Result<Arc<Job>, ToolError> {
+        let job = self.become_job(description, output)?;
+        let text = format!(
+            "{preface}Running in the background as task {}. You will be notified when it ends, so do \
+             not poll. TaskOutput reads its output, and TaskStop ends it.",
+            job.id
+        );
+        self.state.call.reply(ToolResult {
+            tool_use_id: self.id().to_owned(),
+            is_error: false,
+            content: Content::Text(text),
+            meta: Meta {
+                task_id: Some(job.id.clone()),
+                ..self.meta()
+            },
+        });
+        Ok(job)
+    }
+
+    pub(super) fn become_job(
+        &self,
+        description: &str,
+        output: Option<&Capture>,
+    ) -> Result<Arc<Job>, ToolError> {
         let call = &self.state.call;
         let description = match self.subject() {
             Subject::Line { text, .. } if description.is_empty() => text,
@@ -198,20 +222,6 @@ impl Permit {
         if let Some(output) = output {
             job.follow(output);
         }
-        let text = format!(
-            "{preface}Running in the background as task {}. You will be notified when it ends, so do \
-             not poll. TaskOutput reads its output, and TaskStop ends it.",
-            job.id
-        );
-        call.reply(ToolResult {
-            tool_use_id: self.id().to_owned(),
-            is_error: false,
-            content: Content::Text(text),
-            meta: Meta {
-                task_id: Some(job.id.clone()),
-                ..self.meta()
-            },
-        });
         Ok(Arc::clone(job))
     }
 
@@ -247,6 +257,10 @@ impl Permit {
 
     pub(crate) fn streams(&self) -> Option<&Streams> {
         self.state.call.streams.as_ref()
+    }
+
+    pub(crate) fn relay(&self) -> Option<&Relay> {
+        self.state.call.relay.as_ref()
     }
 
     /// What a result says of how the call was allowed.

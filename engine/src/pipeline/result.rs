@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use toolgate_policy::Decision;
 use toolgate_policy::tools::{Operand, ToolSpec};
-use toolgate_sandboxes::{Refusal, Report};
+use toolgate_sandboxes::{MAX_ENTRIES, Refusal, Report};
 
 use super::permit::Permit;
 use super::record::{Effects, as_text};
@@ -131,6 +131,41 @@ pub(super) fn ran(
         is_error: output.status != Status::Ok || meta.failed,
         content: content(output),
         meta,
+    }
+}
+
+impl Permit {
+    /// Answers the caller of a shell that has exited, and goes on as a job with the processes that it
+    /// left. What the call changed is settled and recorded when they have ended too.
+    pub(crate) fn answer_early(&self, exit: &Output, output: &Capture) -> Result<(), ToolError> {
+        let job = self.become_job("", Some(output))?;
+        let mut report = self.walls().recorder().report();
+        report.refused.truncate(MAX_ENTRIES);
+        let mut told = exit.clone();
+        told.notes.extend(describe_stand_ins(self, &report));
+        told.notes.extend(describe_refusals(self, &report, ""));
+        told.notes
+            .iter_mut()
+            .for_each(|note| self.redactor().text(note));
+        told.notes.extend(self.redactor().note());
+        told.notes.push(format!(
+            "The processes that it left running go on as task {}. Any change to a protected path is held until they end.",
+            job.id
+        ));
+        self.state.call.reply(ToolResult {
+            tool_use_id: self.id().to_owned(),
+            is_error: exit.status != Status::Ok,
+            content: content(told),
+            meta: Meta {
+                exit_code: exit.exit_code,
+                task_id: Some(job.id.clone()),
+                stand_ins: as_text(&report.stand_ins),
+                refused_count: report.refused_count,
+                refused: report.refused,
+                ..self.meta()
+            },
+        });
+        Ok(())
     }
 }
 

@@ -3,8 +3,8 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::ToolUse;
 use crate::json::{self, Excess};
@@ -95,8 +95,14 @@ fn next<T: DeserializeOwned>(
 
 fn call_in(line: &[u8]) -> Option<ToolUse> {
     let outline = json::outline(line);
-    let is_call = outline.get("type").is_none_or(|kind| kind == "tool_use");
-    ToolUse::deserialize(outline).ok().filter(|_| is_call)
+    let text = |member| outline.get(member).and_then(Value::as_str);
+    let name = match text("type") {
+        None | Some("tool_use" | "stream_tool_use") => text("name").unwrap_or_default(),
+        Some("run") => "Bash",
+        Some(_) => return None,
+    };
+    let input = outline.get("input").cloned().unwrap_or_default();
+    Some(ToolUse::new(text("id")?, name, input))
 }
 
 fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, LineError> {
@@ -123,7 +129,7 @@ fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, LineError> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

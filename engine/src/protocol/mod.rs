@@ -2,16 +2,18 @@
 //!
 //! [`serve`] reads [`Incoming`] messages and hands [`Outgoing`] ones to a [`Sink`]. With a
 //! [`PeerApprover`], the program at the other end answers requests for approval too.
-//! `docs/commands.md` describes the messages.
+//! `docs/exec.md` describes the messages, and so does [`schema`].
 
 mod approver;
 mod lines;
 mod message;
+mod schema;
 mod session;
 
 pub use approver::PeerApprover;
 pub use lines::{Line, LineError, read_lines};
-pub use message::{Incoming, Outgoing, Sink};
+pub use message::{Hello, Incoming, Outgoing, Sink, VERSION};
+pub use schema::schema;
 pub use session::{ServeError, serve};
 
 #[cfg(test)]

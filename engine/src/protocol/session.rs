@@ -13,9 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::approver::{PeerApprover, Reply};
 use super::lines::{Line, read_lines};
-use super::message::{Incoming, Outgoing, Sink};
+use super::message::{Hello, Incoming, Outgoing, Sink, VERSION};
 use crate::audit::Respondent;
-use crate::{Approval, CallOptions, Engine, ToolUse};
+use crate::{Approval, CallOptions, Engine, Progress, Relay, Subprocess, ToolResult, ToolUse};
 
 /// With this many calls unanswered, input waits.
 const MAX_UNANSWERED: usize = 256;
@@ -57,6 +57,7 @@ pub async fn serve<S: Sink>(
         engine,
         sink,
         approver,
+        has_said_hello: false,
         unanswered: Vec::new(),
         answering: FuturesUnordered::new(),
     };
@@ -67,6 +68,7 @@ struct Session<'a, S> {
     engine: &'a Engine,
     sink: &'a S,
     approver: Option<&'a PeerApprover<S>>,
+    has_said_hello: bool,
     unanswered: Vec<Unanswered>,
     answering: FuturesUnordered<BoxFuture<'a, io::Result<()>>>,
 }
@@ -75,20 +77,24 @@ impl<'a, S: Sink> Session<'a, S> {
     async fn serve(mut self, mut input: Input) -> Result<(), ServeError> {
         let mut reading = true;
         while reading || !self.answering.is_empty() {
-            // An approval may lie behind any number of calls, so with that approver input never waits.
-            let has_room = self.approver.is_some() || self.answering.len() < MAX_UNANSWERED;
+            // An approval or a `cancel` may lie behind any number of calls, so a live client never waits.
+            let is_live = self.approver.is_some() || self.has_said_hello;
+            let has_room = is_live || self.answering.len() < MAX_UNANSWERED;
             tokio::select! {
                 biased;
                 Some(sent) = self.answering.next() => {
                     sent?;
                     self.unanswered.retain(|entry| !entry.sent.is_cancelled());
                 }
-                news = self.engine.notification() => self.send(None, ready(Outgoing::Notification(news))),
+                news = self.engine.notification() => self.say(Outgoing::Notification(news)),
                 line = input.recv(), if reading && has_room => match line {
                     Some(line) => self.take(line.map_err(ServeError::Input)?),
                     None => {
                         reading = false;
                         self.approver.iter().for_each(|approver| approver.close());
+                        if self.has_said_hello {
+                            self.unanswered.iter().for_each(|entry| entry.cancel.cancel());
+                        }
                     }
                 },
             }
@@ -117,14 +123,33 @@ impl<'a, S: Sink> Session<'a, S> {
             }
             (Err(error), None) => Outgoing::Error(at_line(&error)),
         };
-        self.send(None, ready(answer));
+        self.say(answer);
     }
 
     fn handle(&mut self, message: Incoming) -> Result<(), String> {
-        let (id, reply) = match message {
-            Incoming::ToolUse(request) => {
-                self.call(request);
-                return Ok(());
+        match message {
+            Incoming::Hello => self.greet(),
+            Incoming::ListTools { id } => {
+                // The client gets every definition at once, so there is nothing to search for.
+                let mut tools = self.engine.definitions();
+                tools.retain(|tool| tool.name != "ToolSearch");
+                self.say(Outgoing::Tools(id, tools));
+            }
+            Incoming::ToolUse(request) => self.call(request, None),
+            Incoming::StreamToolUse(request) => self.call(request, Some(Relay::new(None))),
+            Incoming::Run {
+                id,
+                input,
+                stdin,
+                merge_stderr,
+                linger,
+            } => {
+                let relay = Relay::new(Some(Subprocess {
+                    stdin,
+                    merge_stderr,
+                    linger,
+                }));
+                self.call(ToolUse::new(id, "Bash", input), Some(relay));
             }
             Incoming::Cancel { id } => {
                 let named = self
@@ -132,9 +157,8 @@ impl<'a, S: Sink> Session<'a, S> {
                     .iter()
                     .filter(|entry| entry.id.as_ref() == Some(&id));
                 named.for_each(|entry| entry.cancel.cancel());
-                return Ok(());
             }
-            Incoming::Answer { id, answers } => (id, Reply::Answers(answers)),
+            Incoming::Answer { id, answers } => self.deliver(&id, Reply::Answers(answers))?,
             Incoming::Approval {
                 id,
                 allow,
@@ -152,38 +176,63 @@ impl<'a, S: Sink> Session<'a, S> {
                 let mut who = Respondent::on("stdio");
                 who.name = by.filter(|name| !name.is_empty()).unwrap_or(who.name);
                 who.reason = reason;
-                (id, Reply::Approval(approval, who))
+                self.deliver(&id, Reply::Approval(approval, who))?;
             }
-        };
+        }
+        Ok(())
+    }
+
+    fn deliver(&self, id: &str, reply: Reply) -> Result<(), String> {
         let approver = self
             .approver
             .ok_or("answers are taken only with --approver stdio")?;
-        approver.deliver(&id, reply)
+        approver.deliver(id, reply)
     }
 
-    fn call(&mut self, request: ToolUse) {
-        let label = self.sink.label(&request);
+    fn greet(&mut self) {
+        self.has_said_hello = true;
+        self.say(Outgoing::Hello(Hello {
+            version: VERSION,
+            toolgate: env!("CARGO_PKG_VERSION"),
+            session: self.engine.id().to_owned(),
+            workspace: self.engine.workspace().display().to_string(),
+            cwd: self.engine.setup().cwd.display().to_string(),
+        }));
+    }
+
+    fn call(&mut self, request: ToolUse, relay: Option<(Relay, mpsc::Receiver<Progress>)>) {
+        let (sink, id, label) = (self.sink, request.id.clone(), self.sink.label(&request));
         let cancel = CancellationToken::new();
-        let handle = Some((request.id.clone(), cancel.clone()));
+        let handle = Some((id.clone(), cancel.clone()));
+        let (relay, progress) = relay.unzip();
         let options = CallOptions {
             cancel: Some(cancel),
+            relay,
             ..CallOptions::default()
         };
         let result = self.engine.call_with(request, options);
-        self.send(
-            handle,
-            result.map(|result| Outgoing::Result(Box::new(result), label)),
-        );
+        self.send(handle, async move {
+            let result = match progress {
+                Some(progress) => after_progress(result, progress, &id, sink).await?,
+                None => result.await,
+            };
+            Ok(Outgoing::Result(Box::new(result), label))
+        });
+    }
+
+    fn say(&mut self, message: Outgoing<'a>) {
+        self.send(None, ready(Ok(message)));
     }
 
     /// Sends what `work` gives, once the message before it has gone or [`ORDER_TIMEOUT`] has passed.
     fn send(
         &mut self,
         call: Option<(String, CancellationToken)>,
-        work: impl Future<Output = Outgoing<'a>> + Send + 'a,
+        work: impl Future<Output = io::Result<Outgoing<'a>>> + Send + 'a,
     ) {
         let sink = self.sink;
-        let earlier = self.unanswered.last().map(|entry| entry.sent.clone());
+        let earlier = self.unanswered.last().filter(|_| !self.has_said_hello);
+        let earlier = earlier.map(|entry| entry.sent.clone());
         let (id, cancel) = call.unzip();
         let sent = CancellationToken::new();
         self.unanswered.push(Unanswered {
@@ -193,7 +242,7 @@ impl<'a, S: Sink> Session<'a, S> {
         });
         let answer = async move {
             let _sent = sent.drop_guard();
-            let done = work.await;
+            let done = work.await?;
             if let Some(earlier) = earlier {
                 let _ = tokio::time::timeout(ORDER_TIMEOUT, earlier.cancelled()).await;
             }
@@ -201,6 +250,36 @@ impl<'a, S: Sink> Session<'a, S> {
         };
         self.answering.push(answer.boxed());
     }
+}
+
+/// A call's result, once all the news that came before it has been sent.
+async fn after_progress(
+    result: impl Future<Output = ToolResult>,
+    mut progress: mpsc::Receiver<Progress>,
+    id: &str,
+    sink: &impl Sink,
+) -> io::Result<ToolResult> {
+    let is_answered = CancellationToken::new();
+    let sending = async {
+        loop {
+            let news = is_answered.run_until_cancelled(progress.recv()).await;
+            // A call that goes on as a job keeps its end of the channel.
+            let news = match news {
+                Some(news) => news,
+                None => {
+                    progress.close();
+                    progress.try_recv().ok()
+                }
+            };
+            match news {
+                Some(news) => sink.send(Outgoing::Progress(id, news)).await?,
+                None => return io::Result::Ok(()),
+            }
+        }
+    };
+    // Side by side, so that a client which is slow to read can still cancel the call.
+    let answering = result.inspect(|_| is_answered.cancel()).map(Ok);
+    Ok(tokio::try_join!(answering, sending)?.0)
 }
 
 type Input = mpsc::Receiver<io::Result<Line<Incoming>>>;

@@ -1,6 +1,7 @@
 //! Runs a permitted line in bash, for the tools that take one.
 
 mod pipe;
+mod relayed;
 mod streams;
 
 use std::ffi::{OsStr, OsString};
@@ -67,6 +68,18 @@ impl Shell {
         terminal: Terminal,
         timeout: Option<Duration>,
     ) -> Result<Self, ToolError> {
+        Self::launch(permit, control, stdio, terminal, timeout, false).await
+    }
+
+    /// With `linger`, the processes that the shell leaves running are not ended.
+    async fn launch(
+        permit: &Permit,
+        control: &Arc<Control>,
+        stdio: [OwnedFd; 3],
+        terminal: Terminal,
+        timeout: Option<Duration>,
+        linger: bool,
+    ) -> Result<Self, ToolError> {
         let Subject::Line { text, .. } = permit.subject() else {
             return Err(ToolError::new("this call was not judged as a command"));
         };
@@ -101,7 +114,14 @@ impl Shell {
             timeout,
         };
         let launcher = &permit.session().shared.launcher;
-        let running = launcher.spawn(command, permit.confinement()).await?;
+        let running = match linger {
+            true => {
+                launcher
+                    .spawn_lingering(command, permit.confinement())
+                    .await?
+            }
+            false => launcher.spawn(command, permit.confinement()).await?,
+        };
         let control = Arc::clone(control);
         Ok(Self { running, control })
     }

@@ -118,6 +118,16 @@ impl OutputPipe {
         })
     }
 
+    /// The same pipe, to be read on for the processes that outlast its line.
+    pub(super) fn resume(self, control: &Arc<Control>) -> Self {
+        Self {
+            control: Arc::clone(control),
+            has_ended: false,
+            leftover: PIPE_BYTES,
+            ..self
+        }
+    }
+
     /// The next bytes, with known credentials replaced. Cancel-safe.
     pub(crate) async fn next(&mut self) -> Option<&[u8]> {
         let Some(redactor) = self.control.redactor.clone() else {

@@ -10,7 +10,7 @@ use toolgate_policy::Line;
 
 use crate::audit::Status;
 use crate::capture::Capture;
-use crate::pipeline::Permit;
+use crate::pipeline::{Channel, Permit};
 use crate::shell::{Control, OutputPipe, Shell, Terminal, no_input, not_started};
 use crate::terminal::Pty;
 use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError, schema_of};
@@ -113,8 +113,16 @@ impl Tool for Bash {
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
         let asked = input.timeout.map(Duration::from_millis);
+        let relay = permit.relay();
+        if let Some(relay) = relay {
+            relay.begin().await;
+        }
         let ran = if let Some(streams) = permit.streams() {
             streams.run(permit, asked).await
+        } else if let Some(relay) = relay
+            && let Some(subprocess) = &relay.subprocess
+        {
+            subprocess.run(permit, relay, asked).await
         } else if input.run_in_background == Some(true) {
             permit.session().jobs.check_room()?;
             captured(input, permit, asked, Some(Duration::ZERO)).await
@@ -142,7 +150,7 @@ async fn captured(
     let control = Control::new(permit);
     let pty = (input.tty == Some(true)).then(Pty::for_text);
     let pty = pty.transpose()?.map(Arc::new);
-    let (terminal, stdin, (reader, pipe)) = match &pty {
+    let (terminal, stdin, (mut reader, pipe)) = match &pty {
         Some(pty) => (
             Terminal::Program,
             pty.commands.try_clone()?,
@@ -152,7 +160,16 @@ async fn captured(
     };
     let stdio = [stdin, pipe.try_clone()?, pipe];
     let shell = Shell::start(permit, &control, stdio, terminal, timeout).await?;
-    let reading = reader.copy_to(&capture);
+    let reading = async {
+        match permit.relay() {
+            Some(relay) => {
+                reader
+                    .relay_to(relay, Channel::Stdout, |bytes| capture.push(bytes))
+                    .await
+            }
+            None => reader.copy_to(&capture).await,
+        }
+    };
     let mut running = std::pin::pin!(async { tokio::join!(shell.finish(permit), reading).0 });
 
     let in_time = match detach_after {

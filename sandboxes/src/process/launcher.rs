@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use nix::sys::stat::stat;
 use nix::unistd::{getegid, geteuid};
@@ -14,13 +15,15 @@ use super::control::{Control, EXIT_TIMEOUT};
 use super::kernel::{self, Kernel};
 use super::limits::Bounds;
 use super::pool::Pool;
-use super::reaper::Exec;
+use super::reaper::{Exec, FirstExit};
 use super::supervisor::{CallContext, Registry, Session};
 use super::{Command, Confinement, End, LaunchError, LauncherOptions, Outcome, Tier};
 use crate::Sandbox;
 use crate::content::git;
 
 const GIT_SETTINGS: &str = "GIT_CONFIG_PARAMETERS";
+/// How often [`Running::left_behind`] looks. The reaper holds no descriptor by which to say.
+const LINGER_TICK: Duration = Duration::from_millis(20);
 
 /// Starts the commands of one session. Making one costs nothing. Clones share the session.
 #[derive(Clone, Debug)]
@@ -65,6 +68,25 @@ impl Launcher {
         command: Command,
         confinement: Confinement,
     ) -> Result<Running, LaunchError> {
+        self.start(command, confinement, None).await
+    }
+
+    /// As [`Launcher::spawn`], but the call lasts until its last process exits, and not its first.
+    /// [`Running::left_behind`] tells of the first.
+    pub async fn spawn_lingering(
+        &self,
+        command: Command,
+        confinement: Confinement,
+    ) -> Result<Running, LaunchError> {
+        self.start(command, confinement, Some(Arc::default())).await
+    }
+
+    async fn start(
+        &self,
+        command: Command,
+        confinement: Confinement,
+        lingering: Option<Arc<FirstExit>>,
+    ) -> Result<Running, LaunchError> {
         let Confinement::Sandboxed {
             sandbox,
             network,
@@ -72,7 +94,7 @@ impl Launcher {
         } = confinement
         else {
             kernel::can_reap()?;
-            return Running::start(self.pool.take(None)?, command, None).await;
+            return Running::start(self.pool.take(None)?, command, None, lingering).await;
         };
         if trial {
             sandbox.defer(crate::fs::Deferral::Trial);
@@ -92,7 +114,7 @@ impl Launcher {
             network,
             trial,
         });
-        let running = Running::start(thread, command, Some(context)).await?;
+        let running = Running::start(thread, command, Some(context), lingering).await?;
         self.pool.refill(plan);
         Ok(running)
     }
@@ -139,6 +161,7 @@ pub struct Running {
     outcome: Option<Outcome>,
     /// Kept so that the confined thread never drops the last reference: it could not clean up.
     context: Option<Arc<CallContext>>,
+    lingering: Option<Arc<FirstExit>>,
 }
 
 impl Running {
@@ -146,6 +169,7 @@ impl Running {
         thread: CallThread,
         mut command: Command,
         context: Option<Arc<CallContext>>,
+        lingering: Option<Arc<FirstExit>>,
     ) -> Result<Self, LaunchError> {
         let environment = match &context {
             Some(context) => context.environment().map_err(unprepared)?,
@@ -167,7 +191,8 @@ impl Running {
         }
         let limits = context.as_ref().map(|it| it.sandbox.grant().limits);
         let bounds = Bounds::new(command.timeout, limits);
-        let exec = Exec::new(&command, &environment, bounds.most_tasks())?;
+        let mut exec = Exec::new(&command, &environment, bounds.most_tasks())?;
+        exec.lingering.clone_from(&lingering);
 
         let ((started, has_started), (outcome, has_ended)) =
             (oneshot::channel(), oneshot::channel());
@@ -176,6 +201,7 @@ impl Running {
             has_ended,
             outcome: None,
             context: context.clone(),
+            lingering,
         };
         thread.run(Job {
             exec,
@@ -206,6 +232,33 @@ impl Running {
         }
         self.release();
         self.outcome.insert(outcome).clone()
+    }
+
+    /// Waits for the first process, and ends the call if that takes longer than `timeout`. Says how it
+    /// exited if other processes linger; `None` means that the call is over.
+    pub async fn left_behind(&mut self, timeout: Option<Duration>) -> Option<End> {
+        let Some(first) = self.lingering.clone() else {
+            self.wait().await;
+            return None;
+        };
+        let began = Instant::now();
+        while tokio::time::timeout(LINGER_TICK, self.wait())
+            .await
+            .is_err()
+        {
+            let is_trial = self.context.as_ref().is_some_and(|context| context.trial);
+            match (first.end(), timeout) {
+                _ if self.control.is_ending() => {}
+                // Its caller must not be answered while the trial can still be stopped and run again.
+                (Some(_), _) if is_trial => self.control.end(End::NeedsMore),
+                (Some(end), _) => return Some(end),
+                (None, Some(time)) if began.elapsed() >= time => {
+                    self.control.end(End::TimedOut(time))
+                }
+                (None, _) => {}
+            }
+        }
+        None
     }
 
     /// Ends every process. [`Running::wait`] then returns.

@@ -5,7 +5,9 @@ use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use super::FirstExit;
 use crate::process::{Command, LaunchError};
 
 /// Strings, and the null-ended list of their addresses.
@@ -42,6 +44,8 @@ pub struct Exec {
     pub(super) stdio: [RawFd; 3],
     pub(super) has_terminal: bool,
     pub(super) most_tasks: Option<u64>,
+    /// Set if the processes that it leaves are to go on. Its own end is then reported here.
+    pub lingering: Option<Arc<FirstExit>>,
 }
 
 impl Exec {
@@ -66,6 +70,7 @@ impl Exec {
             stdio: command.stdio.each_ref().map(AsRawFd::as_raw_fd),
             has_terminal: command.has_terminal,
             most_tasks,
+            lingering: None,
         })
     }
 

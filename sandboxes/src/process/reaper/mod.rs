@@ -73,6 +73,27 @@ impl Futex {
     }
 }
 
+/// The first process's exit status, or its negated signal; `i32::MIN` while it runs.
+#[derive(Debug)]
+pub struct FirstExit(AtomicI32);
+
+impl Default for FirstExit {
+    fn default() -> Self {
+        Self(i32::MIN.into())
+    }
+}
+
+impl FirstExit {
+    /// How it ended, if it has.
+    pub fn end(&self) -> Option<End> {
+        match self.0.load(SeqCst) {
+            i32::MIN => None,
+            status @ 0.. => Some(End::Exited(status)),
+            signal => Some(End::Signalled(-signal)),
+        }
+    }
+}
+
 /// The first process is confining itself.
 const STARTING: u32 = 1;
 /// It is confined, and has not yet become the command. The kernel writes 0 when it does, or dies.
@@ -92,8 +113,7 @@ struct Shared {
     exec: OnceLock<Exec>,
     /// The [`Step`] that failed in the high half, and its errno in the low one.
     failure: AtomicU32,
-    /// The first process's exit status, or its negated signal; `i32::MIN` while it runs.
-    status: AtomicI32,
+    status: FirstExit,
     stragglers: AtomicBool,
 }
 
@@ -150,7 +170,7 @@ impl Reaper {
             exec_ready: Futex(0.into()),
             exec: OnceLock::new(),
             failure: 0.into(),
-            status: i32::MIN.into(),
+            status: FirstExit::default(),
             stragglers: false.into(),
         });
         // With no exit signal among the flags, an embedding program's `wait` never sees the reaper.
@@ -210,11 +230,9 @@ impl Reaper {
     /// Waits for the reaper. Returns how the first process ended, unless it was ended, and
     /// whether it left others running.
     pub fn finish(mut self) -> (Option<End>, bool) {
-        let end = match (self.reap(), self.shared.status.load(SeqCst)) {
-            (false, _) => Some(End::Failed("the command's reaper was killed".into())),
-            (true, i32::MIN) => None,
-            (true, status @ 0..) => Some(End::Exited(status)),
-            (true, signal) => Some(End::Signalled(-signal)),
+        let end = match self.reap() {
+            true => self.shared.status.end(),
+            false => Some(End::Failed("the command's reaper was killed".into())),
         };
         (end, self.shared.stragglers.load(SeqCst))
     }

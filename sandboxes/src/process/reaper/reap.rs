@@ -81,14 +81,30 @@ fn reap(shared: &Shared, first: c_int) {
     let children = Children::open();
     while await_signal(&[libc::SIGCHLD, libc::SIGTERM], None) != Ok(libc::SIGTERM) {
         if let Some(status) = reap_orphans(first) {
-            shared.status.store(status, SeqCst);
+            shared.status.0.store(status, SeqCst);
             let mut stragglers = false;
             children.each(|child| stragglers |= exited(Some(child), libc::WNOWAIT) == Ok(None));
-            shared.stragglers.store(stragglers, SeqCst);
+            match shared.exec.get().and_then(|exec| exec.lingering.as_deref()) {
+                Some(exit) if stragglers => {
+                    exit.0.store(status, SeqCst);
+                    reap_the_rest();
+                }
+                _ => shared.stragglers.store(stragglers, SeqCst),
+            }
             break;
         }
     }
     end_all(&children, first);
+}
+
+/// Waits until no descendant is left, or the engine sends `SIGTERM`.
+fn reap_the_rest() {
+    while let Ok(news) = exited(None, 0) {
+        let signals = [libc::SIGCHLD, libc::SIGTERM];
+        if news.is_none() && await_signal(&signals, None) == Ok(libc::SIGTERM) {
+            return;
+        }
+    }
 }
 
 /// Reaps the children that have exited, but for `first`, whose status it returns if it has.

@@ -1,0 +1,160 @@
+//! Runs a line whose output is relayed to its caller.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use nix::fcntl::OFlag;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe::Sender;
+use toolgate_sandboxes::process::{End, Outcome};
+
+use super::{Control, OutputPipe, Shell, Terminal, conclude, no_input};
+use crate::capture::Capture;
+use crate::pipeline::{Channel, Permit, Relay, Subprocess};
+use crate::text::finish_digest;
+use crate::tool::{MAX_OUTPUT_CHARS, Output, ToolError};
+
+/// The most bytes that UTF-8 spends on one character.
+const CHAR_BYTES: usize = 4;
+
+impl OutputPipe {
+    /// Reads to the end, and gives each piece to both `keep` and the relay.
+    pub(crate) async fn relay_to(&mut self, relay: &Relay, channel: Channel, keep: impl Fn(&[u8])) {
+        let mut waiting = Vec::new();
+        while let Some(bytes) = self.next().await {
+            keep(bytes);
+            waiting.extend_from_slice(bytes);
+            let rest = waiting.split_off(whole_characters(&waiting));
+            let piece = std::mem::replace(&mut waiting, rest);
+            relay.send(channel, piece).await;
+        }
+        relay.send(channel, waiting).await;
+    }
+}
+
+/// The length of `bytes`, less the start of a character whose end is yet to come.
+fn whole_characters(bytes: &[u8]) -> usize {
+    let is_cut = |start: &usize| {
+        let error = str::from_utf8(bytes.split_at(*start).1).err();
+        error.is_some_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
+    };
+    let mut starts = bytes.len().saturating_sub(CHAR_BYTES - 1)..bytes.len();
+    starts.find(is_cut).unwrap_or(bytes.len())
+}
+
+impl Subprocess {
+    /// Runs the permitted line. `timeout` bounds the shell, and not what it is allowed to leave running.
+    pub(crate) async fn run(
+        &self,
+        permit: &Permit,
+        relay: &Relay,
+        timeout: Option<Duration>,
+    ) -> Result<Output, ToolError> {
+        let mut control = Control::new(permit);
+        let (stdin, feed) = self.connect_input()?;
+        let (reader, stdout) = OutputPipe::new(&control)?;
+        let mut pipes = vec![(reader, Channel::Stdout)];
+        let stderr = if self.merge_stderr {
+            stdout.try_clone()?
+        } else {
+            let (reader, stderr) = OutputPipe::new(&control)?;
+            pipes.push((reader, Channel::Stderr));
+            stderr
+        };
+        let (whole, first) = match self.linger {
+            true => (None, timeout),
+            false => (timeout, None),
+        };
+        let stdio = [stdin, stdout, stderr];
+        let mut shell =
+            Shell::launch(permit, &control, stdio, Terminal::None, whole, self.linger).await?;
+
+        let hasher = Mutex::new(Sha256::new());
+        let hash = |bytes: &[u8]| hasher.lock().update(bytes);
+        let relaying = pipes.iter_mut();
+        let relaying = relaying.map(|(pipe, channel)| pipe.relay_to(relay, *channel, hash));
+        // A command is free not to read its input.
+        let feeding = async { feed?.write_all(&self.stdin).await.ok() };
+        let (left_behind, ..) = tokio::join!(
+            shell.until_exit(first),
+            join_all(relaying),
+            control.ended.run_until_cancelled(feeding),
+        );
+
+        let mut output = match left_behind.filter(|_| !control.stopping.is_cancelled()) {
+            None => shell.finish(permit).await,
+            Some(end) => {
+                control = Control::new(permit);
+                shell.control = Arc::clone(&control);
+                let pipes = pipes.into_iter().map(|(pipe, _)| pipe.resume(&control));
+                shell.linger(permit, end, pipes).await
+            }
+        };
+        control.mark_excess(&mut output);
+        output.streamed = Some(finish_digest(hasher.into_inner()));
+        Ok(output)
+    }
+
+    /// The command's standard input, and the other end of it if there is anything to write there.
+    fn connect_input(&self) -> io::Result<(OwnedFd, Option<Sender>)> {
+        if self.stdin.is_empty() {
+            return Ok((no_input()?, None));
+        }
+        let (reader, writer) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
+        Ok((reader, Some(Sender::from_owned_fd(writer)?)))
+    }
+}
+
+impl Shell {
+    /// Waits until the shell has exited or been ended. Says how it exited if it left processes running.
+    async fn until_exit(&mut self, timeout: Option<Duration>) -> Option<End> {
+        let exit = self.running.left_behind(timeout);
+        let exit = self.control.stopping.run_until_cancelled(exit).await;
+        if exit.is_none() {
+            self.running.stop();
+            self.running.wait().await;
+        }
+        self.control.ended.cancel();
+        exit.flatten()
+    }
+
+    /// Tells the caller how the shell ended, and sees out the processes that it left as a job.
+    async fn linger(
+        self,
+        permit: &Permit,
+        end: End,
+        pipes: impl Iterator<Item = OutputPipe>,
+    ) -> Output {
+        let capture = Capture::new(&permit.session().overflow_files, MAX_OUTPUT_CHARS);
+        let exit = conclude(Outcome {
+            end,
+            stragglers: false,
+            cwd: None,
+        });
+        if let Err(error) = permit.answer_early(&exit, &capture) {
+            let note = format!("The processes that it left running were ended. {error}");
+            self.control.stop_for_excess(note);
+        }
+        let reading = join_all(pipes.map(|pipe| pipe.copy_to(&capture)));
+        tokio::join!(self.finish(permit), reading).0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_start_of_a_character_waits_for_more() {
+        let text = "aé€😀".as_bytes();
+        let whole = (0..=text.len()).map(|len| whole_characters(&text[..len]));
+        assert!(whole.eq([0, 1, 1, 3, 3, 3, 6, 6, 6, 6, 10]));
+        assert_eq!(whole_characters(b"a\xff"), 2);
+        assert_eq!(whole_characters(b"\x80\x80\x80"), 3);
+    }
+}
