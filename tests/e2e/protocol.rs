@@ -307,3 +307,12 @@ fn nothing_lingers_unasked_after_a_timeout_or_in_a_trial() {
     let heard = exchange(&mut world.gate("default try"), tried);
     assert_eq!(heard.result()["meta"]["decision"], "deny");
 }
+
+#[test]
+fn a_move_to_a_folder_whose_name_is_not_text_does_not_end_the_session() {
+    let world = World::new();
+    let mut gate = world.gate(ALLOW);
+    let reply = gate.bash("mkdir $'a\\xff' && cd $'a\\xff'");
+    assert!(reply.text.contains("not UTF-8"), "{reply:?}");
+    assert_eq!(gate.bash("cat a.txt").text, "hello\n");
+}

@@ -138,7 +138,14 @@ impl Shell {
         };
         self.control.ended.cancel();
         outcome.cwd.take_if(|cwd| cwd == permit.cwd());
-        conclude(outcome)
+        // Neither a result nor a record could name such a folder.
+        let unnameable = outcome.cwd.take_if(|cwd| cwd.to_str().is_none());
+        let mut output = conclude(outcome);
+        output.notes.extend(unnameable.map(|_| {
+            "The shell moved to a folder whose name is not UTF-8; the next call does not start there."
+                .to_owned()
+        }));
+        output
     }
 }
 
