@@ -64,6 +64,13 @@ pub fn main(args: &Args) -> Result<ExitCode> {
             "Wrote {}. Read it and {CONFIG_FILE}, then run `toolgate trust`.",
             visible(&shown)
         )?;
+    } else if !draft.unvouched.is_empty() {
+        let hosts = Vec::from_iter(draft.unvouched.iter().map(|it| visible(it))).join(", ");
+        writeln!(
+            out,
+            "Wrote {}, and did NOT trust it: only this repository's own files name {hosts}.\nTake out any host that you do not know, then run `toolgate trust`. After that:",
+            visible(&shown)
+        )?;
     } else {
         setup.trust()?;
         writeln!(

@@ -85,6 +85,7 @@ fn the_tools_own_registries_are_granted_for_downloads_and_shown() {
         "{done:?}"
     );
     insta::assert_snapshot!(world.read(".toolgate/policy"));
+    world.cli(&["trust"]);
     for args in [
         &["policy", "test"][..],
         &["policy", "lint"],
@@ -92,5 +93,28 @@ fn the_tools_own_registries_are_granted_for_downloads_and_shown() {
     ] {
         let done = world.cli(args);
         assert_eq!(done.status, Some(0), "{done:?}");
+    }
+}
+
+#[test]
+fn a_registry_that_only_the_repository_names_waits_for_the_user() {
+    let (mirror, public) = ("http://127.0.0.1:4873", "https://registry.npmjs.org");
+    for (named, users, expected) in [
+        (mirror, public, "ask"),
+        (mirror, mirror, "allow"),
+        (public, mirror, "allow"),
+    ] {
+        let world = World::new();
+        world.write("package.json", "{}");
+        world.write(".npmrc", format!("registry={named}"));
+        world.write("../.npmrc", format!("registry={users}"));
+        let said = world.cli(&["init"]).out;
+        assert_eq!(verdict(&world, "make"), expected, "{said}");
+        assert_eq!(
+            said.contains("own files name \"127.0.0.1:4873\""),
+            expected == "ask"
+        );
+        world.cli(&["trust"]);
+        assert_eq!(verdict(&world, "make"), "allow");
     }
 }

@@ -35,6 +35,9 @@ pub struct Draft {
     pub text: String,
     /// What it grants beyond the workspace, and what was left out, a line each.
     pub grants: Vec<String>,
+    /// The hosts among those that only the repository's own files name. A download can carry data
+    /// out in its URL, so a person should see them before the policy is trusted.
+    pub unvouched: BTreeSet<String>,
 }
 
 impl Draft {
@@ -53,7 +56,7 @@ impl Draft {
                 statements = statements,
                 examples = examples
             ),
-            grants: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -66,10 +69,14 @@ impl Draft {
         };
         let (mut downloads, mut uploads, mut publishing) =
             (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-        for registry in registries::find(setup, is_present) {
-            let Some(hosts) = draft.hosts_of(&registry) else {
+        let found = registries::find(setup, is_present);
+        for registry in &found {
+            let Some(hosts) = draft.hosts_of(registry) else {
                 continue;
             };
+            if registry.is_unvouched(&found) {
+                draft.unvouched.insert(hosts.clone());
+            }
             let (ecosystem, origin) = (registry.ecosystem, registry.origin.as_deref());
             if downloads.insert(format!("net    {hosts} only {}", ecosystem.requests)) {
                 let origin = origin.map_or("the default".into(), |it| format!("named in {it}"));

@@ -152,6 +152,15 @@ impl Ecosystem {
 }
 
 impl Registry {
+    /// Whether only the repository speaks for it: it is neither public nor among the user's own.
+    pub(super) fn is_unvouched(&self, all: &[Self]) -> bool {
+        let public = self.ecosystem.defaults.iter().flat_map(|it| urls(it));
+        let users = all.iter().filter(|it| it.is_users).map(|it| it.url.clone());
+        !public
+            .chain(users)
+            .any(|url| url.origin() == self.url.origin())
+    }
+
     fn login_in(&self, npmrc: &str) -> Option<String> {
         let origin = self
             .origin
