@@ -74,6 +74,7 @@ impl ToolUse {
             "plan",
             "message",
             "description",
+            "change",
         ];
         let telling = TELLING.iter().find_map(|key| self.input.get(key)?.as_str());
         let telling = telling.or_else(|| self.input.pointer("/questions/0/question")?.as_str());

@@ -148,6 +148,13 @@ fn with_no_approver_a_change_waits_until_it_is_accepted_or_dropped() {
         (Some(0), String::new())
     );
     assert_eq!(settle("accept", &second).status, Some(0));
+    for view in [&["changes"][..], &["audit", "show"]] {
+        let shown = world.cli(view).out;
+        assert!(
+            shown.contains(&format!("accept  {}", id(&second))),
+            "{shown}"
+        );
+    }
     assert!(
         settle("accept", &third)
             .err

@@ -11,9 +11,13 @@ use toolgate_sandboxes::Use;
 
 use crate::audit::{Amended, Amendment, Decided, Decider, Ended, Kind, Respondent, Status};
 
-/// A call's command, path or URL; for other tools, its whole input.
+/// A call's command, path or URL, or the change that a person acted on; for other tools, its whole input.
 pub fn subject<'a>(tool: &str, input: &'a Value) -> Cow<'a, str> {
-    let member = ToolSpec::built_in(tool).and_then(ToolSpec::subject_field);
+    let member = match tool {
+        "accept" | "drop" => Some("change"),
+        "undo" => Some("changes"),
+        _ => ToolSpec::find(tool).and_then(ToolSpec::subject_field),
+    };
     match member.and_then(|member| input.get(member)?.as_str()) {
         Some(text) => text.into(),
         None => input.to_string().into(),
