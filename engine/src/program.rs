@@ -186,9 +186,9 @@ pub(crate) fn code_in_line(line: &str, places: &Places) -> Vec<PathBuf> {
     // A script can also come in by a redirection, as in `sh < check.sh`.
     let mut others: Vec<_> = parsed.redirections().map(Word::text).collect();
     // An unpinned script could be swapped, so where the reader cannot tell what runs, any word may.
-    if !parsed.is_understood() || parsed.commands().any(|command| command.name().is_none()) {
-        others.extend(line.split(|c: char| c.is_whitespace() || ";|&()`'\"".contains(c)));
-    }
+    let is_unclear = !parsed.is_understood() || parsed.commands().any(|it| it.name().is_none());
+    let words = is_unclear.then(|| toolgate_policy::every_word(line));
+    others.extend(words.iter().flatten().map(String::as_str));
     files.extend(code_in([""].into_iter().chain(others), places));
     files.sort();
     files.dedup();
@@ -234,7 +234,7 @@ mod tests {
         for name in ["check", "calls.log"] {
             std::fs::write(scratch.path().join(name), "").unwrap();
         }
-        let cases: [(&str, &[&str]); 12] = [
+        let cases: [(&str, &[&str]); 14] = [
             ("./bin/review --strict", &["bin/review"]),
             (r#""$CLAUDE_PROJECT_DIR"/a/b"#, &["a/b"]),
             ("python3.12 -u check calls.log", &["check"]),
@@ -246,6 +246,11 @@ mod tests {
             ("sh < hooks/a.sh", &["hooks/a.sh"]),
             ("timeout 5 bash -c './bin/a | ./bin/b'", &["bin/a", "bin/b"]),
             ("for f in a.sh b.sh; do bash $f; done", &["a.sh", "b.sh"]),
+            ("X=bin/x.sh; $X", &["X=bin/x.sh", "bin/x.sh"]),
+            (
+                "eval \"$A 'my hooks/x.sh'\"",
+                &["hooks/x.sh", "my hooks/x.sh"],
+            ),
             ("coproc x { y; }; ./z.sh", &["z.sh"]),
         ];
         for (line, expected) in cases {

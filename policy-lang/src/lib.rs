@@ -74,7 +74,7 @@ pub use pattern::quote_word;
 pub use policy::Policy;
 pub use presets::{PRESETS, Preset};
 pub use programs::PROGRAMS;
-pub use shell::Word;
+pub use shell::{Word, every_word};
 pub use snapshot::Snapshot;
 pub use source::{Layer, Source, Sources};
 pub use syntax::quote_string;

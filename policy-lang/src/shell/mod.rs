@@ -13,6 +13,7 @@ mod redirect;
 mod simple;
 mod word;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use crate::grant::Access;
@@ -142,6 +143,36 @@ pub(crate) fn parse(text: &str, origin: Origin) -> Script {
         parser.push(Item::Doubt(doubt));
     }
     parser.out
+}
+
+/// Every word of a line, whatever its place and however the line goes wrong, and every word inside
+/// one that could be read again as a line. It is for finding what a line that is not understood may name.
+///
+/// ```
+/// let words = toolgate_policy::every_word("for f in 'a b'; do X=c eval $(d); done");
+/// assert!(["a b", "a", "c", "d"].iter().all(|word| words.contains(*word)));
+/// ```
+pub fn every_word(line: &str) -> BTreeSet<String> {
+    let (mut found, mut pending) = (BTreeSet::new(), vec![line.to_owned()]);
+    while let Some(text) = pending.pop() {
+        let mut parser = Parser::new(&text, Origin::At(0));
+        while parser.peek().is_some() {
+            let start = parser.pos;
+            let Some(Ok(word)) = parser.at_word().then(|| parser.word()) else {
+                parser.pos = start;
+                parser.take_char();
+                continue;
+            };
+            let value = word.text.split_once(['=', '(']).map(|(_, rest)| rest);
+            let inside = [Some(word.text.trim_matches('`')), value]
+                .into_iter()
+                .flatten();
+            let is_new = |it: &&str| it.len() < text.len() && !found.contains(&word.text);
+            pending.extend(inside.filter(is_new).map(String::from));
+            found.insert(word.text);
+        }
+    }
+    found
 }
 
 /// Whether `text` can name a variable.
