@@ -91,18 +91,14 @@ pub fn load(options: &Options) -> Result<Setup> {
     Ok(setup)
 }
 
-/// The text of a client's settings file, if there is one.
-pub fn read_settings(path: &Path) -> io::Result<Option<String>> {
+/// A client's settings file, if there is one.
+pub fn read_settings(path: &Path) -> io::Result<Option<Vec<u8>>> {
     match path.metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Ok(file) if !file.is_file() || file.len() > 16 << 20 => Err(io::Error::other(
             "it is not a regular file of at most 16 MiB",
         )),
-        _ => Ok(Some(
-            std::fs::read_to_string(path)?
-                .trim_start_matches('\u{feff}')
-                .to_owned(),
-        )),
+        _ => std::fs::read(path).map(Some),
     }
 }
 

@@ -83,10 +83,10 @@ enum Command {
     #[command(subcommand)]
     Plugin(plugin::Command),
 
-    /// Guard Claude Code or Codex, by adding the hook to its settings
+    /// Guard a coding agent, by adding the hook to its settings
     Install(install::Args),
 
-    /// Judge one call of Claude Code or Codex, as its PreToolUse hook
+    /// Judge one call of a guarded agent, as its hook
     Hook(hook::Args),
 
     /// Serve the tools to an MCP client, on standard input and output

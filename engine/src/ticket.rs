@@ -227,15 +227,25 @@ fn has_expired(ticket: &Path) -> bool {
     written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > LIFETIME))
 }
 
+/// The tickets of a session that have not been used, each with its path.
+pub fn waiting(setup: &Setup, session: &str) -> Vec<(PathBuf, Ticket)> {
+    let read = |path: PathBuf| {
+        let ticket: Ticket = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
+        (ticket.session == session).then_some((path, ticket))
+    };
+    tickets_in(&setup.dirs.state.join(FOLDER))
+        .filter_map(read)
+        .collect()
+}
+
+fn tickets_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.map(|entry| entry.path())
+}
+
 /// Clears away the tickets of commands that were turned down. One that stays does no harm.
 fn sweep(folder: &Path) {
-    let tickets = folder
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    for ticket in tickets.filter(|ticket| has_expired(ticket)) {
+    for ticket in tickets_in(folder).filter(|ticket| has_expired(ticket)) {
         let _ = fs::remove_file(ticket);
     }
 }

@@ -31,11 +31,16 @@ fn installing_can_be_repeated_and_removing_restores_the_file() {
         said.contains("Added") && said.contains("other PreToolUse hook"),
         "{said}"
     );
-    let ours =
-        json!({"type": "command", "command": TOOLGATE, "args": ["hook"], "onFailure": "block"});
+    let ours = &groups(&world, CLAUDE)[1];
+    let hook = &ours["hooks"][0];
     assert_eq!(
-        groups(&world, CLAUDE)[1],
-        json!({"matcher": "*", "hooks": [ours]})
+        json!([
+            ours["matcher"],
+            hook["command"],
+            hook["args"],
+            hook["onFailure"]
+        ]),
+        json!(["*", TOOLGATE, ["hook"], "block"])
     );
     let after =
         &serde_json::from_str::<Value>(&world.read(CLAUDE)).unwrap()["hooks"]["PostToolUse"][0];
@@ -57,10 +62,10 @@ fn an_entry_from_another_place_is_replaced() {
     install(&world, &["claude", "--default", "ask"]);
     let groups = groups(&world, CLAUDE);
     assert_eq!(
-        groups[0]["hooks"][0]["args"],
+        groups[1]["hooks"][0]["args"],
         json!(["hook", "--default", "ask"])
     );
-    assert_eq!(groups[1]["hooks"], json!([{"command": "mine"}]));
+    assert_eq!(groups[0]["hooks"], json!([{"command": "mine"}]));
 }
 
 #[test]
@@ -78,6 +83,7 @@ fn a_file_that_is_not_understood_is_left_alone() {
     for text in [
         "{\"a\": 1,}",
         "[]",
+        "// Claude Code ignores a file with a comment.\n{}",
         "{\"hooks\": []}",
         "{\"hooks\": {\"PreToolUse\": {}}}",
     ] {
@@ -112,4 +118,163 @@ fn the_line_for_codex_works_and_the_user_is_told_to_trust_it() {
         done.out.contains(r#""permissionDecision":"deny""#),
         "{done:?}"
     );
+}
+
+/// Whether `text` has all the bytes of `original`, in order.
+fn keeps(text: &str, original: &str) -> bool {
+    let mut bytes = text.bytes();
+    original.bytes().all(|byte| bytes.any(|it| it == byte))
+}
+
+#[test]
+fn every_other_byte_stays() {
+    let odd = r#""n":123456789012345678901234567890, "f" : 1.10e400,"s":"\u00e9\/", "n": 2"#;
+    let mine = r#"{"hooks": [{"command": "mine"}]}"#;
+    let texts = [
+        ("claude", format!("{{{odd}}}")),
+        ("claude", format!("\u{feff}{{\r\n\t{odd}\r\n}}\r\n\r\n")),
+        (
+            "claude",
+            format!("{{\n    \"hooks\": {{\"PostToolUse\": [ {mine} ]}},\n    {odd}\n}}"),
+        ),
+        ("claude", "{\n}".to_owned()),
+        (
+            "gemini",
+            format!("// top\n{{\n  {odd} /* , */ // last\n}}\n"),
+        ),
+    ];
+    for (client, original) in texts {
+        let (world, file) = (World::new(), format!(".{client}/settings.json"));
+        world.write(&file, &original);
+        install(&world, &[client]);
+        let installed = world.read(&file);
+        assert!(
+            installed.contains(TOOLGATE)
+                && installed.contains(odd) == original.contains(odd)
+                && keeps(&installed, &original),
+            "{installed}"
+        );
+        assert!(!original.contains('\r') || !installed.replace("\r\n", "").contains('\n'));
+        install(&world, &[client, "--default", "ask"]);
+        install(&world, &[client, "--remove"]);
+        assert_eq!(world.read(&file), original);
+    }
+}
+
+#[test]
+fn a_byte_order_mark_goes_where_the_client_would_skip_the_file() {
+    let world = World::new();
+    world.write(".codex/hooks.json", "\u{feff}{}");
+    install(&world, &["codex"]);
+    assert!(world.read(".codex/hooks.json").starts_with('{'));
+}
+
+#[test]
+fn claude_code_is_given_a_file_that_it_reads_from_a_subfolder() {
+    let world = World::new();
+    world.sh("git init -q .");
+    install(&world, &["claude"]);
+    assert_eq!(
+        groups(&world, ".claude/settings.local.json"),
+        groups(&world, CLAUDE)
+    );
+    assert!(!world.has("../.claude"));
+    install(&world, &["claude", "--remove"]);
+    assert_eq!(world.read(".claude/settings.local.json"), "{}\n");
+}
+
+#[test]
+fn an_entry_among_the_users_settings_holds_only_below_its_workspace() {
+    let world = World::new();
+    let users = "../.gemini/settings.json";
+    world.write("sub/a", "");
+    let other = world.outside.to_str().unwrap();
+    install(&world, &["gemini"]);
+    install(&world, &["gemini", "--workspace", other]);
+    install(&world, &["gemini", "--workspace", other, "--remove"]);
+    let settings: Value = serde_json::from_str(&world.read(users)).unwrap();
+    let [group] = &settings["hooks"]["BeforeTool"].as_array().unwrap()[..] else {
+        panic!("{settings}")
+    };
+    let line = group["hooks"][0]["command"].as_str().unwrap();
+    let event = json!({"hook_event_name": "BeforeTool", "tool_name": "run_shell_command", "tool_input": {"command": "ls"}});
+    let answers = ["sub", ".", other].map(|folder| {
+        let mut shell = world.command("sh");
+        shell
+            .args(["-c", line])
+            .current_dir(world.work.join(folder));
+        finish(&mut shell, event.to_string())
+            .out
+            .contains("--ticket")
+    });
+    assert_eq!(answers, [true, false, false]);
+}
+
+#[test]
+fn a_hook_that_dies_in_silence_still_blocks() {
+    let world = World::new();
+    let dead = world.write("../dead", "echo '{\"half'; kill -9 $$");
+    let run = |client, file, pointer, program: &str| {
+        install(&world, &[client]);
+        let settings: Value = serde_json::from_str(&world.read(file)).unwrap();
+        let line = settings.pointer(pointer).unwrap().as_str().unwrap();
+        finish(
+            world
+                .command("bash")
+                .args(["-c", &line.replace(TOOLGATE, program)]),
+            "",
+        )
+    };
+    for program in ["false", &format!("sh {}", dead.display())] {
+        let done = run(
+            "gemini",
+            ".gemini/settings.json",
+            "/hooks/BeforeTool/0/hooks/0/command",
+            program,
+        );
+        assert!(
+            done.status == Some(2) && done.err.contains("blocked"),
+            "{done:?}"
+        );
+        for done in [
+            run(
+                "copilot",
+                ".github/hooks/toolgate.json",
+                "/hooks/preToolUse/0/bash",
+                program,
+            ),
+            run(
+                "claude",
+                CLAUDE,
+                "/hooks/PreToolUse/0/hooks/0/bash",
+                program,
+            ),
+        ] {
+            let reply: Value = serde_json::from_str(&done.out).unwrap();
+            assert!(done.status == Some(0) && reply["permissionDecision"] == "deny");
+        }
+    }
+}
+
+#[test]
+fn a_file_of_toolgates_own_comes_and_goes_whole_and_no_command_can_change_it() {
+    let world = World::new();
+    for (client, file) in [
+        ("opencode", ".opencode/plugins/toolgate.js"),
+        ("copilot", ".github/hooks/toolgate.json"),
+    ] {
+        install(&world, &[client]);
+        assert!(install(&world, &[client]).contains("already"));
+        let done = world.cli(&[
+            "run",
+            "--default",
+            "allow",
+            "-c",
+            &format!("echo >{file}; echo >opencode.json"),
+        ]);
+        assert!(world.read(file).contains(TOOLGATE) && !world.has("opencode.json"));
+        assert!(done.err.contains("were held"), "{done:?}");
+        install(&world, &[client, "--remove"]);
+        assert!(!world.has(file));
+    }
 }

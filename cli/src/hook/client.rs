@@ -1,11 +1,15 @@
-//! What the two clients send, what they accept, and where they keep their settings.
+//! The agents that toolgate can guard: where each keeps its settings, and what it takes for an answer.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use serde::Deserialize;
 use serde_json::{Value, json};
-use toolgate_engine::{Decision, ToolUse};
+use toolgate_engine::Decision;
+
+use super::caller::Caller;
+
+/// Earlier releases of Copilot CLI honour `allow` and drop the rewritten command, run a call whose
+/// hook has failed, or let the model type into a shell that outlives the command.
+const OLDEST_COPILOT: [u32; 3] = [1, 0, 62];
 
 /// An agent that toolgate can guard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -15,51 +19,12 @@ pub enum Client {
     Claude,
     /// Codex
     Codex,
-}
-
-/// A `PreToolUse` event, or the `PostToolUse` of a file tool.
-#[derive(Debug, Deserialize)]
-pub struct Event {
-    #[serde(rename = "hook_event_name")]
-    name: Option<EventName>,
-    #[serde(default = "unnamed")]
-    pub session_id: String,
-    pub cwd: Option<PathBuf>,
-    pub transcript_path: Option<PathBuf>,
-    pub tool_name: String,
-    tool_input: Value,
-    #[serde(default = "unnamed")]
-    tool_use_id: String,
-    permission_mode: Option<String>,
-    #[serde(default)]
-    duration_ms: Value,
-}
-
-#[derive(Debug, Deserialize)]
-enum EventName {
-    PreToolUse,
-    PostToolUse,
-}
-
-fn unnamed() -> String {
-    "unnamed".to_owned()
-}
-
-impl Event {
-    pub fn request(&self) -> ToolUse {
-        ToolUse::new(&self.tool_use_id, &self.tool_name, self.tool_input.clone())
-    }
-
-    /// How long the call took, if it is over.
-    pub fn took(&self) -> Option<Duration> {
-        let took = Duration::from_millis(self.duration_ms.as_u64().unwrap_or(0));
-        matches!(self.name, Some(EventName::PostToolUse)).then_some(took)
-    }
-
-    /// In plan mode the user expects no change, whatever the policy would allow.
-    pub fn is_planning(&self) -> bool {
-        self.permission_mode.as_deref() == Some("plan")
-    }
+    /// Gemini CLI
+    Gemini,
+    /// opencode
+    Opencode,
+    /// GitHub Copilot CLI
+    Copilot,
 }
 
 /// What the client is told.
@@ -71,6 +36,8 @@ pub struct Answer {
     pub input: Option<Value>,
     /// What the model should be told.
     pub notes: Vec<String>,
+    /// Whether `input` is a command that comes back to toolgate to be run.
+    pub is_command: bool,
 }
 
 impl Answer {
@@ -80,22 +47,58 @@ impl Answer {
             reason,
             input: None,
             notes: Vec::new(),
+            is_command: false,
         }
     }
 }
 
 impl Client {
-    /// Whether it puts a hook's `ask` to the user. Codex runs the call instead.
-    pub fn can_ask(self) -> bool {
-        self == Self::Claude
+    /// Its name on the command line.
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
     }
 
-    /// The matcher for its tools that write files themselves.
-    pub fn file_tools(self) -> &'static str {
+    /// Its name in a sentence.
+    pub fn title(self) -> &'static str {
         match self {
-            Self::Claude => "Write|Edit|MultiEdit|NotebookEdit",
-            Self::Codex => "apply_patch",
+            Self::Claude => "Claude Code",
+            Self::Codex => "Codex",
+            Self::Gemini => "Gemini CLI",
+            Self::Opencode => "opencode",
+            Self::Copilot => "Copilot CLI",
         }
+    }
+
+    /// Whether a hook's `ask` ends in an answer. Codex would run the call instead, opencode's
+    /// plugins cannot ask, and Gemini CLI would wait for ever if it has nobody to ask.
+    pub fn can_ask(self) -> bool {
+        match self {
+            Self::Claude | Self::Copilot => true,
+            Self::Codex | Self::Opencode => false,
+            Self::Gemini => Caller::find().is_some_and(|gemini| gemini.is_interactive()),
+        }
+    }
+
+    /// Why no call of this release of it can be guarded, if that is so.
+    pub fn unfitness(self) -> Option<String> {
+        if self != Self::Copilot {
+            return None;
+        }
+        // It updates itself into a folder that is named for the release, and keeps its first binary.
+        let release = |variable| {
+            let value = std::env::var(variable).ok()?;
+            let numbers = value.rsplit('/').next()?.split(['.', '-']).take(3);
+            let numbers: Option<Vec<u32>> = numbers.map(|it| it.parse().ok()).collect();
+            numbers?.try_into().ok()
+        };
+        let running: Option<[u32; 3]> = release("COPILOT_CLI_RESOLVED_DIST_DIR")
+            .or_else(|| release("COPILOT_CLI_BINARY_VERSION"));
+        let [major, minor, patch] = OLDEST_COPILOT;
+        (running < Some(OLDEST_COPILOT)).then(|| {
+            format!(
+                "Only Copilot CLI {major}.{minor}.{patch} or later can be guarded, and the caller is not known to be that. Tell the user to update it."
+            )
+        })
     }
 
     /// Whether a `cd` carries over to its next command.
@@ -107,7 +110,7 @@ impl Client {
     pub fn project(self) -> Option<PathBuf> {
         match self {
             Self::Claude => folder_in("CLAUDE_PROJECT_DIR"),
-            Self::Codex => std::env::current_dir().ok(),
+            _ => std::env::current_dir().ok(),
         }
     }
 
@@ -116,51 +119,79 @@ impl Client {
         match self {
             Self::Claude => ".claude",
             Self::Codex => ".codex",
+            Self::Gemini => ".gemini",
+            Self::Opencode => ".opencode",
+            Self::Copilot => ".github",
         }
     }
 
     /// The folder of the user's own settings.
     pub fn user_folder(self, home: &Path) -> PathBuf {
-        let variable = match self {
-            Self::Claude => "CLAUDE_CONFIG_DIR",
-            Self::Codex => "CODEX_HOME",
-        };
-        folder_in(variable).unwrap_or_else(|| home.join(self.folder_name()))
+        let at = |variable, default| folder_in(variable).unwrap_or_else(|| home.join(default));
+        match self {
+            Self::Claude => at("CLAUDE_CONFIG_DIR", ".claude"),
+            Self::Codex => at("CODEX_HOME", ".codex"),
+            Self::Gemini => at("GEMINI_CLI_HOME", "").join(".gemini"),
+            Self::Opencode => at("XDG_CONFIG_HOME", ".config").join("opencode"),
+            Self::Copilot => at("COPILOT_HOME", ".copilot"),
+        }
     }
 
     /// The answer as this client takes it; `None` for silence.
     pub fn reply(self, answer: Answer) -> Option<Value> {
-        // Codex is given no field that it is not known to take, since a failure there runs the call.
-        let notes =
-            (self == Self::Claude && !answer.notes.is_empty()).then(|| answer.notes.join("\n\n"));
         let decision = match (self, answer.decision, &answer.input) {
             // To Codex an `allow` without new input, or new input without `allow`, is a failure.
-            (Self::Codex, Some(Decision::Allow), None) => return None,
-            (_, None, None) if notes.is_none() => return None,
+            (Self::Codex, Some(Decision::Allow), None) => None,
             (Self::Codex, None, Some(_)) => Some(Decision::Allow),
+            // Copilot CLI would skip its own denials, of which toolgate enforces those for commands.
+            (Self::Copilot, Some(Decision::Allow), _) if !answer.is_command => None,
+            // It would drop the rewrite if it asked now, so the next hook asks.
+            (Self::Copilot, Some(Decision::Ask), Some(_)) => None,
             (_, decision, _) => decision,
         };
-        let fields = [
-            ("hookEventName", Some(json!("PreToolUse"))),
-            (
-                "permissionDecision",
-                decision.map(|decision| json!(decision)),
-            ),
-            (
-                "permissionDecisionReason",
-                decision.map(|_| json!(format!("toolgate: {}", answer.reason))),
-            ),
-            ("updatedInput", answer.input),
-            ("additionalContext", notes.map(Value::from)),
-        ];
-        let present = fields
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value?)));
-        Some(json!({"hookSpecificOutput": present.collect::<Value>()}))
+        let reason = decision.map(|_| format!("toolgate: {}", answer.reason));
+        // Codex is given no field that it is not known to take, since a failure there runs the call.
+        let takes_notes = !matches!(self, Self::Codex | Self::Gemini) && !answer.notes.is_empty();
+        let notes = takes_notes.then(|| answer.notes.join("\n\n"));
+        if decision.is_none() && answer.input.is_none() && notes.is_none() {
+            return None;
+        }
+        Some(match self {
+            Self::Gemini => without_nulls(json!({
+                "decision": decision,
+                "reason": reason,
+                // Its prompt shows this, and not the reason.
+                "systemMessage": reason.as_ref().filter(|_| decision == Some(Decision::Ask)),
+                "hookSpecificOutput": answer.input.map(|input| json!({"tool_input": input})),
+            })),
+            Self::Copilot => without_nulls(json!({
+                "permissionDecision": decision,
+                "permissionDecisionReason": reason,
+                "modifiedArgs": answer.input,
+                "additionalContext": notes,
+            })),
+            Self::Claude | Self::Codex | Self::Opencode => json!({
+                "hookSpecificOutput": without_nulls(json!({
+                    "hookEventName": "PreToolUse",
+                    "permissionDecision": decision,
+                    "permissionDecisionReason": reason,
+                    "updatedInput": answer.input,
+                    "additionalContext": notes,
+                }))
+            }),
+        })
     }
 }
 
-fn folder_in(variable: &str) -> Option<PathBuf> {
+fn without_nulls(mut object: Value) -> Value {
+    if let Value::Object(fields) = &mut object {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
+}
+
+/// The absolute path that a variable holds.
+pub(super) fn folder_in(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable)
         .map(PathBuf::from)
         .filter(|folder| folder.is_absolute())

@@ -1,28 +1,37 @@
-//! `toolgate hook`: the `PreToolUse` hook of Claude Code and Codex.
+//! `toolgate hook`: what a guarded agent, the client, runs before and after each tool call.
 //!
 //! The client carries out its own calls, so the hook only reviews them. A command is the exception:
 //! it is rewritten to come back here with a [`ticket`], and is then run in its sandbox.
 
+mod caller;
 mod client;
+mod dialect;
+pub mod dropped;
+mod event;
+mod mentions;
 mod reading;
-mod rules;
+pub mod rules;
 mod search;
 mod wrapper;
 
-use std::io::{Read, Write};
+use std::fs::File;
+use std::io::{ErrorKind, Read, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::FutureExt;
 use serde_json::Value;
 use toolgate_engine::audit::Kind;
-use toolgate_engine::json::{self, Excess};
 use toolgate_engine::ticket::{self, Ticket};
-use toolgate_engine::{ClientCall, Decision, Engine, Options, Review, Subject, ToolResult};
+use toolgate_engine::{Decision, Engine, Options, Review, Subject, ToolResult};
 use toolgate_policy::Basis;
+use toolgate_policy::grant::resolve;
 
+use self::client::Answer;
 pub use self::client::Client;
-use self::client::{Answer, Event};
+use self::event::Event;
 use crate::common::{self, Flags, block_on};
 use crate::style::{self, BAD};
 
@@ -31,9 +40,9 @@ const BLOCK: u8 = 2;
 const MAX_EVENT_BYTES: u64 = 64 << 20;
 
 const MORE: &str = "\
-Reads one PreToolUse event on standard input, and prints the verdict. Any failure exits with 2, which
-blocks the call. The PostToolUse event of a file tool completes its change in the journal.
-`toolgate install claude` and `toolgate install codex` set this up.";
+Reads the event that comes before a tool call on standard input, and prints the verdict. Any failure
+blocks the call. The event after a call completes a file tool's change in the journal, and shows
+whether a command ran as it was rewritten. `toolgate install` sets this up.";
 
 #[derive(clap::Args)]
 #[command(after_help = MORE)]
@@ -41,6 +50,14 @@ pub struct Args {
     /// The agent that is calling
     #[arg(long, value_enum, default_value_t)]
     client: Client,
+
+    /// Do nothing unless the agent was started in a subfolder of DIR
+    #[arg(long, value_name = "DIR")]
+    below: Option<PathBuf>,
+
+    /// The hook runs once more for a command, without this flag, and can put a question then
+    #[arg(long, hide = true)]
+    asks_next: bool,
 
     #[command(flatten)]
     wrapped: wrapper::Args,
@@ -76,24 +93,30 @@ fn blocking_on_failure(respond: impl FnOnce() -> Result<()>) -> ExitCode {
 }
 
 fn respond(args: &Args) -> Result<()> {
-    let (event, excess) = read_event()?;
-    if let Some(took) = event.took() {
-        let guard = Guard::new(args, &event);
-        // The call is over, so there is nothing to block.
-        if let Err(error) = guard.and_then(|it| Ok(it.engine.carried_out(event.request(), took)?)) {
-            style::error(&error.context("the call's change was not recorded"));
+    let text = read_input()?;
+    if let (Some(top), Some(project)) = (&args.below, args.client.project()) {
+        let project = resolve(&project);
+        if project == *top || !project.starts_with(top) {
+            return Ok(());
         }
-        return Ok(());
     }
-    let guard = Guard::new(args, &event)?;
-    if let Some(excess) = excess {
-        guard.engine.refuse_unread(event.request(), &excess);
-        return Err(excess.into());
+    let event = Event::parse(&text, args.client)?;
+    if let Some(took) = event.took() {
+        return conclude(args, &event, took);
     }
-    let answer = guard
-        .answer()
-        .unwrap_or_else(|Denied(reason)| Answer::denial(reason));
-    if let Some(reply) = args.client.reply(answer) {
+    let answer = match Guard::new(args, &event) {
+        Ok(guard) if let Some(excess) = event.excess => {
+            guard.engine.refuse_unread(event.request(), &excess);
+            return Err(excess.into());
+        }
+        Ok(guard) => guard
+            .answer()
+            .unwrap_or_else(|Denied(why)| Answer::denial(why)),
+        // Of a hook that fails, Copilot CLI shows only the status.
+        Err(error) if event.client == Client::Copilot => Answer::denial(format!("{error:#}")),
+        Err(error) => return Err(error),
+    };
+    if let Some(reply) = event.client.reply(answer) {
         let mut out = std::io::stdout().lock();
         out.write_all(format!("{reply}\n").as_bytes())?;
         out.flush()?;
@@ -101,24 +124,37 @@ fn respond(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// The event. If it passes a limit, only its outline, and that limit.
-fn read_event() -> Result<(Event, Option<Excess>)> {
+/// Handles the event after a call.
+fn conclude(args: &Args, event: &Event, took: Duration) -> Result<()> {
+    if let Some(command) = event.command() {
+        if event.wrapped.is_some() {
+            return Ok(());
+        }
+        let setup = common::load(&args.flags.options())?;
+        // If its ticket is still there, the client has run the command without toolgate.
+        let waiting = ticket::waiting(&setup, &event.session_id);
+        if waiting.iter().any(|(_, it)| it.command() == command) {
+            dropped::note(event.client, &setup)?;
+            bail!(dropped::objection(event.client, &setup).unwrap_or_default());
+        }
+        return Ok(());
+    }
+    let guard = Guard::new(args, event);
+    // The call is over, so there is nothing to block.
+    if let Err(error) = guard.and_then(|it| Ok(it.engine.carried_out(event.request(), took)?)) {
+        style::error(&error.context("the call's change was not recorded"));
+    }
+    Ok(())
+}
+
+fn read_input() -> Result<String> {
     let mut text = String::with_capacity(4096);
     let mut input = std::io::stdin().lock().take(MAX_EVENT_BYTES);
     input
         .read_to_string(&mut text)
         .context("the event cannot be read")?;
     ensure!(input.limit() > 0, "the event is larger than 64 MiB");
-    let text = text.trim_start_matches('\u{feff}');
-    let excess = json::check(text.as_bytes()).err();
-    let event = match excess {
-        None => serde_json::from_str(text),
-        Some(_) => serde_json::from_value(json::outline(text.as_bytes())),
-    };
-    Ok((
-        event.context("the input is not a PreToolUse event")?,
-        excess,
-    ))
+    Ok(text)
 }
 
 /// Why a call goes no further.
@@ -136,11 +172,12 @@ struct Guard<'a> {
     event: &'a Event,
     engine: Engine,
     rules: Vec<rules::Layer>,
+    asks_next: bool,
 }
 
 impl<'a> Guard<'a> {
     fn new(args: &Args, event: &'a Event) -> Result<Self> {
-        let client = args.client;
+        let client = event.client;
         // A client whose directory has been removed goes back to where it started, once it may run something.
         let cwd = event.cwd.as_ref().and_then(|cwd| cwd.canonicalize().ok());
         let project = client
@@ -155,7 +192,7 @@ impl<'a> Guard<'a> {
         options.read_only |= event.is_planning() && reading::can_change(&event.tool_name);
         let setup = common::load(&options)?;
         setup.warnings.iter().for_each(|text| style::warning(text));
-        let rules = rules::load(client, &project, &setup)?;
+        let rules = rules::load(client, &project, &event.opencode_rules, &setup)?;
         let builder = ticket::session(
             setup,
             rules.iter().map(rules::Layer::source),
@@ -168,25 +205,27 @@ impl<'a> Guard<'a> {
             event,
             engine: builder.build()?,
             rules,
+            asks_next: args.asks_next,
         })
     }
 
     fn answer(&self) -> Result<Answer, Denied> {
+        if let Some(answer) = self.answer_again() {
+            return Ok(answer);
+        }
         let review = self.review()?;
+        let translation = self.event.translation.as_ref();
+        let is_revised = review.is_rewritten() || translation.is_some_and(|it| it.is_revised);
+        let is_command = matches!(review.ruling().subject, Subject::Line { .. });
         let mut answer = Answer {
             decision: review.decision(),
             reason: explain(&review),
-            input: review
-                .is_rewritten()
-                .then(|| review.request().input.clone()),
+            input: is_revised.then(|| review.request().input.clone()),
             notes: review.notes().to_vec(),
+            is_command,
         };
-        if answer.decision == Some(Decision::Ask) && !self.client.can_ask() {
-            let reason = how_to_allow(&review);
-            return Err(review.refuse(reason).into());
-        }
         if review.request().name == "Grep" {
-            match search::without_hidden_files(&review, &self.engine) {
+            match search::without_hidden_files(self.client, &review, &self.engine) {
                 Ok(Some(search)) => {
                     answer.input = Some(search.input);
                     answer.notes.push(search.note);
@@ -195,7 +234,9 @@ impl<'a> Guard<'a> {
                 Err(error) => return Err(review.refuse(format!("{error:#}")).into()),
             }
         }
-        let is_command = matches!(review.ruling().subject, Subject::Line { .. });
+        if let Some(reason) = self.objection(&review, &answer) {
+            return Err(review.refuse(reason).into());
+        }
         let request = review.request().clone();
         let clearance = review.conclude()?;
         if is_command {
@@ -209,18 +250,60 @@ impl<'a> Guard<'a> {
             let wrapped = wrapped.map_err(|error| Denied(format!("Nothing ran: {error:#}")))?;
             answer.input = Some(with_field(request.input, "command", wrapped));
         }
+        if let Some(translation) = translation {
+            answer.input = answer.input.map(|input| translation.undo(input));
+        }
         Ok(answer)
     }
 
-    fn review(&self) -> Result<Review, Denied> {
-        let read = |request: &_| {
-            let rules = self.rules.iter().flat_map(|layer| &layer.input_rules);
-            Ok(ClientCall {
-                input_rules: rules.cloned().collect(),
-                ..reading::read(request, self.event, &self.engine)?
-            })
+    /// Copilot CLI drops a rewrite that comes with a question. But it gives each hook what the one
+    /// before has made of a command, so the first rewrites it and the next one asks, here.
+    fn answer_again(&self) -> Option<Answer> {
+        let line = self.event.wrapped.as_ref();
+        let line = line.filter(|_| self.client == Client::Copilot && !self.asks_next)?;
+        let waiting = ticket::waiting(&self.engine.setup(), &self.event.session_id);
+        let (path, ticket) = waiting.into_iter().find(|(path, ticket)| {
+            wrapper::line(self.client, ticket.command(), path).is_ok_and(|it| it == *line)
+        })?;
+        // A further hook need not ask again: after a no, the first one issues a new ticket.
+        let is_asked = || {
+            File::create_new(path.with_extension("asked"))
+                .is_err_and(|error| error.kind() == ErrorKind::AlreadyExists)
         };
-        let mut reviewing = std::pin::pin!(self.engine.review(self.event.request(), read));
+        let question = ticket.clearance.question();
+        Some(Answer {
+            decision: match question {
+                Some(_) => (!is_asked()).then_some(Decision::Ask),
+                None => Some(Decision::Allow),
+            },
+            is_command: true,
+            ..Answer::denial(question.unwrap_or_else(|| "It has been judged.".into()))
+        })
+    }
+
+    /// Why this client may not go on with a call that the policy does not deny.
+    fn objection(&self, review: &Review, answer: &Answer) -> Option<String> {
+        let is_command = answer.is_command;
+        let can_ask = || match self.client {
+            Client::Copilot if is_command => self.asks_next,
+            Client::Copilot => answer.input.is_none(),
+            client => client.can_ask(),
+        };
+        let is_stuck = answer.decision == Some(Decision::Ask) && !can_ask();
+        let is_stopped = || dropped::objection(self.client, &self.engine.setup());
+        (self.client.unfitness())
+            .or_else(|| is_command.then(is_stopped).flatten())
+            .or_else(|| is_stuck.then(|| how_to_allow(self.client, review)))
+    }
+
+    fn review(&self) -> Result<Review, Denied> {
+        let read = |request: &_| reading::read(request, self.event, &self.engine);
+        let mut request = self.event.request();
+        if self.client == Client::Copilot && self.event.translation.is_none() {
+            request.name =
+                reading::as_mcp_tool(&request.name, &self.engine).unwrap_or(request.name);
+        }
+        let mut reviewing = std::pin::pin!(self.engine.review(request, read));
         // Only toolgate's own hooks are ever waited for, and a runtime takes time to start.
         if self.engine.setup().config.hooks.is_empty()
             && let Some(reviewed) = reviewing.as_mut().now_or_never()
@@ -255,7 +338,7 @@ fn explain(review: &Review) -> String {
 }
 
 /// The denial that takes the place of a question, for a client that cannot put one.
-fn how_to_allow(review: &Review) -> String {
+fn how_to_allow(client: Client, review: &Review) -> String {
     let ruling = review.ruling();
     let is_asked_by_rule = ruling.verdict.basis == Basis::Rule(Decision::Ask);
     let asking = ruling.verdict.rule.as_ref().filter(|_| is_asked_by_rule);
@@ -265,8 +348,9 @@ fn how_to_allow(review: &Review) -> String {
         (None, None) => "add a rule for it to .toolgate/policy and run `toolgate trust`".to_owned(),
     };
     format!(
-        "{}. That needs approval, which Codex does not let a hook ask for. Tell the user, who can {remedy}.",
-        review.reason().trim_end_matches('.')
+        "{}. That needs approval, which {} does not let a hook ask for here. Tell the user, who can {remedy}.",
+        review.reason().trim_end_matches('.'),
+        client.title()
     )
 }
 

@@ -1,4 +1,4 @@
-//! Claude Code's `Grep` is ripgrep with no sandbox around it. Even a list of matching files gives
+//! A client's `Grep` is ripgrep with no sandbox around it. Even a list of matching files gives
 //! their content away bit by bit, so each file that the sandbox hides is taken out of the search.
 
 use std::collections::BTreeSet;
@@ -9,13 +9,19 @@ use anyhow::{Context, Result, ensure};
 use ignore::WalkBuilder;
 use ignore::overrides::{Override, OverrideBuilder};
 use serde_json::Value;
-use toolgate_engine::{Engine, Reader, Review, Subject};
+use toolgate_engine::{Engine, Reader, Review};
+use toolgate_policy::grant::resolve;
+use toolgate_policy::tools::Operand;
 use toolgate_policy::{Access, Withheld};
+
+use super::{Client, reading};
 
 const MAX_ENTRIES: usize = 2_000_000;
 const MAX_EXCLUSIONS: usize = 500;
 /// How many of the hidden paths the model is told of.
 const NAMED: usize = 5;
+/// Where Gemini CLI looks for ripgrep. Without one it uses programs whose filter cannot exclude.
+const SYSTEM_RIPGREP: [&str; 2] = ["/usr/bin/rg", "/usr/local/bin/rg"];
 
 /// A search that leaves the hidden files out.
 pub struct FilteredSearch {
@@ -25,52 +31,121 @@ pub struct FilteredSearch {
 }
 
 /// The search of `review` without the files that it may not read; `None` if there are none.
-pub fn without_hidden_files(review: &Review, engine: &Engine) -> Result<Option<FilteredSearch>> {
-    let Subject::Path { path: root, .. } = &review.ruling().subject else {
-        return Ok(None);
-    };
+pub fn without_hidden_files(
+    client: Client,
+    review: &Review,
+    engine: &Engine,
+) -> Result<Option<FilteredSearch>> {
     // A call left to the client searches its own folder, all of which the sandbox would hide.
-    if !root.is_dir() || review.decision().is_none() {
+    if review.decision().is_none() {
         return Ok(None);
     }
-    // New processes appear there faster than they could be left out.
-    ensure!(
-        !root.starts_with("/proc") && root.parent().is_some(),
-        "A search may not go through /proc. Search a narrower `path`, or run `rg` with Bash"
-    );
     let input = &review.request().input;
     let globs = input.get("glob").and_then(Value::as_str).unwrap_or("");
-    let cwd = engine.cwd();
-    let filter = ReadFilter {
-        sandbox: review.sandbox(),
-        withheld: engine.judge().policy().withheld("Grep", root),
-    };
-    let hidden = hidden_under(root, overrides(globs, &cwd)?, &filter)?;
-    let starts = [root.as_path(), &cwd, engine.workspace()];
-    let exclusions: BTreeSet<_> = hidden.iter().map(|path| exclusion(path, &starts)).collect();
-    if exclusions.is_empty() {
+    let pattern = input.get("pattern").and_then(Value::as_str).unwrap_or("");
+    // It may put the pattern among the options of `git grep`, one of which starts a program.
+    ensure!(
+        client != Client::Gemini || !pattern.starts_with('-'),
+        "A pattern may not start with `-`. Write `[-]`"
+    );
+    let (cwd, mut hidden, mut exclusions) = (engine.cwd(), Vec::new(), BTreeSet::new());
+    let places = engine.setup().sources.places.clone();
+    let mut roots = Vec::new();
+    for root in reading::search_roots(input, Operand::Tree)? {
+        let root = places.anchor(&root, &cwd);
+        // Given anything but a folder, opencode searches the folder that it is in.
+        if client == Client::Opencode && !root.is_dir() {
+            roots.extend(
+                [resolve(&root), root.clone()]
+                    .iter()
+                    .filter_map(|it| it.parent().map(resolve)),
+            );
+        }
+        roots.push(resolve(&root));
+    }
+    roots.dedup();
+    for root in roots.into_iter().filter(|root| root.is_dir()) {
+        // New processes appear there faster than they could be left out.
+        ensure!(
+            !root.starts_with("/proc") && root.parent().is_some(),
+            "A search may not go through /proc. Search a narrower `path`, or run `rg` with Bash"
+        );
+        let filter = ReadFilter {
+            sandbox: review.sandbox(),
+            withheld: engine.judge().policy().withheld("Grep", &root),
+        };
+        ensure!(!filter.hides(&root), "{} may not be read", root.display());
+        let mut walk = WalkBuilder::new(&root);
+        // Gemini CLI may be set, or told by the model, to search what git ignores.
+        walk.standard_filters(client != Client::Gemini);
+        if client != Client::Gemini {
+            walk.add_custom_ignore_filename(".rgignore")
+                .overrides(overrides(globs, &cwd)?);
+        }
+        let found = hidden_under(&root, walk, &filter)?;
+        let starts = [root.as_path(), &cwd, engine.workspace()];
+        exclusions.extend(found.iter().map(|path| exclusion(path, &starts)));
+        hidden.extend(found);
+    }
+    if hidden.is_empty() {
         return Ok(None);
     }
-    ensure!(
-        exclusions.len() <= MAX_EXCLUSIONS,
-        "{} holds too many files that may not be read. Search a narrower `path`, or run `rg` with Bash",
-        root.display()
-    );
-
     let named = hidden.iter().take(NAMED);
     let named: Vec<_> = named.map(|path| path.to_string_lossy()).collect();
-    let more = hidden.get(NAMED).map_or("", |_| ", and more");
-    // Among ripgrep's globs the last one to match decides.
-    let globs: Vec<_> = split(globs)
-        .chain(exclusions.iter().map(String::as_str))
-        .collect();
+    let named = named.join(", ") + hidden.get(NAMED).map_or("", |_| ", and more");
+    let exclusions = Vec::from_iter(exclusions);
+    let narrowed = if client == Client::Claude {
+        // Among ripgrep's globs the last one to match decides.
+        let exclusions = exclusions.iter().map(|it| format!("!**/{it}"));
+        Vec::from_iter(split(globs).map(String::from).chain(exclusions)).join(" ")
+    } else {
+        // The others pass on a single glob, which can choose files or exclude them, but not both.
+        if passes_over(globs, &hidden) {
+            return Ok(None);
+        }
+        let narrowed = format!("!**/{{{}}}", exclusions.join(","));
+        let has_ripgrep = || SYSTEM_RIPGREP.iter().any(|it| Path::new(it).exists());
+        ensure!(
+            (globs.is_empty() || globs == narrowed) && (client != Client::Gemini || has_ripgrep()),
+            "This search could reach what may not be read: {named}. Limit it to an ending, such as `*.rs`, or run `rg` or `grep` in the shell"
+        );
+        narrowed
+    };
+    ensure!(
+        exclusions.len() <= MAX_EXCLUSIONS,
+        "There are too many files there that may not be read. Search a narrower `path`, or run `rg` with Bash"
+    );
     Ok(Some(FilteredSearch {
-        input: super::with_field(input.clone(), "glob", globs.join(" ")),
-        note: format!(
-            "toolgate left out of this search what may not be read: {}{more}.",
-            named.join(", ")
-        ),
+        input: super::with_field(input.clone(), "glob", narrowed),
+        note: format!("toolgate left out of this search what may not be read: {named}."),
     }))
+}
+
+/// Whether `glob` chooses files by endings, as `src/*.{js,ts}` does, that nothing hidden has.
+/// That much holds whichever program reads the glob.
+fn passes_over(glob: &str, hidden: &[PathBuf]) -> bool {
+    let is_plain = |text: &str, signs: &str| {
+        text.chars()
+            .all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
+    };
+    let (start, last) = glob.rsplit_once('.').unwrap_or_default();
+    let endings = match last.strip_prefix('{').and_then(|it| it.strip_suffix('}')) {
+        Some(list) => list.split(',').collect(),
+        None => vec![last],
+    };
+    let has_ending = |path: &Path| {
+        let names = path.to_string_lossy().to_ascii_lowercase() + "/";
+        endings
+            .iter()
+            .any(|it| names.contains(&format!(".{}/", it.to_ascii_lowercase())))
+    };
+    let has_none = |top: &PathBuf| {
+        let mut inside = WalkBuilder::new(top).standard_filters(false).build();
+        inside.all(|entry| entry.is_ok_and(|entry| !has_ending(entry.path())))
+    };
+    is_plain(start, "*/._-")
+        && endings.iter().all(|it| !it.is_empty() && is_plain(it, ""))
+        && hidden.iter().all(has_none)
 }
 
 /// The globs in a `glob` field, as Claude Code cuts it up.
@@ -97,13 +172,11 @@ fn overrides(globs: &str, cwd: &Path) -> Result<Override> {
 }
 
 /// What may not be read in each folder that ripgrep would enter, whether git ignores it or not.
-fn hidden_under(root: &Path, overrides: Override, filter: &ReadFilter) -> Result<Vec<PathBuf>> {
+fn hidden_under(root: &Path, mut walk: WalkBuilder, filter: &ReadFilter) -> Result<Vec<PathBuf>> {
     let entering = filter.clone();
-    let folders = WalkBuilder::new(root)
+    let folders = walk
         .hidden(false)
         .git_global(false)
-        .add_custom_ignore_filename(".rgignore")
-        .overrides(overrides)
         .filter_entry(move |entry| {
             entry.file_type().is_some_and(|kind| kind.is_dir()) && !entering.hides(entry.path())
         })
@@ -157,7 +230,7 @@ impl ReadFilter {
     }
 }
 
-/// A glob that excludes `path`, whichever of `starts` ripgrep spells it from.
+/// A glob for the end of `path`, whichever of `starts` ripgrep spells it from.
 fn exclusion(path: &Path, starts: &[&Path]) -> String {
     let spellings = starts
         .iter()
@@ -165,7 +238,7 @@ fn exclusion(path: &Path, starts: &[&Path]) -> String {
     let shortest = spellings
         .filter(|rest| rest.file_name().is_some())
         .min_by_key(|rest| rest.as_os_str().len());
-    let mut glob = String::from("!**/");
+    let mut glob = String::new();
     for &byte in shortest.unwrap_or(path).as_os_str().as_encoded_bytes() {
         // `?` is any one byte. Spaces and commas would cut the glob in two, and no escape prevents that.
         let is_plain = byte.is_ascii_alphanumeric() || b"/._-".contains(&byte);

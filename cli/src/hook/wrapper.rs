@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use toolgate_engine::ticket::Ticket;
 use toolgate_engine::{CallOptions, Streams};
-use toolgate_policy::Line;
+use toolgate_policy::{Line, Word};
 
 use super::Client;
 use crate::common::exit;
@@ -21,6 +21,7 @@ use crate::style::{self, BAD, DIM};
 pub struct Args {
     #[arg(
         short = 'c',
+        long,
         hide = true,
         allow_hyphen_values = true,
         requires = "ticket"
@@ -39,7 +40,16 @@ pub struct Args {
 pub fn line(client: Client, command: &str, ticket: &Path) -> Result<String> {
     let program = std::env::current_exe()?;
     let (program, ticket) = (quote_path(&program)?, quote_path(ticket)?);
-    let run = format!("{program} hook -c {} --ticket {ticket}", quote(command)?);
+    // Gemini CLI stops a command with `-c` once any tool's output has had that in it.
+    let flag = if client == Client::Gemini {
+        "--line"
+    } else {
+        "-c"
+    };
+    let run = format!(
+        "{program} hook {flag} {} --ticket {ticket}",
+        quote(command)?
+    );
     if !client.keeps_directory() || !Line::parse(command).may_change_directory() {
         return Ok(run);
     }
@@ -48,6 +58,20 @@ pub fn line(client: Client, command: &str, ticket: &Path) -> Result<String> {
         "{{ tg_cwd=$({run} --tell-cwd 3>&1 >&4); tg_status=$?; }} 4>&1; \
          cd \"${{tg_cwd:-.}}\"; (exit $tg_status)"
     ))
+}
+
+/// The command in a line that [`line`] wrote for a client that does not keep its directory.
+pub fn command_in(line: &str) -> Option<String> {
+    let parsed = line.contains(" --ticket ").then(|| Line::parse(line))?;
+    let words: Vec<_> = parsed
+        .commands()
+        .flat_map(|it| it.words())
+        .map(Word::text)
+        .collect();
+    match words[..] {
+        [_, "hook", "-c" | "--line", command, "--ticket", _] => Some(command.to_owned()),
+        _ => None,
+    }
 }
 
 /// One pair of single quotes is the easiest to read, where that will do.

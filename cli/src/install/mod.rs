@@ -1,18 +1,24 @@
 //! `toolgate install`: puts the hook into a client's settings, or takes it out.
 
+pub mod entries;
+mod json;
 mod settings;
 
+use std::fs;
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
-use toolgate_engine::{Setup, visible_lines};
+use toolgate_engine::setup::{find_workspace, replace_file};
+use toolgate_engine::{Options, Setup, visible_lines};
+use toolgate_policy::grant::resolve;
 
-use self::settings::{AFTER, BEFORE, Settings};
+use self::entries::{Entry, HookCommand};
+use self::settings::Settings;
 use crate::common::{self, Flags};
-use crate::hook::Client;
+use crate::hook::{self, Client};
 
 const MORE: &str = "\
 Everything else in the file is kept, and running this again changes nothing. The policy and sandbox
@@ -21,7 +27,7 @@ flags are passed on to the hook; --workspace says whose settings are edited.
 Examples:
   toolgate install claude
   toolgate install codex --user --default allow
-  toolgate install claude --remove";
+  toolgate install gemini --remove";
 
 #[derive(clap::Args)]
 #[command(after_help = MORE)]
@@ -42,97 +48,185 @@ pub struct Args {
     flags: Flags,
 }
 
+/// A file that gets the hook.
+struct Target {
+    path: PathBuf,
+    /// For an entry among the user's settings that stands for one workspace: that workspace.
+    below: Option<String>,
+}
+
 pub fn main(args: &Args) -> Result<ExitCode> {
-    let setup = common::load(&args.flags.options());
-    let path = match &setup {
-        Ok(setup) => args.settings_file(setup.workspace(), &setup.sources.places.home),
+    let options = args.flags.options();
+    let setup = match common::load(&options) {
         // A hook that blocks everything because the setup is broken must still be removable.
-        Err(_) if args.remove => {
-            let here = std::env::current_dir()?;
-            let workspace = args
-                .flags
+        Err(_) if args.remove => None,
+        setup => Some(setup?),
+    };
+    let here = std::env::current_dir()?;
+    let home = std::env::home_dir().unwrap_or_default();
+    let workspace = resolve(
+        &here.join(
+            options
                 .workspace
                 .as_deref()
-                .unwrap_or(toolgate_engine::setup::find_workspace(&here));
-            args.settings_file(workspace, &std::env::home_dir().unwrap_or_default())
-        }
-        Err(_) => return setup.map(|_| ExitCode::FAILURE),
-    };
-    let name = path.display();
-    let mut settings = Settings::read(&path).with_context(|| format!("{name} is left as it is"))?;
-    let mut report = Vec::new();
-    if args.remove {
-        settings.replace_hook(BEFORE, None)?;
-        settings.replace_hook(AFTER, None)?;
-        report.push(match settings.save()? {
-            true => format!("Removed the toolgate hook from {name}."),
-            false => format!("{name} has no toolgate hook."),
-        });
-    } else {
-        let setup = setup?;
+                .unwrap_or(find_workspace(&here)),
+        ),
+    );
+    let setup = setup.filter(|_| !args.remove);
+    if let Some(setup) = &setup {
         // A hook with a policy that does not load would block every call.
         setup.policy()?;
-        let [before, after] = handlers(args.client, &setup)?;
-        let group = |matcher, handler| Some(json!({"matcher": matcher, "hooks": [handler]}));
-        settings.replace_hook(BEFORE, group("*", before))?;
-        settings.replace_hook(AFTER, group(args.client.file_tools(), after))?;
-        report.push(match settings.save()? {
-            true => format!("Added the toolgate hook to {name}."),
-            false => format!("The toolgate hook is in {name} already."),
+    }
+    let command = hook_command(setup.as_ref().map_or(&options, |it| &it.options))?;
+
+    // Every file is read, and its new text made, before any is written.
+    let (mut edits, mut steps) = (Vec::new(), Vec::new());
+    for target in args.targets(&workspace, &home)? {
+        let name = target.path.display();
+        let edited = args.edit(&target, command.clone(), &mut steps);
+        edits.push((
+            edited.with_context(|| format!("{name} is left as it is"))?,
+            target,
+        ));
+    }
+    let mut report = Vec::new();
+    for (text, Target { path, below }) in edits {
+        let name = path.display();
+        let scope = below.map_or("", |_| ", for this workspace's subfolders");
+        report.push(match (&text, args.remove) {
+            (Some(_), false) => format!("Added the toolgate hook to {name}{scope}."),
+            (None, false) => format!("The toolgate hook is in {name} already."),
+            (Some(_), true) => format!("Removed the toolgate hook from {name}."),
+            (None, true) => format!("{name} has no toolgate hook."),
         });
-        report.push("\nLeft to do:".to_owned());
-        for step in args.left_to_do(&setup, &settings) {
-            report.push(format!("  - {step}"));
+        if let Some(text) = text {
+            save(&path, &text).with_context(|| format!("cannot write {name}"))?;
         }
+    }
+    if let Some(setup) = &setup {
+        hook::dropped::forget(args.client, setup)?;
+        report.push("\nLeft to do:".to_owned());
+        report.extend(
+            args.left_to_do(setup)
+                .chain(steps)
+                .map(|step| format!("  - {step}")),
+        );
     }
     writeln!(anstream::stdout(), "{}", visible_lines(&report.join("\n")))?;
     Ok(ExitCode::SUCCESS)
 }
 
 impl Args {
-    fn settings_file(&self, workspace: &Path, home: &Path) -> PathBuf {
-        let folder = match self.user {
-            true => self.client.user_folder(home),
-            false => workspace.join(self.client.folder_name()),
-        };
-        folder.join(match self.client {
-            Client::Claude => "settings.json",
+    fn targets(&self, workspace: &Path, home: &Path) -> Result<Vec<Target>> {
+        let file = match self.client {
+            Client::Claude | Client::Gemini => "settings.json",
             Client::Codex => "hooks.json",
-        })
+            Client::Opencode => "plugins/toolgate.js",
+            Client::Copilot => "hooks/toolgate.json",
+        };
+        let target = |path| Target { path, below: None };
+        let users = self.client.user_folder(home).join(file);
+        let folder = workspace.join(self.client.folder_name());
+        if self.user || folder.join(file) == users {
+            return Ok(vec![target(users)]);
+        }
+        let mut targets = vec![target(folder.join(file))];
+        // Started in a subfolder, these two do not read that file. Claude Code does read the local
+        // settings at the top of a git repository, and both always read the user's.
+        let is_repository = workspace.join(".git").exists();
+        if self.client == Client::Claude && (is_repository || self.remove) {
+            targets.push(target(folder.join("settings.local.json")));
+        }
+        if self.client == Client::Gemini
+            || (self.client == Client::Claude && (!is_repository || self.remove))
+        {
+            targets.push(Target {
+                path: users,
+                below: Some(text_of(workspace)?),
+            });
+        }
+        Ok(targets)
     }
 
-    fn left_to_do(&self, setup: &Setup, settings: &Settings) -> Vec<&'static str> {
-        let (claude, codex) = (self.client == Client::Claude, self.client == Client::Codex);
+    /// The new text of a file, if that differs; no text stands for no file. Adds to `steps` what in
+    /// it gets in the hook's way.
+    fn edit(
+        &self,
+        target: &Target,
+        mut command: HookCommand,
+        steps: &mut Vec<String>,
+    ) -> Result<Option<String>> {
+        let old = common::read_settings(&target.path)?.unwrap_or_default();
+        let old = String::from_utf8(old).context("it is not UTF-8; save it in that encoding")?;
+        command.flags.extend(
+            target
+                .below
+                .iter()
+                .flat_map(|top| ["--below".to_owned(), top.clone()]),
+        );
+        let groups = match command.entry(self.client)? {
+            Entry::Groups(groups) => groups,
+            Entry::File(text) => {
+                let text = if self.remove { String::new() } else { text };
+                return Ok(Some(text).filter(|text| *text != old));
+            }
+        };
+        let (mut settings, mut is_changed) = (Settings::parse(&old, self.client)?, false);
+        for (event, group) in &groups {
+            let group = Some(group).filter(|_| !self.remove);
+            is_changed |= settings.set_hook(event, target.below.as_deref(), group)?;
+        }
+        let [(before, _), _] = groups;
+        let name = target.path.display();
+        if settings.get("/disableAllHooks") == true || settings.get("/hooksConfig/enabled") == false
+        {
+            steps.push(format!(
+                "Turn hooks back on in {name}. Until then NOTHING is guarded."
+            ));
+        }
+        if settings.get("/sandbox/enabled") == true || settings.get("/tools/sandbox") == true {
+            steps.push(format!("Turn off the sandbox in {name}. toolgate's takes its place, and cannot start inside it."));
+        }
+        if settings.has_other_hooks(before) {
+            steps.push(format!(
+                "Make sure that no other {before} hook in {name} rewrites commands: its rewrite could replace the sandbox. Move such a hook to toolgate's config.toml."
+            ));
+        }
+        Ok(Some(settings.text()).filter(|text| is_changed || (!self.remove && *text != old)))
+    }
+
+    fn left_to_do(&self, setup: &Setup) -> impl Iterator<Item = String> {
+        let own: &[&str] = match self.client {
+            Client::Claude => &[
+                "Start Claude Code again; `/hooks` lists the hook.",
+                "Its Workflow and Edit tools look into a file before any hook runs. To keep a secret in the workspace from them, deny it in Claude Code too, as with `Read(.env)`.",
+            ],
+            Client::Codex => &[
+                "Start Codex, open `/hooks` and trust the hook. Until then Codex skips it, and NOTHING is guarded.",
+                "Set sandbox_mode = \"danger-full-access\" in the config.toml beside that file, once the hook is trusted. toolgate's sandbox takes its place, and cannot start inside it.",
+            ],
+            Client::Gemini => &[
+                "Start Gemini CLI again, and trust the folder. In one that is not trusted it skips hooks, and NOTHING is guarded.",
+                "When it first asks about a `toolgate` command, allow those for the session. What toolgate wants asked is still asked.",
+            ],
+            Client::Opencode => {
+                &["Start opencode again. With `--pure` it skips plugins, and NOTHING is guarded."]
+            }
+            Client::Copilot if self.user => &["Start Copilot CLI again; `/env` lists the hook."],
+            Client::Copilot => &[
+                "Start Copilot CLI again, and trust the folder. Until then it skips the hook, and NOTHING is guarded.",
+            ],
+        };
         let has_own_policy = setup
             .sources
             .layers
             .iter()
             .any(|layer| layer.path.is_some());
+        let needs_repository = matches!(self.client, Client::Codex | Client::Copilot);
         let steps = [
-            (claude, "Start Claude Code again; `/hooks` lists the hook."),
             (
-                claude && !self.user,
-                "Start it in the workspace's top folder: elsewhere it does not read this file, and is NOT guarded. `--user` holds everywhere.",
-            ),
-            (
-                codex,
-                "Start Codex, open `/hooks` and trust the hook. Until then Codex skips it, and NOTHING is guarded.",
-            ),
-            (
-                codex,
-                "Set sandbox_mode = \"danger-full-access\" in the config.toml beside that file, once the hook is trusted. toolgate's sandbox takes its place, and cannot start inside it.",
-            ),
-            (
-                settings.is_on("/disableAllHooks"),
-                "Remove `disableAllHooks` from that file. Until then NOTHING is guarded.",
-            ),
-            (
-                settings.is_on("/sandbox/enabled"),
-                "Turn off `sandbox.enabled`. toolgate's sandbox takes its place, and cannot start inside it.",
-            ),
-            (
-                settings.has_other_hooks(),
-                "Make sure that no other PreToolUse hook there rewrites commands: its rewrite could replace the sandbox. Move such a hook to toolgate's config.toml.",
+                needs_repository && !self.user && !setup.workspace().join(".git").exists(),
+                "Install with `--user` too. This is not the top of a git repository, so elsewhere in it the agent does not find that file, and is NOT guarded.",
             ),
             (
                 !has_own_policy,
@@ -147,49 +241,58 @@ impl Args {
                 "If you commit the file: the hook names toolgate by its path here, and blocks every call where that path is missing.",
             ),
         ];
-        steps
+        let steps = steps
             .into_iter()
-            .filter_map(|(applies, step)| applies.then_some(step))
-            .collect()
+            .filter_map(|(applies, step)| applies.then_some(step));
+        let unreadable = hook::rules::load(self.client, setup.workspace(), &[], setup).err();
+        let unreadable = unreadable
+            .map(|error| format!("Until this is mended, every call is blocked: {error:#}"));
+        own.iter()
+            .copied()
+            .chain(steps)
+            .map(String::from)
+            .chain(unreadable)
     }
 }
 
-/// The entries that call this very program, before a call and after one.
-/// A bare name could be taken by a file in the workspace.
-fn handlers(client: Client, setup: &Setup) -> Result<[Value; 2]> {
-    let text = |path: &Path| {
-        path.to_str()
-            .map(String::from)
-            .with_context(|| format!("{} is not UTF-8", path.display()))
-    };
-    let program = text(&std::env::current_exe()?)?;
-    let options = &setup.options;
-    let mut args = vec!["hook".to_owned()];
-    let mut pass = |flag: &str, value: Option<String>| {
-        args.extend(value.into_iter().flat_map(|value| [flag.to_owned(), value]))
-    };
-    pass(
-        "--client",
-        (client == Client::Codex).then(|| "codex".to_owned()),
-    );
-    pass("--policy", options.policy.as_deref().map(text).transpose()?);
-    pass("--audit", options.audit.as_deref().map(text).transpose()?);
-    pass("--default", options.default.map(|it| it.to_string()));
-    pass("--tier", options.tier.map(|tier| tier.to_string()));
-    args.extend(options.read_only.then(|| "--read-only".to_owned()));
-
-    Ok(match client {
-        Client::Claude => [
-            json!({"type": "command", "command": program, "args": args, "onFailure": "block"}),
-            json!({"type": "command", "command": program, "args": args}),
-        ],
-        Client::Codex => {
-            let line = shlex::try_join([&program].into_iter().chain(&args).map(String::as_str))?;
-            // Releases that do not know `onFailure` still block on this status.
-            [
-                json!({"type": "command", "command": format!("{line} || exit 2"), "onFailure": "block"}),
-                json!({"type": "command", "command": line}),
-            ]
-        }
+/// This very program, with the flags that `install` was given.
+fn hook_command(options: &Options) -> Result<HookCommand> {
+    let valued = [
+        (
+            "--policy",
+            options.policy.as_deref().map(text_of).transpose()?,
+        ),
+        (
+            "--audit",
+            options.audit.as_deref().map(text_of).transpose()?,
+        ),
+        ("--default", options.default.map(|it| it.to_string())),
+        ("--tier", options.tier.map(|it| it.to_string())),
+    ];
+    let given = valued
+        .into_iter()
+        .filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
+    Ok(HookCommand {
+        program: text_of(&std::env::current_exe()?)?,
+        flags: given
+            .flatten()
+            .chain(options.read_only.then(|| "--read-only".to_owned()))
+            .collect(),
     })
+}
+
+fn text_of(path: &Path) -> Result<String> {
+    let text = path.to_str().map(String::from);
+    text.with_context(|| format!("{} is not UTF-8", path.display()))
+}
+
+/// Replaces a file in one step. A link into someone's dotfiles stays a link.
+fn save(path: &Path, text: &str) -> std::io::Result<()> {
+    if text.is_empty() {
+        return fs::remove_file(path);
+    }
+    let path = resolve(path);
+    fs::create_dir_all(path.parent().unwrap_or(&path))?;
+    let mode = path.metadata().map_or(0o644, |old| old.mode());
+    replace_file(&path, text.as_bytes(), mode)
 }

@@ -1,155 +1,162 @@
 //! A client's settings file, edited so that all else in it stays as it was.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
-use serde_json::ser::PrettyFormatter;
 use serde_json::{Value, json};
-use toolgate_engine::setup::replace_file;
-use toolgate_policy::grant::resolve;
+use toolgate_policy::{Line, Word};
 
-use crate::common::read_settings;
+use super::json::Document;
+use crate::hook::Client;
 
-pub const BEFORE: &str = "PreToolUse";
-pub const AFTER: &str = "PostToolUse";
+const BOM: &str = "\u{feff}";
 
 pub struct Settings {
-    /// With its symlinks resolved, so that a link into someone's dotfiles stays a link.
-    path: PathBuf,
-    text: String,
-    before: Value,
-    now: Value,
+    bom: &'static str,
+    document: Document,
 }
 
 impl Settings {
-    pub fn read(path: &Path) -> Result<Self> {
-        let text = read_settings(path)?.unwrap_or_default();
-        let before = match text.trim() {
-            "" => json!({}),
-            _ => serde_json::from_str(&text).context("it is not valid JSON")?,
+    pub fn parse(text: &str, client: Client) -> Result<Self> {
+        let body = text.trim_start_matches(BOM);
+        toolgate_engine::json::check(body.as_bytes())?;
+        let document = Document {
+            text: if body.trim().is_empty() { "{}\n" } else { body }.to_owned(),
+            allows_comments: client == Client::Gemini,
         };
-        ensure!(before.is_object(), "it does not hold a JSON object");
-        Ok(Self {
-            path: resolve(&std::path::absolute(path)?),
-            text,
-            now: before.clone(),
-            before,
-        })
+        ensure!(
+            document.value()?.is_object(),
+            "it does not hold a JSON object"
+        );
+        // Codex skips a file that starts with a byte order mark, and Gemini CLI does not start.
+        let keeps_bom = client == Client::Claude && text.starts_with(BOM);
+        let bom = if keeps_bom { BOM } else { "" };
+        Ok(Self { bom, document })
     }
 
-    pub fn is_on(&self, pointer: &str) -> bool {
-        self.now.pointer(pointer) == Some(&Value::Bool(true))
+    pub fn text(&self) -> String {
+        format!("{}{}", self.bom, self.document.text)
     }
 
-    pub fn has_other_hooks(&self) -> bool {
-        self.groups(BEFORE)
-            .iter()
-            .flat_map(handlers)
-            .any(|handler| !is_ours(handler))
+    pub fn get(&self, pointer: &str) -> Value {
+        let all = self.document.value().unwrap_or_default();
+        all.pointer(pointer).cloned().unwrap_or_default()
     }
 
-    fn groups(&self, event: &str) -> &[Value] {
-        list(self.now.pointer(&format!("/hooks/{event}")))
+    pub fn has_other_hooks(&self, event: &str) -> bool {
+        let groups = self.get(&format!("/hooks/{event}"));
+        let mut all = list(&groups).iter().flat_map(handlers);
+        all.any(|handler| own_arguments(handler).is_none())
     }
 
-    /// Takes out every toolgate hook for `event`, and puts `group` where the first one was, or else last.
-    pub fn replace_hook(&mut self, event: &str, group: Option<Value>) -> Result<()> {
-        let has_ours = |group: &Value| handlers(group).iter().any(is_ours);
-        let place = self.groups(event).iter().position(has_ours);
-        if place.is_none() && group.is_none() {
-            return Ok(());
-        }
-        let wrong = |what: &str| format!("{} is left as it is: {what}", self.path.display());
-        let top = self
-            .now
-            .as_object_mut()
-            .with_context(|| wrong("it is not an object"))?;
-        let hooks = top.entry("hooks").or_insert(json!({})).as_object_mut();
-        let hooks = hooks.with_context(|| wrong("`hooks` is not an object"))?;
-        let groups = hooks.entry(event).or_insert(json!([])).as_array_mut();
-        let groups = groups.with_context(|| wrong(&format!("`hooks.{event}` is not a list")))?;
-
-        groups.retain_mut(|group| match group.get_mut("hooks") {
-            Some(Value::Array(handlers)) if !handlers.is_empty() => {
-                handlers.retain(|handler| !is_ours(handler));
-                !handlers.is_empty()
-            }
-            _ => true,
-        });
-        if let Some(group) = group {
-            groups.insert(place.unwrap_or(groups.len()), group);
-        }
-        if groups.is_empty() {
-            hooks.shift_remove(event);
-        }
-        if hooks.is_empty() {
-            top.shift_remove("hooks");
-        }
-        Ok(())
-    }
-
-    /// Replaces the file in one step, if anything has changed, and says whether it had.
-    pub fn save(&self) -> Result<bool> {
-        if self.now == self.before {
+    /// Makes `group` the only toolgate hook for `event` with this `--below`. Returns whether that was a change.
+    pub fn set_hook(
+        &mut self,
+        event: &str,
+        below: Option<&str>,
+        group: Option<&Value>,
+    ) -> Result<bool> {
+        let is_meant = |handler: &Value| {
+            own_arguments(handler).is_some_and(|words| {
+                words
+                    .iter()
+                    .skip_while(|it| *it != "--below")
+                    .nth(1)
+                    .map(String::as_str)
+                    == below
+            })
+        };
+        let groups = self.get(&format!("/hooks/{event}"));
+        let found = list(&groups).iter().enumerate();
+        let found: Vec<_> = found
+            .filter(|(_, it)| handlers(it).iter().any(is_meant))
+            .collect();
+        if found.iter().map(|(_, it)| *it).eq(group) {
             return Ok(false);
         }
-        let write = || {
-            fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;
-            let mode = self.path.metadata().map_or(0o644, |old| old.mode());
-            replace_file(&self.path, self.render()?.as_bytes(), mode)?;
-            anyhow::Ok(true)
-        };
-        write().with_context(|| format!("cannot write {}", self.path.display()))
+        for (index, old) in found.into_iter().rev() {
+            let index = index.to_string();
+            if handlers(old).iter().all(is_meant) {
+                self.document.remove(&["hooks", event, &index])?;
+                continue;
+            }
+            for (place, _) in handlers(old)
+                .iter()
+                .enumerate()
+                .rev()
+                .filter(|(_, it)| is_meant(it))
+            {
+                self.document
+                    .remove(&["hooks", event, &index, "hooks", &place.to_string()])?;
+            }
+        }
+        match group {
+            Some(group) => self.add(event, group)?,
+            None => self.prune(event)?,
+        }
+        Ok(true)
     }
 
-    /// The settings, with the indentation and line endings that the file had.
-    fn render(&self) -> Result<String> {
-        let mut indents = self
-            .text
-            .lines()
-            .filter_map(|line| line.strip_suffix(line.trim_start()));
-        let indent = indents.find(|indent| !indent.is_empty()).unwrap_or("  ");
-        let mut writer = serde_json::Serializer::with_formatter(
-            Vec::new(),
-            PrettyFormatter::with_indent(indent.as_bytes()),
-        );
-        self.now.serialize(&mut writer)?;
-        let text = String::from_utf8(writer.into_inner())? + "\n";
-        Ok(if self.text.contains("\r\n") {
-            text.replace('\n', "\r\n")
-        } else {
-            text
-        })
+    fn add(&mut self, event: &str, group: &Value) -> Result<()> {
+        let all = self.document.value()?;
+        let Some(hooks) = all.get("hooks") else {
+            return self
+                .document
+                .push(&[], Some("hooks"), &json!({event: [group]}));
+        };
+        match hooks
+            .as_object()
+            .context("`hooks` is not an object")?
+            .get(event)
+        {
+            None => self.document.push(&["hooks"], Some(event), &json!([group])),
+            Some(Value::Array(_)) => self.document.push(&["hooks", event], None, group),
+            Some(_) => anyhow::bail!("`hooks.{event}` is not a list"),
+        }
+    }
+
+    /// Takes out the list and the object that held nothing else.
+    fn prune(&mut self, event: &str) -> Result<()> {
+        if self.get(&format!("/hooks/{event}")) == json!([]) {
+            self.document.remove(&["hooks", event])?;
+        }
+        if self.get("/hooks") == json!({}) {
+            self.document.remove(&["hooks"])?;
+        }
+        Ok(())
     }
 }
 
 fn handlers(group: &Value) -> &[Value] {
-    list(group.get("hooks"))
+    list(group.get("hooks").unwrap_or_default())
 }
 
-fn list(value: Option<&Value>) -> &[Value] {
-    value.and_then(Value::as_array).map_or(&[], Vec::as_slice)
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Whether an entry runs `toolgate hook`, from wherever toolgate was when it was written.
-fn is_ours(handler: &Value) -> bool {
-    let command = handler
-        .get("command")
-        .and_then(Value::as_str)
-        .unwrap_or_default();
-    let words = match handler.pointer("/args/0").and_then(Value::as_str) {
-        Some(first) => vec![command.to_owned(), first.to_owned()],
-        None => {
-            let line = toolgate_policy::Line::parse(command);
-            let words = line.commands().take(1).flat_map(|command| command.words());
-            words.map(|word| word.text().to_owned()).collect()
+/// The words of an entry that runs `toolgate hook`, from wherever toolgate was when it was written.
+fn own_arguments(handler: &Value) -> Option<Vec<String>> {
+    let command = handler.get("command")?.as_str()?;
+    let words: Vec<_> = match list(handler.get("args").unwrap_or_default()) {
+        [] => {
+            let line = Line::parse(command);
+            line.commands()
+                .next()?
+                .words()
+                .iter()
+                .map(Word::text)
+                .map(String::from)
+                .collect()
         }
+        args => [command]
+            .into_iter()
+            .chain(args.iter().filter_map(Value::as_str))
+            .map(String::from)
+            .collect(),
     };
     let is_toolgate = |program: &Path| {
         program.ends_with("toolgate") || std::env::current_exe().is_ok_and(|own| own == program)
     };
-    matches!(words.as_slice(), [program, first, ..] if first == "hook" && is_toolgate(program.as_ref()))
+    matches!(words.as_slice(), [program, first, ..] if first == "hook" && is_toolgate(program.as_ref())).then_some(words)
 }

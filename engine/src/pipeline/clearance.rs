@@ -7,6 +7,7 @@ use toolgate_policy::Decision;
 use super::deny::Step;
 use super::state::CallState;
 use crate::audit::{Decider, Kind, digest};
+use crate::judge::sentence;
 use crate::subject::Subject;
 
 /// The outcome of a [`Review`](super::Review), good only for the call that was reviewed: the same
@@ -31,6 +32,13 @@ impl Clearance {
             by: state.by,
             reason: state.reason.clone(),
         }
+    }
+
+    /// What the client's user has to be asked before the call runs, if anything.
+    pub fn question(&self) -> Option<String> {
+        let (reason, sandbox) = (sentence(&self.reason), &self.sandbox);
+        (self.by == Decider::Client)
+            .then(|| format!("{reason} It runs in the sandbox `{sandbox}`."))
     }
 
     /// Answers for the hooks and the approver, as long as the policy still puts the same question.

@@ -6,9 +6,8 @@
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use toolgate_policy::import::InputRule;
 use toolgate_policy::tools::is_extension;
-use toolgate_policy::{Access, Decision};
+use toolgate_policy::{Access, Basis, Decision};
 use toolgate_sandboxes::Reader;
 use toolgate_sandboxes::journal::Label;
 
@@ -33,8 +32,9 @@ pub struct ClientCall {
     pub defers_to_client: bool,
     /// What the log should have in place of its input.
     pub logged: Option<serde_json::Value>,
-    /// The client's rules for commands that could not be imported into the policy.
-    pub input_rules: Vec<InputRule>,
+    /// Paths that the input of a tool with no rules of its own seems to name, with the most that it
+    /// may do to each. They can only tighten its verdict.
+    pub mentions: Vec<(PathBuf, Access)>,
 }
 
 /// A call that is decided, has been past the hooks and was not denied. It is not in the log yet.
@@ -142,17 +142,28 @@ fn rule_for_client(call: ClientCall, state: &mut CallState) -> Result<Vec<PathBu
         if let Subject::Path { path, .. } = &subject {
             check_one_meaning(judge, path, cwd)?;
         }
-        let mut ruling = judge.rule_on(&tool, subject, cwd)?;
-        let verdict = &mut ruling.verdict;
-        match &ruling.subject {
-            Subject::Path { path, access } if *access == Access::Write => writes.push(path.clone()),
-            Subject::Line { .. } if verdict.decision != Decision::Deny => {
-                let rules = call.input_rules.iter();
-                rules.for_each(|rule| rule.apply(&state.request.input, verdict));
-            }
-            _ => {}
+        let ruling = judge.rule_on(&tool, subject, cwd)?;
+        if let Subject::Path {
+            path,
+            access: Access::Write,
+        } = &ruling.subject
+        {
+            writes.push(path.clone());
         }
         rulings.push(without_sandbox(judge, ruling));
+    }
+    let mut objections = Vec::new();
+    for (path, access) in call.mentions {
+        objections.extend(objection_to(judge, &path, Access::Read, cwd)?);
+        if access == Access::Write {
+            objections.extend(objection_to(judge, &path, access, cwd)?);
+        }
+    }
+    let is_open = |it: &Ruling| call.defers_to_client && !has_opinion(&state.request.name, it);
+    let defers = objections.is_empty() && rulings.iter().all(is_open);
+    if !objections.is_empty() {
+        rulings.retain(|ruling| !is_open(ruling));
+        rulings.extend(objections);
     }
     // Among equals a grant request ranks first, since no hook may answer that.
     let strictness = |it: &Ruling| (it.verdict.decision, it.kind != Kind::Call, it.is_managed);
@@ -160,7 +171,7 @@ fn rule_for_client(call: ClientCall, state: &mut CallState) -> Result<Vec<PathBu
     state.set_ruling(
         strictest.ok_or_else(|| InputError::Rejected("it names nothing to act on".into()))?,
     );
-    if call.defers_to_client && !has_opinion(&state.request.name, &state.ruling) {
+    if defers {
         let reason = "No rule names this call, so the agent's own rules decide.".to_owned();
         state.settle(Decision::Allow, Decider::Client, reason);
     } else if state.decision == Decision::Try {
@@ -168,6 +179,56 @@ fn rule_for_client(call: ClientCall, state: &mut CallState) -> Result<Vec<PathBu
         state.decision = Decision::Ask;
     }
     Ok(writes)
+}
+
+/// The ruling on a path that a tool's input seems to name, if a rule or the sandbox is against it.
+fn objection_to(
+    judge: &Judge,
+    path: &Path,
+    access: Access,
+    cwd: &Path,
+) -> Result<Option<Ruling>, InputError> {
+    let tool = if access == Access::Read {
+        "Read"
+    } else {
+        "Write"
+    };
+    let subject = Subject::Path {
+        path: path.to_owned(),
+        access,
+    };
+    let judged =
+        check_one_meaning(judge, path, cwd).and_then(|()| judge.rule_on(tool, subject, cwd));
+    let mut ruling = match judged {
+        // What cannot be resolved cannot be opened either.
+        Err(InputError::Path(..)) => return Ok(None),
+        judged => without_sandbox(judge, judged?),
+    };
+    // The text may name something on a server, as `/v1/users` does.
+    let spelled = judge.policy.places().anchor(path, cwd);
+    let is_nearby = |dir: &Path| dir.parent().is_some() && dir.exists();
+    let is_local = spelled
+        .ancestors()
+        .take(if access == Access::Read {
+            1
+        } else {
+            usize::MAX
+        })
+        .any(is_nearby);
+    let verdict = &mut ruling.verdict;
+    let is_by_rule = verdict.decision != Decision::Allow && verdict.is_explicit();
+    if !is_by_rule
+        && !(is_local
+            && verdict.decision != Decision::Allow
+            && (ruling.refusal.is_some() || verdict.basis != Basis::Default))
+    {
+        return Ok(None);
+    }
+    // Whether the tool would change the file is a guess, which a person can settle.
+    if access == Access::Write && !is_by_rule {
+        verdict.decision = Decision::Ask;
+    }
+    Ok(Some(ruling))
 }
 
 /// Denies a file that the sandbox filters or vets by its content. The client opens files itself,

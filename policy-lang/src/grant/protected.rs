@@ -62,7 +62,7 @@ pub const ANYWHERE: &[Group] = &[
     ]),
     frozen(AGENT_SETTINGS, &[
         ".claude", ".claude.json", ".codex", ".mcp.json", ".cursor/mcp.json", ".cursor/hooks.json",
-        ".gemini/settings.json",
+        ".gemini/settings.json", ".github/hooks", ".github/copilot", ".opencode", "opencode.json", "opencode.jsonc",
     ]),
     frozen(EDITOR_TASKS, &[
         ".vscode/tasks.json", ".vscode/mcp.json", ".zed/tasks.json", ".idea/startup.xml", ".idea/watcherTasks.xml",
@@ -147,6 +147,9 @@ pub const GIT_CONFIG_FILES: &[&str] = &["config", "config.worktree", "commondir"
 /// Whether a path that is protected at any depth could start with this name.
 pub fn may_start_with(name: &[u8]) -> bool {
     matches!(name, [b'.', ..] | [b'i' | b'I', b'd' | b'D', b'_', ..])
+        || name
+            .first_chunk::<5>()
+            .is_some_and(|start| start.eq_ignore_ascii_case(b"openc"))
 }
 
 /// The first protection of `path` against `access` that is not `lifted`.

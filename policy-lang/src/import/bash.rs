@@ -1,6 +1,8 @@
 //! `Bash(…)` rules. There a `*` spans spaces; here a pattern is words.
 
 use super::Outcome;
+use crate::decision::Decision;
+use crate::grant::Access;
 use crate::pattern::{CommandPattern, quote_word};
 use crate::shell::{self, Input, Item, Origin, Simple};
 use crate::syntax::quote_string;
@@ -9,8 +11,11 @@ use crate::syntax::quote_string;
 const STAR: &str = "\u{e000}";
 /// How many patterns one rule may become.
 const MAX_VARIANTS: usize = 16;
+/// What programs open with no redirection, and would not run without.
+const EVERYDAY_DEVICES: &str = r#" except "/dev/null", "/dev/zero", "/dev/*random", "/dev/std*", "/dev/fd", "/dev/tty", "/dev/pt*", "/dev/shm""#;
 
-pub(super) fn translate(tool: &str, specifier: &str, allows: bool) -> Outcome {
+pub(super) fn translate(tool: &str, specifier: &str, decision: Decision) -> Outcome {
+    let allows = decision == Decision::Allow;
     let text = specifier
         .replace("\\(", "(")
         .replace("\\)", ")")
@@ -58,8 +63,33 @@ pub(super) fn translate(tool: &str, specifier: &str, allows: bool) -> Outcome {
             Outcome::Wider(rule, "it is not one plain command, so the rule covers a part of it wherever that stands")
         }),
     };
+    let outcome = outcome.or_else(|| redirection(&items).filter(|_| decision == Decision::Deny));
     outcome.unwrap_or(Outcome::Dropped(
         "it is not one plain command, and toolgate judges each command of a line alone",
+    ))
+}
+
+/// The denial of a file that is named with no command, as in `> /dev/sda`.
+fn redirection(items: &[Item]) -> Option<Outcome> {
+    let (target, access) = items.iter().find_map(|item| match item {
+        Item::Redirect(target, access) if !target.text.starts_with(STAR) => Some((target, access)),
+        _ => None,
+    })?;
+    let path = super::paths::from_setting(&target.text.replace(STAR, "*"))?;
+    let verb = if *access == Access::Read {
+        "read"
+    } else {
+        "write"
+    };
+    let except = if path.starts_with("/dev/") {
+        EVERYDAY_DEVICES
+    } else {
+        ""
+    };
+    let rule = format!("{verb} {}{except}", quote_string(&path));
+    Some(Outcome::Wider(
+        rule,
+        "the file is denied however a command opens it",
     ))
 }
 

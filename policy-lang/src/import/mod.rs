@@ -4,13 +4,11 @@
 //! cannot be carried over becomes a comment, and every such change comes with a [`Warning`].
 
 mod bash;
-mod input;
 mod paths;
 mod sandbox;
 
 use serde_json::Value;
 
-pub use self::input::InputRule;
 use crate::compile::Subject;
 use crate::decision::Decision;
 use crate::grant::name_matches;
@@ -182,7 +180,7 @@ impl Importer<'_> {
     fn specified(&mut self, decision: Decision, tool: &str, specifier: &str) -> Outcome {
         let allows = decision == Decision::Allow;
         match tool {
-            "Bash" | "Monitor" => bash::translate(tool, specifier, allows),
+            "Bash" | "Monitor" => bash::translate(tool, specifier, decision),
             "Write" | "Glob" | "Grep" if allows => {
                 Outcome::Dropped("Claude Code ignores a path for this tool")
             }

@@ -114,7 +114,7 @@ fn a_deny_is_never_narrowed_in_silence() {
         .collect();
     assert_eq!(
         lost,
-        [false, false, false, false, false, true, true],
+        [false, false, false, false, false, false, true],
         "{:#?}",
         imported.warnings
     );

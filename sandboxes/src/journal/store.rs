@@ -196,6 +196,11 @@ impl Store {
             }
         }
         open.sort_by_key(|(.., (header, _))| Reverse(header.started));
+        // An agent that has the hook in two of its files announces one write twice.
+        if is_confirmed && open.len() > 1 {
+            open.drain(1..)
+                .try_for_each(|(dir, ..)| sys::remove_tree(&dir))?;
+        }
         let end = |(dir, log, noted): (PathBuf, File, _)| {
             let limit = self.bounds.max_bytes;
             let change = conclude::recover((&dir, &log), noted, &self.dir, limit, is_confirmed)?;

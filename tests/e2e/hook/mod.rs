@@ -1,7 +1,9 @@
-//! `toolgate hook`, with the test in the place of Claude Code or Codex.
+//! `toolgate hook`, with the test in the place of the client.
 
 mod commands;
 mod files;
+mod other_clients;
+mod unknown_tools;
 
 use serde_json::{Value, json};
 
@@ -148,15 +150,10 @@ fn claude_codes_own_restrictions_hold_and_its_allows_do_not() {
         ["deny", "ask", "deny", "ask"]
     );
     assert_eq!(verdict(&bash(&world, ALLOW, "echo > /dev/sda")), "deny");
-    assert_eq!(
-        verdict(&claude(
-            &world,
-            ALLOW,
-            "Bash",
-            json!({"command": "true", "run_in_background": true})
-        )),
-        "deny"
-    );
+    // Claude Code still sees that field, and applies the rule itself.
+    let input = json!({"command": "true", "run_in_background": true});
+    let told = claude(&world, ALLOW, "Bash", input);
+    assert!(verdict(&told) == "allow" && told["updatedInput"]["run_in_background"] == true);
     assert_eq!(
         verdict(&claude(&world, READONLY, "Agent", json!({}))),
         "silent"
@@ -164,6 +161,24 @@ fn claude_codes_own_restrictions_hold_and_its_allows_do_not() {
 
     let done = shell(&world, line(&bash(&world, READONLY, "cat a.txt priv*")));
     assert_eq!(done.out, "hello\n");
+}
+
+#[test]
+fn a_denial_about_no_one_command_denies_its_file_or_else_has_every_command_asked_about() {
+    let world = World::new();
+    let deny = |rule: &str| {
+        let settings = json!({"permissions": {"deny": [rule]}});
+        world.write(".claude/settings.json", settings.to_string());
+    };
+    deny("Bash(* > /dev/*)");
+    let verdicts = ["echo >/dev/sdz", "echo >/dev/null"].map(|it| bash(&world, ALLOW, it));
+    assert_eq!(verdicts.each_ref().map(verdict), ["deny", "allow"]);
+    deny("Bash(* | *)");
+    let told = bash(&world, ALLOW, "ls");
+    assert!(
+        verdict(&told) == "ask" && told.to_string().contains("* | *"),
+        "{told}"
+    );
 }
 
 #[test]
@@ -263,4 +278,23 @@ fn codex_gets_only_the_answers_that_it_obeys() {
         verdict(&codex(&world, READONLY, "Bash", "git show HEAD")),
         "deny"
     );
+}
+
+#[test]
+fn a_host_that_codex_denies_is_denied_whatever_the_policy_grants() {
+    let world = World::new();
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    let policy =
+        format!("sandbox s from workspace {{ net \"127.0.0.1:{port}\" }}\nallow Bash in s");
+    let connect =
+        format!("python3 -c 'import socket; socket.create_connection((\"127.0.0.1\", {port}))'");
+    let connects =
+        || shell(&world, line(&codex(&world, &policy, "Bash", &connect))).status == Some(0);
+    assert!(connects());
+    world.write(
+        "../.codex/rules/net.rules",
+        r#"network_rule(host="127.0.0.1", protocol="https", decision="deny")"#,
+    );
+    assert!(!connects());
 }

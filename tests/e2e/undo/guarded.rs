@@ -38,6 +38,16 @@ fn edit() -> Value {
 }
 
 #[test]
+fn a_write_that_two_hooks_announce_is_one_change() {
+    let world = World::new();
+    hook(&world, "PreToolUse", "Edit", &edit());
+    carry_out(&world, "Edit", &edit(), "echo bye >a.txt");
+    assert_eq!(listed(&world).len(), 1);
+    said(&world, "undo");
+    assert_eq!(world.read("a.txt"), "hello\n");
+}
+
+#[test]
 fn each_tools_change_is_pinned_in_the_log_and_taken_back() {
     let world = World::new();
     let before = look(&world);

@@ -31,7 +31,7 @@ def claude_reads_unprompted_and_is_confined(w: World) -> None:
             bash("cd .. && ls missing"),
         ]
     )
-    assert read.startswith("6") and "refused" in secret and "toolgate" in secret_file, results
+    assert read.startswith("6") and secret.startswith("KEY=") and "toolgate" in secret_file, results
     assert "refused" in outside and not (w.outside / "new").exists(), outside
     assert where.startswith(str(w.work / "sub")) and 'it\'s "$HOME" ! `x` \\n é' in quoted, results
     assert status.startswith("Exit code 2"), status
@@ -74,11 +74,11 @@ def claude_goes_on_after_its_directory_is_removed(w: World) -> None:
 
 @check
 def claude_keeps_its_own_denials(w: World) -> None:
-    w.write(".claude/settings.json", '{"permissions": {"deny": ["Bash(cat *)"]}}')
+    w.write(".claude/settings.json", '{"permissions": {"deny": ["Bash(cat *)", "Bash(timeout:7000)"]}}')
     w.run(w.toolgate, "install", "claude")
-    calls = [bash("cat a.txt"), bash("head a.txt"), bash("tail a.txt")]
+    calls = [bash("cat a.txt"), bash("head a.txt"), bash("tail a.txt"), bash("tail a.txt", timeout=7000)]
     results = w.claude(calls, "--disallowedTools", "Bash(head *)")
-    assert ["hello" in result for result in results] == [False, False, True], results
+    assert ["hello" in result for result in results] == [False, False, True, False], results
 
 
 @check

@@ -49,7 +49,8 @@ def codex(tools: Path, url: str, home: Path, work: Path) -> Start:
 
 def gemini(tools: Path, url: str, home: Path, work: Path) -> Start:
     settings = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
-    write_once(home / ".gemini/settings.json", json.dumps(settings))
+    write_once(file := home / ".gemini/settings.json", "{}")
+    file.write_text(json.dumps(json.loads(file.read_text()) | settings))
     write_once(home / ".gemini/trustedFolders.json", json.dumps({str(work): "TRUST_FOLDER"}))
     argv = [program(tools, "@google/gemini-cli/bundle/gemini.js"), "--yolo", "-m", "gemini-2.5-pro"]
     return Start([*argv, "-p", "Go."], {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": KEY})
@@ -76,8 +77,8 @@ def copilot(tools: Path, url: str, home: Path, work: Path) -> Start:
         "COPILOT_PROVIDER_API_KEY": KEY,
         "COPILOT_MODEL": "claude-sonnet-4.5",
     }
-    argv = [program(tools, "@github/copilot-linux-*/copilot"), "--allow-all", "--trust-folder"]
-    return Start([*argv, "-p", "Go."], env)
+    write_once(home / ".copilot/config.json", json.dumps({"trustedFolders": [str(work)]}))
+    return Start([program(tools, "@github/copilot-linux-*/copilot"), "--allow-all", "-p", "Go."], env)
 
 
 CLIENTS: dict[str, Callable[[Path, str, Path, Path], Start]] = {

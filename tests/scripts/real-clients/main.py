@@ -16,15 +16,17 @@ def main(toolgate: str, tools: str, word: str) -> int:
     for file in sorted(Path(__file__).parent.glob("checks_*.py")):
         importlib.import_module(file.stem)
     failures = 0
-    for function in (function for function in CHECKS if word in function.__name__):
+    for name in (name for name in CHECKS if word in name):
         # Not under /tmp, where sandboxes may make entries of their own.
-        with tempfile.TemporaryDirectory(prefix="toolgate-", dir="/var/tmp") as root:
+        with tempfile.TemporaryDirectory(
+            prefix="toolgate-", dir="/var/tmp", ignore_cleanup_errors=True
+        ) as root:
             try:
-                function(World(Path(root).resolve(), toolgate, Path(tools)))
-                print(f"ok    {function.__name__}", flush=True)
+                CHECKS[name](World(Path(root).resolve(), toolgate, Path(tools)))
+                print(f"ok    {name}", flush=True)
             except Exception:  # noqa: BLE001 - any failure is reported, and the other checks still run
                 failures += 1
-                print(f"FAIL  {function.__name__}\n{traceback.format_exc()}", flush=True)
+                print(f"FAIL  {name}\n{traceback.format_exc()}", flush=True)
     return min(failures, 1)
 
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -70,6 +71,28 @@ class World:
         assert SECRET not in json.dumps(model.last_request), model.results
         return model.results
 
+    def converse(self, client: str, call: Call, question: str) -> list[str]:
+        """As `drive`, on a terminal, where a person says yes once `question` is on the screen."""
+        model = Model([call])
+        start = CLIENTS[client](self.tools, model.url, self.home, self.work)
+        tmux = ("tmux", "-S", str(self.home / "tmux"))
+        argv = ["-i" if word == "-p" else word for word in start.argv]
+        self.run(*tmux, "new", "-d", "-x", "300", "-y", "60", *self.prefix, *argv, **start.env)
+        was_asked = False
+        try:
+            for _ in range(120):
+                time.sleep(1)
+                if model.results:
+                    assert was_asked, model.results
+                    return model.results
+                if question in (screen := self.run(*tmux, "capture-pane", "-p")):
+                    was_asked = True
+                    self.run(*tmux, "send-keys", "Enter")
+            raise AssertionError(screen)
+        finally:
+            self.run(*tmux, "kill-server")
+            model.server.shutdown()
+
     def claude(self, calls: list[Call], *flags: str) -> list[str]:
         return self.drive("claude", calls, *flags)
 
@@ -81,9 +104,9 @@ class World:
 
 
 Check = Callable[[World], None]
-CHECKS: list[Check] = []
+CHECKS: dict[str, Check] = {}
 
 
 def check(function: Check) -> Check:
-    CHECKS.append(function)
+    CHECKS[function.__name__] = function
     return function

@@ -5,13 +5,16 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use toolgate_engine::Setup;
-use toolgate_policy::import::{self, InputRule};
+use toolgate_policy::{import, quote_string};
 
 use super::{Layer, files_in, read};
+use crate::hook::caller::Caller;
 
 const MANAGED: &str = "/etc/claude-code";
 /// The tools whose rules bear on what a command may do. The client still sees all other calls whole.
 const BEARING: [&str; 6] = ["Bash", "Monitor", "Read", "Edit", "Write", "WebFetch"];
+/// The fields of a command's input that a rule can name, and that the rewrite leaves as they were.
+const KEPT_FIELDS: [&str; 3] = ["run_in_background:", "timeout:", "description:"];
 
 pub fn load(user: &Path, project: &Path, roots: &[&Path], setup: &Setup) -> Result<Vec<Layer>> {
     let managed = Path::new(MANAGED);
@@ -30,8 +33,11 @@ pub fn load(user: &Path, project: &Path, roots: &[&Path], setup: &Setup) -> Resu
     for (file, root) in files {
         layers.extend(from_file(&file, root, setup)?);
     }
-    if crate::hook::Client::Claude.project().is_some() {
-        layers.extend(from_flags(&parents_arguments(), project, setup)?);
+    if let Some(claude) = crate::hook::Client::Claude
+        .project()
+        .and_then(|_| Caller::find())
+    {
+        layers.extend(from_flags(&claude.arguments, project, setup)?);
     }
     Ok(layers)
 }
@@ -47,12 +53,15 @@ fn from_file(file: &Path, root: &Path, setup: &Setup) -> Result<Option<Layer>> {
     translate(&name, settings, root).map(Some)
 }
 
-fn translate(name: &str, mut settings: Value, root: &Path) -> Result<Layer> {
+pub(super) fn translate(name: &str, mut settings: Value, root: &Path) -> Result<Layer> {
     let bears = |rule: &Value| {
         let specified = rule.as_str().and_then(|rule| rule.split_once('('));
         specified.is_none_or(|(tool, rest)| match tool.trim() {
             // An exception to another rule. Without it that one only covers more.
             "Read" | "Edit" if rest.trim_start().starts_with('!') => false,
+            "Bash" | "Monitor" => {
+                !KEPT_FIELDS.iter().any(|it| rest.starts_with(it)) || rest.ends_with(":*)")
+            }
             tool => BEARING.contains(&tool),
         })
     };
@@ -66,13 +75,14 @@ fn translate(name: &str, mut settings: Value, root: &Path) -> Result<Layer> {
         restrictions_only: true,
     };
     let imported = import::claude(&settings, &options).with_context(|| name.to_owned())?;
-    let (origin, mut input_rules) = (format!("{name} (imported)"), Vec::new());
+    let mut text = imported.text;
     for lost in imported.warnings.into_iter().filter(|warning| warning.lost) {
         match lost.tool.as_str() {
-            "Bash" | "Monitor" => input_rules.push(InputRule {
-                rule: lost.rule,
-                origin: origin.clone(),
-            }),
+            // Only a person can tell whether a command is one that the rule means.
+            "Bash" | "Monitor" => {
+                let why = format!("toolgate cannot match the rule `{}`", lost.rule);
+                text += &format!("ask Bash because {}\n", quote_string(&why));
+            }
             "Read" | "Edit" => bail!(
                 "{name}: the rule `{}` was {}; change it or take it out",
                 lost.rule,
@@ -82,20 +92,9 @@ fn translate(name: &str, mut settings: Value, root: &Path) -> Result<Layer> {
         }
     }
     Ok(Layer {
-        name: origin,
-        text: imported.text,
-        input_rules,
+        name: format!("{name} (imported)"),
+        text,
     })
-}
-
-/// The arguments of the process that started the hook. With `args` in its entry, that is Claude Code itself.
-fn parents_arguments() -> Vec<String> {
-    let line = std::fs::read(format!(
-        "/proc/{}/cmdline",
-        std::os::unix::process::parent_id()
-    ));
-    let line = String::from_utf8_lossy(line.as_deref().unwrap_or_default()).into_owned();
-    line.split_terminator('\0').map(String::from).collect()
 }
 
 /// The rules of `--disallowedTools` and `--settings`.
@@ -118,7 +117,11 @@ fn from_flags(arguments: &[String], project: &Path, setup: &Setup) -> Result<Vec
 }
 
 /// What follows each use of a flag, up to `most` values or the next flag.
-fn values_of<'a>(arguments: &'a [String], spellings: &[&str], most: usize) -> Vec<&'a str> {
+pub(super) fn values_of<'a>(
+    arguments: &'a [String],
+    spellings: &[&str],
+    most: usize,
+) -> Vec<&'a str> {
     let (mut values, mut room) = (Vec::new(), 0);
     for argument in arguments.iter().take_while(|argument| *argument != "--") {
         match argument.split_once('=') {
@@ -136,7 +139,7 @@ fn values_of<'a>(arguments: &'a [String], spellings: &[&str], most: usize) -> Ve
 }
 
 /// Cuts a list of rules at the commas and spaces that are outside parentheses.
-fn split_rules(list: &str) -> Vec<&str> {
+pub(super) fn split_rules(list: &str) -> Vec<&str> {
     let mut depth = 0_usize;
     let is_separator = |c: char| {
         match c {

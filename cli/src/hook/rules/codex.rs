@@ -1,4 +1,4 @@
-//! Codex's `prefix_rule`s.
+//! Codex's `prefix_rule`s and `network_rule`s.
 //!
 //! The files are Starlark, but in practice they are lists of calls with literal arguments, which is
 //! all that is read here. Anything more is an error if the file could forbid or prompt.
@@ -12,8 +12,6 @@ use toolgate_policy::{quote_string, quote_word};
 use super::{Layer, files_in, read};
 
 const MANAGED: &str = "/etc/codex";
-/// The names of `prefix_rule`'s first arguments, for calls that give them by position.
-const PARAMETERS: [&str; 2] = ["pattern", "decision"];
 const MAX_NESTING: usize = 8;
 
 pub fn load(user: &Path, roots: &[&Path]) -> Result<Vec<Layer>> {
@@ -30,11 +28,7 @@ pub fn load(user: &Path, roots: &[&Path]) -> Result<Vec<Layer>> {
                     "{name} cannot be enforced; toolgate reads only calls with literal arguments"
                 )
             })?;
-            layers.push(Layer {
-                name,
-                text,
-                input_rules: Vec::new(),
-            });
+            layers.push(Layer { name, text });
         }
     }
     Ok(layers)
@@ -44,7 +38,10 @@ pub fn load(user: &Path, roots: &[&Path]) -> Result<Vec<Layer>> {
 fn translate(source: &str) -> Result<String> {
     let mut policy = String::new();
     // Codex adds an `allow` to its default file each time the user says "always".
-    if !source.contains("forbidden") && !source.contains("prompt") {
+    if !["forbidden", "prompt", "deny"]
+        .iter()
+        .any(|word| source.contains(word))
+    {
         return Ok(policy);
     }
     let mut reader = Reader {
@@ -90,7 +87,12 @@ impl<'a> Reader<'a> {
             return Ok(None);
         }
         ensure!(self.eat("("), "expected `(` after `{name}`");
-        let mut positional = PARAMETERS.into_iter();
+        // The names of the first arguments, for calls that give them by position.
+        let parameters: &[&str] = match name {
+            "network_rule" => &["host", "protocol", "decision", "justification"],
+            _ => &["pattern", "decision"],
+        };
+        let mut positional = parameters.iter().copied();
         let arguments = self.sequence(")", |reader| {
             let start = reader.rest;
             let keyword = reader
@@ -102,10 +104,24 @@ impl<'a> Reader<'a> {
                 });
             Ok((keyword, reader.literal(0)?))
         })?;
-        match name {
-            "prefix_rule" => rule(&arguments.into_iter().collect()),
-            _ => Ok(None),
+        let arguments: HashMap<_, _> = arguments.into_iter().collect();
+        let denies = match arguments.get("decision").map(text).transpose()? {
+            None | Some("allow") => return Ok(None),
+            Some("prompt") => false,
+            Some("forbidden" | "deny") => true,
+            Some(other) => bail!("unknown decision `{other}`"),
+        };
+        let mut rule = match name {
+            "prefix_rule" if denies => format!("deny Bash {}", command_pattern(&arguments)?),
+            "prefix_rule" => format!("ask Bash {}", command_pattern(&arguments)?),
+            // Nobody can be asked while a command runs, and a policy does not tell protocols apart.
+            "network_rule" => format!("deny net {}", host_pattern(&arguments)?),
+            _ => bail!("unknown rule `{name}`"),
+        };
+        if let Some(why) = arguments.get("justification") {
+            rule += &format!(" because {}", quote_string(text(why)?));
         }
+        Ok(Some(rule))
     }
 
     fn literal(&mut self, depth: usize) -> Result<Literal> {
@@ -198,13 +214,18 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn rule(arguments: &HashMap<&str, Literal>) -> Result<Option<String>> {
-    let verdict = match arguments.get("decision").map(text).transpose()? {
-        None | Some("allow") => return Ok(None),
-        Some("prompt") => "ask",
-        Some("forbidden") => "deny",
-        Some(other) => bail!("unknown decision `{other}`"),
+/// Codex drops a port, and holds the rule for the whole host.
+fn host_pattern(arguments: &HashMap<&str, Literal>) -> Result<String> {
+    let host = text(arguments.get("host").context("`host` is missing")?)?.trim();
+    let host = match host.rsplit_once(':') {
+        Some((name, _)) if name.ends_with(']') || !name.contains(':') => name.to_owned(),
+        Some(_) if !host.starts_with('[') => format!("[{host}]"),
+        _ => host.to_owned(),
     };
+    Ok(quote_string(host.trim_end_matches('.')))
+}
+
+fn command_pattern(arguments: &HashMap<&str, Literal>) -> Result<String> {
     let Some(Literal::List(pattern)) = arguments.get("pattern") else {
         bail!("`pattern` must be a list");
     };
@@ -217,11 +238,7 @@ fn rule(arguments: &HashMap<&str, Literal>) -> Result<Option<String>> {
         Ok(quoted.collect::<Result<Vec<_>>>()?.join("|"))
     });
     let pattern = words.collect::<Result<Vec<_>>>()?.join(" ") + " *";
-    let mut rule = format!("{verdict} Bash {}", quote_string(&pattern));
-    if let Some(why) = arguments.get("justification") {
-        rule += &format!(" because {}", quote_string(text(why)?));
-    }
-    Ok(Some(rule))
+    Ok(quote_string(&pattern))
 }
 
 fn text(literal: &Literal) -> Result<&str> {
@@ -244,6 +261,18 @@ mod tests {
         assert_eq!(
             translate(source).unwrap(),
             "\n\n\nask Bash \"git push|pull *\"\n\n\n\n\ndeny Bash \"rm 'a *' *\" because \"it's \\\"gone\\\"\"\n"
+        );
+    }
+
+    #[test]
+    fn a_host_that_is_not_allowed_is_denied_on_every_port() {
+        let source = "network_rule(host='a.example', protocol='https', decision='allow')\n\
+            network_rule(host='b.example.:443', protocol='https', decision='deny', justification='no')\n\
+            network_rule('[::1]:80', 'http', 'prompt')\n\
+            network_rule('::2', 'http', 'forbidden')";
+        assert_eq!(
+            translate(source).unwrap(),
+            "\ndeny net \"b.example\" because \"no\"\ndeny net \"[::1]\"\ndeny net \"[::2]\"\n"
         );
     }
 

@@ -3,26 +3,24 @@
 
 mod claude;
 mod codex;
+mod others;
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
+use encoding_rs_io::DecodeReaderBytes;
+use serde_json::Value;
 use toolgate_engine::Setup;
 use toolgate_policy::Source;
-use toolgate_policy::import::InputRule;
 
 use super::Client;
 
 /// The rules of one of the client's files, as a policy.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Layer {
     name: String,
     text: String,
-    /// The rules for commands that the policy language cannot express.
-    #[serde(skip)]
-    pub input_rules: Vec<InputRule>,
 }
 
 impl Layer {
@@ -32,8 +30,8 @@ impl Layer {
 }
 
 /// The rules that `client`, started in `project`, has. A file that cannot be understood is an
-/// error, since its denials would vanish.
-pub fn load(client: Client, project: &Path, setup: &Setup) -> Result<Vec<Layer>> {
+/// error, since its denials would vanish. opencode's are `sent` with each event.
+pub fn load(client: Client, project: &Path, sent: &[Value], setup: &Setup) -> Result<Vec<Layer>> {
     let user = client.user_folder(&setup.sources.places.home);
     // The clients also look upward from where they were started.
     let inside = |folder: &&Path| *folder == project || folder.starts_with(setup.workspace());
@@ -44,6 +42,9 @@ pub fn load(client: Client, project: &Path, setup: &Setup) -> Result<Vec<Layer>>
     let mut layers = match client {
         Client::Claude => claude::load(&user, project, &roots, setup)?,
         Client::Codex => codex::load(&user, &roots)?,
+        Client::Gemini => others::gemini(&user, project)?,
+        Client::Opencode => others::opencode(sent)?,
+        Client::Copilot => others::copilot()?,
     };
     layers.retain(|layer| !layer.text.is_empty());
     Ok(layers)
@@ -51,10 +52,13 @@ pub fn load(client: Client, project: &Path, setup: &Setup) -> Result<Vec<Layer>>
 
 /// The text of a settings file, if there is one.
 fn read(path: &Path) -> Result<Option<String>> {
-    match crate::common::read_settings(path) {
+    let decode = |bytes: Vec<u8>| io::read_to_string(DecodeReaderBytes::new(bytes.as_slice()));
+    let text = match crate::common::read_settings(path) {
         Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(None),
-        other => other.with_context(|| path.display().to_string()),
-    }
+        bytes => bytes.and_then(|bytes| bytes.map(decode).transpose()),
+    };
+    let text = text.with_context(|| path.display().to_string())?;
+    Ok(text.map(|text| text.trim_start_matches('\u{feff}').to_owned()))
 }
 
 /// The files in `folder` whose names have this ending, in order.
