@@ -5,6 +5,7 @@ mod context;
 mod failures;
 mod interactive;
 mod model;
+mod old_home;
 mod recovery;
 mod remote;
 mod saving;
