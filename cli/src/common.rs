@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -10,6 +11,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use toolgate_engine::{Builder, Decision, Engine, Options, Setup, Tier};
+use toolgate_sandboxes::lock;
 
 use crate::style;
 
@@ -158,7 +160,11 @@ pub struct Interrupts([(u8, Signal); 4]);
 
 impl Interrupts {
     pub fn catch() -> io::Result<Self> {
-        let catch = |number: u8| signal(SignalKind::from_raw(number.into())).map(|s| (number, s));
+        let catch = |number: u8| {
+            // The runtime cannot hear of a signal while its thread waits for a lock.
+            signal_hook::flag::register(number.into(), Arc::clone(&lock::HURRY))?;
+            signal(SignalKind::from_raw(number.into())).map(|caught| (number, caught))
+        };
         let (hangup, interrupt, quit, terminate) = (1, 2, 3, 15);
         Ok(Self([
             catch(hangup)?,

@@ -123,6 +123,7 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return common::usage_error(&error),
     };
+    toolgate_sandboxes::lock::suspend_between_locks();
     let ended = match cli.command {
         Command::Exec(args) => exec::main(args),
         Command::Run(args) => run::main(args),

@@ -6,6 +6,7 @@
 
 mod broker;
 mod content;
+mod disk;
 mod environment;
 mod fault;
 pub mod fs;
@@ -13,6 +14,7 @@ mod host;
 pub mod journal;
 pub mod json;
 mod listings;
+pub mod lock;
 pub mod net;
 mod observer;
 mod options;
@@ -34,6 +36,6 @@ pub mod wasi;
 pub use broker::{known_values, values_from_git};
 pub use content::git::indexed_paths;
 pub use fs::{Reader, Sandbox, SandboxSession};
-pub use options::SessionOptions;
+pub use options::{SessionOptions, forget_workspace};
 pub use report::{Connection, MAX_ENTRIES, Op, Recorder, Refusal, Report, Use};
-pub use sys::make_private_dir;
+pub use sys::{make_private_dir, remove_tree_if_present};

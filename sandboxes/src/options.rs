@@ -1,10 +1,12 @@
 //! What the engine tells the sandboxes about the machine.
 
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 use toolgate_policy::Places;
+use toolgate_policy::grant::resolve;
 
 use crate::sys;
 
@@ -54,9 +56,33 @@ impl SessionOptions {
         sys::without_symlinks(path).unwrap_or_else(|| self.places.resolve_trusted(path))
     }
 
-    /// A short name that no other workspace has.
-    pub(crate) fn workspace_key(&self) -> String {
-        let digest = Sha256::digest(sys::bytes(&self.places.workspace));
-        hex::encode(digest.get(..8).unwrap_or_default())
+    /// The workspace's package caches.
+    pub(crate) fn caches_dir(&self) -> PathBuf {
+        self.real(&self.cache_dir).join(self.workspace_key())
     }
+
+    pub(crate) fn workspace_key(&self) -> String {
+        workspace_key(&self.places.workspace)
+    }
+}
+
+/// A short name that no other workspace has.
+fn workspace_key(workspace: &Path) -> String {
+    let digest = Sha256::digest(sys::bytes(workspace));
+    hex::encode(digest.get(..8).unwrap_or_default())
+}
+
+/// Removes the package caches and the records of a workspace that is gone for good, given its real
+/// path. Its journal stays until it is pruned, since the log refers to it.
+pub fn forget_workspace(workspace: &Path, state_dir: &Path, cache_dir: &Path) -> io::Result<()> {
+    let key = workspace_key(workspace);
+    sys::remove_tree_if_present(&resolve(cache_dir).join(&key))?;
+    let record = state_dir.join("workspaces").join(key);
+    for extension in ["", "listings", "env"] {
+        match std::fs::remove_file(record.with_extension(extension)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            removed => removed?,
+        }
+    }
+    Ok(())
 }

@@ -306,6 +306,14 @@ pub fn remove_tree(root: &Path) -> io::Result<()> {
     fs::remove_dir_all(root)
 }
 
+/// Removes a tree, unless it has gone already, even if its directories are read-only.
+pub fn remove_tree_if_present(root: &Path) -> io::Result<()> {
+    match remove_tree(root) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
+}
+
 /// What the real path is if it has no symlinks, as most have not. `None` if it has a `..`.
 pub fn normal(full: &Path) -> Option<Cow<'_, Path>> {
     let mut is_normal = true;

@@ -237,6 +237,7 @@ impl Client {
                 worktree.check_saved()?;
             }
             worktree.remove()?;
+            worktree.remove_caches(&record.cwd)?;
         }
         match self.sessions.has_daemon() {
             true => self.act(id, Action::Delete).await?,

@@ -4,13 +4,12 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use toolgate_engine::Setup;
-use toolgate_engine::setup::make_private_dir;
+use toolgate_engine::setup::{Dirs, make_private_dir, remove_tree};
 use toolgate_policy::Grant;
 
 use super::Error;
@@ -20,6 +19,8 @@ use crate::StoreError;
 
 /// The folder of worktrees. It is beside toolgate's data folder, since no sandbox may write in that.
 const WORKTREES: &str = "toolgate-worktrees";
+/// A process whose turn lasts longer is past the step that matters, or has been suspended.
+const LONGEST_TURN: Duration = Duration::from_secs(15);
 /// The mode of a submodule's entry in git's index.
 const SUBMODULE_MODE: &str = "160000 ";
 
@@ -68,9 +69,11 @@ impl Worktree {
         let path = parent.join(format!("{}-{id}", name.trim_start_matches('.')));
         let branch = format!("toolgate/{id}");
         // git fails if it meets another worktree that is half made, so they are made in turn.
-        let turn = fs::File::open(&parent)
-            .and_then(|parent| parent.lock().map(|()| parent))
-            .map_err(StoreError::at(&parent))?;
+        let turn = fs::File::open(&parent).map_err(StoreError::at(&parent))?;
+        let waiting = Instant::now();
+        while turn.try_lock().is_err() && waiting.elapsed() < LONGEST_TURN {
+            std::thread::sleep(Duration::from_millis(10));
+        }
         let add = ["worktree", "add", "--quiet", "-b", &branch].map(OsStr::new);
         git.run(&[&add[..], &[path.as_os_str(), base.as_ref()]].concat())?;
         let git_dir = Git::new(&path, None)?
@@ -168,6 +171,14 @@ impl Worktree {
         }
         Ok(())
     }
+
+    /// Removes the caches of the session that started in `cwd`, whichever folder was its workspace.
+    pub(super) fn remove_caches(&self, cwd: &Path) -> Result<(), Error> {
+        let dirs = Dirs::of_this_user()?;
+        let mut folders = cwd.ancestors().filter(|it| it.starts_with(&self.path));
+        let removed = folders.try_for_each(|workspace| dirs.forget(workspace));
+        Ok(removed.map_err(StoreError::at(&dirs.cache))?)
+    }
 }
 
 /// Whatever cannot be shared whole is left out, for the session to install.
@@ -199,25 +210,4 @@ fn has_entries(folder: &Path) -> bool {
     folder
         .read_dir()
         .is_ok_and(|mut entries| entries.next().is_some())
-}
-
-fn remove_tree(folder: &Path) -> std::io::Result<()> {
-    match fs::remove_dir_all(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        // Some build tools leave folders that cannot be written.
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            make_writable(folder)?;
-            fs::remove_dir_all(folder)
-        }
-        removed => removed,
-    }
-}
-
-fn make_writable(path: &Path) -> std::io::Result<()> {
-    if path.symlink_metadata()?.is_dir() {
-        fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
-        path.read_dir()?
-            .try_for_each(|entry| make_writable(&entry?.path()))?;
-    }
-    Ok(())
 }

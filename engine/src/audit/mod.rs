@@ -4,6 +4,7 @@
 //! checks the chain as it goes; [`verify`] also holds it to a saved [`Head`] and a [`PublicKey`].
 //! `docs/audit.md` describes the format.
 
+mod abridge;
 pub(crate) mod account;
 mod credentials;
 mod damage;

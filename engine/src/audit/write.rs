@@ -4,18 +4,20 @@
 //! and one read more if another process has written since. The wait for the disk comes after the
 //! turn, so that it holds up nobody else and concurrent waits share one flush.
 
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::Timestamp;
+use nix::fcntl::{FallocateFlags, fallocate};
 use nix::libc::{ELOOP, O_NOFOLLOW};
 use nix::unistd::Uid;
 use parking_lot::Mutex;
 use serde::{Serialize, Serializer};
+use toolgate_sandboxes::lock::FileLock;
 
 use super::files::{self, Identity};
 use super::line::{self, Head, MAX_LINE};
@@ -24,7 +26,11 @@ use super::tail::{self, Tail};
 use super::{Event, Origin, Settings, account};
 
 /// A turn takes microseconds, so a writer that keeps the lock this long is stopped or stuck.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// At least this much is set aside on the disk past the log's end, so that the calls which fill a
+/// disk, and those which empty it again, are still recorded.
+const SPARE_BYTES: u64 = 256 << 10;
 
 /// Why the log could not be written.
 #[derive(Debug, thiserror::Error)]
@@ -134,8 +140,13 @@ impl Log {
         event: &Event,
         durability: Durability,
     ) -> Result<(), AuditError> {
-        self.write(origin, event)
-            .map_err(|cause| self.failed(cause))?;
+        let written = match self.write(origin, event) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => event
+                .abridged()
+                .map_or(Err(error), |abridged| self.write(origin, &abridged)),
+            written => written,
+        };
+        written.map_err(|cause| self.failed(cause))?;
         if let Some(copy) = &self.copy {
             copy.append(origin, event, durability)?;
         }
@@ -152,17 +163,19 @@ impl Log {
         file.sync_data().map_err(|cause| self.failed(cause))
     }
 
-    fn write(&self, origin: &Origin, event: &Event) -> io::Result<()> {
+    fn write(&self, origin: &Origin, event: &impl Serialize) -> io::Result<()> {
         let mut live = self.live.lock();
         loop {
-            let turn = Turn::take(&live.file)?;
+            let turn = FileLock::take(Arc::clone(&live.file), || LOCK_TIMEOUT)?;
             if let Some(size) = live.size_if_still_at(&self.path)? {
                 let tail = live.tail(size)?;
                 if !self.rotate_if_full(&live.file, size, &tail)? {
                     let (lines, head) = self.compose(&tail, origin, event)?;
                     live.make_private()?;
                     (&*live.file).write_all(&lines)?;
-                    live.left_at = Some((size + lines.len() as u64, head));
+                    let end = size + lines.len() as u64;
+                    live.left_at = Some((end, head));
+                    live.set_room_aside(size, end);
                     return Ok(());
                 }
             }
@@ -188,7 +201,12 @@ impl Log {
     }
 
     /// The bytes that mend `tail` if it is torn and then record `event`, and the new head.
-    fn compose(&self, tail: &Tail, origin: &Origin, event: &Event) -> io::Result<(Vec<u8>, Head)> {
+    fn compose(
+        &self,
+        tail: &Tail,
+        origin: &Origin,
+        event: &impl Serialize,
+    ) -> io::Result<(Vec<u8>, Head)> {
         let mut head = match tail.head {
             Some(head) => head,
             None => self.begin_file()?,
@@ -203,9 +221,8 @@ impl Log {
         head = self.add_line(&mut lines, head, origin, event)?;
         if lines.len() > MAX_LINE {
             let limit = MAX_LINE >> 20;
-            return Err(io::Error::other(format!(
-                "the record is larger than {limit} MiB"
-            )));
+            let why = format!("the record is larger than {limit} MiB");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
         }
         Ok((lines, head))
     }
@@ -300,6 +317,15 @@ impl Live {
         }
     }
 
+    /// Renews the spare room each time that the file has grown by as much. Its length stays as it is.
+    fn set_room_aside(&self, was: u64, end: u64) {
+        if was == 0 || was / SPARE_BYTES != end / SPARE_BYTES {
+            let (keep_size, room) = (FallocateFlags::FALLOC_FL_KEEP_SIZE, 2 * SPARE_BYTES as i64);
+            // Not every file system can, and the log works without it.
+            let _ = fallocate(&*self.file, keep_size, end as i64, room);
+        }
+    }
+
     /// Called only at the first write, so that a file named by mistake keeps its mode.
     fn make_private(&mut self) -> io::Result<()> {
         if !self.is_private {
@@ -307,35 +333,6 @@ impl Live {
             self.is_private = true;
         }
         Ok(())
-    }
-}
-
-/// The lock on a file, held until this is dropped.
-struct Turn(Arc<File>);
-
-impl Turn {
-    /// Polls, since a blocking `flock` could not give up on a stopped process.
-    fn take(file: &Arc<File>) -> io::Result<Self> {
-        let started = Instant::now();
-        loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(Self(Arc::clone(file))),
-                Err(TryLockError::Error(error)) => return Err(error),
-                Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_TIMEOUT => {
-                    return Err(io::Error::other("another process keeps it locked"));
-                }
-                Err(TryLockError::WouldBlock) => {
-                    std::thread::sleep((started.elapsed() / 2).min(Duration::from_millis(2)));
-                }
-            }
-        }
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        // Closing the file releases the lock too, if it comes to that.
-        let _ = self.0.unlock();
     }
 }
 

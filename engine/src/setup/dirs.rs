@@ -37,6 +37,11 @@ impl Dirs {
         home(&env).map(|home| Self::new(&env, &home, &home))
     }
 
+    /// Removes the package caches and the records of a workspace that is gone for good.
+    pub fn forget(&self, workspace: &Path) -> std::io::Result<()> {
+        toolgate_sandboxes::forget_workspace(workspace, &self.state, &self.cache)
+    }
+
     pub(super) fn new(env: &[(OsString, OsString)], home: &Path, project: &Path) -> Self {
         let under = |variable, fallback| {
             let base = absolute_variable(env, variable).unwrap_or_else(|| home.join(fallback));

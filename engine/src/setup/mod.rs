@@ -33,7 +33,7 @@ pub use layers::POLICY_FILE;
 pub use model::{Effort, ModelSettings};
 pub use remote::{RemoteForbidden, RemoteSettings, WebAddress};
 pub use servers::{ServerName, ServerSettings};
-pub use toolgate_sandboxes::make_private_dir;
+pub use toolgate_sandboxes::{make_private_dir, remove_tree_if_present as remove_tree};
 pub use trust::Trusting;
 
 use crate::audit::AuditError;

@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use toolgate_sandboxes::process::{Command, End, Outcome, Running};
+use toolgate_sandboxes::process::{Command, DISK_RESERVE, End, Outcome, Running};
 
 pub(crate) use pipe::{Control, OutputPipe};
 
@@ -169,6 +169,11 @@ fn conclude(outcome: Outcome) -> Output {
         End::TimedOut(after) => Some(format!(
             "Timed out: the time limit of {after:?} passed, and every process was ended."
         )),
+        End::Limit(limit) if limit == DISK_RESERVE => Some(
+            "The command was ended by `limit disk`, because it was filling a disk that is nearly \
+             full. What it wrote is still there."
+                .to_owned(),
+        ),
         End::Limit(limit) => Some(passed(limit)),
         End::Stopped => Some("Stopped before it finished.".to_owned()),
         End::Failed(cause) => Some(format!(

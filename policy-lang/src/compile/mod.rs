@@ -70,6 +70,8 @@ struct Compiler<'a> {
     usual_places: Option<&'a Places>,
     scope: Scope<'a>,
     sandboxes: Vec<Grant>,
+    /// For each of those, how many blocks it is made of.
+    depths: Vec<usize>,
     rules: Rules,
     denials: Denials,
     exec: CommandRules,
@@ -93,6 +95,7 @@ pub(crate) fn compile(sources: &Sources) -> Result<Compiled, LoadError> {
             .find_map(|it| it.usual_places.as_ref()),
         scope: Scope::default(),
         sandboxes: vec![builtin(Base::Readonly), builtin(Base::Workspace)],
+        depths: vec![0, 0],
         rules: Rules::default(),
         denials: Denials {
             own: sources.own.clone(),

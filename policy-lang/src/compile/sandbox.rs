@@ -64,23 +64,27 @@ impl<'a> Compiler<'a> {
         let base = file.read(&block.base);
         let extends_farther = base == name && self.scope.sandboxes.contains_key(name);
         waiting.push(name.to_owned());
-        if (waiting.iter().any(|name| *name == base) && !extends_farther)
-            || waiting.len() > MAX_DEPTH
-        {
+        let endless = || {
             let message = format!(
                 "`{name}` builds on itself, or on a chain of more than {MAX_DEPTH} sandboxes"
             );
-            return Err(file.error(
-                block
-                    .base
-                    .fault(message)
-                    .help("start from `readonly` or `workspace`"),
-            ));
+            let fault = block.base.fault(message);
+            file.error(fault.help("start from `readonly` or `workspace`"))
+        };
+        if (waiting.iter().any(|name| *name == base) && !extends_farther)
+            || waiting.len() > MAX_DEPTH
+        {
+            return Err(endless());
         }
         self.build(&base, pending, waiting)?;
-        let Some(base) = self.sandboxes.get(self.scope.sandbox(file, &block.base)?) else {
+        let base = self.scope.sandbox(file, &block.base)?;
+        let (Some(base), Some(&depth)) = (self.sandboxes.get(base), self.depths.get(base)) else {
             return Ok(());
         };
+        // `waiting` has none of the chain that was declared first, or in another layer.
+        if depth == MAX_DEPTH {
+            return Err(endless());
+        }
         let mut grant = Grant {
             name: name.to_owned(),
             ..base.clone()
@@ -95,6 +99,7 @@ impl<'a> Compiler<'a> {
             READONLY
         } else {
             self.sandboxes.push(grant);
+            self.depths.push(depth + 1);
             self.sandboxes.len() - 1
         };
         self.scope.sandboxes.insert(file.read(&block.name), place);
@@ -133,13 +138,16 @@ fn limit(file: &File, setting: &Setting, limits: &mut Limits) -> Result<(), Load
             )?))
         }
         "memory" => limits.memory = Some(size()?),
+        "disk" => limits.disk = Some(size()?),
         "output" => limits.output = Some(size()?),
         "processes" => limits.processes = Some(amount(&[("", 1)], "")?),
         other => {
             let fault = setting
                 .key
                 .fault(format!("there is no limit named `{other}`"));
-            return Err(file.error(fault.suggest(other, ["time", "memory", "processes", "output"])));
+            return Err(
+                file.error(fault.suggest(other, ["time", "memory", "disk", "processes", "output"]))
+            );
         }
     }
     Ok(())

@@ -80,12 +80,13 @@ pub(super) fn gains(ours: &Grant, theirs: &Grant) -> Vec<String> {
         [
             it.time.map(|time| time.as_millis()),
             it.memory.map(u128::from),
+            it.disk.map(u128::from),
             it.processes.map(u128::from),
             it.output.map(u128::from),
         ]
     };
     let pairs = bounds(ours.limits).into_iter().zip(bounds(theirs.limits));
-    for (name, (own, other)) in ["time", "memory", "processes", "output"]
+    for (name, (own, other)) in ["time", "memory", "disk", "processes", "output"]
         .into_iter()
         .zip(pairs)
     {

@@ -121,6 +121,8 @@ pub struct Limits {
     pub time: Option<Duration>,
     /// Bytes of memory, over all its processes.
     pub memory: Option<u64>,
+    /// Bytes that it adds to the files that it writes.
+    pub disk: Option<u64>,
     /// Processes alive at once.
     pub processes: Option<u64>,
     /// Bytes of output.
@@ -299,6 +301,7 @@ impl Limits {
         Self {
             time: self.time.max(other.time),
             memory: self.memory.max(other.memory),
+            disk: self.disk.max(other.disk),
             processes: self.processes.max(other.processes),
             output: self.output.max(other.output),
         }

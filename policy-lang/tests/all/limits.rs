@@ -82,6 +82,24 @@ fn a_policy_past_a_limit_is_refused() {
     }
 }
 
+#[test]
+fn a_chain_of_sandboxes_has_at_most_sixteen_in_any_order() {
+    let scratch = Scratch::new();
+    for length in [16, 17] {
+        let link = |n| format!("sandbox s{n} from s{} {{}}\n", n - 1).replace("s0", "readonly");
+        let mut chain: Vec<_> = (1..=length).map(link).collect();
+        for seed in 0..4 {
+            let error = scratch.try_load(&chain.concat()).err();
+            let is_refused = error.is_some_and(|it| it.to_string().contains("more than 16"));
+            assert_eq!(is_refused, length > 16, "{chain:?}");
+            match seed {
+                0 => chain.reverse(),
+                _ => fastrand::Rng::with_seed(seed).shuffle(&mut chain),
+            }
+        }
+    }
+}
+
 fn mutated(rng: &mut fastrand::Rng, text: &str) -> String {
     let noise: Vec<_> = "\"'`\\$(){}[]<>|&;#*=,~- \n\té\0".chars().collect();
     let mut chars: Vec<_> = text.chars().collect();

@@ -23,7 +23,7 @@ fn a_sandbox_has_its_base_its_lists_and_its_limits() {
     let policy = Scratch::new().load(
         r#"sandbox big from small { net hosts, "c.example"; limit time 10m, memory 4GiB
             env "BUILD_*" }
-        sandbox small from readonly { read "~/sdk" limit time 1s, processes 9, output 1MB }
+        sandbox small from readonly { read "~/sdk" limit time 1s, processes 9, output 1MB, disk 2GiB }
         let hosts = ["a.example",
             "b.example:80",  # a comment
         ]"#,
@@ -38,6 +38,7 @@ fn a_sandbox_has_its_base_its_lists_and_its_limits() {
         (big.limits.processes, big.limits.output),
         (Some(9), Some(1_000_000))
     );
+    assert_eq!(big.limits.disk, Some(2 << 30));
 }
 
 #[test]

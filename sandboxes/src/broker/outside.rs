@@ -13,6 +13,7 @@ use toolgate_policy::Access;
 use toolgate_policy::grant::{Ruling, resolve, within};
 
 use crate::Sandbox;
+use crate::scratch::temporary::TempDir;
 
 /// Long enough for a person to type a passphrase or touch a key.
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -106,13 +107,10 @@ pub async fn git_settings(
 }
 
 /// A folder in toolgate's state, where no sandbox reaches.
-pub fn private_folder(sandbox: &Sandbox) -> io::Result<tempfile::TempDir> {
-    let state = &sandbox.options().state_dir;
-    std::fs::create_dir_all(state)?;
-    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    tempfile::Builder::new()
-        .permissions(private)
-        .tempdir_in(state)
+pub fn private_folder(sandbox: &Sandbox) -> io::Result<TempDir> {
+    let options = sandbox.options();
+    crate::sys::make_private_dir(&options.state_dir)?;
+    TempDir::new(&options.real(&options.state_dir), "", &options.state_dir)
 }
 
 /// A path as configuration files write it, perhaps from `~/`.

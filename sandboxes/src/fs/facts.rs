@@ -11,10 +11,12 @@ use nix::sys::time::TimeSpec;
 use toolgate_policy::grant::Case;
 
 use crate::content::Vetting;
+use crate::disk::Footprint;
 use crate::fault::Cause;
 use crate::protection::Protection;
 use crate::scratch::shared::{Linked, Owner};
 use crate::sys::Kind;
+use nix::sys::stat::fstat;
 
 /// Where on the machine a path is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -235,6 +237,30 @@ pub enum Operation<'a> {
     Save(Option<&'a std::fs::Metadata>, &'a [u8]),
     /// Nothing but storing the vetted bytes.
     Store,
+}
+
+impl Operation<'_> {
+    /// What it will do to the space that the call takes.
+    pub fn footprint(&self) -> Footprint {
+        let on_device = |entry: &Entry, footprint: fn(u64) -> Footprint| {
+            fstat(&entry.dir).map_or(Footprint::Nothing, |dir| footprint(dir.st_dev))
+        };
+        match self {
+            Self::Open(found, ..) => Footprint::Opens {
+                is_new: found.is_none(),
+            },
+            Self::Unnamed(..) => Footprint::Opens { is_new: false },
+            Self::Make(entry, _) => on_device(entry, Footprint::Adds),
+            Self::Remove(entry, _) => on_device(entry, Footprint::Removes),
+            Self::Rename(from, to, flags) if flags.contains(RenameFlags::RENAME_EXCHANGE) => {
+                Footprint::Exchanges([from.path.clone(), to.path.clone()])
+            }
+            Self::Rename(from, to, _) => Footprint::Moves(from.path.clone(), to.path.clone()),
+            Self::Reserve(_) | Self::Adjust(..) | Self::Save(..) | Self::Store => {
+                Footprint::Nothing
+            }
+        }
+    }
 }
 
 /// One request to change files.

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io;
 use std::ops::Deref;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, RenameFlags};
 use nix::sys::stat::{Mode, fstat, mkdirat};
-use toolgate_policy::grant::{Base, Denials, PathPattern};
+use toolgate_policy::grant::{Base, Denials, PathPattern, within};
 use toolgate_policy::{Access, Grant};
 
 use super::caller::{At, Caller};
@@ -19,12 +19,14 @@ use super::decide::{self, Zone};
 use super::drafts::Drafts;
 use super::execute::execute;
 use super::facts::{Effect, Entry, Metadata, Opened, Operation, Place, Plan, Step};
+use super::locking::Patience;
 use super::plan::{Planner, Source};
 use super::procfs::Descriptor;
 use super::reader::{Approach, Reader, access_of, check_terminal};
 use super::resolve::{self, Real};
 use super::session::SandboxSession;
 use crate::content::Writing;
+use crate::disk::DiskUse;
 use crate::fault::{Fault, PathError};
 use crate::journal::Journal;
 use crate::observer::{Fate, Touch};
@@ -51,6 +53,8 @@ pub struct Sandbox {
     reader: Reader,
     pub(super) drafts: Arc<Drafts>,
     pub(super) journal: Arc<Journal>,
+    pub(crate) disk: Arc<DiskUse>,
+    pub(super) patience: Arc<Patience>,
 }
 
 impl SandboxSession {
@@ -58,8 +62,10 @@ impl SandboxSession {
     pub fn sandbox(&self, grant: Arc<Grant>) -> Sandbox {
         Sandbox {
             journal: Arc::new(Journal::new(Arc::clone(self.journal()), Arc::clone(&grant))),
+            disk: Arc::new(DiskUse::new(grant.limits.disk)),
             reader: self.reader(grant),
             drafts: Arc::default(),
+            patience: Arc::default(),
         }
     }
 
@@ -156,6 +162,10 @@ impl Sandbox {
         self.change(at.caller, || {
             let entry = self.entry(at, Errno::EEXIST)?;
             let path = entry.path.clone();
+            // A workspace that has been moved or removed must not come back as an empty one.
+            if within(self.workspace(), &path) && !sys::is_dir(&path) {
+                return Err(Errno::ENOENT.into());
+            }
             self.make_or_hold(&path, None, || {
                 self.run(self.planner().make(entry, Kind::Dir, make)?)
                     .map(drop)
@@ -352,11 +362,7 @@ impl Sandbox {
         operation: impl FnOnce() -> Result<T, Fault>,
     ) -> Result<T, PathError> {
         self.settle_drafts(false);
-        let _lock = self
-            .planner()
-            .session
-            .record
-            .lock(self.grant().can_change())?;
+        let _lock = self.lock_changes()?;
         self.recorded(caller, operation())
     }
 
@@ -381,8 +387,11 @@ impl Sandbox {
             .first()
             .filter(|_| plan.steps.iter().any(is_own))
             .map(|vetted| vetted.bytes.clone());
+        let footprint = plan.operation.footprint();
         let approved = decide::change(self.grant(), plan)?;
         let opened = execute(approved, &self.planner().session.record, &*self.journal)?;
+        self.disk
+            .note(footprint, &target, opened.as_ref().map(AsFd::as_fd));
         self.planner().note_changed(&target, moves_dir);
         if let Some(content) = own {
             // If this fails, the file is read through a stand-in.

@@ -78,12 +78,7 @@ impl Sandbox {
 
     /// The command has moved on, so the report is all that tells of a refusal.
     pub(super) fn settle(&self, path: &Path, is_closed: bool) {
-        let Ok(_lock) = self
-            .planner()
-            .session
-            .record
-            .lock(self.grant().can_change())
-        else {
+        let Ok(_lock) = self.lock_changes() else {
             return;
         };
         if self

@@ -9,13 +9,11 @@ use nix::sys::statvfs::statvfs;
 
 use super::change::PACK_FILE;
 use super::state::{self, State, Stored};
+use crate::disk::RESERVE;
 use crate::sys;
 
 /// Files up to this size share one file, since making an inode costs more than copying them.
 pub const MAX_PACKED: u64 = 1 << 20;
-
-/// The room that a copy must leave on the disk, for the call's own work.
-const RESERVE: u64 = 256 << 20;
 
 /// The folder for whole files, and the one for those that a tool can make again, which goes first.
 pub const FOLDERS: [&str; 2] = ["files", "regenerable"];

@@ -86,6 +86,22 @@ pub fn prune(all: &Path, latest: &Change, max_bytes: u64, max_age: Duration) -> 
     Ok(())
 }
 
+/// Drops the oldest contents under `all` for as long as the disk is nearly full.
+pub fn make_room(all: &Path) -> io::Result<()> {
+    let mut changes = Vec::new();
+    for workspace in folders(all)? {
+        changes.extend(changes_in(&workspace, &mut Vec::new())?);
+    }
+    changes.sort_by_key(|change| change.summary.ended);
+    let [files, regenerable] = FOLDERS;
+    for dropped in [&[regenerable][..], &[files, PACK_FILE]] {
+        for change in changes.iter_mut().take_while(|_| is_nearly_full(all)) {
+            drop_parts(change, dropped)?;
+        }
+    }
+    Ok(())
+}
+
 /// Removes these parts of a change's folder, where an empty name is all of it.
 fn drop_parts(change: &mut Change, parts: &[&str]) -> io::Result<()> {
     let dir = change.dir.clone();

@@ -218,6 +218,10 @@ impl Journal {
         }
         // What earlier calls left open must be settled before this one changes the same files.
         let _ = self.store.recover();
+        // An undo needs those contents.
+        if recording.label.undoes.is_empty() && recording.failure.is_none() {
+            self.store.make_room();
+        }
         let (id, (dir, log)) = self.store.begin()?;
         let header = Header {
             format: FORMAT,

@@ -10,8 +10,9 @@ use serde::Deserialize;
 
 use super::change::{Change, Entry, Header, JournalError, Outcome};
 use super::conclude::{self, LOG_FILE};
+use super::contents::is_nearly_full;
 use super::prune;
-use crate::sys;
+use crate::{sys, unconfined};
 
 /// The `[journal]` table of `config.toml`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -257,6 +258,16 @@ impl Store {
         log.lock()?;
         fs::rename(draft, dir.join(LOG_FILE))?;
         Ok((id, (dir, log)))
+    }
+
+    /// Frees what earlier changes hold, if the disk is nearly full. A file that was removed to make
+    /// room would otherwise keep its space until the call that needs it had failed.
+    pub(super) fn make_room(&self) {
+        let all = sys::split(&self.dir).0.to_owned();
+        if is_nearly_full(&all) {
+            // A supervisor can write only what is running. Whatever stays is tried again later.
+            let _ = unconfined::run(move || prune::make_room(&all));
+        }
     }
 
     /// Keeps all workspaces' changes within the bounds, now that `latest` has been added.

@@ -22,12 +22,13 @@ use toolgate_policy::Access;
 use super::control::Control;
 use super::filter;
 use super::kernel::Kernel;
-use super::limits::Bounds;
+use super::limits::{Bounds, passed_on_disk};
 use super::reaper::{Exec, Reaper, Restrictions};
 use super::supervisor::{CallContext, Supervisor};
 use super::sys::{self, Listener};
 use super::tree::SeenProcesses;
 use super::{Command, End, LaunchError, Outcome, ruleset};
+use crate::disk::DiskUse;
 
 /// What root keeps. Containers often run as root in a workspace
 /// that another user owns, and the sandbox, not ownership, decides what a command reaches.
@@ -131,6 +132,7 @@ fn run_call(plan: Option<&Plan>, await_job: impl FnOnce() -> Option<Job>, contro
     };
     control.attach(Arc::clone(&reaper.tree.pidfd));
     reaper.start_command(job.exec);
+    let disk = job.context.as_ref().map(|it| Arc::clone(&it.sandbox.disk));
     let mut supervisor = None;
     if let (Some(listener), Some(context), Some(plan)) = (listener, job.context, plan) {
         context.sandbox.note_streams(&job.command.stdio);
@@ -152,6 +154,7 @@ fn run_call(plan: Option<&Plan>, await_job: impl FnOnce() -> Option<Job>, contro
         control,
         starting: Some((job.command.stdio, job.started)),
         bounds: job.bounds,
+        disk: disk.clone(),
         watcher: None,
     };
     if let Err(error) = call.serve(supervisor.as_mut()) {
@@ -166,6 +169,10 @@ fn run_call(plan: Option<&Plan>, await_job: impl FnOnce() -> Option<Job>, contro
         control.set_over();
         watcher.join().unwrap_or_default().kill();
     }
+    if let Some(limit) = disk.and_then(|disk| passed_on_disk(disk.check_in_the_end())) {
+        control.end(End::Limit(limit));
+    }
+    control.set_over();
     let _ = job.outcome.send(Outcome {
         end: control.reason(end),
         stragglers,
@@ -205,6 +212,7 @@ struct Call<'a> {
     /// Until the command starts: our copies of its streams, and who waits to hear of it.
     starting: Option<([OwnedFd; 3], Started)>,
     bounds: Bounds,
+    disk: Option<Arc<DiskUse>>,
     /// The thread that enforces them. Most calls end before it is due.
     watcher: Option<JoinHandle<SeenProcesses>>,
 }
@@ -261,7 +269,9 @@ impl Call<'_> {
         if left.is_none() {
             let (tree, control) = (self.reaper.tree.clone(), Arc::clone(self.control));
             let thread = thread::Builder::new().name("limits".into());
-            self.watcher = Some(thread.spawn(move || bounds.enforce(&tree, &control))?);
+            let disk = self.disk.clone();
+            let enforce = move || bounds.enforce(&tree, &control, disk.as_deref());
+            self.watcher = Some(thread.spawn(enforce)?);
         }
         Ok(left)
     }

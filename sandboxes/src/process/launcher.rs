@@ -191,6 +191,12 @@ impl Running {
         }
         let limits = context.as_ref().map(|it| it.sandbox.grant().limits);
         let bounds = Bounds::new(command.timeout, limits);
+        if let Some(context) = &context {
+            let control = Arc::clone(thread.control());
+            context
+                .sandbox
+                .set_patience(move || bounds.patience(&control));
+        }
         let mut exec = Exec::new(&command, &environment, bounds.most_tasks())?;
         exec.lingering.clone_from(&lingering);
 

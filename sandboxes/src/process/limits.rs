@@ -1,4 +1,4 @@
-//! Bounds on a call's time, memory and processes.
+//! Bounds on a call's time, memory, processes and disk space.
 //!
 //! Resource limits cannot do this: `RLIMIT_NPROC` ignores root, `RLIMIT_DATA` is per process, and
 //! `RLIMIT_AS` breaks runtimes that reserve address space. So the call's processes are polled.
@@ -13,6 +13,8 @@ use toolgate_policy::grant::Limits;
 use super::End;
 use super::control::Control;
 use super::tree::{Fields, SeenProcesses, Tree};
+use crate::disk::{DiskUse, Standing};
+use crate::fs::LOCK_TIMEOUT;
 
 /// The processes that a call may have at once, unless its grant says otherwise.
 const DEFAULT_PROCESSES: u64 = 2048;
@@ -24,6 +26,12 @@ const TICK: Duration = Duration::from_millis(25);
 const CPU_SHARE: u32 = 100;
 /// ...but no further than this.
 const LONGEST_TICK: Duration = Duration::from_millis(250);
+
+/// The time between two polls while free space is going fast.
+const SHORTEST_TICK: Duration = Duration::from_millis(3);
+
+/// What stands for the limit when a call is ended to keep a disk from filling.
+pub const DISK_RESERVE: &str = "disk";
 
 /// The bounds on one call.
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +80,24 @@ impl Bounds {
             .map(|usage| usage.tasks_before.saturating_add(room(usage)))
     }
 
+    /// How long the call may wait for the workspace's lock: while it runs, until it is ended.
+    pub fn patience(&self, control: &Control) -> Duration {
+        // The supervisor may have begun to wait before it could start the thread that polls.
+        if let Some(end) = self.timed_out() {
+            control.end(end);
+        }
+        match (control.is_ending(), control.await_over(Duration::ZERO)) {
+            (true, _) => Duration::ZERO,
+            (false, true) => LOCK_TIMEOUT,
+            (false, false) => Duration::MAX,
+        }
+    }
+
+    fn timed_out(&self) -> Option<End> {
+        let time = self.time.filter(|&time| self.began.elapsed() >= time);
+        time.map(End::TimedOut)
+    }
+
     /// When enforcing must begin.
     pub fn first_poll(&self) -> Instant {
         self.began + self.time.map_or(TICK, |time| time.min(TICK))
@@ -79,25 +105,31 @@ impl Bounds {
 
     /// Polls `tree` until the call is over, and ends it if it passes a bound. Returns the processes
     /// that it saw.
-    pub fn enforce(&self, tree: &Tree, control: &Control) -> SeenProcesses {
+    pub fn enforce(&self, tree: &Tree, control: &Control, disk: Option<&DiskUse>) -> SeenProcesses {
         let mut seen = SeenProcesses::default();
         loop {
             let cpu_before = cpu_time();
             let most = self.usage.map_or(DEFAULT_PROCESSES, |it| it.processes);
             let members = tree.members(most as usize);
+            let standing = disk.map(|disk| disk.check(None, || members.clone()));
             if control.is_ending() {
                 // The reaper works down from the top, and a process that traces its parent could
                 // hold that one back from dying.
                 for member in tree.members(usize::MAX) {
                     let _ = tree.signal(member, libc::SIGKILL);
                 }
-            } else if let Some(end) = self.passed(&members, &seen) {
+            } else if let Some(end) = self
+                .passed(&members, &seen)
+                .or(standing.and_then(passed_on_disk).map(End::Limit))
+            {
                 control.end(end);
             } else {
                 seen.update(tree, &members);
             }
-            let pause =
-                (cpu_time().saturating_sub(cpu_before) * CPU_SHARE).clamp(TICK, LONGEST_TICK);
+            let pause = match standing {
+                Some(Standing::Closing) => SHORTEST_TICK,
+                _ => (cpu_time().saturating_sub(cpu_before) * CPU_SHARE).clamp(TICK, LONGEST_TICK),
+            };
             let left = self
                 .time
                 .and_then(|time| time.checked_sub(self.began.elapsed()));
@@ -108,8 +140,8 @@ impl Bounds {
     }
 
     fn passed(&self, members: &[Pid], seen: &SeenProcesses) -> Option<End> {
-        if let Some(time) = self.time.filter(|&time| self.began.elapsed() >= time) {
-            return Some(End::TimedOut(time));
+        if let Some(end) = self.timed_out() {
+            return Some(end);
         }
         let (memory, processes) = (self.usage?.memory, self.usage?.processes);
         if members.len() as u64 > processes {
@@ -125,6 +157,15 @@ impl Bounds {
         let over = over_by("status", ["RssAnon", "RssShmem", "VmSwap"])
             && over_by("smaps_rollup", ["Pss_Anon", "Pss_Shmem", "SwapPss"]);
         over.then(|| End::Limit(format!("memory {}", size(memory))))
+    }
+}
+
+/// The limit that a call has passed, if its use of the disk stands so.
+pub(crate) fn passed_on_disk(standing: Standing) -> Option<String> {
+    match standing {
+        Standing::Within | Standing::Closing => None,
+        Standing::Filling => Some(DISK_RESERVE.to_owned()),
+        Standing::Over(limit) => Some(format!("disk {}", size(limit))),
     }
 }
 

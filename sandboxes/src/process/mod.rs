@@ -31,6 +31,7 @@ use crate::net::Network;
 pub use committed::committed;
 pub use error::LaunchError;
 pub use launcher::{Launcher, Running};
+pub use limits::DISK_RESERVE;
 pub use supervisor::{Registry, can_list_listeners};
 
 /// How a command is confined.

@@ -3,21 +3,22 @@
 
 pub mod caches;
 pub mod shared;
+pub mod temporary;
 
-use std::fs::Permissions;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use toolgate_policy::grant::within;
 
 use self::caches::Caches;
+use self::temporary::TempDir;
 use crate::host::Share;
 use crate::options::SessionOptions;
 use crate::sys;
 
-/// One session's folders. Each is made on first use, and the temporary ones go when this does.
+/// One session's folders. Each is made on first use, and again if it has gone. The temporary ones go
+/// when this does.
 #[derive(Debug)]
 pub struct Scratch {
     options: Arc<SessionOptions>,
@@ -39,23 +40,23 @@ impl Scratch {
     }
 
     pub fn temp_dir(&self) -> io::Result<&Path> {
-        self.make(&self.temp_dir, "toolgate-")
+        self.make(&self.temp_dir, "")
     }
 
     pub fn output_dir(&self) -> io::Result<&Path> {
-        self.make(&self.output_dir, "toolgate-output-")
+        self.make(&self.output_dir, "output-")
     }
 
     /// Makes this workspace's caches. Under a read-only home they last for the session.
     pub fn prepare_caches(&self, shares: &[Share]) -> io::Result<&Caches> {
         if let Some(caches) = self.caches() {
+            if !sys::is_real(caches.root()) {
+                Caches::prepare(caches.root().to_owned(), shares)?;
+            }
             return Ok(caches);
         }
         let options = &self.options;
-        let lasting = options
-            .real(&options.cache_dir)
-            .join(options.workspace_key());
-        let caches = Caches::prepare(lasting, shares)
+        let caches = Caches::prepare(options.caches_dir(), shares)
             .or_else(|_| Caches::prepare(self.temp_dir()?.join(".caches"), shares))?;
         Ok(self.caches.get_or_init(|| caches))
     }
@@ -68,7 +69,7 @@ impl Scratch {
     /// `$TMPDIR`, the folder for long output and the caches, each if it has been made.
     pub fn roots(&self) -> [Option<&Path>; 3] {
         let [temp_dir, output_dir] =
-            [&self.temp_dir, &self.output_dir].map(|slot| Some(slot.get()?.0.as_path()));
+            [&self.temp_dir, &self.output_dir].map(|slot| Some(slot.get()?.path()));
         [temp_dir, output_dir, self.caches().map(Caches::root)]
     }
 
@@ -87,25 +88,11 @@ impl Scratch {
         })
     }
 
-    fn make<'a>(&self, slot: &'a OnceLock<TempDir>, prefix: &str) -> io::Result<&'a Path> {
+    fn make<'a>(&self, slot: &'a OnceLock<TempDir>, label: &str) -> io::Result<&'a Path> {
         if let Some(made) = slot.get() {
-            return Ok(&made.0);
+            return made.restore().map(|()| made.path());
         }
-        let mut builder = tempfile::Builder::new();
-        builder
-            .prefix(prefix)
-            .permissions(Permissions::from_mode(0o700));
-        let made = TempDir(builder.tempdir_in(self.parent())?.keep());
-        Ok(&slot.get_or_init(|| made).0)
-    }
-}
-
-/// A folder that is removed when it is dropped, whatever modes commands have given its contents.
-#[derive(Debug)]
-struct TempDir(PathBuf);
-
-impl Drop for TempDir {
-    fn drop(&mut self) {
-        let _ = sys::remove_tree(&self.0);
+        let made = TempDir::new(self.parent(), label, &self.options.state_dir)?;
+        Ok(slot.get_or_init(|| made).path())
     }
 }

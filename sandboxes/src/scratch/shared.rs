@@ -5,13 +5,14 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use nix::fcntl::AT_FDCWD;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use toolgate_policy::grant::{SHARED_DIRS, beneath, within};
 
+use crate::lock::{self, FileLock};
 use crate::state_file::StateFile;
 use crate::sys::{self, Kind};
 
@@ -106,16 +107,8 @@ struct Known {
 /// The right to change names in the workspace, until it is dropped.
 #[derive(Debug)]
 pub struct ChangeLock<'a> {
-    file: Option<&'a File>,
+    _across_sessions: Option<FileLock<&'a File>>,
     _in_session: MutexGuard<'a, ()>,
-}
-
-impl Drop for ChangeLock<'_> {
-    fn drop(&mut self) {
-        if let Some(file) = self.file {
-            let _ = file.unlock();
-        }
-    }
 }
 
 impl WorkspaceRecord {
@@ -129,21 +122,29 @@ impl WorkspaceRecord {
 
     /// Waits until no other change is under way, so that no rename moves a directory between
     /// another change's decision and its execution.
-    pub fn lock(&self, across_sessions: bool) -> io::Result<ChangeLock<'_>> {
-        let in_session = self.lock.lock();
-        let file = if across_sessions {
-            self.file.open(true)?
-        } else {
-            None
-        };
-        while let Some(Err(error)) = file.map(File::lock) {
-            if error.kind() != io::ErrorKind::Interrupted {
-                return Err(error);
+    ///
+    /// The wait fails once it has lasted longer than `patience` says.
+    pub fn lock(
+        &self,
+        across_sessions: bool,
+        patience: impl Fn() -> Duration,
+    ) -> io::Result<ChangeLock<'_>> {
+        let mut since = None;
+        let _in_session = loop {
+            // Its holder may itself be waiting for another session.
+            if let Some(guard) = self.lock.try_lock_for(lock::RETRY) {
+                break guard;
             }
-        }
+            let waited = since.get_or_insert_with(Instant::now).elapsed();
+            lock::go_on_waiting(waited, &patience)?;
+        };
+        let file = match across_sessions {
+            true => self.file.open(true)?,
+            false => None,
+        };
         Ok(ChangeLock {
-            file,
-            _in_session: in_session,
+            _across_sessions: file.map(|it| FileLock::take(it, patience)).transpose()?,
+            _in_session,
         })
     }
 

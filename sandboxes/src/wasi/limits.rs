@@ -1,4 +1,4 @@
-//! Bounds on a guest's time, memory and output.
+//! Bounds on a guest's time, memory, output and disk space.
 
 use std::io;
 use std::pin::Pin;
@@ -15,7 +15,8 @@ use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError, StreamResult};
 
 use super::End;
-use crate::process::limits::size;
+use crate::disk::DiskUse;
+use crate::process::limits::{passed_on_disk, size};
 
 /// The most that a guest may write in one call, and so the most that `write-zeroes` allocates.
 const MAX_WRITE: usize = 1 << 20;
@@ -39,6 +40,18 @@ impl Bounds {
 
 pub(super) fn passed(limit: &str, bytes: u64) -> End {
     End::Limit(format!("{limit} {}", size(bytes)))
+}
+
+/// Polls a guest's use of the disk until it passes a limit, and names that.
+pub(super) async fn disk_passed(disk: &DiskUse) -> String {
+    loop {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+        // Its descriptors are this process's.
+        let standing = disk.check(None, || vec![nix::unistd::getpid()]);
+        if let Some(limit) = passed_on_disk(standing) {
+            return limit;
+        }
+    }
 }
 
 /// One allowance for all of a guest's memories and tables.

@@ -16,6 +16,7 @@ mod tests;
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -27,6 +28,7 @@ use self::limits::{Bounds, Capture, Memory};
 use self::runtime::Runtime;
 use crate::Sandbox;
 use crate::net::Network;
+use crate::process::limits::passed_on_disk;
 
 /// Why a module cannot be run.
 #[derive(Debug, thiserror::Error)]
@@ -195,6 +197,7 @@ impl Program {
 }
 
 async fn run<G: Guest>(engine: &Engine, linked: &G::Linked, given: Given, bounds: &Bounds) -> End {
+    let disk = Arc::clone(&given.network.sandbox().disk);
     let mut store = Store::new(engine, G::new(given));
     store.limiter(|guest| guest.memory());
     // A busy guest yields at every tick, so one timeout stops both busy and sleeping guests.
@@ -203,9 +206,14 @@ async fn run<G: Guest>(engine: &Engine, linked: &G::Linked, given: Given, bounds
         let step_aside = Box::pin(tokio::task::yield_now());
         Ok(UpdateDeadline::YieldCustom(1, step_aside))
     });
-    let Ok(ran) = tokio::time::timeout(bounds.time, G::start(linked, &mut store)).await else {
-        return End::TimedOut(bounds.time);
+    let ran = tokio::select! {
+        ran = G::start(linked, &mut store) => ran,
+        () = tokio::time::sleep(bounds.time) => return End::TimedOut(bounds.time),
+        limit = limits::disk_passed(&disk) => return End::Limit(limit),
     };
+    if let Some(limit) = passed_on_disk(disk.check_in_the_end()) {
+        return End::Limit(limit);
+    }
     match ran.or_else(|error| error.downcast::<I32Exit>().map(|exit| exit.0)) {
         Ok(0) => End::Exited(0),
         // A guest that is refused memory just traps or exits, so the limit is reported in its place.

@@ -62,3 +62,72 @@ fn the_shorter_of_the_timeout_and_the_grants_time_applies() {
         End::TimedOut(Duration::from_millis(30))
     );
 }
+
+/// Runs `script` under a disk limit of 4 MiB. It writes 8 MiB at most, and then waits to be ended.
+fn passes_the_disk_limit(world: &mut World, script: &str) {
+    world.grant.limits.disk = Some(4 << 20);
+    let ran = world.python(&format!(
+        "import mmap, tempfile, time\nMIB = b'x' * (1 << 20)\n{script}\ntime.sleep(400)"
+    ));
+    let end = &ran.outcome.end;
+    assert_eq!(end, &End::Limit("disk 4MiB".into()), "{script}: {ran:?}");
+}
+
+#[test]
+fn disk_space_is_counted_over_all_files_and_before_it_is_allocated() {
+    everywhere(|world| {
+        passes_the_disk_limit(world, "for n in 'abcde': open(n, 'wb').write(MIB)");
+        passes_the_disk_limit(world, "os.posix_fallocate(os.open('f', 0o102), 0, 8 << 20)");
+        assert_eq!(world.workspace.join("f").metadata().unwrap().len(), 0);
+    });
+}
+
+#[test]
+fn disk_space_is_counted_wherever_it_hides() {
+    for script in [
+        "open('a.txt', 'ab').write(MIB * 5)",
+        "open(os.environ['TMPDIR'] + '/f', 'wb').write(MIB * 5)",
+        "for n in range(1100): open(str(n), 'w').close()",
+        "for n in range(1100): os.mkdir(str(n))",
+        "f = open('f', 'wb'); os.unlink('f'); f.write(MIB * 5)",
+        "f = tempfile.TemporaryFile(); f.write(MIB * 5)",
+        "f = open('f', 'w+b'); f.truncate(5 << 20); mmap.mmap(f.fileno(), 0).write(MIB * 5)",
+        "for n in 'abcde': open('f', 'wb').write(MIB); os.rename('f', n)",
+        "for n in 'abcde': open('f', 'wb').write(MIB); os.link('f', n); os.unlink('f')",
+        "for n in 'abcde': os.makedirs('t/u'); open('t/u/f', 'wb').write(MIB); os.rename('t', n)",
+    ] {
+        passes_the_disk_limit(&mut World::new(), script);
+    }
+}
+
+#[test]
+fn a_call_that_ends_before_it_is_polled_is_still_held_to_its_disk_limit() {
+    let mut world = World::new();
+    world.grant.limits.disk = Some(8192);
+    let ran = world.bash("printf %20000s >f");
+    assert_eq!(ran.outcome.end, End::Limit("disk 8KiB".into()));
+}
+
+#[test]
+fn only_space_that_the_call_takes_and_keeps_is_counted() {
+    let mut world = World::new();
+    world.write("old", &"x".repeat(8 << 20));
+    world.grant.limits.disk = Some(4 << 20);
+    let started = world.start_python(
+        "
+        import time
+        open('old', 'ab').write(b'more'); os.link('old', 'linked'); os.rename('old', 'moved')
+        os.posix_fallocate(os.open('moved', os.O_RDWR), 0, 8 << 20)
+        open('sparse', 'w').truncate(1 << 30)
+        for _ in range(8): open('churn', 'wb').write(b'x' * (1 << 20)); os.unlink('churn')
+        for _ in range(1100): open('new', 'w').close(); os.rename('new', 'saved')
+        print(file=open('ready', 'w'))
+        while not os.path.exists('theirs/done'): time.sleep(0.01)
+        reading = open('theirs/large'); time.sleep(0.1)
+        ",
+    );
+    world.line_in("ready");
+    world.write("theirs/large", &"x".repeat(8 << 20));
+    world.write("theirs/done", "");
+    world.finish(started).prints("");
+}

@@ -29,7 +29,10 @@ fn work_is_kept_until_it_is_committed_and_merged() {
     assert_fails(&stage.agents(&["rm", "job"]), 125, "unmerged commits");
 
     stage.sh(&format!("git merge -q toolgate/{id}"));
+    let kept = "find ~/.cache/toolgate ~/.local/state/toolgate/workspaces -mindepth 1 -maxdepth 1";
+    assert_ne!(stage.sh(kept), "");
     succeeded(stage.agents(&["rm", "job"]));
+    assert_eq!(stage.sh(kept), "");
     assert!(!made.exists() && stage.has("n") && stage.rows().is_empty());
     assert_eq!(
         stage.sh("git branch; git worktree list | wc -l"),

@@ -134,7 +134,13 @@ impl<C: Change> Tool for ChangeTool<C> {
 
     /// Makes the change, unless the file is no longer what the model or the approver saw.
     async fn run(&self, input: &Input<C>, permit: &Permit) -> Result<Output, ToolError> {
-        let seen = &permit.session().file_versions;
+        let (seen, workspace) = (&permit.session().file_versions, permit.workspace());
+        if permit.path().starts_with(workspace) && !workspace.is_dir() {
+            return Err(ToolError::new(format!(
+                "The workspace {} has been moved or removed, so nothing was written.",
+                workspace.display()
+            )));
+        }
         let (sandbox, path) = (permit.walls().clone(), permit.path().to_owned());
         let (input, name) = (input.clone(), shown(&path, permit.cwd()));
         let last_seen = seen.last(&path);

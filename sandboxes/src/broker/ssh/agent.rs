@@ -112,7 +112,10 @@ impl Destination {
             "-c",
             "ssh-agent -D -a ./agent & exec >&-; read _; kill $!; wait",
         ]);
-        let mut process = shell.current_dir(&folder).stderr(Stdio::null()).spawn()?;
+        let mut process = shell
+            .current_dir(folder.path())
+            .stderr(Stdio::null())
+            .spawn()?;
         // It prints once it listens.
         let mut output = BufReader::new(process.stdout.as_mut().ok_or(io::ErrorKind::BrokenPipe)?);
         output.read_line(&mut String::new()).await?;
@@ -123,8 +126,8 @@ impl Destination {
             ("SSH_ASKPASS_REQUIRE", "force"),
         ]);
         // A key with a passphrase fails, and is left to the user's agent.
-        let _ = outside::run(add.current_dir(&folder).args(&self.key_files), b"").await;
-        let pin = File::open(&folder)?;
+        let _ = outside::run(add.current_dir(folder.path()).args(&self.key_files), b"").await;
+        let pin = File::open(folder.path())?;
         Ok((
             UnixStream::connect(format!("/proc/self/fd/{}/agent", pin.as_raw_fd())).await?,
             process,

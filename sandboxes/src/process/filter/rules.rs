@@ -177,6 +177,8 @@ pub const RULES: &[Rule] = &[
         SYS_open, SYS_creat, SYS_mkdir, SYS_mknod, SYS_unlink, SYS_rmdir, SYS_rename, SYS_link,
         SYS_symlink, SYS_chmod, SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat,
     ]),
+    // It could fill a disk between two polls.
+    rule(Trap, &[SYS_fallocate]),
     // Programs, and the directory that carries over to the next call.
     rule(Trap, &[SYS_execve, SYS_execveat, SYS_chdir]),
     // Sockets. Datagram pairs could send to any path.

@@ -32,6 +32,7 @@ pub fn dispatch(request: &Request<'_>) -> Answer {
         SYS_newfstatat => request.describe(a, d, Status::Stat, c),
         SYS_statx => request.describe(a, c, Status::Statx, e),
 
+        SYS_fallocate => request.allocate(a, b as c_int, c, d),
         SYS_truncate => request.truncate(At((CWD, a), 0), b),
         SYS_fchmod => request.change_mode(Descriptor(a), b),
         SYS_fchmodat => request.change_mode(At((a, b), 0), c),

@@ -6,6 +6,7 @@
 //! supervisor copies the arguments once, and does the work itself on what it judged.
 
 mod affinity;
+mod allocation;
 mod copies;
 mod diagnostics;
 mod dispatch;

@@ -11,14 +11,17 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::unistd::Pid;
 
+use crate::lock;
 use crate::process::sys::PidFd;
 use crate::process::tree::{Tree, start_time};
 
 const VERSION: u32 = 1;
+/// Emptying the file takes microseconds, so a process that keeps it to itself this long is stopped.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The device, inode and creation time of a socket's file. Inode numbers alone are reused.
 pub type FileId = (u64, u64, Option<SystemTime>);
@@ -67,10 +70,12 @@ impl Registry {
         options.read(true).append(true).create(true).mode(0o600);
         let file = options.open(path)?;
         // Everyone who has it open holds a shared lock, so whoever is alone can empty it.
+        let awake = lock::Awake::new();
         if file.try_lock().is_ok() && file.metadata()?.len() > 0 {
             file.set_len(0)?;
         }
-        file.lock_shared()?;
+        lock::wait(|| file.try_lock_shared(), || LOCK_TIMEOUT)?;
+        drop(awake);
         let prefix = format!("{VERSION} {} ", hex::encode(session));
         Ok(Self { file, prefix })
     }
