@@ -19,6 +19,8 @@ pub mod net;
 mod observer;
 mod options;
 pub mod process;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 mod protection;
 mod regenerable;
 mod report;

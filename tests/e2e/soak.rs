@@ -8,18 +8,23 @@ use serde_json::{Value, json};
 use crate::support::{Gate, World, tool_use, until};
 
 const AT_ONCE: usize = 64;
+const JOURNAL_BYTES: usize = 200_000;
 const POLICY: &str = r#"
 use readonly
 default try
 allow Write, Edit
-allow Bash "touch *", "setsid *"
+allow Bash "touch *", "setsid *", "git *", "sed *", "tee *"
+sandbox small from workspace { limit disk 64KiB }
+allow Bash "fallocate *" in small
+sandbox api from readonly { net "127.0.0.1:PORT" only "GET /open/**" }
+allow Bash "curl *" in api
 deny Bash "rm *"
 "#;
 
 /// A call, and whether it should end in an error.
-fn mixed_call(random: &mut fastrand::Rng) -> (&'static str, Value, bool) {
+fn mixed_call(random: &mut fastrand::Rng, port: u16) -> (&'static str, Value, bool) {
     let bash = |line: &str, fails| ("Bash", json!({"command": line}), fails);
-    match random.usize(..16) {
+    match random.usize(..24) {
         0 => bash("cat a.txt | wc -l", false),
         1 => bash("touch made", false),
         2 => bash("cat .env ~/.ssh/id_ed25519", true),
@@ -42,19 +47,32 @@ fn mixed_call(random: &mut fastrand::Rng) -> (&'static str, Value, bool) {
         11 => ("Glob", json!({"pattern": "*.txt"}), false),
         12 => ("Read", json!({"file_path": "~/.ssh/id_ed25519"}), true),
         14 => ("Read", json!({"file_path": ".env"}), false),
+        // The journal, which keeps old contents and drops the oldest.
+        15 => bash("sed -i s/^/x/ kept; git checkout -q kept", false),
+        // git's index and configuration, and a tracked env file.
+        16 => bash("git status --short && git add -A", false),
+        17 => bash(&format!("git config user.name N{}", random.u8(..)), false),
+        18 => bash("cat .env .env.test", false),
+        // A change that is held, and waits in the journal.
+        19 => bash("echo MORE=1 | tee -a .env", false),
+        20 => bash("fallocate -l 1M large", true),
+        21 => bash(
+            &format!("curl -sSf --noproxy '' http://127.0.0.1:{port}/closed"),
+            true,
+        ),
         13 => ("Unknown", json!({}), true),
         _ => ("Read", json!({"file_path": "a.txt"}), false),
     }
 }
 
-fn make_calls(gate: &mut Gate, random: &mut fastrand::Rng, count: usize) {
+fn make_calls(gate: &mut Gate, random: &mut fastrand::Rng, port: u16, count: usize) {
     for n in 0..count + AT_ONCE {
         if n >= AT_ONCE {
             let (id, reply) = gate.reply();
             assert_eq!(reply.is_error.to_string(), id, "{reply:?}");
         }
         if n < count {
-            let (name, input, fails) = mixed_call(random);
+            let (name, input, fails) = mixed_call(random, port);
             gate.send(tool_use(&fails.to_string(), name, input));
         }
     }
@@ -121,14 +139,20 @@ fn soak(calls: usize) {
     let temporary = world.root.join("tmp");
     fs::create_dir(&temporary).unwrap();
     world.env.insert("TMPDIR".into(), temporary.clone().into());
-    let mut gate = world.gate(POLICY);
+    world.sh("seq 999 >kept; echo A=1 >.env.test; git add .; git commit -qm more");
+    let settings = format!("[journal]\nmax_bytes = {JOURNAL_BYTES}");
+    world.write("../.config/toolgate/config.toml", settings);
+    // No request is to reach it.
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    let mut gate = world.gate(&POLICY.replace("PORT", &port.to_string()));
     let mut random = fastrand::Rng::with_seed(7);
     let pid = gate.process.id();
 
     // Pools and the bounded lists fill up in the first part; the rest must add nothing to them.
-    make_calls(&mut gate, &mut random, calls / 5);
+    make_calls(&mut gate, &mut random, port, calls / 5);
     let early = Holdings::of(pid, &temporary);
-    make_calls(&mut gate, &mut random, calls - calls / 5);
+    make_calls(&mut gate, &mut random, port, calls - calls / 5);
     let slack = 40;
     until("the session holds no more than it did", || {
         let late = Holdings::of(pid, &temporary);
@@ -146,6 +170,17 @@ fn soak(calls: usize) {
 
     assert_eq!(gate.close(), Some(0));
     assert_eq!(entries_beneath(&temporary), 0);
+    server.set_nonblocking(true).unwrap();
+    assert!(server.accept().is_err());
+    let running = world.sh("find ~/.local/state/toolgate/journal -path '*/running/*'");
+    let kept = world.sh("find ~/.local/state/toolgate/journal -type f -exec cat {} + | wc -c");
+    let kept: usize = kept.trim().parse().unwrap();
+    assert!(
+        running.is_empty() && kept < 3 * JOURNAL_BYTES,
+        "{running} {kept}"
+    );
+    assert_eq!(world.cli(&["changes"]).status, Some(0));
+    world.sh("git fsck --no-dangling; test $(wc -l <.env) = 1");
     assert_eq!(
         world
             .cli(&["audit", "verify", world.log.to_str().unwrap()])

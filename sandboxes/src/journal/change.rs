@@ -348,7 +348,7 @@ impl Change {
             _ => return Err(io::ErrorKind::NotFound.into()),
         };
         let mut file = state::open(&self.dir.join(name))?;
-        if file.metadata()?.len() < at + state.size {
+        if file.metadata()?.len() < at.saturating_add(state.size) {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         file.seek(io::SeekFrom::Start(at))?;

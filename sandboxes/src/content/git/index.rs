@@ -107,15 +107,25 @@ fn entries<T>(
             let (ending, after) = name.split_at(memchr::memchr(0, name)?);
             path.truncate(path.len().checked_sub(dropped)?);
             path.extend(ending);
-            if path.len() != usize::from(flags & LENGTH_MASK) {
+            if path.is_empty() || path.len() != usize::from(flags & LENGTH_MASK) {
                 return None;
             }
             picked.extend(pick(index.len() - rest.len(), head, &path));
             let length = rest.len() - after.len() + 1;
             rest = rest.get(length.next_multiple_of(if is_compressed { 1 } else { 8 })..)?;
         }
-        Some((picked, id_bytes, rest))
+        ends_in_checksum(rest, id_bytes).then_some((picked, id_bytes, rest))
     })
+}
+
+/// Whether `rest` is whole extensions, each a name and a length, and then exactly one checksum.
+fn ends_in_checksum(mut rest: &[u8], id_bytes: usize) -> bool {
+    while rest.len() > id_bytes {
+        let length = rest.get(4..).and_then(<[u8]>::first_chunk);
+        let after = length.and_then(|it| rest.get(8 + u32::from_be_bytes(*it) as usize..));
+        rest = after.unwrap_or_default();
+    }
+    rest.len() == id_bytes
 }
 
 /// git's variable-length number. Two bytes are enough for any path.

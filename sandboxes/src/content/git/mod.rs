@@ -15,6 +15,8 @@ pub mod sealed;
 mod settings;
 mod state;
 
+#[cfg(any(test, fuzzing))]
+pub use self::config::{Config, with_credentials, without_credentials};
 pub use self::formats::{Configuration, shown_as, written_as};
 pub use self::hooks::{MANIFEST_KEYS, NODE_HOOK_SETTINGS};
 pub use self::index::{
