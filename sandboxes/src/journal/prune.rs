@@ -59,7 +59,9 @@ pub fn prune(all: &Path, latest: &Change, max_bytes: u64, max_age: Duration) -> 
     for workspace in folders(all)? {
         changes.extend(changes_in(&workspace, &mut Vec::new())?);
     }
-    changes.retain(|change| change.dir != latest.dir);
+    // An undo that has failed for want of room will be run again, and needs what it was to put back.
+    let undone = &latest.header.label.undoes;
+    changes.retain(|change| change.dir != latest.dir && !undone.contains(&change.header.id));
     changes.sort_by_key(|change| change.summary.ended);
 
     let oldest = now().saturating_sub(max_age.as_nanos().try_into().unwrap_or(i64::MAX));
