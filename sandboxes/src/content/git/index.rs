@@ -83,7 +83,7 @@ pub fn without_status(mut index: Vec<u8>, paths: &[&[u8]]) -> Option<Vec<u8>> {
     Some(index)
 }
 
-/// What `pick` makes of each entry's offset, fixed part and path; the length of an id; and what follows the entries.
+/// What `pick` makes of each entry's offset, fixed part and path; the length of an id; and the extensions.
 fn entries<T>(
     index: &[u8],
     pick: impl Fn(usize, &[u8], &[u8]) -> Option<T>,
@@ -114,18 +114,19 @@ fn entries<T>(
             let length = rest.len() - after.len() + 1;
             rest = rest.get(length.next_multiple_of(if is_compressed { 1 } else { 8 })..)?;
         }
-        ends_in_checksum(rest, id_bytes).then_some((picked, id_bytes, rest))
+        let extensions = rest.get(..rest.len().checked_sub(id_bytes)?)?;
+        are_whole(extensions).then_some((picked, id_bytes, extensions))
     })
 }
 
-/// Whether `rest` is whole extensions, each a name and a length, and then exactly one checksum.
-fn ends_in_checksum(mut rest: &[u8], id_bytes: usize) -> bool {
-    while rest.len() > id_bytes {
-        let length = rest.get(4..).and_then(<[u8]>::first_chunk);
-        let after = length.and_then(|it| rest.get(8 + u32::from_be_bytes(*it) as usize..));
-        rest = after.unwrap_or_default();
+/// Whether these extensions, each a name and a length, end just where the checksum starts.
+fn are_whole(mut extensions: &[u8]) -> bool {
+    while let Some((&[.., a, b, c, d], rest)) = extensions.split_first_chunk::<8>()
+        && let Some(after) = rest.get(u32::from_be_bytes([a, b, c, d]) as usize..)
+    {
+        extensions = after;
     }
-    rest.len() == id_bytes
+    extensions.is_empty()
 }
 
 /// git's variable-length number. Two bytes are enough for any path.
