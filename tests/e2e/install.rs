@@ -102,6 +102,7 @@ fn the_hook_can_be_removed_while_the_settings_are_broken() {
     let world = World::new();
     install(&world, &["claude"]);
     world.write("../.config/toolgate/config.toml", "oops");
+    world.write(".claude/settings.local.json", "oops");
     install(&world, &["claude", "--remove"]);
     assert_eq!(world.read(CLAUDE), "{}\n");
 }

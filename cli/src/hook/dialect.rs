@@ -98,7 +98,7 @@ impl Translation {
         let theirs = input.clone();
         rename(input, fields.iter().copied());
         if let Value::Object(input) = input {
-            make_exact(input, cwd);
+            make_exact(client, input, cwd);
         }
         let mut translation = Self {
             fields,
@@ -127,7 +127,7 @@ fn rename<'a>(input: &mut Value, pairs: impl Iterator<Item = (&'a str, &'a str)>
     }
 }
 
-fn make_exact(input: &mut Map<String, Value>, cwd: &Path) {
+fn make_exact(client: Client, input: &mut Map<String, Value>, cwd: &Path) {
     // These clients have no way to ask for a wider sandbox, so the model cannot mean that.
     input.retain(|name, _| ![ESCAPE_FIELD, "permissions"].contains(&name.as_str()));
     for (name, value) in input {
@@ -140,7 +140,7 @@ fn make_exact(input: &mut Map<String, Value>, cwd: &Path) {
             ("file_path" | "path", path) => anchor(path, cwd),
             // A client may have the hook in two files, and give one what the other has rewritten.
             ("command", Value::String(line)) => {
-                if let Some(command) = wrapper::command_in(line) {
+                if let Some(command) = wrapper::command_in(client, line) {
                     *line = command;
                 }
             }

@@ -12,8 +12,8 @@ use toolgate_engine::audit::digest;
 use toolgate_engine::json::{self, Excess};
 use toolgate_policy::tools::{Effect, MCP_PREFIX, ToolSpec};
 
-use super::Client;
 use super::dialect::Translation;
+use super::{Client, wrapper};
 
 /// One event, with its tool and input in toolgate's names. The aliases are Copilot CLI's.
 #[derive(Debug, Deserialize)]
@@ -46,7 +46,7 @@ pub struct Event {
     /// The limit that it passes, if any. The rest is then only an outline.
     #[serde(skip)]
     pub excess: Option<Excess>,
-    /// Its command as it came, if that looks like a line that the hook wrote.
+    /// Its command as it came, if that is a line that the hook wrote.
     #[serde(skip)]
     pub wrapped: Option<String>,
     #[serde(skip)]
@@ -108,7 +108,7 @@ impl Event {
         }
         let line = event.tool_input.get("command").and_then(Value::as_str);
         event.wrapped = line
-            .filter(|it| it.contains(" --ticket "))
+            .filter(|it| wrapper::command_in(event.client, it).is_some())
             .map(String::from);
         let cwd = event.cwd.clone().map_or_else(std::env::current_dir, Ok);
         event.translation = Translation::apply(

@@ -61,17 +61,17 @@ pub fn line(client: Client, command: &str, ticket: &Path) -> Result<String> {
 }
 
 /// The command in a line that [`line`] wrote for a client that does not keep its directory.
-pub fn command_in(line: &str) -> Option<String> {
-    let parsed = line.contains(" --ticket ").then(|| Line::parse(line))?;
+pub fn command_in(client: Client, text: &str) -> Option<String> {
+    let parsed = text.contains(" --ticket ").then(|| Line::parse(text))?;
     let words: Vec<_> = parsed
         .commands()
         .flat_map(|it| it.words())
         .map(Word::text)
         .collect();
-    match words[..] {
-        [_, "hook", "-c" | "--line", command, "--ticket", _] => Some(command.to_owned()),
-        _ => None,
-    }
+    let [_, _, _, command, _, ticket] = words[..] else {
+        return None;
+    };
+    (line(client, command, ticket.as_ref()).ok()? == text).then(|| command.to_owned())
 }
 
 /// One pair of single quotes is the easiest to read, where that will do.

@@ -62,16 +62,23 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         Err(_) if args.remove => None,
         setup => Some(setup?),
     };
-    let here = std::env::current_dir()?;
-    let home = std::env::home_dir().unwrap_or_default();
-    let workspace = resolve(
-        &here.join(
-            options
+    let (workspace, home) = match &setup {
+        Some(setup) => (
+            setup.workspace().to_owned(),
+            setup.sources.places.home.clone(),
+        ),
+        None => {
+            let here = std::env::current_dir()?;
+            let workspace = options
                 .workspace
                 .as_deref()
-                .unwrap_or(find_workspace(&here)),
-        ),
-    );
+                .unwrap_or(find_workspace(&here));
+            (
+                resolve(&here.join(workspace)),
+                std::env::home_dir().unwrap_or_default(),
+            )
+        }
+    };
     let setup = setup.filter(|_| !args.remove);
     if let Some(setup) = &setup {
         // A hook with a policy that does not load would block every call.
@@ -97,6 +104,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
             (Some(_), false) => format!("Added the toolgate hook to {name}{scope}."),
             (None, false) => format!("The toolgate hook is in {name} already."),
             (Some(_), true) => format!("Removed the toolgate hook from {name}."),
+            (None, true) if !report.is_empty() => continue,
             (None, true) => format!("{name} has no toolgate hook."),
         });
         if let Some(text) = text {
@@ -157,6 +165,10 @@ impl Args {
         steps: &mut Vec<String>,
     ) -> Result<Option<String>> {
         let old = common::read_settings(&target.path)?.unwrap_or_default();
+        // Whatever is wrong with a file that has no entry, it need not stop the others' removal.
+        if self.remove && !old.windows(4).any(|bytes| bytes == b"hook") {
+            return Ok(None);
+        }
         let old = String::from_utf8(old).context("it is not UTF-8; save it in that encoding")?;
         command.flags.extend(
             target

@@ -88,8 +88,9 @@ fn a_client_that_has_dropped_a_rewrite_gets_no_more_commands() {
     shell(&world, line(&told));
     assert_eq!(after("true"), Some(0));
 
-    assert_eq!(verdict(&bash(&world, ALLOW, "true")), "allow");
-    assert_eq!(after("true"), Some(2));
+    let disguised = "echo hook -c true --ticket x";
+    assert_eq!(verdict(&bash(&world, ALLOW, disguised)), "allow");
+    assert_eq!(after(disguised), Some(2));
     assert_eq!(verdict(&bash(&world, ALLOW, "ls")), "deny");
     assert_eq!(verdict(&codex(&world, ALLOW, "Bash", "ls")), "allow");
     world.cli(&["install", "claude"]);
