@@ -63,7 +63,7 @@ impl ToolUse {
     /// The part of the input that says most about the call: its command, path, pattern or address.
     /// It is the model's text, so pass it through [`visible`](crate::visible) before a terminal sees it.
     pub fn gist(&self) -> Cow<'_, str> {
-        const TELLING: [&str; 10] = [
+        const TELLING: &[&str] = &[
             "command",
             "file_path",
             "pattern",
