@@ -145,6 +145,10 @@ async fn serve(args: &Args, devices: &Devices) -> Result<u8> {
         anstream::stdout(),
         "Serving {BOLD}{url}{BOLD:#} on {local} until Ctrl-C."
     )?;
+    if local.ip().is_loopback() && args.url.is_none() {
+        let hint = "only this machine can open that; a phone needs a tunnel and --url, as in `toolgate remote --help`";
+        style::remark(DIM, hint);
+    }
     let pair_once = async {
         if !args.no_pair
             && let Err(error) = pair(devices, &args.terms).await

@@ -38,6 +38,20 @@ pub trait Approver: Send + Sync + 'static {
         let unable = io::Error::new(io::ErrorKind::Unsupported, "this host takes no questions");
         Box::pin(std::future::ready(Err(unable)))
     }
+
+    /// [`Approver::answer`], and who answered. Unless this is replaced, that is the process's account.
+    fn interview<'a>(
+        &'a self,
+        id: &'a str,
+        questions: &'a [Question],
+    ) -> Awaited<'a, (Answers, Respondent)> {
+        Box::pin(async {
+            Ok((
+                self.answer(id, questions).await?,
+                Respondent::on(self.channel()),
+            ))
+        })
+    }
 }
 
 /// What an approver is asked. All of its text may be the model's: show it through [`visible`](crate::visible).

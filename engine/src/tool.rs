@@ -12,7 +12,7 @@ use serde_json::Value;
 use toolgate_policy::Grant;
 use toolgate_policy::tools::{Effect, ToolSpec};
 
-use crate::audit::Status;
+use crate::audit::{Respondent, Status};
 use crate::message::Image;
 
 /// The most characters in a result's text, unless the tool says otherwise.
@@ -131,6 +131,8 @@ pub struct Output {
     pub exit_code: Option<i32>,
     /// Remarks that follow the text, and are never cut from it.
     pub notes: Vec<String>,
+    /// Who answered, for the log, if the tool itself put something to the approver.
+    pub answered_by: Option<Respondent>,
     /// The digest of the whole output, if the tool streamed it and `text` is already bounded.
     pub(crate) streamed: Option<String>,
     /// Whether `text` is a job's, and so has been redacted under that job's own grant.
@@ -156,6 +158,13 @@ impl Output {
         Self::ended(Status::Ok, text)
     }
 
+    /// This output, as the result of an answer from `who`.
+    #[must_use]
+    pub fn answered_by(mut self, who: Respondent) -> Self {
+        self.answered_by = Some(who);
+        self
+    }
+
     /// Output with any status.
     pub fn ended(status: Status, text: impl Into<String>) -> Self {
         Self {
@@ -164,6 +173,7 @@ impl Output {
             status,
             exit_code: None,
             notes: Vec::new(),
+            answered_by: None,
             streamed: None,
             is_redacted: false,
             cwd: None,

@@ -7,17 +7,23 @@ import { code, command, diff, inline, tidy } from "./text.js";
 /** A new card takes no answer for this long, so that a tap meant for the last one does not land on it. */
 const ARMING_MS = 700;
 
+const ANSWERED = { allow: "You said yes.", always: "You said yes, for good.", deny: "You said no.", words: "You answered." };
+
 /** @typedef {(answer: "allow" | "always" | "deny" | "words", text?: string) => Promise<void>} Answer */
 
 /**
  * @param {string} session
  * @param {Ask} ask
  * @param {boolean} canAnswer
+ * @param {(words: string) => void} onAnswered is told what the answer was, once the session has taken it
  */
-export function askCard(session, ask, canAnswer) {
+export function askCard(session, ask, canAnswer, onAnswered) {
   const controls = h("fieldset", { class: "acts", disabled: true });
   /** @type {Answer} */
-  const answer = (choice, text) => act(session, "answer", { token: ask.token, answer: choice, text });
+  const answer = async (choice, text) => {
+    await act(session, "answer", { token: ask.token, answer: choice, text });
+    onAnswered(ANSWERED[choice]);
+  };
   const { title, body, answers } = "approval" in ask ? approval(ask.approval, answer) : question(ask.question, answer);
   controls.append(answers);
   if (canAnswer) setTimeout(() => (controls.disabled = false), ARMING_MS);

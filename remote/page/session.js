@@ -26,6 +26,7 @@ export class Session {
   #subtitle = h("p");
   #about = h("div", { class: "about" });
   #draft = h("div", { "aria-hidden": "true" });
+  #answers = h("div");
   #status = h("div");
   #ask = h("div");
   #scroller = h("div", { class: "scroller", tabindex: "0", role: "region", "aria-label": "History" });
@@ -40,7 +41,7 @@ export class Session {
   constructor(id) {
     this.#id = id;
     this.#conversation = new Conversation(id, () => this.#canUndo());
-    const column = h("div", { class: "column" }, this.#about, this.#conversation.element, this.#draft, this.#ask, this.#status);
+    const column = h("div", { class: "column" }, this.#about, this.#conversation.element, this.#draft, this.#answers, this.#ask, this.#status);
     this.#scroller.append(column);
     this.#scroller.addEventListener("scroll", () => (this.#toEnd.hidden = this.#isAtEnd() || this.#token !== ""));
     this.#prepareComposer();
@@ -81,7 +82,12 @@ export class Session {
     this.#respawn.hidden = !(this.#canAct && kind === "background" && (state === "failed" || state === "stopped"));
     this.#composer.hidden = !(this.#canAct && hasModel && state !== "blocked");
     const token = detail?.ask?.token ?? "";
-    if (token !== this.#token) fill(this.#ask, detail?.ask && askCard(this.#id, detail.ask, this.#canAct));
+    const onAnswered = (/** @type {string} */ words) => {
+      announce(words);
+      // A job has no conversation in which the answer would show.
+      if (kind === "job") this.#answers.append(h("p", { class: "note" }, words));
+    };
+    if (token !== this.#token) fill(this.#ask, detail?.ask && askCard(this.#id, detail.ask, this.#canAct, onAnswered));
     this.#token = token;
     this.#toEnd.hidden ||= token !== "";
     if (!detail) {

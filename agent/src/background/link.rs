@@ -109,17 +109,35 @@ impl Approver for Link {
         })
     }
 
-    fn answer<'a>(&'a self, _: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
+    fn answer<'a>(&'a self, id: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
+        Box::pin(async { Ok(self.interview(id, questions).await?.0) })
+    }
+
+    fn interview<'a>(
+        &'a self,
+        _: &'a str,
+        questions: &'a [Question],
+    ) -> Awaited<'a, (Answers, Respondent)> {
         Box::pin(async move {
-            let mut answers = Answers::new();
+            let (mut answers, mut all) = (Answers::new(), Vec::new());
             for question in questions {
                 let topic = Topic::Question(question.clone());
-                let (Answer::Words(words), _) = self.ask(topic).await? else {
+                let (Answer::Words(words), by) = self.ask(topic).await? else {
                     return Err(io::Error::other("the user declined to answer"));
                 };
                 answers.insert(question.question.clone(), words);
+                all.push(by);
             }
-            Ok(answers)
+            // Each question may have been answered from another place.
+            all.dedup();
+            let all = all.into_iter().reduce(|first, next| Respondent {
+                name: format!("{}, {}", first.name, next.name),
+                ..next
+            });
+            Ok((
+                answers,
+                all.unwrap_or_else(|| Respondent::on(self.channel())),
+            ))
         })
     }
 }

@@ -64,6 +64,14 @@ impl Approver for RemoteApprover {
     }
 
     fn answer<'a>(&'a self, id: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
-        Box::pin(async { self.in_time(self.link()?.answer(id, questions)).await })
+        Box::pin(async { Ok(self.interview(id, questions).await?.0) })
+    }
+
+    fn interview<'a>(
+        &'a self,
+        id: &'a str,
+        questions: &'a [Question],
+    ) -> Awaited<'a, (Answers, Respondent)> {
+        Box::pin(async { self.in_time(self.link()?.interview(id, questions)).await })
     }
 }

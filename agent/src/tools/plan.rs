@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
+use toolgate_engine::audit::Status;
 use toolgate_engine::{
     About, Approval, ApprovalRequest, Output, Permit, Tool, ToolError, ToolUse, WeakEngine,
 };
@@ -46,15 +47,19 @@ impl Tool for ExitPlanMode {
             "each call of the plan is still decided by the policy".to_owned(),
         );
         let notice = engine.notify_user("permission_prompt", "A plan needs approval");
-        match tokio::join!(approver.approve(&request), notice).0? {
-            Approval::No(why) => Err(ToolError::new(format!(
-                "The user did not accept the plan, so plan mode stays on. {}",
-                why.unwrap_or_default()
-            ))),
+        let (approval, who) = tokio::join!(approver.respond(&request), notice).0?;
+        let output = match approval {
+            Approval::No(why) => {
+                let why = why.unwrap_or_default();
+                let text =
+                    format!("The user did not accept the plan, so plan mode stays on. {why}");
+                Output::ended(Status::Error, text)
+            }
             Approval::Once | Approval::Always | Approval::Share => {
                 engine.set_read_only(false);
-                Ok(Output::text("The user approved the plan. Carry it out."))
+                Output::text("The user approved the plan. Carry it out.")
             }
-        }
+        };
+        Ok(output.answered_by(who))
     }
 }

@@ -119,11 +119,19 @@ impl Approver for Person {
     }
 
     fn answer<'a>(&'a self, id: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
+        Box::pin(async { Ok(self.interview(id, questions).await?.0) })
+    }
+
+    fn interview<'a>(
+        &'a self,
+        id: &'a str,
+        questions: &'a [Question],
+    ) -> Awaited<'a, (Answers, Respondent)> {
         Box::pin(async move {
             let link = self.link();
-            let at_devices = link.as_ref().map(|link| link.answer(id, questions));
-            let describe = |_: &Answers| "Answered on a paired device.".to_owned();
-            self.ask(|it| it.answer(id, questions), at_devices, describe)
+            let at_devices = link.as_ref().map(|link| link.interview(id, questions));
+            let describe = |(_, who): &(Answers, Respondent)| format!("{} answered.", who.name);
+            self.ask(|it| it.interview(id, questions), at_devices, describe)
                 .await
         })
     }

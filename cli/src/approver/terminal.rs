@@ -73,7 +73,7 @@ impl Terminal {
         Ok(verdict(request, &self.prompt(&text).await?))
     }
 
-    async fn interview(&self, questions: &[Question]) -> io::Result<Answers> {
+    async fn ask_each(&self, questions: &[Question]) -> io::Result<Answers> {
         let _keyboard = self.keyboard.lock().await;
         let mut answers = Answers::new();
         for question in questions {
@@ -100,7 +100,7 @@ impl Approver for Terminal {
     }
 
     fn answer<'a>(&'a self, _: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
-        self.interview(questions).boxed()
+        self.ask_each(questions).boxed()
     }
 }
 

@@ -219,6 +219,9 @@ pub struct Ended {
     /// A command's exit status.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
+    /// Who answered, if the call was a question or a plan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approver: Option<Respondent>,
     /// How long it ran.
     pub duration_us: u64,
     /// Its output, as `sha256:` and the digest.

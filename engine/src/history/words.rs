@@ -166,6 +166,7 @@ pub fn effects<'a>(
         paths => format!(", of {}", count(paths as u64, "path")),
     };
     let totals = [
+        (ended.approver.as_ref()).map(|who| ("answered by", respondent(who))),
         (ended.change.as_ref()).map(|id| ("change", format!("{id}{paths}"))),
         (ended.unsaved.as_ref()).map(|why| ("cannot be wholly undone:", why.clone())),
         (ended.refused_count > ended.refused.len())

@@ -9,7 +9,7 @@ use toolgate_policy::tools::holds_content;
 use toolgate_sandboxes::Report;
 
 use super::state::CallState;
-use crate::audit::{AuditError, Changed, Decided, Durability, Ended, Event, digest};
+use crate::audit::{AuditError, Changed, Decided, Durability, Ended, Event, Respondent, digest};
 use crate::message::Holding;
 use crate::tool::Output;
 
@@ -87,6 +87,10 @@ fn ended(
         tool_use_id: None,
         status: output.status,
         exit_code: output.exit_code,
+        approver: output.answered_by.clone().map(|who| Respondent {
+            reason: None,
+            ..who
+        }),
         duration_us: duration.as_micros().try_into().unwrap_or(u64::MAX),
         output: output
             .streamed

@@ -53,7 +53,7 @@ impl<'de> Deserialize<'de> for WebAddress {
 
 /// The settings forbid something: the setting that does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("config.toml forbids that from another device, with `{0} = false` under `[remote]`")]
+#[error("config.toml forbids that through remote control, with `{0} = false` under `[remote]`")]
 pub struct RemoteForbidden(&'static str);
 
 impl RemoteSettings {

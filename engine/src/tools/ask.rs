@@ -68,8 +68,8 @@ impl Tool for AskUserQuestion {
         let notice = permit
             .session()
             .notify_user("elicitation_dialog", "The model has a question");
-        let (answers, ()) = tokio::join!(approver.answer(permit.id(), &input.questions), notice);
-        let answers = answers.map_err(|error| unanswered(&error))?;
+        let (answers, ()) = tokio::join!(approver.interview(permit.id(), &input.questions), notice);
+        let (answers, who) = answers.map_err(|error| unanswered(&error))?;
 
         let answer = |question: &Question| {
             let given = answers.get(&question.question).map(|text| text.trim());
@@ -84,7 +84,7 @@ impl Tool for AskUserQuestion {
             let given = answer(question).unwrap_or("(no answer)");
             text += &format!("\n- {} {given}", question.question);
         }
-        Ok(Output::text(text))
+        Ok(Output::text(text).answered_by(who))
     }
 }
 

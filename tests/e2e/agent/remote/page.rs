@@ -50,6 +50,16 @@ fn a_phone_approves_denies_answers_replies_and_undoes() {
     assert!(stage.told(2).contains("not that one") && stage.told(3).contains("ninety"));
     assert_has(&stage.approvers()[0], &["Pixel (", r#""channel":"remote""#]);
 
+    // The yes, the no and the answer to the question.
+    assert_eq!(
+        stage
+            .approvers()
+            .iter()
+            .filter(|it| it.contains("Pixel"))
+            .count(),
+        3
+    );
+
     phone.wait("document.querySelector('.pane .state.done') !== null");
     phone.press("Changed");
     phone.see("+more");

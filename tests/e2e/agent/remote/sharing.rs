@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::super::model::{Turn, say};
+use super::super::model::{Turn, call, say};
 use super::super::{Pane, Stage, assert_fails, assert_has, bash};
 use super::{Remote, Running};
 use crate::support::{Gate, tool_use};
@@ -110,4 +110,19 @@ fn no_answer_in_time_is_a_no_and_so_is_no_server() {
     let _remote = Remote::start(&stage, &[]);
     assert_fails(&run(), 126, "no device answered within 1 s");
     assert!(!stage.has("a"));
+}
+
+#[test]
+fn a_plan_is_accepted_from_a_device_which_the_log_names() {
+    let plan = call("ExitPlanMode", json!({"plan": "Touch a file"}));
+    let stage = Stage::new([plan, bash("touch a"), say("Carried out")]);
+    let remote = Remote::start(&stage, &[]);
+    let phone = remote.pair(&[]);
+    let flags = format!("--default allow --audit {}", stage.log.display());
+    let pane = Pane::open(&stage, &format!("agent --remote-control --plan {flags} Go"));
+    assert_eq!(phone.answer(&phone.asked("Touch a file"), "allow"), 200);
+    pane.see("Carried out");
+    assert!(stage.has("a"));
+    let shown = stage.cli(&["audit", "show", "--audit", stage.log.to_str().unwrap()]);
+    assert_has(&shown.out, &["answered by Phone ("]);
 }
