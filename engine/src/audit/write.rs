@@ -84,6 +84,8 @@ struct Live {
     file: Arc<File>,
     identity: Identity,
     is_private: bool,
+    /// How far into the file the disk is known to have room.
+    allocated: u64,
     /// The file's size after our last record, and that record.
     left_at: Option<(u64, Head)>,
 }
@@ -175,7 +177,7 @@ impl Log {
                     (&*live.file).write_all(&lines)?;
                     let end = size + lines.len() as u64;
                     live.left_at = Some((end, head));
-                    live.set_room_aside(size, end);
+                    live.set_room_aside(end);
                     return Ok(());
                 }
             }
@@ -295,6 +297,7 @@ impl Live {
             file: Arc::new(file),
             identity: Identity::from(&metadata),
             is_private: metadata.mode() & 0o077 == 0,
+            allocated: metadata.blocks() * 512,
             left_at: None,
         })
     }
@@ -317,12 +320,13 @@ impl Live {
         }
     }
 
-    /// Renews the spare room each time that the file has grown by as much. Its length stays as it is.
-    fn set_room_aside(&self, was: u64, end: u64) {
-        if was == 0 || was / SPARE_BYTES != end / SPARE_BYTES {
-            let (keep_size, room) = (FallocateFlags::FALLOC_FL_KEEP_SIZE, 2 * SPARE_BYTES as i64);
+    /// Renews the spare room past `end` if it runs low. The file's length stays as it is.
+    fn set_room_aside(&mut self, end: u64) {
+        if self.allocated < end + SPARE_BYTES {
+            let (keep_size, room) = (FallocateFlags::FALLOC_FL_KEEP_SIZE, 2 * SPARE_BYTES);
             // Not every file system can, and the log works without it.
-            let _ = fallocate(&*self.file, keep_size, end as i64, room);
+            let _ = fallocate(&*self.file, keep_size, end as i64, room as i64);
+            self.allocated = end + room;
         }
     }
 
