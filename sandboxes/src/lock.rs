@@ -9,7 +9,7 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{
@@ -24,6 +24,16 @@ pub(crate) const RETRY: Duration = Duration::from_millis(2);
 /// Set it, as from a signal handler, to cut waits short until a lock is next taken. A wait that is
 /// given up sets it too, so that recording the failure does not take as long again.
 pub static HURRY: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// Says how long a call may wait for a lock, as things stand, once something can.
+#[derive(Default)]
+pub(crate) struct Patience(pub OnceLock<Box<dyn Fn() -> Duration + Send + Sync>>);
+
+impl std::fmt::Debug for Patience {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Patience").finish_non_exhaustive()
+    }
+}
 
 /// The exclusive lock on a file, held until this is dropped.
 #[derive(Debug)]

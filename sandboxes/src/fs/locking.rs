@@ -1,6 +1,5 @@
 //! Waiting for the workspace's lock, which another session may keep for any length of time.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use toolgate_policy::Access;
@@ -11,16 +10,6 @@ use crate::scratch::shared::ChangeLock;
 
 /// How long a call waits if nothing else would end it.
 pub const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
-
-/// Says how long a call may wait, as things stand.
-#[derive(Default)]
-pub struct Patience(OnceLock<Box<dyn Fn() -> Duration + Send + Sync>>);
-
-impl std::fmt::Debug for Patience {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Patience").finish_non_exhaustive()
-    }
-}
 
 impl Sandbox {
     /// Has `patience` take the place of [`LOCK_TIMEOUT`].
