@@ -81,7 +81,10 @@ impl Policy {
         let redirects: Vec<_> = line
             .redirects
             .iter()
-            .filter_map(|redirect| self.judge_redirect(redirect, &wider))
+            .filter_map(|redirect| match redirect.path {
+                Some(_) => self.judge_redirect(redirect, &wider),
+                None => self.judge_computed(redirect, text, &wider),
+            })
             .collect();
         for other in redirects.iter().filter_map(|it| it.grant.as_ref()) {
             grant = self.unite(Some(grant), other);
@@ -274,6 +277,23 @@ impl Policy {
             && Host::parse(host).is_some_and(|host| host.is_loopback());
         let is_granted = may_be_own || grant.net.iter().any(|pattern| pattern.matches(host, port));
         (!is_granted).then(|| Finding::by_default(self, Cause::Connects, span))
+    }
+
+    /// A write to a target that only the shell can work out, as in `echo >"$file"`, is left to the
+    /// sandbox. But where the default would let the line write, a rule that allows its commands to
+    /// read must not make it fail.
+    fn judge_computed(
+        &self,
+        redirect: &Redirect,
+        text: &str,
+        grant: &Grant,
+    ) -> Option<Finding<'_>> {
+        let may_write = self.compiled.default.0 == Decision::Allow && !self.is_read_only();
+        (redirect.access == Access::Write && may_write && !grant.can_change()).then(|| {
+            let span = redirect.target.span.clone();
+            let target = text.get(span.clone()).unwrap_or_default();
+            Finding::by_default(self, Cause::Unwritable(target.into()), span)
+        })
     }
 
     fn judge_redirect(&self, redirect: &Redirect, grant: &Grant) -> Option<Finding<'_>> {

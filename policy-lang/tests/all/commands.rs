@@ -113,6 +113,18 @@ fn redirections_are_judged_by_the_file_that_is_opened() {
 }
 
 #[test]
+fn a_reading_rule_does_not_take_a_computed_write_from_a_default_of_allow() {
+    holds(
+        r#"use readonly
+        default allow
+        test "computed targets" {
+            allow Bash "echo >\"$out\"", "sh -c 'printf x >>\"$1\"' sh a" in workspace
+            allow Bash "cat <\"$in\"", "ls 2>&1 >/dev/null" in readonly
+        }"#,
+    );
+}
+
+#[test]
 fn exec_rules_match_a_program_by_either_name() {
     let policy =
         Scratch::new().load("deny exec \"git tag *\" except \"git tag -l\"\ndefault allow");
