@@ -1,0 +1,45 @@
+"""A client of `toolgate exec`, which decides, confines and logs an agent's tool calls."""
+
+from ._client import Toolgate
+from ._types import (
+    Answerer,
+    Approval,
+    ApprovalRequest,
+    Approver,
+    Choice,
+    Completed,
+    Definition,
+    Hello,
+    Meta,
+    Notification,
+    Output,
+    OutputLimitError,
+    Permissions,
+    Question,
+    Refusal,
+    Result,
+    SessionEndedError,
+    ToolgateError,
+)
+
+__all__ = [
+    "Answerer",
+    "Approval",
+    "ApprovalRequest",
+    "Approver",
+    "Choice",
+    "Completed",
+    "Definition",
+    "Hello",
+    "Meta",
+    "Notification",
+    "Output",
+    "OutputLimitError",
+    "Permissions",
+    "Question",
+    "Refusal",
+    "Result",
+    "SessionEndedError",
+    "Toolgate",
+    "ToolgateError",
+]
