@@ -136,9 +136,7 @@ impl Http {
                 false => self.network.send(request).await,
             };
             let response = sent.map_err(|error| match error {
-                NetError::Refused(_) => {
-                    self.fail("its sandbox has no `net` grant that reaches it".into())
-                }
+                NetError::Refused(_) => self.fail("the policy does not let it be reached".into()),
                 NetError::Os(error) => {
                     self.fail(format!("it cannot be reached: {}", root_cause(&error)))
                 }
