@@ -17,7 +17,7 @@ use super::{Ask, Record, State};
 use crate::Prompt;
 
 /// The release, and the revision of the messages below.
-pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+2");
+pub(super) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
 /// The longest message. An approval request holds the whole of a file to be written.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
@@ -40,6 +40,7 @@ pub(super) enum Request {
     Dispatch {
         record: Box<Record>,
         launch: Box<Launch>,
+        #[serde(with = "as_strings")]
         env: Environment,
     },
     Session {
@@ -54,8 +55,8 @@ pub(super) enum Request {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Action {
     /// Starts a worker, unless one is running.
-    Revive(Environment),
-    Say(Prompt, Environment),
+    Revive(#[serde(with = "as_strings")] Environment),
+    Say(Prompt, #[serde(with = "as_strings")] Environment),
     Answer {
         token: String,
         answer: Answer,
@@ -66,6 +67,35 @@ pub(super) enum Action {
     Undone(String),
     /// Stops it, and deletes its folder.
     Delete,
+}
+
+/// Writes each name and value as a string, with a character for each byte. serde's own form is a
+/// number for each byte, with which a large environment would pass the limit on JSON values.
+mod as_strings {
+    use std::ffi::OsString;
+    use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    use super::Environment;
+
+    pub fn serialize<S: Serializer>(env: &Environment, to: S) -> Result<S::Ok, S::Error> {
+        let text = |it: &OsString| String::from_iter(it.as_bytes().iter().copied().map(char::from));
+        to.collect_seq(env.iter().map(|(name, value)| (text(name), text(value))))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Environment, D::Error> {
+        let bytes = |text: String| {
+            let bytes: Result<Vec<u8>, _> = text.chars().map(u8::try_from).collect();
+            bytes
+                .map(OsString::from_vec)
+                .map_err(<D::Error as de::Error>::custom)
+        };
+        let pairs = Vec::<(String, String)>::deserialize(from)?.into_iter();
+        pairs
+            .map(|(name, value)| Ok((bytes(name)?, bytes(value)?)))
+            .collect()
+    }
 }
 
 /// The daemon's answer: nothing, or why not.
@@ -188,5 +218,21 @@ impl Outgoing {
 
     pub(super) async fn send_line(&mut self, line: String) -> io::Result<()> {
         self.0.write_all((line + "\n").as_bytes()).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsString;
+    use std::os::unix::ffi::OsStringExt;
+
+    use super::*;
+
+    #[test]
+    fn an_environment_of_any_size_and_any_bytes_arrives_whole() {
+        let value = OsString::from_vec((1..=255).cycle().take(2 * json::MAX_VALUES).collect());
+        let env = vec![("NAME".into(), value)];
+        let line = serde_json::to_string(&Action::Revive(env.clone())).unwrap();
+        assert!(matches!(json::from_str(&line), Ok(Action::Revive(read)) if read == env));
     }
 }
