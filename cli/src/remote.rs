@@ -149,6 +149,11 @@ async fn serve(args: &Args, devices: &Devices) -> Result<u8> {
         let hint = "only this machine can open that; a phone needs a tunnel and --url, as in `toolgate remote --help`";
         style::remark(DIM, hint);
     }
+    if args.url.is_none() && args.tls_cert.is_none() && local.port() != Address::USUAL.port() {
+        style::warning(
+            "pair only a browser that has never opened another server on this port, which could have left a script behind",
+        );
+    }
     let pair_once = async {
         if !args.no_pair
             && let Err(error) = pair(devices, &args.terms).await

@@ -13,7 +13,8 @@ export class Live {
   #isOn = false;
   #failures = 0;
   #timer = 0;
-  #lastHeard = 0;
+  #lastHeard = Date.now();
+  #lastTried = 0;
   #listener;
 
   /**
@@ -36,6 +37,8 @@ export class Live {
     // By the wall clock, since timers stand still while a machine sleeps.
     setInterval(() => {
       if (!this.#isOn || document.hidden || Date.now() - this.#lastHeard < SILENCE_MS) return;
+      if (document.body.classList.contains("live")) show(LOST);
+      if (Date.now() - this.#lastTried < SILENCE_MS) return;
       show(LOST);
       this.restart();
     }, 500);
@@ -60,7 +63,7 @@ export class Live {
     let why = LOST;
     const hear = () => (this.#lastHeard = Date.now());
     try {
-      hear();
+      this.#lastTried = Date.now();
       const query = new URLSearchParams(this.#listener.interest());
       for await (const news of events(await request("GET", `events?${query}`, undefined, signal), hear)) {
         if (signal.aborted) return;

@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use toolgate_agent::background::{Client, Record};
-use toolgate_engine::audit::Respondent;
+use toolgate_engine::audit::{self, Respondent};
 use toolgate_engine::changes::{self, Difference, FileChange, Viewer};
 use toolgate_engine::journal::{Change, Kind, Store};
-use toolgate_engine::undo::{OnConflict, Target};
+use toolgate_engine::undo::{OnConflict, Target, Undo};
 use toolgate_engine::{Engine, Judge, visible};
+use toolgate_policy::Access;
+use toolgate_policy::grant::Ruling;
 
 use crate::Error;
 use crate::view::shortened;
@@ -111,7 +113,26 @@ pub(crate) async fn undo(
         let obstacles = obstacles.collect::<Vec<_>>().join("; ");
         return Err(Error::Refused(format!("nothing was undone. {obstacles}")));
     }
+    check_reach(&undo, &engine)?;
     engine.undo_for(Some(who), Arc::clone(&undo)).await?;
     let told = client.tell_of_undo(&record.id, &undo).await;
     told.map_err(|why| Error::Refused(format!("it was undone, but the model was not told: {why}")))
+}
+
+/// An undo writes paths, and can bring back a hook that was removed. So a device that may not
+/// approve such a write may not undo one either.
+fn check_reach(undo: &Undo, engine: &Engine) -> Result<(), Error> {
+    let (setup, grant) = (engine.setup(), engine.judge().policy().readonly());
+    let remote = &setup.config.remote;
+    remote.check_enabled()?;
+    for entry in undo.changes.iter().flat_map(|(_, entries)| entries) {
+        let ruling = grant.path(&entry.path, Access::Write);
+        if entry.guarded || !matches!(ruling, Ruling::Granted | Ruling::Unmentioned) {
+            remote.check_approval(audit::Kind::Change)?;
+        }
+        if !entry.path.starts_with(engine.workspace()) {
+            remote.check_approval(audit::Kind::Grant)?;
+        }
+    }
+    Ok(())
 }

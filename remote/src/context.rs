@@ -47,6 +47,15 @@ pub(crate) fn settings() -> Result<RemoteSettings, Error> {
     Ok(own_setup()?.config.remote)
 }
 
+/// The settings that bind a device in one session, which are its workspace's too. A job that only
+/// asks has told nobody of its own, and applies them itself.
+pub(crate) fn settings_of(client: &Client, record: &Record) -> Result<RemoteSettings, Error> {
+    match record.session_id.is_empty() {
+        true => settings(),
+        false => Ok(client.setup(&record.id)?.config.remote),
+    }
+}
+
 impl Context {
     /// The session with exactly this id, as its record is now.
     pub(crate) fn session(&self, id: &str) -> Result<Listed, Error> {

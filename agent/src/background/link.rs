@@ -128,16 +128,7 @@ impl Approver for Link {
                 answers.insert(question.question.clone(), words);
                 all.push(by);
             }
-            // Each question may have been answered from another place.
-            all.dedup();
-            let all = all.into_iter().reduce(|first, next| Respondent {
-                name: format!("{}, {}", first.name, next.name),
-                ..next
-            });
-            Ok((
-                answers,
-                all.unwrap_or_else(|| Respondent::on(self.channel())),
-            ))
+            Ok((answers, Respondent::of_all(all, self.channel())))
         })
     }
 }

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
@@ -15,12 +14,8 @@ use toolgate_engine::audit::Respondent;
 use toolgate_engine::{Answers, Approval, ApprovalRequest, Approver, Awaited, Question, visible};
 
 use super::event_printer::EventPrinter;
-use crate::approver::Terminal;
+use crate::approver::terminal::{PAUSE_AFTER_OTHERS_ANSWER, Terminal};
 use crate::style::DIM;
-
-/// How long the terminal asks nothing after a device has answered first. A yes that was being
-/// typed for that request must not land on the next.
-const PAUSE_AFTER_DEVICE: Duration = Duration::from_secs(2);
 
 /// Whose turn it is at the keyboard: the prompt's, or an approval's.
 #[derive(Default)]
@@ -36,7 +31,9 @@ pub struct Person {
     pub turns: Turns,
     pub share: Mutex<Option<Arc<Share>>>,
     terminal: Option<Terminal>,
-    terminal_resumes: Mutex<Instant>,
+    /// When the terminal may next ask. It is held while anything is asked, so that both places
+    /// show the same request.
+    asking: tokio::sync::Mutex<Instant>,
 }
 
 impl Person {
@@ -48,7 +45,7 @@ impl Person {
             turns,
             share: Mutex::default(),
             terminal: terminal.and_then(Result::ok),
-            terminal_resumes: Mutex::new(Instant::now()),
+            asking: Instant::now().into(),
         }
     }
 
@@ -74,8 +71,9 @@ impl Person {
         at_devices: Option<Awaited<'_, T>>,
         describe: impl FnOnce(&T) -> String,
     ) -> io::Result<T> {
+        let mut asking = self.asking.lock().await;
+        let resumes = *asking;
         let at_terminal = self.terminal.as_ref().map(|terminal| async {
-            let resumes = *self.terminal_resumes.lock();
             sleep_until(resumes).await;
             self.turns.wanted.notify_one();
             // The result of the call before this one has yet to be drawn.
@@ -85,10 +83,11 @@ impl Person {
         tokio::select! {
             // A device is told that its answer counts as soon as it is handed over.
             biased;
-            Some(Ok(answer)) = OptionFuture::from(at_devices) => {
-                *self.terminal_resumes.lock() = Instant::now() + PAUSE_AFTER_DEVICE;
-                self.printer.print(&format!("\n  {DIM}{}{DIM:#}\n", visible(&describe(&answer))));
-                Ok(answer)
+            Some(answer) = OptionFuture::from(at_devices) => {
+                *asking = Instant::now() + PAUSE_AFTER_OTHERS_ANSWER;
+                let said = answer.as_ref().map_or_else(|_| "A device skipped it.".into(), describe);
+                self.printer.print(&format!("\n  {DIM}{}{DIM:#}\n", visible(&said)));
+                answer
             }
             Some(answer) = OptionFuture::from(at_terminal) => answer,
             else => Err(io::Error::other("nobody can be asked")),
@@ -127,12 +126,18 @@ impl Approver for Person {
         id: &'a str,
         questions: &'a [Question],
     ) -> Awaited<'a, (Answers, Respondent)> {
+        let describe = |(_, who): &(Answers, Respondent)| format!("{} answered.", who.name);
         Box::pin(async move {
-            let link = self.link();
-            let at_devices = link.as_ref().map(|link| link.interview(id, questions));
-            let describe = |(_, who): &(Answers, Respondent)| format!("{} answered.", who.name);
-            self.ask(|it| it.interview(id, questions), at_devices, describe)
-                .await
+            let (link, mut answers, mut all) = (self.link(), Answers::new(), Vec::new());
+            // One at a time, so that the first answer to each counts.
+            for question in questions.chunks(1) {
+                let at_devices = link.as_ref().map(|link| link.interview(id, question));
+                let asking = self.ask(|it| it.interview(id, question), at_devices, describe);
+                let (answer, who) = asking.await?;
+                answers.extend(answer);
+                all.push(who);
+            }
+            Ok((answers, Respondent::of_all(all, self.channel())))
         })
     }
 }

@@ -10,7 +10,7 @@ use toolgate_engine::{Approver, visible};
 
 use super::log::{self, Log, REFRESH};
 use crate::agent::keyboard::{self, Keyboard, Typed};
-use crate::approver::Terminal;
+use crate::approver::terminal::{PAUSE_AFTER_OTHERS_ANSWER, Terminal};
 use crate::common::Interrupts;
 use crate::style::{self, BOLD, DIM};
 
@@ -56,7 +56,11 @@ async fn converse(client: &Client, id: &str, mut log: Log, mut keyboard: Keyboar
             tokio::select! {
                 answer = ask_at(terminal, ask) => show_failure(client.answer(id, &ask.token, answer?).await),
                 // Someone else has answered, or the call was cancelled.
-                changed = changes(client, &record, None) => changed.and_then(|()| print("\n"))?,
+                changed = changes(client, &record, None) => {
+                    changed?;
+                    print(&format!("\n  {DIM}That was settled elsewhere.{DIM:#}\n"))?;
+                    tokio::time::sleep(PAUSE_AFTER_OTHERS_ANSWER).await;
+                }
             }
             continue;
         }

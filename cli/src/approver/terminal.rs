@@ -4,6 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anstream::AutoStream;
 use futures_util::FutureExt;
@@ -19,6 +20,10 @@ use crate::show;
 use crate::style::{BOLD, DIM, WARY};
 
 const TERMINAL: &str = "/dev/tty";
+
+/// How long a terminal takes no answer after its request was answered from elsewhere. A yes that
+/// was being typed for that request must not land on the next, which the model chooses.
+pub const PAUSE_AFTER_OTHERS_ANSWER: Duration = Duration::from_secs(2);
 
 /// The person at the terminal.
 pub struct Terminal {

@@ -91,6 +91,16 @@ impl Respondent {
         }
     }
 
+    /// Those who have each answered some of one call's questions, as one. With none, it is [`Respondent::on`].
+    pub fn of_all(mut all: Vec<Self>, channel: &str) -> Self {
+        all.dedup();
+        let joined = all.into_iter().reduce(|first, next| Self {
+            name: format!("{}, {}", first.name, next.name),
+            ..next
+        });
+        joined.unwrap_or_else(|| Self::on(channel))
+    }
+
     /// toolgate cannot tell whether a person stands behind a program that answers.
     pub fn decider(&self) -> Decider {
         match self.channel.as_str() {

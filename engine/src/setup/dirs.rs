@@ -12,6 +12,8 @@ use super::SetupError;
 pub const PROJECT_FOLDER: &str = ".toolgate";
 
 pub(super) const MANAGED: &str = "/etc/toolgate";
+/// What `XDG_STATE_HOME` stands for when it is not set, under the home.
+pub(super) const USUAL_STATE: &str = ".local/state";
 
 /// toolgate's own folders. None need exist.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +55,7 @@ impl Dirs {
             project: project.join(PROJECT_FOLDER),
             data: under("XDG_DATA_HOME", ".local/share"),
             cache: under("XDG_CACHE_HOME", ".cache"),
-            state: under("XDG_STATE_HOME", ".local/state"),
+            state: under("XDG_STATE_HOME", USUAL_STATE),
         }
     }
 }

@@ -265,6 +265,14 @@ impl Setup {
         frozen.extend(self.replaced_includes());
         frozen.extend(self.config.programs(&self.project_places()));
         let mut secret = self.config.audit.secrets();
+        // Another toolgate of this user's may have no `XDG_STATE_HOME`, and its sockets approve calls.
+        let usual = self
+            .sources
+            .places
+            .home
+            .join(dirs::USUAL_STATE)
+            .join("toolgate");
+        secret.extend((usual != state).then_some(usual));
         secret.push(state);
         // Other sessions write the configured log even while this one is told to write another.
         let configured = self.config.audit.path.iter();

@@ -14,7 +14,7 @@ use toolgate_engine::Approval;
 use super::apart;
 use super::auth::Controller;
 use super::reading::Which;
-use crate::context::{Context, setup_in};
+use crate::context::{Context, settings_of, setup_in};
 use crate::{Error, changes};
 
 #[derive(Deserialize)]
@@ -45,18 +45,24 @@ pub(super) async fn answer(
     Json(reply): Json<Reply>,
 ) -> Result<(), Error> {
     let (client, record) = context.reach(&id, &who.device)?;
-    let ask = record.waiting.filter(|ask| ask.token == reply.token);
+    let ask = record
+        .waiting
+        .as_ref()
+        .filter(|ask| ask.token == reply.token);
     let ask = ask.ok_or_else(|| Error::refused("the session no longer waits for that answer"))?;
     let text = Some(reply.text.trim().to_owned()).filter(|text| !text.is_empty());
     let (answer, verb) = match (reply.answer, &ask.topic, text) {
         (Choice::Deny, _, why) => (Answer::Verdict(Approval::No(why)), "denied"),
-        (Choice::Words, Topic::Question(_), Some(words)) => (Answer::Words(words), "answered"),
+        (Choice::Words, Topic::Question(_), Some(words)) => {
+            settings_of(&client, &record)?.check_enabled()?;
+            (Answer::Words(words), "answered")
+        }
         (Choice::Allow, Topic::Approval(request), _) => {
-            who.settings.check_approval(request.kind)?;
+            settings_of(&client, &record)?.check_approval(request.kind)?;
             (Answer::Verdict(Approval::Once), "allowed")
         }
         (Choice::Always, Topic::Approval(request), _) if request.suggestion.is_some() => {
-            who.settings.check_approval(request.kind)?;
+            settings_of(&client, &record)?.check_approval(request.kind)?;
             (Answer::Verdict(Approval::Always), "allowed, for good,")
         }
         _ => return Err(Error::refused("that is no answer to this request")),
@@ -78,7 +84,8 @@ pub(super) async fn say(
     Path(id): Path<String>,
     Json(message): Json<Message>,
 ) -> Result<(), Error> {
-    let (client, _) = context.reach(&id, &who.device)?;
+    let (client, record) = context.reach(&id, &who.device)?;
+    settings_of(&client, &record)?.check_enabled()?;
     client.say(&id, &message.text).await?;
     context.note(&who.device, &format!("sent a message to session {id}"));
     Ok(())
@@ -99,7 +106,9 @@ pub(super) async fn respawn(
     Controller(who): Controller,
     Path(id): Path<String>,
 ) -> Result<(), Error> {
-    context.reach(&id, &who.device)?.0.respawn(&id).await?;
+    let (client, record) = context.reach(&id, &who.device)?;
+    settings_of(&client, &record)?.check_enabled()?;
+    client.respawn(&id).await?;
     context.note(&who.device, &format!("respawned session {id}"));
     Ok(())
 }
@@ -136,6 +145,13 @@ pub(super) async fn start(
         return Err(Error::NotFound("workspace in the list"));
     }
     let mut setup = setup_in(&task.workspace)?;
+    // A sandbox that writes a folder above the listed one could have put a symlink in its place.
+    if setup.options.cwd.as_ref() != Some(&task.workspace) {
+        return Err(Error::refused(
+            "that workspace is reached through a symlink or `..`; list its real path",
+        ));
+    }
+    setup.config.remote.check_enabled()?;
     setup.sources.own.frozen.push(context.program.clone());
     let dispatch = Dispatch {
         setup,

@@ -17,7 +17,7 @@ use toolgate_engine::visible_lines;
 use super::App;
 use super::auth::Viewer;
 use crate::board::{Board, Listed};
-use crate::context::{Context, settings};
+use crate::context::{Context, settings, settings_of};
 use crate::feed::{Cursor, Feed};
 use crate::{Error, view};
 
@@ -95,7 +95,7 @@ impl Follower {
         ];
         if let Some(id) = &self.interest.session {
             let open = all.iter().find(|it| it.record.id == *id);
-            let detail = open.map(|it| view::session::detail(&it.record, &self.who.settings));
+            let detail = open.map(|it| self.detail(it));
             let history = open.map(|it| self.history(it)).transpose()?.flatten();
             parts.push(("session", json!(detail)));
             parts.push(("draft", json!(open.and_then(draft))));
@@ -108,6 +108,19 @@ impl Follower {
             }
         }
         Ok(news)
+    }
+
+    fn detail(
+        &self,
+        Listed {
+            sessions, record, ..
+        }: &Listed,
+    ) -> Value {
+        let own = record.waiting.as_ref().and_then(|_| {
+            let client = self.context.client(sessions.clone(), &self.who.device);
+            settings_of(&client, record).ok()
+        });
+        view::session::detail(record, own.as_ref().unwrap_or(&self.who.settings))
     }
 
     fn device(&self) -> Value {

@@ -110,7 +110,7 @@ impl Notifier {
             .into_iter()
             .chain(webhook)
             .map(|(name, request)| async move {
-                if let Err(failure) = send_patiently(request).await {
+                if let Err(failure) = send_patiently(request, || true).await {
                     self.note_failure(name, &failure);
                 }
             });
@@ -125,16 +125,25 @@ impl Notifier {
         let Some(subscription) = &to.push else {
             return;
         };
+        // Meanwhile the device may be revoked, or subscribe anew.
+        let is_current = || {
+            self.context
+                .devices
+                .list()
+                .is_ok_and(|all| all.contains(to))
+        };
         let sent = match self
             .identity
             .request(client, subscription, notice, settings)
         {
-            Ok(request) => send_patiently(request).await,
+            Ok(request) => send_patiently(request, is_current).await,
             Err(error) => return self.note_failure(&to.name, &error),
         };
         if let Err(failure) = sent {
             // The browser has ended the subscription.
-            if let Failure::Status(StatusCode::NOT_FOUND | StatusCode::GONE) = failure {
+            if let Failure::Status(StatusCode::NOT_FOUND | StatusCode::GONE) = failure
+                && is_current()
+            {
                 let _ = self.context.devices.set_push(&to.id, None);
             }
             self.note_failure(&to.name, &failure);
@@ -163,7 +172,11 @@ async fn send(request: RequestBuilder) -> Result<(), Failure> {
     }
 }
 
-async fn send_patiently(request: RequestBuilder) -> Result<(), Failure> {
+/// Tries again after a failure that may pass, for as long as the notification `is_wanted`.
+async fn send_patiently(
+    request: RequestBuilder,
+    is_wanted: impl Fn() -> bool,
+) -> Result<(), Failure> {
     for seconds in RETRIES {
         let Some(copy) = request.try_clone() else {
             break;
@@ -174,6 +187,9 @@ async fn send_patiently(request: RequestBuilder) -> Result<(), Failure> {
             settled => return settled,
         }
         tokio::time::sleep(Duration::from_secs(seconds)).await;
+        if !is_wanted() {
+            return Ok(());
+        }
     }
     send(request).await
 }

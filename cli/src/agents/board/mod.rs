@@ -3,7 +3,7 @@
 mod draw;
 
 use std::io::IsTerminal;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ratatui::DefaultTerminal;
@@ -65,6 +65,8 @@ struct Peek {
     scroll: usize,
     /// Whether the end of the request has been on the screen. Until then it cannot be approved.
     is_read: bool,
+    /// When a request that it was showing was last settled from elsewhere.
+    overtaken: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -166,6 +168,9 @@ impl Board {
         };
         if record.waiting != peek.record.waiting {
             (peek.scroll, peek.is_read) = (0, false);
+            if peek.record.waiting.is_some() {
+                peek.overtaken = Some(Instant::now());
+            }
             // What has been typed was meant for something else.
             if record.waiting.is_some() {
                 self.input.clear();
@@ -283,6 +288,7 @@ impl Board {
                     past: String::new(),
                     scroll: 0,
                     is_read: false,
+                    overtaken: None,
                 };
                 (self.mode, self.input) = (Mode::Peek(Box::new(peek)), String::new());
             }
@@ -309,11 +315,15 @@ impl Board {
     /// Acts on the typed line, which is kept if that fails.
     async fn submit(&mut self, client: &Client, flags: &Flags) -> Result<Option<Exit>> {
         let line = self.input.trim().to_owned();
-        match &self.mode {
+        match &mut self.mode {
             Mode::Peek(peek) if line.is_empty() => {
                 return Ok(Some(Exit::Attach(peek.record.id.clone())));
             }
-            Mode::Peek(peek) => self.message = peek.answer(client, &line).await?,
+            Mode::Peek(peek) => {
+                self.message = peek.answer(client, &line).await?;
+                // It was settled here.
+                peek.record.waiting = None;
+            }
             Mode::Dispatch if !line.is_empty() => {
                 let work = match line.strip_prefix('!') {
                     Some(command) => Work::Command(command.to_owned()),
@@ -368,8 +378,14 @@ impl Peek {
             return super::reply(client, &self.record, line).await;
         };
         let verdict = terminal::verdict(request, line);
-        let may_answer = self.is_read || matches!(verdict, Approval::No(_));
-        anyhow::ensure!(may_answer, "Scroll to the end of the request first.");
+        if !matches!(verdict, Approval::No(_)) {
+            let is_too_soon = |it: Instant| it.elapsed() < terminal::PAUSE_AFTER_OTHERS_ANSWER;
+            anyhow::ensure!(self.is_read, "Scroll to the end of the request first.");
+            anyhow::ensure!(
+                !self.overtaken.is_some_and(is_too_soon),
+                "The last request was settled elsewhere. This is a new one."
+            );
+        }
         super::answer(client, &self.record, verdict).await
     }
 }

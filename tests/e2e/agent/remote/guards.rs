@@ -309,3 +309,42 @@ fn the_settings_can_forbid_escapes_or_everything_even_while_the_page_is_served()
     let shared = finish(stage.toolgate("agent", None).arg("--remote-control"), "");
     assert_fails(&shared, 125, "forbids");
 }
+
+#[test]
+fn an_undo_or_a_message_does_not_get_round_the_settings() {
+    let stage = Stage::new([bash("echo a >plain"), bash("echo b >.envrc"), say("Done")]);
+    let remote = Remote::start(&stage, &["--workspace", "."]);
+    let phone = remote.pair(&[]);
+    let id = stage.dispatch("default allow", &["--in-place", "Do the task"]);
+    phone.answer(&phone.asked(".envrc"), "allow");
+    phone.first_in("done");
+    stage.configure("[remote]\nheld_changes = false\n");
+    assert_eq!(phone.act(&id, "undo", json!({})).status, 403);
+    let records = stage.records();
+    let plain = records.iter().find_map(|record| record.get("change"));
+    assert_eq!(phone.act(&id, "undo", json!({"change": plain})).status, 200);
+    assert!(stage.has(".envrc") && !stage.has("plain"));
+
+    stage.configure("");
+    stage.write(".toolgate/config.toml", "[remote]\nenabled = false\n");
+    succeeded(stage.cli(&["trust", "--yes"]));
+    for (line, body) in actions(&id, "", stage.work.to_str().unwrap()) {
+        if !line.ends_with("stop") && !line.ends_with("answer") {
+            assert_eq!(phone.request(&line, body).status, 403, "{line}");
+        }
+    }
+}
+
+#[test]
+fn a_listed_workspace_that_has_become_a_symlink_is_refused() {
+    let stage = Stage::new([]);
+    stage.write("package/file", "");
+    let remote = Remote::start(&stage, &["--workspace", "package"]);
+    stage.sh(&format!(
+        "rm -r package; ln -s {} package",
+        stage.outside.display()
+    ));
+    let task = json!({"workspace": stage.work.join("package"), "text": "Go"});
+    let response = remote.pair(&[]).request("POST /api/sessions", task);
+    assert!(response.text().contains("symlink") && stage.rows().is_empty());
+}

@@ -71,21 +71,25 @@ fn a_tunnel_the_devices_and_the_sockets_are_out_of_reach_too() {
             .text,
         &[RESERVED],
     );
-    for (line, op) in [
-        ("cat $PWD/devices.json", "read"),
-        ("cat $PWD/push-key.json", "read"),
-        ("rm $PWD/devices.json", "write"),
-        (
-            "curl --unix-socket $PWD/pair.sock http://localhost/",
-            "connect",
-        ),
-    ] {
-        let folder = world.home.join(".local/state/toolgate/remote");
-        let reply = gate.bash(&line.replace("$PWD", folder.to_str().unwrap()));
-        assert!(
-            reply.is_error && (reply.denied() || reply.refused(op, "remote")),
-            "{line}: {reply:?}"
-        );
+    let mut other = world.toolgate("exec", Some(wide));
+    let other = Gate::start(other.env("XDG_STATE_HOME", world.root.join("state")), None);
+    for mut gate in [gate, other] {
+        for (line, op) in [
+            ("cat $PWD/devices.json", "read"),
+            ("cat $PWD/push-key.json", "read"),
+            ("rm $PWD/devices.json", "write"),
+            (
+                "curl --unix-socket $PWD/pair.sock http://localhost/",
+                "connect",
+            ),
+        ] {
+            let folder = world.home.join(".local/state/toolgate/remote");
+            let reply = gate.bash(&line.replace("$PWD", folder.to_str().unwrap()));
+            assert!(
+                reply.is_error && (reply.denied() || reply.refused(op, "remote")),
+                "{line}: {reply:?}"
+            );
+        }
     }
 }
 

@@ -1,10 +1,12 @@
 //! Sessions that are not in the background: one at a terminal, and jobs with `--approver remote`.
 
+use std::time::{Duration, Instant};
+
 use serde_json::json;
 
-use super::super::model::{Turn, call, say};
+use super::super::model::{Turn, call, say, tool};
 use super::super::{Pane, Stage, assert_fails, assert_has, bash};
-use super::{Remote, Running};
+use super::{Device, Remote, Running};
 use crate::support::{Gate, tool_use};
 
 #[test]
@@ -125,4 +127,92 @@ fn a_plan_is_accepted_from_a_device_which_the_log_names() {
     assert!(stage.has("a"));
     let shown = stage.cli(&["audit", "show", "--audit", stage.log.to_str().unwrap()]);
     assert_has(&shown.out, &["answered by Phone ("]);
+}
+
+/// Has the phone allow what the terminal is asking about. The terminal must then hold back its
+/// next prompt, which a busy machine can only make later.
+#[track_caller]
+fn assert_pauses(phone: &Device, pane: &Pane<'_>, first: &str) {
+    pane.see("Run it?");
+    assert_has(&pane.screen(), &[first]);
+    let (ask, start) = (phone.asked(first), Instant::now());
+    assert_eq!(phone.answer(&ask, "allow"), 200);
+    pane.wait("the next prompt", |screen| {
+        screen.matches("Run it?").count() == 2
+    });
+    assert!(start.elapsed() >= Duration::from_secs(2));
+}
+
+#[test]
+fn a_late_yes_at_an_attached_terminal_cannot_land_on_the_next_request() {
+    let stage = Stage::new([bash("touch a"), bash("touch b")]);
+    let remote = Remote::start(&stage, &[]);
+    stage.dispatch("ask Bash", &["Do the task"]);
+    assert_pauses(
+        &remote.pair(&[]),
+        &Pane::open(&stage, "agents attach job"),
+        "touch a",
+    );
+}
+
+#[test]
+fn both_places_show_the_same_one_of_several_requests() {
+    let read = |name: &str| tool("Read", json!({"file_path": name}));
+    let stage = Stage::new([Turn::Reply(
+        vec![read("a.txt"), read(".gitignore")],
+        "tool_use",
+        10,
+    )]);
+    let remote = Remote::start(&stage, &[]);
+    let (phone, policy) = (remote.pair(&[]), stage.write("../policy", "ask Read"));
+    let pane = Pane::open(
+        &stage,
+        &format!("agent --remote-control --policy {} Go", policy.display()),
+    );
+    pane.see("Run it?");
+    let screen = pane.screen();
+    let is_a = screen
+        .split_once("needs approval")
+        .unwrap()
+        .1
+        .contains("a.txt");
+    assert_pauses(&phone, &pane, if is_a { "a.txt" } else { ".gitignore" });
+}
+
+#[test]
+fn each_question_takes_its_first_answer_and_a_skip_goes_on() {
+    let ask = |texts: &[&str]| {
+        let question = |text| json!({"question": text, "header": "Pick", "options": [{"label": "one"}, {"label": "two"}]});
+        call(
+            "AskUserQuestion",
+            json!({"questions": texts.iter().map(question).collect::<Vec<_>>()}),
+        )
+    };
+    let stage = Stage::new([
+        ask(&["First?", "Second?"]),
+        ask(&["Third?"]),
+        say("Went on"),
+    ]);
+    let remote = Remote::start(&stage, &[]);
+    let (phone, pane) = (
+        remote.pair(&[]),
+        Pane::open(&stage, "agent --remote-control Go"),
+    );
+    let reply = |(id, token): (String, String)| {
+        phone
+            .act(
+                &id,
+                "answer",
+                json!({"token": token, "answer": "words", "text": "two"}),
+            )
+            .status
+    };
+    let first = phone.asked("First?");
+    pane.see("A number");
+    pane.enter("1");
+    let second = phone.asked("Second?");
+    assert_eq!((reply(first), reply(second)), (409, 200));
+    assert_eq!(phone.answer(&phone.asked("Third?"), "deny"), 200);
+    pane.see("Went on");
+    assert_has(&stage.told(1), &["First? one", "Second? two"]);
 }
