@@ -55,7 +55,7 @@ async fn main() -> Result<()> {
         let program = Program::compile(module)?;
         let call = median(5000, async || {
             let network = Network::new(sandboxes.sandbox(Arc::clone(&grant)), None);
-            Ok(program.run("guest", input.into(), network).await.end == End::Exited(0))
+            Ok(program.run(Vec::new(), input.into(), network).await.end == End::Exited(0))
         });
         let call = call.await?;
         let ratio = call.div_duration_f64(process);

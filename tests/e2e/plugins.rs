@@ -178,3 +178,62 @@ fn a_plugin_uses_a_secret_without_holding_it_and_is_held_to_only() {
     assert!(probe(&format!("post {host} data")).refused("connect", host));
     assert_eq!(api.field("authorization"), [format!("Bearer {SECRET}")]);
 }
+
+#[test]
+fn a_plugins_write_to_a_protected_file_never_reaches_it() {
+    let (world, _) = with("probe");
+    world.write(".git/hooks/pre-commit", "mine");
+    world.write("certs/key", "mine");
+    let mut gate = world.gate("allow plugin__probe\ndeny write \"./certs\"\n");
+    let mut probe = |action: &str| gate.call("plugin__probe", json!({"do": action}));
+    let denied = probe("write certs/key");
+    assert!(denied.is_error && denied.refused("write", "key"), "{denied:?}");
+    for hook in ["pre-commit", "post-merge"] {
+        let reply = probe(&format!("write .git/hooks/{hook}"));
+        assert!(reply.refused("write", hook), "{reply:?}");
+    }
+    assert!(!world.has(".git/hooks/post-merge"));
+    assert_eq!(world.read(".git/hooks/pre-commit"), "mine");
+    assert_eq!(world.read("certs/key"), "mine");
+}
+
+/// Prints its arguments as they lie in memory, each with its NUL, and exits with 200.
+const ECHO: &str = r#"(module
+    (import "wasi_snapshot_preview1" "args_sizes_get" (func $sizes (param i32 i32) (result i32)))
+    (import "wasi_snapshot_preview1" "args_get" (func $get (param i32 i32) (result i32)))
+    (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
+    (import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))
+    (memory (export "memory") 1)
+    (func (export "_start")
+        (i32.store (i32.const 0) (i32.const 1024))
+        (drop (call $sizes (i32.const 8) (i32.const 4)))
+        (drop (call $get (i32.const 16) (i32.const 1024)))
+        (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))
+        (call $exit (i32.const 200))))"#;
+
+#[test]
+fn a_plugin_gets_the_arguments_that_its_manifest_makes_of_the_input() {
+    let world = World::new();
+    world.write("echo/echo.wasm", wat::parse_str(ECHO).unwrap());
+    let manifest = |args: &str| {
+        let start = "name = 'echo'\ndescription = 'Echoes'\nmodule = 'echo.wasm'";
+        let schema = "input_schema = { type = 'object', properties = { level = {}, files = {} } }";
+        world.write("echo/plugin.toml", format!("{start}\nargs = {args}\n{schema}"));
+    };
+    for (args, cause) in [
+        ("[{ input = 'flies' }]", "\"flies\", which is not in"),
+        ("[{ input = 'files', suffix = 'x' }]", "an argument is text, or"),
+    ] {
+        manifest(args);
+        let done = world.cli(&["plugin", "add", "echo"]);
+        assert!(done.err.contains(cause), "{done:?}");
+    }
+    manifest("[{ input = 'level', prefix = '-O' }, '--', { input = 'files' }]");
+    let mut gate = world.gate(&add(&world, "echo"));
+    let mut echo = |input| gate.call("plugin__echo", input);
+    let reply = echo(json!({"level": 2, "files": ["a b", "$(c)"]}));
+    assert!(reply.text.starts_with("echo\0-O2\0--\0a b\0$(c)\0"), "{reply:?}");
+    assert_eq!(reply.meta["exit_code"], 200);
+    assert!(echo(json!({})).text.starts_with("echo\0--\0\n"));
+    assert!(echo(json!({"files": "a\0b"})).text.contains("cannot hold a NUL"));
+}

@@ -8,7 +8,7 @@ use serde_json::Value;
 use toolgate_policy::grant::PathPattern;
 use toolgate_policy::{HostPattern, Places};
 
-use super::{PluginError, Problem, blame, read};
+use super::{Argument, PluginError, Problem, blame, read};
 use crate::text::visible;
 
 /// What the name of every plugin's tool starts with.
@@ -29,6 +29,9 @@ pub struct Manifest {
     pub module: PathBuf,
     /// Its author's label for this release. It is shown, and means nothing to toolgate.
     pub version: Option<String>,
+    /// The arguments that follow its name in `argv`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<Argument>,
     /// The JSON Schema of its input.
     pub input_schema: Value,
     /// What it would like. Only the policy grants.
@@ -82,6 +85,9 @@ impl Manifest {
             return Err("`module` must be a file inside the plugin's folder".into());
         }
         manifest.validator()?;
+        for argument in &manifest.args {
+            argument.check(&manifest.input_schema)?;
+        }
         manifest.needs.check()?;
         Ok(manifest)
     }
@@ -89,6 +95,15 @@ impl Manifest {
     /// What models and rules call it.
     pub fn tool_name(&self) -> String {
         format!("{TOOL_PREFIX}{}", self.name)
+    }
+
+    /// The `argv` of a call with this input.
+    pub(super) fn argv(&self, input: &Value) -> Result<Vec<String>, String> {
+        let mut argv = vec![self.name.clone()];
+        for argument in &self.args {
+            argv.extend(argument.words(input)?);
+        }
+        Ok(argv)
     }
 
     /// Policy text that would allow it, with what it needs.

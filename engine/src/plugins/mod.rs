@@ -3,6 +3,7 @@
 //! A [`Manifest`] describes one, the [`Store`] keeps it pinned by digest, and a [`PluginTool`] runs it
 //! in the sandbox that the policy gives. Only a call, or [`Store::add`], starts wasmtime.
 
+mod argument;
 mod manifest;
 mod store;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use toolgate_sandboxes::wasi::ModuleError;
 
+pub use self::argument::Argument;
 pub use self::manifest::{Manifest, Needs, TOOL_PREFIX, check_name};
 pub use self::store::{Plugin, Store};
 pub use self::tool::PluginTool;

@@ -54,6 +54,10 @@ impl PluginTool {
         Ok(program)
     }
 
+    fn argv(&self, input: &Value) -> Result<Vec<String>, ToolError> {
+        self.plugin.manifest.argv(input).map_err(ToolError::new)
+    }
+
     fn output(&self, outcome: Outcome) -> Output {
         let (end, stdout, stderr) = (outcome.end, outcome.stdout, outcome.stderr);
         let module = self.plugin.manifest.module.file_name();
@@ -114,7 +118,7 @@ impl Tool for PluginTool {
             }
         });
         match mistakes.collect::<Vec<_>>().join("; ") {
-            none if none.is_empty() => Ok(()),
+            none if none.is_empty() => self.argv(input).map(drop),
             mistakes => Err(ToolError::new(mistakes)),
         }
     }
@@ -123,7 +127,7 @@ impl Tool for PluginTool {
         let program = self.program().await?;
         // A plugin reaches the hosts that it was granted, and is never the one to ask for more.
         let network = Network::new(permit.walls().clone(), None);
-        let (name, input) = (&self.plugin.manifest.name, input.to_string().into());
-        Ok(self.output(program.run(name, input, network).await))
+        let (argv, input) = (self.argv(input)?, input.to_string().into());
+        Ok(self.output(program.run(argv, input, network).await))
     }
 }

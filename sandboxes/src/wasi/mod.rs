@@ -98,7 +98,7 @@ enum Linked {
 
 /// What one run is given.
 struct Given {
-    name: String,
+    arguments: Vec<String>,
     input: Bytes,
     output: Capture,
     memory: Memory,
@@ -157,16 +157,16 @@ impl Program {
         Ok(Self { runtime, linked })
     }
 
-    /// Runs it once, as `name`, inside `network` and the sandbox that it was made from.
-    /// Dropping the future ends the guest.
-    pub async fn run(&self, name: &str, input: Bytes, network: Network) -> Outcome {
+    /// Runs it once, inside `network` and the sandbox that it was made from. The first of
+    /// `arguments` is its name. Dropping the future ends the guest.
+    pub async fn run(&self, arguments: Vec<String>, input: Bytes, network: Network) -> Outcome {
         let _turn = self.runtime.turn().await;
         // Dropped last, after the guest's files are closed.
         let _finish = Finish(network.sandbox().clone());
         let bounds = Bounds::of(&network.sandbox().grant().limits);
         let output = Capture::new(bounds.output);
         let given = Given {
-            name: name.to_owned(),
+            arguments,
             input,
             output: output.clone(),
             memory: Memory {

@@ -44,3 +44,14 @@ pub(super) fn was_absolute(
         }
     }
 }
+
+/// Whether a path, as it is spelled, leaves the directory that it starts from.
+pub(super) fn climbs_out(path: &Path) -> bool {
+    let step = |depth: usize, component| match component {
+        Component::Normal(_) => Some(depth + 1),
+        Component::CurDir => Some(depth),
+        Component::ParentDir => depth.checked_sub(1),
+        Component::RootDir | Component::Prefix(_) => None,
+    };
+    path.components().try_fold(0, step).is_none()
+}

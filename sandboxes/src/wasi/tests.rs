@@ -1,6 +1,8 @@
 //! Real guests, from `fixtures/plugins`, in scratch workspaces. Every guest here ends by itself
 //! and asks for bounded memory, so a broken limit fails a test and nothing more.
 
+mod preview1;
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::PathBuf;
@@ -108,7 +110,7 @@ impl World {
     async fn run(&self, program: &Program, input: String) -> Ran {
         let sandbox = self.scratch.sandboxes.sandbox(Arc::new(self.grant.clone()));
         let network = Network::new(sandbox.clone(), None);
-        let outcome = program.run("guest", input.into(), network).await;
+        let outcome = program.run(vec!["guest".into()], input.into(), network).await;
         Ran {
             end: outcome.end,
             text: String::from_utf8([outcome.stdout, outcome.stderr].concat()).unwrap(),

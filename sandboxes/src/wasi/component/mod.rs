@@ -26,7 +26,7 @@ pub(super) struct Guest {
     files: Files,
     table: ResourceTable,
     wasi: WasiCtx,
-    name: String,
+    arguments: Vec<String>,
     http: WasiHttpCtx,
     outgoing: Outgoing,
 }
@@ -62,7 +62,7 @@ impl super::Guest for Guest {
             files: Files::new(&given.network),
             table,
             wasi,
-            name: given.name,
+            arguments: given.arguments,
             http,
             outgoing: Outgoing::new(given.network),
         }
@@ -94,7 +94,7 @@ impl environment::Host for Guest {
     }
 
     fn get_arguments(&mut self) -> wasmtime::Result<Vec<String>> {
-        Ok(vec![self.name.clone()])
+        Ok(self.arguments.clone())
     }
 
     fn initial_cwd(&mut self) -> wasmtime::Result<Option<String>> {

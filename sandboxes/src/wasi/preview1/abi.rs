@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::sys::time::TimeSpec;
 
 use crate::wasi::files::Times;
@@ -21,7 +22,17 @@ pub const RIGHT_TO_READ: u64 = 1 << 1;
 pub const RIGHT_TO_WRITE: u64 = 1 << 6;
 pub const RIGHT_TO_LIST: u64 = 1 << 14;
 pub const ALL_RIGHTS: u64 = (1 << 30) - 1;
+/// To seek, to tell, to allocate and to set a size, by path or by descriptor.
+pub const RIGHTS_OVER_BYTES: u64 = 1 << 2 | 1 << 5 | 1 << 8 | 1 << 19 | 1 << 22;
+
 pub const FLAG_APPEND: u32 = 1;
+/// A descriptor's flags, each with the host's. Linux has one flag for `RSYNC` (8) and `SYNC` (16).
+pub const DESCRIPTOR_FLAGS: [(u32, OFlag); 4] = [
+    (FLAG_APPEND, OFlag::O_APPEND),
+    (2, OFlag::O_DSYNC),
+    (8, OFlag::O_SYNC),
+    (16, OFlag::O_SYNC),
+];
 
 /// As Linux's `IOV_MAX` and `PATH_MAX`.
 const MAX_VECTORS: u32 = 1024;
@@ -84,12 +95,14 @@ pub fn filestat(file: &Metadata) -> [u64; 8] {
     ]
 }
 
-pub fn times((accessed, modified, which): NewTimes) -> Times {
-    [(accessed, which), (modified, which >> 2)].map(|(time, bits)| match bits & 0b11 {
-        0 => TimeSpec::UTIME_OMIT,
-        1 => Duration::from_nanos(time).into(),
-        _ => TimeSpec::UTIME_NOW,
-    })
+pub fn times((accessed, modified, which): NewTimes) -> Result<Times, Errno> {
+    let time = |given, bits: u32| match bits & 0b11 {
+        0 => Ok(TimeSpec::UTIME_OMIT),
+        1 => Ok(Duration::from_nanos(given).into()),
+        2 => Ok(TimeSpec::UTIME_NOW),
+        _ => Err(Errno::EINVAL),
+    };
+    Ok([time(accessed, which)?, time(modified, which >> 2)?])
 }
 
 /// A guest's memory. An address outside it is `EFAULT`.

@@ -11,7 +11,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::Call;
 use super::abi::{self, ALL_RIGHTS, FLAG_APPEND, RIGHT_TO_LIST, RIGHT_TO_READ, RIGHT_TO_WRITE};
-use super::abi::{NewTimes, Slice};
+use super::abi::{DESCRIPTOR_FLAGS, NewTimes, RIGHTS_OVER_BYTES, Slice};
 use crate::wasi::files::ROOT;
 use crate::wasi::limits::{Capture, Stream};
 
@@ -20,6 +20,7 @@ enum Descriptor {
     Output(Stream),
     /// The workspace, which is not opened until it is used.
     Root,
+    Dir(Arc<File>),
     File(Arc<File>),
 }
 
@@ -52,15 +53,18 @@ impl Descriptors {
     }
 
     /// Gives a file the lowest free number.
-    pub fn add(&mut self, file: Arc<File>) -> usize {
-        let slot = Some(Descriptor::File(file).into());
+    pub fn add(&mut self, file: Arc<File>) -> io::Result<usize> {
+        let slot = Some(Slot::from(match file.metadata()?.is_dir() {
+            true => Descriptor::Dir(file),
+            false => Descriptor::File(file),
+        }));
         let mut slots = self.0.iter_mut().enumerate();
         if let Some((number, free)) = slots.find(|(_, slot)| slot.is_none()) {
             *free = slot;
-            return number;
+            return Ok(number);
         }
         self.0.push(slot);
-        self.0.len() - 1
+        Ok(self.0.len() - 1)
     }
 
     fn get(&mut self, fd: u32) -> Result<&mut Slot, Errno> {
@@ -80,16 +84,32 @@ impl Call<'_> {
     }
 
     /// `None` for the standard streams, which act as pipes do.
-    fn file_or_stream(&mut self, fd: u32) -> io::Result<Option<Arc<File>>> {
+    pub(super) fn file_or_stream(&mut self, fd: u32) -> io::Result<Option<Arc<File>>> {
         match self.descriptor(fd)? {
-            Descriptor::File(file) => Ok(Some(Arc::clone(file))),
+            Descriptor::File(file) | Descriptor::Dir(file) => Ok(Some(Arc::clone(file))),
             Descriptor::Root => self.guest.files.root().map(Some),
             Descriptor::Input | Descriptor::Output(_) => Ok(None),
         }
     }
 
-    pub(super) fn file(&mut self, fd: u32) -> io::Result<Arc<File>> {
-        Ok(self.file_or_stream(fd)?.ok_or(Errno::ESPIPE)?)
+    fn file_or_dir(&mut self, fd: u32) -> io::Result<Arc<File>> {
+        Ok(self.file_or_stream(fd)?.ok_or(Errno::EBADF)?)
+    }
+
+    /// For what takes a place in a file's bytes, which WASI gives no directory.
+    fn file(&mut self, fd: u32) -> Result<Arc<File>, Errno> {
+        match self.descriptor(fd)? {
+            Descriptor::File(file) => Ok(Arc::clone(file)),
+            Descriptor::Root | Descriptor::Dir(_) => Err(Errno::EISDIR),
+            Descriptor::Input | Descriptor::Output(_) => Err(Errno::ESPIPE),
+        }
+    }
+
+    pub(super) fn dir(&mut self, fd: u32) -> io::Result<Arc<File>> {
+        match self.descriptor(fd)? {
+            Descriptor::File(_) => Err(Errno::ENOTDIR.into()),
+            _ => self.file_or_dir(fd),
+        }
     }
 
     /// Moves bytes for each vector in turn, until `step` moves fewer than it was asked to.
@@ -119,7 +139,7 @@ impl Call<'_> {
             self.guest.input = input.slice_ref(rest);
             return Ok(());
         }
-        let mut file = self.file(fd)?;
+        let mut file = self.file_or_dir(fd)?;
         self.transfer(vectors, result, |buffer, _| file.read(buffer))
     }
 
@@ -128,7 +148,7 @@ impl Call<'_> {
             let stream = stream.clone();
             return self.transfer(vectors, result, |bytes, _| stream.append(bytes));
         }
-        let mut file = self.file(fd)?;
+        let mut file = self.file_or_dir(fd)?;
         self.transfer(vectors, result, |bytes, _| file.write(bytes))
     }
 
@@ -162,6 +182,18 @@ impl Call<'_> {
         self.memory.put_words(result, &[position])
     }
 
+    /// Advice may be ignored, and is.
+    pub fn fd_advise(&mut self, fd: u32, _offset: u64, _length: u64, _: u32) -> io::Result<()> {
+        self.file(fd)?;
+        Ok(())
+    }
+
+    /// WASI 0.2 has no such call, so programs do without it.
+    pub fn fd_allocate(&mut self, fd: u32, _offset: u64, _length: u64) -> io::Result<()> {
+        self.file(fd)?;
+        Err(Errno::ENOTSUP.into())
+    }
+
     pub fn fd_close(&mut self, fd: u32) -> io::Result<()> {
         self.guest.descriptors.take(fd)?;
         Ok(())
@@ -177,11 +209,11 @@ impl Call<'_> {
     }
 
     pub fn fd_sync(&mut self, fd: u32) -> io::Result<()> {
-        self.file(fd)?.sync_all()
+        self.file_or_dir(fd)?.sync_all()
     }
 
     pub fn fd_datasync(&mut self, fd: u32) -> io::Result<()> {
-        self.file(fd)?.sync_data()
+        self.file_or_dir(fd)?.sync_data()
     }
 
     /// C libraries read a descriptor's access mode from its rights. They guard nothing here.
@@ -189,16 +221,18 @@ impl Call<'_> {
         let (mode, flags) = match self.descriptor(fd)? {
             Descriptor::Input => (0, OFlag::O_RDONLY),
             Descriptor::Output(_) => (0, OFlag::O_WRONLY),
-            Descriptor::Root => (libc::S_IFDIR, OFlag::O_RDONLY),
+            Descriptor::Root | Descriptor::Dir(_) => (libc::S_IFDIR, OFlag::O_RDONLY),
             Descriptor::File(file) => (file.metadata()?.mode(), status_flags(file)?),
         };
         let withheld = match flags & OFlag::O_ACCMODE {
+            _ if mode == libc::S_IFDIR => RIGHT_TO_WRITE | RIGHTS_OVER_BYTES,
             OFlag::O_RDONLY => RIGHT_TO_WRITE,
             OFlag::O_WRONLY => RIGHT_TO_READ | RIGHT_TO_LIST,
             _ => 0,
         };
-        let appends = u64::from(flags.contains(OFlag::O_APPEND));
-        let kind = abi::file_type(mode) | appends << 16;
+        let set = DESCRIPTOR_FLAGS.iter().filter(|(_, it)| flags.contains(*it));
+        let set: u32 = set.map(|(bit, _)| bit).sum();
+        let kind = abi::file_type(mode) | u64::from(set) << 16;
         self.memory
             .put_words(result, &[kind, ALL_RIGHTS & !withheld, ALL_RIGHTS])
     }
@@ -226,8 +260,8 @@ impl Call<'_> {
     }
 
     pub fn fd_filestat_set_times(&mut self, fd: u32, times: NewTimes) -> io::Result<()> {
-        let file = self.file(fd)?;
-        self.guest.files.set_times(&file, abi::times(times))
+        let file = self.file_or_dir(fd)?;
+        self.guest.files.set_times(&file, abi::times(times)?)
     }
 
     pub fn fd_prestat_get(&mut self, fd: u32, result: u32) -> io::Result<()> {
@@ -237,7 +271,10 @@ impl Call<'_> {
 
     pub fn fd_prestat_dir_name(&mut self, fd: u32, buffer: u32, size: u32) -> io::Result<()> {
         self.expect_root(fd)?;
-        self.memory.bytes(buffer, size)?.write_all(ROOT.as_bytes())
+        if (size as usize) < ROOT.len() {
+            return Err(Errno::ENAMETOOLONG.into());
+        }
+        self.memory.put(buffer, ROOT.as_bytes())
     }
 
     fn expect_root(&mut self, fd: u32) -> Result<(), Errno> {
@@ -254,7 +291,7 @@ impl Call<'_> {
         cookie: u64,
         result: u32,
     ) -> io::Result<()> {
-        let dir = self.file(fd)?;
+        let dir = self.dir(fd)?;
         let listing = &mut self.guest.descriptors.get(fd)?.listing;
         if cookie == 0 || listing.is_empty() {
             *listing = list(Dir::from_fd(self.guest.files.listable(dir)?)?)?;
@@ -276,7 +313,10 @@ fn list(dir: Dir) -> io::Result<Vec<Vec<u8>>> {
             Some(Type::File) => libc::S_IFREG,
             Some(Type::Directory) => libc::S_IFDIR,
             Some(Type::Symlink) => libc::S_IFLNK,
-            _ => 0,
+            Some(Type::CharacterDevice) => libc::S_IFCHR,
+            Some(Type::BlockDevice) => libc::S_IFBLK,
+            Some(Type::Socket) => libc::S_IFSOCK,
+            Some(Type::Fifo) | None => 0,
         };
         let name = entry.file_name().to_bytes();
         let length_and_type = name.len() as u64 | abi::file_type(mode) << 32;

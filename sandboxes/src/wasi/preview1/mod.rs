@@ -1,8 +1,9 @@
 //! WASI preview 1, written out over the same [`Files`] that components use.
 //!
-//! Neither ready-made way will do. wasmtime's own opens files by itself, around the sandbox. The
-//! adapter that wraps a module as a component keeps its state in pages that some C libraries take
-//! for their heap, so that ordinary programs overwrite it.
+//! Neither ready-made way will do. wasmtime's own opens files by itself, around the sandbox, and
+//! takes no descriptor from outside. The adapter that wraps a module as a component keeps its state
+//! in the guest's memory, which Go and Debian 12's C library take whole for their heap, so that
+//! ordinary programs overwrite it.
 
 mod abi;
 mod descriptors;
@@ -13,6 +14,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use nix::errno::Errno;
 use wasmtime::{Caller, Engine, ExternType, InstancePre, Linker, Module, Store, format_err};
 use wasmtime_wasi::I32Exit;
 
@@ -26,7 +28,7 @@ const IMPORTS: &str = "wasi_snapshot_preview1";
 const ENTRY: &str = "_start";
 
 pub(super) struct Guest {
-    name: String,
+    arguments: Vec<String>,
     input: Bytes,
     output: Capture,
     memory: Memory,
@@ -43,7 +45,7 @@ impl super::Guest for Guest {
         Self {
             descriptors: Descriptors::new(&given.output),
             files: Files::new(&given.network),
-            name: given.name,
+            arguments: given.arguments,
             input: given.input,
             output: given.output,
             memory: given.memory,
@@ -113,9 +115,13 @@ fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
             linker.func_wrap(IMPORTS, stringify!($name), call)?;
         )*};
     }
-    macro_rules! answer_with {
-        ($number:expr; $($name:ident($($type:ty),*))*) => {$(
-            linker.func_wrap(IMPORTS, stringify!($name), |$(_: $type),*| $number)?;
+    // These fail on any open descriptor, whatever their further parameters are.
+    macro_rules! fail_with {
+        ($errno:expr; $($name:ident(fd $(, $type:ty)*))*) => {$(
+            let call = |mut caller: Caller<'_, Guest>, fd: u32 $(, _: $type)*| {
+                answer(&mut caller, |call| call.file_or_stream(fd).and(Err($errno.into())))
+            };
+            linker.func_wrap(IMPORTS, stringify!($name), call)?;
         )*};
     }
     provide! {
@@ -125,6 +131,8 @@ fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
         clock_time_get(clock, precision, result)
         environ_get(pointers, buffer)
         environ_sizes_get(count, size)
+        fd_advise(fd, offset, length, advice)
+        fd_allocate(fd, offset, length)
         fd_close(fd)
         fd_datasync(fd)
         fd_fdstat_get(fd, result)
@@ -155,19 +163,18 @@ fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
         path_unlink_file(fd & path & length)
         random_get(buffer, size)
     }
-    answer_with! { 0;
-        fd_advise(u32, u64, u64, u32)
-        sched_yield()
+    fail_with! { Errno::ENOTSUP;
+        fd_fdstat_set_rights(fd, u64, u64)
     }
-    answer_with! { abi::error_number(&nix::errno::Errno::ENOTSUP.into());
-        fd_allocate(u32, u64, u64)
-        fd_fdstat_set_rights(u32, u64, u64)
-        proc_raise(u32)
-        sock_accept(u32, u32, u32)
-        sock_recv(u32, u32, u32, u32, u32, u32)
-        sock_send(u32, u32, u32, u32, u32)
-        sock_shutdown(u32, u32)
+    fail_with! { Errno::ENOTSOCK;
+        sock_accept(fd, u32, u32)
+        sock_recv(fd, u32, u32, u32, u32, u32)
+        sock_send(fd, u32, u32, u32, u32)
+        sock_shutdown(fd, u32)
     }
+    let unsupported = abi::error_number(&Errno::ENOTSUP.into());
+    linker.func_wrap(IMPORTS, "proc_raise", move |_: u32| unsupported)?;
+    linker.func_wrap(IMPORTS, "sched_yield", || 0)?;
     let exit = |status: i32| wasmtime::Result::<()>::Err(I32Exit(status).into());
     linker.func_wrap(IMPORTS, "proc_exit", exit)?;
     linker.func_wrap_async(IMPORTS, "poll_oneoff", |caller, arguments| {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use nix::fcntl::OFlag;
 
 use super::Call;
-use super::abi::{self, FLAG_APPEND, RIGHT_TO_LIST, RIGHT_TO_READ, RIGHT_TO_WRITE};
+use super::abi::{self, DESCRIPTOR_FLAGS, RIGHT_TO_LIST, RIGHT_TO_READ, RIGHT_TO_WRITE};
 use super::abi::{NewTimes, Slice};
 use crate::wasi::files::{Named, access_mode};
 
@@ -16,11 +16,6 @@ const OPEN_FLAGS: [(u32, OFlag); 4] = [
     (4, OFlag::O_EXCL),
     (8, OFlag::O_TRUNC),
 ];
-const DESCRIPTOR_FLAGS: [(u32, OFlag); 3] = [
-    (FLAG_APPEND, OFlag::O_APPEND),
-    (2, OFlag::O_DSYNC),
-    (16, OFlag::O_SYNC),
-];
 
 /// A directory's descriptor, then the address and length of a path from there.
 type PathAt = (u32, u32, u32);
@@ -29,7 +24,7 @@ type Lookup = (u32, u32, u32, u32);
 
 impl Call<'_> {
     fn named(&mut self, (fd, path, length): PathAt) -> io::Result<Named> {
-        let (dir, path) = (self.file(fd)?, self.memory.path((path, length))?);
+        let (dir, path) = (self.dir(fd)?, self.memory.path((path, length))?);
         Ok(Named { dir, path })
     }
 
@@ -54,7 +49,7 @@ impl Call<'_> {
         let (files, keep) = (&mut self.guest.files, |file| Ok(Arc::new(file)));
         let file = files.open(named, follow, flags, keep, |file| file)?;
         self.memory
-            .put_size(result, self.guest.descriptors.add(file))
+            .put_size(result, self.guest.descriptors.add(file)?)
     }
 
     pub fn path_filestat_get(&mut self, path: Lookup, result: u32) -> io::Result<()> {
@@ -67,7 +62,7 @@ impl Call<'_> {
         let (named, follow) = self.looked_up(path)?;
         self.guest
             .files
-            .set_times_at(named, follow, abi::times(times))
+            .set_times_at(named, follow, abi::times(times)?)
     }
 
     pub fn path_readlink(&mut self, path: PathAt, buffer: Slice, result: u32) -> io::Result<()> {

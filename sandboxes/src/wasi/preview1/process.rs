@@ -1,13 +1,12 @@
 //! Arguments, environment, clocks and randomness.
 
 use std::io;
-use std::slice::from_ref;
 use std::time::{Duration, UNIX_EPOCH};
 
 use nix::errno::Errno;
 
 use super::Call;
-use super::abi::GuestMemory;
+use super::abi::{self, GuestMemory};
 
 const REAL_TIME: u32 = 0;
 const LAST_CLOCK: u32 = 3;
@@ -15,13 +14,13 @@ const MAX_SUBSCRIPTIONS: u32 = 1024;
 
 impl Call<'_> {
     pub fn args_sizes_get(&mut self, count: u32, size: u32) -> io::Result<()> {
-        put_sizes(&mut self.memory, from_ref(&self.guest.name), count, size)
+        put_sizes(&mut self.memory, &self.guest.arguments, count, size)
     }
 
     pub fn args_get(&mut self, pointers: u32, buffer: u32) -> io::Result<()> {
         put_strings(
             &mut self.memory,
-            from_ref(&self.guest.name),
+            &self.guest.arguments,
             pointers,
             buffer,
         )
@@ -81,15 +80,16 @@ impl Call<'_> {
         }
         let words = self.memory.words(subscriptions, count * 6)?;
         let mut due = Vec::new();
-        for &[label, kind, clock, time, _precision, flags] in words.as_chunks().0 {
+        for &[label, kind, subject, time, _precision, flags] in words.as_chunks().0 {
             let (kind, is_absolute) = (kind & 0xff, flags & 1 != 0);
             let wait = match kind {
-                0 if is_absolute => time.saturating_sub(self.now(clock as u32)?),
-                0 => time,
+                0 if is_absolute => Ok(time.saturating_sub(self.now(subject as u32)?)),
+                0 => Ok(time),
                 // A file is always ready to be read or written.
-                _ => 0,
+                _ => self.file_or_stream(subject as u32).map(|_| 0),
             };
-            due.push((wait, [label, kind << 16, 1, 0]));
+            let error = wait.as_ref().err().map_or(0, abi::error_number);
+            due.push((wait.unwrap_or(0), [label, u64::from(error) | kind << 16, 1, 0]));
         }
         let first = due.iter().map(|&(wait, _)| wait).min().unwrap_or_default();
         let due = due.into_iter().filter(|&(wait, _)| wait == first);
