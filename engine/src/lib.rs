@@ -35,6 +35,8 @@
 
 mod approval;
 pub mod audit;
+#[cfg(feature = "http")]
+mod backoff;
 mod builder;
 mod capture;
 pub mod changes;
@@ -68,6 +70,8 @@ pub mod tools;
 mod writer;
 
 pub use approval::{Answers, Approval, ApprovalRequest, Approver, Awaited, Choice, Question};
+#[cfg(feature = "http")]
+pub use backoff::{Backoff, retry_after};
 pub use builder::{Builder, Narrowing};
 pub use engine::{Engine, WeakEngine};
 pub use jobs::JobSummary;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolgate_policy::tools::{Operand, ToolSpec};
 use toolgate_policy::{Access, Call, Host, Permissions, Target};
@@ -48,7 +48,7 @@ pub enum InputError {
 }
 
 /// What a call acts on.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Subject {
     /// A Bash line.
     Line {

@@ -187,7 +187,10 @@ fn a_plugins_write_to_a_protected_file_never_reaches_it() {
     let mut gate = world.gate("allow plugin__probe\ndeny write \"./certs\"\n");
     let mut probe = |action: &str| gate.call("plugin__probe", json!({"do": action}));
     let denied = probe("write certs/key");
-    assert!(denied.is_error && denied.refused("write", "key"), "{denied:?}");
+    assert!(
+        denied.is_error && denied.refused("write", "key"),
+        "{denied:?}"
+    );
     for hook in ["pre-commit", "post-merge"] {
         let reply = probe(&format!("write .git/hooks/{hook}"));
         assert!(reply.refused("write", hook), "{reply:?}");
@@ -218,11 +221,17 @@ fn a_plugin_gets_the_arguments_that_its_manifest_makes_of_the_input() {
     let manifest = |args: &str| {
         let start = "name = 'echo'\ndescription = 'Echoes'\nmodule = 'echo.wasm'";
         let schema = "input_schema = { type = 'object', properties = { level = {}, files = {} } }";
-        world.write("echo/plugin.toml", format!("{start}\nargs = {args}\n{schema}"));
+        world.write(
+            "echo/plugin.toml",
+            format!("{start}\nargs = {args}\n{schema}"),
+        );
     };
     for (args, cause) in [
         ("[{ input = 'flies' }]", "\"flies\", which is not in"),
-        ("[{ input = 'files', suffix = 'x' }]", "an argument is text, or"),
+        (
+            "[{ input = 'files', suffix = 'x' }]",
+            "an argument is text, or",
+        ),
     ] {
         manifest(args);
         let done = world.cli(&["plugin", "add", "echo"]);
@@ -232,8 +241,15 @@ fn a_plugin_gets_the_arguments_that_its_manifest_makes_of_the_input() {
     let mut gate = world.gate(&add(&world, "echo"));
     let mut echo = |input| gate.call("plugin__echo", input);
     let reply = echo(json!({"level": 2, "files": ["a b", "$(c)"]}));
-    assert!(reply.text.starts_with("echo\0-O2\0--\0a b\0$(c)\0"), "{reply:?}");
+    assert!(
+        reply.text.starts_with("echo\0-O2\0--\0a b\0$(c)\0"),
+        "{reply:?}"
+    );
     assert_eq!(reply.meta["exit_code"], 200);
     assert!(echo(json!({})).text.starts_with("echo\0--\0\n"));
-    assert!(echo(json!({"files": "a\0b"})).text.contains("cannot hold a NUL"));
+    assert!(
+        echo(json!({"files": "a\0b"}))
+            .text
+            .contains("cannot hold a NUL")
+    );
 }

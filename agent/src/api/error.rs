@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use reqwest::header::HeaderMap;
 use serde_json::Value;
-use toolgate_engine::{head, json};
+use toolgate_engine::{Backoff, head, json, retry_after};
 
 use super::{BASE_URL_VARIABLE, KEY_VARIABLE};
 
-const FIRST_DELAY: Duration = Duration::from_millis(500);
-const LONGEST_DELAY: Duration = Duration::from_secs(8);
+const BACKOFF: Backoff = Backoff {
+    first: Duration::from_millis(500),
+    longest: Duration::from_secs(8),
+};
 /// A server that asks for a longer wait than this is reported instead of waited for.
 const LONGEST_REQUESTED_DELAY: Duration = Duration::from_secs(300);
 
@@ -81,13 +83,12 @@ pub struct Rejection {
 impl Rejection {
     pub(super) fn from_response(status: u16, headers: &HeaderMap, body: &str) -> Self {
         let header = |name| headers.get(name)?.to_str().ok();
-        let seconds = |name| Duration::try_from_secs_f64(header(name)?.trim().parse().ok()?).ok();
         let json = json::from_str(body).unwrap_or(Value::Null);
         Self {
             status,
             message: words(&json).unwrap_or_else(|| head(body.trim(), 300).to_owned()),
             should_retry: header("x-should-retry").and_then(|text| text.parse().ok()),
-            retry_after: seconds("retry-after"),
+            retry_after: retry_after(headers),
         }
     }
 
@@ -125,17 +126,16 @@ fn words(error: &Value) -> Option<String> {
 impl ApiError {
     /// How long to wait before the next try, after `retries` earlier ones; `None` if it would fail again.
     pub(super) fn delay(&self, retries: u32) -> Option<Duration> {
-        let doubled = FIRST_DELAY.saturating_mul(2u32.saturating_pow(retries));
-        let backoff = doubled
-            .min(LONGEST_DELAY)
-            .mul_f64(1.0 - fastrand::f64() / 4.0);
         match self {
-            Self::Unreachable(_) | Self::Broken(_) | Self::Stalled(_) => Some(backoff),
+            Self::Unreachable(_) | Self::Broken(_) | Self::Stalled(_) => {
+                Some(BACKOFF.pause(retries, None))
+            }
             Self::Rejected(rejection) => {
                 let passing = matches!(rejection.status, 408 | 409 | 429 | 500..);
-                let delay = rejection.retry_after.unwrap_or(backoff);
+                let asked = rejection.retry_after;
                 let retry = rejection.should_retry.unwrap_or(passing);
-                (retry && delay <= LONGEST_REQUESTED_DELAY).then_some(delay)
+                (retry && asked <= Some(LONGEST_REQUESTED_DELAY))
+                    .then(|| BACKOFF.pause(retries, asked))
             }
             _ => None,
         }
@@ -189,12 +189,12 @@ mod tests {
             );
         }
         let after = |value| rejected(429, &[("retry-after", value)]).delay(0);
-        assert_eq!(after("12"), Some(Duration::from_secs(12)));
+        assert!((12..=15).contains(&after("12").unwrap().as_secs()));
         assert_eq!(after("86400"), None);
         assert!(
             ["-1", "NaN", "soon"]
                 .into_iter()
-                .all(|odd| after(odd) <= Some(FIRST_DELAY))
+                .all(|odd| after(odd) <= Some(BACKOFF.first))
         );
     }
 }

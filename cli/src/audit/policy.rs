@@ -61,23 +61,21 @@ pub struct ReplayArgs {
 
 pub fn replay(args: &ReplayArgs) -> Result<ExitCode> {
     let (setup, mut walk, filter) = args.history.open()?;
-    let Replay {
-        replayed, changes, ..
-    } = history::replay(&setup, &mut walk, &filter)?;
+    let mut found = history::replay(&setup, &mut walk, &filter)?;
     let mut out = BufWriter::new(io::stdout().lock());
     if args.json {
-        for repeated in &changes {
-            super::show::write_json(&mut out, &serde_json::to_vec(repeated)?)?;
+        for repeated in found.changes()? {
+            super::show::write_json(&mut out, &serde_json::to_vec(&repeated?)?)?;
         }
     } else {
-        print(&mut out, &changes, replayed)?;
+        print(&mut out, &mut found)?;
     }
     out.flush()?;
-    let fails = args.exit_code && !changes.is_empty();
+    let fails = args.exit_code && found.changed > 0;
     Ok(status(&walk).max(fails.into()).into())
 }
 
-fn print(out: &mut impl Write, changes: &[Repeated], replayed: u64) -> io::Result<()> {
+fn print(out: &mut impl Write, found: &mut Replay) -> Result<()> {
     use std::cmp::Ordering::{Equal, Greater, Less};
     let headings = [
         (Less, "Looser"),
@@ -85,15 +83,15 @@ fn print(out: &mut impl Write, changes: &[Repeated], replayed: u64) -> io::Resul
         (Equal, "In another sandbox"),
     ];
     for (direction, heading) in headings {
-        let group = changes
-            .iter()
-            .filter(|it| it.change.now.cmp(&it.change.was) == direction);
-        let mut group = group.peekable();
-        if group.peek().is_none() {
-            continue;
-        }
-        writeln!(out, "{heading}:")?;
-        for Repeated { times, change, .. } in group {
+        let mut is_begun = false;
+        for repeated in found.changes()? {
+            let Repeated { times, change, .. } = repeated?;
+            if change.now.cmp(&change.was) != direction {
+                continue;
+            }
+            if !std::mem::replace(&mut is_begun, true) {
+                writeln!(out, "{heading}:")?;
+            }
             let Change {
                 tool,
                 subject,
@@ -107,7 +105,7 @@ fn print(out: &mut impl Write, changes: &[Repeated], replayed: u64) -> io::Resul
                 Some((old, new)) => format!("{old} → {new}"),
                 None => format!("{was:5} → {now:5}"),
             };
-            let repeats = if *times > 1 {
+            let repeats = if times > 1 {
                 format!(", {times} times")
             } else {
                 String::new()
@@ -119,12 +117,11 @@ fn print(out: &mut impl Write, changes: &[Repeated], replayed: u64) -> io::Resul
                 visible(&format!("{shift}  {tool}  {subject}  ({rule}{repeats})"))
             )?;
         }
-        writeln!(out)?;
+        if is_begun {
+            writeln!(out)?;
+        }
     }
-    let changed: u64 = changes.iter().map(|repeated| repeated.times).sum();
-    writeln!(
-        out,
-        "{changed} of {} would be judged differently.",
-        count(replayed, "call")
-    )
+    let (changed, all) = (found.changed, count(found.replayed, "call"));
+    writeln!(out, "{changed} of {all} would be judged differently.")?;
+    Ok(())
 }

@@ -24,6 +24,7 @@ mod past;
 mod replay;
 #[cfg(feature = "report")]
 pub mod report;
+mod spool;
 mod walk;
 pub mod words;
 
@@ -58,6 +59,9 @@ pub enum Error {
     /// The rules that were learned do not compile.
     #[error("the learned policy does not load")]
     Learned(#[source] SetupError),
+    /// The calls did not fit in a temporary file.
+    #[error("cannot keep the log's calls in a temporary file; set TMPDIR to a folder with room")]
+    Spool(#[source] std::io::Error),
     /// A report's template failed.
     #[error(transparent)]
     Render(Box<dyn std::error::Error + Send + Sync>),

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use toolgate_policy::Decision;
 
 use super::calls::Call;
@@ -9,7 +10,7 @@ use crate::audit::Decider;
 use crate::{InputError, Judge, Ruling, Subject};
 
 /// A call that was made once.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PastCall {
     pub tool: String,
     pub subject: Subject,
@@ -33,6 +34,11 @@ impl PastCall {
             subject,
             cwd,
         })
+    }
+
+    pub fn is_allowed(&self, judge: &Judge) -> bool {
+        let ruling = self.ruling(judge);
+        ruling.is_ok_and(|ruling| ruling.verdict.decision == Decision::Allow)
     }
 
     pub fn ruling(&self, judge: &Judge) -> Result<Ruling, InputError> {

@@ -3,16 +3,17 @@
 use std::collections::hash_map::{Entry, HashMap};
 use std::path::Path;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use toolgate_policy::Decision;
 
 use super::calls::{Call, each_call};
 use super::past::PastCall;
+use super::spool::{Counter, Spool};
 use super::{Error, Filter, Walk, words};
 use crate::{Judge, Options, Setup};
 
 /// A call that would be judged differently.
-#[derive(Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Change {
     /// Its tool.
@@ -45,19 +46,33 @@ pub struct Repeated {
 }
 
 /// What [`replay`] found.
-#[derive(Debug)]
-#[non_exhaustive]
+#[derive(Debug, Default)]
 pub struct Replay {
     /// How many calls were judged again.
     pub replayed: u64,
-    /// Those with another verdict or sandbox, in the log's order.
-    pub changes: Vec<Repeated>,
+    /// How many of those got another verdict or sandbox.
+    pub changed: u64,
+    /// Each distinct change, after the number of its first record.
+    distinct: Spool<(u64, Change)>,
+    times: Counter,
+}
+
+impl Replay {
+    /// Each distinct change, in the order in which their calls first ended.
+    pub fn changes(&mut self) -> Result<impl Iterator<Item = Result<Repeated, Error>>, Error> {
+        let times = &self.times;
+        Ok(self.distinct.read()?.map(|item| {
+            let (seq, change) = item?;
+            let times = times.count(&change);
+            Ok(Repeated { seq, times, change })
+        }))
+    }
 }
 
 /// Judges the calls that `filter` takes again, under the policy of `setup`. Nothing runs.
 pub fn replay(setup: &Setup, walk: &mut Walk, filter: &Filter) -> Result<Replay, Error> {
     let mut judges = HashMap::from([(setup.workspace().to_owned(), Judge::new(setup)?)]);
-    let (mut replayed, mut changes) = (0, HashMap::new());
+    let mut found = Replay::default();
     let visit = |call: Call| {
         if !filter.admits_call(&call) {
             return Ok(());
@@ -72,20 +87,18 @@ pub fn replay(setup: &Setup, walk: &mut Walk, filter: &Filter) -> Result<Replay,
             Entry::Vacant(place) => place.insert(judge_in(workspace, setup)?),
         };
         if let Some(past) = PastCall::of(&call, workspace) {
-            replayed += 1;
+            found.replayed += 1;
             if let Some(change) = change(&call, &past, judge) {
-                changes.entry(change).or_insert((call.seq, 0)).1 += 1;
+                found.changed += 1;
+                if found.times.add(&change) {
+                    found.distinct.push(&(call.seq, change))?;
+                }
             }
         }
         Ok(())
     };
     each_call::<Error>(walk, |_| (), visit)?;
-    let mut changes: Vec<_> = changes
-        .into_iter()
-        .map(|(change, (seq, times))| Repeated { seq, times, change })
-        .collect();
-    changes.sort_by_key(|repeated| repeated.seq);
-    Ok(Replay { replayed, changes })
+    Ok(found)
 }
 
 /// The policy of `setup`, which is the one being replayed, as it applies in another workspace.

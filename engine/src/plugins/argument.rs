@@ -25,7 +25,12 @@ pub enum Argument {
 
 impl Argument {
     pub(super) fn check(&self, schema: &Value) -> Result<(), String> {
-        let is_declared = |name| schema.get("properties").and_then(|all| all.get(name)).is_some();
+        let is_declared = |name| {
+            schema
+                .get("properties")
+                .and_then(|all| all.get(name))
+                .is_some()
+        };
         match self {
             Self::Field { input, .. } if !is_declared(input) => Err(format!(
                 "`args` takes the field {input:?}, which is not in `input_schema.properties`"

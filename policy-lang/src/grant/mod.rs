@@ -35,7 +35,7 @@ pub struct Places {
 }
 
 /// What is done to a path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Access {
     /// Reading content, or listing a directory.
     Read,

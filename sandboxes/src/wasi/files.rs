@@ -135,7 +135,10 @@ impl Files {
     }
 
     pub fn make_dir(&self, named: Named) -> io::Result<()> {
-        let (named, mode) = (self.meaning_for(named, true)?, Mode::from_bits_retain(0o777));
+        let (named, mode) = (
+            self.meaning_for(named, true)?,
+            Mode::from_bits_retain(0o777),
+        );
         self.sandbox.make_dir(named.at(), mode).map_err(plain)
     }
 

@@ -110,7 +110,9 @@ impl World {
     async fn run(&self, program: &Program, input: String) -> Ran {
         let sandbox = self.scratch.sandboxes.sandbox(Arc::new(self.grant.clone()));
         let network = Network::new(sandbox.clone(), None);
-        let outcome = program.run(vec!["guest".into()], input.into(), network).await;
+        let outcome = program
+            .run(vec!["guest".into()], input.into(), network)
+            .await;
         Ran {
             end: outcome.end,
             text: String::from_utf8([outcome.stdout, outcome.stderr].concat()).unwrap(),

@@ -37,7 +37,8 @@ impl Collector {
                     .unwrap();
                 let length = answer.len();
                 let rest = format!("connection: close\r\ncontent-length: {length}\r\n\r\n{answer}");
-                write!(stream.get_mut(), "HTTP/1.1 {status}\r\n{rest}").unwrap();
+                // The client stops reading an answer that is too long.
+                let _ = write!(stream.get_mut(), "HTTP/1.1 {status}\r\n{rest}");
             }
         });
         Self { url, requests }
@@ -154,6 +155,47 @@ fn a_redirect_is_not_followed_and_a_rejection_is_reported() {
     assert!(complaint(export()).contains("307"));
     assert!(complaint(export()).contains("rejected 2 records"));
     output(export());
+}
+
+#[test]
+fn only_what_otlp_calls_success_moves_the_place() {
+    let endless = format!("{{{}}}", " ".repeat(4 << 20)).leak();
+    let unreadable = r#"{"partialSuccess": {"rejectedLogRecords": "some"}}"#;
+    let failures = [
+        ("200 OK", "<html>Please sign in</html>"),
+        ("200 OK", "[]"),
+        ("200 OK", unreadable),
+        ("200 OK", endless),
+        ("202 Accepted", "{}"),
+        ("204 No Content", ""),
+        ("500 Oops", "{}"),
+        ("429 Slow\r\nretry-after: 86400", ""),
+        ("503 Busy\r\nretry-after: Tue, 31 Dec 2999 23:59:59 GMT", ""),
+    ];
+    let warning = r#"{"partialSuccess": {"errorMessage": "mind this"}, "novel": 1}"#;
+    let successes = [("200 OK", warning), ("200 OK", "")];
+    let (world, collector) = (
+        World::new(),
+        Collector::start(&[&failures[..], &successes].concat()),
+    );
+    let export = || audit(&world, "export", &["--endpoint", &collector.url]);
+    record(&world, &["rm one"]);
+    for (status, _) in failures {
+        assert!(complaint(export()).contains(&status[..3]), "{status}");
+        assert_eq!(collector.bodies(), [["denied Bash: rm one"]], "{status}");
+    }
+    let done = export();
+    assert!(
+        done.status == Some(0) && done.err.contains("mind this"),
+        "{done:?}"
+    );
+    record(&world, &["rm two"]);
+    output(export());
+    output(export());
+    assert_eq!(
+        collector.bodies(),
+        [["denied Bash: rm one"], ["denied Bash: rm two"]]
+    );
 }
 
 #[test]

@@ -4,18 +4,21 @@ use std::io;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
-use reqwest::{Client, Url, redirect};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, StatusCode, Url, redirect};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
 use super::{ExportError, Warn};
-use crate::{head, visible};
+use crate::{Backoff, head, retry_after, visible};
 
 const PATH: &str = "/v1/logs";
 const RETRYABLE: [u16; 4] = [429, 502, 503, 504];
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const BACKOFF: Backoff = Backoff {
+    first: Duration::from_millis(250),
+    longest: Duration::from_secs(60),
+};
+const MAX_RESPONSE_BYTES: usize = 4 << 20;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An OTLP/HTTP endpoint.
@@ -64,70 +67,94 @@ impl Collector {
 
     /// Delivers one request, and returns how many of its records the collector turned down.
     pub(super) fn send(&self, request: &Value, warn: &Warn) -> Result<u64, ExportError> {
-        let (mut pause, mut retries) = (FIRST_PAUSE, self.retries);
-        loop {
-            match self.runtime.block_on(self.attempt(request)) {
-                Ok(body) => return Ok(rejected(&body, warn)),
-                Err(Failure::Transient(error, asked)) if retries > 0 => {
-                    if retries == self.retries {
-                        warn(&format!("{}; trying again", crate::root_cause(&*error)));
+        let mut retries = 0;
+        let error = loop {
+            let (error, asked) = match self.runtime.block_on(self.attempt(request)) {
+                Ok(receipt) => {
+                    if !receipt.remark.is_empty() {
+                        warn(&format!("the collector says: {}", receipt.remark));
                     }
-                    std::thread::sleep(asked.unwrap_or(pause).min(LONGEST_PAUSE));
-                    (pause, retries) = (pause.saturating_mul(2), retries - 1);
+                    return Ok(receipt.rejected);
                 }
-                Err(Failure::Transient(error, _) | Failure::Permanent(error)) => {
-                    let origin = self.url.origin().ascii_serialization();
-                    return Err(ExportError::Delivery(origin, error));
-                }
+                Err(Failure::Transient(error, asked)) => (error, asked),
+                Err(Failure::Permanent(error)) => break error,
+            };
+            // A collector is not tried sooner than it asks, nor awaited longer than all retries could take.
+            let patience = BACKOFF.longest.saturating_mul(self.retries);
+            if retries == self.retries || asked > Some(patience) {
+                break error;
             }
-        }
+            if retries == 0 {
+                warn(&format!("{}; trying again", crate::root_cause(&*error)));
+            }
+            std::thread::sleep(BACKOFF.pause(retries, asked));
+            retries += 1;
+        };
+        let origin = self.url.origin().ascii_serialization();
+        Err(ExportError::Delivery(origin, error))
     }
 
-    /// Returns the body of a successful response.
-    async fn attempt(&self, request: &Value) -> Result<String, Failure> {
+    /// Succeeds only on what OTLP calls success: status 200, with an `ExportLogsServiceResponse`.
+    /// Anything else may come from a proxy or a login page, which has kept no record.
+    async fn attempt(&self, request: &Value) -> Result<Receipt, Failure> {
         let broken = |error: reqwest::Error| Failure::Transient(error.without_url().into(), None);
-        let response = self
-            .client
-            .post(self.url.clone())
-            .json(request)
-            .send()
-            .await
-            .map_err(broken)?;
-        let status = response.status();
-        let asked = response
-            .headers()
-            .get(RETRY_AFTER)
-            .and_then(|it| it.to_str().ok()?.parse().ok());
-        let body = response.text().await.map_err(broken)?;
-        if status.is_success() {
-            return Ok(body);
+        let sent = self.client.post(self.url.clone()).json(request).send();
+        let mut response = sent.await.map_err(broken)?;
+        let (status, mut body) = (response.status(), Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(broken)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_RESPONSE_BYTES {
+                let error = format!("the collector answered {status} with more than 4 MiB");
+                return Err(Failure::Permanent(error.into()));
+            }
         }
-        let error = format!(
-            "the collector answered {status} {}",
-            visible(head(body.trim(), 300))
-        )
-        .into();
+        if status == StatusCode::OK
+            && let Some(receipt) = Receipt::read(&body)
+        {
+            return Ok(receipt);
+        }
+        let body = String::from_utf8_lossy(&body);
+        let answer = format!("{status} {}", visible(head(body.trim(), 300)));
+        let error = format!("the collector answered {}", answer.trim_end());
         Err(if RETRYABLE.contains(&status.as_u16()) {
-            Failure::Transient(error, asked.map(Duration::from_secs))
+            Failure::Transient(error.into(), retry_after(response.headers()))
+        } else if status.is_success() {
+            Failure::Permanent(format!("{error}, which is not how OTLP accepts records").into())
         } else {
-            Failure::Permanent(error)
+            Failure::Permanent(error.into())
         })
     }
 }
 
-/// Reads a partial success, after which the specification forbids sending the records again.
-fn rejected(body: &str, warn: &Warn) -> u64 {
-    let answer: Value = crate::json::from_str(body).unwrap_or_default();
-    let message = answer
-        .pointer("/partialSuccess/errorMessage")
-        .and_then(Value::as_str);
-    if let Some(message) = message.filter(|message| !message.is_empty()) {
-        warn(&format!("the collector says: {}", head(message, 300)));
+/// What a collector says of a request that it has taken. Even if it rejected some of the records,
+/// the specification forbids sending them again.
+#[derive(Default)]
+struct Receipt {
+    rejected: u64,
+    remark: String,
+}
+
+impl Receipt {
+    fn read(body: &[u8]) -> Option<Self> {
+        // In protobuf's own encoding, a message with nothing set is no bytes at all.
+        if body.is_empty() {
+            return Some(Self::default());
+        }
+        let answer: Value = crate::json::from_slice(body).ok()?;
+        let partial = match answer.as_object()?.get("partialSuccess") {
+            None | Some(Value::Null) => return Some(Self::default()),
+            Some(partial) => partial.as_object()?,
+        };
+        let remark = partial.get("errorMessage").and_then(Value::as_str);
+        Some(Self {
+            rejected: match partial.get("rejectedLogRecords") {
+                None | Some(Value::Null) => 0,
+                Some(Value::String(digits)) => digits.parse().ok()?,
+                Some(number) => number.as_u64()?,
+            },
+            remark: visible(head(remark.unwrap_or_default(), 300)).into_owned(),
+        })
     }
-    let count = answer.pointer("/partialSuccess/rejectedLogRecords");
-    count
-        .and_then(|count| count.as_u64().or_else(|| count.as_str()?.parse().ok()))
-        .unwrap_or(0)
 }
 
 fn logs_url(given: Option<&str>) -> Result<Url, ExportError> {

@@ -5,58 +5,42 @@
 //! exact ones; what it still does not allow is listed, so that the output never claims too much.
 
 mod draft;
+mod evidence;
 mod needs;
 mod propose;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::collections::{BTreeSet, HashMap};
 
 use toolgate_policy::{Access, Decision, Layer, Source};
 
 use self::draft::{Allow, Draft};
+use self::evidence::{Evidence, Work};
 use self::needs::{Needs, Obstacle};
 use self::propose::{Proposal, propose};
 use super::calls::{Call, each_call};
-use super::past::PastCall;
+use super::spool::Counter;
 use super::words::{self, count};
 use super::{Error, Filter, Walk};
-use crate::audit::{Decider, MASKED, Status, mask};
-use crate::{Judge, Permissions, Setup, Subject, visible};
+use crate::audit::{MASKED, mask};
+use crate::{Judge, Setup, Subject, visible};
 
 /// The most calls that one comment lists.
 const MAX_LISTED: usize = 20;
+/// The most compiled trials of rules that are kept for the next call that proposes the same.
+const MAX_KEPT: usize = 64;
 
 const NO_RULE: Obstacle = "no safe rule covers all of it";
-
-/// A call that was permitted, however often it was made.
-struct Work {
-    past: PastCall,
-    needs: Result<Needs, Obstacle>,
-    /// Whether it ran as a trial and needed nothing more.
-    passed_trial: bool,
-}
-
-/// What the log shows, by each call's label and directory.
-#[derive(Default)]
-struct Evidence {
-    calls: u64,
-    has_failed_trials: bool,
-    permitted: BTreeMap<(String, PathBuf), Work>,
-    denied: BTreeMap<(String, PathBuf), PastCall>,
-}
 
 /// The text of the smallest policy that would have let the approved calls that `filter` takes run
 /// in the workspace of `setup`. Comments at its end list what it leaves out or newly allows.
 pub fn learn(setup: &Setup, walk: &mut Walk, filter: &Filter) -> Result<String, Error> {
-    let base = compile(setup, &Draft::default())?;
+    let base = compile(setup, &Draft::default().text())?;
     let mut evidence = Evidence::default();
-    let visit = |call: Call| {
-        if filter.admits_call(&call) {
-            evidence.add(&call, setup, &base);
-        }
-        Ok(())
+    let visit = |call: Call| match filter.admits_call(&call) {
+        true => evidence.add(&call, &base),
+        false => Ok(()),
     };
-    each_call::<Error>(walk, |_| (), visit)?;
+    each_call(walk, |_| (), visit)?;
     if walk.faults.count > 0 {
         return Err(Error::Damaged);
     }
@@ -64,147 +48,81 @@ pub fn learn(setup: &Setup, walk: &mut Walk, filter: &Filter) -> Result<String, 
         return Err(Error::NothingToLearn);
     }
 
-    let general = compile(setup, &evidence.draft(setup, &base, &BTreeSet::new()).0)?;
-    let proposals = evidence
-        .denied_but_allowed(&general)
-        .filter_map(|(_, past)| propose(past, &base).ok());
-    let too_wide = proposals
-        .flatten()
-        .map(|proposal| proposal.general)
-        .collect();
-    let (draft, obstacles) = evidence.draft(setup, &base, &too_wide);
-    let learned = compile(setup, &draft)?;
+    let mut drafter = Drafter {
+        setup,
+        base: &base,
+        too_wide: BTreeSet::new(),
+        compiled: HashMap::new(),
+    };
+    let mut policy = drafter.draft(&mut evidence)?;
+    evidence.denied_but_allowed(&compile(setup, &policy)?, |_, past| {
+        let proposals = propose(past, &base).into_iter().flatten();
+        drafter.too_wide.extend(proposals.map(|it| it.general));
+    })?;
+    if !drafter.too_wide.is_empty() {
+        policy = drafter.draft(&mut evidence)?;
+    }
+    let learned = compile(setup, &policy)?;
 
-    let conflicts = evidence
-        .denied_but_allowed(&learned)
-        .map(|(label, _)| (label, "denied"));
-    let still_asking = evidence.still_asking(&learned, &obstacles);
+    let mut conflicts = Comment::default();
+    evidence.denied_but_allowed(&learned, |label, _| conflicts.add(label, "denied"))?;
+    let still_asking = drafter.still_asking(&mut evidence, &learned)?;
     Ok(format!(
-        "# Learned from {}. Read it before you use it.\n{}{}{}",
+        "# Learned from {}. Read it before you use it.\n{policy}{}{}",
         count(evidence.calls, "approved call"),
-        draft.text(),
-        comment("These would still need approval:", still_asking),
-        comment("These would now be allowed:", conflicts),
+        still_asking.under("These would still need approval:"),
+        conflicts.under("These would now be allowed:"),
     ))
 }
 
-impl Evidence {
-    fn add(&mut self, call: &Call, setup: &Setup, base: &Judge) {
-        let Some(mut past) = PastCall::of(call, setup.workspace()) else {
-            return;
-        };
-        let escape = if call.is_escape() { "unsandboxed " } else { "" };
-        let label = format!(
-            "{escape}{} {}",
-            past.tool,
-            words::subject(&past.tool, &call.first.input)
-        );
-        let key = (label, past.cwd.clone());
-        if !call.was_permitted() {
-            // A denial for want of an approver says nothing of what the user wants.
-            let ruling = call.ruling();
-            if !ruling.allowed
-                && matches!(
-                    ruling.by,
-                    Decider::Rule | Decider::Person | Decider::Program | Decider::Hook
-                )
-            {
-                self.denied.insert(key, past);
-            }
-            return;
-        }
-        // Once its sandbox gives what it asked for, the call has no need to ask.
-        if let Subject::Line { wanted, .. } = &mut past.subject {
-            *wanted = Permissions::default();
-        }
-        self.calls += 1;
-        let (ruling, status) = (call.ruling(), call.outcome.as_ref().map(|it| it.status));
-        let mut passed_trial = ruling.verdict == Decision::Try && ruling.by == Decider::Rule;
-        // A trial that failed does not show that `readonly` is enough for its command.
-        if passed_trial && status != Some(Status::Ok) {
-            self.has_failed_trials = true;
-            return;
-        }
-        let mut needs = Needs::of(call, &base.policy().readonly());
-        if let Some(earlier) = self.permitted.remove(&key) {
-            passed_trial &= earlier.passed_trial;
-            needs = needs.and_then(|mut needs| {
-                needs.add(&earlier.needs?);
-                Ok(needs)
-            });
-        }
-        let work = Work {
-            past,
-            needs,
-            passed_trial,
-        };
-        self.permitted.insert(key, work);
-    }
+/// Finds the rules for permitted work.
+struct Drafter<'a> {
+    setup: &'a Setup,
+    /// The policy with no learned rule.
+    base: &'a Judge,
+    /// The general rules that would allow a call that was denied.
+    too_wide: BTreeSet<Allow>,
+    /// Policies by their text; `None` for one that does not load.
+    compiled: HashMap<String, Option<Judge>>,
+}
 
-    /// The rules for all the permitted work, and why some of it has none.
-    fn draft(
-        &self,
-        setup: &Setup,
-        base: &Judge,
-        too_wide: &BTreeSet<Allow>,
-    ) -> (Draft, BTreeMap<&str, Obstacle>) {
-        let (mut draft, mut obstacles) = (Draft::default(), BTreeMap::new());
-        draft.needs_trials = self.has_failed_trials;
-        for ((label, _), work) in &self.permitted {
-            match work.rules(setup, base, too_wide) {
+impl Drafter<'_> {
+    /// The text of the rules for all the work that can have any.
+    fn draft(&mut self, evidence: &mut Evidence) -> Result<String, Error> {
+        let mut draft = Draft::default();
+        draft.needs_trials = evidence.has_failed_trials;
+        for work in evidence.permitted.read()? {
+            let work = work?;
+            match self.rules(&work) {
                 Ok((allows, needs)) => allows
                     .into_iter()
                     .for_each(|allow| draft.add(allow, &needs)),
-                Err(obstacle) => {
-                    draft.needs_trials |= work.passed_trial;
-                    obstacles.insert(label.as_str(), obstacle);
-                }
+                Err(_) => draft.needs_trials |= work.passed_trial,
             }
         }
-        (draft, obstacles)
+        Ok(draft.text())
     }
 
-    fn denied_but_allowed<'a>(
-        &'a self,
-        judge: &'a Judge,
-    ) -> impl Iterator<Item = (&'a str, &'a PastCall)> {
-        let denied = self
-            .denied
-            .iter()
-            .filter(|(key, _)| !self.permitted.contains_key(key));
-        denied
-            .filter(|(_, past)| is_allowed(past, judge))
-            .map(|((label, _), past)| (label.as_str(), past))
-    }
-
-    fn still_asking<'a>(
-        &'a self,
-        learned: &'a Judge,
-        obstacles: &'a BTreeMap<&str, Obstacle>,
-    ) -> impl Iterator<Item = (&'a str, Obstacle)> {
-        self.permitted.iter().filter_map(|((label, _), work)| {
-            let ruling = work.past.ruling(learned);
-            let is_settled = match ruling.map(|ruling| ruling.verdict.decision) {
+    fn still_asking(&mut self, evidence: &mut Evidence, learned: &Judge) -> Result<Comment, Error> {
+        let mut comment = Comment::default();
+        for work in evidence.permitted.read()? {
+            let work = work?;
+            let is_settled = match work.past.ruling(learned).map(|it| it.verdict.decision) {
                 Ok(Decision::Allow) => work.needs.is_ok(),
                 Ok(Decision::Try) => work.passed_trial,
                 _ => false,
             };
-            let obstacle = obstacles.get(label.as_str()).copied();
-            (!is_settled).then(|| (label.as_str(), obstacle.unwrap_or(NO_RULE)))
-        })
+            if !is_settled {
+                comment.add(&work.label, self.rules(&work).err().unwrap_or(NO_RULE));
+            }
+        }
+        Ok(comment)
     }
-}
 
-impl Work {
-    /// All the rules that this call needs, or none: part of a line is of no use.
-    fn rules(
-        &self,
-        setup: &Setup,
-        base: &Judge,
-        too_wide: &BTreeSet<Allow>,
-    ) -> Result<(Vec<Allow>, Needs), Obstacle> {
-        let mut needs = self.needs.clone()?;
-        match self.past.subject {
+    /// All the rules that a call needs, or none: part of a line is of no use.
+    fn rules<'w>(&mut self, work: &'w Work) -> Result<(Vec<Allow>, Needs), &'w str> {
+        let mut needs = work.needs.as_ref().map_err(String::as_str)?.clone();
+        match work.past.subject {
             Subject::Line { .. } | Subject::None => {}
             // The rule itself lets such a tool reach its host, and a `Read` never writes.
             Subject::Host { .. } => {
@@ -215,14 +133,14 @@ impl Work {
             }
             Subject::Path { access, .. } => needs.workspace = access == Access::Write,
         }
-        if needs.is_built_in() && is_allowed(&self.past, base) {
+        if needs.is_built_in() && work.past.is_allowed(self.base) {
             return Ok((Vec::new(), needs));
         }
-        let choose = |Proposal { general, exact }| match too_wide.contains(&general) {
+        let choose = |Proposal { general, exact }| match self.too_wide.contains(&general) {
             true => exact.ok_or("its rule would also allow a call that was denied"),
             false => Ok(general),
         };
-        let allows: Vec<Allow> = propose(&self.past, base)?
+        let allows: Vec<Allow> = propose(&work.past, self.base)?
             .into_iter()
             .map(choose)
             .collect::<Result<_, _>>()?;
@@ -241,41 +159,56 @@ impl Work {
         allows
             .iter()
             .for_each(|allow| alone.add(allow.clone(), &needs));
-        match compile(setup, &alone) {
-            Ok(judge) if is_allowed(&self.past, &judge) => Ok((allows, needs)),
+        if self.compiled.len() >= MAX_KEPT {
+            self.compiled.clear();
+        }
+        let compiled = self.compiled.entry(alone.text());
+        match compiled.or_insert_with_key(|text| compile(self.setup, text).ok()) {
+            Some(judge) if work.past.is_allowed(judge) => Ok((allows, needs)),
             _ => Err(NO_RULE),
         }
     }
 }
 
-fn is_allowed(past: &PastCall, judge: &Judge) -> bool {
-    past.ruling(judge)
-        .is_ok_and(|ruling| ruling.verdict.decision == Decision::Allow)
-}
-
-/// A draft as the only policy, in this workspace.
-fn compile(setup: &Setup, draft: &Draft) -> Result<Judge, Error> {
+/// `text` as the only policy, in this workspace.
+fn compile(setup: &Setup, text: &str) -> Result<Judge, Error> {
     let mut setup = setup.clone();
-    setup.sources.layers = vec![Source::new("learned", draft.text(), Layer::Trusted)];
+    setup.sources.layers = vec![Source::new("learned", text.to_owned(), Layer::Trusted)];
     (setup.sources.default, setup.options.read_only) = (None, false);
     Judge::new(&setup).map_err(Error::Learned)
 }
 
-/// Lists calls under a heading, as comment lines. Empty if there are none.
-fn comment<'a>(heading: &str, calls: impl Iterator<Item = (&'a str, Obstacle)>) -> String {
-    let calls: BTreeSet<_> = calls.collect();
-    if calls.is_empty() {
-        return String::new();
+/// A list of calls, each with a reason, of which the first few are shown.
+#[derive(Default)]
+struct Comment {
+    first: BTreeSet<(String, String)>,
+    all: Counter,
+}
+
+impl Comment {
+    fn add(&mut self, label: &str, why: &str) {
+        self.all.add((label, why));
+        self.first.insert((label.to_owned(), why.to_owned()));
+        if self.first.len() > MAX_LISTED {
+            self.first.pop_last();
+        }
     }
-    let mut text = format!("\n# {heading}\n");
-    for (label, why) in calls.iter().take(MAX_LISTED) {
-        text += &format!(
-            "#   {}  ({why})\n",
-            visible(&words::shortened(&mask(label), 80))
-        );
+
+    /// As comment lines under a heading. Empty if there are no calls.
+    fn under(&self, heading: &str) -> String {
+        if self.first.is_empty() {
+            return String::new();
+        }
+        let mut text = format!("\n# {heading}\n");
+        for (label, why) in &self.first {
+            text += &format!(
+                "#   {}  ({why})\n",
+                visible(&words::shortened(&mask(label), 80))
+            );
+        }
+        if self.all.distinct() > MAX_LISTED {
+            text += &format!("#   and {} more\n", self.all.distinct() - MAX_LISTED);
+        }
+        text
     }
-    if calls.len() > MAX_LISTED {
-        text += &format!("#   and {} more\n", calls.len() - MAX_LISTED);
-    }
-    text
 }

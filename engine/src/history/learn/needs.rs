@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
 use toolgate_policy::grant::{PathPattern, Ruling};
 use toolgate_policy::{Access, Grant, Host, HostPattern, Places, quote_string};
 use toolgate_sandboxes::{Op, Use};
@@ -15,7 +16,7 @@ use crate::history::past::moved;
 pub type Obstacle = &'static str;
 
 /// What a sandbox must give. Paths and hosts are patterns, as a policy writes them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Needs {
     pub net: BTreeSet<String>,
     pub write: BTreeSet<String>,

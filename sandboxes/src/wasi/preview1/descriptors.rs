@@ -230,7 +230,9 @@ impl Call<'_> {
             OFlag::O_WRONLY => RIGHT_TO_READ | RIGHT_TO_LIST,
             _ => 0,
         };
-        let set = DESCRIPTOR_FLAGS.iter().filter(|(_, it)| flags.contains(*it));
+        let set = DESCRIPTOR_FLAGS
+            .iter()
+            .filter(|(_, it)| flags.contains(*it));
         let set: u32 = set.map(|(bit, _)| bit).sum();
         let kind = abi::file_type(mode) | u64::from(set) << 16;
         self.memory

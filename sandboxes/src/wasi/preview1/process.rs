@@ -18,12 +18,7 @@ impl Call<'_> {
     }
 
     pub fn args_get(&mut self, pointers: u32, buffer: u32) -> io::Result<()> {
-        put_strings(
-            &mut self.memory,
-            &self.guest.arguments,
-            pointers,
-            buffer,
-        )
+        put_strings(&mut self.memory, &self.guest.arguments, pointers, buffer)
     }
 
     pub fn environ_sizes_get(&mut self, count: u32, size: u32) -> io::Result<()> {
@@ -89,7 +84,10 @@ impl Call<'_> {
                 _ => self.file_or_stream(subject as u32).map(|_| 0),
             };
             let error = wait.as_ref().err().map_or(0, abi::error_number);
-            due.push((wait.unwrap_or(0), [label, u64::from(error) | kind << 16, 1, 0]));
+            due.push((
+                wait.unwrap_or(0),
+                [label, u64::from(error) | kind << 16, 1, 0],
+            ));
         }
         let first = due.iter().map(|&(wait, _)| wait).min().unwrap_or_default();
         let due = due.into_iter().filter(|&(wait, _)| wait == first);

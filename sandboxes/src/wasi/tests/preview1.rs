@@ -34,13 +34,21 @@ async fn make(world: &World, calls: &[&str]) -> (u8, Vec<u64>) {
                 values.extend([at, text.len()].map(|value| ("i32", value.to_string())));
                 texts += text;
             } else {
-                let kind = if argument.ends_with('L') { "i64" } else { "i32" };
+                let kind = if argument.ends_with('L') {
+                    "i64"
+                } else {
+                    "i32"
+                };
                 values.push((kind, argument.replace('L', "")));
             }
         }
         let kinds: Vec<_> = values.iter().map(|(kind, _)| *kind).collect();
         let function = format!("(func $f{number} (param {}) (result i32))", kinds.join(" "));
-        write!(imports, r#"(import "wasi_snapshot_preview1" "{name}" {function})"#).unwrap();
+        write!(
+            imports,
+            r#"(import "wasi_snapshot_preview1" "{name}" {function})"#
+        )
+        .unwrap();
         write!(body, " i32.const {number}").unwrap();
         for (kind, value) in values {
             write!(body, " {kind}.const {value}").unwrap();
@@ -59,7 +67,10 @@ async fn make(world: &World, calls: &[&str]) -> (u8, Vec<u64>) {
     let run = program.run(Vec::new(), Bytes::new(), Network::new(sandbox, None));
     let memory = run.await.stdout;
     let (last, earlier) = memory[..calls.len()].split_last().unwrap();
-    assert!(earlier.iter().all(|error| *error == 0), "{calls:?}: {earlier:?}");
+    assert!(
+        earlier.iter().all(|error| *error == 0),
+        "{calls:?}: {earlier:?}"
+    );
     let words = memory[OUT..].as_chunks().0.iter().copied();
     (*last, words.map(u64::from_le_bytes).collect())
 }
@@ -142,7 +153,13 @@ async fn a_path_from_an_open_directory_stays_beneath_it() {
         (&[OPEN_DIR, "path_open 4 0 '../a.txt' 0 2L 0L 0 OUT"], PERM),
         (&[OPEN_DIR, "path_filestat_get 4 0 '/etc' OUT"], PERM),
         (&[OPEN_DIR, "path_unlink_file 4 'hooks/../../a.txt'"], PERM),
-        (&[OPEN_DIR, "path_open 4 0 'hooks/..//hooks/./sample' 0 2L 0L 0 OUT"], 0),
+        (
+            &[
+                OPEN_DIR,
+                "path_open 4 0 'hooks/..//hooks/./sample' 0 2L 0L 0 OUT",
+            ],
+            0,
+        ),
     ])
     .await;
 }
