@@ -11,7 +11,7 @@
 )]
 
 #[expect(dead_code, reason = "the tests use the rest of it")]
-#[path = "../../tests/e2e/agent/model.rs"]
+#[path = "../../tests/e2e/agent/model/mod.rs"]
 mod model;
 
 use std::time::{Duration, Instant};

@@ -72,8 +72,10 @@ impl Agent {
         conversation: Conversation,
         parent: Option<String>,
     ) -> Self {
+        let history = &conversation.history;
+        let by_reference = settings.defer_loading && !history.lists_loaded;
         Self {
-            offer: Offer::new(&engine, &conversation.history.loaded),
+            offer: Offer::new(&engine, &history.loaded, by_reference),
             shared,
             settings,
             start: engine.cwd(),
@@ -188,11 +190,23 @@ impl Agent {
     }
 
     pub(crate) fn add(&mut self, entry: Entry) -> Result<(), Error> {
+        let bears_on_tools = matches!(
+            entry,
+            Entry::Loaded(_) | Entry::Referenced { .. } | Entry::Removed(_) | Entry::Summary(_)
+        );
         self.conversation.add(entry)?;
+        if bears_on_tools {
+            let loaded = &self.conversation.history.loaded;
+            self.offer.load(loaded, self.loads_by_reference());
+        }
         if let Some(saved) = self.conversation.entries().last() {
             self.tell(Event::Entry(saved));
         }
         Ok(())
+    }
+
+    pub(crate) fn loads_by_reference(&self) -> bool {
+        self.settings.defer_loading && !self.conversation.history.lists_loaded
     }
 
     pub(crate) fn tell(&self, event: Event<'_>) {

@@ -28,6 +28,7 @@ mod context;
 mod conversation;
 mod error;
 mod event;
+mod recover;
 mod settings;
 mod start;
 pub mod stored;
@@ -37,7 +38,9 @@ mod turn;
 pub use agent::{Agent, Budget};
 pub use api::{ApiError, Endpoint, KEY_VARIABLE, Rejection, Reply, Secret, Spending, Usage};
 pub use context::{Part, Skill};
-pub use conversation::{Archive, Conversation, Entry, Follower, Prompt, error_block, result_block};
+pub use conversation::{
+    Archive, Conversation, Entry, Follower, Prompt, Removable, error_block, result_block,
+};
 pub use error::Error;
 pub use event::{Event, Observer};
 pub use settings::Choices;

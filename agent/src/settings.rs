@@ -12,6 +12,9 @@ use crate::api::variable;
 /// The variable that names a model. It ranks between the caller's choice and `config.toml`.
 pub const MODEL_VARIABLE: &str = "ANTHROPIC_MODEL";
 
+/// A healthy stream may be silent for 300 seconds while the model thinks.
+const TIMEOUT_SECONDS: u64 = 330;
+
 const ALIASES: [(&str, &str); 4] = [
     ("opus", "claude-opus-5-6"),
     ("sonnet", "claude-sonnet-5-6"),
@@ -40,6 +43,7 @@ pub(crate) struct Settings {
     pub(crate) helper: String,
     pub(crate) effort: Option<Effort>,
     pub(crate) thinking: bool,
+    pub(crate) defer_loading: bool,
     pub(crate) max_tokens: u32,
     pub(crate) context_window: u64,
     pub(crate) max_turns: Option<u32>,
@@ -63,13 +67,14 @@ impl Settings {
             helper: model_named(config.helper.as_deref().unwrap_or("haiku")),
             effort: managed.effort.or(choices.effort).or(config.effort),
             thinking: config.thinking.unwrap_or(true),
+            defer_loading: config.defer_loading.unwrap_or(true),
             max_tokens: config
                 .max_tokens
                 .map_or((context_window / 4).clamp(1, 32_000), u32::from),
             context_window: context_window.into(),
             max_turns: choices.max_turns,
             retries: config.retries.unwrap_or(2),
-            timeout: Duration::from_secs(config.timeout.map_or(60, u64::from)),
+            timeout: Duration::from_secs(config.timeout.map_or(TIMEOUT_SECONDS, u64::from)),
         }
     }
 

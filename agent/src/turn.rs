@@ -16,6 +16,9 @@ use crate::{Agent, Entry, Error, Event, Reply};
 const MAX_SETBACKS: u32 = 3;
 const MAX_OBJECTIONS: u32 = 8;
 
+/// The longest line of a search's result that is taken for a remark.
+const MAX_REMARK_BYTES: usize = 8000;
+
 const GO_ON: &str =
     "Your reply was cut off at the output limit. Go on from where it stops, in smaller steps.";
 const CUT_OFF: &str =
@@ -105,6 +108,7 @@ impl Agent {
         }
         let reply = match self.request().await {
             Err(Error::Api(error)) if error.is_overflow() => return Ok(Next::Compact),
+            Err(Error::Api(error)) => return self.recover(error).map(|()| Next::Calls(Vec::new())),
             reply => reply?,
         };
         self.turns += 1;
@@ -192,22 +196,37 @@ impl Agent {
         };
         let mut results: FuturesOrdered<_> = calls.into_iter().map(start).collect();
         while let Some((result, loads_tools)) = results.next().await {
-            if loads_tools {
-                self.load_tools(&result)?;
-            }
+            let loading = loads_tools.then(|| self.loading(&result));
             self.add(Entry::Result(Box::new(result)))?;
+            for entry in loading.unwrap_or_default() {
+                self.add(entry)?;
+            }
         }
         self.save_mode()
     }
 
-    fn load_tools(&mut self, found: &ToolResult) -> Result<(), Error> {
-        let mut names = loaded_tools(&found.content.text());
-        names.retain(|name| self.offer.unloaded().any(|unloaded| unloaded == name));
-        if !names.is_empty() {
-            self.add(Entry::Loaded(names))?;
-            self.offer.load(&self.conversation.history.loaded);
+    /// The entries that load the deferred tools which a call of `ToolSearch` found.
+    fn loading(&self, found: &ToolResult) -> Vec<Entry> {
+        let text = found.content.text();
+        let mut tools = loaded_tools(&text);
+        tools.retain(|name| self.offer.deferred().any(|deferred| deferred == name));
+        if tools.is_empty() || found.is_error {
+            return Vec::new();
+        } else if !self.loads_by_reference() {
+            return vec![Entry::Loaded(tools)];
         }
-        Ok(())
+        // References replace the whole result, so the remarks at its end follow as a note. A long
+        // line is part of a definition that was cut, whose words are a server's and not toolgate's.
+        let is_remark =
+            |line: &&str| line.len() <= MAX_REMARK_BYTES && loaded_tools(line).is_empty();
+        let mut remarks: Vec<_> = text.lines().rev().take_while(is_remark).collect();
+        remarks.reverse();
+        let remarks = remarks.join("\n");
+        let rest = remarks.trim();
+        let id = found.tool_use_id.clone();
+        let mut entries = vec![Entry::Referenced { id, tools }];
+        entries.extend((!rest.is_empty()).then(|| Entry::Note(format!("ToolSearch: {rest}"))));
+        entries
     }
 
     /// Asks the `Stop` hooks. If one objects, the model is told why.

@@ -216,7 +216,7 @@ impl ToolList for Toolbox {
         let define = |(about, tool): &Entry| Definition {
             name: about.name.to_string(),
             description: about.description.to_string(),
-            input_schema: tool.schema(),
+            input_schema: crate::schema::for_a_model(tool.schema()),
             read_only: about.read_only,
             deferred: about.deferred && can_defer,
         };

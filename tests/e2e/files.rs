@@ -117,8 +117,11 @@ fn what_is_not_text_gets_a_short_answer() {
 #[test]
 fn an_image_is_known_by_its_content() {
     let world = World::new();
-    world.write("picture.jpg", b"\x89PNG\r\n\x1a\n\0");
-    let source = json!({"type": "base64", "media_type": "image/png", "data": "iVBORw0KGgoA"});
+    world.write(
+        "picture.jpg",
+        b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\0\0\0\x01",
+    );
+    let source = json!({"type": "base64", "media_type": "image/png", "data": "iVBORw0KGgoAAAANSUhEUgAAAAEAAAAB"});
     assert_eq!(
         read(&mut world.gate(ALLOW), "picture.jpg").content,
         json!([{"type": "image", "source": source}])

@@ -15,8 +15,8 @@ use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Response, Url};
 use serde::Serialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use toolgate_engine::{json, root_cause};
 
 pub use error::{ApiError, Rejection};
@@ -33,6 +33,8 @@ const DEFAULT_BASE_URL: &str = "https://api.anthropic.com";
 const API_VERSION: &str = "2023-06-01";
 /// The most that one reply may stream, several times what the longest real one does.
 const MAX_REPLY_BYTES: usize = 128 << 20;
+/// How often one side request is taken up again after `pause_turn`.
+const MAX_PAUSES: u32 = 8;
 /// A shorter key is a placeholder for a local server, such as `none`, and also an ordinary word.
 const SHORTEST_SECRET: usize = 12;
 
@@ -235,7 +237,8 @@ impl Client {
         buffer.split().freeze()
     }
 
-    /// One question with no history, and no listener.
+    /// One question with no history, and no listener. If the server pauses a tool of its own, it
+    /// is asked to go on, and the reply has the blocks of every part.
     pub(crate) async fn ask(
         &self,
         model: &str,
@@ -244,19 +247,32 @@ impl Client {
         question: &str,
         tools: Option<&RawValue>,
     ) -> Result<Reply, ApiError> {
-        let message = raw(
-            &serde_json::json!({"role": "user", "content": [{"type": "text", "text": question}]}),
+        let content = [json!({"type": "text", "text": question})];
+        let (question, system) = (
+            raw(&json!({"role": "user", "content": content})),
+            raw(&system),
         );
-        let request = Request {
-            stream: true,
-            model,
-            max_tokens,
-            options: serde_json::json!({}),
-            tools,
-            system: &raw(&system),
-            messages: vec![&message],
-        };
-        self.send(&request, &|_| {}).await
+        let mut answer = Reply::default();
+        for _ in 0..=MAX_PAUSES {
+            let so_far = raw(&json!({"role": "assistant", "content": answer.content}));
+            let so_far = (!answer.content.is_empty()).then_some(&*so_far);
+            let request = Request {
+                stream: true,
+                model,
+                max_tokens,
+                options: json!({}),
+                tools,
+                system: &system,
+                messages: [&*question].into_iter().chain(so_far).collect(),
+            };
+            let mut reply = self.send(&request, &|_| {}).await?;
+            reply.content.splice(..0, answer.content);
+            answer = reply;
+            if answer.stop_reason != "pause_turn" {
+                break;
+            }
+        }
+        Ok(answer)
     }
 
     async fn attempt(&self, body: Bytes, tell: Listener<'_>) -> Result<Reply, ApiError> {

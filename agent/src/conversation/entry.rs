@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use toolgate_engine::{Notification, ToolResult};
 
+use super::removable::Removable;
 use crate::api::Reply;
 use crate::context::Part;
 
@@ -33,6 +34,15 @@ pub enum Entry {
     Note(String),
     /// These deferred tools are offered in full from now on.
     Loaded(Vec<String>),
+    /// A call of `ToolSearch` found these deferred tools, and its result is references to them.
+    Referenced {
+        /// The call.
+        id: String,
+        /// Their names.
+        tools: Vec<String>,
+    },
+    /// The API refused something in the messages so far, and it is left out of them from now on.
+    Removed(Removable),
     /// The directory that the model had moved to is out of reach, and calls now start in this one.
     Moved(String),
     /// The user took changes back. This is what the model is told of it.

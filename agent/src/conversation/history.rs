@@ -1,7 +1,8 @@
 //! What the model is sent, built up from entries.
 //!
-//! A message is serialised once, when a reply closes it, and never changes again: thinking blocks
-//! and the prompt cache are both bound to all that came before them.
+//! A message is serialised once, when a reply closes it, and then stays as it is: thinking blocks
+//! and the prompt cache are both bound to all that came before them. Only what the API would
+//! refuse is ever taken out of one, and then the thinking goes too.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -10,7 +11,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use toolgate_engine::{Content, ToolResult};
 
-use super::Entry;
+use super::images::Images;
+use super::{Entry, Removable};
 use crate::api::{Reply, raw};
 use crate::context::{Part, tokens_in};
 
@@ -49,6 +51,11 @@ pub(crate) struct History {
     pub(crate) prompts: HashSet<String>,
     /// The deferred tools that have been loaded, in that order.
     pub(crate) loaded: Vec<String>,
+    /// Whether loaded tools join the list in full, instead of being referred to by a result.
+    pub(crate) lists_loaded: bool,
+    /// The images in the closed messages, and those in the results since.
+    seen_images: Images,
+    unseen_images: Images,
     /// How many calls the model has made, those before a summary too.
     pub(crate) calls_made: u64,
     /// Where the model last knew its calls to start, if it has ever moved.
@@ -75,13 +82,20 @@ impl History {
             Entry::Result(result) => {
                 self.cwd = result.meta.cwd.clone().or(self.cwd.take());
                 self.had_jobs |= result.meta.task_id.is_some();
-                self.fresh_tokens += tokens_of(&result.content);
-                self.answer(&result.tool_use_id, result_block(result));
+                self.take_result(result);
             }
             Entry::Unanswered { id, text } => self.answer(id, error_block(id, text)),
             Entry::News(news) => self.say(tagged("task-notification", &news.text)),
             Entry::Note(text) | Entry::Undone(text) => self.note(text),
-            Entry::Loaded(tools) => self.loaded.extend_from_slice(tools),
+            Entry::Loaded(tools) => {
+                self.lists_loaded = true;
+                self.load(tools);
+            }
+            Entry::Referenced { id, tools } => {
+                self.load(tools);
+                self.answer(id, reference_block(id, tools));
+            }
+            Entry::Removed(kind) => self.remove(*kind),
             Entry::Moved(cwd) => {
                 self.cwd = Some(cwd.into());
                 self.note(&format!("Your working directory is now {cwd}."));
@@ -111,7 +125,9 @@ impl History {
 
     fn say(&mut self, text: String) {
         self.fresh_tokens += tokens_in(&text);
-        self.texts.push(text);
+        // The API refuses a block of blank text.
+        self.texts
+            .extend(Some(text).filter(|text| !text.trim().is_empty()));
     }
 
     fn note(&mut self, text: &str) {
@@ -121,6 +137,66 @@ impl History {
     fn answer(&mut self, id: &str, block: Value) {
         if let Some((_, result)) = self.calls.iter_mut().find(|(call, _)| call == id) {
             *result = Some(block);
+        }
+    }
+
+    /// Older images make way for a result's own, if a request could not hold them all.
+    fn take_result(&mut self, result: &ToolResult) {
+        let (mut block, images) = (result_block(result), Images::of(&result.content));
+        self.fresh_tokens += tokens_in(&result.content.text()) + images.count as u64 * IMAGE_TOKENS;
+        if !result.is_error && (self.unseen_images + images).fit() {
+            self.unseen_images = self.unseen_images + images;
+        } else {
+            Removable::Images.replace_in(&mut block);
+        }
+        if !(self.seen_images + self.unseen_images).fit() {
+            self.remove_from_closed(Removable::Images);
+        }
+        self.answer(&result.tool_use_id, block);
+    }
+
+    fn load(&mut self, tools: &[String]) {
+        for tool in tools {
+            if !self.loaded.contains(tool) {
+                self.loaded.push(tool.clone());
+            }
+        }
+    }
+
+    /// Whether there is anything of this kind to remove.
+    pub(crate) fn holds(&self, kind: Removable) -> bool {
+        let is_in_closed = || self.closed().any(|it| without(it, kind).is_some());
+        match kind {
+            Removable::Thinking => is_in_closed(),
+            Removable::Images => (self.seen_images + self.unseen_images).count > 0,
+            Removable::References => !self.lists_loaded || is_in_closed(),
+        }
+    }
+
+    fn remove(&mut self, kind: Removable) {
+        let results = self.calls.iter_mut().flat_map(|(_, result)| result);
+        let unseen: usize = results.map(|result| kind.replace_in(result)).sum();
+        match kind {
+            Removable::Images => self.unseen_images = Images::default(),
+            Removable::References => self.lists_loaded = true,
+            Removable::Thinking => {}
+        }
+        // The API has taken the earlier images before, so a new one is the likely cause.
+        if kind != Removable::Images || unseen == 0 {
+            self.remove_from_closed(kind);
+        }
+    }
+
+    fn remove_from_closed(&mut self, kind: Removable) {
+        for message in &mut self.closed {
+            for kind in [kind, Removable::Thinking] {
+                if let Some(rest) = without(message, kind) {
+                    *message = rest;
+                }
+            }
+        }
+        if kind == Removable::Images {
+            self.seen_images = Images::default();
         }
     }
 
@@ -159,6 +235,7 @@ impl History {
     fn close(&mut self, reply: &Reply) {
         let open = self.open_message();
         self.closed.extend(open);
+        self.seen_images = self.seen_images + std::mem::take(&mut self.unseen_images);
         self.closed
             .push(raw(&json!({"role": "assistant", "content": reply.content})));
         let calls = reply.calls().into_iter();
@@ -179,6 +256,11 @@ impl History {
         self.calls.clear();
         self.texts.clear();
         (self.counted_tokens, self.fresh_tokens) = (0, 0);
+        (self.seen_images, self.unseen_images) = Default::default();
+        // A tool is hidden again once no result refers to it.
+        if !self.lists_loaded {
+            self.loaded.clear();
+        }
         self.restate_system();
         self.say(format!(
             "The conversation so far has been replaced by this summary. Go on from where it ends.\n\n{summary}"
@@ -254,12 +336,18 @@ pub fn error_block(id: &str, text: &str) -> Value {
     json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": true})
 }
 
-fn tokens_of(content: &Content) -> u64 {
-    let images = match content {
-        Content::Text(_) => 0,
-        Content::Blocks(blocks) => blocks.len() as u64,
-    };
-    tokens_in(&content.text()) + images * IMAGE_TOKENS
+/// The API puts each tool's definition in the place of its reference. No text may stand beside them.
+fn reference_block(id: &str, tools: &[String]) -> Value {
+    let refer = |tool| json!({"type": "tool_reference", "tool_name": tool});
+    let content: Value = tools.iter().map(refer).collect();
+    json!({"type": "tool_result", "tool_use_id": id, "content": content})
+}
+
+/// A message without blocks of this kind; `None` if it has none.
+fn without(message: &RawValue, kind: Removable) -> Option<Box<RawValue>> {
+    let mut message: Value = serde_json::from_str(message.get()).ok()?;
+    let had_any = kind.take_from(message.get_mut("content")?.as_array_mut()?);
+    had_any.then(|| raw(&message))
 }
 
 #[cfg(test)]

@@ -3,6 +3,8 @@
 mod entry;
 mod follower;
 mod history;
+mod images;
+mod removable;
 mod transcript;
 
 use std::path::Path;
@@ -14,6 +16,7 @@ pub use follower::Follower;
 pub(crate) use history::History;
 use history::INTERRUPTED;
 pub use history::{error_block, result_block};
+pub use removable::Removable;
 pub use transcript::Archive;
 use transcript::{About, Transcript};
 

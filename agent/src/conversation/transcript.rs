@@ -9,8 +9,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use toolgate_engine::setup::{Dirs, make_private_dir};
 
-use super::Entry;
-use crate::api::{raw, text_of};
+use super::{Entry, Removable};
+use crate::api::raw;
 use crate::stored::{self, StoreError, Versioned};
 
 const ABOUT: &str = "about.json";
@@ -208,9 +208,7 @@ const LOST: &str = "Part of the saved conversation was lost here. Work may have 
 /// Thinking is bound to all that came before it, so the API would refuse any that follows a gap.
 fn without_thinking(mut entry: Entry) -> Option<Entry> {
     if let Entry::Reply(reply) = &mut entry {
-        reply
-            .content
-            .retain(|block| !text_of(block, "type").ends_with("thinking"));
+        Removable::Thinking.take_from(&mut reply.content);
         if reply.content.is_empty() {
             return None;
         }

@@ -18,9 +18,6 @@ use crate::toolbox::Tool;
 /// The longest name and description that a model is shown.
 const MAX_NAME_CHARS: usize = 128;
 const MAX_DESCRIPTION_CHARS: usize = 4096;
-/// The images that a model's API takes. Any other would make it refuse the whole conversation.
-const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
-const MAX_IMAGE_BYTES: usize = 5 << 20;
 const MAX_IMAGES: usize = 10;
 
 pub(super) struct Remote {
@@ -67,15 +64,11 @@ fn output(result: CallToolResult) -> Output {
     for block in result.content {
         match block {
             ContentBlock::Text(block) => texts.push(block.text),
-            ContentBlock::Image(image)
-                if IMAGE_TYPES.contains(&image.mime_type.as_str())
-                    && image.data.len() <= MAX_IMAGE_BYTES
-                    && images.len() < MAX_IMAGES =>
-            {
-                images.push(Image {
-                    media_type: image.mime_type,
-                    data: image.data,
-                });
+            ContentBlock::Image(image) if images.len() < MAX_IMAGES => {
+                match Image::from_base64(&image.data) {
+                    Ok(image) => images.push(image),
+                    Err(error) => texts.push(format!("(left out: {error})")),
+                }
             }
             ContentBlock::Resource(embedded) => texts.push(match embedded.resource {
                 ResourceContents::TextResourceContents { text, .. } => text,

@@ -126,9 +126,16 @@ pub(super) fn ran(
     if output.fault == Some(Fault::BeforeStart) {
         meta.decision = Decision::Deny;
     }
+    let is_error = output.status != Status::Ok || meta.failed;
+    // A model's API takes nothing but text in an error.
+    if is_error && !std::mem::take(&mut output.images).is_empty() {
+        output
+            .notes
+            .push("An error cannot carry images, so they are left out.".into());
+    }
     ToolResult {
         tool_use_id: permit.id().to_owned(),
-        is_error: output.status != Status::Ok || meta.failed,
+        is_error,
         content: content(output),
         meta,
     }
@@ -180,7 +187,7 @@ fn content(output: Output) -> Content {
     if output.images.is_empty() {
         return Content::Text(text);
     }
-    let words = (!text.is_empty()).then_some(Block::Text { text });
+    let words = (!text.trim().is_empty()).then_some(Block::Text { text });
     let images = output
         .images
         .into_iter()

@@ -17,6 +17,8 @@ pub struct ModelSettings {
     pub effort: Option<Effort>,
     /// Whether to ask for thinking.
     pub thinking: Option<bool>,
+    /// Whether the server knows `defer_loading` and `tool_reference`.
+    pub defer_loading: Option<bool>,
     /// The most tokens in one reply.
     pub max_tokens: Option<NonZeroU32>,
     /// The most tokens in a conversation.
@@ -50,6 +52,7 @@ impl ModelSettings {
             helper: self.helper.or(lower.helper),
             effort: self.effort.or(lower.effort),
             thinking: self.thinking.or(lower.thinking),
+            defer_loading: self.defer_loading.or(lower.defer_loading),
             max_tokens: self.max_tokens.or(lower.max_tokens),
             context_window: self.context_window.or(lower.context_window),
             retries: self.retries.or(lower.retries),

@@ -76,24 +76,6 @@ fn a_skill_is_a_line_until_it_is_used_and_grants_nothing() {
 }
 
 #[test]
-fn a_deferred_tool_is_a_name_until_it_is_loaded() {
-    let load = call("ToolSearch", json!({"query": "select:Monitor"}));
-    let stage = Stage::new([load.clone(), load, say("Done"), say("Again")]);
-    stage.ask(ALLOW, &[]);
-    stage.ask(ALLOW, &["--continue"]);
-    let before = stage.tools(0);
-    assert!(
-        !before.contains(&"Monitor".to_owned())
-            && stage.request(0)["system"].to_string().contains("- Monitor")
-    );
-    assert_eq!(
-        stage.tools(1),
-        [before, vec!["Monitor".to_owned()]].concat()
-    );
-    assert_eq!(stage.tools(3), stage.tools(1));
-}
-
-#[test]
 fn commands_never_reach_the_model() {
     let stage = Stage::new([]);
     stage.write(".claude/skills/ship/SKILL.md", SKILL);

@@ -1,5 +1,6 @@
 //! The agent and its background sessions, against a scripted model.
 
+mod api;
 mod background;
 mod context;
 mod failures;

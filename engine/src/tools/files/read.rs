@@ -3,14 +3,13 @@
 use std::fs::{File, Metadata};
 use std::io::{self, BufReader, Read as _, Seek};
 
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 use super::lines::{Excerpt, Window};
 use super::{Found, counted, decoded, find, missing, shown};
+use crate::image::{ImageError, media_type};
 use crate::message::Image;
 use crate::pipeline::Permit;
 use crate::session::Version;
@@ -25,8 +24,6 @@ const SMALL_BYTES: u64 = 256 << 10;
 const LINE_CHARS: usize = 2000;
 /// With `allow_large`. One such line fits a result, whatever its characters.
 const LONG_LINE_CHARS: usize = MAX_RESULT_BYTES / 4 - 100;
-/// In Base64 this is the 5 MB that models take.
-const MAX_IMAGE_BYTES: u64 = 3_750_000;
 /// How much of a file's start tells what it is.
 const SNIFFED_BYTES: u64 = 8192;
 
@@ -137,8 +134,8 @@ impl OpenRead {
         (&mut content).take(SNIFFED_BYTES).read_to_end(&mut start)?;
         let whole = start.as_slice().chain(content);
 
-        let output = if let Some(media_type) = image_type(&start) {
-            self.image(media_type, whole)?
+        let output = if media_type(&start).is_some() {
+            self.image(whole)?
         } else if start.is_empty() {
             Output::text(format!("{} is empty.", self.name))
         } else {
@@ -166,18 +163,17 @@ impl OpenRead {
         Err(ToolError::new(fault))
     }
 
-    fn image(&self, media_type: &str, content: impl io::Read) -> Result<Output, ToolError> {
-        let mut bytes = Vec::new();
-        if content.take(MAX_IMAGE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_IMAGE_BYTES {
-            return Err(ToolError::new(format!(
-                "{} is an image of more than {MAX_IMAGE_BYTES} bytes. Make a smaller copy, and read that.",
-                self.name
-            )));
-        }
-        let image = Image {
-            media_type: media_type.to_owned(),
-            data: BASE64_STANDARD.encode(bytes),
-        };
+    fn image(&self, content: impl io::Read) -> Result<Output, ToolError> {
+        let (mut bytes, name) = (Vec::new(), &self.name);
+        content
+            .take(Image::MAX_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)?;
+        let image = Image::new(&bytes).map_err(|error| match error {
+            ImageError::Damaged => ToolError::new(format!("{name} is {error}.")),
+            _ => ToolError::new(format!(
+                "{name} is {error}. Make a smaller copy, and read that."
+            )),
+        })?;
         Ok(Output {
             images: vec![image],
             ..Output::text("")
@@ -207,19 +203,5 @@ impl OpenRead {
             output.notes.push(note.to_owned());
         }
         Ok(output)
-    }
-}
-
-/// By content, since a model's API rejects an image whose type is not the one declared.
-fn image_type(start: &[u8]) -> Option<&'static str> {
-    let is_webp = start.starts_with(b"RIFF") && start.get(8..12) == Some(b"WEBP");
-    let is_gif = start.starts_with(b"GIF87a") || start.starts_with(b"GIF89a");
-    match start {
-        [0x89, b'P', b'N', b'G', b'\r', b'\n', 0x1a, b'\n', ..] => Some("image/png"),
-        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
-        // Text can start with these letters too.
-        _ if is_gif && start.contains(&0) => Some("image/gif"),
-        _ if is_webp && start.contains(&0) => Some("image/webp"),
-        _ => None,
     }
 }

@@ -1,13 +1,16 @@
 //! A scripted Messages API on loopback. It refuses what the real one would, and a refusal fails the test.
 
+mod rules;
+
 use std::collections::VecDeque;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use serde_json::{Value, json};
+
+use self::rules::{check, signature};
 
 /// The only key that it takes.
 pub const KEY: &str = "dummy-key-8d41c7b0";
@@ -19,6 +22,8 @@ pub enum Turn {
     Reply(Vec<Value>, &'static str, u64),
     /// An HTTP error with this message.
     Status(u16, &'static str),
+    /// HTTP 400 for a request that breaks one of the API's rules.
+    Invalid(String),
     /// The start of a stream, then these events, and then the connection closes.
     Broken(Vec<Value>),
     /// The start of a stream, and then nothing until the client leaves.
@@ -92,6 +97,12 @@ impl Model {
         Self { url, state }
     }
 
+    /// Why requests have been refused so far, for a test that expects it.
+    #[allow(dead_code, reason = "the benchmark expects none")]
+    pub fn take_refusals(&self) -> Vec<String> {
+        std::mem::take(&mut self.state.lock().unwrap().faults)
+    }
+
     pub fn seen(&self) -> Vec<Seen> {
         self.state.lock().unwrap().seen.clone()
     }
@@ -119,11 +130,11 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
         let arrived = Instant::now();
         let request: Value = serde_json::from_str(&text)?;
         let mut state = state.lock().unwrap();
-        let turn = match check(&head, &request) {
+        let turn = match check(&head, &request, text.len()) {
             Ok(()) => (state.script)(&request),
             Err(fault) => {
-                state.faults.push(fault);
-                Turn::Status(400, "refused by the strict server")
+                state.faults.push(fault.clone());
+                Turn::Invalid(fault)
             }
         };
         if let Turn::Status(418, fault) = turn {
@@ -139,7 +150,7 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
         match turn {
             Turn::Broken(_) => return Ok(()),
             Turn::Stall | Turn::Partial(_) => return input.read(&mut [0]).map(drop),
-            Turn::Reply(..) | Turn::Status(..) => {}
+            Turn::Reply(..) | Turn::Status(..) | Turn::Invalid(_) => {}
         }
     }
 }
@@ -159,6 +170,15 @@ fn read_request(input: &mut impl BufRead) -> io::Result<(String, String)> {
     Ok((head, String::from_utf8(body).unwrap()))
 }
 
+fn failure(status: u16, message: &str) -> String {
+    let body = json!({"type": "error", "error": {"type": "error", "message": message}}).to_string();
+    let headers = format!(
+        "retry-after: 0\r\nlocation: /elsewhere\r\ncontent-length: {}",
+        body.len()
+    );
+    format!("HTTP/1.1 {status} No\r\n{headers}\r\n\r\n{body}")
+}
+
 fn respond(turn: &Turn, request: &Value, number: usize) -> String {
     let start = |tokens: u64| {
         let message = json!({"id": format!("msg_{number}"), "model": request["model"], "usage": {"input_tokens": tokens, "output_tokens": 1}});
@@ -166,15 +186,8 @@ fn respond(turn: &Turn, request: &Value, number: usize) -> String {
     };
     let mut events = Vec::new();
     match turn {
-        Turn::Status(status, message) => {
-            let body = json!({"type": "error", "error": {"type": "error", "message": message}})
-                .to_string();
-            let headers = "retry-after: 0\r\nlocation: /elsewhere";
-            return format!(
-                "HTTP/1.1 {status} No\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}",
-                body.len()
-            );
-        }
+        Turn::Status(status, message) => return failure(*status, message),
+        Turn::Invalid(message) => return failure(400, message),
         Turn::Stall => events.push(start(10)),
         Turn::Partial(text) => {
             events.push(start(10));
@@ -243,134 +256,4 @@ fn stream_block(mut block: Value, index: usize, number: usize) -> Vec<Value> {
         .chain(deltas)
         .chain([json!({"type": "content_block_stop", "index": index})])
         .collect()
-}
-
-/// Binds thinking to the system prompt and to the `count` messages before it.
-fn signature(request: &Value, count: usize, thinking: &str) -> String {
-    let mut hasher = DefaultHasher::new();
-    (
-        &request["system"],
-        &request["messages"].as_array().unwrap()[..count],
-        thinking,
-    )
-        .hash(&mut hasher);
-    format!("{:x}", hasher.finish())
-}
-
-fn require(holds: bool, fault: &str) -> Result<(), String> {
-    holds.then_some(()).ok_or_else(|| fault.to_owned())
-}
-
-fn check(head: &str, request: &Value) -> Result<(), String> {
-    require(head.starts_with("POST /v1/messages "), "the wrong address")?;
-    require(
-        head.contains(&format!("x-api-key: {KEY}\r")),
-        "the wrong key",
-    )?;
-    require(head.contains("anthropic-version: "), "no version")?;
-    require(
-        request["model"].is_string() && request["max_tokens"].is_u64(),
-        "no model or max_tokens",
-    )?;
-    require(
-        request["stream"] == true && !request["system"].is_null(),
-        "no stream or system",
-    )?;
-    let tools = request["tools"].as_array().map_or(&[][..], Vec::as_slice);
-    for (at, tool) in tools.iter().enumerate() {
-        require(
-            tool["input_schema"]["type"] == "object" || tool["type"].is_string(),
-            "a tool with no schema",
-        )?;
-        require(
-            tools[..at]
-                .iter()
-                .all(|other| other["name"] != tool["name"]),
-            "two tools with one name",
-        )?;
-    }
-    let messages = request["messages"].as_array().ok_or("no messages")?;
-    require(
-        messages
-            .first()
-            .is_some_and(|first| first["role"] == "user"),
-        "the user must speak first",
-    )?;
-    let mut open: Vec<&Value> = Vec::new();
-    for (at, message) in messages.iter().enumerate() {
-        let blocks = message["content"]
-            .as_array()
-            .filter(|blocks| !blocks.is_empty())
-            .ok_or("an empty message")?;
-        let results = blocks
-            .iter()
-            .take_while(|block| block["type"] == "tool_result");
-        require(
-            results
-                .map(|result| &result["tool_use_id"])
-                .eq(open.iter().copied()),
-            "calls and results do not match",
-        )?;
-        require(
-            blocks[open.len()..]
-                .iter()
-                .all(|block| block["type"] != "tool_result"),
-            "a result after text",
-        )?;
-        require(
-            at == 0 || message["role"] != "user" || messages[at - 1]["role"] != "user",
-            "the user speaks twice",
-        )?;
-        blocks
-            .iter()
-            .try_for_each(|block| check_block(block, request, at))?;
-        require(
-            blocks[blocks.len() - 1]["type"] != "thinking",
-            "a message ends in thinking",
-        )?;
-        open = blocks
-            .iter()
-            .filter(|block| block["type"] == "tool_use")
-            .map(|call| &call["id"])
-            .collect();
-    }
-    let last = &messages[messages.len() - 1];
-    let is_paused = last["content"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .any(|block| block["type"] == "server_tool_use");
-    require(
-        open.is_empty() && (last["role"] == "user" || is_paused),
-        "the last word is the model's",
-    )
-}
-
-fn check_block(block: &Value, request: &Value, at: usize) -> Result<(), String> {
-    match block["type"].as_str().ok_or("a block with no type")? {
-        "text" => require(
-            block["text"]
-                .as_str()
-                .is_some_and(|text| !text.trim().is_empty()),
-            "empty text",
-        ),
-        "tool_use" => require(block["input"].is_object(), "input that is not an object"),
-        "tool_result" => {
-            let known = ["type", "tool_use_id", "content", "is_error"];
-            require(
-                block
-                    .as_object()
-                    .unwrap()
-                    .keys()
-                    .all(|key| known.contains(&key.as_str())),
-                "an unknown field",
-            )?;
-            require(block["content"] != "", "an empty result")
-        }
-        "thinking" => require(
-            block["signature"] == signature(request, at, block["thinking"].as_str().unwrap()),
-            "thinking, or what came before it, was changed",
-        ),
-        _ => Ok(()),
-    }
 }
