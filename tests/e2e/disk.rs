@@ -151,9 +151,11 @@ fn a_removed_file_is_kept_on_a_nearly_full_disk_until_the_next_change_needs_its_
     small.sh("head -c 60M /dev/zero >large");
     assert!(!small.gate.bash("rm large").is_error);
     // An undo needs room for a copy. Without that it fails, and loses nothing.
-    small.sh("\"$0\" undo && exit 1; mount -o remount,size=160m ~; \"$0\" undo");
     small.sh(
-        "test $(wc -c <large) = $((60 << 20)); \"$0\" changes clear; mount -o remount,size=64m ~",
+        "\"$0\" undo && exit 1; mount --options-mode=ignore -o remount,size=160m ~; \"$0\" undo",
+    );
+    small.sh(
+        "test $(wc -c <large) = $((60 << 20)); \"$0\" changes clear; mount --options-mode=ignore -o remount,size=64m ~",
     );
     assert!(!small.gate.bash("rm large").is_error);
     let reply = small.gate.bash("head -c 30M /dev/zero >next");

@@ -288,6 +288,14 @@ async fn each_limit_stops_a_guest_and_names_itself(probe: Probe) {
     let hoarded = world.output_of("hoard a.txt").await;
     assert_eq!(hoarded, files::MAX_OPEN_FILES.to_string());
 
+    let mut writer = World::new(probe, Base::Workspace);
+    writer.grant.limits.disk = Some(8192);
+    for then in ["", "sleep"] {
+        let action = format!("write a{then}; write b{then}; write c{then}; {then}");
+        let end = writer.probe(&action).await.end;
+        assert_eq!(end, End::Limit("disk 8KiB".into()));
+    }
+
     let time = Duration::from_millis(50);
     world.grant.limits.time = Some(time);
     for action in ["spin", "sleep"] {
