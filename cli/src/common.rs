@@ -212,7 +212,7 @@ pub fn usage_error(error: &clap::Error) -> ExitCode {
         false => ExitCode::SUCCESS,
         true if std::env::args_os()
             .nth(1)
-            .is_some_and(|command| command == "run") =>
+            .is_some_and(|command| command == "run" || command == "wrap") =>
         {
             exit::FAILED.into()
         }

@@ -24,6 +24,7 @@ mod run;
 mod show;
 mod style;
 mod trust;
+mod wrap;
 
 use std::process::ExitCode;
 
@@ -37,6 +38,7 @@ Examples:
   toolgate check 'git push --force'   See the verdict and why, running nothing
   toolgate exec < calls.jsonl         Turn tool_use blocks into tool_result blocks
   toolgate install claude             Guard Claude Code in this workspace
+  toolgate wrap claude                Run all of Claude Code in a sandbox
   toolgate undo                       Take back what the latest call changed
   toolgate audit show                 See what ran, and who allowed it";
 
@@ -58,6 +60,9 @@ enum Command {
 
     /// Run one command
     Run(run::Args),
+
+    /// Run a whole agent in a sandbox, and each of its commands in another
+    Wrap(wrap::Args),
 
     /// Show the verdict on a command and why, running nothing
     Check(check::Args),
@@ -127,6 +132,7 @@ fn main() -> ExitCode {
     let ended = match cli.command {
         Command::Exec(args) => exec::main(args),
         Command::Run(args) => run::main(args),
+        Command::Wrap(args) => wrap::main(args),
         Command::Check(args) => check::main(&args),
         Command::Changes(args) => changes::main(&args),
         Command::Undo(args) => changes::undo::main(&args),

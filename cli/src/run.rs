@@ -1,14 +1,16 @@
 //! `toolgate run`: one Bash call, on the caller's own input and output.
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
+use toolgate_engine::wrap::{self, Asked};
 use toolgate_engine::{
-    Builder, CallOptions, Decision, ESCAPE_FIELD, Engine, Op, Permissions, Refusal, ToolResult,
-    ToolUse,
+    Builder, CallOptions, Decision, ESCAPE_FIELD, Engine, Op, Options, Permissions, Refusal,
+    ToolResult, ToolUse,
 };
 
 use crate::approver::{self, Kind};
@@ -132,6 +134,9 @@ impl Args {
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
+    if let Some(socket) = std::env::var_os(wrap::SOCKET_VARIABLE) {
+        return from_inside(&args, socket.as_ref());
+    }
     let setup = args.flags.setup()?;
     let tty = (args.tty || args.no_tty).then_some(args.tty);
     let (streams, approver) = approver::beside_command(args.approver, tty, &setup, "run")?;
@@ -155,6 +160,35 @@ pub fn main(args: Args) -> Result<ExitCode> {
     Ok(if denied { exit::DENIED } else { status }.into())
 }
 
+/// `run` in a wrapped program's sandbox, where the toolgate outside does the work.
+fn from_inside(args: &Args, socket: &Path) -> Result<ExitCode> {
+    let read_only = args.flags.read_only;
+    let is_plain = args.flags.options()
+        == Options {
+            read_only,
+            ..Options::default()
+        };
+    anyhow::ensure!(
+        is_plain && args.approver.is_none() && !args.tty && !args.fail_on_deny,
+        "under `toolgate wrap` the policy, the log and the approver are that command's, and there is no --tty or --fail-on-deny"
+    );
+    let (id, input) = ("run".to_owned(), args.input()?);
+    let command = wrap::Command {
+        id,
+        input,
+        read_only,
+    };
+    Ok(forward(socket, Asked::Command(command))?.1.into())
+}
+
+/// As [`stream`], from a wrapped program's sandbox.
+pub fn forward(socket: &Path, asked: Asked) -> Result<(ToolResult, u8)> {
+    let result = wrap::forward_command(socket, asked).context("asking the toolgate outside")?;
+    explain(&result, &std::env::current_dir().unwrap_or_default());
+    let status = status_of(&result);
+    Ok((result, status))
+}
+
 /// Makes one streaming call, says on standard error what toolgate did to it, and finds the status to exit with.
 pub fn stream(
     builder: Builder,
@@ -169,12 +203,13 @@ pub fn stream(
         let (result, signal) = interrupts.cancelling(&cancel, call).await;
         let status = signal.unwrap_or_else(|| status_of(&result));
         engine.shutdown().await;
-        explain(&result, &engine);
+        explain(&result, engine.workspace());
         Ok((engine, result, status))
     })
 }
 
-fn status_of(result: &ToolResult) -> u8 {
+/// The status to exit with after a command.
+pub fn status_of(result: &ToolResult) -> u8 {
     let meta = &result.meta;
     match meta.exit_code {
         _ if meta.failed => exit::FAILED,
@@ -186,7 +221,8 @@ fn status_of(result: &ToolResult) -> u8 {
     }
 }
 
-fn explain(result: &ToolResult, engine: &Engine) {
+/// Says on standard error what toolgate did to a command.
+pub fn explain(result: &ToolResult, workspace: &Path) {
     let meta = &result.meta;
     let denied = meta.decision == Decision::Deny;
     let text = result.content.text();
@@ -197,7 +233,7 @@ fn explain(result: &ToolResult, engine: &Engine) {
         return;
     }
     for refusal in meta.refused.iter().take(LISTED_REFUSALS) {
-        style::remark(WARY, &show::refusal(refusal, engine.workspace()));
+        style::remark(WARY, &show::refusal(refusal, workspace));
     }
     if let Some(more @ 1..) = meta.refused.len().checked_sub(LISTED_REFUSALS) {
         style::remark(

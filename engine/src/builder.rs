@@ -1,10 +1,11 @@
 //! Starting a session, or a narrower one inside another.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use parking_lot::RwLock;
+use toolgate_policy::grant::resolve;
 use toolgate_sandboxes::process::{Launcher, LauncherOptions, Registry};
 
 use crate::approval::Approver;
@@ -74,6 +75,20 @@ impl Engine {
         Ok(child)
     }
 
+    /// A handle for one call of this session that waits for no other, for a host that orders its
+    /// calls itself. The call starts in `cwd`, and may be held to `readonly`.
+    #[must_use]
+    pub fn for_one_call(&self, cwd: &Path, read_only: bool) -> Self {
+        let session = &self.session;
+        let cwd = resolve(&self.workspace().join(cwd));
+        let (shared, origin) = (Arc::clone(&session.shared), session.origin.clone());
+        let engine = Self::start(shared, origin, self.toolbox.duplicate(), cwd, Some(self));
+        let earlier = session.calls.fetch_add(1, Ordering::Relaxed);
+        engine.session.calls.store(earlier, Ordering::Relaxed);
+        engine.set_read_only(read_only);
+        engine
+    }
+
     /// Adds the installed plugins and the tools of the configured MCP servers. Returns what the
     /// user should be told about those that could not be added.
     pub async fn add_extensions(&self) -> Vec<String> {
@@ -98,6 +113,7 @@ impl Engine {
     ) -> Self {
         let (toolbox, parent) = (Arc::new(toolbox), parent.map(|parent| &parent.session));
         let sandboxes = shared.rules.read().judge.sandboxes.clone();
+        let same = parent.filter(|it| it.origin.session == origin.session);
         let session = Session {
             shared,
             origin,
@@ -108,7 +124,8 @@ impl Engine {
             queue: Default::default(),
             jobs: Default::default(),
             file_versions: Default::default(),
-            tasks: Default::default(),
+            // Another handle on the same session waits for its calls along with the others.
+            tasks: same.map(|it| it.tasks.clone()).unwrap_or_default(),
             overflow_files: Arc::new(OverflowFiles::new(sandboxes)),
             ending: parent.map(|it| it.ending.child_token()).unwrap_or_default(),
             parent: parent.cloned(),

@@ -69,6 +69,7 @@ pub mod ticket;
 mod tool;
 mod toolbox;
 pub mod tools;
+pub mod wrap;
 mod writer;
 
 pub use approval::{Answers, Approval, ApprovalRequest, Approver, Awaited, Choice, Question};

@@ -101,14 +101,6 @@ impl Ticket {
         request: &ToolUse,
         clearance: Clearance,
     ) -> Self {
-        // Only a tool that was judged with `permissions` and the escape may carry them over.
-        let can_ask =
-            ToolSpec::built_in(&request.name).is_some_and(|it| it.operand == Operand::Line);
-        let fields = FIELDS.iter().take(if can_ask { FIELDS.len() } else { 2 });
-        let present = |name: &&str| Some(((*name).to_owned(), request.input.get(name)?.clone()));
-        let input = fields
-            .filter_map(present)
-            .filter(|(_, value)| !value.is_null());
         let locator = |(name, value): &(OsString, OsString)| {
             let name = name.to_str().filter(|name| LOCATORS.contains(name))?;
             Some((name.to_owned(), value.into()))
@@ -125,7 +117,7 @@ impl Ticket {
                     text: it.text.to_string(),
                 })
                 .collect(),
-            request: ToolUse::new(&request.id, "Bash", input.collect()),
+            request: ToolUse::new(&request.id, "Bash", as_bash_input(request)),
             clearance,
         }
     }
@@ -207,6 +199,18 @@ impl Ticket {
         let builder = session(setup, rules, cwd, &ticket.session);
         Ok((ticket, builder.spans_processes()))
     }
+}
+
+/// The input with which toolgate's Bash runs a guarded agent's command.
+pub fn as_bash_input(request: &ToolUse) -> Value {
+    // Only a tool that was judged with `permissions` and the escape may carry them over.
+    let can_ask = ToolSpec::built_in(&request.name).is_some_and(|it| it.operand == Operand::Line);
+    let fields = FIELDS.iter().take(if can_ask { FIELDS.len() } else { 2 });
+    let present = |name: &&str| Some(((*name).to_owned(), request.input.get(name)?.clone()));
+    let input = fields
+        .filter_map(present)
+        .filter(|(_, value)| !value.is_null());
+    input.collect()
 }
 
 /// A guarded agent's session, with its own `rules`, as both the review and the run of its commands see it.

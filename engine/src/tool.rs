@@ -182,6 +182,14 @@ impl Output {
     }
 }
 
+/// The result of a command that did not start.
+pub(crate) fn not_started(cause: ToolError) -> Output {
+    Output {
+        fault: Some(Fault::BeforeStart),
+        ..Output::ended(Status::Error, format!("Nothing ran: {cause}"))
+    }
+}
+
 /// Why a call failed, in words that tell the model how to mend it. Any error converts into one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ToolError(String);

@@ -47,3 +47,4 @@ mod terminal;
 mod undo;
 mod web;
 mod workspace;
+mod wrap;

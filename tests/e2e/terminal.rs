@@ -1,5 +1,7 @@
 //! Commands with a terminal of their own: under `run`, and as background jobs.
 
+use std::net::{SocketAddr, TcpListener};
+
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
@@ -11,9 +13,13 @@ fn run(world: &World, line: &str) -> Screen {
     Screen::toolgate(world, "run", ALLOW, &["-c", line])
 }
 
-/// Asks the proxy for a host that is not granted. Whatever the answer, its address leads nowhere.
-const WANT_A_HOST: &str = r#"(exec 9<>/dev/tcp/127.116.103.1/3128
-    printf 'CONNECT 127.0.0.1:1 HTTP/1.1\r\nHost: 127.0.0.1:1\r\n\r\n' >&9; read -r _ code _ <&9; echo $code >code)"#;
+/// A line that asks the proxy for `server`, which is not granted.
+fn wanting(server: SocketAddr) -> String {
+    format!(
+        r"(exec 9<>/dev/tcp/127.116.103.1/3128
+        printf 'CONNECT {server} HTTP/1.1\r\nHost: {server}\r\n\r\n' >&9; read -r _ code _ <&9; echo $code >code)"
+    )
+}
 
 #[test]
 fn a_command_has_a_terminal_of_its_own_that_follows_the_users() {
@@ -141,9 +147,12 @@ fn the_cursors_position_goes_to_the_command_and_is_never_left_for_the_shell() {
 #[test]
 fn a_prompt_has_the_screen_and_the_keyboard_to_itself() {
     let world = World::new();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = listener.local_addr().unwrap();
+    let want_a_host = wanting(server);
     let line = format!(
         r"stty -echo; trap 'stty size >>sizes' WINCH; printf '\e[?1049h\e[2;3r\e[8mready'
-        {WANT_A_HOST} &
+        {want_a_host} &
         until [ -e prompted ]; do sleep 0.05; done; printf '\e[2Jforged'; echo >printed
         until [ -s code ]; do sleep 0.05; done; echo over; until read -r typed; do :; done; echo typed-$typed"
     );
@@ -158,7 +167,7 @@ fn a_prompt_has_the_screen_and_the_keyboard_to_itself() {
     screen.press("y\r");
     let mark = world.read("../.local/state/toolgate/prompt-mark");
     let prompt = screen.expect(QUESTION);
-    assert!(prompt.starts_with(mark.trim()) && prompt.contains("127.0.0.1:1"));
+    assert!(prompt.starts_with(mark.trim()) && prompt.contains(&server.to_string()));
     world.write("prompted", "");
     world.wait_for_line("printed");
     world.wait_for_line("sizes");

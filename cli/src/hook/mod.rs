@@ -9,6 +9,7 @@ mod dialect;
 pub mod dropped;
 mod event;
 mod mentions;
+mod outside;
 mod reading;
 pub mod rules;
 mod search;
@@ -25,13 +26,15 @@ use futures_util::FutureExt;
 use serde_json::Value;
 use toolgate_engine::audit::Kind;
 use toolgate_engine::ticket::{self, Ticket};
-use toolgate_engine::{Decision, Engine, Options, Review, Subject, ToolResult};
+use toolgate_engine::wrap::SOCKET_VARIABLE;
+use toolgate_engine::{Decision, Engine, Options, Review, Subject, ToolResult, ToolUse};
 use toolgate_policy::Basis;
 use toolgate_policy::grant::resolve;
 
 use self::client::Answer;
 pub use self::client::Client;
 use self::event::Event;
+pub use self::outside::{HOOKED_VARIABLE, Outside};
 use crate::common::{self, Flags, block_on};
 use crate::style::{self, BAD};
 
@@ -58,6 +61,10 @@ pub struct Args {
     /// The hook runs once more for a command, without this flag, and can put a question then
     #[arg(long, hide = true)]
     asks_next: bool,
+
+    /// The socket of the `toolgate wrap` that answers
+    #[arg(long, hide = true)]
+    via: Option<PathBuf>,
 
     #[command(flatten)]
     wrapped: wrapper::Args,
@@ -101,6 +108,13 @@ fn respond(args: &Args) -> Result<()> {
         }
     }
     let event = Event::parse(&text, args.client)?;
+    let around = std::env::var_os(SOCKET_VARIABLE).map(PathBuf::from);
+    match (&args.via, around) {
+        (Some(socket), _) => return print(outside::forward(socket, &event, text)?),
+        (None, Some(_)) if std::env::var_os(HOOKED_VARIABLE).is_some() => return Ok(()),
+        (None, Some(socket)) => return print(outside::forward(&socket, &event, text)?),
+        (None, None) => {}
+    }
     if let Some(took) = event.took() {
         return conclude(args, &event, took);
     }
@@ -116,7 +130,11 @@ fn respond(args: &Args) -> Result<()> {
         Err(error) if event.client == Client::Copilot => Answer::denial(format!("{error:#}")),
         Err(error) => return Err(error),
     };
-    if let Some(reply) = event.client.reply(answer) {
+    print(event.client.reply(answer))
+}
+
+fn print(reply: Option<impl std::fmt::Display>) -> Result<()> {
+    if let Some(reply) = reply {
         let mut out = std::io::stdout().lock();
         out.write_all(format!("{reply}\n").as_bytes())?;
         out.flush()?;
@@ -192,7 +210,7 @@ impl<'a> Guard<'a> {
         options.read_only |= event.is_planning() && reading::can_change(&event.tool_name);
         let setup = common::load(&options)?;
         setup.warnings.iter().for_each(|text| style::warning(text));
-        let rules = rules::load(client, &project, &event.opencode_rules, &setup)?;
+        let rules = rules::load(client, &project, &event.opencode_rules, None, &setup)?;
         let builder = ticket::session(
             setup,
             rules.iter().map(rules::Layer::source),
@@ -213,7 +231,16 @@ impl<'a> Guard<'a> {
         if let Some(answer) = self.answer_again() {
             return Ok(answer);
         }
-        let review = self.review()?;
+        self.answer_to(self.review()?, |review, answer| {
+            self.objection(review, answer)
+        })
+    }
+
+    fn answer_to(
+        &self,
+        review: Review,
+        objection: impl Fn(&Review, &Answer) -> Option<String>,
+    ) -> Result<Answer, Denied> {
         let translation = self.event.translation.as_ref();
         let is_revised = review.is_rewritten() || translation.is_some_and(|it| it.is_revised);
         let is_command = matches!(review.ruling().subject, Subject::Line { .. });
@@ -234,7 +261,7 @@ impl<'a> Guard<'a> {
                 Err(error) => return Err(review.refuse(format!("{error:#}")).into()),
             }
         }
-        if let Some(reason) = self.objection(&review, &answer) {
+        if let Some(reason) = objection(&review, &answer) {
             return Err(review.refuse(reason).into());
         }
         let request = review.request().clone();
@@ -296,14 +323,18 @@ impl<'a> Guard<'a> {
             .or_else(|| is_stuck.then(|| how_to_allow(self.client, review)))
     }
 
-    fn review(&self) -> Result<Review, Denied> {
-        let read = |request: &_| reading::read(request, self.event, &self.engine);
+    fn request(&self) -> ToolUse {
         let mut request = self.event.request();
         if self.client == Client::Copilot && self.event.translation.is_none() {
             request.name =
                 reading::as_mcp_tool(&request.name, &self.engine).unwrap_or(request.name);
         }
-        let mut reviewing = std::pin::pin!(self.engine.review(request, read));
+        request
+    }
+
+    fn review(&self) -> Result<Review, Denied> {
+        let read = |request: &_| reading::read(request, self.event, &self.engine);
+        let mut reviewing = std::pin::pin!(self.engine.review(self.request(), read));
         // Only toolgate's own hooks are ever waited for, and a runtime takes time to start.
         if self.engine.setup().config.hooks.is_empty()
             && let Some(reviewed) = reviewing.as_mut().now_or_never()

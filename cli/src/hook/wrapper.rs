@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use toolgate_engine::ticket::Ticket;
+use toolgate_engine::wrap::{self, Asked};
 use toolgate_engine::{CallOptions, Streams};
 use toolgate_policy::{Line, Word};
 
@@ -104,19 +105,24 @@ fn run(command: &str, ticket: &Path, tell_cwd: bool) -> Result<ExitCode> {
     // Opened first, while that number cannot be a file of toolgate's own.
     let shell = tell_cwd.then(|| File::options().append(true).open("/dev/fd/3"));
     let shell = shell.transpose().context("descriptor 3")?;
-    let (ticket, builder) = match Ticket::redeem(ticket, command).map_err(anyhow::Error::from) {
-        Ok(redeemed) => redeemed,
-        Err(error) => {
-            style::remark(BAD, &format!("nothing ran: {error:#}"));
-            return Ok(exit::DENIED.into());
-        }
+    let (result, status) = if let Some((socket, number)) = wrap::ticket_at(ticket) {
+        crate::run::forward(socket, Asked::Ticket(number, command.to_owned()))?
+    } else {
+        let (ticket, builder) = match Ticket::redeem(ticket, command).map_err(anyhow::Error::from) {
+            Ok(redeemed) => redeemed,
+            Err(error) => {
+                style::remark(BAD, &format!("nothing ran: {error:#}"));
+                return Ok(exit::DENIED.into());
+            }
+        };
+        let options = CallOptions {
+            streams: Some(Streams::inherited(Default::default())?.for_model()),
+            clearance: Some(ticket.clearance),
+            ..CallOptions::default()
+        };
+        let (_, result, status) = crate::run::stream(builder, ticket.request, options)?;
+        (result, status)
     };
-    let options = CallOptions {
-        streams: Some(Streams::inherited(Default::default())?.for_model()),
-        clearance: Some(ticket.clearance),
-        ..CallOptions::default()
-    };
-    let (_, result, status) = crate::run::stream(builder, ticket.request, options)?;
     if result.is_error && result.meta.refused.iter().any(|refusal| refusal.grantable) {
         style::remark(
             DIM,

@@ -256,7 +256,8 @@ impl Args {
         let steps = steps
             .into_iter()
             .filter_map(|(applies, step)| applies.then_some(step));
-        let unreadable = hook::rules::load(self.client, setup.workspace(), &[], setup).err();
+        let unreadable =
+            hook::rules::load(self.client, setup.workspace(), &[], Some(&[]), setup).err();
         let unreadable = unreadable
             .map(|error| format!("Until this is mended, every call is blocked: {error:#}"));
         own.iter()

@@ -40,7 +40,7 @@ impl CallKey {
 
     /// The key under which the hook's answer about this call would be.
     pub fn answer(origin: &Origin, decided: &Decided) -> Option<Self> {
-        (origin.interface == "hook" && !decided.tool_use_id.is_empty())
+        (matches!(&*origin.interface, "hook" | "wrap") && !decided.tool_use_id.is_empty())
             .then(|| Self::Answer(origin.session.clone(), decided.tool_use_id.clone()))
     }
 }

@@ -21,7 +21,8 @@ impl PastCall {
     /// The call as if it had been made in `workspace`. `None` if it never reached the policy.
     pub fn of(call: &Call, workspace: &Path) -> Option<Self> {
         let first = &call.first;
-        if (first.verdict, first.by) == (Decision::Deny, Decider::Engine) {
+        let is_users_own = matches!(&*first.tool, "wrap" | "undo" | "accept" | "drop");
+        if is_users_own || (first.verdict, first.by) == (Decision::Deny, Decider::Engine) {
             return None;
         }
         let mut subject = Subject::of(&first.tool, &first.input).ok()?;

@@ -15,6 +15,7 @@ use crate::audit::{Amended, Amendment, Decided, Decider, Ended, Kind, Respondent
 pub fn subject<'a>(tool: &str, input: &'a Value) -> Cow<'a, str> {
     let member = match tool {
         "accept" | "drop" => Some("change"),
+        "wrap" => Some("command"),
         "undo" => Some("changes"),
         _ => ToolSpec::find(tool).and_then(ToolSpec::subject_field),
     };

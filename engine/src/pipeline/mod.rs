@@ -21,6 +21,7 @@ mod result;
 mod review;
 mod state;
 mod streams;
+mod wrapped;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -42,6 +43,7 @@ pub use self::relay::{Channel, Progress, Relay, Subprocess};
 pub use self::review::{ClientCall, Review};
 use self::state::CallState;
 pub use self::streams::Streams;
+pub(crate) use self::wrapped::Wrapped;
 use crate::approval::Approver;
 use crate::audit::{Kind, Status};
 use crate::hooks;

@@ -28,14 +28,28 @@ pub(crate) async fn act<E>(
 where
     E: From<std::io::Error> + std::fmt::Display + Send + 'static,
 {
+    act_because(session, tool, input, who, "The user asked for it.", work).await
+}
+
+/// [`act`], with the reason that the log gives.
+pub(super) async fn act_because<E>(
+    session: &Arc<Session>,
+    tool: &str,
+    input: Value,
+    who: Option<Respondent>,
+    reason: &str,
+    work: impl FnOnce(Label) -> Result<Outcome, E> + Send + 'static,
+) -> Result<Changed, E>
+where
+    E: From<std::io::Error> + std::fmt::Display + Send + 'static,
+{
     let unlogged = |error: AuditError| std::io::Error::other(error);
     let _turn = session.queue.join(false).await;
     let call = Arc::new(Call::new(session));
     let mut state = CallState::new(&call, ToolUse::new(tool, tool, input));
     state.ruling.verdict.decision = Decision::Allow;
     state.approver = who;
-    let reason = "The user asked for it.".to_owned();
-    state.settle(Decision::Allow, Decider::Person, reason);
+    state.settle(Decision::Allow, Decider::Person, reason.to_owned());
     record::decision(&state, Durability::Synced).map_err(unlogged)?;
 
     let (label, started) = (effects::label(&state), Instant::now());

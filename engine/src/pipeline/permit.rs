@@ -140,6 +140,12 @@ impl Permit {
         })
     }
 
+    /// [`Permit::network`], if it is called first, in which a new host is refused at once.
+    pub(super) fn network_without_asking(&self) -> &Network {
+        self.network
+            .get_or_init(|| Network::new(self.sandbox.clone(), None))
+    }
+
     /// Has `real` replaced by `dummy`, which is as long, in all that the session tells a model from
     /// now on. A value under 12 bytes is left, since replacing it would confirm guesses at it.
     pub fn conceal(&self, real: &[u8], dummy: &[u8]) {

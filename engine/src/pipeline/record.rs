@@ -140,6 +140,8 @@ fn variables(state: &CallState) -> Vec<String> {
     let names = setup.env.iter().filter_map(|(name, _)| name.to_str());
     let granted =
         names.filter(|name| state.decision != Decision::Try && grant.passes_variable(name));
+    // A secret's variable holds a dummy, even if `env` names it too.
+    let granted = granted.filter(|name| grant.secrets.iter().all(|it| it.name != *name));
     granted.map(String::from).collect()
 }
 

@@ -52,7 +52,10 @@ impl Review {
         read: impl Fn(&ToolUse) -> Result<ClientCall, InputError>,
     ) -> Step<Self> {
         // Nothing will run, so the call needs no turn in the queue.
-        let call = Arc::new(Call::new(session));
+        let call = Arc::new(Call {
+            approver: session.shared.approver.clone(),
+            ..Call::new(session)
+        });
         let read = |state: &mut CallState| rule_for_client(read(&state.request)?, state);
         let (state, writes) = decide(&call, request, read).await?;
         Ok(Self { state, writes })
@@ -99,6 +102,20 @@ impl Review {
     /// The rule that would allow calls like this one.
     pub fn suggestion(&self) -> Option<String> {
         approve::suggestion(&self.state, false)
+    }
+
+    /// For a client that runs in a sandbox, which journals what it writes.
+    pub fn confined(mut self) -> Self {
+        self.writes.clear();
+        self
+    }
+
+    /// Has the approver answer an `ask`, in place of the client's user. An error is a recorded denial.
+    pub async fn ask_approver(&mut self) -> Result<(), Box<ToolResult>> {
+        match self.decision() {
+            Some(Decision::Ask) => approve::ask(&mut self.state, |_| Ok(None)).await,
+            _ => Ok(()),
+        }
     }
 
     /// Denies the call after all, and records that.

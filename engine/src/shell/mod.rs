@@ -14,12 +14,14 @@ use std::time::Duration;
 use toolgate_sandboxes::process::{Command, DISK_RESERVE, End, Outcome, Running};
 
 pub(crate) use pipe::{Control, OutputPipe};
+pub(crate) use streams::is_same_file;
 
 use crate::audit::Status;
 use crate::pipeline::Permit;
 use crate::program::{bash_arguments, find_bash};
 use crate::subject::Subject;
 use crate::terminal::JOB_CONTROL;
+pub(crate) use crate::tool::not_started;
 use crate::tool::{Fault, Output, ToolError};
 
 /// Nobody is there to page through output, edit a message or type a password.
@@ -49,14 +51,6 @@ pub(crate) enum Terminal {
 pub(crate) struct Shell {
     running: Running,
     control: Arc<Control>,
-}
-
-/// The result of a line that did not start.
-pub(crate) fn not_started(cause: ToolError) -> Output {
-    Output {
-        fault: Some(Fault::BeforeStart),
-        ..Output::ended(Status::Error, format!("Nothing ran: {cause}"))
-    }
 }
 
 impl Shell {
@@ -96,7 +90,9 @@ impl Shell {
         let fixed = NON_INTERACTIVE.into_iter().filter(|_| !is_persons);
         let plain = (terminal == Terminal::Program && permit.streams().is_none())
             .then_some(("TERM", "dumb"));
-        let fixed = fixed.chain(plain).chain([NO_DETACHING]);
+        // A pager that saved its history in the home would end every trial with a question.
+        let no_history = is_persons.then_some(("LESSHISTFILE", "-"));
+        let fixed = fixed.chain(plain).chain(no_history).chain([NO_DETACHING]);
         env.extend(fixed.map(|(name, value)| (name.into(), value.into())));
         env.push(("PWD".into(), permit.cwd().into()));
         let mut argv = bash_arguments(text);

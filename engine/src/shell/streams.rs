@@ -243,7 +243,7 @@ fn spool(file: &mut Option<File>, bytes: &[u8]) -> io::Result<()> {
     file.write_all(bytes)
 }
 
-fn is_same_file(a: &File, b: &File) -> io::Result<bool> {
+pub(crate) fn is_same_file(a: &File, b: &File) -> io::Result<bool> {
     let (a, b) = (a.metadata()?, b.metadata()?);
     Ok((a.dev(), a.ino()) == (b.dev(), b.ino()))
 }

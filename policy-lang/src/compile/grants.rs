@@ -8,8 +8,8 @@ use crate::host::HostPattern;
 use crate::source::File;
 use crate::syntax::{GrantSyntax, Setting};
 
-const GRANTS: [&str; 9] = [
-    "read", "write", "net", "socket", "env", "secret", "ssh", "sign", "limit",
+const GRANTS: [&str; 11] = [
+    "read", "write", "hold", "state", "net", "socket", "env", "secret", "ssh", "sign", "limit",
 ];
 const SECRET_USAGE: &str =
     "for example: secret \"PAY_KEY\" from \"./.env\" for \"pay.example.com\"";
@@ -34,6 +34,14 @@ impl Compiler<'_> {
             match &*key {
                 "read" => grant.read.push(value.parse(path)?),
                 "write" => grant.write.push(value.parse(path)?),
+                "hold" | "state" => {
+                    let pattern = value.parse(path)?;
+                    grant.write.push(pattern.clone());
+                    match &*key {
+                        "hold" => grant.held.push(pattern),
+                        _ => grant.state.push(pattern),
+                    }
+                }
                 "socket" => grant.sockets.push(value.parse(path)?),
                 "env" => grant.env.push(value.parse(variable)?),
                 "ssh" => grant.ssh.push(value.parse(HostPattern::parse)?),

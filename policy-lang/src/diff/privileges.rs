@@ -36,6 +36,20 @@ pub(super) fn gains(ours: &Grant, theirs: &Grant) -> Vec<String> {
             }
         }
     }
+    let includes = PathPattern::includes;
+    found.extend(beyond(
+        "leave out of the journal",
+        &ours.state,
+        &theirs.state,
+        includes,
+    ));
+    let mut written = theirs.held.clone();
+    written.retain(|held| {
+        ours.write
+            .iter()
+            .any(|it| it.includes(held) || held.includes(it))
+    });
+    found.extend(beyond("change unasked", &written, &ours.held, includes));
     found.extend(ours.net.iter().filter_map(|host| reach(host, ours, theirs)));
     found.extend(beyond(
         "log in by SSH to",

@@ -140,6 +140,10 @@ pub struct Grant {
     pub read: Vec<PathPattern>,
     /// More paths to read and write.
     pub write: Vec<PathPattern>,
+    /// Those of `write` where a change waits for a person, unless it is to `state`.
+    pub held: Vec<PathPattern>,
+    /// Those of `write` that are a program's own records, which the journal leaves out.
+    pub state: Vec<PathPattern>,
     /// Hosts to reach.
     pub net: Vec<HostPattern>,
     /// Limits on some of those hosts. One that is covered is sent only what they allow, whatever else grants it.
@@ -170,6 +174,8 @@ impl Grant {
             base,
             read: Vec::new(),
             write: Vec::new(),
+            held: Vec::new(),
+            state: Vec::new(),
             net: Vec::new(),
             only: Vec::new(),
             secrets: Vec::new(),
@@ -195,6 +201,8 @@ impl Grant {
             base: self.base.max(other.base),
             read: merged(&self.read, &other.read),
             write: merged(&self.write, &other.write),
+            held: merged(&self.held, &other.held),
+            state: merged(&self.state, &other.state),
             net: merged(&self.net, &other.net),
             only: merged(&self.only, &other.only),
             secrets: merged(&self.secrets, &other.secrets),
@@ -212,6 +220,7 @@ impl Grant {
     pub fn has_privilege_beyond(&self, other: &Self) -> bool {
         let lifts_more = |(path, access)| other.path(path, access) != Ruling::Granted;
         exceeds(&self.env, &other.env)
+            || exceeds(&self.state, &other.state)
             || exceeds(&self.net, &other.net)
             || exceeds(&self.only, &other.only)
             || exceeds(&self.secrets, &other.secrets)
@@ -275,6 +284,8 @@ impl Grant {
             line("logs in by SSH as you to", None, &self.ssh),
             self.sign
                 .then(|| "signs as you: commits and tags".to_owned()),
+            line("changes held", None, &self.held),
+            line("changes not journalled", None, &self.state),
             line("sockets", None, &self.sockets),
             line("variables", None, &self.env),
             line("protection lifted", None, &lifted),

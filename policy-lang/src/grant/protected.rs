@@ -18,6 +18,8 @@ const SYSTEM_SECRET: &str = "it is one of the system's secrets";
 const AGENT_SETTINGS: &str = "coding agents trust it";
 const EDITOR_TASKS: &str = "editors run what it names";
 const START_UP: &str = "shells and logins run it";
+/// Why the paths under a `hold` are protected.
+pub const HELD: &str = "the sandbox holds changes to it";
 /// Why git's hooks are protected.
 pub const GIT_HOOKS: &str = "git runs its hooks outside the sandbox";
 /// Why git's configuration is protected.

@@ -83,6 +83,8 @@ impl Grant {
                 .into_iter()
                 .flatten()
                 .any(|own| case.beneath(own, path).is_some())
+            || self.holds(path, case)
+            || self.held.iter().any(|it| it.passes_through(path, case))
             || protected::passes_through(&for_protections(path, case), &self.places)
     }
 
@@ -115,7 +117,9 @@ impl Grant {
         if let Some(why) = protected::find(&respelled, is_dir, access, &self.places, lifted) {
             return Ruling::Protected(why);
         }
-        if self.gives(path, access) {
+        if access == Access::Write && !is_dir && self.holds(path, case) {
+            Ruling::Protected(protected::HELD)
+        } else if self.gives(path, access) {
             Ruling::Granted
         } else {
             Ruling::Unmentioned
@@ -127,6 +131,24 @@ impl Grant {
         let built_in = access == Access::Read || self.base == Base::Workspace;
         (built_in && within(path, &self.places.workspace))
             || self.patterns(access).any(|pattern| pattern.matches(path))
+    }
+
+    /// Whether a `hold` covers a real path, and no `state` does.
+    pub fn holds(&self, path: &Path, case: Case) -> bool {
+        let covers = |it: &PathPattern| it.reaches_as(path, case) && !self.is_checkout_in(it, path);
+        self.held.iter().any(covers) && !self.is_state(path)
+    }
+
+    /// Whether a `state` covers a real path.
+    pub fn is_state(&self, path: &Path) -> bool {
+        let covers = |it: &PathPattern| it.matches(path) && !self.is_checkout_in(it, path);
+        self.state.iter().any(covers)
+    }
+
+    /// Agents keep checkouts among their own files, and one may be the workspace.
+    fn is_checkout_in(&self, pattern: &PathPattern, path: &Path) -> bool {
+        let workspace = &self.places.workspace;
+        within(path, workspace) && !within(pattern.root(), workspace)
     }
 
     fn denial(

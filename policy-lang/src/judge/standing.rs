@@ -42,7 +42,7 @@ impl Policy {
     }
 
     /// What a call has without asking. A sandbox that only reads gets only more to read.
-    pub(super) fn with_standing(&self, grant: Arc<Grant>) -> Arc<Grant> {
+    pub fn with_standing(&self, grant: Arc<Grant>) -> Arc<Grant> {
         let writes = grant.base == Base::Workspace;
         self.widened(grant, writes)
     }

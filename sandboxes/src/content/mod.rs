@@ -3,6 +3,7 @@
 //! Each kind of file implements [`Format`]. To add one, write that and name it in
 //! [`for_reading`] or [`for_writing`]; the rest of the sandbox knows no format by name.
 
+mod agent_state;
 pub mod credentials;
 mod env_file;
 mod format;
@@ -11,6 +12,7 @@ mod manifest;
 
 use std::path::Path;
 
+pub use self::agent_state::when_held;
 pub use self::env_file::{OwnEnvFile, OwnEnvFiles};
 pub use self::format::{Context, Edit, Format, Vetting, Writing};
 use crate::protection::Protection;

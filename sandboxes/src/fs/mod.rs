@@ -17,6 +17,7 @@
 //! then used with symlinks forbidden, and changes hold a lock from their plan to their end.
 
 mod caller;
+mod checkpoint;
 mod decide;
 mod drafts;
 mod execute;

@@ -94,6 +94,11 @@ impl Journal {
         self.recording.lock().entries.is_empty()
     }
 
+    /// Whether the call has touched this path.
+    pub(crate) fn has(&self, path: &Path) -> bool {
+        self.recording.lock().by_path.contains_key(path)
+    }
+
     /// Takes what `other` has noted, for a process that outlives single calls.
     pub fn take_over(&self, other: &Self) {
         let (mut ours, theirs) = (

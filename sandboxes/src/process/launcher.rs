@@ -62,6 +62,12 @@ impl Launcher {
         self.kernel().ok()?.landlock
     }
 
+    /// The processes of the session's confined commands.
+    pub fn processes(&self) -> Vec<nix::unistd::Pid> {
+        let trees = self.session.owned().trees.clone();
+        trees.iter().flat_map(|it| it.members(usize::MAX)).collect()
+    }
+
     /// Starts a command. Must be called inside a tokio runtime, which may have a single thread.
     pub async fn spawn(
         &self,

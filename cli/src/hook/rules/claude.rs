@@ -8,7 +8,6 @@ use toolgate_engine::Setup;
 use toolgate_policy::{import, quote_string};
 
 use super::{Layer, files_in, read};
-use crate::hook::caller::Caller;
 
 const MANAGED: &str = "/etc/claude-code";
 /// The tools whose rules bear on what a command may do. The client still sees all other calls whole.
@@ -16,7 +15,13 @@ const BEARING: [&str; 6] = ["Bash", "Monitor", "Read", "Edit", "Write", "WebFetc
 /// The fields of a command's input that a rule can name, and that the rewrite leaves as they were.
 const KEPT_FIELDS: [&str; 3] = ["run_in_background:", "timeout:", "description:"];
 
-pub fn load(user: &Path, project: &Path, roots: &[&Path], setup: &Setup) -> Result<Vec<Layer>> {
+pub fn load(
+    user: &Path,
+    project: &Path,
+    roots: &[&Path],
+    arguments: &[String],
+    setup: &Setup,
+) -> Result<Vec<Layer>> {
     let managed = Path::new(MANAGED);
     // Each file, and what a leading `/` in its rules stands for.
     let mut files = vec![
@@ -33,12 +38,7 @@ pub fn load(user: &Path, project: &Path, roots: &[&Path], setup: &Setup) -> Resu
     for (file, root) in files {
         layers.extend(from_file(&file, root, setup)?);
     }
-    if let Some(claude) = crate::hook::Client::Claude
-        .project()
-        .and_then(|_| Caller::find())
-    {
-        layers.extend(from_flags(&claude.arguments, project, setup)?);
-    }
+    layers.extend(from_flags(arguments, project, setup)?);
     Ok(layers)
 }
 

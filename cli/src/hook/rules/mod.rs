@@ -15,6 +15,7 @@ use toolgate_engine::Setup;
 use toolgate_policy::Source;
 
 use super::Client;
+use super::caller::Caller;
 
 /// The rules of one of the client's files, as a policy.
 #[derive(Clone, Debug)]
@@ -30,8 +31,15 @@ impl Layer {
 }
 
 /// The rules that `client`, started in `project`, has. A file that cannot be understood is an
-/// error, since its denials would vanish. opencode's are `sent` with each event.
-pub fn load(client: Client, project: &Path, sent: &[Value], setup: &Setup) -> Result<Vec<Layer>> {
+/// error, since its denials would vanish. opencode's are `sent` with each event. Its `arguments`
+/// are those of the hook's caller, unless they are given.
+pub fn load(
+    client: Client,
+    project: &Path,
+    sent: &[Value],
+    arguments: Option<&[String]>,
+    setup: &Setup,
+) -> Result<Vec<Layer>> {
     let user = client.user_folder(&setup.sources.places.home);
     // The clients also look upward from where they were started.
     let inside = |folder: &&Path| *folder == project || folder.starts_with(setup.workspace());
@@ -39,19 +47,25 @@ pub fn load(client: Client, project: &Path, sent: &[Value], setup: &Setup) -> Re
     if !roots.contains(&setup.workspace()) {
         roots.push(setup.workspace());
     }
+    let arguments = || match arguments {
+        Some(given) => given.to_vec(),
+        None => {
+            (client.project().and_then(|_| Caller::find())).map_or_else(Vec::new, |it| it.arguments)
+        }
+    };
     let mut layers = match client {
-        Client::Claude => claude::load(&user, project, &roots, setup)?,
+        Client::Claude => claude::load(&user, project, &roots, &arguments(), setup)?,
         Client::Codex => codex::load(&user, &roots)?,
         Client::Gemini => others::gemini(&user, project)?,
         Client::Opencode => others::opencode(sent)?,
-        Client::Copilot => others::copilot()?,
+        Client::Copilot => others::copilot(&arguments())?,
     };
     layers.retain(|layer| !layer.text.is_empty());
     Ok(layers)
 }
 
 /// The text of a settings file, if there is one.
-fn read(path: &Path) -> Result<Option<String>> {
+pub fn read(path: &Path) -> Result<Option<String>> {
     let decode = |bytes: Vec<u8>| io::read_to_string(DecodeReaderBytes::new(bytes.as_slice()));
     let text = match crate::common::read_settings(path) {
         Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(None),

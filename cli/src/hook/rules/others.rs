@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use super::claude::{split_rules, translate, values_of};
 use super::{Layer, files_in, read};
-use crate::hook::caller::Caller;
 
 const GEMINI_MANAGED: &str = "/etc/gemini-cli";
 const GEMINI_SHELL: &str = "run_shell_command";
@@ -104,9 +103,8 @@ pub fn opencode(tables: &[Value]) -> Result<Vec<Layer>> {
 }
 
 /// The rules of `--deny-tool`.
-pub fn copilot() -> Result<Vec<Layer>> {
-    let arguments = Caller::find().map(|it| it.arguments).unwrap_or_default();
-    let lists = values_of(&arguments, &["--deny-tool"], usize::MAX);
+pub fn copilot(arguments: &[String]) -> Result<Vec<Layer>> {
+    let lists = values_of(arguments, &["--deny-tool"], usize::MAX);
     let patterns = lists
         .into_iter()
         .flat_map(split_rules)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use toolgate_policy::grant::protected::{ENV_FILE, GIT_CONFIG, GIT_HOOKS};
+use toolgate_policy::grant::protected::{ENV_FILE, GIT_CONFIG, GIT_HOOKS, HELD};
 use toolgate_policy::grant::{Base, Ruling, within};
 use toolgate_policy::{Access, Grant};
 
@@ -27,7 +27,7 @@ const NOT_PUBLIC: Cause = Cause::protected("the system keeps it from other users
 pub enum Zone {
     /// The workspace, its git directories, a granted path, or an own entry of a shared directory.
     Granted,
-    /// `$TMPDIR` and the caches, where everything is the sandbox's own making.
+    /// `$TMPDIR`, the caches and a `state`, where everything is the sandbox's own making.
     Scratch,
     /// The system and the toolchains, which no command changes.
     System,
@@ -154,6 +154,7 @@ fn judge(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> 
         Ruling::Protected(GIT_CONFIG) if access == Access::Write && object.vetting.is_some() => {
             None
         }
+        Ruling::Protected(HELD) if object.vetting.is_some_and(|it| it.why == HELD) => None,
         Ruling::Protected(ENV_FILE) if object.is_own => None,
         Ruling::Protected(why) if !takes_any_name(grant, object, access) => Some(why),
         _ => None,
@@ -248,6 +249,7 @@ fn zone(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> {
         Place::Output if reads => Ok(Zone::Scratch),
         Place::Output | Place::Private => Err(OWN),
         Place::Cache => by_base(Zone::Scratch),
+        _ if grant.is_state(&object.path) => Ok(Zone::Scratch),
         _ if grant.gives(&object.path, access) => Ok(Zone::Granted),
         Place::Project => by_base(Zone::Granted),
         _ if reads && object.is_system => Ok(Zone::System),

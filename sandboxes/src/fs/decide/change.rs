@@ -42,6 +42,10 @@ pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused
     let is_carrying = steps().any(|(step, _)| matches!(step.effect, Effect::Carry(_)));
     let mut touches = Vec::new();
     let mut touch = |object: &Object, fate| {
+        // What needs nobody's answer under a `hold` is state. An accepted change is made under another grant.
+        if grant.holds(&object.path, object.case) {
+            return;
+        }
         let path = object.path.clone();
         let fate = if object.inode.is_some() {
             fate
@@ -185,7 +189,9 @@ fn put(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
 fn arrive(grant: &Grant, object: &Object, zone: Zone) -> Result<Zone, Cause> {
     let is_exempt =
         || zone == Zone::Scratch || grant.lifted().any(|(named, _)| named == object.path);
-    if object.kind == Kind::Symlink && object.is_shelter && !is_exempt() {
+    // The next policy to be loaded would follow the link, and grant what it leads to.
+    let leads_to_state = || grant.state.iter().any(|it| within(it.root(), &object.path));
+    if object.kind == Kind::Symlink && ((object.is_shelter && !is_exempt()) || leads_to_state()) {
         return Err(SHELTER);
     }
     Ok(zone)

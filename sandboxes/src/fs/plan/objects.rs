@@ -8,7 +8,7 @@ use std::sync::Arc;
 use nix::sys::stat::{FileStat, Mode};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use toolgate_policy::grant::{Base, beneath, within};
+use toolgate_policy::grant::{Base, Case, beneath, protected, within};
 use toolgate_policy::{Access, Grant};
 
 use super::hard_links::HardLinks;
@@ -271,9 +271,8 @@ impl Planner {
             let hooks = path
                 .ancestors()
                 .find(|dir| vetting.writing == Writing::Never && dir.ends_with("hooks"));
-            !self
-                .grant
-                .names(hooks.unwrap_or(&path), &path, Access::Write)
+            vetting.why == protected::HELD
+                || !(self.grant).names(hooks.unwrap_or(&path), &path, Access::Write)
         });
         if object.vetting.is_none() && setting.around.is_none() && self.is_own_env_file(object) {
             (object.is_own, object.vetting) = (true, content::OwnEnvFile.vetting());
@@ -292,6 +291,14 @@ impl Planner {
         kind: Kind,
         around: &[Protection],
     ) -> Result<Option<&'static dyn Format>, Fault> {
+        if kind == Kind::File && self.grant.holds(path, Case::Exact) {
+            return Ok(content::when_held(path).or(content::for_writing(
+                path,
+                kind,
+                around,
+                setting.is_git_dir,
+            )));
+        }
         let format = content::for_writing(path, kind, around, setting.is_git_dir);
         if format.is_some() && self.place(path)?.is_own_temporary() {
             return Ok(git::sealed::written_as(path, kind, setting.is_git_dir).or(format));

@@ -1,0 +1,368 @@
+//! Runs a whole agent in a sandbox, and each of its commands in another.
+//!
+//! ```text
+//! toolgate wrap ─┬─ the agent's sandbox:  agent ─ hook, `toolgate run` ─┐
+//!                │                                                      │ channel
+//!                ├──────────────────────────────────────────────────────┘
+//!                └─ a sandbox for each command
+//! ```
+//!
+//! The two sides are two engines that share a session id and a log, and nothing else. So a command
+//! has no part in the agent's keys, servers, processes, temporary files or caches.
+
+mod channel;
+mod plan;
+mod profile;
+mod tickets;
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tempfile::TempDir;
+use tokio::net::UnixListener;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use toolgate_policy::Source;
+
+pub use self::channel::{
+    Asked, Command, HookEvent, HookReply, SOCKET_VARIABLE, forward_command, forward_hook, ticket_at,
+};
+use self::channel::{Connection, Outputs, Request};
+use self::plan::Needs;
+pub use self::profile::{PROFILE_SANDBOX, PROFILES, Profile};
+use self::tickets::Tickets;
+use crate::approval::Approver;
+use crate::engine::Engine;
+use crate::message::ToolResult;
+use crate::pipeline::{CallOptions, Streams, Wrapped};
+use crate::program;
+use crate::setup::{Setup, SetupError, make_private_dir};
+
+/// The most requests that are served at once, and the most that are being read. Others wait.
+const MAX_OPEN: usize = 128;
+const MAX_READING: usize = 4;
+
+/// Why a program was not started.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum WrapError {
+    /// A policy does not load, or the log cannot be opened.
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    /// The profile does not say what the program may reach.
+    #[error("the profile declares no `sandbox {PROFILE_SANDBOX}`")]
+    NoSandbox,
+    /// The program cannot be found, or the folder that it shares with toolgate cannot be made.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// A program to wrap.
+#[derive(Debug, Default)]
+pub struct Program {
+    /// Its name or path, and its arguments.
+    pub argv: Vec<String>,
+    /// Variables to set for it.
+    pub env: Vec<(String, OsString)>,
+    /// The layers that declare its sandbox. With none it gets the one that the policy gives it as a command.
+    pub profile: Vec<Source>,
+    /// More to read, such as the toolgate that its hook runs.
+    pub read: Vec<PathBuf>,
+}
+
+/// The private folder that a wrapped program shares with the toolgate outside. It is removed when dropped.
+#[derive(Debug)]
+pub struct Folder {
+    _removal: TempDir,
+    /// For the files that hook the program, which it can read and not change.
+    pub hooks: PathBuf,
+    /// Its `$TMPDIR`.
+    pub temp_dir: PathBuf,
+    /// Where toolgate listens.
+    pub socket: PathBuf,
+}
+
+impl Folder {
+    /// Makes one.
+    pub fn new() -> io::Result<Self> {
+        let mut builder = tempfile::Builder::new();
+        builder
+            .prefix("toolgate-wrap-")
+            .permissions(PermissionsExt::from_mode(0o700));
+        let removal = builder.tempdir()?;
+        let [hooks, temp_dir, socket] = ["hooks", "tmp", "socket"]
+            .map(|name| removal.path().canonicalize().map(|it| it.join(name)));
+        let folder = Self {
+            hooks: hooks?,
+            temp_dir: temp_dir?,
+            socket: socket?,
+            _removal: removal,
+        };
+        make_private_dir(&folder.hooks)?;
+        make_private_dir(&folder.temp_dir)?;
+        Ok(folder)
+    }
+}
+
+/// A program that is ready to run.
+pub struct Wrap {
+    line: String,
+    /// `None` if the policy denies the program.
+    grant: Option<toolgate_policy::Grant>,
+    /// The engine whose one call is the program.
+    own: Engine,
+    commands: Engine,
+    wrapped: Wrapped,
+    tickets: Tickets,
+    reading: Semaphore,
+    folder: Folder,
+}
+
+impl Wrap {
+    /// Makes the two engines. `approver` is asked about the program's commands and held changes.
+    pub fn new(
+        setup: Setup,
+        mut program: Program,
+        folder: Folder,
+        approver: Option<Arc<dyn Approver>>,
+    ) -> Result<Self, WrapError> {
+        let (line, path) = find(&setup, &program)?;
+        program
+            .read
+            .extend([plan::installation(&path), folder.hooks.clone()]);
+        program
+            .env
+            .push((SOCKET_VARIABLE.into(), folder.socket.clone().into()));
+        program
+            .env
+            .push(("TMPDIR".into(), folder.temp_dir.clone().into()));
+        let needs = Needs {
+            read: program.read,
+            socket: folder.socket.clone(),
+            temp_dir: folder.temp_dir.clone(),
+            variables: program.env.iter().map(|(name, _)| name.clone()).collect(),
+            has_profile: !program.profile.is_empty(),
+        };
+        let build = |setup: Setup, session: Option<&str>| {
+            let mut builder = Engine::builder(setup).interface("wrap");
+            if let Some(approver) = &approver {
+                builder = builder.approver(Arc::clone(approver));
+            }
+            match session {
+                Some(id) => builder.session(id).after_calls(1).build(),
+                None => builder.build(),
+            }
+        };
+
+        let mut own = setup.clone();
+        own.options.read_only = false;
+        own.sources.layers.extend(program.profile);
+        own.sources.own.frozen.push(folder.hooks.clone());
+        own.env
+            .retain(|(name, _)| !needs.variables.iter().any(|set| name == set.as_str()));
+        own.env.extend(
+            program
+                .env
+                .into_iter()
+                .map(|(name, value)| (name.into(), value)),
+        );
+        // Agents unpack themselves and their plugins into a cache, where no command may leave code.
+        own.dirs.cache.push("wrapped");
+        own.dirs.cache.push(path.file_name().unwrap_or_default());
+        let own = build(own, None)?;
+        let judge = own.judge();
+        if needs.has_profile && judge.policy.sandbox(PROFILE_SANDBOX).is_none() {
+            return Err(WrapError::NoSandbox);
+        }
+        let call = serde_json::json!({ "command": line });
+        let ruling = judge
+            .rule("Bash", &call, &setup.cwd)
+            .map_err(io::Error::other)?;
+        let grant = needs.grant(
+            &setup,
+            &judge.policy,
+            &ruling.verdict,
+            setup.options.read_only,
+        );
+
+        let mut commands =
+            plan::for_commands(setup, grant.as_ref().unwrap_or(&ruling.verdict.grant));
+        commands
+            .sources
+            .own
+            .secret
+            .extend(folder.socket.parent().map(Path::to_owned));
+        commands
+            .sources
+            .own
+            .frozen
+            .extend(needs.has_profile.then(|| plan::installation(&path)));
+        Ok(Self {
+            commands: build(commands, Some(own.id()))?,
+            wrapped: Wrapped::default(),
+            tickets: Tickets::default(),
+            reading: Semaphore::new(MAX_READING),
+            line,
+            grant,
+            own,
+            folder,
+        })
+    }
+
+    /// The engine that runs the program's commands.
+    pub fn engine(&self) -> &Engine {
+        &self.commands
+    }
+
+    /// The folder that it shares with the program.
+    pub fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    /// Whether the program's own sandbox gives it a real path.
+    pub fn gives(&self, path: &Path, access: toolgate_policy::Access) -> bool {
+        self.grant.as_ref().is_some_and(|it| it.gives(path, access))
+    }
+
+    /// Lets the program reach a public host from now on, for a web fetch that has been allowed.
+    pub fn admit(&self, host: &str, port: u16) {
+        let host = if host.contains(':') {
+            &format!("[{host}]")
+        } else {
+            host
+        };
+        let url = format!("https://{host}:{port}/").parse();
+        if let (Some(network), Ok(url)) = (self.wrapped.network(), url) {
+            network.allow_public(&url);
+        }
+    }
+
+    /// Whether there is an approver, and it is not the person at the program's own terminal.
+    pub fn has_approver_elsewhere(&self) -> bool {
+        let approver = self.commands.session.shared.approver.as_ref();
+        approver.is_some_and(|it| it.channel() != "terminal")
+    }
+
+    /// A path that stands for `command`, for [`ticket_at`] to read inside.
+    pub fn issue(&self, command: Command) -> PathBuf {
+        let number = self.tickets.issue(command);
+        self.folder.socket.join(number.to_string())
+    }
+
+    /// Whether the latest ticket that was issued for `line` has not been used.
+    pub fn is_unused(&self, line: &str) -> bool {
+        self.tickets.is_unused(line)
+    }
+
+    /// Runs the program to its end, or until `cancel`. `hook` answers each event that its hook passes on.
+    pub async fn run(
+        &self,
+        streams: Streams,
+        cancel: CancellationToken,
+        hook: impl AsyncFn(HookEvent) -> HookReply,
+    ) -> Result<ToolResult, WrapError> {
+        let listener = UnixListener::bind(&self.folder.socket)?;
+        let session = &self.own.session;
+        let (call, ended) = ((streams, cancel), CancellationToken::new());
+        let running = async {
+            let _ended = ended.drop_guard_ref();
+            self.wrapped
+                .run(session, &self.line, self.grant.clone(), call)
+                .await
+        };
+        let serving = async {
+            let mut open = FuturesUnordered::new();
+            loop {
+                tokio::select! {
+                    Ok((stream, _)) = listener.accept(), if open.len() < MAX_OPEN => {
+                        open.push(self.serve(Connection(stream), &hook));
+                    }
+                    // A failure is the caller's to notice.
+                    Some(_) = open.next() => {}
+                    // As after a failure to accept, with nothing open.
+                    () = tokio::time::sleep(std::time::Duration::from_secs(1)) => {}
+                }
+            }
+        };
+        let (result, _) = tokio::join!(running, ended.run_until_cancelled(serving));
+        self.commands.shutdown().await;
+        Ok(result)
+    }
+
+    async fn serve(
+        &self,
+        mut connection: Connection,
+        hook: &impl AsyncFn(HookEvent) -> HookReply,
+    ) -> io::Result<()> {
+        let request = {
+            let _room = self.reading.acquire().await;
+            connection.request().await?
+        };
+        // What its own tools have changed so far comes before whatever this request leads to.
+        self.wrapped
+            .checkpoint(&self.commands.session, &self.line)
+            .await;
+        match request {
+            Request::Hook(event) => {
+                let reply = tokio::select! {
+                    reply = hook(event) => reply,
+                    () = connection.hung_up() => return Ok(()),
+                };
+                connection.reply(&reply).await
+            }
+            Request::Run(asked, cwd, outputs) => {
+                let command = match asked {
+                    Asked::Command(command) => Some(command),
+                    Asked::Ticket(number, line) => self.tickets.redeem(number, &line),
+                };
+                let command = command.ok_or(io::ErrorKind::NotFound)?;
+                self.command(connection, command, &cwd, outputs).await
+            }
+        }
+    }
+
+    async fn command(
+        &self,
+        mut connection: Connection,
+        command: Command,
+        cwd: &Path,
+        outputs: Outputs,
+    ) -> io::Result<()> {
+        let engine = self.commands.for_one_call(cwd, command.read_only);
+        let options = CallOptions {
+            streams: Some(connection.streams(outputs)?),
+            ..CallOptions::default()
+        };
+        // Dropping a call cancels it.
+        tokio::select! {
+            result = engine.call_with(command.request(), options) => connection.reply(&result).await,
+            () = connection.hung_up() => Ok(()),
+        }
+    }
+}
+
+/// The line that starts a program, and its file. One with a profile is lent a key, so it is never
+/// found in the workspace, where a command could have put it.
+fn find(setup: &Setup, program: &Program) -> io::Result<(String, PathBuf)> {
+    let mut argv = program.argv.clone();
+    let name = argv.first_mut().ok_or(io::ErrorKind::InvalidInput)?;
+    let path = match name.contains('/') {
+        true => setup.cwd.join(&name),
+        false => {
+            let workspace = [setup.workspace()];
+            let excluded = workspace.get(..usize::from(!program.profile.is_empty()));
+            let folders = program::search_path(&setup.env, excluded.unwrap_or_default());
+            program::find(name, &folders, &setup.sources.places)?
+        }
+    };
+    if !program.profile.is_empty() {
+        *name = path.display().to_string();
+    }
+    let line = shlex::try_join(argv.iter().map(String::as_str));
+    Ok((line.map_err(io::Error::other)?, path))
+}
