@@ -112,6 +112,7 @@ impl ApprovalRequest {
         let field = match ToolSpec::built_in(&self.name).map(|spec| spec.operand) {
             Some(Operand::Line | Operand::FixedLine) => "command",
             Some(Operand::File(field, _)) if self.preview.is_some() => field,
+            _ if self.name == "apply_patch" => "command",
             _ if self.name == "ExitPlanMode" => "plan",
             _ => return format!("{:#}", self.input),
         };

@@ -172,7 +172,11 @@ fn a_prompt_has_the_screen_and_the_keyboard_to_itself() {
     world.wait_for_line("printed");
     world.wait_for_line("sizes");
     screen.press("\x03");
-    assert!(!screen.expect("\x1b[?1049h\x1b[2;3r").contains("forged"));
+    assert!(
+        !screen
+            .expect("\x1b[?1049h\x1b7\x1b[2;3r\x1b8")
+            .contains("forged")
+    );
     screen.expect("forgedover");
     screen.press("mine\r");
     screen.expect("typed-mine");

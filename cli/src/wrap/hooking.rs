@@ -39,6 +39,10 @@ pub fn hook(client: Client, program: &mut Program, folder: &Folder, home: &Path)
                 "--settings".to_owned(),
                 write("settings.json", settings.to_string())?,
             ]);
+            env.push((
+                "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL",
+                "1".into(),
+            ));
             env.push(("CLAUDE_CODE_TMPDIR", text_of(&folder.temp_dir)?));
             env.push(("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()));
         }

@@ -113,7 +113,10 @@ impl Review {
     /// Has the approver answer an `ask`, in place of the client's user. An error is a recorded denial.
     pub async fn ask_approver(&mut self) -> Result<(), Box<ToolResult>> {
         match self.decision() {
-            Some(Decision::Ask) => approve::ask(&mut self.state, |_| Ok(None)).await,
+            Some(Decision::Ask) => {
+                let preview = as_diff(&self.state.request.input);
+                approve::ask(&mut self.state, |_| Ok(preview)).await
+            }
             _ => Ok(()),
         }
     }
@@ -148,6 +151,18 @@ impl Review {
             .map_err(|error| state.fail(error.to_string()))?;
         Ok(Clearance::of(state))
     }
+}
+
+/// The text that an edit takes out and puts in, if `input` is one.
+fn as_diff(input: &serde_json::Value) -> Option<String> {
+    let mut diff = String::new();
+    for (field, sign) in [("old_string", '-'), ("new_string", '+'), ("content", '+')] {
+        let text = input.get(field).and_then(|it| it.as_str()).unwrap_or("");
+        diff.extend(text.lines().map(|line| format!("{sign}{line}\n")));
+    }
+    let is_repeated = input.get("replace_all").is_some_and(|it| it == true);
+    let heading = if is_repeated { "Everywhere:\n" } else { "" };
+    (!diff.is_empty()).then(|| format!("{heading}{diff}"))
 }
 
 /// Gives `state` the strictest of the rulings on a call's subjects. Returns the paths that it writes.

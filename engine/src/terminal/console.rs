@@ -146,7 +146,7 @@ impl Console {
             self.leave(&mut state);
             // A full-screen program draws itself again when its size is put right afterwards.
             self.resize(&state, 1);
-            let clear_below = if state.pty.is_some() { "\x1b[J" } else { "" };
+            let clear_below = if state.is_used { "\x1b[J" } else { "" };
             self.write(&format!("\r\n{clear_below}{heading}\r"));
             state.is_used
         };

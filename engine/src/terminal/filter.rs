@@ -90,10 +90,21 @@ impl Screen {
     /// Passes `sequence`, which `undo` takes back.
     fn set(&mut self, sequence: String, undo: &str) {
         self.draw(&sequence);
+        self.note(sequence, undo);
+    }
+
+    fn note(&mut self, sequence: String, undo: &str) {
         self.modes.retain(|(known, _)| known != undo);
         if sequence != undo {
             self.modes.push((undo.to_owned(), sequence));
         }
+    }
+
+    /// Setting the margins moves the cursor, so that is saved when they are undone or set again.
+    fn set_margins(&mut self, sequence: &str) {
+        let in_place = |sequence: &str| format!("\x1b7{sequence}\x1b8");
+        self.draw(sequence);
+        self.note(in_place(sequence), &in_place("\x1b[r"));
     }
 
     /// Passes a query whose answer is a few numbers. Programs wait for these two, so they cannot be dropped.
@@ -139,8 +150,7 @@ impl Perform for Screen {
             ([], ..) if DRAWING.contains(&byte) => self.draw(&sequence),
             // With more numbers it starts a kind of mouse tracking.
             ([], 'T', _) if params.len() == 1 => self.draw(&sequence),
-            // Setting the margins moves the cursor, so it is saved meanwhile.
-            ([], 'r', _) => self.set(sequence, "\x1b7\x1b[r\x1b8"),
+            ([], 'r', _) => self.set_margins(&sequence),
             ([], 'h' | 'l', "4") => self.set(sequence, "\x1b[4l"),
             ([], 'n', "6") | ([], 'c', "") => self.ask(&sequence),
             ([b' '], 'q', _) => self.set(format!("\x1b[{numbers} q"), "\x1b[ q"),
@@ -250,7 +260,10 @@ mod tests {
         filter.pass(b"\x1b[?1049;25;2004h\x1b[?25l\x1b[2;3r\x1b[?2004l\x1b[8m");
         let undoing = format!("\x1b7\x1b[r\x1b8\x1b[?25h\x1b[?1049l{PLAIN}");
         assert_eq!(filter.screen.undoing(), undoing);
-        assert_eq!(filter.screen.redoing(), "\x1b[?1049h\x1b[?25l\x1b[2;3r");
+        assert_eq!(
+            filter.screen.redoing(),
+            "\x1b[?1049h\x1b[?25l\x1b7\x1b[2;3r\x1b8"
+        );
     }
 
     #[test]

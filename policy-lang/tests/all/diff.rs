@@ -28,6 +28,14 @@ fn loosens(tight: &str, loose: &str, words: &str) {
 }
 
 #[test]
+fn a_hold_that_is_lost_and_a_new_state_are_named() {
+    let hold = sandboxed(r#"hold "~/.a""#);
+    loosens(&hold, &sandboxed(r#"write "~/.a""#), "change unasked");
+    let with_state = sandboxed(r#"hold "~/.a"; state "~/.a/b""#);
+    loosens(&hold, &with_state, "leave out of the journal");
+}
+
+#[test]
 fn a_looser_rule_is_named() {
     #[rustfmt::skip]
     let cases = [

@@ -4,9 +4,11 @@ use toolgate_policy::{Layer, Source, format};
 
 use crate::support::{Scratch, passes_its_tests};
 
-const PAGES: [&str; 5] = [
+const PAGES: [&str; 7] = [
     "rollout.md",
     "secrets.md",
+    "terminals.md",
+    "wrap.md",
     "policy.md",
     "policy-commands.md",
     "policy-tools.md",
