@@ -82,6 +82,28 @@ fn any_program_is_confined_and_journalled() {
 }
 
 #[test]
+fn a_program_has_the_sandbox_of_its_profile_and_nothing_changes_that() {
+    let world = World::new();
+    let profile = format!(
+        "sandbox agent from workspace {{ read \"{}\" }}",
+        world.outside.display()
+    );
+    world.write("own.policy", &profile);
+    let attempt = "cat ../../outside/file; tee own.policy <a.txt >/dev/null";
+    let line = format!("{attempt}; '{TOOLGATE}' run -c '{attempt}'");
+    let done = wrap(
+        &world,
+        ALLOW,
+        &["--profile", "own.policy", "--", "bash", "-c", &line],
+    );
+    assert_eq!(
+        (done.out.as_str(), world.read("own.policy")),
+        ("keep\n", profile),
+        "{done:?}"
+    );
+}
+
+#[test]
 fn what_is_denied_or_unknown_is_not_started() {
     let world = with_agent("touch ran");
     for (policy, args, status, says) in [

@@ -28,6 +28,7 @@ use tokio::net::UnixListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use toolgate_policy::Source;
+use toolgate_policy::grant::resolve;
 
 pub use self::channel::{
     Asked, Command, HookEvent, HookReply, SOCKET_VARIABLE, forward_command, forward_hook, ticket_at,
@@ -159,6 +160,13 @@ impl Wrap {
             }
         };
 
+        // A command that could change a profile would choose the next run's sandbox.
+        let mut profile_files = Vec::new();
+        for source in &program.profile {
+            let includes = source.includes(&setup.sources.places);
+            profile_files.extend(includes.map_err(SetupError::from)?);
+            profile_files.extend(source.path.as_deref().map(resolve));
+        }
         let mut own = setup.clone();
         own.options.read_only = false;
         own.sources.layers.extend(program.profile);
@@ -202,6 +210,7 @@ impl Wrap {
             .own
             .frozen
             .extend(needs.has_profile.then(|| plan::installation(&path)));
+        commands.sources.own.frozen.extend(profile_files);
         Ok(Self {
             commands: build(commands, Some(own.id()))?,
             wrapped: Wrapped::default(),

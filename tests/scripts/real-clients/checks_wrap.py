@@ -53,7 +53,10 @@ def wrapped_hides_a_secret_and_runs_no_denied_command(client: str, w: World) -> 
     w.write("sub/keys.txt", SECRET)
     lines = ["touch allowed", "touch denied", f"cat .env sub/k*.txt; env; touch {w.outside}/new"]
     files = [read(client, str(w.work / name)) for name in ("sub/keys.txt", ".env", "a.txt")]
-    changes = [create(client, str(w.work / "made.txt")), edit(client, str(w.work / "a.txt"), "hello", "edited")]
+    changes = [
+        create(client, str(w.work / "made.txt")),
+        edit(client, str(w.work / "a.txt"), "hello", "edited"),
+    ]
     results = drive(w, client, [*(shell(client, line) for line in lines), *files, *changes])
     assert w.has("allowed") and not w.has("denied") and not (w.outside / "new").exists(), results
     assert "refused" in results[2] and "_API_KEY" not in results[2], results[2]
