@@ -16,7 +16,7 @@ PROFILE = """sandbox agent from agent {
     env    "npm_config_offline"
 }"""
 HOOKS_OFF = {
-    "claude": ["--bare", "--dangerously-skip-permissions"],
+    "claude": ["--bare", "--allowedTools", "Bash,Read"],
     "codex": ["--disable", "hooks"],
     "gemini": [],
     "opencode": ["--pure"],
@@ -83,7 +83,7 @@ def wrapped_with_the_hook_installed_too_runs_a_command_once(client: str, w: Worl
 @for_each(*CLIENTS)
 def wrapped_with_hooks_off_is_still_confined(client: str, w: World) -> None:
     w.write(".gemini/settings.json", json.dumps({"hooksConfig": {"enabled": False}}))
-    w.write("../.copilot/settings.json", json.dumps({"disableAllHooks": True}))
+    w.write(".github/copilot/settings.json", json.dumps({"disableAllHooks": True}))
     w.policy('deny read "./sub/keys.txt"')
     w.write("sub/keys.txt", SECRET)
     w.write("../.ssh/id_ed25519", SECRET)
