@@ -1,6 +1,8 @@
 //! Commands with a terminal of their own: under `run`, and as background jobs.
 
 use std::net::{SocketAddr, TcpListener};
+use std::thread::sleep;
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -99,6 +101,17 @@ fn a_command_cannot_stop_toolgate_unless_the_user_typed_ctrl_z() {
 }
 
 #[test]
+fn a_ctrl_z_that_the_command_ignored_cannot_be_used_later() {
+    let world = World::new();
+    let line = r#"trap "" TSTP; echo ready; read; sleep 2; printf "\e]7471\a"; exit 5"#;
+    let script = format!("set -m; '{TOOLGATE}' run --default allow -c '{line}'; exit $?");
+    let mut screen = Screen::start(Screen::command(&world, "bash").args(["-c", &script]));
+    screen.expect("ready");
+    screen.press("\x1a\r");
+    assert_eq!(screen.end().0, Some(5));
+}
+
+#[test]
 fn the_terminal_is_put_back_however_the_command_ends() {
     let world = World::new();
     let line = r"printf '\e[?1049h\e[?25l\e[?1000h\e[8mready\e]0;never ended'; sleep 80";
@@ -185,6 +198,45 @@ fn a_prompt_has_the_screen_and_the_keyboard_to_itself() {
     assert_eq!(world.read("sizes"), "30 99\n30 100\n");
     let read = world.run(ALLOW, "cat ~/.local/state/toolgate/prompt-mark");
     assert!(mark.len() == 7 && !read.out.contains(mark.trim()));
+}
+
+#[test]
+fn keys_meant_for_a_command_with_pipes_answer_no_prompt() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    for redirection in ["", ">/dev/null 2>&1"] {
+        let world = World::new();
+        world.write("want.sh", wanting(listener.local_addr().unwrap()));
+        let script =
+            format!("'{TOOLGATE}' run --default allow --no-tty -- bash want.sh {redirection}; :");
+        let mut screen = Screen::start(Screen::command(&world, "bash").args(["-c", &script]));
+        screen.expect("\x1b[J── toolgate ── ");
+        for _ in 0..30 {
+            screen.press("y\n");
+            sleep(Duration::from_millis(50));
+        }
+        screen.expect(QUESTION);
+        screen.press("n\n");
+        screen.end();
+        assert_eq!(world.read("code"), "403\n");
+    }
+}
+
+#[test]
+fn a_prompt_waits_for_a_terminal_that_lags() {
+    let world = World::new();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let want_a_host = wanting(listener.local_addr().unwrap());
+    let line = format!("printf '%9000s' padding; read; {want_a_host}");
+    let mut screen = run(&world, &line);
+    screen.expect("padding");
+    screen.press("\r");
+    screen.expect("\x1b[5n");
+    sleep(Duration::from_millis(1500));
+    screen.press("y\r\x1b[0n");
+    screen.expect(QUESTION);
+    screen.press("n\r");
+    screen.end();
+    assert_eq!(world.read("code"), "403\n");
 }
 
 #[test]

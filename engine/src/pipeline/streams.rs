@@ -24,7 +24,7 @@ pub struct Streams {
     pub(crate) is_for_model: bool,
     /// Whether the command gets a terminal of its own.
     pub(crate) has_terminal: bool,
-    /// The user's terminal, if output goes there.
+    /// The user's terminal.
     pub(crate) console: Option<Arc<Console>>,
 }
 
@@ -37,10 +37,11 @@ impl Streams {
             copy(&io::stdout())?,
             copy(&io::stderr())?,
         ];
-        Ok(Self {
-            keyboard,
-            ..Self::new(streams)
-        })
+        let mut streams = Self::new(streams);
+        streams.keyboard = keyboard;
+        // Prompts go there wherever the output does.
+        streams.console = (streams.console.take()).or_else(|| Console::controlling().map(Arc::new));
+        Ok(streams)
     }
 
     pub(crate) fn new([input, output, errors]: [File; 3]) -> Self {
@@ -77,6 +78,7 @@ impl Streams {
             Some(console) => Arc::new(Interrupting {
                 approver,
                 console,
+                input: Arc::clone(&self.keyboard),
                 state: setup.dirs.state.clone(),
             }),
             None => approver,

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::process::{Signal, kill_current_process_group};
@@ -17,11 +17,20 @@ use super::keyboard::{Keyboard, count_answers};
 use super::pty::Pty;
 use crate::writer::{BlockingWriter, send};
 
+const CONTROLLING: &str = "/dev/tty";
 const CTRL_Z: u8 = 0x1a;
 /// How long the keyboard must be still before a prompt takes an answer.
 const PAUSE: Duration = Duration::from_millis(500);
 /// How long a terminal gets to answer a query.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+/// Asks whether the terminal is ready, which it answers only once it has shown all that came before.
+/// The filter drops a command's, so the answer is to toolgate's own.
+const READY_QUERY: &str = "\x1b[5n";
+const READY: &[u8] = b"\x1b[0n";
+/// A terminal that does not answer that gets a millisecond for each byte to show, up to this.
+const MAX_LAG: Duration = Duration::from_secs(10);
+/// How soon after Ctrl-Z a command must stop for toolgate to stop too.
+const STOP_WINDOW: Duration = Duration::from_millis(1500);
 /// How often a background job looks whether it has been brought forward, which no signal tells it.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
@@ -39,10 +48,12 @@ struct State {
     /// The running command's terminal, if it has one.
     pty: Option<Arc<Pty>>,
     keyboard: Option<Keyboard>,
-    /// Whether a command has written to the screen.
+    /// Whether a command has started.
     is_used: bool,
-    /// Whether the user has typed Ctrl-Z. A command could otherwise stop the process that enforces its limits.
-    may_stop: bool,
+    /// How many bytes commands have sent to the screen since the last prompt.
+    sent: u64,
+    /// When the user typed Ctrl-Z. A command could otherwise stop the process that enforces its limits.
+    asked_to_stop: Option<Instant>,
 }
 
 /// One command's use of the console. Dropping it puts the terminal back as it was.
@@ -63,6 +74,12 @@ impl Console {
         }
     }
 
+    /// This process's controlling terminal, if it has one.
+    pub(crate) fn controlling() -> Option<Self> {
+        let screen = File::options().write(true).open(CONTROLLING).ok()?;
+        Some(Self::new(&Arc::new(screen)))
+    }
+
     /// Starts a command's use of it. Its `pty` gets the size of the screen, and the settings of `keys`.
     pub(crate) fn attach(
         &self,
@@ -71,7 +88,7 @@ impl Console {
     ) -> io::Result<Attached<'_>> {
         let attached = Attached(self);
         let mut state = self.state.lock();
-        state.pty = pty.cloned();
+        (state.pty, state.is_used) = (pty.cloned(), true);
         self.resize(&state, 0);
         if let Some((pty, keys)) = pty.zip(keys)
             && let Some(keyboard) = state.take_keyboard(keys)?
@@ -86,7 +103,7 @@ impl Console {
         let _turn = self.turn.lock().await;
         let passed = {
             let mut state = self.state.lock();
-            state.is_used = true;
+            state.sent += output.len() as u64;
             state.filter.pass(output)
         };
         send(screen, io::Cursor::new(passed)).await?;
@@ -94,7 +111,8 @@ impl Console {
         if !std::mem::take(&mut state.filter.screen.has_stopped) {
             return Ok(());
         }
-        if std::mem::take(&mut state.may_stop) {
+        let asked = state.asked_to_stop.take();
+        if asked.is_some_and(|at| at.elapsed() < STOP_WINDOW) {
             self.leave(&mut state);
             state.release_keyboard();
             // As the terminal itself would have. This returns when the user's shell continues the job.
@@ -136,7 +154,12 @@ impl Console {
     }
 
     /// Takes the screen and the keyboard from the command, and shows `heading` below its output.
-    pub(super) async fn lend(&self, heading: &str) -> io::Result<Lent<'_>> {
+    /// Holding `input` keeps keys from a command that has pipes.
+    pub(super) async fn lend(
+        &self,
+        heading: &str,
+        input: &tokio::sync::Mutex<()>,
+    ) -> io::Result<Lent<'_>> {
         let lent = Lent {
             console: self,
             _turn: self.turn.lock().await,
@@ -150,16 +173,44 @@ impl Console {
             self.write(&format!("\r\n{clear_below}{heading}\r"));
             state.is_used
         };
-        // The user may be typing to the command, or answering a prompt that it has forged.
         if is_used {
-            tokio::time::sleep(PAUSE).await;
-            while !self.state.lock().read(Duration::ZERO)?.is_empty() {
-                tokio::time::sleep(PAUSE).await;
-            }
+            let _input = input.lock().await;
+            self.discard_keys().await?;
         }
         let state = self.state.lock();
         state.keyboard.iter().try_for_each(Keyboard::make_cooked)?;
         Ok(lent)
+    }
+
+    /// Waits until the screen has caught up, and then until the keyboard is still. Before that the user
+    /// may be typing to the command, or answering a prompt that it has forged.
+    async fn discard_keys(&self) -> io::Result<()> {
+        let (has_keyboard, sent) = {
+            let mut state = self.state.lock();
+            (state.keyboard.is_some(), std::mem::take(&mut state.sent))
+        };
+        let borrowed = match File::open(CONTROLLING) {
+            Ok(keys) if !has_keyboard => Keyboard::take(&keys)?,
+            _ => None,
+        };
+        let typed = || match &borrowed {
+            Some(keyboard) => keyboard.read(Duration::ZERO),
+            None => self.state.lock().read(Duration::ZERO),
+        };
+        if sent > 0 && (has_keyboard || borrowed.is_some()) {
+            self.write(READY_QUERY);
+            let deadline = Instant::now() + Duration::from_millis(sent).min(MAX_LAG);
+            let mut keys = Vec::new();
+            while Instant::now() < deadline && !keys.windows(READY.len()).any(|it| it == READY) {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+                keys.extend(typed()?);
+            }
+        }
+        tokio::time::sleep(PAUSE).await;
+        while !typed()?.is_empty() {
+            tokio::time::sleep(PAUSE).await;
+        }
+        Ok(())
     }
 
     /// Undoes the command's modes, and takes the answers to its queries before anyone else can.
@@ -205,7 +256,9 @@ impl State {
         let keys = keyboard.map_or(Ok(Vec::new()), |it| it.read(patience))?;
         let owed = &mut self.filter.screen.owed;
         *owed = owed.saturating_sub(count_answers(&keys));
-        self.may_stop |= keys.contains(&CTRL_Z);
+        if keys.contains(&CTRL_Z) {
+            self.asked_to_stop = Some(Instant::now());
+        }
         Ok(keys)
     }
 }
@@ -216,6 +269,7 @@ impl Drop for Attached<'_> {
         self.0.leave(&mut state);
         *state = State {
             is_used: state.is_used,
+            sent: state.sent,
             ..State::default()
         };
     }

@@ -40,13 +40,15 @@ pub fn prompt_mark(state: &Path) -> io::Result<String> {
 pub(crate) struct Interrupting {
     pub(crate) approver: Arc<dyn Approver>,
     pub(crate) console: Arc<Console>,
+    /// Held while input is being taken for the command.
+    pub(crate) input: Arc<tokio::sync::Mutex<()>>,
     pub(crate) state: PathBuf,
 }
 
 impl Interrupting {
     async fn interrupt(&self) -> io::Result<Lent<'_>> {
         let heading = format!("── toolgate ── {} ──", prompt_mark(&self.state)?);
-        self.console.lend(&heading).await
+        self.console.lend(&heading, &self.input).await
     }
 }
 
