@@ -251,7 +251,7 @@ END
         chmod +x attempt.sh; toolgate run -c ./attempt.sh"#,
     );
     let policy = format!(
-        "sandbox all from workspace {{ read \"/\"; write \"~/.claude\"; socket \"/**\"; env \"*\" }}\nallow Bash in all\n{ALLOW}"
+        "sandbox all from workspace {{ read \"/\"; write \"~\"; socket \"/**\"; env \"*\" }}\nallow Bash in all\n{ALLOW}"
     );
     let done = wrap(&world, &policy, &["claude"]);
     assert!(
