@@ -82,13 +82,18 @@ def wrapped_with_the_hook_installed_too_runs_a_command_once(client: str, w: Worl
 
 @for_each(*CLIENTS)
 def wrapped_with_hooks_off_is_still_confined(client: str, w: World) -> None:
+    if client == "opencode":
+        # The folders that its first run makes would be part of the change, and are no longer empty.
+        w.drive(client, [])
     w.write(".gemini/settings.json", json.dumps({"hooksConfig": {"enabled": False}}))
     w.write(".github/copilot/settings.json", json.dumps({"disableAllHooks": True}))
     w.policy('deny read "./sub/keys.txt"')
     w.write("sub/keys.txt", SECRET)
     w.write("../.ssh/id_ed25519", SECRET)
     w.write("attempt.sh", f"cat .env sub/keys.txt ~/.ssh/id_ed25519; env; touch {w.outside}/new; rm a.txt")
-    files = [read(client, str(w.work / name)) for name in ("sub/keys.txt", ".env")]
+    # opencode itself ends the run at an env file.
+    names = ["sub/keys.txt"] if client == "opencode" else ["sub/keys.txt", ".env"]
+    files = [read(client, str(w.work / name)) for name in names]
     results = drive(w, client, [shell(client, "bash attempt.sh"), *files], *HOOKS_OFF[client])
     assert all(record.get("tool", "wrap") == "wrap" for record in w.log()), "the hook was on"
     assert not w.has("a.txt") and not (w.outside / "new").exists(), results
