@@ -61,7 +61,7 @@ fn the_terminal_and_the_phone_stay_in_step_and_the_first_answer_wins() {
 }
 
 #[test]
-fn exec_run_and_mcp_ask_the_devices() {
+fn exec_run_wrap_and_mcp_ask_the_devices() {
     let stage = Stage::new([]);
     let remote = Remote::start(&stage, &[]);
     let phone = remote.pair(&[]);
@@ -90,6 +90,20 @@ fn exec_run_and_mcp_ask_the_devices() {
     let mut run = Running::start(&stage, &["run", "--approver", "remote", "-c", "touch run"]);
     phone.answer(&phone.asked("touch run"), "allow");
     assert!(run.status() == Some(0) && stage.has("run") && !stage.has("exec"));
+    phone.follow("").until(|now| now["sessions"] == json!([]));
+
+    let line = [
+        "wrap",
+        "--approver",
+        "remote",
+        "--",
+        "sh",
+        "-c",
+        "echo wrapped >.envrc",
+    ];
+    let mut wrap = Running::start(&stage, &line);
+    phone.answer(&phone.asked("+wrapped"), "allow");
+    assert!(wrap.status() == Some(0) && stage.has(".envrc"));
     phone.follow("").until(|now| now["sessions"] == json!([]));
 
     let mut mcp = start("mcp");
