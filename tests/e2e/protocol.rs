@@ -290,6 +290,15 @@ fn a_lingering_job_ends_with_its_last_process_or_with_the_engine() {
 }
 
 #[test]
+fn a_lingering_job_that_is_ended_is_not_logged_as_a_success() {
+    let world = World::new();
+    let mut gate = world.gate(ALLOW);
+    exchange(&mut gate, with(run("1", "sleep 900 &"), "linger", true));
+    gate.close();
+    assert_eq!(world.records().pop().unwrap()["status"], "stopped");
+}
+
+#[test]
 fn nothing_lingers_unasked_after_a_timeout_or_in_a_trial() {
     let world = World::new();
     let mut gate = world.gate(ALLOW);

@@ -87,7 +87,7 @@ fn reap(shared: &Shared, first: c_int) {
             match shared.exec.get().and_then(|exec| exec.lingering.as_deref()) {
                 Some(exit) if stragglers => {
                     exit.0.store(status, SeqCst);
-                    reap_the_rest();
+                    reap_the_rest(shared);
                 }
                 _ => shared.stragglers.store(stragglers, SeqCst),
             }
@@ -98,10 +98,12 @@ fn reap(shared: &Shared, first: c_int) {
 }
 
 /// Waits until no descendant is left, or the engine sends `SIGTERM`.
-fn reap_the_rest() {
+fn reap_the_rest(shared: &Shared) {
     while let Ok(news) = exited(None, 0) {
         let signals = [libc::SIGCHLD, libc::SIGTERM];
         if news.is_none() && await_signal(&signals, None) == Ok(libc::SIGTERM) {
+            // The call has not finished, however its first process did.
+            shared.status.0.store(i32::MIN, SeqCst);
             return;
         }
     }
