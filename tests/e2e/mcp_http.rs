@@ -135,6 +135,20 @@ fn a_redirect_is_judged_afresh_and_takes_no_credential_elsewhere() {
 }
 
 #[test]
+fn another_origin_cannot_aim_a_credential_by_redirecting_back() {
+    let world = World::new();
+    let (first, second) = (Server::start(&world, "1"), Server::start(&world, "2"));
+    let (there, back) = (&second.host, &first.host);
+    let path = format!("/moved?http://{there}/moved?http://{back}/locked");
+    first.configure(&world, &path, "");
+    let grants = first.secret() + &second.net();
+    call(&world, &policy(&grants), json!({}));
+    let seen = first.seen();
+    let has_login = |hop: usize| seen[hop].get("authorization").is_some();
+    assert!(has_login(0) && !has_login(1), "{seen:?}");
+}
+
+#[test]
 fn a_secret_reaches_the_server_and_comes_back_as_a_dummy() {
     let world = World::new();
     let server = Server::start(&world, "seen");

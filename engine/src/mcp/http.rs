@@ -101,7 +101,7 @@ impl Http {
     }
 
     /// Sends a request, and follows the redirects that keep its method. Each hop is judged afresh,
-    /// and only the server's own origin gets the configured headers.
+    /// and only the server's own origin gets the configured headers, until a hop has left it.
     async fn send(
         &self,
         method: Method,
@@ -122,10 +122,10 @@ impl Http {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static(JSON_MIME_TYPE));
         }
 
-        let mut url = self.url.clone();
+        let (mut url, mut is_own) = (self.url.clone(), true);
         for _ in 0..=MAX_REDIRECTS {
             let mut request = Request::new(method.clone(), url.clone());
-            let is_own = url.origin() == self.url.origin();
+            is_own &= url.origin() == self.url.origin();
             if is_own {
                 self.headers.clone_into(request.headers_mut());
             }
