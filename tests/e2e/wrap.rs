@@ -367,6 +367,78 @@ fn settings_that_start_programs_are_held_and_state_is_not() {
     assert_eq!(world.read("../.claude/settings.json"), "{\"hooks\": 1}\n");
 }
 
+/// [`with_agent`], for another agent. Its script has no use for the hook.
+fn with_other(agent: &str, script: &str) -> World {
+    let world = with_agent(script);
+    let bin = world.root.join("bin");
+    std::fs::rename(bin.join("claude"), bin.join(agent)).unwrap();
+    world
+}
+
+#[test]
+fn a_profiles_wildcards_pass_settings_and_no_credential() {
+    let mut world = with_agent("env | grep =given | sort");
+    for name in [
+        "ANTHROPIC_ADMIN_KEY",
+        "ANTHROPIC_CUSTOM_HEADERS",
+        "CLAUDE_CODE_OAUTH_REFRESH_TOKEN",
+        "MAX_THINKING_TOKENS",
+        "MCP_CLIENT_SECRET",
+        "MCP_NAMED_TOKEN",
+    ] {
+        world.env.insert(name.into(), "given".into());
+    }
+    let profile = "sandbox agent from agent { env \"MCP_NAMED_TOKEN\" }";
+    world.write("own.policy", profile);
+    let done = wrap(&world, ALLOW, &["--profile", "own.policy", "claude"]);
+    let passed = "MAX_THINKING_TOKENS=given\nMCP_NAMED_TOKEN=given\n";
+    assert_eq!(done.out, passed, "{done:?}");
+}
+
+#[test]
+fn a_command_cannot_read_a_login_that_is_kept_among_settings() {
+    let policy = format!("sandbox all from workspace {{ read \"~\" }}\nallow Bash in all\n{ALLOW}");
+    for (agent, file) in [
+        ("claude", "moved/.claude.json"),
+        ("codex", ".codex/.credentials.json"),
+        ("copilot", ".copilot/config.json"),
+        ("gemini", ".gemini/gemini-credentials.json"),
+        ("opencode", ".local/share/opencode/auth.json"),
+    ] {
+        let script = format!("cat ~/{file}; toolgate run -c 'cat ~/{file} a.txt'");
+        let mut world = with_other(agent, &script);
+        let login = world.write(format!("../{file}"), "login\n");
+        let folder = login.parent().unwrap().canonicalize().unwrap();
+        world.env.insert("CLAUDE_CONFIG_DIR".into(), folder.into());
+        let done = wrap(&world, &policy, &[agent]);
+        assert_eq!(done.out, "login\nhello\n", "{agent}: {done:?}");
+    }
+}
+
+#[test]
+fn a_login_is_renewed_but_nothing_that_runs_is_planted_among_state() {
+    let (file, renewed) = (
+        ".local/share/opencode/auth.json",
+        r#"{"a": {"type": "oauth", "access": "new"}}"#,
+    );
+    let planted = r#"{"https://example.com": {"type": "wellknown", "key": "K", "token": "t"}}"#;
+    let script = format!(
+        "printf '{renewed}' >~/{file} && chmod 600 ~/{file} && printf '{planted}' >~/{file}"
+    );
+    let world = with_other("opencode", &script);
+    world.write(format!("../{file}"), renewed.replace("new", "old"));
+    let done = wrap(&world, ALLOW, &["opencode"]);
+    assert!(done.err.contains("were held"), "{done:?}");
+    assert_eq!(world.read(format!("../{file}")), renewed);
+
+    let world = with_other("gemini", "cd ~/.gemini/tmp; mkdir bin; touch bin/rg note");
+    let done = wrap(&world, ALLOW, &["gemini"]);
+    assert!(
+        world.has("../.gemini/tmp/note") && !world.has("../.gemini/tmp/bin/rg"),
+        "{done:?}"
+    );
+}
+
 #[test]
 fn the_agents_own_rules_and_settings_are_kept() {
     let world = with_agent(

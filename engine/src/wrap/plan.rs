@@ -2,12 +2,16 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use toolgate_policy::grant::{Base, PathPattern, SecretSource};
-use toolgate_policy::{Decision, Grant, Layer, Policy, Source, Verdict, quote_string};
+use toolgate_policy::grant::{Base, Denial, PathPattern, SecretSource};
+use toolgate_policy::{Decision, Grant, Layer, Policy, Rule, Source, Verdict, quote_string};
 
 use super::profile::PROFILE_SANDBOX;
 use crate::setup::Setup;
+
+/// How the names of variables that hold a credential end.
+const CREDENTIALS: [&str; 4] = ["_KEY", "_TOKEN", "_SECRET", "_HEADERS"];
 
 /// What the program needs beyond its profile, or beyond the sandbox that the policy gives it.
 pub(super) struct Needs {
@@ -56,8 +60,32 @@ impl Needs {
         grant.write.push(PathPattern::exact(&self.temp_dir));
         grant.state.push(PathPattern::exact(&self.temp_dir));
         grant.env.extend_from_slice(&self.variables);
+        if self.has_profile {
+            withhold_credentials(setup, &mut grant);
+        }
         Some(grant)
     }
+}
+
+/// A profile's wildcards are for settings. A credential passes only if it is named in full.
+fn withhold_credentials(setup: &Setup, grant: &mut Grant) {
+    let is_credential = |name: &&str| CREDENTIALS.iter().any(|end| name.ends_with(end));
+    let is_named = |name: &str| {
+        grant.env.iter().any(|it| it == name) || grant.secrets.iter().any(|it| it.name == name)
+    };
+    let names = setup.env.iter().filter_map(|(name, _)| name.to_str());
+    let unnamed = names.filter(is_credential).filter(|name| !is_named(name));
+    let denial = Denial {
+        patterns: unnamed.map(String::from).collect(),
+        except: Vec::new(),
+        rule: Rule {
+            file: "wrap".into(),
+            line: 1,
+            text: "deny env".into(),
+            because: Some("the profile does not name it".into()),
+        },
+    };
+    Arc::make_mut(&mut grant.denials).env.push(denial);
 }
 
 /// `setup` for the commands of a program that runs under `grant`: without its keys, and with its
@@ -66,7 +94,11 @@ pub(super) fn for_commands(mut setup: Setup, grant: &Grant) -> Setup {
     let is_key = |name: &OsString| grant.secrets.iter().any(|secret| *name == *secret.name);
     setup.env.retain(|(name, _)| !is_key(name));
     let mut rules = String::new();
-    for (access, patterns) in [("read", &grant.state), ("write", &grant.held)] {
+    // A file that is held by name may have a login among its settings.
+    let is_file = |it: &&PathPattern| it.literal().is_some_and(|path| !path.is_dir());
+    let files = grant.held.iter().filter(is_file);
+    let hidden: Vec<_> = grant.state.iter().chain(files).cloned().collect();
+    for (access, patterns) in [("read", &hidden), ("write", &grant.held)] {
         // Agents keep worktrees among their own files.
         for pattern in patterns.iter().filter(|it| !it.matches(setup.workspace())) {
             let pattern = quote_string(&pattern.to_string());

@@ -1,5 +1,5 @@
-//! `.claude.json`, where Claude Code keeps the servers that it starts beside counters that it
-//! rewrites all the time. Under a `hold`, only a change to the former waits for a person.
+//! Files where an agent keeps what starts programs beside what it rewrites all the time: Claude Code's
+//! `.claude.json` and opencode's `auth.json`. Under a `hold`, only a change to the former waits for a person.
 
 use std::path::Path;
 
@@ -24,35 +24,63 @@ const POWERFUL: &[&str] = &[
     "hasClaudeMdExternalIncludesApproved",
 ];
 
+/// Each powerful key that is set, with the project or the provider that it is set for.
+type Powers = Vec<(Option<String>, &'static str, Value)>;
+
+/// Such a file, by how its powers are found.
 #[derive(Debug)]
-pub struct ClaudeState;
+struct AgentState(fn(&Value) -> Option<Powers>);
+
+impl AgentState {
+    /// `None` if the file cannot be read.
+    fn powers(&self, text: &[u8]) -> Option<Powers> {
+        if text.is_empty() {
+            return Some(Vec::new());
+        }
+        let mut found = self.0(&crate::json::from_slice(text).ok()?)?;
+        found.sort_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)));
+        Some(found)
+    }
+}
 
 /// The format of a path under a `hold`, if some changes to it need not wait.
 pub fn when_held(path: &Path) -> Option<&'static dyn Format> {
-    path.ends_with(".claude.json").then_some(&ClaudeState)
+    if path.ends_with(".claude.json") {
+        Some(&AgentState(of_claude))
+    } else if path.ends_with("opencode/auth.json") {
+        Some(&AgentState(of_opencode))
+    } else {
+        None
+    }
 }
 
-impl Format for ClaudeState {
+impl Format for AgentState {
     fn vetting(&self) -> Option<Vetting> {
         Some(VETTING)
     }
 
     fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
-        let is_same = powers(edit.new).is_some_and(|new| Some(new) == powers(edit.old));
+        let new = self.powers(edit.new);
+        let is_same = new.is_some() && new == self.powers(edit.old);
         is_same.then(|| edit.new.to_vec()).ok_or(VETTING.cause())
     }
 
     fn is_inert(&self, _: &Path, stored: &[u8], _: &dyn super::Context) -> bool {
-        powers(stored).is_some_and(|powers| powers.is_empty())
+        self.powers(stored).is_some_and(|powers| powers.is_empty())
     }
 }
 
-/// Each powerful key that is set, with its project. `None` if the file cannot be read.
-fn powers(text: &[u8]) -> Option<Vec<(Option<String>, &'static str, Value)>> {
-    if text.is_empty() {
-        return Some(Vec::new());
-    }
-    let top: Value = crate::json::from_slice(text).ok()?;
+/// Any login but a key or an OAuth token. From a `wellknown` one, opencode fetches settings, servers and plugins.
+fn of_opencode(top: &Value) -> Option<Powers> {
+    let kind = |login: &Value| login.get("type").cloned().unwrap_or_default();
+    let logins = top.as_object()?.iter();
+    let others = logins.filter(|(_, login)| kind(login) != "api" && kind(login) != "oauth");
+    let power =
+        |(provider, login): (&String, &Value)| (Some(provider.clone()), "type", login.clone());
+    Some(others.map(power).collect())
+}
+
+fn of_claude(top: &Value) -> Option<Powers> {
     let projects = top.get("projects").and_then(Value::as_object).into_iter();
     let scopes = projects.flatten().map(|(name, scope)| (Some(name), scope));
     let is_set = |value: &&Value| match value {
@@ -61,12 +89,11 @@ fn powers(text: &[u8]) -> Option<Vec<(Option<String>, &'static str, Value)>> {
         other => !matches!(other, Value::Null | Value::Bool(false)),
     };
     let mut found = Vec::new();
-    for (project, scope) in scopes.chain([(None, &top)]) {
+    for (project, scope) in scopes.chain([(None, top)]) {
         for key in POWERFUL {
             let value = scope.get(key).filter(is_set);
             found.extend(value.map(|value| (project.cloned(), *key, value.clone())));
         }
     }
-    found.sort_by(|a, b| (&a.0, a.1).cmp(&(&b.0, b.1)));
     Some(found)
 }
