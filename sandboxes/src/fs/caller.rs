@@ -17,6 +17,11 @@ pub trait Caller: std::fmt::Debug {
     /// Whether a device is a pseudo-terminal that this call made.
     fn owns_terminal(&self, stat: &FileStat) -> bool;
 
+    /// What the kernel calls the object behind one of its descriptors, if that is quickly known.
+    fn descriptor_name(&self, _fd: i32) -> Option<PathBuf> {
+        None
+    }
+
     /// Whether it calls itself git. Any program can, so this only ever decides what is convenient.
     fn is_git(&self) -> bool {
         let name = std::fs::read(format!("/proc/{}/comm", self.thread()));

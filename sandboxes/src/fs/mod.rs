@@ -50,6 +50,7 @@ pub use self::folder::Folder;
 pub use self::held::{Held, HeldError, Reached, Shape};
 pub(crate) use self::locking::LOCK_TIMEOUT;
 pub use self::reader::Reader;
+pub(crate) use self::reader::access_of;
 pub use self::sandbox::Sandbox;
 pub use self::session::SandboxSession;
 pub use crate::fault::PathError;

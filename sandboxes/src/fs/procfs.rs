@@ -114,16 +114,32 @@ pub struct Descriptor {
     pub path: Option<PathBuf>,
 }
 
-/// Whether `path` is just `/proc/THREAD/fd/NUMBER` for the caller's own thread, as with `fchmod`
-/// and its kin. That needs no resolving.
-pub fn is_own_descriptor(path: &Path, caller: &dyn Caller) -> bool {
-    let number = sys::bytes(path)
-        .strip_prefix(b"/proc/")
-        .and_then(|rest| rest.strip_prefix(format!("{}/fd/", caller.thread()).as_bytes()));
-    number.is_some_and(|number| !number.is_empty() && number.iter().all(u8::is_ascii_digit))
+/// The number, if `path` is just `/proc/THREAD/fd/NUMBER` for the caller's own thread, as with
+/// `fchmod` and its kin. That needs no resolving.
+pub fn own_descriptor(path: &Path, caller: &dyn Caller) -> Option<i32> {
+    let rest = str::from_utf8(sys::bytes(path).strip_prefix(b"/proc/")?).ok()?;
+    let (thread, number) = rest.split_once("/fd/")?;
+    let parse = |text: &str| text.parse().ok().filter(|_| !text.starts_with(['+', '-']));
+    parse(number).filter(|_| parse(thread) == Some(caller.thread().as_raw()))
 }
 
 impl Descriptor {
+    /// [`Self::pin`], for one of the caller's own. If it has a path, what is at that path is pinned, which is faster.
+    pub fn pin_own(link: PathBuf, number: i32, caller: &dyn Caller) -> nix::Result<Self> {
+        let is_path =
+            |name: &PathBuf| name.is_absolute() && !sys::bytes(name).ends_with(b" (deleted)");
+        let path = caller.descriptor_name(number).filter(is_path);
+        let Some(Ok(pin)) = path.as_deref().map(sys::pin) else {
+            return Self::pin(link);
+        };
+        Ok(Self {
+            link,
+            stat: fstat(&pin)?,
+            pin,
+            path,
+        })
+    }
+
     pub fn pin(link: PathBuf) -> nix::Result<Self> {
         let pin = nix::fcntl::open(&link, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
         let stat = fstat(&pin)?;

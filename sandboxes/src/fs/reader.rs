@@ -231,12 +231,10 @@ impl Reader {
             }
         };
         let full = resolve::absolute(at, self.workspace())?;
-        if follow
-            && at
-                .caller
-                .is_some_and(|caller| procfs::is_own_descriptor(&full, caller))
+        if let Some(caller) = at.caller.filter(|_| follow)
+            && let Some(number) = procfs::own_descriptor(&full, caller)
         {
-            return on_descriptor(Descriptor::pin(full.to_path_buf())?);
+            return on_descriptor(Descriptor::pin_own(full.to_path_buf(), number, caller)?);
         } else if let Some(spelled) = sys::normal(&full) {
             let caches = self.caches_holding(&spelled);
             match (attempt(spelled.as_ref().into()), access) {

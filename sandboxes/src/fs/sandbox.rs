@@ -346,6 +346,11 @@ impl Sandbox {
         self.journal.is_empty() && !self.drafts.any()
     }
 
+    /// Whether the call has a private version of any path.
+    pub(crate) fn has_drafts(&self) -> bool {
+        self.drafts.any()
+    }
+
     /// Completes what a call left pending. Call it when the last process has ended, before reading the report.
     pub fn finish(&self) {
         self.settle_drafts(true);

@@ -3,6 +3,7 @@
 //! Confinement cannot be undone, and the reaper's life is tied to the thread that made it, so each
 //! call gets a fresh thread. However that thread ends, the call's processes end with it.
 
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
@@ -11,7 +12,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::poll::PollFlags;
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
 use nix::unistd::{Gid, Uid};
@@ -24,7 +25,7 @@ use super::filter;
 use super::kernel::Kernel;
 use super::limits::{Bounds, passed_on_disk};
 use super::reaper::{Exec, Reaper, Restrictions};
-use super::supervisor::{CallContext, Supervisor};
+use super::supervisor::{CallContext, Supervisor, Turn, ready};
 use super::sys::{self, Listener};
 use super::tree::SeenProcesses;
 use super::{Command, End, LaunchError, Outcome, ruleset};
@@ -157,8 +158,13 @@ fn run_call(plan: Option<&Plan>, await_job: impl FnOnce() -> Option<Job>, contro
         disk: disk.clone(),
         watcher: None,
     };
-    if let Err(error) = call.serve(supervisor.as_mut()) {
-        control.end(End::Failed(format!("the supervisor failed: {error}")));
+    match &supervisor {
+        Some(supervisor) => supervisor.work(|turn| call.serve(turn)),
+        None => {
+            if let Err(error) = call.wait() {
+                control.end(End::Failed(format!("waiting for it failed: {error}")));
+            }
+        }
     }
     let cwd = supervisor.map(|supervisor| supervisor.finish().unwrap_or(job.command.cwd));
     call.announce_start();
@@ -218,37 +224,26 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// Serves the call until its reaper exits.
-    fn serve(&mut self, mut supervisor: Option<&mut Supervisor>) -> std::io::Result<()> {
-        if supervisor.is_none() {
-            self.announce_start();
-        }
+    /// Takes a supervisor's `turn` again and again, until the reaper exits.
+    fn serve(
+        &mut self,
+        turn: &mut dyn FnMut(Option<Duration>) -> io::Result<Turn>,
+    ) -> io::Result<()> {
         loop {
-            let retry = supervisor
-                .as_deref_mut()
-                .and_then(Supervisor::retry_waiting);
-            let timeout = self.watch_when_due()?.into_iter().chain(retry).min();
-            let reaper = self.reaper.tree.pidfd.0.as_fd();
-            let listener = supervisor
-                .as_deref()
-                .map_or(reaper, |it| it.listener.as_fd());
-            let mut polled = [reaper, listener].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            match ppoll(&mut polled, timeout.map(Into::into), None) {
-                Err(nix::Error::EINTR) => continue,
-                result => result?,
-            };
-            let [reaper, listener] = polled.map(|fd| fd.revents().unwrap_or(PollFlags::empty()));
-            if !reaper.is_empty() {
-                return Ok(());
-            } else if listener.contains(PollFlags::POLLIN) {
-                if supervisor.as_deref_mut().is_some_and(Supervisor::serve) {
-                    self.announce_start();
-                }
-            } else if !listener.is_empty() {
-                // No process is left under the filter, and the reaper is on its way out.
-                return Ok(());
+            match turn(self.watch_when_due()?)? {
+                Turn::Over => return Ok(()),
+                Turn::Executed => self.announce_start(),
+                Turn::Other => {}
             }
         }
+    }
+
+    /// Waits for the reaper of a call that has no supervisor.
+    fn wait(&mut self) -> io::Result<()> {
+        self.announce_start();
+        let reaper = self.reaper.tree.pidfd.0.as_fd();
+        while ready([reaper], self.watch_when_due()?)? == [PollFlags::empty()] {}
+        Ok(())
     }
 
     fn announce_start(&mut self) {
@@ -260,7 +255,7 @@ impl Call<'_> {
     }
 
     /// Starts the thread that enforces the bounds, or says how long until that is due.
-    fn watch_when_due(&mut self) -> std::io::Result<Option<Duration>> {
+    fn watch_when_due(&mut self) -> io::Result<Option<Duration>> {
         if self.watcher.is_some() {
             return Ok(None);
         }

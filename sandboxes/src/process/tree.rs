@@ -17,6 +17,12 @@ const DEEPEST: usize = 4096;
 #[derive(Debug)]
 pub struct Fields(String);
 
+impl From<&[u8]> for Fields {
+    fn from(bytes: &[u8]) -> Self {
+        Self(String::from_utf8_lossy(bytes).into_owned())
+    }
+}
+
 impl Fields {
     /// Reads `/proc/PID/FILE`.
     pub fn read(pid: impl std::fmt::Display, file: &str) -> nix::Result<Self> {
@@ -26,7 +32,7 @@ impl Fields {
         opened
             .and_then(|file| file.take(1 << 20).read_to_end(&mut bytes))
             .map_err(|_| Errno::ESRCH)?;
-        Ok(Self(String::from_utf8_lossy(&bytes).into_owned()))
+        Ok(Self::from(bytes.as_slice()))
     }
 
     /// The number that a field starts with. A process cannot forge a field with its name, since the

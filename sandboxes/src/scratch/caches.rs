@@ -75,7 +75,11 @@ impl Caches {
         let levels = self.levels(path);
         let is_there = levels.last().is_some_and(|(_, host)| sys::is_real(host));
         let missing = || levels.iter().find(|(ours, _)| sys::pin(ours).is_err());
-        is_there && missing().is_some_and(|(ours, host)| self.link(ours, host).is_ok())
+        // Another thread may have done it meanwhile.
+        let link = |(ours, host): &(PathBuf, PathBuf)| {
+            self.link(ours, host).is_ok() || sys::pin(ours).is_ok()
+        };
+        is_there && missing().is_none_or(link)
     }
 
     /// Makes the directories above `path` the sandbox's own and, if `whole`, `path` too.

@@ -26,3 +26,51 @@ fn a_sandbox_built_ahead_is_not_used_for_other_terms() {
             .prints("no\nno");
     });
 }
+
+#[test]
+fn threads_that_open_at_once_each_get_their_own_file_and_no_secret() {
+    everywhere(|world| {
+        let ran = world.python(
+            "
+            from concurrent.futures import ThreadPoolExecutor
+            cpus = os.sched_getaffinity(0)
+            def work(n):
+                os.mkdir(f'd{n}')
+                folder = os.open(f'd{n}', os.O_RDONLY)
+                for round in range(60):
+                    with open(f'd{n}/f', 'w') as file: file.write(f'{n} {round}')
+                    with open(os.open('f', os.O_RDONLY, dir_fd=folder)) as file: assert file.read() == f'{n} {round}'
+                    with open('.env') as one, open('.env') as other: assert one.read() == other.read() != ''
+                    assert fails(lambda: open(os.path.expanduser('~/.ssh/id_ed25519'))) == 'EACCES'
+                assert os.sched_getaffinity(0) == cpus
+                return open('.env').read()
+            print(*set(ThreadPoolExecutor(6).map(work, range(6))), end='ended')
+            ",
+        );
+        ran.leaks_nothing();
+    });
+}
+
+#[test]
+fn a_thread_is_asked_anew_for_its_directory_its_descriptors_and_its_umask() {
+    everywhere(|world| {
+        let ran = world.python(
+            "
+            top = os.getcwd()
+            for name, mask in ('a', 0o077), ('b', 0o002):
+                os.mkdir(f'{top}/{name}'); os.chdir(f'{top}/{name}'); os.umask(mask)
+                fd = os.open('f', os.O_WRONLY | os.O_CREAT, 0o666)
+                print(oct(os.stat(f'{top}/{name}/f').st_mode)[-3:], end=' ')
+                os.fchmod(fd, 0o640)
+                os.rename('f', 'moved'); open('f', 'w').close()
+                os.utime(fd, (7, 7))
+                print(os.stat('moved').st_mtime == 7 != os.stat('f').st_mtime, end=' ')
+                open('moved (deleted)', 'w').close(); os.remove('moved')
+                os.fchmod(fd, 0o400)
+                print(oct(os.fstat(fd).st_mode)[-3:], oct(os.stat('moved (deleted)').st_mode)[-3:])
+                os.close(fd)
+            ",
+        );
+        ran.prints("600 True 400 600\n664 True 400 664");
+    });
+}

@@ -11,9 +11,10 @@ use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, RenameFlags, renameat2};
-use nix::sys::stat::{FchmodatFlags, UtimensatFlags, fchmodat, fstat, utimensat};
-use nix::unistd::{Gid, Uid, UnlinkatFlags, chown, truncate, unlinkat};
-use rustix::fs::{XattrFlags, removexattr, setxattr};
+use nix::sys::stat::{FchmodatFlags, fchmodat, fstat};
+use nix::sys::time::TimeSpec;
+use nix::unistd::{Gid, Uid, UnlinkatFlags, fchownat, truncate, unlinkat};
+use rustix::fs::{AtFlags, Timespec, Timestamps, XattrFlags, removexattr, setxattr, utimensat};
 
 use super::decide::Approved;
 use super::facts::{Metadata, Operation, Plan, Vetted};
@@ -118,18 +119,27 @@ fn adjust(pin: &OwnedFd, change: &Metadata) -> io::Result<()> {
             return Err(Errno::EOPNOTSUPP.into());
         }
         Metadata::Mode(mode) => fchmodat(AT_FDCWD, &path, *mode, FchmodatFlags::FollowSymlink)?,
-        Metadata::Owner(user, group) => chown(
-            &path,
-            Some(Uid::from_raw(*user)),
-            Some(Gid::from_raw(*group)),
-        )?,
-        Metadata::Times([accessed, modified]) => utimensat(
-            AT_FDCWD,
-            &path,
-            accessed,
-            modified,
-            UtimensatFlags::FollowSymlink,
-        )?,
+        Metadata::Owner(user, group) => {
+            let (user, group) = (Uid::from_raw(*user), Gid::from_raw(*group));
+            fchownat(
+                pin,
+                "",
+                Some(user),
+                Some(group),
+                nix::fcntl::AtFlags::AT_EMPTY_PATH,
+            )?
+        }
+        Metadata::Times([accessed, modified]) => {
+            let time = |time: &TimeSpec| Timespec {
+                tv_sec: time.tv_sec(),
+                tv_nsec: time.tv_nsec(),
+            };
+            let times = Timestamps {
+                last_access: time(accessed),
+                last_modification: time(modified),
+            };
+            utimensat(pin, "", &times, AtFlags::EMPTY_PATH)?
+        }
         Metadata::Attribute(name, Some((value, flags))) => {
             setxattr(&path, name, value, XattrFlags::from_bits_retain(*flags))?
         }

@@ -1,13 +1,23 @@
 //! Which code serves which system call.
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use toolgate_policy::Access;
 
 use super::metadata;
 use super::reply::Answer;
 use super::request::Request;
 use super::udp::Datagrams::{Batch, Message, Plain, Vector};
+use crate::fs::access_of;
 use crate::process::filter::{IOPRIO_WHO_PROCESS, SYS_FCHMODAT2};
-use crate::process::sys::{Ipc, Status};
+use crate::process::sys::{Ipc, Notification, Status};
+
+/// Whether a call is an open that changes nothing.
+pub fn only_reads(call: &Notification) -> bool {
+    let [_, _, flags, ..] = call.arguments;
+    let flags = OFlag::from_bits_truncate(flags as libc::c_int);
+    call.number == libc::SYS_openat && access_of(flags) == Access::Read
+}
 
 /// Hands a call to the code for its kind. The older forms are put in terms of the newer.
 #[rustfmt::skip]

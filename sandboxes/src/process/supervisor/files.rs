@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, RenameFlags, SpliceFFlags, fcntl, open, tee};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::{Mode, SFlag, mknodat, umask};
-use nix::unistd::pipe2;
+use nix::unistd::{gettid, pipe2};
 
 use super::reply::{Answer, DONE, Failure, Reply};
 use super::request::{PathArguments, Request};
@@ -15,7 +15,6 @@ use crate::Op;
 use crate::fs::Opened;
 use crate::process::filter::COPY_DESCRIPTORS;
 use crate::process::sys;
-use crate::process::tree::Fields;
 use crate::sys::fd_path;
 
 impl Request<'_> {
@@ -105,7 +104,7 @@ impl Request<'_> {
 
     /// The caller's umask.
     pub fn umask(&self) -> nix::Result<Mode> {
-        umask_in(self.status()?)
+        self.supervisor.proc_files.umask(self.notification.thread)
     }
 
     /// Has `make` create something with the mode that the caller would have got. It never gets
@@ -117,11 +116,11 @@ impl Request<'_> {
     ) -> Result<T, Failure> {
         let mode = Mode::from_bits_truncate(mode as libc::mode_t) - Mode::S_ISUID - Mode::S_ISGID;
         let theirs = self.umask()?;
-        let ours = *self.supervisor.umask.get_or_init(|| {
-            Fields::read("thread-self", "status")
-                .and_then(|status| umask_in(&status))
-                .unwrap_or(Mode::all())
-        });
+        let ours = || self.supervisor.proc_files.umask(gettid());
+        let ours = *self
+            .supervisor
+            .umask
+            .get_or_init(|| ours().unwrap_or(Mode::all()));
         if mode - theirs == mode - ours {
             return make(mode);
         }
@@ -130,11 +129,6 @@ impl Request<'_> {
             make(mode)
         })?
     }
-}
-
-fn umask_in(status: &Fields) -> nix::Result<Mode> {
-    let mask = status.number("Umask", 8).ok_or(Errno::ESRCH)?;
-    Ok(Mode::from_bits_truncate(mask as libc::mode_t))
 }
 
 /// Opens a FIFO as `open` would, waiting for its other end, but without blocking the supervisor.

@@ -13,6 +13,7 @@ mod dispatch;
 mod files;
 mod ipc;
 mod metadata;
+mod proc_files;
 mod processes;
 mod programs;
 mod registry;
@@ -23,37 +24,32 @@ mod sockets;
 mod terminals;
 mod udp;
 mod unix;
+mod waiting;
+mod workers;
 
-use std::cell::{OnceCell, RefCell};
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock};
 
 use nix::sys::stat::Mode;
+use parking_lot::{Mutex, RwLock};
 
 use super::End;
 use super::control::Control;
 use super::kernel::Kernel;
 use super::sys::{Listener, Notification};
-use super::tree::{Fields, Tree};
+use super::tree::Tree;
 use crate::net::{Network, Proxy};
 use crate::{Op, Sandbox};
-use affinity::CpuPin;
+use affinity::{CpuPin, THIS_THREAD};
 pub use diagnostics::can_list_listeners;
-use dispatch::dispatch;
+use dispatch::{dispatch, only_reads};
 pub use registry::Registry;
-use reply::{Answer, Attempt, Failure, Reply};
+use reply::{Answer, Failure, Reply};
 use request::Request;
 pub use session::Session;
-
-/// A call that would block is tried again after a tenth of the time it has waited, within these bounds.
-const RETRY_AFTER: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(20));
-
-/// The kernel's own errno for a call that a signal interrupted. It restarts the call or fails it
-/// with `EINTR`, as the handler asks.
-const ERESTARTSYS: i32 = 512;
+pub use workers::{Turn, ready};
 
 /// What one confined call is judged by.
 #[derive(Debug)]
@@ -95,31 +91,28 @@ fn add_options(variables: &mut Vec<(OsString, OsString)>, name: &str, options: &
     variables.push((name.into(), value));
 }
 
-/// A call that would have blocked the supervisor.
-struct Waiting {
-    notification: Notification,
-    since: Instant,
-    due: Instant,
-    attempt: Attempt,
-}
-
-/// Serves one call's processes.
+/// Serves one call's processes, on one thread or [several](workers).
 pub struct Supervisor {
-    /// Readable when a call has been trapped.
-    pub listener: Listener,
+    listener: Listener,
     context: Arc<CallContext>,
     kernel: Kernel,
     tree: Tree,
     control: Arc<Control>,
     member: session::Member,
-    shell: RefCell<programs::Shell>,
-    sockets: RefCell<sockets::Sockets>,
-    terminals: RefCell<terminals::Terminals>,
-    /// The engine's own, which this thread shares.
-    umask: OnceCell<Mode>,
-    waiting: Vec<Waiting>,
+    shell: Mutex<programs::Shell>,
+    sockets: Mutex<sockets::Sockets>,
+    terminals: Mutex<terminals::Terminals>,
+    proc_files: proc_files::ProcFiles,
+    /// The engine's own, which the workers share.
+    umask: OnceLock<Mode>,
+    waiting: Mutex<Vec<waiting::Waiting>>,
     /// Work that was done for a call that a signal then interrupted, as happens before Linux 5.19.
-    undelivered: Vec<(Notification, i64)>,
+    undelivered: Mutex<Vec<(Notification, i64)>>,
+    workers: workers::Workers,
+    /// Opens that only read share this. Any other call is served alone.
+    serving: RwLock<()>,
+    /// Held from choosing a descriptor's number until the caller has it.
+    numbering: Mutex<()>,
 }
 
 impl Supervisor {
@@ -138,62 +131,43 @@ impl Supervisor {
             kernel,
             tree,
             control,
-            shell: RefCell::default(),
-            sockets: RefCell::default(),
-            terminals: RefCell::default(),
-            umask: OnceCell::new(),
-            waiting: Vec::new(),
-            undelivered: Vec::new(),
+            shell: Mutex::default(),
+            sockets: Mutex::default(),
+            terminals: Mutex::default(),
+            proc_files: proc_files::ProcFiles::default(),
+            umask: OnceLock::new(),
+            waiting: Mutex::default(),
+            undelivered: Mutex::default(),
+            workers: workers::Workers::default(),
+            serving: RwLock::default(),
+            numbering: Mutex::default(),
         }
     }
 
-    /// Serves the next trapped call, and says whether it was an `execve`.
-    pub fn serve(&mut self) -> bool {
-        let Ok(notification) = self.listener.receive() else {
-            return false;
-        };
+    fn serve(&self, notification: Notification) {
         let answer = match self.take_undelivered(&notification) {
             Some(value) => Ok(Reply::Value(value)),
-            None => dispatch(&Request::new(self, notification)),
-        };
-        // What a waiting call waits for is often what this one did, as at the two ends of a FIFO.
-        for waiting in &mut self.waiting {
-            waiting.due = waiting.due.min(Instant::now() + RETRY_AFTER.0);
-        }
-        self.deliver(notification, answer);
-        notification.number == libc::SYS_execve
-    }
-
-    /// Tries the waiting calls that are due again, and says how long it is until the next is.
-    pub fn retry_waiting(&mut self) -> Option<Duration> {
-        for mut waiting in std::mem::take(&mut self.waiting) {
-            let (notification, now) = (waiting.notification, Instant::now());
-            if now < waiting.due {
-                self.waiting.push(waiting);
-            } else if !self.listener.is_waiting(&notification) {
-                continue;
-            } else if let Some(answer) = (waiting.attempt)().transpose() {
-                self.deliver(notification, answer);
-            } else if has_signal(&notification) {
-                self.fail(&notification, ERESTARTSYS);
-            } else {
-                waiting.due =
-                    now + ((now - waiting.since) / 10).clamp(RETRY_AFTER.0, RETRY_AFTER.1);
-                self.waiting.push(waiting);
+            None => {
+                // Where there are drafts, even a read may store one.
+                let shared = only_reads(&notification)
+                    .then(|| self.serving.read())
+                    .filter(|_| !self.context.sandbox.has_drafts());
+                let _alone = shared.is_none().then(|| self.serving.write());
+                dispatch(&Request::new(self, notification))
             }
-        }
-        let next = self.waiting.iter().map(|waiting| waiting.due).min();
-        next.map(|due| due.saturating_duration_since(Instant::now()))
+        };
+        self.hasten_waiting();
+        self.deliver(notification, answer);
     }
 
     /// Winds up once the call's processes are gone, and returns where its shell moved to, if it did.
     pub fn finish(self) -> Option<PathBuf> {
-        self.sockets.borrow().note_unanswered(&self.context);
+        self.sockets.lock().note_unanswered(&self.context);
         self.shell.into_inner().cwd
     }
 
     /// Sending fails only if the call has stopped waiting, and then nobody needs a failure or a release.
-    fn deliver(&mut self, notification: Notification, answer: Answer) {
+    fn deliver(&self, notification: Notification, answer: Answer) {
         match answer {
             Ok(Reply::Release) => drop(self.listener.release(&notification)),
             Ok(Reply::InProgress) => self.fail(&notification, libc::EINPROGRESS),
@@ -202,23 +176,21 @@ impl Supervisor {
                     self.keep_undelivered(notification, value);
                 }
             }
+            // `ADDFD_FLAG_SEND` would save a step. But our copy would outlast the reply, and hold locks,
+            // and on some kernels stopping toolgate in mid-step makes the call return descriptor 0.
             Ok(Reply::Descriptor { fd, close_on_exec }) => {
                 // Our copy is closed first, so that it never holds a lock or a pipe open for longer.
-                let pinned = CpuPin::with(notification.thread);
+                let is_alone = !self.workers.are_several();
+                let pinned = (
+                    is_alone.then(|| CpuPin::here(THIS_THREAD)),
+                    CpuPin::here(notification.thread),
+                );
                 let given = self.listener.give(&notification, fd, None, close_on_exec);
                 drop(pinned);
                 let number = given.map(|fd| Reply::Value(fd.into()));
                 self.deliver(notification, number.map_err(Into::into));
             }
-            Ok(Reply::Later(attempt)) => {
-                let now = Instant::now();
-                self.waiting.push(Waiting {
-                    notification,
-                    since: now,
-                    due: now,
-                    attempt,
-                });
-            }
+            Ok(Reply::Later(attempt)) => self.postpone(notification, attempt),
             // The call is left unanswered, so the trial ends before it can react.
             Err(Failure::Refused(Op::Write | Op::Connect | Op::Signal)) if self.context.trial => {
                 self.control.end(End::NeedsMore);
@@ -231,33 +203,25 @@ impl Supervisor {
         let _ = self.listener.answer(notification, Err(errno));
     }
 
-    fn keep_undelivered(&mut self, notification: Notification, value: i64) {
+    fn keep_undelivered(&self, notification: Notification, value: i64) {
         const KEPT: usize = 16;
-        if self.undelivered.len() == KEPT {
-            self.undelivered.remove(0);
+        let mut undelivered = self.undelivered.lock();
+        if undelivered.len() == KEPT {
+            undelivered.remove(0);
         }
-        self.undelivered.push((notification, value));
+        undelivered.push((notification, value));
     }
 
     /// The result of this same call, if it is being restarted, so that nothing is done twice.
-    fn take_undelivered(&mut self, notification: &Notification) -> Option<i64> {
-        let index = self
-            .undelivered
+    fn take_undelivered(&self, notification: &Notification) -> Option<i64> {
+        let mut undelivered = self.undelivered.lock();
+        let index = undelivered
             .iter()
             .position(|(kept, _)| kept.thread == notification.thread)?;
-        let (kept, value) = self.undelivered.remove(index);
+        let (kept, value) = undelivered.remove(index);
         (kept.number == notification.number && kept.arguments == notification.arguments)
             .then_some(value)
     }
-}
-
-/// Whether a signal is certain to be delivered to the calling thread as soon as its call returns.
-fn has_signal(notification: &Notification) -> bool {
-    Fields::read(notification.thread, "status").is_ok_and(|status| {
-        let set = |name| status.number(name, 16).unwrap_or(0);
-        let alone = status.number("Threads", 10) == Some(1);
-        (set("SigPnd") | if alone { set("ShdPnd") } else { 0 }) & !set("SigBlk") != 0
-    })
 }
 
 /// The `N` bytes at `offset` in one of the kernel's structures.

@@ -69,7 +69,7 @@ impl Request<'_> {
         }
 
         self.sandbox().recorder().started(&real);
-        let mut shell = self.supervisor.shell.borrow_mut();
+        let mut shell = self.supervisor.shell.lock();
         shell.replaced |= shell.pid == Some(self.notification.thread);
         shell.pid.get_or_insert(self.notification.thread);
         Ok(Reply::Release)
@@ -121,7 +121,7 @@ impl Request<'_> {
 
     /// Notes where the shell is going. Its exit cannot be trapped safely, nor its directory read after.
     pub fn change_directory(&self, path: PathArguments) -> Answer {
-        let mut shell = self.supervisor.shell.borrow_mut();
+        let mut shell = self.supervisor.shell.lock();
         if shell.pid == Some(self.notification.thread)
             && !shell.replaced
             && let Ok(named) = self.named(path)

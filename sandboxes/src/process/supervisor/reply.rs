@@ -12,7 +12,7 @@ use crate::{Op, Refusal};
 pub type Answer = Result<Reply, Failure>;
 
 /// One try at something that may have to wait. `None` means not yet.
-pub type Attempt = Box<dyn FnMut() -> Result<Option<Reply>, Failure>>;
+pub type Attempt = Box<dyn FnMut() -> Result<Option<Reply>, Failure> + Send>;
 
 /// The answer to a call that has been done, and returns nothing.
 pub const DONE: Answer = Ok(Reply::Value(0));

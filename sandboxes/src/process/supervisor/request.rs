@@ -8,12 +8,12 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::readlink;
 use nix::sys::stat::{FileStat, stat};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
 use super::Supervisor;
+use super::proc_files::link_to;
 use super::reply::Failure;
 use crate::fs::{At, Caller};
 use crate::process::filter::COPY_DESCRIPTORS;
@@ -166,13 +166,13 @@ impl<'a> Request<'a> {
 
     /// The path of a directory that the caller has open, or of its working directory.
     pub fn directory(&self, fd: c_int) -> nix::Result<PathBuf> {
-        let link = link_to(self.notification.thread, fd);
-        let path = match readlink(&link) {
+        let thread = self.notification.thread;
+        let path = match self.supervisor.proc_files.target(thread, fd) {
             Err(Errno::ENOENT) => return Err(Errno::EBADF),
             path => path?,
         };
         match path.as_encoded_bytes() {
-            name if name.ends_with(b" (deleted)") && stat(&link)?.st_nlink == 0 => {
+            name if name.ends_with(b" (deleted)") && stat(&link_to(thread, fd))?.st_nlink == 0 => {
                 Err(Errno::ENOENT)
             }
             [b'/', ..] => Ok(path.into()),
@@ -194,6 +194,7 @@ impl<'a> Request<'a> {
     ) -> Option<c_int> {
         let is_free =
             |number: &c_int| std::fs::symlink_metadata(self.descriptor(*number as u64)).is_err();
+        let _numbering = self.supervisor.numbering.lock();
         // Whatever another thread opens under that number meanwhile would be replaced. So this is
         // done only while the process's own numbers are still below the ranges.
         let spare = numbers
@@ -216,13 +217,6 @@ impl<'a> Request<'a> {
     }
 }
 
-fn link_to(thread: Pid, fd: c_int) -> PathBuf {
-    match fd {
-        libc::AT_FDCWD => format!("/proc/{thread}/cwd").into(),
-        fd => format!("/proc/{thread}/fd/{fd}").into(),
-    }
-}
-
 impl std::fmt::Debug for Request<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.notification.fmt(f)
@@ -241,11 +235,16 @@ impl Caller for Request<'_> {
             .unwrap_or(self.notification.thread)
     }
 
+    fn descriptor_name(&self, fd: c_int) -> Option<PathBuf> {
+        let name = self.supervisor.proc_files.target(self.thread(), fd);
+        name.ok().map(PathBuf::from)
+    }
+
     fn owns_process(&self, pid: Pid) -> bool {
         pid == self.notification.thread || pid == self.process() || self.supervisor.tree.holds(pid)
     }
 
     fn owns_terminal(&self, stat: &FileStat) -> bool {
-        self.supervisor.terminals.borrow().holds(stat)
+        self.supervisor.terminals.lock().holds(stat)
     }
 }

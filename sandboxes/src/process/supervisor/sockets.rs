@@ -128,7 +128,7 @@ impl Request<'_> {
             (AF_INET | AF_INET6 | AF_NETLINK, ..) => return Err(Errno::EPROTONOSUPPORT.into()),
             _ => return Err(Errno::EAFNOSUPPORT.into()),
         };
-        let mut sockets = self.supervisor.sockets.borrow_mut();
+        let mut sockets = self.supervisor.sockets.lock();
         if sockets.can_copy() && !mute {
             return Ok(Reply::Release);
         }
@@ -199,7 +199,7 @@ impl Request<'_> {
 
     /// The address may be held only by our copy of a socket that the command has closed.
     pub fn bind_again(&self, errno: Errno, socket: &Socket, address: &[u8]) -> nix::Result<()> {
-        let mut sockets = self.supervisor.sockets.borrow_mut();
+        let mut sockets = self.supervisor.sockets.lock();
         if errno != Errno::EADDRINUSE || sockets.can_copy() {
             return Err(errno);
         }
@@ -266,7 +266,7 @@ impl Request<'_> {
     }
 
     fn stop_keeping(&self, inode: u64) {
-        self.supervisor.sockets.borrow_mut().kept.remove(&inode);
+        self.supervisor.sockets.lock().kept.remove(&inode);
     }
 
     fn connect_tcp(&self, socket: Socket, address: SocketAddr) -> Answer {
@@ -294,7 +294,7 @@ impl Request<'_> {
         };
         match listeners.and_then(Result::ok).as_deref() {
             Some([]) if !context.trial && !is_granted() => {
-                let unanswered = &mut self.supervisor.sockets.borrow_mut().unanswered;
+                let unanswered = &mut self.supervisor.sockets.lock().unanswered;
                 unanswered.extend((unanswered.len() < REMEMBERED).then_some(address));
                 Err(Errno::ECONNREFUSED.into())
             }
@@ -317,7 +317,7 @@ impl Request<'_> {
 
     /// Our copy of the socket `fd`. Fails with `unkept` if we had one, and have let it go.
     pub fn copy_socket(&self, fd: u64, unkept: Errno) -> Result<Socket, Failure> {
-        let mut sockets = self.supervisor.sockets.borrow_mut();
+        let mut sockets = self.supervisor.sockets.lock();
         let fd = if sockets.can_copy() {
             let process =
                 PidFd::open(self.notification.thread).or_else(|_| PidFd::open(self.process()))?;

@@ -51,7 +51,7 @@ impl Supervisor {
     /// Counts a terminal that the engine made for the command among the call's own.
     pub fn adopt_terminal(&self, slave: &OwnedFd) {
         // If this fails, the command has its descriptors, and cannot open the terminal by name.
-        let _ = self.terminals.borrow_mut().add(&fd_path(slave));
+        let _ = self.terminals.lock().add(&fd_path(slave));
     }
 }
 
@@ -60,16 +60,14 @@ impl Request<'_> {
     pub fn open_terminal(&self, path: &Path, flags: OFlag) -> Option<nix::Result<OwnedFd>> {
         let flags = flags - OFlag::O_CREAT - OFlag::O_TRUNC - OFlag::O_NOFOLLOW;
         match path.as_os_str().as_encoded_bytes() {
-            b"/dev/ptmx" | b"/dev/pts/ptmx" => {
-                Some(self.supervisor.terminals.borrow_mut().make(flags))
-            }
+            b"/dev/ptmx" | b"/dev/pts/ptmx" => Some(self.supervisor.terminals.lock().make(flags)),
             b"/dev/tty" => Some(self.open_controlling_terminal(flags)),
             _ => None,
         }
     }
 
     fn open_controlling_terminal(&self, flags: OFlag) -> nix::Result<OwnedFd> {
-        let terminals = self.supervisor.terminals.borrow();
+        let terminals = self.supervisor.terminals.lock();
         // Every shell asks as it starts, so the usual answer is given without a look at `/proc`.
         let device = (!terminals.0.is_empty())
             .then(|| stat_column(self.notification.thread, CONTROLLING_TERMINAL))

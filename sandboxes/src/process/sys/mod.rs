@@ -111,6 +111,15 @@ pub fn has_user_notification() -> bool {
     unsafe { raw::call(libc::SYS_seccomp, &[operation, 0, input(&action)]) }.is_ok()
 }
 
+/// Whether a call that the supervisor has received is safe from signals, as from Linux 5.19.
+pub fn has_uninterrupted_serving() -> bool {
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let arguments = [libc::SECCOMP_SET_MODE_FILTER as usize, flags as usize, 0];
+    // SAFETY: the kernel checks the flags, then fails on the null address, and installs nothing.
+    unsafe { raw::call(libc::SYS_seccomp, &arguments) == Err(Errno::EFAULT) }
+}
+
 /// Whether `close_range` exists and is permitted.
 pub fn has_close_range() -> bool {
     let none = u32::MAX as usize;
