@@ -39,6 +39,12 @@ impl Case {
             return beneath(path, root);
         }
         let (path, root) = (bytes(path), bytes(root));
+        // Most paths part from the root at a plain letter.
+        let parting = path.iter().zip(root).find(|(ours, theirs)| ours != theirs);
+        if parting.is_some_and(|(a, b)| a.is_ascii() && b.is_ascii() && !a.eq_ignore_ascii_case(b))
+        {
+            return None;
+        }
         let (start, rest) = if path.is_ascii() && root.is_ascii() {
             path.split_at_checked(root.len())?
         } else {

@@ -65,7 +65,11 @@ impl Grant {
             let shelters = access == Access::Write && self.shelters(path, case);
             (self.rule(path, is_dir, access, case), shelters)
         };
-        if says(Case::Exact) == says(Case::Ignored) {
+        // Whatever matches exactly also matches with case ignored, and most paths match nothing.
+        let loosely = says(Case::Ignored);
+        if matches!(loosely, (Ruling::Granted | Ruling::Unmentioned, false))
+            || says(Case::Exact) == loosely
+        {
             Case::Exact
         } else {
             Case::of(path)

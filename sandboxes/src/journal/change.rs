@@ -337,7 +337,9 @@ impl Change {
             .filter(|_| side == Side::Before)
             .unwrap_or(&entry.path);
         let (mut now, _) = State::look(path).ok()??;
-        now.read(path).ok()?.filter(|_| now.has_content_of(state))
+        now.read(path, u64::MAX)
+            .ok()?
+            .filter(|_| now.has_content_of(state))
     }
 
     /// Opens the content that is kept for a file.

@@ -31,9 +31,9 @@ const MAX_WAIT: Duration = Duration::from_secs(60 * 60);
 const PROMPTLY: Duration = Duration::from_secs(3);
 
 /// New text files up to this size are kept too, so that a diff outlasts later edits...
-const MAX_KEPT_TEXT: usize = 256 << 10;
+const MAX_KEPT_TEXT: u64 = 256 << 10;
 /// ...until the pack has this size.
-const MAX_PACK_FOR_TEXT: u64 = 32 << 20;
+const MAX_PACK_FOR_TEXT: u64 = 4 << 20;
 
 pub fn now() -> i64 {
     let since = SystemTime::now()
@@ -178,7 +178,7 @@ fn take_digests(entry: &mut Entry, dir: &Path, contents: &Mutex<&mut Contents>, 
         // Or removing a tree would take as long as reading it.
         && (entry.after.is_some() || before.size <= MAX_PACKED)
     {
-        let _ = before.read(&dir.join(name));
+        let _ = before.read(&dir.join(name), MAX_KEPT_TEXT);
     }
     let is_digested = entry
         .before
@@ -188,9 +188,8 @@ fn take_digests(entry: &mut Entry, dir: &Path, contents: &Mutex<&mut Contents>, 
         .after
         .as_mut()
         .filter(|_| is_digested || !(is_moved || entry.regenerable.is_some()))
-        && let Ok(Some(content)) = after.read(&entry.path)
+        && let Ok(Some(content)) = after.read(&entry.path, MAX_KEPT_TEXT)
         && entry.regenerable.is_none()
-        && content.len() <= MAX_KEPT_TEXT
         && contents.lock().packed() < MAX_PACK_FOR_TEXT
         && !content.contains(&0)
         && entry

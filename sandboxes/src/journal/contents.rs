@@ -56,7 +56,7 @@ impl Contents {
     /// Copies the file at `path`, which `state` describes.
     pub fn copy(&mut self, path: &Path, state: &mut State) -> io::Result<Stored> {
         if state.size <= MAX_PACKED
-            && let Some(content) = state.read(path)?
+            && let Some(content) = state.read(path, MAX_PACKED)?
         {
             return self.pack(&content);
         }

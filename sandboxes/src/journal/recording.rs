@@ -1,8 +1,9 @@
 //! Saves the old state of each path that a call touches, before it is touched.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
@@ -45,7 +46,7 @@ impl std::fmt::Debug for Journal {
 struct Recording {
     label: Label,
     entries: Vec<Entry>,
-    by_path: FxHashMap<PathBuf, usize>,
+    by_path: FxHashMap<OsString, usize>,
     /// The entries whose old content is so far only in its own inode, wherever that is now.
     unsaved_inodes: FxHashMap<Identity, Vec<usize>>,
     /// The entries that were saved by a link for the operation under way.
@@ -96,7 +97,7 @@ impl Journal {
 
     /// Whether the call has touched this path.
     pub(crate) fn has(&self, path: &Path) -> bool {
-        self.recording.lock().by_path.contains_key(path)
+        self.recording.lock().by_path.contains_key(path.as_os_str())
     }
 
     /// Takes what `other` has noted, for a process that outlives single calls.
@@ -179,7 +180,7 @@ impl Journal {
         for at in names
             .into_iter()
             .flatten()
-            .chain(recording.by_path.get(path))
+            .chain(recording.by_path.get(path.as_os_str()))
         {
             if let Some(entry) = recording.entries.get_mut(*at) {
                 entry.after = Some(State {
@@ -265,7 +266,7 @@ impl Journal {
             is_guarded,
         }: &Touch,
     ) -> io::Result<()> {
-        let is_first = !recording.by_path.contains_key(path);
+        let is_first = !recording.by_path.contains_key(path.as_os_str());
         let is_at_risk = matches!(fate, Fate::Overwritten | Fate::Unlinked);
         let needs_look = *fate != Fate::Absent
             && (is_first || (is_at_risk && !recording.unsaved_inodes.is_empty()));
@@ -300,7 +301,7 @@ impl Journal {
                 regenerable,
                 uncertain: false,
             });
-            recording.by_path.insert(path.clone(), at);
+            recording.by_path.insert(path.into(), at);
             changed.push(at);
         }
         let mut saved = Ok(());

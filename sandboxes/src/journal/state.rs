@@ -1,7 +1,7 @@
 //! What is at a path at one moment.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -91,17 +91,28 @@ impl State {
         Ok(Some((state, stat)))
     }
 
-    /// Reads the file that this describes from `source`, unless it is too large, and takes its digest.
-    pub(crate) fn read(&mut self, source: &Path) -> io::Result<Option<Vec<u8>>> {
+    /// Takes the digest of the file that this describes from `source`, unless it is too large.
+    /// Returns its content, if that has at most `wanted` bytes.
+    pub(crate) fn read(&mut self, source: &Path, wanted: u64) -> io::Result<Option<Vec<u8>>> {
         if self.kind != Kind::File || self.size > MAX_DIGESTED {
             return Ok(None);
         }
-        let mut content = Vec::with_capacity(self.size as usize + 1);
-        open(source)?.take(self.size).read_to_end(&mut content)?;
-        self.size = content.len() as u64;
-        self.digest = Some(digest(&content));
-        self.staged = git::staged(&content).map(|staged| digest(&staged));
-        Ok(Some(content))
+        let mut file = open(source)?.take(self.size);
+        let start = wanted.max(git::INDEX_SIGNATURE.len() as u64);
+        let mut content = Vec::with_capacity(self.size.min(start) as usize);
+        file.by_ref().take(start).read_to_end(&mut content)?;
+        if content.starts_with(git::INDEX_SIGNATURE) {
+            file.read_to_end(&mut content)?;
+            self.staged = git::staged(&content).map(|staged| digest(&staged));
+        }
+        let mut hasher = Sha256::new_with_prefix(&content);
+        let rest = match file.limit() {
+            0 => 0,
+            _ => io::copy(&mut BufReader::with_capacity(64 << 10, file), &mut hasher)?,
+        };
+        self.size = content.len() as u64 + rest;
+        self.digest = Some(finish(hasher));
+        Ok((self.size <= wanted).then_some(content))
     }
 
     /// Whether two states differ in nothing that an undo puts back.
@@ -126,7 +137,11 @@ pub fn open(path: &Path) -> io::Result<File> {
 }
 
 pub fn digest(content: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(Sha256::digest(content)))
+    finish(Sha256::new_with_prefix(content))
+}
+
+fn finish(hasher: Sha256) -> String {
+    format!("sha256:{}", hex::encode(hasher.finalize()))
 }
 
 pub fn nanoseconds(seconds: i64, nanoseconds: i64) -> i64 {

@@ -172,7 +172,7 @@ impl<'a> Rehearsal<'a> {
             .filter(|_| has_digest && !self.after.contains_key(&entry.path))
         {
             // One that cannot be read is compared by its size and its time.
-            let _ = now.read(&entry.path);
+            let _ = now.read(&entry.path, 0);
         }
         Ok(now)
     }

@@ -8,6 +8,9 @@ use sha2::{Digest, Sha256};
 use super::layout;
 use crate::sys;
 
+/// What an index starts with.
+pub const INDEX_SIGNATURE: &[u8] = b"DIRC";
+
 /// Where an entry has its mode, its size and its object id. The rest before the id is file status.
 const MODE_AT: usize = 24;
 const SIZE_AT: usize = 36;
@@ -88,7 +91,7 @@ fn entries<T>(
     index: &[u8],
     pick: impl Fn(usize, &[u8], &[u8]) -> Option<T>,
 ) -> Option<(Vec<T>, usize, &[u8])> {
-    let (version, rest) = index.strip_prefix(b"DIRC")?.split_first_chunk()?;
+    let (version, rest) = index.strip_prefix(INDEX_SIGNATURE)?.split_first_chunk()?;
     let (count, first) = rest.split_first_chunk()?;
     let is_compressed = u32::from_be_bytes(*version) == 4;
     // The index does not say whether its ids are SHA-1 or SHA-256. With the wrong one, lengths disagree.

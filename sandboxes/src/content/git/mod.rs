@@ -20,8 +20,8 @@ pub use self::config::{Config, with_credentials, without_credentials};
 pub use self::formats::{Configuration, shown_as, written_as};
 pub use self::hooks::{MANIFEST_KEYS, NODE_HOOK_SETTINGS};
 pub use self::index::{
-    DRAFT_FILTER, DRAFT_FILTER_SETTINGS, INDEX_FILTER, INDEX_FILTER_SETTINGS, index_for,
-    indexed_paths, pattern_for, staged, without_status,
+    DRAFT_FILTER, DRAFT_FILTER_SETTINGS, INDEX_FILTER, INDEX_FILTER_SETTINGS, INDEX_SIGNATURE,
+    index_for, indexed_paths, pattern_for, staged, without_status,
 };
 pub use self::layout::{
     completes_git_dir, git_dirs, has_git_layout, is_git_dir, is_marker, is_named_git_dir,
