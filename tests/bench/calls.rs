@@ -6,20 +6,17 @@ use serde_json::json;
 use toolgate_engine::{Decision, Engine, Options, Setup, ToolUse};
 
 use crate::harness::{
-    Server, bare, command, compare, installed, plant_tree, print_memory, running, toolgate,
+    BUBBLEWRAP, Server, bare, command, compare, installed, plant_tree, print_memory, running,
+    toolgate,
 };
 use crate::support::{ALLOW, World};
 
 const ROUNDS: usize = 300;
 
-/// `true` in bubblewrap, set up as agents use it: the system read-only, and no network.
 fn bubblewrap(world: &World) -> (&'static str, impl FnMut() + use<>) {
-    let argv = "bwrap --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp --unshare-all \
-                --die-with-parent --new-session bash -c true";
-    (
-        "bubblewrap",
-        running(command(world, &argv.split(' ').collect::<Vec<_>>())),
-    )
+    let mut bubblewrap = command(world, &BUBBLEWRAP);
+    bubblewrap.args(["bash", "-c", "true"]);
+    ("bubblewrap", running(bubblewrap))
 }
 
 fn run_true(world: &World, policy: Option<&str>, flags: &[&str]) -> impl FnMut() + use<> {
@@ -85,24 +82,8 @@ pub fn warm() {
         bubblewrap(&world),
     );
 
-    let mut mcp = Server::start(toolgate(&world, "mcp", Some(ALLOW)));
-    let request = |method, params| {
-        format!(
-            "{}\n",
-            json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-        )
-    };
-    let client = json!({"name": "bench", "version": "0"});
-    mcp.ask(&request(
-        "initialize",
-        json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}),
-    ));
-    mcp.send("{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n");
-    let call = request(
-        "tools/call",
-        json!({"name": "Bash", "arguments": {"command": "true"}}),
-    );
-    let through_mcp = || assert!(mcp.ask(&call).contains("no output"));
+    let mut mcp = Server::mcp(&world, Some(ALLOW));
+    let through_mcp = mcp.bash_over_mcp("true");
     compare(
         ROUNDS,
         ("`true` through `mcp`, in `workspace`", through_mcp),

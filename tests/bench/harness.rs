@@ -9,6 +9,13 @@ use serde_json::{Value, json};
 
 use crate::support::{TOOLGATE, World, tool_use};
 
+/// bubblewrap, set up as agents use it: the system read-only, and no network.
+#[rustfmt::skip]
+pub const BUBBLEWRAP: [&str; 13] = [
+    "bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--unshare-all",
+    "--die-with-parent", "--new-session",
+];
+
 /// Prints one row: the medians of `rounds` runs of each, taken in turn after one to warm up.
 pub fn compare(rounds: usize, ours: (&str, impl FnMut()), theirs: (&str, impl FnMut())) {
     compare_prepared(rounds, || {}, ours, theirs);
@@ -17,21 +24,11 @@ pub fn compare(rounds: usize, ours: (&str, impl FnMut()), theirs: (&str, impl Fn
 /// As [`compare`], with `prepare` called, untimed, before every run.
 pub fn compare_prepared(
     rounds: usize,
-    mut prepare: impl FnMut(),
+    prepare: impl FnMut(),
     (work, mut ours): (&str, impl FnMut()),
     (beside, mut theirs): (&str, impl FnMut()),
 ) {
-    let mut time = |run: &mut dyn FnMut()| {
-        prepare();
-        let start = Instant::now();
-        run();
-        start.elapsed()
-    };
-    let pairs: Vec<_> = (0..=rounds)
-        .map(|_| (time(&mut ours), time(&mut theirs)))
-        .collect();
-    let (ours, theirs): (Vec<_>, Vec<_>) = pairs.into_iter().skip(1).unzip();
-    let (ours, theirs) = (median(ours), median(theirs));
+    let [ours, theirs] = medians(rounds, prepare, [&mut ours, &mut theirs]);
     let ratio = ours.div_duration_f64(theirs);
     println!(
         "| {work} | {} | {beside} | {} | {ratio:.2} |",
@@ -40,12 +37,28 @@ pub fn compare_prepared(
     );
 }
 
-fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort();
-    times[times.len() / 2]
+/// The median time of each of `ways`, which take turns for `rounds` rounds after one to warm up.
+pub fn medians<const N: usize>(
+    rounds: usize,
+    mut prepare: impl FnMut(),
+    mut ways: [&mut dyn FnMut(); N],
+) -> [Duration; N] {
+    let mut times = [(); N].map(|()| Vec::new());
+    for round in 0..=rounds {
+        for (way, times) in ways.iter_mut().zip(&mut times) {
+            prepare();
+            let start = Instant::now();
+            way();
+            times.extend((round > 0).then(|| start.elapsed()));
+        }
+    }
+    times.map(|mut times| {
+        times.sort();
+        times[rounds / 2]
+    })
 }
 
-fn show(time: Duration) -> String {
+pub fn show(time: Duration) -> String {
     match time.as_secs_f64() * 1e3 {
         ms if ms < 0.5 => format!("{:.0} µs", ms * 1e3),
         ms if ms < 20.0 => format!("{ms:.2} ms"),
@@ -131,6 +144,16 @@ impl Server {
         Self::start(toolgate(world, "exec", policy))
     }
 
+    pub fn mcp(world: &World, policy: Option<&str>) -> Self {
+        let mut mcp = Self::start(toolgate(world, "mcp", policy));
+        let client = json!({"name": "bench", "version": "0"});
+        let hello =
+            json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client});
+        mcp.ask(&request("initialize", hello));
+        mcp.send("{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n");
+        mcp
+    }
+
     pub fn send(&mut self, line: &str) {
         self.process
             .stdin
@@ -159,6 +182,20 @@ impl Server {
     pub fn bash<'a>(&'a mut self, line: &str) -> impl FnMut() + use<'a> {
         self.calling("Bash", json!({"command": line}))
     }
+
+    pub fn bash_over_mcp<'a>(&'a mut self, line: &str) -> impl FnMut() + use<'a> {
+        let call = json!({"name": "Bash", "arguments": {"command": line}});
+        let call = request("tools/call", call);
+        move || {
+            let answer = self.ask(&call);
+            assert!(answer.contains(r#""isError":false"#), "{answer}");
+        }
+    }
+}
+
+fn request(method: &str, params: Value) -> String {
+    let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+    format!("{request}\n")
 }
 
 impl Drop for Server {

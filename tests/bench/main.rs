@@ -11,9 +11,11 @@
 )]
 
 mod calls;
+mod features;
 mod harness;
 mod journal;
 mod paths;
+mod projects;
 mod proxy;
 #[allow(dead_code, reason = "the benchmarks do not look at requests")]
 #[path = "../e2e/secrets/server.rs"]
@@ -27,7 +29,7 @@ mod work;
 
 type Group = (&'static str, fn());
 
-const GROUPS: [Group; 12] = [
+const GROUPS: [Group; 14] = [
     ("warm", calls::warm),
     ("cold", calls::cold),
     ("peers", calls::peers),
@@ -40,6 +42,8 @@ const GROUPS: [Group; 12] = [
     ("files", tools::files),
     ("paths", paths::paths),
     ("sessions", sessions::listing),
+    ("features", features::features),
+    ("projects", projects::projects),
 ];
 
 fn main() {
