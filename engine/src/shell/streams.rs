@@ -208,14 +208,17 @@ async fn relay<'a>(
 ) -> Option<(File, &'a Arc<File>)> {
     let (holding, mut held) = (provisional && !destination.is_terminal(), None);
     while let Some(bytes) = reader.next().await {
-        hasher.lock().update(bytes);
-        let sent = if holding {
-            spool(&mut held, bytes)
-        } else if let Some(console) = console {
-            console.show(destination, bytes).await
-        } else {
-            send(destination, io::Cursor::new(bytes.to_vec())).await
+        let sending = async {
+            if holding {
+                spool(&mut held, bytes)
+            } else if let Some(console) = console {
+                console.show(destination, bytes).await
+            } else {
+                send(destination, io::Cursor::new(bytes.to_vec())).await
+            }
         };
+        // They are hashed while another thread writes them.
+        let (sent, ()) = tokio::join!(sending, async { hasher.lock().update(bytes) });
         if let Err(error) = sent {
             // Closing our end of a terminal would not tell the command.
             if error.kind() != io::ErrorKind::BrokenPipe || reader.is_terminal() {
