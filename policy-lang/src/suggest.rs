@@ -2,6 +2,7 @@
 //!
 //! A rule names a program and its subcommands, never a value, since a value may be a secret.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -27,16 +28,11 @@ impl Policy {
             .filter(|subject| subject.is_tool() && !call.tool.contains('*'))?;
         let patterns = match call.target {
             Target::Line { text, cwd } => {
-                let judged = self.judge_line("Bash", text, cwd, None);
-                let mut commands = judged.line.commands.iter().zip(&judged.findings);
-                if commands.any(|(command, finding)| {
-                    let call = Invocation::new(command, self.programs());
-                    finding.decision != Decision::Allow && call.args().program.sweeping
-                }) {
+                let parts = self.explain(text, cwd).parts;
+                if (parts.iter()).any(|part| part.is_sweeping && part.decision != Decision::Allow) {
                     return None;
                 }
-                let parts = self.explain(text, cwd).parts.into_iter();
-                let mut patterns: Vec<_> = parts.filter_map(|part| part.pattern).collect();
+                let mut patterns: Vec<_> = parts.into_iter().filter_map(|it| it.pattern).collect();
                 patterns.sort_unstable();
                 patterns.dedup();
                 return self
@@ -126,6 +122,20 @@ impl Policy {
             Ok(rest) => Some(format!("~/{}", escaped(rest)?)),
             Err(_) => escaped(path),
         }
+    }
+
+    /// The indices of the line's `sweeping` commands, and of the wrappers that start them.
+    pub(crate) fn sweeping(&self, line: &Line) -> BTreeSet<usize> {
+        let mut found = BTreeSet::new();
+        // A wrapper comes before what it starts.
+        for (index, command) in line.commands.iter().enumerate().rev() {
+            let call = Invocation::new(command, self.programs());
+            if found.contains(&index) || call.args().program.sweeping {
+                found.insert(index);
+                found.extend(command.parent.map(|parent| parent.command));
+            }
+        }
+        found
     }
 
     /// The pattern for the line's command at `index`.

@@ -52,6 +52,8 @@ pub struct Part {
     /// For an unmatched command, the short pattern that would allow it, unless that would hold a secret
     /// or amount to "anything". Pass it through [`quote_string`](crate::quote_string).
     pub pattern: Option<String>,
+    /// Whether it is or starts a `sweeping` program, for which that pattern would allow too much.
+    pub is_sweeping: bool,
 }
 
 /// What the policy says of one part of a line.
@@ -86,6 +88,7 @@ impl Judgement<'_> {
     }
 
     fn explain(&self, policy: &Policy, text: &str) -> Explanation {
+        let sweeping = policy.sweeping(&self.line);
         let part = |(index, finding): (usize, &Finding<'_>)| Part {
             span: finding.span.clone(),
             decision: finding.decision,
@@ -96,6 +99,7 @@ impl Judgement<'_> {
             pattern: matches!(finding.cause, Cause::Unmatched)
                 .then(|| policy.pattern_for(&self.line, index))
                 .flatten(),
+            is_sweeping: sweeping.contains(&index),
         };
         // A script is listed as a command only so that deny rules can match it.
         let is_shown = |(index, finding): &(usize, &Finding<'_>)| {

@@ -60,6 +60,21 @@ fn an_edit_by_sed_is_learned_without_the_rest_of_its_language() {
 }
 
 #[test]
+fn a_sweeping_command_is_learned_only_as_it_was_written() {
+    let world = World::new();
+    let work = ["mkdir src && rm -rf src", "timeout 9 rm -f b", "rm -f *.txt"].map(bash);
+    answer(&world, true, &work);
+    let policy = learn(&world);
+    let calls = ["rm -rf src", "rm -f b", "mkdir c", "rm -rf .", "rm -f c"].map(bash);
+    assert_eq!(
+        allowed(&world, &policy, &calls),
+        [true, true, true, false, false],
+        "{policy}"
+    );
+    assert!(policy.contains("#   Bash rm -f *.txt"), "{policy}");
+}
+
+#[test]
 fn a_learned_policy_allows_that_work_under_other_names_and_no_more() {
     let world = World::new();
     let work = [

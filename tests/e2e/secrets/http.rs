@@ -322,10 +322,8 @@ fn web_fetch_logs_in_and_is_held_to_only() {
 fn a_learned_policy_keeps_the_secret_and_the_limit() {
     let mut world = world();
     let server = Server::start(&mut world, "https");
-    world.run(
-        &policy(&server.grants("only \"GET /a/*\"")),
-        &format!("curl -sS {BEARER} {}/a/b", server.url),
-    );
+    world.write("get.sh", format!("curl -sS {BEARER} {}/a/b", server.url));
+    world.run(&policy(&server.grants("only \"GET /a/*\"")), "sh get.sh");
     let learned = world.cli(&["policy", "learn", "--audit", world.log.to_str().unwrap()]);
     for line in [
         "net \"H\" only \"GET /a/*\"\n",

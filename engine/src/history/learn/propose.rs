@@ -11,6 +11,7 @@ use crate::history::past::PastCall;
 use crate::{Judge, Subject};
 
 const TOO_WIDE: Obstacle = "a rule for it would allow any code";
+const SWEEPING: Obstacle = "its arguments decide what it does, and are not all written out";
 /// `sed *` alone would allow any code. With these clauses it can only edit the files that it is given.
 const ONLY_EDITING: &str = "printing without \"-f\"";
 
@@ -104,14 +105,16 @@ fn for_line(text: &str, cwd: &Path, base: &Policy) -> Result<Vec<Proposal>, Obst
         pattern: Some(pattern),
         clauses,
     };
-    let proposal = |part: Part| Proposal {
-        exact: exactly(&line, &part.span).map(|pattern| allow(pattern, None)),
-        general: match part.pattern {
+    let proposal = |part: Part| -> Result<Proposal, Obstacle> {
+        let exact = exactly(&line, &part.span).map(|pattern| allow(pattern, None));
+        let general = match part.pattern {
+            _ if part.is_sweeping => exact.clone().ok_or(SWEEPING)?,
             Some(pattern) => allow(pattern, None),
             None => allow("sed *".to_owned(), Some(ONLY_EDITING)),
-        },
+        };
+        Ok(Proposal { general, exact })
     };
-    Ok(chosen.into_iter().map(proposal).collect())
+    chosen.into_iter().map(proposal).collect()
 }
 
 /// Every command on the line only reads, but the line needs a wider sandbox, for a redirection or
