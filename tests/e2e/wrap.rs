@@ -376,6 +376,18 @@ fn with_other(agent: &str, script: &str) -> World {
 }
 
 #[test]
+fn a_first_run_is_undone_and_its_state_stays() {
+    let script = "mkdir -p ~/.config/opencode ~/.local/share/opencode/log made
+        echo line >~/.local/share/opencode/log/first; rm a.txt";
+    let world = with_other("opencode", script);
+    assert!(!world.has("../.local/share"));
+    assert_eq!(wrap(&world, ALLOW, &["opencode"]).status, Some(0));
+    undo(&world);
+    assert!(world.has("a.txt") && !world.has("made"));
+    assert_eq!(world.read("../.local/share/opencode/log/first"), "line\n");
+}
+
+#[test]
 fn a_profiles_wildcards_pass_settings_and_no_credential() {
     let mut world = with_agent("env | grep =given | sort");
     for name in [

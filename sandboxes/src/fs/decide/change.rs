@@ -40,10 +40,17 @@ pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused
     let is_placeholder = steps().any(|(step, _)| matches!(step.effect, Effect::Placeholder));
     // A folder takes protected files with it, which undo must be free to move back.
     let is_carrying = steps().any(|(step, _)| matches!(step.effect, Effect::Carry(_)));
+    let is_moving = steps().any(|(step, _)| matches!(step.effect, Effect::Leave));
     let mut touches = Vec::new();
     let mut touch = |object: &Object, fate| {
         // What needs nobody's answer under a `hold` is state. An accepted change is made under another grant.
         if grant.holds(&object.path, object.case) {
+            return;
+        }
+        // A folder that is made on the way to state stays with it, so no undo could remove it.
+        let mut kept = grant.state.iter().chain(&grant.held);
+        let is_new_folder = object.kind == Kind::Dir && object.inode.is_none() && !is_moving;
+        if is_new_folder && kept.any(|it| within(it.root(), &object.path)) {
             return;
         }
         let path = object.path.clone();
