@@ -75,6 +75,8 @@ fn the_users_file_keeps_its_link_and_its_mode() {
     install(&world, &["claude", "--user"]);
     assert!(world.read("../dotfile").contains("onFailure") && !world.has(".claude"));
     assert_eq!(world.sh("stat -c %a ../dotfile"), "600\n");
+    install(&world, &["claude", "--user", "--remove"]);
+    assert_eq!(world.read("../.claude/settings.json"), "{}\n");
 }
 
 #[test]
@@ -104,7 +106,7 @@ fn the_hook_can_be_removed_while_the_settings_are_broken() {
     world.write("../.config/toolgate/config.toml", "oops");
     world.write(".claude/settings.local.json", "oops");
     install(&world, &["claude", "--remove"]);
-    assert_eq!(world.read(CLAUDE), "{}\n");
+    assert!(!world.has(CLAUDE) && world.has(".claude/settings.local.json"));
 }
 
 #[test]
@@ -181,7 +183,19 @@ fn claude_code_is_given_a_file_that_it_reads_from_a_subfolder() {
     );
     assert!(!world.has("../.claude"));
     install(&world, &["claude", "--remove"]);
-    assert_eq!(world.read(".claude/settings.local.json"), "{}\n");
+    assert!(!world.has(".claude"));
+}
+
+#[test]
+fn removing_leaves_nothing_that_installing_made() {
+    let world = World::new();
+    let before = world.sh("ls -A");
+    for client in ["claude", "codex", "gemini", "opencode", "copilot"] {
+        install(&world, &[client]);
+        install(&world, &[client, "--remove"]);
+        assert_eq!(world.sh("ls -A"), before, "{client}");
+    }
+    assert!(!world.has("../.gemini/settings.json"));
 }
 
 #[test]

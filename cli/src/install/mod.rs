@@ -108,7 +108,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
             (None, true) => format!("{name} has no toolgate hook."),
         });
         if let Some(text) = text {
-            save(&path, &text).with_context(|| format!("cannot write {name}"))?;
+            save(&path, &text, &workspace).with_context(|| format!("cannot write {name}"))?;
         }
     }
     if let Some(setup) = &setup {
@@ -203,6 +203,9 @@ impl Args {
             steps.push(format!(
                 "Make sure that no other {before} hook in {name} rewrites commands: its rewrite could replace the sandbox. Move such a hook to toolgate's config.toml."
             ));
+        }
+        if is_changed && settings.is_blank() && !target.path.is_symlink() {
+            return Ok(Some(String::new()));
         }
         Ok(Some(settings.text()).filter(|text| is_changed || (!self.remove && *text != old)))
     }
@@ -299,10 +302,16 @@ fn text_of(path: &Path) -> Result<String> {
     text.with_context(|| format!("{} is not UTF-8", path.display()))
 }
 
-/// Replaces a file in one step. A link into someone's dotfiles stays a link.
-fn save(path: &Path, text: &str) -> std::io::Result<()> {
+/// Replaces a file in one step. A link into someone's dotfiles stays a link. With no text the file
+/// is removed, and so are the folders in the workspace that held nothing else.
+fn save(path: &Path, text: &str, workspace: &Path) -> std::io::Result<()> {
     if text.is_empty() {
-        return fs::remove_file(path);
+        fs::remove_file(path)?;
+        let is_inside = |folder: &&Path| folder.starts_with(workspace) && *folder != workspace;
+        let mut folders = path.ancestors().skip(1).take_while(is_inside);
+        // The first that is not empty ends it.
+        let _ = folders.try_for_each(fs::remove_dir);
+        return Ok(());
     }
     let path = resolve(path);
     fs::create_dir_all(path.parent().unwrap_or(&path))?;

@@ -10,6 +10,8 @@ use super::json::Document;
 use crate::hook::Client;
 
 const BOM: &str = "\u{feff}";
+/// What a new file starts as.
+const BLANK: &str = "{}\n";
 
 pub struct Settings {
     bom: &'static str,
@@ -21,7 +23,7 @@ impl Settings {
         let body = text.trim_start_matches(BOM);
         toolgate_engine::json::check(body.as_bytes())?;
         let document = Document {
-            text: if body.trim().is_empty() { "{}\n" } else { body }.to_owned(),
+            text: if body.trim().is_empty() { BLANK } else { body }.to_owned(),
             allows_comments: client == Client::Gemini,
         };
         ensure!(
@@ -36,6 +38,10 @@ impl Settings {
 
     pub fn text(&self) -> String {
         format!("{}{}", self.bom, self.document.text)
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.text() == BLANK
     }
 
     pub fn get(&self, pointer: &str) -> Value {
