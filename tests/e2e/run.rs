@@ -6,6 +6,17 @@ use std::process::{Child, Stdio};
 use crate::support::{ALLOW, TOOLGATE, World, finish};
 
 #[test]
+fn a_toolgate_inside_another_says_so() {
+    let world = World::new();
+    std::fs::copy(TOOLGATE, world.work.join("inner")).unwrap();
+    let done = world.run(ALLOW, "./inner run -c true");
+    assert!(
+        done.status == Some(125) && done.err.contains("inside another toolgate"),
+        "{done:?}"
+    );
+}
+
+#[test]
 fn streams_and_status_pass_through() {
     let world = World::new();
     let done = finish(

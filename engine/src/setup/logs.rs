@@ -4,6 +4,7 @@ use std::path::Path;
 
 use toolgate_policy::grant::name_matches;
 use toolgate_policy::{Policy, Snapshot};
+use toolgate_sandboxes::process::is_sandboxed;
 
 use super::policies::Policies;
 use super::{Setup, SetupError};
@@ -18,7 +19,11 @@ impl Setup {
     }
 
     pub(crate) fn open_log(&self) -> Result<Log, SetupError> {
-        let open = |path: &Path| Log::open(path, &self.config.audit);
+        let explain = |error| match is_sandboxed() {
+            true => SetupError::Nested(error),
+            false => SetupError::Audit(error),
+        };
+        let open = |path: &Path| Log::open(path, &self.config.audit).map_err(explain);
         let chosen = open(&self.log)?;
         Ok(match self.logs().find(|log| *log != self.log) {
             Some(managed) => open(managed)?.copied_to(chosen),

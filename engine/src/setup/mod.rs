@@ -103,6 +103,9 @@ pub enum SetupError {
     /// The log cannot be opened.
     #[error(transparent)]
     Audit(#[from] AuditError),
+    /// The log is out of reach from the sandbox that this process is in.
+    #[error("this toolgate is inside another toolgate's sandbox, and {0}")]
+    Nested(AuditError),
     /// The system gave no random bytes.
     #[error("no session id could be made: {0}")]
     Random(getrandom::Error),

@@ -33,6 +33,7 @@ pub use error::LaunchError;
 pub use launcher::{Launcher, Running};
 pub use limits::DISK_RESERVE;
 pub use supervisor::{Registry, can_list_listeners};
+pub use sys::is_sandboxed;
 
 /// How a command is confined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

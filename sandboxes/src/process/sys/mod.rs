@@ -120,6 +120,15 @@ pub fn has_uninterrupted_serving() -> bool {
     unsafe { raw::call(libc::SYS_seccomp, &arguments) == Err(Errno::EFAULT) }
 }
 
+/// Whether this process is in one of toolgate's sandboxes, whose filter answers `EBUSY` to any
+/// request for a supervisor.
+pub fn is_sandboxed() -> bool {
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    let arguments = [libc::SECCOMP_SET_MODE_FILTER as usize, flags as usize, 0];
+    // SAFETY: elsewhere the kernel fails on the null address, and installs nothing.
+    unsafe { raw::call(libc::SYS_seccomp, &arguments) == Err(Errno::EBUSY) }
+}
+
 /// Whether `close_range` exists and is permitted.
 pub fn has_close_range() -> bool {
     let none = u32::MAX as usize;
