@@ -16,6 +16,9 @@ use toolgate_sandboxes::process::{Command, Confinement, Launcher, Running};
 /// The variables that name the project's root. Scripts written for Claude Code use the second.
 pub(crate) const PROJECT_VARIABLES: [&str; 2] = ["TOOLGATE_PROJECT_DIR", "CLAUDE_PROJECT_DIR"];
 
+/// The variable that tells a toolgate inside where the socket is.
+pub const SOCKET_VARIABLE: &str = "TOOLGATE_WRAP_SOCKET";
+
 /// Programs whose first operand is code, whatever it is called.
 #[rustfmt::skip]
 const INTERPRETERS: &[&str] = &[

@@ -236,6 +236,17 @@ fn a_command_is_judged_and_runs_in_a_sandbox_of_its_own() {
 }
 
 #[test]
+fn the_log_shows_the_agents_end_and_not_its_channel() {
+    let world = with_agent("bash_tool true");
+    assert_eq!(wrap(&world, ALLOW, &["claude"]).status, Some(0));
+    let shown = world.cli(&["audit", "show", world.log.to_str().unwrap()]);
+    assert!(
+        shown.out.contains("ended    wrap  ") && !shown.out.contains("reached"),
+        "{shown:?}"
+    );
+}
+
+#[test]
 fn a_command_has_no_part_in_the_agents_key_state_or_servers() {
     let world = with_agent(
         r#"echo a private note >$TMPDIR/note; mkdir -p $XDG_CACHE_HOME; echo a private cache >$XDG_CACHE_HOME/code

@@ -174,7 +174,7 @@ impl<W: Write> Printer<W> {
                 }?;
                 if decided.allowed {
                     self.shown
-                        .put(key, record.seq, head(&subject, 60).to_owned());
+                        .put(key, record.seq, heading(decided, &subject));
                 }
             }
             Event::Decision(_) | Event::Policy(_) => return Ok(()),
@@ -220,7 +220,7 @@ impl<W: Write> Printer<W> {
             self.line(Style::new(), format_args!("{}  {subject}", decided.tool))?;
         }
         self.shown
-            .put(key, record.seq, head(&subject, 60).to_owned());
+            .put(key, record.seq, heading(decided, &subject));
         let (style, fate) = match decided.allowed {
             true => (DIM, "accepted"),
             false => (WARY, "not applied, as decided"),
@@ -302,6 +302,11 @@ impl<W: Write> Printer<W> {
     fn style(&self, style: Style) -> Style {
         if self.colour { style } else { Style::new() }
     }
+}
+
+/// How a call is named again when it ends after other records.
+fn heading(decided: &Decided, subject: &str) -> String {
+    format!("{}  {}", decided.tool, head(subject, 60))
 }
 
 /// Prints a line of JSON. JSON escapes only the first 32 control characters, which leaves others

@@ -11,6 +11,7 @@ use toolgate_sandboxes::Report;
 use super::state::CallState;
 use crate::audit::{AuditError, Changed, Decided, Durability, Ended, Event, Respondent, digest};
 use crate::message::Holding;
+use crate::program::SOCKET_VARIABLE;
 use crate::tool::Output;
 
 /// What a run did. Its lists are short enough for a record and a result.
@@ -82,6 +83,11 @@ fn ended(
     }: &Effects,
     duration: Duration,
 ) -> Ended {
+    // What a wrapped program asks of this toolgate is logged as calls, and is no connection out.
+    let setup = state.call.session.setup();
+    let own = setup.env.iter().find(|(name, _)| name == SOCKET_VARIABLE);
+    let connections = (report.connections.iter())
+        .filter(|to| own.is_none_or(|(_, socket)| socket != to.target.as_str()));
     Ended {
         call: state.call.number,
         tool_use_id: None,
@@ -104,7 +110,7 @@ fn ended(
         change_digest: changed.digest.clone(),
         unsaved: changed.unsaved.clone(),
         refused_count: report.refused_count,
-        connections: report.connections.iter().cloned().collect(),
+        connections: connections.cloned().collect(),
         used: report.used.iter().cloned().collect(),
         refused: report.refused.clone(),
         truncated: report.truncated,

@@ -28,8 +28,6 @@ use crate::pipeline::Streams;
 use crate::shell::is_same_file;
 use crate::writer::BlockingWriter;
 
-/// The variable that tells a toolgate inside where the socket is.
-pub const SOCKET_VARIABLE: &str = "TOOLGATE_WRAP_SOCKET";
 const MAX_REQUEST_BYTES: u64 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]

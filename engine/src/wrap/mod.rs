@@ -31,7 +31,7 @@ use toolgate_policy::Source;
 use toolgate_policy::grant::resolve;
 
 pub use self::channel::{
-    Asked, Command, HookEvent, HookReply, SOCKET_VARIABLE, forward_command, forward_hook, ticket_at,
+    Asked, Command, HookEvent, HookReply, forward_command, forward_hook, ticket_at,
 };
 use self::channel::{Connection, Outputs, Request};
 use self::plan::Needs;
@@ -42,6 +42,7 @@ use crate::engine::Engine;
 use crate::message::ToolResult;
 use crate::pipeline::{CallOptions, Streams, Wrapped};
 use crate::program;
+pub use crate::program::SOCKET_VARIABLE;
 use crate::setup::{Setup, SetupError, make_private_dir};
 
 /// The most requests that are served at once, and the most that are being read. Others wait.
