@@ -77,8 +77,8 @@ pub struct Args {
     #[arg(long, overrides_with = "tty")]
     no_tty: bool,
 
-    /// Who answers when the policy says to ask [default: the terminal, if there is one]
-    #[arg(long, value_enum)]
+    /// Who answers when the policy says to ask: terminal, remote or none [default: the terminal, if there is one]
+    #[arg(long, value_enum, hide_possible_values = true)]
     approver: Option<Kind>,
 
     /// Sum up a denial for CI, and exit with 126 even if only the sandbox refused something

@@ -243,3 +243,12 @@ fn with_pipes_a_command_reads_the_keyboard_by_the_line() {
     terminal.type_line("this");
     terminal.expect("got this");
 }
+
+#[test]
+fn help_offers_no_approver_that_is_refused() {
+    let world = World::new();
+    for command in ["run", "wrap"] {
+        let help = world.cli(&[command, "--help"]).out;
+        assert!(help.contains("remote") && !help.contains("stdio"), "{help}");
+    }
+}

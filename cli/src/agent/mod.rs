@@ -53,7 +53,7 @@ pub struct Args {
     #[arg(short, long)]
     print: bool,
 
-    /// The model: an id, or opus, sonnet or haiku [default: opus]
+    /// The model: an id, or opus, sonnet, haiku or fable [default: opus]
     #[arg(long)]
     model: Option<String>,
 
@@ -106,7 +106,7 @@ pub struct Args {
     #[arg(long, help_heading = "With -p")]
     verbose: bool,
 
-    /// Exit with 126, after a summary, if any call was denied
+    /// Exit with 126, after a summary, if any call was denied or its sandbox refused something
     #[arg(long, requires = "print", help_heading = "With -p")]
     fail_on_deny: bool,
 

@@ -63,7 +63,7 @@ impl Terminal {
     async fn ask(&self, request: &ApprovalRequest) -> io::Result<Approval> {
         let _keyboard = self.keyboard.lock().await;
         let always = match request.suggestion {
-            Some(_) => format!("{BOLD}a{BOLD:#}lways, always and {BOLD}s{BOLD:#}hare, "),
+            Some(_) => format!("{BOLD}a{BOLD:#}lways, {BOLD}s{BOLD:#}hare with the project, "),
             None => String::new(),
         };
         let verb = if request.kind == Kind::Change {

@@ -19,6 +19,8 @@ use crate::common::{Flags, Interrupts, ToolFlags, block_on};
 
 const EXAMPLES: &str = "\
 A call that needs approval is put to the user through elicitation, and denied if the client has none.
+Only calls made through this server are guarded: adding it leaves the client's own shell and file
+tools on, so turn those off.
 
 Examples:
   claude mcp add toolgate -- toolgate mcp

@@ -40,8 +40,8 @@ pub struct Args {
     #[arg(long)]
     show_profile: bool,
 
-    /// Who answers when the policy says to ask [default: the terminal, if there is one]
-    #[arg(long, value_enum)]
+    /// Who answers when the policy says to ask: terminal, remote or none [default: the terminal, if there is one]
+    #[arg(long, value_enum, hide_possible_values = true)]
     approver: Option<Kind>,
 
     #[command(flatten)]

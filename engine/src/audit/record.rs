@@ -17,7 +17,8 @@ pub struct Origin {
     /// The session that started this one, for a subagent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
-    /// The way in: `exec`, `run`, `hook`, `mcp`, `agent` or `library`.
+    /// The way in: `exec`, `run`, `wrap`, `hook`, `mcp`, `agent`, `changes`, `undo`, `remote`, `trust`
+    /// or `library`.
     pub interface: String,
     /// The workspace.
     #[serde(serialize_with = "lossy")]
