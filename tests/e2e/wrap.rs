@@ -276,6 +276,15 @@ END
 }
 
 #[test]
+fn a_grant_of_the_agents_folder_gives_nothing_and_asks_nothing() {
+    let world = with_agent("toolgate run -c 'tee ran ~/.claude/settings.json <a.txt'");
+    let policy = "sandbox own from workspace { write \"~/.claude\" }\nallow Bash in own";
+    let done = wrap(&world, policy, &["claude"]);
+    assert!(world.has("ran"), "{done:?}");
+    assert_eq!(world.read("../.claude/settings.json"), "{}\n");
+}
+
+#[test]
 fn a_command_ends_when_the_agent_gives_up_on_it_and_holds_up_no_other() {
     let world = with_agent(&format!(
         r#"'{TOOLGATE}' run -c 'echo $$ >pid; sleep 80' &

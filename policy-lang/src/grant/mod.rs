@@ -218,7 +218,11 @@ impl Grant {
 
     /// Whether it grants anything that `other` lacks, other than ordinary paths.
     pub fn has_privilege_beyond(&self, other: &Self) -> bool {
-        let lifts_more = |(path, access)| other.path(path, access) != Ruling::Granted;
+        // A `deny` rule may keep `other` from a path that it names too.
+        let lifts_more = |(path, access)| {
+            other.path(path, access) != Ruling::Granted
+                && !other.lifted().any(|named| named == (path, access))
+        };
         exceeds(&self.env, &other.env)
             || exceeds(&self.state, &other.state)
             || exceeds(&self.net, &other.net)
