@@ -173,8 +173,7 @@ impl<W: Write> Printer<W> {
                     self.decision(record, decided, &subject)
                 }?;
                 if decided.allowed {
-                    self.shown
-                        .put(key, record.seq, heading(decided, &subject));
+                    self.shown.put(key, record.seq, heading(decided, &subject));
                 }
             }
             Event::Decision(_) | Event::Policy(_) => return Ok(()),
@@ -219,8 +218,7 @@ impl<W: Write> Printer<W> {
             self.opening(record, "held", WARY)?;
             self.line(Style::new(), format_args!("{}  {subject}", decided.tool))?;
         }
-        self.shown
-            .put(key, record.seq, heading(decided, &subject));
+        self.shown.put(key, record.seq, heading(decided, &subject));
         let (style, fate) = match decided.allowed {
             true => (DIM, "accepted"),
             false => (WARY, "not applied, as decided"),

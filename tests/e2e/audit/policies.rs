@@ -62,7 +62,12 @@ fn an_edit_by_sed_is_learned_without_the_rest_of_its_language() {
 #[test]
 fn a_sweeping_command_is_learned_only_as_it_was_written() {
     let world = World::new();
-    let work = ["mkdir src && rm -rf src", "timeout 9 rm -f b", "rm -f *.txt"].map(bash);
+    let work = [
+        "mkdir src && rm -rf src",
+        "timeout 9 rm -f b",
+        "rm -f *.txt",
+    ]
+    .map(bash);
     answer(&world, true, &work);
     let policy = learn(&world);
     let calls = ["rm -rf src", "rm -f b", "mkdir c", "rm -rf .", "rm -f c"].map(bash);
