@@ -16,6 +16,7 @@ const PROJECTS: [(&str, &str); 4] = [
         "node",
         r#"echo '{"private": true, "type": "module"}' >package.json
         npm install --silent --no-audit --cache .npm vue@3 ramda@0.30 zod@3 core-js@3 d3@7 @types/d3@7 typescript@5 vite@6 vitest@3
+        npm ci --silent --no-audit --cache .npm
         echo 'import {z} from "zod"; import {sum} from "d3"; import {ref} from "vue"
               export const total = ref(sum(z.number().array().parse([1, 2])))' >main.ts
         echo 'import {it, assert} from "vitest"; import {total} from "./main"
