@@ -13,10 +13,10 @@ use toolgate_remote::{Address, Devices, Options, Role, Server};
 const TOKEN: &str = "$TOKEN";
 
 static SERVER: LazyLock<(Runtime, Server, Devices)> = LazyLock::new(|| {
-    let home = std::env::temp_dir().join(format!("toolgate-fuzz-{}", std::process::id()));
+    // It pairs and revokes devices, which must not be the user's own.
     for name in ["HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"] {
-        // SAFETY: no other thread of this program reads the environment yet.
-        unsafe { std::env::set_var(name, &home) };
+        let is_scratch = std::env::var(name).is_ok_and(|dir| dir.contains("toolgate-fuzz-"));
+        assert!(is_scratch, "run this through tests/scripts/fuzz");
     }
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_all().build().unwrap();
