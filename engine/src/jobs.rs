@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 use tokio_util::sync::CancellationToken;
-use toolgate_policy::Decision;
+use toolgate_policy::{Decision, Verdict};
 
 use crate::capture::Capture;
 use crate::message::{Notification, ToolResult};
@@ -44,8 +44,8 @@ pub(crate) struct Job {
     cancel: CancellationToken,
     /// Its output, and how much of that has been read.
     output: Mutex<Option<(Capture, u64)>>,
-    /// Its terminal, if it has one and still runs.
-    terminal: Mutex<Weak<Pty>>,
+    /// Its terminal, if it has one and still runs, and the verdict that let it start unasked, if one did.
+    terminal: Mutex<(Weak<Pty>, Option<Verdict>)>,
     end: SetOnce<End>,
 }
 
@@ -60,12 +60,17 @@ impl Job {
         *self.output.lock() = Some((output.clone(), 0));
     }
 
-    pub(crate) fn set_terminal(&self, pty: &Arc<Pty>) {
-        *self.terminal.lock() = Arc::downgrade(pty);
+    pub(crate) fn set_terminal(&self, pty: &Arc<Pty>, allowed: Option<Verdict>) {
+        *self.terminal.lock() = (Arc::downgrade(pty), allowed);
     }
 
     pub(crate) fn terminal(&self) -> Option<Arc<Pty>> {
-        self.terminal.lock().upgrade()
+        self.terminal.lock().0.upgrade()
+    }
+
+    /// The verdict that input to its terminal may follow.
+    pub(crate) fn allowed(&self) -> Option<Verdict> {
+        self.terminal.lock().1.clone()
     }
 
     pub(crate) fn stop(&self) {

@@ -6,12 +6,15 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use toolgate_policy::grant::Ruling as PathRuling;
-use toolgate_policy::{Access, Decision, Permissions, Policy, Verdict};
-use toolgate_sandboxes::{Op, Refusal, SandboxSession};
+use toolgate_policy::{Access, Basis, Decision, Permissions, Policy, Verdict};
+use toolgate_sandboxes::{Op, Reader, Refusal, SandboxSession};
 
 use crate::audit::Kind;
 use crate::setup::{Setup, SetupError};
 use crate::subject::{InputError, Subject};
+
+/// The reason that the log gives for input that no rule of its own allows.
+pub(crate) const FOLLOWS_JOB: &str = "The policy allowed the command that started its job.";
 
 /// What a policy makes of one call.
 #[derive(Clone, Debug)]
@@ -65,12 +68,41 @@ impl Judge {
 
     /// The variables that every sandboxed command gets, which are therefore no secrets.
     pub fn common_environment(&self) -> std::io::Result<Vec<(OsString, OsString)>> {
-        self.sandboxes.reader(self.policy.readonly()).environment()
+        self.reader().environment()
+    }
+
+    /// What the `readonly` sandbox can read.
+    pub fn reader(&self) -> Reader {
+        self.sandboxes.reader(self.policy.readonly())
     }
 
     /// Judges a tool's input, or says what is wrong with it. Relative paths start from `cwd`.
     pub fn rule(&self, tool: &str, input: &Value, cwd: &Path) -> Result<Ruling, InputError> {
+        self.rule_following(tool, input, None, cwd)
+    }
+
+    /// [`Self::rule`]. If the call types into a job that the policy let start, that is `started`.
+    ///
+    /// The line could have given the job the same input by a pipe, so the default need not ask about it.
+    pub(crate) fn rule_following(
+        &self,
+        tool: &str,
+        input: &Value,
+        started: Option<Verdict>,
+        cwd: &Path,
+    ) -> Result<Ruling, InputError> {
         let mut ruling = self.rule_on(tool, Subject::of(tool, input)?, cwd)?;
+        let Verdict {
+            decision, basis, ..
+        } = ruling.verdict;
+        if let Some(started) = started
+            && (decision, basis, ruling.is_managed) == (Decision::Ask, Basis::Default, false)
+        {
+            ruling.verdict = Verdict {
+                reason: FOLLOWS_JOB.to_owned(),
+                ..started
+            };
+        }
         if let ("TaskInput", Some(Value::String(text))) = (tool, input.get("text")) {
             self.judge_typed(&mut ruling, text, cwd)?;
         }

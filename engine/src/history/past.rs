@@ -7,6 +7,7 @@ use toolgate_policy::Decision;
 
 use super::calls::Call;
 use crate::audit::Decider;
+use crate::judge::FOLLOWS_JOB;
 use crate::{InputError, Judge, Ruling, Subject};
 
 /// A call that was made once.
@@ -22,7 +23,10 @@ impl PastCall {
     pub fn of(call: &Call, workspace: &Path) -> Option<Self> {
         let first = &call.first;
         let is_users_own = matches!(&*first.tool, "wrap" | "undo" | "accept" | "drop");
-        if is_users_own || (first.verdict, first.by) == (Decision::Deny, Decider::Engine) {
+        // Such input stands or falls with the call that started its job.
+        let follows = first.reason == FOLLOWS_JOB;
+        if is_users_own || follows || (first.verdict, first.by) == (Decision::Deny, Decider::Engine)
+        {
             return None;
         }
         let mut subject = Subject::of(&first.tool, &first.input).ok()?;

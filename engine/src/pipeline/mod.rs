@@ -120,7 +120,9 @@ fn read_input(
 ) -> Result<Box<dyn Invocation>, InputError> {
     let (ToolUse { name, input, .. }, call) = (&state.request, &state.call);
     let (about, tool) = tools.accept(name, input)?;
-    let mut ruling = state.judge.rule(name, input, &call.cwd)?;
+    let typed_into = input.get("task_id").filter(|_| name == "TaskInput");
+    let started = typed_into.and_then(|id| call.session.jobs.find(id.as_str()?).ok()?.allowed());
+    let mut ruling = (state.judge).rule_following(name, input, started, &call.cwd)?;
     // A command meant for a folder that has gone must not run in another one unawares.
     if matches!(ruling.subject, Subject::Line { .. }) && !call.cwd.is_dir() {
         let workspace = call.session.workspace();

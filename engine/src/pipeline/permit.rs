@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use tokio_util::sync::CancellationToken;
 use toolgate_policy::grant::Base;
-use toolgate_policy::{Decision, Grant};
+use toolgate_policy::{Decision, Grant, Verdict};
 use toolgate_sandboxes::fs::Deferral;
 use toolgate_sandboxes::net::Network;
 use toolgate_sandboxes::process::Confinement;
@@ -205,6 +205,12 @@ impl Permit {
             },
         });
         Ok(job)
+    }
+
+    /// The policy's verdict, if that let the call run with no question and no trial.
+    pub(crate) fn allowed_by_policy(&self) -> Option<Verdict> {
+        let verdict = &self.state.ruling.verdict;
+        (verdict.decision == Decision::Allow).then(|| verdict.clone())
     }
 
     pub(super) fn become_job(

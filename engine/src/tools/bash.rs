@@ -189,7 +189,9 @@ async fn captured(
             };
 
             match permit.detach(&input.description, Some(&capture), preface.trim_start()) {
-                Ok(job) => pty.iter().for_each(|pty| job.set_terminal(pty)),
+                Ok(job) => pty
+                    .iter()
+                    .for_each(|pty| job.set_terminal(pty, permit.allowed_by_policy())),
                 Err(error) => control.stop_for_excess(format!("The command was ended. {error}")),
             }
             running.await
