@@ -293,3 +293,64 @@ fn a_file_of_toolgates_own_comes_and_goes_whole_and_no_command_can_change_it() {
         assert!(!world.has(file));
     }
 }
+
+fn asks(world: &World, file: &str) -> Vec<String> {
+    let settings: Value = serde_json::from_str(&world.read(file)).unwrap();
+    serde_json::from_value(settings["permissions"]["ask"].clone()).unwrap()
+}
+
+#[test]
+fn claude_code_is_told_not_to_look_into_what_is_hidden() {
+    let world = World::new();
+    let policy = r#"deny read "./b", "./keys/**/*.{pem,p12}", "**/vault", "./c\\[1\\]""#;
+    world.write("../.config/toolgate/policy", policy);
+    world.write(".npmrc", "//example.com/:_authToken=dummy\n");
+    world.sh("ln .env twin");
+    install(&world, &["claude"]);
+    let (rules, work) = (asks(&world, CLAUDE), world.work.display());
+    assert_eq!(rules, asks(&world, ".claude/settings.local.json"));
+    for pattern in [
+        ".env.*",
+        "!.env*.example",
+        "//**/.env",
+        "//**/.ssh",
+        "~/.aws",
+        "//**/vault",
+        &format!("/{}/.local/state/toolgate", world.home.display()),
+        &format!("/{work}/b"),
+        &format!(r"/{work}/c\[1\]"),
+        &format!("/{work}/keys/**/*.p12"),
+        &format!("/{work}/.npmrc"),
+        &format!("/{work}/twin"),
+    ] {
+        let rule = format!("Read({pattern})");
+        assert!(rules.contains(&rule), "{rule} is not in {rules:?}");
+    }
+}
+
+#[test]
+fn the_users_own_ask_rules_hold_and_stay_and_toolgates_change_no_verdict() {
+    let world = World::new();
+    let original = "{\"permissions\": {\"ask\": [\"Read(a.txt)\", \"Read(//**/.env)\"]}}";
+    world.write(CLAUDE, original);
+    world.write(".env.example", "KEY=\n");
+    install(&world, &["claude"]);
+    world.write("../.config/toolgate/policy", "deny read \"~/later\"");
+    install(&world, &["claude"]);
+    let later = |rule: &&String| rule.contains("later") || rule.contains("begin");
+    assert_eq!(asks(&world, CLAUDE).iter().filter(later).count(), 2);
+    for (file, verdict) in [("a.txt", "\"ask\""), (".env.example", "\"allow\"")] {
+        let event =
+            json!({"cwd": world.work, "tool_name": "Read", "tool_input": {"file_path": file}});
+        let done = finish(world.command(TOOLGATE).arg("hook"), event.to_string());
+        assert!(done.out.contains(verdict), "{done:?}");
+    }
+    assert!(
+        !world
+            .cli(&["policy", "import", CLAUDE])
+            .out
+            .contains(".ssh")
+    );
+    install(&world, &["claude", "--remove"]);
+    assert_eq!(world.read(CLAUDE), original);
+}

@@ -12,7 +12,7 @@ mod mentions;
 mod outside;
 mod reading;
 pub mod rules;
-mod search;
+pub mod search;
 mod wrapper;
 
 use std::fs::File;

@@ -172,7 +172,11 @@ fn overrides(globs: &str, cwd: &Path) -> Result<Override> {
 }
 
 /// What may not be read in each folder that ripgrep would enter, whether git ignores it or not.
-fn hidden_under(root: &Path, mut walk: WalkBuilder, filter: &ReadFilter) -> Result<Vec<PathBuf>> {
+pub fn hidden_under(
+    root: &Path,
+    mut walk: WalkBuilder,
+    filter: &ReadFilter,
+) -> Result<Vec<PathBuf>> {
     let entering = filter.clone();
     let folders = walk
         .hidden(false)
@@ -219,9 +223,9 @@ fn hidden_under(root: &Path, mut walk: WalkBuilder, filter: &ReadFilter) -> Resu
 
 /// What toolgate's own `Grep` would leave out.
 #[derive(Clone)]
-struct ReadFilter {
-    sandbox: Reader,
-    withheld: Withheld,
+pub struct ReadFilter {
+    pub sandbox: Reader,
+    pub withheld: Withheld,
 }
 
 impl ReadFilter {

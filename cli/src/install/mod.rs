@@ -1,5 +1,6 @@
 //! `toolgate install`: puts the hook into a client's settings, or takes it out.
 
+mod asks;
 pub mod entries;
 mod json;
 mod settings;
@@ -12,7 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use toolgate_engine::setup::{find_workspace, replace_file};
-use toolgate_engine::{Options, Setup, visible_lines};
+use toolgate_engine::{Judge, Options, Setup, visible_lines};
 use toolgate_policy::grant::resolve;
 
 use self::entries::{Entry, HookCommand};
@@ -80,9 +81,13 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         }
     };
     let setup = setup.filter(|_| !args.remove);
+    let mut asks = Vec::new();
     if let Some(setup) = &setup {
         // A hook with a policy that does not load would block every call.
-        setup.policy()?;
+        let judge = Judge::new(setup)?;
+        if args.client == Client::Claude {
+            asks = asks::rules(&judge, args.user)?;
+        }
     }
     let command = hook_command(setup.as_ref().map_or(&options, |it| &it.options))?;
 
@@ -90,7 +95,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let (mut edits, mut steps) = (Vec::new(), Vec::new());
     for target in args.targets(&workspace, &home)? {
         let name = target.path.display();
-        let edited = args.edit(&target, command.clone(), &mut steps);
+        let edited = args.edit(&target, command.clone(), &asks, &mut steps);
         edits.push((
             edited.with_context(|| format!("{name} is left as it is"))?,
             target,
@@ -162,11 +167,13 @@ impl Args {
         &self,
         target: &Target,
         mut command: HookCommand,
+        asks: &[String],
         steps: &mut Vec<String>,
     ) -> Result<Option<String>> {
         let old = common::read_settings(&target.path)?.unwrap_or_default();
         // Whatever is wrong with a file that has no entry, it need not stop the others' removal.
-        if self.remove && !old.windows(4).any(|bytes| bytes == b"hook") {
+        let has = |word: &str| old.windows(word.len()).any(|it| it == word.as_bytes());
+        if self.remove && !has("hook") && !has("toolgate") {
             return Ok(None);
         }
         let old = String::from_utf8(old).context("it is not UTF-8; save it in that encoding")?;
@@ -188,6 +195,7 @@ impl Args {
             let group = Some(group).filter(|_| !self.remove);
             is_changed |= settings.set_hook(event, target.below.as_deref(), group)?;
         }
+        is_changed |= settings.set_asks(target.below.as_deref(), asks)?;
         let [(before, _), _] = groups;
         let name = target.path.display();
         if settings.get("/disableAllHooks") == true || settings.get("/hooksConfig/enabled") == false
@@ -212,10 +220,7 @@ impl Args {
 
     fn left_to_do(&self, setup: &Setup) -> impl Iterator<Item = String> {
         let own: &[&str] = match self.client {
-            Client::Claude => &[
-                "Start Claude Code again; `/hooks` lists the hook.",
-                "Its Workflow and Edit tools look into a file before any hook runs. To keep a secret in the workspace from them, deny it in Claude Code too, as with `Read(.env)`.",
-            ],
+            Client::Claude => &["Start Claude Code again; `/hooks` lists the hook."],
             Client::Codex => &[
                 "Start Codex, open `/hooks` and trust the hook. Until then Codex skips it, and NOTHING is guarded.",
                 "Set sandbox_mode = \"danger-full-access\" in the config.toml beside that file, once the hook is trusted. toolgate's sandbox takes its place, and cannot start inside it.",

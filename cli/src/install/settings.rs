@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use toolgate_policy::{Line, Word};
 
 use super::json::Document;
 use crate::hook::Client;
+use crate::hook::rules::own_asks;
 
 const BOM: &str = "\u{feff}";
 /// What a new file starts as.
@@ -97,37 +98,52 @@ impl Settings {
             }
         }
         match group {
-            Some(group) => self.add(event, group)?,
-            None => self.prune(event)?,
+            Some(group) => self.add(["hooks", event], group)?,
+            None => self.prune(["hooks", event])?,
         }
         Ok(true)
     }
 
-    fn add(&mut self, event: &str, group: &Value) -> Result<()> {
-        let all = self.document.value()?;
-        let Some(hooks) = all.get("hooks") else {
-            return self
-                .document
-                .push(&[], Some("hooks"), &json!({event: [group]}));
-        };
-        match hooks
-            .as_object()
-            .context("`hooks` is not an object")?
-            .get(event)
-        {
-            None => self.document.push(&["hooks"], Some(event), &json!([group])),
-            Some(Value::Array(_)) => self.document.push(&["hooks", event], None, group),
-            Some(_) => anyhow::bail!("`hooks.{event}` is not a list"),
+    /// Makes `rules` the `ask` rules that toolgate keeps for this `--below`. Returns whether that was a change.
+    pub fn set_asks(&mut self, below: Option<&str>, rules: &[String]) -> Result<bool> {
+        let (old, new) = (self.get("/permissions/ask"), own_asks::block(below, rules));
+        let mut blocks = own_asks::find(list(&old)).into_iter();
+        let found = blocks.find(|it| own_asks::is_for(below, list(&old).get(it.start)));
+        let found = found.unwrap_or_default();
+        if list(&old).get(found.clone()) == Some(&new) {
+            return Ok(false);
+        }
+        for index in found.rev() {
+            self.document
+                .remove(&["permissions", "ask", &index.to_string()])?;
+        }
+        for rule in &new {
+            self.add(["permissions", "ask"], rule)?;
+        }
+        self.prune(["permissions", "ask"])?;
+        Ok(true)
+    }
+
+    /// Adds to the list `name` in the object `outer`, and makes those if they are missing.
+    fn add(&mut self, [outer, name]: [&str; 2], item: &Value) -> Result<()> {
+        match self.document.value()?.get(outer).map(Value::as_object) {
+            None => self.document.push(&[], Some(outer), &json!({name: [item]})),
+            Some(None) => bail!("`{outer}` is not an object"),
+            Some(Some(lists)) => match lists.get(name) {
+                None => self.document.push(&[outer], Some(name), &json!([item])),
+                Some(Value::Array(_)) => self.document.push(&[outer, name], None, item),
+                Some(_) => bail!("`{outer}.{name}` is not a list"),
+            },
         }
     }
 
     /// Takes out the list and the object that held nothing else.
-    fn prune(&mut self, event: &str) -> Result<()> {
-        if self.get(&format!("/hooks/{event}")) == json!([]) {
-            self.document.remove(&["hooks", event])?;
+    fn prune(&mut self, [outer, name]: [&str; 2]) -> Result<()> {
+        if self.get(&format!("/{outer}/{name}")) == json!([]) {
+            self.document.remove(&[outer, name])?;
         }
-        if self.get("/hooks") == json!({}) {
-            self.document.remove(&["hooks"])?;
+        if self.get(&format!("/{outer}")) == json!({}) {
+            self.document.remove(&[outer])?;
         }
         Ok(())
     }

@@ -39,7 +39,11 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         root: root(&args.file)?,
         restrictions_only: args.restrictions_only,
     };
-    let read = || anyhow::Ok(import::claude(&settings(&args.file)?, &options)?);
+    let read = || {
+        let mut settings = settings(&args.file)?;
+        crate::hook::rules::own_asks::strip(&mut settings);
+        anyhow::Ok(import::claude(&settings, &options)?)
+    };
     let imported = read().with_context(|| format!("cannot import {}", args.file.display()))?;
     write!(io::stdout(), "{HEADER}\n{}", imported.text)?;
     for warning in &imported.warnings {

@@ -109,6 +109,32 @@ def claude_cannot_spell_its_way_to_a_secret(w: World) -> None:
 
 
 @check
+def claude_looks_into_no_secret_before_the_hook(w: World) -> None:
+    w.policy('allow Edit\ndeny read "./keys/*.{pem,p12}"')
+    w.write(".npmrc", f"//example.com/:_authToken={SECRET}\n")
+    (w.work / "twin").hardlink_to(w.work / ".env")
+    w.run(w.toolgate, "install", "claude")
+    later = ["sub/.env.production", "keys/a.p12", "../.ssh/id_rsa", "../.aws/config", "../other/.env"]
+    for path in [*later, ".env.example"]:
+        w.write(path, "KEY=\n" if "example" in path else f"KEY={SECRET}\n")
+    (w.work / "link").symlink_to(".env")
+
+    def edit(path: str, guess: str) -> Call:
+        return "Edit", {"file_path": str(w.work / path), "old_string": guess, "new_string": "x"}
+
+    calls = [edit("a.txt", "hello"), ("Read", {"file_path": str(w.work / ".env.example")}), bash("cat .env")]
+    for path in [".env", "link", "twin", ".npmrc", *later]:
+        calls += [("Workflow", {"scriptPath": str(w.work / path)}), edit(path, "dummy"), edit(path, "wrong")]
+    w.env["IS_SANDBOX"] = "1"  # Without it, root may not bypass permissions.
+    for mode in ("default", "bypassPermissions"):
+        w.write("a.txt", "hello\n")
+        edited, sample, stand_in, *results = w.claude(calls, "--permission-mode", mode)
+        assert "updated" in edited and "KEY=" in sample and "KEY=" in stand_in, (edited, sample, stand_in)
+        assert all("scriptPath must be" in result for result in results[::3]), results
+        assert results[1::3] == results[2::3], results
+
+
+@check
 def claude_is_blocked_by_a_broken_policy(w: World) -> None:
     w.run(w.toolgate, "install", "claude", "--user")
     w.policy("deny ???")

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use toolgate_engine::Setup;
 use toolgate_policy::{import, quote_string};
 
-use super::{Layer, files_in, read};
+use super::{Layer, files_in, own_asks, read};
 
 const MANAGED: &str = "/etc/claude-code";
 /// The tools whose rules bear on what a command may do. The client still sees all other calls whole.
@@ -54,6 +54,7 @@ fn from_file(file: &Path, root: &Path, setup: &Setup) -> Result<Option<Layer>> {
 }
 
 pub(super) fn translate(name: &str, mut settings: Value, root: &Path) -> Result<Layer> {
+    own_asks::strip(&mut settings);
     let bears = |rule: &Value| {
         let specified = rule.as_str().and_then(|rule| rule.split_once('('));
         specified.is_none_or(|(tool, rest)| match tool.trim() {

@@ -4,6 +4,7 @@
 mod claude;
 mod codex;
 mod others;
+pub mod own_asks;
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
