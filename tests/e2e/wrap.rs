@@ -472,6 +472,35 @@ fn a_login_is_renewed_but_nothing_that_runs_is_planted_among_state() {
 }
 
 #[test]
+fn no_link_is_left_between_the_agents_state_and_anything_else() {
+    let world = with_agent(
+        r#"work=$PWD; cd ~/.claude/projects/p
+        ln -s ~/.bashrc bad1; ln -s ../../settings.json bad2; ln -s $work/a.txt bad3; ln -s $TMPDIR bad4
+        ln -s ../.. bad5
+        mkdir $TMPDIR/d; ln -s ~/.bashrc $TMPDIR/d/bad7 && echo temporary; mv $TMPDIR/d/bad7 .; mv $TMPDIR/d .
+        mkdir -p x/y/z; ln -s ../../.. x/y/z/up && echo within; mv x/y/z .
+        ln $work/a.txt hard; ln talk.jsonl $work/hard
+        mkdir $work/e; ln $work/a.txt $work/b; ln $work/a.txt $work/e/c; mv $work/b $work/e .
+        ln talk.jsonl twin && mv twin $work/twin
+        ln -s $PWD/talk.jsonl latest && cat latest"#,
+    );
+    let done = wrap(&world, ALLOW, &["claude"]);
+    assert_eq!(done.out, "temporary\nwithin\na private talk\n", "{done:?}");
+    let links = "cd ~/.claude/projects/p; find . -type l | sort; cat b e/c
+        find . ~/project -samefile talk.jsonl -o -samefile ~/project/a.txt | wc -l";
+    assert_eq!(world.sh(links), "./latest\n./x/y/z/up\nhello\nhello\n2\n");
+}
+
+#[test]
+fn codex_can_link_to_its_own_program_under_names_that_nothing_writes() {
+    let script = "mkdir -p ~/.codex/tmp; cd ~/.codex/tmp
+        ln -s apply_patch early; ln -s $0 apply_patch; ln -s $0 log; ln -s ~/.gitconfig applypatch; mv apply_patch log";
+    let world = with_other("codex", script);
+    let done = wrap(&world, ALLOW, &["codex"]);
+    assert_eq!(world.sh("ls ~/.codex/tmp"), "apply_patch\n", "{done:?}");
+}
+
+#[test]
 fn the_agents_own_rules_and_settings_are_kept() {
     let world = with_agent(
         "cat $settings; echo; bash_tool 'touch one'; bash_tool 'touch two'; bash_tool 'touch three'",

@@ -59,6 +59,7 @@ impl Needs {
         grant.sockets.push(PathPattern::exact(&self.socket));
         grant.write.push(PathPattern::exact(&self.temp_dir));
         grant.state.push(PathPattern::exact(&self.temp_dir));
+        grant.temp_dir = Some(self.temp_dir.clone());
         grant.env.extend_from_slice(&self.variables);
         if self.has_profile {
             withhold_credentials(setup, &mut grant);

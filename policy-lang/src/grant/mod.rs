@@ -144,6 +144,8 @@ pub struct Grant {
     pub held: Vec<PathPattern>,
     /// Those of `write` that are a program's own records, which the journal leaves out.
     pub state: Vec<PathPattern>,
+    /// A folder among `state` that is removed when the program ends.
+    pub temp_dir: Option<PathBuf>,
     /// Hosts to reach.
     pub net: Vec<HostPattern>,
     /// Limits on some of those hosts. One that is covered is sent only what they allow, whatever else grants it.
@@ -176,6 +178,7 @@ impl Grant {
             write: Vec::new(),
             held: Vec::new(),
             state: Vec::new(),
+            temp_dir: None,
             net: Vec::new(),
             only: Vec::new(),
             secrets: Vec::new(),
@@ -203,6 +206,7 @@ impl Grant {
             write: merged(&self.write, &other.write),
             held: merged(&self.held, &other.held),
             state: merged(&self.state, &other.state),
+            temp_dir: self.temp_dir.clone().or_else(|| other.temp_dir.clone()),
             net: merged(&self.net, &other.net),
             only: merged(&self.only, &other.only),
             secrets: merged(&self.secrets, &other.secrets),

@@ -149,6 +149,11 @@ impl Grant {
         self.state.iter().any(covers)
     }
 
+    /// Whether a real path is state that a later run of the program, perhaps with no sandbox, will trust.
+    pub fn is_lasting_state(&self, path: &Path) -> bool {
+        self.is_state(path) && !self.temp_dir.as_ref().is_some_and(|it| within(path, it))
+    }
+
     /// Agents keep checkouts among their own files, and one may be the workspace.
     fn is_checkout_in(&self, pattern: &PathPattern, path: &Path) -> bool {
         let workspace = &self.places.workspace;

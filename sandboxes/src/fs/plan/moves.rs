@@ -98,11 +98,18 @@ impl Planner {
             _ if crosses_mounts => Err(Errno::EXDEV.into()),
             Kind::Dir => self.add_contents(plan, &from, &to, is_sheltered),
             Kind::Symlink => self.add_symlink(plan, &to, Path::new(&readlink(&from)?), None),
+            _ if stat.st_nlink > 1 && self.crosses_state(&from, &to) => Err(Errno::EXDEV.into()),
             _ => {
                 self.hard_links.note_moved(stat, &to);
                 Ok(())
             }
         }
+    }
+
+    /// Whether just one of two paths is a program's state. No file may have a name on each side, or a
+    /// command could change what a later run trusts. `EXDEV` tells the program to copy it instead.
+    pub(super) fn crosses_state(&self, from: &Path, to: &Path) -> bool {
+        self.grant.is_lasting_state(from) != self.grant.is_lasting_state(to)
     }
 
     fn add_contents(
@@ -145,6 +152,9 @@ impl Planner {
                     .protections
                     .extend(activated(&old_path, &new_path)?),
                 Kind::File if let Ok(stat) = sys::stat(&old_path) => {
+                    if stat.st_nlink > 1 && self.crosses_state(&old_path, &new_path) {
+                        return Err(Errno::EXDEV.into());
+                    }
                     self.hard_links.note_moved(&stat, &new_path)
                 }
                 _ => {}

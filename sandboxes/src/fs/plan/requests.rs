@@ -145,7 +145,7 @@ impl Planner {
                 .vetting
                 .is_some_and(|vetting| vetting.writing == Writing::Portable);
             // Programs that link to save a copy take this as their cue to make one.
-            if is_only_read
+            if (is_only_read || self.crosses_state(path, &entry.path))
                 && self.grant.can_change()
                 && decide::freely(&self.grant, &source, Access::Read).is_ok()
             {

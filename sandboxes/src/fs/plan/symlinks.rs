@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::fcntl::readlink;
 use nix::unistd::symlinkat;
 use toolgate_policy::Access;
-use toolgate_policy::grant::{SHARED_DIRS, beneath, trace, within};
+use toolgate_policy::grant::{Ruling, SHARED_DIRS, beneath, trace, within};
 
 use super::objects::Planner;
 use crate::content::git;
@@ -24,8 +24,18 @@ pub const IN_GIT_DIR: Cause =
     Cause::protected("the host's git writes through a symlink in its directory");
 const TOO_WIDE: Cause =
     Cause::protected("it leads to folders where commands may write protected names");
+const LEAVES_STATE: Cause =
+    Cause::never("a later run with no sandbox would follow it out of the program's state");
 const UNSTEADY: Cause =
     Cause::protected("a `..` after a name in its target could later lead anywhere");
+
+/// Codex links these names to its own program at each start. No run writes to them.
+const CODEX_ALIASES: [&str; 4] = [
+    "apply_patch",
+    "applypatch",
+    "codex-linux-sandbox",
+    "codex-execve-wrapper",
+];
 
 /// A directory that is about to move: where to, and from where.
 pub type Moving<'a> = Option<(&'a Path, &'a Path)>;
@@ -83,6 +93,9 @@ impl Planner {
         if !is_gits_probe(link, target) && !is_hook && above.any(is_git_dir) && !was_in_one() {
             return forbid(plan, IN_GIT_DIR);
         }
+        if self.grant.is_lasting_state(link) && !self.stays_in_state(link, target) {
+            return forbid(plan, LEAVES_STATE);
+        }
         if !self.is_in_sight(link)? {
             return Ok(());
         }
@@ -132,6 +145,27 @@ impl Planner {
             target,
         }));
         Ok(())
+    }
+
+    /// Whether a symlink leads only to state that the program could change itself, now and later.
+    fn stays_in_state(&self, link: &Path, target: &Path) -> bool {
+        let spelled = collapse(&sys::split(link).0.join(target));
+        let is_free = |path: &Path| {
+            self.grant.is_lasting_state(path)
+                && self.grant.path(path, Access::Write) == Ruling::Granted
+        };
+        let is_alias = |path: &Path| CODEX_ALIASES.iter().any(|name| path.ends_with(name));
+        if is_alias(link) {
+            let is_fixed = self.grant.path(&spelled, Access::Write) == Ruling::Unmentioned;
+            return !has_detour(target)
+                && target.ends_with("codex")
+                && is_fixed
+                && spelled.is_file();
+        }
+        !has_detour(target)
+            && !is_alias(target)
+            && is_free(&spelled)
+            && is_free(&trace(&spelled).real)
     }
 
     /// Whether a symlink at `path` would be seen from the workspace, under a name that the host trusts.
