@@ -90,7 +90,7 @@ pub use program::find_bash;
 pub use session::Denial;
 pub use setup::{Options, Setup, SetupError};
 pub use subject::{ESCAPE_FIELD, InputError, Subject};
-pub use terminal::prompt_mark;
+pub use terminal::prompt_mark_file;
 pub use text::{head, visible, visible_lines};
 pub use tool::{About, Definition, MAX_OUTPUT_CHARS, Output, ToolError, schema_of};
 pub use toolbox::Tool;

@@ -201,6 +201,31 @@ fn a_prompt_has_the_screen_and_the_keyboard_to_itself() {
 }
 
 #[test]
+fn a_mark_has_left_the_screen_before_a_command_draws_again() {
+    let world = World::new();
+    for (policy, line) in [
+        ("default ask", "echo drawn"),
+        ("default try", "touch a && echo drawn"),
+    ] {
+        let mut screen = Screen::toolgate(&world, "run", policy, &["-c", line]);
+        screen.expect(QUESTION);
+        screen.press("y\n");
+        let after = screen.expect("drawn").replace('\r', "");
+        let cleared = "\n".repeat(30) + "\x1b[H\x1b[J";
+        assert!(after.contains(&cleared), "{after:?}");
+    }
+    let mut screen = Screen::toolgate(&world, "wrap", ALLOW, &["--", "true"]);
+    let (shown, mark) = (
+        screen.end().1,
+        world.read("../.local/state/toolgate/prompt-mark"),
+    );
+    assert!(
+        shown.contains("prompt-mark") && !shown.contains(mark.trim()),
+        "{shown}"
+    );
+}
+
+#[test]
 fn keys_meant_for_a_command_with_pipes_answer_no_prompt() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     for redirection in ["", ">/dev/null 2>&1"] {
@@ -311,7 +336,7 @@ fn a_job_takes_input_that_is_judged_and_logged() {
 }
 
 #[test]
-fn input_needs_a_rule_a_terminal_and_a_sandbox() {
+fn input_needs_a_terminal_and_a_sandbox() {
     let world = World::new();
     let mut gate = world.gate("allow Bash\nallow unsandboxed \"cat\"");
     let job = json!({"command": "cat", "run_in_background": true, "tty": true});
@@ -323,7 +348,34 @@ fn input_needs_a_rule_a_terminal_and_a_sandbox() {
         input[field] = value.into();
         assert!(gate.call("Bash", input).denied(), "{field}");
     }
-    gate.call("Bash", job);
-    let typed = gate.call("TaskInput", json!({"task_id": "t1", "text": "x"}));
-    assert!(typed.denied() && typed.text.contains("needs approval"));
+}
+
+#[test]
+fn input_follows_a_start_that_the_policy_allowed_and_no_other() {
+    for (policy, text, by) in [
+        ("allow Bash \"cat\"", "x", "rule"),
+        ("allow Bash\ndefault try", "x", "rule"),
+        ("default ask", "x", "program"),
+        ("default try", "x", "program"),
+        ("allow Bash\nask TaskInput", "x", "program"),
+        ("allow Bash\nask Bash \"git push *\"", "git push", "program"),
+        ("allow Bash\ndefault deny", "x", "denied"),
+    ] {
+        let world = World::new();
+        let mut gate = world.gate_answering(Some(policy), true);
+        let job = json!({"command": "cat", "run_in_background": true, "tty": true});
+        assert!(!gate.call("Bash", job).is_error);
+        let typed = gate.call("TaskInput", json!({"task_id": "t1", "text": text}));
+        let records = world.records();
+        let record = records.iter().find(|it| it["tool"] == "TaskInput").unwrap();
+        let found = if typed.denied() {
+            "denied"
+        } else {
+            record["by"].as_str().unwrap()
+        };
+        assert_eq!(found, by, "{policy}");
+        gate.close();
+        let learned = finish(&mut world.toolgate("policy learn", None), "");
+        assert!(!learned.out.contains("allow TaskInput"), "{learned:?}");
+    }
 }

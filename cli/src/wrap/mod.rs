@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use tokio_util::sync::CancellationToken;
 use toolgate_engine::wrap::{Folder, Profile, Program, SOCKET_VARIABLE, Wrap};
-use toolgate_engine::{Layer, Op, Refusal, Source, prompt_mark};
+use toolgate_engine::{Layer, Op, Refusal, Source, prompt_mark_file};
 
 use crate::approver::{self, Kind};
 use crate::common::{Flags, Interrupts, block_on};
@@ -105,10 +105,12 @@ pub fn main(args: Args) -> Result<ExitCode> {
             .as_ref()
             .is_some_and(|it| it.channel() == "terminal")
     {
-        let mark = prompt_mark(&setup.dirs.state)?;
+        // The mark itself would stay on the screen, for the agent to draw around.
+        let file = prompt_mark_file(&setup.dirs.state)?;
+        let file = file.display();
         style::remark(
             DIM,
-            &format!("a prompt is toolgate's only if it is headed `{mark}`"),
+            &format!("a prompt is toolgate's only if it is headed by the word in {file}"),
         );
     }
     block_on(async {

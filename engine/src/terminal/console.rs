@@ -279,7 +279,10 @@ impl Drop for Lent<'_> {
     fn drop(&mut self) {
         let state = self.console.state.lock();
         let _ = state.keyboard.as_ref().map(Keyboard::make_raw);
-        self.console.write(&state.filter.screen.redoing());
+        // The prompt goes into the scrollback, where no command can draw a question under its mark.
+        let rows = tcgetwinsize(&*self.console.screen).map_or(0, |size| size.ws_row);
+        let (away, redoing) = ("\n".repeat(rows.into()), state.filter.screen.redoing());
+        self.console.write(&format!("{away}\x1b[H\x1b[J{redoing}"));
         self.console.resize(&state, 0);
     }
 }

@@ -16,7 +16,7 @@ mod pty;
 
 pub(crate) use self::console::Console;
 pub(crate) use self::prompts::Interrupting;
-pub use self::prompts::prompt_mark;
+pub use self::prompts::prompt_mark_file;
 pub(crate) use self::pty::Pty;
 
 /// A script for an interactive bash, which runs its arguments in another and gives that job control.

@@ -12,13 +12,12 @@ use crate::text::{head, visible};
 
 const MARK_FILE: &str = "prompt-mark";
 
-/// The word that heads this user's prompts, from toolgate's `state` folder. A command can read
-/// neither that folder nor the screen, so a prompt that it forges does not have the word.
-pub fn prompt_mark(state: &Path) -> io::Result<String> {
+/// The file in toolgate's `state` folder with the word that heads this user's prompts. A command can
+/// read neither that folder nor the screen, so a prompt that it forges does not have the word.
+pub fn prompt_mark_file(state: &Path) -> io::Result<PathBuf> {
     let path = state.join(MARK_FILE);
-    match std::fs::read_to_string(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-        text => return Ok(visible(head(text?.trim_start_matches('\u{feff}').trim(), 40)).into()),
+    if path.try_exists()? {
+        return Ok(path);
     }
     let mut random = [0; 3];
     getrandom::fill(&mut random).map_err(io::Error::other)?;
@@ -33,7 +32,7 @@ pub fn prompt_mark(state: &Path) -> io::Result<String> {
     let word: String = random.into_iter().flat_map(syllable).flatten().collect();
     make_private_dir(state)?;
     replace_file(&path, format!("{word}\n").as_bytes(), 0o600)?;
-    Ok(word)
+    Ok(path)
 }
 
 /// An approver that asks on the console, and so takes that from the command first.
@@ -47,7 +46,9 @@ pub(crate) struct Interrupting {
 
 impl Interrupting {
     async fn interrupt(&self) -> io::Result<Lent<'_>> {
-        let heading = format!("── toolgate ── {} ──", prompt_mark(&self.state)?);
+        let text = std::fs::read_to_string(prompt_mark_file(&self.state)?)?;
+        let mark = visible(head(text.trim_start_matches('\u{feff}').trim(), 40));
+        let heading = format!("── toolgate ── {mark} ──");
         self.console.lend(&heading, &self.input).await
     }
 }
