@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::termios::{FlushArg, tcflush};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
+use toolgate_engine::audit::Respondent;
 use toolgate_engine::setup::Dirs;
 use toolgate_engine::visible;
 use toolgate_remote::{Address, Devices, Invitation, Options, Role, Server, TlsFiles, Url};
@@ -219,7 +220,7 @@ fn list(devices: &Devices, as_json: bool) -> Result<u8> {
     let (all, mut out) = (devices.list()?, io::stdout());
     if as_json {
         let rows = all.iter().map(|it| {
-            json!({"id": it.id, "name": it.name, "role": it.role, "paired": it.paired, "notified": it.is_notified()})
+            json!({"id": it.id, "name": it.name, "role": it.role, "paired": it.paired, "expires": it.expires(), "notified": it.is_notified()})
         });
         writeln!(out, "{:#}", rows.collect::<Value>())?;
         return Ok(0);
@@ -242,13 +243,17 @@ fn list(devices: &Devices, as_json: bool) -> Result<u8> {
         } else {
             ""
         };
-        writeln!(out, "{id}  {name:<24}  {role:<9}  paired {day}{notified}")?;
+        let end = device.expires().strftime("%F");
+        writeln!(
+            out,
+            "{id}  {name:<24}  {role:<9}  paired {day}, expires {end} if unused{notified}"
+        )?;
     }
     Ok(0)
 }
 
 fn revoke(devices: &Devices, wanted: Option<&str>) -> Result<u8> {
-    for device in devices.revoke(wanted)? {
+    for device in devices.revoke(wanted, &Respondent::on("command"))? {
         writeln!(
             io::stdout(),
             "Revoked {} ({}).",

@@ -1,13 +1,14 @@
 //! What the server's parts share.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use toolgate_agent::background::{Client, Record, Sessions};
+use toolgate_engine::Setup;
 use toolgate_engine::setup::{Dirs, RemoteSettings};
-use toolgate_engine::{Options, Setup};
 use url::Url;
 
 use crate::board::{Board, Listed};
+use crate::devices::setup_in;
 use crate::pairing::Offers;
 use crate::{Device, Devices, Error};
 
@@ -25,14 +26,6 @@ pub(crate) struct Context {
     pub workspaces: Vec<PathBuf>,
     /// Tells the terminal what a device has done, or what has gone wrong.
     pub report: Box<dyn Fn(&str) + Send + Sync>,
-}
-
-/// What applies in the workspace of `folder`.
-pub(crate) fn setup_in(folder: &Path) -> Result<Setup, Error> {
-    Ok(Setup::load(&Options {
-        cwd: Some(folder.to_owned()),
-        ..Options::default()
-    })?)
 }
 
 /// What applies to the server. It is in no workspace, so no repository has a say in it.

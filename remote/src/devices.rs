@@ -5,15 +5,21 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use toolgate_agent::background::Presence;
 use toolgate_agent::{StoreError, stored};
-use toolgate_engine::audit::{REMOTE_CHANNEL, Respondent, digest};
+use toolgate_engine::audit::{Amended, Amendment, REMOTE_CHANNEL, Respondent, digest};
 use toolgate_engine::setup::{Dirs, make_private_dir};
+use toolgate_engine::{Options, Setup};
 use toolgate_sandboxes::net::Reserved;
 
 use crate::Error;
+
+/// A device that has not opened the page for this long is unpaired.
+const MAX_IDLE: SignedDuration = SignedDuration::from_hours(30 * 24);
+/// A device's last use is stored again only when it is this old, so few requests write.
+const USE_PRECISION: SignedDuration = SignedDuration::from_hours(1);
 
 /// What a device may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +42,9 @@ pub struct Device {
     pub role: Role,
     /// When it was paired.
     pub paired: Timestamp,
+    /// About when it last used its token. Earlier releases did not store that.
+    #[serde(default)]
+    used: Option<Timestamp>,
     /// Only the device has the token itself.
     token_digest: String,
     pub(crate) push: Option<Subscription>,
@@ -54,6 +63,27 @@ impl Device {
     /// Whether it gets Web Push notifications.
     pub fn is_notified(&self) -> bool {
         self.push.is_some()
+    }
+
+    /// When it will be unpaired, unless it is used before.
+    pub fn expires(&self) -> Timestamp {
+        let used = self.used.unwrap_or_else(Timestamp::now);
+        used.checked_add(MAX_IDLE).unwrap_or(used)
+    }
+
+    fn has_expired(&self) -> bool {
+        self.expires() < Timestamp::now()
+    }
+
+    /// Logs what `who` has done to it.
+    fn record(&self, action: Amendment, who: Respondent) -> Result<(), Error> {
+        let role = match self.role {
+            Role::View => "view only",
+            Role::Control => "control",
+        };
+        let mut amended = Amended::new(action, who);
+        amended.device = Some(format!("{}, {role}", self.respondent().name));
+        Ok(setup_in("/".as_ref())?.record_alone("remote", amended, None)?)
     }
 
     /// The device as the log names it. A name is the device's own choice, so the id is there too.
@@ -94,18 +124,40 @@ impl Devices {
         self.folder().join("devices.json")
     }
 
-    /// All of them, the oldest first.
+    /// All of them, the oldest first. Those that have been idle for too long are unpaired here.
     pub fn list(&self) -> Result<Vec<Device>, Error> {
-        Ok(read_optional::<Stored>(&self.path())?
-            .unwrap_or_default()
-            .devices)
+        let all = self.read()?;
+        if all.iter().all(|it| it.used.is_some() && !it.has_expired()) {
+            return Ok(all);
+        }
+        self.change(|devices| {
+            for device in devices.extract_if(.., |it| it.has_expired()) {
+                device.record(Amendment::Expire, Respondent::on("clock"))?;
+            }
+            for device in devices.iter_mut() {
+                device.used.get_or_insert_with(Timestamp::now);
+            }
+            Ok(devices.clone())
+        })
+    }
+
+    fn read(&self) -> Result<Vec<Device>, Error> {
+        let stored = read_optional::<Stored>(&self.path())?;
+        Ok(stored.unwrap_or_default().devices)
     }
 
     /// The device that has this token. Digests are compared, so the time taken says nothing of a token.
     pub(crate) fn with_token(&self, token: &str) -> Result<Device, Error> {
         let (wanted, mut all) = (digest(token.as_bytes()), self.list()?.into_iter());
-        all.find(|device| device.token_digest == wanted)
-            .ok_or(Error::NotPaired)
+        let device = all.find(|device| device.token_digest == wanted);
+        let (device, now) = (device.ok_or(Error::NotPaired)?, Timestamp::now());
+        if device
+            .used
+            .is_none_or(|used| now.duration_since(used).abs() > USE_PRECISION)
+        {
+            self.update(&device.id, |device| device.used = Some(now))?;
+        }
+        Ok(device)
     }
 
     /// Pairs a device, and returns it with its token.
@@ -116,17 +168,20 @@ impl Devices {
             name: name.to_owned(),
             role,
             paired: Timestamp::now(),
+            used: Some(Timestamp::now()),
             token_digest: digest(token.as_bytes()),
             push: None,
         };
         self.change(|devices| {
+            device.record(Amendment::Pair, Respondent::on("terminal"))?;
             devices.push(device.clone());
             Ok((device, token))
         })
     }
 
-    /// Unpairs the device with this id or name, or with `None` all of them.
-    pub fn revoke(&self, wanted: Option<&str>) -> Result<Vec<Device>, Error> {
+    /// Unpairs the device with this id or name, or with `None` all of them. That holds even if it
+    /// cannot be logged.
+    pub fn revoke(&self, wanted: Option<&str>, who: &Respondent) -> Result<Vec<Device>, Error> {
         let revoked = self.change(|devices| {
             let Some(wanted) = wanted else {
                 return Ok(std::mem::take(devices));
@@ -135,6 +190,9 @@ impl Devices {
             let id = stored::choose("device", wanted, devices.iter().map(named).collect())?;
             Ok(devices.extract_if(.., |it| it.id == id).collect())
         })?;
+        for device in &revoked {
+            device.record(Amendment::Unpair, who.clone())?;
+        }
         self.release_addresses()?;
         Ok(revoked)
     }
@@ -152,10 +210,13 @@ impl Devices {
     }
 
     pub(crate) fn set_push(&self, id: &str, push: Option<Subscription>) -> Result<(), Error> {
+        self.update(id, |device| device.push = push)
+    }
+
+    fn update(&self, id: &str, update: impl FnOnce(&mut Device)) -> Result<(), Error> {
         self.change(|devices| {
             let device = devices.iter_mut().find(|device| device.id == id);
-            device.ok_or(Error::NotPaired)?.push = push;
-            Ok(())
+            device.map(update).ok_or(Error::NotPaired)
         })
     }
 
@@ -168,11 +229,19 @@ impl Devices {
         let lock = make_private_dir(&folder).and_then(|()| File::open(&folder));
         let lock = lock.map_err(StoreError::at(&folder))?;
         lock.lock().map_err(StoreError::at(&folder))?;
-        let mut devices = self.list()?;
+        let mut devices = self.read()?;
         let outcome = change(&mut devices)?;
         stored::write(&self.path(), &Stored { devices })?;
         Ok(outcome)
     }
+}
+
+/// What applies in the workspace of `folder`.
+pub(crate) fn setup_in(folder: &Path) -> Result<Setup, Error> {
+    Ok(Setup::load(&Options {
+        cwd: Some(folder.to_owned()),
+        ..Options::default()
+    })?)
 }
 
 /// Reads a stored file that need not exist.
@@ -210,11 +279,12 @@ mod tests {
         make_private_dir(&devices.folder()).unwrap();
         let text = format!(
             r#"{{"version":1,"devices":[{{"id":"3f9a12","name":"Phone","role":"view",
-            "paired":"2027-01-02T09:00:00Z","token_digest":"{}","push":null}}]}}"#,
+            "paired":"2020-01-02T09:00:00Z","token_digest":"{}","push":null}}]}}"#,
             digest(b"dummy")
         );
         std::fs::write(devices.path(), &text).unwrap();
         assert_eq!(devices.with_token("dummy").unwrap().role, Role::View);
+        assert!(devices.read().unwrap()[0].used.is_some());
         assert!(devices.with_token(&digest(b"dummy")).is_err());
         for bad in [&text.replace(":1,", ":2,"), &text[..40]] {
             std::fs::write(devices.path(), bad).unwrap();

@@ -37,7 +37,7 @@ pub enum Event {
     Policy(Amended),
 }
 
-/// A change to the rules in force.
+/// A change to the rules in force, or to who may answer for the user.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Amended {
     /// What was done.
@@ -48,11 +48,28 @@ pub struct Amended {
     /// The statements that were saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub saved: Option<String>,
+    /// The device that was paired or unpaired, with its id and its role.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
     /// The digest of the policy that results.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,
     /// Who did it.
     pub approver: Respondent,
+}
+
+impl Amended {
+    /// With nothing yet said of what it was done to.
+    pub fn new(action: Amendment, approver: Respondent) -> Self {
+        Self {
+            action,
+            files: Vec::new(),
+            saved: None,
+            device: None,
+            policy: None,
+            approver,
+        }
+    }
 }
 
 /// A way of changing the rules in force.
@@ -65,6 +82,12 @@ pub enum Amendment {
     Revoke,
     /// A rule was saved at a prompt.
     Always,
+    /// A device was paired for remote control.
+    Pair,
+    /// A device was unpaired.
+    Unpair,
+    /// A device was unpaired because it had not been used.
+    Expire,
 }
 
 /// The [`Respondent::channel`] of an answer from a paired device.

@@ -93,7 +93,11 @@ pub fn respondent(who: &Respondent) -> String {
 pub fn amendment(amended: &Amended) -> (&'static str, String) {
     let files = amended.files.join(", ");
     let saved = amended.saved.as_deref().unwrap_or_default();
+    let device = amended.device.clone().unwrap_or_default();
     match amended.action {
+        Amendment::Pair => ("paired", device),
+        Amendment::Unpair => ("unpaired", device),
+        Amendment::Expire => ("expired", device),
         Amendment::Trust => ("trusted", files),
         Amendment::Revoke => ("revoked", format!("the trust in {files}")),
         Amendment::Always => (

@@ -124,11 +124,9 @@ impl Session {
         let (setup, file) = (addition.setup.clone(), addition.path.clone());
         let policy = setup.policy()?;
         let amended = Amended {
-            action: Amendment::Always,
             files: vec![file.display().to_string()],
             saved: Some(rule.to_owned()),
-            policy: None,
-            approver: approver.clone(),
+            ..Amended::new(Amendment::Always, approver.clone())
         };
         setup.record(&self.shared.log, &self.origin, amended, Some(&policy))?;
         addition.save()?;

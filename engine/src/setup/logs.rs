@@ -76,6 +76,22 @@ impl Setup {
         event.conceal(&variables);
     }
 
+    /// Records a change that is part of no session, and was made by way of `interface`.
+    pub fn record_alone(
+        &self,
+        interface: &str,
+        amended: Amended,
+        policy: Option<&Policy>,
+    ) -> Result<(), SetupError> {
+        let origin = Origin {
+            session: interface.to_owned(),
+            parent: None,
+            interface: interface.to_owned(),
+            workspace: self.workspace().to_owned(),
+        };
+        self.record(&self.open_log()?, &origin, amended, policy)
+    }
+
     /// Records a change to the rules that will lead to `policy`.
     pub(crate) fn record(
         &self,

@@ -6,7 +6,7 @@ use super::config::CONFIG_FILE;
 use super::layers::{POLICY_FILE, policy_in};
 use super::pins::{Trust, config_pins, policy_pins};
 use super::{Config, Setup, SetupError, read_optional};
-use crate::audit::{Amended, Amendment, Origin, Respondent};
+use crate::audit::{Amended, Amendment, Respondent};
 
 /// A workspace's files as they were read, about to be trusted.
 #[derive(Debug)]
@@ -78,20 +78,11 @@ impl Setup {
         files: Vec<String>,
         policy: Option<&Policy>,
     ) -> Result<(), SetupError> {
-        let origin = Origin {
-            session: "trust".to_owned(),
-            parent: None,
-            interface: "trust".to_owned(),
-            workspace: self.workspace().to_owned(),
-        };
         let amended = Amended {
-            action,
             files,
-            saved: None,
-            policy: None,
-            approver: Respondent::on("command"),
+            ..Amended::new(action, Respondent::on("command"))
         };
-        self.record(&self.open_log()?, &origin, amended, policy)
+        self.record_alone("trust", amended, policy)
     }
 }
 

@@ -14,7 +14,8 @@ use toolgate_engine::Approval;
 use super::apart;
 use super::auth::Controller;
 use super::reading::Which;
-use crate::context::{Context, settings_of, setup_in};
+use crate::context::{Context, settings_of};
+use crate::devices::setup_in;
 use crate::{Error, changes};
 
 #[derive(Deserialize)]

@@ -36,7 +36,9 @@ pub(super) async fn pair(
 }
 
 pub(super) async fn unpair(State(context): State<Arc<Context>>, who: Viewer) -> Result<(), Error> {
-    context.devices.revoke(Some(&who.device.id))?;
+    context
+        .devices
+        .revoke(Some(&who.device.id), &who.device.respondent())?;
     context.note(&who.device, "unpaired itself");
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Remote control: the real server, with a real browser or a bare HTTP client as the device.
 
 mod browser;
+mod devices;
 mod guards;
 mod notifications;
 mod page;
@@ -10,7 +11,7 @@ mod speed;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::{Child, ChildStdout, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
 
@@ -25,8 +26,11 @@ struct Running {
 
 impl Running {
     fn start(world: &World, args: &[&str]) -> Self {
-        let mut command = world.command(TOOLGATE);
-        let command = command.args(args).stdin(Stdio::piped());
+        Self::spawn(world.command(TOOLGATE).args(args))
+    }
+
+    fn spawn(command: &mut Command) -> Self {
+        let command = command.stdin(Stdio::piped());
         let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
         let output = BufReader::new(process.stdout.take().unwrap());
         Self { process, output }
@@ -79,7 +83,10 @@ impl<'a> Remote<'a> {
     fn start_on(world: &'a World, port: u16, flags: &[&str]) -> Self {
         let listen = format!("127.0.0.1:{port}");
         let args = [&["remote", "--no-pair", "--listen", &listen], flags].concat();
-        let mut server = Running::start(world, &args);
+        Self::serving(world, Running::start(world, &args))
+    }
+
+    fn serving(world: &'a World, mut server: Running) -> Self {
         server.read_past("on 127.0.0.1:");
         let port = server.read_past(" ").parse().unwrap();
         Self {
@@ -236,7 +243,10 @@ impl Stage {
     /// The `approver` of each record in the log that has one.
     fn approvers(&self) -> Vec<String> {
         let records = self.records();
-        let approvers = records.iter().filter_map(|record| record.get("approver"));
+        let calls = records
+            .iter()
+            .filter(|record| record["event"] != "policy" || record["action"] == "always");
+        let approvers = calls.filter_map(|record| record.get("approver"));
         approvers.map(Value::to_string).collect()
     }
 }
