@@ -80,6 +80,33 @@ fn a_sweeping_command_is_learned_only_as_it_was_written() {
 }
 
 #[test]
+fn a_redirection_is_learned_for_its_file_and_a_grant_for_its_command() {
+    let world = World::new();
+    let granted = |line| json!({"command": line, "permissions": {"write": [world.outside]}});
+    let work = [
+        bash("echo hi >notes"),
+        bash("echo \"$HOME\" >other"),
+        ("Bash", granted("cp a.txt ../../outside/")),
+    ];
+    answer(&world, true, &work);
+    let policy = learn(&world);
+    world.sh("rm notes ../../outside/a.txt");
+    for line in [
+        "echo hi >notes",
+        "cp a.txt ../../outside/",
+        "echo hi >Makefile",
+        "echo hi; cat a.txt >Makefile",
+        "echo other >notes",
+        "cp a.txt ../../outside/file",
+    ] {
+        world.run(&policy, line);
+    }
+    let files = "cat notes ../../outside/a.txt ../../outside/file; test ! -e Makefile";
+    assert_eq!(world.sh(files), "hi\nhello\nkeep\n", "{policy}");
+    assert!(policy.contains("#   Bash echo \"$HOME\""), "{policy}");
+}
+
+#[test]
 fn a_learned_policy_allows_that_work_under_other_names_and_no_more() {
     let world = World::new();
     let work = [

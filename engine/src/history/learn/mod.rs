@@ -30,6 +30,7 @@ const MAX_LISTED: usize = 20;
 const MAX_KEPT: usize = 64;
 
 const NO_RULE: Obstacle = "no safe rule covers all of it";
+const NOT_WRITTEN_OUT: Obstacle = "it needs a grant, and its arguments are not all written out";
 
 /// The text of the smallest policy that would have let the approved calls that `filter` takes run
 /// in the workspace of `setup`. Comments at its end list what it leaves out or newly allows.
@@ -136,14 +137,25 @@ impl Drafter<'_> {
         if needs.is_built_in() && work.past.is_allowed(self.base) {
             return Ok((Vec::new(), needs));
         }
-        let choose = |Proposal { general, exact }| match self.too_wide.contains(&general) {
-            true => exact.ok_or("its rule would also allow a call that was denied"),
-            false => Ok(general),
+        let proposals = propose(&work.past, self.base)?;
+        let is_carried = proposals.iter().any(|it| it.is_carrier);
+        let is_line = matches!(work.past.subject, Subject::Line { .. });
+        if is_carried && let Subject::Line { text, .. } = &work.past.subject {
+            // No pattern limits a redirection, so in `workspace` even `echo hi` could write any file.
+            let policy = self.base.policy();
+            let files = policy.redirected_writes(text, &work.past.cwd);
+            needs.write_only(&files, &policy.readonly())?;
+        }
+        // What was granted to one command must not go to any that is only like it.
+        let is_granted = is_line && (is_carried || !needs.is_built_in());
+        let choose = |Proposal { general, exact, .. }| match exact {
+            exact if is_granted => exact.ok_or(NOT_WRITTEN_OUT),
+            exact if self.too_wide.contains(&general) => {
+                exact.ok_or("its rule would also allow a call that was denied")
+            }
+            _ => Ok(general),
         };
-        let allows: Vec<Allow> = propose(&work.past, self.base)?
-            .into_iter()
-            .map(choose)
-            .collect::<Result<_, _>>()?;
+        let allows: Vec<Allow> = (proposals.into_iter().map(choose)).collect::<Result<_, _>>()?;
         let grants = needs.read.iter().chain(&needs.write).chain(&needs.net);
         let patterns = allows.iter().filter_map(|allow| allow.pattern.as_ref());
         for text in patterns.chain(grants) {

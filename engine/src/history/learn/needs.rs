@@ -1,7 +1,7 @@
 //! The least sandbox in which a call could have done what it did.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use toolgate_policy::grant::{PathPattern, Ruling};
@@ -136,6 +136,16 @@ impl Needs {
         });
     }
 
+    /// Gives up the workspace for these files alone.
+    pub fn write_only(&mut self, files: &[PathBuf], plain: &Grant) -> Result<(), Obstacle> {
+        self.workspace = false;
+        for file in files {
+            self.write
+                .insert(lasting_grant(file, Access::Write, plain)?);
+        }
+        Ok(())
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.workspace |= other.workspace;
         self.read.extend(other.read.iter().cloned());
@@ -173,7 +183,11 @@ fn granted_path(
         .ok()
         .filter(PathPattern::is_whole_tree)
         .ok_or("it was granted a pattern of paths")?;
-    let path = pattern.root();
+    lasting_grant(pattern.root(), access, plain)
+}
+
+fn lasting_grant(path: &Path, access: Access, plain: &Grant) -> Result<String, Obstacle> {
+    let places = &plain.places;
     if places.home.starts_with(path)
         || path != places.workspace && places.workspace.starts_with(path)
     {

@@ -21,6 +21,8 @@ pub struct Proposal {
     pub general: Allow,
     /// Allows this and no more, if that can be said.
     pub exact: Option<Allow>,
+    /// Whether its command only reads, and has the rule so that the line gets a wider sandbox.
+    pub is_carrier: bool,
 }
 
 /// The rules that `past` needs besides those of `base`.
@@ -32,6 +34,9 @@ pub fn propose(past: &PastCall, base: &Judge) -> Result<Vec<Proposal>, Obstacle>
         .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
     {
         return Err("no rule can name its tool");
+    }
+    if past.tool == "TaskInput" {
+        return Err(TOO_WIDE);
     }
     let places = base.policy().places();
     let allow = |pattern| Allow {
@@ -62,6 +67,7 @@ pub fn propose(past: &PastCall, base: &Judge) -> Result<Vec<Proposal>, Obstacle>
     Ok(vec![Proposal {
         general: allow(general),
         exact: exact.map(Some).map(allow),
+        is_carrier: false,
     }])
 }
 
@@ -93,7 +99,8 @@ fn for_line(text: &str, cwd: &Path, base: &Policy) -> Result<Vec<Proposal>, Obst
         .filter(|part| part.pattern.is_some() || is_sed(part))
         .cloned()
         .collect();
-    if chosen.is_empty() {
+    let is_carrier = chosen.is_empty();
+    if is_carrier {
         if parts.iter().any(|part| part.is_unmatched) {
             return Err(TOO_WIDE);
         }
@@ -112,7 +119,11 @@ fn for_line(text: &str, cwd: &Path, base: &Policy) -> Result<Vec<Proposal>, Obst
             Some(pattern) => allow(pattern, None),
             None => allow("sed *".to_owned(), Some(ONLY_EDITING)),
         };
-        Ok(Proposal { general, exact })
+        Ok(Proposal {
+            general,
+            exact,
+            is_carrier,
+        })
     };
     chosen.into_iter().map(proposal).collect()
 }
