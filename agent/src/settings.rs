@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use toolgate_engine::Setup;
 use toolgate_engine::setup::Effort;
 
-use crate::api::variable;
+use crate::api::{is_anthropics, variable};
 
 /// The variable that names a model. It ranks between the caller's choice and `config.toml`.
 pub const MODEL_VARIABLE: &str = "ANTHROPIC_MODEL";
@@ -67,7 +67,9 @@ impl Settings {
             helper: model_named(config.helper.as_deref().unwrap_or("haiku")),
             effort: managed.effort.or(choices.effort).or(config.effort),
             thinking: config.thinking.unwrap_or(true),
-            defer_loading: config.defer_loading.unwrap_or(true),
+            defer_loading: config
+                .defer_loading
+                .unwrap_or_else(|| is_anthropics(&setup.env)),
             max_tokens: config
                 .max_tokens
                 .map_or((context_window / 4).clamp(1, 32_000), u32::from),

@@ -46,6 +46,12 @@ pub struct Endpoint {
     secret: Secret,
 }
 
+/// Whether requests go to Anthropic's own API. Other servers may ignore its newer fields in silence.
+pub(crate) fn is_anthropics(env: &[(OsString, OsString)]) -> bool {
+    let origin = |address: &str| Url::parse(address).ok().map(|url| url.origin());
+    variable(env, BASE_URL_VARIABLE).is_none_or(|base| origin(&base) == origin(DEFAULT_BASE_URL))
+}
+
 impl Endpoint {
     /// Reads [`KEY_VARIABLE`] and [`BASE_URL_VARIABLE`].
     pub fn from_env(env: &[(OsString, OsString)]) -> Result<Self, ApiError> {
@@ -349,6 +355,13 @@ mod tests {
             (BASE_URL_VARIABLE.into(), base.into()),
         ];
         Endpoint::from_env(&env).map(|endpoint| endpoint.url.into())
+    }
+
+    #[test]
+    fn only_the_default_address_is_anthropics() {
+        let at = |base: &str| is_anthropics(&[(BASE_URL_VARIABLE.into(), base.into())]);
+        assert!(is_anthropics(&[]) && at("https://api.anthropic.com/v1/"));
+        assert!(!at("http://localhost:8080") && !at("https://api.anthropic.com.example"));
     }
 
     #[test]

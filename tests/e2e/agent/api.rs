@@ -8,6 +8,8 @@ use super::model::{Model, Turn, call, say, tool};
 use super::{Stage, assert_fails, assert_has};
 use crate::support::ALLOW;
 
+const BY_REFERENCE: &str = "[model]\ndefer_loading = true\n";
+
 fn load(names: &str) -> Turn {
     call("ToolSearch", json!({"query": format!("select:{names}")}))
 }
@@ -50,7 +52,9 @@ impl Stage {
             json!({"tools": [{"name": "t", "inputSchema": schema}]}).to_string(),
         );
         self.write("result.json", result.to_string());
-        self.configure("[mcp_servers.s]\ncommand = 'bash'\nargs = ['~/server.sh']\n");
+        self.configure(&format!(
+            "{BY_REFERENCE}[mcp_servers.s]\ncommand = 'bash'\nargs = ['~/server.sh']\n"
+        ));
     }
 
     fn offered(&self, number: usize, name: &str) -> Value {
@@ -73,6 +77,7 @@ fn a_deferred_tool_is_loaded_by_reference_and_the_list_never_changes() {
         say("Done"),
         say("Again"),
     ]);
+    stage.configure(BY_REFERENCE);
     stage.ask(ALLOW, &[]);
     stage.ask(ALLOW, &["--continue"]);
     assert_eq!(stage.offered(0, "Monitor")["defer_loading"], true);
@@ -97,7 +102,7 @@ fn a_deferred_tool_is_loaded_by_reference_and_the_list_never_changes() {
 
 #[test]
 fn for_a_server_without_references_a_loaded_tool_joins_the_list() {
-    for is_told in [true, false] {
+    for is_by_default in [true, false] {
         let mut turns = [load("Monitor"), load("Monitor"), say("Done"), say("Again")].into_iter();
         let stage = Stage::with(Model::answering(move |request| {
             match request["tools"].to_string().contains("defer_loading") {
@@ -108,13 +113,15 @@ fn for_a_server_without_references_a_loaded_tool_joins_the_list() {
                 false => turns.next().unwrap(),
             }
         }));
-        stage.configure(&format!(
-            "[model]\nthinking = false\ndefer_loading = {}\n",
-            !is_told
-        ));
+        let setting = if is_by_default {
+            ""
+        } else {
+            "defer_loading = true"
+        };
+        stage.configure(&format!("[model]\nthinking = false\n{setting}"));
         stage.ask(ALLOW, &[]);
         stage.ask(ALLOW, &["--continue"]);
-        let first = usize::from(!is_told);
+        let first = usize::from(!is_by_default);
         let longer = [stage.tools(first), vec!["Monitor".to_owned()]].concat();
         assert_eq!(
             (stage.requests(), stage.tools(first + 3)),
@@ -144,7 +151,7 @@ fn a_conversation_outlives_a_tool_that_it_refers_to() {
     let stage = Stage::new([load("mcp__s__t,Monitor"), say("Done"), say("Again")]);
     stage.serve(json!({"type": "object"}), json!({}));
     stage.ask(ALLOW, &[]);
-    stage.configure("");
+    stage.configure(BY_REFERENCE);
     assert_eq!(stage.ask(ALLOW, &["--continue"]), "Again\n");
     stage.model.take_refusals();
     let monitor = stage.offered(stage.requests() - 1, "Monitor");
