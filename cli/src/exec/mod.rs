@@ -7,12 +7,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use toolgate_engine::Engine;
 use toolgate_engine::protocol::{PeerApprover, schema, serve};
+use toolgate_engine::{Decision, Engine};
 
 use self::printer::{Format, Printer};
 use crate::approver::{self, Kind, Terminal};
-use crate::common::{Flags, Interrupts, ToolFlags, block_on, exit};
+use crate::common::{Flags, Interrupts, ToolFlags, block_on, exit, one_of};
 use crate::denials;
 
 const EXAMPLES: &str = r#"Examples:
@@ -34,6 +34,10 @@ pub struct Args {
     #[arg(long)]
     fail_on_deny: bool,
 
+    /// As --default, but only if there is no policy file
+    #[arg(long, value_name = "VERDICT", value_parser = one_of::<Decision>(&["allow", "try", "ask", "deny"]))]
+    fallback: Option<Decision>,
+
     /// Print the JSON Schema of the messages, and exit
     #[arg(long, exclusive = true)]
     schema: bool,
@@ -50,7 +54,10 @@ pub fn main(args: Args) -> Result<ExitCode> {
         writeln!(io::stdout(), "{:#}", schema())?;
         return Ok(ExitCode::SUCCESS);
     }
-    let setup = args.flags.setup()?;
+    let mut setup = args.flags.setup()?;
+    if setup.sources.layers.iter().all(|it| it.path.is_none()) {
+        setup.sources.default = setup.sources.default.or(args.fallback);
+    }
     let for_a_person = io::stdout().is_terminal() && args.approver != Kind::Stdio;
     let format = args.format.unwrap_or(if for_a_person {
         Format::Text

@@ -50,6 +50,13 @@ def test_deepagents(work: Path) -> None:
     assert_confined(said["messages"][-2].content)
 
 
+def test_a_policy_decides_for_an_adapter_that_is_given_a_folder(work: Path) -> None:
+    (work.parent / ".config/toolgate").mkdir(parents=True)
+    (work.parent / ".config/toolgate/policy").write_text('allow Bash "mkdir *"\n')
+    sandbox = ToolgateSandbox(work)
+    assert [sandbox.execute(line).exit_code for line in ("mkdir a", "touch b")] == [0, 126]
+
+
 def test_deepagents_file_tools_meet_the_protections(gate: Toolgate, work: Path) -> None:
     sandbox = ToolgateSandbox(gate)
     (work / ".envrc").write_text("old")

@@ -1,10 +1,11 @@
-"""What the adapters share: a status for every command, and files moved by commands in the sandbox."""
+"""What the adapters share: a session, a status for every command, and files moved by commands in the sandbox."""
 
 import errno
 import os
 import posixpath
 import shlex
 
+from ._client import StrPath, Toolgate
 from ._types import Completed
 
 # A line's exit status is the errno plus this, clear of the statuses that programs use.
@@ -15,6 +16,11 @@ MISSING, FORBIDDEN, NOT_FOLDER, FOLDER, SPECIAL = (f"exit {ERRNO_BASE + number}"
 
 class RefusedError(PermissionError):
     """It was toolgate that kept a file from being read or written, and these are its words."""
+
+
+def session(gate: Toolgate | StrPath) -> Toolgate:
+    """`gate`, or a session for that folder. Unless a policy says otherwise, only its sandbox refuses."""
+    return gate if isinstance(gate, Toolgate) else Toolgate(gate, args=["--fallback=allow"])
 
 
 def status(done: Completed) -> int:

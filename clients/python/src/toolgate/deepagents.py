@@ -7,7 +7,7 @@ from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, 
 from deepagents.backends.sandbox import BaseSandbox
 
 from . import _shell
-from ._client import Toolgate
+from ._client import StrPath, Toolgate
 from ._types import Completed, OutputLimitError
 
 __all__ = ["ToolgateSandbox"]
@@ -80,14 +80,15 @@ class _FileTools(BaseSandbox):
 
 
 class ToolgateSandbox(_FileTools):
-    """A deepagents backend whose commands and file tools all go through `gate`.
+    """A deepagents backend whose commands and file tools all go through `gate`, a session or a folder.
 
     `timeout` is in seconds, for a command that is given none.
     """
 
     _linger = True
 
-    def __init__(self, gate: Toolgate, *, timeout: float = 120) -> None:
+    def __init__(self, gate: Toolgate | StrPath, *, timeout: float = 120) -> None:
+        gate = _shell.session(gate)
         super().__init__(gate, timeout=timeout)
         files = _FileTools(gate, timeout=timeout)
         for name in dir(files):

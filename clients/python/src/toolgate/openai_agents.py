@@ -3,7 +3,7 @@
 from agents import ShellCallOutcome, ShellCommandOutput, ShellCommandRequest, ShellResult, ShellTool
 
 from . import _shell
-from ._client import Toolgate
+from ._client import StrPath, Toolgate
 from ._types import OutputLimitError
 
 __all__ = ["ToolgateExecutor", "shell_tool"]
@@ -45,9 +45,9 @@ class ToolgateExecutor:
         return ShellResult(outputs)
 
 
-def shell_tool(gate: Toolgate) -> ShellTool:
-    """A `ShellTool` whose commands go through `gate`."""
-    return ShellTool(executor=ToolgateExecutor(gate))
+def shell_tool(gate: Toolgate | StrPath) -> ShellTool:
+    """A `ShellTool` whose commands go through `gate`, a session or a folder."""
+    return ShellTool(executor=ToolgateExecutor(_shell.session(gate)))
 
 
 def _ends(text: str, most: int) -> str:

@@ -21,7 +21,7 @@ from pydantic_ai.workspaces import (
 from pydantic_ai.workspaces.protocol import validate_timeout
 
 from . import _shell
-from ._client import Toolgate
+from ._client import StrPath, Toolgate
 from ._types import Completed, OutputLimitError, SessionEndedError
 
 __all__ = ["ToolgateBackend", "ToolgateWorkspace"]
@@ -151,10 +151,13 @@ class ToolgateBackend(_Commands):
 class ToolgateWorkspace(AbstractCapability[Any]):
     """Gives each run of an agent `gate`'s workspace. A ref in a run's history cannot lead to another."""
 
-    gate: Toolgate
+    gate: Toolgate | StrPath
+
+    def __post_init__(self) -> None:
+        self._session = _shell.session(self.gate)
 
     def get_workspace(self, ctx: RunContext[Any], *, ref: WorkspaceRef | None) -> ToolgateBackend | None:
-        return ToolgateBackend(self.gate, ref) if ref is None or ref.provider == PROVIDER else None
+        return ToolgateBackend(self._session, ref) if ref is None or ref.provider == PROVIDER else None
 
 
 def _line(command: WorkspaceCommand, shell: bool, env: Mapping[str, str] | None) -> str:
