@@ -267,12 +267,12 @@ pub(crate) fn news_of_undo(undo: &Undo) -> String {
 
 /// The first few items, a line each, and how many more there are.
 fn listed(mut items: impl ExactSizeIterator<Item = String>) -> String {
-    let lines = items.by_ref().take(MAX_LISTED);
-    let text: String = lines
-        .map(|item| format!("- {}\n", visible(&item)))
-        .collect();
-    match items.len() {
-        0 => text,
-        more => format!("{text}- and {more} more\n"),
+    let mut text = String::new();
+    for item in items.by_ref().take(MAX_LISTED) {
+        text += &format!("- {}\n", visible(&item));
     }
+    if let more @ 1.. = items.len() {
+        text += &format!("- and {more} more\n");
+    }
+    text
 }

@@ -56,14 +56,11 @@ impl Settings {
         let config = &setup.config.model;
         let from_env = variable(&setup.env, MODEL_VARIABLE);
         let managed = &setup.managed.model;
-        let model = managed
-            .name
-            .as_ref()
-            .or(choices.model.as_ref())
-            .or(from_env.as_ref());
+        let ranked = [&managed.name, &choices.model, &from_env, &config.name];
+        let model = ranked.into_iter().flatten().next();
         let context_window = config.context_window.map_or(200_000, u32::from);
         Self {
-            model: model_named(model.or(config.name.as_ref()).map_or("opus", |name| name)),
+            model: model_named(model.map_or("opus", |name| name)),
             helper: model_named(config.helper.as_deref().unwrap_or("haiku")),
             effort: managed.effort.or(choices.effort).or(config.effort),
             thinking: config.thinking.unwrap_or(true),

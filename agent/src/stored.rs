@@ -1,11 +1,13 @@
 //! Small files of state: each carries its format's version, and is replaced whole or not at all.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use toolgate_engine::system::{AtPath, FileError, if_present};
 
 /// The version of every format that this crate stores.
 const VERSION: u32 = 1;
@@ -15,13 +17,8 @@ const VERSION: u32 = 1;
 #[non_exhaustive]
 pub enum StoreError {
     /// The system refused.
-    #[error("{}: {cause}", path.display())]
-    Io {
-        /// The file or folder.
-        path: PathBuf,
-        /// Why.
-        cause: io::Error,
-    },
+    #[error(transparent)]
+    Io(#[from] FileError),
     /// A file does not hold what it should.
     #[error("{} is damaged: {cause}", path.display())]
     Damaged {
@@ -64,16 +61,6 @@ pub enum StoreError {
     InUse(String),
 }
 
-impl StoreError {
-    /// Makes the error for a failure at `path`.
-    pub fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        |cause| Self::Io {
-            path: path.to_owned(),
-            cause,
-        }
-    }
-}
-
 /// A value with the version beside its fields.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Versioned<T> {
@@ -112,27 +99,32 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8], path: &Path) -> Result<T,
 
 /// Reads a file that [`write`] made.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, StoreError> {
-    parse(&fs::read(path).map_err(StoreError::at(path))?, path)
+    parse(&fs::read(path).at(path)?, path)
 }
 
 /// Stores a value as JSON, with the version beside its fields.
 pub fn write(path: &Path, value: &impl Serialize) -> Result<(), StoreError> {
     let bytes = serde_json::to_vec(&Versioned::new(value)).map_err(io::Error::from);
-    replace(path, &bytes.map_err(StoreError::at(path))?)
+    replace(path, &bytes.at(path)?)
 }
 
 /// Puts `bytes` at `path`, for its owner alone. Not even a power cut leaves half of them there.
 pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
-    toolgate_engine::setup::replace_file(path, bytes, 0o600).map_err(StoreError::at(path))
+    Ok(toolgate_engine::setup::replace_file(path, bytes, 0o600).at(path)?)
+}
+
+/// Opens a file to add to, for its owner alone.
+pub(crate) fn open_log(path: &Path) -> Result<File, StoreError> {
+    let mut how = File::options();
+    how.append(true).create(true).mode(0o600);
+    Ok(how.open(path).at(path)?)
 }
 
 /// The names in a folder, which need not exist yet. Hidden ones are drafts.
 pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>, StoreError> {
-    let entries = match fs::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries.map_err(StoreError::at(folder))?,
-    };
-    let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let entries = if_present(fs::read_dir(folder)).at(folder)?;
+    let entries = entries.into_iter().flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
     Ok(names.filter(|name| !name.starts_with('.')).collect())
 }
 

@@ -5,7 +5,6 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio_util::sync::CancellationToken;
-use toolgate_engine::hooks::Stop;
 use toolgate_engine::tools::loaded_tools;
 use toolgate_engine::{CallOptions, ToolResult, ToolUse};
 
@@ -83,10 +82,8 @@ impl Agent {
             if running.is_empty() || timeout.is_zero() {
                 return Ok(answer);
             }
-            self.tell(Event::Remark(&format!(
-                "waiting for task {}",
-                running.join(", ")
-            )));
+            let running = running.join(", ");
+            self.tell(Event::Remark(&format!("waiting for task {running}")));
             match tokio::time::timeout(timeout, unless(cancel, self.wake())).await {
                 Ok(woken) => woken?,
                 Err(_) => return Ok(answer),
@@ -142,7 +139,10 @@ impl Agent {
         let is_setback = is_cut
             || reason == "schema_enforcement_failed"
             || reason == "model_context_window_exceeded";
-        progress.setbacks = if is_setback { progress.setbacks + 1 } else { 0 };
+        progress.setbacks = match is_setback {
+            true => progress.setbacks + 1,
+            false => 0,
+        };
         match reason.as_str() {
             _ if progress.setbacks > MAX_SETBACKS => return Err(Error::Stuck(reason)),
             "refusal" => return Err(Error::Refused),
@@ -232,27 +232,22 @@ impl Agent {
     /// Asks the `Stop` hooks. If one objects, the model is told why.
     async fn may_stop(&mut self, progress: &mut Progress) -> Result<bool, Error> {
         // A subagent has no transcript, and its end is not the session's.
-        let Some(transcript) = self.conversation.path() else {
+        if self.conversation.path().is_none() {
+            return Ok(true);
+        }
+        let (hooks, has_objected) = (self.engine.hooks(), progress.objections > 0);
+        let Some(why) = hooks.stop(has_objected, &progress.answer).await? else {
             return Ok(true);
         };
-        let hooks = self.engine.hooks().transcript(transcript);
-        match hooks
-            .stop(progress.objections > 0, &progress.answer)
-            .await?
-        {
-            Stop::Allow => Ok(true),
-            Stop::Block(why) if progress.objections == MAX_OBJECTIONS => {
-                Err(Error::Objection(MAX_OBJECTIONS, why))
-            }
-            Stop::Block(why) => {
-                progress.objections += 1;
-                self.tell(Event::Remark(&format!("a Stop hook says: {why}")));
-                self.add(Entry::Note(format!(
-                    "A Stop hook says that you are not done: {why}"
-                )))?;
-                Ok(false)
-            }
+        if progress.objections == MAX_OBJECTIONS {
+            return Err(Error::Objection(MAX_OBJECTIONS, why));
         }
+        progress.objections += 1;
+        self.tell(Event::Remark(&format!("a Stop hook says: {why}")));
+        self.add(Entry::Note(format!(
+            "A Stop hook says that you are not done: {why}"
+        )))?;
+        Ok(false)
     }
 }
 

@@ -63,13 +63,8 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     match &args.line {
         None => stream(&judge, &setup.cwd)?,
         Some(line) if args.json => {
-            let ruling = judge
-                .rule(
-                    "Bash",
-                    &json!({"command": line, ESCAPE_FIELD: args.unsandboxed}),
-                    &setup.cwd,
-                )
-                .map_err(|error| error.to_string());
+            let input = json!({"command": line, ESCAPE_FIELD: args.unsandboxed});
+            let ruling = rule(&judge, &ToolUse::new("", "Bash", input), &setup.cwd);
             write_json(&mut io::stdout(), &VerdictLine::new(None, &ruling))?;
         }
         Some(line) => {
@@ -88,20 +83,16 @@ fn stream(judge: &Judge, cwd: &Path) -> Result<()> {
     let mut out = io::stdout().lock();
     for line in read_lines::<ToolUse>(io::stdin().lock()) {
         let line = line?;
-        match (line.message, line.unread_call) {
-            (Err(cause), Some(call)) if cause.is_limit() => write_json(
-                &mut out,
-                &VerdictLine::new(Some(&call.id), &Err(cause.to_string())),
-            )?,
-            (Ok(call), _) => write_json(
-                &mut out,
-                &VerdictLine::new(Some(&call.id), &rule(judge, &call, cwd)),
-            )?,
-            (Err(cause), _) => write_json(
-                &mut out,
-                &json!({"type": "error", "message": format!("line {}: {cause}", line.number)}),
-            )?,
-        }
+        let (ruling, call) = match (line.message, line.unread_call) {
+            (Ok(call), _) => (rule(judge, &call, cwd), call),
+            (Err(cause), Some(call)) if cause.is_limit() => (Err(cause.to_string()), call),
+            (Err(cause), _) => {
+                let message = format!("line {}: {cause}", line.number);
+                write_json(&mut out, &json!({"type": "error", "message": message}))?;
+                continue;
+            }
+        };
+        write_json(&mut out, &VerdictLine::new(Some(&call.id), &ruling))?;
     }
     Ok(())
 }
@@ -124,54 +115,39 @@ fn write_json(out: &mut impl Write, message: &impl Serialize) -> Result<()> {
 impl<'a> VerdictLine<'a> {
     /// Input that cannot be judged would not run, so its verdict is `deny`.
     fn new(id: Option<&'a str>, ruling: &'a Result<Ruling, String>) -> Self {
-        let ruling = match ruling {
-            Ok(ruling) => ruling,
-            Err(reason) => {
-                return Self {
-                    id,
-                    decision: Decision::Deny,
-                    sandbox: None,
-                    rule: None,
-                    reason,
-                };
-            }
+        let (decision, rule, reason) = match ruling {
+            Ok(Ruling { verdict: it, .. }) => (it.decision, it.rule.as_ref(), &it.reason),
+            Err(reason) => (Decision::Deny, None, reason),
         };
-        let verdict = &ruling.verdict;
-        let sandbox = match verdict.decision {
+        let sandbox = match decision {
             Decision::Deny => None,
             Decision::Try => Some("readonly"),
-            Decision::Allow | Decision::Ask => Some(ruling.sandbox()),
+            Decision::Allow | Decision::Ask => ruling.as_ref().ok().map(Ruling::sandbox),
         };
-        let rule = verdict.rule.as_ref().map(ToString::to_string);
         Self {
             id,
-            decision: verdict.decision,
+            decision,
             sandbox,
-            rule,
-            reason: &verdict.reason,
+            rule: rule.map(ToString::to_string),
+            reason,
         }
     }
 }
 
 fn explain(judge: &Judge, line: &str, cwd: &Path, escapes: bool) -> Result<()> {
     let policy = judge.policy();
-    let Explanation { verdict, mut parts } = if escapes {
-        policy.explain_escape(line, cwd)
-    } else {
-        policy.explain(line, cwd)
+    let Explanation { verdict, mut parts } = match escapes {
+        true => policy.explain_escape(line, cwd),
+        false => policy.explain(line, cwd),
     };
     parts.sort_by_key(|part| std::cmp::Reverse(part.decision));
     parts.truncate(MAX_PARTS);
     parts.sort_by_key(|part| part.span.start);
 
     let mut out = anstream::stdout().lock();
-    let colour = colour(verdict.decision).bold();
-    writeln!(
-        out,
-        "{colour}{}{colour:#}: {}",
-        verdict.decision,
-        visible(&verdict.reason)
-    )?;
+    let (decision, reason) = (verdict.decision, visible(&verdict.reason));
+    let colour = colour(decision).bold();
+    writeln!(out, "{colour}{decision}{colour:#}: {reason}")?;
     writeln!(out, "{}", underlined(line, &parts, verdict.decision))?;
     write_rules(&mut out, &parts)?;
     let grant = &verdict.grant;
@@ -185,38 +161,31 @@ fn explain(judge: &Judge, line: &str, cwd: &Path, escapes: bool) -> Result<()> {
         Decision::Allow | Decision::Ask => grant.name.clone(),
     };
     writeln!(out, "\n{BOLD}sandbox{BOLD:#} {name}")?;
-    grant
-        .describe()
-        .iter()
-        .try_for_each(|line| writeln!(out, "  {}", visible(line)))?;
+    for line in grant.describe() {
+        writeln!(out, "  {}", visible(&line))?;
+    }
     Ok(())
 }
 
 /// The line with each part underlined: `^` for those that settle the verdict, `-` for the rest.
 fn underlined(line: &str, parts: &[Part], verdict: Decision) -> String {
     let annotation = |part: &Part| {
-        let kind = if part.decision == verdict && verdict != Decision::Allow {
-            AnnotationKind::Primary
-        } else {
-            AnnotationKind::Context
+        let kind = match part.decision == verdict && verdict != Decision::Allow {
+            true => AnnotationKind::Primary,
+            false => AnnotationKind::Context,
         };
         let reason = part.reason.strip_prefix("is ").unwrap_or(&part.reason);
-        let label = match part
-            .sandbox
-            .as_ref()
-            .filter(|_| part.decision == Decision::Allow)
-        {
-            Some(sandbox) => format!("{reason}, in {sandbox}"),
-            None => reason.to_owned(),
+        let label = match (&part.sandbox, part.decision) {
+            (Some(sandbox), Decision::Allow) => format!("{reason}, in {sandbox}"),
+            _ => reason.to_owned(),
         };
         let span =
             line.floor_char_boundary(part.span.start)..line.ceil_char_boundary(part.span.end);
         kind.span(span).label(visible(&label).into_owned())
     };
-    let level = if verdict == Decision::Deny {
-        Level::ERROR
-    } else {
-        Level::WARNING
+    let level = match verdict {
+        Decision::Deny => Level::ERROR,
+        _ => Level::WARNING,
     };
     let snippet = Snippet::source(line).annotations(parts.iter().map(annotation));
     Renderer::styled().render(&[Group::with_level(level).element(snippet)])
@@ -228,11 +197,8 @@ fn write_rules(out: &mut impl Write, parts: &[Part]) -> io::Result<()> {
         if !seen.contains(&rule) {
             let gap = if seen.is_empty() { "\n" } else { "" };
             let text = visible_lines(&rule.text).replace('\n', "\n  ");
-            writeln!(
-                out,
-                "{gap}{DIM}{}{DIM:#}\n  {text}",
-                visible(&rule.to_string())
-            )?;
+            let place = rule.to_string();
+            writeln!(out, "{gap}{DIM}{}{DIM:#}\n  {text}", visible(&place))?;
             seen.push(rule);
         }
     }

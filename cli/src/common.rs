@@ -8,8 +8,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
+use serde_json::Value;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+use toolgate_engine::system::{if_present, read_bounded};
 use toolgate_engine::{Builder, Decision, Engine, Options, Setup, Tier};
 use toolgate_sandboxes::lock;
 
@@ -95,13 +97,15 @@ pub fn load(options: &Options) -> Result<Setup> {
 
 /// A client's settings file, if there is one.
 pub fn read_settings(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    match path.metadata() {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Ok(file) if !file.is_file() || file.len() > 16 << 20 => Err(io::Error::other(
-            "it is not a regular file of at most 16 MiB",
-        )),
-        _ => std::fs::read(path).map(Some),
+    if_present(read_bounded(path, 16))
+}
+
+/// An object without the members that are null.
+pub fn without_nulls(mut object: Value) -> Value {
+    if let Value::Object(members) = &mut object {
+        members.retain(|_, value| !value.is_null());
     }
+    object
 }
 
 // The flag of every command that offers tools.
@@ -115,17 +119,18 @@ pub struct ToolFlags {
 impl ToolFlags {
     /// The chosen tools, whether commas or spaces part them.
     pub fn names(&self) -> Option<Vec<String>> {
-        let names = self.tools.as_ref()?.iter();
-        Some(
-            names
-                .flat_map(|name| name.split_whitespace())
-                .map(String::from)
-                .collect(),
-        )
+        let names = self.tools.as_ref()?.join(" ");
+        Some(names.split_whitespace().map(String::from).collect())
     }
 
-    /// Starts a session with the chosen tools, plugins and MCP servers among them.
-    pub async fn start(&self, mut builder: Builder) -> Result<Engine> {
+    /// Starts a session with the chosen tools, plugins and MCP servers among them, and has `serve`
+    /// use it until that ends or a signal comes. Returns the session, shut down, and the status.
+    pub async fn serve(
+        &self,
+        mut builder: Builder,
+        serve: impl AsyncFnOnce(&Engine) -> Result<()>,
+    ) -> Result<(Engine, u8)> {
+        let mut interrupts = Interrupts::catch()?;
         if let Some(names) = self.names() {
             builder = builder.only_tools(&names);
         }
@@ -139,7 +144,12 @@ impl ToolFlags {
         if let Some(name) = engine.missing_tools().first() {
             bail!("--tools names `{name}`, and there is no such tool");
         }
-        Ok(engine)
+        let status = tokio::select! {
+            served = serve(&engine) => served.map(|()| 0),
+            status = interrupts.next() => Ok(status),
+        };
+        engine.shutdown().await;
+        Ok((engine, status?))
     }
 }
 
@@ -208,14 +218,10 @@ impl Interrupts {
 /// arguments must not look like one; elsewhere it is the usual 2, which also makes a hook block.
 pub fn usage_error(error: &clap::Error) -> ExitCode {
     let _ = error.print();
+    let command = std::env::args_os().nth(1).unwrap_or_default();
     match error.use_stderr() {
         false => ExitCode::SUCCESS,
-        true if std::env::args_os()
-            .nth(1)
-            .is_some_and(|command| command == "run" || command == "wrap") =>
-        {
-            exit::FAILED.into()
-        }
+        true if command == "run" || command == "wrap" => exit::FAILED.into(),
         true => 2.into(),
     }
 }

@@ -47,20 +47,14 @@ pub fn main(command: &Command) -> Result<ExitCode> {
             Command::Stop => writeln!(out, "The daemon was not running.")?,
             Command::Status => {
                 let Some(status) = client.status().await? else {
-                    writeln!(
-                        out,
-                        "The daemon is not running. It starts when a session needs it."
-                    )?;
+                    let when = "It starts when a session needs it.";
+                    writeln!(out, "The daemon is not running. {when}")?;
                     return Ok(ExitCode::FAILURE);
                 };
                 writeln!(out, "The daemon is running and reachable.")?;
-                writeln!(
-                    out,
-                    "version  {}\npid      {}\nworkers  {}",
-                    visible(&status.version),
-                    status.pid,
-                    status.workers
-                )?;
+                writeln!(out, "version  {}", visible(&status.version))?;
+                writeln!(out, "pid      {}", status.pid)?;
+                writeln!(out, "workers  {}", status.workers)?;
                 writeln!(out, "socket   {}", client.sessions.socket().display())?;
             }
         }

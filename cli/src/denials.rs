@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use toolgate_engine::audit::mask;
-use toolgate_engine::{Denial, Engine, head, visible};
+use toolgate_engine::{Denial, Engine, count, head, visible};
 
 use crate::style::{self, BAD};
 
@@ -13,46 +13,33 @@ pub fn report(engine: &Engine) -> bool {
     if denials.is_empty() {
         return false;
     }
-    let calls = if denials.len() == 1 {
-        "call was"
-    } else {
-        "calls were"
-    };
-    style::remark(BAD, &format!("{} {calls} denied:", denials.len()));
+    let verb = if denials.len() == 1 { "was" } else { "were" };
+    let calls = count(denials.len(), "call");
+    style::remark(BAD, &format!("{calls} {verb} denied:"));
     let on_github = std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true");
     let mut errors = anstream::stderr().lock();
     for denial in &denials {
         let line = describe(denial);
-        let _ = match on_github {
-            true => writeln!(
-                errors,
+        let line = match on_github {
+            // The data of a workflow command. It has no line break left to escape.
+            true => format!(
                 "::error title=toolgate denied a call::{}",
-                annotation(&line)
+                line.replace('%', "%25")
             ),
-            false => writeln!(errors, "  - {line}"),
+            false => format!("  - {line}"),
         };
+        let _ = writeln!(errors, "{line}");
     }
     true
 }
 
 /// One line, safe for a terminal and for a log that others read.
 fn describe(denial: &Denial) -> String {
-    let gist = mask(&denial.request.gist()).into_owned();
-    let rule = denial
-        .rule
-        .as_ref()
-        .map(|rule| format!(" ({rule})"))
-        .unwrap_or_default();
-    let line = format!(
-        "{} {}: {}{rule}",
-        denial.request.name,
-        head(&gist, 300),
-        mask(&denial.reason)
-    );
+    let Denial {
+        request, reason, ..
+    } = denial;
+    let gist = mask(&request.gist()).into_owned();
+    let mut line = format!("{} {}: {}", request.name, head(&gist, 300), mask(reason));
+    line.extend(denial.rule.iter().map(|rule| format!(" ({rule})")));
     visible(head(&line, 1000)).into_owned()
-}
-
-/// Text as the data of a workflow command. It has no line break left to escape.
-fn annotation(line: &str) -> String {
-    line.replace('%', "%25")
 }

@@ -80,12 +80,8 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     });
     let mut out = anstream::stdout();
     let system = nix::sys::utsname::uname()?;
-    writeln!(
-        out,
-        "{BOLD}Kernel{BOLD:#}  Linux {} on {}",
-        system.release().display(),
-        system.machine().display()
-    )?;
+    let (release, machine) = (system.release().display(), system.machine().display());
+    writeln!(out, "{BOLD}Kernel{BOLD:#}  Linux {release} on {machine}")?;
     let tier = match launcher.tier() {
         Ok(tier) => tier,
         Err(error) => return cannot_confine(&mut out, &error),
@@ -98,22 +94,21 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 
     let mut failed = 0;
     for (claim, expect, line) in CHECKS {
-        let (mark, remark) = match common::block_on(check(&launcher, expect, line)) {
-            Ok(Finding::Holds) => (format!("{GOOD}✓{GOOD:#}"), String::new()),
-            Ok(Finding::Untried) => (
-                format!("{WARY}?{WARY:#}"),
-                format!(" {DIM}(not tried: `{line}` fails here even with no sandbox){DIM:#}"),
-            ),
+        match common::block_on(check(&launcher, expect, line)) {
+            Ok(Finding::Holds) => writeln!(out, "  {GOOD}✓{GOOD:#} {claim}")?,
+            Ok(Finding::Untried) => {
+                let why = format!("not tried: `{line}` fails here even with no sandbox");
+                writeln!(out, "  {WARY}?{WARY:#} {claim} {DIM}({why}){DIM:#}")?;
+            }
             Ok(Finding::Fails) => {
                 failed += 1;
-                (
-                    format!("{BAD}✗{BAD:#}"),
-                    format!(" {DIM}(tried with `{line}`){DIM:#}"),
-                )
+                writeln!(
+                    out,
+                    "  {BAD}✗{BAD:#} {claim} {DIM}(tried with `{line}`){DIM:#}"
+                )?;
             }
             Err(error) => return cannot_confine(&mut out, &error.downcast::<LaunchError>()?),
-        };
-        writeln!(out, "  {mark} {claim}{remark}")?;
+        }
     }
 
     for advice in advice(args, &launcher) {

@@ -37,48 +37,32 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let (workspace, folder) = (setup.workspace(), &setup.dirs.project);
     let path = folder.join(POLICY_FILE);
     if path.symlink_metadata().is_ok() {
-        style::warning(&format!(
-            "{} is there already, and was left as it is",
-            path.display()
-        ));
+        let path = path.display();
+        style::warning(&format!("{path} is there already, and was left as it is"));
         return Ok(ExitCode::FAILURE);
     }
-    let draft = if args.strict {
-        Draft::strict(&setup)
-    } else {
-        Draft::everyday(&setup)
+    let draft = match args.strict {
+        true => Draft::strict(&setup),
+        false => Draft::everyday(&setup),
     };
-    let text = &draft.text;
-    let write = || {
-        fs::create_dir_all(folder)
-            .and_then(|()| File::create_new(&path)?.write_all(text.as_bytes()))
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))?;
+    fs::create_dir_all(folder)
+        .and_then(|()| File::create_new(&path)?.write_all(draft.text.as_bytes()))
+        .with_context(|| format!("cannot write {}", path.display()))?;
 
     let mut out = anstream::stdout().lock();
-    let shown = path.to_string_lossy();
     // Trust would cover an existing `config.toml` too, which `init` did not write.
-    if folder.join(CONFIG_FILE).symlink_metadata().is_ok() {
-        writeln!(
-            out,
-            "Wrote {}. Read it and {CONFIG_FILE}, then run `toolgate trust`.",
-            visible(&shown)
-        )?;
+    let and_then = if folder.join(CONFIG_FILE).symlink_metadata().is_ok() {
+        format!(". Read it and {CONFIG_FILE}, then run `toolgate trust`.")
     } else if !draft.unvouched.is_empty() {
         let hosts = Vec::from_iter(draft.unvouched.iter().map(|it| visible(it))).join(", ");
-        writeln!(
-            out,
-            "Wrote {}, and did NOT trust it: only this repository's own files name {hosts}.\nTake out any host that you do not know, then run `toolgate trust`. After that:",
-            visible(&shown)
-        )?;
+        format!(
+            ", and did NOT trust it: only this repository's own files name {hosts}.\nTake out any host that you do not know, then run `toolgate trust`. After that:"
+        )
     } else {
         setup.trust()?;
-        writeln!(
-            out,
-            "Wrote {} and trusted it. After a change, run `toolgate policy test` and `toolgate trust`.",
-            visible(&shown)
-        )?;
-    }
+        " and trusted it. After a change, run `toolgate policy test` and `toolgate trust`.".into()
+    };
+    writeln!(out, "Wrote {}{and_then}", visible(&path.to_string_lossy()))?;
     if !args.strict {
         writeln!(
             out,
@@ -113,18 +97,15 @@ fn list_protected(out: &mut impl Write, workspace: &Path, grant: &Grant) -> Resu
         };
         Some(format!("{}: {effect} ({why})", name.display()))
     };
-    let found: Vec<_> = tracked(workspace)
-        .iter()
-        .filter_map(|name| protection(name))
-        .collect();
+    let tracked = tracked(workspace);
+    let found: Vec<_> = tracked.iter().filter_map(|it| protection(it)).collect();
     if found.is_empty() {
         return Ok(());
     }
     writeln!(out, "\ngit tracks files that are protected:")?;
-    found
-        .iter()
-        .take(MAX_LISTED)
-        .try_for_each(|line| writeln!(out, "  {}", visible(line)))?;
+    for line in found.iter().take(MAX_LISTED) {
+        writeln!(out, "  {}", visible(line))?;
+    }
     if let more @ 1.. = found.len().saturating_sub(MAX_LISTED) {
         writeln!(out, "  and {more} more")?;
     }

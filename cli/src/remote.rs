@@ -18,7 +18,7 @@ use toolgate_remote::{Address, Devices, Invitation, Options, Role, Server, TlsFi
 
 use crate::common::{Interrupts, block_on, failing_with_1};
 use crate::show::age;
-use crate::style::{self, BOLD, DIM, GOOD, WARY};
+use crate::style::{self, BOLD, GOOD, WARY};
 
 const MAX_LINK_LIFETIME: Duration = Duration::from_secs(60 * 60);
 /// A camera needs the same colours whatever the terminal's own are.
@@ -138,7 +138,7 @@ async fn serve(args: &Args, devices: &Devices) -> Result<u8> {
         },
         workspaces: args.workspace.clone(),
         program: std::env::current_exe().context("toolgate cannot find its own program")?,
-        report: Box::new(|text| style::remark(DIM, text)),
+        report: Box::new(style::note),
     })
     .await?;
     let (url, local) = (server.url(), server.local_address());
@@ -148,7 +148,7 @@ async fn serve(args: &Args, devices: &Devices) -> Result<u8> {
     )?;
     if local.ip().is_loopback() && args.url.is_none() {
         let hint = "only this machine can open that; a phone needs a tunnel and --url, as in `toolgate remote --help`";
-        style::remark(DIM, hint);
+        style::note(hint);
     }
     if args.url.is_none() && args.tls_cert.is_none() && local.port() != Address::USUAL.port() {
         style::warning(
@@ -159,7 +159,7 @@ async fn serve(args: &Args, devices: &Devices) -> Result<u8> {
         if !args.no_pair
             && let Err(error) = pair(devices, &args.terms).await
         {
-            style::remark(DIM, &error.to_string());
+            style::note(&error.to_string());
         }
         std::future::pending().await
     };
@@ -226,22 +226,18 @@ fn list(devices: &Devices, as_json: bool) -> Result<u8> {
         return Ok(0);
     }
     if all.is_empty() {
-        style::remark(DIM, "no device is paired");
+        style::note("no device is paired");
     }
     for device in all {
         let role = match device.role {
             Role::View => "view only",
             Role::Control => "control",
         };
-        let (id, name, day) = (
-            &device.id,
-            visible(&device.name),
-            device.paired.strftime("%F"),
-        );
-        let notified = if device.is_notified() {
-            ", notified"
-        } else {
-            ""
+        let (id, name) = (&device.id, visible(&device.name));
+        let day = device.paired.strftime("%F");
+        let notified = match device.is_notified() {
+            true => ", notified",
+            false => "",
         };
         let end = device.expires().strftime("%F");
         writeln!(

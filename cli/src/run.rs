@@ -14,8 +14,8 @@ use toolgate_engine::{
 };
 
 use crate::approver::{self, Kind};
-use crate::common::{Flags, Interrupts, block_on, exit};
-use crate::style::{self, BAD, DIM, WARY};
+use crate::common::{Flags, Interrupts, block_on, exit, without_nulls};
+use crate::style::{self, BAD, WARY};
 use crate::{denials, show};
 
 /// The most refusals that are listed. The log has the rest.
@@ -91,10 +91,9 @@ pub struct Args {
 
 /// A number of seconds, or a number with a unit.
 pub fn duration(text: &str) -> Result<Duration> {
-    let text = if text.parse::<f64>().is_ok() {
-        &format!("{text}s")
-    } else {
-        text
+    let text = match text.parse::<f64>() {
+        Ok(_) => &format!("{text}s"),
+        Err(_) => text,
     };
     Ok(text.parse::<jiff::SignedDuration>()?.try_into()?)
 }
@@ -113,23 +112,13 @@ impl Args {
         };
         let milliseconds =
             |timeout: Duration| u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX);
-        let fields = [
-            ("command", Some(json!(command))),
-            (
-                "description",
-                self.description.as_ref().map(|text| json!(text)),
-            ),
-            (
-                "timeout",
-                self.timeout.map(|timeout| json!(milliseconds(timeout))),
-            ),
-            ("permissions", (!wanted.is_empty()).then(|| json!(wanted))),
-            (ESCAPE_FIELD, self.unsandboxed.then_some(json!(true))),
-        ];
-        Ok(fields
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value?)))
-            .collect())
+        Ok(without_nulls(json!({
+            "command": command,
+            "description": self.description,
+            "timeout": self.timeout.map(milliseconds),
+            "permissions": (!wanted.is_empty()).then_some(wanted),
+            ESCAPE_FIELD: self.unsandboxed.then_some(true),
+        })))
     }
 }
 
@@ -154,7 +143,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         && result.meta.decision != Decision::Deny
         && let Some(flag) = result.meta.refused.iter().find_map(flag_for)
     {
-        style::remark(DIM, &format!("to ask for that, use: {flag} …"));
+        style::note(&format!("to ask for that, use: {flag} …"));
     }
     let denied = args.fail_on_deny && denials::report(&engine);
     Ok(if denied { exit::DENIED } else { status }.into())
@@ -236,10 +225,9 @@ pub fn explain(result: &ToolResult, workspace: &Path) {
         style::remark(WARY, &show::refusal(refusal, workspace));
     }
     if let Some(more @ 1..) = meta.refused.len().checked_sub(LISTED_REFUSALS) {
-        style::remark(
-            WARY,
-            &format!("and {more} more; `toolgate audit show` lists them"),
-        );
+        style::warning(&format!(
+            "and {more} more; `toolgate audit show` lists them"
+        ));
     }
 }
 

@@ -21,20 +21,18 @@ const PREVIEW_LINES: usize = 200;
 /// The line that announces a call.
 pub fn call(request: &ToolUse) -> String {
     let (name, gist) = (visible(&request.name), request.gist());
-    let cut = if head(&gist, 200).len() < gist.len() {
-        "…"
-    } else {
-        ""
-    };
-    let mut text = format!("{BOLD}● {name}{BOLD:#} {}{cut}", visible(head(&gist, 200)));
-    let description = request
-        .input
-        .get("description")
-        .and_then(|text| text.as_str());
-    if let Some(description) = description.filter(|text| *text != gist) {
+    let start = head(&gist, 200);
+    let cut = if start == gist { "" } else { "…" };
+    let mut text = format!("{BOLD}● {name}{BOLD:#} {}{cut}", visible(start));
+    if let Some(description) = description(&request.input).filter(|text| *text != gist) {
         text += &format!("  {DIM}# {}{DIM:#}", visible(head(description, 100)));
     }
     text + "\n"
+}
+
+/// What the model says that a call is for.
+fn description(input: &serde_json::Value) -> Option<&str> {
+    input.get("description")?.as_str()
 }
 
 /// How a call was decided, what it said, and what it changed or was refused.
@@ -65,41 +63,19 @@ pub fn result(result: &ToolResult, workspace: &Path) -> String {
 /// What the sandbox refused, and why.
 pub fn refusal(refusal: &Refusal, workspace: &Path) -> String {
     let target = shorten(&refusal.target, workspace);
-    visible(&format!(
-        "refused to {} {target}: {}",
-        refusal.op, refusal.why
-    ))
-    .into_owned()
+    let Refusal { op, why, .. } = refusal;
+    visible(&format!("refused to {op} {target}: {why}")).into_owned()
 }
 
 fn verdict(meta: &Meta) -> String {
-    let rule = meta
-        .rule
-        .as_ref()
-        .map(|rule| format!(" by {}", visible(rule)))
-        .unwrap_or_default();
-    let Some(sandbox) = meta
-        .sandbox
-        .as_deref()
-        .filter(|_| meta.decision == Decision::Allow)
-    else {
-        let rule = if meta.verdict == Decision::Deny {
-            rule.as_str()
-        } else {
-            ""
-        };
+    // The rule is named only if it had the last word.
+    let rule = meta.rule.as_ref().filter(|_| meta.verdict == meta.decision);
+    let rule = rule.map_or(String::new(), |rule| format!(" by {}", visible(rule)));
+    let (Decision::Allow, Some(sandbox)) = (meta.decision, meta.sandbox.as_deref()) else {
         return format!("{BAD}denied{BAD:#}{DIM}{rule}{DIM:#}");
     };
-    let word = meta.outcome();
-    let rule = match meta.verdict {
-        Decision::Allow => rule.as_str(),
-        _ => "",
-    };
-    let tier = meta
-        .tier
-        .as_ref()
-        .map(|tier| format!(" ({tier})"))
-        .unwrap_or_default();
+    let (word, tier) = (meta.outcome(), meta.tier.as_ref());
+    let tier = tier.map_or(String::new(), |tier| format!(" ({tier})"));
     match sandbox {
         "none" => format!("{GOOD}{word}{GOOD:#}{DIM}{rule},{DIM:#} {WARY}with no sandbox{WARY:#}"),
         _ => format!("{GOOD}{word}{GOOD:#}{DIM}{rule}, in {sandbox}{tier}{DIM:#}"),
@@ -116,24 +92,16 @@ pub fn approval(request: &ApprovalRequest) -> String {
         Kind::Change => format!("{WARY}? {name} changed protected paths. Apply this?{WARY:#}\n"),
     };
     let field = |label: &str, value: &str| format!("  {DIM}{label:<8}{DIM:#}{}\n", visible(value));
-    if let Some(description) = request
-        .input
-        .get("description")
-        .and_then(|text| text.as_str())
-    {
+    if let Some(description) = description(&request.input) {
         text += &field("says", head(description, 300));
     }
     text += &gutter(&request.action(), usize::MAX, |_| BOLD);
-    text += &gutter(
-        request.preview.as_deref().unwrap_or(""),
+    let lines = match request.kind {
         // A yes applies all of a held change, so all of it is shown.
-        if request.kind == Kind::Change {
-            usize::MAX
-        } else {
-            PREVIEW_LINES
-        },
-        diff_style,
-    );
+        Kind::Change => usize::MAX,
+        _ => PREVIEW_LINES,
+    };
+    text += &gutter(request.preview.as_deref().unwrap_or(""), lines, diff_style);
     text += &field("why", &request.reason);
     text.extend(request.rule.iter().map(|rule| field("rule", rule)));
     text.extend(request.wants().iter().map(|want| field("wants", want)));

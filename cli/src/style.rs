@@ -30,8 +30,17 @@ pub fn warning(text: &str) {
     remark(WARY, text);
 }
 
+/// Tells the user something in passing.
+pub fn note(text: &str) {
+    remark(DIM, text);
+}
+
 /// Prints `toolgate: text`. With standard error gone there is nobody left to tell.
 pub fn remark(style: Style, text: &str) {
-    let text = visible_lines(text.trim_end());
-    let _ = writeln!(anstream::stderr(), "{style}toolgate:{style:#} {text}");
+    let _ = write!(anstream::stderr(), "{}", labelled(style, text.trim_end()));
+}
+
+/// `toolgate: text`, as a line that is safe for a terminal.
+pub fn labelled(style: Style, text: &str) -> String {
+    format!("{style}toolgate:{style:#} {}\n", visible_lines(text))
 }

@@ -45,7 +45,8 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let folder = visible(&folder);
     let mut out = anstream::stdout();
     if args.revoke {
-        let state = if setup.revoke_trust()? {
+        let was_trusted = setup.revoke_trust()?;
+        let state = if was_trusted {
             "is no longer"
         } else {
             "was not"

@@ -15,6 +15,7 @@ use crate::engine::Engine;
 use crate::judge::Judge;
 use crate::session::{Rules, Session, Shared};
 use crate::setup::{Setup, SetupError, make_private_dir};
+use crate::system::random_hex;
 use crate::toolbox::{Tool, Toolbox};
 use crate::tools;
 
@@ -257,7 +258,5 @@ fn open_registry(setup: &Setup, session: &str) -> std::io::Result<Registry> {
 }
 
 fn new_session_id() -> Result<String, SetupError> {
-    let mut bytes = [0; 12];
-    getrandom::fill(&mut bytes).map_err(SetupError::Random)?;
-    Ok(hex::encode(bytes))
+    random_hex::<12>().map_err(SetupError::Random)
 }

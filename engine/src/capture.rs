@@ -92,7 +92,6 @@ struct State {
 }
 
 /// A piece of a job's output.
-#[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Chunk {
     pub(crate) text: String,
     /// Where the next piece starts.
@@ -124,12 +123,9 @@ impl Capture {
             overflow.push(bytes);
         }
         let room = keep - state.start.len();
-        state
-            .start
-            .extend_from_slice(bytes.get(..room).unwrap_or(bytes));
-        state
-            .end
-            .extend_from_slice(bytes.split_at(bytes.len().saturating_sub(keep)).1);
+        state.start.extend(bytes.get(..room).unwrap_or(bytes));
+        let last = bytes.split_at(bytes.len().saturating_sub(keep)).1;
+        state.end.extend(last);
         // Trimming only at twice the size keeps the copying linear.
         if state.end.len() > 2 * keep {
             state.end.drain(..state.end.len() - keep);

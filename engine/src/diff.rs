@@ -7,7 +7,7 @@ use encoding_rs::UTF_8;
 use similar::TextDiff;
 use toolgate_sandboxes::fs::{Held, Shape};
 
-use crate::text::visible;
+use crate::text::{shown_path, visible};
 
 /// After this long a diff settles for being right without being the shortest.
 const DIFF_TIME: Duration = Duration::from_millis(200);
@@ -37,24 +37,13 @@ fn exact_hunks(old: &str, new: &str) -> String {
 pub fn held_diff(all: &[Held], workspace: &Path) -> String {
     let mut text = String::new();
     for held in all {
-        let name = |path: &Path| {
-            visible(
-                &path
-                    .strip_prefix(workspace)
-                    .unwrap_or(path)
-                    .to_string_lossy(),
-            )
-            .into_owned()
-        };
+        let name = shown_path(&held.path, workspace);
         for warning in &held.warnings {
-            text += &format!("! {} {warning}\n", name(&held.path));
+            text += &format!("! {name} {warning}\n");
         }
-        text += &shapes_diff(
-            &name(&held.path),
-            [held.before.as_ref(), held.after.as_ref()],
-        );
+        text += &shapes_diff(&name, [held.before.as_ref(), held.after.as_ref()]);
         for reached in &held.reaches {
-            let name = format!("{}, which that link leads to", name(&reached.path));
+            let name = shown_path(&reached.path, workspace) + ", which that link leads to";
             text += &shapes_diff(&name, [None, Some(&reached.shape)]);
         }
     }
@@ -81,12 +70,10 @@ fn shapes_diff(name: &str, shapes: [Option<&Shape>; 2]) -> String {
 
 /// `bytes` as text that leaves none out: even a carriage return can change what a script does.
 fn every_byte(bytes: &[u8]) -> String {
-    let chunk = |chunk: std::str::Utf8Chunk<'_>| {
-        format!(
-            "{}{}",
-            chunk.valid().replace('\r', "␍"),
-            chunk.invalid().escape_ascii()
-        )
-    };
-    bytes.utf8_chunks().map(chunk).collect()
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        text += &chunk.valid().replace('\r', "␍");
+        text += &chunk.invalid().escape_ascii().to_string();
+    }
+    text
 }

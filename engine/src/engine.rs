@@ -25,6 +25,9 @@ use crate::subject::InputError;
 use crate::tool::{Definition, ToolList};
 use crate::toolbox::{Tool, Toolbox};
 
+/// The reason that the log gives for an undo, and for settling a held change.
+const ASKED_FOR: &str = "The user asked for it.";
+
 /// One session of tool calls. Clones share it; when the last is dropped, its commands are ended.
 #[derive(Clone)]
 pub struct Engine {
@@ -93,7 +96,7 @@ impl Engine {
     /// Hears that the client has carried out a reviewed call, in `took`. What that wrote is then
     /// its change, and later edits are not.
     pub fn carried_out(&self, request: ToolUse, took: Duration) -> std::io::Result<()> {
-        pipeline::carried_out::note(&self.session, request, took)
+        pipeline::direct::carried_out(&self.session, request, took)
     }
 
     /// A handle that a tool of this session can keep.
@@ -182,13 +185,9 @@ impl Engine {
         Undo::plan(&self.judge().sandboxes, target, on_conflict)
     }
 
-    /// Carries out an undo that a person asked for, and logs it. Returns the undo's own change.
-    pub async fn undo(&self, undo: Arc<Undo>) -> Result<Changed, UndoError> {
-        self.undo_for(None, undo).await
-    }
-
-    /// As [`Engine::undo`]. The log names `who` as having asked for it.
-    pub async fn undo_for(
+    /// Carries out an undo that a person asked for, and logs it, as `who`'s if that is another than
+    /// this process's account. Returns the undo's own change.
+    pub async fn undo(
         &self,
         who: Option<Respondent>,
         undo: Arc<Undo>,
@@ -197,7 +196,7 @@ impl Engine {
         let input = serde_json::json!({ "changes": ids.join(" ") });
         let planned = Arc::clone(&undo);
         let run = move |label| planned.run(label);
-        let done = pipeline::owner::act(&self.session, "undo", input, who, run).await?;
+        let done = pipeline::direct::act(&self.session, "undo", input, who, ASKED_FOR, run).await?;
         self.session.file_versions.forget(undo.paths());
         Ok(done)
     }
@@ -215,7 +214,7 @@ impl Engine {
             Held::discard(&change)?;
             Ok(outcome.unwrap_or_default())
         };
-        pipeline::owner::act(&self.session, tool, input, None, settle).await
+        pipeline::direct::act(&self.session, tool, input, None, ASKED_FOR, settle).await
     }
 
     /// The background jobs, oldest first.

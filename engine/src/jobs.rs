@@ -1,6 +1,7 @@
 //! Calls that go on after their caller has been answered, and the news that they send.
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,7 @@ use crate::capture::Capture;
 use crate::message::{Notification, ToolResult};
 use crate::terminal::Pty;
 use crate::text::head;
-use crate::tool::{MAX_OUTPUT_CHARS, ToolError};
+use crate::tool::{MAX_OUTPUT_CHARS, ToolError, ensure};
 
 /// The most jobs that run at once.
 const MAX_RUNNING: usize = 64;
@@ -91,10 +92,8 @@ impl Job {
         let mut piece = capture.read(*cursor, MAX_OUTPUT_CHARS - 1000)?;
         *cursor = piece.next;
         if piece.left > 3 {
-            let file = capture
-                .file()
-                .map(|file| format!(", or search {}", file.display()));
-            let (left, file) = (piece.left, file.unwrap_or_default());
+            let search = |file: PathBuf| format!(", or search {}", file.display());
+            let (left, file) = (piece.left, capture.file().map(search).unwrap_or_default());
             piece.text += &format!("\n[{left} more bytes follow: call TaskOutput again{file}]");
         }
         Ok(piece.text)
@@ -102,11 +101,10 @@ impl Job {
 
     /// How many bytes of output have not been read yet.
     pub(crate) fn unread(&self) -> u64 {
-        let output = self.output.lock();
-        let rest = output
-            .as_ref()
-            .map(|(capture, cursor)| capture.read(*cursor, 0));
-        rest.and_then(Result::ok).map_or(0, |rest| rest.left)
+        let Some((capture, cursor)) = &*self.output.lock() else {
+            return 0;
+        };
+        capture.read(*cursor, 0).map_or(0, |rest| rest.left)
     }
 
     pub(crate) fn summary(&self) -> JobSummary {
@@ -138,12 +136,11 @@ impl Jobs {
     pub(crate) fn check_room(&self) -> Result<(), ToolError> {
         let list = self.list.lock();
         let running = list.jobs.iter().filter(|job| !job.end.initialized());
-        if running.count() < MAX_RUNNING {
-            return Ok(());
-        }
-        let message =
-            format!("{MAX_RUNNING} background tasks are running. End one with TaskStop first.");
-        Err(ToolError::new(message))
+        ensure!(
+            running.count() < MAX_RUNNING,
+            "{MAX_RUNNING} background tasks are running. End one with TaskStop first."
+        );
+        Ok(())
     }
 
     pub(crate) fn start(

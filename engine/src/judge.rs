@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use toolgate_policy::grant::Ruling as PathRuling;
-use toolgate_policy::{Access, Basis, Decision, Permissions, Policy, Verdict};
+use toolgate_policy::{Access, Basis, Decision, Grant, Permissions, Policy, Verdict};
 use toolgate_sandboxes::{Op, Reader, Refusal, SandboxSession};
 
 use crate::audit::Kind;
@@ -64,6 +64,11 @@ impl Judge {
     /// The compiled policy.
     pub fn policy(&self) -> &Policy {
         &self.policy
+    }
+
+    /// A view of the files as `grant` allows them, which cannot write.
+    pub(crate) fn reader_for(&self, grant: &Arc<Grant>) -> Reader {
+        self.sandboxes.reader(Arc::clone(grant))
     }
 
     /// The variables that every sandboxed command gets, which are therefore no secrets.
@@ -213,11 +218,7 @@ impl Judge {
         cwd: &Path,
     ) {
         let grant = Arc::clone(&ruling.verdict.grant);
-        let Err(refusal) = self
-            .sandboxes
-            .reader(Arc::clone(&grant))
-            .judge_for_tool(spelled, access)
-        else {
+        let Err(refusal) = self.reader_for(&grant).judge_for_tool(spelled, access) else {
             return;
         };
         let unmentioned = grant.path(path, access) == PathRuling::Unmentioned;
@@ -239,10 +240,9 @@ impl Judge {
                 }
             }
             _ => {
-                let verb = if refusal.op == Op::Read {
-                    "read"
-                } else {
-                    "written"
+                let verb = match refusal.op {
+                    Op::Read => "read",
+                    _ => "written",
                 };
                 let rule = match grant.path(path, access) {
                     PathRuling::Denied(rule) => Some(rule),
@@ -258,10 +258,8 @@ impl Judge {
     /// The real path that a tool's input spells.
     pub(crate) fn locate(&self, path: &Path, cwd: &Path) -> Result<PathBuf, InputError> {
         let spelled = self.policy.places().anchor(path, cwd);
-        let sandbox = self.sandboxes.reader(self.policy.readonly());
-        sandbox
-            .locate(spelled.as_path().into())
-            .map_err(|error| InputError::Path(path.to_owned(), error))
+        let located = self.reader().locate(spelled.as_path().into());
+        located.map_err(|error| InputError::Path(path.to_owned(), error))
     }
 }
 

@@ -1,12 +1,12 @@
 //! Files that a host puts before the model itself, such as `CLAUDE.md`. They are read through the
 //! sandbox like any other file, since one may be a link to a secret.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use nix::fcntl::OFlag;
+use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use toolgate_policy::Access;
 use toolgate_policy::grant::{Ruling, resolve};
 use toolgate_sandboxes::fs::{Opened, PathError};
@@ -35,23 +35,16 @@ impl Engine {
         if !file.metadata()?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let mut bytes = Vec::new();
-        if file
-            .take(MAX_NOTES_BYTES as u64 + 1)
-            .read_to_end(&mut bytes)?
-            > MAX_NOTES_BYTES
-        {
-            return Err(io::Error::other(format!(
-                "it is larger than {} KiB",
-                MAX_NOTES_BYTES >> 10
-            )));
+        let (mut bytes, limit) = (Vec::new(), MAX_NOTES_BYTES as u64);
+        if file.take(limit + 1).read_to_end(&mut bytes)? > MAX_NOTES_BYTES {
+            let why = format!("it is larger than {} KiB", limit >> 10);
+            return Err(io::Error::other(why));
         }
         Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
     }
 
     fn open_for_model(&self, path: &Path, provenance: Provenance) -> io::Result<File> {
-        let judge = self.judge();
-        let sandbox = judge.sandboxes.reader(judge.policy.readonly());
+        let sandbox = self.judge().reader();
         let refusal = match sandbox.open_for_reading(path.into()) {
             // A stand-in is nobody's notes.
             Ok(_)
@@ -71,11 +64,8 @@ impl Engine {
             && is_unmentioned
             && !self.leads_through_workspace(path)
         {
-            let flags = OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW;
-            return OpenOptions::new()
-                .read(true)
-                .custom_flags(flags.bits())
-                .open(real);
+            let flags = O_NONBLOCK | O_NOFOLLOW;
+            return File::options().read(true).custom_flags(flags).open(real);
         }
         Err(io::Error::new(io::ErrorKind::PermissionDenied, refusal.why))
     }

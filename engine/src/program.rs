@@ -1,17 +1,18 @@
 //! Finding and starting bash, and the programs that `config.toml` names: hooks and MCP servers.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, pipe};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use nix::fcntl::OFlag;
 use serde::{Deserialize, Deserializer};
 use tokio::net::unix::pipe::{Receiver, Sender};
 use toolgate_policy::grant::resolve;
 use toolgate_policy::{Line, Places, Word};
 use toolgate_sandboxes::process::{Command, Confinement, Launcher, Running};
+
+use crate::system::variable;
 
 /// The variables that name the project's root. Scripts written for Claude Code use the second.
 pub(crate) const PROJECT_VARIABLES: [&str; 2] = ["TOOLGATE_PROJECT_DIR", "CLAUDE_PROJECT_DIR"];
@@ -55,36 +56,32 @@ impl Program {
         launcher: &Launcher,
         confinement: Confinement,
     ) -> io::Result<Piped> {
-        let pipe = || nix::unistd::pipe2(OFlag::O_CLOEXEC);
         let ((stdin, input), (output, stdout), (errors, stderr)) = (pipe()?, pipe()?, pipe()?);
         let command = Command {
             program: self.path,
             argv: self.argv,
             cwd: self.cwd,
             env: self.env,
-            stdio: [stdin, stdout, stderr],
+            stdio: [stdin.into(), stdout.into(), stderr.into()],
             has_terminal: false,
             timeout: self.timeout,
         };
         let running = launcher.spawn(command, confinement).await;
         Ok(Piped {
             running: running.map_err(io::Error::other)?,
-            input: Sender::from_owned_fd(input)?,
-            output: Receiver::from_owned_fd(output)?,
-            errors: Receiver::from_owned_fd(errors)?,
+            input: Sender::from_owned_fd(input.into())?,
+            output: Receiver::from_owned_fd(output.into())?,
+            errors: Receiver::from_owned_fd(errors.into())?,
         })
     }
 }
 
 /// The system's bash. `PATH` is the last resort, as on NixOS, since it may lead into the workspace.
 pub fn find_bash(env: &[(OsString, OsString)]) -> io::Result<PathBuf> {
-    let path = env.iter().filter(|(name, _)| name == "PATH");
-    let listed = path.flat_map(|(_, value)| std::env::split_paths(value));
-    let folders = ["/bin", "/usr/bin"]
-        .map(PathBuf::from)
-        .into_iter()
-        .chain(listed);
-    let mut candidates = folders.map(|folder| folder.join("bash"));
+    let system = ["/bin", "/usr/bin"].map(PathBuf::from).into_iter();
+    let mut candidates = system
+        .chain(folders_of_path(env))
+        .map(|folder| folder.join("bash"));
     let found = candidates.find(|bash| bash.is_absolute() && bash.is_file());
     found.ok_or_else(|| io::Error::other("bash is not installed"))
 }
@@ -106,13 +103,17 @@ pub(crate) fn bash_arguments(line: &str) -> Vec<OsString> {
 
 /// The folders of `PATH`, without those that a command in a workspace could put a program in.
 pub(crate) fn search_path(env: &[(OsString, OsString)], workspaces: &[&Path]) -> Vec<PathBuf> {
-    let path = env.iter().filter(|(name, _)| name == "PATH");
     let is_safe = |folder: &PathBuf| {
         let real = resolve(folder);
         folder.is_absolute() && !workspaces.iter().any(|root| real.starts_with(root))
     };
-    let folders = path.flat_map(|(_, value)| std::env::split_paths(value));
-    folders.filter(is_safe).collect()
+    folders_of_path(env).filter(is_safe).collect()
+}
+
+fn folders_of_path(env: &[(OsString, OsString)]) -> impl Iterator<Item = PathBuf> {
+    variable(env, "PATH")
+        .into_iter()
+        .flat_map(std::env::split_paths)
 }
 
 /// The file that a program's name stands for.

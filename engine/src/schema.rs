@@ -46,17 +46,13 @@ impl Fields {
         let list = |key| {
             schema
                 .get(key)
-                .and_then(Value::as_array)
                 .into_iter()
+                .filter_map(Value::as_array)
                 .flatten()
         };
         fields.required.extend(list("required").cloned());
-        for (name, field) in schema
-            .get("properties")
-            .and_then(Value::as_object)
-            .into_iter()
-            .flatten()
-        {
+        let properties = schema.get("properties").and_then(Value::as_object);
+        for (name, field) in properties.into_iter().flatten() {
             fields.allow(name, field);
         }
         let reference = schema.get("$ref").and_then(Value::as_str);

@@ -9,6 +9,8 @@ use toolgate_policy::{Access, Call, Host, Permissions, Target};
 use toolgate_sandboxes::net::is_private;
 use url::Url;
 
+use crate::text::web_url;
+
 /// The name of Bash's field that asks for no sandbox.
 pub const ESCAPE_FIELD: &str = "dangerouslyDisableSandbox";
 
@@ -106,12 +108,9 @@ impl Subject {
             },
             Operand::Url => {
                 let url = address(required(input, "url")?)?;
+                let host = url.host_str().unwrap_or_default();
                 Self::Host {
-                    host: url
-                        .host_str()
-                        .unwrap_or_default()
-                        .trim_matches(['[', ']'])
-                        .to_owned(),
+                    host: host.trim_matches(['[', ']']).to_owned(),
                     port: url.port_or_known_default().unwrap_or_default(),
                 }
             }
@@ -145,10 +144,8 @@ fn present<'a>(input: &'a Value, field: &str) -> Option<&'a Value> {
 }
 
 fn required<'a>(input: &'a Value, field: &'static str) -> Result<&'a str, InputError> {
-    match present(input, field)
-        .ok_or(InputError::Missing(field))?
-        .as_str()
-    {
+    let value = present(input, field).ok_or(InputError::Missing(field))?;
+    match value.as_str() {
         None => Err(InputError::Field(field, "must be a string")),
         Some(text) if text.contains('\0') => Err(InputError::Field(field, "holds a NUL character")),
         Some(text) => Ok(text),
@@ -159,10 +156,9 @@ fn required<'a>(input: &'a Value, field: &'static str) -> Result<&'a str, InputE
 fn search_root(operand: Operand, input: &Value) -> Result<PathBuf, InputError> {
     let optional = |field| present(input, field).map_or(Ok(""), |_| required(input, field));
     let path = Path::new(optional("path")?);
-    let pattern = if operand == Operand::Glob {
-        optional("pattern")?
-    } else {
-        ""
+    let pattern = match operand {
+        Operand::Glob => optional("pattern")?,
+        _ => "",
     };
     Ok(match split_pattern(pattern).0 {
         "" if path == Path::new("") => ".".into(),
@@ -185,12 +181,8 @@ pub(crate) fn address(text: &str) -> Result<Url, InputError> {
     if text.len() > MAX_URL_BYTES {
         return Err(invalid("is longer than 8000 bytes"));
     }
-    let mut url = Url::parse(text)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .ok_or(invalid(
-            "must be a whole address that starts with https:// or http://",
-        ))?;
+    let not_web = invalid("must be a whole address that starts with https:// or http://");
+    let mut url = web_url(text).ok_or(not_web)?;
     if !url.username().is_empty() || url.password().is_some() {
         return Err(invalid("must not hold a user name or a password"));
     }

@@ -1,8 +1,10 @@
 //! Small things done to text all over the engine.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use sha2::{Digest, Sha256};
+use url::Url;
 
 /// Makes text safe to show on a terminal, on one line: whatever could move the cursor, hide a
 /// character or reorder the text is written out as an escape.
@@ -53,6 +55,24 @@ pub fn head(text: &str, chars: usize) -> &str {
 pub(crate) fn tail(text: &str, chars: usize) -> &str {
     let start = text.char_indices().rev().take(chars).last();
     start.map_or("", |(at, _)| text.split_at(at).1)
+}
+
+/// `1 call`, `2 calls`.
+pub fn count(number: impl ToString, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// A path as it is shown: relative if it is under `base`, and [`visible`], so that a line break in a
+/// name cannot pass for another entry.
+pub fn shown_path(path: &Path, base: &Path) -> String {
+    visible(&path.strip_prefix(base).unwrap_or(path).to_string_lossy()).into_owned()
+}
+
+/// `text` as a URL, if it is an `http` or `https` one.
+pub fn web_url(text: &str) -> Option<Url> {
+    let url = Url::parse(text).ok()?;
+    matches!(url.scheme(), "http" | "https").then_some(url)
 }
 
 /// As [`digest`](crate::audit::digest), of all that `hasher` was given.

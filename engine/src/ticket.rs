@@ -16,6 +16,7 @@ use serde_json::Value;
 use toolgate_policy::tools::{Operand, ToolSpec};
 
 use crate::setup::make_private_dir;
+use crate::system::random_hex;
 use crate::{
     Builder, Clearance, ESCAPE_FIELD, Engine, Layer, Options, Setup, SetupError, Source, ToolUse,
 };
@@ -105,18 +106,16 @@ impl Ticket {
             let name = name.to_str().filter(|name| LOCATORS.contains(name))?;
             Some((name.to_owned(), value.into()))
         };
+        let saved = |it: Source| Rules {
+            name: it.name.to_string(),
+            text: it.text.to_string(),
+        };
         Self {
             version: FORMAT,
             session: session.to_owned(),
             options: setup.options.clone(),
             locators: setup.env.iter().filter_map(locator).collect(),
-            rules: rules
-                .into_iter()
-                .map(|it| Rules {
-                    name: it.name.to_string(),
-                    text: it.text.to_string(),
-                })
-                .collect(),
+            rules: rules.into_iter().map(saved).collect(),
             request: ToolUse::new(&request.id, "Bash", as_bash_input(request)),
             clearance,
         }
@@ -124,30 +123,20 @@ impl Ticket {
 
     /// The command that was reviewed.
     pub fn command(&self) -> &str {
-        self.request
-            .input
-            .get("command")
-            .and_then(Value::as_str)
-            .unwrap_or_default()
+        let command = self.request.input.get("command");
+        command.and_then(Value::as_str).unwrap_or_default()
     }
 
     /// Stores the ticket under a name that cannot be guessed.
     pub fn issue(&self, setup: &Setup) -> Result<PathBuf, TicketError> {
         let folder = setup.dirs.state.join(FOLDER);
-        let mut name = [0; 12];
-        getrandom::fill(&mut name)
-            .map_err(|cause| TicketError::Write(folder.clone(), io::Error::other(cause)))?;
-        let path = folder.join(hex::encode(name));
-        let create = || {
-            File::options()
-                .write(true)
-                .create_new(true)
-                .mode(0o600)
-                .open(&path)
-        };
-        let file = match create() {
+        let name = random_hex::<12>().map_err(|cause| TicketError::Write(folder.clone(), cause))?;
+        let path = folder.join(name);
+        let mut how = File::options();
+        how.write(true).create_new(true).mode(0o600);
+        let file = match how.open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                make_private_dir(&folder).and_then(|()| create())
+                make_private_dir(&folder).and_then(|()| how.open(&path))
             }
             other => other,
         };
@@ -168,12 +157,9 @@ impl Ticket {
 
         let mut env: Vec<_> = std::env::vars_os().collect();
         env.retain(|(name, _)| !LOCATORS.iter().any(|locator| name == locator));
-        env.extend(
-            ticket
-                .locators
-                .iter()
-                .map(|(name, value)| (name.into(), value.into())),
-        );
+        for (name, value) in &ticket.locators {
+            env.push((name.into(), value.into()));
+        }
         let mut setup = Setup::load_in(&ticket.options, env)?;
         // The agent runs this program unconfined for every command, so no command may replace it.
         setup.sources.own.frozen.extend(std::env::current_exe());

@@ -44,13 +44,9 @@ pub(crate) trait ToolList: Send + Sync {
 
 /// The schema of `T` as models are shown it: self-contained, and with nothing but the fields.
 pub fn schema_of<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|settings| {
-        settings.inline_subschemas = true;
-        settings.meta_schema = None;
-        settings
-            .transforms
-            .push(Box::new(RecursiveTransform(drop_rust_format)));
-    });
+    let mut settings = SchemaSettings::draft2020_12();
+    (settings.inline_subschemas, settings.meta_schema) = (true, None);
+    let settings = settings.with_transform(RecursiveTransform(drop_rust_format));
     let mut schema = settings.into_generator().into_root_schema_for::<T>();
     schema.remove("title");
     schema.remove("description");
@@ -119,7 +115,7 @@ impl About {
 }
 
 /// What a tool made. The engine bounds it, and adds what the sandbox refused.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Output {
     /// The text for the model.
     pub text: String,
@@ -165,19 +161,17 @@ impl Output {
         self
     }
 
+    /// Adds a remark.
+    pub(crate) fn note(&mut self, note: impl Into<String>) {
+        self.notes.push(note.into());
+    }
+
     /// Output with any status.
     pub fn ended(status: Status, text: impl Into<String>) -> Self {
         Self {
             text: text.into(),
-            images: Vec::new(),
             status,
-            exit_code: None,
-            notes: Vec::new(),
-            answered_by: None,
-            streamed: None,
-            is_redacted: false,
-            cwd: None,
-            fault: None,
+            ..Self::default()
         }
     }
 }
@@ -189,6 +183,24 @@ pub(crate) fn not_started(cause: ToolError) -> Output {
         ..Output::ended(Status::Error, format!("Nothing ran: {cause}"))
     }
 }
+
+/// Returns a [`ToolError`] with a formatted message.
+macro_rules! bail {
+    ($($message:tt)+) => {
+        return Err($crate::ToolError::new(format!($($message)+)))
+    };
+}
+
+/// Returns a [`ToolError`] with a formatted message, unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            $crate::tool::bail!($($message)+);
+        }
+    };
+}
+
+pub(crate) use {bail, ensure};
 
 /// Why a call failed, in words that tell the model how to mend it. Any error converts into one.
 #[derive(Clone, Debug, PartialEq, Eq)]

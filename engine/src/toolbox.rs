@@ -89,15 +89,12 @@ const EXPECTATIONS: &[(&str, &str)] = &[
 
 fn in_json_terms(error: impl std::fmt::Display) -> String {
     let message = error.to_string();
-    let reworded = message
-        .rsplit_once(", expected ")
-        .and_then(|(fault, rust)| {
-            let (_, json) = EXPECTATIONS
-                .iter()
-                .find(|(start, _)| rust.starts_with(start))?;
-            Some(format!("{fault}, expected {json}"))
-        });
-    reworded.unwrap_or(message)
+    if let Some((fault, rust)) = message.rsplit_once(", expected ")
+        && let Some((_, json)) = EXPECTATIONS.iter().find(|it| rust.starts_with(it.0))
+    {
+        return format!("{fault}, expected {json}");
+    }
+    message
 }
 
 impl<T: Tool> Invocation for (Arc<T>, T::Input) {
@@ -145,13 +142,10 @@ impl Toolbox {
         if !contents.admits(|name| *name == about.name) {
             return;
         }
-        match contents
-            .entries
-            .iter_mut()
-            .find(|(old, _)| old.name == about.name)
-        {
+        let entries = &mut contents.entries;
+        match entries.iter_mut().find(|(old, _)| old.name == about.name) {
             Some(old) => *old = (about, Arc::new(tool)),
-            None => contents.entries.push((about, Arc::new(tool))),
+            None => entries.push((about, Arc::new(tool))),
         }
     }
 
@@ -190,14 +184,9 @@ impl ToolSource for Toolbox {
     fn accept(&self, name: &str, input: &Value) -> Result<Accepted, InputError> {
         let contents = self.0.read();
         let Some((about, tool)) = contents.get(name).cloned() else {
-            let known = contents
-                .entries
-                .iter()
-                .map(|(about, _)| about.name.to_string());
-            return Err(InputError::NoSuchTool(
-                head(name, 100).to_owned(),
-                known.collect(),
-            ));
+            let known = contents.entries.iter().map(|it| it.0.name.to_string());
+            let name = head(name, 100).to_owned();
+            return Err(InputError::NoSuchTool(name, known.collect()));
         };
         drop(contents);
         Ok((about, tool.accept(input).map_err(InputError::Rejected)?))

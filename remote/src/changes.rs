@@ -114,7 +114,7 @@ pub(crate) async fn undo(
         return Err(Error::Refused(format!("nothing was undone. {obstacles}")));
     }
     check_reach(&undo, &engine)?;
-    engine.undo_for(Some(who), Arc::clone(&undo)).await?;
+    engine.undo(Some(who), Arc::clone(&undo)).await?;
     let told = client.tell_of_undo(&record.id, &undo).await;
     told.map_err(|why| Error::Refused(format!("it was undone, but the model was not told: {why}")))
 }

@@ -11,6 +11,7 @@ use toolgate_agent::background::Presence;
 use toolgate_agent::{StoreError, stored};
 use toolgate_engine::audit::{Amended, Amendment, REMOTE_CHANNEL, Respondent, digest};
 use toolgate_engine::setup::{Dirs, make_private_dir};
+use toolgate_engine::system::AtPath;
 use toolgate_engine::{Options, Setup};
 use toolgate_sandboxes::net::Reserved;
 
@@ -227,8 +228,8 @@ impl Devices {
     ) -> Result<T, Error> {
         let folder = self.folder();
         let lock = make_private_dir(&folder).and_then(|()| File::open(&folder));
-        let lock = lock.map_err(StoreError::at(&folder))?;
-        lock.lock().map_err(StoreError::at(&folder))?;
+        let lock = lock.at(&folder)?;
+        lock.lock().at(&folder)?;
         let mut devices = self.read()?;
         let outcome = change(&mut devices)?;
         stored::write(&self.path(), &Stored { devices })?;
@@ -249,7 +250,7 @@ pub(crate) fn read_optional<T: serde::de::DeserializeOwned>(
     path: &Path,
 ) -> Result<Option<T>, StoreError> {
     match stored::read(path) {
-        Err(StoreError::Io { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(StoreError::Io(error)) if error.cause.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read.map(Some),
     }
 }

@@ -8,12 +8,16 @@ use toolgate_agent::{StoreError, background};
 use toolgate_engine::SetupError;
 use toolgate_engine::journal::JournalError;
 use toolgate_engine::setup::RemoteForbidden;
+use toolgate_engine::system::FileError;
 use toolgate_engine::undo::UndoError;
 
 /// Why the page cannot be served, or a request cannot be met.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// A file or folder cannot be used.
+    #[error(transparent)]
+    File(#[from] FileError),
     /// The policy or the settings do not load.
     #[error(transparent)]
     Setup(#[from] SetupError),

@@ -16,9 +16,9 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use toolgate_agent::StoreError;
 use toolgate_agent::background::Presence;
 use toolgate_engine::setup::make_private_dir;
+use toolgate_engine::system::AtPath;
 use tower_service::Service;
 use url::Url;
 
@@ -64,16 +64,16 @@ impl Server {
         let setup = own_setup()?;
         let devices = Devices::new(&setup.dirs);
         let folder = devices.folder();
-        make_private_dir(&folder).map_err(StoreError::at(&folder))?;
+        make_private_dir(&folder).at(&folder)?;
         let lock = Presence::of_remote_page(&setup.dirs.state).claim()?;
         let lock = lock.ok_or(Error::AlreadyRunning)?;
         devices.list()?;
         let mut workspaces = options.workspaces;
         for path in &mut workspaces {
-            *path = path.join("").canonicalize().map_err(StoreError::at(path))?;
+            *path = path.join("").canonicalize().at(path)?;
         }
         let bound = options.address.bind(&setup).await?;
-        let terminals = Offers::listen(&devices).map_err(StoreError::at(&folder))?;
+        let terminals = Offers::listen(&devices).at(&folder)?;
         let (board, _watching) = board::watch(&setup.dirs)?;
         let context = Arc::new(Context {
             dirs: setup.dirs,

@@ -17,7 +17,7 @@ use reqwest::{Response, Url};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use toolgate_engine::{json, root_cause};
+use toolgate_engine::{json, root_cause, system, web_url};
 
 pub use error::{ApiError, Rejection};
 use reply::Draft;
@@ -61,10 +61,7 @@ impl Endpoint {
         let base = variable(env, BASE_URL_VARIABLE);
         let base = base.as_deref().unwrap_or(DEFAULT_BASE_URL);
         let base = base.trim_end_matches('/').trim_end_matches("/v1");
-        let url = Url::parse(&format!("{base}/v1/messages"));
-        let url = url
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = web_url(&format!("{base}/v1/messages"));
         Ok(Self {
             url: url.ok_or(ApiError::BadAddress)?,
             key: header,
@@ -75,7 +72,7 @@ impl Endpoint {
 
 /// A variable's text, unless it is blank.
 pub(crate) fn variable(env: &[(OsString, OsString)], name: &str) -> Option<String> {
-    let (_, value) = env.iter().find(|(key, _)| key == name)?;
+    let value = system::variable(env, name)?;
     Some(value.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
 }
 
@@ -254,10 +251,8 @@ impl Client {
         tools: Option<&RawValue>,
     ) -> Result<Reply, ApiError> {
         let content = [json!({"type": "text", "text": question})];
-        let (question, system) = (
-            raw(&json!({"role": "user", "content": content})),
-            raw(&system),
-        );
+        let question = raw(&json!({"role": "user", "content": content}));
+        let system = raw(&system);
         let mut answer = Reply::default();
         for _ in 0..=MAX_PAUSES {
             let so_far = raw(&json!({"role": "assistant", "content": answer.content}));

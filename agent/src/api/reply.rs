@@ -43,13 +43,14 @@ pub struct Usage {
 
 impl Usage {
     fn counts(&mut self) -> [(&'static str, &mut u64); 4] {
+        let (stored, cached) = (
+            &mut self.cache_creation_input_tokens,
+            &mut self.cache_read_input_tokens,
+        );
         [
             ("input_tokens", &mut self.input_tokens),
-            (
-                "cache_creation_input_tokens",
-                &mut self.cache_creation_input_tokens,
-            ),
-            ("cache_read_input_tokens", &mut self.cache_read_input_tokens),
+            ("cache_creation_input_tokens", stored),
+            ("cache_read_input_tokens", cached),
             ("output_tokens", &mut self.output_tokens),
         ]
     }

@@ -12,10 +12,10 @@ use toolgate_engine::audit::Respondent;
 use toolgate_engine::undo::Undo;
 
 use super::launch::{FOLDER_VARIABLES, Launch};
-use super::protocol::{self, Action, Incoming, Outgoing, Request, Response, VERSION};
-use super::sessions::open_log;
+use super::protocol::{self, Action, Answered, Incoming, Outgoing, Request, Response, VERSION};
 use super::{Answer, Error, Place, Record, Sessions, Status};
 use crate::agent::news_of_undo;
+use crate::stored::open_log;
 use crate::{Archive, Conversation, Entry, Prompt, Secret};
 
 /// How long a daemon may take to come up, to greet, or to go away.
@@ -81,11 +81,8 @@ impl Client {
     }
 
     async fn try_connect(&self) -> Option<Connection> {
-        let stream = self
-            .sessions
-            .with_short_socket(|path| UnixStream::connect(path))
-            .ok()?;
-        let (mut incoming, outgoing) = protocol::adopt(stream).ok()?;
+        let stream = self.sessions.with_short_socket(UnixStream::connect);
+        let (mut incoming, outgoing) = stream.and_then(protocol::adopt).ok()?;
         let status = incoming.next().await.ok()?;
         Some(Connection {
             status,
@@ -187,7 +184,8 @@ impl Client {
     /// Answers the [`Ask`](super::Ask) with this token, if the session still waits on that one.
     pub async fn answer(&self, id: &str, token: &str, answer: Answer) -> Result<(), Error> {
         let (token, by) = (token.to_owned(), self.device.clone());
-        self.act(id, Action::Answer { token, answer, by }).await
+        self.act(id, Action::Answer(Answered { token, answer, by }))
+            .await
     }
 
     /// Tells the model, with its next request, of an undo. The session must be at rest.

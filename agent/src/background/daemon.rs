@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use toolgate_engine::setup::make_private_dir;
+use toolgate_engine::system::AtPath;
 
 use super::launch::Environment;
 use super::manager::{ClientRequest, Manager, Shared, log_failure};
@@ -35,7 +36,7 @@ pub async fn serve(sessions: Sessions) -> Result<(), Error> {
         return Ok(());
     };
     mark_orphans(&sessions)?;
-    let listener = listen(&sessions).map_err(StoreError::at(&sessions.socket()))?;
+    let listener = listen(&sessions).at(&sessions.socket())?;
     let shared = Shared {
         sessions,
         quitting: CancellationToken::new(),
@@ -77,7 +78,7 @@ fn mark_orphans(sessions: &Sessions) -> Result<(), StoreError> {
 pub(super) fn listen(sessions: &Sessions) -> std::io::Result<UnixListener> {
     // This process holds the lock, so whatever has the socket's name is stale.
     let _ = fs::remove_file(sessions.socket());
-    let listener = sessions.with_short_socket(|path| UnixListener::bind(path))?;
+    let listener = sessions.with_short_socket(UnixListener::bind)?;
     fs::set_permissions(sessions.socket(), Permissions::from_mode(0o600))?;
     Ok(listener)
 }
@@ -113,7 +114,7 @@ impl Daemon {
                 let folder = self.shared.sessions.folder(&id);
                 let made = make_private_dir(&self.shared.sessions.folder(""))
                     .and_then(|()| fs::create_dir(&folder));
-                made.map_err(StoreError::at(&folder))?;
+                made.at(&folder)?;
                 launch.write(&self.shared.sessions, &id)?;
                 self.manage(*record, Some(env));
                 self.send(&id, Action::Revive(Vec::new())).await
@@ -138,9 +139,8 @@ impl Daemon {
         let mut managers = self.managers.lock();
         managers.retain(|_, manager| !manager.is_closed());
         managers.insert(record.id.clone(), sender);
-        self.shared
-            .tasks
-            .spawn(Manager::new(self.shared.clone(), record, env).run(requests));
+        let manager = Manager::new(self.shared.clone(), record, env);
+        self.shared.tasks.spawn(manager.run(requests));
     }
 
     async fn send(&self, id: &str, action: Action) -> Result<(), Error> {

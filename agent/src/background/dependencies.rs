@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::OFlag;
+use nix::libc::{O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK};
 use toolgate_policy::grant::{Ruling, resolve};
 use toolgate_policy::{Access, Grant};
 
@@ -36,10 +36,8 @@ pub(super) struct Sharing<'a> {
 impl Sharing<'_> {
     /// Gives the worktree `name`, a path from the root, and all that is in it.
     pub(super) fn share(&self, name: &Path) -> io::Result<()> {
-        let (parent, last) = (
-            name.parent().unwrap_or(name),
-            name.file_name().unwrap_or_default(),
-        );
+        let parent = name.parent().unwrap_or(name);
+        let last = name.file_name().unwrap_or_default();
         // A symlink that the commit has on the way would lead out of the worktree.
         let target = self.to.join(parent);
         if resolve(&target) != target {
@@ -53,10 +51,7 @@ impl Sharing<'_> {
     /// Opens a folder. A command may be at work there, and swap any name on the way for a symlink.
     fn open(&self, name: &Path) -> io::Result<File> {
         let path = self.from.join(name);
-        let folder = File::options()
-            .read(true)
-            .custom_flags(OFlag::O_DIRECTORY.bits())
-            .open(&path)?;
+        let folder = open_with(&path, O_DIRECTORY)?;
         match through(&folder).read_link()? == path {
             true => Ok(folder),
             false => Err(io::Error::other("a folder was moved")),
@@ -81,11 +76,8 @@ impl Sharing<'_> {
             })
         } else if kind.is_symlink() {
             let link = source.read_link()?;
-            symlink(
-                link.strip_prefix(self.from)
-                    .map_or(link.clone(), |it| self.to.join(it)),
-                target,
-            )
+            let moved = link.strip_prefix(self.from).map(|it| self.to.join(it));
+            symlink(moved.unwrap_or(link), target)
         } else if kind.is_file()
             && (may_name_its_place(name) || fs::hard_link(source, &target).is_err())
         {
@@ -97,11 +89,7 @@ impl Sharing<'_> {
 
     /// Copies a file, as across file systems. With `relocate`, a script's paths lead to the worktree.
     fn copy(&self, source: &Path, target: &Path, relocate: bool) -> io::Result<()> {
-        let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
-        let mut file = File::options()
-            .read(true)
-            .custom_flags(flags.bits())
-            .open(source)?;
+        let mut file = open_with(source, O_NOFOLLOW | O_NONBLOCK)?;
         let metadata = file.metadata()?;
         if !relocate || metadata.len() > MAX_SCRIPT {
             return fs::copy(through(&file), target).map(drop);
@@ -131,6 +119,10 @@ fn may_name_its_place(name: &Path) -> bool {
         .is_some_and(|folder| folder.ends_with(".bin") || in_environment(folder))
         || file.starts_with("__editable__")
         || [".pth", ".egg-link"].iter().any(|it| file.ends_with(it))
+}
+
+fn open_with(path: &Path, flags: i32) -> io::Result<File> {
+    File::options().read(true).custom_flags(flags).open(path)
 }
 
 /// A path that leads to an open file, whatever has become of its name.

@@ -57,18 +57,12 @@ impl Dispatch {
             Work::Continue { id, prompt } => (Some(id), prompt.as_ref()),
         };
         let mut first = text.map(|text| prompt(text, &secret)).transpose()?;
-        let words = first
-            .iter()
-            .flat_map(|first| first.text.split_whitespace())
-            .take(NAME_WORDS);
-        let words = head(&words.collect::<Vec<_>>().join("-"), NAME_CHARS).to_lowercase();
+        let words = first.iter().flat_map(|it| it.text.split_whitespace());
+        let words = Vec::from_iter(words.take(NAME_WORDS)).join("-");
+        let words = Some(head(&words, NAME_CHARS).to_lowercase()).filter(|it| !it.is_empty());
         let saved_name = || Archive::new(&self.setup.dirs).name(saved?);
         let id = random_digits(8);
-        let name = self
-            .name
-            .clone()
-            .or_else(saved_name)
-            .or(Some(words).filter(|words| !words.is_empty()));
+        let name = self.name.clone().or_else(saved_name).or(words);
         let name = name.unwrap_or_else(|| id.clone());
         Ok(Record {
             session_id: saved.cloned().unwrap_or_else(Conversation::new_id),
@@ -109,11 +103,8 @@ impl Client {
             Endpoint::from_env(&dispatch.setup.env).map_err(crate::Error::from)?;
         }
         let (others, _) = self.sessions.list()?;
-        if let Some(other) = others
-            .iter()
-            .find(|other| other.session_id == record.session_id && other.state.is_live())
-        {
-            let id = &other.id;
+        let is_same = |it: &&Record| it.session_id == record.session_id && it.state.is_live();
+        if let Some(Record { id, .. }) = others.iter().find(is_same) {
             return Err(Error::Refused(format!(
                 "that conversation is background session {id} already; use `toolgate agents reply {id}`"
             )));

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use super::Sessions;
-use super::sessions::open_log;
 use crate::api::text_of;
+use crate::stored::open_log;
 use crate::{Entry, Event, Secret};
 
 /// Nothing is written unless the page is being served. A failure only means that the text shows

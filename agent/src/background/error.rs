@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use toolgate_engine::SetupError;
 use toolgate_engine::hooks::HookError;
 use toolgate_engine::setup::RemoteForbidden;
+use toolgate_engine::system::FileError;
 
 use crate::StoreError;
 
@@ -16,6 +17,9 @@ pub enum Error {
     /// A session's files cannot be found, read or written.
     #[error(transparent)]
     Store(#[from] StoreError),
+    /// A folder or a socket cannot be made or removed.
+    #[error(transparent)]
+    File(#[from] FileError),
     /// The policy or the settings do not load.
     #[error(transparent)]
     Setup(#[from] SetupError),

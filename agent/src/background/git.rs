@@ -51,10 +51,10 @@ impl<'a> Git<'a> {
         };
         let listed = git.run(&["config", "--list", "--name-only", "--show-scope"])?;
         for (scope, key) in listed.lines().filter_map(|line| line.split_once('\t')) {
-            let filter = key
-                .strip_prefix("filter.")
-                .and_then(|rest| rest.rsplit_once('.'));
-            if let Some((name, _)) = filter.filter(|_| !matches!(scope, "system" | "global")) {
+            if let Some(filter) = key.strip_prefix("filter.")
+                && let Some((name, _)) = filter.rsplit_once('.')
+                && !matches!(scope, "system" | "global")
+            {
                 for (key, value) in DISARMED_FILTER {
                     git.settings.push((format!("filter.{name}.{key}"), value));
                 }
@@ -82,20 +82,14 @@ impl<'a> Git<'a> {
             git.env(format!("GIT_CONFIG_KEY_{number}"), key)
                 .env(format!("GIT_CONFIG_VALUE_{number}"), value);
         }
-        git.envs([
-            ("GIT_NO_LAZY_FETCH", "1"),
-            ("GIT_OPTIONAL_LOCKS", "0"),
-            ("GIT_TERMINAL_PROMPT", "0"),
-        ]);
+        git.env("GIT_NO_LAZY_FETCH", "1")
+            .env("GIT_OPTIONAL_LOCKS", "0")
+            .env("GIT_TERMINAL_PROMPT", "0");
         let output = git.output().map_err(Error::io("running git"))?;
-        let failure = |said: &str| {
-            let command = arguments
-                .first()
-                .map(|first| first.as_ref().display().to_string());
-            Error::Git {
-                command: command.unwrap_or_default(),
-                said: said.trim().to_owned(),
-            }
+        let command = arguments.first().map_or(OsStr::new(""), AsRef::as_ref);
+        let failure = |said: &str| Error::Git {
+            command: command.display().to_string(),
+            said: said.trim().to_owned(),
         };
         if !output.status.success() {
             return Err(failure(&String::from_utf8_lossy(&output.stderr)));

@@ -11,15 +11,12 @@ use toolgate_engine::{
 };
 
 use super::draft::Draft;
-use super::protocol::Report;
+use super::protocol::{Answered, Report};
 use super::{Answer, Ask, Presence, Sessions, Topic};
 use crate::stored::random_digits;
 use crate::{Entry, Event, Observer};
 
 const ACTION_CHARS: usize = 300;
-
-/// An answer, and who gave it.
-type Answered = (Answer, Respondent);
 
 /// An approver and an observer, for a person who is somewhere else.
 pub struct Link {
@@ -74,19 +71,19 @@ impl Link {
     }
 
     /// Hands over an answer, and says whether its request was still waiting for one.
-    pub(super) fn deliver(&self, token: &str, answer: Answer, by: Option<Respondent>) -> bool {
-        let by = by.unwrap_or_else(|| Respondent::on(self.channel()));
-        let asked = self.asked.lock().take_if(|(asked, _)| asked == token);
-        asked.is_some_and(|(_, asker)| asker.send((answer, by)).is_ok())
+    pub(super) fn deliver(&self, answered: Answered) -> bool {
+        let asked = self.asked.lock().take_if(|it| it.0 == answered.token);
+        asked.is_some_and(|(_, asker)| asker.send(answered).is_ok())
     }
 
-    async fn ask(&self, topic: Topic) -> io::Result<Answered> {
+    async fn ask(&self, topic: Topic) -> io::Result<(Answer, Respondent)> {
         let _turn = self.turn.lock().await;
         let (token, (asker, answer)) = (random_digits(16), oneshot::channel());
         *self.asked.lock() = Some((token.clone(), asker));
         let _asking = Asking(self);
         self.report(Report::Waiting(Some(Ask { token, topic })));
-        answer.await.map_err(io::Error::other)
+        let Answered { answer, by, .. } = answer.await.map_err(io::Error::other)?;
+        Ok((answer, by.unwrap_or_else(|| Respondent::on(self.channel()))))
     }
 }
 

@@ -11,13 +11,12 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
-use toolgate_engine::audit::Respondent;
 
 use super::launch::{Environment, Launch};
 use super::protocol::{self, Action, Incoming, Order, Outgoing, Report};
-use super::sessions::open_log;
-use super::{Answer, Error, Record, Sessions, State};
+use super::{Error, Record, Sessions, State};
 use crate::Prompt;
+use crate::stored::open_log;
 
 /// How long a worker may take to end its calls and run its hooks, before it is killed.
 const GRACE: Duration = Duration::from_secs(15);
@@ -102,7 +101,16 @@ impl Manager {
                 self.order(&Order::Say(prompt)).await;
                 Ok(())
             }
-            Action::Answer { token, answer, by } => self.answer(token, answer, by).await,
+            Action::Answer(answered) => {
+                let waiting = &mut self.record.waiting;
+                if waiting.take_if(|ask| ask.token == answered.token).is_none() {
+                    return Err(Error::Refused(protocol::TOO_LATE.to_owned()));
+                }
+                self.record.state = State::Working;
+                self.save();
+                self.order(&Order::Answer(answered)).await;
+                Ok(())
+            }
             Action::Undone(_) => Err(Error::Refused("only a shared session takes that".into())),
             Action::Stop => {
                 self.stop().await;
@@ -113,22 +121,6 @@ impl Manager {
                 Ok(self.shared.sessions.delete(&self.record.id)?)
             }
         }
-    }
-
-    async fn answer(
-        &mut self,
-        token: String,
-        answer: Answer,
-        by: Option<Respondent>,
-    ) -> Result<(), Error> {
-        let waiting = &mut self.record.waiting;
-        if waiting.take_if(|ask| ask.token == token).is_none() {
-            return Err(Error::Refused(protocol::TOO_LATE.to_owned()));
-        }
-        self.record.state = State::Working;
-        self.save();
-        self.order(&Order::Answer { token, answer, by }).await;
-        Ok(())
     }
 
     async fn start(&mut self, caller: &Environment, prompt: Option<Prompt>) -> Result<(), Error> {
@@ -212,10 +204,8 @@ impl Manager {
             Some(report) => self.note(report),
             None => {
                 let log = self.shared.sessions.output(&self.record.id);
-                self.end(
-                    State::Failed,
-                    format!("Its worker died; any last words are in {}", log.display()),
-                );
+                let how = format!("Its worker died; any last words are in {}", log.display());
+                self.end(State::Failed, how);
                 self.announce_death().await;
             }
         }

@@ -1,16 +1,16 @@
 //! Whether a process is alive, told by a lock that it holds. The kernel drops the lock however the
 //! process dies, and asking takes none.
 
-use std::fs::{File, OpenOptions};
-use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
+use toolgate_engine::system::AtPath;
 
 use crate::StoreError;
+use crate::stored::open_log;
 
 /// A role that one process at a time can have, such as being the daemon.
 #[derive(Clone, Debug)]
@@ -24,20 +24,12 @@ impl Presence {
 
     /// Gives this process the role for as long as it keeps the file, unless another has it.
     pub fn claim(&self) -> Result<Option<File>, StoreError> {
-        let claim = || -> io::Result<_> {
-            let mut options = OpenOptions::new();
-            let file = options
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .open(&self.0)?;
-            match fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file())) {
-                Ok(_) => Ok(Some(file)),
-                Err(Errno::EAGAIN | Errno::EACCES) => Ok(None),
-                Err(errno) => Err(errno.into()),
-            }
-        };
-        claim().map_err(StoreError::at(&self.0))
+        let file = open_log(&self.0)?;
+        match fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file())) {
+            Ok(_) => Ok(Some(file)),
+            Err(Errno::EAGAIN | Errno::EACCES) => Ok(None),
+            Err(errno) => Ok(Err(errno.into()).at(&self.0)?),
+        }
     }
 
     /// Whether a process has the role.

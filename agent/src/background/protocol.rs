@@ -57,11 +57,7 @@ pub(super) enum Action {
     /// Starts a worker, unless one is running.
     Revive(#[serde(with = "as_strings")] Environment),
     Say(Prompt, #[serde(with = "as_strings")] Environment),
-    Answer {
-        token: String,
-        answer: Answer,
-        by: Option<Respondent>,
-    },
+    Answer(Answered),
     Stop,
     /// Changes were undone, and this is what the model is to be told. Only a share takes it.
     Undone(String),
@@ -114,6 +110,14 @@ pub enum Answer {
     Words(String),
 }
 
+/// An answer to the [`Ask`] with this token, and the device that gave it, if one did.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Answered {
+    pub(super) token: String,
+    pub(super) answer: Answer,
+    pub(super) by: Option<Respondent>,
+}
+
 /// What a manager tells its worker.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -123,11 +127,7 @@ pub(super) enum Order {
     /// The first, for a worker that only runs the hooks about one that died.
     Announce(Box<Record>, Box<Launch>),
     Say(Prompt),
-    Answer {
-        token: String,
-        answer: Answer,
-        by: Option<Respondent>,
-    },
+    Answer(Answered),
     Stop,
 }
 
@@ -201,13 +201,8 @@ impl Incoming {
     /// The next message. The end of the connection is an error. Cancel-safe.
     pub(super) async fn next<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed");
-        let line = self
-            .0
-            .next()
-            .await
-            .ok_or_else(closed)?
-            .map_err(io::Error::other)?;
-        Ok(json::from_str(&line)?)
+        let line = self.0.next().await.ok_or_else(closed)?;
+        Ok(json::from_str(&line.map_err(io::Error::other)?)?)
     }
 }
 

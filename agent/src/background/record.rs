@@ -9,6 +9,8 @@ use toolgate_engine::{ApprovalRequest, Question, Setup};
 use super::Worktree;
 use crate::Prompt;
 
+pub(super) const ORPHANED: &str = "The daemon ended while this was running.";
+
 /// Where a session stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -34,13 +36,7 @@ impl State {
 
 impl std::fmt::Display for State {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(match self {
-            Self::Working => "working",
-            Self::Blocked => "blocked",
-            Self::Done => "done",
-            Self::Failed => "failed",
-            Self::Stopped => "stopped",
-        })
+        f.pad(&format!("{self:?}").to_lowercase())
     }
 }
 
@@ -137,10 +133,7 @@ impl Record {
 
     /// Marks a session whose daemon died under it.
     pub(super) fn mark_orphaned(&mut self) {
-        self.end(
-            State::Failed,
-            "The daemon ended while this was running.".to_owned(),
-        );
+        self.end(State::Failed, ORPHANED.to_owned());
     }
 
     pub(super) fn end(&mut self, state: State, how: String) {

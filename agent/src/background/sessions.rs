@@ -3,13 +3,14 @@
 //! The socket is here, and not under `$XDG_RUNTIME_DIR`, because that goes away at logout while the
 //! daemon goes on, and differs between one user's logins.
 
-use std::fs::{self, File, OpenOptions, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use toolgate_engine::setup::{Dirs, make_private_dir};
+use toolgate_engine::system::AtPath;
 
 use super::{Presence, Record};
 use crate::stored::{self, StoreError};
@@ -97,17 +98,17 @@ impl Sessions {
     /// Calls `use_it` with a name for the socket that fits a socket address, however long the real one is.
     pub(super) fn with_short_socket<T>(
         &self,
-        use_it: impl FnOnce(&Path) -> io::Result<T>,
+        use_it: impl FnOnce(PathBuf) -> io::Result<T>,
     ) -> io::Result<T> {
         let folder = File::open(&self.root)?;
-        use_it(format!("/proc/self/fd/{}/daemon.sock", folder.as_raw_fd()).as_ref())
+        use_it(format!("/proc/self/fd/{}/daemon.sock", folder.as_raw_fd()).into())
     }
 
     /// Makes the folder, and keeps everyone else out of it.
     pub(super) fn prepare(&self) -> Result<(), StoreError> {
         let made = make_private_dir(&self.root)
             .and_then(|()| fs::set_permissions(&self.root, Permissions::from_mode(0o700)));
-        made.map_err(StoreError::at(&self.root))
+        Ok(made.at(&self.root)?)
     }
 
     pub(super) fn daemon(&self) -> Presence {
@@ -132,12 +133,10 @@ impl Sessions {
 
     /// A session as its daemon last wrote it.
     pub(super) fn read(&self, id: &str) -> Result<Record, StoreError> {
-        let record: Record = stored::read(&self.folder(id).join(RECORD))?;
+        let mut record: Record = stored::read(&self.folder(id).join(RECORD))?;
         // The folder's name is the one that counts, should the folder have been copied.
-        Ok(Record {
-            id: id.to_owned(),
-            ..record
-        })
+        id.clone_into(&mut record.id);
+        Ok(record)
     }
 
     pub(super) fn write(&self, record: &Record) -> Result<(), StoreError> {
@@ -186,16 +185,6 @@ impl Sessions {
         // The record goes first, so that no list shows half a session.
         let deleted =
             fs::remove_file(folder.join(RECORD)).and_then(|()| fs::remove_dir_all(&folder));
-        deleted.map_err(StoreError::at(&folder))
+        Ok(deleted.at(&folder)?)
     }
-}
-
-/// Opens a file to add to, for its owner alone.
-pub(super) fn open_log(path: &Path) -> Result<File, StoreError> {
-    let file = OpenOptions::new()
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .open(path);
-    file.map_err(StoreError::at(path))
 }

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use toolgate_engine::Setup;
 use toolgate_engine::setup::make_private_dir;
+use toolgate_engine::system::AtPath;
 
 use super::daemon::{ACCEPT_RETRY, listen};
 use super::launch::Launch;
@@ -22,7 +23,7 @@ use super::protocol::{self, Action, Report, Request, Response};
 use super::{Error, Record, Sessions, State};
 use crate::api::raw;
 use crate::stored::random_digits;
-use crate::{Agent, Choices, Prompt, Secret, StoreError};
+use crate::{Agent, Choices, Prompt, Secret};
 
 /// A shared session. It is shared until this is dropped.
 pub struct Share {
@@ -68,10 +69,10 @@ impl Share {
         setup.config.remote.check_enabled()?;
         let sessions = Sessions::of_share(&setup.dirs, &record.id);
         let folder = sessions.folder(&record.id);
-        make_private_dir(&folder).map_err(StoreError::at(&folder))?;
+        make_private_dir(&folder).at(&folder)?;
         let taken = || Error::Refused("another session has the same id".to_owned());
         let _lock = sessions.daemon().claim()?.ok_or_else(taken)?;
-        let listener = listen(&sessions).map_err(StoreError::at(&sessions.socket()))?;
+        let listener = listen(&sessions).at(&sessions.socket())?;
         if inbox.is_some() {
             Launch::new(setup, Choices::default(), false)?.write(&sessions, &record.id)?;
         }
@@ -175,10 +176,10 @@ impl Host {
             Report::Ended(state, how) => (*unblocked, record.last_action) = (state, how),
             report => report.apply_to(&mut record),
         }
-        record.state = record
-            .waiting
-            .as_ref()
-            .map_or(*unblocked, |_| State::Blocked);
+        record.state = match record.waiting {
+            Some(_) => State::Blocked,
+            None => *unblocked,
+        };
         self.save(&record);
     }
 
@@ -202,8 +203,8 @@ impl Host {
 
     fn act(&self, action: Action) -> Response {
         match (action, &self.inbox) {
-            (Action::Answer { token, answer, by }, _) => {
-                let is_first = self.link.deliver(&token, answer, by);
+            (Action::Answer(answered), _) => {
+                let is_first = self.link.deliver(answered);
                 is_first.then_some(()).ok_or(protocol::TOO_LATE)?;
             }
             (Action::Say(prompt, _), Some(inbox)) => {

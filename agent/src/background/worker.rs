@@ -17,6 +17,7 @@ use toolgate_engine::{CallOptions, Decision, Engine, Setup, Streams, ToolUse};
 use super::launch::Launch;
 use super::link::{Link, gist};
 use super::protocol::{self, Incoming, Order, Outgoing, Report};
+use super::record::ORPHANED;
 use super::{Error, Record, Sessions, State};
 use crate::api::raw;
 use crate::{Agent, Archive, Conversation, Host, KEY_VARIABLE, Prompt, Secret, StoreError};
@@ -127,11 +128,9 @@ impl Worker {
             };
             match order {
                 Ok(Order::Say(prompt)) => drop(prompts.send(prompt)),
-                Ok(Order::Answer { token, answer, by }) => {
-                    _ = self.link.deliver(&token, answer, by)
-                }
+                Ok(Order::Answer(answered)) => _ = self.link.deliver(answered),
                 Ok(_) => break (State::Stopped, "Stopped"),
-                Err(_) => break (State::Failed, "The daemon ended while this was running."),
+                Err(_) => break (State::Failed, ORPHANED),
             }
         };
         self.cut_short.get_or_init(|| (state, how.to_owned()));
@@ -218,18 +217,16 @@ impl Worker {
 
     /// The command prints to this process's output, which is the session's log.
     async fn run_command(&self, setup: Setup, line: &str) -> Result<End, Error> {
-        let builder = Engine::builder(setup)
+        let engine = Engine::builder(setup)
             .interface("agent")
-            .session(&self.record.session_id);
-        let engine = builder
+            .session(&self.record.session_id)
             .withhold(KEY_VARIABLE)
             .approver(self.link.clone())
             .build()?;
+        let streams = Streams::inherited(Arc::default()).map_err(Error::io("opening the log"))?;
         let options = CallOptions {
             cancel: Some(self.cancel.clone()),
-            streams: Some(
-                Streams::inherited(Arc::default()).map_err(Error::io("opening the log"))?,
-            ),
+            streams: Some(streams),
             ..CallOptions::default()
         };
         self.link.doing(line);

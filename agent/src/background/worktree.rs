@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use toolgate_engine::Setup;
 use toolgate_engine::setup::{Dirs, make_private_dir, remove_tree};
+use toolgate_engine::system::AtPath;
 use toolgate_policy::Grant;
 
 use super::Error;
 use super::dependencies::{Sharing, is_installed};
 use super::git::Git;
-use crate::StoreError;
 
 /// The folder of worktrees. It is beside toolgate's data folder, since no sandbox may write in that.
 const WORKTREES: &str = "toolgate-worktrees";
@@ -43,10 +43,7 @@ impl Worktree {
     /// the worktree that stands for the workspace.
     pub(super) fn create(setup: &Setup, id: &str) -> Result<Option<(Self, PathBuf)>, Error> {
         let workspace = setup.workspace();
-        let Some(root) = workspace
-            .ancestors()
-            .find(|folder| folder.join(".git").exists())
-        else {
+        let Some(root) = workspace.ancestors().find(|it| it.join(".git").exists()) else {
             return Ok(None);
         };
         let git = Git::new(root, None)?;
@@ -64,12 +61,12 @@ impl Worktree {
         let parent = setup.dirs.data.with_file_name(WORKTREES);
         let parent = make_private_dir(&parent)
             .and_then(|()| parent.canonicalize())
-            .map_err(StoreError::at(&parent))?;
+            .at(&parent)?;
         let name = root.file_name().unwrap_or_default().to_string_lossy();
         let path = parent.join(format!("{}-{id}", name.trim_start_matches('.')));
         let branch = format!("toolgate/{id}");
         // git fails if it meets another worktree that is half made, so they are made in turn.
-        let turn = fs::File::open(&parent).map_err(StoreError::at(&parent))?;
+        let turn = fs::File::open(&parent).at(&parent)?;
         let waiting = Instant::now();
         while turn.try_lock().is_err() && waiting.elapsed() < LONGEST_TURN {
             std::thread::sleep(Duration::from_millis(10));
@@ -107,17 +104,10 @@ impl Worktree {
             }
             let git = Git::new(&self.path, Some(&self.git_dir))?;
             // Looking inside a submodule would run git under that one's configuration.
-            let status = git.run(&[
-                "status",
-                "--porcelain",
-                "--untracked-files=normal",
-                "--ignore-submodules=dirty",
-            ])?;
-            if let Some(first) = status.lines().next() {
-                return unsaved(format!(
-                    "uncommitted changes, such as {}",
-                    first.get(3..).unwrap_or(first)
-                ));
+            let status = "status --porcelain --untracked-files=normal --ignore-submodules=dirty";
+            if let Some(first) = git.run(&Vec::from_iter(status.split(' ')))?.lines().next() {
+                let path = first.get(3..).unwrap_or(first);
+                return unsaved(format!("uncommitted changes, such as {path}"));
             }
             let index = git.run(&["ls-files", "--stage", "-z"])?;
             let mut submodules = index
@@ -162,7 +152,7 @@ impl Worktree {
     pub(super) fn remove(&self) -> Result<(), Error> {
         // Not `git worktree remove`, which would go by the `.git` file in it.
         for folder in [&self.path, &self.git_dir] {
-            remove_tree(folder).map_err(StoreError::at(folder))?;
+            remove_tree(folder).at(folder)?;
         }
         if self.common_dir.exists() {
             let git = self.repository()?;
@@ -177,20 +167,14 @@ impl Worktree {
         let dirs = Dirs::of_this_user()?;
         let mut folders = cwd.ancestors().filter(|it| it.starts_with(&self.path));
         let removed = folders.try_for_each(|workspace| dirs.forget(workspace));
-        Ok(removed.map_err(StoreError::at(&dirs.cache))?)
+        Ok(removed.at(&dirs.cache)?)
     }
 }
 
 /// Whatever cannot be shared whole is left out, for the session to install.
 fn share_dependencies(git: &Git<'_>, from: &Path, to: &Path, sandbox: &Grant) {
-    let list = [
-        "ls-files",
-        "--others",
-        "--ignored",
-        "--exclude-standard",
-        "--directory",
-        "-z",
-    ];
+    let list = "ls-files --others --ignored --exclude-standard --directory -z";
+    let list = Vec::from_iter(list.split(' '));
     let (ignored, there) = (git.run(&list).unwrap_or_default(), Git::new(to, None));
     for written in ignored.split_terminator('\0') {
         let name: PathBuf = Path::new(written).components().collect();
@@ -207,7 +191,5 @@ fn share_dependencies(git: &Git<'_>, from: &Path, to: &Path, sandbox: &Grant) {
 }
 
 fn has_entries(folder: &Path) -> bool {
-    folder
-        .read_dir()
-        .is_ok_and(|mut entries| entries.next().is_some())
+    folder.read_dir().is_ok_and(|mut all| all.next().is_some())
 }

@@ -147,10 +147,9 @@ fn read(
 
 fn environment(engine: &Engine, start: &Path) -> String {
     let workspace = engine.workspace();
-    let kind = if workspace.join(".git").exists() {
-        " (a git repository)"
-    } else {
-        ""
+    let kind = match workspace.join(".git").exists() {
+        true => " (a git repository)",
+        false => "",
     };
     format!(
         "# Environment\nWorkspace: {}{kind}\nStarting directory: {}\nSystem: Linux, with bash\nDate: {}",

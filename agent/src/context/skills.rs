@@ -61,15 +61,13 @@ impl Skill {
 
 pub(super) fn find(engine: &Engine, warnings: &mut Vec<String>) -> Vec<Skill> {
     let (setup, workspace) = (engine.setup(), engine.workspace());
+    let home = &setup.sources.places.home;
     let parents = [
         (workspace.join(".toolgate/skills"), Provenance::Workspace),
         (workspace.join(".claude/skills"), Provenance::Workspace),
         (workspace.join(".agents/skills"), Provenance::Workspace),
         (setup.dirs.config.join("skills"), Provenance::User),
-        (
-            setup.sources.places.home.join(".claude/skills"),
-            Provenance::User,
-        ),
+        (home.join(".claude/skills"), Provenance::User),
     ];
     let mut skills = Vec::<Skill>::new();
     for (parent, provenance) in parents {

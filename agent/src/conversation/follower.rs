@@ -1,8 +1,10 @@
 //! Reading a file that another process is adding to.
 
 use std::fs::File;
-use std::io::{ErrorKind, Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
+
+use toolgate_engine::system::{AtPath, if_present};
 
 use super::Entry;
 use crate::StoreError;
@@ -40,10 +42,8 @@ impl Follower {
             file.seek(SeekFrom::Start(self.position))?;
             file.read_to_end(&mut bytes)
         });
-        match read {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            read => self.position += read.map_err(StoreError::at(&self.path))? as u64,
-        }
+        let read = if_present(read).at(&self.path)?;
+        self.position += read.unwrap_or(0) as u64;
         Ok(bytes)
     }
 
@@ -59,8 +59,6 @@ impl Follower {
     pub fn entries(&mut self) -> Result<Vec<Entry>, StoreError> {
         let bytes = self.lines()?;
         let lines = bytes.split(|byte| *byte == b'\n');
-        Ok(lines
-            .filter_map(|line| serde_json::from_slice(line).ok())
-            .collect())
+        Ok(lines.flat_map(serde_json::from_slice).collect())
     }
 }

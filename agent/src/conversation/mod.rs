@@ -78,9 +78,9 @@ impl Conversation {
         if let Some(transcript) = &mut conversation.transcript {
             let (entries, warning) = transcript.load()?;
             conversation.warning = warning;
-            entries
-                .into_iter()
-                .for_each(|entry| conversation.apply(entry));
+            for entry in entries {
+                conversation.apply(entry);
+            }
         }
         for id in conversation.history.open_calls() {
             let text = INTERRUPTED.to_owned();

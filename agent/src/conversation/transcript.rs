@@ -1,13 +1,13 @@
 //! Conversations on disk. Each has a folder with `about.json` and `transcript.jsonl`, which only grows.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use toolgate_engine::setup::{Dirs, make_private_dir};
+use toolgate_engine::system::AtPath;
 
 use super::{Entry, Removable};
 use crate::api::raw;
@@ -116,13 +116,14 @@ impl Transcript {
     fn lock(&mut self) -> Result<(), StoreError> {
         let folder = self.folder();
         let opened = make_private_dir(folder).and_then(|()| File::open(folder));
-        let lock = opened.map_err(StoreError::at(folder))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => {
-                StoreError::InUse(folder.file_name().unwrap_or_default().display().to_string())
+        let lock = opened.at(folder)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                let id = folder.file_name().unwrap_or_default();
+                return Err(StoreError::InUse(id.display().to_string()));
             }
-            TryLockError::Error(cause) => StoreError::at(folder)(cause),
-        })?;
+            locked => locked.map_err(Into::into).at(folder)?,
+        }
         self.lock = Some(lock);
         Ok(())
     }
@@ -131,7 +132,7 @@ impl Transcript {
     /// out, and then the second value tells the user so.
     pub(super) fn load(&mut self) -> Result<(Vec<Entry>, Option<String>), StoreError> {
         self.lock()?;
-        let bytes = fs::read(&self.path).map_err(StoreError::at(&self.path))?;
+        let bytes = fs::read(&self.path).at(&self.path)?;
         let mut lines = (1..).zip(bytes.split(|byte| *byte == b'\n'));
         stored::parse::<IgnoredAny>(lines.next().map_or(&[], |(_, first)| first), &self.path)?;
         let (mut entries, mut damaged) = (Vec::new(), Vec::new());
@@ -177,10 +178,8 @@ impl Transcript {
             Some(file) => file,
             None => self.open()?,
         };
-        self.file
-            .insert(file)
-            .write_all(line.as_bytes())
-            .map_err(StoreError::at(&self.path))
+        let file = self.file.insert(file);
+        Ok(file.write_all(line.as_bytes()).at(&self.path)?)
     }
 
     fn open(&mut self) -> Result<File, StoreError> {
@@ -189,16 +188,14 @@ impl Transcript {
             self.rewrite(&[])?;
         }
         stored::write(&self.folder().join(ABOUT), &self.about)?;
-        let file = OpenOptions::new().append(true).mode(0o600).open(&self.path);
-        file.map_err(StoreError::at(&self.path))
+        let file = File::options().append(true).open(&self.path);
+        Ok(file.at(&self.path)?)
     }
 
     /// Waits until what was appended would outlast a power cut.
     pub(super) fn sync(&self) -> Result<(), StoreError> {
-        self.file
-            .as_ref()
-            .map_or(Ok(()), File::sync_data)
-            .map_err(StoreError::at(&self.path))
+        let synced = self.file.iter().try_for_each(File::sync_data);
+        Ok(synced.at(&self.path)?)
     }
 }
 

@@ -40,14 +40,12 @@ impl Tool for LoadSkill {
             ));
         }
         let names: Vec<_> = skills.iter().map(|skill| skill.name.as_str()).collect();
-        let known = if names.is_empty() {
-            "none".to_owned()
-        } else {
-            names.join(", ")
+        let known = match names.is_empty() {
+            true => "none".to_owned(),
+            false => names.join(", "),
         };
-        Err(ToolError::new(format!(
-            "There is no skill `{}`. The skills are: {known}.",
-            head(wanted, 100)
-        )))
+        let wanted = head(wanted, 100);
+        let unknown = format!("There is no skill `{wanted}`. The skills are: {known}.");
+        Err(ToolError::new(unknown))
     }
 }

@@ -48,22 +48,12 @@ enum Role {
     Plan,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Model {
     Opus,
     Sonnet,
     Haiku,
-}
-
-impl Model {
-    fn name(self) -> String {
-        model_named(match self {
-            Self::Opus => "opus",
-            Self::Sonnet => "sonnet",
-            Self::Haiku => "haiku",
-        })
-    }
 }
 
 impl Subagent {
@@ -80,7 +70,8 @@ impl Subagent {
         let mut settings = self.0.settings.clone();
         let managed = &parent.setup().managed.model;
         let model = input.model.filter(|_| managed.name.is_none());
-        settings.model = model.map_or(settings.model, Model::name);
+        let named = |model| model_named(&format!("{model:?}").to_lowercase());
+        settings.model = model.map_or(settings.model, named);
         settings.effort = managed.effort.or(input.effort).or(settings.effort);
         let conversation =
             Conversation::unsaved(engine.id().to_owned(), self.0.client.secret().clone());

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use toolgate_agent::background::{Client, Dispatch, Place, Record, Sessions};
 use toolgate_engine::setup::Dirs;
 
-use crate::style::{self, DIM};
+use crate::style::{self};
 
 /// A client of this user's daemon. It reads no policy and no settings.
 pub fn client() -> Result<Client> {
@@ -19,15 +19,14 @@ pub async fn dispatch(dispatch: Dispatch) -> Result<()> {
     let client = client()?;
     let record = client.dispatch(dispatch).await?;
     writeln!(io::stdout(), "{}", record.id)?;
-    style::remark(DIM, &describe_place(&record));
+    style::note(&describe_place(&record));
     let handle = match client.sessions.find(&record.name) {
         Ok(_) => shlex::try_quote(&record.name)?,
         Err(_) => record.id.as_str().into(),
     };
-    style::remark(
-        DIM,
-        &format!("watch it with `toolgate agents`, or `toolgate agents attach {handle}`"),
-    );
+    style::note(&format!(
+        "watch it with `toolgate agents`, or `toolgate agents attach {handle}`"
+    ));
     Ok(())
 }
 

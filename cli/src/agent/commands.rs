@@ -7,9 +7,10 @@ use toolgate_engine::changes::Viewer;
 use toolgate_engine::undo::{OnConflict, Target};
 use toolgate_engine::{head, visible, visible_lines};
 
+use self::Command::Report;
 use crate::changes::{session, undo};
 use crate::show::age;
-use crate::style::{BAD, BOLD, DIM};
+use crate::style::{self, BAD, BOLD, DIM};
 
 /// A command.
 #[derive(Clone, Copy)]
@@ -25,29 +26,22 @@ pub enum Command {
     Exit,
 }
 
+/// Each command's name and its line in `/help`.
 const COMMANDS: [(&str, &str, Command); 14] = [
-    (
-        "context",
-        "What fills the context window",
-        Command::Report(context),
-    ),
-    (
-        "diff",
-        "What this session has changed",
-        Command::Report(diff),
-    ),
+    ("context", "What fills the context window", Report(context)),
+    ("diff", "What this session has changed", Report(diff)),
     (
         "undo",
         "Take back its latest change; or `all`, or a change's id",
         Command::Undo,
     ),
-    ("tasks", "The background jobs", Command::Report(tasks)),
+    ("tasks", "The background jobs", Report(tasks)),
     (
         "policy",
         "The policy in force, and its sandboxes",
-        Command::Report(policy),
+        Report(policy),
     ),
-    ("hooks", "The hooks in force", Command::Report(hooks)),
+    ("hooks", "The hooks in force", Report(hooks)),
     ("plan", "Turn plan mode on or off", Command::Plan),
     (
         "compact",
@@ -69,7 +63,7 @@ const COMMANDS: [(&str, &str, Command); 14] = [
         "Share this session with your paired devices, or stop sharing it",
         Command::RemoteControl,
     ),
-    ("help", "This list", Command::Report(help)),
+    ("help", "This list", Report(help)),
     ("exit", "Leave, as Ctrl-D does", Command::Exit),
     ("quit", "The same", Command::Exit),
 ];
@@ -113,7 +107,7 @@ pub fn is_command(line: &str) -> bool {
 pub async fn run_unattended(line: &str, agent: &mut Agent) -> Result<Option<String>, Error> {
     let text = match parse(line.trim(), agent) {
         Line::Prompt => return Ok(None),
-        Line::Command(Command::Report(report), _) => report(agent),
+        Line::Command(Report(report), _) => report(agent),
         Line::Command(Command::Compact, focus) => compact(agent, focus).await?,
         Line::Command(..) => {
             return Err(Error::NotAPrompt(
@@ -126,10 +120,8 @@ pub async fn run_unattended(line: &str, agent: &mut Agent) -> Result<Option<Stri
 }
 
 pub fn unknown(name: &str) -> String {
-    format!(
-        "there is no command or skill /{}; /help lists them",
-        visible(name)
-    )
+    let name = visible(name);
+    format!("there is no command or skill /{name}; /help lists them")
 }
 
 pub async fn compact(agent: &mut Agent, focus: &str) -> Result<String, Error> {
@@ -166,11 +158,8 @@ fn diff(agent: &Agent) -> String {
     session::diff(&viewer, agent.engine.id()).unwrap_or_else(|error| failure(&error))
 }
 
-pub fn failure(error: &anyhow::Error) -> String {
-    format!(
-        "{BAD}toolgate:{BAD:#} {}\n",
-        visible_lines(&error.to_string())
-    )
+pub fn failure(error: &dyn std::fmt::Display) -> String {
+    style::labelled(BAD, &error.to_string())
 }
 
 fn help(agent: &Agent) -> String {
@@ -254,10 +243,8 @@ fn policy(agent: &Agent) -> String {
     if judge.policy().is_read_only() {
         text += "This session only reads now: everything runs in readonly.\n";
     }
-    text + &format!(
-        "{DIM}log: {}{DIM:#}\n",
-        visible(&setup.log.to_string_lossy())
-    )
+    let log = setup.log.to_string_lossy();
+    text + &format!("{DIM}log: {}{DIM:#}\n", visible(&log))
 }
 
 fn hooks(agent: &Agent) -> String {
@@ -268,9 +255,8 @@ fn hooks(agent: &Agent) -> String {
 }
 
 fn or_none(list: String, what: &str) -> String {
-    if list.is_empty() {
-        format!("There are no {what}.\n")
-    } else {
-        list
+    match list.is_empty() {
+        true => format!("There are no {what}.\n"),
+        false => list,
     }
 }

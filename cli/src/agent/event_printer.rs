@@ -5,11 +5,11 @@ use std::path::Path;
 
 use parking_lot::Mutex;
 use toolgate_agent::{Entry, Event, Observer};
-use toolgate_engine::{Decision, head, visible, visible_lines};
+use toolgate_engine::{Decision, ToolUse, head, visible, visible_lines};
 
 use super::keyboard::{self, Prompting};
 use super::view::View;
-use crate::style::{BAD, DIM, WARY};
+use crate::style::{BAD, DIM, WARY, labelled};
 
 /// Prints an agent's events to standard output or standard error.
 pub struct EventPrinter(Mutex<State>);
@@ -49,10 +49,8 @@ impl State {
     fn write(&mut self, text: &str) {
         if !text.is_empty() {
             keyboard::erase_prompt();
-            let _ = self
-                .output
-                .write_all(text.as_bytes())
-                .and_then(|()| self.output.flush());
+            let _ = self.output.write_all(text.as_bytes());
+            let _ = self.output.flush();
             self.mid_line = !text.ends_with('\n');
         }
     }
@@ -64,10 +62,7 @@ impl Observer for EventPrinter {
         match event {
             // A subagent in the background must not write over what the user is typing.
             _ if parent.is_some() && Prompting::is_on() => {}
-            Event::Remark(text) => state.print(&format!(
-                "{WARY}toolgate:{WARY:#} {}\n",
-                visible_lines(text)
-            )),
+            Event::Remark(text) => state.print(&labelled(WARY, text)),
             Event::Entry(entry) if parent.is_some() => state.print(&of_subagent(entry)),
             Event::Entry(entry) => {
                 let lines = state.view.follow(entry);
@@ -75,9 +70,8 @@ impl Observer for EventPrinter {
             }
             Event::Stream(_) if parent.is_some() => {}
             Event::Stream(raw)
-                if raw
-                    .pointer("/content_block/type")
-                    .is_some_and(|kind| kind == "thinking") =>
+                if let Some(kind) = raw.pointer("/content_block/type")
+                    && kind == "thinking" =>
             {
                 state.print(&format!("{DIM}thinking…{DIM:#}\n"));
             }
@@ -90,19 +84,17 @@ impl Observer for EventPrinter {
 fn of_subagent(entry: &Entry) -> String {
     match entry {
         Entry::Reply(reply) => {
-            let line = |call: &toolgate_engine::ToolUse| {
-                format!(
-                    "  {DIM}↳ {} {}{DIM:#}\n",
-                    visible(&call.name),
-                    visible(head(&call.gist(), 100))
-                )
+            let line = |call: &ToolUse| {
+                let summary = format!("{} {}", call.name, head(&call.gist(), 100));
+                format!("  {DIM}↳ {}{DIM:#}\n", visible(&summary))
             };
             reply.calls().iter().map(line).collect()
         }
         Entry::Result(result) if result.meta.decision == Decision::Deny => {
+            let text = result.content.text();
             format!(
                 "  {DIM}↳{DIM:#} {BAD}{}{BAD:#}\n",
-                visible(head(&result.content.text(), 200))
+                visible(head(&text, 200))
             )
         }
         _ => String::new(),

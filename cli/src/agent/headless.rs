@@ -143,10 +143,9 @@ pub async fn run(args: &Args, setup: Setup, prompt: String) -> Result<ExitCode> 
     }
     if answer.is_err() && agent.conversation.has_begun() {
         let id = agent.conversation.id();
-        style::remark(
-            style::DIM,
-            &format!("the conversation is kept: toolgate agent --resume {id}"),
-        );
+        style::note(&format!(
+            "the conversation is kept: toolgate agent --resume {id}"
+        ));
     }
     let denied = args.fail_on_deny && denials::report(&agent.engine);
     let status = match (signal, answer) {

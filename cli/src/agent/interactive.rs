@@ -7,7 +7,7 @@ use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 use toolgate_agent::background::{Dispatch, Share, Work};
 use toolgate_agent::{Agent, Choices, Conversation, Error, Host, Prompt};
-use toolgate_engine::{Setup, visible, visible_lines};
+use toolgate_engine::{Setup, visible};
 
 use super::commands::{self, Command, Line};
 use super::event_printer::EventPrinter;
@@ -16,7 +16,7 @@ use super::person::Person;
 use super::view::View;
 use super::{Args, background};
 use crate::common::{Interrupts, exit};
-use crate::style::{BAD, BOLD, DIM, WARY};
+use crate::style::{BOLD, DIM, WARY};
 
 /// How many of a resumed conversation's last entries are shown.
 const RECAP_ENTRIES: usize = 12;
@@ -94,6 +94,10 @@ pub async fn run(
 }
 
 impl Console {
+    fn print(&self, lines: &str) {
+        self.person.printer.print(lines);
+    }
+
     async fn start(&self, setup: Setup, conversation: Conversation, plan: bool) -> Result<Agent> {
         let mut host = Host {
             choices: self.choices.clone(),
@@ -107,7 +111,7 @@ impl Console {
         let agent = Agent::start(setup, conversation, host).await?;
         let workspace = agent.engine.workspace();
         let (model, place) = (visible(agent.model()), workspace.to_string_lossy());
-        self.person.printer.print(&format!(
+        self.print(&format!(
             "{BOLD}toolgate{BOLD:#} {DIM}· {model} · {} · /help{DIM:#}\n",
             visible(&place)
         ));
@@ -116,9 +120,9 @@ impl Console {
         let earlier = entries.iter().map(|entry| view.replay(entry));
         let recap: Vec<_> = earlier.filter(|text| !text.is_empty()).collect();
         let latest = recap.rchunks(RECAP_ENTRIES).next().unwrap_or_default();
-        self.person.printer.print(&latest.concat());
+        self.print(&latest.concat());
         if self.shares {
-            self.person.printer.print(&self.share(&agent)?);
+            self.print(&self.share(&agent)?);
         }
         Ok(agent)
     }
@@ -156,7 +160,7 @@ impl Console {
         if agent.conversation.has_begun() {
             agent.save_mode()?;
             let id = agent.conversation.id();
-            self.person.printer.print(&format!(
+            self.print(&format!(
                 "{DIM}Saved: toolgate agent --resume {id}{DIM:#}\n"
             ));
         }
@@ -182,11 +186,8 @@ impl Console {
             turn = Arc::clone(&self.person.turns.keyboard).lock_owned() => turn,
             status = self.interrupts.next() => return Ok((status != exit::INTERRUPTED).then_some(Leave::Exit(status))),
         };
-        let prompt = if agent.engine.is_read_only() {
-            "plan> "
-        } else {
-            "> "
-        };
+        let is_planning = agent.engine.is_read_only();
+        let prompt = if is_planning { "plan> " } else { "> " };
         let touch = tokio::select! {
             touch = self.keyboard.touched(prompt) => Some(touch?),
             woken = agent.wake() => woken.map(|()| None)?,
@@ -208,9 +209,7 @@ impl Console {
             Some(Typed::Line(line)) => self.handle_line(agent, line.trim()).await,
             Some(Typed::End) => Ok(Some(Leave::Exit(0))),
             Some(Typed::Interrupt) => {
-                self.person
-                    .printer
-                    .print(&format!("{DIM}Ctrl-D or /exit leaves.{DIM:#}\n"));
+                self.print(&format!("{DIM}Ctrl-D or /exit leaves.{DIM:#}\n"));
                 Ok(None)
             }
         }
@@ -235,21 +234,18 @@ impl Console {
             Line::Command(Command::Plan, _) => {
                 let on = !agent.engine.is_read_only();
                 agent.engine.set_read_only(on);
-                if on {
-                    "Plan mode: only reading, until you accept a plan.\n"
-                } else {
-                    "Plan mode is off.\n"
+                match on {
+                    true => "Plan mode: only reading, until you accept a plan.\n".to_owned(),
+                    false => "Plan mode is off.\n".to_owned(),
                 }
-                .to_owned()
             }
             Line::Command(Command::Background, "") if !agent.conversation.has_begun() => {
                 "There is nothing to go on with. Try /bg TASK.\n".to_owned()
             }
             Line::Command(Command::Background, prompt) => {
                 self.warn_of_jobs(agent, "cannot move to the background, and is ended");
-                return Ok(Some(Leave::Background(
-                    Some(prompt.to_owned()).filter(|text| !text.is_empty()),
-                )));
+                let prompt = (!prompt.is_empty()).then(|| prompt.to_owned());
+                return Ok(Some(Leave::Background(prompt)));
             }
             Line::Command(Command::Clear, _) => {
                 self.warn_of_jobs(agent, "is ended");
@@ -258,16 +254,14 @@ impl Console {
             Line::Command(Command::RemoteControl, _) => self.toggle_sharing(agent)?,
             Line::Command(Command::Exit, _) => return Ok(Some(Leave::Exit(0))),
         };
-        self.person.printer.print(&text);
+        self.print(&text);
         Ok(None)
     }
 
     fn warn_of_jobs(&self, agent: &Agent, fate: &str) {
         for job in agent.running_jobs() {
             let job = visible(&job);
-            self.person
-                .printer
-                .print(&format!("{WARY}Task {job} {fate}.{WARY:#}\n"));
+            self.print(&format!("{WARY}Task {job} {fate}.{WARY:#}\n"));
         }
     }
 
@@ -288,15 +282,12 @@ impl Console {
     }
 
     fn conclude(&self, done: Result<String, Error>, signal: Option<u8>) -> Option<Leave> {
-        self.person.printer.print(&match done {
+        self.print(&match done {
             Ok(text) => text,
             Err(Error::Interrupted) => format!(
                 "\n{WARY}Interrupted.{WARY:#} Say what to do instead, or /bg to let it go on.\n\n"
             ),
-            Err(error) => format!(
-                "{BAD}toolgate:{BAD:#} {}\nThe conversation is kept.\n\n",
-                visible_lines(&error.to_string())
-            ),
+            Err(error) => commands::failure(&error) + "The conversation is kept.\n\n",
         });
         signal
             .filter(|status| *status != exit::INTERRUPTED)

@@ -3,17 +3,14 @@
 //! A line editor cannot be interrupted, so it starts only at the first key. Until then the prompt
 //! is just drawn, and news or an approval can take its place.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
-use nix::fcntl::OFlag;
-use nix::sys::termios::{
-    LocalFlags, SetArg, SpecialCharacterIndices, Termios, tcgetattr, tcsetattr,
-};
+use nix::libc::VMIN;
+use nix::sys::termios::{LocalFlags, SetArg, Termios, tcgetattr, tcsetattr};
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{Config, DefaultEditor};
@@ -21,6 +18,7 @@ use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
 use tokio::net::unix::pipe::Receiver;
 use toolgate_agent::Secret;
 use toolgate_engine::setup::{Dirs, make_private_dir};
+use toolgate_engine::system::open_nonblocking;
 
 const ERASE_LINE: &str = "\r\x1b[K";
 /// While this is on, a terminal marks pasted text, so that its line breaks do not send it.
@@ -76,11 +74,7 @@ impl Keyboard {
             return Ok(Touch::Whole(line.map_or(Typed::End, Typed::Line)));
         }
         // Opened afresh: `O_NONBLOCK` on the inherited descriptor would affect the user's shell too.
-        let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
-        let keys = OpenOptions::new()
-            .read(true)
-            .custom_flags(flags.bits())
-            .open(terminal_path()?)?;
+        let keys = open_nonblocking(terminal_path()?)?;
         if let Some(typed) = typed_ahead(&keys) {
             return Ok(Touch::Whole(typed));
         }
@@ -113,11 +107,9 @@ fn terminal_path() -> io::Result<PathBuf> {
 fn typed_ahead(mut keys: &File) -> Option<Typed> {
     let mut line = [0; 4096];
     let length = keys.read(&mut line).ok()?;
-    let text = String::from_utf8_lossy(line.get(..length)?);
-    Some(if length == 0 {
-        Typed::End
-    } else {
-        Typed::Line(text.into_owned())
+    Some(match line.get(..length)? {
+        [] => Typed::End,
+        text => Typed::Line(String::from_utf8_lossy(text).into_owned()),
     })
 }
 
@@ -152,12 +144,7 @@ impl Prompting {
         let before = tcgetattr(io::stdin())?;
         let mut keys = before.clone();
         keys.local_flags -= LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::ISIG;
-        if let Some(least) = keys
-            .control_chars
-            .get_mut(SpecialCharacterIndices::VMIN as usize)
-        {
-            *least = 1;
-        }
+        keys.control_chars[VMIN] = 1;
         tcsetattr(io::stdin(), SetArg::TCSANOW, &keys)?;
         control(&format!("{ERASE_LINE}{}{prompt}", PASTE_MARKS[0]));
         PROMPTING.store(true, Relaxed);

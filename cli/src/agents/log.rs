@@ -48,16 +48,12 @@ impl Log {
     pub fn news(&mut self, record: &Record) -> Result<String> {
         let Some(view) = &mut self.view else {
             // While it runs, the rest of a line or of a character may be still to come.
-            let bytes = if record.state.is_live() {
-                self.file.lines()?
-            } else {
-                self.file.rest()?
+            let bytes = match record.state.is_live() {
+                true => self.file.lines()?,
+                false => self.file.rest()?,
             };
-            let text = String::from_utf8_lossy(&bytes);
-            return Ok(text
-                .lines()
-                .map(|line| format!("{}\n", visible_lines(line)))
-                .collect());
+            let shown = |line| format!("{}\n", visible_lines(line));
+            return Ok(String::from_utf8_lossy(&bytes).lines().map(shown).collect());
         };
         let mut text = String::new();
         for entry in self.file.entries()? {

@@ -118,24 +118,26 @@ pub fn main(args: Args) -> Result<ExitCode> {
 
 fn list(sessions: &Sessions, as_json: bool) -> Result<()> {
     let (records, faults) = sessions.list()?;
-    faults.iter().for_each(|fault| {
-        style::warning(&format!(
-            "{fault}; `toolgate agents rm --force ID` drops that session"
-        ))
-    });
-    let mut text = String::new();
-    if as_json {
-        text = format!("{:#}\n", records.iter().map(summary).collect::<Value>());
-    } else {
-        for record in &records {
-            let [state, name, id, age, denials, action] = cells(record);
-            text += &format!(
-                "{id}  {state:<7}  {name:<24}  {age:>4}  {denials:>9}  {}\n",
-                head(&action, 80)
-            );
-        }
+    for fault in faults {
+        let remedy = "`toolgate agents rm --force ID` drops that session";
+        style::warning(&format!("{fault}; {remedy}"));
     }
-    Ok(io::stdout().write_all(text.as_bytes())?)
+    let mut out = io::stdout().lock();
+    if as_json {
+        return Ok(writeln!(
+            out,
+            "{:#}",
+            Value::from_iter(records.iter().map(summary))
+        )?);
+    }
+    for [state, name, id, age, denials, action] in records.iter().map(cells) {
+        let action = head(&action, 80);
+        writeln!(
+            out,
+            "{id}  {state:<7}  {name:<24}  {age:>4}  {denials:>9}  {action}"
+        )?;
+    }
+    Ok(())
 }
 
 fn summary(record: &Record) -> Value {
@@ -168,10 +170,9 @@ fn cells(record: &Record) -> [String; 6] {
         None => record.last_action.clone(),
     };
     let elapsed = jiff::Timestamp::now().duration_since(record.started);
-    let denials = if record.denials == 0 {
-        String::new()
-    } else {
-        format!("{} denied", record.denials)
+    let denials = match record.denials {
+        0 => String::new(),
+        denials => format!("{denials} denied"),
     };
     let age = age(elapsed.try_into().unwrap_or_default());
     [
@@ -220,16 +221,14 @@ async fn steer(client: &Client, command: Command) -> Result<()> {
             ..
         } => {
             let record = record()?;
-            let ask = awaited(&record)?;
+            let (ask, name) = (awaited(&record)?, &record.name);
             let verdict = match &ask.topic {
-                _ if request.is_some_and(|token| token != ask.token) => bail!(
-                    "{} now waits on another request; `toolgate agents logs` shows it",
-                    record.name
-                ),
-                Topic::Question(_) => bail!(
-                    "{} asks a question; answer it with `toolgate agents reply`",
-                    record.name
-                ),
+                _ if request.is_some_and(|token| token != ask.token) => {
+                    bail!("{name} now waits on another request; `toolgate agents logs` shows it")
+                }
+                Topic::Question(_) => {
+                    bail!("{name} asks a question; answer it with `toolgate agents reply`")
+                }
                 Topic::Approval(request) if always && request.suggestion.is_none() => {
                     bail!("no rule can be saved for this call; approve it without --always")
                 }
@@ -247,11 +246,8 @@ async fn steer(client: &Client, command: Command) -> Result<()> {
         Command::Respawn(_) => respawn(client, &record()?).await?,
         Command::Rm { force, .. } => remove(client, &id, force).await?,
     };
-    Ok(writeln!(
-        anstream::stdout(),
-        "{BOLD}{}{BOLD:#}",
-        visible(&outcome)
-    )?)
+    writeln!(anstream::stdout(), "{BOLD}{}{BOLD:#}", visible(&outcome))?;
+    Ok(())
 }
 
 async fn show_and_answer(client: &Client, record: &Record, verdict: Approval) -> Result<String> {
@@ -268,12 +264,9 @@ async fn answer(client: &Client, record: &Record, verdict: Approval) -> Result<S
 }
 
 fn awaited(record: &Record) -> Result<&Ask> {
-    record.waiting.as_ref().with_context(|| {
-        format!(
-            "{} is {}, and waits for no answer",
-            record.name, record.state
-        )
-    })
+    let (name, state) = (&record.name, record.state);
+    let idle = || format!("{name} is {state}, and waits for no answer");
+    record.waiting.as_ref().with_context(idle)
 }
 
 /// A reply never approves a waiting call, since a script may have sent it before that call was made.

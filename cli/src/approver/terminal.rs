@@ -2,18 +2,17 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anstream::AutoStream;
 use futures_util::FutureExt;
-use nix::fcntl::OFlag;
 use nix::sys::termios::{FlushArg, tcflush};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::Mutex;
 use toolgate_engine::audit::Kind;
+use toolgate_engine::system::open_nonblocking;
 use toolgate_engine::{Answers, Approval, ApprovalRequest, Approver, Awaited, Question, visible};
 
 use crate::show;
@@ -41,10 +40,7 @@ impl Terminal {
     /// Shows `text`, and reads one line that was typed after that.
     async fn prompt(&self, text: &str) -> io::Result<String> {
         // Opened afresh: `O_NONBLOCK` on the inherited descriptor would affect the user's shell too.
-        let keys = OpenOptions::new()
-            .read(true)
-            .custom_flags(OFlag::O_NONBLOCK.bits())
-            .open(TERMINAL)?;
+        let keys = open_nonblocking(TERMINAL)?;
         // What was typed ahead was meant for something else, and must not pass for a yes.
         tcflush(&keys, FlushArg::TCIFLUSH)?;
         AutoStream::auto(self.screen.try_clone()?).write_all(text.as_bytes())?;
@@ -66,10 +62,9 @@ impl Terminal {
             Some(_) => format!("{BOLD}a{BOLD:#}lways, {BOLD}s{BOLD:#}hare with the project, "),
             None => String::new(),
         };
-        let verb = if request.kind == Kind::Change {
-            "Apply"
-        } else {
-            "Run"
+        let verb = match request.kind {
+            Kind::Change => "Apply",
+            _ => "Run",
         };
         let text = format!(
             "\n{}  {verb} it? {BOLD}y{BOLD:#}es, {always}{BOLD}n{BOLD:#}o, or say why not: ",
@@ -139,10 +134,9 @@ pub fn menu(question: &Question) -> String {
         text += &show::gutter(option.preview.as_deref().unwrap_or(""), 40, |_| DIM);
     }
     let other = question.options.len() + 1;
-    let how = if question.multi_select {
-        "Numbers, such as 1,2"
-    } else {
-        "A number"
+    let how = match question.multi_select {
+        true => "Numbers, such as 1,2",
+        false => "A number",
     };
     text + &format!(
         "  {other}. Other  {DIM}Type your own answer{DIM:#}\n  {how}, or your own words: "

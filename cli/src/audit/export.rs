@@ -1,8 +1,8 @@
 //! `toolgate audit export`.
 
 use anyhow::{Context, Result};
+use toolgate_engine::count;
 use toolgate_engine::history::export::{Collector, Export};
-use toolgate_engine::history::words::count;
 
 use super::{LogFile, POLL, progress, status};
 use crate::style;
@@ -34,11 +34,8 @@ pub fn run(args: &Args) -> Result<u8> {
         Export::to_writer(&log, std::io::stdout())?
     } else {
         let retries = if args.follow { u32::MAX } else { 4 };
-        let headers = args
-            .header
-            .iter()
-            .map(|flag| header(flag))
-            .collect::<Result<Vec<_>>>()?;
+        let headers = args.header.iter().map(|flag| header(flag));
+        let headers: Vec<_> = headers.collect::<Result<_>>()?;
         let collector = Collector::new(args.endpoint.as_deref(), &headers, retries)?;
         Export::to_collector(&log, collector, args.restart, style::warning)?
     };

@@ -6,9 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use toolgate_engine::audit::Reader;
-use toolgate_engine::history::words::count;
-use toolgate_engine::history::{self, Change, Filter, Repeated, Replay, Walk};
-use toolgate_engine::{Setup, visible};
+use toolgate_engine::history::{self, Filter, Repeated, Replay, Walk};
+use toolgate_engine::{Setup, count, visible};
 
 use super::filter::FilterFlags;
 use super::{progress, status};
@@ -86,36 +85,23 @@ fn print(out: &mut impl Write, found: &mut Replay) -> Result<()> {
         let mut is_begun = false;
         for repeated in found.changes()? {
             let Repeated { times, change, .. } = repeated?;
-            if change.now.cmp(&change.was) != direction {
+            let (was, now) = (change.was, change.now);
+            if now.cmp(&was) != direction {
                 continue;
             }
             if !std::mem::replace(&mut is_begun, true) {
                 writeln!(out, "{heading}:")?;
             }
-            let Change {
-                tool,
-                subject,
-                was,
-                now,
-                sandboxes,
-                rule,
-                ..
-            } = change;
-            let shift = match sandboxes {
+            let shift = match change.sandboxes {
                 Some((old, new)) => format!("{old} → {new}"),
                 None => format!("{was:5} → {now:5}"),
             };
-            let repeats = if times > 1 {
-                format!(", {times} times")
-            } else {
-                String::new()
-            };
-            let rule = rule.as_deref().unwrap_or("no rule");
-            writeln!(
-                out,
-                "  {}",
-                visible(&format!("{shift}  {tool}  {subject}  ({rule}{repeats})"))
-            )?;
+            let mut rule = change.rule.unwrap_or("no rule".into());
+            if times > 1 {
+                rule += &format!(", {times} times");
+            }
+            let line = format!("{shift}  {}  {}  ({rule})", change.tool, change.subject);
+            writeln!(out, "  {}", visible(&line))?;
         }
         if is_begun {
             writeln!(out)?;

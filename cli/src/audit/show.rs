@@ -140,21 +140,18 @@ impl<W: Write> Printer<W> {
             return write_json(&mut self.out, text);
         }
         let (Some(event), Some(key)) = (&record.event, CallKey::of(record)) else {
-            return if filter.is_empty() {
-                self.aside(record)
-            } else {
-                Ok(())
+            return match filter.is_empty() {
+                true => self.aside(record),
+                false => Ok(()),
             };
         };
         match event {
-            Event::Decision(decided)
-                if !json
-                    && decided.kind == Kind::Change
-                    && filter.admits(record.time, &record.origin, decided) =>
-            {
+            Event::Policy(_) => return Ok(()),
+            Event::Decision(it) if !filter.admits(record.time, &record.origin, it) => return Ok(()),
+            Event::Decision(decided) if !json && decided.kind == Kind::Change => {
                 self.held_change(key, record, decided)?;
             }
-            Event::Decision(decided) if filter.admits(record.time, &record.origin, decided) => {
+            Event::Decision(decided) => {
                 let subject = words::subject(&decided.tool, &decided.input);
                 let answered =
                     CallKey::answer(&record.origin, decided).and_then(|it| self.shown.take(&it));
@@ -162,13 +159,8 @@ impl<W: Write> Printer<W> {
                     write_json(&mut self.out, text)
                 } else if decided.allowed && answered.is_some_and(|(seq, _)| seq == self.last_shown)
                 {
-                    self.detail(
-                        DIM,
-                        format_args!(
-                            "then run {}",
-                            words::decided_by(decided, &record.origin.workspace)
-                        ),
-                    )
+                    let by = words::decided_by(decided, &record.origin.workspace);
+                    self.detail(DIM, format_args!("then run {by}"))
                 } else {
                     self.decision(record, decided, &subject)
                 }?;
@@ -176,17 +168,14 @@ impl<W: Write> Printer<W> {
                     self.shown.put(key, record.seq, heading(decided, &subject));
                 }
             }
-            Event::Decision(_) | Event::Policy(_) => return Ok(()),
             Event::Outcome(ended) => match self.shown.take(&key) {
                 None if !filter.is_empty() => return Ok(()),
                 _ if json => write_json(&mut self.out, text)?,
                 Some((seq, _)) if seq == self.last_shown => self.outcome(record, ended)?,
                 begun => {
                     self.opening(record, "ended", DIM)?;
-                    self.line(
-                        Style::new(),
-                        begun.map_or("an earlier call".into(), |(_, it)| it),
-                    )?;
+                    let call = begun.map_or("an earlier call".into(), |(_, it)| it);
+                    self.line(Style::new(), call)?;
                     self.outcome(record, ended)?;
                 }
             },
@@ -211,10 +200,7 @@ impl<W: Write> Printer<W> {
     fn held_change(&mut self, key: CallKey, record: &Record, decided: &Decided) -> io::Result<()> {
         let subject = words::subject(&decided.tool, &decided.input);
         let begun = self.shown.take(&key);
-        if begun
-            .as_ref()
-            .is_none_or(|(seq, _)| *seq != self.last_shown)
-        {
+        if begun.is_none_or(|(seq, _)| seq != self.last_shown) {
             self.opening(record, "held", WARY)?;
             self.line(Style::new(), format_args!("{}  {subject}", decided.tool))?;
         }
@@ -241,20 +227,12 @@ impl<W: Write> Printer<W> {
     }
 
     fn outcome(&mut self, record: &Record, ended: &Ended) -> io::Result<()> {
-        self.detail(
-            if ended.status == Status::Ok {
-                DIM
-            } else {
-                WARY
-            },
-            words::ending(ended),
-        )?;
-        words::effects(ended, &record.origin.workspace).try_for_each(|(verb, what)| {
-            self.detail(
-                if verb == "refused" { WARY } else { DIM },
-                format_args!("{verb} {what}"),
-            )
-        })
+        let style = |is_notable| if is_notable { WARY } else { DIM };
+        self.detail(style(ended.status != Status::Ok), words::ending(ended))?;
+        for (verb, what) in words::effects(ended, &record.origin.workspace) {
+            self.detail(style(verb == "refused"), format_args!("{verb} {what}"))?;
+        }
+        Ok(())
     }
 
     /// A record that is not about a call.
@@ -264,10 +242,8 @@ impl<W: Write> Printer<W> {
             let (word, what) = words::amendment(amended);
             self.opening(record, word, WARY)?;
             self.line(Style::new(), what)?;
-            return self.detail(
-                DIM,
-                format_args!("by {}", words::respondent(&amended.approver)),
-            );
+            let who = words::respondent(&amended.approver);
+            return self.detail(DIM, format_args!("by {who}"));
         }
         self.opening(record, "torn", WARY)?;
         self.line(DIM, "a write was interrupted before this point")

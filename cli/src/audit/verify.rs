@@ -6,11 +6,9 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use toolgate_engine::audit::{self, Damage, Expected, Head, PublicKey, ReadError, Reader};
-use toolgate_engine::history::words::count;
-use toolgate_engine::visible;
+use toolgate_engine::{count, visible};
 
-use super::LogFile;
-use super::progress;
+use super::{LogFile, progress};
 use crate::style;
 
 #[derive(Debug, clap::Args)]
@@ -36,44 +34,26 @@ pub fn run(args: &Args) -> Result<u8> {
     };
     let mut reader = Reader::open(&args.log.path()?)?;
     let bar = progress::bar(&reader);
-    let checked = audit::verify(&mut reader, &expected, bar);
-    let verified = match checked {
-        Err(
-            fault @ ReadError::Damaged {
-                cause: Damage::LostBeginning(_),
-                ..
-            },
-        ) => {
+    let verified = match audit::verify(&mut reader, &expected, bar) {
+        Err(ref fault @ ReadError::Damaged { ref cause, .. })
+            if matches!(cause, Damage::LostBeginning(_)) =>
+        {
             bail!("{fault}. If older files were archived, pass the head of the last one as --from")
         }
         other => other?,
     };
     let mut out = io::stdout().lock();
-    let sealed = if args.key.is_some() {
-        ", sealed with this key"
-    } else {
-        ""
-    };
-    writeln!(
-        out,
-        "ok: {} in one chain{sealed}",
-        count(verified.records, "record")
-    )?;
+    let sealed = args.key.as_ref().map_or("", |_| ", sealed with this key");
+    let records = count(verified.records, "record");
+    writeln!(out, "ok: {records} in one chain{sealed}")?;
     writeln!(out, "head: {}", verified.head)?;
     if verified.marks > 0 {
-        writeln!(
-            out,
-            "note: {} left a torn line, kept and marked",
-            count(verified.marks, "interrupted write")
-        )?;
+        let writes = count(verified.marks, "interrupted write");
+        writeln!(out, "note: {writes} left a torn line, kept and marked")?;
     }
     if let Some((path, line)) = reader.torn_end() {
-        let path = path.to_string_lossy();
-        writeln!(
-            out,
-            "note: {}: line {line} is torn; the next writer will mark it",
-            visible(&path)
-        )?;
+        let place = format!("{}: line {line}", visible(&path.to_string_lossy()));
+        writeln!(out, "note: {place} is torn; the next writer will mark it")?;
     }
     Ok(0)
 }

@@ -9,9 +9,8 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use toolgate_engine::audit::mask;
 use toolgate_engine::changes::{Difference, FileChange, Viewer};
-use toolgate_engine::history::words::count;
 use toolgate_engine::journal::{Change, Entry, Kind, State, Verb};
-use toolgate_engine::{visible, visible_lines};
+use toolgate_engine::{count, shown_path, visible, visible_lines};
 
 use crate::style::{BAD, BOLD, DIM, GOOD, WARY};
 
@@ -42,7 +41,7 @@ pub fn heading(change: &Change) -> String {
         visible(&change.header.label.session),
         call(change)
     );
-    let unsaved = count(summary.unsaved as u64, "file");
+    let unsaved = count(summary.unsaved, "file");
     let notes = [
         (change.undone_by.as_ref()).map(|by| format!("undone by {}", visible(by))),
         (summary.interrupted).then(|| "it was interrupted".to_owned()),
@@ -50,12 +49,9 @@ pub fn heading(change: &Change) -> String {
             .then(|| format!("it cannot be wholly undone: {unsaved} could not be saved")),
         (summary.pruned).then(|| "its old contents were dropped to make room".to_owned()),
     ];
-    text.extend(
-        notes
-            .iter()
-            .flatten()
-            .map(|note| format!("    {WARY}({note}){WARY:#}\n")),
-    );
+    for note in notes.iter().flatten() {
+        text += &format!("    {WARY}({note}){WARY:#}\n");
+    }
     text
 }
 
@@ -70,10 +66,9 @@ pub fn call(change: &Change) -> String {
 
 /// A path from the workspace, if it is in there.
 pub fn name(path: &Path, workspace: &Path) -> String {
-    let near = path.strip_prefix(workspace).unwrap_or(path);
-    match near.as_os_str().is_empty() {
+    match path == workspace {
         true => ".".to_owned(),
-        false => visible(&near.to_string_lossy()).into_owned(),
+        false => shown_path(path, workspace),
     }
 }
 
@@ -92,16 +87,11 @@ pub fn files(
             None => listed.push(file),
         }
     }
-    let limit = if detail.every_path || detail.lines {
-        usize::MAX
-    } else {
-        SHORT_LIST
-    };
-    let titles: Vec<_> = listed
+    let is_whole = detail.every_path || detail.lines;
+    let shown = listed
         .iter()
-        .take(limit)
-        .map(|file| title(file, workspace))
-        .collect();
+        .take(if is_whole { usize::MAX } else { SHORT_LIST });
+    let titles: Vec<_> = shown.map(|file| title(file, workspace)).collect();
     let width = titles.iter().map(|it| it.chars().count()).max();
     let width = width.unwrap_or(0).min(NAME_WIDTH);
     for (file, title) in listed.iter().zip(&titles) {
@@ -117,7 +107,7 @@ pub fn files(
     if let more @ 1.. = listed.len() - titles.len() {
         writeln!(out, "   {DIM}… and {more} more{DIM:#}")?;
     }
-    writeln!(out, " {} changed", count(files.len() as u64, "path"))?;
+    writeln!(out, " {} changed", count(files.len(), "path"))?;
     for file in listed.iter().filter(|_| detail.lines) {
         diff(out, file, &viewer.difference(file), workspace)?;
     }
@@ -125,11 +115,8 @@ pub fn files(
 }
 
 fn title(file: &FileChange, workspace: &Path) -> String {
-    let slash = if file.kind() == Some(Kind::Dir) {
-        "/"
-    } else {
-        ""
-    };
+    let is_dir = file.kind() == Some(Kind::Dir);
+    let slash = if is_dir { "/" } else { "" };
     let to = name(&file.entry.path, workspace);
     match &file.from {
         Some(from) => format!("{}{slash} => {to}{slash}", name(from, workspace)),
@@ -189,10 +176,7 @@ fn diff(
         return Ok(());
     }
     let to = name(&file.entry.path, workspace);
-    let from = file
-        .from
-        .as_ref()
-        .map_or_else(|| to.clone(), |from| name(from, workspace));
+    let from = name(file.from.as_ref().unwrap_or(&file.entry.path), workspace);
     let [a, b] = [("a", &from), ("b", &to)]
         .map(|(side, name)| format!("{side}/{}", name.trim_start_matches('/')));
     let mut header = format!("diff --git {a} {b}\n");

@@ -4,16 +4,15 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use toolgate_engine::Engine;
 use toolgate_engine::changes::{Held, held_diff};
-use toolgate_engine::history::words::count;
 use toolgate_engine::journal::Change;
+use toolgate_engine::{Engine, count};
 
 use super::JournalFlags;
 use super::draw::name;
 use crate::common::Interrupts;
 use crate::show;
-use crate::style::{self, DIM, WARY};
+use crate::style::{self, WARY};
 
 pub async fn settle(id: &str, accept: bool, flags: &JournalFlags) -> Result<u8> {
     let engine = Engine::builder(flags.setup()?)
@@ -24,23 +23,18 @@ pub async fn settle(id: &str, accept: bool, flags: &JournalFlags) -> Result<u8> 
     ensure!(!held.is_empty(), "nothing of {} is waiting", change.id());
     let _uninterrupted = Interrupts::catch()?;
     let done = engine.settle_held(change, accept).await?;
-    let paths = count(held.len() as u64, "path");
+    let paths = count(held.len(), "path");
     if !accept {
-        style::remark(DIM, &format!("dropped the changes to {paths}"));
+        style::note(&format!("dropped the changes to {paths}"));
         return Ok(0);
     }
-    write!(
-        anstream::stdout(),
-        "{}",
-        show::diff(&held_diff(&held, engine.workspace()))
-    )?;
-    let undo = done
-        .id
-        .map(|id| format!("; `toolgate undo {id}` takes that back"));
-    style::remark(
-        DIM,
-        &format!("applied the changes to {paths}{}", undo.unwrap_or_default()),
-    );
+    let diff = show::diff(&held_diff(&held, engine.workspace()));
+    write!(anstream::stdout(), "{diff}")?;
+    let mut said = format!("applied the changes to {paths}");
+    if let Some(id) = done.id {
+        said += &format!("; `toolgate undo {id}` takes that back");
+    }
+    style::note(&said);
     Ok(0)
 }
 

@@ -10,6 +10,7 @@ use toolgate_engine::changes::{Difference, FileChange, Held, Viewer};
 use toolgate_engine::journal::{Change, State};
 
 use crate::audit::write_json;
+use crate::common::without_nulls;
 
 pub fn write(
     out: &mut impl Write,
@@ -54,17 +55,13 @@ fn file(file: &FileChange, difference: Option<Difference>) -> Value {
         Some(Difference::Hidden) => (None, Some("secret")),
         Some(Difference::NotKept) => (None, Some("not_kept")),
     };
-    let fields = [
-        ("path", json!(file.entry.path.to_string_lossy())),
-        ("change", json!(file.verb())),
-        (
-            "from",
-            json!(file.from.as_ref().map(|it| it.to_string_lossy())),
-        ),
-        ("before", json!(file.entry.before.as_ref().map(state))),
-        ("after", json!(file.entry.after.as_ref().map(state))),
-        ("diff", json!(diff)),
-        ("not_shown", json!(not_shown)),
-    ];
-    fields.into_iter().filter(|(_, it)| !it.is_null()).collect()
+    without_nulls(json!({
+        "path": file.entry.path.to_string_lossy(),
+        "change": file.verb(),
+        "from": file.from.as_ref().map(|it| it.to_string_lossy()),
+        "before": file.entry.before.as_ref().map(state),
+        "after": file.entry.after.as_ref().map(state),
+        "diff": diff,
+        "not_shown": not_shown,
+    }))
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use indicatif::HumanBytes;
 use toolgate_engine::changes::{self, Held, Viewer};
-use toolgate_engine::history::words::count;
+use toolgate_engine::count;
 use toolgate_engine::journal::{Bounds, Change};
 
 use super::draw::{self, Detail};
@@ -69,17 +69,14 @@ pub fn run(args: &Args, flags: &JournalFlags) -> Result<u8> {
     }
     if args.id.is_none() && !args.json {
         if let earlier @ 1.. = chosen.len().saturating_sub(limit) {
+            let all = chosen.len();
             writeln!(
                 out,
-                "{DIM}… and {earlier} earlier; -n {} lists all.{DIM:#}",
-                chosen.len()
+                "{DIM}… and {earlier} earlier; -n {all} lists all.{DIM:#}"
             )?;
         }
-        writeln!(
-            out,
-            "{DIM}{}{DIM:#}",
-            holdings(&all, &viewer.store().bounds)
-        )?;
+        let holdings = holdings(&all, &viewer.store().bounds);
+        writeln!(out, "{DIM}{holdings}{DIM:#}")?;
     }
     out.flush()?;
     for error in &errors {
@@ -106,11 +103,8 @@ fn show_one(out: &mut impl Write, args: &Args, viewer: &Viewer, change: &Change)
     held::draw(out, change, viewer.workspace(), args.diff)?;
     if detail.every_path {
         for refusal in change.refusals()? {
-            writeln!(
-                out,
-                " {BAD}✗{BAD:#} {}",
-                show::refusal(&refusal, viewer.workspace())
-            )?;
+            let refusal = show::refusal(&refusal, viewer.workspace());
+            writeln!(out, " {BAD}✗{BAD:#} {refusal}")?;
         }
     }
     Ok(writeln!(out)?)
@@ -121,7 +115,7 @@ fn holdings(all: &[Change], bounds: &Bounds) -> String {
     let bytes = all.iter().map(|change| change.summary.bytes).sum();
     let held = format!(
         "The journal holds {} of this workspace, in {}.",
-        count(all.len() as u64, "change"),
+        count(all.len(), "change"),
         HumanBytes(bytes)
     );
     if !bounds.is_enabled {

@@ -14,7 +14,7 @@ use toolgate_engine::Judge;
 use toolgate_engine::changes::Viewer;
 
 use crate::common::{Flags, block_on, failing_with_1};
-use crate::style::{self, DIM};
+use crate::style::{self};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -95,6 +95,6 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 
 fn clear(flags: &JournalFlags) -> Result<u8> {
     flags.viewer()?.store().clear()?;
-    style::remark(DIM, "this workspace's changes were dropped");
+    style::note("this workspace's changes were dropped");
     Ok(0)
 }

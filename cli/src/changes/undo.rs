@@ -1,7 +1,7 @@
 //! `toolgate undo`, and what is said of an undo wherever it is asked for.
 
 use std::collections::BTreeMap;
-use std::fmt::Write as _;
+use std::fmt::{Display, Write as _};
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
@@ -9,9 +9,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use clap::builder::NonEmptyStringValueParser;
-use toolgate_engine::history::words::count;
 use toolgate_engine::undo::{Obstacle, OnConflict, Target, Undo};
-use toolgate_engine::{Engine, visible};
+use toolgate_engine::{Engine, count, visible};
 
 use super::JournalFlags;
 use super::draw::{call, name};
@@ -86,28 +85,18 @@ async fn run(args: &Args) -> Result<u8> {
 pub fn plan(engine: &Engine, target: &Target, on_conflict: OnConflict) -> Result<Arc<Undo>> {
     let undo = engine.plan_undo(target, on_conflict)?;
     if on_conflict == OnConflict::Stop && !undo.obstacles.is_empty() {
-        let mut text = format!(
-            "nothing was undone, because {} cannot be put back:\n",
-            count(undo.obstacles.len() as u64, "path")
-        );
+        let paths = count(undo.obstacles.len(), "path");
+        let mut text = format!("nothing was undone, because {paths} cannot be put back:\n");
         for (path, why) in &undo.obstacles {
             writeln!(text, "  {}: {why}", name(path, engine.workspace()))?;
         }
         let which = match (target, undo.changes.last()) {
             (Target::Session(id), _) => format!("--session {id}"),
-            (_, last) => last
-                .map(|(change, _)| change.id().to_owned())
-                .unwrap_or_default(),
+            (_, Some((change, _))) => change.id().to_owned(),
+            (_, None) => String::new(),
         };
-        write!(
-            text,
-            "`toolgate undo {which}` with --skip-conflicts does the rest"
-        )?;
-        if undo
-            .obstacles
-            .iter()
-            .any(|(_, why)| *why == Obstacle::Changed)
-        {
+        text += &format!("`toolgate undo {which}` with --skip-conflicts does the rest");
+        if undo.obstacles.iter().any(|it| it.1 == Obstacle::Changed) {
             text += ", and with --force overwrites what has changed";
         }
         bail!(text);
@@ -122,7 +111,7 @@ pub fn plan(engine: &Engine, target: &Target, on_conflict: OnConflict) -> Result
 
 /// Carries out an undo, and says what it did.
 pub async fn carry_out(engine: &Engine, undo: Arc<Undo>) -> Result<String> {
-    let done = engine.undo(Arc::clone(&undo)).await?;
+    let done = engine.undo(None, Arc::clone(&undo)).await?;
     let mut text = describe(&undo, engine.workspace(), false);
     if let Some(id) = done.id.filter(|_| done.count > 0) {
         writeln!(text, "{DIM}`toolgate undo {id}` takes this back.{DIM:#}")?;
@@ -137,40 +126,32 @@ fn describe(undo: &Undo, workspace: &Path, is_dry_run: bool) -> String {
     };
     let (mut text, mut paths) = (String::new(), BTreeMap::new());
     for (change, entries) in &undo.changes {
-        let _ = writeln!(
-            text,
-            "{verb} {WARY}{}{WARY:#}  {}",
-            visible(change.id()),
-            call(change)
-        );
+        let (id, call) = (visible(change.id()), call(change));
+        text += &format!("{verb} {WARY}{id}{WARY:#}  {call}\n");
         for entry in entries {
             let is_gits = entry.path.iter().any(|name| name == ".git");
             paths.insert((is_gits, &entry.path), entry.before.is_some());
         }
     }
     for ((_, path), is_restored) in paths.iter().take(limit) {
-        let (style, word) = if *is_restored {
-            (GOOD, "restore")
-        } else {
-            (BAD, "remove ")
+        let (style, word) = match is_restored {
+            true => (GOOD, "restore"),
+            false => (BAD, "remove "),
         };
         let _ = writeln!(text, "  {style}{word}{style:#}  {}", name(path, workspace));
     }
     if let more @ 1.. = paths.len().saturating_sub(limit) {
         let _ = writeln!(text, "  {DIM}… and {more} more{DIM:#}");
     }
-    let folders = undo.regenerable.iter();
-    let folders = folders.map(|path| (path, "its tool can make it again".to_owned()));
-    let obstacles = undo
-        .obstacles
-        .iter()
-        .map(|(path, why)| (path, why.to_string()));
-    for (path, why) in obstacles.chain(folders) {
-        let _ = writeln!(
-            text,
-            "  {WARY}leave{WARY:#}    {}: {why}",
-            name(path, workspace)
-        );
+    let mut leave = |path: &Path, why: &dyn Display| {
+        let name = name(path, workspace);
+        text += &format!("  {WARY}leave{WARY:#}    {name}: {why}\n");
+    };
+    for (path, why) in &undo.obstacles {
+        leave(path, why);
+    }
+    for folder in &undo.regenerable {
+        leave(folder, &"its tool can make it again");
     }
     text
 }

@@ -12,7 +12,7 @@ use toolgate_engine::{Decision, Engine};
 
 use self::printer::{Format, Printer};
 use crate::approver::{self, Kind, Terminal};
-use crate::common::{Flags, Interrupts, ToolFlags, block_on, exit, one_of};
+use crate::common::{Flags, ToolFlags, block_on, exit, one_of};
 use crate::denials;
 
 const EXAMPLES: &str = r#"Examples:
@@ -59,11 +59,8 @@ pub fn main(args: Args) -> Result<ExitCode> {
         setup.sources.default = setup.sources.default.or(args.fallback);
     }
     let for_a_person = io::stdout().is_terminal() && args.approver != Kind::Stdio;
-    let format = args.format.unwrap_or(if for_a_person {
-        Format::Text
-    } else {
-        Format::Json
-    });
+    let format = args.format.or(for_a_person.then_some(Format::Text));
+    let format = format.unwrap_or(Format::Json);
     let printer = Arc::new(Printer::new(format, setup.workspace().to_owned()));
 
     let mut builder = Engine::builder(setup).interface("exec");
@@ -89,21 +86,11 @@ pub fn main(args: Args) -> Result<ExitCode> {
         }
     }
 
-    block_on(async {
-        let mut interrupts = Interrupts::catch()?;
-        let engine = args.tools.start(builder).await?;
-        let ended = tokio::select! {
-            served = serve(&engine, io::stdin(), &*printer, stdio.as_deref()) => served.map(|()| 0),
-            status = interrupts.next() => Ok(status),
-        };
-        engine.shutdown().await;
-        let status = ended?;
-        let denied = args.fail_on_deny && denials::report(&engine);
-        Ok(if denied && status == 0 {
-            exit::DENIED
-        } else {
-            status
-        }
-        .into())
-    })
+    let serve =
+        async |engine: &Engine| Ok(serve(engine, io::stdin(), &*printer, stdio.as_deref()).await?);
+    let (engine, status) = block_on(args.tools.serve(builder, serve))?;
+    match args.fail_on_deny && denials::report(&engine) {
+        true if status == 0 => Ok(exit::DENIED.into()),
+        _ => Ok(status.into()),
+    }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::sync::Mutex;
-use toolgate_engine::protocol::{Outgoing, Sink};
+use toolgate_engine::protocol::{Labelled, Outgoing, Sink};
 use toolgate_engine::{ToolUse, visible};
 
 use crate::show;
@@ -45,50 +45,35 @@ impl Printer {
     fn text(&self, message: &Outgoing<'_>) -> Option<String> {
         Some(match message {
             _ if self.format == Format::Json => return None,
-            Outgoing::Result(result, heading) => {
+            Outgoing::Result(Labelled(result, heading)) => {
                 format!("{heading}{}\n", show::result(result, &self.workspace))
             }
             Outgoing::Notification(news) => {
                 let lines = show::gutter(&news.text, 12, |_| anstyle::Style::new());
                 format!("{BOLD}◆ {}{BOLD:#}\n{lines}\n", news.task_id)
             }
-            Outgoing::Error(message) | Outgoing::BadCall { message, .. } => {
+            Outgoing::Error { message, .. } => {
                 format!("{BAD}error{BAD:#} {}\n\n", visible(message))
             }
             _ => return None,
         })
     }
-
-    /// A write that might block goes to another thread, so that a slow reader holds up neither
-    /// timeouts nor signals. One that fits in the pipe is made here, which is faster.
-    async fn write(&self, bytes: Vec<u8>, write: fn(&[u8]) -> io::Result<()>) -> io::Result<()> {
-        let _turn = self.turn.lock().await;
-        let stdout = io::stdout();
-        let has_room = || {
-            poll(
-                &mut [PollFd::new(stdout.as_fd(), PollFlags::POLLOUT)],
-                PollTimeout::ZERO,
-            )
-        };
-        if bytes.len() <= PIPE_BUF && has_room() == Ok(1) {
-            return write(&bytes);
-        }
-        tokio::task::spawn_blocking(move || write(&bytes)).await?
-    }
 }
 
 impl Sink for Printer {
+    /// A write that might block goes to another thread, so that a slow reader holds up neither
+    /// timeouts nor signals. One that fits in the pipe is made here, which is faster.
     async fn send(&self, message: Outgoing<'_>) -> io::Result<()> {
-        match self.text(&message) {
-            Some(text) => {
-                self.write(text.into(), |text| anstream::stdout().write_all(text))
-                    .await
-            }
-            None => {
-                self.write(message.to_line()?, |line| io::stdout().write_all(line))
-                    .await
-            }
+        let (bytes, write): (_, fn(&[u8]) -> _) = match self.text(&message) {
+            Some(text) => (text.into(), |text| anstream::stdout().write_all(text)),
+            None => (message.to_line()?, |line| io::stdout().write_all(line)),
+        };
+        let (_turn, stdout) = (self.turn.lock().await, io::stdout());
+        let mut room = [PollFd::new(stdout.as_fd(), PollFlags::POLLOUT)];
+        if bytes.len() <= PIPE_BUF && poll(&mut room, PollTimeout::ZERO) == Ok(1) {
+            return write(&bytes);
         }
+        tokio::task::spawn_blocking(move || write(&bytes)).await?
     }
 
     fn label(&self, request: &ToolUse) -> String {

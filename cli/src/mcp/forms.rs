@@ -18,10 +18,7 @@ pub fn approval(request: &ApprovalRequest) -> io::Result<ElicitRequestParams> {
 }
 
 pub fn read_approval(answer: ElicitResult) -> io::Result<Approval> {
-    let allow = answer
-        .content
-        .as_ref()
-        .and_then(|content| content.get("allow"));
+    let allow = answer.content.as_ref().and_then(|it| it.get("allow"));
     match answer.action {
         ElicitationAction::Accept if allow.is_none_or(|allow| allow == true) => Ok(Approval::Once),
         ElicitationAction::Accept | ElicitationAction::Decline => Ok(Approval::No(None)),
@@ -60,7 +57,6 @@ fn field_name(index: usize) -> String {
 
 fn form(message: &str, properties: Value) -> io::Result<ElicitRequestParams> {
     let schema = json!({"type": "object", "properties": properties});
-    Ok(serde_json::from_value(
-        json!({"mode": "form", "message": message, "requestedSchema": schema}),
-    )?)
+    let form = json!({"mode": "form", "message": message, "requestedSchema": schema});
+    Ok(serde_json::from_value(form)?)
 }

@@ -15,7 +15,7 @@ use toolgate_engine::{Engine, ToolUse};
 
 use self::server::Server;
 use crate::approver::{self, Kind};
-use crate::common::{Flags, Interrupts, ToolFlags, block_on};
+use crate::common::{Flags, ToolFlags, block_on};
 
 const EXAMPLES: &str = "\
 A call that needs approval is put to the user through elicitation, and denied if the client has none.
@@ -50,16 +50,9 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         }
         Some(_) => bail!("`mcp` asks through its client, or with `--approver remote`"),
     }
-    block_on(async {
-        let mut interrupts = Interrupts::catch()?;
-        let engine = args.tools.start(builder).await?;
-        let status = tokio::select! {
-            served = serve(&engine, args.approver.is_none()) => served.map(|()| 0),
-            status = interrupts.next() => Ok(status),
-        };
-        engine.shutdown().await;
-        Ok(status?.into())
-    })
+    let serve = async |engine: &Engine| serve(engine, args.approver.is_none()).await;
+    let (_, status) = block_on(args.tools.serve(builder, serve))?;
+    Ok(status.into())
 }
 
 /// Answers the client until it hangs up.
@@ -71,10 +64,8 @@ async fn serve(engine: &Engine, asks_client: bool) -> Result<()> {
         }
     };
     let transport = Stdio::new(tokio::io::stdin(), tokio::io::stdout(), record);
-    match Server::new(engine.clone(), asks_client)
-        .serve(transport)
-        .await
-    {
+    let server = Server::new(engine.clone(), asks_client);
+    match server.serve(transport).await {
         Ok(service) => drop(service.waiting().await?),
         Err(ServerInitializeError::ConnectionClosed(_)) => {}
         Err(error) => return Err(error.into()),

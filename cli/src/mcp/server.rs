@@ -20,6 +20,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
+use toolgate_engine::system::random_hex;
 use toolgate_engine::{Block, Content, Definition, Engine, ToolResult, ToolUse};
 use toolgate_policy::tools::{Effect, ToolSpec, canonical};
 
@@ -105,11 +106,10 @@ impl Server {
                     .and_then(|mut answers| answers.remove(QUESTION));
                 self.resume(&state, &request, answer)?
             }
-            None => Call::start(
-                &self.engine,
-                request.clone(),
-                self.asks_client && can_ask(context),
-            ),
+            None => {
+                let can_ask = self.asks_client && can_ask(context);
+                Call::start(&self.engine, request.clone(), can_ask)
+            }
         };
         let revision = context.protocol_version();
         let takes_rounds = revision
@@ -143,10 +143,8 @@ impl Server {
         form: ElicitRequestParams,
         reply: Reply,
     ) -> Result<CallToolResponse, ErrorData> {
-        let mut random = [0; 16];
-        getrandom::fill(&mut random)
+        let state = random_hex::<16>()
             .map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
-        let state = hex::encode(random);
         let (waiting, key) = (Arc::clone(&self.waiting), state.clone());
         let _expiry = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep(ANSWER_TIMEOUT).await;
@@ -197,11 +195,8 @@ impl Server {
         let content = content
             .chain(news.map(|news| ContentBlock::text(news.text)))
             .collect();
-        let mut delivered = if result.is_error {
-            CallToolResult::error(content)
-        } else {
-            CallToolResult::success(content)
-        };
+        let mut delivered = CallToolResult::success(content);
+        delivered.is_error = Some(result.is_error);
         delivered.meta = serde_json::from_value(serde_json::json!({"toolgate": result.meta})).ok();
         delivered
     }

@@ -81,7 +81,7 @@ fn with_progress<T>(what: &str, work: impl FnOnce() -> T) -> T {
             if !waits(SLOW) {
                 return;
             }
-            style::remark(DIM, &format!("{what}, which is done once…"));
+            style::note(&format!("{what}, which is done once…"));
             let spinner = ProgressBar::new_spinner();
             if let Ok(look) = ProgressStyle::with_template("{spinner} {elapsed}") {
                 spinner.set_style(look);
@@ -99,7 +99,7 @@ fn with_progress<T>(what: &str, work: impl FnOnce() -> T) -> T {
 fn list(store: &Store, out: &mut impl Write) -> Result<ExitCode> {
     let plugins = store.list();
     if plugins.is_empty() {
-        style::remark(DIM, "no plugins; `toolgate plugin add DIR` adds one");
+        style::note("no plugins; `toolgate plugin add DIR` adds one");
     }
     let mut status = ExitCode::SUCCESS;
     for plugin in plugins {

@@ -41,10 +41,9 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     }
     let mut is_tidy = true;
     for path in &files {
-        is_tidy &= if path == Path::new("-") {
-            filter(args.check)?
-        } else {
-            file(path, args.check)?
+        is_tidy &= match path == Path::new("-") {
+            true => filter(args.check)?,
+            false => file(path, args.check)?,
         };
     }
     Ok(super::status(is_tidy || !args.check))
@@ -70,12 +69,12 @@ fn file(path: &Path, check: bool) -> Result<bool> {
     if !check {
         replace(path, &tidy).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let state = if check {
-        "is not laid out"
-    } else {
-        "is now laid out"
-    };
-    writeln!(anstream::stdout(), "{} {state}", visible(&source.name))?;
+    let state = if check { "not" } else { "now" };
+    writeln!(
+        anstream::stdout(),
+        "{} is {state} laid out",
+        visible(&source.name)
+    )?;
     if !check && path.iter().any(|part| part == PROJECT_FOLDER) {
         style::warning("any change withdraws a workspace's trust; run `toolgate trust` again");
     }

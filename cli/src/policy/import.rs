@@ -48,11 +48,8 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     write!(io::stdout(), "{HEADER}\n{}", imported.text)?;
     for warning in &imported.warnings {
         let first_line = head(warning.rule.lines().next().unwrap_or_default(), 80);
-        let more = if first_line.len() < warning.rule.len() {
-            "…"
-        } else {
-            ""
-        };
+        let is_cut = first_line.len() < warning.rule.len();
+        let more = if is_cut { "…" } else { "" };
         style::warning(&format!(
             "{} `{first_line}{more}` was {}",
             warning.decision, warning.message

@@ -8,8 +8,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use toolgate_engine::{visible, visible_lines};
+use anyhow::{Result, bail};
+use toolgate_engine::{count, visible, visible_lines};
 use toolgate_policy::{Layer, PRESETS, PROGRAMS, Policy};
 
 use crate::audit;
@@ -92,19 +92,13 @@ pub fn main(command: &Command) -> Result<ExitCode> {
 impl Draft {
     /// Nothing runs here, so a policy can be checked before it is trusted, as on a fresh checkout.
     fn load(&self) -> Result<Policy> {
-        let policy = self.file.clone().or_else(|| self.flags.policy.clone());
-        let mut setup = Flags {
-            policy,
-            ..self.flags.clone()
-        }
-        .setup()?;
-        for source in setup
-            .sources
-            .layers
-            .iter_mut()
-            .filter(|source| source.layer == Layer::Untrusted)
-        {
-            source.layer = Layer::Trusted;
+        let mut flags = self.flags.clone();
+        flags.policy = self.file.clone().or(flags.policy);
+        let mut setup = flags.setup()?;
+        for source in &mut setup.sources.layers {
+            if source.layer == Layer::Untrusted {
+                source.layer = Layer::Trusted;
+            }
         }
         Ok(setup.policy()?)
     }
@@ -113,27 +107,20 @@ impl Draft {
 fn test(policy: &Policy) -> Result<ExitCode> {
     let results = policy.run_tests();
     let mut out = anstream::stdout().lock();
+    let mut failed = 0;
     for result in &results {
-        let (style, word) = if result.failures.is_empty() {
-            (GOOD, "ok    ")
-        } else {
-            (BAD, "FAILED")
+        let (style, word) = match result.failures.is_empty() {
+            true => (GOOD, "ok    "),
+            false => (BAD, "FAILED"),
         };
-        let passed = result.cases - result.failures.len();
-        writeln!(
-            out,
-            "{style}{word}{style:#} {} {DIM}({passed} of {}){DIM:#}",
-            visible(&result.name),
-            result.cases
-        )?;
+        failed += usize::from(!result.failures.is_empty());
+        let (name, cases) = (visible(&result.name), result.cases);
+        let score = format!("{} of {cases}", cases - result.failures.len());
+        writeln!(out, "{style}{word}{style:#} {name} {DIM}({score}){DIM:#}")?;
         for failure in &result.failures {
             writeln!(out, "\n{}\n", visible_lines(&failure.to_string()))?;
         }
     }
-    let failed = results
-        .iter()
-        .filter(|result| !result.failures.is_empty())
-        .count();
     match results.len() {
         0 => writeln!(
             out,
@@ -152,8 +139,7 @@ fn lint(policy: &Policy) -> Result<ExitCode> {
     }
     match findings.len() {
         0 => writeln!(out, "No findings.")?,
-        1 => writeln!(out, "1 finding")?,
-        count => writeln!(out, "{count} findings")?,
+        found => writeln!(out, "{}", count(found, "finding"))?,
     }
     Ok(status(findings.is_empty()))
 }
@@ -162,16 +148,11 @@ fn show(args: &ShowArgs) -> Result<ExitCode> {
     let text = match (&args.preset, &args.digest) {
         (_, Some(digest)) => {
             let setup = args.flags.setup()?;
-            let missing = || {
-                format!(
-                    "no policy with that digest is kept beside {}",
-                    setup.log.display()
-                )
+            let Some(policy) = setup.policy_with(digest)? else {
+                let log = setup.log.display();
+                bail!("no policy with that digest is kept beside {log}");
             };
-            setup
-                .policy_with(digest)?
-                .with_context(missing)?
-                .to_string()
+            policy.to_string()
         }
         (Some(name), _) => PRESETS
             .iter()
@@ -185,9 +166,5 @@ fn show(args: &ShowArgs) -> Result<ExitCode> {
 }
 
 fn status(is_fine: bool) -> ExitCode {
-    if is_fine {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    }
+    u8::from(!is_fine).into()
 }

@@ -1,22 +1,17 @@
 //! What can be wrong with a log, and where.
 
-use std::io;
 use std::path::PathBuf;
 
 use super::line::{MAX_LINE, VERSION};
+use crate::system::FileError;
 
 /// Why a log cannot be read, or cannot be believed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReadError {
     /// A file cannot be opened or read.
-    #[error("cannot read {}: {cause}", path.display())]
-    Io {
-        /// The file.
-        path: PathBuf,
-        /// What went wrong.
-        cause: io::Error,
-    },
+    #[error("cannot read {0}")]
+    Io(FileError),
     /// Something is wrong at one line. A [`Reader`] can go on past it.
     #[error("{}: line {line}: {cause}", path.display())]
     Damaged {

@@ -7,8 +7,6 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use toolgate_sandboxes::make_private_dir;
-
 /// Wide enough for names to sort in order, and to tell them from a `.1` that another tool made.
 const DIGITS: usize = 12;
 
@@ -46,16 +44,4 @@ pub(super) fn folder_of(file: &Path) -> &Path {
     file.parent()
         .filter(|parent| !parent.as_os_str().is_empty())
         .unwrap_or(Path::new("."))
-}
-
-pub(super) fn make_folder_for(file: &Path) -> io::Result<()> {
-    make_private_dir(folder_of(file))
-}
-
-/// Turns "no such file" into `None`.
-pub(super) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
 }

@@ -99,15 +99,19 @@ pub fn mask(text: &str) -> Cow<'_, str> {
         return Cow::Borrowed(text);
     }
     secrets.sort_by_key(|secret| secret.start);
-    let (mut masked, mut done) = (String::new(), 0);
+    Cow::Owned(masking(text, secrets))
+}
+
+/// `text` with `[masked]` for each of `secrets`, which are in order of their starts and may overlap.
+fn masking(text: &str, secrets: Vec<Range<usize>>) -> String {
+    let (mut masked, mut done) = (String::with_capacity(text.len()), 0);
     for secret in secrets {
         if let Some(before) = text.get(done..secret.start) {
             masked.extend([before, MASKED]);
         }
         done = done.max(secret.end);
     }
-    masked.extend(text.get(done..));
-    Cow::Owned(masked)
+    masked + text.get(done..).unwrap_or_default()
 }
 
 /// Masks every string in `value`, and the whole of one whose key names a secret.
@@ -179,12 +183,7 @@ fn edit_strings(value: &mut Value, key: &str, edit: &impl Fn(&str, &mut String))
 }
 
 pub(crate) fn without_credentials(text: &str) -> String {
-    let (mut masked, mut done) = (String::with_capacity(text.len()), 0);
-    for secret in credentials::find(text) {
-        masked.extend([text.get(done..secret.start).unwrap_or_default(), MASKED]);
-        done = secret.end;
-    }
-    masked + text.get(done..).unwrap_or_default()
+    masking(text, credentials::find(text))
 }
 
 impl Event {

@@ -11,6 +11,7 @@ use super::line::{self, Framed, Gap, Head, KNOWN, Link, Mark};
 use super::source::Lines;
 use super::{Event, Origin};
 use crate::json;
+use crate::system::AtPath;
 
 /// A record, parsed.
 #[derive(Clone, Debug, PartialEq)]
@@ -96,7 +97,7 @@ fn parse(text: &[u8], seq: u64) -> Result<Record, Box<dyn std::error::Error>> {
 }
 
 /// Lines that are not records. They are damage unless the next record marks them as torn.
-struct Strays {
+struct UnparsedLines {
     first: Place,
     cause: Damage,
     all_cut_short: bool,
@@ -110,7 +111,7 @@ struct Strays {
 pub struct Reader {
     lines: Lines,
     last: Option<Head>,
-    strays: Option<Strays>,
+    unparsed: Option<UnparsedLines>,
     /// The current line, if it is yet to be given because the damage before it came first.
     held: Option<Link>,
 }
@@ -124,10 +125,7 @@ impl Reader {
     /// Starts at the beginning of the file that holds record `seq`.
     pub fn open_near(log: &Path, seq: u64) -> Result<Self, ReadError> {
         let mut lines = Lines::new(log, Box::new(io::empty()));
-        lines.plan(seq).map_err(|cause| ReadError::Io {
-            path: log.to_owned(),
-            cause,
-        })?;
+        lines.plan(seq).at(log).map_err(ReadError::Io)?;
         Ok(Self::over(lines))
     }
 
@@ -140,7 +138,7 @@ impl Reader {
         Self {
             lines,
             last: None,
-            strays: None,
+            unparsed: None,
             held: None,
         }
     }
@@ -166,8 +164,8 @@ impl Reader {
                 place: &self.lines.place,
             }));
         }
-        match self.strays.take_if(|strays| !strays.all_cut_short) {
-            Some(strays) => Err(strays.first.damaged(strays.cause)),
+        match self.unparsed.take_if(|unparsed| !unparsed.all_cut_short) {
+            Some(unparsed) => Err(unparsed.first.damaged(unparsed.cause)),
             None => Ok(None),
         }
     }
@@ -175,8 +173,8 @@ impl Reader {
     /// The line that the log ends in, if it is torn and no writer has marked it yet.
     pub fn torn_end(&self) -> Option<(&Path, u64)> {
         let Place { path, line } = &self.lines.place;
-        match &self.strays {
-            Some(strays) => Some((&strays.first.path, strays.first.line)),
+        match &self.unparsed {
+            Some(unparsed) => Some((&unparsed.first.path, unparsed.first.line)),
             None => self.lines.is_partial().then_some((path, line + 1)),
         }
     }
@@ -200,7 +198,7 @@ impl Reader {
         let text = self.lines.text();
         // An edit that unbalances a whole record must not pass for a torn end.
         let is_cut_short = line::is_cut_short(text) && Framed::parse(text).is_none();
-        let strays = self.strays.get_or_insert_with(|| Strays {
+        let unparsed = self.unparsed.get_or_insert_with(|| UnparsedLines {
             first: self.lines.place.clone(),
             cause: match (Framed::parse(text), line::version(text)) {
                 (Some(record), _) => Damage::Edited(record.link.head.seq()),
@@ -211,17 +209,17 @@ impl Reader {
             all_cut_short: true,
             gap: Gap::default(),
         });
-        strays.all_cut_short &= is_cut_short;
-        strays.gap.add(text);
+        unparsed.all_cut_short &= is_cut_short;
+        unparsed.gap.add(text);
     }
 
     fn check(&mut self, link: Link) -> Result<(), ReadError> {
         let (head, prev, text) = (link.head, link.prev, self.lines.text());
         let mark = link.is_mark.then(|| serde_json::from_slice::<Mark>(text));
         let mark = mark.and_then(Result::ok);
-        if let Some(strays) = self.strays.take() {
-            if mark != Some(strays.gap.mark()) {
-                return Err(strays.first.damaged(strays.cause));
+        if let Some(unparsed) = self.unparsed.take() {
+            if mark != Some(unparsed.gap.mark()) {
+                return Err(unparsed.first.damaged(unparsed.cause));
             }
         } else if mark.is_some() {
             return Err(self.damaged(Damage::TornLineRemoved(head.seq())));

@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use ed25519_dalek::{Signature, Signer, VerifyingKey};
+use toolgate_sandboxes::make_private_dir;
+
+use crate::system::{AtPath, FileError};
 
 const PRIVATE_LABEL: &str = "toolgate-seal-key-1:";
 const PUBLIC_LABEL: &str = "ed25519:";
@@ -17,13 +20,8 @@ const PUBLIC_LABEL: &str = "ed25519:";
 #[non_exhaustive]
 pub enum KeyError {
     /// The file cannot be read or written.
-    #[error("cannot use the seal key {}: {cause}", path.display())]
-    Io {
-        /// The key's file.
-        path: PathBuf,
-        /// What the system said.
-        cause: io::Error,
-    },
+    #[error("cannot use the seal key {0}")]
+    Io(FileError),
     /// The file holds something else.
     #[error("{} is not a private seal key; `toolgate audit keygen` makes one", .0.display())]
     NotPrivate(PathBuf),
@@ -38,12 +36,8 @@ pub struct PublicKey(VerifyingKey);
 
 impl PublicKey {
     pub(super) fn accepts(&self, signed: &[u8], seal: &[u8; 128]) -> bool {
-        let mut signature = [0; 64];
-        hex::decode_to_slice(seal, &mut signature).is_ok()
-            && self
-                .0
-                .verify_strict(signed, &Signature::from_bytes(&signature))
-                .is_ok()
+        let signature = hex::FromHex::from_hex(seal).map(|bytes| Signature::from_bytes(&bytes));
+        signature.is_ok_and(|signature| self.0.verify_strict(signed, &signature).is_ok())
     }
 }
 
@@ -70,10 +64,7 @@ pub(super) struct SigningKey(ed25519_dalek::SigningKey);
 
 impl SigningKey {
     pub fn read(path: &Path) -> Result<Self, KeyError> {
-        let text = fs::read_to_string(path).map_err(|cause| KeyError::Io {
-            path: path.to_owned(),
-            cause,
-        })?;
+        let text = fs::read_to_string(path).at(path).map_err(KeyError::Io)?;
         labelled(&text, PRIVATE_LABEL)
             .map(|seed| Self(seed.into()))
             .ok_or_else(|| KeyError::NotPrivate(path.to_owned()))
@@ -88,8 +79,8 @@ impl SigningKey {
 pub fn generate_key(path: &Path) -> Result<PublicKey, KeyError> {
     let generate = || {
         let mut seed = [0; 32];
-        getrandom::fill(&mut seed).map_err(|error| io::Error::other(error.to_string()))?;
-        super::files::make_folder_for(path)?;
+        getrandom::fill(&mut seed).map_err(io::Error::other)?;
+        make_private_dir(super::files::folder_of(path))?;
         let mut file = File::options()
             .write(true)
             .create_new(true)
@@ -97,14 +88,9 @@ pub fn generate_key(path: &Path) -> Result<PublicKey, KeyError> {
             .open(path)?;
         writeln!(file, "{PRIVATE_LABEL}{}", hex::encode(seed))?;
         file.sync_all()?;
-        Ok(PublicKey(
-            ed25519_dalek::SigningKey::from(seed).verifying_key(),
-        ))
+        Ok(ed25519_dalek::SigningKey::from(seed).verifying_key())
     };
-    generate().map_err(|cause| KeyError::Io {
-        path: path.to_owned(),
-        cause,
-    })
+    Ok(PublicKey(generate().at(path).map_err(KeyError::Io)?))
 }
 
 fn labelled(text: &str, label: &str) -> Option<[u8; 32]> {

@@ -1,6 +1,6 @@
 //! The `[audit]` table of `config.toml`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 const DEFAULT_ROTATE_BYTES: u64 = 128 << 20;
 
@@ -17,21 +17,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The files, other than the log, that no sandbox may read: signing keys.
-    pub fn secrets(&self) -> Vec<PathBuf> {
-        self.seal_key.iter().cloned().collect()
-    }
-
-    /// Makes the paths absolute: `~/` starts at `home`, and a relative one at `folder`.
-    pub fn anchor(&mut self, folder: &Path, home: &Path) {
-        for path in [&mut self.path, &mut self.seal_key].into_iter().flatten() {
-            *path = match path.strip_prefix("~") {
-                Ok(rest) => home.join(rest),
-                Err(_) => folder.join(&path),
-            };
-        }
-    }
-
     /// These settings, with `other` filling in what they leave out.
     #[must_use]
     pub fn or(self, other: Self) -> Self {

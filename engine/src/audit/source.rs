@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::damage::{Damage, Place, ReadError};
 use super::files::{self, Identity};
 use super::line::{self, MAX_LINE};
+use crate::system::{AtPath, if_present};
 
 type Stream = Box<dyn Read + Send>;
 
@@ -95,10 +96,8 @@ impl Lines {
     /// Moves to the next line that is not blank, if there is one yet.
     pub fn advance(&mut self, last_seq: u64) -> Result<bool, ReadError> {
         loop {
-            let found = self.next_line(last_seq).map_err(|cause| ReadError::Io {
-                path: self.place.path.clone(),
-                cause,
-            })?;
+            let found = self.next_line(last_seq).at(&self.place.path);
+            let found = found.map_err(ReadError::Io)?;
             if self.buffer.len() > MAX_LINE {
                 return Err(self.place.damaged(Damage::TooLong));
             }
@@ -161,7 +160,7 @@ impl Lines {
         if self.bytes_planned == 0 && self.live.is_none() {
             return Ok(false);
         }
-        let now = files::if_present(fs::metadata(&self.log))?;
+        let now = if_present(fs::metadata(&self.log))?;
         Ok(now.is_some_and(|now| Some(Identity::from(&now)) != self.live))
     }
 

@@ -46,7 +46,7 @@ impl Tail {
         if !is_whole_file {
             lines.next();
         }
-        let (mut head, mut strays, mut all_torn) = (None, Vec::new(), true);
+        let (mut head, mut unparsed, mut all_torn) = (None, Vec::new(), true);
         for (back, text) in lines.rev().enumerate().filter(|(_, text)| !text.is_empty()) {
             let ends_the_file = back == 0;
             match (Framed::parse(text), line::version(text)) {
@@ -56,11 +56,12 @@ impl Tail {
                     break;
                 }
                 (_, Some((version, _))) if !KNOWN.contains(&version) => {
-                    return Err(unknown(version));
+                    let unknown = super::Damage::Version(version);
+                    return Err(io::Error::new(io::ErrorKind::InvalidData, unknown));
                 }
                 _ => {
                     all_torn &= line::is_cut_short(text);
-                    strays.push(text);
+                    unparsed.push(text);
                 }
             }
         }
@@ -71,10 +72,10 @@ impl Tail {
             return Err(foreign());
         }
         // Whole lines that no interrupted write explains get no mark, and so stay visible as damage.
-        let is_torn = !strays.is_empty() && (all_torn || unterminated && strays.len() == 1);
+        let is_torn = !unparsed.is_empty() && (all_torn || unterminated && unparsed.len() == 1);
         let mark = is_torn.then(|| {
             let mut gap = Gap::default();
-            strays.iter().rev().for_each(|text| gap.add(text));
+            unparsed.iter().rev().for_each(|text| gap.add(text));
             gap.mark()
         });
         Ok(Some(Self {
@@ -99,8 +100,4 @@ fn foreign() -> io::Error {
         io::ErrorKind::InvalidData,
         "the file holds something other than an audit log",
     )
-}
-
-fn unknown(version: u64) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, super::Damage::Version(version))
 }

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use super::line::Framed;
 use super::tail::{self, Tail};
-use super::{Damage, Entry, Head, PublicKey, ReadError, Reader, files};
+use super::{Damage, Entry, Head, PublicKey, ReadError, Reader};
+use crate::system::if_present;
 
 /// What is known about a log from outside it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -79,10 +80,8 @@ impl Expected {
             }
         }
         for found in [entry.prev, entry.head] {
-            if self
-                .saved()
-                .any(|saved| saved.seq() == found.seq() && saved != found)
-            {
+            let contradicts = |saved: Head| saved.seq() == found.seq() && saved != found;
+            if self.saved().any(contradicts) {
                 return Err(Damage::Rewritten(found.seq()));
             }
         }
@@ -100,7 +99,7 @@ impl Expected {
 /// The last record of a log, found without reading the rest of it or checking the chain.
 pub fn head(log: &Path) -> Result<Head, ReadError> {
     let find = || {
-        if let Some(file) = files::if_present(File::open(log))?
+        if let Some(file) = if_present(File::open(log))?
             && let Some(head) = Tail::read(&file, file.metadata()?.len())?.head
         {
             return Ok(Some(head));

@@ -18,12 +18,14 @@ use nix::unistd::Uid;
 use parking_lot::Mutex;
 use serde::{Serialize, Serializer};
 use toolgate_sandboxes::lock::FileLock;
+use toolgate_sandboxes::make_private_dir;
 
 use super::files::{self, Identity};
 use super::line::{self, Head, MAX_LINE};
 use super::seal::{KeyError, SigningKey};
 use super::tail::{self, Tail};
 use super::{Event, Origin, Settings, account};
+use crate::system::{AtPath, FileError, if_present};
 
 /// A turn takes microseconds, so a writer that keeps the lock this long is stopped or stuck.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,13 +39,8 @@ const SPARE_BYTES: u64 = 256 << 10;
 #[non_exhaustive]
 pub enum AuditError {
     /// The file cannot be opened or added to.
-    #[error("cannot write the audit log {}: {cause}", path.display())]
-    Io {
-        /// The log.
-        path: PathBuf,
-        /// What went wrong.
-        cause: io::Error,
-    },
+    #[error("cannot write the audit log {0}")]
+    Io(FileError),
     /// Records are to be sealed, and the key cannot be read.
     #[error(transparent)]
     Key(#[from] KeyError),
@@ -106,16 +103,16 @@ struct Fields<'a, T> {
 impl Log {
     /// Opens the log, making it and its folder if need be.
     pub fn open(path: &Path, settings: &Settings) -> Result<Self, AuditError> {
-        let key = settings
-            .seal_key
-            .as_deref()
-            .map(SigningKey::read)
-            .transpose()?;
-        let writer = Writer::current();
-        let (path, live) = open_through_link(path, &writer).map_err(|cause| AuditError::Io {
-            path: path.to_owned(),
-            cause,
-        })?;
+        let key = settings.seal_key.as_deref().map(SigningKey::read);
+        let key = key.transpose()?;
+        let writer = Writer {
+            user: account::name(),
+            uid: Uid::effective().as_raw(),
+            pid: std::process::id(),
+        };
+        let (path, live) = open_through_link(path, &writer)
+            .at(path)
+            .map_err(AuditError::Io)?;
         Ok(Self {
             path,
             size_limit: settings.size_limit(),
@@ -148,7 +145,7 @@ impl Log {
                 .map_or(Err(error), |abridged| self.write(origin, &abridged)),
             written => written,
         };
-        written.map_err(|cause| self.failed(cause))?;
+        written.at(&self.path).map_err(AuditError::Io)?;
         if let Some(copy) = &self.copy {
             copy.append(origin, event, durability)?;
         }
@@ -162,7 +159,7 @@ impl Log {
     pub fn sync(&self) -> Result<(), AuditError> {
         // If the file has been rotated away since, whoever did that synced it first.
         let file = Arc::clone(&self.live.lock().file);
-        file.sync_data().map_err(|cause| self.failed(cause))
+        file.sync_data().at(&self.path).map_err(AuditError::Io)
     }
 
     fn write(&self, origin: &Origin, event: &impl Serialize) -> io::Result<()> {
@@ -218,9 +215,19 @@ impl Log {
             lines.push(b'\n');
         }
         if let Some(mark) = &tail.mark {
-            head = self.add_line(&mut lines, head, origin, mark)?;
+            head = line::write(
+                &mut lines,
+                head,
+                &self.fields(origin, mark),
+                self.key.as_ref(),
+            )?;
         }
-        head = self.add_line(&mut lines, head, origin, event)?;
+        head = line::write(
+            &mut lines,
+            head,
+            &self.fields(origin, event),
+            self.key.as_ref(),
+        )?;
         if lines.len() > MAX_LINE {
             let limit = MAX_LINE >> 20;
             let why = format!("the record is larger than {limit} MiB");
@@ -229,33 +236,19 @@ impl Log {
         Ok((lines, head))
     }
 
-    fn add_line(
-        &self,
-        lines: &mut Vec<u8>,
-        prev: Head,
-        origin: &Origin,
-        event: &impl Serialize,
-    ) -> serde_json::Result<Head> {
-        let fields = Fields {
+    fn fields<'a, T>(&'a self, origin: &'a Origin, event: &'a T) -> Fields<'a, T> {
+        Fields {
             time: Timestamp::now(),
             writer: &self.writer,
             origin,
             event,
-        };
-        line::write(lines, prev, &fields, self.key.as_ref())
+        }
     }
 
     /// Makes a new file's name durable, which syncing the file does not, and finds what it follows.
     fn begin_file(&self) -> io::Result<Head> {
         File::open(files::folder_of(&self.path))?.sync_all()?;
         Ok(tail::rotated_head(&self.path)?.unwrap_or(Head::START))
-    }
-
-    fn failed(&self, cause: io::Error) -> AuditError {
-        AuditError::Io {
-            path: self.path.clone(),
-            cause,
-        }
     }
 }
 
@@ -265,7 +258,7 @@ fn open_through_link(path: &Path, writer: &Writer) -> io::Result<(PathBuf, Live)
     let mut path = std::path::absolute(path)?;
     let live = match Live::open(&path, writer) {
         Err(error) if error.raw_os_error() == Some(ELOOP) => {
-            path = files::if_present(path.canonicalize())?
+            path = if_present(path.canonicalize())?
                 .ok_or_else(|| io::Error::other("it is a symlink to a file that does not exist"))?;
             Live::open(&path, writer)
         }
@@ -282,9 +275,9 @@ impl Live {
             .create(true)
             .mode(0o600)
             .custom_flags(O_NOFOLLOW);
-        let file = match files::if_present(how.open(path))? {
+        let file = match if_present(how.open(path))? {
             Some(file) => file,
-            None => files::make_folder_for(path).and_then(|()| how.open(path))?,
+            None => make_private_dir(files::folder_of(path)).and_then(|()| how.open(path))?,
         };
         let metadata = file.metadata()?;
         if !metadata.is_file() {
@@ -304,7 +297,7 @@ impl Live {
 
     /// The file's size, unless it has been rotated, moved or removed.
     fn size_if_still_at(&self, path: &Path) -> io::Result<Option<u64>> {
-        let metadata = files::if_present(fs::symlink_metadata(path))?;
+        let metadata = if_present(fs::symlink_metadata(path))?;
         Ok(metadata
             .filter(|now| Identity::from(now) == self.identity)
             .map(|now| now.len()))
@@ -337,17 +330,6 @@ impl Live {
             self.is_private = true;
         }
         Ok(())
-    }
-}
-
-impl Writer {
-    fn current() -> Self {
-        let uid = Uid::effective();
-        Self {
-            user: account::name(),
-            uid: uid.as_raw(),
-            pid: std::process::id(),
-        }
     }
 }
 

@@ -75,11 +75,8 @@ impl<T> OpenCalls<T> {
         }
         let mut ages: Vec<_> = self.0.values().map(|(seq, _)| *seq).collect();
         let median = *ages.select_nth_unstable(MAX_OPEN / 2).1;
-        in_order(
-            self.0
-                .extract_if(|_, (seq, _)| *seq <= median)
-                .map(|(_, entry)| entry),
-        )
+        let oldest = self.0.extract_if(|_, (seq, _)| *seq <= median);
+        in_order(oldest.map(|(_, entry)| entry))
     }
 }
 

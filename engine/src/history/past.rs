@@ -53,8 +53,6 @@ impl PastCall {
 
 /// Where `path` would be if the folder `from` were `to`.
 pub fn moved(path: &Path, from: &Path, to: &Path) -> PathBuf {
-    path.strip_prefix(from).map_or_else(
-        |_| path.to_owned(),
-        |rest| to.join(rest).components().collect(),
-    )
+    let inside = path.strip_prefix(from);
+    inside.map_or(path.to_owned(), |rest| to.join(rest).components().collect())
 }

@@ -123,11 +123,8 @@ fn change(call: &Call, past: &PastCall, judge: &Judge) -> Option<Change> {
     };
     // A trial's record names `readonly`, not the sandbox that the policy had for it.
     let is_comparable = now == was.verdict && matches!(now, Decision::Allow | Decision::Ask);
-    let sandboxes = was
-        .sandbox
-        .clone()
-        .filter(|old| is_comparable && *old != sandbox)
-        .map(|old| (old, sandbox));
+    let sandboxes = was.sandbox.clone().zip(Some(sandbox));
+    let sandboxes = sandboxes.filter(|(old, new)| is_comparable && old != new);
     (now != was.verdict || sandboxes.is_some()).then(|| Change {
         tool: was.tool.clone(),
         subject: words::subject(&was.tool, &was.input).into_owned(),

@@ -10,6 +10,7 @@ use toolgate_policy::{Decision, Permissions};
 use toolgate_sandboxes::Use;
 
 use crate::audit::{Amended, Amendment, Decided, Decider, Ended, Kind, Respondent, Status};
+use crate::text::count;
 
 /// A call's command, path or URL, or the change that a person acted on; for other tools, its whole input.
 pub fn subject<'a>(tool: &str, input: &'a Value) -> Cow<'a, str> {
@@ -74,15 +75,9 @@ pub fn decided_by(decided: &Decided, workspace: &Path) -> impl fmt::Display {
 
 /// Who answered, on which channel, and why.
 pub fn respondent(who: &Respondent) -> String {
-    let Respondent {
-        name,
-        channel,
-        reason,
-    } = who;
-    let reason = reason
-        .as_ref()
-        .map(|it| format!(": {it}"))
-        .unwrap_or_default();
+    let Respondent { name, channel, .. } = who;
+    let reason = who.reason.as_ref().map(|it| format!(": {it}"));
+    let reason = reason.unwrap_or_default();
     match who.decider() {
         Decider::Program => format!("a program for {name} ({channel}{reason})"),
         _ => format!("{name} ({channel}{reason})"),
@@ -109,14 +104,15 @@ pub fn amendment(amended: &Amended) -> (&'static str, String) {
 
 /// What a grant request asked for, as verbs and their objects.
 pub fn wanted(decided: &Decided) -> impl Iterator<Item = (&'static str, &str)> {
-    let lists = decided.wanted.iter().flat_map(
-        |Permissions {
-             read, write, net, ..
-         }| { [("read", read), ("write", write), ("net", net)] },
-    );
+    let lists = decided.wanted.iter().flat_map(lists);
     let signs = decided.wanted.as_ref().is_some_and(|wanted| wanted.sign);
     let items = lists.flat_map(|(verb, list)| list.iter().map(move |item| (verb, item.as_str())));
     items.chain(signs.then_some(("sign", "commits and tags")))
+}
+
+/// The paths and hosts of a request, each list with its keyword.
+fn lists(it: &Permissions) -> [(&'static str, &Vec<String>); 3] {
+    [("read", &it.read), ("write", &it.write), ("net", &it.net)]
 }
 
 /// How a run ended, and how long it took.
@@ -168,7 +164,7 @@ pub fn effects<'a>(
     // The totals come first, since a view may cut the lists shorter still.
     let paths = match ended.changed_count {
         0 => String::new(),
-        paths => format!(", of {}", count(paths as u64, "path")),
+        paths => format!(", of {}", count(paths, "path")),
     };
     let totals = [
         (ended.approver.as_ref()).map(|who| ("answered by", respondent(who))),
@@ -207,20 +203,11 @@ fn near<'a>(path: &'a str, workspace: &Path) -> &'a str {
     rest.unwrap_or(path)
 }
 
-/// `1 call`, `2 calls`.
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// At most `limit` characters of `text`, and how many were left out.
 pub fn shortened(text: &str, limit: usize) -> Cow<'_, str> {
     let kept = crate::head(text, limit);
     match text.split_at(kept.len()).1.chars().count() {
         0 => text.into(),
-        rest => format!(
-            "{kept}… [{} in the log]",
-            count(rest as u64, "more character")
-        )
-        .into(),
+        rest => format!("{kept}… [{} in the log]", count(rest, "more character")).into(),
     }
 }

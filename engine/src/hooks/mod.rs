@@ -5,7 +5,7 @@ mod process;
 mod reply;
 mod tool_use;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -30,15 +30,6 @@ pub struct Hooks {
     cwd: PathBuf,
     read_only: bool,
     transcript: PathBuf,
-}
-
-/// What the `Stop` hooks say.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Stop {
-    /// The turn may end.
-    Allow,
-    /// The model should be told this, and go on.
-    Block(String),
 }
 
 /// A hook crashed, ran out of time or gave an answer that cannot be used.
@@ -78,13 +69,6 @@ impl Hooks {
         }
     }
 
-    /// Tells the hooks where the conversation is kept.
-    #[must_use]
-    pub fn transcript(mut self, path: impl AsRef<Path>) -> Self {
-        path.as_ref().clone_into(&mut self.transcript);
-        self
-    }
-
     /// Runs the `Notification` hooks for `kind`, such as `permission_prompt`.
     pub async fn notify(&self, kind: &str, message: &str) -> Result<(), HookError> {
         let fields = json!({"notification_type": kind, "title": "toolgate", "message": message});
@@ -94,9 +78,13 @@ impl Hooks {
             .try_for_each(|(_, reply)| reply.map(drop))
     }
 
-    /// Asks the `Stop` hooks whether a turn may end. `already_blocked` says that they have
-    /// prolonged this turn before, so that they can avoid doing so for ever.
-    pub async fn stop(&self, already_blocked: bool, last_message: &str) -> Result<Stop, HookError> {
+    /// Asks the `Stop` hooks whether a turn may end, and returns their objections if not.
+    /// `already_blocked` says that they have prolonged this turn before, so that they can avoid doing so for ever.
+    pub async fn stop(
+        &self,
+        already_blocked: bool,
+        last_message: &str,
+    ) -> Result<Option<String>, HookError> {
         let fields =
             json!({"stop_hook_active": already_blocked, "last_assistant_message": last_message});
         let (mut reasons, mut is_held) = (Vec::new(), false);
@@ -104,18 +92,14 @@ impl Hooks {
             let reply = reply?;
             // Managed hooks come first, and no other overrules them.
             if reply.halts() && (hook.is_managed || !is_held) {
-                return Ok(Stop::Allow);
+                return Ok(None);
             }
             if reply.decision() == Some(Decision::Deny) {
                 is_held |= hook.is_managed;
                 reasons.push(says(hook, "is not satisfied yet", &reply));
             }
         }
-        Ok(if reasons.is_empty() {
-            Stop::Allow
-        } else {
-            Stop::Block(reasons.join("\n"))
-        })
+        Ok((!reasons.is_empty()).then(|| reasons.join("\n")))
     }
 
     /// Has the first `WorktreeCreate` hook, if there is one, make a checkout. Returns its folder.
@@ -201,6 +185,8 @@ impl Session {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
     use crate::Options;
 
@@ -227,9 +213,9 @@ mod tests {
         let line = r#"grep -q '"stop_hook_active":true' || { echo run the tests >&2; exit 2; }"#;
         let hooks = hooks_in(folder.path(), "Stop", line);
         assert!(
-            matches!(hooks.stop(false, "").await, Ok(Stop::Block(why)) if why.ends_with(": run the tests"))
+            matches!(hooks.stop(false, "").await, Ok(Some(why)) if why.ends_with(": run the tests"))
         );
-        assert_eq!(hooks.stop(true, "").await, Ok(Stop::Allow));
+        assert_eq!(hooks.stop(true, "").await, Ok(None));
         assert!(
             hooks_in(folder.path(), "Stop", "exit 1")
                 .stop(false, "")

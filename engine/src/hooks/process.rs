@@ -1,6 +1,7 @@
 //! Runs one hook, and reads its answer.
 
 use std::io;
+use std::path::PathBuf;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe::Receiver;
@@ -104,11 +105,9 @@ impl Hooks {
         let places = self.setup.project_places();
         let mut scripts = hook.code(&places);
         scripts.retain(|script| script.extension().is_some_and(|ending| ending == "py"));
-        let is_protected = |script: &std::path::PathBuf| match script
-            .strip_prefix(&places.workspace)
-        {
-            Ok(inside) => inside.starts_with(".toolgate") || inside.starts_with(".claude/hooks"),
-            Err(_) => true,
+        let is_protected = |script: &PathBuf| {
+            let is_under = |folder| script.starts_with(places.workspace.join(folder));
+            !is_under("") || is_under(".toolgate") || is_under(".claude/hooks")
         };
         !scripts.is_empty() && scripts.iter().all(is_protected)
     }
@@ -135,10 +134,9 @@ fn interpret(event: Event, end: &End, output: &str, errors: &str) -> Result<Repl
         End::Failed(cause) | End::Limit(cause) => cause.clone(),
         End::NeedsMore | End::Stopped => "it was stopped".to_owned(),
     };
-    Err(if errors.is_empty() {
-        how
-    } else {
-        format!("{how}: {errors}")
+    Err(match errors {
+        "" => how,
+        _ => format!("{how}: {errors}"),
     })
 }
 

@@ -62,10 +62,7 @@ impl Reply {
     /// The strictest thing that it says, in any of the three ways there are to say it.
     pub(super) fn decision(&self) -> Option<Decision> {
         let halt = self.halts().then_some(Answer::Deny);
-        let strictest = self
-            .decision
-            .max(self.specific.permission_decision)
-            .max(halt);
+        let strictest = halt.max(self.decision.max(self.specific.permission_decision));
         strictest.map(|answer| match answer {
             Answer::Allow => Decision::Allow,
             Answer::Ask => Decision::Ask,

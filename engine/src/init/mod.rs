@@ -4,7 +4,6 @@ mod registries;
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fmt::Write as _;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -115,19 +114,13 @@ impl Draft {
         let mut outward = String::new();
         if !uploads.is_empty() {
             let commands = Vec::from_iter(publishing).join(", ");
-            let _ = writeln!(
-                outward,
-                "\n{}ask   Bash {commands} in publish",
-                sandbox("publish", &uploads)
-            );
+            outward += &format!("\n{}", sandbox("publish", &uploads));
+            outward += &format!("ask   Bash {commands} in publish\n");
         }
         let remotes = draft.remotes(workspace);
         if !remotes.is_empty() {
-            let _ = writeln!(
-                outward,
-                "\n{}ask   Bash \"git push|pull|fetch|ls-remote *\" in remote",
-                sandbox("remote", &remotes)
-            );
+            outward += &format!("\n{}", sandbox("remote", &remotes));
+            outward += "ask   Bash \"git push|pull|fetch|ls-remote *\" in remote\n";
         }
         draft.text = format!(
             include_str!("everyday.policy"),
@@ -171,17 +164,13 @@ impl Draft {
             .filter_map(|line| line.split_whitespace().nth(1))
         {
             // `user@host:path` is SSH too.
-            let url = match written
-                .split_once(':')
-                .filter(|(host, _)| !host.contains('/'))
-            {
-                Some((host, path)) if !path.starts_with("//") => {
+            let url = match written.split_once(':') {
+                Some((host, path)) if !host.contains('/') && !path.starts_with("//") => {
                     Url::parse(&format!("ssh://{host}"))
                 }
                 _ => Url::parse(written),
             };
-            let Some((url, (host, port))) =
-                url.ok().and_then(|it| Some((it.clone(), endpoint(&it)?)))
+            let Some((url, (host, port))) = url.iter().find_map(|it| Some((it, endpoint(it)?)))
             else {
                 continue;
             };
@@ -210,13 +199,10 @@ impl Draft {
 
 /// A URL's host and port, if a pattern names just that: a URL may have a `*` for a host.
 fn endpoint(url: &Url) -> Option<(Host, u16)> {
-    let port = url
-        .port_or_known_default()
-        .or((url.scheme() == "ssh").then_some(22))?;
-    let (host, _) = HostPattern::parse(&format!("{}:{port}", url.host_str()?))
-        .ok()?
-        .literal()?;
-    Some((host, port))
+    let ssh = (url.scheme() == "ssh").then_some(22);
+    let port = url.port_or_known_default().or(ssh)?;
+    let pattern = HostPattern::parse(&format!("{}:{port}", url.host_str()?));
+    Some((pattern.ok()?.literal()?.0, port))
 }
 
 fn sandbox(name: &str, lines: &BTreeSet<String>) -> String {

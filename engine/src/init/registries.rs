@@ -1,6 +1,5 @@
 //! Finds a project's package registries in its tools' own configuration.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
@@ -9,6 +8,8 @@ use toolgate_policy::grant::name_matches;
 use url::Url;
 
 use crate::setup::Setup;
+use crate::system::{open_regular, variable};
+use crate::text::web_url;
 
 /// The most that is read of one configuration file, in bytes.
 const MAX_BYTES: u64 = 1 << 20;
@@ -131,12 +132,8 @@ impl Ecosystem {
                 take(&key, value, name, name.starts_with(['~', '$', '/']));
             }
         }
-        let defaults = self
-            .defaults
-            .iter()
-            .filter(|_| !is_replaced)
-            .flat_map(|it| urls(it));
-        found.extend(defaults.map(|url| Registry {
+        let defaults = if is_replaced { &[] } else { self.defaults };
+        found.extend(defaults.iter().flat_map(|it| urls(it)).map(|url| Registry {
             url,
             ecosystem: self,
             origin: None,
@@ -184,32 +181,19 @@ impl Registry {
 
 fn locate(setup: &Setup, name: &str) -> Option<std::path::PathBuf> {
     let Some(name) = name.strip_prefix('$') else {
-        return Some(
-            setup
-                .sources
-                .places
-                .anchor(name.as_ref(), setup.workspace()),
-        );
+        let places = &setup.sources.places;
+        return Some(places.anchor(name.as_ref(), setup.workspace()));
     };
-    let (variable, rest) = name.split_once('/').unwrap_or((name, ""));
-    let (_, value) = setup.env.iter().find(|(name, _)| name == variable)?;
-    Some(
-        Path::new(value)
-            .components()
-            .chain(Path::new(rest).components())
-            .collect(),
-    )
+    let (name, rest) = name.split_once('/').unwrap_or((name, ""));
+    let path = Path::new(variable(&setup.env, name)?).join(rest);
+    Some(path.components().collect())
 }
 
 fn read(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
-    // A pipe would never end.
-    if path.is_file() {
-        DecodeReaderBytes::new(File::open(path)?.take(MAX_BYTES)).read_to_end(&mut bytes)?;
-    }
-    Ok(String::from_utf8_lossy(&bytes)
-        .trim_start_matches('\u{feff}')
-        .to_owned())
+    DecodeReaderBytes::new(open_regular(path)?.take(MAX_BYTES)).read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes);
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// Each line as `section.key` and the rest. That is all that INI, TOML, YAML and a requirements
@@ -234,6 +218,5 @@ fn settings(text: &str) -> Vec<(String, &str)> {
 
 fn urls(text: &str) -> impl Iterator<Item = Url> {
     let words = text.split(|it: char| it.is_whitespace() || "\"',|=".contains(it));
-    let urls = words.filter_map(|word| Url::parse(word.trim_start_matches("sparse+")).ok());
-    urls.filter(|url| matches!(url.scheme(), "http" | "https"))
+    words.filter_map(|word| web_url(word.trim_start_matches("sparse+")))
 }

@@ -18,7 +18,7 @@ use rmcp::transport::common::http_header::{
 };
 use rmcp::transport::streamable_http_client::{
     SseError, StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
-    StreamableHttpPostResponse,
+    StreamableHttpPostResponse as Posted,
 };
 use sse_stream::{Sse, SseStream};
 use toolgate_sandboxes::net::{NetError, Network, root_cause};
@@ -113,11 +113,9 @@ impl Http {
         let mut headers: HeaderMap = protocol.into_iter().collect();
         let accepted = format!("{JSON_MIME_TYPE}, {EVENT_STREAM_MIME_TYPE}");
         headers.extend([header(ACCEPT.as_str(), &accepted)?]);
-        headers.extend(
-            session
-                .map(|id| header(HEADER_SESSION_ID, id))
-                .transpose()?,
-        );
+        if let Some(id) = session {
+            headers.extend([header(HEADER_SESSION_ID, id)?]);
+        }
         if body.is_some() {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static(JSON_MIME_TYPE));
         }
@@ -225,29 +223,26 @@ impl StreamableHttpClient for Http {
         session: Option<Arc<str>>,
         _: Option<String>,
         headers: ProtocolHeaders,
-    ) -> Result<StreamableHttpPostResponse, Failure> {
+    ) -> Result<Posted, Failure> {
         let body = Some(serde_json::to_vec(&message)?);
         let response = self
             .send(Method::POST, session.as_deref(), headers, body)
             .await?;
         let asked = match message {
             JsonRpcMessage::Request(request) => Some(request.id),
-            _ if response.status().is_success() => return Ok(StreamableHttpPostResponse::Accepted),
+            _ if response.status().is_success() => return Ok(Posted::Accepted),
             _ => None,
         };
         let session = text_of(&response, HEADER_SESSION_ID).map(String::from);
         if is_stream(&response) {
-            return Ok(StreamableHttpPostResponse::Sse(
-                self.events(response),
-                session,
-            ));
+            return Ok(Posted::Sse(self.events(response), session));
         }
         let mut answer = self.message(response).await?;
         // A server that turns a request down before reading it cannot name it.
         if let JsonRpcMessage::Error(error) = &mut answer {
             error.id = asked;
         }
-        Ok(StreamableHttpPostResponse::Json(answer, session))
+        Ok(Posted::Json(answer, session))
     }
 
     /// Only resumes an answer that broke off. Nothing that a server says unasked would be used.
@@ -294,8 +289,6 @@ fn text_of<'a>(response: &'a Response, header: &str) -> Option<&'a str> {
 
 fn is_stream(response: &Response) -> bool {
     let kind = text_of(response, CONTENT_TYPE.as_str()).unwrap_or_default();
-    response.status().is_success()
-        && kind
-            .to_ascii_lowercase()
-            .starts_with(EVENT_STREAM_MIME_TYPE)
+    let kind = kind.to_ascii_lowercase();
+    response.status().is_success() && kind.starts_with(EVENT_STREAM_MIME_TYPE)
 }

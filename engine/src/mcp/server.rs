@@ -26,7 +26,6 @@ use crate::audit::Status;
 use crate::pipeline::Permit;
 use crate::program::{self, Program};
 use crate::session::Session;
-use crate::text::tail;
 
 const MAX_PAGES_OF_TOOLS: usize = 100;
 /// How much of a server's standard error is kept, to say why it failed.
@@ -80,11 +79,8 @@ impl Server {
         };
         let named =
             named.ok_or_else(|| format!("the policy has no sandbox `{}`", settings.sandbox))?;
-        let mut grant = Arc::unwrap_or_clone(if policy.is_read_only() {
-            policy.readonly()
-        } else {
-            named
-        });
+        let base = policy.is_read_only().then(|| policy.readonly());
+        let mut grant = Arc::unwrap_or_clone(base.unwrap_or(named));
         let code = settings.code(&session.setup().project_places());
         grant
             .read
@@ -112,7 +108,7 @@ impl Server {
             Ok(Err(error)) => error.to_string(),
             Err(_) => no_answer(limit),
         };
-        Err(link.peer.post_mortem(&cause).await)
+        Err(link.peer.explain_failure(&cause).await)
     }
 
     /// Makes one call. Dropping the future tells the server that it is cancelled.
@@ -128,10 +124,12 @@ impl Server {
         let mut slot = self.link.lock().await;
         slot.take_if(|link| link.client.is_transport_closed());
         let link = match slot.take() {
-            Some(link) => Ok(link),
-            None => self.start(permit.session()).await,
+            Some(link) => link,
+            None => {
+                let started = self.start(permit.session()).await;
+                started.map_err(|cause| failed(Status::Error, cause))?
+            }
         };
-        let link = link.map_err(|cause| failed(Status::Error, cause))?;
         let Link { client, peer } = slot.insert(link);
 
         let limit = self.settings.timeout;
@@ -153,7 +151,7 @@ impl Server {
             Err(_) => (Status::TimedOut, no_answer(limit)),
         };
         let cause = match slot.take() {
-            Some(link) => link.peer.post_mortem(&cause).await,
+            Some(link) => link.peer.explain_failure(&cause).await,
             None => cause,
         };
         Err(failed(
@@ -195,7 +193,7 @@ impl Server {
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => no_answer(limit),
             };
-            return Err(peer.post_mortem(&cause).await);
+            return Err(peer.explain_failure(&cause).await);
         }
         Err(format!(
             "it refused both revisions of the protocol: {refusal}"
@@ -246,9 +244,9 @@ impl Peer {
     }
 
     /// Ends the server, and says all that is known about why it failed.
-    async fn post_mortem(self, cause: &str) -> String {
+    async fn explain_failure(self, cause: &str) -> String {
         let mut text = match self.place {
-            Place::Process(process) => process.post_mortem(cause).await,
+            Place::Process(process) => process.explain_failure(cause).await,
             Place::Http(http) => http.take_failure().unwrap_or_else(|| cause.to_owned()),
         };
         for refusal in self.sandbox.recorder().report().refused.iter().take(3) {
@@ -259,7 +257,7 @@ impl Peer {
 }
 
 impl Process {
-    async fn post_mortem(mut self, cause: &str) -> String {
+    async fn explain_failure(mut self, cause: &str) -> String {
         let end = tokio::time::timeout(GRACE, self.running.wait()).await;
         let mut text = match end.map(|outcome| outcome.end) {
             // Most servers exit with 0 when their input closes, so the status alone explains nothing.
@@ -277,12 +275,9 @@ impl Process {
             }
         };
         let _ = tokio::time::timeout(GRACE, self.listening).await;
-        let stderr_tail = String::from_utf8_lossy(&self.stderr_tail.lock()).into_owned();
-        if !stderr_tail.trim().is_empty() {
-            text += &format!(
-                "\nIt last said: {}",
-                tail(stderr_tail.trim(), STDERR_TAIL_BYTES)
-            );
+        match String::from_utf8_lossy(&self.stderr_tail.lock()).trim() {
+            "" => {}
+            said => text += &format!("\nIt last said: {said}"),
         }
         text
     }

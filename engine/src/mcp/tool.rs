@@ -82,10 +82,9 @@ fn output(result: CallToolResult) -> Output {
         let structured = result.structured_content.as_ref();
         texts.push(structured.map_or_else(|| "(no output)".to_owned(), Value::to_string));
     }
-    let status = if result.is_error == Some(true) {
-        Status::Error
-    } else {
-        Status::Ok
+    let status = match result.is_error {
+        Some(true) => Status::Error,
+        _ => Status::Ok,
     };
     Output {
         images,

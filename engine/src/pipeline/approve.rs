@@ -46,10 +46,7 @@ pub(super) async fn ask(
     describe: impl FnOnce(PreviewContext<'_>) -> Preview,
 ) -> Step<()> {
     if state.call.approver.is_none() {
-        let reason = format!(
-            "{} That needs approval, and nobody can be asked.",
-            sentence(&state.reason)
-        );
+        let reason = sentence(&state.reason) + " That needs approval, and nobody can be asked.";
         return Err(state.deny(Decider::Engine, reason));
     }
     let request = ApprovalRequest {
@@ -66,10 +63,9 @@ fn preview(
     state: &CallState,
     describe: impl FnOnce(PreviewContext<'_>) -> Preview,
 ) -> Step<Option<String>> {
-    let grant = Arc::clone(&state.ruling.verdict.grant);
     let context = PreviewContext {
         subject: &state.ruling.subject,
-        sandbox: &state.judge.sandboxes.reader(grant),
+        sandbox: &state.judge.reader_for(&state.ruling.verdict.grant),
         workspace: state.call.session.workspace(),
         file_versions: &state.call.session.file_versions,
     };
@@ -148,10 +144,8 @@ pub(super) async fn ask_about_change(
 ) -> Step<()> {
     state.settle(Decision::Ask, Decider::Engine, reason);
     if state.call.approver.is_none() || state.call.cancel.is_cancelled() {
-        return Err(state.deny(
-            Decider::Engine,
-            format!("{}, and nobody can be asked.", state.reason),
-        ));
+        let reason = format!("{}, and nobody can be asked.", state.reason);
+        return Err(state.deny(Decider::Engine, reason));
     }
     let request = ApprovalRequest {
         preview: Some(diff),
@@ -165,25 +159,23 @@ async fn put(state: &mut CallState, request: &ApprovalRequest) -> Step<()> {
     let Some(approver) = state.call.approver.clone() else {
         return Err(state.deny(Decider::Engine, "Nobody can be asked.".to_owned()));
     };
-    let session = Arc::clone(&state.call.session);
-    let gist = state.request.gist();
+    let (session, gist) = (Arc::clone(&state.call.session), state.request.gist());
     let message = format!("{} needs approval: {}", request.name, head(&gist, 200));
-    let tasks = &state.call.session.tasks;
-    tasks.spawn(async move { session.notify_user("permission_prompt", &message).await });
+    let notifier = Arc::clone(&session);
+    let notice = async move { notifier.notify_user("permission_prompt", &message).await };
+    session.tasks.spawn(notice);
 
     let mut reason = sentence(&state.reason);
     let answer = state.call.wait_for(approver.respond(request));
     let (approval, mut who) = (state.unless_cancelled(answer).await?).map_err(|error| {
-        state.deny(
-            Decider::Engine,
-            format!("{reason} No approval came: {error}"),
-        )
+        let reason = format!("{reason} No approval came: {error}");
+        state.deny(Decider::Engine, reason)
     })?;
     if let Approval::No(words) = &approval {
         who.reason.clone_from(words);
     }
     if who.channel == REMOTE_CHANNEL && !matches!(approval, Approval::No(_)) {
-        let remote = &state.call.session.setup().config.remote;
+        let remote = &session.setup().config.remote;
         remote.check_approval(request.kind).map_err(|forbidden| {
             let reason = format!("{reason} {} said yes, but {forbidden}.", who.name);
             state.deny(Decider::Engine, reason)
@@ -196,15 +188,9 @@ async fn put(state: &mut CallState, request: &ApprovalRequest) -> Step<()> {
             return Err(state.deny(who.decider(), format!("{reason} The user said no{words}")));
         }
         (Approval::Always | Approval::Share, Some(rule)) => {
-            let saved = state
-                .call
-                .session
-                .save_rule(rule, approval == Approval::Share, &who);
-            let file = saved.map_err(|error| {
-                state.fail(format!(
-                    "The rule could not be saved, so nothing ran: {error}"
-                ))
-            })?;
+            let saved = session.save_rule(rule, approval == Approval::Share, &who);
+            let unsaved = |error| format!("The rule could not be saved, so nothing ran: {error}");
+            let file = saved.map_err(|error| state.fail(unsaved(error)))?;
             reason += &format!(" Saved in {}: {rule}", file.display());
         }
         _ => {}

@@ -44,10 +44,8 @@ impl Clearance {
     /// Answers for the hooks and the approver, as long as the policy still puts the same question.
     pub(super) fn apply(self, mut state: CallState) -> Step<CallState> {
         if self.call != identify(&state) {
-            return Err(state.deny(
-                Decider::Engine,
-                "This is not the call that was reviewed.".into(),
-            ));
+            let reason = "This is not the call that was reviewed.";
+            return Err(state.deny(Decider::Engine, reason.into()));
         }
         let is_same = self.kind == state.ruling.kind && self.sandbox == state.ruling.sandbox();
         if is_same && matches!(self.by, Decider::Client | Decider::Hook) {

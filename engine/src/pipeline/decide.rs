@@ -25,14 +25,8 @@ pub(super) async fn decide<T>(
     let advice = hooks::before(&call.session, &state.request);
     let advice = state.unless_cancelled(advice).await?;
     if let Some(input) = advice.input {
-        (state, accepted) = judge(
-            call,
-            ToolUse {
-                input,
-                ..state.request
-            },
-            &read,
-        )?;
+        state.request.input = input;
+        (state, accepted) = judge(call, state.request, &read)?;
         state.is_rewritten = true;
     }
     state.notes = advice.notes;

@@ -25,23 +25,16 @@ impl CallState {
 
     /// Ends a call that is not permitted.
     pub(super) fn deny(&self, by: Decider, reason: String) -> Box<ToolResult> {
-        let text = format!(
-            "Denied: {}{}",
-            sentence(&reason),
-            advice_on_denial(self, by)
-        );
+        let text = format!("Denied: {}", sentence(&reason)) + advice_on_denial(self, by);
         self.note_denial(reason.clone());
         self.end(by, reason, &text)
     }
 
     /// Counts the call among the session's denials, as `--fail-on-deny` lists them.
     pub(super) fn note_denial(&self, reason: String) {
+        let input = record::loggable_input(self);
         self.call.session.note_denial(Denial {
-            request: ToolUse::new(
-                &self.request.id,
-                &self.request.name,
-                record::loggable_input(self),
-            ),
+            request: ToolUse::new(&self.request.id, &self.request.name, input),
             rule: self.rule(),
             reason,
         });

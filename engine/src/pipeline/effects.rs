@@ -8,10 +8,11 @@ use tokio::runtime::Handle;
 use toolgate_sandboxes::journal::{AskUnsaved, Label};
 use toolgate_sandboxes::{MAX_ENTRIES, Sandbox};
 
-use super::record::{Effects, HeldPaths};
+use super::record::Effects;
 use super::state::CallState;
 use super::{approve, held};
 use crate::audit::{Changed, without_credentials};
+use crate::message::Holding;
 use crate::text::head;
 
 /// The most characters of a call's input that its change is labelled with.
@@ -56,16 +57,20 @@ pub(super) async fn collect(state: &CallState, sandbox: &Sandbox) -> Effects {
         return conclude(sandbox);
     }
     let held = off_thread(sandbox, Sandbox::take_held).await;
-    let settled = match held.is_empty() {
+    let mut settled = match held.is_empty() {
         true => None,
         false => Some(held::settle(state, sandbox, held).await),
     };
     let mut effects = off_thread(sandbox, conclude).await;
-    effects.held = settled.map(|settled| HeldPaths {
-        note: settled.note(effects.changed.id.as_deref()),
-        paths: settled.paths,
-        holding: settled.holding,
-    });
+    if let Some(held) = settled.as_mut().filter(|it| it.holding == Holding::Waiting) {
+        held.note += &match &effects.changed.id {
+            Some(id) => format!(
+                " They are as they were until the user runs `toolgate changes accept {id}`; `toolgate changes {id} --diff` shows the change."
+            ),
+            None => " The change could not be kept, so they are as they were.".to_owned(),
+        };
+    }
+    effects.held = settled;
     effects
 }
 

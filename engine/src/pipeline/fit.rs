@@ -18,23 +18,19 @@ use crate::subject::Subject;
 pub(super) fn escalate_trial(state: &mut CallState, refused: Vec<Refusal>) -> Step<()> {
     let stops = |refusal: &&Refusal| !matches!(refusal.op, Op::Read | Op::Exec);
     let targets = |op| {
-        refused
-            .iter()
-            .filter(move |it| it.op == op)
-            .map(|it| it.target.clone())
+        let of_kind = refused.iter().filter(|it| it.op == op);
+        of_kind.map(|it| it.target.clone()).collect()
     };
     let mut wanted = Permissions {
-        write: targets(Op::Write).collect(),
-        net: targets(Op::Connect).collect(),
+        write: targets(Op::Write),
+        net: targets(Op::Connect),
         ..Permissions::default()
     };
-    let need = refused
-        .iter()
-        .find(stops)
-        .map_or("do more than read".into(), |it| {
-            let to = if it.op == Op::Connect { " to" } else { "" };
-            format!("{}{to} {}", it.op, it.target)
-        });
+    let need = match refused.iter().find(stops) {
+        Some(it) if it.op == Op::Connect => format!("connect to {}", it.target),
+        Some(it) => format!("{} {}", it.op, it.target),
+        None => "do more than read".into(),
+    };
     let tried = format!("{} Tried in `readonly`,", sentence(&state.reason));
     state.refused = refused;
     state.ruling.wanted = Some(wanted.clone());
@@ -54,7 +50,7 @@ pub(super) fn escalate_trial(state: &mut CallState, refused: Vec<Refusal>) -> St
         let reason = format!("{} This session only reads.", state.reason);
         return Err(state.deny(Decider::Rule, reason));
     }
-    let sandbox = state.judge.sandboxes.reader(state.judge.policy.readonly());
+    let sandbox = state.judge.reader();
     wanted
         .write
         .retain(|path| !sandbox.is_host_cache(path.as_ref()));
@@ -78,20 +74,15 @@ pub(super) fn redirections(state: &mut CallState) -> Step<()> {
 /// Makes the question one about a grant, if the call's sandbox lacks some of `needs`.
 fn widen(state: &mut CallState, needs: &Permissions) -> Step<()> {
     let grant = Arc::clone(&state.ruling.verdict.grant);
-    let sandbox = state.judge.sandboxes.reader(Arc::clone(&grant));
+    let sandbox = state.judge.reader_for(&grant);
     let futile = |why: String| {
-        let reason = format!(
-            "{} No approval would let it: {why}",
-            sentence(&state.reason)
-        );
+        let reason = sentence(&state.reason) + " No approval would let it: " + &why;
         state.deny(Decider::Engine, reason)
     };
     let mut lacking = Permissions::default();
     for path in &needs.write {
-        match (
-            sandbox.judge_for_tool(path.as_ref(), Access::Write),
-            grant.path(path.as_ref(), Access::Write),
-        ) {
+        let judged = sandbox.judge_for_tool(path.as_ref(), Access::Write);
+        match (judged, grant.path(path.as_ref(), Access::Write)) {
             (Ok(()), _) => {}
             (Err(refusal), Ruling::Unmentioned) if refusal.grantable => {
                 lacking.write.push(path.clone())
@@ -112,20 +103,16 @@ fn widen(state: &mut CallState, needs: &Permissions) -> Step<()> {
             let may_reach = grant.sockets.iter().any(|it| it.matches(path))
                 || sandbox.judge(path, Access::Write).is_ok();
             if !may_reach {
-                return Err(futile(format!(
-                    "`{}` has no `socket` grant for it",
-                    grant.name
-                )));
+                let name = &grant.name;
+                return Err(futile(format!("`{name}` has no `socket` grant for it")));
             }
         }
     }
     if lacking.is_empty() {
         return Ok(());
     }
-    let wider = state
-        .judge
-        .policy
-        .decide_grant(&grant, &lacking, &state.call.cwd);
+    let (policy, cwd) = (&state.judge.policy, &state.call.cwd);
+    let wider = policy.decide_grant(&grant, &lacking, cwd);
     if wider.decision == Decision::Deny {
         let is_local = |target: &String| {
             let host = HostPattern::parse(target).ok().and_then(|it| it.literal());
@@ -133,11 +120,7 @@ fn widen(state: &mut CallState, needs: &Permissions) -> Step<()> {
         };
         // A port of this machine may be one of the session's own servers, which need no grant.
         let may_work = lacking.write.is_empty() && lacking.net.iter().all(is_local);
-        return if may_work {
-            Ok(())
-        } else {
-            Err(futile(wider.reason))
-        };
+        return may_work.then_some(()).ok_or_else(|| futile(wider.reason));
     }
     let ruling = &mut state.ruling;
     (ruling.kind, ruling.verdict.grant, ruling.wanted) = (Kind::Grant, wider.grant, Some(lacking));

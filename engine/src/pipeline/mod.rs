@@ -6,14 +6,13 @@
 
 mod approve;
 mod call;
-pub(crate) mod carried_out;
 mod clearance;
 mod decide;
 mod deny;
+pub(crate) mod direct;
 mod effects;
 mod fit;
 mod held;
-pub(crate) mod owner;
 mod permit;
 mod record;
 mod relay;
@@ -157,10 +156,8 @@ async fn run(state: &CallState, tool: &dyn Invocation) -> Step<(Status, ToolResu
     let output = result::bounded(&permit, output);
     let effects = effects::collect(state, permit.walls()).await;
     let recorded = record::outcome(state, &output, &effects, started.elapsed());
-    Ok((
-        output.status,
-        result::ran(&permit, output, effects, recorded),
-    ))
+    let status = output.status;
+    Ok((status, result::ran(&permit, output, effects, recorded)))
 }
 
 /// Adds what the hooks have to say to a result.
@@ -177,7 +174,7 @@ async fn deliver(state: &CallState, mut result: ToolResult) -> ToolResult {
 
 /// Denies a call without judging it, and records that.
 pub(crate) fn refuse(session: &Arc<Session>, request: ToolUse, reason: String) -> Box<ToolResult> {
-    CallState::new(&Arc::new(Call::new(session)), request).reject(reason)
+    CallState::outside_queue(session, request).reject(reason)
 }
 
 /// Queues a call now, and returns the future of its result. Dropping that cancels the call.
@@ -188,10 +185,7 @@ pub(crate) fn submit(
     options: CallOptions,
 ) -> impl Future<Output = ToolResult> + Send + use<> {
     request.name = canonical(&request.name).to_owned();
-    let is_subprocess = options
-        .relay
-        .as_ref()
-        .is_some_and(|it| it.subprocess.is_some());
+    let is_subprocess = matches!(&options.relay, Some(relay) if relay.subprocess.is_some());
     let mut call = Call {
         approver: options.approver.or_else(|| session.shared.approver.clone()),
         streams: options.streams,

@@ -48,13 +48,18 @@ impl Permit {
             Decision::Try => state.judge.policy.trial(),
             _ => Arc::clone(&state.ruling.verdict.grant),
         };
-        let about = state.about.as_deref();
+        let (about, shared) = (state.about.as_deref(), &state.call.session.shared);
         let is_escape = state.ruling.kind == Kind::Unsandboxed;
         let is_line = matches!(state.ruling.subject, Subject::Line { .. });
         let is_process = is_line || about.is_some_and(|about| about.sandbox.is_some());
         let tier = if is_process && !is_escape {
-            let tier = state.call.session.shared.launcher.tier();
-            Some(tier.map_err(|error| failed(&error))?.to_string())
+            Some(
+                shared
+                    .launcher
+                    .tier()
+                    .map_err(|it| failed(&it))?
+                    .to_string(),
+            )
         } else {
             let is_plugin = about.is_some_and(|about| about.module.is_some());
             is_plugin.then(|| "wasi".to_owned())
@@ -64,18 +69,14 @@ impl Permit {
             false => about.is_none_or(|about| !about.read_only),
         };
         // Not even a power cut may leave a change that the log does not mention.
-        let durability = if can_change {
-            Durability::Synced
-        } else {
-            Durability::Written
+        let durability = match can_change {
+            true => Durability::Synced,
+            false => Durability::Written,
         };
         let permit = Self {
             state: Arc::new(state.clone()),
             tier: tier.clone(),
-            redactor: Arc::new(Redactor::new(
-                &state.call.session.shared.credentials,
-                &grant,
-            )),
+            redactor: Arc::new(Redactor::new(&shared.credentials, &grant)),
             sandbox: state.judge.sandboxes.sandbox(grant),
             network: OnceLock::new(),
         };
@@ -88,11 +89,8 @@ impl Permit {
         if state.decision != Decision::Try && (is_line || is_file_tool) {
             permit.sandbox.defer(Deferral::Hold);
         }
-        let ask = effects::unsaved_asker(&permit.state);
-        permit
-            .sandbox
-            .journal()
-            .describe(effects::label(state), ask);
+        let (label, ask) = (effects::label(state), effects::unsaved_asker(&permit.state));
+        permit.sandbox.journal().describe(label, ask);
         record::start(state, permit.sandbox_name(), tier, durability)
             .map_err(|error| failed(&error))?;
         Ok(permit)
@@ -289,10 +287,9 @@ impl Permit {
 
     /// `none` for an escape.
     pub(super) fn sandbox_name(&self) -> &str {
-        if self.is_escape() {
-            "none"
-        } else {
-            &self.grant().name
+        match self.is_escape() {
+            true => "none",
+            false => &self.grant().name,
         }
     }
 }

@@ -12,6 +12,7 @@ use super::state::CallState;
 use crate::audit::{AuditError, Changed, Decided, Durability, Ended, Event, Respondent, digest};
 use crate::message::Holding;
 use crate::program::SOCKET_VARIABLE;
+use crate::system::variable;
 use crate::tool::Output;
 
 /// What a run did. Its lists are short enough for a record and a result.
@@ -19,6 +20,17 @@ pub(super) struct Effects {
     pub(super) report: Report,
     pub(super) changed: Changed,
     pub(super) held: Option<HeldPaths>,
+}
+
+impl Effects {
+    /// Those of a change that was made with no sandbox to report on it.
+    pub(super) fn of(changed: Changed) -> Self {
+        Self {
+            report: Report::default(),
+            changed,
+            held: None,
+        }
+    }
 }
 
 /// The protected paths that a run changed, what became of that, and how the model is told.
@@ -61,33 +73,19 @@ pub(super) fn outcome(
     append(state, Event::Outcome(record), Durability::Written)
 }
 
-/// Records what a client's own tool did. Another process recorded the decision.
-pub(super) fn clients_outcome(
+pub(super) fn ended(
     state: &CallState,
     output: &Output,
     effects: &Effects,
-    duration: Duration,
-) -> Result<(), AuditError> {
-    let record = Ended {
-        tool_use_id: Some(state.request.id.clone()),
-        ..ended(state, output, effects, duration)
-    };
-    append(state, Event::Outcome(record), Durability::Written)
-}
-
-fn ended(
-    state: &CallState,
-    output: &Output,
-    Effects {
-        report, changed, ..
-    }: &Effects,
-    duration: Duration,
+    took: Duration,
 ) -> Ended {
+    let Effects {
+        report, changed, ..
+    } = effects;
     // What a wrapped program asks of this toolgate is logged as calls, and is no connection out.
     let setup = state.call.session.setup();
-    let own = setup.env.iter().find(|(name, _)| name == SOCKET_VARIABLE);
-    let connections = (report.connections.iter())
-        .filter(|to| own.is_none_or(|(_, socket)| socket != to.target.as_str()));
+    let own = variable(&setup.env, SOCKET_VARIABLE);
+    let connections = (report.connections.iter()).filter(|to| own != Some(to.target.as_ref()));
     Ended {
         call: state.call.number,
         tool_use_id: None,
@@ -97,7 +95,7 @@ fn ended(
             reason: None,
             ..who
         }),
-        duration_us: duration.as_micros().try_into().unwrap_or(u64::MAX),
+        duration_us: took.as_micros().try_into().unwrap_or(u64::MAX),
         output: output
             .streamed
             .clone()
@@ -151,7 +149,11 @@ fn variables(state: &CallState) -> Vec<String> {
     granted.map(String::from).collect()
 }
 
-fn append(state: &CallState, mut event: Event, durability: Durability) -> Result<(), AuditError> {
+pub(super) fn append(
+    state: &CallState,
+    mut event: Event,
+    durability: Durability,
+) -> Result<(), AuditError> {
     let session = &state.call.session;
     session.setup().conceal(&mut event, &state.judge.policy);
     session

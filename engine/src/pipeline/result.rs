@@ -12,7 +12,7 @@ use crate::audit::{AuditError, Status};
 use crate::capture::Capture;
 use crate::message::{Block, Content, Holding, Meta, ToolResult};
 use crate::subject::Subject;
-use crate::text::{head, visible};
+use crate::text::{head, shown_path, visible};
 use crate::tool::{Fault, MAX_OUTPUT_CHARS, Output, ToolError};
 
 /// The most refusals that a result's text lists. `meta.refused` has the rest.
@@ -49,28 +49,22 @@ pub(super) fn bounded(permit: &Permit, returned: Option<Result<Output, ToolError
 pub(super) fn ran(
     permit: &Permit,
     mut output: Output,
-    Effects {
-        report,
-        changed,
-        held,
-    }: Effects,
+    effects: Effects,
     recorded: Result<(), AuditError>,
 ) -> ToolResult {
-    if !(report.connections.is_empty()
-        && report.hints.is_empty()
-        && permit.grant().secrets.is_empty())
-    {
-        let hints = permit
-            .network()
-            .hints(&report, &permit.state.request.gist(), &output.text);
-        let hints = hints
-            .iter()
-            .take(LISTED_HINTS)
-            .map(|hint| visible(hint).into_owned());
-        output.notes.extend(hints);
+    let (report, changed, held) = (effects.report, effects.changed, effects.held);
+    let has_used_network = !(report.connections.is_empty() && report.hints.is_empty());
+    if has_used_network || !permit.grant().secrets.is_empty() {
+        let gist = permit.state.request.gist();
+        let hints = permit.network().hints(&report, &gist, &output.text);
+        let hints = hints.iter().take(LISTED_HINTS);
+        output
+            .notes
+            .extend(hints.map(|hint| visible(hint).into_owned()));
     }
     // A caller that streams has no model to tell, and shows `meta.refused` in its own way.
-    if permit.streams().is_none() {
+    let is_for_model = permit.streams().is_none();
+    if is_for_model {
         output.notes.extend(describe_stand_ins(permit, &report));
     }
     if let Some(held) = &held {
@@ -80,13 +74,12 @@ pub(super) fn ran(
         }
         output.notes.push(held.note.clone());
     }
-    if permit.streams().is_none() {
-        output
-            .notes
-            .extend(describe_refusals(permit, &report, &output.text));
+    if is_for_model {
+        let refusals = describe_refusals(permit, &report, &output.text);
+        output.notes.extend(refusals);
     }
     if let Some(cause) = &changed.unsaved {
-        output.notes.push(format!(
+        output.note(format!(
             "This call cannot be wholly undone: {}",
             visible(cause)
         ));
@@ -96,11 +89,7 @@ pub(super) fn ran(
     for path in refused.chain(report.stand_ins.iter().map(PathBuf::as_path)) {
         known.meet(path, permit.grant());
     }
-    output
-        .notes
-        .iter_mut()
-        .for_each(|note| permit.redactor().text(note));
-    output.notes.extend(permit.redactor().note());
+    permit.redactor().notes(&mut output.notes);
     if let Err(error) = &recorded {
         output.notes.push(format!(
             "The call ran, but its end is not in the audit log: {error}"
@@ -129,9 +118,7 @@ pub(super) fn ran(
     let is_error = output.status != Status::Ok || meta.failed;
     // A model's API takes nothing but text in an error.
     if is_error && !std::mem::take(&mut output.images).is_empty() {
-        output
-            .notes
-            .push("An error cannot carry images, so they are left out.".into());
+        output.note("An error cannot carry images, so they are left out.");
     }
     ToolResult {
         tool_use_id: permit.id().to_owned(),
@@ -151,10 +138,7 @@ impl Permit {
         let mut told = exit.clone();
         told.notes.extend(describe_stand_ins(self, &report));
         told.notes.extend(describe_refusals(self, &report, ""));
-        told.notes
-            .iter_mut()
-            .for_each(|note| self.redactor().text(note));
-        told.notes.extend(self.redactor().note());
+        self.redactor().notes(&mut told.notes);
         told.notes.push(format!(
             "The processes that it left running go on as task {}. Any change to a protected path is held until they end.",
             job.id
@@ -188,23 +172,16 @@ fn content(output: Output) -> Content {
         return Content::Text(text);
     }
     let words = (!text.trim().is_empty()).then_some(Block::Text { text });
-    let images = output
-        .images
-        .into_iter()
-        .map(|source| Block::Image { source });
+    let images = output.images.into_iter();
+    let images = images.map(|source| Block::Image { source });
     Content::Blocks(words.into_iter().chain(images).collect())
 }
 
 fn describe_stand_ins(permit: &Permit, report: &Report) -> Option<String> {
     let names = report.stand_ins.iter().take(LISTED_REFUSALS);
-    let names = names.map(|path| {
-        path.strip_prefix(permit.workspace())
-            .unwrap_or(path)
-            .display()
-            .to_string()
-    });
+    let names = names.map(|path| shown_path(path, permit.workspace()));
     let names = names.collect::<Vec<_>>().join(", ");
-    (!names.is_empty()).then(|| format!("Read as stand-ins: {}. The keys are real; values that could be secrets are dummies, unless git tracks them.", visible(&names)))
+    (!names.is_empty()).then(|| format!("Read as stand-ins: {names}. The keys are real; values that could be secrets are dummies, unless git tracks them."))
 }
 
 /// Names what the sandbox refused, since a command may have hidden its own error or carried on.
@@ -242,9 +219,7 @@ impl ToolResult {
         let (Content::Text(text), [_, ..]) = (&self.content, self.meta.refused.as_slice()) else {
             return None;
         };
-        Some(
-            text.rsplit_once(&refusals_heading(self.meta.sandbox.as_ref()?))?
-                .0,
-        )
+        let heading = refusals_heading(self.meta.sandbox.as_ref()?);
+        Some(text.rsplit_once(&heading)?.0)
     }
 }

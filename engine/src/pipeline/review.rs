@@ -95,8 +95,7 @@ impl Review {
     pub fn sandbox(&self) -> Reader {
         self.state
             .judge
-            .sandboxes
-            .reader(self.state.ruling.verdict.grant.clone())
+            .reader_for(&self.state.ruling.verdict.grant)
     }
 
     /// The rule that would allow calls like this one.
@@ -129,10 +128,8 @@ impl Review {
     /// Records that the call goes back to the client. An error is a denial: the log cannot be written.
     pub fn conclude(mut self) -> Result<Clearance, Box<ToolResult>> {
         let state = &mut self.state;
-        let sandbox = state
-            .judge
-            .sandboxes
-            .sandbox(state.ruling.verdict.grant.clone());
+        let grant = Arc::clone(&state.ruling.verdict.grant);
+        let sandbox = state.judge.sandboxes.sandbox(grant);
         if state.decision == Decision::Ask {
             (state.decision, state.by) = (Decision::Allow, Decider::Client);
         }
@@ -175,10 +172,8 @@ fn rule_for_client(call: ClientCall, state: &mut CallState) -> Result<Vec<PathBu
             check_one_meaning(judge, path, cwd)?;
         }
         let ruling = judge.rule_on(&tool, subject, cwd)?;
-        if let Subject::Path {
-            path,
-            access: Access::Write,
-        } = &ruling.subject
+        if let Subject::Path { path, access } = &ruling.subject
+            && *access == Access::Write
         {
             writes.push(path.clone());
         }
@@ -220,10 +215,9 @@ fn objection_to(
     access: Access,
     cwd: &Path,
 ) -> Result<Option<Ruling>, InputError> {
-    let tool = if access == Access::Read {
-        "Read"
-    } else {
-        "Write"
+    let tool = match access {
+        Access::Read => "Read",
+        Access::Write => "Write",
     };
     let subject = Subject::Path {
         path: path.to_owned(),
@@ -239,21 +233,16 @@ fn objection_to(
     // The text may name something on a server, as `/v1/users` does.
     let spelled = judge.policy.places().anchor(path, cwd);
     let is_nearby = |dir: &Path| dir.parent().is_some() && dir.exists();
-    let is_local = spelled
-        .ancestors()
-        .take(if access == Access::Read {
-            1
-        } else {
-            usize::MAX
-        })
-        .any(is_nearby);
+    let depth = if access == Access::Read {
+        1
+    } else {
+        usize::MAX
+    };
+    let is_local = spelled.ancestors().take(depth).any(is_nearby);
     let verdict = &mut ruling.verdict;
-    let is_by_rule = verdict.decision != Decision::Allow && verdict.is_explicit();
-    if !is_by_rule
-        && !(is_local
-            && verdict.decision != Decision::Allow
-            && (ruling.refusal.is_some() || verdict.basis != Basis::Default))
-    {
+    let is_by_rule = verdict.is_explicit();
+    let is_restricted = ruling.refusal.is_some() || verdict.basis != Basis::Default;
+    if verdict.decision == Decision::Allow || !(is_by_rule || is_local && is_restricted) {
         return Ok(None);
     }
     // Whether the tool would change the file is a guess, which a person can settle.
@@ -267,7 +256,7 @@ fn objection_to(
 /// so it would bypass that step. One that is only vetted in part is left to its user.
 fn without_sandbox(judge: &Judge, mut ruling: Ruling) -> Ruling {
     let verdict = &mut ruling.verdict;
-    let sandbox = judge.sandboxes.reader(verdict.grant.clone());
+    let sandbox = judge.reader_for(&verdict.grant);
     if let Subject::Path { path, access } = &ruling.subject
         && verdict.decision != Decision::Deny
     {
@@ -296,12 +285,8 @@ fn check_one_meaning(judge: &Judge, path: &Path, cwd: &Path) -> Result<(), Input
     let text = path.to_string_lossy();
     let trimmed = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     let mut tidied = PathBuf::new();
-    for part in judge
-        .policy
-        .places()
-        .anchor(trimmed.as_ref(), cwd)
-        .components()
-    {
+    let spelled = judge.policy.places().anchor(trimmed.as_ref(), cwd);
+    for part in spelled.components() {
         match part {
             Component::ParentDir => _ = tidied.pop(),
             name => tidied.push(name),

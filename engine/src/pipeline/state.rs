@@ -10,6 +10,7 @@ use super::call::Call;
 use crate::audit::{Decider, Respondent};
 use crate::judge::{Judge, Ruling};
 use crate::message::ToolUse;
+use crate::session::Session;
 use crate::subject::Subject;
 use crate::tool::About;
 
@@ -61,6 +62,11 @@ impl CallState {
             refused: Vec::new(),
             notes: Vec::new(),
         }
+    }
+
+    /// As [`CallState::new`], for a call that has no approver and takes no turn in the queue.
+    pub(super) fn outside_queue(session: &Arc<Session>, request: ToolUse) -> Self {
+        Self::new(&Arc::new(Call::new(session)), request)
     }
 
     /// Starts the decision afresh from what the policy said.

@@ -14,7 +14,7 @@ use toolgate_sandboxes::net::Network;
 use super::call::Call;
 use super::deny::Step;
 use super::state::CallState;
-use super::{Invocation, Permit, PreviewContext, Streams, effects, owner};
+use super::{Invocation, Permit, PreviewContext, Streams, direct, effects};
 use crate::audit::Decider;
 use crate::message::{ToolResult, ToolUse};
 use crate::session::Session;
@@ -86,8 +86,7 @@ impl Wrapped {
             "The wrapped program did this itself.",
         );
         // If the log cannot be written, the changes stay with the program's own call.
-        let _: std::io::Result<_> =
-            owner::act_because(session, TOOL, input, None, reason, end).await;
+        let _: std::io::Result<_> = direct::act(session, TOOL, input, None, reason, end).await;
     }
 }
 
@@ -98,13 +97,9 @@ impl Invocation for Wrapped {
 
     fn run<'a>(&'a self, permit: &'a Permit) -> BoxFuture<'a, Result<Output, ToolError>> {
         // Agents try hosts that they can do without, and the user should not be asked about those.
-        let running = || {
-            (
-                Arc::clone(&permit.state),
-                permit.network_without_asking().clone(),
-            )
-        };
-        self.running.get_or_init(running);
+        let network = permit.network_without_asking().clone();
+        self.running
+            .get_or_init(|| (Arc::clone(&permit.state), network));
         Box::pin(async {
             let streams = permit
                 .streams()

@@ -25,12 +25,8 @@ pub enum Argument {
 
 impl Argument {
     pub(super) fn check(&self, schema: &Value) -> Result<(), String> {
-        let is_declared = |name| {
-            schema
-                .get("properties")
-                .and_then(|all| all.get(name))
-                .is_some()
-        };
+        let properties = schema.get("properties");
+        let is_declared = |name| properties.is_some_and(|all| all.get(name).is_some());
         match self {
             Self::Field { input, .. } if !is_declared(input) => Err(format!(
                 "`args` takes the field {input:?}, which is not in `input_schema.properties`"

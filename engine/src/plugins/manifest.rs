@@ -8,7 +8,8 @@ use serde_json::Value;
 use toolgate_policy::grant::PathPattern;
 use toolgate_policy::{HostPattern, Places};
 
-use super::{Argument, PluginError, Problem, blame, read};
+use super::{Argument, PluginError, Problem, blame};
+use crate::system::read_bounded;
 use crate::text::visible;
 
 /// What the name of every plugin's tool starts with.
@@ -65,7 +66,7 @@ impl Manifest {
     /// Reads and checks the manifest in a plugin's folder.
     pub fn read(folder: &Path) -> Result<Self, PluginError> {
         let path = folder.join(Self::FILE);
-        let bytes = read(&path, MAX_MANIFEST_MIB)?;
+        let bytes = read_bounded(&path, MAX_MANIFEST_MIB).map_err(blame(&path))?;
         (Self::parse(&bytes).map_err(Problem::Invalid)).map_err(blame(&path))
     }
 
@@ -108,7 +109,11 @@ impl Manifest {
 
     /// Policy text that would allow it, with what it needs.
     pub fn suggested_rule(&self) -> String {
-        let (tool, base) = (self.tool_name(), self.needs.from.name());
+        let tool = self.tool_name();
+        let base = match self.needs.from {
+            Base::Readonly => "readonly",
+            Base::Workspace => "workspace",
+        };
         let line = |(keyword, values): (&str, &[String])| {
             let values = values.join("\", \"");
             (!values.is_empty()).then(|| format!("    {keyword} \"{values}\"\n"))
@@ -173,23 +178,11 @@ impl Needs {
                     _ => None,
                 };
                 if let Some(mistake) = mistake {
-                    let help = mistake
-                        .help
-                        .map(|help| format!("; {help}"))
-                        .unwrap_or_default();
+                    let help = mistake.help.map_or(String::new(), |it| format!("; {it}"));
                     return Err(format!("`needs.{keyword}`: {}{help}", mistake.message));
                 }
             }
         }
         Ok(())
-    }
-}
-
-impl Base {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Readonly => "readonly",
-            Self::Workspace => "workspace",
-        }
     }
 }

@@ -10,8 +10,7 @@ mod store;
 mod tests;
 mod tool;
 
-use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self};
 use std::path::{Path, PathBuf};
 
 use toolgate_sandboxes::wasi::ModuleError;
@@ -77,27 +76,4 @@ fn blame<P: Into<Problem>>(path: &Path) -> impl FnOnce(P) -> PluginError {
         path: path.to_owned(),
         problem: problem.into(),
     }
-}
-
-/// Reads a regular file of at most `mebibytes`. A plugin's folder may hold anything.
-fn read(path: &Path, mebibytes: u64) -> Result<Vec<u8>, PluginError> {
-    let bounded = || {
-        let without_waiting = nix::fcntl::OFlag::O_NONBLOCK.bits();
-        let mut options = std::fs::File::options();
-        let mut file = options
-            .read(true)
-            .custom_flags(without_waiting)
-            .open(path)?;
-        let metadata = file.metadata()?;
-        if !metadata.is_file() {
-            return Err(Problem::Invalid("not a regular file".to_owned()));
-        }
-        if metadata.len() > mebibytes << 20 {
-            return Err(Problem::Invalid(format!("larger than {mebibytes} MiB")));
-        }
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        Ok(bytes)
-    };
-    bounded().map_err(blame(path))
 }

@@ -1,7 +1,7 @@
 //! Installed plugins. Each is a folder: its record, a copy of its module, and its compiled code.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::{self};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use toolgate_sandboxes::wasi::Program;
 
-use super::{Manifest, PluginError, Problem, blame, check_name, read};
+use super::{Manifest, PluginError, Problem, blame, check_name};
 use crate::audit::digest;
+use crate::system::{if_present, read_bounded};
 
 const RECORD: &str = "plugin.json";
 const RECORD_VERSION: u64 = 1;
@@ -46,9 +47,8 @@ impl Store {
 
     /// Each plugin by name, or why it cannot be read. Reads no module.
     pub fn list(&self) -> Vec<Result<Plugin, PluginError>> {
-        let entries = match fs::read_dir(&self.folder) {
-            Ok(entries) => entries.flatten(),
-            Err(error) if error.kind() == ErrorKind::NotFound => return Vec::new(),
+        let entries = match if_present(fs::read_dir(&self.folder)) {
+            Ok(entries) => entries.into_iter().flatten().flatten(),
             Err(error) => return vec![Err(blame(&self.folder)(error))],
         };
         let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
@@ -63,7 +63,7 @@ impl Store {
     pub fn add(&self, source: &Path) -> Result<Plugin, PluginError> {
         let manifest = Manifest::read(source)?;
         let module_path = source.join(&manifest.module);
-        let module = read(&module_path, MAX_MODULE_MIB)?;
+        let module = read_bounded(&module_path, MAX_MODULE_MIB).map_err(blame(&module_path))?;
         let staging = self.staging().map_err(blame(&self.folder))?;
         let mut plugin = Plugin {
             version: RECORD_VERSION,
@@ -112,7 +112,8 @@ fn replace(new: &Path, place: &Path) -> io::Result<()> {
 impl Plugin {
     fn open(folder: PathBuf) -> Result<Self, PluginError> {
         let path = folder.join(RECORD);
-        let problem = match serde_json::from_slice::<Self>(&read(&path, MAX_RECORD_MIB)?) {
+        let record = read_bounded(&path, MAX_RECORD_MIB).map_err(blame(&path))?;
+        let problem = match serde_json::from_slice::<Self>(&record) {
             Ok(plugin) if plugin.version != RECORD_VERSION => {
                 format!("written in format {}, not {RECORD_VERSION}", plugin.version)
             }
@@ -134,7 +135,7 @@ impl Plugin {
     /// Its module, if that still matches the digest.
     pub fn module(&self) -> Result<Vec<u8>, PluginError> {
         let path = self.module_path();
-        let module = read(&path, MAX_MODULE_MIB)?;
+        let module = read_bounded(&path, MAX_MODULE_MIB).map_err(blame(&path))?;
         if digest(&module) != self.digest {
             return Err(blame(&path)(Problem::Changed(self.digest.clone())));
         }

@@ -1,6 +1,5 @@
 //! An installed plugin as a tool.
 
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, OnceLock};
 
 use jsonschema::Validator;
@@ -12,14 +11,12 @@ use toolgate_sandboxes::wasi::{End, Outcome, Program};
 use super::{Plugin, blame};
 use crate::audit::Status;
 use crate::pipeline::Permit;
+use crate::system::{Stamp, stamp};
 use crate::tool::{About, Output, ToolError};
 use crate::toolbox::Tool;
 
 /// The most mistakes in one input that a model is told of.
 const MAX_MISTAKES: usize = 5;
-
-/// What any change to a file changes: its inode, size and change time.
-type Stamp = (u64, u64, i64, i64);
 
 /// Runs a plugin. Making one does no work: the schema and the module wait for the first call.
 #[derive(Debug)]
@@ -42,8 +39,7 @@ impl PluginTool {
     /// The code that was checked against the digest. It is checked again if the file has changed.
     async fn program(&self) -> Result<Arc<Program>, ToolError> {
         let path = self.plugin.module_path();
-        let file = path.metadata().map_err(blame(&path))?;
-        let stamp = (file.ino(), file.size(), file.ctime(), file.ctime_nsec());
+        let stamp = stamp(&path.metadata().map_err(blame(&path))?);
         let mut loaded = self.loaded.lock().await;
         if let Some((_, program)) = loaded.as_ref().filter(|(known, _)| *known == stamp) {
             return Ok(Arc::clone(program));
@@ -71,11 +67,8 @@ impl PluginTool {
             End::Limit(limit) => (Status::Limit, stopped(limit)),
             End::Trapped(cause) => (Status::Error, Some(format!("trapped: {cause}"))),
         };
-        let text = if status == Status::Ok || stderr.is_empty() {
-            stdout
-        } else {
-            stderr
-        };
+        let has_complaint = status != Status::Ok && !stderr.is_empty();
+        let text = if has_complaint { stderr } else { stdout };
         let mut output = Output::ended(status, String::from_utf8_lossy(&text));
         output
             .notes
@@ -103,13 +96,9 @@ impl Tool for PluginTool {
     }
 
     fn validate(&self, input: &Value) -> Result<(), ToolError> {
-        let validator = self
-            .validator
-            .get_or_init(|| self.plugin.manifest.validator());
-        let mistakes = validator
-            .as_ref()
-            .map_err(ToolError::new)?
-            .iter_errors(input);
+        let compile = || self.plugin.manifest.validator();
+        let validator = self.validator.get_or_init(compile).as_ref();
+        let mistakes = validator.map_err(ToolError::new)?.iter_errors(input);
         // Masked, since the value may be long and the model has just written it.
         let mistakes = mistakes.take(MAX_MISTAKES).map(|mistake| {
             match mistake.instance_path().as_str().strip_prefix('/') {

@@ -55,11 +55,10 @@ impl<S: Sink> PeerApprover<S> {
     async fn ask(&self, id: &str, request: Outgoing<'_>) -> io::Result<Reply> {
         let ended = || io::Error::other("the approver's input has ended");
         let (asker, reply) = oneshot::channel();
-        self.waiting
-            .lock()
-            .as_mut()
-            .ok_or_else(ended)?
-            .push_back((id.to_owned(), asker));
+        match &mut *self.waiting.lock() {
+            Some(waiting) => waiting.push_back((id.to_owned(), asker)),
+            None => return Err(ended()),
+        }
         self.sink.send(request).await?;
         reply.await.map_err(|_| ended())
     }
@@ -71,25 +70,21 @@ impl<S: Sink> Approver for PeerApprover<S> {
     }
 
     fn respond<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, (Approval, Respondent)> {
-        async {
-            match self
-                .ask(&request.id, Outgoing::ApprovalRequest(request))
-                .await?
-            {
+        Box::pin(async {
+            let message = Outgoing::ApprovalRequest(request);
+            match self.ask(&request.id, message).await? {
                 Reply::Approval(approval, who) => Ok((approval, who)),
                 Reply::Answers(_) => Err(io::Error::other("the reply was not an `approval`")),
             }
-        }
-        .boxed()
+        })
     }
 
     fn answer<'a>(&'a self, id: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
-        async move {
-            match self.ask(id, Outgoing::Question(id, questions)).await? {
+        Box::pin(async move {
+            match self.ask(id, Outgoing::Question { id, questions }).await? {
                 Reply::Answers(answers) => Ok(answers),
                 Reply::Approval(..) => Err(io::Error::other("the reply was not an `answer`")),
             }
-        }
-        .boxed()
+        })
     }
 }

@@ -72,11 +72,8 @@ fn next<T: DeserializeOwned>(
     while bytes.trim_ascii().is_empty() {
         bytes.clear();
         *number += 1;
-        if input
-            .take(MAX_LINE_BYTES + 1)
-            .read_until(b'\n', &mut bytes)?
-            == 0
-        {
+        let mut bounded = input.take(MAX_LINE_BYTES + 1);
+        if bounded.read_until(b'\n', &mut bytes)? == 0 {
             return Ok(None);
         }
     }
@@ -107,10 +104,8 @@ fn call_in(line: &[u8]) -> Option<ToolUse> {
 
 fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, LineError> {
     // Files that were joined end to end have a mark at the start of each.
-    let line = line
-        .strip_prefix("\u{feff}".as_bytes())
-        .unwrap_or(line)
-        .trim_ascii_end();
+    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+    let line = line.trim_ascii_end();
     if !line.trim_ascii_start().starts_with(b"{") {
         return Err(LineError::NotAnObject);
     }

@@ -4,7 +4,7 @@ use std::io;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::Mutex;
@@ -106,47 +106,18 @@ pub struct Hello {
 }
 
 /// A line of output.
-#[derive(Debug)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Outgoing<'a> {
-    /// The answer to [`Incoming::Hello`].
-    Hello(Hello),
-    /// The id of an [`Incoming::ListTools`], and the tools.
-    Tools(String, Vec<Definition>),
-    /// The id of a call whose output was asked for, and news of its command.
-    Progress(&'a str, Progress),
-    /// A call's result, with what [`Sink::label`] made of the call. The label is not serialised.
-    Result(Box<ToolResult>, String),
-    /// News of a background job.
-    Notification(Notification),
-    /// What was wrong with a line of input.
-    Error(String),
-    /// What was wrong with a line that was meant to be the call with this id. The call gets no result.
-    BadCall {
-        /// The call's id.
-        id: String,
-        /// What was wrong.
-        message: String,
-    },
-    /// A call that waits for an [`Incoming::Approval`].
-    ApprovalRequest(&'a ApprovalRequest),
-    /// The id and the questions of a call that waits for an [`Incoming::Answer`].
-    Question(&'a str, &'a [Question]),
-}
-
-/// A line of output.
-// It is `Outgoing` as it is written, and so what the schema describes.
-#[derive(Serialize, JsonSchema)]
-#[serde(tag = "type", rename_all = "snake_case", rename = "Outgoing")]
-pub(super) enum Written<'a> {
     /// The answer to `hello`.
-    Hello(&'a Hello),
+    Hello(Hello),
     /// The answer to `list_tools`.
     Tools {
         /// The request's id.
-        id: &'a str,
+        id: String,
         /// The tools, as the Messages API takes them.
-        tools: &'a [Definition],
+        tools: Vec<Definition>,
     },
     /// A piece of a command's output, with known credentials replaced as in a result.
     Output {
@@ -154,6 +125,7 @@ pub(super) enum Written<'a> {
         id: &'a str,
         /// Where the command wrote it.
         channel: Channel,
+        /// What it wrote.
         #[serde(flatten)]
         bytes: Bytes<'a>,
     },
@@ -165,10 +137,10 @@ pub(super) enum Written<'a> {
     /// A line of input was bad. The session goes on.
     Error {
         /// What was wrong.
-        message: &'a str,
+        message: String,
         /// The call that the line was meant to be, which gets no result.
         #[serde(skip_serializing_if = "Option::is_none")]
-        tool_use_id: Option<&'a str>,
+        tool_use_id: Option<String>,
     },
     /// A call waits for an `answer`.
     Question {
@@ -178,55 +150,45 @@ pub(super) enum Written<'a> {
         questions: &'a [Question],
     },
     // Each of these has a `type` of its own.
+    /// A call's result.
     #[serde(untagged)]
-    Result(&'a ToolResult),
+    Result(#[schemars(with = "ToolResult")] Labelled),
+    /// News of a background job.
     #[serde(untagged)]
-    Notification(&'a Notification),
+    Notification(Notification),
+    /// A call waits for an `approval`.
     #[serde(untagged)]
     ApprovalRequest(&'a ApprovalRequest),
 }
 
-#[derive(Serialize, JsonSchema)]
+/// A call's result, which is all that is serialised, and what [`Sink::label`] made of the call.
+#[derive(Debug, Serialize)]
+#[serde(transparent)]
+pub struct Labelled(pub Box<ToolResult>, #[serde(skip)] pub String);
+
+/// A piece of output.
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Bytes<'a> {
+pub enum Bytes<'a> {
     /// Bytes that are UTF-8.
     Text(&'a str),
     /// Any others.
     Base64(String),
 }
 
-impl Serialize for Outgoing<'_> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let written = match self {
-            Self::Hello(hello) => Written::Hello(hello),
-            Self::Tools(id, tools) => Written::Tools { id, tools },
-            Self::Progress(id, Progress::Rerun) => Written::Rerun { id },
-            Self::Progress(id, Progress::Output(channel, bytes)) => Written::Output {
-                id,
-                channel: *channel,
-                bytes: match str::from_utf8(bytes) {
-                    Ok(text) => Bytes::Text(text),
-                    Err(_) => Bytes::Base64(BASE64_STANDARD.encode(bytes)),
-                },
-            },
-            Self::Result(result, _) => Written::Result(result),
-            Self::Notification(news) => Written::Notification(news),
-            Self::Error(message) => Written::Error {
-                message,
-                tool_use_id: None,
-            },
-            Self::BadCall { id, message } => Written::Error {
-                message,
-                tool_use_id: Some(id),
-            },
-            Self::ApprovalRequest(request) => Written::ApprovalRequest(request),
-            Self::Question(id, questions) => Written::Question { id, questions },
+impl<'a> Outgoing<'a> {
+    /// News of the command of the call `id`.
+    pub(super) fn progress(id: &'a str, news: &'a Progress) -> Self {
+        let Progress::Output(channel, bytes) = news else {
+            return Self::Rerun { id };
         };
-        written.serialize(to)
+        let bytes = match str::from_utf8(bytes) {
+            Ok(text) => Bytes::Text(text),
+            Err(_) => Bytes::Base64(BASE64_STANDARD.encode(bytes)),
+        };
+        let channel = *channel;
+        Self::Output { id, channel, bytes }
     }
-}
-
-impl Outgoing<'_> {
     /// The message as JSON, with a line feed.
     pub fn to_line(&self) -> io::Result<Vec<u8>> {
         let mut line = serde_json::to_vec(self)?;

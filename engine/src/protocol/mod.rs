@@ -12,7 +12,7 @@ mod session;
 
 pub use approver::PeerApprover;
 pub use lines::{Line, LineError, read_lines};
-pub use message::{Hello, Incoming, Outgoing, Sink, VERSION};
+pub use message::{Bytes, Hello, Incoming, Labelled, Outgoing, Sink, VERSION};
 pub use schema::schema;
 pub use session::{ServeError, serve};
 

@@ -4,7 +4,7 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde_json::{Value, json};
 
-use super::message::{Incoming, VERSION, Written};
+use super::message::{Incoming, Outgoing, VERSION};
 use crate::tool::drop_rust_format;
 
 /// The schema of one line, in either direction. `Incoming` and `Outgoing` are among its `$defs`.
@@ -17,7 +17,7 @@ pub fn schema() -> Value {
     let mut writing = settings.for_serialize().into_generator();
     let lines = [
         reading.subschema_for::<Incoming>(),
-        writing.subschema_for::<Written<'_>>(),
+        writing.subschema_for::<Outgoing<'_>>(),
     ];
     let mut definitions = reading.take_definitions(true);
     definitions.extend(writing.take_definitions(true));

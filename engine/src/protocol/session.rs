@@ -1,6 +1,5 @@
 //! Serves one stream of messages.
 
-use std::fmt::Display;
 use std::future::ready;
 use std::io::{self, Read};
 use std::time::Duration;
@@ -13,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::approver::{PeerApprover, Reply};
 use super::lines::{Line, read_lines};
-use super::message::{Hello, Incoming, Outgoing, Sink, VERSION};
+use super::message::{Hello, Incoming, Labelled, Outgoing, Sink, VERSION};
 use crate::audit::Respondent;
 use crate::{Approval, CallOptions, Engine, Progress, Relay, Subprocess, ToolResult, ToolUse};
 
@@ -107,23 +106,22 @@ impl<'a, S: Sink> Session<'a, S> {
     }
 
     fn take(&mut self, line: Line<Incoming>) {
-        let at_line = |cause: &dyn Display| format!("line {}: {cause}", line.number);
-        let answer = match (line.message, line.unread_call) {
+        let (cause, tool_use_id) = match (line.message, line.unread_call) {
             (Ok(message), _) => match self.handle(message) {
                 Ok(()) => return,
-                Err(cause) => Outgoing::Error(at_line(&cause)),
+                Err(cause) => (cause, None),
             },
             (Err(error), Some(call)) if error.is_limit() => {
                 let label = self.sink.label(&call);
-                Outgoing::Result(self.engine.refuse_unread(call, &error), label)
+                let result = self.engine.refuse_unread(call, &error);
+                return self.say(Outgoing::Result(Labelled(result, label)));
             }
-            (Err(error), Some(ToolUse { id, .. })) => {
-                let message = at_line(&error);
-                Outgoing::BadCall { id, message }
-            }
-            (Err(error), None) => Outgoing::Error(at_line(&error)),
+            (Err(error), call) => (error.to_string(), call.map(|call| call.id)),
         };
-        self.say(answer);
+        self.say(Outgoing::Error {
+            message: format!("line {}: {cause}", line.number),
+            tool_use_id,
+        });
     }
 
     fn handle(&mut self, message: Incoming) -> Result<(), String> {
@@ -133,7 +131,7 @@ impl<'a, S: Sink> Session<'a, S> {
                 // The client gets every definition at once, so there is nothing to search for.
                 let mut tools = self.engine.definitions();
                 tools.retain(|tool| tool.name != "ToolSearch");
-                self.say(Outgoing::Tools(id, tools));
+                self.say(Outgoing::Tools { id, tools });
             }
             Incoming::ToolUse(request) => self.call(request, None),
             Incoming::StreamToolUse(request) => self.call(request, Some(Relay::new(None))),
@@ -155,7 +153,7 @@ impl<'a, S: Sink> Session<'a, S> {
                 let named = self
                     .unanswered
                     .iter()
-                    .filter(|entry| entry.id.as_ref() == Some(&id));
+                    .filter(|it| it.id.as_ref() == Some(&id));
                 named.for_each(|entry| entry.cancel.cancel());
             }
             Incoming::Answer { id, answers } => self.deliver(&id, Reply::Answers(answers))?,
@@ -183,10 +181,8 @@ impl<'a, S: Sink> Session<'a, S> {
     }
 
     fn deliver(&self, id: &str, reply: Reply) -> Result<(), String> {
-        let approver = self
-            .approver
-            .ok_or("answers are taken only with --approver stdio")?;
-        approver.deliver(id, reply)
+        let unasked = "answers are taken only with --approver stdio";
+        self.approver.ok_or(unasked)?.deliver(id, reply)
     }
 
     fn greet(&mut self) {
@@ -216,7 +212,7 @@ impl<'a, S: Sink> Session<'a, S> {
                 Some(progress) => after_progress(result, progress, &id, sink).await?,
                 None => result.await,
             };
-            Ok(Outgoing::Result(Box::new(result), label))
+            Ok(Outgoing::Result(Labelled(Box::new(result), label)))
         });
     }
 
@@ -264,15 +260,12 @@ async fn after_progress(
         loop {
             let news = is_answered.run_until_cancelled(progress.recv()).await;
             // A call that goes on as a job keeps its end of the channel.
-            let news = match news {
-                Some(news) => news,
-                None => {
-                    progress.close();
-                    progress.try_recv().ok()
-                }
-            };
+            let news = news.unwrap_or_else(|| {
+                progress.close();
+                progress.try_recv().ok()
+            });
             match news {
-                Some(news) => sink.send(Outgoing::Progress(id, news)).await?,
+                Some(news) => sink.send(Outgoing::progress(id, &news)).await?,
                 None => return io::Result::Ok(()),
             }
         }

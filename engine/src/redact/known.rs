@@ -2,21 +2,20 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::{self};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nix::fcntl::OFlag;
 use parking_lot::Mutex;
 use toolgate_policy::grant::{Base, Ruling};
 use toolgate_policy::{Access, Grant};
 use toolgate_sandboxes::secrets::env_file::{self, Credential};
-use toolgate_sandboxes::values_from_git;
+use toolgate_sandboxes::{indexed_paths, values_from_git};
 
 use super::replace::Replacer;
+use crate::system::{Stamp, open_regular, stamp};
 
 // A command can make env files and write the index, so all that comes from them is bounded.
 const MAX_FILES: usize = 256;
@@ -47,19 +46,13 @@ struct EnvFile {
     credentials: Vec<Credential>,
 }
 
-/// A file's inode, size and change time.
-type Stamp = (u64, u64, i64, i64);
-
 impl KnownCredentials {
     /// Adds a value and its dummy, which must be as long. Each line is replaced by itself.
     pub(crate) fn add(&self, real: &[u8], mut dummy: &[u8]) {
         let added = &mut self.0.lock().added;
         for line in real.split_inclusive(|byte| *byte == b'\n') {
-            let (real, shown) = (
-                line.trim_ascii_end().to_vec(),
-                dummy.split_off(..line.len()),
-            );
-            let mut dummy = shown.unwrap_or_default().to_vec();
+            let real = line.trim_ascii_end().to_vec();
+            let mut dummy = dummy.split_off(..line.len()).unwrap_or_default().to_vec();
             dummy.resize(real.len(), b'x');
             let credential = Credential { real, dummy };
             if credential.real.len() >= SHORTEST && !added.contains(&credential) {
@@ -82,10 +75,9 @@ impl KnownCredentials {
         }
         let state = &mut *self.0.lock();
         state.discover(grant);
-        state
-            .files
-            .iter_mut()
-            .for_each(|(path, file)| file.refresh(path, &grant.places.workspace));
+        for (path, file) in &mut state.files {
+            file.refresh(path, &grant.places.workspace);
+        }
         let (named, hidden): (Vec<_>, Vec<_>) = state
             .files
             .iter()
@@ -113,16 +105,12 @@ impl State {
                 self.watch(&entry.path(), grant);
             }
         }
-        let Some((top, path)) = workspace
-            .ancestors()
-            .find_map(|dir| Some((dir, index_path(dir)?)))
-        else {
+        let with_index = |dir| Some((dir, index_path(dir)?));
+        let Some((top, path)) = workspace.ancestors().find_map(with_index) else {
             return;
         };
         if has_changed(&path, &mut self.index) {
-            for name in
-                toolgate_sandboxes::indexed_paths(&read(&path, MAX_INDEX_BYTES), may_be_env_file)
-            {
+            for name in indexed_paths(&read(&path, MAX_INDEX_BYTES), may_be_env_file) {
                 self.watch(&top.join(OsStr::from_bytes(&name)), grant);
             }
         }
@@ -177,24 +165,15 @@ fn index_path(dir: &Path) -> Option<PathBuf> {
     Some(dir.join(OsStr::from_bytes(target)).join("index"))
 }
 
-fn has_changed(path: &Path, stamp: &mut Option<Stamp>) -> bool {
-    let now = path
-        .metadata()
-        .ok()
-        .map(|it| (it.ino(), it.size(), it.ctime(), it.ctime_nsec()));
-    std::mem::replace(stamp, now) != now
+fn has_changed(path: &Path, last: &mut Option<Stamp>) -> bool {
+    let now = path.metadata().as_ref().ok().map(stamp);
+    std::mem::replace(last, now) != now
 }
 
-/// The start of a regular file, or nothing. A FIFO in its place must not make the engine wait.
+/// The start of a regular file, or nothing.
 fn read(path: &Path, limit: u64) -> Vec<u8> {
-    let (mut bytes, flags) = (Vec::new(), OFlag::O_NONBLOCK | OFlag::O_NOCTTY);
-    if path.is_file()
-        && let Ok(file) = File::options()
-            .read(true)
-            .custom_flags(flags.bits())
-            .open(path)
-        && file.metadata().is_ok_and(|it| it.is_file())
-    {
+    let mut bytes = Vec::new();
+    if let Ok(file) = open_regular(path) {
         // What was read before an error still counts.
         let _ = file.take(limit).read_to_end(&mut bytes);
     }

@@ -61,11 +61,12 @@ impl Redactor {
         settled
     }
 
-    /// What the model must know if anything was replaced.
-    pub(crate) fn note(&self) -> Option<String> {
-        self.has_replaced
-            .load(Ordering::Relaxed)
-            .then(|| NOTE.to_owned())
+    /// Redacts the notes of a result, and adds one if anything in the call's output was replaced.
+    pub(crate) fn notes(&self, notes: &mut Vec<String>) {
+        notes.iter_mut().for_each(|note| self.text(note));
+        if self.has_replaced.load(Ordering::Relaxed) {
+            notes.push(NOTE.to_owned());
+        }
     }
 
     fn replacer(&self) -> Arc<Replacer> {

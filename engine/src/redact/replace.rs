@@ -35,26 +35,19 @@ impl Replacer {
         // The last word waits whatever it is. If only true beginnings of a credential waited, a
         // command could learn one a byte at a time by seeing which of its guesses were held back.
         let in_word = |byte: &&u8| **byte != b'\n' && (self.has_spaces || **byte != b' ');
-        let waiting = bytes
-            .iter()
-            .rev()
-            .take(finder.max_pattern_len())
-            .take_while(in_word)
-            .count();
+        let last = bytes.iter().rev().take(finder.max_pattern_len());
+        let waiting = last.take_while(in_word).count();
         let mut settled = bytes.len() - if is_last { 0 } else { waiting };
         let found: Vec<_> = finder
             .find_iter(&*bytes)
             .take_while(|it| it.start() < settled)
             .collect();
         for it in &found {
-            let dummy = self
-                .credentials
-                .get(it.pattern().as_usize())
-                .map(|it| &it.dummy);
+            let dummy = self.credentials.get(it.pattern().as_usize());
             let place = bytes.get_mut(it.range()).into_iter().flatten();
-            place
-                .zip(dummy.into_iter().flatten())
-                .for_each(|(byte, dummy)| *byte = *dummy);
+            for (byte, dummy) in place.zip(dummy.iter().flat_map(|it| &it.dummy)) {
+                *byte = *dummy;
+            }
             settled = settled.max(it.end());
         }
         (settled, !found.is_empty())

@@ -42,39 +42,37 @@ impl Config {
             source: Box::new(source),
         })?;
         let folder = path.parent().unwrap_or(path);
-        config.audit.anchor(folder, &places.home);
-        config.remote.anchor(folder, places);
+        let Self { audit, remote, .. } = &mut config;
+        let paths = audit.path.iter_mut().chain(&mut audit.seal_key);
+        for path in paths.chain(&mut remote.workspaces) {
+            *path = places.anchor(path, folder);
+        }
         Ok(config)
     }
 
-    /// Takes in a layer that ranks lower. Lists add up; where both set a value, this one's stays.
-    pub(super) fn absorb(&mut self, lower: Self) {
-        let Self {
-            audit,
-            journal,
-            model,
-            remote,
-            hooks,
-            mcp_servers,
-        } = lower;
-        self.audit = std::mem::take(&mut self.audit).or(audit);
-        self.journal = std::mem::take(&mut self.journal).or(journal);
-        self.model = std::mem::take(&mut self.model).or(model);
-        self.remote = std::mem::take(&mut self.remote).or(remote);
-        self.hooks.extend(hooks);
-        for (name, server) in mcp_servers {
-            self.mcp_servers.entry(name).or_insert(server);
+    /// These settings over a layer that ranks `lower`. Lists add up; where both set a value, this one's stays.
+    pub(super) fn or(self, lower: Self) -> Self {
+        Self {
+            audit: self.audit.or(lower.audit),
+            journal: self.journal.or(lower.journal),
+            model: self.model.or(lower.model),
+            remote: self.remote.or(lower.remote),
+            hooks: [self.hooks, lower.hooks].concat(),
+            mcp_servers: lower
+                .mcp_servers
+                .into_iter()
+                .chain(self.mcp_servers)
+                .collect(),
         }
     }
 
     /// These settings, marked as the administrator's.
     pub(super) fn into_managed(mut self) -> Self {
-        self.hooks
-            .iter_mut()
-            .for_each(|hook| hook.is_managed = true);
-        self.mcp_servers
-            .values_mut()
-            .for_each(|server| server.is_managed = true);
+        let hooks = self.hooks.iter_mut().map(|it| &mut it.is_managed);
+        let servers = self.mcp_servers.values_mut().map(|it| &mut it.is_managed);
+        hooks
+            .chain(servers)
+            .for_each(|is_managed| *is_managed = true);
         self
     }
 

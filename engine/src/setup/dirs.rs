@@ -7,6 +7,7 @@ use toolgate_policy::Places;
 use toolgate_policy::grant::resolve;
 
 use super::SetupError;
+use crate::system::{AtPath, variable};
 
 /// The folder in a workspace that holds its policy and configuration.
 pub const PROJECT_FOLDER: &str = ".toolgate";
@@ -62,8 +63,7 @@ impl Dirs {
 
 /// A variable that names a folder. A relative one is ignored, as the XDG specification asks.
 fn absolute_variable(env: &[(OsString, OsString)], name: &str) -> Option<PathBuf> {
-    let (_, value) = env.iter().find(|(key, _)| key == name)?;
-    Some(PathBuf::from(value)).filter(|path| path.is_absolute())
+    Some(PathBuf::from(variable(env, name)?)).filter(|path| path.is_absolute())
 }
 
 /// The user's home, with its symlinks resolved.
@@ -75,7 +75,7 @@ pub(super) fn home(env: &[(OsString, OsString)]) -> Result<PathBuf, SetupError> 
 
 /// This process's workspace and home. No policy or setting is read.
 pub fn places_here() -> Result<Places, SetupError> {
-    let here = std::env::current_dir().map_err(SetupError::at("the current directory".as_ref()))?;
+    let here = std::env::current_dir().at("the current directory".as_ref())?;
     Ok(Places {
         workspace: find_workspace(&here).to_owned(),
         home: home(&std::env::vars_os().collect::<Vec<_>>())?,

@@ -39,11 +39,7 @@ impl Setup {
     fn usual_places(&self) -> Places {
         let Places { workspace, home } = &self.sources.places;
         let found = Some(find_workspace(&self.cwd)).filter(|found| found.starts_with(workspace));
-        let is_project = |found: &&Path| {
-            [PROJECT_FOLDER, ".git"]
-                .iter()
-                .any(|it| found.join(it).exists())
-        };
+        let is_project = |it: &&Path| it.join(PROJECT_FOLDER).exists() || it.join(".git").exists();
         Places {
             workspace: found.filter(is_project).unwrap_or(workspace).to_owned(),
             home: account::home().map_or_else(|| home.clone(), |home| resolve(&home)),
@@ -97,11 +93,18 @@ impl Setup {
                 continue;
             };
             let parsed = Config::parse(&text, &path, &self.sources.places);
+            let is_trusted = |parsed: &Result<Config, _>| -> Result<bool, SetupError> {
+                let Ok(config) = parsed else {
+                    return Ok(false);
+                };
+                let pins = config_pins(&path, &text, config, &self.project_places())?;
+                Ok(Trust::read(&self.dirs)?.config == pins)
+            };
             if *folder == self.dirs.managed {
                 self.managed = Config::parse(&text, &path, &self.usual_places())?.into_managed();
-                self.config.absorb(self.managed.clone());
-            } else if *folder != self.dirs.project || self.trusts_config(&path, &text, &parsed)? {
-                self.config.absorb(parsed?);
+                self.config = std::mem::take(&mut self.config).or(self.managed.clone());
+            } else if *folder != self.dirs.project || is_trusted(&parsed)? {
+                self.config = std::mem::take(&mut self.config).or(parsed?);
             } else {
                 self.warnings.push(format!(
                     "{} is ignored, because it is new or has changed; read it, then run `toolgate trust`",
@@ -111,19 +114,6 @@ impl Setup {
             files.push(path);
         }
         Ok(files)
-    }
-
-    fn trusts_config(
-        &self,
-        path: &Path,
-        text: &str,
-        parsed: &Result<Config, SetupError>,
-    ) -> Result<bool, SetupError> {
-        let Ok(config) = parsed else {
-            return Ok(false);
-        };
-        let pins = config_pins(path, text, config, &self.project_places())?;
-        Ok(Trust::read(&self.dirs)?.config == pins)
     }
 
     /// Whether the workspace has a policy that can only tighten, because it is not trusted.

@@ -9,6 +9,7 @@ use toolgate_sandboxes::process::is_sandboxed;
 use super::policies::Policies;
 use super::{Setup, SetupError};
 use crate::audit::{Amended, Durability, Event, Log, Origin};
+use crate::system::AtPath;
 
 impl Setup {
     /// The administrator's log, which no flag or setting replaces, then any other.
@@ -32,35 +33,31 @@ impl Setup {
     }
 
     /// Where policies go when nothing can be made beside a log.
-    fn spare_policies(&self) -> Policies {
+    fn fallback_policies(&self) -> Policies {
         Policies::beside(&self.dirs.state.join("audit.jsonl"))
     }
 
     /// Keeps the texts of a policy that records are about to name.
     pub(crate) fn keep(&self, policy: &Policy) -> Result<(), SetupError> {
-        self.logs().try_for_each(|log| {
+        for log in self.logs() {
             let kept = Policies::beside(log).keep(policy);
-            kept.or_else(|_| self.spare_policies().keep(policy))
-                .map_err(SetupError::at(log))
-        })
+            kept.or_else(|_| self.fallback_policies().keep(policy))
+                .at(log)?;
+        }
+        Ok(())
     }
 
     /// The policy whose digest starts with `digest`: one that was kept, or the one in force.
     pub fn policy_with(&self, digest: &str) -> Result<Option<Snapshot>, SetupError> {
         let digest = digest.trim().trim_start_matches("sha256:").to_lowercase();
-        for folder in self
-            .logs()
-            .map(Policies::beside)
-            .chain([self.spare_policies()])
-        {
-            if let Some(found) = folder.find(&digest).map_err(SetupError::at(&self.log))? {
+        let beside_logs = self.logs().map(Policies::beside);
+        for folder in beside_logs.chain([self.fallback_policies()]) {
+            if let Some(found) = folder.find(&digest).at(&self.log)? {
                 return Ok(Some(found));
             }
         }
-        let current = self
-            .policy()
-            .ok()
-            .filter(|it| it.digest().starts_with(&digest));
+        let current = self.policy().ok();
+        let current = current.filter(|it| it.digest().starts_with(&digest));
         Ok(current.map(|policy| policy.snapshot()))
     }
 

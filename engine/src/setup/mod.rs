@@ -34,12 +34,13 @@ pub use model::{Effort, ModelSettings};
 pub use remote::{RemoteForbidden, RemoteSettings, WebAddress};
 pub use servers::{ServerName, ServerSettings};
 pub use toolgate_sandboxes::{make_private_dir, remove_tree_if_present as remove_tree};
-pub use trust::Trusting;
+pub use trust::TrustReview;
 
 use crate::audit::AuditError;
+use crate::system::{AtPath, FileError, read_bounded};
 
-/// The largest `config.toml` or trust record, in bytes.
-const MAX_SETTINGS_BYTES: u64 = 1 << 20;
+/// The largest `config.toml` or trust record.
+const MAX_SETTINGS_MIB: u64 = 1;
 
 /// What a caller chooses. These are the command line's common flags.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,13 +91,8 @@ pub enum SetupError {
     #[error("the workspace's policy has changed; read it, then run `toolgate trust`")]
     Untrusted,
     /// A file or folder cannot be used.
-    #[error("{}: {cause}", path.display())]
-    Path {
-        /// Which.
-        path: PathBuf,
-        /// Why.
-        cause: io::Error,
-    },
+    #[error(transparent)]
+    Path(#[from] FileError),
     /// Nothing says where the home is.
     #[error("the home directory is not known: set HOME to an absolute path")]
     NoHome,
@@ -108,14 +104,7 @@ pub enum SetupError {
     Nested(AuditError),
     /// The system gave no random bytes.
     #[error("no session id could be made: {0}")]
-    Random(getrandom::Error),
-}
-
-impl SetupError {
-    fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        let path = path.to_owned();
-        |cause| Self::Path { path, cause }
-    }
+    Random(io::Error),
 }
 
 /// A session's surroundings, read from disk. Reading them makes and changes nothing.
@@ -171,9 +160,7 @@ impl Setup {
     ) -> Result<Self, SetupError> {
         let start = match &options.cwd {
             Some(cwd) => directory(cwd)?,
-            None => {
-                std::env::current_dir().map_err(SetupError::at("the current directory".as_ref()))?
-            }
+            None => std::env::current_dir().at("the current directory".as_ref())?,
         };
         let anchored = |path: &Option<PathBuf>| path.as_ref().map(|path| start.join(path));
         let workspace = match anchored(&options.workspace) {
@@ -190,10 +177,9 @@ impl Setup {
         };
         let home = dirs::home(&env)?;
         let mut setup = Self {
-            cwd: if start.starts_with(&workspace) {
-                start
-            } else {
-                workspace.clone()
+            cwd: match start.starts_with(&workspace) {
+                true => start,
+                false => workspace.clone(),
             },
             dirs: Dirs::new(&env, &home, options.project.as_ref().unwrap_or(&workspace)),
             sources: Sources {
@@ -237,10 +223,9 @@ impl Setup {
     /// Compiles the policy.
     pub fn policy(&self) -> Result<Policy, SetupError> {
         let policy = Policy::load(&self.sources)?;
-        Ok(if self.options.read_only {
-            policy.read_only()
-        } else {
-            policy
+        Ok(match self.options.read_only {
+            true => policy.read_only(),
+            false => policy,
         })
     }
 
@@ -256,27 +241,15 @@ impl Setup {
     }
 
     fn own_files(&self, mut frozen: Vec<PathBuf>) -> OwnFiles {
-        let Dirs {
-            managed,
-            config,
-            project,
-            data,
-            state,
-            cache: _,
-        } = self.dirs.clone();
-        frozen.extend([managed, config, project, data]);
+        let (dirs, home) = (self.dirs.clone(), &self.sources.places.home);
+        frozen.extend([dirs.managed, dirs.config, dirs.project, dirs.data]);
         frozen.extend(self.replaced_includes());
         frozen.extend(self.config.programs(&self.project_places()));
-        let mut secret = self.config.audit.secrets();
+        let mut secret = Vec::from_iter(self.config.audit.seal_key.clone());
         // Another toolgate of this user's may have no `XDG_STATE_HOME`, and its sockets approve calls.
-        let usual = self
-            .sources
-            .places
-            .home
-            .join(dirs::USUAL_STATE)
-            .join("toolgate");
-        secret.extend((usual != state).then_some(usual));
-        secret.push(state);
+        let usual = home.join(dirs::USUAL_STATE).join("toolgate");
+        secret.extend((usual != dirs.state).then_some(usual));
+        secret.push(dirs.state);
         // Other sessions write the configured log even while this one is told to write another.
         let configured = self.config.audit.path.iter();
         let logs = configured.chain([&self.log]).cloned().collect();
@@ -299,7 +272,7 @@ fn in_both_spellings(paths: Vec<PathBuf>) -> Vec<PathBuf> {
 
 /// The real path of a directory that exists.
 fn directory(path: &Path) -> Result<PathBuf, SetupError> {
-    path.join("").canonicalize().map_err(SetupError::at(path))
+    Ok(path.join("").canonicalize().at(path)?)
 }
 
 /// Puts `bytes` at `path` in one step. Not even a power cut leaves half of them there.
@@ -325,12 +298,7 @@ fn read_optional(path: &Path) -> Result<Option<String>, SetupError> {
     if is_absent(path) {
         return Ok(None);
     }
-    let read = || {
-        let metadata = path.metadata()?;
-        if !metadata.is_file() || metadata.len() > MAX_SETTINGS_BYTES {
-            return Err(io::Error::other("not a regular file of at most 1 MiB"));
-        }
-        fs::read_to_string(path)
-    };
-    read().map(Some).map_err(SetupError::at(path))
+    let bytes = read_bounded(path, MAX_SETTINGS_MIB);
+    let text = bytes.and_then(|bytes| io::read_to_string(bytes.as_slice()));
+    Ok(Some(text.at(path)?))
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +10,7 @@ use toolgate_policy::{Places, Source};
 
 use super::{Config, Dirs, SetupError, read_optional};
 use crate::audit::digest;
+use crate::system::{AtPath, if_present};
 
 const FORMAT: u32 = 1;
 
@@ -53,23 +53,21 @@ impl Trust {
         // The record must stay small enough to be read back.
         let size = serde_json::to_vec(&self.source).map_or(u64::MAX, |json| json.len() as u64);
         self.source
-            .take_if(|_| size > super::MAX_SETTINGS_BYTES / 2);
+            .take_if(|_| size > (super::MAX_SETTINGS_MIB << 20) / 2);
         let path = location(dirs);
-        let write = || {
-            super::make_private_dir(&dirs.state.join("trust"))?;
-            let text = serde_json::to_string_pretty(&self)? + "\n";
-            super::replace_file(&path, text.as_bytes(), 0o600)
-        };
-        write().map_err(SetupError::at(&path))
+        super::make_private_dir(&dirs.state.join("trust")).at(&path)?;
+        let text = serde_json::to_string_pretty(&self)
+            .map_err(Into::into)
+            .at(&path)?
+            + "\n";
+        Ok(super::replace_file(&path, text.as_bytes(), 0o600).at(&path)?)
     }
 
     /// Removes the record, and says whether there was one.
     pub(super) fn revoke(dirs: &Dirs) -> Result<bool, SetupError> {
         let path = location(dirs);
-        match fs::remove_file(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            removed => removed.map(|()| true).map_err(SetupError::at(&path)),
-        }
+        let removed = if_present(fs::remove_file(&path));
+        Ok(removed.at(&path)?.is_some())
     }
 }
 
@@ -99,7 +97,7 @@ pub(super) fn config_pins(
 fn pins(name: &str, text: &str, others: Vec<PathBuf>) -> Result<Pins, SetupError> {
     let mut pins = Pins::from([(name.to_owned(), digest(text.as_bytes()))]);
     for path in others {
-        let bytes = fs::read(&path).map_err(SetupError::at(&path))?;
+        let bytes = fs::read(&path).at(&path)?;
         pins.insert(path.display().to_string(), digest(&bytes));
     }
     Ok(pins)

@@ -1,8 +1,7 @@
 //! The texts of the policies that a log's records name by digest.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use toolgate_policy::{Policy, Snapshot};
 
@@ -16,9 +15,7 @@ pub(super) struct Policies(PathBuf);
 impl Policies {
     /// The folder beside a log, whose name puts it out of every sandbox's reach.
     pub fn beside(log: &Path) -> Self {
-        let mut folder = log.as_os_str().to_owned();
-        folder.push(".policies");
-        Self(folder.into())
+        Self(log.with_added_extension("policies"))
     }
 
     /// Adds a policy, unless it is there.

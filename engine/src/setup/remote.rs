@@ -1,14 +1,14 @@
 //! The `[remote]` table of `config.toml`: what paired devices may do, and who is notified.
 
 use std::num::NonZeroU32;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
-use toolgate_policy::Places;
 use url::Url;
 
 use crate::audit::Kind;
+use crate::text::web_url;
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 600;
 
@@ -44,10 +44,8 @@ impl std::fmt::Debug for WebAddress {
 
 impl<'de> Deserialize<'de> for WebAddress {
     fn deserialize<D: Deserializer<'de>>(field: D) -> Result<Self, D::Error> {
-        let url = Url::parse(&String::deserialize(field)?).ok();
-        url.filter(|url| matches!(url.scheme(), "http" | "https"))
-            .map(Self)
-            .ok_or_else(|| de::Error::custom("expected an address that starts with https://"))
+        let url = web_url(&String::deserialize(field)?).map(Self);
+        url.ok_or_else(|| de::Error::custom("expected an address that starts with https://"))
     }
 }
 
@@ -77,13 +75,6 @@ impl RemoteSettings {
     pub fn timeout(&self) -> Duration {
         let seconds = self.timeout.map_or(DEFAULT_TIMEOUT_SECONDS, u32::from);
         Duration::from_secs(seconds.into())
-    }
-
-    /// Makes the paths absolute. `folder` holds the file that they were read from.
-    pub(super) fn anchor(&mut self, folder: &Path, places: &Places) {
-        for path in &mut self.workspaces {
-            *path = places.anchor(path, folder);
-        }
     }
 
     /// These settings, with those of a `lower` layer added.

@@ -1,7 +1,7 @@
 //! Saving the rule that "always" showed.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::PathBuf;
 
 use toolgate_policy::grant::resolve;
@@ -10,9 +10,10 @@ use toolgate_policy::{Layer, Source};
 use super::layers::{POLICY_FILE, policy_at};
 use super::pins::{Trust, policy_pins};
 use super::{Setup, SetupError};
+use crate::system::AtPath;
 
 /// A rule that is about to be saved.
-pub(crate) struct Addition {
+pub(crate) struct PendingRule {
     /// The setup with the rule in force.
     pub(crate) setup: Setup,
     /// The file that gets it.
@@ -32,7 +33,7 @@ impl Setup {
 
     /// Prepares to add `rule` to the `--policy` file, or else to the user's own file for this
     /// workspace or, to `share` it, the workspace's policy.
-    pub(crate) fn add_rule(&self, rule: &str, share: bool) -> Result<Addition, SetupError> {
+    pub(crate) fn add_rule(&self, rule: &str, share: bool) -> Result<PendingRule, SetupError> {
         let share = share && self.options.policy.is_none();
         let path = match &self.options.policy {
             Some(chosen) => chosen.clone(),
@@ -51,15 +52,12 @@ impl Setup {
             None => Source::new(path.display().to_string(), "", Layer::Trusted),
         };
         let is_open = !source.text.is_empty() && !source.text.ends_with('\n');
-        let newline = if source.text.contains("\r\n") {
-            "\r\n"
-        } else {
-            "\n"
-        };
+        let is_crlf = source.text.contains("\r\n");
+        let newline = if is_crlf { "\r\n" } else { "\n" };
         let text = format!("{}{rule}\n", if is_open { "\n" } else { "" }).replace('\n', newline);
         source.text += &text;
         source.path = Some(path.clone());
-        Ok(Addition {
+        Ok(PendingRule {
             shared: share.then(|| source.clone()),
             setup: self.clone().with_layer(source),
             path,
@@ -68,17 +66,12 @@ impl Setup {
     }
 }
 
-impl Addition {
+impl PendingRule {
     pub(crate) fn save(self) -> Result<(), SetupError> {
-        let append = || -> io::Result<()> {
-            self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            let mut file = OpenOptions::new()
-                .append(true)
-                .create(true)
-                .open(&self.path)?;
-            file.write_all(self.text.as_bytes())
-        };
-        append().map_err(SetupError::at(&self.path))?;
+        let path = &self.path;
+        path.parent().map_or(Ok(()), fs::create_dir_all).at(path)?;
+        let file = File::options().append(true).create(true).open(path);
+        file.at(path)?.write_all(self.text.as_bytes()).at(path)?;
         let Some(source) = self.shared else {
             return Ok(());
         };

@@ -12,6 +12,7 @@ use toolgate_policy::tools::MCP_PREFIX;
 use url::Url;
 
 use crate::program;
+use crate::text::web_url;
 
 /// A server's name, which can stand between the two `__` of a tool's name without ambiguity.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -94,18 +95,12 @@ impl<'de> Deserialize<'de> for ServerSettings {
 }
 
 fn address<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Url>, D::Error> {
-    let url = Url::parse(&String::deserialize(field)?).ok();
-    match url.filter(|url| matches!(url.scheme(), "http" | "https")) {
-        None => Err(D::Error::custom(
-            "expected an address that starts with https:// or http://",
-        )),
-        Some(url) if !url.username().is_empty() || url.password().is_some() => {
-            Err(D::Error::custom(
-                "a login goes in a `secret` of the server's sandbox, and not in its address",
-            ))
-        }
-        url => Ok(url),
-    }
+    let mistake = match web_url(&String::deserialize(field)?) {
+        None => "expected an address that starts with https:// or http://",
+        Some(url) if url.username().is_empty() && url.password().is_none() => return Ok(Some(url)),
+        Some(_) => "a login goes in a `secret` of the server's sandbox, and not in its address",
+    };
+    Err(D::Error::custom(mistake))
 }
 
 fn readonly() -> String {

@@ -10,7 +10,7 @@ use crate::audit::{Amended, Amendment, Respondent};
 
 /// A workspace's files as they were read, about to be trusted.
 #[derive(Debug)]
-pub struct Trusting<'a> {
+pub struct TrustReview<'a> {
     setup: &'a Setup,
     trust: Trust,
     policy: Policy,
@@ -22,7 +22,7 @@ pub struct Trusting<'a> {
 
 impl Setup {
     /// Reads the workspace's policy and configuration, which must load. Nothing is trusted yet.
-    pub fn review_trust(&self) -> Result<Trusting<'_>, SetupError> {
+    pub fn review_trust(&self) -> Result<TrustReview<'_>, SetupError> {
         let (places, last) = (&self.sources.places, Trust::read(&self.dirs)?);
         let (mut trust, mut settings) = (Trust::default(), Vec::new());
         let mut without = self.clone();
@@ -47,7 +47,7 @@ impl Setup {
             .source
             .and_then(|it| self.clone().with_layer(it).policy().ok());
         let policy = with.policy()?;
-        Ok(Trusting {
+        Ok(TrustReview {
             setup: self,
             diff: Diff::between(&before.map_or_else(|| without.policy(), Ok)?, &policy),
             trust,
@@ -86,7 +86,7 @@ impl Setup {
     }
 }
 
-impl Trusting<'_> {
+impl TrustReview<'_> {
     /// The files that would be pinned.
     pub fn files(&self) -> Vec<String> {
         let Trust { policy, config, .. } = &self.trust;

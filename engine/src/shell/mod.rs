@@ -11,6 +11,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::net::unix::pipe::Sender;
 use toolgate_sandboxes::process::{Command, DISK_RESERVE, End, Outcome, Running};
 
 pub(crate) use pipe::{Control, OutputPipe};
@@ -22,7 +23,7 @@ use crate::program::{bash_arguments, find_bash};
 use crate::subject::Subject;
 use crate::terminal::JOB_CONTROL;
 pub(crate) use crate::tool::not_started;
-use crate::tool::{Fault, Output, ToolError};
+use crate::tool::{Fault, Output, ToolError, bail};
 
 /// Nobody is there to page through output, edit a message or type a password.
 const NON_INTERACTIVE: [(&str, &str); 7] = [
@@ -36,6 +37,12 @@ const NON_INTERACTIVE: [(&str, &str); 7] = [
 ];
 /// After a commit git tidies up in the background, where the call's end would kill it holding a lock.
 const NO_DETACHING: (&str, &str) = ("GIT_CONFIG_PARAMETERS", "'gc.autoDetach=false'");
+
+const STOPPED: &str = "Stopped before it finished.";
+const DISK_FULL: &str = "The command was ended by `limit disk`, because it was filling a disk that \
+    is nearly full. What it wrote is still there.";
+const STRAGGLERS: &str = "A process was still running when the shell exited, and was ended. \
+    To keep one, run it as a background call.";
 
 /// Who is at a line's terminal, if it has one.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,20 +69,8 @@ impl Shell {
         terminal: Terminal,
         timeout: Option<Duration>,
     ) -> Result<Self, ToolError> {
-        Self::launch(permit, control, stdio, terminal, timeout, false).await
-    }
-
-    /// With `linger`, the processes that the shell leaves running are not ended.
-    async fn launch(
-        permit: &Permit,
-        control: &Arc<Control>,
-        stdio: [OwnedFd; 3],
-        terminal: Terminal,
-        timeout: Option<Duration>,
-        linger: bool,
-    ) -> Result<Self, ToolError> {
         let Subject::Line { text, .. } = permit.subject() else {
-            return Err(ToolError::new("this call was not judged as a command"));
+            bail!("this call was not judged as a command");
         };
         let setup = permit.session().setup();
         let is_persons = terminal == Terminal::Person;
@@ -110,37 +105,36 @@ impl Shell {
             timeout,
         };
         let launcher = &permit.session().shared.launcher;
-        let running = match linger {
-            true => {
-                launcher
-                    .spawn_lingering(command, permit.confinement())
-                    .await?
-            }
-            false => launcher.spawn(command, permit.confinement()).await?,
+        let confinement = permit.confinement();
+        let running = match control.lingers {
+            true => launcher.spawn_lingering(command, confinement).await?,
+            false => launcher.spawn(command, confinement).await?,
         };
         let control = Arc::clone(control);
         Ok(Self { running, control })
     }
 
+    async fn stop(&mut self) -> Outcome {
+        self.running.stop();
+        self.running.wait().await
+    }
+
     /// Waits until no process is left, and says how the line ended. The text is the caller's to fill in.
     pub(crate) async fn finish(mut self, permit: &Permit) -> Output {
         let stopping = &self.control.stopping;
-        let mut outcome = match stopping.run_until_cancelled(self.running.wait()).await {
+        let waited = stopping.run_until_cancelled(self.running.wait()).await;
+        let mut outcome = match waited {
             Some(outcome) => outcome,
-            None => {
-                self.running.stop();
-                self.running.wait().await
-            }
+            None => self.stop().await,
         };
         self.control.ended.cancel();
         outcome.cwd.take_if(|cwd| cwd == permit.cwd());
         // Neither a result nor a record could name such a folder.
         let unnameable = outcome.cwd.take_if(|cwd| cwd.to_str().is_none());
         let mut output = conclude(outcome);
-        output.notes.extend(unnameable.map(|_| {
-            "The shell moved to a folder whose name is not UTF-8; the next call does not start there."
-                .to_owned()
-        }));
+        if unnameable.is_some() {
+            output.note("The shell moved to a folder whose name is not UTF-8; the next call does not start there.");
+        }
         output
     }
 }
@@ -150,39 +144,34 @@ pub(crate) fn no_input() -> io::Result<OwnedFd> {
     File::open("/dev/null").map(OwnedFd::from)
 }
 
+/// Standard input that the engine feeds, and the end to write to.
+fn input_pipe() -> io::Result<(OwnedFd, Option<Sender>)> {
+    let (reader, writer) = io::pipe()?;
+    Ok((reader.into(), Some(Sender::from_owned_fd(writer.into())?)))
+}
+
 fn conclude(outcome: Outcome) -> Output {
-    let (status, exit_code) = match outcome.end {
-        End::Exited(0) => (Status::Ok, Some(0)),
-        End::Exited(code) => (Status::Error, Some(code)),
-        End::Signalled(signal) => (Status::Error, Some(128 + signal)),
-        End::TimedOut(_) => (Status::TimedOut, None),
-        End::Limit(_) => (Status::Limit, None),
-        End::NeedsMore => (Status::NeedsMore, None),
-        End::Stopped => (Status::Stopped, None),
-        End::Failed(_) => (Status::Error, None),
-    };
-    let note = match &outcome.end {
-        End::TimedOut(after) => Some(format!(
-            "Timed out: the time limit of {after:?} passed, and every process was ended."
-        )),
-        End::Limit(limit) if limit == DISK_RESERVE => Some(
-            "The command was ended by `limit disk`, because it was filling a disk that is nearly \
-             full. What it wrote is still there."
-                .to_owned(),
-        ),
-        End::Limit(limit) => Some(passed(limit)),
-        End::Stopped => Some("Stopped before it finished.".to_owned()),
-        End::Failed(cause) => Some(format!(
-            "The sandbox failed, and the command was ended: {cause}"
-        )),
-        _ => None,
+    let (status, exit_code, note) = match &outcome.end {
+        End::Exited(0) => (Status::Ok, Some(0), None),
+        End::Exited(code) => (Status::Error, Some(*code), None),
+        End::Signalled(signal) => (Status::Error, Some(128 + signal), None),
+        End::NeedsMore => (Status::NeedsMore, None, None),
+        End::Stopped => (Status::Stopped, None, Some(STOPPED.to_owned())),
+        End::Limit(it) if it == DISK_RESERVE => (Status::Limit, None, Some(DISK_FULL.to_owned())),
+        End::Limit(limit) => (Status::Limit, None, Some(passed(limit))),
+        End::TimedOut(after) => {
+            let note = format!(
+                "Timed out: the time limit of {after:?} passed, and every process was ended."
+            );
+            (Status::TimedOut, None, Some(note))
+        }
+        End::Failed(cause) => {
+            let note = format!("The sandbox failed, and the command was ended: {cause}");
+            (Status::Error, None, Some(note))
+        }
     };
     let exited = exit_code.is_some();
-    let stragglers = (exited && outcome.stragglers).then(|| {
-        "A process was still running when the shell exited, and was ended. \
-         To keep one, run it as a background call."
-            .to_owned()
-    });
+    let stragglers = (exited && outcome.stragglers).then(|| STRAGGLERS.to_owned());
     Output {
         exit_code,
         notes: note.into_iter().chain(stragglers).collect(),

@@ -27,6 +27,8 @@ pub(crate) struct Control {
     pub(super) stopping: CancellationToken,
     /// Cancelled when it has.
     pub(super) ended: CancellationToken,
+    /// Whether the processes that the shell leaves running are kept.
+    pub(super) lingers: bool,
     /// The sandbox's `limit output`.
     limit: Option<u64>,
     written: AtomicU64,
@@ -38,10 +40,15 @@ pub(crate) struct Control {
 
 impl Control {
     pub(crate) fn new(permit: &Permit) -> Arc<Self> {
+        Self::lingering(permit, false)
+    }
+
+    pub(super) fn lingering(permit: &Permit, lingers: bool) -> Arc<Self> {
         let is_for_model = permit.streams().is_none_or(|streams| streams.is_for_model);
         Arc::new(Self {
             stopping: permit.cancellation().child_token(),
             ended: CancellationToken::new(),
+            lingers,
             limit: permit.grant().limits.output,
             written: AtomicU64::new(0),
             excess: OnceLock::new(),
@@ -55,8 +62,9 @@ impl Control {
         self.stopping.cancel();
     }
 
-    /// Marks `output` if too much was written, even by a line that then exited before it could be stopped.
-    pub(crate) fn mark_excess(&self, output: &mut Output) {
+    /// Completes `output` once all of it has been read, with its `digest`. It is marked if too much was
+    /// written, even by a line that then exited before it could be stopped.
+    pub(crate) fn complete(&self, mut output: Output, digest: String) -> Output {
         if let Some(note) = self.excess.get()
             && output.status != Status::NeedsMore
         {
@@ -64,6 +72,8 @@ impl Control {
             output.exit_code = None;
             output.notes = vec![note.clone()];
         }
+        output.streamed = Some(digest);
+        output
     }
 
     /// How many of `len` more bytes are within the limit.

@@ -1,19 +1,15 @@
 //! Runs a line whose output is relayed to its caller.
 
-use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use nix::fcntl::OFlag;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
-use tokio::net::unix::pipe::Sender;
 use toolgate_sandboxes::process::{End, Outcome};
 
-use super::{Control, OutputPipe, Shell, Terminal, conclude, no_input};
+use super::{Control, OutputPipe, Shell, Terminal, conclude, input_pipe, no_input};
 use crate::capture::Capture;
 use crate::pipeline::{Channel, Permit, Relay, Subprocess};
 use crate::text::finish_digest;
@@ -55,8 +51,11 @@ impl Subprocess {
         relay: &Relay,
         timeout: Option<Duration>,
     ) -> Result<Output, ToolError> {
-        let mut control = Control::new(permit);
-        let (stdin, feed) = self.connect_input()?;
+        let mut control = Control::lingering(permit, self.linger);
+        let (stdin, feed) = match self.stdin.is_empty() {
+            true => (no_input()?, None),
+            false => input_pipe()?,
+        };
         let (reader, stdout) = OutputPipe::new(&control)?;
         let mut pipes = vec![(reader, Channel::Stdout)];
         let stderr = if self.merge_stderr {
@@ -71,8 +70,7 @@ impl Subprocess {
             false => (timeout, None),
         };
         let stdio = [stdin, stdout, stderr];
-        let mut shell =
-            Shell::launch(permit, &control, stdio, Terminal::None, whole, self.linger).await?;
+        let mut shell = Shell::start(permit, &control, stdio, Terminal::None, whole).await?;
 
         let hasher = Mutex::new(Sha256::new());
         let hash = |bytes: &[u8]| hasher.lock().update(bytes);
@@ -86,7 +84,7 @@ impl Subprocess {
             control.ended.run_until_cancelled(feeding),
         );
 
-        let mut output = match left_behind.filter(|_| !control.stopping.is_cancelled()) {
+        let output = match left_behind.filter(|_| !control.stopping.is_cancelled()) {
             None => shell.finish(permit).await,
             Some(end) => {
                 control = Control::new(permit);
@@ -95,18 +93,7 @@ impl Subprocess {
                 shell.linger(permit, end, pipes).await
             }
         };
-        control.mark_excess(&mut output);
-        output.streamed = Some(finish_digest(hasher.into_inner()));
-        Ok(output)
-    }
-
-    /// The command's standard input, and the other end of it if there is anything to write there.
-    fn connect_input(&self) -> io::Result<(OwnedFd, Option<Sender>)> {
-        if self.stdin.is_empty() {
-            return Ok((no_input()?, None));
-        }
-        let (reader, writer) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
-        Ok((reader, Some(Sender::from_owned_fd(writer)?)))
+        Ok(control.complete(output, finish_digest(hasher.into_inner())))
     }
 }
 
@@ -116,8 +103,7 @@ impl Shell {
         let exit = self.running.left_behind(timeout);
         let exit = self.control.stopping.run_until_cancelled(exit).await;
         if exit.is_none() {
-            self.running.stop();
-            self.running.wait().await;
+            self.stop().await;
         }
         self.control.ended.cancel();
         exit.flatten()

@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use super::{Control, OutputPipe, Shell, Terminal, no_input};
+use super::{Control, OutputPipe, Shell, Terminal, input_pipe, no_input};
 use crate::audit::Status;
 use crate::pipeline::{Permit, Streams};
 use crate::terminal::{Console, Pty};
@@ -84,22 +84,19 @@ impl Streams {
                 (None, None) => Ok(()),
             };
             // A command is free not to read its input.
-            if let Some(error) = fed
-                .err()
-                .filter(|it| it.kind() != io::ErrorKind::BrokenPipe)
+            if let Err(error) = fed
+                && error.kind() != io::ErrorKind::BrokenPipe
             {
-                control.stop_for_excess(format!(
-                    "The command was ended, because its input was lost: {error}"
-                ));
+                let note = format!("The command was ended, because its input was lost: {error}");
+                control.stop_for_excess(note);
             }
         };
-        let (mut output, held, _) = tokio::join!(
+        let (output, held, _) = tokio::join!(
             shell.finish(permit),
             futures_util::future::join_all(relaying),
             control.ended.run_until_cancelled(feeding),
         );
-        control.mark_excess(&mut output);
-        output.streamed = Some(finish_digest(hasher.into_inner()));
+        let output = control.complete(output, finish_digest(hasher.into_inner()));
 
         if output.status != Status::NeedsMore {
             for (mut held, destination) in held.into_iter().flatten() {
@@ -128,8 +125,7 @@ impl Streams {
         {
             return Ok((no_input()?, None));
         }
-        let (reader, writer) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
-        Ok((reader, Some(Sender::from_owned_fd(writer)?)))
+        input_pipe()
     }
 
     /// Gives the command what a trial took before it, and then whatever arrives.
@@ -137,10 +133,8 @@ impl Streams {
         let mut buffer = vec![0; CHUNK_BYTES];
         let taken = self.taken.lock().take();
         let mut offset = 0;
-        while let Some(len @ 1..) = taken
-            .as_ref()
-            .map(|t| t.read_at(&mut buffer, offset))
-            .transpose()?
+        while let Some(file) = &taken
+            && let len @ 1.. = file.read_at(&mut buffer, offset)?
         {
             pipe.write_all(buffer.split_at(len).0).await?;
             offset += len as u64;
@@ -186,10 +180,8 @@ impl Streams {
     fn has_input(&self) -> io::Result<bool> {
         let foreground = nix::unistd::tcgetpgrp(&self.input).ok();
         let mut input = [PollFd::new(self.input.as_fd(), PollFlags::POLLIN)];
-        Ok(
-            foreground.is_none_or(|group| group == nix::unistd::getpgrp())
-                && poll(&mut input, PollTimeout::ZERO)? > 0,
-        )
+        let is_ours = foreground.is_none_or(|group| group == nix::unistd::getpgrp());
+        Ok(is_ours && poll(&mut input, PollTimeout::ZERO)? > 0)
     }
 }
 
@@ -222,9 +214,8 @@ async fn relay<'a>(
         if let Err(error) = sent {
             // Closing our end of a terminal would not tell the command.
             if error.kind() != io::ErrorKind::BrokenPipe || reader.is_terminal() {
-                control.stop_for_excess(format!(
-                    "The command was ended, because its output was lost: {error}"
-                ));
+                let note = format!("The command was ended, because its output was lost: {error}");
+                control.stop_for_excess(note);
             }
             break;
         }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::approval::Question;
 use crate::pipeline::Permit;
-use crate::tool::{About, Output, ToolError};
+use crate::tool::{About, Output, ToolError, bail, ensure};
 use crate::toolbox::Tool;
 
 const MAX_HEADER_CHARS: usize = 12;
@@ -46,17 +46,16 @@ impl Tool for AskUserQuestion {
     }
 
     fn validate(&self, Input { questions, .. }: &Input) -> Result<(), ToolError> {
-        if !(1..=4).contains(&questions.len()) {
-            return Err(ToolError::new("`questions` must hold 1 to 4 questions"));
+        let is_few = (1..=4).contains(&questions.len());
+        ensure!(is_few, "`questions` must hold 1 to 4 questions");
+        let is_distinct = are_distinct(questions.iter().map(|it| &it.question));
+        ensure!(is_distinct, "each `question` needs a text of its own");
+        for (at, question) in questions.iter().enumerate() {
+            if let Some(fault) = fault(question) {
+                bail!("questions[{at}]: {fault}");
+            }
         }
-        if !are_distinct(questions.iter().map(|question| &question.question)) {
-            return Err(ToolError::new("each `question` needs a text of its own"));
-        }
-        let mut faults = questions.iter().map(fault).enumerate();
-        match faults.find_map(|(at, fault)| Some((at, fault?))) {
-            Some((at, fault)) => Err(ToolError::new(format!("questions[{at}]: {fault}"))),
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
@@ -75,10 +74,8 @@ impl Tool for AskUserQuestion {
             let given = answers.get(&question.question).map(|text| text.trim());
             given.filter(|text| !text.is_empty())
         };
-        if input.questions.iter().all(|q| answer(q).is_none()) {
-            let text = format!("The user chose not to answer. {CARRY_ON}");
-            return Err(ToolError::new(text));
-        }
+        let has_answer = input.questions.iter().any(|it| answer(it).is_some());
+        ensure!(has_answer, "The user chose not to answer. {CARRY_ON}");
         let mut text = "The user answered:".to_owned();
         for question in &input.questions {
             let given = answer(question).unwrap_or("(no answer)");

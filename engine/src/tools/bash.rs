@@ -13,7 +13,7 @@ use crate::capture::Capture;
 use crate::pipeline::{Channel, Permit};
 use crate::shell::{Control, OutputPipe, Shell, Terminal, no_input, not_started};
 use crate::terminal::Pty;
-use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError, schema_of};
+use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError, bail, ensure, schema_of};
 use crate::toolbox::Tool;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -95,20 +95,18 @@ impl Tool for Bash {
     }
 
     fn validate(&self, input: &Input) -> Result<(), ToolError> {
-        match input.timeout {
-            Some(0) => Err(ToolError::new(
-                "`timeout` is in milliseconds, and must be above 0",
-            )),
-            _ if input.tty != Some(true) => Ok(()),
-            _ if input.run_in_background != Some(true) => {
-                Err(ToolError::new("`tty` needs `run_in_background`"))
-            }
+        ensure!(
+            input.timeout != Some(0),
+            "`timeout` is in milliseconds, and must be above 0"
+        );
+        if input.tty == Some(true) {
+            let is_background = input.run_in_background == Some(true);
+            ensure!(is_background, "`tty` needs `run_in_background`");
             // What was typed later would run with no sandbox, on the strength of one approval.
-            _ if input.escape == Some(true) => Err(ToolError::new(
-                "a command with `tty` always runs in a sandbox",
-            )),
-            _ => Ok(()),
+            let escapes = input.escape == Some(true);
+            ensure!(!escapes, "a command with `tty` always runs in a sandbox");
         }
+        Ok(())
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
@@ -150,23 +148,20 @@ async fn captured(
     let control = Control::new(permit);
     let pty = (input.tty == Some(true)).then(Pty::for_text);
     let pty = pty.transpose()?.map(Arc::new);
-    let (terminal, stdin, (mut reader, pipe)) = match &pty {
-        Some(pty) => (
-            Terminal::Program,
-            pty.commands.try_clone()?,
-            OutputPipe::of_terminal(pty, &control)?,
-        ),
-        None => (Terminal::None, no_input()?, OutputPipe::new(&control)?),
+    let (terminal, stdin) = match &pty {
+        Some(pty) => (Terminal::Program, pty.commands.try_clone()?),
+        None => (Terminal::None, no_input()?),
+    };
+    let (mut reader, pipe) = match &pty {
+        Some(pty) => OutputPipe::of_terminal(pty, &control)?,
+        None => OutputPipe::new(&control)?,
     };
     let stdio = [stdin, pipe.try_clone()?, pipe];
     let shell = Shell::start(permit, &control, stdio, terminal, timeout).await?;
     let reading = async {
+        let keep = |bytes: &[u8]| capture.push(bytes);
         match permit.relay() {
-            Some(relay) => {
-                reader
-                    .relay_to(relay, Channel::Stdout, |bytes| capture.push(bytes))
-                    .await
-            }
+            Some(relay) => reader.relay_to(relay, Channel::Stdout, keep).await,
             None => reader.copy_to(&capture).await,
         }
     };
@@ -177,7 +172,7 @@ async fn captured(
         Some(wait) if wait.is_zero() || permit.is_detached() => None,
         Some(wait) => tokio::time::timeout(wait, running.as_mut()).await.ok(),
     };
-    let mut output = match in_time {
+    let output = match in_time {
         Some(output) => output,
         None => {
             let preface = match detach_after {
@@ -197,8 +192,7 @@ async fn captured(
             running.await
         }
     };
-    control.mark_excess(&mut output);
-    output.streamed = Some(capture.digest());
+    let mut output = control.complete(output, capture.digest());
     if permit.is_detached() {
         output.text = capture.last(NOTIFIED_CHARS);
         return Ok(output);
@@ -223,7 +217,7 @@ fn carry_directory(permit: &Permit, output: &mut Output) {
         moved.clone_into(&mut session.cwd.lock());
     } else {
         let back = permit.cwd().display();
-        output.notes.push(format!(
+        output.note(format!(
             "The shell left the workspace; the next call starts in {back} again."
         ));
     }
@@ -237,11 +231,11 @@ fn refuse_long_sleep(line: &str, permit: &Permit, timeout: Duration) -> Result<(
     let longest = timeout.min(permit.grant().limits.time.unwrap_or(timeout));
     let is_long = |sleep: Duration| sleep.min(longest) >= LONG_SLEEP;
     if bare_sleep(line).is_some_and(is_long) && has_job_tools(permit) {
-        return Err(ToolError::new(
+        bail!(
             "A long `sleep` only holds up the conversation, so it was not run. Start the work with \
              `run_in_background` and you will be notified when it ends; wait for a task with \
-             TaskOutput and `block`; or watch for an event with Monitor.",
-        ));
+             TaskOutput and `block`; or watch for an event with Monitor."
+        );
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::capture::Capture;
 use crate::pipeline::Permit;
 use crate::shell::{Control, OutputPipe, Shell, Terminal, no_input, not_started};
-use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError};
+use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError, bail};
 use crate::toolbox::Tool;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -84,15 +84,13 @@ async fn watch(input: &Input, permit: &Permit) -> Result<Output, ToolError> {
             }
             Err(error) => Some(error.clone()),
         };
-        flood
-            .into_iter()
-            .for_each(|cause| control.stop_for_excess(cause.to_string()));
+        if let Some(cause) = flood {
+            control.stop_for_excess(cause.to_string());
+        }
     };
     let keeping_errors = errors.copy_to(&capture);
-    let (mut output, (), ()) = tokio::join!(shell.finish(permit), relaying, keeping_errors);
-    control.mark_excess(&mut output);
-    output.streamed = Some(capture.digest());
-    Ok(output)
+    let (output, (), ()) = tokio::join!(shell.finish(permit), relaying, keeping_errors);
+    Ok(control.complete(output, capture.digest()))
 }
 
 /// Sends the lines of `events` on in batches, until they end or flood.
@@ -167,10 +165,10 @@ impl Lines {
         self.lines_in_window += 1;
         self.bytes_in_window += self.partial.len();
         if self.lines_in_window > FLOOD_LINES || self.bytes_in_window > FLOOD_BYTES {
-            return Err(ToolError::new(format!(
+            bail!(
                 "The monitor was stopped by a flood: more than {FLOOD_LINES} lines or {FLOOD_BYTES} bytes \
                  in {FLOOD_WINDOW:?}. Start it again with a filter that lets through only what you would act on."
-            )));
+            );
         }
         let line = String::from_utf8_lossy(&self.partial);
         let cut = if line.ends_with('\n') { "" } else { "…" };

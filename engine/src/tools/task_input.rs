@@ -7,9 +7,9 @@ use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::tasks::state;
+use super::tasks::report;
 use crate::pipeline::Permit;
-use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError};
+use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError, bail};
 use crate::toolbox::Tool;
 
 /// A terminal drops the rest of a line past 4,095 bytes, and what ran would not be what was judged.
@@ -42,21 +42,18 @@ enum Key {
 impl Input {
     /// Only whole lines are typed, with no keys that edit them, so each is judged as it is read.
     fn keys(&self) -> Result<String, ToolError> {
-        let fault = match (&self.text, self.key) {
-            (None, Some(Key::CtrlC)) => return Ok("\x03".into()),
-            (None, Some(Key::CtrlD)) => return Ok("\x04".into()),
+        match (&self.text, self.key) {
+            (None, Some(Key::CtrlC)) => Ok("\x03".into()),
+            (None, Some(Key::CtrlD)) => Ok("\x04".into()),
             (Some(text), None) if text.len() > MAX_TEXT_BYTES => {
-                "`text` is longer than 4000 bytes; send it in parts, or write it to a file"
+                bail!("`text` is longer than 4000 bytes; send it in parts, or write it to a file")
             }
-            (Some(text), None) if text.contains(|c: char| c.is_control() && c != '\n') => {
+            (Some(text), None) if text.contains(|c: char| c.is_control() && c != '\n') => bail!(
                 "`text` holds a control character; indent with spaces, and use `key` for Ctrl-C or Ctrl-D"
-            }
-            (Some(text), None) => {
-                return Ok(format!("{}\n", text.strip_suffix('\n').unwrap_or(text)));
-            }
-            _ => "give either `text` or `key`",
-        };
-        Err(ToolError::new(fault))
+            ),
+            (Some(text), None) => Ok(format!("{}\n", text.strip_suffix('\n').unwrap_or(text))),
+            _ => bail!("give either `text` or `key`"),
+        }
     }
 }
 
@@ -88,11 +85,6 @@ impl Tool for TaskInput {
                 break;
             }
         }
-        let state = state(&job.summary());
-        let answer = job.read_on()?;
-        Ok(Output {
-            is_redacted: true,
-            ..Output::text(format!("Task {} {state}.\n{answer}", job.id))
-        })
+        report(&job, "")
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::jobs::JobSummary;
+use crate::jobs::{Job, JobSummary};
 use crate::pipeline::Permit;
 use crate::tool::{About, Output, ToolError};
 use crate::toolbox::Tool;
@@ -47,18 +47,7 @@ impl Tool for TaskOutput {
             // Running out of time is not a failure: the state below says that the task goes on.
             let _ = tokio::time::timeout(wait, job.ended()).await;
         }
-        // The state is taken first, so that "ended" never comes with output still missing.
-        let state = state(&job.summary());
-        let news = job.read_on()?;
-        let news = if news.is_empty() {
-            "(no new output)"
-        } else {
-            &news
-        };
-        Ok(Output {
-            is_redacted: true,
-            ..Output::text(format!("Task {} {state}.\n{news}", job.id))
-        })
+        report(&job, "(no new output)")
     }
 }
 
@@ -105,16 +94,26 @@ impl Tool for TaskList {
     async fn run(&self, _: &ListInput, permit: &Permit) -> Result<Output, ToolError> {
         let line = |job: &JobSummary| format!("{} ({}) {}", job.id, job.description, state(job));
         let lines: Vec<_> = permit.session().jobs.summaries().iter().map(line).collect();
-        let text = if lines.is_empty() {
-            "No background tasks.".to_owned()
-        } else {
-            lines.join("\n")
-        };
-        Ok(Output::text(text))
+        Ok(Output::text(match lines.is_empty() {
+            true => "No background tasks.".to_owned(),
+            false => lines.join("\n"),
+        }))
     }
 }
 
-pub(super) fn state(job: &JobSummary) -> String {
+/// A job's state, then the output that has not been read yet, or else `if_none`.
+pub(super) fn report(job: &Job, if_none: &str) -> Result<Output, ToolError> {
+    // The state is taken first, so that "ended" never comes with output still missing.
+    let state = state(&job.summary());
+    let news = job.read_on()?;
+    let news = if news.is_empty() { if_none } else { &news };
+    Ok(Output {
+        is_redacted: true,
+        ..Output::text(format!("Task {} {state}.\n{news}", job.id))
+    })
+}
+
+fn state(job: &JobSummary) -> String {
     match &job.end {
         Some(end) => format!("has ended: {end}"),
         None => format!("is running, for {} s so far", job.age.as_secs()),

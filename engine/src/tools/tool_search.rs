@@ -7,7 +7,7 @@ use serde::Deserialize;
 use toolgate_policy::tools::canonical;
 
 use crate::pipeline::Permit;
-use crate::tool::{About, Definition, Output, ToolError};
+use crate::tool::{About, Definition, Output, ToolError, ensure};
 use crate::toolbox::Tool;
 
 const DEFAULT_RESULTS: usize = 5;
@@ -43,13 +43,13 @@ impl Tool for ToolSearch {
     }
 
     fn validate(&self, input: &Input) -> Result<(), ToolError> {
-        if matches!(input.query.trim(), "" | "select:") {
-            Err(ToolError::new("`query` needs `select:NAME` or keywords"))
-        } else if input.max_results == Some(0) {
-            Err(ToolError::new("`max_results` must be at least 1"))
-        } else {
-            Ok(())
-        }
+        let is_blank = matches!(input.query.trim(), "" | "select:");
+        ensure!(!is_blank, "`query` needs `select:NAME` or keywords");
+        ensure!(
+            input.max_results != Some(0),
+            "`max_results` must be at least 1"
+        );
+        Ok(())
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
@@ -66,10 +66,8 @@ impl Tool for ToolSearch {
         if !unknown.is_empty() {
             let text = format!("There is no tool `{}`.", unknown.join("`, `"));
             let text = format!("{text} {}", loadable(&tools));
-            if found.is_empty() {
-                return Err(ToolError::new(text));
-            }
-            output.notes.push(text);
+            ensure!(!found.is_empty(), "{text}");
+            output.note(text);
         } else if found.is_empty() {
             output.text = format!("No tool matches. {}", loadable(&tools));
         }

@@ -10,7 +10,7 @@ use url::Url;
 
 use crate::pipeline::Permit;
 use crate::text::visible;
-use crate::tool::{About, Output, ToolError};
+use crate::tool::{About, Output, ToolError, bail, ensure};
 use crate::toolbox::Tool;
 
 const TIMEOUT: Duration = Duration::from_secs(180);
@@ -83,13 +83,9 @@ impl Tool for WebSearch {
     }
 
     fn validate(&self, input: &SearchQuery) -> Result<(), ToolError> {
-        if input.query.trim().is_empty() {
-            return Err(ToolError::new("`query` is empty"));
-        }
+        ensure!(!input.query.trim().is_empty(), "`query` is empty");
         if !input.allowed_domains.is_empty() && !input.blocked_domains.is_empty() {
-            return Err(ToolError::new(
-                "give `allowed_domains` or `blocked_domains`, not both",
-            ));
+            bail!("give `allowed_domains` or `blocked_domains`, not both");
         }
         let mut domains = input.allowed_domains.iter().chain(&input.blocked_domains);
         domains.try_for_each(|domain| Domain::parse(domain).map(drop))
@@ -112,9 +108,9 @@ impl Domain {
     fn parse(text: &str) -> Result<Self, ToolError> {
         let (host, path) = text.split_at(text.find('/').unwrap_or(text.len()));
         if Host::parse(host).is_none() {
-            return Err(ToolError::new(format!(
+            bail!(
                 "`{text}` is not a domain: write it like `example.com`, with no scheme, port or `*`"
-            )));
+            );
         }
         let patterns = [host.to_owned(), format!("*.{host}")];
         Ok(Self {

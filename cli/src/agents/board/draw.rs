@@ -67,11 +67,7 @@ fn colour(state: State) -> Color {
 fn tally(board: &Board) -> Line<'static> {
     let mut spans = vec!["toolgate agents".bold()];
     for state in URGENCY {
-        let count = board
-            .all
-            .iter()
-            .filter(|record| record.state == state)
-            .count();
+        let count = board.all.iter().filter(|it| it.state == state).count();
         spans.extend((count > 0).then(|| format!("  {count} {state}").fg(colour(state))));
     }
     if !board.filter.is_empty() {
@@ -83,10 +79,9 @@ fn tally(board: &Board) -> Line<'static> {
 fn table(frame: &mut Frame<'_>, board: &mut Board, area: Rect) {
     let records = board.rows();
     if records.is_empty() {
-        let why = if board.all.is_empty() {
-            "  No sessions yet. Press n to dispatch one."
-        } else {
-            "  No session matches."
+        let why = match board.all.is_empty() {
+            true => "  No sessions yet. Press n to dispatch one.",
+            false => "  No session matches.",
         };
         return frame.render_widget(why.dim(), area);
     }
@@ -101,15 +96,9 @@ fn table(frame: &mut Frame<'_>, board: &mut Board, area: Rect) {
             action.into(),
         ])
     };
-    let longest = records
-        .iter()
-        .map(|record| Span::raw(&record.name).width())
-        .max()
-        .unwrap_or(0);
-    let name = u16::try_from(longest)
-        .unwrap_or(u16::MAX)
-        .min(area.width / 4)
-        .max(4);
+    let names = records.iter().map(|record| Span::raw(&record.name).width());
+    let longest = u16::try_from(names.max().unwrap_or(0)).unwrap_or(u16::MAX);
+    let name = longest.min(area.width / 4).max(4);
     let widths = [7, name, 8, 4, 9]
         .map(Constraint::Length)
         .into_iter()
@@ -122,44 +111,36 @@ fn table(frame: &mut Frame<'_>, board: &mut Board, area: Rect) {
     frame.render_stateful_widget(table, area, &mut board.table);
 }
 
+/// The frame of the lower pane.
+fn pane() -> Block<'static> {
+    let lines = Block::new().borders(Borders::TOP | Borders::BOTTOM);
+    lines.border_style(Style::new().dim())
+}
+
 fn look(frame: &mut Frame<'_>, peek: &mut Peek, area: Rect) {
-    let border = Block::new()
-        .borders(Borders::TOP | Borders::BOTTOM)
-        .border_style(Style::new().dim());
-    let inner = border.inner(area);
+    let inner = pane().inner(area);
     let rows = wrap(&peek.text(), inner.width.into());
     let hidden = rows.len().saturating_sub(inner.height.into());
     peek.scroll = peek.scroll.min(hidden);
-    let first = if peek.record.waiting.is_some() {
-        peek.scroll
-    } else {
-        hidden - peek.scroll
+    let first = match peek.record.waiting {
+        Some(_) => peek.scroll,
+        None => hidden - peek.scroll,
     };
     peek.is_read |= first == hidden && !inner.is_empty();
 
     let title = format!("─ {} · {} ", peek.record.name, peek.record.cwd.display());
-    let more = if first < hidden {
-        format!("─ ↓ {} more rows ", hidden - first)
-    } else {
-        String::new()
+    let more = match hidden - first {
+        0 => String::new(),
+        below => format!("─ ↓ {below} more rows "),
     };
-    let border = border
-        .title(visible(&title).into_owned())
-        .title_bottom(more.yellow());
-    let shown: Vec<_> = rows
-        .into_iter()
-        .skip(first)
-        .take(inner.height.into())
-        .map(Line::from)
-        .collect();
+    let border = pane().title(visible(&title)).title_bottom(more.yellow());
+    let shown = rows.into_iter().skip(first).take(inner.height.into());
+    let shown = Vec::from_iter(shown.map(Line::from));
     frame.render_widget(Paragraph::new(shown).block(border), area);
 }
 
 fn diff(frame: &mut Frame<'_>, diff: &mut Diff, area: Rect) {
-    let border = Block::new()
-        .borders(Borders::TOP | Borders::BOTTOM)
-        .border_style(Style::new().dim())
-        .title(format!("─ {} · changes ", visible(&diff.name)));
+    let border = pane().title(format!("─ {} · changes ", visible(&diff.name)));
     let inner = border.inner(area);
     diff.scroll = diff.scroll.min(diff.text.lines().count().saturating_sub(1));
     let rows = diff.text.lines().skip(diff.scroll).flat_map(|line| {

@@ -178,10 +178,8 @@ impl Board {
         }
         peek.record = record.clone();
         peek.past += &peek.log.news(record)?;
-        let excess = peek
-            .past
-            .ceil_char_boundary(peek.past.len().saturating_sub(PEEK_BYTES));
-        peek.past.drain(..excess);
+        let excess = peek.past.len().saturating_sub(PEEK_BYTES);
+        peek.past.drain(..peek.past.ceil_char_boundary(excess));
         Ok(())
     }
 
@@ -201,13 +199,10 @@ impl Board {
 
     fn step(&mut self, by: isize) {
         let rows = self.rows();
-        let at = rows
-            .iter()
-            .position(|record| Some(&record.id) == self.chosen.as_ref());
-        let at = at
-            .unwrap_or(0)
-            .saturating_add_signed(by)
-            .min(rows.len().saturating_sub(1));
+        let is_chosen = |record: &&Record| Some(&record.id) == self.chosen.as_ref();
+        let at = rows.iter().position(is_chosen).unwrap_or(0);
+        let last = rows.len().saturating_sub(1);
+        let at = at.saturating_add_signed(by).min(last);
         self.chosen = rows.get(at).map(|record| record.id.clone());
         self.table.select(self.chosen.is_some().then_some(at));
     }
@@ -340,10 +335,9 @@ impl Board {
                     in_place: false,
                 };
                 let record = client.dispatch(dispatch).await?;
-                self.message = if warnings.is_empty() {
-                    describe_place(&record)
-                } else {
-                    warnings
+                self.message = match warnings.is_empty() {
+                    true => describe_place(&record),
+                    false => warnings,
                 };
                 (self.mode, self.chosen, self.filter) =
                     (Mode::Browse, Some(record.id), String::new());

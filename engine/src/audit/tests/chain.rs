@@ -195,7 +195,7 @@ fn seals_expose_records_written_without_the_key() {
 fn a_key_is_never_overwritten() {
     let mut scratch = Scratch::new();
     scratch.seal("key");
-    assert!(generate_key(&scratch.settings.secrets()[0]).is_err());
+    assert!(generate_key(scratch.settings.seal_key.as_ref().unwrap()).is_err());
 }
 
 #[test]

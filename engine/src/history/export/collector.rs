@@ -161,15 +161,12 @@ fn logs_url(given: Option<&str>) -> Result<Url, ExportError> {
     let (text, is_whole) = match (given, variable("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT")) {
         (Some(text), _) => (text.to_owned(), text.trim_end_matches('/').ends_with(PATH)),
         (None, Some(text)) => (text, true),
-        (None, None) => match variable("OTEL_EXPORTER_OTLP_ENDPOINT") {
-            Some(text) => (text, false),
-            None => return Err(ExportError::NoEndpoint),
-        },
+        (None, None) => {
+            let base = variable("OTEL_EXPORTER_OTLP_ENDPOINT");
+            (base.ok_or(ExportError::NoEndpoint)?, false)
+        }
     };
-    let mut url = Url::parse(&text)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .ok_or(ExportError::Endpoint)?;
+    let mut url = crate::web_url(&text).ok_or(ExportError::Endpoint)?;
     if !is_whole {
         url.set_path(&format!("{}{PATH}", url.path().trim_end_matches('/')));
     }
@@ -196,10 +193,8 @@ pub fn pairs(name: &'static str) -> Result<Vec<(String, String)>, ExportError> {
     let list = variable(name).unwrap_or_default();
     let pair = |item: &str| {
         let (key, value) = item.split_once('=')?;
-        Some((
-            key.trim().to_owned(),
-            percent_decode_str(value.trim()).decode_utf8().ok()?.into(),
-        ))
+        let value = percent_decode_str(value.trim()).decode_utf8().ok()?;
+        Some((key.trim().to_owned(), value.into()))
     };
     let items = list.split(',').filter(|item| !item.trim().is_empty());
     items

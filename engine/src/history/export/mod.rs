@@ -19,8 +19,8 @@ pub use self::collector::Collector;
 use self::cursor::Cursor;
 pub use self::error::ExportError;
 use super::Error;
-use super::words::count;
 use crate::audit::{Entry, Head, Reader, Record};
+use crate::text::count;
 
 /// A request is sent when it has this many records, or this many bytes of log.
 const BATCH_RECORDS: usize = 512;
@@ -135,10 +135,8 @@ impl Export {
         };
         let rejected = collector.send(&request, warn)?.min(records);
         if rejected > 0 {
-            warn(&format!(
-                "the collector rejected {}",
-                count(rejected, "record")
-            ));
+            let records = count(rejected, "record");
+            warn(&format!("the collector rejected {records}"));
         }
         self.rejected += rejected;
         self.sent += records - rejected;

@@ -65,10 +65,9 @@ pub fn log_record(text: &[u8], record: &Record, now: Timestamp) -> serde_json::R
             convention.map_or_else(|| format!("toolgate.{member}"), |(_, name)| (*name).into());
         attribute(&name, value, MAX_MEMBER)
     });
-    let (severity, severity_name) = if is_notable {
-        (13, "WARN")
-    } else {
-        (9, "INFO")
+    let (severity, severity_name) = match is_notable {
+        true => (13, "WARN"),
+        false => (9, "INFO"),
     };
     Ok(json!({
         "timeUnixNano": record.time.as_nanosecond().max(0).to_string(),
@@ -83,10 +82,8 @@ pub fn log_record(text: &[u8], record: &Record, now: Timestamp) -> serde_json::R
 
 /// The `ExportLogsServiceRequest` that carries `records` from the machine described by `resource`.
 pub fn request(resource: &BTreeMap<String, String>, records: Vec<Value>) -> Value {
-    let attributes: Vec<_> = resource
-        .iter()
-        .map(|(name, value)| attribute(name, &value.as_str().into(), MAX_ENTRY))
-        .collect();
+    let attribute = |(name, value): (&String, &String)| attribute(name, &json!(value), MAX_ENTRY);
+    let attributes: Value = resource.iter().map(attribute).collect();
     let scope = json!({"name": "toolgate.audit", "version": env!("CARGO_PKG_VERSION")});
     json!({"resourceLogs": [{
         "resource": {"attributes": attributes},
@@ -111,11 +108,10 @@ fn any_value(value: &Value, limit: usize) -> Value {
             json!({"arrayValue": {"values": values.collect::<Value>()}})
         }
         Value::Object(members) => {
-            let values: Vec<_> = members
+            let values = members
                 .iter()
-                .map(|(name, value)| attribute(name, value, MAX_ENTRY))
-                .collect();
-            json!({"kvlistValue": {"values": values}})
+                .map(|(name, it)| attribute(name, it, MAX_ENTRY));
+            json!({"kvlistValue": {"values": values.collect::<Value>()}})
         }
     }
 }

@@ -115,17 +115,12 @@ fn statements(allows: &[&Allow]) -> Vec<String> {
 /// Makes `git add|commit *` of `git add *` and `git commit *`.
 fn join_subcommands(patterns: &[&str]) -> BTreeSet<String> {
     let (mut joined, mut verbs) = (BTreeSet::new(), BTreeMap::<&str, Vec<&str>>::new());
-    let is_plain = |word: &str| {
-        word.starts_with(char::is_alphanumeric)
-            && word
-                .chars()
-                .all(|c| c.is_alphanumeric() || "-_".contains(c))
-    };
+    let is_letter = |c: char| c.is_alphanumeric() || "-_".contains(c);
+    let is_plain =
+        |word: &str| word.starts_with(char::is_alphanumeric) && word.chars().all(is_letter);
     for pattern in patterns {
-        match pattern
-            .strip_suffix(" *")
-            .and_then(|words| words.rsplit_once(' '))
-        {
+        let words = pattern.strip_suffix(" *");
+        match words.and_then(|words| words.rsplit_once(' ')) {
             Some((start, verb)) if is_plain(verb) && start.split(' ').all(is_plain) => {
                 verbs.entry(start).or_default().push(verb);
             }
@@ -142,22 +137,18 @@ fn join_subcommands(patterns: &[&str]) -> BTreeSet<String> {
 fn wrapped(opening: &str, items: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for item in items.into_iter().map(|item| quote_string(item.as_ref())) {
-        match lines
-            .last_mut()
-            .filter(|line| line.len() + item.len() < WIDTH)
-        {
-            Some(line) => line.extend([", ", &item]),
-            None => lines.push(format!("{opening} {item}")),
+        match lines.last_mut() {
+            Some(line) if line.len() + item.len() < WIDTH => line.extend([", ", &item]),
+            _ => lines.push(format!("{opening} {item}")),
         }
     }
     lines
 }
 
 fn sandbox(name: &str, needs: &Needs) -> Vec<String> {
-    let base = if needs.workspace {
-        "workspace"
-    } else {
-        "readonly"
+    let base = match needs.workspace {
+        true => "workspace",
+        false => "readonly",
     };
     let mut lines = vec![format!("sandbox {name} from {base} {{")];
     for (verb, items) in [

@@ -19,9 +19,9 @@ use self::needs::{Needs, Obstacle};
 use self::propose::{Proposal, propose};
 use super::calls::{Call, each_call};
 use super::spool::Counter;
-use super::words::{self, count};
-use super::{Error, Filter, Walk};
+use super::{Error, Filter, Walk, words};
 use crate::audit::{MASKED, mask};
+use crate::text::count;
 use crate::{Judge, Setup, Subject, visible};
 
 /// The most calls that one comment lists.
@@ -213,10 +213,8 @@ impl Comment {
         }
         let mut text = format!("\n# {heading}\n");
         for (label, why) in &self.first {
-            text += &format!(
-                "#   {}  ({why})\n",
-                visible(&words::shortened(&mask(label), 80))
-            );
+            let label = words::shortened(&mask(label), 80).into_owned();
+            text += &format!("#   {}  ({why})\n", visible(&label));
         }
         if self.all.distinct() > MAX_LISTED {
             text += &format!("#   and {} more\n", self.all.distinct() - MAX_LISTED);

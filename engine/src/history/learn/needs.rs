@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use toolgate_policy::grant::{PathPattern, Ruling};
 use toolgate_policy::{Access, Grant, Host, HostPattern, Places, quote_string};
-use toolgate_sandboxes::{Op, Use};
+use toolgate_sandboxes::{Op, Refusal, Use};
 
 use crate::audit::Kind;
 use crate::history::calls::Call;
@@ -52,33 +52,25 @@ impl Needs {
             }
             needs.lines.extend(wanted.sign.then(|| "sign".to_owned()));
             for host in &wanted.net {
-                if HostPattern::parse(host).is_ok_and(|pattern| !pattern.is_any()) {
-                    needs.net.insert(host.clone());
-                } else {
+                if !HostPattern::parse(host).is_ok_and(|pattern| !pattern.is_any()) {
                     return Err("it was granted every host");
                 }
+                needs.net.insert(host.clone());
             }
         }
         if !matches!(sandbox, Some("readonly" | "workspace")) {
             needs.add_hosts_reached(call);
         }
-        for ended in call.outcome.iter() {
+        if let Some(ended) = &call.outcome {
             ended.used.iter().for_each(|used| needs.add_use(used));
-            // An `only` refuses requests on a connection that it has allowed.
-            let refused = ended
-                .refused
-                .iter()
-                .filter(|refusal| refusal.op == Op::Connect);
-            let is_unused = |target: &&String| {
-                !ended
-                    .used
-                    .iter()
-                    .any(|used| matches!(used, Use::Secret { target: to, .. } if to == *target))
-            };
-            refused
-                .map(|refusal| &refusal.target)
-                .filter(is_unused)
-                .for_each(|target| needs.forget(target));
+            for Refusal { op, target, .. } in &ended.refused {
+                // An `only` refuses requests on a connection that it has allowed.
+                let is_sent_to =
+                    |it: &Use| matches!(it, Use::Secret { target: to, .. } if to == target);
+                if *op == Op::Connect && !ended.used.iter().any(is_sent_to) {
+                    needs.forget(target);
+                }
+            }
         }
         Ok(needs)
     }
@@ -101,13 +93,12 @@ impl Needs {
 
     /// Takes out the `net` grants for an endpoint, by name or by address.
     fn forget(&mut self, target: &str) {
-        let is_it = |text: &String| {
-            let patterns = HostPattern::parse(text)
-                .ok()
-                .zip(HostPattern::parse(target).ok());
-            patterns.is_some_and(|(net, target)| net.literal().is_some() && net.overlaps(&target))
+        let Ok(target) = HostPattern::parse(target) else {
+            return;
         };
-        self.net.retain(|text| !is_it(text));
+        let is_it = |net: HostPattern| net.literal().is_some() && net.overlaps(&target);
+        self.net
+            .retain(|text| !HostPattern::parse(text).is_ok_and(is_it));
     }
 
     /// A host that was reached under `only` or `ssh` gets that grant again, and not a wider one.
@@ -118,15 +109,11 @@ impl Needs {
         }
         self.lines.insert(match used {
             Use::Secret { name, from, target } => {
-                let from = from
-                    .as_ref()
-                    .map(|source| format!(" from {}", quoted(source)));
-                format!(
-                    "secret {}{} for {}",
-                    quoted(name),
-                    from.unwrap_or_default(),
-                    quoted(target)
-                )
+                let (name, target) = (quoted(name), quoted(target));
+                match from {
+                    Some(source) => format!("secret {name} from {} for {target}", quoted(source)),
+                    None => format!("secret {name} for {target}"),
+                }
             }
             Use::Only { request, target } => {
                 format!("net {} only {}", quoted(target), quoted(request))
@@ -171,13 +158,10 @@ fn granted_path(
     plain: &Grant,
 ) -> Result<String, Obstacle> {
     let places = &plain.places;
+    let recorded = &call.origin.workspace;
     let spelled = match text.strip_prefix('~') {
         Some(rest) => places.home.join(rest.trim_start_matches('/')),
-        None => moved(
-            &call.first.cwd.join(text),
-            &call.origin.workspace,
-            &places.workspace,
-        ),
+        None => moved(&call.first.cwd.join(text), recorded, &places.workspace),
     };
     let pattern = PathPattern::parse(&spelled.to_string_lossy(), places)
         .ok()
@@ -215,12 +199,10 @@ pub fn path_pattern(path: &Path, places: &Places) -> String {
 
 /// Escapes the wildcards in part of a path.
 pub fn literally(text: &str) -> String {
-    let escape = |c| {
-        r"\*?[]{}"
-            .contains(c)
-            .then_some('\\')
-            .into_iter()
-            .chain([c])
-    };
-    text.chars().flat_map(escape).collect()
+    let mut escaped = String::new();
+    for c in text.chars() {
+        escaped.extend(r"\*?[]{}".contains(c).then_some('\\'));
+        escaped.push(c);
+    }
+    escaped
 }

@@ -28,11 +28,8 @@ pub struct Proposal {
 /// The rules that `past` needs besides those of `base`.
 pub fn propose(past: &PastCall, base: &Judge) -> Result<Vec<Proposal>, Obstacle> {
     // The name goes into the policy as it is, where `*` would be a wildcard.
-    if !past
-        .tool
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
-    {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    if !past.tool.chars().all(is_plain) {
         return Err("no rule can name its tool");
     }
     if past.tool == "TaskInput" {
@@ -55,12 +52,8 @@ pub fn propose(past: &PastCall, base: &Judge) -> Result<Vec<Proposal>, Obstacle>
             let host = Host::parse(&host).ok_or("no rule can name its host")?;
             let exact = format!("{host}:{port}");
             let is_web = matches!(port, 80 | 443) && !host.is_loopback();
-            let general = if is_web {
-                host.to_string()
-            } else {
-                exact.clone()
-            };
-            (Some(general), Some(exact))
+            let general = is_web.then(|| host.to_string());
+            (general.or(Some(exact.clone())), Some(exact))
         }
         Subject::None => (None, None),
     };
@@ -105,7 +98,7 @@ fn for_line(text: &str, cwd: &Path, base: &Policy) -> Result<Vec<Proposal>, Obst
             return Err(TOO_WIDE);
         }
         let redirection = parts.iter().find(|part| part.decision != Decision::Allow);
-        chosen.push(carrier(text, cwd, redirection, base.places()).ok_or(TOO_WIDE)?);
+        chosen.push(command_to_allow(text, cwd, redirection, base.places()).ok_or(TOO_WIDE)?);
     }
     let allow = |pattern, clauses| Allow {
         tool: "Bash".to_owned(),
@@ -129,32 +122,32 @@ fn for_line(text: &str, cwd: &Path, base: &Policy) -> Result<Vec<Proposal>, Obst
 }
 
 /// Every command on the line only reads, but the line needs a wider sandbox, for a redirection or
-/// for a grant. This finds the command to carry it: the one that is redirected, or else the first.
-fn carrier(text: &str, cwd: &Path, redirection: Option<&Part>, places: &Places) -> Option<Part> {
+/// for a grant. This finds the command that the rule should name: the one that is redirected, or else the first.
+fn command_to_allow(
+    text: &str,
+    cwd: &Path,
+    redirection: Option<&Part>,
+    places: &Places,
+) -> Option<Part> {
     let without_rules = Policy::load(&Sources::single("", places.clone())).ok()?;
     let parts = without_rules.explain(text, cwd).parts.into_iter();
     let mut commands =
         parts.filter(|part| part.is_unmatched && part.pattern.as_deref() != Some("cd *"));
-    let carrier = match redirection {
+    let command_to_allow = match redirection {
         Some(redirection) => commands.rfind(|part| part.span.start <= redirection.span.start),
         None => commands.next(),
     };
-    carrier.filter(|part| part.pattern.is_some())
+    command_to_allow.filter(|part| part.pattern.is_some())
 }
 
 /// The pattern that matches only the command at `span`, if all of its words are known.
 fn exactly(line: &Line, span: &Range<usize>) -> Option<String> {
     // Commands inside a quoted script share its span, and cannot be told apart by it.
-    let commands: Vec<_> = line
-        .commands()
-        .filter(|command| command.span() == *span)
-        .collect();
-    let [command] = commands.as_slice() else {
-        return None;
-    };
+    let mut commands = line.commands().filter(|command| command.span() == *span);
+    let command = commands.next().filter(|_| commands.next().is_none())?;
     let words = command
         .words()
         .iter()
-        .map(|word| word.literal().map(quote_word));
+        .map(|it| it.literal().map(quote_word));
     Some(words.collect::<Option<Vec<_>>>()?.join(" "))
 }

@@ -8,10 +8,10 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use self::summary::{Collected, Limits};
+use super::Error;
 use super::calls::each_call;
 use super::filter::Filter;
 use super::walk::Walk;
-use super::{Error, words};
 use crate::audit::{Entry, Head};
 
 const SCRIPT: &str = include_str!("page.js");
@@ -103,7 +103,9 @@ pub fn render(walk: &mut Walk, filter: &Filter, format: Format) -> Result<String
     templates.set_trim_blocks(true);
     templates.set_lstrip_blocks(true);
     templates.set_auto_escape_callback(|_| AutoEscape::Html);
-    templates.add_function("count", words::count);
+    templates.add_function("count", |number: u64, noun: &str| {
+        crate::count(number, noun)
+    });
     templates.set_formatter(move |out, _, value| {
         let text = value.to_string();
         Ok(if value.is_safe() {

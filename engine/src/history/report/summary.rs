@@ -168,7 +168,9 @@ impl Collected {
         }
         for decided in call.decisions().filter(|decided| needed_a_person(decided)) {
             self.asked += 1;
-            self.prompts.add(&prompter(decided), !decided.allowed);
+            let no_rule = || format!("no rule for {}", decided.tool);
+            let rule = decided.rule.clone().unwrap_or_else(no_rule);
+            self.prompts.add(&rule, !decided.allowed);
         }
         if let Some(ended) = &call.outcome {
             words::changed(ended).for_each(|path| self.files.add(path, false));
@@ -220,13 +222,6 @@ fn needed_a_person(decided: &Decided) -> bool {
     )
 }
 
-fn prompter(decided: &Decided) -> String {
-    decided
-        .rule
-        .clone()
-        .unwrap_or_else(|| format!("no rule for {}", decided.tool))
-}
-
 fn row(mut call: Call, limits: &Limits) -> Row {
     mask_json(&mut call.first.input);
     let ruling = call.ruling();
@@ -265,10 +260,9 @@ fn row(mut call: Call, limits: &Limits) -> Row {
 
 fn details(call: &Call) -> impl Iterator<Item = (&'static str, String)> {
     let requests = call.decisions().flat_map(|decided| {
-        let answer = if decided.allowed {
-            "granted"
-        } else {
-            "not granted"
+        let answer = match decided.allowed {
+            true => "granted",
+            false => "not granted",
         };
         words::wanted(decided).map(move |(verb, what)| (answer, format!("{verb} {what}")))
     });

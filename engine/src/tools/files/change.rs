@@ -13,12 +13,13 @@ use serde::de::DeserializeOwned;
 use toolgate_sandboxes::fs::PathError;
 use toolgate_sandboxes::{Reader, Sandbox};
 
-use super::{Found, MAX_WHOLE_BYTES, failure, find, shown};
+use super::{Found, MAX_WHOLE_BYTES, failure, find};
 use crate::diff::hunks;
 use crate::pipeline::{Permit, PreviewContext};
 use crate::session::Version;
 use crate::subject::Subject;
-use crate::tool::{About, Output, ToolError};
+use crate::text::shown_path;
+use crate::tool::{About, Output, ToolError, bail};
 use crate::toolbox::Tool;
 use crate::tools::blocking::off_thread;
 
@@ -74,10 +75,7 @@ impl Snapshot {
     fn at(sandbox: &Reader, path: &Path) -> Result<Self, ToolError> {
         let (file, metadata) = match find(sandbox, path)? {
             Found::File(file, metadata) => (file, metadata),
-            Found::Directory => {
-                let name = path.display();
-                return Err(ToolError::new(format!("{name} is a directory.")));
-            }
+            Found::Directory => bail!("{} is a directory.", path.display()),
             Found::Nothing => return Ok(Self::default()),
         };
         let (before, version) = if metadata.len() > MAX_WHOLE_BYTES {
@@ -124,7 +122,7 @@ impl<C: Change> Tool for ChangeTool<C> {
         let Subject::Path { path, .. } = context.subject else {
             return Ok(None);
         };
-        let name = shown(path, context.workspace);
+        let name = shown_path(path, context.workspace);
         let snapshot = Snapshot::at(context.sandbox, path)?;
         input.previewed.get_or_init(|| snapshot.version);
         snapshot.check_unchanged(&name, context.file_versions.last(path))?;
@@ -136,13 +134,13 @@ impl<C: Change> Tool for ChangeTool<C> {
     async fn run(&self, input: &Input<C>, permit: &Permit) -> Result<Output, ToolError> {
         let (seen, workspace) = (&permit.session().file_versions, permit.workspace());
         if permit.path().starts_with(workspace) && !workspace.is_dir() {
-            return Err(ToolError::new(format!(
+            bail!(
                 "The workspace {} has been moved or removed, so nothing was written.",
                 workspace.display()
-            )));
+            );
         }
         let (sandbox, path) = (permit.walls().clone(), permit.path().to_owned());
-        let (input, name) = (input.clone(), shown(&path, permit.cwd()));
+        let (input, name) = (input.clone(), shown_path(&path, permit.cwd()));
         let last_seen = seen.last(&path);
         let (report, version) = off_thread(move |_| {
             let snapshot = Snapshot::at(&sandbox, &path)?;

@@ -6,8 +6,9 @@ use serde::Deserialize;
 use super::change::{After, Before, Change};
 use super::encoding::Text;
 use super::replace::Replacement;
-use super::{MAX_WHOLE_BYTES, check_file_path, counted};
-use crate::tool::{About, ToolError};
+use super::{MAX_WHOLE_BYTES, check_file_path};
+use crate::text::count;
+use crate::tool::{About, ToolError, bail};
 
 /// The most line numbers that a message lists.
 const LISTED_LINES: usize = 10;
@@ -42,9 +43,7 @@ impl Change for Edit {
 
     fn validate(&self) -> Result<(), ToolError> {
         if self.old_string == self.new_string {
-            return Err(ToolError::new(
-                "`old_string` and `new_string` are the same, so nothing would change",
-            ));
+            bail!("`old_string` and `new_string` are the same, so nothing would change");
         }
         check_file_path(&self.file_path)
     }
@@ -52,27 +51,20 @@ impl Change for Edit {
         let text = match before {
             Before::Content(content) => Text::of(content)?,
             Before::Nothing if self.old_string.is_empty() => Text::of(b"")?,
-            Before::Nothing => {
-                let text = format!("{name} does not exist. To make it, use Write.");
-                return Err(ToolError::new(text));
-            }
+            Before::Nothing => bail!("{name} does not exist. To make it, use Write."),
             Before::TooLarge => return Err(too_large(name)),
         };
         if !self.new_string.is_ascii() && text.is_foreign() {
-            return Err(ToolError::new(format!(
+            bail!(
                 "{name} is not UTF-8, so `new_string` would be garbled in it. Keep to ASCII, or convert the file with iconv."
-            )));
+            );
         }
-        let (body, report) = match self.old_string.is_empty() {
-            true if text.body.is_empty() => {
-                (self.new_string.clone().into(), format!("Wrote {name}."))
-            }
-            true => {
-                return Err(ToolError::new(format!(
-                    "`old_string` is empty, and {name} is not. Give the text to replace."
-                )));
-            }
-            false => self.replace(name, &text.body)?,
+        let (body, report) = if !self.old_string.is_empty() {
+            self.replace(name, &text.body)?
+        } else if text.body.is_empty() {
+            (self.new_string.clone().into(), format!("Wrote {name}."))
+        } else {
+            bail!("`old_string` is empty, and {name} is not. Give the text to replace.");
         };
         let content = text.with_body(body);
         Ok(After { content, report })
@@ -82,25 +74,24 @@ impl Change for Edit {
 impl Edit {
     fn replace(&self, name: &str, body: &[u8]) -> Result<(Vec<u8>, String), ToolError> {
         let replacement = Replacement::new(body, &self.old_string, &self.new_string);
-        let count = replacement.count();
-        if count == 0 {
+        let matches = replacement.count();
+        if matches == 0 {
             let advice = self.advice(&replacement);
-            let text = format!("`old_string` was not found in {name}. {advice}");
-            return Err(ToolError::new(text));
+            bail!("`old_string` was not found in {name}. {advice}");
         }
         let lines = listed(replacement.lines());
         if self.replace_all != Some(true) && replacement.is_ambiguous() {
-            return Err(ToolError::new(format!(
+            bail!(
                 "`old_string` occurs {} times in {name}, at {lines}. Add the text around the one that you mean, \
                  or set `replace_all`.",
-                count.max(2)
-            )));
+                matches.max(2)
+            );
         }
         let growth = self.new_string.len().saturating_sub(self.old_string.len());
-        if (body.len() + count.saturating_mul(growth)) as u64 > MAX_WHOLE_BYTES {
+        if (body.len() + matches.saturating_mul(growth)) as u64 > MAX_WHOLE_BYTES {
             return Err(too_large(name));
         }
-        let replaced = counted(count, "occurrence");
+        let replaced = count(matches, "occurrence");
         let report = format!("Edited {name}: replaced {replaced}, at {lines}.");
         Ok((replacement.apply(), report))
     }

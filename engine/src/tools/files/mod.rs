@@ -23,7 +23,7 @@ pub(super) use self::read::Read;
 pub(super) use self::write::Write;
 pub(super) use crate::session::MAX_WHOLE_BYTES;
 use crate::text::visible;
-use crate::tool::ToolError;
+use crate::tool::{ToolError, ensure};
 
 /// What is at a path.
 pub(super) enum Found {
@@ -35,10 +35,8 @@ pub(super) enum Found {
 /// Opens what is at a real path, for reading. FIFOs, sockets and devices are errors, and are never waited for.
 pub(super) fn find(sandbox: &Reader, path: &Path) -> Result<Found, ToolError> {
     let special = || {
-        let name = path.display();
-        ToolError::new(format!(
-            "{name} is not a regular file: it is a FIFO, a socket or a device."
-        ))
+        let what = "is not a regular file: it is a FIFO, a socket or a device.";
+        ToolError::new(format!("{} {what}", path.display()))
     };
     let file = match sandbox.open_exactly(path) {
         Ok(Opened::File(file)) => File::from(file),
@@ -95,21 +93,8 @@ fn is(error: &io::Error, errno: Errno) -> bool {
     error.raw_os_error() == Some(errno as i32)
 }
 
-/// A real path as results give it: relative, if it is under `cwd`.
-pub(super) fn shown(path: &Path, cwd: &Path) -> String {
-    let path = path.strip_prefix(cwd).unwrap_or(path);
-    // A line break in a name must not pass for another result.
-    visible(&path.to_string_lossy()).into_owned()
-}
-
-/// `1 file`, `2 files`.
-pub(super) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 fn check_file_path(path: &str) -> Result<(), ToolError> {
-    if path.is_empty() || path.ends_with('/') {
-        return Err(ToolError::new("`file_path` must name a file"));
-    }
+    let is_file = !path.is_empty() && !path.ends_with('/');
+    ensure!(is_file, "`file_path` must name a file");
     Ok(())
 }

@@ -8,12 +8,13 @@ use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 use super::lines::{Excerpt, Window};
-use super::{Found, counted, decoded, find, missing, shown};
+use super::{Found, decoded, find, missing};
 use crate::image::{ImageError, media_type};
 use crate::message::Image;
 use crate::pipeline::Permit;
 use crate::session::Version;
-use crate::tool::{About, Output, ToolError};
+use crate::text::{count, shown_path};
+use crate::tool::{About, Output, ToolError, bail, ensure};
 use crate::toolbox::Tool;
 use crate::tools::blocking::{Stoppable, off_thread};
 
@@ -67,13 +68,9 @@ impl Tool for Read {
     }
 
     fn validate(&self, input: &Input) -> Result<(), ToolError> {
-        if input.file_path.is_empty() {
-            Err(ToolError::new("`file_path` is empty"))
-        } else if input.limit == Some(0) {
-            Err(ToolError::new("`limit` must be at least 1"))
-        } else {
-            Ok(())
-        }
+        ensure!(!input.file_path.is_empty(), "`file_path` is empty");
+        ensure!(input.limit != Some(0), "`limit` must be at least 1");
+        Ok(())
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
@@ -82,22 +79,21 @@ impl Tool for Read {
             Found::File(file, metadata) => (file, metadata),
             Found::Nothing => return Err(missing(sandbox, path, permit.cwd())),
             Found::Directory => {
-                return Err(ToolError::new(format!(
+                bail!(
                     "{} is a directory. List it with Glob, or with `ls` in Bash.",
                     path.display()
-                )));
+                );
             }
         };
         let allow_large = input.allow_large == Some(true);
         let reading = OpenRead {
-            name: shown(path, permit.cwd()),
+            name: shown_path(path, permit.cwd()),
             window: Window {
                 first: input.offset.unwrap_or(1).max(1),
                 lines: input.limit.unwrap_or(usize::MAX),
-                line_chars: if allow_large {
-                    LONG_LINE_CHARS
-                } else {
-                    LINE_CHARS
+                line_chars: match allow_large {
+                    true => LONG_LINE_CHARS,
+                    false => LINE_CHARS,
                 },
                 bytes: MAX_RESULT_BYTES,
             },
@@ -147,20 +143,18 @@ impl OpenRead {
 
     fn check_text(&self, start: &[u8]) -> Result<(), ToolError> {
         let (name, size) = (&self.name, self.metadata.len());
-        let fault = if start.starts_with(b"%PDF-") {
-            format!("{name} is a PDF. Get its text in Bash: `pdftotext -f FIRST -l LAST FILE -`.")
+        if start.starts_with(b"%PDF-") {
+            bail!("{name} is a PDF. Get its text in Bash: `pdftotext -f FIRST -l LAST FILE -`.");
         } else if start.contains(&0) {
-            format!(
+            bail!(
                 "{name} is a binary file of {size} bytes. Look at it in Bash, with `file` or `od`."
-            )
+            );
         } else if size > SMALL_BYTES && !self.may_be_large {
-            format!(
+            bail!(
                 "{name} has {size} bytes, too many to read whole. Give `offset` and `limit`, or search it with Grep."
-            )
-        } else {
-            return Ok(());
-        };
-        Err(ToolError::new(fault))
+            );
+        }
+        Ok(())
     }
 
     fn image(&self, content: impl io::Read) -> Result<Output, ToolError> {
@@ -168,12 +162,11 @@ impl OpenRead {
         content
             .take(Image::MAX_BYTES as u64 + 1)
             .read_to_end(&mut bytes)?;
-        let image = Image::new(&bytes).map_err(|error| match error {
-            ImageError::Damaged => ToolError::new(format!("{name} is {error}.")),
-            _ => ToolError::new(format!(
-                "{name} is {error}. Make a smaller copy, and read that."
-            )),
-        })?;
+        let image = match Image::new(&bytes) {
+            Ok(image) => image,
+            Err(error @ ImageError::Damaged) => bail!("{name} is {error}."),
+            Err(error) => bail!("{name} is {error}. Make a smaller copy, and read that."),
+        };
         Ok(Output {
             images: vec![image],
             ..Output::text("")
@@ -182,25 +175,24 @@ impl OpenRead {
 
     fn describe(&self, excerpt: Excerpt) -> Result<Output, ToolError> {
         if excerpt.text.is_empty() {
-            let lines = counted(excerpt.last, "line");
-            let text = format!("`offset` is past the end: {} has {lines}.", self.name);
-            return Err(ToolError::new(text));
+            let lines = count(excerpt.last, "line");
+            bail!("`offset` is past the end: {} has {lines}.", self.name);
         }
         let mut output = Output::text(excerpt.text);
         if excerpt.is_full {
             let next = excerpt.last + 1;
             let note = format!("The file goes on. For more, call again with `offset` {next}.");
-            output.notes.push(note);
+            output.note(note);
         }
         if excerpt.has_cut_lines {
-            output.notes.push(format!(
+            output.note(format!(
                 "Lines were cut at {} characters. Grep with `-o` can pick parts out of them.",
                 self.window.line_chars
             ));
         }
         if excerpt.has_stray_bytes {
             let note = "The file is not all UTF-8: `\u{fffd}` stands for other bytes, and Edit cannot match it.";
-            output.notes.push(note.to_owned());
+            output.note(note.to_owned());
         }
         Ok(output)
     }

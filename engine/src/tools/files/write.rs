@@ -5,8 +5,9 @@ use serde::Deserialize;
 
 use super::change::{After, Before, Change};
 use super::encoding::{Text, with_cr};
-use super::{MAX_WHOLE_BYTES, check_file_path, counted};
-use crate::tool::{About, ToolError};
+use super::{MAX_WHOLE_BYTES, check_file_path};
+use crate::text::count;
+use crate::tool::{About, ToolError, bail};
 
 const DESCRIPTION: &str = "\
 Writes a whole file, making the folders above it. A file that exists is replaced.
@@ -34,12 +35,12 @@ impl Change for Write {
     fn validate(&self) -> Result<(), ToolError> {
         if self.content.len() as u64 > MAX_WHOLE_BYTES / 2 {
             let most = MAX_WHOLE_BYTES >> 21;
-            return Err(ToolError::new(format!("`content` is over {most} MiB")));
+            bail!("`content` is over {most} MiB");
         }
         check_file_path(&self.file_path)
     }
     fn apply(&self, name: &str, before: &Before) -> Result<After, ToolError> {
-        let lines = counted(self.content.lines().count(), "line");
+        let lines = count(self.content.lines().count(), "line");
         let (verb, old) = match before {
             Before::Nothing => ("Created", None),
             Before::Content(content) => ("Replaced", Text::of(content).ok()),
@@ -51,10 +52,10 @@ impl Change for Write {
             return Ok(After { content, report });
         };
         if self.content.contains('\u{fffd}') && old.has_stray_bytes() {
-            return Err(ToolError::new(format!(
+            bail!(
                 "{name} is not all UTF-8, and writing `\u{fffd}` back would lose the bytes that it stands for. \
                  Use Edit on the text around them."
-            )));
+            );
         }
         // A model is never shown these, so it cannot be asked to repeat them.
         if old.is_crlf() && !self.content.contains('\r') {

@@ -18,9 +18,10 @@ use super::walk::{SearchScope, Visitor, walk};
 use super::{check_length, in_time};
 use crate::pipeline::Permit;
 use crate::subject::split_pattern;
-use crate::tool::{About, Output, ToolError};
+use crate::text::shown_path;
+use crate::tool::{About, Output, ToolError, bail};
 use crate::toolbox::Tool;
-use crate::tools::files::{Found, find, missing, shown};
+use crate::tools::files::{Found, find, missing};
 
 const MAX_FILES: usize = 100;
 const NOTHING: &str = "No files found";
@@ -54,12 +55,9 @@ impl Tool for Glob {
 
     fn validate(&self, Input { pattern, .. }: &Input) -> Result<(), ToolError> {
         if pattern.is_empty() || pattern.ends_with('/') {
-            Err(ToolError::new(
-                "`pattern` must match files: end it with a name, `*` or `**`",
-            ))
-        } else {
-            check_length("pattern", pattern)
+            bail!("`pattern` must match files: end it with a name, `*` or `**`");
         }
+        check_length("pattern", pattern)
     }
 
     async fn run(&self, input: &Input, permit: &Permit) -> Result<Output, ToolError> {
@@ -74,8 +72,7 @@ impl Tool for Glob {
             }
             Found::Nothing => return Err(missing(sandbox, root, permit.cwd())),
             Found::File(..) => {
-                let text = format!("{} is a file. `path` must be a directory.", root.display());
-                return Err(ToolError::new(text));
+                bail!("{} is a file. `path` must be a directory.", root.display());
             }
         }
         let pattern = match input.pattern.contains('/') {
@@ -159,7 +156,7 @@ impl Visitor for Listing {
         let (oldest, total) = &mut *self.found.lock();
         *total += 1;
         if oldest.has_room_for(&age) {
-            oldest.add(age, vec![shown(path, &self.scope.cwd)]);
+            oldest.add(age, vec![shown_path(path, &self.scope.cwd)]);
         }
         Ok(())
     }

@@ -17,9 +17,10 @@ use super::scan::{BREAK, Findings, Mode, Pattern, Query, Scanner};
 use super::walk::{SearchScope, Visitor, walk};
 use super::{check_length, in_time};
 use crate::pipeline::Permit;
-use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError};
+use crate::text::{count, shown_path};
+use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError, bail};
 use crate::toolbox::Tool;
-use crate::tools::files::{Found, MAX_WHOLE_BYTES, counted, find, missing, shown};
+use crate::tools::files::{Found, MAX_WHOLE_BYTES, find, missing};
 
 const DEFAULT_LIMIT: usize = 250;
 /// More entries than this never fit in a result.
@@ -95,8 +96,7 @@ impl Tool for Grep {
 
     fn validate(&self, input: &Input) -> Result<(), ToolError> {
         if input.offset.is_some_and(|offset| offset > MAX_OFFSET) {
-            let text = format!("`offset` is over {MAX_OFFSET}: narrow the search instead");
-            return Err(ToolError::new(text));
+            bail!("`offset` is over {MAX_OFFSET}: narrow the search instead");
         }
         check_length("glob", input.glob.as_deref().unwrap_or_default())
     }
@@ -165,12 +165,12 @@ impl Input {
         let Some(name) = self.file_type.as_deref().filter(|name| !name.is_empty()) else {
             return Ok(Types::empty());
         };
-        let types = TypesBuilder::new().add_defaults().select(name).build();
-        types.map_err(|_| {
-            ToolError::new(format!(
+        let Ok(types) = TypesBuilder::new().add_defaults().select(name).build() else {
+            bail!(
                 "`type`: `{name}` is not one of ripgrep's, such as rust, py, js, ts, go or c. Use `glob`: `*.{name}`."
-            ))
-        })
+            );
+        };
+        Ok(types)
     }
 }
 
@@ -179,10 +179,7 @@ fn anchored(glob: &str, base: &Path) -> String {
     let (not, glob) = glob.split_at(glob.starts_with('!').into());
     let starts = [".", base.to_str().unwrap_or(".")];
     let mut rests = starts.iter().filter_map(|start| glob.strip_prefix(start));
-    format!(
-        "{not}{}",
-        rests.find(|rest| rest.starts_with('/')).unwrap_or(glob)
-    )
+    not.to_owned() + rests.find(|rest| rest.starts_with('/')).unwrap_or(glob)
 }
 
 /// One call's search.
@@ -265,7 +262,7 @@ impl<'a> Search<'a> {
         if (found.count == 0 && found.lines.is_empty()) || !totals.entries.has_room_for(&path) {
             return;
         }
-        let name = shown(&path, self.cwd);
+        let name = shown_path(&path, self.cwd);
         let named = |line: String| match line.as_str() {
             BREAK => line,
             _ => format!("{name}{line}"),
@@ -292,11 +289,11 @@ impl<'a> Search<'a> {
         if totals.too_large > 0 {
             notes.push(format!(
                 "Not searched to the end: {} with over {} MiB in one line or, with `multiline`, in all.",
-                counted(totals.too_large, "file"),
+                count(totals.too_large, "file"),
                 MAX_WHOLE_BYTES >> 20
             ));
         }
-        let (list, files) = (page.join("\n"), counted(totals.files, "file"));
+        let (list, files) = (page.join("\n"), count(totals.files, "file"));
         let text = match self.query.mode {
             _ if page.is_empty() && totals.files > 0 && offset > 0 => {
                 format!("There are matches, but none from `offset` {offset} on.")
@@ -306,7 +303,7 @@ impl<'a> Search<'a> {
             Mode::FilesWithMatches => format!("Found {files}\n{list}"),
             Mode::Content => list,
             Mode::Count => {
-                let matches = counted(totals.matches, "total occurrence");
+                let matches = count(totals.matches, "total occurrence");
                 format!("{list}\n\nFound {matches} across {files}.")
             }
         };

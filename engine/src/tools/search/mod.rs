@@ -16,15 +16,14 @@ pub(super) use self::grep::Grep;
 use super::blocking::off_thread;
 use crate::audit::Status;
 use crate::pipeline::Permit;
-use crate::tool::{Output, ToolError};
+use crate::tool::{Output, ToolError, bail};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_GLOB_BYTES: usize = 4096;
 
 fn check_length(field: &str, glob: &str) -> Result<(), ToolError> {
     if glob.len() > MAX_GLOB_BYTES {
-        let text = format!("`{field}` is longer than {MAX_GLOB_BYTES} bytes");
-        return Err(ToolError::new(text));
+        bail!("`{field}` is longer than {MAX_GLOB_BYTES} bytes");
     }
     Ok(())
 }

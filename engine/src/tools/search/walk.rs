@@ -16,9 +16,10 @@ use toolgate_sandboxes::fs::{Folder, Kind, PathError};
 
 use super::ignores::Ignores;
 use crate::pipeline::Permit;
+use crate::text::count;
 use crate::tool::ToolError;
 use crate::tools::blocking::check;
-use crate::tools::files::{counted, failure};
+use crate::tools::files::failure;
 
 /// Version control's own folders, which hold nothing that a search is after.
 const UNSEARCHED: [&str; 6] = [".git", ".hg", ".svn", ".bzr", ".jj", ".sl"];
@@ -75,14 +76,15 @@ pub(super) fn walk(
     rayon::scope(|scope| walk.enter(scope, root, ignores)).map_err(|e| failure(root, e))?;
     check(stop)?;
     let notes = [
-        (walk.refused, "denied, protected or in need of approval"),
-        (walk.failed, "unreadable"),
+        (
+            walk.refused.into_inner(),
+            "denied, protected or in need of approval",
+        ),
+        (walk.failed.into_inner(), "unreadable"),
     ];
-    let notes = notes.into_iter().filter_map(|(count, why)| {
-        let count = Some(count.into_inner()).filter(|count| *count > 0)?;
-        Some(format!("Left out: {} ({why}).", counted(count, "path")))
-    });
-    Ok(notes.collect())
+    let notes = notes.into_iter().filter(|(paths, _)| *paths > 0);
+    let note = |(paths, why)| format!("Left out: {} ({why}).", count(paths, "path"));
+    Ok(notes.map(note).collect())
 }
 
 struct Walk<'a, V> {

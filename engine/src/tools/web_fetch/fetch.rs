@@ -14,7 +14,7 @@ use super::markdown::markdown;
 use crate::pipeline::Permit;
 use crate::subject::{address, local_host};
 use crate::text::head;
-use crate::tool::ToolError;
+use crate::tool::{ToolError, bail};
 use crate::tools::blocking::off_thread;
 
 const MAX_BODY_BYTES: usize = 10 << 20;
@@ -65,9 +65,8 @@ pub(super) async fn fetch(first: &Url, permit: &Permit) -> Result<Fetched, ToolE
     let mut url = first.clone();
     for _ in 0..=MAX_REDIRECTS {
         let mut request = Request::new(Method::GET, url.clone());
-        request
-            .headers_mut()
-            .insert(ACCEPT, HeaderValue::from_static(ACCEPTED));
+        let accepted = HeaderValue::from_static(ACCEPTED);
+        request.headers_mut().insert(ACCEPT, accepted);
         let response = match permit.network().send_logged_in(request).await {
             Err(NetError::Os(error)) => return Err(failure(&url, &error)),
             response => response?,
@@ -76,17 +75,13 @@ pub(super) async fn fetch(first: &Url, permit: &Permit) -> Result<Fetched, ToolE
         if !response.status().is_redirection() || location.is_empty() {
             return page(response).await.map(|text| Fetched::Page(text.into()));
         }
-        let next = url.join(&location).map_err(|error| error.to_string());
-        url = next
-            .and_then(|next| address(next.as_str()).map_err(|error| error.to_string()))
-            .map_err(|why| ToolError::new(format!("{url} redirects to a bad address: {why}")))?;
+        let next = || Ok::<_, ToolError>(address(url.join(&location)?.as_str())?);
+        url = next().or_else(|why| bail!("{url} redirects to a bad address: {why}"))?;
         if url.origin() != first.origin() {
             return Ok(Fetched::Elsewhere(url));
         }
     }
-    Err(ToolError::new(format!(
-        "{first} redirects more than {MAX_REDIRECTS} times."
-    )))
+    bail!("{first} redirects more than {MAX_REDIRECTS} times.")
 }
 
 async fn page(response: Response) -> Result<String, ToolError> {
@@ -130,7 +125,7 @@ async fn body(mut response: Response) -> Result<Vec<u8>, ToolError> {
     while let Some(chunk) = response.chunk().await.map_err(|e| failure(&url, &e))? {
         if body.len() + chunk.len() > MAX_BODY_BYTES {
             let most = MAX_BODY_BYTES >> 20;
-            return Err(ToolError::new(format!("{url} is larger than {most} MiB.")));
+            bail!("{url} is larger than {most} MiB.");
         }
         body.extend_from_slice(&chunk);
     }
@@ -138,10 +133,8 @@ async fn body(mut response: Response) -> Result<Vec<u8>, ToolError> {
 }
 
 fn header(response: &Response, name: HeaderName) -> String {
-    let value = response.headers().get(name);
-    value.map_or_else(String::new, |value| {
-        String::from_utf8_lossy(value.as_bytes()).into_owned()
-    })
+    let value = response.headers().get(name).map(HeaderValue::as_bytes);
+    String::from_utf8_lossy(value.unwrap_or_default()).into_owned()
 }
 
 fn failure(url: &Url, error: &(dyn std::error::Error + 'static)) -> ToolError {

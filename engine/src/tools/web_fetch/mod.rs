@@ -18,7 +18,7 @@ use crate::audit::Status;
 use crate::pipeline::{Permit, PreviewContext};
 use crate::subject::address;
 use crate::text::head;
-use crate::tool::{About, Output, ToolError};
+use crate::tool::{About, Output, ToolError, bail};
 use crate::toolbox::Tool;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -102,10 +102,10 @@ impl WebFetch {
         if text.trim().is_empty() {
             return Ok(Output::text("The page has no text. It may need scripts."));
         } else if rest.is_empty() {
-            return Err(ToolError::new(format!(
+            bail!(
                 "`offset` is past the end: the page has {} characters.",
                 text.chars().count()
-            )));
+            );
         }
 
         let mut notes = Vec::new();
