@@ -10,7 +10,7 @@ use toolgate_engine::undo::Undo;
 use toolgate_engine::{Engine, head, visible};
 
 use crate::api::Client;
-use crate::context::{Context, Offer, tokens_in};
+use crate::context::{Context, OfferedTools, tokens_in};
 use crate::{Conversation, Entry, Error, Event, Observer, Prompt, Settings, Skill, Spending};
 
 /// The most calls, and paths, that the model is told of after an undo.
@@ -24,7 +24,7 @@ pub struct Agent {
     pub engine: Engine,
     /// The conversation.
     pub conversation: Conversation,
-    pub(crate) offer: Offer,
+    pub(crate) offer: OfferedTools,
     /// The `Agent` call that made this one, if it is a subagent.
     pub(crate) parent: Option<String>,
     /// How many replies there have been since the user last spoke.
@@ -75,7 +75,7 @@ impl Agent {
         let history = &conversation.history;
         let by_reference = settings.defer_loading && !history.lists_loaded;
         Self {
-            offer: Offer::new(&engine, &history.loaded, by_reference),
+            offer: OfferedTools::new(&engine, &history.loaded, by_reference),
             shared,
             settings,
             start: engine.cwd(),

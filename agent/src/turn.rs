@@ -52,10 +52,10 @@ impl Agent {
             if let Some(limit) = self.settings.max_turns.filter(|limit| self.turns >= *limit) {
                 return Err(Error::TurnLimit(limit));
             }
-            match unless(cancel, self.take_turn(&mut progress)).await? {
+            match unless_cancelled(cancel, self.take_turn(&mut progress)).await? {
                 Next::Calls(calls) => self.call(calls, cancel).await?,
-                Next::Compact => unless(cancel, self.make_room()).await?,
-                Next::Stop if unless(cancel, self.may_stop(&mut progress)).await? => {
+                Next::Compact => unless_cancelled(cancel, self.make_room()).await?,
+                Next::Stop if unless_cancelled(cancel, self.may_stop(&mut progress)).await? => {
                     let jobs = !self.running_jobs().is_empty();
                     self.add(Entry::Rested { jobs })?;
                     return Ok(progress.answer);
@@ -84,7 +84,7 @@ impl Agent {
             }
             let running = running.join(", ");
             self.tell(Event::Remark(&format!("waiting for task {running}")));
-            match tokio::time::timeout(timeout, unless(cancel, self.wake())).await {
+            match tokio::time::timeout(timeout, unless_cancelled(cancel, self.wake())).await {
                 Ok(woken) => woken?,
                 Err(_) => return Ok(answer),
             }
@@ -110,7 +110,7 @@ impl Agent {
         };
         self.turns += 1;
         self.stop_reason = Some(reply.stop_reason.clone());
-        self.digest(reply, progress)
+        self.handle_reply(reply, progress)
     }
 
     async fn request(&self) -> Result<Reply, Error> {
@@ -133,7 +133,7 @@ impl Agent {
     }
 
     /// Decides by a reply's stop reason what becomes of it.
-    fn digest(&mut self, reply: Reply, progress: &mut Progress) -> Result<Next, Error> {
+    fn handle_reply(&mut self, reply: Reply, progress: &mut Progress) -> Result<Next, Error> {
         let reason = reply.stop_reason.clone();
         let is_cut = reason == "max_tokens";
         let is_setback = is_cut
@@ -154,7 +154,7 @@ impl Agent {
         let mut calls = Vec::new();
         if !reply.content.is_empty() {
             self.add(Entry::Reply(reply))?;
-            // Read back from the conversation, where the API key has been struck from it.
+            // Read back from the conversation, where the API key has been redacted.
             if let Some(Entry::Reply(saved)) = self.conversation.entries().last() {
                 progress.answer += &saved.text();
                 calls = saved.calls();
@@ -252,7 +252,7 @@ impl Agent {
 }
 
 /// Runs a step, unless it is cancelled first.
-async fn unless<T>(
+async fn unless_cancelled<T>(
     cancel: &CancellationToken,
     step: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {

@@ -23,12 +23,12 @@ pub trait Approver: Send + Sync + 'static {
     /// Says whether a call may run. An error denies it.
     fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval>;
 
-    /// What the log calls the way that answers come. Any but `stdio` and `library` stands for a person.
+    /// The channel's name in the log. The log takes `stdio` and `library` for programs, and any other for a person.
     fn channel(&self) -> &'static str {
         "library"
     }
 
-    /// [`Approver::approve`], and who answered. Unless this is replaced, that is the process's account.
+    /// [`Approver::approve`], and who answered. By default that is this process's account.
     fn respond<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, (Approval, Respondent)> {
         Box::pin(async { Ok((self.approve(request).await?, Respondent::on(self.channel()))) })
     }
@@ -39,7 +39,7 @@ pub trait Approver: Send + Sync + 'static {
         Box::pin(std::future::ready(Err(unable)))
     }
 
-    /// [`Approver::answer`], and who answered. Unless this is replaced, that is the process's account.
+    /// [`Approver::answer`], and who answered. By default that is this process's account.
     fn interview<'a>(
         &'a self,
         id: &'a str,

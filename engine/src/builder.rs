@@ -221,7 +221,7 @@ impl Builder {
             tier: setup.options.tier,
             ..LauncherOptions::default()
         });
-        // Without the registry a command reaches less, which is safe.
+        // If the registry cannot be opened, commands cannot reach each other's processes. That fails closed.
         if self.spans_processes
             && let Ok(registry) = open_registry(&setup, &origin.session)
         {
@@ -249,7 +249,7 @@ impl Builder {
     }
 }
 
-/// Each workspace has one, in the state folder, which no sandbox reaches.
+/// The list of a workspace's running commands. It is in the state folder, which no sandbox reaches.
 fn open_registry(setup: &Setup, session: &str) -> std::io::Result<Registry> {
     let folder = setup.dirs.state.join("rosters");
     make_private_dir(&folder)?;

@@ -80,7 +80,7 @@ impl FileChange<'_> {
         }
     }
 
-    /// Whether it is one file throughout, which nothing has written.
+    /// Whether both sides are the same inode, and no change has written to it.
     fn has_same_content(&self) -> bool {
         let states = self.entry.before.as_ref().zip(self.entry.after.as_ref());
         self.saved_later.is_none()
@@ -95,7 +95,8 @@ impl FileChange<'_> {
         after.as_ref().or(before.as_ref()).map(|state| state.kind)
     }
 
-    /// The folder that it can be summed up under: `.git`, or one that a tool can make again.
+    /// The folder under which a short list only counts it: `.git`, or one that a tool can make again.
+    /// Git's hooks and configuration are always listed.
     pub fn bulk(&self) -> Option<&Path> {
         let path = &self.entry.path;
         let git = path.ancestors().find(|dir| dir.ends_with(".git"));

@@ -1,4 +1,4 @@
-//! Calls that go on after their caller has been answered, and the news that they send.
+//! Calls that go on after their caller has been answered, and their notifications.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;

@@ -27,7 +27,7 @@ const FOLDER: &str = "tickets";
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// The variables that say where the policy and the log are. A client's shell may have other values
 /// for them than its hooks do.
-const LOCATORS: [&str; 6] = [
+const FOLDER_VARIABLES: [&str; 6] = [
     "HOME",
     "XDG_CONFIG_HOME",
     "XDG_DATA_HOME",
@@ -103,7 +103,9 @@ impl Ticket {
         clearance: Clearance,
     ) -> Self {
         let locator = |(name, value): &(OsString, OsString)| {
-            let name = name.to_str().filter(|name| LOCATORS.contains(name))?;
+            let name = name
+                .to_str()
+                .filter(|name| FOLDER_VARIABLES.contains(name))?;
             Some((name.to_owned(), value.into()))
         };
         let saved = |it: Source| Rules {
@@ -156,7 +158,7 @@ impl Ticket {
         }
 
         let mut env: Vec<_> = std::env::vars_os().collect();
-        env.retain(|(name, _)| !LOCATORS.iter().any(|locator| name == locator));
+        env.retain(|(name, _)| !FOLDER_VARIABLES.iter().any(|locator| name == locator));
         for (name, value) in &ticket.locators {
             env.push((name.into(), value.into()));
         }

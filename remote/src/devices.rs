@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use toolgate_agent::background::Presence;
+use toolgate_agent::background::ProcessLock;
 use toolgate_agent::{StoreError, stored};
 use toolgate_engine::audit::{Amended, Amendment, REMOTE_CHANNEL, Respondent, digest};
 use toolgate_engine::setup::{Dirs, make_private_dir};
@@ -201,7 +201,7 @@ impl Devices {
     /// Gives the page's addresses back to the sandboxes, if it is not served and no token is out.
     pub(crate) fn release_addresses(&self) -> Result<(), Error> {
         // The server's own lock keeps one from starting meanwhile.
-        if let Some(_lock) = Presence::of_remote_page(&self.state).claim()?
+        if let Some(_lock) = ProcessLock::of_remote_page(&self.state).claim()?
             && self.list()?.is_empty()
         {
             let released = Reserved::new(&self.state).clear();

@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use toolgate_agent::background::Presence;
+use toolgate_agent::background::ProcessLock;
 use toolgate_engine::setup::make_private_dir;
 use toolgate_engine::system::AtPath;
 use tower_service::Service;
@@ -65,7 +65,7 @@ impl Server {
         let devices = Devices::new(&setup.dirs);
         let folder = devices.folder();
         make_private_dir(&folder).at(&folder)?;
-        let lock = Presence::of_remote_page(&setup.dirs.state).claim()?;
+        let lock = ProcessLock::of_remote_page(&setup.dirs.state).claim()?;
         let lock = lock.ok_or(Error::AlreadyRunning)?;
         devices.list()?;
         let mut workspaces = options.workspaces;

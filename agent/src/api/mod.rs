@@ -96,7 +96,7 @@ impl Secret {
     }
 
     /// `text` with a placeholder wherever the key was.
-    pub fn strike_from(&self, text: String) -> String {
+    pub fn redact(&self, text: String) -> String {
         match &self.0 {
             Some(key) if text.contains(key) => text.replace(key, "[API key]"),
             _ => text,
@@ -291,7 +291,7 @@ impl Client {
         if !response.status().is_success() {
             let (status, headers) = (response.status().as_u16(), response.headers().clone());
             let body = response.text().await.unwrap_or_default();
-            let body = self.secret().strike_from(body);
+            let body = self.secret().redact(body);
             return Err(Rejection::from_response(status, &headers, &body).into());
         }
         let kind = response.headers().get(CONTENT_TYPE);
@@ -315,7 +315,7 @@ impl Client {
             if bytes > MAX_REPLY_BYTES {
                 return Err(ApiError::Malformed("it does not end".to_owned()));
             }
-            let event = json::from_str(&self.secret().strike_from(event.data))
+            let event = json::from_str(&self.secret().redact(event.data))
                 .map_err(|error| ApiError::Broken(format!("an event is not JSON: {error}")))?;
             let is_last = draft.take(&event)?;
             tell(Progress::Stream(&event));

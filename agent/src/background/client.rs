@@ -249,6 +249,6 @@ impl Client {
 pub(super) fn prompt(text: &str, secret: &Secret) -> Result<Prompt, Error> {
     match text.trim() {
         "" => Err(crate::Error::EmptyPrompt.into()),
-        text => Ok(Prompt::new(secret.strike_from(text.to_owned()))),
+        text => Ok(Prompt::new(secret.redact(text.to_owned()))),
     }
 }

@@ -45,14 +45,14 @@ impl Sharing<'_> {
         }
         fs::create_dir_all(target)?;
         let folder = self.open(parent)?;
-        self.entry(&through(&folder).join(last), name)
+        self.entry(&fd_path(&folder).join(last), name)
     }
 
     /// Opens a folder. A command may be at work there, and swap any name on the way for a symlink.
     fn open(&self, name: &Path) -> io::Result<File> {
         let path = self.from.join(name);
         let folder = open_with(&path, O_DIRECTORY)?;
-        match through(&folder).read_link()? == path {
+        match fd_path(&folder).read_link()? == path {
             true => Ok(folder),
             false => Err(io::Error::other("a folder was moved")),
         }
@@ -70,7 +70,7 @@ impl Sharing<'_> {
         } else if kind.is_dir() {
             let folder = self.open(name)?;
             fs::create_dir(target)?;
-            through(&folder).read_dir()?.try_for_each(|entry| {
+            fd_path(&folder).read_dir()?.try_for_each(|entry| {
                 let entry = entry?;
                 self.entry(&entry.path(), &name.join(entry.file_name()))
             })
@@ -79,9 +79,9 @@ impl Sharing<'_> {
             let moved = link.strip_prefix(self.from).map(|it| self.to.join(it));
             symlink(moved.unwrap_or(link), target)
         } else if kind.is_file()
-            && (may_name_its_place(name) || fs::hard_link(source, &target).is_err())
+            && (may_hold_project_path(name) || fs::hard_link(source, &target).is_err())
         {
-            self.copy(source, &target, may_name_its_place(name))
+            self.copy(source, &target, may_hold_project_path(name))
         } else {
             Ok(())
         }
@@ -92,7 +92,7 @@ impl Sharing<'_> {
         let mut file = open_with(source, O_NOFOLLOW | O_NONBLOCK)?;
         let metadata = file.metadata()?;
         if !relocate || metadata.len() > MAX_SCRIPT {
-            return fs::copy(through(&file), target).map(drop);
+            return fs::copy(fd_path(&file), target).map(drop);
         }
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
@@ -111,7 +111,7 @@ impl Sharing<'_> {
 }
 
 /// Launchers, activation scripts and editable installs hold the absolute path of their project.
-fn may_name_its_place(name: &Path) -> bool {
+fn may_hold_project_path(name: &Path) -> bool {
     let file = name.file_name().unwrap_or_default().to_string_lossy();
     let in_environment =
         |folder: &Path| folder.ends_with("bin") && !folder.iter().any(|it| it == "node_modules");
@@ -126,6 +126,6 @@ fn open_with(path: &Path, flags: i32) -> io::Result<File> {
 }
 
 /// A path that leads to an open file, whatever has become of its name.
-fn through(file: &File) -> PathBuf {
+fn fd_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }

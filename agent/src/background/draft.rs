@@ -38,7 +38,7 @@ impl Draft {
             Event::Entry(Entry::Reply(_)) => self.discard(),
             _ => {
                 if let (Some(file), Some(text)) = (&mut self.file, event.text()) {
-                    let _ = file.write_all(self.secret.strike_from(text.to_owned()).as_bytes());
+                    let _ = file.write_all(self.secret.redact(text.to_owned()).as_bytes());
                 }
             }
         }

@@ -12,7 +12,7 @@ use toolgate_engine::{
 
 use super::draft::Draft;
 use super::protocol::{Answered, Report};
-use super::{Answer, Ask, Presence, Sessions, Topic};
+use super::{Answer, Ask, ProcessLock, Sessions, Topic};
 use crate::stored::random_digits;
 use crate::{Entry, Event, Observer};
 
@@ -25,10 +25,10 @@ pub struct Link {
     turn: tokio::sync::Mutex<()>,
     asked: Mutex<Option<(String, oneshot::Sender<Answered>)>>,
     draft: Mutex<Draft>,
-    remote_page: Presence,
+    remote_page: ProcessLock,
 }
 
-/// Takes a request back when it is answered, or its call is cancelled.
+/// Clears the pending request when dropped: it was answered, or its call was cancelled.
 struct Asking<'a>(&'a Link);
 
 impl Drop for Asking<'_> {

@@ -193,7 +193,7 @@ impl Manager {
         match report {
             Some(Report::Ended(state, how)) => {
                 self.end(state, how);
-                // A prompt came just too late for that worker.
+                // A prompt that arrived as the worker was ending needs a new one.
                 if state == State::Done
                     && !self.record.unread.is_empty()
                     && let Err(error) = self.start(&Vec::new(), None).await

@@ -8,7 +8,7 @@ use toolgate_engine::audit::{REMOTE_CHANNEL, Respondent};
 use toolgate_engine::{Answers, Approval, ApprovalRequest, Approver, Awaited, Question, Setup};
 
 use super::link::Link;
-use super::{Error, Presence, Share};
+use super::{Error, ProcessLock, Share};
 
 /// Asks the paired devices. No answer in time is a no. Until its first question, nothing is shared.
 pub struct RemoteApprover {
@@ -29,7 +29,7 @@ impl RemoteApprover {
     }
 
     fn link(&self) -> io::Result<Arc<Link>> {
-        if !Presence::of_remote_page(&self.setup.dirs.state).is_held() {
+        if !ProcessLock::of_remote_page(&self.setup.dirs.state).is_held() {
             return Err(io::Error::other("`toolgate remote` is not running"));
         }
         let mut share = self.share.lock();

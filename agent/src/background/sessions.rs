@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use toolgate_engine::setup::{Dirs, make_private_dir};
 use toolgate_engine::system::AtPath;
 
-use super::{Presence, Record};
+use super::{ProcessLock, Record};
 use crate::stored::{self, StoreError};
 
 const RECORD: &str = "state.json";
@@ -111,12 +111,12 @@ impl Sessions {
         Ok(made.at(&self.root)?)
     }
 
-    pub(super) fn daemon(&self) -> Presence {
-        Presence(self.root.join("daemon.lock"))
+    pub(super) fn daemon(&self) -> ProcessLock {
+        ProcessLock(self.root.join("daemon.lock"))
     }
 
-    pub(super) fn remote_page(&self) -> Presence {
-        Presence::of_remote_page(&self.state)
+    pub(super) fn remote_page(&self) -> ProcessLock {
+        ProcessLock::of_remote_page(&self.state)
     }
 
     /// Whether a daemon is alive, or for a shared session its own process.

@@ -186,8 +186,8 @@ impl Host {
     /// A preview may quote a file with the API key. If the record cannot be written, no device
     /// sees the request, and so none can answer it.
     fn save(&self, record: &Record) {
-        let struck = self.secret.strike_from(raw(record).to_string());
-        if let Ok(record) = serde_json::from_str(&struck) {
+        let redacted = self.secret.redact(raw(record).to_string());
+        if let Ok(record) = serde_json::from_str(&redacted) {
             let _ = self.sessions.write(&record);
         }
     }

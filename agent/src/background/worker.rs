@@ -94,7 +94,7 @@ fn take_socket() -> io::Result<(Incoming, Outgoing)> {
 async fn forward(mut reports: mpsc::UnboundedReceiver<Report>, mut outgoing: Outgoing) {
     let secret = Secret::of_this_process();
     while let Some(report) = reports.recv().await {
-        let line = secret.strike_from(raw(&report).to_string());
+        let line = secret.redact(raw(&report).to_string());
         if outgoing.send_line(line).await.is_err() || matches!(report, Report::Ended(..)) {
             return;
         }
@@ -165,7 +165,7 @@ impl Worker {
             false => agent.finish(&self.cancel, Duration::MAX).await,
         };
         agent.shutdown().await;
-        self.hand_on(&agent);
+        self.save_launch(&agent);
         Ok((State::Done, answer?))
     }
 
@@ -182,7 +182,7 @@ impl Worker {
         let mut agent = Agent::start(setup, conversation, host).await?;
         if self.launch.plan {
             agent.save_mode()?;
-            self.hand_on(&agent);
+            self.save_launch(&agent);
         }
         for prompt in &self.record.unread {
             // The last worker may have died between saving a prompt and saying so.
@@ -194,7 +194,7 @@ impl Worker {
         Ok(agent)
     }
 
-    fn hand_on(&self, agent: &Agent) {
+    fn save_launch(&self, agent: &Agent) {
         let launch = self.launch.after(&agent.engine.setup());
         self.link.report(Report::Relaunch(Box::new(launch)));
     }

@@ -19,8 +19,9 @@ use super::git::Git;
 
 /// The folder of worktrees. It is beside toolgate's data folder, since no sandbox may write in that.
 const WORKTREES: &str = "toolgate-worktrees";
-/// A process whose turn lasts longer is past the step that matters, or has been suspended.
-const LONGEST_TURN: Duration = Duration::from_secs(15);
+/// How long to wait for another process to make its worktree. By then it is only checking files
+/// out, or has been suspended.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(15);
 /// The mode of a submodule's entry in git's index.
 const SUBMODULE_MODE: &str = "160000 ";
 
@@ -66,9 +67,9 @@ impl Worktree {
         let path = parent.join(format!("{}-{id}", name.trim_start_matches('.')));
         let branch = format!("toolgate/{id}");
         // git fails if it meets another worktree that is half made, so they are made in turn.
-        let turn = fs::File::open(&parent).at(&parent)?;
+        let lock = fs::File::open(&parent).at(&parent)?;
         let waiting = Instant::now();
-        while turn.try_lock().is_err() && waiting.elapsed() < LONGEST_TURN {
+        while lock.try_lock().is_err() && waiting.elapsed() < LOCK_TIMEOUT {
             std::thread::sleep(Duration::from_millis(10));
         }
         let add = ["worktree", "add", "--quiet", "-b", &branch].map(OsStr::new);
@@ -76,7 +77,7 @@ impl Worktree {
         let git_dir = Git::new(&path, None)?
             .run(&["rev-parse", "--absolute-git-dir"])?
             .into();
-        drop(turn);
+        drop(lock);
         share_dependencies(&git, root, &path, &setup.policy()?.readonly());
         let workspace = path.components().chain(within.components()).collect();
         let worktree = Self {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use toolgate_engine::{Engine, Provenance};
 
-pub(crate) use offer::Offer;
+pub(crate) use offer::OfferedTools;
 pub use skills::Skill;
 
 const INSTRUCTIONS: &str = include_str!("instructions.md");
@@ -50,7 +50,12 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(crate) fn gather(engine: &Engine, start: &Path, offer: &Offer, is_subagent: bool) -> Self {
+    pub(crate) fn gather(
+        engine: &Engine,
+        start: &Path,
+        offer: &OfferedTools,
+        is_subagent: bool,
+    ) -> Self {
         let mut context = Self::default();
         context.add("the instructions", INSTRUCTIONS.trim_end().to_owned());
         if is_subagent {

@@ -14,7 +14,7 @@ use crate::api::raw;
 /// it from the start, marked so that the API hides them until a result refers to them. For a server
 /// that cannot do that, each joins the end of the list when it is loaded.
 #[derive(Default)]
-pub(crate) struct Offer {
+pub(crate) struct OfferedTools {
     all: Vec<Definition>,
     loaded: Vec<String>,
     by_reference: bool,
@@ -31,7 +31,7 @@ struct Offered<'a> {
     defer_loading: bool,
 }
 
-impl Offer {
+impl OfferedTools {
     pub(crate) fn new(engine: &Engine, loaded: &[String], by_reference: bool) -> Self {
         let mut offer = Self {
             all: engine.definitions(),
@@ -41,7 +41,7 @@ impl Offer {
         offer
     }
 
-    /// Takes exactly these deferred tools for loaded.
+    /// Sets which deferred tools are loaded.
     pub(crate) fn load(&mut self, names: &[String], by_reference: bool) {
         (self.loaded, self.by_reference) = (names.to_vec(), by_reference);
         self.relist();

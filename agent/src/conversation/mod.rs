@@ -129,11 +129,11 @@ impl Conversation {
         self.history.at_rest || !self.has_begun()
     }
 
-    /// Saves an entry, and only then takes it in. The API key is struck from it first.
+    /// Saves an entry, and only then takes it in. The API key is redacted from it first.
     pub(crate) fn add(&mut self, mut entry: Entry) -> Result<(), StoreError> {
         let mut line = format!("{}\n", raw(&entry));
         if self.secret.is_in(&line) {
-            line = self.secret.strike_from(line);
+            line = self.secret.redact(line);
             let withheld =
                 || Entry::Note("Something that held the API key is left out here.".into());
             entry = serde_json::from_str(&line).unwrap_or_else(|_| withheld());

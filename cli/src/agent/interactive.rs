@@ -188,8 +188,8 @@ impl Console {
         };
         let is_planning = agent.engine.is_read_only();
         let prompt = if is_planning { "plan> " } else { "> " };
-        let touch = tokio::select! {
-            touch = self.keyboard.touched(prompt) => Some(touch?),
+        let start = tokio::select! {
+            start = self.keyboard.first_key(prompt) => Some(start?),
             woken = agent.wake() => woken.map(|()| None)?,
             () = self.person.turns.wanted.notified() => {
                 drop(turn);
@@ -199,8 +199,8 @@ impl Console {
             }
             status = self.interrupts.next() => return Ok(Some(Leave::Exit(status))),
         };
-        let typed = match touch {
-            Some(touch) => Some(self.keyboard.finish(touch).await?),
+        let typed = match start {
+            Some(start) => Some(self.keyboard.finish(start).await?),
             None => None,
         };
         drop(turn);

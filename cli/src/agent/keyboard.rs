@@ -38,7 +38,7 @@ pub enum Typed {
 }
 
 /// The start of an answer to a prompt, for [`Keyboard::finish`].
-pub enum Touch {
+pub enum Start {
     Whole(Typed),
     FirstKey(Prompting),
 }
@@ -65,29 +65,29 @@ impl Keyboard {
     }
 
     /// Draws the prompt, and waits for the first key. Cancel-safe.
-    pub async fn touched(&mut self, prompt: &'static str) -> io::Result<Touch> {
+    pub async fn first_key(&mut self, prompt: &'static str) -> io::Result<Start> {
         if let Some(lines) = &mut self.piped {
             let line = lines
                 .next_line()
                 .await?
                 .map(|line| line.trim_start_matches('\u{feff}').to_owned());
-            return Ok(Touch::Whole(line.map_or(Typed::End, Typed::Line)));
+            return Ok(Start::Whole(line.map_or(Typed::End, Typed::Line)));
         }
         // Opened afresh: `O_NONBLOCK` on the inherited descriptor would affect the user's shell too.
         let keys = open_nonblocking(terminal_path()?)?;
         if let Some(typed) = typed_ahead(&keys) {
-            return Ok(Touch::Whole(typed));
+            return Ok(Start::Whole(typed));
         }
         let prompting = Prompting::begin(prompt)?;
         Receiver::from_file_unchecked(keys)?.readable().await?;
-        Ok(Touch::FirstKey(prompting))
+        Ok(Start::FirstKey(prompting))
     }
 
     /// Reads the rest of the line.
-    pub async fn finish(&self, touch: Touch) -> Result<Typed> {
+    pub async fn finish(&self, touch: Start) -> Result<Typed> {
         let prompting = match touch {
-            Touch::Whole(typed) => return Ok(typed),
-            Touch::FirstKey(prompting) => prompting,
+            Start::Whole(typed) => return Ok(typed),
+            Start::FirstKey(prompting) => prompting,
         };
         make_private_dir(&self.state)?;
         let (history, secret) = (self.state.join("prompt-history"), self.secret.clone());
@@ -123,7 +123,7 @@ fn edit(prompting: &Prompting, history: &std::path::Path, secret: &Secret) -> Re
     control(ERASE_LINE);
     match editor.readline(prompting.prompt) {
         Ok(line) => {
-            editor.add_history_entry(secret.strike_from(line.clone()))?;
+            editor.add_history_entry(secret.redact(line.clone()))?;
             let _ = editor.append_history(history);
             Ok(Typed::Line(line))
         }

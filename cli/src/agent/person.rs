@@ -25,7 +25,7 @@ pub struct Turns {
     pub wanted: Notify,
 }
 
-/// They may be looking at the prompt when a background job needs them.
+/// The session's approver and observer. A background job may ask while the prompt is waiting for keys.
 pub struct Person {
     pub printer: EventPrinter,
     pub turns: Turns,

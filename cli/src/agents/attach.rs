@@ -69,14 +69,14 @@ async fn converse(client: &Client, id: &str, mut log: Log, mut keyboard: Keyboar
             print(&status_line)?;
             shown_status = status_line;
         }
-        let touch = tokio::select! {
-            touch = keyboard.touched("> ") => touch?,
+        let start = tokio::select! {
+            start = keyboard.first_key("> ") => start?,
             changed = changes(client, &record, Some(&log)) => {
                 changed?;
                 continue;
             }
         };
-        let Typed::Line(line) = keyboard.finish(touch).await? else {
+        let Typed::Line(line) = keyboard.finish(start).await? else {
             return Ok(());
         };
         match line.trim() {

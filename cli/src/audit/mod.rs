@@ -2,11 +2,11 @@
 
 mod export;
 mod filter;
+mod path_filter;
 pub mod policy;
 mod progress;
 mod report;
 mod show;
-mod touching;
 mod verify;
 
 use std::path::PathBuf;

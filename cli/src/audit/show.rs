@@ -14,7 +14,7 @@ use toolgate_engine::journal::JournalError;
 use toolgate_engine::{head, visible};
 
 use super::filter::FilterFlags;
-use super::touching::Touching;
+use super::path_filter::PathFilter;
 use super::{LogFile, POLL, progress, status};
 use crate::style::{self, BAD, DIM, GOOD, WARY};
 
@@ -54,12 +54,12 @@ pub fn run(args: &Args) -> Result<u8> {
         shown: OpenCalls::default(),
         last_shown: 0,
         scratch: String::new(),
-        touching: None,
+        path_filter: None,
         waiting: OpenCalls::default(),
         has_met_damage: false,
     };
     if let Some(path) = &args.path {
-        printer.touching = Some(Touching::new(path, &args.log.setup()?)?);
+        printer.path_filter = Some(PathFilter::new(path, &args.log.setup()?)?);
     }
     if !args.follow {
         walk.all(|entry, record| anyhow::Ok(printer.offer(entry, record)?))?;
@@ -84,7 +84,7 @@ struct Printer<W> {
     /// The record that was printed last.
     last_shown: u64,
     scratch: String,
-    touching: Option<Touching>,
+    path_filter: Option<PathFilter>,
     /// Under `--path`, the decisions whose run has yet to say what it changed, with their lines.
     waiting: OpenCalls<Vec<(Vec<u8>, Record)>>,
     has_met_damage: bool,
@@ -93,7 +93,7 @@ struct Printer<W> {
 impl<W: Write> Printer<W> {
     /// Prints a record, or under `--path` a whole call once it is known to have changed that.
     fn offer(&mut self, entry: &Entry<'_>, mut record: Record) -> io::Result<()> {
-        let Some(touching) = &self.touching else {
+        let Some(path_filter) = &self.path_filter else {
             return self.record(entry.text, &record);
         };
         let Some(key) = CallKey::of(&record) else {
@@ -105,7 +105,7 @@ impl<W: Write> Printer<W> {
             self.waiting.put(key, seq, earlier);
             return Ok(());
         };
-        let found = touching.changed_by(ended);
+        let found = path_filter.changed_by(ended);
         match &found {
             Ok(paths) if paths.is_empty() => return Ok(()),
             Ok(paths) => {
@@ -141,7 +141,7 @@ impl<W: Write> Printer<W> {
         }
         let (Some(event), Some(key)) = (&record.event, CallKey::of(record)) else {
             return match filter.is_empty() {
-                true => self.aside(record),
+                true => self.other_record(record),
                 false => Ok(()),
             };
         };
@@ -236,7 +236,7 @@ impl<W: Write> Printer<W> {
     }
 
     /// A record that is not about a call.
-    fn aside(&mut self, record: &Record) -> io::Result<()> {
+    fn other_record(&mut self, record: &Record) -> io::Result<()> {
         self.last_shown = record.seq;
         if let Some(Event::Policy(amended)) = &record.event {
             let (word, what) = words::amendment(amended);

@@ -64,7 +64,7 @@ pub fn call(change: &Change) -> String {
     }
 }
 
-/// A path from the workspace, if it is in there.
+/// `path`, relative to the workspace if it is in there.
 pub fn name(path: &Path, workspace: &Path) -> String {
     match path == workspace {
         true => ".".to_owned(),

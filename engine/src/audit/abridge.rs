@@ -1,4 +1,4 @@
-//! What stands in the log for a record that is too large for it.
+//! Shortens a record that is larger than the log's limit on a line.
 
 use serde_json::Value;
 
@@ -7,7 +7,7 @@ use crate::text::head;
 
 /// How much of each text is kept, in characters.
 const KEPT_CHARS: usize = 2048;
-/// How many items of each list are, and how many members of an input.
+/// How many items of each list, and members of an input, are kept.
 const KEPT_ITEMS: usize = 64;
 
 impl Event {

@@ -14,7 +14,8 @@ pub(crate) fn home() -> Option<PathBuf> {
     entry().map(|(_, home)| home).filter(|it| it.is_absolute())
 }
 
-/// Starting the C library's name service costs more than recording a call, and most accounts are local.
+/// Its name and home. `/etc/passwd` is read first, since starting the C library's name service
+/// takes longer than recording a call, and most accounts are local.
 fn entry() -> Option<(String, PathBuf)> {
     let uid = Uid::effective();
     let accounts = std::fs::read_to_string("/etc/passwd").unwrap_or_default();

@@ -114,7 +114,7 @@ fn private_key(text: &str) -> Option<Range<usize>> {
     let end = start + run(text, start, "+/=\r\n\\");
     let body = text.get(start..end)?.replace("\\n", "\n");
     let lines: Vec<_> = body.split_whitespace().collect();
-    // A short line could be a command.
+    // Every line but the last must be full. A short one could be a command hidden between the markers.
     let is_key = matches!(lines.as_slice(), [whole @ .., _] if whole.iter().all(|it| it.len() >= 64))
         && KEY_STARTS
             .iter()
@@ -123,7 +123,8 @@ fn private_key(text: &str) -> Option<Range<usize>> {
     is_key.then_some(start..end)
 }
 
-/// Whether it is not a line of text in Base64 or hexadecimal. Random bytes seldom look like one.
+/// Whether `secret` decodes to no readable text, as Base64 or hexadecimal. Otherwise a model could
+/// hide an encoded command from the log by dressing it as a token.
 fn is_opaque(secret: &str) -> bool {
     let digits = secret
         .replace("\\n", "")

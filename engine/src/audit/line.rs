@@ -192,14 +192,14 @@ pub(super) struct Mark {
     digest: String,
 }
 
-/// Lines that are not records, gathered towards their [`Mark`].
+/// The length and digest of some torn lines so far, from which their [`Mark`] is made.
 #[derive(Debug, Default)]
-pub(super) struct Gap {
+pub(super) struct TornLines {
     bytes: u64,
     digest: Sha256,
 }
 
-impl Gap {
+impl TornLines {
     pub fn add(&mut self, line: &[u8]) {
         self.bytes += line.len() as u64;
         self.digest.update(line);

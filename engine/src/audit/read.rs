@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::damage::{Damage, Place, ReadError};
-use super::line::{self, Framed, Gap, Head, KNOWN, Link, Mark};
+use super::line::{self, Framed, Head, KNOWN, Link, Mark, TornLines};
 use super::source::Lines;
 use super::{Event, Origin};
 use crate::json;
@@ -101,7 +101,7 @@ struct UnparsedLines {
     first: Place,
     cause: Damage,
     all_cut_short: bool,
-    gap: Gap,
+    torn: TornLines,
 }
 
 /// Streams the records of a log, through its rotated files, in constant memory.
@@ -112,7 +112,7 @@ pub struct Reader {
     lines: Lines,
     last: Option<Head>,
     unparsed: Option<UnparsedLines>,
-    /// The current line, if it is yet to be given because the damage before it came first.
+    /// The current record, kept for the next call while the damage before it is reported.
     held: Option<Link>,
 }
 
@@ -207,10 +207,10 @@ impl Reader {
                 _ => Damage::Foreign,
             },
             all_cut_short: true,
-            gap: Gap::default(),
+            torn: TornLines::default(),
         });
         unparsed.all_cut_short &= is_cut_short;
-        unparsed.gap.add(text);
+        unparsed.torn.add(text);
     }
 
     fn check(&mut self, link: Link) -> Result<(), ReadError> {
@@ -218,7 +218,7 @@ impl Reader {
         let mark = link.is_mark.then(|| serde_json::from_slice::<Mark>(text));
         let mark = mark.and_then(Result::ok);
         if let Some(unparsed) = self.unparsed.take() {
-            if mark != Some(unparsed.gap.mark()) {
+            if mark != Some(unparsed.torn.mark()) {
                 return Err(unparsed.first.damaged(unparsed.cause));
             }
         } else if mark.is_some() {

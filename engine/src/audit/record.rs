@@ -115,7 +115,7 @@ impl Respondent {
         }
     }
 
-    /// Those who have each answered some of one call's questions, as one. With none, it is [`Respondent::on`].
+    /// Joins the names of all who answered one call's questions. With none, it is [`Respondent::on`].
     pub fn of_all(mut all: Vec<Self>, channel: &str) -> Self {
         all.dedup();
         let joined = all.into_iter().reduce(|first, next| Self {
@@ -162,7 +162,7 @@ pub enum Decider {
     Hook,
     /// The agent that toolgate guards, which was left to ask or to apply its own rules.
     Client,
-    /// The engine: the input was invalid, nobody could be asked, or something on the path failed.
+    /// The engine: the input was invalid, nobody could be asked, or a step of the pipeline failed.
     Engine,
 }
 

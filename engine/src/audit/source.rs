@@ -26,7 +26,7 @@ pub(super) struct Lines {
     state: State,
 }
 
-/// What the buffer holds.
+/// What the buffer holds. A line is "given" once `advance` has returned it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     /// The start of a line, or nothing.

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::files;
-use super::line::{self, Framed, Gap, Head, KNOWN, MAX_LINE, Mark};
+use super::line::{self, Framed, Head, KNOWN, MAX_LINE, Mark, TornLines};
 
 /// Holds the last record of nearly every log.
 const FIRST_WINDOW: u64 = 4096;
@@ -74,9 +74,9 @@ impl Tail {
         // Whole lines that no interrupted write explains get no mark, and so stay visible as damage.
         let is_torn = !unparsed.is_empty() && (all_torn || unterminated && unparsed.len() == 1);
         let mark = is_torn.then(|| {
-            let mut gap = Gap::default();
-            unparsed.iter().rev().for_each(|text| gap.add(text));
-            gap.mark()
+            let mut torn = TornLines::default();
+            unparsed.iter().rev().for_each(|text| torn.add(text));
+            torn.mark()
         });
         Ok(Some(Self {
             head,

@@ -27,7 +27,7 @@ use super::tail::{self, Tail};
 use super::{Event, Origin, Settings, account};
 use crate::system::{AtPath, FileError, if_present};
 
-/// A turn takes microseconds, so a writer that keeps the lock this long is stopped or stuck.
+/// A write takes microseconds, so a writer that keeps the lock this long is stopped or stuck.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// At least this much is set aside on the disk past the log's end, so that the calls which fill a

@@ -166,7 +166,7 @@ pub fn each_call<E: From<Error>>(
                 (call.outcome.insert(ended).status != Status::NeedsMore, call)
             }
             (None, Some(Event::Decision(first))) => {
-                // The run says all that the answer did.
+                // The hook recorded this call before it ran. The run's records replace that one.
                 CallKey::answer(&record.origin, &first).and_then(|answer| open.take(&answer));
                 let call = Call {
                     seq: record.seq,

@@ -44,7 +44,7 @@ pub fn decided_by(decided: &Decided, workspace: &Path) -> impl fmt::Display {
         let rule = decided
             .rule
             .as_deref()
-            .map_or("the default", |rule| near(rule, workspace));
+            .map_or("the default", |rule| relative(rule, workspace));
         // No rule asks about a held change, nor about what the user does unasked, such as an undo.
         let is_by_rule = decided.kind != Kind::Change && decided.verdict != Decision::Allow;
         match decided.by {
@@ -140,7 +140,7 @@ pub fn effects<'a>(
     workspace: &'a Path,
 ) -> impl Iterator<Item = (&'static str, Cow<'a, str>)> {
     let refused = ended.refused.iter().map(|it| {
-        let what = format!("{} {}: {}", it.op, near(&it.target, workspace), it.why);
+        let what = format!("{} {}: {}", it.op, relative(&it.target, workspace), it.why);
         ("refused", what.into())
     });
     let made = ended.connections.iter().filter(|to| to.allowed);
@@ -154,10 +154,10 @@ pub fn effects<'a>(
         Use::Only { .. } => None,
     });
     let stand_ins = ended.stand_ins.iter().map(|path| {
-        let what = format!("a stand-in for {}", near(path, workspace));
+        let what = format!("a stand-in for {}", relative(path, workspace));
         ("read", what.into())
     });
-    let changed = changed(ended).map(|path| ("changed", near(path, workspace).into()));
+    let changed = changed(ended).map(|path| ("changed", relative(path, workspace).into()));
     let more = ended
         .truncated
         .then(|| ("and more", "than one record lists".into()));
@@ -195,8 +195,8 @@ pub fn changed(ended: &Ended) -> impl Iterator<Item = &str> {
     paths.filter(move |path| std::mem::replace(&mut previous, *path) != *path)
 }
 
-/// A path from the workspace, if it is in there.
-fn near<'a>(path: &'a str, workspace: &Path) -> &'a str {
+/// `path`, relative to the workspace if it is in there.
+fn relative<'a>(path: &'a str, workspace: &Path) -> &'a str {
     let rest = workspace
         .to_str()
         .and_then(|root| path.strip_prefix(root)?.strip_prefix('/'));

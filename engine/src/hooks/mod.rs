@@ -87,15 +87,15 @@ impl Hooks {
     ) -> Result<Option<String>, HookError> {
         let fields =
             json!({"stop_hook_active": already_blocked, "last_assistant_message": last_message});
-        let (mut reasons, mut is_held) = (Vec::new(), false);
+        let (mut reasons, mut managed_objects) = (Vec::new(), false);
         for (hook, reply) in self.fire(Event::Stop, &[], fields).await {
             let reply = reply?;
             // Managed hooks come first, and no other overrules them.
-            if reply.halts() && (hook.is_managed || !is_held) {
+            if reply.halts() && (hook.is_managed || !managed_objects) {
                 return Ok(None);
             }
             if reply.decision() == Some(Decision::Deny) {
-                is_held |= hook.is_managed;
+                managed_objects |= hook.is_managed;
                 reasons.push(says(hook, "is not satisfied yet", &reply));
             }
         }
@@ -126,7 +126,7 @@ impl Hooks {
         }
     }
 
-    /// Calls the hooks that apply, side by side.
+    /// Calls the hooks that match, concurrently.
     async fn fire(
         &self,
         event: Event,

@@ -148,14 +148,14 @@ fn parse(event: Event, output: &str) -> Result<Reply, String> {
             return json::from_str(output)
                 .map_err(|error| format!("its answer cannot be read: {error}"));
         }
-        // It may have meant to refuse.
+        // Plain text may be a refusal in the wrong form, so it must not pass for consent.
         Event::PreToolUse => {
             return Err(format!("its answer is not JSON: {}", head(output, 200)));
         }
         Event::WorktreeCreate => {
             reply.specific.worktree_path = output.lines().last().map(String::from)
         }
-        // Formatters and test runners chatter.
+        // These hooks are often formatters or test runners, whose output is not an answer.
         Event::PostToolUse | Event::Notification | Event::Stop => {}
     }
     Ok(reply)

@@ -54,7 +54,7 @@ impl Reply {
         }
     }
 
-    /// Whether it says that the agent should not go on at all.
+    /// Whether it has `"continue": false`, which stops the agent altogether.
     pub(super) fn halts(&self) -> bool {
         self.go_on == Some(false)
     }

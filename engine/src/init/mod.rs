@@ -15,7 +15,7 @@ use url::Url;
 use self::registries::Registry;
 use crate::setup::Setup;
 
-/// For `--strict`: the files that give a kind of project away, its statement, what that does, and an example.
+/// For `--strict`: the files that mark a kind of project, its statement, what that does, and an example.
 #[rustfmt::skip]
 const KINDS: &[(&[&str], &str, &str, &str)] = &[
     (&[".git"], "use git", "local work; pushing and destroying history ask", "git commit -m fix"),
@@ -87,7 +87,7 @@ impl Draft {
                 .login
                 .as_ref()
                 .map(|it| format!("{it} for {hosts}"));
-            // A public registry serves downloads to anyone.
+            // Only a configured registry gets the login for downloads: a public one needs none.
             if let Some(secret) = secret.clone().filter(|_| origin.is_some())
                 && downloads.insert(secret)
             {

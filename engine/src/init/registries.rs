@@ -16,7 +16,7 @@ const MAX_BYTES: u64 = 1 << 20;
 
 /// A family of package managers.
 pub(super) struct Ecosystem {
-    /// The files that give it away.
+    /// The files that show that a project uses it.
     markers: &'static [&'static str],
     /// Where packages come from unless something says otherwise.
     defaults: &'static [&'static str],
@@ -149,7 +149,7 @@ impl Ecosystem {
 }
 
 impl Registry {
-    /// Whether only the repository speaks for it: it is neither public nor among the user's own.
+    /// Whether only the repository's files name it: it is neither public nor among the user's own.
     pub(super) fn is_unvouched(&self, all: &[Self]) -> bool {
         let public = self.ecosystem.defaults.iter().flat_map(|it| urls(it));
         let users = all.iter().filter(|it| it.is_users).map(|it| it.url.clone());

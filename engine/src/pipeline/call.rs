@@ -28,7 +28,7 @@ pub(super) struct Call {
     pub(super) step_aside: bool,
     /// The job that it goes on as, once its caller has been answered early.
     pub(super) job: OnceLock<Arc<Job>>,
-    /// The caller that has yet to be answered, and the turn that later calls wait for until then.
+    /// The caller, until it is answered, and the call's turn in the queue, which ends at that moment.
     pub(super) waiting: Mutex<Option<(oneshot::Sender<ToolResult>, Turn)>>,
 }
 

@@ -41,7 +41,7 @@ impl Clearance {
             .then(|| format!("{reason} It runs in the sandbox `{sandbox}`."))
     }
 
-    /// Answers for the hooks and the approver, as long as the policy still puts the same question.
+    /// Replaces the hooks and the approver, as long as the policy still gives the same kind and sandbox.
     pub(super) fn apply(self, mut state: CallState) -> Step<CallState> {
         if self.call != identify(&state) {
             let reason = "This is not the call that was reviewed.";

@@ -27,7 +27,7 @@ pub(super) fn label(state: &CallState) -> Label {
         call: state.call.number,
         tool_use_id: state.request.id.clone(),
         tool: state.request.name.clone(),
-        // As in the log. The wider `mask` takes milliseconds to set up, so it is left to whoever shows this.
+        // Masked as the log is. `audit::mask` finds more but is slow to start, so viewers apply that.
         text: head(&without_credentials(&state.request.gist()), LABEL_CHARS).to_string(),
         ..Label::default()
     }
@@ -74,7 +74,7 @@ pub(super) async fn collect(state: &CallState, sandbox: &Sandbox) -> Effects {
     effects
 }
 
-/// The time of `work` follows the number of files touched.
+/// Runs `work` off the runtime's thread, since its time grows with the number of files touched.
 async fn off_thread<T: Send + 'static>(sandbox: &Sandbox, work: fn(&Sandbox) -> T) -> T {
     let ours = sandbox.clone();
     let done = tokio::task::spawn_blocking(move || work(&ours)).await;

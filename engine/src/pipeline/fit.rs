@@ -1,5 +1,5 @@
-//! Fits a question to what the call is known to need, so that a yes lets it work. What no answer
-//! could give is denied without one.
+//! Widens a request for approval to all that the call is known to need, so that a yes lets it
+//! work. A call that no approval could help is denied without asking.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -35,7 +35,7 @@ pub(super) fn escalate_trial(state: &mut CallState, refused: Vec<Refusal>) -> St
     state.refused = refused;
     state.ruling.wanted = Some(wanted.clone());
     let (policy, cwd) = (&state.judge.policy, &state.call.cwd);
-    // The yes that was saved covers what it wanted, and not the workspace too.
+    // A `grant` statement widens the trial's own sandbox by what it wanted, and gives nothing else.
     if let Some(grant) = policy.standing_grant(&policy.trial(), &wanted, cwd)
         && !wanted.is_empty()
     {
@@ -87,7 +87,7 @@ fn widen(state: &mut CallState, needs: &Permissions) -> Step<()> {
             (Err(refusal), Ruling::Unmentioned) if refusal.grantable => {
                 lacking.write.push(path.clone())
             }
-            // That may rest on what is written, or a person may accept the change afterwards.
+            // Not futile: the content may pass vetting, or the change may be held and then accepted.
             (Err(_), Ruling::Granted | Ruling::Protected(_)) => {}
             (Err(refusal), _) => return Err(futile(refusal.to_string())),
         }
@@ -99,7 +99,7 @@ fn widen(state: &mut CallState, needs: &Permissions) -> Step<()> {
                 lacking.net.push(target.clone());
             }
         } else if path.is_absolute() {
-            // The session's own sockets are where it can write.
+            // A socket in a place that the sandbox can write may be the session's own, which needs no grant.
             let may_reach = grant.sockets.iter().any(|it| it.matches(path))
                 || sandbox.judge(path, Access::Write).is_ok();
             if !may_reach {

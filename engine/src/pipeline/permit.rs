@@ -80,11 +80,11 @@ impl Permit {
             sandbox: state.judge.sandboxes.sandbox(grant),
             network: OnceLock::new(),
         };
-        // Those of every sandbox, since a value can also lie in a file that this call prints.
+        // The secrets of every sandbox are redacted, since this call may print a file that has one.
         for known in known_values(state.judge.policy.secrets(), &permit.sandbox) {
             permit.conceal(&known.real, &known.dummy);
         }
-        // A plugin's or a host's tool would report as done a change that is only held.
+        // Only commands and file tools have changes held. Any other tool would report them as made.
         let is_file_tool = matches!(state.ruling.subject, Subject::Path { .. });
         if state.decision != Decision::Try && (is_line || is_file_tool) {
             permit.sandbox.defer(Deferral::Hold);

@@ -87,7 +87,7 @@ pub(super) fn ran(
     let known = &permit.session().shared.credentials;
     let refused = report.refused.iter().map(|refusal| refusal.target.as_ref());
     for path in refused.chain(report.stand_ins.iter().map(PathBuf::as_path)) {
-        known.meet(path, permit.grant());
+        known.note_path(path, permit.grant());
     }
     permit.redactor().notes(&mut output.notes);
     if let Err(error) = &recorded {

@@ -202,7 +202,7 @@ fn rule_for_client(call: ClientCall, state: &mut CallState) -> Result<Vec<PathBu
         let reason = "No rule names this call, so the agent's own rules decide.".to_owned();
         state.settle(Decision::Allow, Decider::Client, reason);
     } else if state.decision == Decision::Try {
-        // A trial would have to ask halfway through, and by then the client cannot.
+        // A trial that needs more asks in mid-run, and a client can ask its user only beforehand.
         state.decision = Decision::Ask;
     }
     Ok(writes)
@@ -307,7 +307,7 @@ fn has_opinion(tool: &str, ruling: &Ruling) -> bool {
         Decision::Deny => verdict.is_explicit() || is_extension(tool) || is_nameable,
         Decision::Ask => verdict.is_explicit(),
         Decision::Try => false,
-        // For the client's own tools, such as leaving plan mode, a yes would skip its dialogue.
+        // An `allow` for one of the client's own tools, such as leaving plan mode, would skip its dialogue.
         Decision::Allow => verdict.is_explicit() && is_extension(tool),
     }
 }

@@ -61,8 +61,8 @@ impl KnownCredentials {
         }
     }
 
-    /// Notes a path that a call has come across, in case it is an env file.
-    pub(crate) fn meet(&self, path: &Path, grant: &Grant) {
+    /// Starts to watch a path that a call has used, if it is an env file.
+    pub(crate) fn note_path(&self, path: &Path, grant: &Grant) {
         if may_be_env_file(path.as_os_str().as_bytes()) {
             self.0.lock().watch(path, grant);
         }

@@ -24,7 +24,7 @@ impl Default for Queue {
 }
 
 impl Queue {
-    /// Takes a place now, whenever the future is first awaited.
+    /// Takes a place in the queue at once, however late the future is awaited.
     pub(crate) fn join(&self, only_reads: bool) -> impl Future<Output = Turn> + use<> {
         let places = Arc::clone(&self.0).acquire_many_owned(if only_reads { 1 } else { WIDTH });
         // The first poll is what takes the place, so the runtime must not put it off.

@@ -76,7 +76,7 @@ impl Config {
         self
     }
 
-    /// What these settings start or redirect, a line each.
+    /// The programs that these settings start and where they put the log, a line each, for `trust` to show.
     pub(super) fn effects(&self) -> Vec<String> {
         let hooks = self
             .hooks

@@ -17,7 +17,7 @@ use crate::redact::Redactor;
 use crate::terminal::Pty;
 use crate::tool::Output;
 
-/// The most that a pipe can be made to hold, and so the most that is left to read after the end.
+/// A pipe's largest capacity, and so the most that can be left to read once the line has ended.
 const PIPE_BYTES: usize = 1 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
 

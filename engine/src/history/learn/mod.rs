@@ -26,8 +26,8 @@ use crate::{Judge, Setup, Subject, visible};
 
 /// The most calls that one comment lists.
 const MAX_LISTED: usize = 20;
-/// The most compiled trials of rules that are kept for the next call that proposes the same.
-const MAX_KEPT: usize = 64;
+/// The most compiled candidate policies that are cached.
+const MAX_CACHED: usize = 64;
 
 const NO_RULE: Obstacle = "no safe rule covers all of it";
 const NOT_WRITTEN_OUT: Obstacle = "it needs a grant, and its arguments are not all written out";
@@ -171,7 +171,7 @@ impl Drafter<'_> {
         allows
             .iter()
             .for_each(|allow| alone.add(allow.clone(), &needs));
-        if self.compiled.len() >= MAX_KEPT {
+        if self.compiled.len() >= MAX_CACHED {
             self.compiled.clear();
         }
         let compiled = self.compiled.entry(alone.text());

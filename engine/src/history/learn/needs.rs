@@ -64,7 +64,8 @@ impl Needs {
         if let Some(ended) = &call.outcome {
             ended.used.iter().for_each(|used| needs.add_use(used));
             for Refusal { op, target, .. } in &ended.refused {
-                // An `only` refuses requests on a connection that it has allowed.
+                // A request that an `only` refused was on a connection that the log shows as allowed.
+                // That must not be learned as a grant of the whole host.
                 let is_sent_to =
                     |it: &Use| matches!(it, Use::Secret { target: to, .. } if to == target);
                 if *op == Op::Connect && !ended.used.iter().any(is_sent_to) {

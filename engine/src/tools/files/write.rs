@@ -57,7 +57,7 @@ impl Change for Write {
                  Use Edit on the text around them."
             );
         }
-        // A model is never shown these, so it cannot be asked to repeat them.
+        // `Read` hides carriage returns and byte order marks from the model, so they are put back here.
         if old.is_crlf() && !self.content.contains('\r') {
             content = with_cr(&content);
             report += " It keeps its CRLF line endings.";

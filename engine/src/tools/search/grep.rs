@@ -143,7 +143,7 @@ impl Input {
             numbered: self.numbered != Some(false),
             before: context(self.before),
             after: context(self.after),
-            // One more shows that there are more, and the very first break is dropped.
+            // One extra line shows whether more follow. The other is the leading `--`, which is dropped.
             most_lines: self.offset.unwrap_or(0) + self.limit() + 2,
         })
     }

@@ -106,7 +106,7 @@ impl Chain {
     }
 }
 
-/// A refused file or a symlink is skipped: which files it hid would give its lines away.
+/// Skips a refused file or a symlink: its lines could be inferred from which files the search left out.
 fn read(sandbox: &Reader, path: &Path) -> Option<String> {
     let (file, _) = sandbox.folder(path.parent()?).ok()?.open(path).ok()?;
     let mut text = Vec::new();

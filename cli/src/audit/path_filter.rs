@@ -1,4 +1,4 @@
-//! `--path`: whether a run changed a path, by the journal's whole list where the record's is cut.
+//! `--path`: whether a run changed a path. If the record's list was cut short, the journal's is read.
 
 use std::path::{Path, PathBuf};
 
@@ -9,13 +9,13 @@ use toolgate_engine::{Judge, Setup};
 use toolgate_policy::grant::resolve;
 
 /// A path, and the journal that can say who changed it.
-pub struct Touching {
+pub struct PathFilter {
     /// The name itself, and what it leads to if it is a symlink.
     paths: [PathBuf; 2],
     viewer: Viewer,
 }
 
-impl Touching {
+impl PathFilter {
     pub fn new(path: &Path, setup: &Setup) -> Result<Self> {
         let path = std::path::absolute(path)?;
         let own = path.parent().zip(path.file_name());

@@ -14,9 +14,9 @@ use crate::stored::open_log;
 
 /// A role that one process at a time can have, such as being the daemon.
 #[derive(Clone, Debug)]
-pub struct Presence(pub(super) PathBuf);
+pub struct ProcessLock(pub(super) PathBuf);
 
-impl Presence {
+impl ProcessLock {
     /// The server of the remote page, in toolgate's state folder.
     pub fn of_remote_page(state_dir: &Path) -> Self {
         Self(state_dir.join("remote/server.lock"))
