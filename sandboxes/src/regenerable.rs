@@ -32,7 +32,7 @@ pub struct Regenerable(FxHashMap<OsString, Option<SystemTime>>);
 impl Regenerable {
     /// How many names up from `path` the outermost such folder is, among those under `workspace`.
     pub fn depth_of(&mut self, path: &Path, is_dir: bool, workspace: &Path) -> Option<usize> {
-        let steps = path.ancestors().enumerate().skip(usize::from(!is_dir));
+        let steps = sys::ancestors(path).enumerate().skip(usize::from(!is_dir));
         let below = steps
             .take_while(|(_, dir)| beneath(dir, workspace).is_some_and(|rest| !rest.is_empty()));
         let marked = below.filter(|(_, dir)| self.since(dir).is_some());

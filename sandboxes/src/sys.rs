@@ -10,11 +10,11 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use nix::dir::{Dir, Type};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{FileStat, Mode, SFlag, fstat, fstatat};
+use rustix::fs::{FileType, RawDir};
 
 /// The largest configuration file that is read whole.
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
@@ -74,6 +74,13 @@ pub fn split(path: &Path) -> (&Path, &[u8]) {
         .filter(|dir| !dir.is_empty())
         .unwrap_or(dir);
     (as_path(dir), name)
+}
+
+/// [`Path::ancestors`] of a normal, absolute path, which needs no parsing.
+pub fn ancestors(path: &Path) -> impl Iterator<Item = &Path> {
+    std::iter::successors(Some(path), |path| {
+        (bytes(path).len() > 1).then(|| split(path).0)
+    })
 }
 
 /// Opens exactly `path`: a symlink anywhere in it gives `ELOOP`.
@@ -148,16 +155,18 @@ pub struct Entry {
 
 /// The names in the directory at exactly `path`.
 pub fn list(path: &Path) -> nix::Result<Vec<Entry>> {
-    let mut dir = Dir::from_fd(open(path, OFlag::O_DIRECTORY, Mode::empty())?)?;
+    let mut buffer = Vec::with_capacity(32 << 10);
+    let dir = open(path, OFlag::O_DIRECTORY, Mode::empty())?;
+    let mut dir = RawDir::new(dir, buffer.spare_capacity_mut());
     let mut entries = Vec::new();
-    for entry in dir.iter() {
-        let entry = entry?;
+    while let Some(entry) = dir.next() {
+        let entry = entry.map_err(|error| errno(&error.into()))?;
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         let kind = match entry.file_type() {
             _ if name == "." || name == ".." => continue,
-            Some(Type::File) => Kind::File,
-            Some(Type::Directory) => Kind::Dir,
-            Some(Type::Symlink) => Kind::Symlink,
+            FileType::RegularFile => Kind::File,
+            FileType::Directory => Kind::Dir,
+            FileType::Symlink => Kind::Symlink,
             _ => Kind::of(&stat(&path.join(name))?),
         };
         entries.push(Entry {

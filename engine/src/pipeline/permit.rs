@@ -91,6 +91,11 @@ impl Permit {
         }
         let (label, ask) = (effects::label(state), effects::unsaved_asker(&permit.state));
         permit.sandbox.journal().describe(label, ask);
+        if is_line && !is_escape && can_change {
+            // Waiting for the disk takes at least as long.
+            let launcher = &state.call.session.shared.launcher;
+            launcher.prepare(&permit.sandbox);
+        }
         record::start(state, permit.sandbox_name(), tier, durability)
             .map_err(|error| failed(&error))?;
         Ok(permit)

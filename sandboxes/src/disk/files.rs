@@ -3,6 +3,7 @@
 //! They are known by their inodes, and found again by the names that the call has used, or through
 //! its processes once they have none. What other programs write is never among them.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -20,7 +21,7 @@ pub struct Files {
     before: FxHashMap<Identity, u64>,
     /// The names that the call has written to or made, and whether each was moved there. Such a one
     /// may be a folder, with some of the files in it.
-    names: FxHashMap<PathBuf, bool>,
+    names: FxHashMap<OsString, bool>,
 }
 
 /// How much the files on one device have grown.
@@ -39,16 +40,16 @@ impl Files {
     }
 
     pub fn named(&mut self, path: &Path) {
-        self.names.entry(path.to_owned()).or_default();
+        self.names.entry(path.into()).or_default();
     }
 
     pub fn removed(&mut self, path: &Path) {
-        self.names.remove(path);
+        self.names.remove(path.as_os_str());
     }
 
     /// Returns whether the call has used the name `to` before.
     pub fn moved_to(&mut self, to: PathBuf) -> bool {
-        self.names.insert(to, true).is_some()
+        self.names.insert(to.into(), true).is_some()
     }
 
     /// The growth on each device.
@@ -60,7 +61,7 @@ impl Files {
         };
         let mut is_partial = false;
         for (path, was_moved) in &self.names {
-            is_partial |= tally.count_at(path, *was_moved).is_err();
+            is_partial |= tally.count_at(path.as_ref(), *was_moved).is_err();
         }
         processes.iter().for_each(|&pid| tally.count_open(pid));
         processes.iter().for_each(|&pid| tally.find_mapped(pid));

@@ -156,6 +156,11 @@ impl Sandbox {
         self.reader.pin(at, follow)
     }
 
+    /// Whether one look, with no lock, shows that the call has something at this absolute path.
+    pub(crate) fn is_plainly_there(&self, path: &Path) -> bool {
+        !self.has_drafts() && sys::normal(path).is_some_and(|path| sys::pin(&path).is_ok())
+    }
+
     /// `mkdirat`.
     pub fn make_dir(&self, at: At<'_>, mode: Mode) -> Result<(), PathError> {
         let make = Box::new(|dir: BorrowedFd<'_>, name: &OsStr| Ok(mkdirat(dir, name, mode)?));

@@ -25,7 +25,7 @@ use super::filter;
 use super::kernel::Kernel;
 use super::limits::{Bounds, passed_on_disk};
 use super::reaper::{Exec, Reaper, Restrictions};
-use super::supervisor::{CallContext, Supervisor, Turn, ready};
+use super::supervisor::{CallContext, Supervisor, Turn, ready, unpinned};
 use super::sys::{self, Listener};
 use super::tree::SeenProcesses;
 use super::{Command, End, LaunchError, Outcome, ruleset};
@@ -80,6 +80,10 @@ impl CallThread {
     /// Claims a pooled thread, unless it has given up.
     pub fn claim(&self) -> bool {
         !self.claimed.swap(true, SeqCst)
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.claimed.load(SeqCst)
     }
 
     /// Starts a thread. With no `plan`, the command will be unconfined. One that is for the pool exits
@@ -266,7 +270,7 @@ impl Call<'_> {
             let thread = thread::Builder::new().name("limits".into());
             let disk = self.disk.clone();
             let enforce = move || bounds.enforce(&tree, &control, disk.as_deref());
-            self.watcher = Some(thread.spawn(enforce)?);
+            self.watcher = Some(thread.spawn(unpinned(enforce))?);
         }
         Ok(left)
     }

@@ -68,6 +68,16 @@ impl Launcher {
         trees.iter().flat_map(|it| it.members(usize::MAX)).collect()
     }
 
+    /// Begins to build `sandbox` for a command that is about to be started in it, so that the caller
+    /// can do something slow meanwhile. Nothing runs. If it fails, so will the start, and say why.
+    pub fn prepare(&self, sandbox: &Sandbox) {
+        if self.pool.is_empty()
+            && let Ok(plan) = self.plan(sandbox)
+        {
+            self.pool.fill(plan);
+        }
+    }
+
     /// Starts a command. Must be called inside a tokio runtime, which may have a single thread.
     pub async fn spawn(
         &self,

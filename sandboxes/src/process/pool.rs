@@ -33,12 +33,21 @@ impl Pool {
 
     /// Builds the next, once a call under `plan` has started. A session that makes only one call pays nothing.
     pub fn refill(&self, plan: Plan) {
-        let mut state = self.0.lock();
-        if std::mem::replace(&mut state.has_seen_a_call, true) {
-            // If it cannot be built now, the next call will find out why.
-            let started = CallThread::start(Some(plan.clone()), true);
-            state.thread = started.ok().map(|thread| (plan, thread));
+        if std::mem::replace(&mut self.0.lock().has_seen_a_call, true) {
+            self.fill(plan);
         }
+    }
+
+    pub fn fill(&self, plan: Plan) {
+        // If it cannot be built now, the next call will find out why.
+        let started = CallThread::start(Some(plan.clone()), true);
+        self.0.lock().thread = started.ok().map(|thread| (plan, thread));
+    }
+
+    /// Whether it has no thread, or one that has given up waiting.
+    pub fn is_empty(&self) -> bool {
+        let state = self.0.lock();
+        state.thread.as_ref().is_none_or(|(_, it)| it.is_claimed())
     }
 }
 

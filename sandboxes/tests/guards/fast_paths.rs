@@ -74,3 +74,44 @@ fn a_thread_is_asked_anew_for_its_directory_its_descriptors_and_its_umask() {
         ran.prints("600 True 400 600\n664 True 400 664");
     });
 }
+
+#[test]
+fn an_affinity_that_is_set_while_its_thread_opens_files_holds() {
+    everywhere(|world| {
+        let ran = world.python(
+            "
+            import time
+            cpus = os.sched_getaffinity(0)
+            child = os.fork()
+            if child == 0:
+                for _ in range(200_000): os.close(os.open('.', os.O_RDONLY))
+                os._exit(0)
+            lost = 0
+            for round in range(300):
+                wanted = cpus if round % 2 else {min(cpus)}
+                os.sched_setaffinity(child, wanted)
+                os.kill(child, 19); os.waitpid(child, os.WUNTRACED)
+                lost += os.sched_getaffinity(child) != wanted
+                os.kill(child, 18)
+                time.sleep(0.0005)
+            os.kill(child, 9)
+            print(lost)
+            ",
+        );
+        ran.prints("0");
+    });
+}
+
+#[test]
+fn making_a_directory_that_is_there_fails_as_it_would_outside() {
+    everywhere(|world| {
+        let ran = world.python(
+            "
+            os.mkdir('d'); os.symlink('d', 'link'); os.symlink('nowhere', 'dangling'); open('f', 'w').close()
+            print(*(fails(lambda: os.mkdir(path)) for path in ['d', 'd/', './d', 'link', 'dangling', 'f', 'f/x', 'no/x']))
+            os.mkdir('link/inner'); print(fails(lambda: os.mkdir('link/inner')), os.listdir('d'))
+            ",
+        );
+        ran.prints("EEXIST EEXIST EEXIST EEXIST EEXIST EEXIST ENOTDIR ENOENT\nEEXIST ['inner']");
+    });
+}

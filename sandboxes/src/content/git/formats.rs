@@ -51,7 +51,7 @@ pub fn written_as(
         move |step: &Path| is_one_of(sys::split(step).1, names) && is_git_dir(sys::split(step).0)
     };
     // The directories themselves may be made, as `git init` does.
-    let steps = || path.ancestors().skip(usize::from(kind == Kind::Dir));
+    let steps = || sys::ancestors(path).skip(usize::from(kind == Kind::Dir));
     let is_hook = !name.ends_with(b".sample") && steps().any(is_in(&["hooks"]));
     // An older way to name remotes, which git still reads and nothing writes.
     let is_remote =

@@ -8,7 +8,7 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::{FileStat, fstat};
 use toolgate_policy::Access;
 use toolgate_policy::grant::protected::{ENV_FILE, may_start_with};
-use toolgate_policy::grant::{Ruling, within};
+use toolgate_policy::grant::{Ruling, beneath, within};
 
 use super::objects::{Planner, Setting};
 use crate::content::{self, Context, Edit, Format, Vetting, Writing};
@@ -27,7 +27,7 @@ impl Planner {
     /// the host nothing new.
     pub(super) fn add_original(&self, object: &mut Object, top: &Path) -> Result<(), Fault> {
         let workspace = &self.grant.places.workspace;
-        let inner = object.path.strip_prefix(top).ok();
+        let inner = beneath(&object.path, top).map(sys::as_path);
         let Some(inner) =
             inner.filter(|inner| !within(workspace, top) && !inner.starts_with(".git"))
         else {

@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::content::git::{self, Settings};
 use crate::fault::Fault;
 use crate::protection::Protection;
+use crate::sys;
 
 /// The most directories that are remembered. Others are looked at again.
 const MAX_DIRECTORIES: usize = 50_000;
@@ -38,7 +39,7 @@ impl Repositories {
             known.clear();
         }
         let mut unknown = Vec::new();
-        let nearest = dir.ancestors().find_map(|dir| {
+        let nearest = sys::ancestors(dir).find_map(|dir| {
             let found = known.get(dir.as_os_str()).cloned();
             unknown.extend(found.is_none().then_some(dir));
             found

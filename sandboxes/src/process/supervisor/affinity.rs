@@ -4,18 +4,25 @@
 //! one. In a virtual machine, waking an idle CPU takes several times as long as all the rest. The
 //! caller is inside its system call throughout, so it never sees the difference.
 
+use std::cell::RefCell;
+
 use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 
 /// How the kernel's calls name the thread that makes them.
-pub const THIS_THREAD: Pid = Pid::from_raw(0);
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+thread_local! {
+    /// A worker's pin on itself, which lasts from one call to the next.
+    static OWN: RefCell<Option<CpuPin>> = const { RefCell::new(None) };
+}
 
 /// A thread that is held to one CPU, with those that it gets back when this is dropped.
 pub struct CpuPin(Pid, CpuSet);
 
 impl CpuPin {
     /// Pins `thread` to `cpu`, if it may run there.
-    pub fn new(thread: Pid, cpu: usize) -> Option<Self> {
+    fn new(thread: Pid, cpu: usize) -> Option<Self> {
         let before = sched_getaffinity(thread).ok()?;
         let mut only = CpuSet::new();
         before.is_set(cpu).ok()?.then(|| only.set(cpu))?.ok()?;
@@ -33,6 +40,31 @@ impl Drop for CpuPin {
     fn drop(&mut self) {
         // It fails only if the thread has been killed.
         let _ = sched_setaffinity(self.0, &self.1);
+    }
+}
+
+/// Pins this thread until [`unpin`], unless it is pinned already: to `cpu`, or else where it is.
+pub fn pin(cpu: Option<usize>) {
+    if !is_pinned() {
+        let cpu = cpu.or_else(|| sched_getcpu().ok());
+        OWN.set(cpu.and_then(|cpu| CpuPin::new(THIS_THREAD, cpu)));
+    }
+}
+
+pub fn unpin() {
+    OWN.set(None);
+}
+
+pub fn is_pinned() -> bool {
+    OWN.with_borrow(Option::is_some)
+}
+
+/// `work` for a new thread, which would otherwise inherit this one's pin.
+pub fn unpinned<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
+    let inherited = OWN.with_borrow(|own| Some(own.as_ref()?.1));
+    move || {
+        drop(inherited.map(|cpus| CpuPin(THIS_THREAD, cpus)));
+        work()
     }
 }
 

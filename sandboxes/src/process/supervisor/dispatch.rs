@@ -82,8 +82,9 @@ pub fn dispatch(request: &Request<'_>) -> Answer {
         SYS_kcmp => request.reach(&[a, b]),
         SYS_setpriority => request.reach_by_kind(a as c_int == PRIO_PROCESS as c_int, b),
         SYS_ioprio_set => request.reach_by_kind(a as c_int == IOPRIO_WHO_PROCESS, b),
+        SYS_sched_setaffinity => request.set_affinity(a, b as u32, c),
         SYS_tkill | SYS_tgkill | SYS_rt_sigqueueinfo | SYS_rt_tgsigqueueinfo | SYS_process_vm_readv
-        | SYS_process_vm_writev | SYS_prlimit64 | SYS_sched_setaffinity | SYS_sched_setparam
+        | SYS_process_vm_writev | SYS_prlimit64 | SYS_sched_setparam
         | SYS_sched_setscheduler | SYS_sched_setattr | SYS_migrate_pages | SYS_move_pages
         | SYS_get_robust_list => request.reach(&[a]),
 

@@ -46,6 +46,10 @@ impl Request<'_> {
 
     pub fn make_dir(&self, path: PathArguments, mode: u64) -> Answer {
         let named = self.named(path)?;
+        // Installers make each file's directory anew, so most of these calls end here.
+        if self.sandbox().is_plainly_there(&named) {
+            return Err(Errno::EEXIST.into());
+        }
         self.with_umask(mode, |mode| {
             Ok(self.sandbox().make_dir(self.at(&named), mode)?)
         })?;

@@ -29,6 +29,7 @@ mod workers;
 
 use std::ffi::OsString;
 use std::io;
+use std::os::fd::{OwnedFd, RawFd};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -42,7 +43,8 @@ use super::sys::{Listener, Notification};
 use super::tree::Tree;
 use crate::net::{Network, Proxy};
 use crate::{Op, Sandbox};
-use affinity::{CpuPin, THIS_THREAD};
+use affinity::CpuPin;
+pub use affinity::unpinned;
 pub use diagnostics::can_list_listeners;
 use dispatch::{dispatch, only_reads};
 pub use registry::Registry;
@@ -113,6 +115,8 @@ pub struct Supervisor {
     serving: RwLock<()>,
     /// Held from choosing a descriptor's number until the caller has it.
     numbering: Mutex<()>,
+    /// Shared while callers are pinned. Unpinning one would undo an affinity that was set meanwhile.
+    pinning: RwLock<()>,
 }
 
 impl Supervisor {
@@ -141,6 +145,7 @@ impl Supervisor {
             workers: workers::Workers::default(),
             serving: RwLock::default(),
             numbering: Mutex::default(),
+            pinning: RwLock::default(),
         }
     }
 
@@ -176,17 +181,8 @@ impl Supervisor {
                     self.keep_undelivered(notification, value);
                 }
             }
-            // `ADDFD_FLAG_SEND` would save a step. But our copy would outlast the reply, and hold locks,
-            // and on some kernels stopping toolgate in mid-step makes the call return descriptor 0.
             Ok(Reply::Descriptor { fd, close_on_exec }) => {
-                // Our copy is closed first, so that it never holds a lock or a pipe open for longer.
-                let is_alone = !self.workers.are_several();
-                let pinned = (
-                    is_alone.then(|| CpuPin::here(THIS_THREAD)),
-                    CpuPin::here(notification.thread),
-                );
-                let given = self.listener.give(&notification, fd, None, close_on_exec);
-                drop(pinned);
+                let given = self.hand_over(&notification, fd, close_on_exec);
                 let number = given.map(|fd| Reply::Value(fd.into()));
                 self.deliver(notification, number.map_err(Into::into));
             }
@@ -197,6 +193,21 @@ impl Supervisor {
             }
             Err(failure) => self.fail(&notification, failure.errno() as i32),
         }
+    }
+
+    /// Gives the caller `fd`, and closes our copy before the call is answered.
+    ///
+    /// `ADDFD_FLAG_SEND` would answer in the same step. But our copy would outlast the answer, and hold
+    /// locks, and on some kernels stopping toolgate in mid-step makes the call return descriptor 0.
+    fn hand_over(&self, call: &Notification, fd: OwnedFd, close_on_exec: bool) -> nix::Result<RawFd> {
+        affinity::pin(None);
+        let _pinning = self.pinning.read();
+        let _caller = CpuPin::here(call.thread);
+        let given = self.listener.give(call, fd, None, close_on_exec);
+        if !self.workers.may_stay_pinned() {
+            affinity::unpin();
+        }
+        given
     }
 
     fn fail(&self, notification: &Notification, errno: i32) {

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use std::fs;
 
 use nix::errno::Errno;
+use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::{Pid, getpgid};
 
 use super::registry::Resource;
@@ -58,6 +59,21 @@ impl Request<'_> {
             Some(stranger) => Err(self.refuse_stranger(stranger, "process")),
             None => Ok(Reply::Release),
         }
+    }
+
+    /// `sched_setaffinity` of another thread, at a moment when no worker has that one pinned.
+    pub fn set_affinity(&self, target: u64, length: u32, address: u64) -> Answer {
+        let mut mask = vec![0; (length as usize).min(CpuSet::count() / 8)];
+        self.read(address, &mut mask)?;
+        let mut cpus = CpuSet::new();
+        for (first, byte) in (0..).step_by(8).zip(mask) {
+            let mut set = (0..8).filter(|bit| byte >> bit & 1 == 1);
+            set.try_for_each(|bit| cpus.set(first + bit))?;
+        }
+        let _pinning = self.supervisor.pinning.write();
+        self.reach(&[target])?;
+        sched_setaffinity(Pid::from_raw(target as libc::pid_t), &cpus)?;
+        DONE
     }
 
     /// The calls whose processes this one may signal, itself among them.

@@ -1,7 +1,8 @@
 //! The threads that serve a call: one, and one for each CPU while the command's threads call in parallel.
 //!
 //! For one caller, one worker on the same CPU is fastest. Callers that run side by side would queue
-//! for it, so then each worker keeps to a CPU of its own.
+//! for it, so then each worker keeps to a CPU of its own. A lone worker never sleeps while it is
+//! pinned, or its answer would drag the next caller to that CPU, however busy that is.
 
 use std::cell::LazyCell;
 use std::io;
@@ -16,8 +17,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
-use super::Supervisor;
-use super::affinity::{CpuPin, THIS_THREAD, other_cpus};
+use super::{Supervisor, affinity};
 use crate::process::End;
 use crate::process::sys::{self, Notification};
 
@@ -42,8 +42,14 @@ pub struct Workers {
 
 impl Workers {
     /// Whether the first is not alone.
-    pub fn are_several(&self) -> bool {
+    fn are_several(&self) -> bool {
         self.more.load(SeqCst) > 0
+    }
+
+    /// Whether a worker may stay pinned while its caller runs. If a lone one did so among several
+    /// callers, the others would wait for it with a CPU to spare.
+    pub fn may_stay_pinned(&self) -> bool {
+        self.are_several() || self.overlap.load(SeqCst) == 0
     }
 }
 
@@ -68,18 +74,17 @@ impl Supervisor {
         thread::scope(|scope| {
             // Otherwise a signal could restart a call that one worker is doing, and another would do it again.
             let may_share = LazyCell::new(sys::has_uninterrupted_serving);
-            let mut pinned = None;
             self.ending_on_failure(|| {
                 first(&mut |timeout| {
-                    if !self.workers.are_several() {
-                        drop(pinned.take());
-                        if self.workers.overlap.load(SeqCst) == PARALLEL && *may_share {
-                            let cpus = other_cpus().take(MOST_WORKERS - 1);
-                            let started = cpus.map(|cpu| self.start_worker(scope, cpu)).count();
-                            pinned = (started > 0).then(|| CpuPin::here(THIS_THREAD));
-                            // With one CPU, this keeps it from trying again at every call.
-                            self.workers.overlap.store(PARALLEL / 2, SeqCst);
+                    let is_parallel = self.workers.overlap.load(SeqCst) == PARALLEL;
+                    if is_parallel && !self.workers.are_several() && *may_share {
+                        affinity::unpin();
+                        for cpu in affinity::other_cpus().take(MOST_WORKERS - 1) {
+                            self.start_worker(scope, cpu);
                         }
+                        affinity::pin(None);
+                        // With one CPU, this keeps it from trying again at every call.
+                        self.workers.overlap.store(PARALLEL / 2, SeqCst);
                     }
                     self.turn(timeout)
                 })
@@ -93,7 +98,7 @@ impl Supervisor {
         // A call that it has postponed may be timed by nobody else.
         let is_needed = || overlap.load(SeqCst) > 0 || !self.waiting.lock().is_empty();
         let work = move || {
-            let _pinned = CpuPin::new(THIS_THREAD, cpu);
+            affinity::pin(Some(cpu));
             self.ending_on_failure(|| {
                 while is_needed() && self.turn(None)? != Turn::Over {}
                 Ok(())
@@ -127,7 +132,18 @@ impl Supervisor {
         let timeout = timeout.into_iter().chain(self.retry_waiting()).min();
         let watched = [self.tree.pidfd.0.as_fd(), self.listener.as_fd()];
         let is_shared = self.workers.are_several();
-        let [reaper, listener] = ready(watched, timeout)?;
+        let mut polled = [PollFlags::empty(); 2];
+        if !is_shared && affinity::is_pinned() {
+            // The caller has usually run since the answer, and made its next call.
+            polled = ready(watched, Some(Duration::ZERO))?;
+        }
+        if polled.iter().all(PollFlags::is_empty) {
+            if !is_shared {
+                affinity::unpin();
+            }
+            polled = ready(watched, timeout)?;
+        }
+        let [reaper, listener] = polled;
         // A listener hangs up once no process is left under its filter.
         if !reaper.is_empty() || !(listener.is_empty() || listener.contains(PollFlags::POLLIN)) {
             return Ok(Turn::Over);
