@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use nix::fcntl::AT_FDCWD;
 use rustc_hash::FxHashMap;
 use toolgate_policy::grant::beneath;
 
@@ -16,11 +17,16 @@ const MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 /// How soon after making a folder its tool marks it.
 const MARKED_WITHIN: Duration = Duration::from_secs(2);
 
-/// When `dir` was marked, if that was as it was made. A marker that a command plants later counts for nothing.
+/// When `dir` was marked, if that was as it was made. A marker that a command plants later counts for
+/// nothing: linking or moving an old file there keeps its birth, but not the time of its status.
 pub fn marked_at(dir: &Path) -> Option<SystemTime> {
-    let marked = MARKERS
-        .iter()
-        .find_map(|marker| sys::birth(&dir.join(marker)))?;
+    let find = |marker| sys::stat_in(AT_FDCWD, &dir.join(marker)).ok();
+    let marker = MARKERS.iter().find_map(find)?;
+    let since_1970 = Duration::new(
+        marker.st_ctime.try_into().ok()?,
+        marker.st_ctime_nsec.try_into().ok()?,
+    );
+    let marked = UNIX_EPOCH + since_1970;
     let delay = marked.duration_since(sys::birth(dir)?).ok()?;
     (delay < MARKED_WITHIN).then_some(marked)
 }

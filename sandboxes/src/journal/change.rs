@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -142,9 +143,12 @@ pub struct Entry {
     /// How many names up the folder is that a tool can make again, if it lies in one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub regenerable: Option<usize>,
-    /// Whether it changed after the call was last heard of, so that `after` may not be the call's doing.
+    /// Whether `after` may not be the call's doing: it came later, or could not be looked at.
     #[serde(default, skip_serializing_if = "text::is_false")]
     pub uncertain: bool,
+    /// When the call's latest operation on it ended. It is known only while the call runs.
+    #[serde(skip)]
+    pub(super) last_touched: Option<SystemTime>,
 }
 
 /// What happened to a path.
@@ -172,7 +176,7 @@ impl Entry {
         match (&self.before, &self.after) {
             (None, _) => Verb::Added,
             (_, None) if self.moved_to().is_some() => Verb::Renamed,
-            (_, None) => Verb::Deleted,
+            (_, None) if !self.uncertain => Verb::Deleted,
             (Some(before), Some(after)) if before.is_like(after) => Verb::Touched,
             (Some(before), Some(after))
                 if before.kind == after.kind && before.has_content_of(after) =>

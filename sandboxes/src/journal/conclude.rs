@@ -30,15 +30,20 @@ const MAX_WAIT: Duration = Duration::from_secs(60 * 60);
 /// done so, what changed later than this may be a person's work.
 const PROMPTLY: Duration = Duration::from_secs(3);
 
+/// How far the clock that dates files, perhaps a server's, is taken to be ahead of this one at most.
+const CLOCK_LEAD: Duration = Duration::from_millis(250);
+
 /// New text files up to this size are kept too, so that a diff outlasts later edits...
 const MAX_KEPT_TEXT: u64 = 256 << 10;
 /// ...until the pack has this size.
 const MAX_PACK_FOR_TEXT: u64 = 4 << 20;
 
 pub fn now() -> i64 {
-    let since = SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default();
+    since_1970(SystemTime::now())
+}
+
+fn since_1970(time: SystemTime) -> i64 {
+    let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
     since.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
@@ -68,6 +73,17 @@ pub fn compare(
                 regenerable.depth_of(&entry.path, after.kind == Kind::Dir, workspace);
         }
     }
+    let befores = entries.iter().filter_map(|entry| entry.before.as_ref());
+    let is_saved = |it: &&State| matches!(it.stored, Some(Stored::Pack(_) | Stored::File(_)));
+    let saved: FxHashMap<_, _> = befores
+        .filter(is_saved)
+        .map(|it| {
+            (
+                (it.inode, it.modified),
+                (it.stored.clone(), it.digest.clone()),
+            )
+        })
+        .collect();
     let mut moved = Vec::new();
     for entry in &mut entries {
         let Some(before) = entry
@@ -88,6 +104,10 @@ pub fn compare(
         };
         before.stored = place.cloned().map(Stored::Moved);
         moved.extend(place.map(|_| before.inode));
+        // It may have been saved under another of its names, before this one was touched.
+        if let (None, Some(kept)) = (place, saved.get(&(before.inode, before.modified))) {
+            (before.stored, before.digest) = kept.clone();
+        }
     }
     moved.sort_unstable();
     if let Some(contents) = contents.as_deref_mut() {
@@ -105,7 +125,8 @@ pub fn compare(
             before.inode == after.inode
                 && before.is_like(after)
                 && before.owner == after.owner
-                && (before.kind == Kind::Dir || before.modified == after.modified)
+                && (before.kind == Kind::Dir
+                    || (before.modified, before.changed) == (after.modified, after.changed))
         };
         let is_unchanged = match (&entry.before, &entry.after) {
             (None, None) => !entry.uncertain,
@@ -165,8 +186,14 @@ fn look_again(entry: &mut Entry, killed: Option<i64>) {
     // What cannot be looked at is never taken for the call's doing.
     entry.uncertain = found.is_err();
     if let Ok(Some((after, stat))) = found {
-        entry.uncertain = after.kind != Kind::Dir
-            && killed.is_some_and(|at| nanoseconds(stat.st_ctime, stat.st_ctime_nsec) > at);
+        let changed = nanoseconds(stat.st_ctime, stat.st_ctime_nsec);
+        // A command can go on writing to a file, but only an operation of its own can make one.
+        let is_anothers = entry.last_touched.take().is_some_and(|touched| {
+            let last = touched + CLOCK_LEAD;
+            changed > since_1970(last) && sys::birth(&entry.path).is_some_and(|born| born > last)
+        });
+        entry.uncertain =
+            after.kind != Kind::Dir && (is_anothers || killed.is_some_and(|at| changed > at));
         entry.after = Some(State { restored, ..after });
     }
 }

@@ -37,6 +37,16 @@ pub fn changes_in(dir: &Path, errors: &mut Vec<JournalError>) -> io::Result<Vec<
         .collect())
 }
 
+/// The finished changes of every workspace under `all`.
+fn oldest_first(all: &Path) -> io::Result<Vec<Change>> {
+    let mut changes = Vec::new();
+    for workspace in folders(all)? {
+        changes.extend(changes_in(&workspace, &mut Vec::new())?);
+    }
+    changes.sort_by_key(|change| change.summary.ended);
+    Ok(changes)
+}
+
 /// Drops the changes under `all` that are too old, then the oldest contents until the rest fit.
 /// `latest` stays whole.
 pub fn prune(all: &Path, latest: &Change, max_bytes: u64, max_age: Duration) -> io::Result<()> {
@@ -55,14 +65,10 @@ pub fn prune(all: &Path, latest: &Change, max_bytes: u64, max_age: Duration) -> 
         return Ok(());
     }
     stamp.set_modified(SystemTime::now())?;
-    let mut changes = Vec::new();
-    for workspace in folders(all)? {
-        changes.extend(changes_in(&workspace, &mut Vec::new())?);
-    }
+    let mut changes = oldest_first(all)?;
     // An undo that has failed for want of room will be run again, and needs what it was to put back.
     let undone = &latest.header.label.undoes;
     changes.retain(|change| change.dir != latest.dir && !undone.contains(&change.header.id));
-    changes.sort_by_key(|change| change.summary.ended);
 
     let oldest = now().saturating_sub(max_age.as_nanos().try_into().unwrap_or(i64::MAX));
     for change in changes.extract_if(.., |change| change.summary.ended < oldest) {
@@ -90,11 +96,7 @@ pub fn prune(all: &Path, latest: &Change, max_bytes: u64, max_age: Duration) -> 
 
 /// Drops the oldest contents under `all` for as long as the disk is nearly full.
 pub fn make_room(all: &Path) -> io::Result<()> {
-    let mut changes = Vec::new();
-    for workspace in folders(all)? {
-        changes.extend(changes_in(&workspace, &mut Vec::new())?);
-    }
-    changes.sort_by_key(|change| change.summary.ended);
+    let mut changes = oldest_first(all)?;
     let [files, regenerable] = FOLDERS;
     for dropped in [&[regenerable][..], &[files, PACK_FILE]] {
         for change in changes.iter_mut().take_while(|_| is_nearly_full(all)) {

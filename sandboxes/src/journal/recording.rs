@@ -164,10 +164,9 @@ impl Journal {
     /// Saves what a program outside the sandbox is about to change, and leaves the change open for
     /// [`Store::recover`] to end. Returns why it cannot be wholly undone, if it cannot.
     pub(crate) fn hand_over(&self, touches: &[Touch]) -> Option<String> {
-        // It never fails, since nobody is asked.
-        let _ = self.before(touches);
+        let unseen = self.before(touches).err().map(|error| error.to_string());
         let recording = std::mem::take(&mut *self.recording.lock());
-        recording.failure.map(|(cause, _)| cause)
+        recording.failure.map(|(cause, _)| cause).or(unseen)
     }
 
     /// Notes that the file at `path`, under each of its names, is the one that `before` describes, with a new time.
@@ -218,6 +217,11 @@ impl Journal {
         Ok(change)
     }
 
+    /// An undo promises that it can be taken back, so it saves even with the journal off.
+    fn keeps_contents(&self, recording: &Recording) -> bool {
+        self.store.bounds.is_enabled || !recording.label.undoes.is_empty()
+    }
+
     fn folder<'a>(&self, recording: &'a mut Recording) -> io::Result<&'a mut Folder> {
         if let Some(folder) = recording.folder.take() {
             return Ok(recording.folder.insert(folder));
@@ -256,19 +260,19 @@ impl Journal {
         }))
     }
 
-    /// Notes one touch, and saves the content that it puts at risk.
+    /// Notes one touch, and saves the content that it puts at risk. The outer error says that the
+    /// path cannot even be looked at, and the inner one that something could not be saved.
     fn note(
         &self,
         recording: &mut Recording,
         Touch {
-            path,
-            fate,
-            is_guarded,
+            path, is_guarded, ..
         }: &Touch,
-    ) -> io::Result<()> {
+        fate: Fate,
+    ) -> io::Result<io::Result<()>> {
         let is_first = !recording.by_path.contains_key(path.as_os_str());
         let is_at_risk = matches!(fate, Fate::Overwritten | Fate::Unlinked);
-        let needs_look = *fate != Fate::Absent
+        let needs_look = fate != Fate::Absent
             && (is_first || (is_at_risk && !recording.unsaved_inodes.is_empty()));
         let found = if needs_look { State::look(path)? } else { None };
         let mut changed = Vec::new();
@@ -300,6 +304,7 @@ impl Journal {
                 guarded: *is_guarded,
                 regenerable,
                 uncertain: false,
+                last_touched: None,
             });
             recording.by_path.insert(path.into(), at);
             changed.push(at);
@@ -308,23 +313,23 @@ impl Journal {
         if let Some((state, stat)) = found.filter(|_| is_at_risk)
             && let Some(holders) = recording.unsaved_inodes.remove(&state.inode)
         {
-            let is_last_name = *fate == Fate::Unlinked && stat.st_nlink == 1;
+            let is_last_name = fate == Fate::Unlinked && stat.st_nlink == 1;
             saved = self.save(
                 recording,
                 path,
                 state,
                 &holders,
-                (*fate == Fate::Unlinked, is_last_name),
+                (fate == Fate::Unlinked, is_last_name),
             );
             changed = holders;
         }
-        if self.store.bounds.is_enabled && !changed.is_empty() {
-            let log = Arc::clone(&self.folder(recording)?.log);
-            for entry in changed.iter().filter_map(|at| recording.entries.get(*at)) {
-                write_line(&log, entry)?;
-            }
+        if !self.keeps_contents(recording) || changed.is_empty() {
+            return Ok(saved);
         }
-        saved
+        let log = self.folder(recording).map(|it| Arc::clone(&it.log));
+        let mut entries = changed.iter().filter_map(|at| recording.entries.get(*at));
+        let logged = log.and_then(|log| entries.try_for_each(|entry| write_line(&log, entry)));
+        Ok(logged.and(saved))
     }
 
     /// Saves the content at `path` as the old content of the entries that are its `holders`.
@@ -348,7 +353,7 @@ impl Journal {
         let is_tools = depth.is_some_and(|depth| recording.regenerable.has_made(path, depth));
         let mut is_linked = false;
         let mut keep = || -> io::Result<Option<Stored>> {
-            if state.kind != Kind::File || !self.store.bounds.is_enabled {
+            if state.kind != Kind::File || !self.keeps_contents(recording) {
                 return Ok(None);
             }
             let contents = &mut self.folder(recording)?.contents;
@@ -368,14 +373,14 @@ impl Journal {
         };
         let kept = keep();
         for at in holders {
-            if let Some(before) = recording
-                .entries
-                .get_mut(*at)
-                .and_then(|entry| entry.before.as_mut())
+            if let Some(entry) = recording.entries.get_mut(*at)
+                && let Some(before) = &mut entry.before
             {
                 before.stored = kept.as_ref().ok().cloned().flatten();
                 (before.size, before.digest, before.staged) =
                     (state.size, state.digest.clone(), state.staged.clone());
+                // Only a file that its tool did not make fails here, and its loss is to be reported.
+                entry.regenerable.take_if(|_| kept.is_err());
             }
         }
         if is_linked || kept.is_err() || state.kind != Kind::File {
@@ -408,8 +413,24 @@ impl Journal {
 impl Observer for Journal {
     fn before(&self, touches: &[Touch]) -> io::Result<()> {
         let recording = &mut *self.recording.lock();
+        // What is moved into a folder that a tool can make again may be lost there unsaved.
+        let workspace = &self.grant.places.workspace;
+        let is_regenerable = |recording: &mut Recording, touch: &Touch| {
+            (recording.regenerable)
+                .depth_of(&touch.path, false, workspace)
+                .is_some()
+        };
+        let is_moving_in = touches.iter().any(|touch| touch.fate == Fate::Kept)
+            && (touches.iter()).any(|to| to.fate != Fate::Kept && is_regenerable(recording, to));
         for touch in touches {
-            let Err(error) = self.note(recording, touch) else {
+            let fate = match touch.fate {
+                Fate::Kept if is_moving_in && !is_regenerable(recording, touch) => {
+                    Fate::Overwritten
+                }
+                fate => fate,
+            };
+            let noted = self.note(recording, touch, fate);
+            let Err(error) = noted.inspect_err(|_| Self::roll_back(recording))? else {
                 continue;
             };
             let ask = || {
@@ -431,12 +452,19 @@ impl Observer for Journal {
         Ok(())
     }
 
-    fn after(&self, _: &[Touch], succeeded: bool) {
+    fn after(&self, touches: &[Touch], succeeded: bool) {
         let recording = &mut *self.recording.lock();
         if !succeeded {
             Self::roll_back(recording);
         }
         recording.linked.clear();
+        let time = Some(SystemTime::now());
+        for touch in touches {
+            let at = recording.by_path.get(touch.path.as_os_str());
+            if let Some(entry) = at.and_then(|at| recording.entries.get_mut(*at)) {
+                entry.last_touched = time;
+            }
+        }
     }
 }
 

@@ -31,6 +31,9 @@ pub struct State {
     pub size: u64,
     /// When its content last changed, in nanoseconds since 1970.
     pub modified: i64,
+    /// When its status last changed, for a file that is too large for a digest. No command can set that back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed: Option<i64>,
     /// Its device and inode number, by which a move is recognised.
     pub inode: Identity,
     /// Where a symlink leads.
@@ -77,6 +80,8 @@ impl State {
             owner: (stat.st_uid, stat.st_gid),
             size: stat.st_size.unsigned_abs(),
             modified: nanoseconds(stat.st_mtime, stat.st_mtime_nsec),
+            changed: (stat.st_size.unsigned_abs() > MAX_DIGESTED)
+                .then(|| nanoseconds(stat.st_ctime, stat.st_ctime_nsec)),
             inode: sys::identity(&stat),
             target: if kind == Kind::Symlink {
                 readlink(path)?.into()

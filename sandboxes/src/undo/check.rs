@@ -25,6 +25,12 @@ pub enum Obstacle {
     /// It needs another path that cannot be put back: its folder, or where it was moved to.
     #[error("its folder, or the place that it was moved to, has changed")]
     Dependent,
+    /// What it holds was moved there from a path that cannot be put back.
+    #[error("it holds the only copy of a file that cannot go back")]
+    OnlyCopy,
+    /// It lies in a folder that cannot be searched.
+    #[error("its folder is closed")]
+    Closed,
     /// Its old content was never saved, or has been dropped to make room.
     #[error("its old content is not in the journal")]
     Unsaved,
@@ -82,7 +88,13 @@ impl<'a> Rehearsal<'a> {
         let shared = self.shared_with(change)?;
         let (mut active, mut blocked) = (BTreeMap::new(), Vec::new());
         for mut entry in change.entries()? {
-            let now = self.now(&entry)?;
+            let now = match self.now(&entry) {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    blocked.push((entry, Obstacle::Closed));
+                    continue;
+                }
+                now => now?,
+            };
             let is_as_left = !entry.uncertain
                 && self.is_like(&entry.path, now.as_ref(), entry.after.as_ref())?;
             // A call that ran all the while has already put back an older state.
@@ -112,25 +124,39 @@ impl<'a> Rehearsal<'a> {
             }
         }
         // Each path that stays as it is can keep others from going back.
+        let mut only_copies = FxHashSet::default();
         loop {
+            let mut staying = Vec::new();
             for (entry, obstacle) in blocked.drain(..) {
                 active.remove(&entry.path);
                 match entry.regenerable_root() {
                     Some(root) => _ = self.regenerable.insert(root.to_owned()),
-                    None => _ = self.obstacles.entry(entry.path).or_insert(obstacle),
+                    None => _ = self.obstacles.entry(entry.path.clone()).or_insert(obstacle),
                 }
+                staying.push(entry);
             }
             // Half of a build folder, put back, would be worse than none.
-            active.retain(|_, entry| {
-                !entry
-                    .regenerable_root()
-                    .is_some_and(|root| self.regenerable.contains(root))
-            });
+            let is_left = |_: &PathBuf, entry: &mut Entry| {
+                let root = entry.regenerable_root();
+                root.is_some_and(|root| self.regenerable.contains(root))
+            };
+            staying.extend(active.extract_if(.., is_left).map(|(_, entry)| entry));
+            only_copies.extend(
+                staying
+                    .iter()
+                    .filter_map(Entry::moved_to)
+                    .map(Path::to_owned),
+            );
             for entry in active.values() {
-                blocked.extend(
-                    self.dependency(entry, &active)?
-                        .map(|obstacle| (entry.clone(), obstacle)),
-                );
+                let is_file = entry.after.as_ref().is_some_and(|it| it.kind == Kind::File);
+                let obstacle = match self.dependency(entry, &active) {
+                    _ if is_file && only_copies.contains(&entry.path) => Some(Obstacle::OnlyCopy),
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                        Some(Obstacle::Closed)
+                    }
+                    obstacle => obstacle?,
+                };
+                blocked.extend(obstacle.map(|obstacle| (entry.clone(), obstacle)));
             }
             if blocked.is_empty() {
                 break;
@@ -145,10 +171,10 @@ impl<'a> Rehearsal<'a> {
         Ok(active.into_values().collect())
     }
 
-    /// The paths that other calls changed while `change`'s was running, unless they are being undone too.
+    /// The paths of the other calls that ran at the same time as `change`'s, unless they are being undone too.
     fn shared_with(&self, change: &Change) -> Result<FxHashSet<PathBuf>, JournalError> {
         let is_within = |other: &&Change| {
-            other.header.started > change.header.started
+            other.summary.ended > change.header.started
                 && other.header.started < change.summary.ended
                 && other.undone_by.is_none()
                 && !self.chosen.iter().any(|id| id == other.id())

@@ -191,3 +191,14 @@ fn with_the_journal_off_paths_are_still_reported_and_nothing_is_stored() {
     assert!(!world.has("../.local/state/toolgate/journal"));
     assert_has(&said(&world, "changes"), &["`[journal] enabled` is false"]);
 }
+
+/// Only root can look into it.
+#[test]
+fn a_folder_that_the_call_closed_does_not_hold_up_the_rest() {
+    let world = World::new();
+    world.write("d/kept", "old");
+    change(&world, "rm a.txt; echo new >d/kept; chmod 000 d");
+    assert!(!said(&world, "changes").contains("D d/kept"));
+    said(&world, "undo --skip-conflicts");
+    assert!(world.has("a.txt") && world.has("d/kept"));
+}

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{assert_has, change, cli, fails, furnished, listed, look, said};
+use super::{assert_has, change, cli, configure, fails, furnished, listed, look, said};
 use crate::support::{ALLOW, World};
 
 #[test]
@@ -173,4 +173,101 @@ fn a_planted_marker_exempts_nothing() {
         lines.iter().for_each(|_| drop(said(&world, "undo")));
         assert_eq!(look(&world), before, "{lines:?}");
     }
+}
+
+#[test]
+fn no_link_or_move_makes_a_file_one_that_can_be_lost_in_silence() {
+    let world = World::new();
+    // The marker is as old as its folder, and both are older than a tool's would be.
+    world.sh("mkdir src; touch src/old; sleep 0.05; seq 9000 >src/rows; sleep 2.1");
+    configure(&world, "max_bytes = 4000");
+    for line in [
+        "mv src node_modules",
+        "mv node_modules src; ln src/old src/CACHEDIR.TAG",
+    ] {
+        let reply = world.gate(ALLOW).bash(line);
+        assert_eq!(
+            reply.text.contains("cannot be wholly undone"),
+            !line.contains("ln")
+        );
+    }
+    let reply = world.gate(ALLOW).bash(": >src/rows");
+    assert_has(&reply.text, &["cannot be wholly undone"]);
+}
+
+#[test]
+fn a_moved_file_stays_where_it_is_if_it_cannot_go_back() {
+    let world = World::new();
+    change(&world, "mv a.txt b.txt; touch other");
+    world.write("a.txt", "mine\n");
+    assert_has(&said(&world, "undo --skip-conflicts"), &["only copy"]);
+    assert!(world.sh("cat a.txt b.txt") == "mine\nhello\n" && !world.has("other"));
+
+    change(&world, "mv b.txt c.txt");
+    world.sh("echo more >>c.txt");
+    assert_eq!(cli(&world, "undo --force").status, Some(1));
+    assert_eq!(world.read("c.txt"), "hello\nmore\n");
+}
+
+#[test]
+fn a_file_that_you_make_while_a_call_runs_is_not_the_calls() {
+    let world = World::new();
+    let mut gate = world.gate(ALLOW);
+    let job = "touch gone; rm gone; : <>a.txt; echo >begun; until [ -e go ]; do sleep 0.02; done";
+    gate.call("Bash", json!({"command": job, "run_in_background": true}));
+    world.wait_for_line("begun");
+    world.sh("sleep 0.4; echo mine >gone; sed -i s/hello/edited/ a.txt; touch go");
+    gate.notification();
+    fails(&world, "undo", "it has changed since");
+    said(&world, "undo --skip-conflicts");
+    assert!(world.sh("cat gone a.txt") == "mine\nedited\n" && !world.has("begun"));
+}
+
+#[test]
+fn a_call_is_not_taken_back_over_what_an_earlier_job_wrote_meanwhile() {
+    let world = World::new();
+    let mut gate = world.gate(ALLOW);
+    let job = "echo >begun; until [ -e go ]; do sleep 0.02; done; echo job >>a.txt; echo >done";
+    gate.call("Bash", json!({"command": job, "run_in_background": true}));
+    world.wait_for_line("begun");
+    let id = change(
+        &world,
+        "echo call >>a.txt; touch go; until [ -e done ]; do sleep 0.02; done",
+    );
+    gate.notification();
+    fails(&world, &format!("undo {id}"), "another call changed it too");
+}
+
+#[test]
+fn what_an_undo_overwrites_is_kept_even_with_the_journal_off() {
+    let world = World::new();
+    change(&world, "echo call >a.txt");
+    configure(&world, "enabled = false");
+    world.write("a.txt", "mine\n");
+    said(&world, "undo --force");
+    let undo = listed(&world)[0]["id"].take();
+    said(&world, &format!("undo {}", undo.as_str().unwrap()));
+    assert_eq!(world.read("a.txt"), "mine\n");
+}
+
+#[test]
+fn a_large_file_whose_time_is_set_back_has_changed_all_the_same() {
+    let world = World::new();
+    world.sh("truncate -s 65M big; sleep 0.02");
+    change(
+        &world,
+        "touch -r big $TMPDIR/t; echo x | dd of=big conv=notrunc; touch -r $TMPDIR/t big",
+    );
+    said(&world, "undo");
+    assert_eq!(world.sh("head -c 1 big"), "\0");
+    assert!(world.gate(ALLOW).bash(": <>big").meta["change"].is_null());
+}
+
+#[test]
+fn a_second_name_that_takes_the_place_of_the_first_comes_back() {
+    let world = World::new();
+    world.sh("ln a.txt twin");
+    change(&world, "rm a.txt; mv twin a.txt");
+    said(&world, "undo");
+    assert_eq!(world.sh("cat a.txt twin"), "hello\nhello\n");
 }

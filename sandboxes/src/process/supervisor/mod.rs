@@ -199,7 +199,12 @@ impl Supervisor {
     ///
     /// `ADDFD_FLAG_SEND` would answer in the same step. But our copy would outlast the answer, and hold
     /// locks, and on some kernels stopping toolgate in mid-step makes the call return descriptor 0.
-    fn hand_over(&self, call: &Notification, fd: OwnedFd, close_on_exec: bool) -> nix::Result<RawFd> {
+    fn hand_over(
+        &self,
+        call: &Notification,
+        fd: OwnedFd,
+        close_on_exec: bool,
+    ) -> nix::Result<RawFd> {
         affinity::pin(None);
         let _pinning = self.pinning.read();
         let _caller = CpuPin::here(call.thread);
