@@ -107,9 +107,7 @@ fn rule(judge: &Judge, call: &ToolUse, cwd: &Path) -> Result<Ruling, String> {
 }
 
 fn write_json(out: &mut impl Write, message: &impl Serialize) -> Result<()> {
-    let mut bytes = serde_json::to_vec(message)?;
-    bytes.push(b'\n');
-    Ok(out.write_all(&bytes)?)
+    Ok(crate::show::write_json(out, &serde_json::to_vec(message)?)?)
 }
 
 impl<'a> VerdictLine<'a> {

@@ -3,6 +3,7 @@
 //! All that a model or a command wrote passes through `visible` and stands behind a gutter, so it
 //! can neither steer the terminal nor pass for toolgate's own words.
 
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
@@ -136,6 +137,28 @@ pub fn gutter(text: &str, max: usize, style_of: impl Fn(&str) -> Style) -> Strin
         shown += &format!("  {DIM}… {more} more lines{DIM:#}\n");
     }
     shown
+}
+
+/// Prints JSON, and a line feed. JSON escapes only the first 32 control characters, which leaves
+/// others that a terminal obeys.
+pub fn write_json(out: &mut impl Write, json: &[u8]) -> io::Result<()> {
+    if json
+        .iter()
+        .fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte))
+    {
+        out.write_all(json)?;
+        return writeln!(out);
+    }
+    for c in String::from_utf8_lossy(json).chars() {
+        if c == '\n' || visible(c.encode_utf8(&mut [0; 4])).len() == c.len_utf8() {
+            write!(out, "{c}")?;
+        } else {
+            c.encode_utf16(&mut [0; 2])
+                .iter()
+                .try_for_each(|unit| write!(out, "\\u{unit:04x}"))?;
+        }
+    }
+    writeln!(out)
 }
 
 /// Writes the workspace's paths as `./x`.

@@ -16,7 +16,7 @@ use toolgate_engine::{Setup, visible_lines};
 use super::event_printer::EventPrinter;
 use super::{Args, commands};
 use crate::common::{Interrupts, exit};
-use crate::{denials, style};
+use crate::{denials, show, style};
 
 /// The status of a task that started and did not finish.
 const UNFINISHED: u8 = 1;
@@ -46,7 +46,7 @@ impl Printer {
             fields.insert("session_id".into(), self.session.clone().into());
             fields.insert("uuid".into(), Conversation::new_id().into());
         }
-        io::stdout().write_all(format!("{line}\n").as_bytes())
+        show::write_json(&mut io::stdout().lock(), line.to_string().as_bytes())
     }
 
     fn stream(&self, line: impl FnOnce() -> Option<Value>) {

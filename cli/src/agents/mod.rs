@@ -16,7 +16,7 @@ use self::log::Log;
 use crate::agent::background::client;
 use crate::approver::terminal;
 use crate::common::{Flags, block_on};
-use crate::show::age;
+use crate::show::{age, write_json};
 use crate::style::{self, BOLD};
 
 const EXAMPLES: &str = "\
@@ -124,11 +124,8 @@ fn list(sessions: &Sessions, as_json: bool) -> Result<()> {
     }
     let mut out = io::stdout().lock();
     if as_json {
-        return Ok(writeln!(
-            out,
-            "{:#}",
-            Value::from_iter(records.iter().map(summary))
-        )?);
+        let list = serde_json::to_vec_pretty(&Value::from_iter(records.iter().map(summary)))?;
+        return Ok(write_json(&mut out, &list)?);
     }
     for [state, name, id, age, denials, action] in records.iter().map(cells) {
         let action = head(&action, 80);

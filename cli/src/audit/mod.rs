@@ -17,7 +17,6 @@ use anyhow::Result;
 use toolgate_engine::Setup;
 use toolgate_engine::history::Walk;
 
-pub use self::show::write_json;
 use crate::common::{Flags, failing_with_1};
 
 #[derive(Debug, clap::Subcommand)]

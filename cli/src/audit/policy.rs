@@ -64,7 +64,7 @@ pub fn replay(args: &ReplayArgs) -> Result<ExitCode> {
     let mut out = BufWriter::new(io::stdout().lock());
     if args.json {
         for repeated in found.changes()? {
-            super::show::write_json(&mut out, &serde_json::to_vec(&repeated?)?)?;
+            crate::show::write_json(&mut out, &serde_json::to_vec(&repeated?)?)?;
         }
     } else {
         print(&mut out, &mut found)?;

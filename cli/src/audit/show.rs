@@ -16,6 +16,7 @@ use toolgate_engine::{head, visible};
 use super::filter::FilterFlags;
 use super::path_filter::PathFilter;
 use super::{LogFile, POLL, progress, status};
+use crate::show::write_json;
 use crate::style::{self, BAD, DIM, GOOD, WARY};
 
 /// Lines about a call start under its tool's name.
@@ -281,26 +282,4 @@ impl<W: Write> Printer<W> {
 /// How a call is named again when it ends after other records.
 fn heading(decided: &Decided, subject: &str) -> String {
     format!("{}  {}", decided.tool, head(subject, 60))
-}
-
-/// Prints a line of JSON. JSON escapes only the first 32 control characters, which leaves others
-/// that a terminal obeys.
-pub fn write_json(out: &mut impl Write, json: &[u8]) -> io::Result<()> {
-    if json
-        .iter()
-        .fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte))
-    {
-        out.write_all(json)?;
-        return writeln!(out);
-    }
-    for c in String::from_utf8_lossy(json).chars() {
-        if visible(c.encode_utf8(&mut [0; 4])).len() == c.len_utf8() {
-            write!(out, "{c}")?;
-        } else {
-            c.encode_utf16(&mut [0; 2])
-                .iter()
-                .try_for_each(|unit| write!(out, "\\u{unit:04x}"))?;
-        }
-    }
-    writeln!(out)
 }

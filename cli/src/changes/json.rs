@@ -9,8 +9,8 @@ use toolgate_engine::audit::mask;
 use toolgate_engine::changes::{Difference, FileChange, Held, Viewer};
 use toolgate_engine::journal::{Change, State};
 
-use crate::audit::write_json;
 use crate::common::without_nulls;
+use crate::show::write_json;
 
 pub fn write(
     out: &mut impl Write,

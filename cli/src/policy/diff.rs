@@ -36,7 +36,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     let diff = Diff::of_files(&read(&args.old)?, &read(&args.new)?, &places)?;
     let mut out = anstream::stdout().lock();
     match args.json {
-        true => crate::audit::write_json(&mut out, &serde_json::to_vec(&diff)?)?,
+        true => crate::show::write_json(&mut out, &serde_json::to_vec(&diff)?)?,
         false => print(&mut out, &diff)?,
     }
     Ok(u8::from(args.exit_code && !diff.looser.is_empty()).into())

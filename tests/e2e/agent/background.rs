@@ -315,3 +315,20 @@ fn a_long_home_still_has_a_socket() {
     stage.dispatch(ALLOW, &["--exec", "true"]);
     stage.reach("done");
 }
+
+#[test]
+fn printed_json_holds_no_character_that_a_terminal_obeys() {
+    let answer = "Done \u{9b}2J \u{202e}é";
+    let stage = Stage::new([say(answer), say(answer)]);
+    stage.dispatch(ALLOW, &["Do the task"]);
+    stage.reach("done");
+    for arguments in [
+        &["agents", "--json"][..],
+        &["agent", "-p", "Do the task", "--output-format", "json"],
+        &["check", "--json", answer],
+    ] {
+        let printed = succeeded(stage.cli(arguments));
+        assert!(!printed.contains(['\u{9b}', '\u{202e}']), "{printed:?}");
+    }
+    assert_eq!(stage.row()["last_action"], answer);
+}
