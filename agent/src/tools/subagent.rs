@@ -17,7 +17,12 @@ const DESCRIPTION: &str = "Hands a task to a subagent, and returns its report. I
     and for work that stands alone; several calls in one reply run side by side.";
 
 /// What a subagent never has: it starts no others, and does not speak to the user.
-const WITHHELD: [&str; 3] = ["Agent", "AskUserQuestion", "ExitPlanMode"];
+const WITHHELD: [&str; 4] = [
+    "Agent",
+    "AskUserQuestion",
+    "ExitPlanMode",
+    "PushNotification",
+];
 /// How long it waits for news of the jobs that it leaves running.
 const JOB_TIMEOUT: Duration = Duration::from_secs(600);
 

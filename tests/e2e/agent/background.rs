@@ -332,3 +332,14 @@ fn printed_json_holds_no_character_that_a_terminal_obeys() {
     }
     assert_eq!(stage.row()["last_action"], answer);
 }
+
+#[test]
+fn a_subagent_cannot_notify_the_user_of_a_message_that_no_transcript_has() {
+    let task = json!({"description": "Look", "prompt": "Subtask"});
+    let stage = Stage::new([call("Agent", task), say("Report"), say("Done")]);
+    stage.dispatch(ALLOW, &["Do the task"]);
+    stage.reach("done");
+    let can_notify = |request| stage.sent(request).contains("PushNotification");
+    assert!(stage.sent(1).contains("Subtask") && !stage.sent(1).contains("Do the task"));
+    assert_eq!([can_notify(0), can_notify(1)], [true, false]);
+}
