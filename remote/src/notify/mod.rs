@@ -126,11 +126,12 @@ impl Notifier {
             return;
         };
         // Meanwhile the device may be revoked, or subscribe anew.
+        let is_same = |it: &Device| it.id == to.id && it.push == to.push;
         let is_current = || {
             self.context
                 .devices
                 .list()
-                .is_ok_and(|all| all.contains(to))
+                .is_ok_and(|all| all.iter().any(is_same))
         };
         let sent = match self
             .identity
