@@ -148,6 +148,7 @@ impl Policy {
         if wrapper.is_some_and(|wrapper| matches!(wrapper.role, Role::Opaque)) {
             return None;
         }
+        let call = Invocation::new(command, self.programs());
         let pattern = match self.naming_words(line, index) {
             Some(words) => {
                 words
@@ -156,6 +157,8 @@ impl Policy {
                     .collect::<String>()
                     + "*"
             }
+            // With no arguments, an interpreter runs whatever it is sent.
+            None if call.args().program.interprets => return None,
             None if command.arguments().is_empty() => quote_word(command.words.first()?.literal()?),
             None => return None,
         };
@@ -163,9 +166,7 @@ impl Policy {
             patterns: vec![CommandPattern::parse(&pattern).ok()?],
             ..Matcher::default()
         };
-        matcher
-            .allows(&Invocation::new(command, self.programs()))
-            .then_some(pattern)
+        matcher.allows(&call).then_some(pattern)
     }
 
     /// The words that say which program and subcommand this is.

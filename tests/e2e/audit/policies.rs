@@ -150,6 +150,7 @@ fn no_interpreter_escape_protected_path_or_secret_is_learned() {
     let work = [
         bash("python3 -c 'open(\"f\", \"w\")'"),
         bash("echo 'touch g' | sh"),
+        bash("echo 'open(\"i\", \"w\")' | python3"),
         (
             "Bash",
             json!({"command": "mkdir h", "dangerouslyDisableSandbox": true}),
@@ -172,8 +173,9 @@ fn no_interpreter_escape_protected_path_or_secret_is_learned() {
         bash("python3 -c 'other()'"),
         bash("python3 x.py"),
         bash("echo other | sh"),
+        bash("echo 'other()' | python3"),
     ];
-    assert_eq!(allowed(&world, &policy, &other), [false; 3], "{policy}");
+    assert_eq!(allowed(&world, &policy, &other), [false; 4], "{policy}");
 }
 
 #[test]
