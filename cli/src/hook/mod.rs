@@ -35,6 +35,7 @@ use self::client::Answer;
 pub use self::client::Client;
 use self::event::Event;
 pub use self::outside::{HOOKED_VARIABLE, Outside};
+pub use self::wrapper::text_of;
 use crate::common::{self, Flags, block_on};
 use crate::style::{self, BAD};
 

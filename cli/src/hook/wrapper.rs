@@ -84,10 +84,13 @@ fn quote(text: &str) -> Result<String> {
 }
 
 fn quote_path(path: &Path) -> Result<String> {
-    let text = path
-        .to_str()
-        .with_context(|| format!("{} is not UTF-8", path.display()))?;
-    Ok(shlex::try_quote(text)?.into_owned())
+    Ok(shlex::try_quote(&text_of(path)?)?.into_owned())
+}
+
+/// A path as a client's settings or shell must be given it.
+pub fn text_of(path: &Path) -> Result<String> {
+    let text = path.to_str().map(String::from);
+    text.with_context(|| format!("{} is not UTF-8", path.display()))
 }
 
 impl Args {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::hook::Client;
+use crate::hook::{Client, text_of};
 
 /// Gemini CLI and Copilot CLI run a call whose hook has timed out, so they are given weeks.
 /// In milliseconds this is just under the most that their timers take.
@@ -11,12 +11,11 @@ const PATIENCE_SECONDS: u32 = 2_000_000;
 const FAILED: &str = "toolgate: the call is blocked, because the hook failed";
 
 /// A way to start `toolgate hook`.
-#[derive(Clone)]
 pub struct HookCommand {
     /// An absolute path: a bare name could be taken by a file in the workspace.
-    pub program: String,
+    program: String,
     /// What follows `hook` and the name of the client.
-    pub flags: Vec<String>,
+    flags: Vec<String>,
 }
 
 /// What makes a client call the hook.
@@ -28,6 +27,12 @@ pub enum Entry {
 }
 
 impl HookCommand {
+    /// This very program, with these flags.
+    pub fn new(flags: Vec<String>) -> Result<Self> {
+        let program = text_of(&std::env::current_exe()?)?;
+        Ok(Self { program, flags })
+    }
+
     pub fn entry(&self, client: Client) -> Result<Entry> {
         let line = self.line(client)?;
         let groups =

@@ -19,7 +19,7 @@ use toolgate_policy::grant::resolve;
 use self::entries::{Entry, HookCommand};
 use self::settings::Settings;
 use crate::common::{self, Flags};
-use crate::hook::{self, Client};
+use crate::hook::{self, Client, text_of};
 
 const MORE: &str = "\
 Everything else in the file is kept, and running this again changes nothing. The policy and sandbox
@@ -89,13 +89,13 @@ pub fn main(args: &Args) -> Result<ExitCode> {
             asks = asks::rules(&judge, args.user)?;
         }
     }
-    let command = hook_command(setup.as_ref().map_or(&options, |it| &it.options))?;
+    let options = setup.as_ref().map_or(&options, |it| &it.options);
 
     // Every file is read, and its new text made, before any is written.
     let (mut edits, mut steps) = (Vec::new(), Vec::new());
     for target in args.targets(&workspace, &home)? {
         let name = target.path.display();
-        let edited = args.edit(&target, command.clone(), &asks, &mut steps);
+        let edited = args.edit(&target, options, &asks, &mut steps);
         edits.push((
             edited.with_context(|| format!("{name} is left as it is"))?,
             target,
@@ -166,7 +166,7 @@ impl Args {
     fn edit(
         &self,
         target: &Target,
-        mut command: HookCommand,
+        options: &Options,
         asks: &[String],
         steps: &mut Vec<String>,
     ) -> Result<Option<String>> {
@@ -177,12 +177,7 @@ impl Args {
             return Ok(None);
         }
         let old = String::from_utf8(old).context("it is not UTF-8; save it in that encoding")?;
-        command.flags.extend(
-            target
-                .below
-                .iter()
-                .flat_map(|top| ["--below".to_owned(), top.clone()]),
-        );
+        let command = HookCommand::new(hook_flags(options, target.below.as_deref())?)?;
         let groups = match command.entry(self.client)? {
             Entry::Groups(groups) => groups,
             Entry::File(text) => {
@@ -276,35 +271,34 @@ impl Args {
     }
 }
 
-/// This very program, with the flags that `install` was given.
-fn hook_command(options: &Options) -> Result<HookCommand> {
-    let valued = [
-        (
-            "--policy",
-            options.policy.as_deref().map(text_of).transpose()?,
-        ),
-        (
-            "--audit",
-            options.audit.as_deref().map(text_of).transpose()?,
-        ),
-        ("--default", options.default.map(|it| it.to_string())),
-        ("--tier", options.tier.map(|it| it.to_string())),
-    ];
-    let given = valued
-        .into_iter()
-        .filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
-    Ok(HookCommand {
-        program: text_of(&std::env::current_exe()?)?,
-        flags: given
-            .flatten()
-            .chain(options.read_only.then(|| "--read-only".to_owned()))
-            .collect(),
-    })
-}
-
-fn text_of(path: &Path) -> Result<String> {
-    let text = path.to_str().map(String::from);
-    text.with_context(|| format!("{} is not UTF-8", path.display()))
+/// The flags that `install` was given, for the hook in a file that stands for the workspace `below`.
+fn hook_flags(options: &Options, below: Option<&str>) -> Result<Vec<String>> {
+    let mut flags = Vec::new();
+    for (flag, path) in [("--policy", &options.policy), ("--audit", &options.audit)] {
+        if let Some(path) = path {
+            flags.extend([flag.into(), text_of(path)?]);
+        }
+    }
+    flags.extend(
+        options
+            .default
+            .iter()
+            .flat_map(|it| ["--default".into(), it.to_string()]),
+    );
+    flags.extend(
+        options
+            .tier
+            .iter()
+            .flat_map(|it| ["--tier".into(), it.to_string()]),
+    );
+    flags.extend(options.read_only.then(|| "--read-only".into()));
+    flags.extend(
+        below
+            .iter()
+            .flat_map(|top| ["--below", top])
+            .map(String::from),
+    );
+    Ok(flags)
 }
 
 /// Replaces a file in one step. A link into someone's dotfiles stays a link. With no text the file

@@ -12,17 +12,15 @@ use serde_json::{Value, json};
 use toolgate_engine::audit::digest;
 use toolgate_engine::wrap::{Folder, Program};
 
-use crate::hook::{Client, HOOKED_VARIABLE, rules};
+use crate::hook::rules::{self, parse};
+use crate::hook::{Client, HOOKED_VARIABLE, text_of};
 use crate::install::entries::{Entry, HookCommand};
 
 /// How long a hook may wait for the approver. Codex runs a call whose hook has timed out.
 const CODEX_PATIENCE_SECONDS: u32 = 2_000_000;
 
 pub fn hook(client: Client, program: &mut Program, folder: &Folder, home: &Path) -> Result<()> {
-    let command = HookCommand {
-        program: text_of(&std::env::current_exe()?)?,
-        flags: vec!["--via".to_owned(), text_of(&folder.socket)?],
-    };
+    let command = HookCommand::new(vec!["--via".to_owned(), text_of(&folder.socket)?])?;
     let write = |name: &str, text: String| -> Result<String> {
         let path = folder.hooks.join(name);
         fs::write(&path, text)?;
@@ -160,12 +158,6 @@ fn codex_settings(groups: [(&str, Value); 2]) -> Result<Vec<String>> {
     Ok(settings)
 }
 
-fn parse(text: &str, name: &str) -> Result<Value> {
-    let settings = jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default());
-    let settings = settings.with_context(|| format!("{name} is not valid JSON"))?;
-    Ok(settings.value.map(Value::from).unwrap_or_default())
-}
-
 fn add_hooks(settings: &mut Value, groups: [(&str, Value); 2]) -> Result<()> {
     let add = |(event, group)| push(at(settings, &["hooks", event])?, group);
     groups.into_iter().try_for_each(add)
@@ -190,9 +182,4 @@ fn push(list: &mut Value, item: Value) -> Result<()> {
         other => bail!("the setting {other} must be a list"),
     }
     Ok(())
-}
-
-fn text_of(path: &Path) -> Result<String> {
-    let text = path.to_str().map(String::from);
-    text.with_context(|| format!("{} is not UTF-8", path.display()))
 }

@@ -2,6 +2,7 @@
 
 mod hooking;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -85,10 +86,8 @@ pub fn main(args: Args) -> Result<ExitCode> {
             .iter()
             .map(|it| format!("# {}\n{}", it.name, it.text));
         let text = texts.collect::<Vec<_>>().join("\n");
-        return Ok(
-            std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes())
-                .and(Ok(ExitCode::SUCCESS))?,
-        );
+        std::io::stdout().write_all(text.as_bytes())?;
+        return Ok(ExitCode::SUCCESS);
     }
     let folder = Folder::new().context("the folder for the program's socket")?;
     if let Some(client) = client {

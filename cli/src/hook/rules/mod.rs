@@ -76,6 +76,13 @@ pub fn read(path: &Path) -> Result<Option<String>> {
     Ok(text.map(|text| text.trim_start_matches('\u{feff}').to_owned()))
 }
 
+/// Settings that may have comments, or be empty. An error calls them `name`.
+pub fn parse(text: &str, name: &str) -> Result<Value> {
+    let settings = jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default());
+    let settings = settings.with_context(|| format!("{name} is not valid JSON"))?;
+    Ok(settings.value.map(Value::from).unwrap_or_default())
+}
+
 /// The files in `folder` whose names have this ending, in order.
 fn files_in(folder: &Path, ending: &str) -> Result<Vec<PathBuf>> {
     let entries = match folder.read_dir() {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::claude::{split_rules, translate, values_of};
-use super::{Layer, files_in, read};
+use super::{Layer, files_in, parse, read};
 
 const GEMINI_MANAGED: &str = "/etc/gemini-cli";
 const GEMINI_SHELL: &str = "run_shell_command";
@@ -63,10 +63,7 @@ pub fn gemini(user: &Path, project: &Path) -> Result<Vec<Layer>> {
         }
         let file = folder.join("settings.json");
         let name = file.display().to_string();
-        let text = read(&file)?.unwrap_or_default();
-        let settings = jsonc_parser::parse_to_ast(&text, &Default::default(), &Default::default());
-        let settings = settings.with_context(|| format!("{name} is not valid JSON"))?;
-        let settings = settings.value.map(Value::from).unwrap_or_default();
+        let settings = parse(&read(&file)?.unwrap_or_default(), &name)?;
         let excluded = strings(settings.pointer("/tools/exclude").unwrap_or_default());
         let prefixes = excluded.filter_map(|rule| inside(rule, GEMINI_SHELL));
         layers.push(layer(&name, prefixes.map(|it| (format!("{it} *"), true)))?);
