@@ -97,12 +97,11 @@ impl Folder {
             .prefix("toolgate-wrap-")
             .permissions(PermissionsExt::from_mode(0o700));
         let removal = builder.tempdir()?;
-        let [hooks, temp_dir, socket] = ["hooks", "tmp", "socket"]
-            .map(|name| removal.path().canonicalize().map(|it| it.join(name)));
+        let root = removal.path().canonicalize()?;
         let folder = Self {
-            hooks: hooks?,
-            temp_dir: temp_dir?,
-            socket: socket?,
+            hooks: root.join("hooks"),
+            temp_dir: root.join("tmp"),
+            socket: root.join("socket"),
             _removal: removal,
         };
         make_private_dir(&folder.hooks)?;
@@ -134,17 +133,19 @@ impl Wrap {
         approver: Option<Arc<dyn Approver>>,
     ) -> Result<Self, WrapError> {
         let (line, path) = find(&setup, &program)?;
+        let installation = plan::installation(&path);
         program
             .read
-            .extend([plan::installation(&path), folder.hooks.clone()]);
+            .extend([installation.clone(), folder.hooks.clone()]);
+        let variables = [
+            (SOCKET_VARIABLE, &folder.socket),
+            ("TMPDIR", &folder.temp_dir),
+        ];
         program
             .env
-            .push((SOCKET_VARIABLE.into(), folder.socket.clone().into()));
-        program
-            .env
-            .push(("TMPDIR".into(), folder.temp_dir.clone().into()));
+            .extend(variables.map(|(name, path)| (name.into(), path.into())));
         let needs = Needs {
-            read: program.read,
+            read: std::mem::take(&mut program.read),
             socket: folder.socket.clone(),
             temp_dir: folder.temp_dir.clone(),
             variables: program.env.iter().map(|(name, _)| name.clone()).collect(),
@@ -161,29 +162,14 @@ impl Wrap {
             }
         };
 
-        // A command that could change a profile would choose the next run's sandbox.
-        let mut profile_files = Vec::new();
+        // A command that could change the agent or its profile would choose what the next run does.
+        let mut frozen = Vec::from_iter(needs.has_profile.then_some(installation));
         for source in &program.profile {
             let includes = source.includes(&setup.sources.places);
-            profile_files.extend(includes.map_err(SetupError::from)?);
-            profile_files.extend(source.path.as_deref().map(resolve));
+            frozen.extend(includes.map_err(SetupError::from)?);
+            frozen.extend(source.path.as_deref().map(resolve));
         }
-        let mut own = setup.clone();
-        own.options.read_only = false;
-        own.sources.layers.extend(program.profile);
-        own.sources.own.frozen.push(folder.hooks.clone());
-        own.env
-            .retain(|(name, _)| !needs.variables.iter().any(|set| name == set.as_str()));
-        own.env.extend(
-            program
-                .env
-                .into_iter()
-                .map(|(name, value)| (name.into(), value)),
-        );
-        // Agents unpack themselves and their plugins into a cache, where no command may leave code.
-        own.dirs.cache.push("wrapped");
-        own.dirs.cache.push(path.file_name().unwrap_or_default());
-        let own = build(own, None)?;
+        let own = build(for_program(setup.clone(), program, &path, &folder), None)?;
         let judge = own.judge();
         if needs.has_profile && judge.policy.sandbox(PROFILE_SANDBOX).is_none() {
             return Err(WrapError::NoSandbox);
@@ -192,26 +178,15 @@ impl Wrap {
         let ruling = judge
             .rule("Bash", &call, &setup.cwd)
             .map_err(io::Error::other)?;
-        let grant = needs.grant(
-            &setup,
-            &judge.policy,
-            &ruling.verdict,
-            setup.options.read_only,
-        );
+        let grant = needs.grant(&setup, &judge.policy, &ruling.verdict);
 
         let mut commands =
             plan::for_commands(setup, grant.as_ref().unwrap_or(&ruling.verdict.grant));
-        commands
-            .sources
-            .own
+        let files = &mut commands.sources.own;
+        files
             .secret
             .extend(folder.socket.parent().map(Path::to_owned));
-        commands
-            .sources
-            .own
-            .frozen
-            .extend(needs.has_profile.then(|| plan::installation(&path)));
-        commands.sources.own.frozen.extend(profile_files);
+        files.frozen.extend(frozen);
         Ok(Self {
             commands: build(commands, Some(own.id()))?,
             wrapped: Wrapped::default(),
@@ -354,6 +329,23 @@ impl Wrap {
             () = connection.hung_up() => Ok(()),
         }
     }
+}
+
+/// `setup` for the program's own process, whose file is `path`.
+fn for_program(mut setup: Setup, program: Program, path: &Path, folder: &Folder) -> Setup {
+    setup.options.read_only = false;
+    setup.sources.layers.extend(program.profile);
+    setup.sources.own.frozen.push(folder.hooks.clone());
+    let is_set = |name: &OsString| program.env.iter().any(|(set, _)| name == set.as_str());
+    setup.env.retain(|(name, _)| !is_set(name));
+    let variables = program.env.into_iter();
+    setup
+        .env
+        .extend(variables.map(|(name, value)| (name.into(), value)));
+    // Agents unpack themselves and their plugins into a cache, where no command may leave code.
+    setup.dirs.cache.push("wrapped");
+    setup.dirs.cache.push(path.file_name().unwrap_or_default());
+    setup
 }
 
 /// The line that starts a program, and its file. One with a profile is lent a key, so it is never

@@ -26,13 +26,7 @@ pub(super) struct Needs {
 
 impl Needs {
     /// The program's sandbox; `None` if the policy denies the program.
-    pub(super) fn grant(
-        &self,
-        setup: &Setup,
-        policy: &Policy,
-        verdict: &Verdict,
-        read_only: bool,
-    ) -> Option<Grant> {
+    pub(super) fn grant(&self, setup: &Setup, policy: &Policy, verdict: &Verdict) -> Option<Grant> {
         // A default of `deny` is about commands that nobody has thought of, which an agent with a profile is not.
         if verdict.decision == Decision::Deny && (verdict.is_explicit() || !self.has_profile) {
             return None;
@@ -41,7 +35,7 @@ impl Needs {
             true => policy.with_standing(policy.sandbox(PROFILE_SANDBOX)?),
             false => verdict.grant.clone(),
         });
-        if read_only {
+        if setup.options.read_only {
             grant.base = Base::Readonly;
             grant
                 .write
