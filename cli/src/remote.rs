@@ -229,11 +229,7 @@ fn list(devices: &Devices, as_json: bool) -> Result<u8> {
         style::note("no device is paired");
     }
     for device in all {
-        let role = match device.role {
-            Role::View => "view only",
-            Role::Control => "control",
-        };
-        let (id, name) = (&device.id, visible(&device.name));
+        let (id, name, role) = (&device.id, visible(&device.name), device.role.name());
         let day = device.paired.strftime("%F");
         let notified = match device.is_notified() {
             true => ", notified",

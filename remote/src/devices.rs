@@ -32,6 +32,16 @@ pub enum Role {
     Control,
 }
 
+impl Role {
+    /// As people are shown it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::View => "view only",
+            Self::Control => "control",
+        }
+    }
+}
+
 /// A paired device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Device {
@@ -78,12 +88,8 @@ impl Device {
 
     /// Logs what `who` has done to it.
     fn record(&self, action: Amendment, who: Respondent) -> Result<(), Error> {
-        let role = match self.role {
-            Role::View => "view only",
-            Role::Control => "control",
-        };
         let mut amended = Amended::new(action, who);
-        amended.device = Some(format!("{}, {role}", self.respondent().name));
+        amended.device = Some(format!("{}, {}", self.respondent().name, self.role.name()));
         Ok(setup_in("/".as_ref())?.record_alone("remote", amended, None)?)
     }
 

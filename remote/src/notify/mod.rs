@@ -93,16 +93,18 @@ impl Notifier {
         }
         let client = client()?;
         let ntfy = settings.ntfy.as_ref().map(|to| {
-            let request = client.post(to.0.clone()).body(notice.body.clone());
-            let request = request
-                .header("title", notice.title)
-                .header("click", &notice.url);
             let priority = if notice.is_urgent() {
                 "high"
             } else {
                 "default"
             };
-            ("ntfy", request.header("priority", priority))
+            let request = client
+                .post(to.0.clone())
+                .body(notice.body.clone())
+                .header("title", notice.title)
+                .header("click", &notice.url)
+                .header("priority", priority);
+            ("ntfy", request)
         });
         let webhook = settings.webhook.as_ref();
         let webhook = webhook.map(|to| ("the webhook", client.post(to.0.clone()).json(notice)));
