@@ -224,12 +224,7 @@ impl Policy {
 
 /// A path as a pattern with no wildcard.
 fn escaped(path: &Path) -> Option<String> {
-    let mut pattern = String::new();
-    for next in path.to_str()?.chars() {
-        pattern.extend("*?[]{}\\".contains(next).then_some('\\'));
-        pattern.push(next);
-    }
-    Some(pattern)
+    path.to_str().map(crate::grant::PathPattern::escape)
 }
 
 /// What an interpreter runs: a file, or `-m module`.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use toolgate_policy::grant::PathPattern;
 use toolgate_policy::{Layer, Source, quote_string};
 use url::Url;
 
@@ -85,7 +86,7 @@ impl Profile {
         let mut text = self.text.to_owned();
         for (name, usual, rest) in self.folders {
             if let Some(folder) = variable(name).filter(|it| Path::new(it).is_absolute()) {
-                let moved = quote_string(&literally(&format!("{folder}{rest}")));
+                let moved = quote_string(&PathPattern::escape(&format!("{folder}{rest}")));
                 let start = moved.strip_suffix('"').unwrap_or(&moved);
                 text = text.replace(&format!("\"{usual}"), start);
             }
@@ -109,18 +110,6 @@ impl Profile {
         }
         Ok(sources)
     }
-}
-
-/// A path as a pattern that covers only itself.
-fn literally(path: &str) -> String {
-    let escaped = |c: char| {
-        "*?[]{}\\"
-            .contains(c)
-            .then_some('\\')
-            .into_iter()
-            .chain([c])
-    };
-    path.chars().flat_map(escaped).collect()
 }
 
 fn endpoint(address: &str) -> Option<String> {

@@ -49,6 +49,16 @@ impl PathPattern {
         })
     }
 
+    /// Part of a path as text that [`Self::parse`] takes literally.
+    pub fn escape(text: &str) -> String {
+        let mut escaped = String::new();
+        for next in text.chars() {
+            escaped.extend(r"\*?[]{}".contains(next).then_some('\\'));
+            escaped.push(next);
+        }
+        escaped
+    }
+
     /// The pattern for one absolute path, whatever characters it holds. Its symlinks are not resolved.
     pub fn exact(path: &Path) -> Self {
         Self {

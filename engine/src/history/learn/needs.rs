@@ -195,15 +195,5 @@ pub fn path_pattern(path: &Path, places: &Places) -> String {
         .iter()
         .find_map(|(mark, root)| Some((*mark, path.strip_prefix(root).ok()?)));
     let (mark, rest) = anchored.unwrap_or(("./", path));
-    mark.to_owned() + &literally(&rest.to_string_lossy())
-}
-
-/// Escapes the wildcards in part of a path.
-pub fn literally(text: &str) -> String {
-    let mut escaped = String::new();
-    for c in text.chars() {
-        escaped.extend(r"\*?[]{}".contains(c).then_some('\\'));
-        escaped.push(c);
-    }
-    escaped
+    mark.to_owned() + &PathPattern::escape(&rest.to_string_lossy())
 }

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::path::Path;
 
+use toolgate_policy::grant::PathPattern;
 use toolgate_policy::{Decision, Host, Line, Part, Places, Policy, Sources, quote_word};
 
 use super::draft::Allow;
-use super::needs::{Obstacle, literally, path_pattern};
+use super::needs::{Obstacle, path_pattern};
 use crate::history::past::PastCall;
 use crate::{Judge, Subject};
 
@@ -69,7 +70,7 @@ pub fn propose(past: &PastCall, base: &Judge) -> Result<Vec<Proposal>, Obstacle>
 fn paths_like(path: &Path, places: &Places) -> String {
     match (path.parent(), path.extension()) {
         (Some(folder), Some(extension)) if folder == places.workspace => {
-            format!("./*.{}", literally(&extension.to_string_lossy()))
+            format!("./*.{}", PathPattern::escape(&extension.to_string_lossy()))
         }
         (Some(folder), _)
             if folder != places.workspace && folder.starts_with(&places.workspace) =>
