@@ -2,10 +2,8 @@
 //! symlinks and repositories that protect other paths. With this cache, which is kept from one
 //! process to the next, that search costs one `stat` for each directory that has not changed.
 
-use std::ffi::OsString;
-use std::fmt::Write as _;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,9 +18,8 @@ use toolgate_policy::grant::protected::may_start_with;
 use crate::state_file::StateFile;
 use crate::sys::{self, Entry, Identity, Kind};
 
-/// The first word of every line of the file.
-const VERSION: &str = "1";
-const KINDS: [(u8, Kind); 3] = [(b'd', Kind::Dir), (b'l', Kind::Symlink), (b'f', Kind::File)];
+/// The first word of every record of the file.
+const VERSION: &[u8] = b"2";
 
 /// How far apart two changes must be in order to get different times: a few of the kernel's ticks.
 const TICKS: Duration = Duration::from_millis(25);
@@ -30,7 +27,38 @@ const TICKS: Duration = Duration::from_millis(25);
 const COARSE_TICKS: Duration = Duration::from_secs(3);
 
 /// The directories and symlinks in a directory, and those of its files whose names can matter.
-pub type Names = Arc<[(OsString, Kind)]>;
+/// Each is a letter for its kind, its name and a slash, so that loading many takes no parsing.
+#[derive(Clone, Debug, Default)]
+pub struct Names(Arc<[u8]>);
+
+impl Names {
+    fn of(entries: &[Entry]) -> Self {
+        let mut joined = Vec::new();
+        for Entry { name, kind, .. } in entries {
+            let name = name.as_encoded_bytes();
+            let letter = match kind {
+                Kind::Dir => b"d",
+                Kind::Symlink => b"l",
+                Kind::File if may_start_with(name) => b"f",
+                _ => continue,
+            };
+            joined.extend([letter, name, b"/"].concat());
+        }
+        Self(joined.into())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&OsStr, Kind)> {
+        let names = self.0.split(|byte| *byte == b'/');
+        names.filter_map(<[u8]>::split_first).map(|(letter, name)| {
+            let kind = match letter {
+                b'd' => Kind::Dir,
+                b'l' => Kind::Symlink,
+                _ => Kind::File,
+            };
+            (sys::as_path(name).as_os_str(), kind)
+        })
+    }
+}
 
 /// One state of a directory. Adding, removing or renaming an entry moves its time on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,8 +97,8 @@ struct Cache {
     listings: FxHashMap<OsString, (Stamp, Names)>,
     /// The directories that have been listed since the file was written.
     unsaved: Vec<PathBuf>,
-    /// How many lines the file has, once it has been read.
-    lines: Option<usize>,
+    /// How many records the file has, once it has been read. A damaged one counts as too many.
+    records: Option<usize>,
 }
 
 impl Listings {
@@ -91,21 +119,13 @@ impl Listings {
         if let Some((known, names)) = self.cache.lock().listings.get(dir.as_os_str())
             && Some(*known) == stamp
         {
-            return Ok(Arc::clone(names));
+            return Ok(names.clone());
         }
         let stamp = stamp.filter(|stamp| stamp.is_settled(now()));
-        let matters = |Entry { name, kind, .. }: &Entry| match kind {
-            Kind::Dir | Kind::Symlink => true,
-            Kind::File => may_start_with(name.as_encoded_bytes()),
-            _ => false,
-        };
-        let entries = sys::list(dir)?.into_iter().filter(matters);
-        let names: Names = entries.map(|entry| (entry.name, entry.kind)).collect();
+        let names = Names::of(&sys::list(dir)?);
         if let Some(stamp) = stamp {
             let mut cache = self.cache.lock();
-            cache
-                .listings
-                .insert(dir.into(), (stamp, Arc::clone(&names)));
+            cache.listings.insert(dir.into(), (stamp, names.clone()));
             cache.unsaved.push(dir.to_owned());
         }
         Ok(names)
@@ -114,13 +134,17 @@ impl Listings {
     /// Takes in what earlier processes saved. A listing that is out of date has a stamp that no longer matches.
     pub fn load(&self) -> io::Result<()> {
         let mut cache = self.cache.lock();
-        if let (None, Some(file)) = (cache.lines, self.file.open(true)?) {
+        if let (None, Some(file)) = (cache.records, self.file.open(true)?) {
             let mut text =
                 vec![0; usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?];
             file.read_exact_at(&mut text, 0)?;
-            let text = String::from_utf8_lossy(&text);
-            cache.listings.extend(text.lines().filter_map(parse_line));
-            cache.lines = Some(text.lines().count());
+            let mut records = text.split(|byte| *byte == 0).filter(|it| !it.is_empty());
+            let count = records.try_fold(0, |count, record| {
+                let (dir, listing) = parse_record(record)?;
+                cache.listings.insert(dir, listing);
+                Some(count + 1)
+            });
+            cache.records = Some(count.unwrap_or(usize::MAX));
         }
         Ok(())
     }
@@ -128,75 +152,46 @@ impl Listings {
     /// Adds what is new to the file, or starts that afresh once it is far longer than the `live` directories need.
     pub fn save(&self, live: usize) -> io::Result<()> {
         let mut cache = self.cache.lock();
-        let (Some(lines), Some(mut file)) = (cache.lines, self.file.open(true)?) else {
+        let (Some(records), Some(mut file)) = (cache.records, self.file.open(true)?) else {
             return Ok(());
         };
         let unsaved = std::mem::take(&mut cache.unsaved);
-        if lines > 2 * live + 2000 {
+        if records > 2 * live + 2000 {
             *cache = Cache::default();
             return file.set_len(0);
         }
-        cache.lines = Some(lines + unsaved.len());
-        let mut text = String::new();
+        cache.records = Some(records + unsaved.len());
+        let mut text = Vec::new();
         for dir in unsaved {
             if let Some((stamp, names)) = cache.listings.get(dir.as_os_str()) {
-                write_line(&mut text, &dir, *stamp, names);
+                text.extend(record(sys::bytes(&dir), *stamp, &names.0));
             }
         }
-        file.write_all(text.as_bytes())
+        file.write_all(&text)
     }
 }
 
-/// A line starts with its line break and ends with a dot, so that one that was cut short is not read.
-fn write_line(
-    text: &mut String,
-    dir: &Path,
-    Stamp {
-        identity: (device, inode),
-        changed,
-    }: Stamp,
-    names: &Names,
-) {
-    let mut joined = Vec::new();
-    for (name, kind) in names.iter() {
-        joined.extend(
-            KINDS
-                .iter()
-                .filter(|(_, known)| known == kind)
-                .map(|(letter, _)| letter),
-        );
-        joined.extend(name.as_encoded_bytes().iter().chain(b"/"));
-    }
-    let (dir, names) = (hex::encode(sys::bytes(dir)), hex::encode(joined));
-    let _ = write!(
-        text,
-        "\n{VERSION} {device} {inode} {} {dir} {names} .",
-        changed.as_nanos()
-    );
+/// A record starts with a NUL, which no path holds. It gives its lengths, so one that was cut short is not read.
+fn record(dir: &[u8], stamp: Stamp, names: &[u8]) -> Vec<u8> {
+    let ((device, inode), changed) = (stamp.identity, stamp.changed.as_nanos());
+    let numbers = format!(" {device} {inode} {changed} {} {} ", dir.len(), names.len());
+    [b"\0", VERSION, numbers.as_bytes(), dir, names].concat()
 }
 
-fn parse_line(line: &str) -> Option<(OsString, (Stamp, Names))> {
-    let [VERSION, device, inode, changed, dir, names, "."] =
-        line.split(' ').collect::<Vec<_>>()[..]
-    else {
-        return None;
-    };
+fn parse_record(record: &[u8]) -> Option<(OsString, (Stamp, Names))> {
+    let mut fields = record.splitn(7, |byte| *byte == b' ');
+    fields.next().filter(|version| *version == VERSION)?;
+    let mut number = || str::from_utf8(fields.next()?).ok()?.parse::<u64>().ok();
     let stamp = Stamp {
-        identity: (device.parse().ok()?, inode.parse().ok()?),
-        changed: Duration::from_nanos(changed.parse().ok()?),
+        identity: (number()?, number()?),
+        changed: Duration::from_nanos(number()?),
     };
-    let joined = hex::decode(names).ok()?;
-    let names = joined
-        .split(|byte| *byte == b'/')
-        .filter_map(<[u8]>::split_first)
-        .map(|(letter, name)| {
-            let (_, kind) = KINDS.iter().find(|(known, _)| known == letter)?;
-            Some((OsString::from_vec(name.to_vec()), *kind))
-        });
-    Some((
-        OsString::from_vec(hex::decode(dir).ok()?),
-        (stamp, names.collect::<Option<_>>()?),
-    ))
+    let (dir_length, names_length) = (number()?, number()?);
+    let (dir, names) = fields
+        .next()?
+        .split_at_checked(dir_length.try_into().ok()?)?;
+    let listing = (stamp, Names(names.into()));
+    (names.len() as u64 == names_length).then(|| (sys::as_path(dir).into(), listing))
 }
 
 #[cfg(test)]
@@ -214,7 +209,7 @@ mod tests {
         let stamp = || Stamp::of(&sys::stat(&dir).unwrap()).unwrap();
         let (listings, before) = (Listings::new(file.clone()), stamp());
         let list = |listings: &Listings, now| listings.as_of(&dir, || now).unwrap();
-        let is_kept = |listings, now| Arc::ptr_eq(&list(listings, now), &list(listings, now));
+        let is_kept = |listings, now| Arc::ptr_eq(&list(listings, now).0, &list(listings, now).0);
         let (early, later) = (
             UNIX_EPOCH + before.changed,
             UNIX_EPOCH + before.changed + 2 * COARSE_TICKS,
@@ -225,12 +220,32 @@ mod tests {
         listings.save(1).unwrap();
         let next = Listings::new(file);
         next.load().unwrap();
-        assert!(is_kept(&next, early) && list(&next, early) == list(&listings, later));
+        assert!(is_kept(&next, early) && list(&next, early).0 == list(&listings, later).0);
 
         std::fs::write(dir.join(".second"), "").unwrap();
         while stamp() == before {
             tempfile::NamedTempFile::new_in(&dir).unwrap();
         }
-        assert_eq!(list(&next, later).len(), 2);
+        assert_eq!(list(&next, later).iter().count(), 2);
+    }
+
+    #[test]
+    fn a_record_is_read_whole_or_not_at_all() {
+        let stamp = Stamp {
+            identity: (1, 2),
+            changed: Duration::from_nanos(3),
+        };
+        let whole = record(b"/a b\n\xff", stamp, b"d1 2/l.env/");
+        let (dir, (read, names)) = parse_record(&whole[1..]).unwrap();
+        let names: Vec<_> = names.iter().collect();
+        assert!(dir.as_encoded_bytes() == b"/a b\n\xff" && read == stamp);
+        assert_eq!(
+            names,
+            [
+                ("1 2".as_ref(), Kind::Dir),
+                (".env".as_ref(), Kind::Symlink)
+            ]
+        );
+        assert!((1..whole.len()).all(|end| parse_record(&whole[1..end]).is_none()));
     }
 }

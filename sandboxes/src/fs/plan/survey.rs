@@ -209,12 +209,12 @@ impl<'a> Search<'a> {
             }
             let path = dir.join(name);
             let alias = reached_as.map(|above| above.join(name));
-            if *kind == Kind::Dir && is_deep {
+            if kind == Kind::Dir && is_deep {
                 self.pending.push((path, None));
                 continue;
             }
             let name = alias.as_ref().unwrap_or(&path);
-            let protection = self.protection(name, *kind);
+            let protection = self.protection(name, kind);
             let is_relevant = || protection.is_some() || self.grant.shelters(name, Case::Exact);
             match kind {
                 Kind::Dir
