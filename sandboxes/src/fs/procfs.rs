@@ -129,15 +129,19 @@ impl Descriptor {
         let is_path =
             |name: &PathBuf| name.is_absolute() && !sys::bytes(name).ends_with(b" (deleted)");
         let path = caller.descriptor_name(number).filter(is_path);
-        let Some(Ok(pin)) = path.as_deref().map(sys::pin) else {
-            return Self::pin(link);
-        };
-        Ok(Self {
-            link,
-            stat: fstat(&pin)?,
-            pin,
-            path,
-        })
+        let held = sys::identity(&nix::sys::stat::stat(&link)?);
+        // A program outside may have put another file there since the name was read.
+        if let Some(Ok(pin)) = path.as_deref().map(sys::pin)
+            && let Some(stat) = Some(fstat(&pin)?).filter(|it| sys::identity(it) == held)
+        {
+            return Ok(Self {
+                link,
+                pin,
+                stat,
+                path,
+            });
+        }
+        Self::pin(link)
     }
 
     pub fn pin(link: PathBuf) -> nix::Result<Self> {

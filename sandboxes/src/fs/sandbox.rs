@@ -158,7 +158,9 @@ impl Sandbox {
 
     /// Whether one look, with no lock, shows that the call has something at this absolute path.
     pub(crate) fn is_plainly_there(&self, path: &Path) -> bool {
-        !self.has_drafts() && sys::normal(path).is_some_and(|path| sys::pin(&path).is_ok())
+        !self.has_drafts()
+            && !resolve::demands_dir(path)
+            && sys::normal(path).is_some_and(|path| sys::pin(&path).is_ok())
     }
 
     /// `mkdirat`.
@@ -521,6 +523,9 @@ impl Sandbox {
         let (parent, name) =
             sys::split(sys::as_path(spelling.split_at(spelling.len() - slashes).0));
         if matches!(name, b"" | b"." | b"..") {
+            if !name.is_empty() {
+                sys::pin_dir(&resolve::resolve(parent, true, at.caller, self.workspace())?.path)?;
+            }
             return Err(no_name.into());
         }
         let name = sys::as_path(name);

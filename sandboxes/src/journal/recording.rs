@@ -57,6 +57,8 @@ struct Recording {
     held: Option<Vec<u8>>,
     /// The first thing that could not be saved, and whether the call may go on even so.
     failure: Option<(String, bool)>,
+    /// Whether a path that was at risk could not even be looked at, and so has no entry to tell of it.
+    has_gap: bool,
 }
 
 /// A change that is being written.
@@ -126,18 +128,22 @@ impl Journal {
             paths: entries.iter().map(|entry| entry.path.clone()).collect(),
             ..Outcome::default()
         };
+        let (cause, went_on) = recording.failure.clone().unzip();
+        outcome.unsaved = cause
+            .clone()
+            .filter(|_| recording.has_gap && went_on == Some(true));
         if entries.is_empty() && refused.is_empty() && recording.held.is_none() {
             // If it stays, it is found empty and removed later.
             let _ = recording
                 .folder
                 .map(|folder| sys::remove_tree(&folder.contents.dir));
         } else if self.store.bounds.is_enabled || recording.held.is_some() {
-            let cause = recording.failure.take().map(|(cause, _)| cause);
             match self.publish(&mut recording, &entries, refused) {
                 Ok(change) => {
-                    outcome.unsaved = (change.summary.unsaved > 0).then(|| {
-                        cause.unwrap_or_else(|| "another program moved a file meanwhile".into())
-                    });
+                    if change.summary.unsaved > 0 {
+                        outcome.unsaved =
+                            cause.or(Some("another program moved a file meanwhile".into()));
+                    }
                     outcome.change = Some(change);
                 }
                 Err(error) => {
@@ -164,9 +170,10 @@ impl Journal {
     /// Saves what a program outside the sandbox is about to change, and leaves the change open for
     /// [`Store::recover`] to end. Returns why it cannot be wholly undone, if it cannot.
     pub(crate) fn hand_over(&self, touches: &[Touch]) -> Option<String> {
-        let unseen = self.before(touches).err().map(|error| error.to_string());
+        // It never fails, since nobody is asked.
+        let _ = self.before(touches);
         let recording = std::mem::take(&mut *self.recording.lock());
-        recording.failure.map(|(cause, _)| cause).or(unseen)
+        recording.failure.map(|(cause, _)| cause)
     }
 
     /// Notes that the file at `path`, under each of its names, is the one that `before` describes, with a new time.
@@ -260,8 +267,7 @@ impl Journal {
         }))
     }
 
-    /// Notes one touch, and saves the content that it puts at risk. The outer error says that the
-    /// path cannot even be looked at, and the inner one that something could not be saved.
+    /// Notes one touch, and saves the content that it puts at risk.
     fn note(
         &self,
         recording: &mut Recording,
@@ -269,12 +275,15 @@ impl Journal {
             path, is_guarded, ..
         }: &Touch,
         fate: Fate,
-    ) -> io::Result<io::Result<()>> {
+    ) -> io::Result<()> {
         let is_first = !recording.by_path.contains_key(path.as_os_str());
         let is_at_risk = matches!(fate, Fate::Overwritten | Fate::Unlinked);
         let needs_look = fate != Fate::Absent
             && (is_first || (is_at_risk && !recording.unsaved_inodes.is_empty()));
-        let found = if needs_look { State::look(path)? } else { None };
+        let found = match needs_look {
+            true => State::look(path).inspect_err(|_| recording.has_gap |= is_at_risk)?,
+            false => None,
+        };
         let mut changed = Vec::new();
         if is_first {
             let at = recording.entries.len();
@@ -324,12 +333,12 @@ impl Journal {
             changed = holders;
         }
         if !self.keeps_contents(recording) || changed.is_empty() {
-            return Ok(saved);
+            return saved;
         }
         let log = self.folder(recording).map(|it| Arc::clone(&it.log));
         let mut entries = changed.iter().filter_map(|at| recording.entries.get(*at));
         let logged = log.and_then(|log| entries.try_for_each(|entry| write_line(&log, entry)));
-        Ok(logged.and(saved))
+        logged.and(saved)
     }
 
     /// Saves the content at `path` as the old content of the entries that are its `holders`.
@@ -429,8 +438,7 @@ impl Observer for Journal {
                 }
                 fate => fate,
             };
-            let noted = self.note(recording, touch, fate);
-            let Err(error) = noted.inspect_err(|_| Self::roll_back(recording))? else {
+            let Err(error) = self.note(recording, touch, fate) else {
                 continue;
             };
             let ask = || {

@@ -1,6 +1,10 @@
 //! What is done for speed gives nothing away.
 
 use std::fs;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 
 use crate::support::everywhere;
 
@@ -108,10 +112,59 @@ fn making_a_directory_that_is_there_fails_as_it_would_outside() {
         let ran = world.python(
             "
             os.mkdir('d'); os.symlink('d', 'link'); os.symlink('nowhere', 'dangling'); open('f', 'w').close()
-            print(*(fails(lambda: os.mkdir(path)) for path in ['d', 'd/', './d', 'link', 'dangling', 'f', 'f/x', 'no/x']))
+            print(*(fails(lambda: os.mkdir(path)) for path in ['d', 'd/', './d', 'link', 'dangling', 'f', 'f/x', 'no/x', 'f/.', 'no/..', 'd/.']))
             os.mkdir('link/inner'); print(fails(lambda: os.mkdir('link/inner')), os.listdir('d'))
             ",
         );
-        ran.prints("EEXIST EEXIST EEXIST EEXIST EEXIST EEXIST ENOTDIR ENOENT\nEEXIST ['inner']");
+        ran.prints("EEXIST EEXIST EEXIST EEXIST EEXIST EEXIST ENOTDIR ENOENT ENOTDIR ENOENT EEXIST\nEEXIST ['inner']");
+    });
+}
+
+#[test]
+fn a_change_by_descriptor_reaches_its_own_file_while_the_host_swaps_names() {
+    everywhere(|world| {
+        let [a, b] = ["a", "b"].map(|name| {
+            world.write(name, name);
+            world.workspace.join(name)
+        });
+        let is_over = AtomicBool::new(false);
+        let ran = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for _ in (0..5_000_000).take_while(|_| !is_over.load(SeqCst)) {
+                    renameat2(AT_FDCWD, &a, AT_FDCWD, &b, RenameFlags::RENAME_EXCHANGE).unwrap();
+                }
+            });
+            let ran = world.python(
+                "
+                fd, strays = os.open('a', os.O_RDONLY), 0
+                for time in range(1, 1000):
+                    try: os.utime(fd, (time, time))
+                    except OSError: continue
+                    strays += os.fstat(fd).st_mtime != time
+                print(strays)
+                ",
+            );
+            is_over.store(true, SeqCst);
+            ran
+        });
+        ran.prints("0");
+    });
+}
+
+#[test]
+fn a_signal_reaches_a_threaded_program_that_waits_for_a_fifo() {
+    everywhere(|world| {
+        let ran = world.python(
+            "
+            import signal, threading, time
+            os.mkfifo('fifo')
+            def give_up(): time.sleep(10); os._exit(1)
+            threading.Thread(target=give_up, daemon=True).start()
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            try: signal.setitimer(signal.ITIMER_REAL, 0.1); open('fifo')
+            except KeyboardInterrupt: print('interrupted')
+            ",
+        );
+        ran.prints("interrupted");
     });
 }

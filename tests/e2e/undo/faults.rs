@@ -201,4 +201,11 @@ fn a_folder_that_the_call_closed_does_not_hold_up_the_rest() {
     assert!(!said(&world, "changes").contains("D d/kept"));
     said(&world, "undo --skip-conflicts");
     assert!(world.has("a.txt") && world.has("d/kept"));
+    change(&world, "mkdir top; mv d top; chmod 644 top/d");
+    assert!(
+        !world
+            .gate(ALLOW)
+            .bash("mv top moved && chmod 755 moved/d")
+            .is_error
+    );
 }

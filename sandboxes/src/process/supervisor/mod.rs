@@ -161,7 +161,6 @@ impl Supervisor {
                 dispatch(&Request::new(self, notification))
             }
         };
-        self.hasten_waiting();
         self.deliver(notification, answer);
     }
 

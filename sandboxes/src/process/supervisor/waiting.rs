@@ -24,20 +24,17 @@ pub struct Waiting {
 
 impl Supervisor {
     pub(super) fn postpone(&self, notification: Notification, attempt: Attempt) {
-        let now = Instant::now();
-        self.waiting.lock().push(Waiting {
+        let (mut all, now) = (self.waiting.lock(), Instant::now());
+        // It may be what another waits for, as at the two ends of a FIFO.
+        for other in all.iter_mut() {
+            other.due = other.due.min(now + RETRY_AFTER.0);
+        }
+        all.push(Waiting {
             notification,
             since: now,
             due: now,
             attempt,
         });
-    }
-
-    /// What a call waits for is often what another has just done, as at the two ends of a FIFO.
-    pub(super) fn hasten_waiting(&self) {
-        for waiting in self.waiting.lock().iter_mut() {
-            waiting.due = waiting.due.min(Instant::now() + RETRY_AFTER.0);
-        }
     }
 
     /// Tries those that are due, and says how long it is until the next is.
@@ -67,7 +64,9 @@ impl Supervisor {
 fn has_signal(notification: &Notification) -> bool {
     Fields::read(notification.thread, "status").is_ok_and(|status| {
         let set = |name| status.number(name, 16).unwrap_or(0);
-        let alone = status.number("Threads", 10) == Some(1);
-        (set("SigPnd") | if alone { set("ShdPnd") } else { 0 }) & !set("SigBlk") != 0
+        // The kernel gives a process's signal to its first thread, unless that has it blocked.
+        let is_first = status.pid("Tgid") == Some(notification.thread);
+        let takes_shared = is_first || status.number("Threads", 10) == Some(1);
+        (set("SigPnd") | if takes_shared { set("ShdPnd") } else { 0 }) & !set("SigBlk") != 0
     })
 }
