@@ -38,9 +38,10 @@ fn work_is_kept_until_it_is_committed_and_merged() {
         stage.sh("git branch; git worktree list | wc -l"),
         "* main\n1\n"
     );
+    stage.configure("[model]\ndefer_loading = true\n");
     stage.ask(ALLOW, &["--resume", "job"]);
     assert_has(&stage.sent(4), &["answer-1"]);
-    // A headless run has fewer tools, so the API refuses the earlier thinking once, and it is left out.
+    // The tool list is now another, so the API refuses the earlier thinking once, and it is left out.
     let refusals = stage.model.take_refusals();
     assert!(
         matches!(&refusals[..], [only] if only.contains("signature")),
