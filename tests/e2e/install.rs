@@ -326,6 +326,8 @@ fn claude_code_is_told_not_to_look_into_what_is_hidden() {
         let rule = format!("Read({pattern})");
         assert!(rules.contains(&rule), "{rule} is not in {rules:?}");
     }
+    install(&world, &["claude", "--user"]);
+    assert!(asks(&world, "../.claude/settings.json").contains(&"Read(//**/b)".into()));
 }
 
 #[test]

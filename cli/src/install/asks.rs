@@ -28,9 +28,10 @@ pub fn rules(judge: &Judge, for_user: bool) -> Result<Vec<String>> {
         patterns.extend(paths.map(|path| format!("{start}/{path}")));
     }
 
+    // To Claude Code `./` is where it was started, which may be a subfolder.
     let spell = |path: &Path| match path.strip_prefix(&places.workspace) {
         Ok(inside) if for_user && places.workspace != places.home => {
-            format!("./{}", literally(inside))
+            format!("//**/{}", literally(inside))
         }
         _ => format!("/{}", literally(path)),
     };

@@ -135,6 +135,16 @@ def claude_looks_into_no_secret_before_the_hook(w: World) -> None:
 
 
 @check
+def claude_looks_into_no_denied_file_from_a_subfolder(w: World) -> None:
+    w.policy('deny read "./sub/keys"')
+    w.write("sub/keys/a", f"KEY={SECRET}\n")
+    w.run(w.toolgate, "install", "claude", "--user")
+    w.cwd = w.work / "sub"
+    [result] = w.claude([("Workflow", {"scriptPath": str(w.work / "sub/keys/a")})])
+    assert "scriptPath must be" in result, result
+
+
+@check
 def claude_is_blocked_by_a_broken_policy(w: World) -> None:
     w.run(w.toolgate, "install", "claude", "--user")
     w.policy("deny ???")
