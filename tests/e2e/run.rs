@@ -211,7 +211,9 @@ fn the_prompt_shows_the_real_command_and_the_sandbox() {
             terminal.screen
         );
     }
-    assert!(!terminal.screen.contains('\x1b') && !world.has("f"));
+    // Only toolgate's own clearing of the screen, after the answer, is a sequence.
+    let rest = terminal.screen.replacen("\x1b[H\x1b[J", "", 1);
+    assert!(!rest.contains('\x1b') && !world.has("f"));
 }
 
 #[test]
