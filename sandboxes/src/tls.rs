@@ -44,6 +44,10 @@ pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
+fn is_system(file: &Path) -> bool {
+    SYSTEM_ROOTS.map(Path::new).contains(&file)
+}
+
 /// A session's certificate authority. Its key is never written down.
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
@@ -92,7 +96,8 @@ impl Authority {
             .iter()
             .filter_map(|name| options.path_in(name))
             .collect();
-        files.retain(|file| !SYSTEM_ROOTS.map(Path::new).contains(file));
+        // Those are among `self.roots`.
+        files.retain(|file| variables != REPLACING || !is_system(file));
         files.dedup();
         let named = files
             .into_iter()

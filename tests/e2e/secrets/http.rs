@@ -336,3 +336,28 @@ fn a_learned_policy_keeps_the_secret_and_the_limit() {
     }
     assert_eq!(learned.out.matches("net ").count(), 1, "{learned:?}");
 }
+
+const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+/// How many certificates a command finds in each variable's file, given the user's own variables.
+fn certificates<const N: usize>(own: &[(&str, &str)], variables: [&str; N]) -> [usize; N] {
+    let mut world = world();
+    let server = Server::start(&mut world, "https");
+    for (name, value) in own {
+        world.env.insert((*name).into(), value.into());
+    }
+    let mut gate = gate(&world, &server.grants(""));
+    variables.map(|name| {
+        let reply = gate.bash(&format!("grep -c BEGIN \"${name}\""));
+        reply.text.trim().parse().unwrap()
+    })
+}
+
+#[test]
+fn node_keeps_the_systems_roots_if_the_user_gave_it_those() {
+    let node = "NODE_EXTRA_CA_CERTS";
+    assert_eq!(certificates(&[], [node]), [1]);
+    let [given, all] = certificates(&[(node, SYSTEM_ROOTS)], [node, "PIP_CERT"]);
+    // `all` also has the test's own authority.
+    assert!(given > 1 && given == all - 1, "{given} of {all}");
+}
