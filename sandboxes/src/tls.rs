@@ -12,6 +12,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose,
 };
+use rustc_hash::FxHashSet;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -26,12 +27,15 @@ const SYSTEM_ROOTS: [&str; 4] = [
 ];
 /// Variables that name all the roots that a tool trusts.
 #[rustfmt::skip]
-pub const REPLACING: &[&str] = &[
+const REPLACING: &[&str] = &[
     "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE", "NIX_SSL_CERT_FILE", "npm_config_cafile",
 ];
 /// Variables that name roots for a tool to trust besides its own.
 pub const ADDING: &[&str] = &["NODE_EXTRA_CA_CERTS", "DENO_CERT"];
+/// Those of [`REPLACING`] whose tools trust only the user's `SSL_CERT_FILE`, if there is one.
+const OPENSSL: &[&str] = &["SSL_CERT_FILE", "CURL_CA_BUNDLE"];
+
 /// Under a wildcard grant, a command chooses how many hosts there are.
 const MAX_HOSTS: usize = 256;
 
@@ -42,6 +46,20 @@ const MAX_HOSTS: usize = 256;
 )]
 pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
+}
+
+/// The name of each bundle that commands are given, and the variables that lead to it. Of two
+/// bundles for one variable, the later counts.
+pub fn bundles(options: &SessionOptions) -> Vec<(&'static str, &'static [&'static str])> {
+    let mut bundles = vec![("roots.pem", REPLACING), ("authority.pem", ADDING)];
+    // OpenSSL takes 20 ms to parse the system's roots, so it is not given them unless it had them.
+    let has_own_file = options
+        .path_in("SSL_CERT_FILE")
+        .is_some_and(|file| !is_system(file));
+    if has_own_file && options.path_in("SSL_CERT_DIR").is_none() {
+        bundles.push(("own-roots.pem", OPENSSL));
+    }
+    bundles
 }
 
 fn is_system(file: &Path) -> bool {
@@ -88,7 +106,7 @@ impl Authority {
         })
     }
 
-    /// The PEM file for [`REPLACING`] or [`ADDING`]: the authority, and what the user's variables named.
+    /// One of the [`bundles`], in PEM: the authority, and what the user's variables named.
     ///
     /// Certificates are decoded and encoded again, so that nothing else in those files reaches a command.
     pub fn bundle(&self, variables: &[&str], options: &SessionOptions) -> String {
@@ -102,26 +120,20 @@ impl Authority {
         let named = files
             .into_iter()
             .flat_map(|file| load_certs_from_paths(Some(file), None).certs);
-        let mut all = vec![self.issuer.der().clone()];
-        all.extend(
-            self.roots
-                .iter()
-                .filter(|_| variables == REPLACING)
-                .cloned(),
-        );
-        for certificate in named {
-            all.extend((!all.contains(&certificate)).then_some(certificate));
+        let named: Vec<_> = named.collect();
+        let roots = self.roots.iter().filter(|_| variables == REPLACING);
+        let all = [self.issuer.der()].into_iter().chain(roots).chain(&named);
+        // `SSL_CERT_DIR` mostly repeats the system's file, and a tool would parse each root twice.
+        let (mut pem, mut seen) = (String::new(), FxHashSet::default());
+        for certificate in all.filter(|certificate| seen.insert(*certificate)) {
+            pem.push_str("-----BEGIN CERTIFICATE-----\n");
+            for line in certificate.chunks(48) {
+                BASE64_STANDARD.encode_string(line, &mut pem);
+                pem.push('\n');
+            }
+            pem.push_str("-----END CERTIFICATE-----\n");
         }
-        let pem = |certificate: &CertificateDer<'_>| {
-            let lines = certificate
-                .chunks(48)
-                .map(|line| BASE64_STANDARD.encode(line) + "\n");
-            format!(
-                "-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n",
-                lines.collect::<String>()
-            )
-        };
-        all.iter().map(pem).collect()
+        pem
     }
 
     /// For answering a command as `host`, a name or an address.

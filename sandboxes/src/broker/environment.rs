@@ -72,17 +72,11 @@ impl Broker {
         variables.extend(self.dummies());
         #[cfg(feature = "http")]
         if !(grant.secrets.is_empty() && grant.only.is_empty()) {
-            for (file, names) in [
-                ("roots.pem", crate::tls::REPLACING),
-                ("authority.pem", crate::tls::ADDING),
-            ] {
-                let write = |path: &Path| {
-                    fs::write(
-                        path,
-                        session.authority()?.bundle(names, self.sandbox.options()),
-                    )
-                };
-                let path = publish(&self.sandbox, file, write)?;
+            let options = self.sandbox.options();
+            for (file, names) in crate::tls::bundles(options) {
+                let path = publish(&self.sandbox, file, |path| {
+                    fs::write(path, session.authority()?.bundle(names, options))
+                })?;
                 variables.extend(names.iter().map(|name| (name.into(), path.clone().into())));
             }
         }

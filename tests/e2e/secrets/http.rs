@@ -361,3 +361,23 @@ fn node_keeps_the_systems_roots_if_the_user_gave_it_those() {
     // `all` also has the test's own authority.
     assert!(given > 1 && given == all - 1, "{given} of {all}");
 }
+
+#[test]
+fn tools_get_the_roots_that_they_had_and_each_once() {
+    let variables = ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"];
+    // The server's authority is the user's `SSL_CERT_FILE`.
+    let [openssl, curl, all] = certificates(&[], variables);
+    assert!(
+        openssl == 2 && curl == 2 && all > 2,
+        "{openssl} {curl} {all}"
+    );
+    let own = [("SSL_CERT_FILE", SYSTEM_ROOTS)];
+    assert_eq!(certificates(&own, variables), [all - 1; 3]);
+    let own = [("CURL_CA_BUNDLE", SYSTEM_ROOTS)];
+    assert_eq!(certificates(&own, variables), [all; 3]);
+
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::copy(SYSTEM_ROOTS, folder.path().join("again.pem")).unwrap();
+    let own = [("SSL_CERT_DIR", folder.path().to_str().unwrap())];
+    assert_eq!(certificates(&own, variables), [all; 3]);
+}
