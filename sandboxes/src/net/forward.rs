@@ -194,6 +194,8 @@ impl Forwarder {
         near: impl Stream + 'static,
         origin: &mut Origin<'_>,
     ) -> io::Result<Box<dyn Stream>> {
+        use futures_util::FutureExt;
+
         let hello = tokio_rustls::LazyConfigAcceptor::new(Default::default(), near).await?;
         // A direct connection to `localhost` arrives as an address.
         if origin.endpoint.host.is_loopback()
@@ -210,21 +212,21 @@ impl Forwarder {
         {
             origin.endpoint = named;
         }
-        let config = self
-            .network
-            .sandbox
+        let (sandbox, endpoint) = (&self.network.sandbox, origin.endpoint.clone());
+        let config = sandbox
             .session()
             .authority()?
-            .server(&origin.endpoint.bare_host())?;
-        let opened = hello.into_stream(config).await.inspect_err(|error| {
-            let text = format!(
-                "A program gave up on TLS with {} ({error}). toolgate reads that connection, so the program must \
-                 speak HTTP/1.1 and trust the roots in $SSL_CERT_FILE.",
-                origin.endpoint
-            );
-            self.network.sandbox.recorder().hint(text);
-        });
-        Ok(Box::new(opened?))
+            .server(&endpoint.bare_host())?;
+        let accepting = async { hello.into_stream(config).await };
+        // The server is greeted first, so that it works on its answer meanwhile.
+        let both = tokio::try_join!(biased; origin.secure_early().map(Ok), accepting);
+        let ((), opened) = both.inspect_err(|error| {
+    sandbox.recorder().hint(format!(
+                "A program gave up on TLS with {endpoint} ({error}). toolgate reads that connection, so the program must \
+                 speak HTTP/1.1 and trust the roots in $SSL_CERT_FILE."
+    ));
+})?;
+        Ok(Box::new(opened))
     }
 
     #[cfg(not(feature = "http"))]

@@ -57,6 +57,8 @@ pub(super) struct Origin<'a> {
     pub as_bearer: bool,
     /// A connection that nothing has been sent on.
     pub fresh: Option<Link>,
+    /// The outcome of [`Origin::secure_early`], until a request needs it.
+    secured: Option<io::Result<Link>>,
     /// One that is in use, and whether it is on loopback.
     open: Option<(SendRequest<Body>, bool)>,
     /// The server's end of a WebSocket that it has just agreed to.
@@ -72,6 +74,7 @@ impl<'a> Origin<'a> {
             is_tls: false,
             as_bearer: false,
             fresh: None,
+            secured: None,
             open: None,
             upgraded: None,
         }
@@ -250,47 +253,58 @@ impl<'a> Origin<'a> {
         {
             return Ok((sender, is_local));
         }
-        let Link { mut stream, local } = match self.fresh.take() {
-            Some(link) => link,
-            None => self.connect(self.is_tls).await?,
+        let secured = match self.secured.take() {
+            Some(secured) => secured,
+            None => {
+                let link = match self.fresh.take() {
+                    Some(link) => link,
+                    None => self.connect(self.is_tls).await?,
+                };
+                if has_secret && link.local == Some(false) {
+                    let why = "its server may be running in a sandbox, and so is not sent a secret";
+                    return Err(self.refuse(head, why.into()).into());
+                }
+                match self.is_tls {
+                    true => self.secure(link).await,
+                    false => Ok(link),
+                }
+            }
         };
-        if has_secret && local == Some(false) {
-            let why = "its server may be running in a sandbox, and so is not sent a secret";
-            return Err(self.refuse(head, why.into()).into());
-        }
-        if self.is_tls {
-            stream = self.secure(stream).await.map_err(|error| {
-                let message = format!(
-                    "Nothing was sent to {}, since TLS with it failed: {error}",
-                    self.endpoint
-                );
-                self.hint(message.clone());
-                io::Error::other(message)
-            })?;
-        }
+        let Link { stream, local } = secured.map_err(|error| {
+            let endpoint = &self.endpoint;
+            let message =
+                format!("Nothing was sent to {endpoint}, since TLS with it failed: {error}");
+            self.hint(message.clone());
+            io::Error::other(message)
+        })?;
         Ok((handshake(stream).await?, local.is_some()))
     }
 
+    /// Does the server's TLS handshake while the command's is under way, which saves a round trip.
+    /// A server that may be in a sandbox is left for `sender` to judge.
     #[cfg(feature = "http")]
-    async fn secure(&mut self, stream: Box<dyn Stream>) -> io::Result<Box<dyn Stream>> {
+    pub async fn secure_early(&mut self) {
+        if let Some(link) = self.fresh.take_if(|link| link.local != Some(false)) {
+            self.secured = Some(self.secure(link).await);
+        }
+    }
+
+    #[cfg(feature = "http")]
+    async fn secure(&mut self, Link { stream, local }: Link) -> io::Result<Link> {
         let name = self
             .endpoint
             .bare_host()
             .try_into()
             .map_err(io::Error::other)?;
-        let connector =
-            tokio_rustls::TlsConnector::from(self.network.sandbox.session().authority()?.client()?);
-        Ok(Box::new(
-            tokio::time::timeout(
-                super::uplink::CONNECT_TIMEOUT,
-                connector.connect(name, buffered(stream)),
-            )
-            .await??,
-        ))
+        let config = self.network.sandbox.session().authority()?.client()?;
+        let connecting = tokio_rustls::TlsConnector::from(config).connect(name, buffered(stream));
+        let stream =
+            Box::new(tokio::time::timeout(super::uplink::CONNECT_TIMEOUT, connecting).await??);
+        Ok(Link { stream, local })
     }
 
     #[cfg(not(feature = "http"))]
-    async fn secure(&mut self, _: Box<dyn Stream>) -> io::Result<Box<dyn Stream>> {
+    async fn secure(&mut self, _: Link) -> io::Result<Link> {
         Err(io::Error::other(
             "toolgate was built without its `http` feature",
         ))
