@@ -17,6 +17,13 @@ pub struct PatternError {
     pub help: Option<String>,
 }
 
+impl PatternError {
+    pub(crate) fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
+        let (message, help) = (message.into(), Some(help.into()));
+        Self { message, help }
+    }
+}
+
 /// A policy that cannot be loaded. Displays as an annotated excerpt of its source.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -57,18 +64,13 @@ impl Diagnostic {
         let start = before.rfind('\n').map_or(0, |newline| newline + 1);
         let after = text.get(fault.span.end..).unwrap_or_default();
         let end = text.len() - after.len() + after.find('\n').unwrap_or(after.len());
-        let visible = |character: char| {
-            if character.is_control() {
-                char::REPLACEMENT_CHARACTER
-            } else {
-                character
-            }
+        let visible = |text: String| {
+            let start: String = text.chars().take(400).collect();
+            start.replace(char::is_control, "\u{fffd}")
         };
         Self {
-            message: fault.message.chars().take(400).map(visible).collect(),
-            help: fault
-                .help
-                .map(|help| help.chars().take(400).map(visible).collect()),
+            message: visible(fault.message),
+            help: fault.help.map(visible),
             file: file.to_owned(),
             line: before.matches('\n').count() + 1,
             excerpt: text.get(start..end).unwrap_or_default().to_owned(),
@@ -125,11 +127,9 @@ impl Fault {
         }
     }
 
-    pub fn help(self, help: impl Into<String>) -> Self {
-        Self {
-            help: Some(help.into()),
-            ..self
-        }
+    pub fn help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
     }
 
     /// Suggests the word nearest to `found` or, if none is near, lists them.
@@ -137,13 +137,11 @@ impl Fault {
         let mut known: Vec<_> = known.into_iter().collect();
         known.sort_unstable();
         known.dedup();
-        match nearest(found, known.iter().copied()) {
-            Some(word) => self.help(format!("did you mean `{word}`?")),
-            None => self.help(format!(
-                "write {}",
-                one_of(known.iter().map(|word| format!("`{word}`")))
-            )),
-        }
+        let quoted = known.iter().map(|word| format!("`{word}`"));
+        self.help(match nearest(found, known.iter().copied()) {
+            Some(word) => format!("did you mean `{word}`?"),
+            None => format!("write {}", one_of(quoted)),
+        })
     }
 }
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use ipnet::IpNet;
+
 use crate::grant::PatternError;
 
 /// A name or an address, in one spelling, so that no other spelling gets past a rule.
@@ -77,11 +79,8 @@ enum Hosts {
     Name(String),
     /// Names with this ending, which starts with a dot.
     Under(String),
-    /// Addresses that share their first `bits` with `start`. One address shares them all.
-    Range {
-        start: IpAddr,
-        bits: u32,
-    },
+    /// A range of addresses, or a single one.
+    Range(IpNet),
 }
 
 impl HostPattern {
@@ -144,14 +143,10 @@ impl HostPattern {
             (Hosts::Under(ending), Hosts::Name(name) | Hosts::Under(name)) => {
                 name.ends_with(ending)
             }
-            (
-                &Hosts::Range { start, bits },
-                &Hosts::Range {
-                    start: inner,
-                    bits: more,
-                },
-            ) => bits <= more && shared_bits(start, inner) >= bits,
-            (Hosts::Loopback, Hosts::Range { start, bits }) => start.is_loopback() && *bits >= 8,
+            (Hosts::Range(outer), Hosts::Range(inner)) => outer.contains(inner),
+            (Hosts::Loopback, Hosts::Range(range)) => {
+                range.addr().is_loopback() && range.prefix_len() >= 8
+            }
             (own, other) => own == other,
         };
         has_hosts && self.port.is_none_or(|port| other.port == Some(port))
@@ -197,10 +192,7 @@ impl Hosts {
             (host @ Host::Name(_), _) if host.is_loopback() => Ok(Self::Loopback),
             (Host::Name(name), None) => Ok(Self::Name(name)),
             (Host::Name(name), Some(_)) => Ok(Self::Under(format!(".{name}"))),
-            (Host::Address(start), None) => Ok(Self::Range {
-                start,
-                bits: width(start),
-            }),
+            (Host::Address(address), None) => Ok(Self::Range(address.into())),
             (Host::Address(_), Some(_)) => Err(not_a_host(text)),
         }
     }
@@ -211,24 +203,22 @@ impl Hosts {
             start.trim_start_matches('[').parse::<IpAddr>(),
             bits.trim_end_matches(']').parse::<u32>(),
         ) else {
-            return Err(error(
+            return Err(PatternError::new(
                 format!("`{text}` has a path, but only hosts can be matched"),
                 format!("write \"{start}\", which covers every path on it"),
             ));
         };
         // A mapped range is compared as IPv4, as the addresses in it are.
-        let mapped_bits = width(start) - width(start.to_canonical());
-        match bits.checked_sub(mapped_bits) {
-            Some(own_bits) if own_bits > 0 && bits <= width(start) => Ok(Self::Range {
-                start: start.to_canonical(),
-                bits: own_bits,
-            }),
-            _ => Err(error(
+        let width = |address| u32::from(IpNet::from(address).max_prefix_len());
+        let (most, mapped) = (width(start), width(start) - width(start.to_canonical()));
+        let own_bits = u8::try_from(bits.saturating_sub(mapped)).unwrap_or(0);
+        match IpNet::new(start.to_canonical(), own_bits) {
+            Ok(range) if own_bits > 0 => Ok(Self::Range(range)),
+            _ => Err(PatternError::new(
                 format!("`{text}` is not a range of addresses"),
                 format!(
-                    "the number after `/` is from {} to {}; for any host, write \"*\"",
-                    mapped_bits + 1,
-                    width(start)
+                    "the number after `/` is from {} to {most}; for any host, write \"*\"",
+                    mapped + 1
                 ),
             )),
         }
@@ -239,7 +229,7 @@ impl Hosts {
             Self::Any => Host::Name(String::new()),
             Self::Loopback => Host::Name("localhost".into()),
             Self::Name(name) | Self::Under(name) => Host::Name(name.clone()),
-            Self::Range { start, .. } => Host::Address(*start),
+            Self::Range(range) => Host::Address(range.addr()),
         }
     }
 
@@ -250,32 +240,12 @@ impl Hosts {
             (Self::Name(own), Host::Name(name)) => own == name,
             (Self::Under(ending), Host::Name(name)) => name.ends_with(ending),
             (Self::Name(_) | Self::Under(_), Host::Address(_)) => false,
-            (&Self::Range { start, bits }, &Host::Address(address)) => {
-                shared_bits(start, address) >= bits
-            }
-            (&Self::Range { start, bits }, Host::Name(_)) => {
-                host.is_loopback()
-                    && [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
-                        .into_iter()
-                        .any(|address| shared_bits(start, address) >= bits)
+            (Self::Range(range), Host::Address(address)) => range.contains(address),
+            (Self::Range(range), Host::Name(_)) => {
+                let own: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+                host.is_loopback() && own.iter().any(|address| range.contains(address))
             }
         }
-    }
-}
-
-fn width(address: IpAddr) -> u32 {
-    if address.is_ipv4() {
-        Ipv4Addr::BITS
-    } else {
-        Ipv6Addr::BITS
-    }
-}
-
-fn shared_bits(a: IpAddr, b: IpAddr) -> u32 {
-    match (a, b) {
-        (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-        (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-        _ => 0,
     }
 }
 
@@ -297,9 +267,9 @@ fn split_port(text: &str) -> (&str, Option<&str>) {
 fn parse_port(text: &str) -> Result<u16, PatternError> {
     match text.parse() {
         Ok(port) if port != 0 => Ok(port),
-        _ => Err(error(
+        _ => Err(PatternError::new(
             format!("`{text}` is not a port"),
-            "a port is one number from 1 to 65535; leave it out to cover them all".to_owned(),
+            "a port is one number from 1 to 65535; leave it out to cover them all",
         )),
     }
 }
@@ -308,12 +278,10 @@ fn not_a_url(text: &str) -> PatternError {
     let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
     let authority = after_scheme.split(['/', '?', '#']).next().unwrap_or("");
     let host = authority.rsplit('@').next().filter(|host| !host.is_empty());
-    error(
+    let host = host.unwrap_or("example.com");
+    PatternError::new(
         format!("`{text}` is a URL, but only hosts can be matched"),
-        format!(
-            "write \"{}\", which covers every path on it",
-            host.unwrap_or("example.com")
-        ),
+        format!("write \"{host}\", which covers every path on it"),
     )
 }
 
@@ -335,14 +303,7 @@ fn not_a_host(text: &str) -> PatternError {
         "" => "the host is missing".to_owned(),
         _ => format!("`{text}` is not a host"),
     };
-    error(message, help)
-}
-
-fn error(message: String, help: String) -> PatternError {
-    PatternError {
-        message,
-        help: Some(help),
-    }
+    PatternError::new(message, help)
 }
 
 #[cfg(test)]
