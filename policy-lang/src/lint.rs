@@ -14,6 +14,7 @@ use crate::host::HostPattern;
 use crate::line::Command;
 use crate::pattern::{Choice, CommandPattern, Invocation, Matcher, Slot};
 use crate::policy::Policy;
+use crate::programs::Start;
 use crate::rules::{CommandRule, CommandRules, Head, Targets, ToolRule};
 use crate::shell::{Assignment, Content, Spread, Word};
 use crate::syntax::{Kind, Statement};
@@ -316,7 +317,10 @@ impl Policy {
     fn runs_anything(&self, command: &Command) -> bool {
         let call = Invocation::new(command, self.programs());
         let (args, program) = (call.args(), call.args().program);
-        let skipped = program.start.map_or(0, |start| start.skipped());
+        let skipped = match program.start {
+            Some(Start::After(operands)) => operands,
+            _ => 0,
+        };
         let values = args.options.iter().filter_map(|it| it.value.as_deref());
         let operands = args.own_operands().iter().take(skipped + 1);
         let deciding = operands.map(|operand| operand.word);
@@ -414,13 +418,8 @@ fn witnesses(pattern: &CommandPattern, with: &[Vec<String>]) -> Option<Vec<Comma
         let longer = longer.map(|(row, next)| [row.clone(), vec![next.clone()]].concat());
         rows = longer.collect();
     }
-    let assignment = |(name, slot): &(String, Slot)| {
-        Some(Assignment {
-            name: name.clone(),
-            value: words(slot).pop()?,
-            span: 0..0,
-        })
-    };
+    let assignment =
+        |(name, slot): &(String, Slot)| Some(Assignment::new(name, words(slot).pop()?));
     let assignments: Vec<_> = pattern.assignments.iter().filter_map(assignment).collect();
     let command = |words| Command {
         words,

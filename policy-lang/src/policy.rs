@@ -6,9 +6,8 @@ use std::sync::Arc;
 use crate::compile::{self, Compiled};
 use crate::decision::{Decision, Rule};
 use crate::error::LoadError;
-use crate::grant::{Access, Ruling};
-use crate::grant::{Grant, Places, Secret};
-use crate::programs::{NO_ADDITIONS, Programs};
+use crate::grant::{Access, Grant, Places, Ruling, Secret};
+use crate::programs::Programs;
 use crate::rules::READONLY;
 use crate::snapshot::{self, Snapshot};
 use crate::source::{Layer, Source, Sources};
@@ -34,11 +33,8 @@ impl Policy {
 
     /// The sandbox with this name, built in or declared.
     pub fn sandbox(&self, name: &str) -> Option<Arc<Grant>> {
-        let place = self
-            .compiled
-            .sandboxes
-            .iter()
-            .rposition(|sandbox| sandbox.name == name)?;
+        let sandboxes = &self.compiled.sandboxes;
+        let place = sandboxes.iter().rposition(|it| it.name == name)?;
         Some(Arc::clone(self.sandbox_at(place)))
     }
 
@@ -49,10 +45,7 @@ impl Policy {
 
     /// The secrets of every sandbox.
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        self.compiled
-            .sandboxes
-            .iter()
-            .flat_map(|sandbox| &sandbox.secrets)
+        self.compiled.sandboxes.iter().flat_map(|it| &it.secrets)
     }
 
     /// The managed layer's sandbox with this name, even if a nearer layer has declared another.
@@ -150,16 +143,13 @@ impl Policy {
     }
 
     pub(crate) fn programs(&self) -> &Programs {
-        self.compiled.knowledge.first().unwrap_or(&NO_ADDITIONS)
+        &self.compiled.knowledge.all
     }
 
     pub(crate) fn sandbox_at(&self, place: usize) -> &Arc<Grant> {
+        let sandbox = self.compiled.sandboxes.get(place);
         let [readonly, _] = &self.compiled.builtin;
-        self.compiled
-            .sandboxes
-            .get(place)
-            .filter(|_| !self.read_only)
-            .unwrap_or(readonly)
+        sandbox.filter(|_| !self.read_only).unwrap_or(readonly)
     }
 
     /// Everything that either gives. Most lines use one sandbox, or that and `readonly`, and copy nothing.

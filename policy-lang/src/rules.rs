@@ -10,9 +10,9 @@ use crate::exec::ExecMatcher;
 use crate::grant::PathPattern;
 use crate::host::HostPattern;
 use crate::line::Command;
-use crate::pattern::{Choice, CommandPattern, Invocation, Matcher};
+use crate::pattern::{Choice, CommandPattern, Invocation, Matcher, Slot};
 use crate::presets;
-use crate::programs::Programs;
+use crate::programs::Knowledge;
 use crate::shell::{Word, last_name};
 use crate::source::{File, Layer};
 use crate::truth::Truth;
@@ -121,10 +121,8 @@ impl CommandRules {
         }
         for pattern in &rule.matcher.patterns {
             let first = pattern.arguments.first().filter(|slot| slot.is_exact());
-            let words = first
-                .into_iter()
-                .flat_map(|slot| slot.choices())
-                .filter_map(Choice::exactly);
+            let choices = first.map(Slot::choices).unwrap_or_default();
+            let words = choices.iter().filter_map(Choice::exactly);
             let programs = pattern.program.iter().filter_map(Choice::exactly);
             self.file(entry, programs, words);
         }
@@ -133,13 +131,9 @@ impl CommandRules {
 
     /// Files a preset's rule by the first two words of its one pattern, without parsing it.
     pub fn defer(&mut self, file: &Arc<File>, statement: usize, compile: Compile) {
-        let written = file
-            .statements
-            .get(statement)
-            .map_or("", |statement| file.written(statement));
-        let pattern = written
-            .get(presets::DEFERRED.len()..)
-            .and_then(|rest| presets::pieces(rest, b'"').next());
+        let written = file.statements.get(statement).map(|it| file.written(it));
+        let rest = written.and_then(|text| text.get(presets::DEFERRED.len()..));
+        let pattern = rest.and_then(|rest| presets::pieces(rest, b'"').next());
         let mut words = presets::pieces(pattern.unwrap_or_default(), b' ');
         let programs = presets::pieces(words.next().unwrap_or_default(), b'|');
         let first = words.next().filter(|word| !word.contains(['*', '\'']));
@@ -171,17 +165,14 @@ impl CommandRules {
     }
 
     fn link(&mut self, program: &str, key: Key<'_>, entry: usize) {
-        let previous = self
-            .chains
-            .insert(FxBuildHasher.hash_one((program, key)), self.links.len());
+        let hash = FxBuildHasher.hash_one((program, key));
+        let previous = self.chains.insert(hash, self.links.len());
         self.links.push((entry, previous));
     }
 
     fn chain(&self, program: &str, key: Key<'_>) -> impl Iterator<Item = usize> + use<'_> {
-        let last = self
-            .chains
-            .get(&FxBuildHasher.hash_one((program, key)))
-            .and_then(|&link| self.links.get(link));
+        let hash = FxBuildHasher.hash_one((program, key));
+        let last = self.chains.get(&hash).and_then(|&it| self.links.get(it));
         std::iter::successors(last, |(_, previous)| self.links.get((*previous)?))
             .map(|&(entry, _)| entry)
     }
@@ -222,10 +213,8 @@ impl CommandRules {
         let filed = [Key::Wordless, Key::Worded].map(|key| self.chain(program, key));
         let is_it =
             |it: &Choice| it.matches(program) || it.exactly().map(last_name) == Some(program);
-        let entries = filed
-            .into_iter()
-            .flatten()
-            .chain(self.general.iter().copied());
+        let general = self.general.iter().copied();
+        let entries = filed.into_iter().flatten().chain(general);
         entries
             .filter(|entry| self.restrictive.binary_search(entry).is_ok())
             .filter_map(|entry| self.get(entry))
@@ -257,14 +246,12 @@ impl CommandRules {
 }
 
 /// The `deny exec` rules, and each set of program facts to read a command with.
-impl ExecMatcher for (Arc<CommandRules>, Arc<[Programs]>) {
+impl ExecMatcher for (Arc<CommandRules>, Arc<Knowledge>) {
     fn denial(&self, argv: &mut dyn Iterator<Item = &str>) -> Option<&Rule> {
         let (rules, knowledge) = self;
-        let command = Command {
-            words: argv.map(|word| Word::new(word, 0..0)).collect(),
-            ..Command::default()
-        };
-        knowledge.iter().find_map(|programs| {
+        let command = Command::new(argv.map(|word| Word::new(word, 0..0)).collect(), 0..0);
+        let mut readings = [&knowledge.all].into_iter().chain(&knowledge.managed);
+        readings.find_map(|programs| {
             let call = Invocation::new(&command, programs);
             let caught = |rule: &&CommandRule| rule.matcher.catches(&call) != Truth::No;
             Some(&rules.candidates(&command).find(caught)?.head.rule)

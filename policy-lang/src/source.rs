@@ -226,11 +226,8 @@ impl File {
         for (span, line) in presets::cut(text) {
             let written = text.get(span.clone()).unwrap_or_default();
             if written.starts_with(presets::DEFERRED) {
-                file.statements.push(Statement {
-                    span,
-                    line,
-                    kind: Kind::Deferred,
-                });
+                let kind = Kind::Deferred;
+                file.statements.push(Statement { span, line, kind });
             } else {
                 let parsed = syntax::parse(text, span, line).map_err(|fault| file.error(fault))?;
                 file.statements.extend(parsed);
@@ -263,6 +260,12 @@ impl File {
     pub fn error(&self, fault: Fault) -> LoadError {
         LoadError::Invalid(Box::new(self.diagnostic(fault)))
     }
+}
+
+/// Each statement of these files, with its file.
+pub(crate) fn statements(files: &[Arc<File>]) -> impl Iterator<Item = (&File, &Statement)> {
+    let files = files.iter().map(Arc::as_ref);
+    files.flat_map(|file| std::iter::repeat(file).zip(&file.statements))
 }
 
 fn lone_carriage_return(text: &str) -> Option<usize> {
@@ -319,9 +322,8 @@ impl<'a> Gatherer<'a> {
         let name = from.read(token);
         let Some(preset) = presets::find(&name) else {
             let fault = token.fault(format!("there is no preset named `{name}`"));
-            return Err(
-                from.error(fault.suggest(&name, presets::PRESETS.iter().map(|preset| preset.name)))
-            );
+            let known = presets::PRESETS.iter().map(|preset| preset.name);
+            return Err(from.error(fault.suggest(&name, known)));
         };
         let counts = from.layer != Layer::Untrusted;
         let has_it = |&(name, counted): &(&str, bool)| name == preset.name && counted >= counts;
@@ -333,7 +335,7 @@ impl<'a> Gatherer<'a> {
     }
 
     fn include(&self, from: &File, token: &Token) -> Result<Option<File>, LoadError> {
-        let fail = |message: String| from.error(token.fault(message));
+        let fail = |message: &str| Err(from.error(token.fault(message)));
         let written = from.read(token);
         let folder = from.path.as_deref().and_then(Path::parent);
         let path = resolve(&match written.strip_prefix("~/") {
@@ -344,25 +346,20 @@ impl<'a> Gatherer<'a> {
         if let Some(first) = self.stack.iter().position(is_it) {
             let chain = self.stack.iter().skip(first);
             let chain: String = chain.map(|file| format!("{} → ", file.name)).collect();
-            return Err(fail(format!(
-                "this include makes a cycle: {chain}{written}"
-            )));
+            return fail(&format!("this include makes a cycle: {chain}{written}"));
         }
         if self.files.iter().any(is_it) {
             return Ok(None);
         }
         if self.files.len() >= MAX_FILES {
-            return Err(fail(format!(
-                "a policy can include at most {MAX_FILES} files"
-            )));
+            return fail(&format!("a policy can include at most {MAX_FILES} files"));
         }
         // A pinned text passed this test when it was taken, perhaps in another workspace.
         let is_outside = self.pinned.is_none() && !within(&path, &self.places.workspace);
         if from.layer == Layer::Untrusted && is_outside {
-            return Err(fail(
-                "until it is trusted, a workspace's policy can include only files in the workspace"
-                    .into(),
-            ));
+            return fail(
+                "until it is trusted, a workspace's policy can include only files in the workspace",
+            );
         }
         let text = match self.pinned.map(|texts| texts.get(&path).cloned()) {
             None => read_text(&path, from.layer),

@@ -1,7 +1,6 @@
 //! The lines of a `sandbox` block that grant something.
 
 use super::Compiler;
-use super::scope::Value;
 use crate::error::{Fault, LoadError};
 use crate::grant::{Grant, Only, PathPattern, PatternError, RequestPattern, Secret, SecretSource};
 use crate::host::HostPattern;
@@ -24,13 +23,12 @@ impl Compiler<'_> {
         check(file, line).map_err(|fault| file.error(fault))?;
         let term = |word: &str| {
             let found = line.terms.iter().find(|term| file.read(&term.key) == word);
-            self.scope
-                .expand(file, found.map_or(&[], |term| &term.values))
+            found.map_or(&[][..], |term| &term.values)
         };
-        let key = file.read(&line.setting.key);
+        let (key, scope) = (file.read(&line.setting.key), &self.scope);
         let path = |text: &str| PathPattern::parse(text, &self.places);
         grant.sign |= key == "sign";
-        for value in self.scope.expand(file, &line.setting.values)? {
+        for value in scope.expand(file, &line.setting.values)? {
             match &*key {
                 "read" => grant.read.push(value.parse(path)?),
                 "write" => grant.write.push(value.parse(path)?),
@@ -47,14 +45,15 @@ impl Compiler<'_> {
                 "ssh" => grant.ssh.push(value.parse(HostPattern::parse)?),
                 "net" => {
                     let host = value.parse(HostPattern::parse)?;
-                    let requests = each(term("only")?, RequestPattern::parse)?;
+                    let requests = scope.parse(file, term("only"), RequestPattern::parse)?;
                     grant.net.push(host.clone());
-                    grant
-                        .only
-                        .extend((!requests.is_empty()).then_some(Only { host, requests }));
+                    if !requests.is_empty() {
+                        grant.only.push(Only { host, requests });
+                    }
                 }
                 _ => {
-                    let mut sources = each(term("from")?, |text| self.secret_source(text))?;
+                    let mut sources =
+                        scope.parse(file, term("from"), |it| self.secret_source(it))?;
                     if sources.len() > 1 {
                         let fault = line.setting.key.fault("a secret has one source");
                         return Err(file.error(fault.help(SECRET_USAGE)));
@@ -62,7 +61,7 @@ impl Compiler<'_> {
                     let source = sources.pop().unwrap_or(SecretSource::Variable);
                     grant.secrets.push(Secret {
                         name: value.parse(|text| secret_name(text, &source))?,
-                        hosts: each(term("for")?, secret_host)?,
+                        hosts: scope.parse(file, term("for"), secret_host)?,
                         source,
                     });
                 }
@@ -76,9 +75,10 @@ impl Compiler<'_> {
             return Ok(SecretSource::Git);
         }
         let path = PathPattern::parse(text, &self.places)?;
+        let message = format!("`{text}` is not one file");
         match path.literal() {
             Some(_) => Ok(SecretSource::File(path)),
-            None => Err(mistake(format!("`{text}` is not one file"), SECRET_USAGE)),
+            None => Err(PatternError::new(message, SECRET_USAGE)),
         }
     }
 }
@@ -93,9 +93,8 @@ fn check(file: &File, line: &GrantSyntax) -> Result<(), Fault> {
             return Err(token.fault("`limit` takes names and amounts").help(usage));
         }
         key if !GRANTS.contains(&key) => {
-            return Err(token
-                .fault(format!("a sandbox cannot grant `{key}`"))
-                .suggest(key, GRANTS));
+            let fault = token.fault(format!("a sandbox cannot grant `{key}`"));
+            return Err(fault.suggest(key, GRANTS));
         }
         "net" => vec!["only"],
         "secret" => vec!["from", "for"],
@@ -113,10 +112,8 @@ fn check(file: &File, line: &GrantSyntax) -> Result<(), Fault> {
         let word = file.read(&term.key);
         let Some(place) = open.iter().position(|known| *known == word) else {
             let help = "`net` takes one `only`, and `secret` one `from` and one `for`";
-            return Err(term
-                .key
-                .fault(format!("`{word}` does not belong here"))
-                .help(help));
+            let message = format!("`{word}` does not belong here");
+            return Err(term.key.fault(message).help(help));
         };
         // An `only` with an empty list must not leave its host unlimited.
         if term.values.is_empty() {
@@ -125,28 +122,17 @@ fn check(file: &File, line: &GrantSyntax) -> Result<(), Fault> {
         open.remove(place);
     }
     if open.contains(&"for") {
-        return Err(token
-            .fault("a secret needs `for` and a host")
-            .help(SECRET_USAGE));
+        let fault = token.fault("a secret needs `for` and a host");
+        return Err(fault.help(SECRET_USAGE));
     }
     Ok(())
-}
-
-fn each<T>(
-    values: Vec<Value<'_>>,
-    parse: impl Fn(&str) -> Result<T, PatternError>,
-) -> Result<Vec<T>, LoadError> {
-    values
-        .into_iter()
-        .map(|value| value.parse(&parse))
-        .collect()
 }
 
 pub(super) fn variable(text: &str) -> Result<String, PatternError> {
     if crate::shell::is_name(&text.replace('*', "_")) {
         return Ok(text.to_owned());
     }
-    Err(mistake(
+    Err(PatternError::new(
         format!("`{text}` is not the name of a variable"),
         "`env` passes on variables that are already set: env \"API_TOKEN\", \"BUILD_*\"",
     ))
@@ -162,24 +148,16 @@ fn secret_name(text: &str, source: &SecretSource) -> Result<String, PatternError
     if is_key || crate::shell::is_name(text) {
         return Ok(text.to_owned());
     }
-    Err(mistake(
-        format!("`{text}` is not the name of one variable"),
-        SECRET_USAGE,
-    ))
+    let message = format!("`{text}` is not the name of one variable");
+    Err(PatternError::new(message, SECRET_USAGE))
 }
 
 fn secret_host(text: &str) -> Result<HostPattern, PatternError> {
     let host = HostPattern::parse(text)?;
     if host.is_any() {
         let help = "name the hosts that it is for; `env` hands a command the value itself";
-        return Err(mistake("a secret for every host is no secret".into(), help));
+        let message = "a secret for every host is no secret";
+        return Err(PatternError::new(message, help));
     }
     Ok(host)
-}
-
-fn mistake(message: String, help: &str) -> PatternError {
-    PatternError {
-        message,
-        help: Some(help.into()),
-    }
 }

@@ -14,7 +14,7 @@ use crate::error::{Fault, LoadError};
 use crate::exec::ExecRules;
 use crate::grant::{Base, Denials, Grant, PathPattern, Places, SecretSource};
 use crate::host::HostPattern;
-use crate::programs::Programs;
+use crate::programs::{Knowledge, Programs};
 use crate::rules::{CommandRule, CommandRules, Head, ToolRule};
 use crate::source::{File, Layer, Source, Sources};
 use crate::syntax::{self, Kind, Setting, Statement, Token};
@@ -33,9 +33,7 @@ pub(crate) struct Compiled {
     pub builtin: [Arc<Grant>; 2],
     pub rules: Rules,
     pub denials: Arc<Denials>,
-    /// What is known of programs. If a nearer layer adds to a managed policy's knowledge, a second item
-    /// leaves that out, so that no declaration can hide a command from a managed rule.
-    pub knowledge: Arc<[Programs]>,
+    pub knowledge: Arc<Knowledge>,
     /// The `program` blocks that count, each on one line.
     pub declarations: Vec<String>,
     pub digest: OnceLock<String>,
@@ -87,26 +85,22 @@ pub(crate) fn compile(sources: &Sources) -> Result<Compiled, LoadError> {
     let places = Arc::new(sources.places.clone());
     let unbound = Arc::new(Denials::default());
     let builtin = |base| Grant::builtin(base, Arc::clone(&places), Arc::clone(&unbound));
+    let mut usual_places = sources.layers.iter().flat_map(|it| &it.usual_places);
     let mut compiler = Compiler {
         places: Arc::clone(&places),
-        usual_places: sources
-            .layers
-            .iter()
-            .find_map(|it| it.usual_places.as_ref()),
+        usual_places: usual_places.next(),
         scope: Scope::default(),
         sandboxes: vec![builtin(Base::Readonly), builtin(Base::Workspace)],
         depths: vec![0, 0],
         rules: Rules::default(),
-        denials: Denials {
-            own: sources.own.clone(),
-            ..Denials::default()
-        },
+        denials: Denials::default(),
         exec: CommandRules::default(),
         programs: Programs::default(),
         managed_programs: Programs::default(),
         declares_programs: false,
         declarations: Vec::new(),
     };
+    compiler.denials.own = sources.own.clone();
     let statements = layers.iter().flatten().map(|file| file.statements.len());
     compiler.rules.bash.reserve(statements.sum());
     for files in &layers {
@@ -182,20 +176,20 @@ impl<'a> Compiler<'a> {
         names: &'a [Token],
         facts: &[Setting],
     ) -> Result<(), LoadError> {
+        let written = |fact: &Setting| {
+            let tokens = std::iter::once(&fact.key).chain(&fact.values);
+            tokens.map(|it| file.read(it)).collect::<Vec<_>>().join(" ")
+        };
+        let body = facts.iter().map(written).collect::<Vec<_>>().join("; ");
         for name in self.scope.expand(file, names)? {
+            let name = name.text();
             if file.layer != Layer::Untrusted {
-                let written = |fact: &Setting| {
-                    let tokens = std::iter::once(&fact.key).chain(&fact.values);
-                    tokens.map(|it| file.read(it)).collect::<Vec<_>>().join(" ")
-                };
-                let facts = facts.iter().map(written).collect::<Vec<_>>().join("; ");
                 self.declarations
-                    .push(format!("program {} {{ {facts} }}", name.text()));
+                    .push(format!("program {name} {{ {body} }}"));
             }
             let declare = |programs: &mut Programs| {
-                programs
-                    .declare(&name.text(), facts, &file.text)
-                    .map_err(|fault| file.error(fault))
+                let declared = programs.declare(&name, facts, &file.text);
+                declared.map_err(|fault| file.error(fault))
             };
             match file.layer {
                 // A declaration can loosen as well as tighten, so it is only checked.
@@ -220,10 +214,11 @@ impl<'a> Compiler<'a> {
             it.env.iter().chain(secrets).cloned()
         });
         self.programs.passed = passed.collect();
-        let is_guarded =
-            self.declares_programs && files.iter().any(|file| file.layer == Layer::Managed);
-        let guard = is_guarded.then_some(self.managed_programs);
-        let knowledge: Arc<[Programs]> = [self.programs].into_iter().chain(guard).collect();
+        let has_managed = files.iter().any(|file| file.layer == Layer::Managed);
+        let knowledge = Arc::new(Knowledge {
+            all: self.programs,
+            managed: (has_managed && self.declares_programs).then_some(self.managed_programs),
+        });
         if self.rules.no_grants.is_some() {
             self.rules.standing = Standing::default();
         }
@@ -246,7 +241,6 @@ impl<'a> Compiler<'a> {
         };
         let declared = self.sandboxes.into_iter().skip(builtin.len()).map(bind);
         let sandboxes = builtin.iter().cloned().chain(declared).collect();
-        let digest = OnceLock::new();
         Compiled {
             places: self.places,
             layers: sources.layers.clone(),
@@ -258,7 +252,7 @@ impl<'a> Compiler<'a> {
             denials,
             knowledge,
             declarations: self.declarations,
-            digest,
+            digest: OnceLock::new(),
             managed: OnceLock::new(),
         }
     }
@@ -272,11 +266,8 @@ fn default(
     let mut current = (Decision::Ask, None);
     let mut managed = (Decision::Allow, None);
     for files in layers {
-        let mut defaults = files
-            .iter()
-            .map(|file| own_default(file))
-            .collect::<Result<Vec<_>, _>>()?
-            .into_iter();
+        let defaults: Result<Vec<_>, _> = files.iter().map(|file| own_default(file)).collect();
+        let mut defaults = defaults?.into_iter();
         // A layer's own default overrides those of its includes, of which the strictest counts.
         let own = defaults.next().flatten();
         let Some(found) = own.or_else(|| defaults.flatten().max_by_key(|(decision, _)| *decision))
@@ -291,11 +282,8 @@ fn default(
         current = found;
     }
     let current = nearest.map_or(current, |decision| (decision, None));
-    Ok(if managed.0 > current.0 {
-        managed
-    } else {
-        current
-    })
+    let is_looser = current.0 < managed.0;
+    Ok(if is_looser { managed } else { current })
 }
 
 fn own_default(file: &File) -> Result<Option<(Decision, Option<Rule>)>, LoadError> {
@@ -305,10 +293,8 @@ fn own_default(file: &File) -> Result<Option<(Decision, Option<Rule>)>, LoadErro
             continue;
         };
         if let Some((first, earlier)) = found.filter(|(first, _)| *first != decision) {
-            let fault = Fault::new(
-                format!("the default is already `{first}`, on line {}", earlier.line),
-                statement.span.clone(),
-            );
+            let message = format!("the default is already `{first}`, on line {}", earlier.line);
+            let fault = Fault::new(message, statement.span.clone());
             return Err(file.error(fault.help("keep one of the two")));
         }
         found = Some((decision, statement));

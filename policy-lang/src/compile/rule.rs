@@ -65,16 +65,11 @@ impl Compiler<'_> {
             };
             let is_resource = match (subject, &targets) {
                 _ if head.decision != Decision::Deny => false,
-                (
-                    Subject::File(access) | Subject::Path(access),
-                    Targets::Paths(patterns, except),
-                ) => {
-                    let list = if access == Access::Read {
-                        &mut denials.read
-                    } else {
-                        &mut denials.write
-                    };
-                    draft.deny(list, patterns, except)
+                (Subject::File(access) | Subject::Path(access), Targets::Paths(all, except)) => {
+                    match access {
+                        Access::Read => draft.deny(&mut denials.read, all, except),
+                        Access::Write => draft.deny(&mut denials.write, all, except),
+                    }
                 }
                 (Subject::Socket, Targets::Paths(patterns, except)) => {
                     draft.deny(&mut denials.sockets, patterns, except)
@@ -89,9 +84,7 @@ impl Compiler<'_> {
                 _ => subject == Subject::Exec,
             };
             if is_resource && file.layer == Layer::Managed {
-                rules
-                    .managed_resource
-                    .get_or_insert_with(|| head.rule.clone());
+                rules.managed_resource.get_or_insert(head.rule.clone());
             }
             if subject == Subject::Grant && head.decision == Decision::Deny {
                 rules.no_grants.get_or_insert_with(|| head.clone());
@@ -118,9 +111,8 @@ impl<'a> Draft<'a> {
     ) -> Result<Self, LoadError> {
         if syntax.decision == Decision::Try {
             let fault = syntax.verdict.fault("`try` can only be the default");
-            return Err(file.error(
-                fault.help("to run something where it cannot write, use `allow … in readonly`"),
-            ));
+            let help = "to run something where it cannot write, use `allow … in readonly`";
+            return Err(file.error(fault.help(help)));
         }
         let head = Head {
             decision: syntax.decision,
@@ -145,11 +137,8 @@ impl<'a> Draft<'a> {
     }
 
     fn clauses(&self, key: &'static str) -> impl Iterator<Item = &'a Setting> + use<'a> {
-        let file = self.file;
-        self.syntax
-            .clauses
-            .iter()
-            .filter(move |clause| file.read(&clause.key) == key)
+        let (file, clauses) = (self.file, self.syntax.clauses.iter());
+        clauses.filter(move |clause| file.read(&clause.key) == key)
     }
 
     /// The value of a clause that a rule can have once.
@@ -241,20 +230,12 @@ impl<'a> Draft<'a> {
         &self,
         parse: impl Fn(&str) -> Result<T, PatternError>,
     ) -> Result<(Vec<T>, Vec<T>), LoadError> {
+        let read = |tokens| self.scope.parse(self.file, tokens, &parse);
         let mut except = Vec::new();
         for clause in self.clauses("except") {
-            except.extend(self.parse(&clause.values, &parse)?);
+            except.extend(read(&clause.values)?);
         }
-        Ok((self.parse(&self.syntax.patterns, &parse)?, except))
-    }
-
-    fn parse<T>(
-        &self,
-        tokens: &[Token],
-        parse: impl Fn(&str) -> Result<T, PatternError>,
-    ) -> Result<Vec<T>, LoadError> {
-        let values = self.scope.expand(self.file, tokens)?;
-        values.into_iter().map(|it| it.parse(&parse)).collect()
+        Ok((read(&self.syntax.patterns)?, except))
     }
 
     pub fn command_rule(&self, only_monitor: bool) -> Result<CommandRule, LoadError> {
@@ -262,11 +243,9 @@ impl<'a> Draft<'a> {
         if patterns.iter().any(CommandPattern::is_anything) {
             patterns.clear();
         }
-        let spellings = |clause: &Setting| Ok(self.parse(&clause.values, options)?.concat());
-        let lists = |key| {
-            self.clauses(key)
-                .map(spellings)
-                .collect::<Result<Vec<_>, LoadError>>()
+        let lists = |key| -> Result<Vec<_>, LoadError> {
+            let read = |clause: &'a Setting| self.scope.parse(self.file, &clause.values, options);
+            self.clauses(key).map(|it| Ok(read(it)?.concat())).collect()
         };
         let conditions = Conditions {
             with: lists("with")?,
@@ -313,10 +292,8 @@ fn options(text: &str) -> Result<Vec<String>, PatternError> {
             }
             _ => return Ok(option.to_owned()),
         };
-        Err(PatternError {
-            message: format!("`{option}` is not an option"),
-            help: Some(help.into()),
-        })
+        let message = format!("`{option}` is not an option");
+        Err(PatternError::new(message, help))
     };
     text.split('|').map(str::trim).map(read).collect()
 }

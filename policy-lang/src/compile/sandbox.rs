@@ -6,10 +6,10 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::{Compiler, scope};
-use crate::error::LoadError;
+use crate::error::{Fault, LoadError};
 use crate::grant::{Grant, Limits};
 use crate::rules::READONLY;
-use crate::source::{File, Layer};
+use crate::source::{File, Layer, statements};
 use crate::syntax::{Kind, Sandbox, Setting};
 
 /// How many sandboxes may build on one another.
@@ -28,23 +28,18 @@ type Pending<'a> = FxHashMap<String, (&'a File, &'a Sandbox)>;
 impl<'a> Compiler<'a> {
     pub(super) fn declare_sandboxes(&mut self, files: &'a [Arc<File>]) -> Result<(), LoadError> {
         let (mut pending, mut names) = (Pending::default(), Vec::new());
-        for file in files {
-            for statement in &file.statements {
-                let Kind::Sandbox(block) = &statement.kind else {
-                    continue;
-                };
-                let name = file.read(&block.name).into_owned();
-                let is_taken = scope::builtin(&name).is_some() || name == "none";
-                if is_taken || pending.insert(name.clone(), (file, block)).is_some() {
-                    let fault = block
-                        .name
-                        .fault(format!("there is already a sandbox named `{name}`"));
-                    return Err(file.error(
-                        fault.help("give this one another name, and build it `from` that one"),
-                    ));
-                }
-                names.push(name);
+        for (file, statement) in statements(files) {
+            let Kind::Sandbox(block) = &statement.kind else {
+                continue;
+            };
+            let name = file.read(&block.name).into_owned();
+            let is_taken = scope::builtin(&name).is_some() || name == "none";
+            if is_taken || pending.insert(name.clone(), (file, block)).is_some() {
+                let message = format!("there is already a sandbox named `{name}`");
+                let help = "give this one another name, and build it `from` that one";
+                return Err(file.error(block.name.fault(message).help(help)));
             }
+            names.push(name);
         }
         names
             .iter()
@@ -93,7 +88,7 @@ impl<'a> Compiler<'a> {
             self.grant(file, setting, &mut grant)?;
         }
         for setting in &block.limits {
-            limit(file, setting, &mut grant.limits)?;
+            limit(file, setting, &mut grant.limits).map_err(|fault| file.error(fault))?;
         }
         let place = if file.layer == Layer::Untrusted {
             READONLY
@@ -107,47 +102,31 @@ impl<'a> Compiler<'a> {
     }
 }
 
-fn limit(file: &File, setting: &Setting, limits: &mut Limits) -> Result<(), LoadError> {
+fn limit(file: &File, setting: &Setting, limits: &mut Limits) -> Result<(), Fault> {
+    let token = setting.values.first().unwrap_or(&setting.key);
+    let text = file.read(token);
     let amount = |units: &[(&str, u64)], usage: &str| {
-        let token = setting.values.first().unwrap_or(&setting.key);
-        let text = file.read(token);
-        let (digits, unit) = text.split_at(
-            text.find(|next: char| !next.is_ascii_digit())
-                .unwrap_or(text.len()),
-        );
-        let scale = units
-            .iter()
-            .find(|(name, _)| *name == unit)
-            .map(|&(_, scale)| scale);
-        let amount = scale.and_then(|scale| digits.parse::<u64>().ok()?.checked_mul(scale));
-        let fault = || {
-            token
-                .fault(format!("`{text}` is not a valid amount"))
-                .help(format!("write a whole number above zero{usage}"))
+        let in_unit = |&(unit, scale): &(&str, u64)| {
+            let number: u64 = text.strip_suffix(unit)?.parse().ok()?;
+            number.checked_mul(scale).filter(|&amount| amount > 0)
         };
-        amount
-            .filter(|&amount| amount > 0)
-            .ok_or_else(|| file.error(fault()))
+        units.iter().find_map(in_unit).ok_or_else(|| {
+            let fault = token.fault(format!("`{text}` is not a valid amount"));
+            fault.help(format!("write a whole number above zero{usage}"))
+        })
     };
+    let time = || amount(MILLISECONDS, " and a unit: `500ms`, `30s`, `10m`, `2h`");
     let size = || amount(BYTES, " and a unit: `512KiB`, `64MiB`, `4GiB`");
     match &*file.read(&setting.key) {
-        "time" => {
-            limits.time = Some(Duration::from_millis(amount(
-                MILLISECONDS,
-                " and a unit: `500ms`, `30s`, `10m`, `2h`",
-            )?))
-        }
+        "time" => limits.time = Some(Duration::from_millis(time()?)),
         "memory" => limits.memory = Some(size()?),
         "disk" => limits.disk = Some(size()?),
         "output" => limits.output = Some(size()?),
         "processes" => limits.processes = Some(amount(&[("", 1)], "")?),
         other => {
-            let fault = setting
-                .key
-                .fault(format!("there is no limit named `{other}`"));
-            return Err(
-                file.error(fault.suggest(other, ["time", "memory", "disk", "processes", "output"]))
-            );
+            let message = format!("there is no limit named `{other}`");
+            let known = ["time", "memory", "disk", "processes", "output"];
+            return Err(setting.key.fault(message).suggest(other, known));
         }
     }
     Ok(())

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::error::{Fault, LoadError};
 use crate::grant::PatternError;
 use crate::rules::{READONLY, WORKSPACE};
-use crate::source::File;
+use crate::source::{File, statements};
 use crate::syntax::{CLAUSES, Kind, Token};
 
 /// How deep lists may name other lists.
@@ -40,10 +40,8 @@ impl<'a> Value<'a> {
         self,
         parse: impl FnOnce(&str) -> Result<T, PatternError>,
     ) -> Result<T, LoadError> {
-        parse(&self.text()).map_err(|error| {
-            self.file
-                .error(Fault::in_pattern(error, self.token.span.clone()))
-        })
+        let locate = |error| Fault::in_pattern(error, self.token.span.clone());
+        parse(&self.text()).map_err(|error| self.file.error(locate(error)))
     }
 }
 
@@ -51,12 +49,7 @@ impl<'a> Scope<'a> {
     pub(super) fn declare_lists(&mut self, files: &'a [Arc<File>]) -> Result<(), LoadError> {
         let mut declared = FxHashSet::default();
         let lists = || {
-            let statements = files.iter().flat_map(|file| {
-                file.statements
-                    .iter()
-                    .map(move |statement| (&**file, statement))
-            });
-            statements.filter_map(|(file, statement)| match &statement.kind {
+            statements(files).filter_map(|(file, statement)| match &statement.kind {
                 Kind::Let(list) => Some((file, list)),
                 _ => None,
             })
@@ -79,29 +72,30 @@ impl<'a> Scope<'a> {
     }
 
     /// The strings that these strings and names stand for.
-    pub fn expand<'b>(
-        &self,
-        file: &'b File,
-        tokens: &'b [Token],
-    ) -> Result<Vec<Value<'b>>, LoadError>
-    where
-        'a: 'b,
-    {
+    pub fn expand(&self, file: &'a File, tokens: &'a [Token]) -> Result<Vec<Value<'a>>, LoadError> {
         let mut values = Vec::with_capacity(tokens.len());
         self.expand_into(file, tokens, 0, &mut values)?;
         Ok(values)
     }
 
-    fn expand_into<'b>(
+    /// The same, each read as a pattern.
+    pub fn parse<T>(
         &self,
-        file: &'b File,
-        tokens: &'b [Token],
+        file: &'a File,
+        tokens: &'a [Token],
+        parse: impl Fn(&str) -> Result<T, PatternError>,
+    ) -> Result<Vec<T>, LoadError> {
+        let values = self.expand(file, tokens)?;
+        values.into_iter().map(|it| it.parse(&parse)).collect()
+    }
+
+    fn expand_into(
+        &self,
+        file: &'a File,
+        tokens: &'a [Token],
         depth: usize,
-        values: &mut Vec<Value<'b>>,
-    ) -> Result<(), LoadError>
-    where
-        'a: 'b,
-    {
+        values: &mut Vec<Value<'a>>,
+    ) -> Result<(), LoadError> {
         for token in tokens {
             if token.is_string {
                 values.push(Value { file, token });
@@ -112,15 +106,15 @@ impl<'a> Scope<'a> {
                 return Err(file.error(self.unknown_list(token, &name)));
             };
             self.expanded.set(self.expanded.get() + list.len());
+            let fail = |message: String| Err(file.error(token.fault(message)));
             if depth >= MAX_DEPTH {
-                return Err(file.error(token.fault(format!(
+                return fail(format!(
                     "`{name}` names itself, or lists nest more than {MAX_DEPTH} deep"
-                ))));
-            }
-            if self.expanded.get() > MAX_VALUES {
-                return Err(file.error(token.fault(format!(
+                ));
+            } else if self.expanded.get() > MAX_VALUES {
+                return fail(format!(
                     "lists stand for more than {MAX_VALUES} values in all"
-                ))));
+                ));
             }
             self.expand_into(origin, list, depth + 1, values)?;
         }
@@ -129,12 +123,8 @@ impl<'a> Scope<'a> {
 
     fn unknown_list(&self, token: &Token, name: &str) -> Fault {
         let fault = token.fault(format!("there is no list named `{name}`"));
-        let known = self
-            .lists
-            .keys()
-            .map(|name| &**name)
-            .chain(CLAUSES.iter().copied());
-        match crate::error::nearest(name, known) {
+        let lists = self.lists.keys().map(|name| &**name);
+        match crate::error::nearest(name, lists.chain(CLAUSES.iter().copied())) {
             Some(word) => fault.help(format!("did you mean `{word}`?")),
             None => fault.help(format!("a pattern goes in quotes, \"{name}\"; a list is defined with `let {name} = [\"…\"]`")),
         }
@@ -142,20 +132,12 @@ impl<'a> Scope<'a> {
 
     pub(super) fn sandbox(&self, file: &File, token: &Token) -> Result<usize, LoadError> {
         let name = file.read(token);
-        builtin(&name)
-            .or_else(|| self.sandboxes.get(&*name).copied())
-            .ok_or_else(|| {
-                let known = self
-                    .sandboxes
-                    .keys()
-                    .map(|name| &**name)
-                    .chain(["readonly", "workspace"]);
-                file.error(
-                    token
-                        .fault(format!("there is no sandbox named `{name}`"))
-                        .suggest(&name, known),
-                )
-            })
+        let found = builtin(&name).or_else(|| self.sandboxes.get(&*name).copied());
+        found.ok_or_else(|| {
+            let declared = self.sandboxes.keys().map(|name| &**name);
+            let fault = token.fault(format!("there is no sandbox named `{name}`"));
+            file.error(fault.suggest(&name, declared.chain(["readonly", "workspace"])))
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use crate::error::LoadError;
 use crate::grant::Access;
 use crate::source::File;
 use crate::syntax::Token;
-use crate::tools::{MCP_PREFIX, Operand, PLUGIN_PREFIX, TOOLS, ToolSpec};
+use crate::tools::{MCP_PREFIX, Operand, PLUGIN_PREFIX, TOOLS, ToolSpec, is_extension};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Subject {
@@ -55,35 +55,25 @@ impl Subject {
                 Operand::Patch | Operand::None => Self::Plain,
             });
         }
-        let is_valid = |rest: &str| {
-            !rest.is_empty()
-                && rest
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || b"_-.*".contains(&byte))
-        };
-        let is_external = [MCP_PREFIX, PLUGIN_PREFIX]
-            .iter()
-            .any(|prefix| name.strip_prefix(prefix).is_some_and(is_valid));
-        let known = RESOURCES
-            .iter()
-            .find(|(own, _)| *own == name)
-            .map(|&(_, subject)| subject);
-        known.or(is_external.then_some(Self::Plain))
+        let is_valid = |next: char| next.is_ascii_alphanumeric() || "_-.*".contains(next);
+        let prefixes = [MCP_PREFIX, PLUGIN_PREFIX];
+        if is_extension(name) && !prefixes.contains(&name) && name.chars().all(is_valid) {
+            return Some(Self::Plain);
+        }
+        Some(RESOURCES.iter().find(|(own, _)| *own == name)?.1)
     }
 
     pub fn read(file: &File, token: &Token) -> Result<Self, LoadError> {
         let name = file.read(token);
         Self::named(&name).ok_or_else(|| {
             let fault = token.fault(format!("there is no tool or resource named `{name}`"));
-            file.error(match () {
-                () if name.starts_with("mcp") => {
-                    fault.help("write `mcp__SERVER` or `mcp__SERVER__TOOL`")
-                }
-                () if name.starts_with("plugin") => fault.help("write `plugin__NAME`"),
-                () => fault.suggest(
-                    &name,
-                    Self::tools().chain(RESOURCES.iter().map(|(name, _)| *name)),
-                ),
+            let known = Self::tools().chain(RESOURCES.iter().map(|(name, _)| *name));
+            file.error(if name.starts_with("mcp") {
+                fault.help("write `mcp__SERVER` or `mcp__SERVER__TOOL`")
+            } else if name.starts_with("plugin") {
+                fault.help("write `plugin__NAME`")
+            } else {
+                fault.suggest(&name, known)
             })
         })
     }

@@ -51,10 +51,7 @@ impl<'p> Search<'p, '_> {
     fn inside(&mut self, command: &Command) -> Option<&'p Head> {
         let name = command.name()?;
         let call = Invocation::new(command, self.programs);
-        let may_wrap = !self.programs.knows(name) || {
-            let program = call.args().program;
-            program.interprets && program.start.is_none() && program.script.is_none()
-        };
+        let may_wrap = !self.programs.knows(name) || call.args().program.runs_files();
         if !may_wrap || matches!(command.role, Role::Passive) {
             return None;
         }
@@ -68,10 +65,7 @@ impl<'p> Search<'p, '_> {
             if name.starts_with('-') || !self.rules.restricts(name) {
                 return None;
             }
-            self.catching(&Command {
-                words: arguments.get(at..)?.to_vec(),
-                ..Command::default()
-            })
+            self.catching(&Command::new(arguments.get(at..)?.to_vec(), 0..0))
         })
     }
 
@@ -97,10 +91,7 @@ impl<'p> Search<'p, '_> {
         }
         let call = Invocation::new(command, self.programs);
         let mut rules = self.rules.candidates(command).filter(applies);
-        Some(
-            &rules
-                .find(|rule| rule.matcher.catches(&call) != Truth::No)?
-                .head,
-        )
+        let rule = rules.find(|rule| rule.matcher.catches(&call) != Truth::No)?;
+        Some(&rule.head)
     }
 }

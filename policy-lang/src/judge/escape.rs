@@ -82,7 +82,8 @@ impl Policy {
 
     /// Whether the managed layer's own `allow` and `ask unsandboxed` rules cover the whole line.
     fn managed_permits(&self, text: &str, cwd: &Path) -> bool {
-        let programs = self.compiled.knowledge.last().unwrap_or(self.programs());
+        let managed = self.compiled.knowledge.managed.as_ref();
+        let programs = managed.unwrap_or(self.programs());
         let line = Line::read(text, cwd, self.places(), programs);
         let permits = |command: &Command| {
             let covers = |rule: &CommandRule| {

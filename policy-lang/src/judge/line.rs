@@ -112,7 +112,7 @@ impl Policy {
 
     /// What managed rules say of the line when nearer layers' `program` blocks are left out.
     pub(super) fn managed_findings(&self, tool: &str, text: &str, cwd: &Path) -> Vec<Finding<'_>> {
-        let Some(programs) = self.compiled.knowledge.get(1) else {
+        let Some(programs) = &self.compiled.knowledge.managed else {
             return Vec::new();
         };
         let line = Line::read(text, cwd, self.places(), programs);

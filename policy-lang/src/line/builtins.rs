@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::{Command, Context, Reader, Role};
 use crate::programs::{Args, Opt, Scope};
-use crate::shell::{Assignment, Content, Doubt, Spread, Word, is_name};
+use crate::shell::{Assignment, Content, Spread, Word, is_name};
 
 /// Longer directories are not followed.
 const MAX_PATH: usize = 4096;
@@ -37,36 +37,23 @@ impl Reader<'_> {
                     .chain(args.values("-a", Scope::Program))
                     .for_each(|word| self.store(word, context));
             }
-            "getopts" => command
-                .arguments()
-                .iter()
-                .take(3)
-                .skip(1)
-                .for_each(|word| self.store(word, context)),
-            "printf" | "wait" => {
-                let args = args();
-                let first_operand = args
-                    .operands
-                    .first()
-                    .map_or(usize::MAX, |operand| operand.index);
-                let named = args
-                    .options
-                    .iter()
-                    .filter(|option| option.index < first_operand);
-                let unknown = command
-                    .arguments()
-                    .get(first_operand)
-                    .filter(|word| word.may_be_option());
-                let names = named
-                    .filter_map(|option| option.value.as_deref())
-                    .chain(unknown.filter(|word| word.text != "$!"));
+            "getopts" => {
+                let names = command.arguments().iter().take(3).skip(1);
                 names.for_each(|word| self.store(word, context));
             }
+            "printf" | "wait" => {
+                let args = args();
+                let first_operand = args.operands.first().map_or(usize::MAX, |it| it.index);
+                let options = args.options_before(first_operand);
+                let names = options.filter_map(|option| option.value.as_deref());
+                let may_be_option = |word: &&Word| word.may_be_option() && word.text != "$!";
+                let unknown = args.words.get(first_operand).filter(may_be_option);
+                names
+                    .chain(unknown)
+                    .for_each(|word| self.store(word, context));
+            }
             "test" | "[" => self.test(command, context),
-            "let" => self.doubt(
-                Doubt::new("arithmetic with `let`", command.span()),
-                context.parent,
-            ),
+            "let" => self.doubt("arithmetic with `let`", &command.span, context),
             "trap" => return self.trap(&args(), context),
             "source" | "." => {
                 let file = args().operands.first()?.index;
@@ -106,33 +93,19 @@ impl Reader<'_> {
 
     /// Needs no rule when it only sets variables, unless it exports one that is not known to be harmless.
     fn declare(&mut self, builtin: &str, args: &Args<'_>, context: &Context<'_>) -> Option<Role> {
-        let is_plain = |option: &Opt<'_>| {
-            ["-r", "-a", "-A", "-g", "-x", "-p", "-f", "-F"]
-                .iter()
-                .any(|name| option.is(name))
-        };
-        let mut is_passive = !args.operands.is_empty() && args.options.is_empty();
-        if let Some(word) = args
-            .options
-            .iter()
-            .find(|option| !is_plain(option))
-            .and_then(|option| args.words.get(option.index))
+        const PLAIN: [&str; 8] = ["-r", "-a", "-A", "-g", "-x", "-p", "-f", "-F"];
+        let is_odd = |option: &&Opt<'_>| !PLAIN.iter().any(|name| option.is(name));
+        if let Some(option) = args.options.iter().find(is_odd)
+            && let Some(word) = args.words.get(option.index)
         {
-            self.doubt(
-                Doubt::new(
-                    "a variable with an attribute that may evaluate it",
-                    word.span.clone(),
-                ),
-                context.parent,
-            );
+            let what = "a variable with an attribute that may evaluate it";
+            self.doubt(what, &word.span, context);
         }
+        let mut is_passive = !args.operands.is_empty() && args.options.is_empty();
         for word in args.operands.iter().map(|operand| operand.word) {
             // The value of an assignment is not split here, so the name is sure even if the word is not.
-            let Some((name, _)) = word
-                .text
-                .split_once('=')
-                .filter(|(name, _)| is_name(name.trim_end_matches('+')))
-            else {
+            let name = word.text.split_once('=').map(|(name, _)| name);
+            let Some(name) = name.filter(|name| is_name(name.trim_end_matches('+'))) else {
                 is_passive &= builtin == "local";
                 self.store(word, context);
                 continue;
@@ -145,38 +118,21 @@ impl Reader<'_> {
                     || !args.options.is_empty()
                     || self.texts.iter().any(|set| set == name))
             {
-                self.doubt(
-                    Doubt::new("an array made from text", word.span.clone()),
-                    context.parent,
-                );
+                self.doubt("an array made from text", &word.span, context);
             }
-            let assignment = Assignment {
-                name: name.trim_end_matches('+').to_owned(),
-                value,
-                span: word.span.clone(),
-            };
+            let assignment = Assignment::new(name.trim_end_matches('+'), value);
             is_passive &= builtin != "export" || self.programs.is_harmless(None, &assignment);
-            self.set(assignment, context.parent);
+            self.set(assignment, context);
         }
         is_passive.then_some(Role::Passive)
     }
 
     /// Takes in a word that names a variable to set.
     fn store(&mut self, word: &Word, context: &Context<'_>) {
-        let span = word.span.clone();
+        let value = Word::unknown(Spread::One, Content::Anything, word.span.clone());
         match word.literal().filter(|name| is_name(name)) {
-            Some(name) => {
-                let value = Word::unknown(Spread::One, Content::Anything, span.clone());
-                self.set(
-                    Assignment {
-                        name: name.to_owned(),
-                        value,
-                        span,
-                    },
-                    context.parent,
-                );
-            }
-            None => self.doubt(Doubt::new("a computed variable name", span), context.parent),
+            Some(name) => self.set(Assignment::new(name, value), context),
+            None => self.doubt("a computed variable name", &word.span, context),
         }
     }
 
@@ -185,26 +141,15 @@ impl Reader<'_> {
         let words = command.arguments();
         let may_ask = |word: &Word| word.text == "-v" || word.may_be_option();
         let may_run = |word: &Word| word.literal().is_none_or(|text| text.contains('['));
-        let has_pair = words
-            .iter()
-            .zip(words.iter().skip(1))
-            .any(|(first, second)| may_ask(first) && may_run(second));
-        if has_pair {
-            self.doubt(
-                Doubt::new("a test of a computed variable name", command.span()),
-                context.parent,
-            );
+        let mut pairs = words.array_windows();
+        if pairs.any(|[first, second]| may_ask(first) && may_run(second)) {
+            self.doubt("a test of a computed variable name", &command.span, context);
         }
-        for word in words
-            .iter()
-            .filter(|word| word.spread() != Spread::One && word.may_be_option())
-        {
+        let may_split = |word: &&Word| word.spread() != Spread::One && word.may_be_option();
+        for word in words.iter().filter(may_split) {
             match word.variable() {
                 Some(name) => self.evaluated.push((name.to_owned(), word.span.clone())),
-                None => self.doubt(
-                    Doubt::new("an unquoted expansion in a test", word.span.clone()),
-                    context.parent,
-                ),
+                None => self.doubt("an unquoted expansion in a test", &word.span, context),
             }
         }
     }

@@ -126,8 +126,10 @@ impl Line {
             evaluated: Vec::new(),
         };
         if text.len() > shell::MAX_LENGTH {
-            let doubt = Doubt::limit("a line longer than 1 MiB", 0..text.len());
-            reader.doubt(doubt, None);
+            reader.add_doubt(
+                Doubt::limit("a line longer than 1 MiB", 0..text.len()),
+                None,
+            );
         } else {
             reader.script(shell::parse(text, Origin::At(0)), &Context::default());
         }
@@ -169,6 +171,14 @@ impl Line {
 }
 
 impl Command {
+    pub(crate) fn new(words: Vec<Word>, span: Span) -> Self {
+        Self {
+            words,
+            span,
+            ..Self::default()
+        }
+    }
+
     /// The program and its arguments.
     pub fn words(&self) -> &[Word] {
         &self.words
@@ -288,22 +298,16 @@ impl Reader<'_> {
                     let is_call = functions.iter().any(|function| name == Some(function));
                     let is_passive =
                         (is_call || simple.spells_text) && context.assignments.is_empty();
-                    let command = Command {
-                        words: simple.words,
-                        span: simple.span,
-                        role: if is_passive {
-                            Role::Passive
-                        } else {
-                            Role::Program
-                        },
-                        is_piped: simple.input == Input::Pipe && !simple.opens_files,
-                        ..Command::default()
-                    };
+                    let mut command = Command::new(simple.words, simple.span);
+                    command.is_piped = simple.input == Input::Pipe && !simple.opens_files;
+                    if is_passive {
+                        command.role = Role::Passive;
+                    }
                     self.command(command, context);
                 }
                 Item::Function(function) if shell::PREDICTED.contains(&function.name.as_str()) => {
                     let what = "a function in place of a standard program";
-                    self.doubt(Doubt::new(what, function.span), outer.parent);
+                    self.doubt(what, &function.span, outer);
                 }
                 Item::Function(function)
                     if function.certain && !may_unset && functions.len() < 256 =>
@@ -312,13 +316,13 @@ impl Reader<'_> {
                 }
                 Item::Function(_) => {}
                 Item::Redirect(target, access) => self.redirect(target, access),
-                Item::Set(assignment) => self.set(assignment, outer.parent),
+                Item::Set(assignment) => self.set(assignment, outer),
                 Item::Evaluate(name, span) => self.evaluated.push((name, span)),
                 Item::Enter => saved.push(self.directory.clone()),
                 Item::Leave => {
                     self.directory = saved.pop().unwrap_or_else(|| self.directory.clone())
                 }
-                Item::Doubt(doubt) => self.doubt(doubt, outer.parent),
+                Item::Doubt(doubt) => self.add_doubt(doubt, outer.parent),
             }
         }
     }
@@ -357,8 +361,7 @@ impl Reader<'_> {
     /// Reads a word that a shell will take for a line.
     fn nested(&mut self, text: &Word, is_bash: bool, context: &Context<'_>) {
         let Some(literal) = text.literal() else {
-            let doubt = Doubt::new("a shell that reads computed text", text.span.clone());
-            return self.doubt(doubt, context.parent);
+            return self.doubt("a shell that reads computed text", &text.span, context);
         };
         if !self.spend(literal.len(), &text.span, context) {
             return;
@@ -370,8 +373,7 @@ impl Reader<'_> {
         };
         let script = shell::parse(literal, origin);
         if script.needs_bash && !is_bash {
-            let doubt = Doubt::new("Bash syntax given to another shell", text.span.clone());
-            self.doubt(doubt, context.parent);
+            self.doubt("Bash syntax given to another shell", &text.span, context);
         }
         self.script(script, context);
     }
@@ -385,18 +387,24 @@ impl Reader<'_> {
                 return true;
             }
         };
-        self.doubt(Doubt::limit(what, span.clone()), None);
+        self.add_doubt(Doubt::limit(what, span.clone()), None);
         false
     }
 
-    fn doubt(&mut self, doubt: Doubt, parent: Option<Parent>) {
-        let span = doubt.span.clone();
-        self.line.commands.push(Command {
-            role: Role::Doubt(doubt),
-            span,
-            parent,
-            ..Command::default()
-        });
+    /// Notes that the text at `span` may run any command.
+    fn doubt(&mut self, what: &'static str, span: &Span, context: &Context<'_>) {
+        self.add_doubt(Doubt::new(what, span.clone()), context.parent);
+    }
+
+    fn add_doubt(&mut self, doubt: Doubt, parent: Option<Parent>) {
+        self.add(Vec::new(), doubt.span.clone(), Role::Doubt(doubt), parent);
+    }
+
+    /// Lists something that rules must see, without looking for what it starts.
+    fn add(&mut self, words: Vec<Word>, span: Span, role: Role, parent: Option<Parent>) {
+        let mut command = Command::new(words, span);
+        (command.role, command.parent) = (role, parent);
+        self.line.commands.push(command);
     }
 
     fn here(&self) -> &Path {
@@ -406,12 +414,10 @@ impl Reader<'_> {
     /// The path that a word names, and whether that holds wherever the line has got to.
     fn locate(&self, word: &Word) -> Option<(PathBuf, bool)> {
         let text = word.literal()?;
+        let is_certain = self.directory.is_certain || text.starts_with('/');
         Some(match text.strip_prefix('~').filter(|_| word.in_home) {
             Some(rest) => (self.places.home.join(rest.trim_start_matches('/')), true),
-            None => (
-                self.here().join(text),
-                self.directory.is_certain || text.starts_with('/'),
-            ),
+            None => (self.here().join(text), is_certain),
         })
     }
 
@@ -430,10 +436,7 @@ impl Reader<'_> {
         self.settle_variables(text);
         // A line that starts nothing still needs a rule, or else gets the default.
         if self.line.commands.iter().all(Command::is_transparent) {
-            self.line.commands.push(Command {
-                span: 0..text.len(),
-                ..Command::default()
-            });
+            self.add(Vec::new(), 0..text.len(), Role::Program, None);
         }
         self.line
     }

@@ -3,42 +3,35 @@
 //! Loops and functions make the order of assignments unknowable, so each variable is taken to hold,
 //! everywhere, anything that the line ever gives it. One that the line never sets comes from the user.
 
-use super::{Command, Context, Parent, Reader, Role};
-use crate::shell::{Assignment, Content, DIRECTORIES, Doubt};
+use super::{Context, Reader, Role};
+use crate::shell::{Assignment, Content, DIRECTORIES};
 
 impl Reader<'_> {
     /// Takes in an assignment that holds for one command.
     pub(super) fn assign(&mut self, assignment: Assignment, context: &mut Context<'_>) {
-        self.note(&assignment, context.parent);
+        self.note(&assignment, context);
         context.assignments.push(assignment);
     }
 
     /// Takes in an assignment that holds for the rest of the line.
-    pub(super) fn set(&mut self, assignment: Assignment, parent: Option<Parent>) {
-        self.note(&assignment, parent);
+    pub(super) fn set(&mut self, assignment: Assignment, context: &Context<'_>) {
+        self.note(&assignment, context);
         if self.programs.is_sensitive(&assignment) {
             self.directory.is_certain &= !matches!(assignment.name.as_str(), "CDPATH" | "HOME");
             let Assignment { name, span, .. } = assignment;
-            self.line.commands.push(Command {
-                role: Role::Setting(name),
-                span,
-                parent,
-                ..Command::default()
-            });
+            self.add(Vec::new(), span, Role::Setting(name), context.parent);
         }
     }
 
-    fn note(&mut self, assignment: &Assignment, parent: Option<Parent>) {
+    fn note(&mut self, assignment: &Assignment, context: &Context<'_>) {
         self.line.assigns = true;
         let is_operand = assignment.value.content() != Content::Anything;
         *self.operands.entry(assignment.name.clone()).or_insert(true) &= is_operand;
         if assignment.value.content() != Content::Number {
             self.texts.push(assignment.name.clone());
             if is_run_by_bash(&assignment.name) {
-                self.doubt(
-                    Doubt::new("a variable whose value Bash runs", assignment.span.clone()),
-                    parent,
-                );
+                let what = "a variable whose value Bash runs";
+                self.doubt(what, &assignment.span, context);
             }
         }
     }
@@ -48,29 +41,17 @@ impl Reader<'_> {
         self.texts.sort_unstable();
         for (name, span) in std::mem::take(&mut self.evaluated) {
             if is_set_by_bash(&name) || self.texts.binary_search(&name).is_ok() {
-                self.doubt(
-                    Doubt::new(
-                        "a variable that may hold a command, where Bash evaluates it",
-                        span,
-                    ),
-                    None,
-                );
+                let what = "a variable that may hold a command, where Bash evaluates it";
+                self.doubt(what, &span, &Context::default());
             }
         }
         let is_used = |name: &str| {
             text.matches(name).nth(1).is_some() || (name == "HOME" && text.contains('~'))
         };
-        if DIRECTORIES
-            .iter()
-            .any(|name| self.operands.contains_key(*name) && is_used(name))
-        {
-            self.doubt(
-                Doubt::new(
-                    "a line that sets and uses `HOME`, `PWD` or `TMPDIR`",
-                    0..text.len(),
-                ),
-                None,
-            );
+        let is_moved = |name: &str| self.operands.contains_key(name) && is_used(name);
+        if DIRECTORIES.into_iter().any(is_moved) {
+            let what = "a line that sets and uses `HOME`, `PWD` or `TMPDIR`";
+            self.doubt(what, &(0..text.len()), &Context::default());
         }
         if self.operands.is_empty() || self.reads_script || !self.line.is_understood() {
             return;
@@ -78,12 +59,7 @@ impl Reader<'_> {
         // `for f in src/*; do sort "$f"; done` passes no option.
         let is_operand =
             |name: &str| self.operands.get(name) == Some(&true) && !is_set_by_bash(name);
-        for word in self
-            .line
-            .commands
-            .iter_mut()
-            .flat_map(|command| &mut command.words)
-        {
+        for word in self.line.commands.iter_mut().flat_map(|it| &mut it.words) {
             if word.leading_variable().is_some_and(is_operand) {
                 word.assume_operand();
             }

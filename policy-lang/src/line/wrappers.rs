@@ -3,7 +3,7 @@
 use super::{Command, Context, Parent, Reader, Role, Stdin};
 use crate::grant::name_matches;
 use crate::programs::{Args, Opt, Program, Standing, Start};
-use crate::shell::{Assignment, Content, Doubt, Span, Spread, Word, may_be_stream};
+use crate::shell::{Assignment, Content, Span, Spread, Word, may_be_stream};
 
 impl Context<'_> {
     /// The context of the command that the wrapper's argument `argument` names.
@@ -35,13 +35,8 @@ impl Reader<'_> {
             self.directory = directory;
         }
         if evaluates(&args, end.unwrap_or(usize::MAX)) {
-            self.doubt(
-                Doubt::new(
-                    "a command that defines or runs other commands",
-                    command.span(),
-                ),
-                context.parent,
-            );
+            let what = "a command that defines or runs other commands";
+            self.doubt(what, &command.span, context);
         }
         let end = end?;
         let is_harmless = |option: &Opt<'_>| {
@@ -50,11 +45,7 @@ impl Reader<'_> {
                 || option.is_harmless_to(args.base)
         };
         let is_plain = command.system_name().is_some()
-            && args
-                .options
-                .iter()
-                .filter(|option| option.index < end)
-                .all(is_harmless)
+            && args.options_before(end).all(is_harmless)
             && command
                 .assignments
                 .iter()
@@ -77,7 +68,7 @@ impl Reader<'_> {
         context: &Context<'_>,
     ) {
         let arguments = command.arguments();
-        let runs_files = known.interprets && known.start.is_none() && known.script.is_none();
+        let runs_files = known.runs_files();
         let words = match (name.split_once('-'), arguments) {
             (Some((program, subcommand)), _) if self.programs.get(program).dispatches => {
                 let names = [program, subcommand].map(|name| Word::new(name, command.span()));
@@ -89,22 +80,9 @@ impl Reader<'_> {
             }
             _ => return,
         };
-        if words
-            .first()
-            .is_some_and(|program| program.literal().is_some())
-        {
-            self.list_for_denials(words, command.span(), context);
+        if words.first().and_then(Word::literal).is_some() {
+            self.add(words, command.span(), Role::Script, context.parent);
         }
-    }
-
-    fn list_for_denials(&mut self, words: Vec<Word>, span: Span, context: &Context<'_>) {
-        self.line.commands.push(Command {
-            words,
-            span,
-            role: Role::Script,
-            parent: context.parent,
-            ..Command::default()
-        });
     }
 
     /// Lists the main thing that a wrapper starts, and says where the wrapper's own arguments end.
@@ -124,37 +102,21 @@ impl Reader<'_> {
         };
         while args.program.assigns
             && let Some(index) = first
-            && let Some(word) = args
-                .words
-                .get(index)
-                .filter(|word| word.prefix().contains('=') || word.text == "-")
+            && let Some(word) = args.words.get(index)
+            && (word.prefix().contains('=') || word.text == "-")
         {
             let name = word.prefix().split('=').next().unwrap_or_default();
-            let assignment = Assignment {
-                name: name.to_owned(),
-                value: word.after(name.len() + 1),
-                span: word.span.clone(),
-            };
+            let assignment = Assignment::new(name, word.after(name.len() + 1));
             self.assign(assignment, &mut context);
             first = Some(index + 1);
         }
         let first = first.filter(|&first| first < args.words.len());
-        let own: Vec<_> = args
-            .options
-            .iter()
-            .filter(|option| first.is_none_or(|first| option.index < first))
-            .collect();
-        if own
-            .iter()
-            .any(|option| option.is_among(&args.program.inert))
-        {
+        let end = first.unwrap_or(usize::MAX);
+        let own: Vec<_> = args.options_before(end).collect();
+        if own.iter().any(|it| it.is_among(&args.program.inert)) {
             return None;
         }
-        let own_words = args
-            .words
-            .iter()
-            .enumerate()
-            .take(first.unwrap_or(usize::MAX));
+        let mut own_words = args.words.iter().enumerate().take(end);
         let is_vague = |(index, word): (usize, &Word)| {
             word.spread() != Spread::One || args.unknown.contains(&index)
         };
@@ -162,17 +124,12 @@ impl Reader<'_> {
         let is_no_program = |word: &Word| {
             word.may_be_option() || (word.literal().is_none() && word.text.contains('='))
         };
-        let starts_vaguely = matches!(start, Start::After(_))
-            && first
-                .and_then(|first| args.words.get(first))
-                .is_some_and(is_no_program);
+        let starts_vaguely =
+            matches!(start, Start::After(_)) && args.words.get(end).is_some_and(is_no_program);
         let has_unknown_option =
             start != Start::Separator && !own.iter().all(|option| option.is_known());
-        if has_unknown_option || starts_vaguely || own_words.into_iter().any(is_vague) {
-            self.doubt(
-                Doubt::new("a wrapper with an unknown option", command.span()),
-                context.parent,
-            );
+        if has_unknown_option || starts_vaguely || own_words.any(is_vague) {
+            self.doubt("a wrapper with an unknown option", &command.span, &context);
         }
         match start {
             Start::Shell { is_bash } => {
@@ -181,11 +138,9 @@ impl Reader<'_> {
             Start::Joined => self.joined(args, first?, command.name() == Some("eval"), &context),
             Start::After(_) | Start::Separator => {
                 let words = completed(args, &own, args.words.get(first?..)?);
-                context.input = if args.program.appends {
-                    Stdin::Unknown
-                } else {
-                    context.input
-                };
+                if args.program.appends {
+                    context.input = Stdin::Unknown;
+                }
                 self.wrapped(words, &context.at(first?));
             }
         }
@@ -193,32 +148,17 @@ impl Reader<'_> {
     }
 
     fn wrapped(&mut self, words: Vec<Word>, context: &Context<'_>) {
-        let (Some(first), Some(last)) = (words.first(), words.last()) else {
-            return;
-        };
-        let span = first.span.start..last.span.end;
-        if self.spend(
-            words.iter().map(|word| word.text.len() + 16).sum(),
-            &span,
-            context,
-        ) {
-            self.command(
-                Command {
-                    words,
-                    span,
-                    ..Command::default()
-                },
-                context.clone(),
-            );
+        let cost = words.iter().map(|word| word.text.len() + 16).sum();
+        if let Some(span) = span_of(&words)
+            && self.spend(cost, &span, context)
+        {
+            self.command(Command::new(words, span), context.clone());
         }
     }
 
     fn joined(&mut self, args: &Args<'_>, first: usize, is_bash: bool, context: &Context<'_>) {
         let words = args.words.get(first..).unwrap_or_default();
-        let (Some(start), Some(end)) = (words.first(), words.last()) else {
-            return;
-        };
-        let span = start.span.start..end.span.end;
+        let Some(span) = span_of(words) else { return };
         let text = match words.iter().map(Word::literal).collect::<Option<Vec<_>>>() {
             Some(texts) => Word::new(texts.join(" "), span),
             None => Word::unknown(Spread::One, Content::Anything, span),
@@ -239,25 +179,13 @@ impl Reader<'_> {
         let has = |name| own.iter().any(|option| option.is(name));
         let operand = first.and_then(|first| args.words.get(first));
         // `-k` turns arguments into assignments, and `-o` reads its value from the next word even in a bundle.
-        let is_usual = |value: &Word| {
-            matches!(
-                value.literal(),
-                Some("pipefail" | "errexit" | "nounset" | "xtrace")
-            )
-        };
-        let has_odd_mode = own.iter().any(|option| {
-            option
-                .value
-                .as_deref()
-                .is_some_and(|value| !is_usual(value))
-        });
-        if has_odd_mode
+        const USUAL: [&str; 4] = ["pipefail", "errexit", "nounset", "xtrace"];
+        const UNUSUAL: &str = "a shell with unusual options";
+        let mut modes = own.iter().filter_map(|option| option.value.as_deref());
+        if !modes.all(|mode| mode.literal().is_some_and(|it| USUAL.contains(&it)))
             || operand.is_some_and(|word| word.text.starts_with('+') || word.text == "-")
         {
-            self.doubt(
-                Doubt::new("a shell with unusual options", command.span()),
-                context.parent,
-            );
+            self.doubt(UNUSUAL, &command.span, context);
         }
         match (first, operand) {
             (Some(first), Some(text)) if has("-c") => {
@@ -267,10 +195,7 @@ impl Reader<'_> {
             (Some(first), Some(file)) if !has("-s") => {
                 if file.may_be_option() && first + 1 < args.words.len() && file.suffix().is_empty()
                 {
-                    self.doubt(
-                        Doubt::new("a shell with unusual options", command.span()),
-                        context.parent,
-                    );
+                    self.doubt(UNUSUAL, &command.span, context);
                 }
                 self.script_file(args.words, first, is_bash, context);
                 None
@@ -297,15 +222,12 @@ impl Reader<'_> {
             return self.input(is_bash, name.span.clone(), context);
         }
         if may_be_stream(name) {
-            return self.doubt(
-                Doubt::new("a shell that reads computed text", name.span.clone()),
-                context.parent,
-            );
+            return self.doubt("a shell that reads computed text", &name.span, context);
         }
-        let span = name.span.start..words.last().map_or(name.span.end, |last| last.span.end);
+        let span = span_of(words).unwrap_or_default();
         self.reads_script = true;
         if name.literal().is_some() || name.suffix().contains('/') {
-            self.list_for_denials(words.to_vec(), span, context);
+            self.add(words.to_vec(), span, Role::Script, context.parent);
         }
     }
 
@@ -314,32 +236,22 @@ impl Reader<'_> {
             Stdin::Text(text) => {
                 self.nested(text, is_bash, context);
                 // A command can swallow part of the next line, and so change how the rest is read.
-                if text
-                    .literal()
-                    .is_some_and(|text| text.trim().contains('\n'))
-                {
-                    self.doubt(
-                        Doubt::new("a script that its own commands can read from", span),
-                        context.parent,
-                    );
+                if text.literal().is_some_and(|it| it.trim().contains('\n')) {
+                    let what = "a script that its own commands can read from";
+                    self.doubt(what, &span, context);
                 }
             }
             Stdin::File => {}
-            Stdin::Unknown => self.doubt(
-                Doubt::new("a shell that reads its input", span),
-                context.parent,
-            ),
+            Stdin::Unknown => self.doubt("a shell that reads its input", &span, context),
         }
     }
 
     /// Reads the options whose value is a line, as in `su -c LINE`.
     fn lines(&mut self, args: &Args<'_>, end: usize, context: &Context<'_>) {
-        for option in args
-            .options
-            .iter()
-            .filter(|option| option.index < end && option.may_be_among(&args.program.lines))
-        {
-            if let Some(text) = option.value.as_deref().or(args.words.get(option.index + 1)) {
+        for option in args.options_before(end) {
+            if option.may_be_among(&args.program.lines)
+                && let Some(text) = option.value.as_deref().or(args.words.get(option.index + 1))
+            {
                 self.nested(text, false, context);
             }
         }
@@ -355,49 +267,33 @@ impl Reader<'_> {
             option.may_be_among(&args.program.execs)
                 && !args.words.get(option.index).is_some_and(is_exec)
         };
+        let what = "arguments that may start a command";
         if args.options.iter().any(is_bundled) {
-            self.doubt(
-                Doubt::new("arguments that may start a command", command.span()),
-                context.parent,
-            );
+            self.doubt(what, &command.span, context);
         }
         let mut covered = 0;
         for (index, word) in args.words.iter().enumerate() {
             let rest = args.words.get(index + 1..).unwrap_or_default();
             if is_exec(word) && self.spend(rest.len(), &word.span, context) {
                 let length = exec_length(rest);
-                let spread = if rest.get(length).is_some_and(|end| end.text == ";") {
-                    Spread::One
-                } else {
-                    Spread::Glob
+                let spread = match rest.get(length).map(Word::text) {
+                    Some(";") => Spread::One,
+                    _ => Spread::Glob,
                 };
-                let mut words: Vec<_> = rest
-                    .iter()
-                    .take(length)
-                    .map(|word| word.replacing("{}", spread, Content::Operand))
-                    .collect();
+                let filled = |word: &Word| word.replacing("{}", spread, Content::Operand);
+                let mut words: Vec<_> = rest.iter().take(length).map(filled).collect();
                 if args.program.appends {
-                    words.push(Word::unknown(
-                        Spread::Glob,
-                        Content::Operand,
-                        command.span.end..command.span.end,
-                    ));
+                    let end = command.span.end;
+                    words.push(Word::unknown(Spread::Glob, Content::Operand, end..end));
                 }
-                self.wrapped(
-                    words,
-                    &Context {
-                        input: Stdin::Unknown,
-                        ..context.at(index + 1)
-                    },
-                );
+                let mut inner = context.at(index + 1);
+                inner.input = Stdin::Unknown;
+                self.wrapped(words, &inner);
                 covered = covered.max(index + length + 2);
             } else if (word.spread() == Spread::Many && word.may_be_option())
                 || (index >= covered && word.text == ";" && !args.unknown.is_empty())
             {
-                return self.doubt(
-                    Doubt::new("arguments that may start a command", command.span()),
-                    context.parent,
-                );
+                return self.doubt(what, &command.span, context);
             }
         }
     }
@@ -409,30 +305,28 @@ fn is_inherited(args: &Args<'_>) -> bool {
         && args.program.standing == Standing::Transparent
 }
 
+fn span_of(words: &[Word]) -> Option<Span> {
+    Some(words.first()?.span.start..words.last()?.span.end)
+}
+
+/// How many words come before the `;` or the `+` that ends an `-exec`.
 fn exec_length(words: &[Word]) -> usize {
-    let ends = |pair: &[Word]| matches!(pair, [last, end] if end.text == ";" || (end.text == "+" && last.text == "{}"));
-    words
-        .windows(2)
-        .position(ends)
-        .map_or(words.len(), |last| last + 1)
+    let ends = |[last, end]: &[Word; 2]| end.text == ";" || (end.text == "+" && last.text == "{}");
+    let last = words.array_windows().position(ends);
+    last.map_or(words.len(), |last| last + 1)
 }
 
 /// The wrapped command, with what the wrapper adds to it or replaces in it.
 fn completed(args: &Args<'_>, own: &[&Opt<'_>], words: &[Word]) -> Vec<Word> {
     let mut words = words.to_vec();
     let mut replaces = false;
-    for option in own
-        .iter()
-        .filter(|option| option.is_among(&args.program.replaces))
-    {
+    for option in own.iter().filter(|it| it.is_among(&args.program.replaces)) {
         // An unknown mark may be anywhere, as the empty one is.
-        let mark = option
-            .value
-            .as_deref()
-            .map_or("{}", |mark| mark.literal().unwrap_or_default());
-        words
-            .iter_mut()
-            .for_each(|word| *word = word.replacing(mark, Spread::One, Content::Anything));
+        let value = option.value.as_deref();
+        let mark = value.map_or("{}", |mark| mark.literal().unwrap_or_default());
+        for word in &mut words {
+            *word = word.replacing(mark, Spread::One, Content::Anything);
+        }
         replaces = own.last().is_some_and(|last| last.index == option.index);
     }
     if args.program.appends && !replaces {
@@ -456,7 +350,7 @@ fn evaluates(args: &Args<'_>, end: usize) -> bool {
         None => false,
         Some([]) => !args.words.is_empty(),
         Some(entries) => {
-            let mut own = args.options.iter().filter(|option| option.index < end);
+            let mut own = args.options_before(end);
             own.any(|option| entries.iter().any(|entry| is_it(option, entry)))
                 || (!program.dispatches && args.unknown.iter().any(|&index| index < end))
         }

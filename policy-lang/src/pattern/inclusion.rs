@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Choice, CommandPattern, Conditions, Matcher, Slot, quote_word};
+use crate::shell::last_name;
 use crate::syntax::quote_string;
 
 /// A pattern with more combinations of alternatives than this is compared whole.
@@ -56,9 +57,8 @@ impl CommandPattern {
                     .flat_map(|it| std::iter::repeat(it).zip(slot.choices()));
                 let chosen = pairs.map(|(pattern, choice)| {
                     let mut pattern = pattern.clone();
-                    pattern
-                        .arguments
-                        .splice(at..=at, [Slot::OneOf(vec![choice.clone()])]);
+                    let slot = Slot::OneOf(vec![choice.clone()]);
+                    pattern.arguments.splice(at..=at, [slot]);
                     pattern
                 });
                 all = chosen.collect();
@@ -69,21 +69,15 @@ impl CommandPattern {
 
     /// Whether some command may match both. Only the programs and their first words are compared.
     pub fn may_overlap(&self, other: &Self) -> bool {
-        let name = |choice: &Choice| {
-            choice
-                .exactly()
-                .map(|it| crate::shell::last_name(it).to_owned())
+        let may_be_same = |a: &Choice, b: &Choice| {
+            let names = a.exactly().zip(b.exactly());
+            names.is_none_or(|(a, b)| last_name(a) == last_name(b))
         };
-        let meets = |a| {
-            other
-                .program
-                .iter()
-                .any(|b| name(a).zip(name(b)).is_none_or(|(a, b)| a == b))
-        };
-        let is_word = |slot: &Slot| slot.is_exact() && !slot.is_option();
+        let meets = |a| other.program.iter().any(|b| may_be_same(a, b));
         let are_apart = match (self.arguments.first(), other.arguments.first()) {
             (Some(a), Some(b)) => {
-                is_word(a) && is_word(b) && !a.choices().iter().any(|it| b.choices().contains(it))
+                let share_one = a.choices().iter().any(|it| b.choices().contains(it));
+                a.is_subcommand() && b.is_subcommand() && !share_one
             }
             (Some(slot), None) | (None, Some(slot)) => slot.is_exact(),
             (None, None) => false,
@@ -93,12 +87,8 @@ impl CommandPattern {
 
     fn includes(&self, other: &Self) -> bool {
         // An allow's `*` stands for a system program, and never for a path.
-        let is_path = |choice: &Choice| choice.parts().iter().any(|part| part.contains('/'));
-        let has = |b| {
-            self.program
-                .iter()
-                .any(|a| a.includes(b) && is_path(a) == is_path(b))
-        };
+        let covers = |a: &Choice, b: &Choice| a.includes(b) && a.is_path() == b.is_path();
+        let has = |b| self.program.iter().any(|a| covers(a, b));
         self.assignments == other.assignments
             && other.program.iter().all(has)
             && spans(&self.arguments, &other.arguments)
@@ -129,12 +119,9 @@ impl Choice {
 }
 
 fn written(choices: &[Choice]) -> String {
-    let part = |part: &String| {
-        if part.is_empty() {
-            String::new()
-        } else {
-            quote_word(part)
-        }
+    let part = |part: &String| match part.as_str() {
+        "" => String::new(),
+        text => quote_word(text),
     };
     let choice = |it: &Choice| it.parts().iter().map(part).collect::<Vec<_>>().join("*");
     choices.iter().map(choice).collect::<Vec<_>>().join("|")
@@ -148,16 +135,13 @@ impl fmt::Display for CommandPattern {
             .map(|(name, slot)| format!("{name}={}", written(slot.choices())))
             .chain([written(&self.program)])
             .collect();
-        words.extend(
-            self.arguments
-                .iter()
-                .enumerate()
-                .map(|(at, slot)| match slot {
-                    Slot::Rest if at + 1 == self.arguments.len() => "*".to_owned(),
-                    Slot::Rest => "**".to_owned(),
-                    Slot::OneOf(choices) => written(choices),
-                }),
-        );
+        for (at, slot) in self.arguments.iter().enumerate() {
+            words.push(match slot {
+                Slot::Rest if at + 1 == self.arguments.len() => "*".to_owned(),
+                Slot::Rest => "**".to_owned(),
+                Slot::OneOf(choices) => written(choices),
+            });
+        }
         f.write_str(&quote_string(&words.join(" ")))
     }
 }

@@ -99,9 +99,8 @@ impl Matcher {
             return truth;
         }
         for names in &self.conditions.with {
-            truth = truth.min(Truth::any(
-                names.iter().map(|name| call.args().has(name, self.scope())),
-            ));
+            let each = names.iter().map(|name| call.args().has(name, self.scope()));
+            truth = truth.min(Truth::any(each));
         }
         for name in &self.conditions.without {
             let spares = if call.args().surely_has(name, self.scope()) {
@@ -118,12 +117,8 @@ impl Matcher {
 
     /// Whether its clauses refer to the program's options or to a subcommand's.
     fn scope(&self) -> Scope {
-        let names_subcommand = |pattern: &CommandPattern| {
-            pattern
-                .arguments
-                .first()
-                .is_some_and(|slot| slot.is_exact() && !slot.is_option())
-        };
+        let names_subcommand =
+            |it: &CommandPattern| it.arguments.first().is_some_and(Slot::is_subcommand);
         if !self.patterns.is_empty() && self.patterns.iter().all(names_subcommand) {
             Scope::Subcommand
         } else {
@@ -151,12 +146,10 @@ impl CommandPattern {
             return false;
         };
         let is_program = |choice: &Choice| {
-            if choice.parts().iter().any(|part| part.contains('/')) {
+            if choice.is_path() {
                 choice.matches(written) && !climbs_out(choice, written) && !command.strayed
             } else {
-                command
-                    .system_name()
-                    .is_some_and(|name| choice.matches(name))
+                command.system_name().is_some_and(|it| choice.matches(it))
             }
         };
         let is_listed = |name: &str, value: &Word| {
@@ -193,14 +186,11 @@ impl CommandPattern {
         }
         // If the rule has clauses about options, its pattern is matched against the operands alone.
         let starts_with_subcommand = self.arguments.first().is_some_and(Slot::is_exact);
+        let first_operand = args.operands.first().map(|first| first.index);
         conditions.names_options()
             && !self.is_open_ended()
             && args.unknown.is_empty()
-            && (!starts_with_subcommand
-                || args
-                    .operands
-                    .first()
-                    .is_some_and(|first| first.index == leading))
+            && (!starts_with_subcommand || first_operand == Some(leading))
             && args.options.iter().all(|option| {
                 option.index < leading
                     || !conditions.without.is_empty()
@@ -219,10 +209,8 @@ impl CommandPattern {
     }
 
     fn in_order<'a>(&self, words: impl Iterator<Item = &'a Word>) -> Truth {
-        sequence::test(
-            &self.arguments.iter().collect::<Vec<_>>(),
-            words.map(|word| (word, false)),
-        )
+        let slots: Vec<_> = self.arguments.iter().collect();
+        sequence::test(&slots, words.map(|word| (word, false)))
     }
 
     /// The broad reading. With `any_options`, options that the pattern does not name are free anywhere.
@@ -232,7 +220,7 @@ impl CommandPattern {
         if command.name().is_none() {
             return Truth::maybe_if(!command.words().is_empty());
         }
-        let named = self.has_name(command).min(self.has_assignments(command));
+        let named = self.has_name(command);
         if named == Truth::No {
             return named;
         }
@@ -242,6 +230,7 @@ impl CommandPattern {
         }
     }
 
+    /// Whether the command has the program, by its last name, and the assignments.
     fn has_name(&self, command: &Command) -> Truth {
         let (Some(written), Some(name)) = (command.words().first(), command.name()) else {
             return Truth::No;
@@ -253,7 +242,7 @@ impl CommandPattern {
                 choice.matches(name) || choice.matches(bare) || choice.matches(&format!("./{bare}"))
             }
         };
-        self.program.iter().any(is_it).into()
+        Truth::from(self.program.iter().any(is_it)).min(self.has_assignments(command))
     }
 
     /// Takes the pattern's options as a set, and the rest of it against the operands.
@@ -292,11 +281,7 @@ impl CommandPattern {
     fn spares(&self, call: &Invocation<'_>) -> Truth {
         let words = call.command.arguments();
         let leading = call.args().leading(|option| option.is_known());
-        let is_named = self
-            .has_name(call.command)
-            .min(self.has_assignments(call.command))
-            == Truth::Yes;
-        if is_named
+        if self.has_name(call.command) == Truth::Yes
             && (self.fits_words(words.iter()) || self.fits_words(words.iter().skip(leading)))
         {
             return Truth::Yes;
@@ -318,10 +303,8 @@ fn has_option(args: &Args<'_>, slot: &Slot, value: Option<&Slot>, scope: Scope) 
     let mut best = (Truth::No, false);
     for choice in slot.choices() {
         let Some(written) = choice.exactly() else {
-            best = best.max((
-                Truth::any(args.words.iter().map(|word| choice.test(word))),
-                false,
-            ));
+            let each = args.words.iter().map(|word| choice.test(word));
+            best = best.max((Truth::any(each), false));
             continue;
         };
         let attached = written
@@ -334,17 +317,14 @@ fn has_option(args: &Args<'_>, slot: &Slot, value: Option<&Slot>, scope: Scope) 
         let found = match wanted {
             Some(wanted) if !values.is_empty() => {
                 let truth = Truth::any(values.iter().map(|value| wanted.test(value)));
-                (
-                    truth.max(Truth::maybe_if(!args.unknown.is_empty())),
-                    attached.is_none(),
-                )
+                let may_be_hidden = Truth::maybe_if(!args.unknown.is_empty());
+                (truth.max(may_be_hidden), attached.is_none())
             }
             // The option is not known to take a value, so its value is among the operands.
-            Some(wanted) if attached.is_some() => (
-                args.has(name, scope)
-                    .min(Truth::any(args.words.iter().map(|word| wanted.test(word)))),
-                false,
-            ),
+            Some(wanted) if attached.is_some() => {
+                let truth = Truth::any(args.words.iter().map(|word| wanted.test(word)));
+                (truth.min(args.has(name, scope)), false)
+            }
             _ => (args.has(name, scope), false),
         };
         best = best.max(found);
@@ -356,6 +336,6 @@ fn has_option(args: &Args<'_>, slot: &Slot, value: Option<&Slot>, scope: Scope) 
 fn climbs_out(choice: &Choice, text: &str) -> bool {
     let climbs = |text: &str| text.split('/').filter(|part| *part == "..").count();
     choice.exactly().is_none()
-        && choice.parts().iter().any(|part| part.contains('/'))
+        && choice.is_path()
         && climbs(text) > climbs(&choice.parts().join("*"))
 }

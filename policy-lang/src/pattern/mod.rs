@@ -4,6 +4,8 @@ mod inclusion;
 mod matching;
 mod sequence;
 
+use std::mem::take;
+
 use crate::grant::PatternError;
 use crate::shell::{Spread, Word, is_name};
 use crate::truth::Truth;
@@ -40,10 +42,8 @@ impl CommandPattern {
     pub fn parse(text: &str) -> Result<Self, PatternError> {
         let mut words = split(text)?;
         if words.len() > MAX_WORDS {
-            return Err(error(
-                format!("a pattern can have at most {MAX_WORDS} words"),
-                "end it with `*`",
-            ));
+            let message = format!("a pattern can have at most {MAX_WORDS} words");
+            return Err(PatternError::new(message, "end it with `*`"));
         }
         let count = words.len();
         let mut assignments = Vec::new();
@@ -55,10 +55,8 @@ impl CommandPattern {
         }
         let mut words = words.into_iter().zip(assignments.len() + 1..);
         let Some(((first, program), _)) = words.next() else {
-            return Err(error(
-                "the pattern is empty",
-                "to match every command, leave the pattern out",
-            ));
+            let help = "to match every command, leave the pattern out";
+            return Err(PatternError::new("the pattern is empty", help));
         };
         let mut arguments: Vec<_> = words
             .map(|((written, choices), place)| match written {
@@ -71,10 +69,8 @@ impl CommandPattern {
             arguments.push(Slot::Rest);
         }
         if let Some(name) = first.strip_suffix(":*") {
-            return Err(error(
-                "`:*` is Claude Code's spelling",
-                format!("write \"{name} *\""),
-            ));
+            let help = format!("write \"{name} *\"");
+            return Err(PatternError::new("`:*` is Claude Code's spelling", help));
         }
         Ok(Self {
             assignments,
@@ -130,15 +126,10 @@ fn split(text: &str) -> Result<Vec<(&str, Vec<Choice>)>, PatternError> {
 
 fn word(text: &str) -> Result<(Vec<Choice>, usize), PatternError> {
     // Most words are plain, and a long policy has many.
-    let plain = text
-        .bytes()
-        .take_while(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(byte))
-        .count();
-    if let Some((word, _)) = text
-        .split_at_checked(plain)
-        .filter(|(_, rest)| rest.is_empty() || rest.starts_with(' '))
-    {
-        return Ok((vec![Choice::Exactly(word.into())], plain));
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_./".contains(byte);
+    let (plain, rest) = text.split_at(text.bytes().take_while(is_plain).count());
+    if rest.is_empty() || rest.starts_with(' ') {
+        return Ok((vec![Choice::Exactly(plain.into())], plain.len()));
     }
     let (mut choices, mut parts, mut part) = (Vec::with_capacity(1), Vec::new(), String::new());
     let (mut quote, mut start, mut length) = (None, 0, text.len());
@@ -149,12 +140,9 @@ fn word(text: &str) -> Result<(Vec<Choice>, usize), PatternError> {
             (None, '\\') => part.push(chars.next().map_or('\\', |(_, quoted)| quoted)),
             (Some(_), _) => part.push(next),
             (None, '\'' | '"') => quote = Some(next),
-            (None, '*') => parts.push(std::mem::take(&mut part)),
+            (None, '*') => parts.push(take(&mut part)),
             (None, '|') if at > start => {
-                choices.push(Choice::new(
-                    std::mem::take(&mut parts),
-                    std::mem::take(&mut part),
-                ));
+                choices.push(Choice::new(take(&mut parts), take(&mut part)));
                 start = at + 1;
             }
             (None, '|' | '&' | ';' | '<' | '>') => return Err(operator(next)),
@@ -166,7 +154,7 @@ fn word(text: &str) -> Result<(Vec<Choice>, usize), PatternError> {
         }
     }
     match quote {
-        Some(open) => Err(error(
+        Some(open) => Err(PatternError::new(
             format!("the pattern has a {open} that is not closed"),
             "to mean the character itself, put it in the other kind of quotes",
         )),
@@ -179,17 +167,10 @@ fn word(text: &str) -> Result<(Vec<Choice>, usize), PatternError> {
 }
 
 fn operator(sign: char) -> PatternError {
-    error(
+    PatternError::new(
         format!("a pattern is one command, so it cannot match a `{sign}` of the shell"),
         "each command of a line is judged alone: write a pattern for each; in an argument, put the sign in single quotes",
     )
-}
-
-fn error(message: impl Into<String>, help: impl Into<String>) -> PatternError {
-    PatternError {
-        message: message.into(),
-        help: Some(help.into()),
-    }
 }
 
 /// Writes a word so that a command pattern matches it and nothing else.
@@ -215,11 +196,12 @@ impl Slot {
 
     /// Whether it is one of a few words, with no wildcard.
     pub fn is_exact(&self) -> bool {
-        *self != Self::Rest
-            && self
-                .choices()
-                .iter()
-                .all(|choice| choice.exactly().is_some())
+        *self != Self::Rest && self.choices().iter().all(|it| it.exactly().is_some())
+    }
+
+    /// Whether it is one of a few words, none of them an option.
+    fn is_subcommand(&self) -> bool {
+        self.is_exact() && !self.is_option()
     }
 
     pub fn is_option(&self) -> bool {
@@ -267,23 +249,22 @@ impl Choice {
         self.parts().last().map_or("", String::as_str)
     }
 
+    /// Whether it names a path, and not just a program.
+    fn is_path(&self) -> bool {
+        self.parts().iter().any(|part| part.contains('/'))
+    }
+
     pub fn is_anything(&self) -> bool {
         matches!(self, Self::Starred(parts) if parts.iter().all(String::is_empty))
     }
 
-    pub fn matches(&self, text: &str) -> bool {
-        match self.parts() {
-            [first, middle @ .., last] => text
-                .strip_prefix(first.as_str())
-                .and_then(|text| text.strip_suffix(last.as_str()))
-                .and_then(|text| {
-                    middle
-                        .iter()
-                        .try_fold(text, |text, part| Some(text.split_once(part.as_str())?.1))
-                })
-                .is_some(),
-            _ => self.start() == text,
-        }
+    pub fn matches<'t>(&self, text: &'t str) -> bool {
+        let [first, middle @ .., last] = self.parts() else {
+            return self.start() == text;
+        };
+        let inside = || text.strip_prefix(first)?.strip_suffix(last);
+        let after = |text: &'t str, part| Some(text.split_once(part)?.1);
+        inside().is_some_and(|text| middle.iter().try_fold(text, after).is_some())
     }
 
     fn test(&self, word: &Word) -> Truth {

@@ -1,6 +1,7 @@
 //! Sorts a command's words into options and operands, as far as knowledge of its program allows.
 
 use std::borrow::Cow;
+use std::cmp::min;
 
 use super::facts::{OptionSpec, Takes};
 use super::{Program, Programs};
@@ -143,33 +144,25 @@ impl<'a> Args<'a> {
         if self.occurrences(spelling, scope).next().is_some() {
             return Truth::Yes;
         }
-        let whole = self.words.iter().take(self.separator.unwrap_or(usize::MAX));
-        match spelling
-            .strip_prefix('-')
-            .filter(|letters| letters.len() > 1 && !letters.starts_with('-'))
+        if let Some(letters) = spelling.strip_prefix('-')
+            && letters.len() > 1
+            && !letters.starts_with('-')
+            && !self.base.single_dash
         {
-            Some(letters) if !self.base.single_dash => {
-                let is_written = whole
-                    .into_iter()
-                    .any(|word| word.prefix().split('=').next() == Some(spelling));
-                let each = letters
-                    .chars()
-                    .map(|letter| self.has(&format!("-{letter}"), scope));
-                each.min().unwrap_or(Truth::No).max(is_written.into())
-            }
-            _ => Truth::maybe_if(
-                self.unknown_words()
-                    .any(|word| self.may_become(word, spelling)),
-            )
-            .max(self.implies(spelling)),
+            let mut words = self.words.iter().take(self.separator.unwrap_or(usize::MAX));
+            let is_written = words.any(|word| word.prefix().split('=').next() == Some(spelling));
+            let each = letters.chars().map(|it| self.has(&format!("-{it}"), scope));
+            return each.min().unwrap_or(Truth::No).max(is_written.into());
         }
+        let mut unknown = self.unknown.iter().filter_map(|&at| self.words.get(at));
+        Truth::maybe_if(unknown.any(|word| self.may_become(word, spelling)))
+            .max(self.implies(spelling))
     }
 
     /// Whether an argument acts as the option, as `+main` acts as `--force` for `git push`.
     fn implies(&self, spelling: &str) -> Truth {
         let is_it = |option: &str| {
-            let has = |spec: &OptionSpec, name: &str| spec.spellings.iter().any(|own| own == name);
-            option == spelling || self.specs().any(|it| has(it, option) && has(it, spelling))
+            option == spelling || self.specs().any(|it| it.has(option) && it.has(spelling))
         };
         let is_present = |pattern: &str| {
             if pattern.starts_with('-') {
@@ -182,24 +175,18 @@ impl<'a> Args<'a> {
         };
         let entries = self.program.implies.iter();
         let entries = entries.filter_map(|entry| entry.rsplit_once('='));
-        Truth::any(
-            entries
-                .filter(|(_, option)| is_it(option))
-                .map(|(pattern, _)| is_present(pattern)),
-        )
+        let implying = entries.filter(|(_, option)| is_it(option));
+        Truth::any(implying.map(|(pattern, _)| is_present(pattern)))
     }
 
     /// Whether the option is present, in full, where nothing else could take it for a value.
     pub fn surely_has(&self, spelling: &str, scope: Scope) -> bool {
         let first_unknown = self.unknown.first().copied().unwrap_or(usize::MAX);
         let is_it = |option: &Opt<'_>| {
-            let is_whole_word = self
-                .words
-                .get(option.index)
-                .is_some_and(|word| word.text == spelling);
+            let word = self.words.get(option.index).map(Word::text);
             !option.doubtful
                 && option.index < first_unknown
-                && (option.is(spelling) || is_whole_word)
+                && (option.is(spelling) || word == Some(spelling))
         };
         self.in_scope(spelling, scope).any(is_it)
     }
@@ -236,21 +223,19 @@ impl<'a> Args<'a> {
 
     /// How many words at the start are options that pass `test`, and their values.
     pub fn leading(&self, test: impl Fn(&Opt<'_>) -> bool) -> usize {
-        let first_other = [
-            self.operands.first().map(|operand| operand.index),
-            self.unknown.first().copied(),
-            self.separator,
-        ];
-        let limit = first_other
-            .into_iter()
-            .flatten()
-            .min()
-            .unwrap_or(self.words.len());
+        let first_operand = self.operands.first().map(|operand| operand.index);
+        let others = [first_operand, self.unknown.first().copied(), self.separator];
+        let limit = others.into_iter().flatten().fold(self.words.len(), min);
         let stops = |option: &&Opt<'_>| !test(option) || option.end > limit;
         self.options
             .iter()
             .find(stops)
             .map_or(limit, |option| option.index.min(limit))
+    }
+
+    /// The options in the words before the one at `end`.
+    pub fn options_before(&self, end: usize) -> impl Iterator<Item = &Opt<'a>> {
+        self.options.iter().filter(move |option| option.index < end)
     }
 
     /// The operands after the subcommand.
@@ -261,21 +246,13 @@ impl<'a> Args<'a> {
     /// Whether its script only prints, and it has no operand that it would write to.
     pub fn only_prints(&self) -> bool {
         let operands = self.own_operands();
-        let are_inputs = |most| {
-            operands.len() <= most
-                && operands
-                    .iter()
-                    .all(|operand| operand.word.spread() == Spread::One)
-        };
+        let is_single = |operand: &Operand<'_>| operand.word.spread() == Spread::One;
+        let are_inputs = |most| operands.len() <= most && operands.iter().all(is_single);
         let Some(language) = self.program.script else {
             return self.unknown.is_empty() && self.program.inputs.is_some_and(are_inputs);
         };
-        let mut scripts: Vec<_> = self
-            .program
-            .script_options
-            .iter()
-            .flat_map(|name| self.values(name, Scope::Program))
-            .collect();
+        let options = self.program.script_options.iter();
+        let mut scripts = Vec::from_iter(options.flat_map(|it| self.values(it, Scope::Program)));
         if scripts.is_empty() {
             scripts.extend(operands.first().map(|operand| operand.word));
         }
@@ -298,12 +275,6 @@ impl<'a> Args<'a> {
             && self.own_operands().len() <= if has_script_option { 0 } else { *operands }
             && self.options.iter().all(is_listed)
             && (self.program.script.is_none() || self.only_prints())
-    }
-
-    fn unknown_words(&self) -> impl Iterator<Item = &Word> {
-        self.unknown
-            .iter()
-            .filter_map(|&index| self.words.get(index))
     }
 
     fn may_become(&self, word: &Word, spelling: &str) -> bool {
@@ -455,10 +426,8 @@ impl<'a> Scanner<'a> {
             index,
             end: index + 1,
         };
-        option.spec = self
-            .args
-            .specs()
-            .find(|spec| spec.spellings.iter().any(|own| option.is_spelled(own)));
+        let is_it = |spec: &&OptionSpec| spec.spellings.iter().any(|own| option.is_spelled(own));
+        option.spec = self.args.specs().find(is_it);
         option
     }
 

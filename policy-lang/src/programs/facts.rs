@@ -83,17 +83,6 @@ pub(crate) enum Start {
     },
 }
 
-impl Start {
-    /// How many operands come before what is started.
-    pub fn skipped(self) -> usize {
-        if let Self::After(operands) = self {
-            operands
-        } else {
-            0
-        }
-    }
-}
-
 /// Whether a wrapper needs a rule of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Standing {
@@ -170,10 +159,9 @@ impl Program {
     pub(super) fn learn(&mut self, fact: &Setting, text: &str) -> Result<(), Fault> {
         let key = fact.key.read(text);
         let Some((_, shape, learn)) = FACTS.iter().find(|(name, ..)| *name == key) else {
-            let fault = fact
-                .key
-                .fault(format!("`{key}` is not a fact about a program"));
-            return Err(fault.suggest(&key, FACTS.iter().map(|(name, ..)| *name)));
+            let message = format!("`{key}` is not a fact about a program");
+            let known = FACTS.iter().map(|(name, ..)| *name);
+            return Err(fact.key.fault(message).suggest(&key, known));
         };
         let (mut count, mut words) = (None, Vec::new());
         for value in &fact.values {
@@ -202,6 +190,11 @@ impl Program {
 
     pub fn takes_subcommand(&self) -> bool {
         self.needs_subcommand || self.has_subcommands
+    }
+
+    /// Whether it is an interpreter such as `python`, whose code is not read here.
+    pub fn runs_files(&self) -> bool {
+        self.interprets && self.start.is_none() && self.script.is_none()
     }
 
     pub fn starts_others(&self) -> bool {

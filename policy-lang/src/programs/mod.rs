@@ -26,7 +26,6 @@ pub const PROGRAMS: &str = include_str!("../../presets/programs.policy");
 /// The name under which facts about every program are kept.
 const EVERY_PROGRAM: &str = "*";
 
-pub(crate) static NO_ADDITIONS: LazyLock<Programs> = LazyLock::new(Programs::default);
 static UNKNOWN: LazyLock<Program> = LazyLock::new(Program::default);
 static BUILT_IN: LazyLock<FxHashMap<&str, Block>> = LazyLock::new(index);
 
@@ -43,6 +42,15 @@ pub(crate) struct Programs {
     declared: FxHashMap<String, Program>,
     /// The variables that some sandbox passes on.
     pub passed: Vec<String>,
+}
+
+/// What one policy knows of programs.
+#[derive(Debug)]
+pub(crate) struct Knowledge {
+    pub all: Programs,
+    /// If a nearer layer adds to a managed policy's knowledge: what is known without that, so that
+    /// no declaration can hide a command from a managed rule.
+    pub managed: Option<Programs>,
 }
 
 impl Programs {
@@ -130,11 +138,8 @@ fn index() -> FxHashMap<&'static str, Block> {
         FxHashMap::<_, Block>::with_capacity_and_hasher(200, rustc_hash::FxBuildHasher);
     for (span, _) in presets::cut(PROGRAMS) {
         let pieces = presets::pieces(PROGRAMS.get(span.clone()).unwrap_or_default(), b'"');
-        for name in pieces
-            .take_while(|piece| !piece.starts_with(" {"))
-            .skip(1)
-            .step_by(2)
-        {
+        let head = pieces.take_while(|piece| !piece.starts_with(" {"));
+        for name in head.skip(1).step_by(2) {
             blocks.entry(name).or_default().span = span.clone();
             parents(name)
                 .for_each(|parent| blocks.entry(parent).or_default().has_subcommands = true);

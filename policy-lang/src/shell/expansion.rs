@@ -392,8 +392,8 @@ impl<'a> Parser<'a> {
 
     /// Notes that a variable is set to a value of which only `content` is known.
     pub fn set(&mut self, name: String, content: Content, span: Span) {
-        let value = Word::unknown(Spread::One, content, span.clone());
-        self.push(Item::Set(Assignment { name, value, span }));
+        let value = Word::unknown(Spread::One, content, span);
+        self.push(Item::Set(Assignment::new(&name, value)));
     }
 
     /// Decodes the inside of `$'…'`.

@@ -100,6 +100,14 @@ pub(crate) struct Assignment {
     pub span: Span,
 }
 
+impl Assignment {
+    /// An assignment that stands in the line where its value does.
+    pub fn new(name: &str, value: Word) -> Self {
+        let (name, span) = (name.to_owned(), value.span.clone());
+        Self { name, value, span }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Function {
     pub name: String,
@@ -201,9 +209,6 @@ pub(crate) fn may_be_stream(path: &Word) -> bool {
 
 /// A program's name without its directory.
 pub(crate) fn last_name(path: &str) -> &str {
-    let start = path
-        .bytes()
-        .rposition(|byte| byte == b'/')
-        .map_or(0, |slash| slash + 1);
-    path.get(start..).unwrap_or(path)
+    let slash = path.bytes().rposition(|byte| byte == b'/');
+    slash.and_then(|at| path.get(at + 1..)).unwrap_or(path)
 }
