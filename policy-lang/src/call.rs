@@ -63,9 +63,25 @@ pub struct Permissions {
 }
 
 impl Permissions {
+    /// Each path that is asked for, as it was written.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = (&String, Access)> {
+        let read = self.read.iter().map(|path| (path, Access::Read));
+        read.chain(self.write.iter().map(|path| (path, Access::Write)))
+    }
+
     /// Whether nothing is asked for.
     pub fn is_empty(&self) -> bool {
         self.read.is_empty() && self.write.is_empty() && self.net.is_empty() && !self.sign
+    }
+}
+
+impl Access {
+    /// As a policy writes it.
+    pub(crate) fn verb(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+        }
     }
 }
 

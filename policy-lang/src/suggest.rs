@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::call::{Call, Permissions, Target};
 use crate::compile::Subject;
 use crate::decision::Decision;
-use crate::grant::{Access, Grant, Ruling, resolve, within};
+use crate::grant::{Grant, Ruling, resolve, within};
 use crate::host::Host;
 use crate::line::{Command, Line, Role};
 use crate::pattern::{CommandPattern, Invocation, Matcher, quote_word};
@@ -69,19 +69,15 @@ impl Policy {
         cwd: &Path,
     ) -> Option<String> {
         let mut lines = Vec::new();
-        for (verb, access, paths) in [
-            ("read", Access::Read, &wanted.read),
-            ("write", Access::Write, &wanted.write),
-        ] {
-            for text in paths {
-                let path = resolve(&self.places().anchor(text.as_ref(), cwd));
-                let is_ordinary = self.readonly().path(&path, access) == Ruling::Unmentioned
-                    && !within(&self.places().home, &path)
-                    && !path.starts_with(&self.places().workspace)
-                    && !text.contains('*');
-                let pattern = self.path_pattern(&path).filter(|_| is_ordinary)?;
-                lines.push(format!("grant {verb} {}", quote_string(&pattern)));
-            }
+        for (text, access) in wanted.paths() {
+            let path = resolve(&self.places().anchor(text.as_ref(), cwd));
+            let is_ordinary = self.readonly().path(&path, access) == Ruling::Unmentioned
+                && !within(&self.places().home, &path)
+                && !path.starts_with(&self.places().workspace)
+                && !text.contains('*');
+            let pattern = self.path_pattern(&path).filter(|_| is_ordinary)?;
+            let verb = access.verb();
+            lines.push(format!("grant {verb} {}", quote_string(&pattern)));
         }
         for host in &wanted.net {
             (!host.contains(['*', '/'])).then_some(())?;
@@ -142,21 +138,14 @@ impl Policy {
     pub(crate) fn pattern_for(&self, line: &Line, index: usize) -> Option<String> {
         let command = line.commands.get(index)?;
         // The pattern suggested for its wrapper already includes it.
-        let wrapper = command
-            .parent
-            .and_then(|parent| line.commands.get(parent.command));
-        if wrapper.is_some_and(|wrapper| matches!(wrapper.role, Role::Opaque)) {
+        if let Some(parent) = command.parent
+            && matches!(line.commands.get(parent.command)?.role, Role::Opaque)
+        {
             return None;
         }
         let call = Invocation::new(command, self.programs());
         let pattern = match self.naming_words(line, index) {
-            Some(words) => {
-                words
-                    .into_iter()
-                    .map(|it| quote_word(it) + " ")
-                    .collect::<String>()
-                    + "*"
-            }
+            Some(words) => Vec::from_iter(words.into_iter().map(quote_word)).join(" ") + " *",
             // With no arguments, an interpreter runs whatever it is sent.
             None if call.args().program.interprets => return None,
             None if command.arguments().is_empty() => quote_word(command.words.first()?.literal()?),
@@ -170,13 +159,13 @@ impl Policy {
     }
 
     /// The words that say which program and subcommand this is.
-    fn naming_words<'a>(&self, line: &'a Line, index: usize) -> Option<Vec<&'a str>> {
+    fn naming_words<'a>(&'a self, line: &'a Line, index: usize) -> Option<Vec<&'a str>> {
         let command = line.commands.get(index)?;
         // `export *` would pass any variable to every later command.
-        let name = command
-            .name()
-            .filter(|name| !matches!(*name, "export" | "declare" | "typeset" | "set"));
-        let (name, program) = (name?, command.words.first()?.literal()?);
+        let (name, program) = (command.name()?, command.words.first()?.literal()?);
+        if matches!(name, "export" | "declare" | "typeset" | "set") {
+            return None;
+        }
         let call = Invocation::new(command, self.programs());
         let args = call.args();
         let is_started =
@@ -184,29 +173,19 @@ impl Policy {
         let mut words = vec![program];
         if matches!(command.role, Role::Opaque) && args.program.start.is_some() {
             let inner = index + line.commands.iter().skip(index).position(is_started)?;
-            let before = command
-                .arguments()
-                .get(..line.commands.get(inner)?.parent?.argument)?;
-            for word in before {
+            let start = line.commands.get(inner)?.parent?.argument;
+            for word in args.words.get(..start)? {
                 let text = word.literal()?;
                 words.push((is_subcommand(text) || text == "--").then_some(text)?);
             }
             words.extend(self.naming_words(line, inner)?);
         } else if args.program.interprets || args.program.start.is_some() {
-            words.extend(
-                script(command.arguments())
-                    .filter(|_| args.program.interprets && args.program.script.is_none())?,
-            );
+            let runs_script = args.program.interprets && args.program.script.is_none();
+            words.extend(script(args.words).filter(|_| runs_script)?);
         } else {
-            let mut rest = command
-                .arguments()
-                .iter()
-                .skip(args.leading(|option| option.is_harmless_to(args.base)));
-            let mut next = || {
-                rest.next()
-                    .and_then(Word::literal)
-                    .filter(|text| is_subcommand(text))
-            };
+            let leading = args.leading(|option| option.is_harmless_to(args.base));
+            let mut rest = args.words.iter().skip(leading);
+            let mut next = || rest.next()?.literal().filter(|text| is_subcommand(text));
             let mut path = name.to_owned();
             while self.programs().get(&path).takes_subcommand() {
                 let word = next()?;
@@ -229,25 +208,21 @@ fn escaped(path: &Path) -> Option<String> {
 
 /// What an interpreter runs: a file, or `-m module`.
 fn script(arguments: &[Word]) -> Option<Vec<&str>> {
-    let mut words = arguments.iter().map(Word::literal);
-    match words.next()?? {
-        "-m" => Some(vec!["-m", words.next()??]),
-        file if file.contains('.')
-            && !file.starts_with(['-', '/', '~'])
-            && !file.contains([' ', '(', '{', ';', '=']) =>
-        {
-            Some(vec![file])
-        }
-        _ => None,
+    let first = arguments.first()?.literal()?;
+    if first == "-m" {
+        return Some(vec![first, arguments.get(1)?.literal()?]);
     }
+    let is_file = first.contains('.')
+        && !first.starts_with(['-', '/', '~'])
+        && !first.contains([' ', '(', '{', ';', '=']);
+    is_file.then(|| vec![first])
 }
 
 fn is_subcommand(word: &str) -> bool {
+    let is_plain = |next: char| next.is_ascii_lowercase() || matches!(next, '-' | ':');
     word.len() <= 20
-        && word.starts_with(|first: char| first.is_ascii_lowercase())
-        && word
-            .chars()
-            .all(|next| next.is_ascii_lowercase() || matches!(next, '-' | ':'))
+        && word.starts_with(|it: char| it.is_ascii_lowercase())
+        && word.chars().all(is_plain)
 }
 
 fn rule(tool: &str, patterns: &[String]) -> String {

@@ -12,7 +12,7 @@ use crate::host::Host;
 use crate::line::Line;
 use crate::policy::Policy;
 use crate::rules::WORKSPACE;
-use crate::source::File;
+use crate::source::{File, statements};
 use crate::syntax::{Kind, RuleSyntax};
 use crate::verdict::Verdict;
 
@@ -31,19 +31,17 @@ impl Policy {
     /// Runs the `test` blocks of every layer and include against the whole policy. Nothing is executed.
     pub fn run_tests(&self) -> Vec<TestResult> {
         let mut results = Vec::new();
-        for file in &self.compiled.files {
-            for statement in &file.statements {
-                let Kind::Test { name, cases } = &statement.kind else {
-                    continue;
-                };
-                let mut result = TestResult {
-                    name: file.read(name).into_owned(),
-                    cases: 0,
-                    failures: Vec::new(),
-                };
-                rules(cases).for_each(|case| self.run_case(file, case, &mut result));
-                results.push(result);
-            }
+        for (file, statement) in statements(&self.compiled.files) {
+            let Kind::Test { name, cases } = &statement.kind else {
+                continue;
+            };
+            let mut result = TestResult {
+                name: file.read(name).into_owned(),
+                cases: 0,
+                failures: Vec::new(),
+            };
+            rules(cases).for_each(|case| self.run_case(file, case, &mut result));
+            results.push(result);
         }
         results
     }
@@ -52,17 +50,14 @@ impl Policy {
         let names = case.clauses.iter().flat_map(|clause| &clause.values);
         let mut sandboxes: Vec<_> = names.map(|name| file.read(name)).collect();
         sandboxes.sort_unstable();
+        let sandbox = sandboxes.first().map(|name| &**name);
         for subject in &case.subjects {
             let examples = match case.patterns.as_slice() {
                 [] => std::slice::from_ref(subject),
                 patterns => patterns,
             };
             for example in examples {
-                let verdict = self.try_example(
-                    &file.read(subject),
-                    &file.read(example),
-                    sandboxes.first().map(|name| &**name),
-                );
+                let verdict = self.try_example(&file.read(subject), &file.read(example), sandbox);
                 let mut found: Vec<_> = verdict.grant.name.split('+').collect();
                 found.sort_unstable();
                 result.cases += 1;
@@ -91,7 +86,6 @@ impl Policy {
         let request = example.split_once(' ').filter(|_| tool == "net");
         let named = request.and(sandbox).and_then(|name| self.sandbox(name));
         let grant = named.as_ref().unwrap_or(self.sandbox_at(WORKSPACE));
-        let denied_by = |rule: &Rule| format!("it is denied by {rule}");
         let refusal = match Subject::named(tool) {
             Some(Subject::Bash | Subject::Monitor) => {
                 return decide(Target::Line { text: example, cwd });
@@ -102,7 +96,7 @@ impl Policy {
             Some(Subject::Fetch) => return decide(Target::Host { host: &host, port }),
             Some(Subject::Plain | Subject::Grant) | None => return decide(Target::None),
             Some(Subject::Path(access)) => match grant.path(path, access) {
-                Ruling::Denied(rule) => Some(format!("it is denied by {rule}")),
+                Ruling::Denied(rule) => Some(denied_by(&rule)),
                 Ruling::Protected(_) | Ruling::Own => Some("it is protected".to_owned()),
                 Ruling::Granted | Ruling::Unmentioned => None,
             },
@@ -114,8 +108,8 @@ impl Policy {
             Some(Subject::Env) => grant.denials.of_variable(example).map(denied_by),
             Some(Subject::Exec) => Line::parse(example).commands().find_map(|command| {
                 let argv: Vec<_> = command.words.iter().map(|it| it.text.clone()).collect();
-                let rule = grant.denials.exec.denial(Path::new(argv.first()?), &argv)?;
-                Some(format!("it is denied by {rule}"))
+                let program = Path::new(argv.first()?);
+                grant.denials.exec.denial(program, &argv).map(denied_by)
             }),
         };
         let mut verdict = Verdict::denial("nothing denies it".into(), grant.clone());
@@ -130,7 +124,7 @@ impl Policy {
     fn request_refusal(&self, grant: &Grant, method: &str, url: &str) -> Option<String> {
         let (name, port) = endpoint(url);
         if let Some(rule) = self.host_denial(&name, port) {
-            return Some(format!("it is denied by {rule}"));
+            return Some(denied_by(rule));
         }
         let is_granted = |host: &Host| grant.net.iter().any(|net| net.covers(host, port));
         let Some(host) = Host::parse(&name).filter(is_granted) else {
@@ -145,19 +139,18 @@ impl Policy {
     }
 }
 
+fn denied_by(rule: &Rule) -> String {
+    format!("it is denied by {rule}")
+}
+
 /// Reads a URL, or a host with or without a port.
 fn endpoint(example: &str) -> (String, u16) {
-    let scheme = if example.contains("://") {
-        ""
-    } else {
-        "https://"
-    };
-    let url = url::Url::parse(&format!("{scheme}{example}")).ok();
-    let found = url.and_then(|url| {
-        Some((
-            url.host_str()?.trim_matches(['[', ']']).to_owned(),
-            url.port_or_known_default()?,
-        ))
-    });
-    found.unwrap_or_else(|| (example.to_owned(), 443))
+    let has_scheme = example.contains("://");
+    let scheme = if has_scheme { "" } else { "https://" };
+    if let Ok(url) = url::Url::parse(&format!("{scheme}{example}"))
+        && let Some((host, port)) = url.host_str().zip(url.port_or_known_default())
+    {
+        return (host.trim_matches(['[', ']']).to_owned(), port);
+    }
+    (example.to_owned(), 443)
 }

@@ -1,13 +1,12 @@
 //! Why a part of a call was judged as it was, and how to say so.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use crate::decision::{Decision, Rule};
-use crate::grant::{Access, Grant, Ruling};
+use crate::grant::{Access, Ruling};
 use crate::policy::Policy;
 use crate::rules::{Head, READONLY};
-use crate::verdict::{Basis, Verdict};
+use crate::verdict::Basis;
 
 /// How much of a command a reason quotes, in characters.
 const QUOTED: usize = 80;
@@ -39,6 +38,20 @@ pub(crate) enum Cause<'p> {
 }
 
 impl Cause<'_> {
+    /// What it makes of a part of a call. `None` leaves that to the policy's default.
+    pub fn decision(&self) -> Option<Decision> {
+        Some(match self {
+            Self::Rule(head) => head.decision,
+            Self::Passive | Self::Covered => Decision::Allow,
+            Self::MayMatch(_) | Self::Doubt(_, Some(_)) | Self::OverLimit(_) => Decision::Ask,
+            Self::Borrows(_) | Self::Escape(_) => Decision::Ask,
+            Self::Refused(..) | Self::HostDenied(_) => Decision::Deny,
+            Self::ReadOnly | Self::Managed(_) => Decision::Deny,
+            Self::Unmatched | Self::Doubt(_, None) | Self::Setting(_) => return None,
+            Self::Unwritable(_) | Self::Connects => return None,
+        })
+    }
+
     /// Of two causes with the same decision, the heavier explains the line.
     pub fn weight(&self) -> u8 {
         match self {
@@ -65,34 +78,13 @@ impl Cause<'_> {
             Self::HostDenied(rule) | Self::Managed(rule) => {
                 (Basis::Rule(Decision::Deny), Some(rule))
             }
-            Self::Unmatched
-            | Self::Setting(_)
-            | Self::Unwritable(_)
-            | Self::Connects
-            | Self::Doubt(_, None) => (Basis::Default, policy.default_decision().1),
+            _ if self.decision().is_none() => (Basis::Default, policy.default_decision().1),
             _ => (Basis::BuiltIn, None),
         }
     }
 
     pub fn rule<'a>(&'a self, policy: &'a Policy) -> Option<&'a Rule> {
         self.basis(policy).1
-    }
-
-    pub fn verdict(
-        &self,
-        policy: &Policy,
-        decision: Decision,
-        reason: String,
-        grant: Arc<Grant>,
-    ) -> Verdict {
-        let (basis, rule) = self.basis(policy);
-        Verdict {
-            decision,
-            basis,
-            rule: rule.cloned(),
-            reason,
-            grant,
-        }
     }
 
     pub fn sentence(&self, subject: &str, policy: &Policy) -> String {
@@ -102,11 +94,8 @@ impl Cause<'_> {
         if shown.len() < line.len() {
             shown.truncate(shown.rfind(' ').map_or(shown.len(), |space| space + 1));
         }
-        let more = if shown.len() < subject.trim().len() {
-            "…"
-        } else {
-            ""
-        };
+        let is_cut = shown.len() < subject.trim().len();
+        let more = if is_cut { "…" } else { "" };
         match shown.as_str() {
             "" => format!("an empty line {}", self.phrase(policy)),
             _ => format!("`{shown}{more}` {}", self.phrase(policy)),
@@ -137,25 +126,23 @@ impl Cause<'_> {
             ),
             Self::Passive => "needs no rule of its own".into(),
             Self::Covered => "is covered by the rule for the command that starts it".into(),
-            Self::Unwritable(path) => {
-                format!(
-                    "writes {}, which the line's sandbox cannot, and the default is {default}",
-                    path.display()
-                )
-            }
+            Self::Unwritable(path) => format!(
+                "writes {}, which the line's sandbox cannot, and the default is {default}",
+                path.display()
+            ),
             Self::Connects => format!("opens a network connection, and the default is {default}"),
-            Self::Refused(ruling, Access::Read, path) => {
-                format!("reads {}, which {}", path.display(), refusal(ruling))
-            }
-            Self::Refused(ruling, Access::Write, path) => {
-                format!("writes {}, which {}", path.display(), refusal(ruling))
+            Self::Refused(ruling, access, path) => {
+                format!(
+                    "{}s {}, which {}",
+                    access.verb(),
+                    path.display(),
+                    refusal(ruling)
+                )
             }
             Self::HostDenied(rule) => format!("reaches a host that is denied by {rule}"),
-            Self::Borrows(sandbox) => {
-                format!(
-                    "would share what sandbox {sandbox} grants to another command; run the two separately"
-                )
-            }
+            Self::Borrows(sandbox) => format!(
+                "would share what sandbox {sandbox} grants to another command; run the two separately"
+            ),
             Self::ReadOnly => "needs more than --read-only gives".into(),
             Self::Escape(why) => format!("would run with no sandbox, and {why}"),
             Self::Managed(rule) => {

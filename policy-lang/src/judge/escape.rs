@@ -16,18 +16,18 @@ impl Policy {
     pub(crate) fn judge_escape(&self, text: &str, cwd: &Path) -> Judgement<'_> {
         let line = Line::read(text, cwd, self.places(), self.programs());
         let mut findings = self.escape_findings(&line);
-        let whole = |decision, cause| Finding::new(decision, cause, 0..text.len());
+        let whole = |cause| Finding::new(self, cause, 0..text.len());
         if !is_bare(&line) && findings.iter().all(|it| it.decision == Decision::Allow) {
             let cause = Cause::Escape("no rule covers an assignment or a redirection");
-            findings.push(whole(Decision::Ask, cause));
+            findings.push(whole(cause));
         }
         if let Some(rule) = &self.compiled.rules.managed_resource
             && !self.managed_permits(text, cwd)
         {
-            findings.push(whole(Decision::Deny, Cause::Managed(rule)));
+            findings.push(whole(Cause::Managed(rule)));
         }
         if self.is_read_only() {
-            findings.push(whole(Decision::Deny, Cause::ReadOnly));
+            findings.push(whole(Cause::ReadOnly));
         }
         findings.extend(self.managed_findings("Bash", text, cwd));
         Judgement {
@@ -44,14 +44,11 @@ impl Policy {
         let judge = |command: &Command| {
             let (is_covered, _) = Cover::over(command, &covers, line, self.programs());
             let call = Invocation::new(command, self.programs());
-            let restrictions = rules
-                .bash
-                .candidates(command)
-                .filter(|rule| rule.head.decision != Decision::Allow && !rule.only_monitor);
-            let (mut matches, matchers) = self.match_rules(
-                rules.unsandboxed.candidates(command).chain(restrictions),
-                &call,
-            );
+            let restricts =
+                |rule: &&CommandRule| rule.head.decision != Decision::Allow && !rule.only_monitor;
+            let restrictions = rules.bash.candidates(command).filter(restricts);
+            let candidates = rules.unsandboxed.candidates(command).chain(restrictions);
+            let (mut matches, matchers) = self.match_rules(candidates, &call);
             self.match_exec(&call, &mut matches);
             for rules in [&rules.bash, &rules.unsandboxed] {
                 matches.add_from_arguments(rules, |it| !it.only_monitor, command, self.programs());
@@ -63,19 +60,13 @@ impl Policy {
                 writes: false,
                 matchers,
             });
-            let finding = matches.conclude(command.span(), |span| match command.role {
-                Role::Script => Finding::new(Decision::Allow, Cause::Covered, span),
-                _ if is_covered => Finding::new(Decision::Allow, Cause::Covered, span),
-                _ => Finding::new(
-                    Decision::Ask,
-                    Cause::Escape("no `unsandboxed` rule allows that"),
-                    span,
-                ),
-            });
-            Finding {
-                grant: None,
-                ..with_doubt(finding, command)
-            }
+            let otherwise = match is_covered || matches!(command.role, Role::Script) {
+                true => Cause::Covered,
+                false => Cause::Escape("no `unsandboxed` rule allows that"),
+            };
+            let mut finding = matches.conclude(self, command.span(), otherwise);
+            finding.grant = None;
+            with_doubt(finding, command)
         };
         line.commands.iter().map(judge).collect()
     }

@@ -43,10 +43,8 @@ impl Policy {
             return Err(self.refuse("the call", &Cause::ReadOnly));
         }
         let (mut wider, mut asked) = (grant.clone(), Vec::new());
-        for (texts, access) in [(&wanted.read, Access::Read), (&wanted.write, Access::Write)] {
-            for text in texts {
-                asked.push(self.add_path(&mut wider, text, access, cwd)?);
-            }
+        for (text, access) in wanted.paths() {
+            asked.push(self.add_path(&mut wider, text, access, cwd)?);
         }
         for text in &wanted.net {
             wider.net.push(self.requested_host(text)?);
@@ -80,11 +78,7 @@ impl Policy {
         let path = locate(folder);
         let pattern = PathPattern::under(&path, wildcards)
             .map_err(|error| (format!("{text:?}: {}", error.message), None))?;
-        let (verb, list) = match access {
-            Access::Read => ("read", &mut grant.read),
-            Access::Write => ("write", &mut grant.write),
-        };
-        let mut asked = format!("{verb} {pattern}");
+        let mut asked = format!("{} {pattern}", access.verb());
         // Judged by a sandbox that lifts nothing, so that what the call has already cannot hide a protection.
         match self.readonly().path(&path, access) {
             ruling @ (Ruling::Denied(_) | Ruling::Own) => {
@@ -102,7 +96,10 @@ impl Policy {
             Ruling::Granted | Ruling::Unmentioned => {}
         }
 
-        list.push(pattern);
+        match access {
+            Access::Read => grant.read.push(pattern),
+            Access::Write => grant.write.push(pattern),
+        }
         Ok(asked)
     }
 

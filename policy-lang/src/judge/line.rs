@@ -7,19 +7,15 @@ use super::cause::is_refusal;
 use super::{Cause, Finding, Judgement, Matches};
 use crate::call::Permissions;
 use crate::decision::Decision;
-use crate::grant::{Access, Base, Grant, Ruling, resolve, within};
+use crate::grant::{Access, Base, Grant, Ruling, SHARED_DIRS, resolve, within};
 use crate::host::Host;
 use crate::line::{Command, Line, Redirect, Role};
 use crate::pattern::{Invocation, Matcher};
 use crate::policy::Policy;
 use crate::programs::Programs;
 use crate::rules::{CommandRule, READONLY};
-use crate::shell::Span;
 use crate::source::Layer;
 use crate::truth::Truth;
-
-/// Where `workspace` can make files besides the workspace.
-const SHARED: [&str; 2] = ["/tmp", "/dev/shm"];
 
 /// What a wrapper's rules mean for the commands that it starts.
 #[derive(Default)]
@@ -39,23 +35,16 @@ impl Cover<'_> {
         line: &Line,
         programs: &Programs,
     ) -> (bool, bool) {
-        let Some(parent) = command.parent else {
-            return (false, false);
-        };
-        let (Some(cover), Some(wrapper)) = (
-            covers.get(parent.command),
-            line.commands.get(parent.command),
-        ) else {
-            return (false, false);
-        };
-        let call = Invocation::new(wrapper, programs);
-        let is_spelled_out = || {
-            cover
-                .matchers
-                .iter()
-                .any(|matcher| matcher.spells_out(&call, parent.argument))
-        };
-        (cover.is_total || is_spelled_out(), cover.writes)
+        if let Some(parent) = command.parent
+            && let Some(cover) = covers.get(parent.command)
+            && let Some(wrapper) = line.commands.get(parent.command)
+        {
+            let call = Invocation::new(wrapper, programs);
+            let spells_out = |matcher: &&Matcher| matcher.spells_out(&call, parent.argument);
+            let is_covered = cover.is_total || cover.matchers.iter().any(spells_out);
+            return (is_covered, cover.writes);
+        }
+        (false, false)
     }
 }
 
@@ -69,7 +58,7 @@ impl Policy {
         wanted: Option<&Permissions>,
     ) -> Judgement<'_> {
         let line = Line::read(text, cwd, self.places(), self.programs());
-        let mut findings = self.judge_commands(tool, &line, self.programs());
+        let mut findings = self.judge_commands(tool, &line);
         let grants = findings.iter().filter_map(|finding| finding.grant.as_ref());
         let united = grants.fold(None, |united, grant| Some(self.unite(united, grant)));
         let mut grant = united.unwrap_or_else(|| self.readonly());
@@ -78,18 +67,18 @@ impl Policy {
         if let Some(wanted) = wanted {
             wider = self.decide_grant(&wider, wanted, cwd).grant;
         }
-        let redirects: Vec<_> = line
-            .redirects
-            .iter()
-            .filter_map(|redirect| match redirect.path {
-                Some(_) => self.judge_redirect(redirect, &wider),
+        for redirect in &line.redirects {
+            let cause = match &redirect.path {
+                Some(path) => self.judge_redirect(redirect, path, &wider),
                 None => self.judge_computed(redirect, text, &wider),
-            })
-            .collect();
-        for other in redirects.iter().filter_map(|it| it.grant.as_ref()) {
-            grant = self.unite(Some(grant), other);
+            };
+            let Some(cause) = cause else { continue };
+            let finding = Finding::new(self, cause, redirect.target.span.clone());
+            if let Some(other) = &finding.grant {
+                grant = self.unite(Some(grant), other);
+            }
+            findings.push(finding);
         }
-        findings.extend(redirects);
         findings.extend(self.managed_findings(tool, text, cwd));
         Judgement {
             line,
@@ -127,9 +116,7 @@ impl Policy {
             let rules = bash.candidates(command);
             let (mut matches, _) = self.match_rules(rules.filter(|rule| applies(rule)), &call);
             matches.add_from_arguments(bash, applies, command, programs);
-            matches.conclude(command.span(), |span| {
-                Finding::new(Decision::Allow, Cause::Passive, span)
-            })
+            matches.conclude(self, command.span(), Cause::Passive)
         };
         let findings = line.commands.iter().map(judge);
         findings
@@ -137,7 +124,8 @@ impl Policy {
             .collect()
     }
 
-    fn judge_commands(&self, tool: &str, line: &Line, programs: &Programs) -> Vec<Finding<'_>> {
+    fn judge_commands(&self, tool: &str, line: &Line) -> Vec<Finding<'_>> {
+        let (bash, programs) = (&self.compiled.rules.bash, self.programs());
         let mut covers = Vec::with_capacity(line.commands.len());
         let mut findings = Vec::with_capacity(line.commands.len());
         for command in &line.commands {
@@ -154,12 +142,9 @@ impl Policy {
                 (!rule.only_monitor || tool == "Monitor")
                     && !(is_idle && rule.head.decision == Decision::Allow)
             };
-            let (mut matches, matchers) = self.match_rules(
-                self.compiled.rules.bash.candidates(command).filter(applies),
-                &call,
-            );
+            let candidates = bash.candidates(command).filter(applies);
+            let (mut matches, matchers) = self.match_rules(candidates, &call);
             self.match_exec(&call, &mut matches);
-            let bash = &self.compiled.rules.bash;
             matches.add_from_arguments(bash, |rule| applies(&rule), command, programs);
             let is_total = is_covered
                 || (!matchers.is_empty() && matches!(command.role, Role::Opaque | Role::Runner));
@@ -168,19 +153,14 @@ impl Policy {
                 writes: writes || matches!(command.role, Role::Runner),
                 matchers,
             });
-            let finding = matches.conclude(command.span(), |span| match &command.role {
-                _ if is_covered => Finding::new(Decision::Allow, Cause::Covered, span),
-                Role::Passive | Role::Script | Role::Runner => {
-                    Finding::new(Decision::Allow, Cause::Passive, span)
-                }
-                Role::Setting(name) => {
-                    Finding::by_default(self, Cause::Setting(name.clone()), span)
-                }
-                Role::Doubt(doubt) => {
-                    Finding::by_default(self, Cause::Doubt(doubt.what, None), span)
-                }
-                Role::Program | Role::Opaque => Finding::by_default(self, Cause::Unmatched, span),
-            });
+            let otherwise = match &command.role {
+                _ if is_covered => Cause::Covered,
+                Role::Passive | Role::Script | Role::Runner => Cause::Passive,
+                Role::Setting(name) => Cause::Setting(name.clone()),
+                Role::Doubt(doubt) => Cause::Doubt(doubt.what, None),
+                Role::Program | Role::Opaque => Cause::Unmatched,
+            };
+            let finding = matches.conclude(self, command.span(), otherwise);
             findings.push(with_doubt(finding, command));
         }
         findings
@@ -238,10 +218,8 @@ impl Policy {
             return;
         }
         for (command, finding) in line.commands.iter().zip(findings) {
-            let borrows = finding
-                .grant
-                .as_ref()
-                .is_some_and(|own| united.has_privilege_beyond(own));
+            let own = finding.grant.as_deref();
+            let borrows = own.is_some_and(|own| united.has_privilege_beyond(own));
             if borrows && finding.decision < Decision::Ask && !self.is_inert(command) {
                 finding.raise(Decision::Ask, Cause::Borrows(united.name.clone()));
             }
@@ -252,82 +230,58 @@ impl Policy {
     fn is_inert(&self, command: &Command) -> bool {
         let is_plain = command.assignments.is_empty()
             && command.words.iter().all(|word| word.literal().is_some());
-        let filters = || {
-            command.is_piped
-                && Invocation::new(command, self.programs())
-                    .args()
-                    .only_filters()
-        };
-        command.is_transparent()
-            || (is_plain
-                && command
-                    .system_name()
-                    .is_some_and(|name| name == "cd" || filters()))
+        let call = Invocation::new(command, self.programs());
+        let is_harmless = |name| name == "cd" || (command.is_piped && call.args().only_filters());
+        command.is_transparent() || (is_plain && command.system_name().is_some_and(is_harmless))
     }
 
     /// Bash takes `/dev/tcp/HOST/PORT` for a connection.
-    fn judge_connection(&self, endpoint: &str, grant: &Grant, span: Span) -> Option<Finding<'_>> {
+    fn judge_connection(&self, endpoint: &str, grant: &Grant) -> Option<Cause<'_>> {
         let (host, port) = endpoint.split_once('/').unwrap_or((endpoint, ""));
         // A service's name is left to the sandbox, which sees the port number.
         let port = port.parse().unwrap_or(0);
         if let Some(rule) = self.host_denial(host, port) {
-            return Some(Finding::new(Decision::Deny, Cause::HostDenied(rule), span));
+            return Some(Cause::HostDenied(rule));
         }
         let may_be_own = grant.base == Base::Workspace
             && Host::parse(host).is_some_and(|host| host.is_loopback());
         let is_granted = may_be_own || grant.net.iter().any(|pattern| pattern.matches(host, port));
-        (!is_granted).then(|| Finding::by_default(self, Cause::Connects, span))
+        (!is_granted).then_some(Cause::Connects)
     }
 
     /// A write to a target that only the shell can work out, as in `echo >"$file"`, is left to the
     /// sandbox. But where the default would let the line write, a rule that allows its commands to
     /// read must not make it fail.
-    fn judge_computed(
-        &self,
-        redirect: &Redirect,
-        text: &str,
-        grant: &Grant,
-    ) -> Option<Finding<'_>> {
+    fn judge_computed(&self, redirect: &Redirect, text: &str, grant: &Grant) -> Option<Cause<'_>> {
         let may_write = self.compiled.default.0 == Decision::Allow && !self.is_read_only();
-        (redirect.access == Access::Write && may_write && !grant.can_change()).then(|| {
-            let span = redirect.target.span.clone();
-            let target = text.get(span.clone()).unwrap_or_default();
-            Finding::by_default(self, Cause::Unwritable(target.into()), span)
-        })
+        let target = text.get(redirect.target.span.clone()).unwrap_or_default();
+        (redirect.access == Access::Write && may_write && !grant.can_change())
+            .then(|| Cause::Unwritable(target.into()))
     }
 
-    fn judge_redirect(&self, redirect: &Redirect, grant: &Grant) -> Option<Finding<'_>> {
-        let Redirect {
-            access, is_certain, ..
-        } = *redirect;
-        let (written, span) = (redirect.path.as_ref()?, redirect.target.span.clone());
-        if let Ok(endpoint) = written
+    fn judge_redirect(&self, redirect: &Redirect, path: &Path, grant: &Grant) -> Option<Cause<'_>> {
+        let (access, is_certain) = (redirect.access, redirect.is_certain);
+        if let Ok(endpoint) = path
             .strip_prefix("/dev/tcp")
-            .or_else(|_| written.strip_prefix("/dev/udp"))
+            .or(path.strip_prefix("/dev/udp"))
         {
-            return self.judge_connection(&endpoint.to_string_lossy(), grant, span);
+            return self.judge_connection(&endpoint.to_string_lossy(), grant);
         }
         // Resolved here, `/proc/self` would be toolgate's process and not the command's.
-        let path = if written.starts_with("/proc") {
-            written.clone()
-        } else {
-            resolve(written)
+        let path = match path.starts_with("/proc") {
+            true => path.to_owned(),
+            false => resolve(path),
         };
         let ruling = self.ruling_on(grant, &path, access);
         if is_refusal(&ruling) && is_certain {
-            let cause = Cause::Refused(ruling, access, path);
-            return Some(Finding::new(Decision::Deny, cause, span));
+            return Some(Cause::Refused(ruling, access, path));
         }
-        let is_shared = SHARED.iter().any(|dir| within(&path, Path::new(dir)));
+        let is_shared = SHARED_DIRS.iter().any(|dir| within(&path, Path::new(dir)));
         let is_writable = ruling == Ruling::Granted
             || (grant.base == Base::Workspace && (is_shared || !is_certain));
         match access {
-            Access::Write if self.is_read_only() && is_certain => {
-                Some(Finding::new(Decision::Deny, Cause::ReadOnly, span))
-            }
-            Access::Write if !is_writable => {
-                Some(Finding::by_default(self, Cause::Unwritable(path), span))
-            }
+            Access::Write if self.is_read_only() && is_certain => Some(Cause::ReadOnly),
+            Access::Write if !is_writable => Some(Cause::Unwritable(path)),
             Access::Write | Access::Read => None,
         }
     }

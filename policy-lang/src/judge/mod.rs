@@ -79,12 +79,8 @@ impl Judgement<'_> {
         let Some(finding) = self.findings.iter().rev().max_by_key(weight) else {
             return Verdict::denial("nothing was judged".into(), grant);
         };
-        let reason = finding
-            .cause
-            .sentence(text.get(finding.span.clone()).unwrap_or(text), policy);
-        finding
-            .cause
-            .verdict(policy, finding.decision, reason, grant)
+        let subject = text.get(finding.span.clone()).unwrap_or(text);
+        finding.verdict(policy, subject, grant)
     }
 
     fn explain(&self, policy: &Policy, text: &str) -> Explanation {
@@ -191,15 +187,13 @@ impl<'p> Matches<'p> {
     }
 
     /// deny > ask > allow > `otherwise`; then whatever may match makes it at least `ask`.
-    fn conclude(self, span: Span, otherwise: impl FnOnce(Span) -> Finding<'p>) -> Finding<'p> {
+    fn conclude(self, policy: &Policy, span: Span, otherwise: Cause<'p>) -> Finding<'p> {
         let mut finding = match self.deny.or(self.ask).or(self.allow) {
             Some(head) => Finding {
-                decision: head.decision,
-                cause: Cause::Rule(head),
-                span,
                 grant: self.grant,
+                ..Finding::new(policy, Cause::Rule(head), span)
             },
-            None => otherwise(span),
+            None => Finding::new(policy, otherwise, span),
         };
         let caution = self.caution.map(Cause::Rule);
         if let Some(cause) = caution.or(self.maybe.map(Cause::MayMatch)) {
@@ -210,21 +204,31 @@ impl<'p> Matches<'p> {
 }
 
 impl<'p> Finding<'p> {
-    fn new(decision: Decision, cause: Cause<'p>, span: Span) -> Self {
+    /// What falls to the default runs in `workspace`. Anything else adds no sandbox of itself.
+    fn new(policy: &Policy, cause: Cause<'p>, span: Span) -> Self {
+        let (decision, grant) = match cause.decision() {
+            Some(decision) => (decision, None),
+            None => (
+                policy.compiled.default.0,
+                Some(policy.sandbox_at(WORKSPACE)),
+            ),
+        };
         Self {
             decision,
             cause,
             span,
-            grant: None,
+            grant: grant.cloned(),
         }
     }
 
-    fn by_default(policy: &Policy, cause: Cause<'p>, span: Span) -> Self {
-        let grant = Some(Arc::clone(policy.sandbox_at(WORKSPACE)));
-        Self {
-            decision: policy.compiled.default.0,
-            cause,
-            span,
+    /// The verdict on a call that this finding decides. `subject` is what it was found about.
+    fn verdict(&self, policy: &Policy, subject: &str, grant: Arc<Grant>) -> Verdict {
+        let (basis, rule) = self.cause.basis(policy);
+        Verdict {
+            decision: self.decision,
+            basis,
+            rule: rule.cloned(),
+            reason: self.cause.sentence(subject, policy),
             grant,
         }
     }

@@ -23,11 +23,10 @@ impl Policy {
             rule.head.decision > Decision::Try && rule.binds(tool) && !rule.covers_path(root)
         };
         let rules = self.compiled.rules.tools.iter().enumerate();
+        let ahead = rules.filter_map(|(place, rule)| lies_ahead(rule).then_some(place));
         Withheld {
             policy: self.clone(),
-            rules: rules
-                .filter_map(|(place, rule)| lies_ahead(rule).then_some(place))
-                .collect(),
+            rules: ahead.collect(),
         }
     }
 }

@@ -34,8 +34,7 @@ impl Policy {
             HostPattern::parse(text).is_ok_and(|host| given.any(|it| it.includes(&host)))
         };
         let is_given = !wanted.sign
-            && wanted.read.iter().all(|it| has_path(it, Access::Read))
-            && wanted.write.iter().all(|it| has_path(it, Access::Write))
+            && wanted.paths().all(|(text, access)| has_path(text, access))
             && wanted.net.iter().all(has_host)
             && self.decide_grant(grant, wanted, cwd).decision != crate::Decision::Deny;
         is_given.then_some(wider)

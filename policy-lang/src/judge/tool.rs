@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::cause::is_refusal;
-use super::{Cause, Finding, Matches};
+use super::{Cause, Matches};
 use crate::call::{Call, Target};
 use crate::decision::{Decision, Rule};
 use crate::grant::{Access, Denial, Grant, PathPattern, name_matches};
@@ -35,9 +35,7 @@ impl Policy {
                 hosts.extend(patterns.iter().filter(|pattern| covers(pattern)).cloned());
             }
         }
-        let mut finding = matches.conclude(0..0, |span| {
-            Finding::by_default(self, Cause::Unmatched, span)
-        });
+        let mut finding = matches.conclude(self, 0..0, Cause::Unmatched);
         if finding.decision == Decision::Try {
             finding.decision = Decision::Ask;
         }
@@ -58,8 +56,7 @@ impl Policy {
             Target::Host { host, port } => format!("{} {host}:{port}", call.tool),
             _ => call.tool.to_owned(),
         };
-        let reason = finding.cause.sentence(&subject, self);
-        finding.cause.verdict(self, finding.decision, reason, grant)
+        finding.verdict(self, &subject, grant)
     }
 
     /// What forbids the call whatever its tool's rules say.
@@ -72,10 +69,9 @@ impl Policy {
                 } else {
                     self.ruling_on(grant, path, access)
                 };
-                (
-                    is_refusal(&ruling).then(|| Cause::Refused(ruling, access, path.to_owned())),
-                    access == Access::Write,
-                )
+                let cause =
+                    is_refusal(&ruling).then(|| Cause::Refused(ruling, access, path.into()));
+                (cause, access == Access::Write)
             }
             Target::Host { host, port } => {
                 (self.host_denial(host, port).map(Cause::HostDenied), true)
@@ -117,17 +113,12 @@ impl ToolRule {
             (Targets::Any, _) => true,
             (Targets::Paths(patterns, except), Target::Path { path, .. }) => {
                 // Only a pattern that restricts follows symlinks: a command could plant one to widen an allow.
-                let holds = |loosens: bool| {
-                    move |pattern: &PathPattern| {
-                        if loosens {
-                            pattern.matches(path)
-                        } else {
-                            pattern.reaches(path)
-                        }
-                    }
+                let holds = |pattern: &PathPattern, loosens| match loosens {
+                    true => pattern.matches(path),
+                    false => pattern.reaches(path),
                 };
-                (patterns.is_empty() || patterns.iter().any(holds(allows)))
-                    && !except.iter().any(holds(!allows))
+                (patterns.is_empty() || patterns.iter().any(|it| holds(it, allows)))
+                    && !except.iter().any(|it| holds(it, !allows))
             }
             (Targets::Hosts(patterns, except), Target::Host { .. }) => {
                 (patterns.is_empty() || patterns.iter().any(&covers)) && !except.iter().any(&covers)
