@@ -8,6 +8,9 @@ const CLOSERS: [&str; 8] = ["}", "then", "elif", "else", "fi", "do", "done", "es
 /// Operators of `[[ ]]` whose operands are arithmetic.
 const COMPARISONS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
 
+/// Its operators that are not words.
+const CONNECTIVES: [&str; 6] = ["&&", "||", "(", ")", "<", ">"];
+
 impl Parser<'_> {
     pub fn script(&mut self) -> Parsed {
         if self.text.contains('\0') {
@@ -310,14 +313,11 @@ impl Parser<'_> {
                 words.push(self.regular_expression()?);
             } else if self.at_word() {
                 words.push(self.word()?);
-            } else if !["&&", "||", "(", ")", "<", ">"]
-                .iter()
-                .any(|operator| self.eat(operator))
-            {
+            } else if !CONNECTIVES.iter().any(|operator| self.eat(operator)) {
                 return self.syntax_error();
             }
         }
-        for (before, after) in words.iter().zip(words.iter().skip(1)) {
+        for [before, after] in words.array_windows() {
             if COMPARISONS.contains(&after.text.as_str()) {
                 self.evaluate(before, start);
             } else if COMPARISONS.contains(&before.text.as_str()) {
@@ -358,10 +358,8 @@ impl Parser<'_> {
     }
 
     fn evaluate(&mut self, word: &Word, start: usize) {
-        match word
-            .variable()
-            .or(word.literal().filter(|text| is_name(text)))
-        {
+        let bare_name = word.literal().filter(|text| is_name(text));
+        match word.variable().or(bare_name) {
             Some(name) => self.push(Item::Evaluate(name.to_owned(), word.span.clone())),
             None if word.content() == Content::Number => {}
             None => self.doubt("arithmetic on computed text", start),

@@ -110,33 +110,26 @@ impl<'a> Parser<'a> {
             return self.fail("a process substitution that starts like arithmetic", start);
         }
         self.substitution()?;
-        Ok(Piece::Hole(
-            self.since(start),
-            Spread::One,
-            Content::Operand,
-        ))
+        let written = self.since(start);
+        Ok(Piece::Hole(written, Spread::One, Content::Operand))
     }
 
     /// Reads commands up to a `)`. Heredocs that were opened outside wait until after it.
     fn substitution(&mut self) -> Parsed<Value> {
         let (start, first) = (self.pos, self.out.items.len());
-        let outer = (
-            mem::take(&mut self.pending),
-            self.substitution.replace(Substitution::default()),
-        );
+        let pending = mem::take(&mut self.pending);
+        let outer = self.substitution.replace(Substitution::default());
         self.deeper(Self::list)?;
         self.expect(")")?;
         if !self.pending.is_empty() {
             return self.fail("a heredoc that outlasts its substitution", start);
         }
         // Bash 5.2 prints a substitution and reads it again, and after a heredoc it drops a separator.
-        if self
-            .substitution
-            .is_some_and(|inside| inside.has_heredoc && inside.pipelines > 1)
-        {
+        let inside = self.substitution.unwrap_or_default();
+        if inside.has_heredoc && inside.pipelines > 1 {
             self.doubt("a heredoc among several commands in a substitution", start);
         }
-        (self.pending, self.substitution) = outer;
+        (self.pending, self.substitution) = (pending, outer);
         let value = self
             .spelled_text(first)
             .map_or_else(|| self.foreseen(first), Value::Text);
@@ -163,12 +156,10 @@ impl<'a> Parser<'a> {
 
     /// What is sure about the output of the items from `first` on, which scripts often compute with.
     fn foreseen(&self, first: usize) -> Value {
-        let command = match self.out.items.get(first..) {
-            Some(
-                [Item::Command(command)]
-                | [Item::Redirect(_, Access::Read), Item::Command(command)],
-            ) => command,
-            _ => return Value::Unknown,
+        let ([Item::Command(command)] | [Item::Redirect(_, Access::Read), Item::Command(command)]) =
+            self.out.items.get(first..).unwrap_or_default()
+        else {
+            return Value::Unknown;
         };
         let words: Vec<_> = command.words.iter().map(Word::literal).collect();
         // `2>&1` would mix an error, and any name in it, into the output.
@@ -250,11 +241,8 @@ impl<'a> Parser<'a> {
             (Some(b'-' | b'=' | b'+' | b'?'), _) => {}
             _ if colon => {
                 self.arithmetic("}")?;
-                return Ok(if matches!(value, Value::List) {
-                    value
-                } else {
-                    Value::Unknown
-                });
+                let is_list = matches!(value, Value::List);
+                return Ok(if is_list { value } else { Value::Unknown });
             }
             (Some(b'@'), _) if self.at("@P") => self.doubt("a prompt expansion", start),
             (Some(b'#' | b'%' | b'/' | b'^' | b',' | b'@'), _) => {}
@@ -275,10 +263,11 @@ impl<'a> Parser<'a> {
 
     /// Reads up to the `}` of a `${…}`.
     fn parameter_word(&mut self, quoting: Quoting, start: usize) -> Parsed {
-        let quoting = if quoting == Quoting::None {
-            quoting
-        } else {
+        let is_quoted = quoting != Quoting::None;
+        let quoting = if is_quoted {
             Quoting::Expansion
+        } else {
+            quoting
         };
         let mut ignored = Vec::new();
         while !self.eat("}") {
@@ -288,7 +277,7 @@ impl<'a> Parser<'a> {
                 Some(b'\'') => {
                     // In double quotes, whether these quote depends on the operator and the shell's mode.
                     let text = self.single_quoted()?;
-                    if quoting != Quoting::None && text.contains(['$', '`', '"', '}', '\\', '(']) {
+                    if is_quoted && text.contains(['$', '`', '"', '}', '\\', '(']) {
                         return self.fail("single quotes in a quoted `${…}`", start);
                     }
                 }
@@ -297,18 +286,16 @@ impl<'a> Parser<'a> {
                     self.double_quoted(&mut ignored)?;
                     // Bash strips these inner quotes, and the backslashes in them, before it expands.
                     let inside = self.since(first);
-                    if quoting != Quoting::None
-                        && (inside.contains('\\') || inside.ends_with("$\""))
-                    {
+                    if is_quoted && (inside.contains('\\') || inside.ends_with("$\"")) {
                         return self.fail("escapes in nested quotes in a `${…}`", start);
                     }
                 }
-                Some(b'$') if quoting != Quoting::None && self.at("$\"") => {
+                Some(b'$') if is_quoted && self.at("$\"") => {
                     return self.fail("a `$` before nested quotes in a `${…}`", start);
                 }
                 Some(b'$' | b'`') => self.expansion(quoting, &mut ignored)?,
                 Some(b'<' | b'>') if self.at_process_substitution() => {
-                    if quoting != Quoting::None {
+                    if is_quoted {
                         return self.fail("a process substitution in a quoted `${…}`", start);
                     }
                     self.process_substitution()?;
@@ -323,16 +310,14 @@ impl<'a> Parser<'a> {
     pub fn arithmetic(&mut self, closer: &str) -> Parsed {
         self.deeper(|parser| {
             let start = parser.pos;
+            let follows_base = |text: &str| text.ends_with(|last: char| last.is_ascii_digit());
             let mut names = Vec::new();
             let mut open = 0_usize;
             while open > 0 || !parser.eat(closer) {
                 match parser.peek() {
                     Some(b'(' | b'[') => open += 1,
                     Some(b')' | b']') if open > 0 => open -= 1,
-                    Some(b'#')
-                        if parser
-                            .since(start)
-                            .ends_with(|last: char| last.is_ascii_digit()) => {}
+                    Some(b'#') if follows_base(parser.since(start)) => {}
                     None | Some(b')' | b']' | b'\'' | b'\\' | b'#' | b'{' | b'}') => {
                         return parser.fail("arithmetic that may be something else", start);
                     }

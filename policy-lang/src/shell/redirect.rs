@@ -109,11 +109,8 @@ impl Parser<'_> {
                 continue;
             }
             // Bash expands the file name after `>&` a second time.
-            if copies
-                && target
-                    .literal()
-                    .is_none_or(|text| text.contains(['$', '`', '(', '\\', '\'', '"']))
-            {
+            let may_expand = |text: &str| text.contains(['$', '`', '(', '\\', '\'', '"']);
+            if copies && target.literal().is_none_or(may_expand) {
                 self.doubt("a computed target for `>&`", start);
             }
             if target.literal().is_some() && !may_be_stream(&target) {
@@ -139,11 +136,8 @@ impl Parser<'_> {
             inside.has_heredoc = true;
         }
         let index = self.out.texts.len();
-        self.out.texts.push(Word::unknown(
-            Spread::One,
-            Content::Anything,
-            self.span(start),
-        ));
+        let unread = Word::unknown(Spread::One, Content::Anything, self.span(start));
+        self.out.texts.push(unread);
         let expands = !written.contains(['\'', '"', '\\']);
         self.pending.push(Heredoc {
             delimiter: delimiter.text,

@@ -77,26 +77,21 @@ impl Word {
 
     /// What every argument that it becomes starts with.
     pub(crate) fn prefix(&self) -> &str {
-        self.open.map_or(&self.text, |open| {
-            self.text.get(..open.prefix).unwrap_or_default()
-        })
+        let end = self.open.map_or(self.text.len(), |open| open.prefix);
+        self.text.get(..end).unwrap_or_default()
     }
 
     /// What every argument that it becomes ends with.
     pub(crate) fn suffix(&self) -> &str {
-        let start = self
-            .open
-            .map_or(0, |open| self.text.len().saturating_sub(open.suffix));
+        let length = self.open.map_or(self.text.len(), |open| open.suffix);
+        let start = self.text.len().saturating_sub(length);
         self.text.get(start..).unwrap_or_default()
     }
 
     pub(crate) fn content(&self) -> Content {
+        let is_number = || !self.text.is_empty() && self.text.bytes().all(|it| it.is_ascii_digit());
         match self.open {
-            None if self.text.bytes().all(|byte| byte.is_ascii_digit())
-                && !self.text.is_empty() =>
-            {
-                Content::Number
-            }
+            None if is_number() => Content::Number,
             Some(open) if open.prefix == 0 => open.content,
             _ if self.text.starts_with('-') || self.text.is_empty() => Content::Anything,
             _ => Content::Operand,
@@ -116,10 +111,8 @@ impl Word {
     /// The variable that comes before its suffix, if nothing else does.
     pub(crate) fn leading_variable(&self) -> Option<&str> {
         let name = self.text.strip_suffix(self.suffix())?.strip_prefix('$')?;
-        let name = name
-            .strip_prefix('{')
-            .and_then(|name| name.strip_suffix('}'))
-            .unwrap_or(name);
+        let braced = || name.strip_prefix('{')?.strip_suffix('}');
+        let name = braced().unwrap_or(name);
         (self.open.is_some_and(|open| open.is_single) && is_name(name)).then_some(name)
     }
 
@@ -131,19 +124,14 @@ impl Word {
 
     /// The word without the first `length` bytes of its prefix.
     pub(crate) fn after(&self, length: usize) -> Self {
-        let open = self.open.map(|open| Open {
+        let mut word = Self::new(self.text.get(length..).unwrap_or(""), self.span.clone());
+        word.open = self.open.map(|open| Open {
             prefix: open.prefix.saturating_sub(length),
             content: Content::Anything,
             is_single: false,
             ..open
         });
-        Self {
-            open,
-            ..Self::new(
-                self.text.get(length..).unwrap_or_default(),
-                self.span.clone(),
-            )
-        }
+        word
     }
 
     /// The word once a program has put unknown text in place of each `mark`.
@@ -238,19 +226,11 @@ impl Word {
             open.content = open.content.min(Content::Operand);
         }
         if open.spread == Spread::Many {
-            let is_whole = open.is_single && open.suffix == 0;
-            let content = if is_whole {
-                open.content
-            } else {
-                Content::Anything
-            };
-            *open = Open {
-                prefix: 0,
-                suffix: 0,
-                spread: Spread::Many,
-                content,
-                is_single: is_whole,
-            };
+            open.is_single &= open.suffix == 0;
+            if !open.is_single {
+                open.content = Content::Anything;
+            }
+            (open.prefix, open.suffix) = (0, 0);
         }
     }
 }
@@ -268,10 +248,7 @@ impl<'a> Parser<'a> {
         let start = self.pos;
         let pieces = self.pieces()?;
         let span = self.span(start);
-        if !pieces
-            .iter()
-            .any(|piece| matches!(piece, Piece::Brace('{')))
-        {
+        if !pieces.iter().any(|it| matches!(it, Piece::Brace('{'))) {
             words.push(Word::from_pieces(&pieces, span));
             return Ok(());
         }
@@ -346,10 +323,9 @@ impl<'a> Parser<'a> {
         self.pos += 1;
         pieces.push(Piece::Quoted("".into()));
         self.quoted(Quoting::Double, pieces)?;
-        if self.eat("\"") {
-            Ok(())
-        } else {
-            self.fail("an unclosed quote", start)
+        match self.eat("\"") {
+            true => Ok(()),
+            false => self.fail("an unclosed quote", start),
         }
     }
 
@@ -371,11 +347,8 @@ impl<'a> Parser<'a> {
                 b'\\' => {
                     let start = self.pos;
                     let next = self.escaped();
-                    let text = if next.bytes().all(is_special) {
-                        next
-                    } else {
-                        self.since(start)
-                    };
+                    let is_escape = next.bytes().all(is_special);
+                    let text = if is_escape { next } else { self.since(start) };
                     pieces.push(Piece::Quoted(text.into()));
                 }
                 _ => pieces.push(Piece::Quoted(

@@ -210,9 +210,8 @@ impl Builder<'_> {
                 Node::subject => rule.subjects.push(token),
                 Node::clause => rule.clauses.push(self.setting(part.into_inner())),
                 Node::close_list if rule.patterns.is_empty() => {
-                    return Err(token
-                        .fault("the list is empty")
-                        .help("name at least one pattern"));
+                    let fault = token.fault("the list is empty");
+                    return Err(fault.help("name at least one pattern"));
                 }
                 Node::close_list => {}
                 _ => rule.patterns.push(token),
