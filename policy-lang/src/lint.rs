@@ -17,7 +17,8 @@ use crate::policy::Policy;
 use crate::programs::Start;
 use crate::rules::{CommandRule, CommandRules, Head, Targets, ToolRule};
 use crate::shell::{Assignment, Content, Spread, Word};
-use crate::syntax::{Kind, Statement};
+use crate::source::statements;
+use crate::syntax::{Kind, Sandbox, Setting};
 use crate::tools::writes_file;
 use crate::truth::Truth;
 
@@ -37,7 +38,10 @@ const CREDENTIAL_NAMES: [&str; 9] = [
     "DATABASE_URL",
 ];
 
-/// A rule, what is wrong with it, and what to do.
+/// What is wrong, and what to do.
+type Remark = (String, &'static str);
+
+/// The same, about a rule.
 type Finding<'p> = (&'p Rule, String, &'static str);
 
 impl Policy {
@@ -60,98 +64,67 @@ impl Policy {
         }
         let used = self.used_names();
         let mut found = Vec::new();
-        for file in self.compiled.files.iter().filter(|file| !file.is_preset) {
-            for statement in &file.statements {
-                let unused = match &statement.kind {
-                    Kind::Sandbox(block) => Some(&block.name),
-                    Kind::Let(list) => Some(&list.key),
-                    _ => None,
-                };
-                let leak = match &statement.kind {
-                    Kind::Sandbox(block) => self
-                        .sandbox(&file.read(&block.name))
-                        .and_then(|it| leak(&it))
-                        .map(|message| {
-                            block.name.fault(message).help(
-                                "name the hosts, or lend the credential with `secret … for HOST`",
-                            )
-                        }),
-                    _ => None,
-                };
-                let unused = unused
-                    .filter(|name| !used.contains(&*file.read(name)))
-                    .map(|name| {
-                        name.fault(format!("`{}` is never used", file.read(name)))
-                            .help("name it in a rule, or remove it")
-                    });
-                if let Kind::Sandbox(block) = &statement.kind {
-                    let misleading = self.misleading_grant(&file.read(&block.name));
-                    let fault =
-                        misleading.map(|(message, help)| block.name.fault(message).help(help));
-                    found.extend(fault.map(|fault| file.diagnostic(fault)));
-                }
-                let finding = by_place.remove(&(&*file.name, statement.line));
-                let fault = finding
-                    .map(|(message, help)| Fault::new(message, statement.span.clone()).help(help));
-                found.extend(
-                    fault
-                        .or(leak)
-                        .or(unused)
-                        .map(|fault| file.diagnostic(fault)),
-                );
+        for (file, statement) in statements(&self.compiled.files).filter(|it| !it.0.is_preset) {
+            let mut fault = by_place
+                .remove(&(&*file.name, statement.line))
+                .map(|(message, help)| Fault::new(message, statement.span.clone()).help(help));
+            if let Kind::Sandbox(Sandbox { name, .. }) = &statement.kind
+                && let Some(sandbox) = self.sandbox(&file.read(name))
+            {
+                let at_name = |(message, help): Remark| name.fault(message).help(help);
+                let misleading = self.misleading_grant(&sandbox).map(at_name);
+                found.extend(misleading.map(|fault| file.diagnostic(fault)));
+                fault = fault.or_else(|| leak(&sandbox).map(at_name));
             }
+            if let Kind::Sandbox(Sandbox { name, .. }) | Kind::Let(Setting { key: name, .. }) =
+                &statement.kind
+                && !used.contains(&*file.read(name))
+            {
+                let unused = name.fault(format!("`{}` is never used", file.read(name)));
+                fault.get_or_insert(unused.help("name it in a rule, or remove it"));
+            }
+            found.extend(fault.map(|fault| file.diagnostic(fault)));
         }
         found
     }
 
     fn used_names(&self) -> FxHashSet<String> {
         let mut names = FxHashSet::default();
-        for file in &self.compiled.files {
-            for Statement { kind, .. } in &file.statements {
-                let (direct, settings): (_, Vec<_>) = match kind {
-                    Kind::Rule(rule) => (rule.patterns.as_slice(), rule.clauses.iter().collect()),
-                    Kind::Sandbox(block) => {
-                        let parts = block
-                            .grants
-                            .iter()
-                            .flat_map(|it| it.terms.iter().chain([&it.setting]));
-                        (std::slice::from_ref(&block.base), parts.collect())
-                    }
-                    Kind::Let(list) | Kind::Grant(list) => (list.values.as_slice(), Vec::new()),
-                    Kind::Program { names, .. } => (names.as_slice(), Vec::new()),
-                    _ => continue,
-                };
-                let values = settings.iter().flat_map(|setting| &setting.values);
-                let bare = direct.iter().chain(values).filter(|it| !it.is_string);
-                names.extend(bare.map(|token| file.read(token).into_owned()));
-            }
+        for (file, statement) in statements(&self.compiled.files) {
+            let (direct, settings): (_, Vec<_>) = match &statement.kind {
+                Kind::Rule(rule) => (rule.patterns.as_slice(), rule.clauses.iter().collect()),
+                Kind::Sandbox(block) => {
+                    let lines = block.grants.iter();
+                    let parts = lines.flat_map(|it| it.terms.iter().chain([&it.setting]));
+                    (std::slice::from_ref(&block.base), parts.collect())
+                }
+                Kind::Let(list) | Kind::Grant(list) => (list.values.as_slice(), Vec::new()),
+                Kind::Program { names, .. } => (names.as_slice(), Vec::new()),
+                _ => continue,
+            };
+            let values = settings.iter().flat_map(|setting| &setting.values);
+            let bare = direct.iter().chain(values).filter(|it| !it.is_string);
+            names.extend(bare.map(|token| file.read(token).into_owned()));
         }
         names
     }
 
     /// A `secret` or an `only` that does not do what it seems to, and what to do.
-    fn misleading_grant(&self, sandbox: &str) -> Option<(String, &'static str)> {
-        let grant = self.sandbox(sandbox)?;
+    fn misleading_grant(&self, grant: &Grant) -> Option<Remark> {
         for secret in &grant.secrets {
             let name = &secret.name;
             // A sandbox that builds on this one may be the one to grant the host.
-            let holders = self
-                .compiled
-                .sandboxes
-                .iter()
-                .filter(|it| it.secrets.contains(secret));
+            let sandboxes = self.compiled.sandboxes.iter();
+            let holders = sandboxes.filter(|it| it.secrets.contains(secret));
             let reached: Vec<_> = holders.flat_map(|it| &it.net).collect();
             let is_reached = |host: &&HostPattern| reached.iter().any(|net| net.overlaps(host));
             if let Some(host) = secret.hosts.iter().find(|host| !is_reached(host)) {
-                return Some((
-                    format!("no `net` grant covers {host}, which `{name}` is for"),
-                    "grant the host too",
-                ));
+                let message = format!("no `net` grant covers {host}, which `{name}` is for");
+                return Some((message, "grant the host too"));
             } else if grant.passes_variable(name) {
-                return Some((
-                    format!("`env` passes `{name}` on, but a command gets a dummy for a secret"),
-                    "leave it out of `env`",
-                ));
+                let message =
+                    format!("`env` passes `{name}` on, but a command gets a dummy for a secret");
+                return Some((message, "leave it out of `env`"));
             } else if let SecretSource::File(file) = &secret.source
                 && grant.path(file.root(), Access::Read) == Ruling::Granted
                 && !file.root().ends_with(".npmrc")
@@ -163,22 +136,14 @@ impl Policy {
                 ));
             }
         }
-        let only = grant.only.iter().find(|only| {
-            let granted = grant.net.iter().filter(|host| **host == only.host);
-            granted.count()
-                > grant
-                    .only
-                    .iter()
-                    .filter(|other| other.host == only.host)
-                    .count()
+        let limited = || grant.only.iter().map(|only| &only.host);
+        let host = limited().find(|host| {
+            let granted = grant.net.iter().filter(|it| it == host);
+            granted.count() > limited().filter(|it| it == host).count()
         })?;
-        Some((
-            format!(
-                "{} is also granted with no `only`, but the `only` still limits it",
-                only.host
-            ),
-            "remove one of the two grants",
-        ))
+        let message =
+            format!("{host} is also granted with no `only`, but the `only` still limits it");
+        Some((message, "remove one of the two grants"))
     }
 
     /// A rule one of whose patterns is wholly excepted, or wholly caught by something stricter.
@@ -265,11 +230,8 @@ impl Policy {
         else {
             return None;
         };
-        let access = if writes_file(&rule.tool) {
-            Access::Write
-        } else {
-            Access::Read
-        };
+        let writes = writes_file(&rule.tool);
+        let access = if writes { Access::Write } else { Access::Read };
         let sandbox = self.sandbox_at(rule.head.sandbox);
         patterns.iter().find_map(|pattern| {
             let help = match self.ruling_on(sandbox, pattern.literal()?, access) {
@@ -289,28 +251,28 @@ impl Policy {
         let is_limited = sandbox.net.iter().all(has_only)
             && sandbox.sockets.is_empty()
             && sandbox.ssh.is_empty();
-        let place = match () {
-            () if head.decision != Decision::Allow || matcher.conditions.printing => return None,
-            () if escapes => "with no sandbox".to_owned(),
-            () if !sandbox.reaches_out() => return None,
-            () if is_limited => return None,
-            () => format!("in `{}`, which reaches the network", sandbox.name),
+        if head.decision != Decision::Allow
+            || matcher.conditions.printing
+            || (is_limited && !escapes)
+        {
+            return None;
+        }
+        let place = match escapes {
+            true => "with no sandbox".to_owned(),
+            false => format!("in `{}`, which reaches the network", sandbox.name),
         };
         let patterns = matcher.patterns.iter();
         let mut commands = patterns.filter_map(|it| witnesses(it, &[])).flatten();
         let what = match commands.find(|command| self.runs_anything(command)) {
-            Some(command) => format!(
-                "`{}` can run anything, and this allows it",
-                command.name().unwrap_or("*")
-            ),
+            Some(command) => {
+                let name = command.name().unwrap_or("*");
+                format!("`{name}` can run anything, and this allows it")
+            }
             None if matcher.patterns.is_empty() => "this allows every command".to_owned(),
             None => return None,
         };
-        Some((
-            &head.rule,
-            format!("{what} {place}"),
-            "name the script or the command that it should run, or make this an `ask`",
-        ))
+        let help = "name the script or the command that it should run, or make this an `ask`";
+        Some((&head.rule, format!("{what} {place}"), help))
     }
 
     /// Whether the words that say what it runs are left open.
@@ -330,40 +292,31 @@ impl Policy {
 }
 
 /// A credential that a sandbox's commands hold, and could send anywhere.
-fn leak(sandbox: &Grant) -> Option<String> {
+fn leak(sandbox: &Grant) -> Option<Remark> {
     let open = sandbox.net.iter().find(|host| host.literal().is_none())?;
     let is_credential = |name: &&String| {
         let name = name.to_uppercase();
         name.ends_with('*') || CREDENTIAL_NAMES.iter().any(|part| name.contains(part))
     };
-    let variables = sandbox.env.iter().filter(is_credential);
-    let mut variables = variables
-        .filter(|name| sandbox.passes_variable(name))
-        .cloned();
-    let closed = Grant::builtin(
-        sandbox.base,
-        sandbox.places.clone(),
-        sandbox.denials.clone(),
-    );
+    let mut variables = sandbox.env.iter().filter(is_credential);
+    let variable = variables.find(|name| sandbox.passes_variable(name));
+    let (places, denials) = (sandbox.places.clone(), sandbox.denials.clone());
+    let closed = Grant::builtin(sandbox.base, places, denials);
     let is_hidden = |path: &&Path| matches!(closed.path(path, Access::Read), Ruling::Protected(_));
     let file = sandbox.lifted().map(|(path, _)| path).find(is_hidden);
-    let held = variables
-        .next()
-        .or(file.map(|path| path.display().to_string()))?;
-    Some(format!(
-        "`{}` holds a credential, {held}, and its network is open: \"{open}\"",
-        sandbox.name
+    let file = file.map(|path| path.display().to_string());
+    let (name, held) = (&sandbox.name, variable.cloned().or(file)?);
+    Some((
+        format!("`{name}` holds a credential, {held}, and its network is open: \"{open}\""),
+        "name the hosts, or lend the credential with `secret … for HOST`",
     ))
 }
 
 fn overridden<'p>(head: &'p Head, part: &str, other: &Head) -> Finding<'p> {
-    let message = format!(
-        "{part} never applies: the {} at {} covers all that it matches",
-        other.decision, other.rule
-    );
+    let Head { decision, rule, .. } = other;
     (
         &head.rule,
-        message,
+        format!("{part} never applies: the {decision} at {rule} covers all that it matches"),
         "deny beats ask and ask beats allow, in any order; give the stricter rule an `except`",
     )
 }

@@ -1,6 +1,6 @@
 //! The effective policy, written out.
 
-use std::fmt::{self, Write as _};
+use std::fmt;
 
 use crate::decision::Decision;
 use crate::policy::Policy;
@@ -17,11 +17,8 @@ impl fmt::Display for Policy {
         let origin = rule.map_or_else(|| "no file sets it".to_owned(), ToString::to_string);
         writeln!(f, "{:MARGIN$}  # {origin}", format!("default {default}"))?;
         for file in &self.compiled.files {
-            let is_listed = |statement: &&Statement| {
-                !matches!(
-                    statement.kind,
-                    Kind::Use(_) | Kind::Default(_) | Kind::Test { .. }
-                )
+            let is_listed = |it: &&Statement| {
+                !matches!(it.kind, Kind::Use(_) | Kind::Default(_) | Kind::Test { .. })
             };
             let mut statements = file.statements.iter().filter(is_listed).peekable();
             let standing = file.layer.remark();
@@ -39,23 +36,14 @@ fn write_statement(f: &mut fmt::Formatter<'_>, file: &File, statement: &Statemen
         Kind::Rule(rule) => rule.decision != Decision::Allow,
         kind => matches!(kind, Kind::Let(_)),
     };
-    let mark = if file.layer == Layer::Untrusted && !tightens {
-        "# ignored: "
-    } else {
-        ""
-    };
-    for (index, line) in file.written(statement).trim_end().lines().enumerate() {
+    let is_ignored = file.layer == Layer::Untrusted && !tightens;
+    let mark = if is_ignored { "# ignored: " } else { "" };
+    let text = file.written(statement).trim_end();
+    for (index, line) in text.lines().map(|line| format!("{mark}{line}")).enumerate() {
         match index {
-            0 => write!(
-                f,
-                "{:MARGIN$}  # {}:{}",
-                format!("{mark}{line}"),
-                file.name,
-                statement.line
-            )?,
-            _ => write!(f, "{mark}{line}")?,
+            0 => writeln!(f, "{line:MARGIN$}  # {}", file.rule(statement))?,
+            _ => writeln!(f, "{line}")?,
         }
-        f.write_char('\n')?;
     }
     Ok(())
 }

@@ -18,10 +18,8 @@ pub struct Snapshot {
 impl Snapshot {
     /// The [digest](crate::Policy::digest) of the policy that it was taken from, unless it has been edited.
     pub fn digest(&self) -> String {
-        digest(
-            self.default,
-            self.files.iter().map(|it| (it.layer, &*it.text)),
-        )
+        let texts = self.files.iter().map(|it| (it.layer, &*it.text));
+        digest(self.default, texts)
     }
 }
 
@@ -40,19 +38,12 @@ pub(crate) fn digest<'a>(
 
 impl fmt::Display for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "# Policy {}, with the default `{}`",
-            self.digest(),
-            self.default
-        )?;
+        let (digest, default) = (self.digest(), self.default);
+        writeln!(f, "# Policy {digest}, with the default `{default}`")?;
         for file in &self.files {
             let (name, standing) = (file.name.escape_debug(), file.layer.remark());
-            writeln!(
-                f,
-                "\n# ==== {name}{standing} ====\n{}",
-                file.text.trim_end()
-            )?;
+            let text = file.text.trim_end();
+            writeln!(f, "\n# ==== {name}{standing} ====\n{text}")?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::decision::Decision;
-use crate::grant::{Grant, PathPattern};
+use crate::grant::{Grant, PathPattern, name_matches};
 use crate::host::HostPattern;
 use crate::pattern::{Choice, CommandPattern, Matcher};
 use crate::policy::Policy;
@@ -37,11 +37,8 @@ pub(super) fn claims(policy: &Policy) -> Vec<Claim<'_>> {
         (EXEC, &*rules.exec),
     ] {
         for rule in rules.all() {
-            let subject = if rule.only_monitor {
-                "Monitor"
-            } else {
-                subject
-            };
+            let is_monitor = rule.only_monitor;
+            let subject = if is_monitor { "Monitor" } else { subject };
             let patterns = &rule.matcher.patterns;
             claims.extend((0..patterns.len().max(1)).map(|at| Claim {
                 head: &rule.head,
@@ -119,30 +116,24 @@ impl<'p> Claim<'p> {
     pub fn includes(&self, other: &Claim<'_>) -> bool {
         match (&self.calls, &other.calls) {
             (Calls::Commands(own, outer), Calls::Commands(subject, inner)) => {
+                let pattern = match inner.patterns.first() {
+                    Some(pattern) => pattern,
+                    None if outer.patterns.is_empty() => &CommandPattern::anything(),
+                    None => return false,
+                };
                 (own == subject || (*own, *subject) == ("Bash", "Monitor"))
-                    && match inner.patterns.first() {
-                        Some(pattern) => outer.includes(pattern, &inner.conditions),
-                        None => {
-                            outer.patterns.is_empty()
-                                && outer.includes(&CommandPattern::anything(), &inner.conditions)
-                        }
-                    }
+                    && outer.includes(pattern, &inner.conditions)
             }
-            (Calls::Tool(outer, own), Calls::Tool(inner, at)) => {
-                outer.names(&inner.tool)
-                    && match (&outer.targets, &inner.targets) {
-                        (Targets::Paths(a, holes), Targets::Paths(b, gaps)) => covers(
-                            (a.get(*own), holes),
-                            (b.get(*at), gaps),
-                            PathPattern::includes,
-                        ),
-                        (Targets::Hosts(a, holes), Targets::Hosts(b, gaps)) => covers(
-                            (a.get(*own), holes),
-                            (b.get(*at), gaps),
-                            HostPattern::includes,
-                        ),
-                        (targets, _) => matches!(targets, Targets::Any),
+            (Calls::Tool(outer, own), Calls::Tool(inner, at)) if outer.names(&inner.tool) => {
+                match (&outer.targets, &inner.targets) {
+                    (Targets::Paths(a, holes), Targets::Paths(b, gaps)) => {
+                        covers((a.get(*own), holes), (b.get(*at), gaps))
                     }
+                    (Targets::Hosts(a, holes), Targets::Hosts(b, gaps)) => {
+                        covers((a.get(*own), holes), (b.get(*at), gaps))
+                    }
+                    (targets, _) => matches!(targets, Targets::Any),
+                }
             }
             _ => false,
         }
@@ -157,25 +148,15 @@ impl<'p> Claim<'p> {
         let starts =
             |name: &str| programs.get(name).starts_others() || programs.get(name).interprets;
         let wraps = |pattern: CommandPattern| {
-            let name = pattern
-                .program
-                .first()
-                .and_then(Choice::exactly)
-                .unwrap_or_default();
-            let next = pattern
-                .arguments
-                .first()
-                .and_then(|slot| slot.choices().first()?.exactly());
-            let inner = next.map(|word| format!("{name} {word}"));
+            let name = pattern.program.first().and_then(Choice::exactly);
+            let name = name.unwrap_or_default();
+            let next = || pattern.arguments.first()?.choices().first()?.exactly();
+            let inner = next().map(|word| format!("{name} {word}"));
             pattern.is_open_ended()
                 && (!programs.knows(name) || starts(name) || inner.is_some_and(|it| starts(&it)))
         };
-        self.sandbox(policy).can_change()
-            && matcher
-                .patterns
-                .iter()
-                .flat_map(CommandPattern::spellings)
-                .any(wraps)
+        let mut spellings = matcher.patterns.iter().flat_map(CommandPattern::spellings);
+        self.sandbox(policy).can_change() && spellings.any(wraps)
     }
 
     /// Whether some call may match both.
@@ -194,40 +175,50 @@ impl<'p> Claim<'p> {
     }
 }
 
+/// A pattern for paths, hosts or variables.
+pub(super) trait Pattern: fmt::Display + Sized {
+    /// Whether it surely matches all that `other` does.
+    const INCLUDES: fn(&Self, &Self) -> bool;
+
+    fn is_in(&self, others: &[Self]) -> bool {
+        others.iter().any(|other| Self::INCLUDES(other, self))
+    }
+}
+
+impl Pattern for PathPattern {
+    const INCLUDES: fn(&Self, &Self) -> bool = Self::includes;
+}
+
+impl Pattern for HostPattern {
+    const INCLUDES: fn(&Self, &Self) -> bool = Self::includes;
+}
+
+impl Pattern for String {
+    const INCLUDES: fn(&Self, &Self) -> bool = |outer, inner| name_matches(outer, inner);
+}
+
 /// Whether one pattern, less its exceptions, covers another, less its own. No pattern means all.
-pub(super) fn covers<P>(
+pub(super) fn covers<P: Pattern>(
     (outer, holes): (Option<&P>, &[P]),
     (inner, gaps): (Option<&P>, &[P]),
-    includes: impl Fn(&P, &P) -> bool,
 ) -> bool {
-    outer.is_none_or(|outer| inner.is_some_and(|inner| includes(outer, inner)))
-        && holes
-            .iter()
-            .all(|hole| gaps.iter().any(|gap| includes(gap, hole)))
+    outer.is_none_or(|outer| inner.is_some_and(|inner| P::INCLUDES(outer, inner)))
+        && holes.iter().all(|hole| hole.is_in(gaps))
 }
 
 /// A pattern and its exceptions, as a policy writes them, after a space.
 pub(super) fn written<P: fmt::Display>(pattern: Option<&P>, except: &[P]) -> String {
     let except = except.iter().map(|it| format!(" except \"{it}\""));
-    pattern
-        .map(|it| format!(" \"{it}\""))
-        .into_iter()
-        .chain(except)
-        .collect()
+    let pattern = pattern.map(|it| format!(" \"{it}\""));
+    pattern.into_iter().chain(except).collect()
 }
 
 impl fmt::Display for Claim<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.calls {
-            Calls::Commands(
-                subject,
-                Matcher {
-                    patterns,
-                    conditions,
-                },
-            ) => match patterns.first() {
-                Some(pattern) => write!(f, "{subject} {pattern}{conditions}"),
-                None => write!(f, "any {subject} command{conditions}"),
+            Calls::Commands(subject, matcher) => match matcher.patterns.first() {
+                Some(pattern) => write!(f, "{subject} {pattern}{}", matcher.conditions),
+                None => write!(f, "any {subject} command{}", matcher.conditions),
             },
             Calls::Tool(ToolRule { tool, targets, .. }, at) => match targets {
                 Targets::Any => f.write_str(tool),

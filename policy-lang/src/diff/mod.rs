@@ -7,7 +7,7 @@ mod claim;
 mod privileges;
 
 use self::claim::{Claim, claims};
-use self::privileges::{gains, resources};
+use self::privileges::{gains, lost_denials, standing};
 use crate::decision::Decision;
 use crate::error::LoadError;
 use crate::grant::{Grant, Places};
@@ -22,14 +22,6 @@ pub struct Diff {
     pub looser: Vec<String>,
     /// What the old one allowed and the new one does not.
     pub stricter: Vec<String>,
-}
-
-/// Something that one policy has, and that makes it the looser of two.
-enum Edge {
-    /// It permits this.
-    Has(String),
-    /// The other has this restriction.
-    Lacks(String),
 }
 
 impl Diff {
@@ -56,34 +48,24 @@ impl Diff {
     }
 
     fn add(&mut self, old: &Policy, new: &Policy) {
-        let looser = edges(new, old).into_iter().map(|edge| match edge {
-            Edge::Has(what) => format!("now {what}"),
-            Edge::Lacks(what) => format!("no longer {what}"),
-        });
-        let stricter = edges(old, new).into_iter().map(|edge| match edge {
-            Edge::Has(what) => format!("no longer {what}"),
-            Edge::Lacks(what) => format!("now {what}"),
-        });
+        let looser = edges(new, old, "now", "no longer");
+        let stricter = edges(old, new, "no longer", "now");
+
         let (was, is) = (old.default_decision().0, new.default_decision().0);
         let default = format!("the default is now `{is}`, for every call that no rule matches");
-        let (changed, none) = (Some(default), None);
-        let (down, up) = if is < was {
-            (changed, none)
-        } else {
-            (none, changed.filter(|_| is > was))
-        };
+        let (down, up) = (
+            (is < was).then(|| default.clone()),
+            (is > was).then_some(default),
+        );
         // A fact can hide a command from a denial, or show it, so any change counts as a loosening.
         let (before, after) = (&old.compiled.declarations, &new.compiled.declarations);
-        let added = after
-            .iter()
-            .filter(|it| !before.contains(it))
-            .map(|it| format!("now has `{it}`"));
+        let added = after.iter().filter(|it| !before.contains(it));
         let removed = before.iter().filter(|it| !after.contains(it));
-        let facts = added.chain(removed.map(|it| format!("no longer has `{it}`")));
-        extend(
-            &mut self.looser,
-            down.into_iter().chain(looser).chain(facts),
-        );
+        let facts = added
+            .map(|it| format!("now has `{it}`"))
+            .chain(removed.map(|it| format!("no longer has `{it}`")));
+        let looser = down.into_iter().chain(looser).chain(facts);
+        extend(&mut self.looser, looser);
         extend(&mut self.stricter, up.into_iter().chain(stricter));
     }
 }
@@ -93,8 +75,9 @@ fn extend(list: &mut Vec<String>, more: impl Iterator<Item = String>) {
     list.extend(more.filter(|line| seen.insert(line.clone())));
 }
 
-/// The ways in which `ours` is looser than `theirs`.
-fn edges(ours: &Policy, theirs: &Policy) -> Vec<Edge> {
+/// The ways in which `ours` is looser than `theirs`. `has` goes before what only `ours` permits,
+/// and `lacks` before a restriction that only `theirs` has.
+fn edges(ours: &Policy, theirs: &Policy, has: &str, lacks: &str) -> Vec<String> {
     let (own, other) = (claims(ours), claims(theirs));
     let mut edges = Vec::new();
     for claim in own.iter().filter(|it| it.decision() != Decision::Deny) {
@@ -103,20 +86,19 @@ fn edges(ours: &Policy, theirs: &Policy) -> Vec<Edge> {
             part.decision() < part.fallback(theirs)
                 && !covering.any(|it| it.decision() <= part.decision())
         };
-        let verb = if claim.decision() == Decision::Allow {
-            "allows"
-        } else {
-            "lets an approver allow"
+        let verb = match claim.decision() {
+            Decision::Allow => "allows",
+            _ => "lets an approver allow",
         };
         let fresh = claim.parts_that(is_new);
         // Its hundred rules would bury the rest.
         let only_reads = &*claim.head.rule.file == "preset readonly";
         edges.extend(fresh.iter().map(|part| match only_reads {
-            true => Edge::Has("allows the calls of the preset `readonly`".to_owned()),
-            false => Edge::Has(format!("{verb} {part}")),
+            true => format!("{has} allows the calls of the preset `readonly`"),
+            false => format!("{has} {verb} {part}"),
         }));
         for (subject, gain) in sandbox_gains(claim, (ours, &own), (theirs, &other), &fresh) {
-            edges.push(Edge::Has(format!("lets {subject} {gain}")));
+            edges.push(format!("{has} lets {subject} {gain}"));
         }
     }
     for claim in &other {
@@ -139,7 +121,7 @@ fn edges(ours: &Policy, theirs: &Policy) -> Vec<Edge> {
             Decision::Allow => ("narrows the sandbox of", claim.parts_that(is_freed)),
             _ => ("asks about", claim.parts_that(is_lost)),
         };
-        edges.extend(parts.iter().map(|it| Edge::Lacks(format!("{verb} {it}"))));
+        edges.extend(parts.iter().map(|it| format!("{lacks} {verb} {it}")));
     }
     // Settings name sandboxes too, for MCP servers.
     for (place, sandbox) in ours.compiled.sandboxes.iter().enumerate() {
@@ -147,10 +129,13 @@ fn edges(ours: &Policy, theirs: &Policy) -> Vec<Edge> {
         if let Some(before) = theirs.sandbox(&sandbox.name).filter(|_| is_unused) {
             let name = &sandbox.name;
             let gained = gains(sandbox, &before).into_iter();
-            edges.extend(gained.map(|it| Edge::Has(format!("lets the sandbox `{name}` {it}"))));
+            edges.extend(gained.map(|it| format!("{has} lets the sandbox `{name}` {it}")));
         }
     }
-    edges.extend(resources(ours, theirs));
+    let lost = lost_denials(ours, theirs).into_iter();
+    edges.extend(lost.map(|it| format!("{lacks} denies {it}")));
+    let granted = gains(&standing(ours), &standing(theirs)).into_iter();
+    edges.extend(granted.map(|it| format!("{has} lets any call {it}")));
     edges
 }
 

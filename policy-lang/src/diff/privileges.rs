@@ -1,10 +1,7 @@
 //! What one sandbox gives that another does not, and which resource rules a policy lacks.
 
-use std::fmt::Display;
-
-use super::Edge;
-use super::claim::{covers, written};
-use crate::grant::{Access, Base, Denial, Grant, Limits, PathPattern, Ruling, name_matches};
+use super::claim::{Pattern, covers, written};
+use crate::grant::{Access, Base, Denial, Grant, Limits, Only, Ruling, Secret};
 use crate::host::HostPattern;
 use crate::policy::Policy;
 
@@ -14,76 +11,44 @@ pub(super) fn gains(ours: &Grant, theirs: &Grant) -> Vec<String> {
     if ours.base > theirs.base {
         found.push("write the workspace".to_owned());
     }
-    for (verb, access, patterns) in [
-        ("read", Access::Read, &ours.read),
-        ("write", Access::Write, &ours.write),
-    ] {
+    for (access, patterns) in [(Access::Read, &ours.read), (Access::Write, &ours.write)] {
+        let (verb, reads) = (access.verb(), access == Access::Read);
+        let has_workspace = reads || theirs.base == Base::Workspace;
+        let lifts = |path| {
+            ours.lifted().any(|it| it == (path, access))
+                && matches!(theirs.path(path, access), Ruling::Protected(_))
+        };
         for pattern in patterns {
-            let lifts = pattern
-                .literal()
-                .filter(|path| ours.lifted().any(|it| it == (path, access)));
-            let given = theirs
-                .write
-                .iter()
-                .chain(theirs.read.iter().filter(|_| access == Access::Read));
-            let has_workspace = access == Access::Read || theirs.base == Base::Workspace;
             let is_given = (has_workspace && pattern.root().starts_with(&theirs.places.workspace))
-                || given.into_iter().any(|it| it.includes(pattern));
-            if lifts.is_some_and(|path| matches!(theirs.path(path, access), Ruling::Protected(_))) {
+                || pattern.is_in(&theirs.write)
+                || (reads && pattern.is_in(&theirs.read));
+            if pattern.literal().is_some_and(lifts) {
                 found.push(format!("{verb} \"{pattern}\", which is protected"));
             } else if !is_given {
                 found.push(format!("{verb} \"{pattern}\""));
             }
         }
     }
-    let includes = PathPattern::includes;
-    found.extend(beyond(
-        "leave out of the journal",
-        &ours.state,
-        &theirs.state,
-        includes,
-    ));
+    let unjournalled = beyond("leave out of the journal", &ours.state, &theirs.state);
+    found.extend(unjournalled);
     let mut written = theirs.held.clone();
-    written.retain(|held| {
-        ours.write
-            .iter()
-            .any(|it| it.includes(held) || held.includes(it))
-    });
-    found.extend(beyond("change unasked", &written, &ours.held, includes));
+    written.retain(|held| held.is_in(&ours.write) || ours.write.iter().any(|it| held.includes(it)));
+    found.extend(beyond("change unasked", &written, &ours.held));
     found.extend(ours.net.iter().filter_map(|host| reach(host, ours, theirs)));
-    found.extend(beyond(
-        "log in by SSH to",
-        &ours.ssh,
-        &theirs.ssh,
-        HostPattern::includes,
-    ));
-    // A protected socket needs its very name, so no wildcard stands in for one.
-    let same_socket = |a: &PathPattern, b: &PathPattern| {
-        a.includes(b) && (b.literal().is_none() || a.literal() == b.literal())
-    };
-    found.extend(beyond(
-        "connect to the socket",
-        &ours.sockets,
-        &theirs.sockets,
-        same_socket,
-    ));
-    found.extend(beyond(
-        "see the variable",
-        &ours.env,
-        &theirs.env,
-        |a, b| name_matches(a, b),
-    ));
+    found.extend(beyond("log in by SSH to", &ours.ssh, &theirs.ssh));
+    for socket in &ours.sockets {
+        // A protected socket needs its very name, so no wildcard stands in for one.
+        let mut covering = theirs.sockets.iter().filter(|it| it.includes(socket));
+        if !covering.any(|it| socket.literal().is_none() || it.literal() == socket.literal()) {
+            found.push(format!("connect to the socket \"{socket}\""));
+        }
+    }
+    found.extend(beyond("see the variable", &ours.env, &theirs.env));
     for secret in &ours.secrets {
-        let same = theirs
-            .secrets
-            .iter()
-            .filter(|it| (&it.name, &it.source) == (&secret.name, &secret.source));
-        let hosts: Vec<_> = same.flat_map(|it| &it.hosts).collect();
-        if !secret
-            .hosts
-            .iter()
-            .all(|host| hosts.iter().any(|it| it.includes(host)))
-        {
+        let is_same = |it: &&Secret| it.name == secret.name && it.source == secret.source;
+        let same = theirs.secrets.iter().filter(is_same);
+        let hosts: Vec<_> = same.flat_map(|it| it.hosts.clone()).collect();
+        if !secret.hosts.iter().all(|host| host.is_in(&hosts)) {
             found.push(format!("use the {secret}"));
         }
     }
@@ -92,18 +57,14 @@ pub(super) fn gains(ours: &Grant, theirs: &Grant) -> Vec<String> {
     }
     let bounds = |it: Limits| {
         [
-            it.time.map(|time| time.as_millis()),
-            it.memory.map(u128::from),
-            it.disk.map(u128::from),
-            it.processes.map(u128::from),
-            it.output.map(u128::from),
+            ("time", it.time.map(|time| time.as_millis())),
+            ("memory", it.memory.map(u128::from)),
+            ("disk", it.disk.map(u128::from)),
+            ("processes", it.processes.map(u128::from)),
+            ("output", it.output.map(u128::from)),
         ]
     };
-    let pairs = bounds(ours.limits).into_iter().zip(bounds(theirs.limits));
-    for (name, (own, other)) in ["time", "memory", "disk", "processes", "output"]
-        .into_iter()
-        .zip(pairs)
-    {
+    for ((name, own), (_, other)) in std::iter::zip(bounds(ours.limits), bounds(theirs.limits)) {
         if other.is_some_and(|other| own.is_none_or(|own| own > other)) {
             found.push(format!("go past a lower limit on {name}"));
         }
@@ -113,23 +74,19 @@ pub(super) fn gains(ours: &Grant, theirs: &Grant) -> Vec<String> {
 
 /// What `ours` can send to `host` and `theirs` cannot.
 fn reach(host: &HostPattern, ours: &Grant, theirs: &Grant) -> Option<String> {
-    let requests = |grant: &Grant, host: &HostPattern| -> Vec<_> {
-        let limits = grant.only.iter().filter(|it| it.host.overlaps(host));
-        limits.flat_map(|it| it.requests.clone()).collect()
-    };
+    let overlaps = |limit: &&Only| limit.host.overlaps(host);
     let is_limited = |host| ours.only.iter().any(|it| it.host.includes(host));
-    let mut sent = requests(ours, host);
-    if theirs.net.iter().any(|it| it.includes(host)) {
-        let mut limits = theirs.only.iter().filter(|it| it.host.overlaps(host));
-        if let Some(lifted) = limits
-            .clone()
-            .find(|it| !is_limited(&it.host) && !is_limited(host))
+    let own = ours.only.iter().filter(overlaps);
+    let mut sent: Vec<_> = own.flat_map(|it| &it.requests).collect();
+    if host.is_in(&theirs.net) {
+        let mut limits = theirs.only.iter().filter(overlaps);
+        if !is_limited(host)
+            && let Some(lifted) = limits.clone().find(|it| !is_limited(&it.host))
         {
             return Some(format!("send any request to \"{}\"", lifted.host));
         }
         sent.retain(|request| {
-            let has =
-                |limit: &crate::grant::Only| limit.requests.iter().any(|it| it.includes(request));
+            let has = |limit: &Only| limit.requests.iter().any(|it| it.includes(request));
             !limits.clone().all(has) && !limits.clone().any(|it| it.host.includes(host) && has(it))
         });
         limits.next().filter(|_| !sent.is_empty())?;
@@ -140,97 +97,55 @@ fn reach(host: &HostPattern, ours: &Grant, theirs: &Grant) -> Option<String> {
     Some(format!("send {} to \"{host}\"", sent.join(", ")))
 }
 
-fn beyond<P: Display>(
-    verb: &str,
-    ours: &[P],
-    theirs: &[P],
-    includes: impl Fn(&P, &P) -> bool,
-) -> Vec<String> {
-    let more = ours
-        .iter()
-        .filter(|own| !theirs.iter().any(|it| includes(it, own)));
-    more.map(|pattern| format!("{verb} \"{pattern}\""))
-        .collect()
+fn beyond<P: Pattern>(verb: &str, ours: &[P], theirs: &[P]) -> Vec<String> {
+    let more = ours.iter().filter(|own| !own.is_in(theirs));
+    more.map(|it| format!("{verb} \"{it}\"")).collect()
 }
 
-/// The resource rules that only `theirs` has, and the `grant` statements that only `ours` has.
-pub(super) fn resources(ours: &Policy, theirs: &Policy) -> Vec<Edge> {
+/// `workspace`, with what the policy's `grant` statements give.
+pub(super) fn standing(policy: &Policy) -> Grant {
+    let given = &policy.compiled.rules.standing;
+    Grant {
+        read: given.read.clone(),
+        write: given.write.clone(),
+        net: given.net.clone(),
+        ..Grant::clone(policy.sandbox_at(crate::rules::WORKSPACE))
+    }
+}
+
+/// What the resource rules of `theirs` deny, and those of `ours` do not.
+pub(super) fn lost_denials(ours: &Policy, theirs: &Policy) -> Vec<String> {
     let (own, other) = (&ours.compiled.denials, &theirs.compiled.denials);
     // What cannot be read cannot be written.
     let unwritable = [own.read.clone(), own.write.clone()].concat();
-    let lost = [
-        missing("reading", &own.read, &other.read, PathPattern::includes),
-        missing("writing", &unwritable, &other.write, PathPattern::includes),
-        missing("reaching", &own.net, &other.net, HostPattern::includes),
-        missing(
-            "the socket",
-            &own.sockets,
-            &other.sockets,
-            PathPattern::includes,
-        ),
-        missing("the variable", &own.env, &other.env, |a, b| {
-            name_matches(a, b)
-        }),
-    ];
-    let mut edges: Vec<_> = lost.into_iter().flatten().collect();
-    let (own, other) = (&ours.compiled.rules, &theirs.compiled.rules);
-    if own.no_grants.is_none() && other.no_grants.is_some() {
-        edges.push(Edge::Lacks(
-            "denies asking for more than a sandbox gives".to_owned(),
-        ));
+    let mut lost = missing("reading", &own.read, &other.read);
+    lost.extend(missing("writing", &unwritable, &other.write));
+    lost.extend(missing("reaching", &own.net, &other.net));
+    lost.extend(missing("the socket", &own.sockets, &other.sockets));
+    lost.extend(missing("the variable", &own.env, &other.env));
+    if ours.compiled.rules.no_grants.is_none() && theirs.compiled.rules.no_grants.is_some() {
+        lost.push("asking for more than a sandbox gives".to_owned());
     }
-    let standing = |policy: &Policy| {
-        let given = &policy.compiled.rules.standing;
-        Grant {
-            read: given.read.clone(),
-            write: given.write.clone(),
-            net: given.net.clone(),
-            ..Grant::clone(policy.sandbox_at(crate::rules::WORKSPACE))
-        }
-    };
-    let granted = gains(&standing(ours), &standing(theirs)).into_iter();
-    edges.extend(granted.map(|it| Edge::Has(format!("lets any call {it}"))));
-    edges
+    lost
 }
 
-fn missing<P: Display>(
-    what: &str,
-    ours: &[Denial<P>],
-    theirs: &[Denial<P>],
-    includes: impl Fn(&P, &P) -> bool,
-) -> Vec<Edge> {
-    let mut edges = Vec::new();
-    for Denial {
-        patterns, except, ..
-    } in theirs
-    {
-        for pattern in patterns {
+fn missing<P: Pattern>(what: &str, ours: &[Denial<P>], theirs: &[Denial<P>]) -> Vec<String> {
+    let mut lost = Vec::new();
+    for denial in theirs {
+        for pattern in &denial.patterns {
             let holds = |own: &Denial<P>| {
                 let mut outer = own.patterns.iter();
-                outer.any(|it| covers((Some(it), &own.except), (Some(pattern), except), &includes))
+                outer.any(|it| covers((Some(it), &own.except), (Some(pattern), &denial.except)))
             };
             if ours.iter().any(holds) {
                 continue;
             }
-            let is_new = |hole: &&P| !except.iter().any(|it| includes(it, hole));
             // If only the exceptions differ, they are what is no longer denied.
-            let lost: Vec<_> = match ours
-                .iter()
-                .find(|own| own.patterns.iter().any(|it| includes(it, pattern)))
-            {
-                Some(own) => own
-                    .except
-                    .iter()
-                    .filter(is_new)
-                    .map(|hole| written(Some(hole), &[]))
-                    .collect(),
-                None => vec![written(Some(pattern), except)],
-            };
-            edges.extend(
-                lost.iter()
-                    .map(|it| Edge::Lacks(format!("denies {what}{it}"))),
-            );
+            match ours.iter().find(|own| pattern.is_in(&own.patterns)) {
+                Some(own) => lost.extend(beyond(what, &own.except, &denial.except)),
+                None => lost.push(format!("{what}{}", written(Some(pattern), &denial.except))),
+            }
         }
     }
-    edges
+    lost
 }

@@ -2,8 +2,7 @@
 
 use super::Outcome;
 use crate::decision::Decision;
-use crate::grant::Access;
-use crate::pattern::{CommandPattern, quote_word};
+use crate::pattern::{CommandPattern, join_with_stars, quote_word};
 use crate::shell::{self, Input, Item, Origin, Simple};
 use crate::syntax::quote_string;
 
@@ -76,21 +75,11 @@ fn redirection(items: &[Item]) -> Option<Outcome> {
         _ => None,
     })?;
     let path = super::paths::from_setting(&target.text.replace(STAR, "*"))?;
-    let verb = if *access == Access::Read {
-        "read"
-    } else {
-        "write"
-    };
-    let except = if path.starts_with("/dev/") {
-        EVERYDAY_DEVICES
-    } else {
-        ""
-    };
-    let rule = format!("{verb} {}{except}", quote_string(&path));
-    Some(Outcome::Wider(
-        rule,
-        "the file is denied however a command opens it",
-    ))
+    let is_device = path.starts_with("/dev/");
+    let except = if is_device { EVERYDAY_DEVICES } else { "" };
+    let rule = format!("{} {}{except}", access.verb(), quote_string(&path));
+    let why = "the file is denied however a command opens it";
+    Some(Outcome::Wider(rule, why))
 }
 
 fn is_whole(command: &Simple, text: &str) -> bool {
@@ -98,13 +87,10 @@ fn is_whole(command: &Simple, text: &str) -> bool {
 }
 
 fn words(command: &Simple) -> Vec<String> {
-    let assignments = command
-        .assignments
-        .iter()
-        .map(|set| format!("{}={}", set.name, set.value.text));
-    assignments
-        .chain(command.words.iter().map(|word| word.text.clone()))
-        .collect()
+    let assignments = command.assignments.iter();
+    let assignments = assignments.map(|set| format!("{}={}", set.name, set.value.text));
+    let words = command.words.iter().map(|word| word.text.clone());
+    assignments.chain(words).collect()
 }
 
 /// The command to deny in place of a whole line: the `sh` of `curl … | sh`, or else the longest.
@@ -127,39 +113,20 @@ fn part(items: &[Item], text: &str) -> Option<Vec<String>> {
         return Some(words(command));
     }
     // What does not parse, such as an unclosed quote, is cut where the trouble starts.
-    let plain = text
-        .split(|next: char| "'\"`$(){}<>|&;\\#\n".contains(next))
-        .next()?;
-    let words = format!("{plain}{STAR}")
-        .split_whitespace()
-        .map(String::from)
-        .collect::<Vec<_>>();
-    words
-        .first()
-        .is_some_and(|first| !first.starts_with(STAR))
-        .then_some(words)
+    let is_syntax = |next: char| "'\"`$(){}<>|&;\\#\n".contains(next);
+    let plain = text.split(is_syntax).next()?.to_owned() + STAR;
+    let words: Vec<_> = plain.split_whitespace().map(String::from).collect();
+    (!words.first()?.starts_with(STAR)).then_some(words)
 }
 
 fn pattern_word(word: &str) -> String {
-    if let Some((name, value)) = word
-        .split_once('=')
-        .filter(|(name, _)| shell::is_name(name))
-    {
-        let value = (!value.is_empty()).then(|| pattern_word(value));
-        return format!("{name}={}", value.unwrap_or_default());
+    match word.split_once('=') {
+        Some((name, "")) if shell::is_name(name) => word.to_owned(),
+        Some((name, value)) if shell::is_name(name) => format!("{name}={}", pattern_word(value)),
+        _ if word.is_empty() => quote_word(word),
+        _ if word.trim_start_matches(STAR).is_empty() => "*".to_owned(),
+        _ => join_with_stars(word.split(STAR)),
     }
-    let quote = |part: &str| {
-        if part.is_empty() && !word.is_empty() {
-            String::new()
-        } else {
-            quote_word(part)
-        }
-    };
-    let mut pattern = word.split(STAR).map(quote).collect::<Vec<_>>().join("*");
-    if word.replace(STAR, "").is_empty() && !word.is_empty() {
-        pattern.truncate(1);
-    }
-    pattern
 }
 
 /// Keeps each star within its word, but for one that leaves the rule open at its end. A star before
@@ -180,36 +147,26 @@ fn wide(words: &[String]) -> Vec<String> {
     for (index, word) in words.iter().enumerate() {
         let readings = readings(word, index == 0);
         if variants.len() * readings.len() > MAX_VARIANTS || readings.is_empty() {
-            let start = pattern_word(&format!(
-                "{}{STAR}",
-                word.split(STAR).next().unwrap_or_default()
-            ));
-            return variants
-                .iter()
-                .map(|before| tidy(&format!("{before} {start} **")))
-                .collect();
+            let plain = word.split(STAR).next().unwrap_or_default();
+            let start = pattern_word(&format!("{plain}{STAR}"));
+            let opened = |before| tidy(&format!("{before} {start} **"));
+            return variants.iter().map(opened).collect();
         }
         let extended = |before| readings.iter().map(move |it| format!("{before} {it}"));
         variants = variants.iter().flat_map(extended).collect();
     }
     // `psql *DROP TABLE*` also matches within one quoted argument.
-    let open = words
-        .iter()
-        .position(|word| word.contains(STAR) && word != STAR)
-        .and_then(|at| words.split_at_checked(at));
-    if let Some((before, phrase @ [first, _, ..])) =
-        open.filter(|(before, _)| !before.iter().any(|word| word.contains(STAR)))
+    if let Some(at) = words.iter().position(|word| word.contains(STAR))
+        && let (before, phrase @ [first, _, ..]) = words.split_at(at)
         && first.starts_with(STAR)
+        && first != STAR
     {
-        let before = if before.is_empty() {
-            "*".into()
-        } else {
-            narrow(before, false)
+        let before = match before {
+            [] => "*".into(),
+            _ => narrow(before, false),
         };
-        variants.push(format!(
-            "{before} ** {} **",
-            pattern_word(&phrase.join(" "))
-        ));
+        let phrase = pattern_word(&phrase.join(" "));
+        variants.push(format!("{before} ** {phrase} **"));
     }
     variants.iter().map(|variant| tidy(variant)).collect()
 }

@@ -9,7 +9,7 @@ mod sandbox;
 
 use serde_json::Value;
 
-use crate::compile::Subject;
+use crate::compile::{Subject, is_tool};
 use crate::decision::Decision;
 use crate::grant::name_matches;
 use crate::host::HostPattern;
@@ -94,16 +94,15 @@ pub fn claude(settings: &Value, options: &Options<'_>) -> Result<Imported, Impor
         let entries = strings(settings, &format!("permissions.{decision}"))?;
         if !entries.is_empty() && importer.wants(decision) {
             importer.line("");
-            entries
-                .iter()
-                .for_each(|entry| importer.entry(decision, entry));
+            for entry in entries {
+                importer.entry(decision, entry);
+            }
         }
     }
     if !importer.file_grants.is_empty() {
         let grants = importer.file_grants.join("\n    ");
-        importer.line(&format!(
-            "\nsandbox imported_files from workspace {{\n    {grants}\n}}"
-        ));
+        let block = format!("\nsandbox imported_files from workspace {{\n    {grants}\n}}");
+        importer.line(&block);
     }
     importer.imported.text = importer.imported.text.trim_start().to_owned();
     Ok(importer.imported)
@@ -258,28 +257,20 @@ fn whole_tool(decision: Decision, tool: &str) -> Outcome {
     if tool.contains('*') && !is_server && decision == Decision::Allow {
         return Outcome::Dropped("Claude Code ignores a wildcard in the name of an allowed tool");
     }
-    match Subject::named(tool).filter(|subject| subject.is_tool()) {
-        Some(_) if tool == "Edit" => Outcome::Same("Edit, Write".into()),
-        Some(_) => Outcome::Same(tool.into()),
-        None => {
-            let tools: Vec<_> = Subject::tools()
-                .chain(["mcp__*"])
-                .filter(|name| name_matches(tool, name))
-                .collect();
-            if tools.is_empty() {
-                Outcome::Dropped("toolgate has no such tool")
-            } else {
-                Outcome::Same(tools.join(", "))
-            }
-        }
+    let mut matching: Vec<_> = Subject::tools().chain(["mcp__*"]).collect();
+    matching.retain(|name| name_matches(tool, name));
+    match tool {
+        "Edit" => Outcome::Same("Edit, Write".into()),
+        _ if is_tool(tool) => Outcome::Same(tool.into()),
+        _ if matching.is_empty() => Outcome::Dropped("toolgate has no such tool"),
+        _ => Outcome::Same(matching.join(", ")),
     }
 }
 
 fn host_rule(subject: &str, host: &str, allows: bool) -> Outcome {
     let rule = |host: &str| {
-        HostPattern::parse(host)
-            .ok()
-            .map(|_| format!("{subject} {}", quote_string(host)))
+        HostPattern::parse(host).ok()?;
+        Some(format!("{subject} {}", quote_string(host)))
     };
     let parent = host
         .rsplit_once('*')

@@ -46,27 +46,19 @@ fn checked(path: String) -> Option<String> {
 }
 
 fn parse(path: &str) -> Option<PathPattern> {
-    PathPattern::parse(
-        path,
-        &Places {
-            workspace: "/~/workspace".into(),
-            home: "/~".into(),
-        },
-    )
-    .ok()
+    let (workspace, home) = ("/~/workspace".into(), "/~".into());
+    PathPattern::parse(path, &Places { workspace, home }).ok()
 }
 
 pub(super) fn is_in_workspace(path: &str) -> bool {
-    is_inside(path, "./")
-        || parse(path)
-            .is_some_and(|path| Some(path.root()) == parse("./").as_ref().map(PathPattern::root))
+    let both = parse(path).zip(parse("./"));
+    both.is_some_and(|(path, workspace)| within(path.root(), workspace.root()))
 }
 
 /// Whether `inner` is strictly beneath `outer`, supposing that the workspace is in the home.
 pub(super) fn is_inside(inner: &str, outer: &str) -> bool {
-    parse(inner)
-        .zip(parse(outer))
-        .is_some_and(|(inner, outer)| {
-            inner.root() != outer.root() && within(inner.root(), outer.root())
-        })
+    let both = parse(inner).zip(parse(outer));
+    both.is_some_and(|(inner, outer)| {
+        inner.root() != outer.root() && within(inner.root(), outer.root())
+    })
 }

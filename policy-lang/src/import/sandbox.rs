@@ -63,7 +63,7 @@ impl Importer<'_> {
     }
 
     fn grants(&mut self, settings: &Value) -> Result<(), ImportError> {
-        let mut grants = Vec::new();
+        let mut grants = String::new();
         for (key, grant) in GRANTS {
             for entry in strings(settings, key)? {
                 let value = if grant == "net" {
@@ -71,22 +71,17 @@ impl Importer<'_> {
                 } else {
                     paths::from_setting(entry)
                 };
-                match value {
-                    Some(value) => grants.push(format!("    {grant:6} {}\n", quote_string(&value))),
-                    None => self.record(
-                        Decision::Allow,
-                        key,
-                        entry,
-                        Outcome::Dropped("toolgate cannot match it"),
-                    ),
-                }
+                let Some(value) = value else {
+                    let outcome = Outcome::Dropped("toolgate cannot match it");
+                    self.record(Decision::Allow, key, entry, outcome);
+                    continue;
+                };
+                grants += &format!("    {grant:6} {}\n", quote_string(&value));
             }
         }
         if !grants.is_empty() {
-            self.line(&format!(
-                "\nsandbox imported from workspace {{\n{}}}\n",
-                grants.concat()
-            ));
+            let block = format!("\nsandbox imported from workspace {{\n{grants}}}\n");
+            self.line(&block);
             self.bash_sandbox = " in imported";
         }
         Ok(())
@@ -104,15 +99,14 @@ fn denial(resource: &str, entry: &str, readable: &[&str]) -> Outcome {
     let reopens = |inner: &String| {
         resource == "read" && !path.contains('*') && paths::is_inside(inner, &path)
     };
-    let reopened = readable
-        .iter()
-        .filter_map(|inner| paths::from_setting(inner))
-        .filter(reopens);
-    let except: Vec<_> = reopened.map(|inner| quote_string(&inner)).collect();
-    let clause = if except.is_empty() {
-        String::new()
-    } else {
-        format!(" except {}", except.join(", "))
-    };
-    Outcome::Same(format!("{resource} {}{clause}", quote_string(&path)))
+    let readable = readable.iter().filter_map(|it| paths::from_setting(it));
+    let except: Vec<_> = readable
+        .filter(reopens)
+        .map(|it| quote_string(&it))
+        .collect();
+    let mut rule = format!("{resource} {}", quote_string(&path));
+    if !except.is_empty() {
+        rule += &format!(" except {}", except.join(", "));
+    }
+    Outcome::Same(rule)
 }

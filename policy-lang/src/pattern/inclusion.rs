@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Choice, CommandPattern, Conditions, Matcher, Slot, quote_word};
+use super::{Choice, CommandPattern, Conditions, Matcher, Slot, join_with_stars};
 use crate::shell::last_name;
 use crate::syntax::quote_string;
 
@@ -119,11 +119,7 @@ impl Choice {
 }
 
 fn written(choices: &[Choice]) -> String {
-    let part = |part: &String| match part.as_str() {
-        "" => String::new(),
-        text => quote_word(text),
-    };
-    let choice = |it: &Choice| it.parts().iter().map(part).collect::<Vec<_>>().join("*");
+    let choice = |it: &Choice| join_with_stars(it.parts().iter().map(String::as_str));
     choices.iter().map(choice).collect::<Vec<_>>().join("|")
 }
 

@@ -186,6 +186,15 @@ pub fn quote_word(word: &str) -> String {
     }
 }
 
+/// Writes a word of a pattern from the texts around its stars.
+pub(crate) fn join_with_stars<'a>(parts: impl Iterator<Item = &'a str>) -> String {
+    let quote = |part: &str| match part {
+        "" => String::new(),
+        _ => quote_word(part),
+    };
+    parts.map(quote).collect::<Vec<_>>().join("*")
+}
+
 impl Slot {
     pub fn choices(&self) -> &[Choice] {
         match self {
