@@ -2,6 +2,7 @@
 //! roots that the real server is verified against.
 
 use std::collections::HashMap;
+use std::error::Error;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
@@ -62,6 +63,12 @@ pub fn bundles(options: &SessionOptions) -> Vec<(&'static str, &'static [&'stati
     bundles
 }
 
+fn named(name: &str, hosts: Vec<String>) -> Result<CertificateParams, rcgen::Error> {
+    let mut params = CertificateParams::new(hosts)?;
+    params.distinguished_name.push(DnType::CommonName, name);
+    Ok(params)
+}
+
 fn is_system(file: &Path) -> bool {
     SYSTEM_ROOTS.map(Path::new).contains(&file)
 }
@@ -83,16 +90,10 @@ impl fmt::Debug for Authority {
 
 impl Authority {
     pub fn new(options: &SessionOptions) -> Result<Self, rcgen::Error> {
-        let mut params = CertificateParams::default();
-        params
-            .distinguished_name
-            .push(DnType::CommonName, "toolgate session authority");
+        let mut params = named("toolgate session authority", Vec::new())?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let system = SYSTEM_ROOTS
-            .map(Path::new)
-            .into_iter()
-            .find(|file| file.exists());
+        let system = SYSTEM_ROOTS.iter().map(Path::new).find(|it| it.exists());
         let mut roots = load_certs_from_paths(system, None).certs;
         let file = options
             .path_in("SSL_CERT_FILE")
@@ -110,17 +111,12 @@ impl Authority {
     ///
     /// Certificates are decoded and encoded again, so that nothing else in those files reaches a command.
     pub fn bundle(&self, variables: &[&str], options: &SessionOptions) -> String {
-        let mut files: Vec<_> = variables
-            .iter()
-            .filter_map(|name| options.path_in(name))
-            .collect();
+        let mut files = Vec::from_iter(variables.iter().filter_map(|name| options.path_in(name)));
         // Those are among `self.roots`.
         files.retain(|file| variables != REPLACING || !is_system(file));
         files.dedup();
-        let named = files
-            .into_iter()
-            .flat_map(|file| load_certs_from_paths(Some(file), None).certs);
-        let named: Vec<_> = named.collect();
+        let load = |file| load_certs_from_paths(Some(file), None).certs;
+        let named: Vec<_> = files.into_iter().flat_map(load).collect();
         let roots = self.roots.iter().filter(|_| variables == REPLACING);
         let all = [self.issuer.der()].into_iter().chain(roots).chain(&named);
         // `SSL_CERT_DIR` mostly repeats the system's file, and a tool would parse each root twice.
@@ -149,14 +145,8 @@ impl Authority {
         Ok(config)
     }
 
-    fn certify(
-        &self,
-        host: &str,
-    ) -> Result<ServerConfig, Box<dyn std::error::Error + Send + Sync>> {
-        let mut params = CertificateParams::new([host.to_owned()])?;
-        params
-            .distinguished_name
-            .push(DnType::CommonName, "toolgate proxy");
+    fn certify(&self, host: &str) -> Result<ServerConfig, Box<dyn Error + Send + Sync>> {
+        let mut params = named("toolgate proxy", vec![host.to_owned()])?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // Python verifies strictly, and wants this.
         params.use_authority_key_identifier_extension = true;

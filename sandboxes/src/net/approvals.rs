@@ -20,6 +20,7 @@ pub(super) struct Approvals {
     ask: Option<Ask>,
     /// For each endpoint, and under `None` for signing.
     answers: Mutex<HashMap<Option<Endpoint>, Answer>>,
+    /// Endpoints that count as granted, as long as they lead to no private address.
     public: Mutex<HashSet<Endpoint>>,
 }
 
@@ -46,24 +47,14 @@ impl Approvals {
 
     /// Whether the approver has said yes to exactly this endpoint.
     pub fn is_approved(&self, endpoint: &Endpoint) -> bool {
-        self.answers
-            .lock()
-            .get(&Some(endpoint.clone()))
-            .and_then(Shared::peek)
-            == Some(&true)
+        let answers = self.answers.lock();
+        answers.get(&Some(endpoint.clone())).and_then(Shared::peek) == Some(&true)
     }
 
-    /// Asks once for each endpoint. Connections that arrive meanwhile wait for the same answer.
-    pub async fn ask(&self, endpoint: &Endpoint) -> bool {
-        match self.question(Some(endpoint.clone())) {
-            Some(answer) => answer.await,
-            None => false,
-        }
-    }
-
-    /// Asks once for the call, so that a rebase is one question.
-    pub async fn ask_to_sign(&self) -> bool {
-        match self.question(None) {
+    /// Asks about an endpoint or, with none, about signing. Each is asked once for the call, so that
+    /// a rebase is one question, and connections that arrive meanwhile wait for the same answer.
+    pub async fn ask(&self, about: Option<&Endpoint>) -> bool {
+        match self.question(about.cloned()) {
             Some(answer) => answer.await,
             None => false,
         }
@@ -73,12 +64,12 @@ impl Approvals {
         let ask = self.ask.as_ref()?;
         let mut answers = self.answers.lock();
         if !answers.contains_key(&about) && answers.len() < MAX_QUESTIONS {
-            // A task of its own, so that the prompt outlives a client that times out and tries again.
             let wanted = Permissions {
                 net: about.iter().map(Endpoint::to_string).collect(),
                 sign: about.is_none(),
                 ..Permissions::default()
             };
+            // A task of its own, so that the prompt outlives a client that times out and tries again.
             let ask = Arc::clone(ask);
             let prompt = AbortOnDropHandle::new(tokio::spawn(async move { ask(wanted).await }));
             let answer = prompt.map(|answer| answer.unwrap_or(false));

@@ -9,7 +9,7 @@ use reqwest::ResponseBuilderExt;
 use url::Url;
 
 use super::endpoint::Endpoint;
-use super::origin::Origin;
+use super::origin::{Origin, boxed};
 use super::uplink::{CONNECT_TIMEOUT, Route};
 use super::{NetError, Network};
 
@@ -40,38 +40,22 @@ impl Network {
         let route = self.route(&endpoint, url.scheme()).await?;
         let mut origin = Origin::new(self, endpoint, route);
         if !origin.is_inspected() {
-            self.note_strays(request.headers(), &origin.endpoint);
-            return Ok(origin
-                .route
-                .client(&url)?
-                .execute(request)
-                .await
-                .map_err(io::Error::other)?);
+            self.note_unswapped(request.headers(), &origin.endpoint);
+            let response = origin.route.client(&url)?.execute(request).await;
+            return Ok(response.map_err(io::Error::other)?);
         }
         (origin.is_tls, origin.as_bearer) = (url.scheme() == "https", as_bearer);
         let mut request =
             hyper::Request::<reqwest::Body>::try_from(request).map_err(io::Error::other)?;
-        request
-            .headers_mut()
-            .entry(USER_AGENT)
-            .or_insert(HeaderValue::from_static(NAME));
-        let response = origin
-            .send(request.map(|body| body.map_err(io::Error::other).boxed_unsync()))
-            .await?;
-        let (mut head, body) = response.into_parts();
-        head.extensions.extend(
-            hyper::Response::builder()
-                .url(url)
-                .body(())
-                .map_err(io::Error::other)?
-                .into_parts()
-                .0
-                .extensions,
-        );
-        Ok(
-            hyper::Response::from_parts(head, reqwest::Body::wrap_stream(body.into_data_stream()))
-                .into(),
-        )
+        let name = HeaderValue::from_static(NAME);
+        request.headers_mut().entry(USER_AGENT).or_insert(name);
+        let response = origin.send(request.map(boxed)).await?;
+        let mut response = response.map(|it| reqwest::Body::wrap_stream(it.into_data_stream()));
+        // reqwest keeps a response's URL in an extension that only its builder can make.
+        let with_url = hyper::Response::builder().url(url);
+        let extensions = with_url.extensions_ref().cloned().unwrap_or_default();
+        response.extensions_mut().extend(extensions);
+        Ok(response.into())
     }
 }
 

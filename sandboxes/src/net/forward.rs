@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 use hyper::body::{Frame, Incoming};
 use hyper::header::{self, HeaderValue};
 use hyper::service::service_fn;
@@ -17,17 +17,17 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
 use tokio::sync::Mutex;
 use tokio_util::codec::{BytesCodec, FramedRead};
 
-use super::desk::Desk;
 use super::endpoint::Endpoint;
+use super::helper::HelperService;
 use super::mask::Mask;
-use super::origin::{Body, Link, Origin, Stream, TUNNEL_BUFFER, buffered};
+use super::origin::{Body, Origin, Stream, TUNNEL_BUFFER, boxed, buffered, upgraded};
 use super::uplink::Route;
 use super::{NetError, Network};
 use crate::Op;
 
 /// The first byte of a TLS connection.
 const TLS_HANDSHAKE: u8 = 22;
-/// How long the last word of a WebSocket's message waits for the rest of a secret.
+/// How long the end of a WebSocket's message is held back, in case it is the start of a secret.
 const WEBSOCKET_PATIENCE: Duration = Duration::from_millis(5);
 
 /// What one connection of a command is doing.
@@ -36,22 +36,25 @@ struct Exchange<'a> {
     /// Where its latest request went.
     origin: Option<Origin<'a>>,
     /// The command's end of the connection, once that request has had its answer.
-    near: Option<OnUpgrade>,
+    inside: Option<OnUpgrade>,
     /// Whether it is inside a tunnel to `origin`, and so cannot name another.
     is_fixed: bool,
 }
 
 pub(super) struct Forwarder {
     pub network: Network,
-    pub desk: Desk,
+    pub helper: HelperService,
     pub on_refusal: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Forwarder {
     /// Serves a connection to the proxy. Its failures are the command's to notice.
     pub async fn serve(&self, stream: impl Stream + 'static) -> io::Result<()> {
-        match self.converse(Box::new(stream), Exchange::default()).await? {
-            Some((near, origin)) => self.carry(near, origin).await,
+        match self
+            .serve_requests(Box::new(stream), Exchange::default())
+            .await?
+        {
+            Some((inside, origin)) => self.carry(inside, origin).await,
             None => Ok(()),
         }
     }
@@ -68,7 +71,7 @@ impl Forwarder {
     }
 
     /// Answers requests until the connection ends or becomes a tunnel, which is returned.
-    async fn converse<'a>(
+    async fn serve_requests<'a>(
         &'a self,
         stream: Box<dyn Stream>,
         exchange: Exchange<'a>,
@@ -86,25 +89,17 @@ impl Forwarder {
             .with_upgrades()
             .await
             .map_err(io::Error::other)?;
-        let Exchange {
-            origin: Some(mut origin),
-            near: Some(near),
-            ..
-        } = exchange.into_inner()
-        else {
+        let exchange = exchange.into_inner();
+        let Some((mut origin, inside)) = exchange.origin.zip(exchange.inside) else {
             return Ok(None);
         };
-        let near = Box::new(TokioIo::new(near.await.map_err(io::Error::other)?));
-        let Some((far, mask)) = origin.upgraded.take() else {
-            return Ok(Some((near, origin)));
-        };
-        relay_websocket(
-            near,
-            TokioIo::new(far.await.map_err(io::Error::other)?),
-            mask,
-        )
-        .await?;
-        Ok(None)
+        let inside = upgraded(inside).await?;
+        match origin.upgraded.take() {
+            Some((outside, mask)) => relay_websocket(inside, upgraded(outside).await?, mask)
+                .await
+                .map(|()| None),
+            None => Ok(Some((inside, origin))),
+        }
     }
 
     async fn answer<'a>(
@@ -115,98 +110,81 @@ impl Forwarder {
         let origin = match (&mut exchange.origin, destination(&request)) {
             (Some(origin), _) if exchange.is_fixed => origin,
             (_, None) => {
-                let (status, answer) = self.desk.answer(&self.network, request).await?;
+                let (status, answer) = self.helper.answer(&self.network, request).await?;
                 return Ok(reply(status, answer));
             }
             // TRACE is answered with the request itself, which would hold the upstream proxy's password.
             _ if request.method() == Method::TRACE => {
-                return Ok(reply(
-                    StatusCode::METHOD_NOT_ALLOWED,
-                    "toolgate: TRACE is not passed on\n",
-                ));
+                let text = "toolgate: TRACE is not passed on\n";
+                return Ok(reply(StatusCode::METHOD_NOT_ALLOWED, text));
             }
             (slot, Some(endpoint)) => {
                 let is_tunnel = request.method() == Method::CONNECT;
-                let route = self
-                    .network
-                    .route(&endpoint, if is_tunnel { "https" } else { "http" })
-                    .await?;
+                let scheme = if is_tunnel { "https" } else { "http" };
+                let route = self.network.route(&endpoint, scheme).await?;
                 let origin = slot.insert(Origin::new(&self.network, endpoint, route));
                 if is_tunnel {
                     origin.fresh = Some(origin.connect(true).await?);
-                    exchange.near = Some(upgrade::on(request));
+                    exchange.inside = Some(upgrade::on(request));
                     return Ok(Response::default());
                 }
                 origin
             }
         };
-        let near = upgrade::on(&mut request);
-        let response = origin
-            .send(request.map(|body| body.map_err(io::Error::other).boxed_unsync()))
-            .await?;
-        exchange.near = origin.upgraded.is_some().then_some(near);
+        let inside = upgrade::on(&mut request);
+        let response = origin.send(request.map(boxed)).await?;
+        exchange.inside = origin.upgraded.is_some().then_some(inside);
         Ok(response)
     }
 
     /// Carries a tunnel. If it must be inspected, whichever end speaks first shows what is in it.
-    async fn carry(&self, near: Box<dyn Stream>, mut origin: Origin<'_>) -> io::Result<()> {
-        let Link { stream: far, local } = origin.fresh.take().ok_or(io::ErrorKind::NotConnected)?;
+    async fn carry(&self, inside: Box<dyn Stream>, mut origin: Origin<'_>) -> io::Result<()> {
+        let (outside, server) = origin.fresh.take().ok_or(io::ErrorKind::NotConnected)?;
         if !origin.is_inspected() {
-            return relay(near, far).await;
+            return relay(inside, outside).await;
         }
-        let (mut near, mut far) = (buffered(near), tokio::io::BufReader::new(far));
+        let (mut inside, mut outside) = (buffered(inside), tokio::io::BufReader::new(outside));
         let start = tokio::select! {
-            start = near.fill_buf() => start?,
-            _ = far.fill_buf() => &[0],
+            start = inside.fill_buf() => start?,
+            _ = outside.fill_buf() => &[0],
         };
         origin.is_tls = start.first() == Some(&TLS_HANDSHAKE);
         if !origin.is_tls && !is_http(start) {
             if origin.limits().is_empty() {
-                return relay(near, far).await;
+                return relay(inside, outside).await;
             } else if !start.is_empty() {
-                self.refuse_tunnel(
-                    &origin,
-                    "it has an `only`, so it may be sent nothing but HTTP/1",
-                );
+                let why = "it has an `only`, so it may be sent nothing but HTTP/1";
+                self.refuse_tunnel(&origin, why);
             }
             return Ok(());
         }
-        origin.fresh = Some(Link {
-            stream: Box::new(far),
-            local,
-        });
-        let near: Box<dyn Stream> = match origin.is_tls {
-            true => self.open_tls(near, &mut origin).await?,
-            false => Box::new(near),
+        origin.fresh = Some((Box::new(outside), server));
+        let inside: Box<dyn Stream> = match origin.is_tls {
+            true => self.open_tls(inside, &mut origin).await?,
+            false => Box::new(inside),
         };
         let exchange = Exchange {
             origin: Some(origin),
-            near: None,
+            inside: None,
             is_fixed: true,
         };
-        self.converse(near, exchange).await.map(drop)
+        self.serve_requests(inside, exchange).await.map(drop)
     }
 
     /// Answers a command's TLS as the host that it is connecting to.
     #[cfg(feature = "http")]
     async fn open_tls(
         &self,
-        near: impl Stream + 'static,
+        inside: impl Stream + 'static,
         origin: &mut Origin<'_>,
     ) -> io::Result<Box<dyn Stream>> {
         use futures_util::FutureExt;
 
-        let hello = tokio_rustls::LazyConfigAcceptor::new(Default::default(), near).await?;
+        let hello = tokio_rustls::LazyConfigAcceptor::new(Default::default(), inside).await?;
         // A direct connection to `localhost` arrives as an address.
         if origin.endpoint.host.is_loopback()
-            && let Some(name) = hello
-                .client_hello()
-                .server_name()
-                .and_then(toolgate_policy::Host::parse)
-            && let named = (Endpoint {
-                host: name,
-                port: origin.endpoint.port,
-            })
+            && let Some(name) = hello.client_hello().server_name()
+            && let Some(named) = Endpoint::parse(name, origin.endpoint.port)
             && named.host.is_loopback()
             && self.network.inspects(&named)
         {
@@ -235,16 +213,14 @@ impl Forwarder {
         _: impl Stream,
         origin: &mut Origin<'_>,
     ) -> io::Result<Box<dyn Stream>> {
-        self.refuse_tunnel(
-            origin,
-            "`secret` and `only` need toolgate's `http` feature for HTTPS",
-        );
+        let why = "`secret` and `only` need toolgate's `http` feature for HTTPS";
+        self.refuse_tunnel(origin, why);
         Err(io::ErrorKind::Unsupported.into())
     }
 
     fn refuse_tunnel(&self, origin: &Origin<'_>, why: &str) {
         self.network
-            .refuse_outright(Op::Connect, &origin.endpoint, why.into());
+            .refuse_outright(Op::Connect, &origin.endpoint, why);
         (self.on_refusal)();
     }
 
@@ -275,49 +251,42 @@ fn destination(request: &Request<Incoming>) -> Option<Endpoint> {
 fn is_http(start: &[u8]) -> bool {
     let method = start
         .iter()
-        .take_while(|byte| byte.is_ascii_uppercase())
+        .copied()
+        .take_while(u8::is_ascii_uppercase)
         .count();
     method > 0 && matches!(start.get(method..), Some([] | [b' '] | [b' ', b'/', ..]))
 }
 
-pub(super) async fn relay(mut near: impl Stream, mut far: impl Stream) -> io::Result<()> {
-    copy_bidirectional_with_sizes(&mut near, &mut far, TUNNEL_BUFFER, TUNNEL_BUFFER)
+pub(super) async fn relay(mut inside: impl Stream, mut outside: impl Stream) -> io::Result<()> {
+    copy_bidirectional_with_sizes(&mut inside, &mut outside, TUNNEL_BUFFER, TUNNEL_BUFFER)
         .await
         .map(drop)
 }
 
 /// A server's messages are sent as they are, so a value can be replaced in them without reading frames.
-async fn relay_websocket(near: impl Stream, far: impl Stream, mask: Mask) -> io::Result<()> {
-    let ((mut from_near, mut to_near), (from_far, mut to_far)) =
-        (tokio::io::split(near), tokio::io::split(far));
+async fn relay_websocket(inside: impl Stream, outside: impl Stream, mask: Mask) -> io::Result<()> {
+    let ((mut from_inside, mut to_inside), (from_outside, mut to_outside)) =
+        (tokio::io::split(inside), tokio::io::split(outside));
     let outward = async {
-        tokio::io::copy(&mut from_near, &mut to_far).await?;
-        to_far.shutdown().await
+        tokio::io::copy(&mut from_inside, &mut to_outside).await?;
+        to_outside.shutdown().await
     };
     let inward = async {
-        let chunks = FramedRead::with_capacity(from_far, BytesCodec::new(), TUNNEL_BUFFER);
-        let frames = mask.frames(
-            chunks.map_ok(|chunk| Frame::data(chunk.freeze())),
-            WEBSOCKET_PATIENCE,
-        );
-        let mut frames = std::pin::pin!(frames);
+        let chunks = FramedRead::with_capacity(from_outside, BytesCodec::new(), TUNNEL_BUFFER);
+        let frames = chunks.map_ok(|chunk| Frame::data(chunk.freeze()));
+        let mut frames = std::pin::pin!(mask.frames(frames, WEBSOCKET_PATIENCE));
         while let Some(frame) = frames.next().await {
-            to_near
-                .write_all(&frame?.into_data().unwrap_or_default())
-                .await?;
-            to_near.flush().await?;
+            let data = frame?.into_data().unwrap_or_default();
+            to_inside.write_all(&data).await?;
+            to_inside.flush().await?;
         }
-        to_near.shutdown().await
+        to_inside.shutdown().await
     };
     tokio::try_join!(outward, inward).map(drop)
 }
 
 fn reply(status: StatusCode, text: impl Into<bytes::Bytes>) -> Response<Body> {
-    let mut reply = Response::new(
-        Full::new(text.into())
-            .map_err(io::Error::other)
-            .boxed_unsync(),
-    );
+    let mut reply = Response::new(boxed(Full::new(text.into())));
     *reply.status_mut() = status;
     let plain = HeaderValue::from_static("text/plain; charset=utf-8");
     reply.headers_mut().insert(header::CONTENT_TYPE, plain);

@@ -48,13 +48,14 @@ pub(super) fn drop_hop_headers(headers: &mut HeaderMap) {
     let named: Vec<_> = named
         .flat_map(|name| HeaderName::from_bytes(name.trim_ascii()))
         .collect();
-    for name in named
-        .iter()
-        .map(HeaderName::as_str)
-        .chain(HOP.iter().copied())
-    {
+    let named = named.iter().map(HeaderName::as_str);
+    for name in named.chain(HOP.iter().copied()) {
         headers.remove(name);
     }
+}
+
+pub(super) fn set(headers: &mut HeaderMap, name: HeaderName, value: &'static str) {
+    headers.insert(name, HeaderValue::from_static(value));
 }
 
 pub(super) fn is_websocket(headers: &HeaderMap) -> bool {
@@ -65,32 +66,23 @@ pub(super) fn is_websocket(headers: &HeaderMap) -> bool {
 
 /// Asks for, or agrees to, a WebSocket. No other upgrade is passed on: it could carry more requests.
 pub(super) fn upgrade_to_websocket(headers: &mut HeaderMap) {
-    headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
-    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+    set(headers, header::CONNECTION, "Upgrade");
+    set(headers, header::UPGRADE, "websocket");
 }
 
 /// Why a server might take the request for one to another host or, if it `is_limited`, for another request.
 pub(super) fn misdirection(head: &Parts, endpoint: &Endpoint, is_limited: bool) -> Option<String> {
-    let is_here = |authority: &[u8]| {
-        Authority::try_from(authority).is_ok_and(|authority| {
-            let is_same = |host: Host| {
-                host == endpoint.host || (host.is_loopback() && endpoint.host.is_loopback())
-            };
-            Host::parse(authority.host()).is_some_and(is_same)
-                && authority
-                    .port_u16()
-                    .is_none_or(|port| port == endpoint.port)
-                && !authority.as_str().contains('@')
-        })
+    let is_same =
+        |host: Host| host == endpoint.host || (host.is_loopback() && endpoint.host.is_loopback());
+    let is_here = |named: &Authority| {
+        Host::parse(named.host()).is_some_and(is_same)
+            && named.port_u16().is_none_or(|port| port == endpoint.port)
+            && !named.as_str().contains('@')
     };
-    let hosts = head
-        .headers
-        .get_all(header::HOST)
-        .iter()
-        .map(HeaderValue::as_bytes);
-    if !hosts
-        .chain(head.uri.authority().map(|it| it.as_str().as_bytes()))
-        .all(is_here)
+    let hosts = head.headers.get_all(header::HOST).iter();
+    let mut hosts = hosts.map(|host| Authority::try_from(host.as_bytes()));
+    if !hosts.all(|host| host.as_ref().is_ok_and(is_here))
+        || !head.uri.authority().is_none_or(is_here)
     {
         return Some("its `Host` is not the host that was granted".into());
     }
@@ -103,13 +95,16 @@ pub(super) fn misdirection(head: &Parts, endpoint: &Endpoint, is_limited: bool) 
     Some(format!("its `{name}` header could make it another request"))
 }
 
+/// The header's value that sends a `user:password`.
+fn basic(pair: &[u8]) -> Vec<u8> {
+    format!("Basic {}", BASE64_STANDARD.encode(pair)).into_bytes()
+}
+
 /// The `user:password` in a header, if it is Basic authentication.
 pub(super) fn basic_pair(value: &HeaderValue) -> Option<Vec<u8>> {
     let (scheme, encoded) = value.to_str().ok()?.split_once(' ')?;
-    BASE64_STANDARD
-        .decode(encoded.trim())
-        .ok()
-        .filter(|_| scheme.eq_ignore_ascii_case("basic"))
+    let pair = BASE64_STANDARD.decode(encoded.trim()).ok();
+    pair.filter(|_| scheme.eq_ignore_ascii_case("basic"))
 }
 
 /// Puts each value in place of its dummy. Returns the secrets that the request now carries, and
@@ -128,29 +123,23 @@ pub(super) fn lend<'a>(
         mask.add(credential.real, &credential.shown());
         if (login.is_some() || as_bearer) && !headers.contains_key(header::AUTHORIZATION) {
             let value = match login.and_then(|login| login.user.as_deref()) {
-                Some(user) => format!(
-                    "Basic {}",
-                    BASE64_STANDARD.encode([user, b":", given].concat())
-                )
-                .into_bytes(),
+                Some(user) => basic(&[user, b":", given].concat()),
                 None => [b"Bearer ", given].concat(),
             };
-            headers.extend(
-                HeaderValue::from_bytes(&value).map(|value| (header::AUTHORIZATION, value)),
-            );
+            if let Ok(value) = HeaderValue::from_bytes(&value) {
+                headers.insert(header::AUTHORIZATION, value);
+            }
         }
     }
     let mut lent = Vec::new();
-    for (_, value) in headers
-        .iter_mut()
-        .filter(|(name, _)| !NOT_SWAPPED.contains(&name.as_str()))
-    {
+    let is_swapped = |name: &HeaderName| !NOT_SWAPPED.contains(&name.as_str());
+    for (_, value) in headers.iter_mut().filter(|(name, _)| is_swapped(name)) {
         let in_pair = basic_pair(value).and_then(|pair| swap(&pair, credentials, &mut lent));
         let in_pair = in_pair.map(|(sent, shown)| {
             // Without its padding, which a server may quote in another way.
             let [bare, shown] = [&sent, &shown].map(|pair| BASE64_STANDARD_NO_PAD.encode(pair));
             mask.add(bare.as_bytes(), shown.as_bytes());
-            format!("Basic {}", BASE64_STANDARD.encode(sent)).into_bytes()
+            basic(&sent)
         });
         let swapped = in_pair.or_else(|| Some(swap(value.as_bytes(), credentials, &mut lent)?.0));
         if let Some(swapped) = swapped.and_then(|text| HeaderValue::from_bytes(&text).ok()) {

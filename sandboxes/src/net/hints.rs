@@ -5,6 +5,7 @@ use memchr::memmem;
 use toolgate_policy::grant::Secret;
 
 use super::endpoint::Endpoint;
+use super::rules::covered;
 use super::{Network, headers};
 use crate::secrets::is_dummy;
 use crate::{Report, Use};
@@ -15,8 +16,8 @@ const REMEDY: &str =
 const TURNED_DOWN: [&str; 3] = ["401", "Unauthorized", "Authentication failed"];
 
 impl Network {
-    /// Notes each dummy in a request that stays a dummy.
-    pub(super) fn note_strays(&self, headers: &HeaderMap, endpoint: &Endpoint) {
+    /// Adds a hint for each dummy in a request to a host that has no secret for it.
+    pub(super) fn note_unswapped(&self, headers: &HeaderMap, endpoint: &Endpoint) {
         let pairs = headers.values().filter_map(headers::basic_pair);
         let values = headers.values().map(|value| value.as_bytes().to_vec());
         let text = values.chain(pairs).collect::<Vec<_>>().join(&b'\n');
@@ -43,30 +44,18 @@ impl Network {
                 |used: &Use| matches!(used, Use::Secret { name, .. } if *name == secret.name);
             input.contains(&secret.name) && !report.used.iter().any(was_sent)
         };
-        let missing = self
-            .broker
-            .missing()
-            .filter(|(secret, _)| is_named(secret) && report.refused.is_empty());
-        hints.extend(
-            missing
-                .map(|(secret, why)| format!("The secret {} cannot be used: {why}.", secret.name)),
-        );
-
-        let reached = report
-            .connections
-            .iter()
-            .filter(|connection| connection.allowed);
+        for (secret, why) in self.broker.missing() {
+            if is_named(secret) && report.refused.is_empty() {
+                hints.push(format!("The secret {} cannot be used: {why}.", secret.name));
+            }
+        }
+        let was_turned_down = || TURNED_DOWN.iter().any(|sign| output.contains(sign));
+        let reached = report.connections.iter().filter(|it| it.allowed);
         for endpoint in reached.filter_map(|connection| self.unread(&connection.target)) {
-            let was_turned_down = || TURNED_DOWN.iter().any(|sign| output.contains(sign));
-            let granted = self
-                .broker
-                .granted()
-                .filter(|(secret, _)| is_named(secret) || was_turned_down());
-            for (secret, _) in granted.chain(
-                self.broker
-                    .stand_ins()
-                    .filter(|(secret, _)| is_named(secret)),
-            ) {
+            let granted = self.broker.granted();
+            let granted = granted.filter(|(secret, _)| is_named(secret) || was_turned_down());
+            let in_env_files = self.broker.stand_ins().filter(|(it, _)| is_named(it));
+            for (secret, _) in granted.chain(in_env_files) {
                 if let Some(line) = self.broker.grant_for(secret, &endpoint.host, endpoint.port)
                     && !hints.iter().any(|hint| hint.ends_with(&line.to_string()))
                 {
@@ -78,16 +67,11 @@ impl Network {
         hints
     }
 
-    /// The endpoint that a connection went to, unless it was read or may be the session's own.
+    /// The endpoint that a connection went to, unless the proxy inspected it or its server may be the session's own.
     fn unread(&self, target: &str) -> Option<Endpoint> {
         let (host, port) = target.rsplit_once(':')?;
         let endpoint = Endpoint::parse(host, port.parse().ok()?)?;
-        let is_granted = self
-            .sandbox
-            .grant()
-            .net
-            .iter()
-            .any(|net| net.covers(&endpoint.host, endpoint.port));
+        let is_granted = covered(&self.sandbox.grant().net, &endpoint);
         (!self.inspects(&endpoint) && (is_granted || !endpoint.host.is_loopback()))
             .then_some(endpoint)
     }

@@ -7,6 +7,7 @@ use futures_util::{Stream, StreamExt, stream};
 use hyper::body::Frame;
 use hyper::header::{HeaderMap, HeaderValue};
 use memchr::memmem;
+use tokio::time::timeout;
 
 /// Replaces values with dummies of the same length, so that no framing changes.
 #[derive(Default)]
@@ -49,7 +50,7 @@ impl Mask {
         }
     }
 
-    /// Masks a body. A last word waits for what follows it, but no longer than `patience`.
+    /// Masks a body. The last word of a chunk is held back until the next, but no longer than `patience`.
     pub fn frames<E>(
         self,
         frames: impl Stream<Item = Result<Frame<Bytes>, E>> + Unpin,
@@ -58,19 +59,15 @@ impl Mask {
         let step = move |(mut mask, mut frames): (Self, stream::Fuse<_>)| async move {
             let is_holding = mask.sent < mask.window.len();
             let next: Option<Result<Frame<Bytes>, E>> = match is_holding {
-                true => tokio::time::timeout(patience, frames.next())
-                    .await
-                    .ok()
-                    .flatten(),
+                true => timeout(patience, frames.next()).await.ok().flatten(),
                 false => Some(frames.next().await?),
             };
             let (data, after) = match next.map(|frame| frame.map(Frame::into_data)) {
                 Some(Ok(Ok(data))) => (mask.push(&data), None),
                 Some(Ok(Err(mut trailers))) => {
-                    trailers
-                        .trailers_mut()
-                        .into_iter()
-                        .for_each(|headers| mask.headers(headers));
+                    if let Some(headers) = trailers.trailers_mut() {
+                        mask.headers(headers);
+                    }
                     (mask.release(0), Some(Ok(trailers)))
                 }
                 Some(Err(error)) => (Bytes::new(), Some(Err(error))),
@@ -82,33 +79,24 @@ impl Mask {
         stream::unfold((self, frames.fuse()), step).flatten()
     }
 
-    /// What waits must not depend on how much of a value it matches, or a command that has its own
-    /// text sent back could guess the value a letter at a time. So any last word waits.
+    /// Masks a chunk, and holds back its last word, which may be the start of a value. Any word is
+    /// held, whether or not it matches: otherwise a command that has its own text sent back could
+    /// tell from the delay, and guess the value a letter at a time.
     fn push(&mut self, data: &[u8]) -> Bytes {
         self.window.extend_from_slice(data);
         replace(&self.pairs, &mut self.window);
         let is_in_word = |byte: &&u8| {
             byte.is_ascii_alphanumeric() || self.pairs.iter().any(|(real, _)| real.contains(byte))
         };
-        self.release(
-            self.window
-                .iter()
-                .rev()
-                .take(self.reach())
-                .take_while(is_in_word)
-                .count(),
-        )
+        let last = self.window.iter().rev().take(self.reach());
+        self.release(last.take_while(is_in_word).count())
     }
 
     /// Passes on all but the last `held` bytes.
     fn release(&mut self, held: usize) -> Bytes {
         let end = (self.window.len() - held).max(self.sent);
         let start_of_tail = self.window.len().saturating_sub(self.reach());
-        let tail = self
-            .window
-            .get(start_of_tail..)
-            .unwrap_or_default()
-            .to_vec();
+        let tail = self.window.split_at(start_of_tail).1.to_vec();
         let passed = Bytes::from(std::mem::replace(&mut self.window, tail)).slice(self.sent..end);
         self.sent = end - start_of_tail;
         passed

@@ -4,16 +4,17 @@
 //! plugins. It judges a name before looking it up, so that a refused name never reaches DNS. It
 //! then judges each address that the name leads to, and only those that pass are connected to.
 //!
-//! A command's connection goes `proxy` → `forward` → `origin`. A tunnel is carried unread unless its
-//! host has a `secret` or an `only`. Then `origin` judges each request, and has the secrets put in.
+//! A command's connection is accepted in `proxy`, served in `forward`, and sent on by `origin`. A
+//! tunnel is carried unread unless its host has a `secret` or an `only`. Then `origin` judges each
+//! request, and `headers` puts the secrets in.
 
 mod approvals;
 #[cfg(feature = "http")]
 mod client;
-mod desk;
 mod endpoint;
 mod forward;
 mod headers;
+mod helper;
 mod hints;
 mod mask;
 mod origin;
@@ -27,10 +28,11 @@ mod ssh;
 pub(crate) mod tests;
 mod uplink;
 
+use std::fmt::{self, Display};
+use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::{fmt, io};
 
 use futures_util::future::BoxFuture;
 use toolgate_policy::{HostPattern, Permissions};
@@ -42,8 +44,8 @@ pub use self::client::{http_client, root_cause};
 use self::endpoint::Endpoint;
 pub use self::proxy::Proxy;
 pub use self::reserved::Reserved;
+use self::rules::Objection;
 pub use self::rules::is_private;
-use self::rules::{Objection, Rules};
 use self::uplink::Route;
 pub use self::uplink::{Resolver, Uplink};
 use crate::broker::Broker;
@@ -77,8 +79,8 @@ pub struct Network {
     sandbox: Sandbox,
     approvals: Arc<Approvals>,
     broker: Arc<Broker>,
-    /// Hosts that count as granted too. Only the network of an SSH connection has any.
-    also: Vec<HostPattern>,
+    /// Hosts that count as having a `net` grant, in the network that one SSH connection goes through.
+    ssh_hosts: Vec<HostPattern>,
     uplink: Uplink,
 }
 
@@ -93,7 +95,7 @@ impl Network {
     pub fn new(sandbox: Sandbox, ask: Option<Ask>) -> Self {
         Self {
             broker: Arc::new(Broker::new(sandbox.clone())),
-            also: Vec::new(),
+            ssh_hosts: Vec::new(),
             sandbox,
             approvals: Arc::new(Approvals::new(ask)),
             uplink: Uplink::default(),
@@ -122,7 +124,7 @@ impl Network {
     /// holds, the connection may then be made only by way of the proxy.
     pub fn admit(&self, address: SocketAddr) -> Result<(), Refusal> {
         let endpoint = Endpoint::from(address);
-        self.settle(&endpoint, self.rules().judge_host(&endpoint))
+        self.settle(&endpoint, self.judge_host(&endpoint))
     }
 
     /// Whether a direct connection to an address must be read, for a `secret` or an `only`.
@@ -138,7 +140,7 @@ impl Network {
     /// Judges a connection to one of the session's own servers, which needs no grant.
     pub fn admit_own(&self, address: SocketAddr) -> Result<(), Refusal> {
         let endpoint = Endpoint::from(address);
-        self.settle(&endpoint, self.rules().judge_own(&endpoint))
+        self.settle(&endpoint, self.judge_own(&endpoint))
     }
 
     /// Judges listening on a TCP port.
@@ -147,15 +149,12 @@ impl Network {
             return Ok(());
         }
         let target = format!("port {port}, as a server");
-        Err(self.refuse_outright(Op::Connect, &target, Objection::Reserved.to_string()))
+        Err(self.refuse_outright(Op::Connect, &target, Objection::Reserved))
     }
 
     /// Judges a connection to the Unix socket at a path whose symlinks are resolved.
     pub fn admit_socket(&self, path: &Path) -> Result<(), Refusal> {
-        self.settle(
-            &path.display(),
-            self.rules().judge_socket(path, &self.sandbox),
-        )
+        self.settle(&path.display(), self.judge_socket(path))
     }
 
     /// Judges a URL's host as it is written, asking if need be. Looks nothing up, and notes only a refusal.
@@ -163,26 +162,17 @@ impl Network {
         Ok(self.permit(&Endpoint::of(url)?).await?)
     }
 
-    /// This call's proxy. `on_refusal` is called for each connection that it refuses.
-    /// Must be called inside a tokio runtime, which will serve it.
-    pub fn proxy(&self, on_refusal: Box<dyn Fn() + Send + Sync>) -> io::Result<Proxy> {
-        Proxy::new(self.clone(), on_refusal)
-    }
-
     fn inspects(&self, Endpoint { host, port }: &Endpoint) -> bool {
         let grant = self.sandbox.grant();
-        grant
-            .secrets
-            .iter()
-            .any(|secret| secret.is_for(host, *port))
-            || grant.requests_to(host, *port).next().is_some()
+        let has_secret = grant.secrets.iter().any(|it| it.is_for(host, *port));
+        has_secret || grant.requests_to(host, *port).next().is_some()
     }
 
     /// This network, as if `hosts` had a `net` grant.
     #[cfg(feature = "ssh")]
     fn granting(&self, hosts: &[HostPattern]) -> Self {
         Self {
-            also: hosts.to_vec(),
+            ssh_hosts: hosts.to_vec(),
             approvals: Arc::new(Approvals::new(None)),
             ..self.clone()
         }
@@ -208,12 +198,10 @@ impl Network {
     }
 
     async fn permit(&self, endpoint: &Endpoint) -> Result<(), Refusal> {
-        let mut judged = self.rules().judge_host(endpoint);
-        if judged.as_ref().is_err_and(Objection::is_grantable) && self.approvals.ask(endpoint).await
-        {
-            judged = Ok(());
+        match self.judge_host(endpoint) {
+            Err(why) if why.is_grantable() && self.approvals.ask(Some(endpoint)).await => Ok(()),
+            judged => judged.map_err(|objection| self.refuse(endpoint, None, &objection)),
         }
-        judged.map_err(|objection| self.refuse(endpoint, None, &objection))
     }
 
     /// The addresses of a permitted host that may be connected to, or why none may.
@@ -224,7 +212,7 @@ impl Network {
     ) -> Result<Vec<SocketAddr>, Refusal> {
         let mut objected = None;
         addresses.retain(|address| {
-            let judged = self.rules().judge_address(endpoint, address.ip());
+            let judged = self.judge_address(endpoint, address.ip());
             judged
                 .map_err(|why| objected = Some((*address, why)))
                 .is_ok()
@@ -241,20 +229,8 @@ impl Network {
         Reserved::new(&self.sandbox.options().state_dir)
     }
 
-    fn rules(&self) -> Rules<'_> {
-        Rules {
-            grant: self.sandbox.grant(),
-            also: &self.also,
-            approvals: &self.approvals,
-            reserved: self.reserved(),
-        }
-    }
-
-    fn settle(
-        &self,
-        target: &dyn fmt::Display,
-        judged: Result<(), Objection>,
-    ) -> Result<(), Refusal> {
+    /// Records how a connection was judged.
+    fn settle(&self, target: &dyn Display, judged: Result<(), Objection>) -> Result<(), Refusal> {
         judged.map_err(|objection| self.refuse(target, None, &objection))?;
         self.note(target, None, true);
         Ok(())
@@ -262,34 +238,31 @@ impl Network {
 
     fn refuse(
         &self,
-        target: &dyn fmt::Display,
+        target: &dyn Display,
         address: Option<SocketAddr>,
-        objection: &Objection,
+        why: &Objection,
     ) -> Refusal {
-        let refusal = Refusal {
-            op: Op::Connect,
-            target: target.to_string(),
-            why: objection.to_string(),
-            grantable: objection.is_grantable(),
-        };
         self.note(target, address, false);
-        self.sandbox.recorder().refused(refusal.clone());
-        refusal
+        self.record(Op::Connect, target, why, why.is_grantable())
     }
 
     /// Notes a refusal that no grant request could lift.
-    fn refuse_outright(&self, op: Op, target: &dyn fmt::Display, why: String) -> Refusal {
+    fn refuse_outright(&self, op: Op, target: &dyn Display, why: impl Display) -> Refusal {
+        self.record(op, target, why, false)
+    }
+
+    fn record(&self, op: Op, target: &dyn Display, why: impl Display, grantable: bool) -> Refusal {
         let refusal = Refusal {
             op,
             target: target.to_string(),
-            why,
-            grantable: false,
+            why: why.to_string(),
+            grantable,
         };
         self.sandbox.recorder().refused(refusal.clone());
         refusal
     }
 
-    fn note(&self, target: &dyn fmt::Display, address: Option<SocketAddr>, allowed: bool) {
+    fn note(&self, target: &dyn Display, address: Option<SocketAddr>, allowed: bool) {
         self.sandbox.recorder().connection(Connection {
             target: target.to_string(),
             address: address.map(|address| address.ip().to_string()),

@@ -1,20 +1,23 @@
 //! Sends requests on to one endpoint: judged by `only`, with secrets put in and taken back out.
 
+use std::error::Error;
 use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, BodyStream, Empty, StreamBody};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::body::Body as _;
 use hyper::client::conn::http1::{self, SendRequest};
+use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::upgrade::{self, OnUpgrade};
-use hyper::{Method, Request, Response, StatusCode, Version};
+use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use toolgate_policy::HostPattern;
 use toolgate_policy::grant::{RequestPattern, Secret, SecretSource};
 
 use super::endpoint::Endpoint;
@@ -22,9 +25,9 @@ use super::headers::{self, drop_hop_headers};
 use super::mask::Mask;
 use super::uplink::Route;
 use super::{NetError, Network, peer};
-use crate::{Op, Refusal, Use};
+use crate::{Op, Recorder, Refusal, Use};
 
-/// How long the last word of a response's chunk waits for the rest of a secret.
+/// How long the end of a response's chunk is held back, in case it is the start of a secret.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Large enough that a download costs few system calls.
@@ -40,11 +43,31 @@ pub(super) fn buffered<S: Stream>(stream: S) -> BufReader<S> {
     BufReader::with_capacity(TUNNEL_BUFFER, stream)
 }
 
-/// A connection to an endpoint, or to the upstream proxy.
-pub(super) struct Link {
-    pub stream: Box<dyn Stream>,
-    /// Set if it ends on this machine's loopback, and then to whether the server is outside every sandbox.
-    pub local: Option<bool>,
+pub(super) fn boxed<B>(body: B) -> Body
+where
+    B: hyper::body::Body<Data = Bytes, Error: Error + Send + Sync> + Send + 'static,
+{
+    body.map_err(io::Error::other).boxed_unsync()
+}
+
+/// The stream that an HTTP connection becomes after a `CONNECT` or a switch of protocols.
+pub(super) async fn upgraded(upgrade: OnUpgrade) -> io::Result<Box<dyn Stream>> {
+    let stream = upgrade.await.map_err(io::Error::other)?;
+    Ok(Box::new(TokioIo::new(stream)))
+}
+
+/// A connection to an endpoint or to the upstream proxy, and where it ends.
+type Link = (Box<dyn Stream>, Server);
+
+/// Where the server of an inspected connection runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Server {
+    /// Not on loopback. Also for a connection that is not inspected, and so is sent no secret.
+    Elsewhere,
+    /// On loopback, outside every sandbox.
+    Local,
+    /// On loopback, where it may be a command's.
+    MaybeSandboxed,
 }
 
 /// An endpoint that the policy lets a call reach, and the connection to it.
@@ -59,8 +82,8 @@ pub(super) struct Origin<'a> {
     pub fresh: Option<Link>,
     /// The outcome of [`Origin::secure_early`], until a request needs it.
     secured: Option<io::Result<Link>>,
-    /// One that is in use, and whether it is on loopback.
-    open: Option<(SendRequest<Body>, bool)>,
+    /// One that has had a request, and may take another.
+    open: Option<(SendRequest<Body>, Server)>,
     /// The server's end of a WebSocket that it has just agreed to.
     pub upgraded: Option<(OnUpgrade, Mask)>,
 }
@@ -83,23 +106,12 @@ impl<'a> Origin<'a> {
     /// What `only` limits it to, by its name or by any of its addresses. Empty if nothing does.
     pub fn limits(&self) -> Vec<&'a RequestPattern> {
         let (grant, Endpoint { host, port }) = (self.network.sandbox.grant(), &self.endpoint);
-        let by_address = self
-            .route
-            .addresses()
-            .iter()
-            .map(|address| address.ip().into());
-        let covers = |pattern: &toolgate_policy::HostPattern| {
-            pattern.covers(host, *port)
-                || by_address
-                    .clone()
-                    .any(|address| pattern.names(&address, *port))
+        let covers = |pattern: &HostPattern| {
+            let mut addresses = self.route.addresses().iter();
+            pattern.covers(host, *port) || addresses.any(|it| pattern.names(&it.ip().into(), *port))
         };
-        grant
-            .only
-            .iter()
-            .filter(|only| covers(&only.host))
-            .flat_map(|only| &only.requests)
-            .collect()
+        let limits = grant.only.iter().filter(|only| covers(&only.host));
+        limits.flat_map(|only| &only.requests).collect()
     }
 
     /// Whether its requests must be read, for a `secret` or an `only`.
@@ -112,13 +124,18 @@ impl<'a> Origin<'a> {
         let stream = self.route.connect().await?;
         let (server, client) = (stream.peer_addr()?, stream.local_addr()?);
         let is_local = matches!(self.route, Route::Direct(_)) && server.ip().is_loopback();
-        Ok(Link {
-            local: (is_local && self.is_inspected()).then(|| peer::is_outside(server, client)),
-            stream: match &self.route {
-                Route::Upstream(proxy) if tunnel => dig(stream, &self.endpoint, proxy).await?,
-                _ => Box::new(stream),
-            },
-        })
+        let server = match is_local && self.is_inspected() {
+            false => Server::Elsewhere,
+            true if peer::is_outside(server, client) => Server::Local,
+            true => Server::MaybeSandboxed,
+        };
+        let stream = match &self.route {
+            Route::Upstream(proxy) if tunnel => {
+                tunnel_through(stream, &self.endpoint, proxy).await?
+            }
+            _ => Box::new(stream),
+        };
+        Ok((stream, server))
     }
 
     /// Sends one request, and gives its response as a command may see it.
@@ -128,76 +145,66 @@ impl<'a> Origin<'a> {
         let is_websocket = headers::is_websocket(&head.headers) && !has_body;
         drop_hop_headers(&mut head.headers);
         self.judge(&head)?;
-        self.network.note_strays(&head.headers, &self.endpoint);
-        let (network, Endpoint { host, port }) = (self.network, self.endpoint.clone());
-        let credentials = network
-            .broker
-            .credentials(&host, port, head.uri.path())
+        self.network.note_unswapped(&head.headers, &self.endpoint);
+        let (broker, endpoint) = (&self.network.broker, self.endpoint.clone());
+        let credentials = broker
+            .credentials(&endpoint.host, endpoint.port, head.uri.path())
             .await;
-        let credentials = credentials.map_err(|why| self.refuse(&head, why))?;
+        let credentials = credentials.map_err(|why| self.refuse(&head, &why))?;
+        let (mut sender, server) = self.sender(&head, !credentials.is_empty()).await?;
 
-        let (mut sender, is_local) = self.sender(&head, !credentials.is_empty()).await?;
         let (mut mask, mut lent) = (Mask::default(), Vec::new());
-        if self.is_tls || (is_local && host.is_loopback()) {
-            lent = headers::lend(&mut head.headers, &credentials, self.as_bearer, &mut mask);
+        let sent = &mut head.headers;
+        if self.is_tls || (server != Server::Elsewhere && endpoint.host.is_loopback()) {
+            lent = headers::lend(sent, &credentials, self.as_bearer, &mut mask);
         } else if let Some(credential) = credentials.first() {
             let name = &credential.secret.name;
-            self.hint(format!(
-                "A request to {} was sent without the secret {name}, which needs HTTPS.",
-                self.endpoint
+            self.recorder().hint(format!(
+                "A request to {endpoint} was sent without the secret {name}, which needs HTTPS."
             ));
         }
         if !mask.is_empty() {
             // A value could not be found in what is compressed.
-            head.headers.insert(
-                header::ACCEPT_ENCODING,
-                HeaderValue::from_static("identity"),
-            );
-            head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+            headers::set(sent, header::ACCEPT_ENCODING, "identity");
+            sent.remove(header::SEC_WEBSOCKET_EXTENSIONS);
         }
         let is_last = has_body && !self.limits().is_empty();
         if is_websocket {
-            headers::upgrade_to_websocket(&mut head.headers);
+            headers::upgrade_to_websocket(sent);
         } else if is_last {
             // A server that ignores a body would read it as the next request, which nobody has judged.
-            head.headers
-                .insert(header::CONNECTION, HeaderValue::from_static("close"));
+            headers::set(sent, header::CONNECTION, "close");
         }
         self.address(&mut head)?;
         lent.iter().for_each(|secret| self.note_use(secret));
 
-        let mut response = sender
-            .send_request(Request::from_parts(head, body))
-            .await
-            .map_err(io::Error::other)?;
-        self.open = (!is_last).then_some((sender, is_local));
+        let response = sender.send_request(Request::from_parts(head, body)).await;
+        let mut response = response.map_err(io::Error::other)?;
+        self.open = (!is_last).then_some((sender, server));
         *response.version_mut() = Version::HTTP_11;
         let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let is_expected =
             !is_switching || (is_websocket && headers::is_websocket(response.headers()));
         if !is_expected || (!lent.is_empty() && is_compressed(response.headers())) {
             let message = format!(
-                "{} answered in a form that toolgate cannot read, and did not ask for",
-                self.endpoint
+                "{endpoint} answered in a form that toolgate cannot read, and did not ask for"
             );
             return Err(io::Error::other(message).into());
         }
         drop_hop_headers(response.headers_mut());
         if mask.is_empty() && !is_switching {
-            return Ok(response.map(|body| body.map_err(io::Error::other).boxed_unsync()));
+            return Ok(response.map(boxed));
         }
         mask.headers(response.headers_mut());
         // A server may quote the request in its status line too.
-        response
-            .extensions_mut()
-            .remove::<hyper::ext::ReasonPhrase>();
+        response.extensions_mut().remove::<ReasonPhrase>();
         if is_switching {
             headers::upgrade_to_websocket(response.headers_mut());
             self.upgraded = Some((upgrade::on(&mut response), mask));
             return Ok(response.map(|_| Body::default()));
         }
         let masked = |body| StreamBody::new(mask.frames(BodyStream::new(body), PATIENCE));
-        Ok(response.map(|body| masked(body).map_err(io::Error::other).boxed_unsync()))
+        Ok(response.map(|body| boxed(masked(body))))
     }
 
     fn judge(&self, head: &Parts) -> Result<(), Refusal> {
@@ -206,101 +213,82 @@ impl<'a> Origin<'a> {
         }
         let limits = self.limits();
         if let Some(why) = headers::misdirection(head, &self.endpoint, !limits.is_empty()) {
-            return Err(self.refuse(head, why));
+            return Err(self.refuse(head, &why));
         }
         // TRACE, and TRACK on IIS, are answered with the request itself.
-        if ["CONNECT", "TRACE", "TRACK"]
-            .iter()
-            .any(|method| method.eq_ignore_ascii_case(head.method.as_str()))
-        {
-            return Err(self.refuse(head, "the method is not passed on".into()));
+        let method = head.method.as_str();
+        if matches!(&*method.to_uppercase(), "CONNECT" | "TRACE" | "TRACK") {
+            return Err(self.refuse(head, "the method is not passed on"));
         }
-        let target = head
-            .uri
-            .path_and_query()
-            .map_or("", |target| target.as_str());
-        match limits
-            .iter()
-            .find(|limit| limit.matches(head.method.as_str(), target))
-        {
-            Some(limit) => {
-                let (request, target) = (limit.to_string(), self.endpoint.to_string());
-                self.network
-                    .sandbox
-                    .recorder()
-                    .used(Use::Only { request, target });
-            }
-            None if limits.is_empty() => {}
-            None => {
-                let listed: Vec<_> = limits.iter().map(|limit| format!("\"{limit}\"")).collect();
-                return Err(self.refuse(
-                    head,
-                    format!("the host may be sent only {}", listed.join(", ")),
-                ));
-            }
+        let target = head.uri.path_and_query().map_or("", |it| it.as_str());
+        if let Some(limit) = limits.iter().find(|limit| limit.matches(method, target)) {
+            let (request, target) = (limit.to_string(), self.endpoint.to_string());
+            self.recorder().used(Use::Only { request, target });
+        } else if !limits.is_empty() {
+            let listed: Vec<_> = limits.iter().map(|limit| format!("\"{limit}\"")).collect();
+            let why = format!("the host may be sent only {}", listed.join(", "));
+            return Err(self.refuse(head, &why));
         }
         Ok(())
     }
 
-    /// A connection that is ready for a request, and whether it is on loopback.
+    /// A connection that is ready for a request.
     async fn sender(
         &mut self,
         head: &Parts,
         has_secret: bool,
-    ) -> Result<(SendRequest<Body>, bool), NetError> {
-        if let Some((mut sender, is_local)) = self.open.take()
+    ) -> Result<(SendRequest<Body>, Server), NetError> {
+        if let Some((mut sender, server)) = self.open.take()
             && sender.ready().await.is_ok()
         {
-            return Ok((sender, is_local));
+            return Ok((sender, server));
         }
         let secured = match self.secured.take() {
             Some(secured) => secured,
             None => {
-                let link = match self.fresh.take() {
+                let (stream, server) = match self.fresh.take() {
                     Some(link) => link,
                     None => self.connect(self.is_tls).await?,
                 };
-                if has_secret && link.local == Some(false) {
+                if has_secret && server == Server::MaybeSandboxed {
                     let why = "its server may be running in a sandbox, and so is not sent a secret";
-                    return Err(self.refuse(head, why.into()).into());
+                    return Err(self.refuse(head, why).into());
                 }
                 match self.is_tls {
-                    true => self.secure(link).await,
-                    false => Ok(link),
+                    true => self.secure((stream, server)).await,
+                    false => Ok((stream, server)),
                 }
             }
         };
-        let Link { stream, local } = secured.map_err(|error| {
+        let (stream, server) = secured.map_err(|error| {
             let endpoint = &self.endpoint;
             let message =
                 format!("Nothing was sent to {endpoint}, since TLS with it failed: {error}");
-            self.hint(message.clone());
+            self.recorder().hint(message.clone());
             io::Error::other(message)
         })?;
-        Ok((handshake(stream).await?, local.is_some()))
+        Ok((handshake(stream).await?, server))
     }
 
     /// Does the server's TLS handshake while the command's is under way, which saves a round trip.
     /// A server that may be in a sandbox is left for `sender` to judge.
     #[cfg(feature = "http")]
     pub async fn secure_early(&mut self) {
-        if let Some(link) = self.fresh.take_if(|link| link.local != Some(false)) {
+        let is_clear = |(_, server): &mut Link| *server != Server::MaybeSandboxed;
+        if let Some(link) = self.fresh.take_if(is_clear) {
             self.secured = Some(self.secure(link).await);
         }
     }
 
     #[cfg(feature = "http")]
-    async fn secure(&mut self, Link { stream, local }: Link) -> io::Result<Link> {
-        let name = self
-            .endpoint
-            .bare_host()
-            .try_into()
-            .map_err(io::Error::other)?;
+    async fn secure(&mut self, (stream, server): Link) -> io::Result<Link> {
+        let name = self.endpoint.bare_host().try_into();
+        let name = name.map_err(io::Error::other)?;
         let config = self.network.sandbox.session().authority()?.client()?;
         let connecting = tokio_rustls::TlsConnector::from(config).connect(name, buffered(stream));
         let stream =
             Box::new(tokio::time::timeout(super::uplink::CONNECT_TIMEOUT, connecting).await??);
-        Ok(Link { stream, local })
+        Ok((stream, server))
     }
 
     #[cfg(not(feature = "http"))]
@@ -326,30 +314,21 @@ impl<'a> Origin<'a> {
         let query = head.uri.query().map(|query| format!("?{query}"));
         let mut target = format!("{}{}", head.uri.path(), query.unwrap_or_default());
         if let (Route::Upstream(proxy), false) = (&self.route, self.is_tls) {
-            target = format!(
-                "http://{}{target}",
-                if self.is_inspected() {
-                    self.endpoint.to_string()
-                } else {
-                    authority.clone()
-                }
-            );
+            target = match self.is_inspected() {
+                true => format!("http://{}{target}", self.endpoint),
+                false => format!("http://{authority}{target}"),
+            };
             authorize(&mut head.headers, proxy);
         }
         // Both ends must agree on where the body stops, so its framing is spelled one way.
         if head.headers.contains_key(header::TRANSFER_ENCODING) {
-            head.headers.insert(
-                header::TRANSFER_ENCODING,
-                HeaderValue::from_static("chunked"),
-            );
+            headers::set(&mut head.headers, header::TRANSFER_ENCODING, "chunked");
             head.headers.remove(header::CONTENT_LENGTH);
         }
         head.version = Version::HTTP_11;
         head.uri = target.parse().map_err(io::Error::other)?;
-        head.headers.insert(
-            header::HOST,
-            authority.try_into().map_err(io::Error::other)?,
-        );
+        let authority = authority.try_into().map_err(io::Error::other)?;
+        head.headers.insert(header::HOST, authority);
         Ok(())
     }
 
@@ -360,24 +339,22 @@ impl<'a> Origin<'a> {
             SecretSource::Git => Some("git".into()),
         };
         let (name, target) = (secret.name.clone(), self.endpoint.to_string());
-        self.network
-            .sandbox
-            .recorder()
-            .used(Use::Secret { name, from, target });
+        self.recorder().used(Use::Secret { name, from, target });
     }
 
-    fn hint(&self, text: String) {
-        self.network.sandbox.recorder().hint(text);
+    fn recorder(&self) -> &Recorder {
+        self.network.sandbox.recorder()
     }
 
     /// The query is left out, since it may hold a credential of the command's own.
-    fn refuse(&self, head: &Parts, why: String) -> Refusal {
-        let path: String = head.uri.path().chars().take(300).collect();
-        self.network.refuse_outright(
-            Op::Connect,
-            &self.endpoint,
-            format!("{} {path} was not sent: {why}", head.method),
-        )
+    fn refuse(&self, head: &Parts, why: &str) -> Refusal {
+        let why = format!(
+            "{} {:.300} was not sent: {why}",
+            head.method,
+            head.uri.path()
+        );
+        self.network
+            .refuse_outright(Op::Connect, &self.endpoint, why)
     }
 }
 
@@ -394,33 +371,21 @@ fn is_compressed(headers: &HeaderMap) -> bool {
 }
 
 /// Has the upstream proxy open a tunnel.
-async fn dig(
+async fn tunnel_through(
     stream: impl Stream + 'static,
     endpoint: &Endpoint,
     proxy: &Intercept,
 ) -> io::Result<Box<dyn Stream>> {
-    let request = Request::builder()
-        .method(Method::CONNECT)
-        .uri(endpoint.to_string())
-        .header(header::HOST, endpoint.to_string());
-    let mut request = request
-        .body(Empty::new().map_err(io::Error::other).boxed_unsync())
-        .map_err(io::Error::other)?;
+    let request = Request::connect(endpoint.to_string()).header(header::HOST, endpoint.to_string());
+    let mut request = request.body(Body::default()).map_err(io::Error::other)?;
     authorize(request.headers_mut(), proxy);
-    let response = handshake(stream)
-        .await?
-        .send_request(request)
-        .await
-        .map_err(io::Error::other)?;
+    let response = handshake(stream).await?.send_request(request).await;
+    let response = response.map_err(io::Error::other)?;
     if !response.status().is_success() {
-        return Err(io::Error::other(format!(
-            "the upstream proxy answered {}",
-            response.status()
-        )));
+        let message = format!("the upstream proxy answered {}", response.status());
+        return Err(io::Error::other(message));
     }
-    Ok(Box::new(TokioIo::new(
-        upgrade::on(response).await.map_err(io::Error::other)?,
-    )))
+    upgraded(upgrade::on(response)).await
 }
 
 /// The connection ends once the sender and its last response have been dropped.

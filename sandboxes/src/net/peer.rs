@@ -1,8 +1,9 @@
 //! Asks the kernel about a server on this machine, above all whether it runs in a sandbox.
 //!
 //! Any command can listen on a free port, and would then be sent the secret that is meant for that
-//! port. The supervisor ties every listener that it makes to the loopback interface, for good, and
-//! connections inherit the tie. So the kernel can tell, whichever session the server belongs to.
+//! port. The supervisor binds every listener that it makes to the loopback device, which a command
+//! cannot undo and accepted connections inherit. So the kernel can tell, whichever session the
+//! server belongs to.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -21,7 +22,7 @@ pub(super) fn is_outside(server: SocketAddr, client: SocketAddr) -> bool {
     // No connection has port 0, so the kernel answers the second question with the listener.
     [client, SocketAddr::new(client.ip(), 0)]
         .iter()
-        .all(|&client| field(server, client, INTERFACE_AT).is_ok_and(|tie| tie == [0; 4]))
+        .all(|&client| field(server, client, INTERFACE_AT).is_ok_and(|device| device == [0; 4]))
 }
 
 /// The backlog of the listener that would take a connection to `server`, were that on this machine.
@@ -36,10 +37,9 @@ fn field(local: SocketAddr, remote: SocketAddr, at: usize) -> io::Result<[u8; 4]
         IpAddr::V4(ip) => [&ip.octets()[..], &[0; 12]].concat(),
         IpAddr::V6(ip) => ip.octets().to_vec(),
     };
-    let family = if local.is_ipv4() {
-        libc::AF_INET
-    } else {
-        libc::AF_INET6
+    let family = match local {
+        SocketAddr::V4(_) => libc::AF_INET,
+        SocketAddr::V6(_) => libc::AF_INET6,
     };
     let (any_state, no_cookie) = ([0xff; 4], [0xff; 8]);
     let request = [
@@ -57,19 +57,14 @@ fn field(local: SocketAddr, remote: SocketAddr, at: usize) -> io::Result<[u8; 4]
         &no_cookie,
     ];
     let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-    let netlink = socket(
-        AddressFamily::Netlink,
-        SockType::Datagram,
-        flags,
-        SockProtocol::NetlinkSockDiag,
-    )?;
+    let protocol = SockProtocol::NetlinkSockDiag;
+    let netlink = socket(AddressFamily::Netlink, SockType::Datagram, flags, protocol)?;
     write(&netlink, &request.concat())?;
     let mut answer = [0; 1024];
     let length = read(&netlink, &mut answer)?;
     let is_found = answer.get(4..6) == Some(&SOCK_DIAG_BY_FAMILY.to_ne_bytes());
-    let found = answer
-        .get(at..length)
-        .filter(|_| is_found)
-        .and_then(<[u8]>::first_chunk);
-    found.copied().ok_or_else(|| io::ErrorKind::NotFound.into())
+    let rest = answer.get(at..length).filter(|_| is_found);
+    Ok(*rest
+        .and_then(<[u8]>::first_chunk)
+        .ok_or(io::ErrorKind::NotFound)?)
 }

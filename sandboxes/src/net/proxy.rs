@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{SockaddrStorage, connect};
 use tokio::runtime::Handle;
@@ -37,7 +37,7 @@ const HANDSHAKE_TIMEOUT_MS: u16 = 1000;
 pub struct Proxy {
     forwarder: Arc<Forwarder>,
     runtime: Handle,
-    room: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     open: DropGuard,
 }
 
@@ -47,23 +47,24 @@ impl fmt::Debug for Proxy {
     }
 }
 
-impl Proxy {
-    pub(super) fn new(
-        network: Network,
-        on_refusal: Box<dyn Fn() + Send + Sync>,
-    ) -> io::Result<Self> {
-        Ok(Self {
+impl Network {
+    /// This call's proxy. `on_refusal` is called for each connection that it refuses.
+    /// Must be called inside a tokio runtime, which will serve it.
+    pub fn proxy(&self, on_refusal: Box<dyn Fn() + Send + Sync>) -> io::Result<Proxy> {
+        Ok(Proxy {
             forwarder: Arc::new(Forwarder {
-                network,
-                desk: Default::default(),
+                network: self.clone(),
+                helper: Default::default(),
                 on_refusal,
             }),
             runtime: Handle::try_current().map_err(io::Error::other)?,
-            room: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             open: CancellationToken::new().drop_guard(),
         })
     }
+}
 
+impl Proxy {
     /// Where commands are told to find it.
     pub fn address(&self) -> SocketAddr {
         ADDRESS
@@ -72,13 +73,7 @@ impl Proxy {
     /// Whether a connection to `address` is meant for it.
     pub fn is_at(&self, address: SocketAddr) -> bool {
         #[cfg(feature = "ssh")]
-        if self
-            .forwarder
-            .desk
-            .ssh
-            .at(address.ip().to_canonical())
-            .is_some()
-        {
+        if self.forwarder.helper.ssh.at(address.ip()).is_some() {
             return true;
         }
         canonical(address) == ADDRESS
@@ -115,17 +110,17 @@ impl Proxy {
     /// Connects a command's TCP socket to the proxy, in place of its own `connect` to `address`. That
     /// is [the proxy's](Self::is_at), or one that it was admitted to. Callable from any thread.
     pub fn attach(&self, socket: BorrowedFd<'_>, address: SocketAddr) -> io::Result<()> {
-        let (room, address) = (self.reserve()?, canonical(address));
+        let (permit, address) = (self.reserve()?, canonical(address));
         let stream = join(socket)?;
         stream.set_nonblocking(true)?;
         stream.set_nodelay(true)?;
         let forwarder = Arc::clone(&self.forwarder);
-        self.spawn(room, async move {
+        self.spawn(permit, async move {
             let stream = tokio::net::TcpStream::from_std(stream)?;
             #[cfg(feature = "ssh")]
-            if let Some(destination) = forwarder.desk.ssh.at(address.ip()) {
-                let far = super::ssh::connect_to(&forwarder.network, &destination).await;
-                return super::forward::relay(stream, far.map_err(io::Error::other)?).await;
+            if let Some(destination) = forwarder.helper.ssh.at(address.ip()) {
+                let server = super::ssh::connect_to(&forwarder.network, &destination).await;
+                return super::forward::relay(stream, server.map_err(io::Error::other)?).await;
             }
             match address {
                 ADDRESS => forwarder.serve(stream).await,
@@ -138,21 +133,20 @@ impl Proxy {
     /// Connects a command's Unix socket to the SSH agent at `path`, if one of the call's is there.
     #[cfg(feature = "ssh")]
     pub fn attach_agent(&self, socket: BorrowedFd<'_>, path: &std::path::Path) -> io::Result<bool> {
-        let Some(destination) = self.forwarder.desk.ssh.behind(path) else {
+        let Some(destination) = self.forwarder.helper.ssh.with_agent_at(path) else {
             return Ok(false);
         };
-        let (room, stream) = (self.reserve()?, super::ssh::join(socket)?);
+        let (permit, stream) = (self.reserve()?, super::ssh::join(socket)?);
         let sandbox = self.forwarder.network.sandbox.clone();
-        self.spawn(room, async move {
-            destination
-                .serve_agent(&sandbox, tokio::net::UnixStream::from_std(stream)?)
-                .await
+        self.spawn(permit, async move {
+            let stream = tokio::net::UnixStream::from_std(stream)?;
+            destination.serve_agent(&sandbox, stream).await
         });
         Ok(true)
     }
 
     fn reserve(&self) -> Result<OwnedSemaphorePermit, Errno> {
-        Arc::clone(&self.room)
+        Arc::clone(&self.permits)
             .try_acquire_owned()
             .map_err(|_| Errno::ECONNREFUSED)
     }
@@ -160,12 +154,12 @@ impl Proxy {
     /// Serves a connection until the call ends. Its failures are the command's to notice.
     fn spawn(
         &self,
-        room: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
         serving: impl Future<Output = io::Result<()>> + Send + 'static,
     ) {
         let open = self.open.token().clone();
         self.runtime
-            .spawn(open.run_until_cancelled_owned(async move { (serving.await, drop(room)) }));
+            .spawn(open.run_until_cancelled_owned(async move { (serving.await, drop(permit)) }));
     }
 }
 
@@ -174,15 +168,15 @@ fn join(socket: BorrowedFd<'_>) -> io::Result<TcpStream> {
     let client = TcpStream::from(socket.try_clone_to_owned()?);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     listener.set_nonblocking(true)?;
-    let mut door = listener.local_addr()?;
+    let mut address = listener.local_addr()?;
     if client.local_addr()?.is_ipv6() {
-        door.set_ip(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into());
+        address.set_ip(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into());
     }
     // A blocking socket would otherwise hold up the supervisor for as long as its owner likes.
-    let blocking = !is_nonblocking(socket)?;
+    let was_nonblocking = fcntl(socket, FcntlArg::F_GETFL)? & libc::O_NONBLOCK != 0;
     client.set_nonblocking(true)?;
-    let started = connect(socket.as_raw_fd(), &SockaddrStorage::from(door));
-    client.set_nonblocking(!blocking)?;
+    let started = connect(socket.as_raw_fd(), &SockaddrStorage::from(address));
+    client.set_nonblocking(was_nonblocking)?;
     if !matches!(started, Ok(()) | Err(Errno::EINPROGRESS)) {
         started?;
     }
@@ -191,8 +185,8 @@ fn join(socket: BorrowedFd<'_>) -> io::Result<TcpStream> {
 
 /// Rejects any other process that connects to the listener while it exists.
 fn accept_from(listener: &TcpListener, client: SocketAddr) -> io::Result<TcpStream> {
-    const MAX_STRANGERS: usize = 16;
-    for _ in 0..MAX_STRANGERS {
+    const MAX_OTHER_CLIENTS: usize = 16;
+    for _ in 0..MAX_OTHER_CLIENTS {
         let mut waiting = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
         if poll(&mut waiting, HANDSHAKE_TIMEOUT_MS) == Ok(0) {
             break;
@@ -206,11 +200,6 @@ fn accept_from(listener: &TcpListener, client: SocketAddr) -> io::Result<TcpStre
     Err(Errno::ECONNREFUSED.into())
 }
 
-fn is_nonblocking(socket: BorrowedFd<'_>) -> io::Result<bool> {
-    let flags = fcntl(socket, FcntlArg::F_GETFL)?;
-    Ok(OFlag::from_bits_retain(flags).contains(OFlag::O_NONBLOCK))
-}
-
 fn canonical(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(address.ip().to_canonical(), address.port())
 }
@@ -222,9 +211,9 @@ mod tests {
     #[test]
     fn a_stranger_at_the_listener_is_turned_away() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let door = listener.local_addr().unwrap();
-        let _stranger = TcpStream::connect(door).unwrap();
-        let command = TcpStream::connect(door).unwrap();
+        let address = listener.local_addr().unwrap();
+        let _stranger = TcpStream::connect(address).unwrap();
+        let command = TcpStream::connect(address).unwrap();
         let command = command.local_addr().unwrap();
         let accepted = accept_from(&listener, command).unwrap();
         assert_eq!(accepted.peer_addr().unwrap(), command);

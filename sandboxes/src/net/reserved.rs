@@ -15,8 +15,8 @@ use super::peer;
 use crate::make_private_dir;
 
 /// A folder with an empty file for each reservation: `PORT` for a port of this machine, and
-/// `HOST:PORT` for a tunnel. The names say it all, since a supervisor's thread is confined, and can
-/// look a name up there but not open it. Every look is fresh, so a running call is bound at once.
+/// `HOST:PORT` for a tunnel. Only the names are used, since a supervisor's thread is confined: it
+/// can look a name up there but not open it. Nothing is cached, so a running call is bound at once.
 #[derive(Clone, Debug)]
 pub struct Reserved(PathBuf);
 

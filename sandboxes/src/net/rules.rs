@@ -5,15 +5,13 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use toolgate_policy::grant::{Denial, Ruling};
-use toolgate_policy::{Access, Grant, Host, HostPattern, Rule};
+use toolgate_policy::{Access, Host, HostPattern, Rule};
 
-use super::approvals::Approvals;
+use super::Network;
 use super::endpoint::Endpoint;
-use super::reserved::Reserved;
-use crate::Sandbox;
 
 /// IPv4 ranges that do not lead to the public internet.
-const PRIVATE_V4: &[&str] = &[
+const PRIVATE_V4: [&str; 11] = [
     "0.0.0.0/8",
     "10.0.0.0/8",
     "100.64.0.0/10", // Carriers, overlay networks, and some clouds' metadata.
@@ -51,32 +49,21 @@ impl Objection {
 }
 
 fn because(rule: &Rule) -> String {
-    rule.because
-        .as_ref()
-        .map(|reason| format!(" ({reason})"))
-        .unwrap_or_default()
+    let reason = rule.because.as_ref();
+    reason.map(|it| format!(" ({it})")).unwrap_or_default()
 }
 
-/// A grant, with what has been approved beyond it.
-pub(super) struct Rules<'a> {
-    pub grant: &'a Grant,
-    /// Hosts that count as granted too, for an SSH connection.
-    pub also: &'a [HostPattern],
-    pub approvals: &'a Approvals,
-    pub reserved: Reserved,
-}
-
-impl Rules<'_> {
+impl Network {
     /// Judges a host as it was asked for.
-    pub fn judge_host(&self, endpoint: &Endpoint) -> Result<(), Objection> {
+    pub(super) fn judge_host(&self, endpoint: &Endpoint) -> Result<(), Objection> {
         self.not_reserved(endpoint)?;
         self.no_denial(|denial| {
             covered(&denial.patterns, endpoint) && !covered(&denial.except, endpoint)
         })?;
         if self.is_named(endpoint) {
             Ok(())
-        } else if !covered(&self.grant.net, endpoint)
-            && !covered(self.also, endpoint)
+        } else if !covered(&self.sandbox.grant().net, endpoint)
+            && !covered(&self.ssh_hosts, endpoint)
             && !self.approvals.allows_public(endpoint)
         {
             Err(Objection::NotGranted)
@@ -88,7 +75,7 @@ impl Rules<'_> {
     }
 
     /// Judges an address that a permitted host led to.
-    pub fn judge_address(&self, asked: &Endpoint, address: IpAddr) -> Result<(), Objection> {
+    pub(super) fn judge_address(&self, asked: &Endpoint, address: IpAddr) -> Result<(), Objection> {
         let found = Endpoint::from(SocketAddr::new(address, asked.port));
         self.not_reserved(&found)?;
         // Wildcards were applied to the name. If they applied to its address too,
@@ -106,23 +93,24 @@ impl Rules<'_> {
     }
 
     /// The session's own servers are not the network, so `deny net "*"` leaves them alone.
-    pub fn judge_own(&self, endpoint: &Endpoint) -> Result<(), Objection> {
+    pub(super) fn judge_own(&self, endpoint: &Endpoint) -> Result<(), Objection> {
         self.no_denial(|denial| {
             named(&denial.patterns, endpoint) && !covered(&denial.except, endpoint)
         })
     }
 
-    pub fn judge_socket(&self, path: &Path, sandbox: &Sandbox) -> Result<(), Objection> {
-        if let Some(rule) = self.grant.denials.of_socket(path) {
+    pub(super) fn judge_socket(&self, path: &Path) -> Result<(), Objection> {
+        let grant = self.sandbox.grant();
+        if let Some(rule) = grant.denials.of_socket(path) {
             return Err(Objection::Denied(rule.clone()));
         }
-        match self.grant.path(path, Access::Read) {
+        match grant.path(path, Access::Read) {
             Ruling::Denied(rule) => Err(Objection::Denied(rule)),
-            _ if sandbox.is_forbidden(path) => Err(Objection::OwnSocket),
+            _ if self.sandbox.is_forbidden(path) => Err(Objection::OwnSocket),
             ruling => {
                 // As with files, a protected one (a key agent's, say) must be named literally.
                 let protected = matches!(ruling, Ruling::Protected(_));
-                let mut grants = self.grant.sockets.iter();
+                let mut grants = grant.sockets.iter();
                 grants
                     .any(|own| own.matches(path) && (!protected || own.literal() == Some(path)))
                     .then_some(())
@@ -132,27 +120,26 @@ impl Rules<'_> {
     }
 
     fn not_reserved(&self, endpoint: &Endpoint) -> Result<(), Objection> {
-        match self.reserved.covers(endpoint) {
+        match self.reserved().covers(endpoint) {
             true => Err(Objection::Reserved),
             false => Ok(()),
         }
     }
 
     fn no_denial(&self, applies: impl Fn(&Denial<HostPattern>) -> bool) -> Result<(), Objection> {
-        match self.grant.denials.net.iter().find(|denial| applies(denial)) {
-            Some(denial) => Err(Objection::Denied(denial.rule.clone())),
-            None => Ok(()),
-        }
+        let mut denials = self.sandbox.grant().denials.net.iter();
+        let found = denials.find(|denial| applies(denial));
+        found.map_or(Ok(()), |it| Err(Objection::Denied(it.rule.clone())))
     }
 
     fn is_named(&self, endpoint: &Endpoint) -> bool {
-        named(&self.grant.net, endpoint)
-            || named(self.also, endpoint)
+        named(&self.sandbox.grant().net, endpoint)
+            || named(&self.ssh_hosts, endpoint)
             || self.approvals.is_approved(endpoint)
     }
 }
 
-fn covered(patterns: &[HostPattern], Endpoint { host, port }: &Endpoint) -> bool {
+pub(super) fn covered(patterns: &[HostPattern], Endpoint { host, port }: &Endpoint) -> bool {
     patterns.iter().any(|pattern| pattern.covers(host, *port))
 }
 
@@ -164,8 +151,8 @@ fn named(patterns: &[HostPattern], Endpoint { host, port }: &Endpoint) -> bool {
 pub fn is_private(host: &Host) -> bool {
     static RANGES: LazyLock<Vec<HostPattern>> = LazyLock::new(|| {
         PRIVATE_V4
-            .iter()
-            .flat_map(|range| HostPattern::parse(range))
+            .into_iter()
+            .flat_map(HostPattern::parse)
             .collect()
     });
     let carried = |high: u16, low: u16| {

@@ -4,7 +4,7 @@
 //! path. As with the proxy's address, nothing listens at either: the supervisor hands them over.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -33,9 +33,9 @@ const NO_PORT: u16 = 1;
 
 /// The hosts that a call's ssh has been set up for.
 #[derive(Default)]
-pub(super) struct Doors(Mutex<Vec<Arc<Destination>>>);
+pub(super) struct SshHosts(Mutex<Vec<Arc<Destination>>>);
 
-impl Doors {
+impl SshHosts {
     /// Sets ssh up for `NAME PORT`, and gives the path of its configuration.
     pub async fn prepare(
         &self,
@@ -47,38 +47,26 @@ impl Doors {
         let port = port.parse().ok().filter(|port| *port != NO_PORT);
         let Some(destination) = Destination::find(&network.sandbox, name, port, key).await? else {
             let target = format!("{name:.255}:{}", port.unwrap_or(22));
-            return Err(network
-                .refuse_outright(
-                    Op::Connect,
-                    &target,
-                    "the sandbox has no `ssh` grant for it".into(),
-                )
-                .into());
+            let why = "the sandbox has no `ssh` grant for it";
+            return Err(network.refuse_outright(Op::Connect, &target, why).into());
         };
         // Judged now as well, since a refusal can be explained here and not on the connection itself.
         origin(network, &destination).await?;
-        let (destination, mut doors) = (Arc::new(destination), self.0.lock());
-        let place = doors
-            .iter()
-            .position(|known| *known == destination)
-            .unwrap_or(doors.len());
-        let number = u8::try_from(place)
+        let (destination, mut hosts) = (Arc::new(destination), self.0.lock());
+        let known = hosts.iter().position(|known| *known == destination);
+        let number = u8::try_from(known.unwrap_or(hosts.len()))
             .map_err(|_| io::Error::other("the call has used too many SSH hosts"))?;
-        if place == doors.len() {
-            doors.push(Arc::clone(&destination));
+        if known.is_none() {
+            hosts.push(Arc::clone(&destination));
         }
         let ([a, b, c], agent) = (ADDRESSES, PathBuf::from(format!("{AGENTS}/{number}")));
-        let path = destination.configure(
-            &network.sandbox,
-            Ipv4Addr::new(a, b, c, number).into(),
-            &agent,
-        )?;
+        let path = destination.configure(&network.sandbox, [a, b, c, number].into(), &agent)?;
         Ok(path.into_os_string().into_vec())
     }
 
     /// The destination that an address stands for.
     pub fn at(&self, address: IpAddr) -> Option<Arc<Destination>> {
-        let IpAddr::V4(address) = address else {
+        let IpAddr::V4(address) = address.to_canonical() else {
             return None;
         };
         let [start @ .., number] = address.octets();
@@ -86,7 +74,7 @@ impl Doors {
     }
 
     /// The destination whose agent is at a path.
-    pub fn behind(&self, path: &Path) -> Option<Arc<Destination>> {
+    pub fn with_agent_at(&self, path: &Path) -> Option<Arc<Destination>> {
         let number: usize = path.strip_prefix(AGENTS).ok()?.to_str()?.parse().ok()?;
         self.0.lock().get(number).cloned()
     }
@@ -98,29 +86,27 @@ pub(super) async fn connect_to(
     destination: &Destination,
 ) -> Result<Box<dyn Stream>, NetError> {
     let mut origin = origin(network, destination).await?;
-    network.sandbox.recorder().used(Use::Ssh {
-        target: origin.endpoint.to_string(),
-    });
-    let mut far = BufReader::new(origin.connect(true).await?.stream);
+    let target = origin.endpoint.to_string();
+    network.sandbox.recorder().used(Use::Ssh { target });
+    let (stream, _) = origin.connect(true).await?;
+    let mut stream = BufReader::new(stream);
     // The command chose the port. A server of SSH speaks first, and one of HTTP or TLS never does.
     if !origin.limits().is_empty() {
-        far.fill_buf().await?;
+        stream.fill_buf().await?;
     }
-    Ok(Box::new(far))
+    Ok(Box::new(stream))
 }
 
 async fn origin<'a>(
     network: &'a Network,
     destination: &Destination,
 ) -> Result<Origin<'a>, NetError> {
-    let endpoint = Endpoint {
-        host: destination.host.clone(),
-        port: destination.port,
-    };
-    let route = network
-        .granting(&destination.granted)
-        .route(&endpoint, "https")
-        .await?;
+    let (host, port) = (destination.host.clone(), destination.port);
+    let (endpoint, wider) = (
+        Endpoint { host, port },
+        network.granting(&destination.granted),
+    );
+    let route = wider.route(&endpoint, "https").await?;
     Ok(Origin::new(network, endpoint, route))
 }
 
@@ -131,10 +117,8 @@ pub(super) fn join(client: BorrowedFd<'_>) -> io::Result<UnixStream> {
     // The kernel picks an abstract name, which no sandbox may connect to.
     bind(listener.as_raw_fd(), &UnixAddr::new_unnamed())?;
     listen(&listener, Backlog::MAXCONN)?;
-    connect(
-        client.as_raw_fd(),
-        &getsockname::<UnixAddr>(listener.as_raw_fd())?,
-    )?;
+    let name: UnixAddr = getsockname(listener.as_raw_fd())?;
+    connect(client.as_raw_fd(), &name)?;
     let (stream, _) = UnixListener::from(listener).accept()?;
     // Another user's process may have got there first.
     if getsockopt(&stream, sockopt::PeerCredentials)?.pid() != nix::unistd::getpid().as_raw() {

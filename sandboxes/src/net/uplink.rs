@@ -75,10 +75,8 @@ impl Uplink {
     }
 
     pub(super) async fn resolve_if_known(&self, endpoint: &Endpoint) -> Vec<SocketAddr> {
-        match timeout(OPTIONAL_LOOKUP_TIMEOUT, self.resolve(endpoint)).await {
-            Ok(Ok(addresses)) => addresses,
-            _ => Vec::new(),
-        }
+        let found = timeout(OPTIONAL_LOOKUP_TIMEOUT, self.resolve(endpoint)).await;
+        found.ok().and_then(Result::ok).unwrap_or_default()
     }
 
     async fn look_up(&self, name: &str) -> io::Result<Vec<IpAddr>> {

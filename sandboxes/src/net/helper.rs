@@ -1,4 +1,5 @@
-//! Requests for the proxy itself, from the helper behind `secret`, `ssh` and `sign`. Any command can forge one.
+//! Requests for the proxy itself, from `broker/helper.sh`, the script behind `secret`, `ssh` and `sign`.
+//! Any command can forge one.
 
 use std::io;
 
@@ -14,25 +15,22 @@ const MAX_BODY_BYTES: usize = 4 << 20;
 
 /// Answers one call's helper.
 #[derive(Default)]
-pub(super) struct Desk {
+pub(super) struct HelperService {
     #[cfg(feature = "ssh")]
-    pub ssh: super::ssh::Doors,
+    pub ssh: super::ssh::SshHosts,
     /// Most answers take a program that runs outside the call's limits, so they take turns.
     turn: tokio::sync::Mutex<()>,
 }
 
-impl Desk {
+impl HelperService {
     pub async fn answer(
         &self,
         network: &Network,
         request: Request<Incoming>,
     ) -> Result<(StatusCode, Vec<u8>), NetError> {
         let (head, body) = request.into_parts();
-        let key = head
-            .headers
-            .get("key")
-            .map(|key| String::from_utf8_lossy(key.as_bytes()));
-        let (key, path) = (key.unwrap_or_default(), head.uri.path());
+        let key = head.headers.get("key").map_or(&[][..], |it| it.as_bytes());
+        let (key, path) = (String::from_utf8_lossy(key), head.uri.path());
         let format = path.strip_prefix("/sign/");
         if head.method != Method::POST
             || (format.is_none() && !["/askpass", "/ssh"].contains(&path))
@@ -42,32 +40,23 @@ impl Desk {
             return Ok((StatusCode::BAD_REQUEST, advice.into()));
         }
         let _turn = self.turn.lock().await;
-        let body = Limited::new(body, MAX_BODY_BYTES)
-            .collect()
-            .await
-            .map_err(io::Error::other)?
-            .to_bytes();
+        let body = Limited::new(body, MAX_BODY_BYTES).collect().await;
+        let body = body.map_err(io::Error::other)?.to_bytes();
+        let text = || String::from_utf8_lossy(&body);
         let answer = match (format, path) {
             (Some(format), _) => sign(network, format, &key, &body).await?,
-            (None, "/askpass") => network.broker.answer_git(&String::from_utf8_lossy(&body)),
+            (None, "/askpass") => network.broker.answer_git(&text()),
             #[cfg(feature = "ssh")]
-            _ => Some(
-                self.ssh
-                    .prepare(network, &String::from_utf8_lossy(&body), &key)
-                    .await?,
-            ),
+            _ => Some(self.ssh.prepare(network, &text(), &key).await?),
             #[cfg(not(feature = "ssh"))]
-            _ => {
-                return Err(
-                    io::Error::other("toolgate was built without its `ssh` feature").into(),
-                );
-            }
+            _ => Err(io::Error::other(
+                "toolgate was built without its `ssh` feature",
+            ))?,
         };
-        Ok(
-            answer.map_or((StatusCode::NOT_FOUND, Vec::new()), |answer| {
-                (StatusCode::OK, answer)
-            }),
-        )
+        Ok(match answer {
+            Some(answer) => (StatusCode::OK, answer),
+            None => (StatusCode::NOT_FOUND, Vec::new()),
+        })
     }
 }
 
@@ -82,10 +71,10 @@ async fn sign(
     let Some(signer) = Signer::find(sandbox, format, key).await? else {
         return Ok(None);
     };
-    let refuse = |why: &str| network.refuse_outright(Op::Sign, &"with the user's key", why.into());
+    let refuse = |why| network.refuse_outright(Op::Sign, &"with the user's key", why);
     if !Signer::accepts(object) {
         return Err(refuse("only commits and tags are signed").into());
-    } else if !sandbox.grant().sign && !network.approvals.ask_to_sign().await {
+    } else if !sandbox.grant().sign && !network.approvals.ask(None).await {
         return Err(refuse("the sandbox has no `sign` grant").into());
     }
     let signature = signer.sign(object).await?;
