@@ -17,16 +17,6 @@ use crate::content::credentials::without_logins;
 type Variables = Vec<(OsString, OsString)>;
 
 const HELPER: &str = include_str!("helper.sh");
-/// The names that the helper is run by. Only `bin` is put on `PATH`.
-const NAMES: [&str; 7] = [
-    "askpass",
-    "gpg",
-    "gpgsm",
-    "ssh-keygen",
-    "bin/ssh",
-    "bin/scp",
-    "bin/sftp",
-];
 
 impl Broker {
     /// Each secret's dummy, under its name.
@@ -35,31 +25,23 @@ impl Broker {
         for (secret, value) in self.values() {
             let name = &secret.name;
             let dummy = OsString::from_vec(value.dummy.clone());
-            let own = self
-                .sandbox
-                .options()
-                .variable(name)
-                .map(|own| own.as_encoded_bytes());
-            match (&value.stored, own) {
-                (Ok(logins), Some(url))
-                    if secret.source == SecretSource::Variable && !logins.is_empty() =>
-                {
-                    variables.push((name.into(), OsString::from_vec(without_logins(url))));
-                    continue;
-                }
-                (Ok(logins), _) => {
-                    // npm will not publish unless it believes that it has a token.
-                    for login in logins.iter().filter(|login| login.user.is_none()) {
-                        let port = login
-                            .port
-                            .map(|port| format!(":{port}"))
-                            .unwrap_or_default();
-                        let key =
-                            format!("npm_config_//{}{port}{}:_authToken", login.host, login.path);
-                        variables.push((key.into(), dummy.clone()));
-                    }
-                }
-                (Err(_), _) => {}
+            let logins = value.stored.as_deref().unwrap_or_default();
+            if let Some(url) = self.sandbox.options().variable(name)
+                && secret.source == SecretSource::Variable
+                && !logins.is_empty()
+            {
+                let url = without_logins(url.as_encoded_bytes());
+                variables.push((name.into(), OsString::from_vec(url)));
+                continue;
+            }
+            // npm will not publish unless it believes that it has a token.
+            for login in logins.iter().filter(|login| login.user.is_none()) {
+                let key = format!(
+                    "npm_config_//{}{}:_authToken",
+                    login.authority(),
+                    login.path
+                );
+                variables.push((key.into(), dummy.clone()));
             }
             variables.push((name.into(), dummy));
         }
@@ -67,7 +49,7 @@ impl Broker {
     }
 
     /// Adds to a command's variables. `proxy` is where the helper sends its requests.
-    pub fn equip(&self, variables: &mut Variables, proxy: SocketAddr) -> io::Result<()> {
+    pub fn add_variables(&self, variables: &mut Variables, proxy: SocketAddr) -> io::Result<()> {
         let (grant, session) = (self.sandbox.grant(), self.sandbox.session());
         variables.extend(self.dummies());
         #[cfg(feature = "http")]
@@ -85,9 +67,7 @@ impl Broker {
         if !signs && grant.secrets.is_empty() && grant.ssh.is_empty() {
             return Ok(());
         }
-        let helpers = publish(&self.sandbox, "helpers", |folder| {
-            write_helpers(folder, proxy)
-        })?;
+        let helpers = publish(&self.sandbox, "helpers", |path| write_helpers(path, proxy))?;
         let setting = |key: &str, name: &str| format!("{key}={}", helpers.join(name).display());
         let mut git = Vec::new();
         if !grant.secrets.is_empty() {
@@ -97,10 +77,8 @@ impl Broker {
             // gh will not start if its settings exist and cannot be read, even when it has a token.
             let settings = grant.places.home.join(".config/gh/config.yml");
             if self.sandbox.judge(&settings, Access::Read).is_err() {
-                variables.push((
-                    "GH_CONFIG_DIR".into(),
-                    session.temp_dir()?.join(".gh").into(),
-                ));
+                let empty = session.temp_dir()?.join(".gh");
+                variables.push(("GH_CONFIG_DIR".into(), empty.into()));
             }
         }
         if signs {
@@ -116,12 +94,8 @@ impl Broker {
             variables.push(("GIT_SSH".into(), helpers.join("bin/ssh").into()));
         }
         for setting in git {
-            prepend(
-                variables,
-                "GIT_CONFIG_PARAMETERS",
-                format!("'{}'", setting.replace('\'', r"'\''")).into(),
-                " ",
-            );
+            let quoted = format!("'{}'", setting.replace('\'', r"'\''"));
+            prepend(variables, "GIT_CONFIG_PARAMETERS", quoted.into(), " ");
         }
         Ok(())
     }
@@ -158,19 +132,15 @@ fn write_helpers(folder: &Path, proxy: SocketAddr) -> io::Result<()> {
     fs::create_dir_all(folder.join("bin"))?;
     fs::write(folder.join("probe"), "Port 1\n")?;
     let script = folder.join("helper");
-    fs::write(
-        &script,
-        HELPER.replace("@PROXY@", &format!("{}/{}", proxy.ip(), proxy.port())),
-    )?;
+    let proxy = format!("{}/{}", proxy.ip(), proxy.port());
+    fs::write(&script, HELPER.replace("@PROXY@", &proxy))?;
     fs::set_permissions(&script, fs::Permissions::from_mode(0o500))?;
-    let target = |name: &str| {
-        if name.contains('/') {
-            "../helper"
-        } else {
-            "helper"
-        }
-    };
-    NAMES
-        .iter()
-        .try_for_each(|name| symlink(target(name), folder.join(name)))
+    for name in ["askpass", "gpg", "gpgsm", "ssh-keygen"] {
+        symlink("helper", folder.join(name))?;
+    }
+    // Only these are put on `PATH`.
+    for name in ["bin/ssh", "bin/scp", "bin/sftp"] {
+        symlink("../helper", folder.join(name))?;
+    }
+    Ok(())
 }

@@ -37,26 +37,30 @@ impl Login {
             (token, b"" | b"x-oauth-basic") => (&b"x-access-token"[..], token),
             pair => pair,
         };
-        let login = Self::at(url, password).filter(|_| !password.is_empty())?;
-        Some(Self {
-            user: Some(user.to_vec()),
-            ..login
-        })
+        let mut login = Self::at(url, password).filter(|_| !password.is_empty())?;
+        login.user = Some(user.to_vec());
+        Some(login)
+    }
+
+    /// Its host, and its port if it has one.
+    pub(super) fn authority(&self) -> String {
+        match self.port {
+            Some(port) => format!("{}:{port}", self.host),
+            None => self.host.to_string(),
+        }
     }
 
     /// The one that was stored for the place nearest to a request's, or else the first.
     pub(super) fn best<'a>(
-        logins: &'a [Self],
+        all: &'a [Self],
         host: &Host,
         port: u16,
         path: &str,
     ) -> Option<&'a Self> {
-        logins.iter().rev().max_by_key(|login| {
+        all.iter().rev().max_by_key(|login| {
             let is_here = login.host == *host && login.port.is_none_or(|own| own == port);
-            (
-                is_here,
-                path.starts_with(&login.path).then_some(login.path.len()),
-            )
+            let depth = path.starts_with(&login.path).then_some(login.path.len());
+            (is_here, depth)
         })
     }
 }
@@ -66,9 +70,8 @@ pub fn in_urls(text: &str) -> Vec<Login> {
     let login = |word: &str| {
         let (before, _) = word.split_once("://")?;
         let word = word.get(before.rfind('=').map_or(0, |sign| sign + 1)..)?;
-        let url = Url::parse(word)
-            .ok()
-            .filter(|url| url.scheme().starts_with("http"))?;
+        let url = Url::parse(word).ok()?;
+        url.scheme().starts_with("http").then_some(())?;
         let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
         Login::basic(word, &percent_decode_str(&pair).collect::<Vec<_>>())
     };
@@ -79,20 +82,12 @@ pub fn in_urls(text: &str) -> Vec<Login> {
 
 /// The logins in an `.npmrc`. `variable` gives the value of a `${NAME}`.
 pub fn in_npmrc(text: &str, variable: impl Fn(&str) -> Option<String>) -> Vec<Login> {
-    let settings: Vec<_> = text
-        .lines()
-        .filter_map(|line| line.split_once('='))
-        .collect();
+    let settings: Vec<_> = text.lines().filter_map(|it| it.split_once('=')).collect();
     let get = |key: &str| {
         let (_, value) = settings.iter().rfind(|(name, _)| name.trim() == key)?;
         let value = value.trim().trim_matches(['"', '\'']);
-        match value
-            .strip_prefix("${")
-            .and_then(|rest| rest.strip_suffix('}'))
-        {
-            Some(name) => variable(name),
-            None => Some(value.to_owned()),
-        }
+        let name = value.strip_prefix("${").and_then(|it| it.strip_suffix('}'));
+        name.map_or_else(|| Some(value.to_owned()), &variable)
     };
     let login = |key: &str| {
         let (place, field) = key.rsplit_once(':').unwrap_or(("", key));
@@ -111,10 +106,8 @@ pub fn in_npmrc(text: &str, variable: impl Fn(&str) -> Option<String>) -> Vec<Lo
             _ => None,
         }
     };
-    settings
-        .iter()
-        .filter_map(|(key, _)| login(key.trim()))
-        .collect()
+    let keys = settings.iter().map(|(key, _)| key.trim());
+    keys.filter_map(login).collect()
 }
 
 /// The logins in a `.netrc`.
@@ -122,12 +115,8 @@ pub fn in_netrc(text: &str) -> Vec<Login> {
     let words: Vec<_> = text.split_whitespace().collect();
     let login = |entry: &[&str]| {
         let (host, fields) = entry.split_first()?;
-        let field = |name| {
-            fields
-                .chunks_exact(2)
-                .find(|pair| pair.first() == Some(&name))?
-                .last()
-        };
+        let (pairs, _) = fields.as_chunks();
+        let field = |name| Some(pairs.iter().find(|[key, _]| *key == name)?[1]);
         let pair = format!("{}:{}", field("login")?, field("password")?);
         Login::basic(&format!("https://{host}/"), pair.as_bytes())
     };
@@ -139,10 +128,8 @@ pub fn in_netrc(text: &str) -> Vec<Login> {
 pub fn in_git_header(key: &str, value: &str) -> Option<Login> {
     let url = key.strip_prefix("http.")?.strip_suffix(".extraheader")?;
     let (name, value) = value.split_once(':')?;
-    let (scheme, token) = value
-        .trim()
-        .split_once(' ')
-        .filter(|_| name.eq_ignore_ascii_case("authorization"))?;
+    name.eq_ignore_ascii_case("authorization").then_some(())?;
+    let (scheme, token) = value.trim().split_once(' ')?;
     match scheme.eq_ignore_ascii_case("basic") {
         true => Login::basic(url, &BASE64_STANDARD.decode(token).ok()?),
         false => Login::at(url, token.as_bytes()),

@@ -70,12 +70,7 @@ pub fn disguise(name: &str, value: &[u8]) -> Vec<u8> {
 impl Broker {
     pub fn new(sandbox: Sandbox) -> Self {
         Self {
-            logins: sandbox
-                .grant()
-                .secrets
-                .iter()
-                .map(|_| OnceCell::new())
-                .collect(),
+            logins: vec![OnceCell::new(); sandbox.grant().secrets.len()],
             sandbox,
             values: OnceLock::new(),
             stand_ins: OnceLock::new(),
@@ -85,12 +80,8 @@ impl Broker {
     /// Each secret of the grant, and what its source holds.
     fn values(&self) -> impl Iterator<Item = (&Secret, &Value)> {
         let secrets = &self.sandbox.grant().secrets;
-        let read = || {
-            secrets
-                .iter()
-                .map(|secret| Value::of(secret, &self.sandbox))
-                .collect()
-        };
+        let value = |secret| Value::of(secret, &self.sandbox);
+        let read = || secrets.iter().map(value).collect();
         secrets.iter().zip(self.values.get_or_init(read))
     }
 
@@ -110,10 +101,8 @@ impl Broker {
             let (real, login) = match &value.real {
                 Some(real) => (real, None),
                 None => {
-                    let logins = logins
-                        .get_or_init(|| value.logins(secret, &self.sandbox))
-                        .await;
-                    let logins = logins.as_ref().map_err(|why| unusable(why))?;
+                    let logins = logins.get_or_init(|| value.logins(secret, &self.sandbox));
+                    let logins = logins.await.as_ref().map_err(|why| unusable(why))?;
                     let login = Login::best(logins, host, port, path)
                         .ok_or_else(|| unusable("it has no login"))?;
                     (&login.password, Some(login))
@@ -121,9 +110,8 @@ impl Broker {
             };
             // It would end the header, and what follows could be taken for another.
             if real.iter().any(u8::is_ascii_control) {
-                return Err(unusable(
-                    "its value has a line break or another control character",
-                ));
+                let why = "its value has a line break or another control character";
+                return Err(unusable(why));
             }
             found.push(Credential {
                 secret,
@@ -149,48 +137,42 @@ impl Broker {
 
     /// The dummies in the workspace's env files, each with a secret that has no hosts yet.
     pub fn stand_ins(&self) -> impl Iterator<Item = (&Secret, &[u8])> {
-        let found = self
-            .stand_ins
-            .get_or_init(|| sources::stand_ins(&self.sandbox));
+        let read = || sources::stand_ins(&self.sandbox);
+        let found = self.stand_ins.get_or_init(read);
         found.iter().map(|(secret, dummy)| (secret, &dummy[..]))
     }
 
     /// `secret` as it would be written for an endpoint, unless the call has that already.
     pub fn grant_for(&self, secret: &Secret, host: &Host, port: u16) -> Option<Secret> {
-        let is_same = |own: &&Secret| {
-            own.name == secret.name
-                && match (&own.source, &secret.source) {
-                    (SecretSource::File(own), SecretSource::File(other)) => {
-                        own.root() == other.root()
-                    }
-                    (own, other) => own == other,
-                }
+        let is_same_source = |own: &Secret| match (&own.source, &secret.source) {
+            (SecretSource::File(own), SecretSource::File(other)) => own.root() == other.root(),
+            (own, other) => own == other,
         };
-        let mut granted = self.sandbox.grant().secrets.iter().filter(is_same);
-        let endpoint = if port == 443 {
-            host.to_string()
-        } else {
-            format!("{host}:{port}")
-        };
-        let hosts = vec![HostPattern::parse(&endpoint).ok()?];
-        (!granted.any(|own| own.is_for(host, port))).then(|| Secret {
-            hosts,
-            ..secret.clone()
-        })
+        let mut granted = self.sandbox.grant().secrets.iter();
+        if granted.any(|it| it.name == secret.name && is_same_source(it) && it.is_for(host, port)) {
+            return None;
+        }
+        let mut wanted = secret.clone();
+        wanted.hosts = vec![HostPattern::parse(&https_authority(host, port)).ok()?];
+        Some(wanted)
     }
 
     /// The answer to one of git's prompts, such as `Password for 'https://me@example.com': `.
     pub fn answer_git(&self, prompt: &str) -> Option<Vec<u8>> {
         let url = url::Url::parse(prompt.split('\'').nth(1)?).ok()?;
         let (host, port) = (Host::parse(url.host_str()?)?, url.port_or_known_default()?);
-        let (_, value) = self
-            .values()
-            .find(|(secret, _)| secret.is_for(&host, port))?;
+        let (_, value) = self.values().find(|(it, _)| it.is_for(&host, port))?;
         // GitHub asks for this name with an app's token, and other forges ignore the name.
-        Some(if prompt.starts_with("Username") {
-            b"x-access-token".to_vec()
-        } else {
-            value.dummy.clone()
+        Some(match prompt.starts_with("Username") {
+            true => b"x-access-token".to_vec(),
+            false => value.dummy.clone(),
         })
+    }
+}
+
+fn https_authority(host: &Host, port: u16) -> String {
+    match port {
+        443 => host.to_string(),
+        _ => format!("{host}:{port}"),
     }
 }

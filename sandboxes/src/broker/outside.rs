@@ -36,22 +36,21 @@ pub fn command(sandbox: &Sandbox, program: impl AsRef<OsStr>) -> io::Result<Comm
     let is_safe = |path: &PathBuf| path.is_absolute() && !is_writable(sandbox, path);
     let path = options.variable("PATH").unwrap_or("/usr/bin:/bin".as_ref());
     let folders: Vec<_> = std::env::split_paths(path).filter(is_safe).collect();
-    let mut candidates = folders.iter().map(|folder| folder.join(program.as_ref()));
-    let found = candidates.find(|file| file.is_file() && is_safe(file));
-    let missing = || {
-        io::Error::other(format!(
+    let program = program.as_ref();
+    let mut candidates = folders.iter().map(|folder| folder.join(program));
+    let Some(found) = candidates.find(|file| file.is_file() && is_safe(file)) else {
+        let message = format!(
             "{} is not installed outside the workspace",
-            program.as_ref().display()
-        ))
+            program.display()
+        );
+        return Err(io::Error::other(message));
     };
-    let mut command = Command::new(found.ok_or_else(missing)?);
+    let path = std::env::join_paths(folders).map_err(io::Error::other)?;
+    let mut command = Command::new(found);
     command
         .env_clear()
         .envs(options.env.iter().map(|(name, value)| (name, value)))
-        .env(
-            "PATH",
-            std::env::join_paths(folders).map_err(io::Error::other)?,
-        )
+        .env("PATH", path)
         .current_dir("/")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -69,10 +68,8 @@ pub async fn run(command: &mut Command, input: &[u8]) -> io::Result<String> {
     if !output.status.success() {
         let program = command.as_std().get_program().display();
         let complaint = String::from_utf8_lossy(&output.stderr);
-        return Err(io::Error::other(format!(
-            "{program} failed: {}",
-            complaint.trim()
-        )));
+        let message = format!("{program} failed: {}", complaint.trim());
+        return Err(io::Error::other(message));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
@@ -85,25 +82,27 @@ pub fn git(sandbox: &Sandbox) -> io::Result<Command> {
     Ok(git)
 }
 
-/// git's settings for the workspace, or those of one scope such as `--global`. Listing them runs nothing.
-pub async fn git_settings(
-    sandbox: &Sandbox,
-    scope: Option<&str>,
-) -> io::Result<Vec<(String, String)>> {
-    let mut git = git(sandbox)?;
-    let listed = run(
-        git.arg("config")
-            .args(scope)
-            .args(["--includes", "--null", "--list"]),
-        b"",
-    )
-    .await?;
-    let settings = listed
-        .split('\0')
-        .filter_map(|setting| setting.split_once('\n'));
-    Ok(settings
-        .map(|(key, value)| (key.to_owned(), value.to_owned()))
-        .collect())
+/// Some of git's settings, as git lists them.
+#[derive(Default)]
+pub struct GitSettings(String);
+
+impl GitSettings {
+    /// Those for the workspace, or those of one scope such as `--global`. Listing them runs nothing.
+    pub async fn read(sandbox: &Sandbox, scope: Option<&str>) -> io::Result<Self> {
+        let mut git = git(sandbox)?;
+        git.arg("config").args(scope);
+        git.args(["--includes", "--null", "--list"]);
+        run(&mut git, b"").await.map(Self)
+    }
+
+    pub fn all(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
+        self.0.split('\0').filter_map(|it| it.split_once('\n'))
+    }
+
+    /// The last value that any of `keys` was given.
+    pub fn get(&self, keys: &[&str]) -> Option<&str> {
+        Some(self.all().rfind(|(key, _)| keys.contains(key))?.1)
+    }
 }
 
 /// A folder in toolgate's state, where no sandbox reaches.
@@ -115,8 +114,8 @@ pub fn private_folder(sandbox: &Sandbox) -> io::Result<TempDir> {
 
 /// A path as configuration files write it, perhaps from `~/`.
 pub fn expand(sandbox: &Sandbox, path: &str) -> PathBuf {
-    path.strip_prefix("~/").map_or_else(
-        || path.into(),
-        |rest| sandbox.grant().places.home.join(rest),
-    )
+    match path.strip_prefix("~/") {
+        Some(rest) => sandbox.grant().places.home.join(rest),
+        None => path.into(),
+    }
 }

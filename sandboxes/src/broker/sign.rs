@@ -5,7 +5,7 @@
 
 use std::{fs, io};
 
-use super::outside::{self, expand};
+use super::outside::{self, GitSettings, expand};
 use crate::Sandbox;
 
 /// How git names the file that it writes for a key that is given in full.
@@ -28,18 +28,8 @@ enum Key {
 impl Signer {
     /// The user's signer, if it is the one that git asks for. A command may also have keys of its own.
     pub async fn find(sandbox: &Sandbox, format: &str, asked: &str) -> io::Result<Option<Self>> {
-        let settings = outside::git_settings(sandbox, None).await?;
-        let get = |settings: &[(String, String)], keys: &[&str]| {
-            let (_, value) = settings
-                .iter()
-                .rfind(|(key, _)| keys.contains(&key.as_str()))?;
-            Some(value.clone())
-        };
-        if get(&settings, &["gpg.format"])
-            .as_deref()
-            .unwrap_or("openpgp")
-            != format
-        {
+        let settings = GitSettings::read(sandbox, None).await?;
+        if settings.get(&["gpg.format"]).unwrap_or("openpgp") != format {
             return Ok(None);
         }
         let (keys, usual): (&[&str], _) = match format {
@@ -49,26 +39,24 @@ impl Signer {
         };
         let is_ssh = format == "ssh";
         let wants_literal = is_ssh && asked.contains(LITERAL_KEY_FILE);
-        let key = match (
-            get(&settings, &["user.signingkey"]),
-            get(&settings, &["gpg.ssh.defaultkeycommand"]),
-        ) {
+        let key_command = settings.get(&["gpg.ssh.defaultkeycommand"]);
+        let key = match (settings.get(&["user.signingkey"]), key_command) {
             (Some(key), _) => {
-                let is_asked = key == asked || expand(sandbox, &key).as_os_str() == asked;
-                (is_asked || (wants_literal && literal(&key).is_some())).then_some(Key::Named(key))
+                let is_asked = key == asked || expand(sandbox, key).as_os_str() == asked;
+                (is_asked || (wants_literal && literal(key).is_some()))
+                    .then(|| Key::Named(key.into()))
             }
-            (None, Some(line)) if wants_literal => Some(Key::PrintedBy(line)),
+            (None, Some(line)) if wants_literal => Some(Key::PrintedBy(line.into())),
             (None, _) if is_ssh => None,
             // git falls back on the committer. A command can change the repository's, but not the user's.
             (None, _) => {
-                let global = outside::git_settings(sandbox, Some("--global"))
-                    .await
-                    .unwrap_or_default();
-                let email = get(&global, &["user.email"]).map(|email| format!("<{email}>"));
+                let global = GitSettings::read(sandbox, Some("--global")).await;
+                let global = global.unwrap_or_default();
+                let email = global.get(&["user.email"]).map(|it| format!("<{it}>"));
                 email.filter(|email| asked.ends_with(email)).map(Key::Named)
             }
         };
-        let program = get(&settings, keys).unwrap_or_else(|| usual.into());
+        let program = settings.get(keys).unwrap_or(usual).to_owned();
         Ok(key.map(|key| Self {
             sandbox: sandbox.clone(),
             is_ssh,
@@ -123,16 +111,12 @@ impl Signer {
                 program.arg(key).arg("-U")
             }
             None => {
-                let key = sandbox
-                    .grant()
-                    .places
-                    .workspace
-                    .join(expand(sandbox, &named));
+                let workspace = &sandbox.grant().places.workspace;
+                let key = workspace.join(expand(sandbox, &named));
                 // A command could put another of the user's public keys there, or a link to a private one.
                 if outside::is_writable(sandbox, &key) {
-                    return Err(io::Error::other(
-                        "commands can change the file that `user.signingKey` names",
-                    ));
+                    let message = "commands can change the file that `user.signingKey` names";
+                    return Err(io::Error::other(message));
                 }
                 program.arg(key)
             }

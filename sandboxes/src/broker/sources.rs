@@ -6,15 +6,18 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
 use parking_lot::Mutex;
 use toolgate_policy::grant::{PathPattern, Ruling, Secret, SecretSource, resolve, within};
 use toolgate_policy::{Access, HostPattern};
 
 use super::logins::{self, Login};
-use super::{disguise, outside};
-use crate::Sandbox;
+use super::outside::{self, GitSettings};
+use super::{disguise, https_authority};
 use crate::secrets::env_file::{self, Credential};
+use crate::secrets::is_dummy;
+use crate::{Sandbox, sys};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Gives its shape to the dummy of a value that is missing, or has yet to be looked up.
@@ -43,16 +46,17 @@ impl Value {
             stored,
         };
         // A value such as `PIP_INDEX_URL`'s is a URL around the secret, and tools need the rest of it.
-        let plain = |real: Vec<u8>, dummy| match for_hosts(
-            secret,
-            logins::in_urls(&String::from_utf8_lossy(&real)),
-        ) {
-            Some(stored) => of_logins(Ok(stored)),
-            None => Self {
-                dummy,
-                real: Some(real),
-                stored: Ok(Vec::new()),
-            },
+        let plain = |real: Vec<u8>, dummy| {
+            let in_url = for_hosts(secret, logins::in_urls(&String::from_utf8_lossy(&real)));
+            let (real, stored) = (Some(real), Ok(Vec::new()));
+            in_url.map_or(
+                Self {
+                    dummy,
+                    real,
+                    stored,
+                },
+                |it| of_logins(Ok(it)),
+            )
         };
         let file = match &secret.source {
             SecretSource::Git => return of_logins(Ok(Vec::new())),
@@ -69,16 +73,11 @@ impl Value {
             Err(error) => return of_logins(Err(format!("cannot read {file}: {error}"))),
         };
         let text = String::from_utf8_lossy(&bytes);
-        let file_name = file
-            .root()
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy();
-        let stored = if file_name.ends_with("npmrc") {
-            logins::in_npmrc(&text, |name| {
-                Some(options.variable(name)?.to_str()?.to_owned())
-            })
-        } else if file_name.ends_with("netrc") {
+        let path = sys::bytes(file.root());
+        let variable = |name: &str| Some(options.variable(name)?.to_str()?.to_owned());
+        let stored = if path.ends_with(b"npmrc") {
+            logins::in_npmrc(&text, variable)
+        } else if path.ends_with(b"netrc") {
             logins::in_netrc(&text)
         } else if let Some(real) = env_file::value(&bytes, name).filter(|real| !real.is_empty()) {
             let shown = env_file::dummies(&bytes).rfind(|(key, _)| key == name);
@@ -87,10 +86,8 @@ impl Value {
         } else {
             logins::in_urls(&text)
         };
-        of_logins(
-            for_hosts(secret, stored)
-                .ok_or_else(|| format!("{file} has no value for it, and no login for its host")),
-        )
+        let missing = || format!("{file} has no value for it, and no login for its host");
+        of_logins(for_hosts(secret, stored).ok_or_else(missing))
     }
 
     /// The logins for the secret's hosts, git's included.
@@ -98,9 +95,8 @@ impl Value {
         if secret.source != SecretSource::Git {
             return self.stored.clone();
         }
-        let found = from_git(secret, sandbox)
-            .await
-            .map_err(|error| error.to_string())?;
+        let found = from_git(secret, sandbox).await;
+        let found = found.map_err(|error| error.to_string())?;
         let mut known = FROM_GIT.lock();
         for login in found.iter().flatten() {
             let credential = with_dummy(secret, login);
@@ -121,13 +117,10 @@ pub fn known_values<'a>(
 ) -> Vec<Credential> {
     let mut known = Vec::new();
     for secret in secrets {
-        let Value {
-            dummy,
-            real,
-            stored,
-        } = Value::of(secret, sandbox);
-        known.extend(real.map(|real| Credential { real, dummy }));
-        known.extend(stored.iter().flatten().map(|it| with_dummy(secret, it)));
+        let value = Value::of(secret, sandbox);
+        let (dummy, logins) = (value.dummy, value.stored.unwrap_or_default());
+        known.extend(value.real.map(|real| Credential { real, dummy }));
+        known.extend(logins.iter().map(|login| with_dummy(secret, login)));
     }
     known
 }
@@ -149,29 +142,21 @@ fn with_dummy(secret: &Secret, login: &Login) -> Credential {
 pub(super) fn stand_ins(sandbox: &Sandbox) -> Vec<(Secret, Vec<u8>)> {
     let places = &sandbox.grant().places;
     let mut found = Vec::new();
-    for entry in fs::read_dir(&places.workspace)
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
+    let entries = fs::read_dir(&places.workspace).into_iter().flatten();
+    for entry in entries.flatten() {
         let name = format!("./{}", entry.file_name().display());
         if name.starts_with("./.env")
             && let Ok(file) = PathPattern::parse(&name, places)
             && let Ok(bytes) = read(&entry.path(), sandbox)
         {
-            let marked =
-                env_file::dummies(&bytes).filter(|(_, dummy)| crate::secrets::is_dummy(dummy));
-            found.extend(marked.map(|(key, dummy)| {
-                let source = SecretSource::File(file.clone());
-                (
-                    Secret {
-                        name: key.to_owned(),
-                        source,
-                        hosts: Vec::new(),
-                    },
-                    dummy,
-                )
-            }));
+            for (key, dummy) in env_file::dummies(&bytes).filter(|(_, dummy)| is_dummy(dummy)) {
+                let secret = Secret {
+                    name: key.to_owned(),
+                    source: SecretSource::File(file.clone()),
+                    hosts: Vec::new(),
+                };
+                found.push((secret, dummy));
+            }
         }
     }
     found
@@ -179,11 +164,7 @@ pub(super) fn stand_ins(sandbox: &Sandbox) -> Vec<(Secret, Vec<u8>)> {
 
 fn for_hosts(secret: &Secret, mut logins: Vec<Login>) -> Option<Vec<Login>> {
     logins.retain(|login| {
-        let port = login
-            .port
-            .map(|port| format!(":{port}"))
-            .unwrap_or_default();
-        let place = HostPattern::parse(&format!("{}{port}", login.host));
+        let place = HostPattern::parse(&login.authority());
         place.is_ok_and(|place| secret.hosts.iter().any(|host| host.overlaps(&place)))
     });
     (!logins.is_empty()).then_some(logins)
@@ -194,10 +175,9 @@ fn for_hosts(secret: &Secret, mut logins: Vec<Login>) -> Option<Vec<Login>> {
 fn read(path: &Path, sandbox: &Sandbox) -> io::Result<Vec<u8>> {
     let grant = sandbox.grant();
     let (places, real) = (&grant.places, resolve(path));
+    let folder = sys::split(path).0;
     let is_users_link = matches!(grant.path(path, Access::Write), Ruling::Protected(_))
-        && path
-            .parent()
-            .is_some_and(|folder| resolve(folder) == folder)
+        && resolve(folder) == folder
         && (places.resolve_trusted(path) == real || within(&real, &places.workspace));
     if real != path && !is_users_link {
         return Err(io::Error::other(
@@ -207,45 +187,39 @@ fn read(path: &Path, sandbox: &Sandbox) -> io::Result<Vec<u8>> {
     if sandbox.is_forbidden(path) || sandbox.is_forbidden(&real) {
         return Err(io::Error::other("the policy denies reading it"));
     }
-    let how = OpenHow::new()
-        .flags(OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC)
-        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-    let mut bytes = Vec::new();
-    File::from(openat2(AT_FDCWD, &real, how)?)
-        .take(MAX_FILE_BYTES)
-        .read_to_end(&mut bytes)?;
+    let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+    let (file, mut bytes) = (
+        File::from(sys::open(&real, flags, Mode::empty())?),
+        Vec::new(),
+    );
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 /// Looks where git would: in its configuration, and then with its credential helpers.
 async fn from_git(secret: &Secret, sandbox: &Sandbox) -> io::Result<Option<Vec<Login>>> {
     let mut stored = Vec::new();
-    for (key, value) in outside::git_settings(sandbox, None).await? {
-        stored.extend(logins::in_git_header(&key, &value));
+    for (key, value) in GitSettings::read(sandbox, None).await?.all() {
+        stored.extend(logins::in_git_header(key, value));
         if key.starts_with("remote.") {
-            stored.extend(logins::in_urls(&value));
-        } else if let Some(base) = key
-            .strip_prefix("url.")
-            .and_then(|rest| rest.strip_suffix(".insteadof"))
+            stored.extend(logins::in_urls(value));
+        } else if let Some(rest) = key.strip_prefix("url.")
+            && let Some(base) = rest.strip_suffix(".insteadof")
         {
             stored.extend(logins::in_urls(base));
         }
     }
-    // A remote's URL may name just the user, which looks like a token. So helpers have the first word.
+    // A remote's URL may name just the user, which looks like a token. So a helper's answer replaces it.
     let mut found = Vec::new();
     for (host, port) in secret.hosts.iter().filter_map(HostPattern::literal) {
-        let port = port
-            .filter(|port| *port != 443)
-            .map(|port| format!(":{port}"));
-        let url = format!("https://{host}{}/", port.unwrap_or_default());
+        let url = format!("https://{}/", https_authority(&host, port.unwrap_or(443)));
         let mut git = outside::git(sandbox)?;
         // Helpers run from the root, so that no file of the workspace can be taken for a program.
         git.env("GIT_DIR", sandbox.grant().places.workspace.join(".git"));
         git.args(["-c", "credential.interactive=false", "credential", "fill"])
             .current_dir("/");
-        let answer = outside::run(&mut git, format!("url={url}\n\n").as_bytes())
-            .await
-            .unwrap_or_default();
+        let answer = outside::run(&mut git, format!("url={url}\n\n").as_bytes()).await;
+        let answer = answer.unwrap_or_default();
         let field = |name| answer.lines().find_map(|line| line.strip_prefix(name));
         if let Some((user, password)) = field("username=").zip(field("password=")) {
             found.extend(Login::basic(&url, format!("{user}:{password}").as_bytes()));

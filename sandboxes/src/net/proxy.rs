@@ -96,7 +96,10 @@ impl Proxy {
 
     /// Adds the variables that `secret`, `only`, `ssh` and `sign` need. Of two with one name, the later counts.
     pub fn lend_credentials(&self, variables: &mut Vec<(OsString, OsString)>) -> io::Result<()> {
-        self.forwarder.network.broker.equip(variables, ADDRESS)
+        self.forwarder
+            .network
+            .broker
+            .add_variables(variables, ADDRESS)
     }
 
     /// The options that point Java to it. Java announces them at every start, so a call that could

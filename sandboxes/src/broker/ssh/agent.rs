@@ -3,7 +3,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::process::Stdio;
 
 use ssh_encoding::{Decode, Encode};
@@ -15,7 +14,7 @@ use tokio::process::Child;
 use super::Destination;
 use super::binding::{Binding, string};
 use crate::broker::outside;
-use crate::{Op, Refusal, Sandbox};
+use crate::{Op, Refusal, Sandbox, sys};
 
 const FAILURE: u8 = 5;
 const SUCCESS: u8 = 6;
@@ -27,7 +26,7 @@ const EXTENSION: u8 = 27;
 const MAX_MESSAGE: u32 = 256 << 10;
 
 /// An agent behind this one, and the keys of its that may be used.
-struct Holder {
+struct Backend {
     stream: UnixStream,
     keys: Vec<Vec<u8>>,
     /// A private agent ends when this is dropped.
@@ -37,21 +36,21 @@ struct Holder {
 impl Destination {
     /// Serves one connection of a command's ssh.
     pub async fn serve_agent(&self, sandbox: &Sandbox, mut stream: UnixStream) -> io::Result<()> {
-        let (mut binding, mut holders) = (None::<Binding>, Vec::new());
+        let (mut binding, mut backends) = (None::<Binding>, Vec::new());
         loop {
             let message = receive(&mut stream).await?;
             let answer = match (message.split_first(), &binding) {
                 (Some((&EXTENSION, body)), None) => {
                     binding = Binding::verify(body, &self.host_keys);
                     if binding.is_some() {
-                        holders = self.holders(sandbox, &message).await;
+                        backends = self.backends(sandbox, &message).await;
                     }
                     binding.as_ref().map(|_| vec![SUCCESS])
                 }
-                (Some((&LIST_KEYS, _)), _) => list(&holders).ok(),
+                (Some((&LIST_KEYS, _)), _) => list(&backends).ok(),
                 (Some((&SIGN, body)), Some(binding)) => {
-                    match holder_for(&mut holders, binding, body) {
-                        Some(holder) => Some(exchange(&mut holder.stream, &message).await?),
+                    match backend_for(&mut backends, binding, body) {
+                        Some(backend) => Some(exchange(&mut backend.stream, &message).await?),
                         None => None,
                     }
                 }
@@ -73,33 +72,31 @@ impl Destination {
     }
 
     /// The agents that have keys for this host, those with the keys that its configuration names first.
-    async fn holders(&self, sandbox: &Sandbox, bind: &[u8]) -> Vec<Holder> {
-        let mut holders = Vec::new();
+    async fn backends(&self, sandbox: &Sandbox, bind: &[u8]) -> Vec<Backend> {
+        let mut backends = Vec::new();
         if !self.key_files.is_empty()
             && let Ok((stream, process)) = self.private_agent(sandbox).await
         {
-            holders.extend(Holder::new(stream, Some(process), bind).await);
+            backends.extend(Backend::new(stream, Some(process), bind).await);
         }
         if let Some(path) = &self.agent
             && let Ok(stream) = UnixStream::connect(path).await
-            && let Ok(mut holder) = Holder::new(stream, None, bind).await
+            && let Ok(mut backend) = Backend::new(stream, None, bind).await
         {
             let public = |file: &std::path::PathBuf| {
                 let text = fs::read_to_string(file.with_added_extension("pub"))
                     .or_else(|_| fs::read_to_string(file));
-                PublicKey::from_openssh(text.ok()?.trim())
-                    .ok()?
-                    .to_bytes()
-                    .ok()
+                let key = PublicKey::from_openssh(text.ok()?.trim()).ok()?;
+                key.to_bytes().ok()
             };
             let named: Vec<_> = self.key_files.iter().filter_map(public).collect();
-            holder
-                .keys
-                .retain(|key| !self.only_key_files || named.contains(key));
-            holder.keys.sort_by_key(|key| !named.contains(key));
-            holders.push(holder);
+            if self.only_key_files {
+                backend.keys.retain(|key| named.contains(key));
+            }
+            backend.keys.sort_by_key(|key| !named.contains(key));
+            backends.push(backend);
         }
-        holders
+        backends
     }
 
     /// OpenSSH reads every kind of key, so that toolgate need never hold one.
@@ -108,14 +105,9 @@ impl Destination {
         let folder = outside::private_folder(sandbox)?;
         let mut shell = outside::command(sandbox, "sh")?;
         // Its input closes however toolgate ends.
-        shell.args([
-            "-c",
-            "ssh-agent -D -a ./agent & exec >&-; read _; kill $!; wait",
-        ]);
-        let mut process = shell
-            .current_dir(folder.path())
-            .stderr(Stdio::null())
-            .spawn()?;
+        let line = "ssh-agent -D -a ./agent & exec >&-; read _; kill $!; wait";
+        shell.args(["-c", line]).current_dir(folder.path());
+        let mut process = shell.stderr(Stdio::null()).spawn()?;
         // It prints once it listens.
         let mut output = BufReader::new(process.stdout.as_mut().ok_or(io::ErrorKind::BrokenPipe)?);
         output.read_line(&mut String::new()).await?;
@@ -128,14 +120,12 @@ impl Destination {
         // A key with a passphrase fails, and is left to the user's agent.
         let _ = outside::run(add.current_dir(folder.path()).args(&self.key_files), b"").await;
         let pin = File::open(folder.path())?;
-        Ok((
-            UnixStream::connect(format!("/proc/self/fd/{}/agent", pin.as_raw_fd())).await?,
-            process,
-        ))
+        let stream = UnixStream::connect(sys::fd_path(&pin).join("agent")).await?;
+        Ok((stream, process))
     }
 }
 
-impl Holder {
+impl Backend {
     async fn new(mut stream: UnixStream, process: Option<Child>, bind: &[u8]) -> io::Result<Self> {
         // The user may have limited a key to some hosts. An agent that cannot do that just says no.
         exchange(&mut stream, bind).await?;
@@ -151,20 +141,22 @@ impl Holder {
     }
 }
 
-/// The holder that may be sent a request to sign.
-fn holder_for<'a>(
-    holders: &'a mut [Holder],
+/// The backend that may be sent a request to sign.
+fn backend_for<'a>(
+    backends: &'a mut [Backend],
     binding: &Binding,
     mut request: &[u8],
-) -> Option<&'a mut Holder> {
+) -> Option<&'a mut Backend> {
     let (key, data) = (string(&mut request)?, string(&mut request)?);
     binding.covers(&key, &data)?.then_some(())?;
-    holders.iter_mut().find(|holder| holder.keys.contains(&key))
+    backends
+        .iter_mut()
+        .find(|backend| backend.keys.contains(&key))
 }
 
 /// The keys, without their comments, which name the user's files.
-fn list(holders: &[Holder]) -> ssh_encoding::Result<Vec<u8>> {
-    let keys: Vec<_> = holders.iter().flat_map(|holder| &holder.keys).collect();
+fn list(backends: &[Backend]) -> ssh_encoding::Result<Vec<u8>> {
+    let keys: Vec<_> = backends.iter().flat_map(|backend| &backend.keys).collect();
     let mut answer = vec![KEYS];
     keys.len().encode(&mut answer)?;
     for key in keys {
@@ -180,9 +172,8 @@ async fn exchange(stream: &mut UnixStream, message: &[u8]) -> io::Result<Vec<u8>
 }
 
 async fn send(stream: &mut UnixStream, message: &[u8]) -> io::Result<()> {
-    stream
-        .write_all(&[&(message.len() as u32).to_be_bytes(), message].concat())
-        .await
+    let length = (message.len() as u32).to_be_bytes();
+    stream.write_all(&[&length, message].concat()).await
 }
 
 async fn receive(stream: &mut UnixStream) -> io::Result<Vec<u8>> {

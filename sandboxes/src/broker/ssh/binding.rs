@@ -28,15 +28,12 @@ impl Binding {
         let mut next = || string(&mut message);
         let (name, host_key, session, signature) = (next()?, next()?, next()?, next()?);
         let key = KeyData::decode(&mut &host_key[..]).ok()?;
+        let signature = Signature::decode(&mut &signature[..]).ok()?;
         // The last byte is 1 for an agent that is being forwarded, which the host would use for other logins.
         let holds = name == b"session-bind@openssh.com"
             && message == [0]
             && host_keys.iter().any(|known| *known.key_data() == key)
-            && is_signed(
-                &key,
-                &session,
-                &Signature::decode(&mut &signature[..]).ok()?,
-            )?;
+            && is_signed(&key, &session, &signature)?;
         holds.then_some(Self { host_key, session })
     }
 

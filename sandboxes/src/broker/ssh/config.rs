@@ -8,8 +8,8 @@ use ssh_key::PublicKey;
 use toolgate_policy::grant::name_matches;
 
 use super::binding;
-use crate::Sandbox;
 use crate::broker::outside::{self, expand};
+use crate::{Sandbox, sys};
 
 /// An `Include` may name its own file.
 const MAX_FILES: usize = 256;
@@ -29,11 +29,8 @@ impl<'a> Settings<'a> {
         let mut ssh = outside::command(sandbox, "ssh")?;
         if account_home != *home {
             let file = home.join(".ssh/config");
-            ssh.arg("-F").arg(if file.exists() {
-                &file
-            } else {
-                Path::new("none")
-            });
+            let file = if file.exists() { file } else { "none".into() };
+            ssh.arg("-F").arg(file);
         }
         ssh.args(port.map(|port| format!("-p{port}")))
             .args(["-G", "--", name]);
@@ -68,10 +65,9 @@ impl<'a> Settings<'a> {
         });
         // A key may be in the agent, with only its public half on disk.
         let is_there = |path: &Path| path.exists() || path.with_added_extension("pub").exists();
+        let is_safe = |path: &Path| !outside::is_writable(self.sandbox, path);
         located
-            .filter(|path| {
-                path.is_absolute() && is_there(path) && !outside::is_writable(self.sandbox, path)
-            })
+            .filter(|path| path.is_absolute() && is_there(path) && is_safe(path))
             .collect()
     }
 
@@ -93,12 +89,8 @@ impl<'a> Settings<'a> {
             (alias, _) => alias.to_owned(),
         };
         let (mut known, mut revoked) = (Vec::new(), Vec::new());
-        for file in [
-            self.paths("userknownhostsfile"),
-            self.paths("globalknownhostsfile"),
-        ]
-        .concat()
-        {
+        let settings = ["userknownhostsfile", "globalknownhostsfile"];
+        for file in settings.map(|key| self.paths(key)).concat() {
             let mut search = outside::command(self.sandbox, "ssh-keygen")?;
             // It fails when it finds nothing.
             let found = outside::run(search.args(["-F", &name, "-f"]).arg(file), b"").await;
@@ -135,14 +127,12 @@ pub fn aliases(sandbox: &Sandbox) -> io::Result<Vec<String>> {
             return Ok(names);
         };
         if outside::is_writable(sandbox, &file) {
-            return Err(io::Error::other(format!(
-                "commands can change {}, which configures ssh",
-                file.display()
-            )));
+            let file = file.display();
+            let message = format!("commands can change {file}, which configures ssh");
+            return Err(io::Error::other(message));
         }
-        if let Some((parent, pattern)) = file
-            .parent()
-            .zip(file.file_name().and_then(|name| name.to_str()))
+        let (parent, name) = sys::split(&file);
+        if let Ok(pattern) = str::from_utf8(name)
             && pattern.contains('*')
         {
             let entries = fs::read_dir(parent).into_iter().flatten().flatten();
@@ -151,9 +141,8 @@ pub fn aliases(sandbox: &Sandbox) -> io::Result<Vec<String>> {
             pending.extend(matching.map(|entry| entry.path()));
         }
         for line in fs::read_to_string(file).unwrap_or_default().lines() {
-            let mut words = line
-                .split([' ', '\t', '=', '"'])
-                .filter(|word| !word.is_empty());
+            let words = line.split([' ', '\t', '=', '"']);
+            let mut words = words.filter(|word| !word.is_empty());
             match words.next().unwrap_or_default().to_lowercase().as_str() {
                 "host" => names.extend(words.map(String::from)),
                 "include" => pending.extend(words.map(|path| folder.join(expand(sandbox, path)))),
@@ -161,7 +150,6 @@ pub fn aliases(sandbox: &Sandbox) -> io::Result<Vec<String>> {
             }
         }
     }
-    Err(io::Error::other(
-        "the configuration of ssh includes too many files",
-    ))
+    let message = "the configuration of ssh includes too many files";
+    Err(io::Error::other(message))
 }

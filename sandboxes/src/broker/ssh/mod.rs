@@ -45,43 +45,31 @@ impl Destination {
     ) -> io::Result<Option<Self>> {
         // The name goes to a program outside, which may put it in a shell's line or look it up.
         let is_plain = |text: &str| {
+            let is_safe = |it: char| it.is_ascii_alphanumeric() || "._-:".contains(it);
             text.starts_with(|it: char| it.is_ascii_alphanumeric() || it == ':')
-                && text
-                    .bytes()
-                    .all(|it| it.is_ascii_alphanumeric() || b"._-:".contains(&it))
+                && text.chars().all(is_safe)
         };
-        let Some(alias) =
-            Host::parse(name).filter(|_| is_plain(name) && !sandbox.grant().ssh.is_empty())
+        let mut granted = sandbox.grant().ssh.clone();
+        let Some(alias) = Host::parse(name).filter(|_| is_plain(name) && !granted.is_empty())
         else {
             return Ok(None);
         };
-        let mut granted = sandbox.grant().ssh.clone();
-        let may_be_granted = |pattern: &HostPattern| {
-            HostPattern::parse(&alias.to_string()).is_ok_and(|any_port| pattern.overlaps(&any_port))
-        };
-        let is_alias = config::aliases(sandbox)?
-            .iter()
-            .any(|known| known.eq_ignore_ascii_case(name));
-        if !is_alias && !granted.iter().any(may_be_granted) {
+        let may_be_granted = HostPattern::parse(&alias.to_string())
+            .is_ok_and(|any_port| granted.iter().any(|pattern| pattern.overlaps(&any_port)));
+        let aliases = config::aliases(sandbox)?;
+        if !may_be_granted && !aliases.iter().any(|it| it.eq_ignore_ascii_case(name)) {
             return Ok(None);
         }
+
         let settings = Settings::of(sandbox, name, port).await?;
-        let (Some(host), Ok(real_port)) = (
-            Host::parse(settings.one("hostname")),
-            settings.one("port").parse(),
-        ) else {
+        let host = Host::parse(settings.one("hostname"));
+        let Some((host, real_port)) = host.zip(settings.one("port").parse().ok()) else {
             return Ok(None);
         };
-        if granted
-            .iter()
-            .any(|pattern| pattern.names(&alias, real_port))
-        {
+        if granted.iter().any(|it| it.names(&alias, real_port)) {
             granted.extend(HostPattern::parse(&format!("{host}:{real_port}")));
         }
-        if !granted
-            .iter()
-            .any(|pattern| pattern.covers(&host, real_port))
-        {
+        if !granted.iter().any(|it| it.covers(&host, real_port)) {
             return Ok(None);
         }
         let named = is_plain(key).then(|| sandbox.grant().places.home.join(".ssh").join(key));
@@ -91,10 +79,7 @@ impl Destination {
             granted,
             user: settings.one("user").to_owned(),
             host_keys: settings.host_keys(real_port).await?,
-            key_files: named
-                .into_iter()
-                .chain(settings.paths("identityfile"))
-                .collect(),
+            key_files: [Vec::from_iter(named), settings.paths("identityfile")].concat(),
             only_key_files: settings.one("identitiesonly") == "yes",
             agent: settings.agent(),
         }))
