@@ -1,7 +1,7 @@
 //! A file in toolgate's state folder that a supervisor appends to.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -21,6 +21,12 @@ impl StateFile {
             path,
             file: OnceLock::new(),
         }
+    }
+
+    /// Adds to its end, unless the home cannot be written.
+    pub fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        self.open(true)?
+            .map_or(Ok(()), |mut it| it.write_all(bytes))
     }
 
     /// The file; `None` if it is missing and not to be made, or if the home cannot be written.

@@ -9,10 +9,7 @@ use toolgate_policy::grant::protected::HELD;
 use super::format::{Edit, Format, Vetting, Writing};
 use crate::fault::Cause;
 
-const VETTING: Vetting = Vetting {
-    why: HELD,
-    writing: Writing::Portable,
-};
+const VETTING: Vetting = Vetting::new(HELD, Writing::Portable);
 
 /// The keys that start a program, permit one, or say where the user's login is sent: at the top of
 /// the file, and for each project.
@@ -61,8 +58,7 @@ impl Format for AgentState {
 
     fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
         let new = self.powers(edit.new);
-        let is_same = new.is_some() && new == self.powers(edit.old);
-        is_same.then(|| edit.new.to_vec()).ok_or(VETTING.cause())
+        VETTING.admit(edit, new.is_some() && new == self.powers(edit.old))
     }
 
     fn is_inert(&self, _: &Path, stored: &[u8], _: &dyn super::Context) -> bool {

@@ -43,16 +43,12 @@ pub enum Mixed {
 
 impl Format for Mixed {
     fn show(&self, _: &Path, stored: &[u8]) -> Option<Vec<u8>> {
-        let shown = match self {
-            Self::Lines | Self::Settings => stored
-                .split(|byte| *byte == b'\n')
-                .map(|line| self.filter_line(line))
-                .collect::<Vec<_>>()
-                .join(&b'\n'),
-            Self::Maven => padded(
-                maven_mirrors(&String::from_utf8_lossy(stored)),
-                stored.len(),
-            ),
+        let shown = if *self == Self::Maven {
+            let mirrors = maven_mirrors(&String::from_utf8_lossy(stored));
+            padded(mirrors, stored.len())
+        } else {
+            let lines = stored.split(|byte| *byte == b'\n');
+            Vec::from_iter(lines.map(|line| self.filter_line(line))).join(&b'\n')
         };
         (shown != stored).then_some(shown)
     }
@@ -73,20 +69,14 @@ impl Format for Mixed {
 impl Mixed {
     fn filter_line(self, line: &[u8]) -> Vec<u8> {
         let is_separator = |byte: &u8| byte.is_ascii_whitespace() || b"=\"'".contains(byte);
-        let words: Vec<_> = line
-            .split(is_separator)
-            .filter(|word| !word.is_empty())
-            .collect();
-        let sets_secret = |pair: &[&[u8]]| match pair {
-            [name, value] => {
-                let name = name.strip_suffix(b":").unwrap_or(name);
-                (is_secret_name(name) || name == b"key") && !value.starts_with(b"${")
-            }
-            _ => false,
+        let words = Vec::from_iter(line.split(is_separator).filter(|word| !word.is_empty()));
+        let sets_secret = |[name, value]: &[&[u8]; 2]| {
+            let name = name.strip_suffix(b":").unwrap_or(name);
+            (is_secret_name(name) || name == b"key") && !value.starts_with(b"${")
         };
         let is_stray = self == Self::Settings
             && matches!(words.as_slice(), [word] if !word.ends_with(b":") && !line.contains(&b'='));
-        let shown = if is_stray || words.windows(2).any(sets_secret) {
+        let shown = if is_stray || words.array_windows().any(sets_secret) {
             Vec::new()
         } else {
             without_logins(line)
@@ -96,12 +86,14 @@ impl Mixed {
 }
 
 fn maven_mirrors(settings: &str) -> Vec<u8> {
-    let inner = settings
-        .rsplit_once("<mirrors>")
-        .and_then(|(_, rest)| rest.split_once("</mirrors>"));
-    let mirrors = inner
-        .map(|(mirrors, _)| format!("<mirrors>{mirrors}</mirrors>"))
-        .unwrap_or_default();
+    let inner = || {
+        settings
+            .rsplit_once("<mirrors>")?
+            .1
+            .split_once("</mirrors>")
+    };
+    let mirrors = inner().map(|(mirrors, _)| format!("<mirrors>{mirrors}</mirrors>"));
+    let mirrors = mirrors.unwrap_or_default();
     without_logins(format!("<settings>{mirrors}</settings>").as_bytes())
 }
 
@@ -122,10 +114,8 @@ pub fn without_logins(text: &[u8]) -> Vec<u8> {
     let (mut kept, mut rest) = (Vec::with_capacity(text.len()), text);
     while let Some(scheme_end) = memchr::memmem::find(rest, b"://") {
         let (head, tail) = rest.split_at(scheme_end + 3);
-        let authority = tail
-            .split(|byte| b"/\"".contains(byte) || byte.is_ascii_whitespace())
-            .next()
-            .unwrap_or_default();
+        let ends_it = |byte: &u8| b"/\"".contains(byte) || byte.is_ascii_whitespace();
+        let authority = tail.split(ends_it).next().unwrap_or_default();
         let (login, after) = tail.split_at(memchr::memrchr(b'@', authority).map_or(0, |at| at + 1));
         kept.extend_from_slice(head);
         if head.ends_with(b"ssh://") && !login.contains(&b':') {

@@ -1,7 +1,8 @@
 //! Env files that commands have made. They hold nothing that a command did not know, so they are
 //! read and written like any file until someone else writes to them.
 
-use std::io::{self, Write};
+use std::collections::BTreeSet;
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -22,10 +23,7 @@ pub struct OwnEnvFile;
 
 impl Format for OwnEnvFile {
     fn vetting(&self) -> Option<Vetting> {
-        Some(Vetting {
-            why: ENV_FILE,
-            writing: Writing::InPlace,
-        })
+        Some(Vetting::new(ENV_FILE, Writing::InPlace))
     }
 }
 
@@ -36,25 +34,16 @@ pub struct OwnEnvFiles(pub StateFile);
 impl OwnEnvFiles {
     /// Records the file that has just been stored at `path` with this content.
     pub fn add(&self, path: &Path, content: &[u8]) -> io::Result<()> {
-        let record = [
-            digest(&sys::stat(path)?, content).as_bytes(),
-            sys::bytes(path),
-            b"\0",
-        ]
-        .concat();
+        let digest = digest(&sys::stat(path)?, content);
         self.0
-            .open(true)?
-            .map_or(Ok(()), |mut file| file.write_all(&record))
+            .append(&[digest.as_bytes(), sys::bytes(path), b"\0"].concat())
     }
 
     /// Whether the file with this status and content is one of them.
     pub fn has(&self, stat: &FileStat, content: &[u8]) -> bool {
-        content.is_empty()
-            || memchr::memmem::find(
-                &[b"\0", &*self.recent()].concat(),
-                format!("\0{}", digest(stat, content)).as_bytes(),
-            )
-            .is_some()
+        let start = format!("\0{}", digest(stat, content));
+        let records = || [b"\0", &*self.recent()].concat();
+        content.is_empty() || memchr::memmem::find(&records(), start.as_bytes()).is_some()
     }
 
     /// Whether the regular file at `path` is one of them.
@@ -66,14 +55,10 @@ impl OwnEnvFiles {
     pub fn paths(&self) -> Vec<PathBuf> {
         let recent = self.recent();
         let records = recent.split(|byte| *byte == 0);
-        let paths: std::collections::BTreeSet<_> = records
-            .filter_map(|record| record.get(64..).map(sys::as_path))
-            .collect();
-        paths
-            .into_iter()
-            .filter(|path| self.is_at(path))
-            .map(Path::to_owned)
-            .collect()
+        let paths = records.filter_map(|record| record.get(64..).map(sys::as_path));
+        let mut paths = BTreeSet::from_iter(paths);
+        paths.retain(|path| self.is_at(path));
+        paths.into_iter().map(Path::to_owned).collect()
     }
 
     fn recent(&self) -> Vec<u8> {
@@ -93,10 +78,6 @@ impl OwnEnvFiles {
 /// The inode is part of it, so a command cannot record guesses at a file that is yet to come.
 fn digest(stat: &FileStat, content: &[u8]) -> String {
     let version = format!("{} {} ", stat.st_ino, stat.st_size);
-    hex::encode(
-        Sha256::new()
-            .chain_update(version)
-            .chain_update(content)
-            .finalize(),
-    )
+    let hash = Sha256::new_with_prefix(version).chain_update(content);
+    hex::encode(hash.finalize())
 }

@@ -66,6 +66,14 @@ pub struct Vetting {
 }
 
 impl Vetting {
+    pub const fn new(why: &'static str, writing: Writing) -> Self {
+        Self { why, writing }
+    }
+
+    /// Stores what the command wrote if it `passes`, and refuses it otherwise.
+    pub fn admit(self, edit: &Edit<'_>, passes: bool) -> Result<Vec<u8>, Cause> {
+        passes.then(|| edit.new.to_vec()).ok_or(self.cause())
+    }
     pub const fn cause(self) -> Cause {
         Cause::protected(self.why)
     }

@@ -33,14 +33,11 @@ fn has_hook_keys(path: &Path, around: &[Protection]) -> bool {
 }
 
 fn scripts_run<'a>(path: &'a Path, around: &'a [Protection]) -> impl Iterator<Item = &'a String> {
-    around
-        .iter()
-        .flat_map(|protection| match &protection.extent {
-            Extent::Scripts(names) if protection.path.as_os_str().eq_ignore_ascii_case(&*path) => {
-                names.as_slice()
-            }
-            _ => &[],
-        })
+    let is_it = |it: &&Protection| it.path.as_os_str().eq_ignore_ascii_case(&*path);
+    around.iter().filter(is_it).flat_map(|it| match &it.extent {
+        Extent::Scripts(names) => names.as_slice(),
+        _ => &[],
+    })
 }
 
 #[derive(Debug)]
@@ -61,18 +58,14 @@ impl Format for Manifest {
             })
         };
         // A string there is a script's command or a dependency's version, never these tools' settings.
+        let is_settings = |value: &Value| !value.is_string();
         let keeps_keys = !has_hook_keys(edit.path, &around)
-            || MANIFEST_KEYS
-                .iter()
-                .all(|key| keeps(key, |value| !value.is_string()));
-        let keeps_scripts = scripts_run(edit.path, &around).all(|name| {
-            keeps(name, |value| {
-                value.as_str().is_some_and(|text| !is_version(text))
-            })
-        });
+            || MANIFEST_KEYS.iter().all(|key| keeps(key, is_settings));
+        let is_script = |value: &Value| value.as_str().is_some_and(|text| !is_version(text));
+        let keeps_scripts = scripts_run(edit.path, &around).all(|name| keeps(name, is_script));
         let is_same =
             keeps_keys && keeps_scripts && (!escapes_letters(edit.new) || edit.new == edit.old);
-        is_same.then(|| edit.new.to_vec()).ok_or(VETTING.cause())
+        VETTING.admit(edit, is_same)
     }
 }
 

@@ -2,11 +2,14 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use toolgate_policy::grant::resolve;
 
 use crate::content::credentials::{is_secret_name, padded, without_logins};
 
 /// Text that gives away a credential in any value or comment.
-const TELLTALES: &[&str] = &["authorization:", "password=", "token=", "extraheader"];
+const CREDENTIAL_SIGNS: &[&str] = &["authorization:", "password=", "token=", "extraheader"];
 
 /// One section header, setting or comment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,14 +30,10 @@ pub struct Config {
 
 impl Config {
     pub fn parse(text: &[u8]) -> Self {
-        let at = if text.starts_with(b"\xEF\xBB\xBF") {
-            3
-        } else {
-            0
-        };
+        let byte_order_mark = b"\xEF\xBB\xBF";
         let mut parser = Parser {
             text,
-            at,
+            at: text.len() - text.strip_prefix(byte_order_mark).unwrap_or(text).len(),
             section: Vec::new(),
         };
         let mut items = Vec::new();
@@ -45,6 +44,11 @@ impl Config {
 
     pub fn settings(&self) -> impl Iterator<Item = &Item> {
         self.items.iter().filter(|item| !item.key.is_empty())
+    }
+
+    /// The settings of one key, of which the last counts.
+    pub fn all(&self, key: &str) -> impl Iterator<Item = &Item> {
+        self.settings().filter(move |it| it.key == key.as_bytes())
     }
 }
 
@@ -65,11 +69,8 @@ impl Parser<'_> {
 
     fn next(&mut self) -> u8 {
         let byte = self.peek();
-        self.at += if byte == b'\n' && self.text.get(self.at) == Some(&b'\r') {
-            2
-        } else {
-            1
-        };
+        let is_crlf = byte == b'\n' && self.text.get(self.at) == Some(&b'\r');
+        self.at += if is_crlf { 2 } else { 1 };
         byte
     }
 
@@ -97,11 +98,8 @@ impl Parser<'_> {
                 byte if byte.is_ascii_alphabetic() => self.setting()?,
                 _ => return None,
             };
-            items.push(Item {
-                span: start..self.at.min(self.text.len()),
-                key,
-                value,
-            });
+            let span = start..self.at.min(self.text.len());
+            items.push(Item { span, key, value });
         }
         Some(())
     }
@@ -168,7 +166,7 @@ impl Parser<'_> {
     }
 }
 
-fn is_name_byte(byte: u8) -> bool {
+pub fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'-'
 }
 
@@ -185,6 +183,11 @@ impl Item {
         String::from_utf8_lossy(self.value.as_deref().unwrap_or_default())
     }
 
+    /// The real path that its value names.
+    pub fn path_from(&self, dir: &Path) -> PathBuf {
+        resolve(&dir.join(&*self.value_text()))
+    }
+
     fn text<'a>(&self, file: &'a [u8]) -> &'a [u8] {
         file.get(self.span.clone()).unwrap_or_default()
     }
@@ -193,22 +196,17 @@ impl Item {
     fn stand_in(&self, file: &[u8]) -> Option<Vec<u8>> {
         let text = self.text(file);
         let lower = text.to_ascii_lowercase();
-        let has_telltale = TELLTALES
+        let has_sign = CREDENTIAL_SIGNS
             .iter()
             .any(|sign| memchr::memmem::find(&lower, sign.as_bytes()).is_some());
         // A helper is a command line, often with the password in it, and could not reach its store anyway.
         let is_helper = self.key.starts_with(b"credential.") && self.key.ends_with(b".helper");
-        let shown = match (text, &self.value) {
-            ([mark @ (b'#' | b';'), ..], _) if has_telltale => vec![*mark],
-            (_, Some(value))
-                if !value.is_empty()
-                    && (has_telltale || is_helper || is_secret_name(&self.key)) =>
-            {
-                text.iter()
-                    .copied()
-                    .take_while(|byte| is_name_byte(*byte))
-                    .chain(*b"=")
-                    .collect()
+        let has_value = self.value.as_ref().is_some_and(|value| !value.is_empty());
+        let shown = match text {
+            [mark @ (b'#' | b';'), ..] if has_sign => vec![*mark],
+            _ if has_value && (has_sign || is_helper || is_secret_name(&self.key)) => {
+                let name = text.iter().copied().take_while(|byte| is_name_byte(*byte));
+                name.chain(*b"=").collect()
             }
             _ => without_logins(text),
         };
@@ -246,19 +244,15 @@ pub fn with_credentials(edited: &[u8], original: &[u8]) -> Vec<u8> {
     let is_remote = |key: &[u8]| key.starts_with(b"remote.") && key.ends_with(b"url");
     let mut restored = edited.to_vec();
     for item in Config::parse(edited).items {
+        let (start, rest) = (item.span.start, edited.get(item.span.start..));
         let fits = |(key, stand_in, _): &(&Vec<u8>, Vec<u8>, &[u8])| {
             (**key == item.key || (is_remote(key) && is_remote(&item.key)))
                 && item.span.len() <= stand_in.len()
-                && edited
-                    .get(item.span.start..)
-                    .is_some_and(|rest| rest.starts_with(stand_in))
+                && rest.is_some_and(|rest| rest.starts_with(stand_in))
         };
         if let Some(index) = hidden.iter().position(fits) {
             let (_, _, text) = hidden.remove(index);
-            restored.splice(
-                item.span.start..item.span.start + text.len(),
-                text.iter().copied(),
-            );
+            restored.splice(start..start + text.len(), text.iter().copied());
         }
     }
     restored

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use toolgate_policy::grant::protected::{GIT_CONFIG, GIT_HOOKS, is_one_of};
-use toolgate_policy::grant::{resolve, within};
+use toolgate_policy::grant::within;
 
 use super::config::{Config, Item, with_credentials, without_credentials};
 use super::keys::is_harmless;
@@ -23,15 +23,9 @@ const MOVES_CHECKOUT: Cause =
 
 /// The format that a file with this name is shown in.
 pub fn shown_as(name: &[u8]) -> Option<&'static dyn Format> {
-    if is_one_of(
-        name,
-        &[
-            ".gitconfig",
-            "gitconfig",
-            "config.worktree",
-            "config.worktree.lock",
-        ],
-    ) {
+    if is_one_of(name, &[".gitconfig", "gitconfig"])
+        || is_one_of(name, &["config.worktree", "config.worktree.lock"])
+    {
         Some(&Configuration)
     } else if is_one_of(name, &["config", "config.lock"]) {
         Some(&MaybeConfiguration)
@@ -57,7 +51,7 @@ pub fn written_as(
     let is_remote =
         || kind != Kind::Dir && is_in(&["remotes", "branches"])(dir) && !is_git_dir(dir);
     if is_hook || is_remote() {
-        return Some(&Hook);
+        return Some(&HOOK);
     }
     let vetted = |name| -> Option<&'static dyn Format> {
         match is_one_of(name, &["config", "config.worktree"]) {
@@ -65,54 +59,32 @@ pub fn written_as(
             false => state::written_as(dir, name, is_git_dir),
         }
     };
-    match name
-        .len()
-        .checked_sub(".lock".len())
-        .map(|len| name.split_at(len))
-    {
+    let stem = name.len().checked_sub(".lock".len());
+    match stem.map(|len| name.split_at(len)) {
         _ if kind == Kind::Dir => None,
-        _ if is_one_of(name, &[".git"]) => Some(&Pointer),
-        _ if is_one_of(name, &["commondir"]) => Some(&CommonDir),
-        Some((locked, ending)) if is_one_of(ending, &[".lock"]) => vetted(locked).and(Some(&Lock)),
+        _ if is_one_of(name, &[".git"]) => Some(&Redirect(may_point)),
+        _ if is_one_of(name, &["commondir"]) => Some(&Redirect(is_usual_common_dir)),
+        Some((locked, ending)) if is_one_of(ending, &[".lock"]) => vetted(locked).and(Some(&LOCK)),
         _ => vetted(name),
     }
 }
 
-/// A hook, or anything else whose content cannot be vetted.
+/// A file whose content cannot be vetted.
 #[derive(Debug)]
-struct Hook;
+struct Unvetted(Vetting);
 
-impl Format for Hook {
-    fn vetting(&self) -> Option<Vetting> {
-        Some(Vetting {
-            why: GIT_HOOKS,
-            writing: Writing::Never,
-        })
-    }
-
-    fn vet(&self, _: &Edit<'_>) -> Result<Vec<u8>, Cause> {
-        Err(Cause::protected(GIT_HOOKS))
-    }
-
-    fn is_inert(&self, _: &Path, _: &[u8], _: &dyn Context) -> bool {
-        false
-    }
-}
+const HOOK: Unvetted = Unvetted(Vetting::new(GIT_HOOKS, Writing::Never));
 
 /// The next content of a vetted file.
-#[derive(Debug)]
-struct Lock;
+const LOCK: Unvetted = Unvetted(Vetting::new(GIT_CONFIG, Writing::Lock));
 
-impl Format for Lock {
+impl Format for Unvetted {
     fn vetting(&self) -> Option<Vetting> {
-        Some(Vetting {
-            why: GIT_CONFIG,
-            writing: Writing::Lock,
-        })
+        Some(self.0)
     }
 
     fn vet(&self, _: &Edit<'_>) -> Result<Vec<u8>, Cause> {
-        Err(Cause::protected(GIT_CONFIG))
+        Err(self.0.cause())
     }
 
     fn is_inert(&self, _: &Path, _: &[u8], _: &dyn Context) -> bool {
@@ -138,10 +110,7 @@ impl Format for Configuration {
     }
 
     fn vetting(&self) -> Option<Vetting> {
-        Some(Vetting {
-            why: GIT_CONFIG,
-            writing: Writing::ByRename,
-        })
+        Some(Vetting::new(GIT_CONFIG, Writing::ByRename))
     }
 
     fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
@@ -167,9 +136,8 @@ impl Format for Configuration {
 /// Whatever is not known to be harmless must stay exactly as it is, and in the same order.
 fn keep_risky_settings(old: &Config, new: &Config, edit: &Edit<'_>) -> Result<(), Cause> {
     if !new.is_whole {
-        return Err(Cause::protected(
-            "git could not read this as its configuration",
-        ));
+        let why = "git could not read this as its configuration";
+        return Err(Cause::protected(why));
     }
     let is_risky = |item: &&Item| !is_harmless(item) && !is_submodule_worktree(item, edit);
     let mut before = old.settings().filter(is_risky);
@@ -191,16 +159,8 @@ fn keep_risky_settings(old: &Config, new: &Config, edit: &Edit<'_>) -> Result<()
 fn keep_checkout(old: &Config, new: &Config, edit: &Edit<'_>) -> Result<(), Cause> {
     let git_dir = sys::split(edit.path).0;
     let is_bare = |config: &Config| {
-        let last = config
-            .settings()
-            .filter(|item| item.key == b"core.bare")
-            .last();
-        last.map(|item| {
-            !item
-                .value
-                .as_deref()
-                .is_some_and(|value| is_one_of(value, &["false", "no", "off", "0"]))
-        })
+        let value = config.all("core.bare").last()?.value.as_deref();
+        Some(!value.is_some_and(|value| is_one_of(value, &["false", "no", "off", "0"])))
     };
     let has_checkout = layout::is_named_git_dir(git_dir) || !edit.path.ends_with("config");
     match (is_bare(old), is_bare(new)) {
@@ -208,16 +168,9 @@ fn keep_checkout(old: &Config, new: &Config, edit: &Edit<'_>) -> Result<(), Caus
         (None, Some(true)) if has_checkout => return Err(MOVES_CHECKOUT),
         _ => {}
     }
-    let is_new = |item: &&Item| {
-        !old.settings()
-            .any(|known| known.key == item.key && known.value == item.value)
-    };
-    let worktrees = new.settings().filter(|item| item.key == b"core.worktree");
-    for item in worktrees.filter(is_new) {
-        let (top, own) = (
-            resolve(&git_dir.join(&*item.value_text())),
-            [git_dir.to_owned()],
-        );
+    let is_new = |item: &&Item| !old.all("core.worktree").any(|it| it.value == item.value);
+    for item in new.all("core.worktree").filter(is_new) {
+        let (top, own) = (item.path_from(git_dir), [git_dir.to_owned()]);
         let points_back = layout::git_dirs(&top).is_ok_and(|dirs| dirs == own);
         // In a copy of a whole repository, the configuration may arrive before the checkout.
         let is_copy = edit.old.is_empty() && edit.path.ends_with("config");
@@ -233,9 +186,7 @@ fn is_submodule_worktree(item: &Item, edit: &Edit<'_>) -> bool {
     let git_dir = sys::split(edit.path).0;
     item.key == b"core.worktree"
         && layout::is_submodule_dir(git_dir)
-        && edit
-            .context
-            .may_write(&resolve(&git_dir.join(&*item.value_text())))
+        && edit.context.may_write(&item.path_from(git_dir))
 }
 
 /// A file called `config`, which is git's only if it is a repository's.
@@ -262,19 +213,17 @@ impl Format for MaybeConfiguration {
     }
 }
 
-/// `commondir`, which says where a linked worktree's configuration and hooks are.
+/// A file that says where a git directory is, and the test that new content must pass.
 #[derive(Debug)]
-struct CommonDir;
+struct Redirect(fn(&Edit<'_>) -> bool);
 
-impl Format for CommonDir {
+impl Format for Redirect {
     fn vetting(&self) -> Option<Vetting> {
         Some(REDIRECTS)
     }
 
     fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
-        let is_usual = matches!(edit.new, b"../.." | b"../..\n")
-            && layout::may_have_common_dir(sys::split(edit.path).0);
-        is_usual.then(|| edit.new.to_vec()).ok_or(REDIRECTS.cause())
+        REDIRECTS.admit(edit, self.0(edit))
     }
 
     fn is_inert(&self, path: &Path, _: &[u8], context: &dyn Context) -> bool {
@@ -282,41 +231,29 @@ impl Format for CommonDir {
     }
 }
 
-/// A `.git` that is not a directory, and says where the git directory is.
-#[derive(Debug)]
-struct Pointer;
+/// `commondir` says where a linked worktree's configuration and hooks are.
+fn is_usual_common_dir(edit: &Edit<'_>) -> bool {
+    matches!(edit.new, b"../.." | b"../..\n")
+        && layout::may_have_common_dir(sys::split(edit.path).0)
+}
 
-impl Format for Pointer {
-    fn vetting(&self) -> Option<Vetting> {
-        Some(REDIRECTS)
-    }
-
-    /// It may name a submodule's or a linked worktree's directory, where the call can write.
-    fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
-        // It leads nowhere. uv keeps one in its cache, to stop git's search for a repository.
-        if edit.new.is_empty() && edit.old.is_empty() {
-            return Ok(Vec::new());
-        }
-        let (top, context) = (sys::split(edit.path).0, edit.context);
-        let target = layout::pointer_target(top, edit.new).ok_or(REDIRECTS.cause())?;
-        let is_unchanged = layout::pointer_target(top, edit.old).as_ref() == Some(&target);
-        let git_dirs = layout::with_common_dir(target);
-        let is_kept_by_git = match git_dirs.as_slice() {
-            [_, common] => layout::is_git_dir(common),
-            [own] => layout::is_named_git_dir(own) && !own.ends_with(".git"),
-            _ => false,
-        };
-        let may_point = is_unchanged
-            || (is_kept_by_git
-                && git_dirs.iter().all(|dir| context.may_write(dir))
-                && !within(&context.places().workspace, top)
-                && !context.would_activate(&git_dirs, top));
-        may_point
-            .then(|| edit.new.to_vec())
-            .ok_or(REDIRECTS.cause())
-    }
-
-    fn is_inert(&self, path: &Path, _: &[u8], context: &dyn Context) -> bool {
-        !context.is_the_workspaces(sys::split(path).0)
-    }
+/// A `.git` file may name a submodule's or a linked worktree's directory, where the call can write.
+fn may_point(edit: &Edit<'_>) -> bool {
+    let (top, context) = (sys::split(edit.path).0, edit.context);
+    let Some(target) = layout::pointer_target(top, edit.new) else {
+        // An empty one leads nowhere. uv keeps one in its cache, to stop git's search for a repository.
+        return edit.new.is_empty() && edit.old.is_empty();
+    };
+    let is_unchanged = layout::pointer_target(top, edit.old).as_ref() == Some(&target);
+    let git_dirs = layout::with_common_dir(target);
+    let is_kept_by_git = match git_dirs.as_slice() {
+        [_, common] => layout::is_git_dir(common),
+        [own] => layout::is_named_git_dir(own) && !own.ends_with(".git"),
+        _ => false,
+    };
+    is_unchanged
+        || (is_kept_by_git
+            && git_dirs.iter().all(|dir| context.may_write(dir))
+            && !within(&context.places().workspace, top)
+            && !context.would_activate(&git_dirs, top))
 }

@@ -62,11 +62,10 @@ pub fn protections(dir: &Path, top: Option<&Path>) -> Result<Vec<Protection>, Fa
     let above = dir.ends_with(".husky/_").then(|| sys::split(&real).0);
     if top.is_some_and(|top| within(top, &real)) || real == Path::new("/") {
         // Everything else at the top of the worktree must stay writable.
-        search.protect_matching(&real, Extent::Paths(HOOK_NAMES));
+        search.found.push(loaded(&real, Extent::Paths(HOOK_NAMES)));
     } else if real != dir || !dir.ends_with("hooks") || !is_git_dir(sys::split(dir).0) {
-        search
-            .found
-            .extend(protect(above.unwrap_or(&real), Access::Write, GIT_HOOKS)?);
+        let whole = protect(above.unwrap_or(&real), Access::Write, GIT_HOOKS)?;
+        search.found.extend(whole);
     }
     for dir in [real.as_path()].into_iter().chain(above) {
         for entry in looked(dir, look(dir, sys::list))?.unwrap_or_default() {
@@ -98,7 +97,7 @@ impl Search<'_> {
         }
         self.read.push(real.clone());
         if sys::split(&real).0 != self.hooks || self.top == Some(&self.hooks) {
-            self.protect_matching(&real, Extent::Tree(Access::Write));
+            self.found.push(loaded(&real, Extent::Tree(Access::Write)));
         }
         let Some(top) = self.top else { return Ok(()) };
         let text = text_of(&real)?;
@@ -146,16 +145,10 @@ impl Search<'_> {
             return Ok(());
         }
         let others = script.directories().map(|dir| resolve(&start.join(dir)));
-        for dir in others
-            .chain([start.to_owned()])
-            .filter(|dir| is_projects(dir, top))
-        {
+        let dirs = others.chain([start.to_owned()]);
+        for dir in dirs.filter(|dir| is_projects(dir, top)) {
             let (path, links) = follow(&dir.join("package.json"), LOADED)?;
-            let protection = Protection {
-                path,
-                extent: Extent::Scripts(names.clone()),
-                why: LOADED,
-            };
+            let protection = loaded(&path, Extent::Scripts(names.clone()));
             if self.found.contains(&protection) {
                 continue;
             }
@@ -174,6 +167,7 @@ impl Search<'_> {
 
     /// Loads what the commands in a value of `package.json` run. The sources that they mention stay writable.
     fn load_commands(&mut self, top: &Path, dir: &Path, value: &Value) -> Result<(), Fault> {
+        let mut load = |inner| self.load_commands(top, dir, inner);
         match value {
             Value::String(command) => {
                 let script = Script::of_shell(command);
@@ -182,23 +176,15 @@ impl Search<'_> {
                 self.load_files(top, &[dir], files)?;
                 self.load_scripts(top, dir, &script)
             }
-            Value::Array(all) => all
-                .iter()
-                .try_for_each(|one| self.load_commands(top, dir, one)),
-            Value::Object(all) => all
-                .values()
-                .try_for_each(|one| self.load_commands(top, dir, one)),
+            Value::Array(all) => all.iter().try_for_each(&mut load),
+            Value::Object(all) => all.values().try_for_each(&mut load),
             _ => Ok(()),
         }
     }
 
     /// Protects a manager's settings, and loads those that exist.
     fn load_settings(&mut self, top: &Path, settings: &Extent) -> Result<(), Fault> {
-        let protection = Protection {
-            path: top.to_owned(),
-            extent: settings.clone(),
-            why: LOADED,
-        };
+        let protection = loaded(top, settings.clone());
         if self.found.contains(&protection) {
             return Ok(());
         }
@@ -213,7 +199,8 @@ impl Search<'_> {
         let (config, links) = follow(&top.join(".config"), LOADED)?;
         self.found.extend(links);
         // Naming a path in `.config` keeps a symlink from being put there.
-        self.protect_matching(&config.join("lefthook.yml"), Extent::Name);
+        self.found
+            .push(loaded(&config.join("lefthook.yml"), Extent::Name));
         for (spelled, real) in [(top.to_owned(), top), (top.join(".config"), &config)] {
             for entry in looked(real, look(real, sys::list))?.unwrap_or_default() {
                 let path = spelled.join(entry.name);
@@ -224,14 +211,11 @@ impl Search<'_> {
         }
         Ok(())
     }
+}
 
-    fn protect_matching(&mut self, path: &Path, extent: Extent) {
-        self.found.push(Protection {
-            path: path.to_owned(),
-            extent,
-            why: LOADED,
-        });
-    }
+fn loaded(path: &Path, extent: Extent) -> Protection {
+    let (path, why) = (path.to_owned(), LOADED);
+    Protection { path, extent, why }
 }
 
 /// A `package.json`. One that is not JSON runs nothing, but one that is too large to parse might.

@@ -32,15 +32,10 @@ pub const DRAFT_FILTER_SETTINGS: &str = "'filter.toolgate-draft.clean=cat' 'filt
 
 /// The index of the checkout that a real path is in, and the path's name there.
 pub fn index_for(path: &Path) -> Option<(PathBuf, PathBuf)> {
-    let top = path
-        .ancestors()
-        .skip(1)
-        .find(|dir| sys::pin(&dir.join(".git")).is_ok())?;
-    let git_dir = layout::git_dirs(top).ok()?.into_iter().next()?;
-    Some((
-        git_dir.join("index"),
-        path.strip_prefix(top).ok()?.to_owned(),
-    ))
+    let mut above = path.ancestors().skip(1);
+    let top = above.find(|dir| sys::pin(&dir.join(".git")).is_ok())?;
+    let index = layout::git_dirs(top).ok()?.first()?.join("index");
+    Some((index, path.strip_prefix(top).ok()?.to_owned()))
 }
 
 /// The paths in `index` for which `is_wanted` holds; none if it cannot be read.
@@ -53,15 +48,8 @@ pub fn indexed_paths(index: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> Vec<Vec
 /// `None` if `index` is not whole in itself.
 pub fn staged(index: &[u8]) -> Option<Vec<u8>> {
     let entry = |_, head: &[u8], path: &[u8]| {
-        Some(
-            [
-                head.get(MODE_AT..MODE_AT + 4)?,
-                head.get(ID_AT..)?,
-                path,
-                b"\0",
-            ]
-            .concat(),
-        )
+        let (mode, id_and_flags) = (head.get(MODE_AT..MODE_AT + 4)?, head.get(ID_AT..)?);
+        Some([mode, id_and_flags, path, b"\0"].concat())
     };
     let (entries, _, extensions) = entries(index, entry)?;
     // A split index keeps most of its entries in another file.
@@ -144,12 +132,6 @@ fn number(bytes: &mut &[u8]) -> Option<usize> {
 /// A pattern for one path from the top of a checkout. A byte that could mean something else matches any.
 pub fn pattern_for(path: &[u8]) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/._-+@,=".contains(&byte);
-    let plain = path.iter().map(|byte| {
-        if is_plain(*byte) {
-            char::from(*byte)
-        } else {
-            '?'
-        }
-    });
-    std::iter::once('/').chain(plain).collect()
+    let plain = |&byte: &u8| if is_plain(byte) { byte.into() } else { '?' };
+    std::iter::once('/').chain(path.iter().map(plain)).collect()
 }

@@ -6,7 +6,7 @@
 
 use toolgate_policy::grant::name_matches;
 
-use super::config::Item;
+use super::config::{Item, is_name_byte};
 
 /// What a setting's value may be.
 #[derive(Clone, Copy)]
@@ -101,23 +101,16 @@ pub fn is_harmless(item: &Item) -> bool {
     let Some((section, rest)) = key.split_once('.') else {
         return false;
     };
-    let (subsection, name) = rest
-        .rsplit_once('.')
-        .map_or((None, rest), |(sub, name)| (Some(sub), name));
     // The subsection is taken out, or a `*` could match the rest of another key inside its name.
-    let general = match subsection {
-        Some(_) => format!("{section}.*.{name}"),
-        None => format!("{section}.{name}"),
+    let general = match rest.rsplit_once('.') {
+        Some((subsection, _)) if !is_plain_subsection(section, subsection) => return false,
+        Some((_, name)) => format!("{section}.*.{name}"),
+        None => format!("{section}.{rest}"),
     };
-    let lists = |patterns: &[&str]| {
-        patterns
-            .iter()
-            .any(|pattern| name_matches(pattern, &general))
-    };
+    let lists = |patterns: &[&str]| patterns.iter().any(|it| name_matches(it, &general));
     HARMLESS
         .iter()
         .any(|(shape, keys)| lists(keys) && shape.fits(&value))
-        && subsection.is_none_or(|subsection| is_plain_subsection(section, subsection))
 }
 
 fn is_plain_subsection(section: &str, name: &str) -> bool {
@@ -135,9 +128,7 @@ impl Shape {
         let is_line = !value.contains(char::is_control);
         match self {
             Self::Word => {
-                let is_word = value
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+                let is_word = value.bytes().all(is_name_byte);
                 is_word && (!value.starts_with('-') || value.parse::<i64>().is_ok())
             }
             Self::Name => is_line && !value.starts_with(['-', '/', '~']) && !value.contains(".."),
@@ -145,9 +136,7 @@ impl Shape {
             Self::Location => is_plain_location(value),
             Self::Alias => {
                 let mut words = value.split_ascii_whitespace();
-                words
-                    .next()
-                    .is_some_and(|command| ALIAS_COMMANDS.contains(&command))
+                words.next().is_some_and(|it| ALIAS_COMMANDS.contains(&it))
                     && words.all(|word| ALIAS_OPTIONS.contains(&word))
             }
             Self::OneOf(values) => values.contains(&value),

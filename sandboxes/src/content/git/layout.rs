@@ -116,10 +116,7 @@ pub fn named_worktrees(git_dirs: &[PathBuf]) -> Result<Vec<PathBuf>, Fault> {
     for file in ["config", "config.worktree"].map(|name| resolve(&own.join(name))) {
         let content = looked(&file, look(&file, sys::read))?.flatten();
         let config = Config::parse(&content.unwrap_or_default());
-        let items = config
-            .settings()
-            .filter(|item| item.key == b"core.worktree");
-        named.extend(items.map(|item| resolve(&own.join(&*item.value_text()))));
+        named.extend(config.all("core.worktree").map(|item| item.path_from(own)));
     }
     Ok(named)
 }
@@ -127,18 +124,12 @@ pub fn named_worktrees(git_dirs: &[PathBuf]) -> Result<Vec<PathBuf>, Fault> {
 /// The git directories of the repository that the workspace is in, if they really are that repository's.
 pub fn workspace_dirs(places: &Places) -> Result<Vec<PathBuf>, Fault> {
     // A repository of the whole home, as for dotfiles, is not the workspace's.
-    let tops = places
-        .workspace
-        .ancestors()
-        .take_while(|dir| *dir == places.workspace || !within(&places.home, dir));
-    for top in tops {
+    let is_top = |dir: &&Path| *dir == places.workspace || !within(&places.home, dir);
+    for top in places.workspace.ancestors().take_while(is_top) {
         let dirs = git_dirs(top)?;
         if !dirs.is_empty() {
-            return Ok(if belong_to(&dirs, top) {
-                dirs
-            } else {
-                Vec::new()
-            });
+            let is_own = belong_to(&dirs, top);
+            return Ok(if is_own { dirs } else { Vec::new() });
         }
     }
     Ok(Vec::new())
@@ -158,17 +149,11 @@ fn belong_to(git_dirs: &[PathBuf], worktree: &Path) -> bool {
         }
         [own] if has_git_layout(own) => {
             let config = Config::parse(&read(own.join("config")));
-            let value = |key: &[u8]| {
-                config
-                    .settings()
-                    .filter(|item| item.key == key)
-                    .last()
-                    .and_then(|item| item.value.as_deref())
-            };
-            match value(b"core.worktree") {
+            let value = |key| config.all(key).last()?.value.as_deref();
+            match value("core.worktree") {
                 Some(named) => leads_to(own, named, worktree),
                 // `--separate-git-dir` leaves no way back, but makes nothing that another checkout has.
-                None => !is_named_git_dir(own) && value(b"core.bare") == Some(b"false"),
+                None => !is_named_git_dir(own) && value("core.bare") == Some(b"false"),
             }
         }
         _ => false,

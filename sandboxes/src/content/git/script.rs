@@ -93,7 +93,7 @@ impl Script {
         for command in &self.commands {
             let (mut is_first, mut previous) = (self.is_shell, "");
             for word in command.split_whitespace() {
-                let name = word.rsplit('/').next().unwrap_or(word);
+                let name = last_name(word);
                 let config = word.strip_prefix("--config=");
                 let path = config.unwrap_or(word);
                 let variable = path.strip_prefix('$').and_then(|rest| rest.split_once('/'));
@@ -125,17 +125,9 @@ impl Script {
 
     /// The names in `package.json`'s `scripts` that it may run, with those that run before and after them.
     pub fn package_scripts(&self) -> Vec<String> {
-        let arguments = self.commands.iter().flat_map(|command| {
-            let is_runner = |word: &str| {
-                word.rsplit('/')
-                    .next()
-                    .is_some_and(|name| SCRIPT_RUNNERS.contains(&name))
-            };
-            command
-                .split_whitespace()
-                .skip_while(move |word| !is_runner(word))
-                .skip(1)
-        });
+        let is_other = |word: &&str| !SCRIPT_RUNNERS.contains(&last_name(word));
+        let commands = self.commands.iter().map(|it| it.split_whitespace());
+        let arguments = commands.flat_map(|words| words.skip_while(is_other).skip(1));
         let mut names = Vec::new();
         for word in arguments.filter(|word| !word.starts_with('-') && *word != "run") {
             let aliases = SCRIPT_ALIASES
@@ -151,11 +143,7 @@ impl Script {
     /// The directories that it may run those in, besides the one where it starts.
     pub fn directories(&self) -> impl Iterator<Item = &str> {
         self.commands.iter().flat_map(|command| {
-            let words = || {
-                command
-                    .split([' ', '\t', '='])
-                    .filter(|word| !word.is_empty())
-            };
+            let words = || command.split([' ', '\t', '=']).filter(|it| !it.is_empty());
             let pairs = words().zip(words().skip(1));
             pairs.filter_map(|(word, next)| DIRECTORY_WORDS.contains(&word).then_some(next))
         })
@@ -164,6 +152,10 @@ impl Script {
 
 pub fn has_script_ending(path: &Path) -> bool {
     has_ending(path, SHELL_ENDINGS) || has_ending(path, OTHER_ENDINGS)
+}
+
+fn last_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn may_be_program(path: &Path) -> bool {

@@ -99,10 +99,7 @@ impl Format for SealedHook {
     }
 
     fn vetting(&self) -> Option<Vetting> {
-        Some(Vetting {
-            why: GIT_HOOKS,
-            writing: Writing::InPlace,
-        })
+        Some(Vetting::new(GIT_HOOKS, Writing::InPlace))
     }
 
     fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
@@ -133,10 +130,7 @@ impl Format for SealedConfiguration {
     }
 
     fn vetting(&self) -> Option<Vetting> {
-        Some(Vetting {
-            why: GIT_CONFIG,
-            writing: Writing::InPlace,
-        })
+        Some(Vetting::new(GIT_CONFIG, Writing::InPlace))
     }
 
     fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {

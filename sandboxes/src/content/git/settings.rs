@@ -43,12 +43,9 @@ pub struct Settings {
 impl Settings {
     /// The system's and the user's.
     pub fn of_user(options: &SessionOptions) -> Result<Self, Fault> {
-        let system = options
-            .path_in("GIT_CONFIG_SYSTEM")
-            .unwrap_or(Path::new("/etc/gitconfig"));
-        let xdg = options
-            .path_in_or("XDG_CONFIG_HOME", ".config")
-            .join("git/config");
+        let system = options.path_in("GIT_CONFIG_SYSTEM");
+        let system = system.unwrap_or(Path::new("/etc/gitconfig"));
+        let xdg = xdg_folder(options).join("config");
         let global = options.path_in_or("GIT_CONFIG_GLOBAL", ".gitconfig");
         Self::read([system.to_owned(), xdg, global], &options.places.home)
     }
@@ -65,9 +62,9 @@ impl Settings {
             home: home.to_owned(),
             ..Self::default()
         };
-        files
-            .into_iter()
-            .try_for_each(|file| settings.add(file, 0))?;
+        for file in files {
+            settings.add(file, 0)?;
+        }
         Ok(settings)
     }
 
@@ -88,10 +85,8 @@ impl Settings {
         }
         for item in Config::parse(&content).settings() {
             if item.key == b"include.path" || name_matches("includeif.*.path", &item.key_text()) {
-                self.add(
-                    self.expand(&item.value_text(), sys::split(&file).0),
-                    depth + 1,
-                )?;
+                let included = self.expand(&item.value_text(), sys::split(&file).0);
+                self.add(included, depth + 1)?;
             } else {
                 self.items.push(item.clone());
             }
@@ -105,6 +100,11 @@ impl Settings {
             .map_or_else(|| base.join(value), |rest| self.home.join(rest))
     }
 
+    /// The path that a value names, unless it is relative and there is no `worktree`.
+    fn locate(&self, value: &str, worktree: Option<&Path>) -> Option<PathBuf> {
+        Some(self.expand(value, worktree.unwrap_or(Path::new("")))).filter(|it| it.is_absolute())
+    }
+
     pub fn mention_signing(&self) -> bool {
         let is_about_signing = |key: &[u8]| {
             key == b"user.signingkey" || key.ends_with(b".gpgsign") || key.starts_with(b"gpg.")
@@ -114,14 +114,10 @@ impl Settings {
 
     /// The other files that git reads because of the user's configuration.
     pub fn companions(&self, options: &SessionOptions) -> impl Iterator<Item = PathBuf> {
-        let named = self
-            .items
-            .iter()
-            .filter(|item| COMPANIONS.contains(&&*item.key_text()));
-        let named = named
-            .map(|item| self.expand(&item.value_text(), Path::new("")))
-            .filter(|path| path.is_absolute());
-        named.chain([options.path_in_or("XDG_CONFIG_HOME", ".config").join("git")])
+        let is_companion = |item: &&Item| COMPANIONS.contains(&&*item.key_text());
+        let named = self.items.iter().filter(is_companion);
+        let named = named.filter_map(|item| self.locate(&item.value_text(), None));
+        named.chain([xdg_folder(options)])
     }
 
     /// What these settings include or run: in `worktree`, or with `None` by an absolute path.
@@ -130,14 +126,10 @@ impl Settings {
         for file in &self.indirect {
             found.extend(protect(file, Access::Write, GIT_CONFIG)?);
         }
-        let locate = |value: &str| {
-            Some(self.expand(value, worktree.unwrap_or(Path::new(""))))
-                .filter(|path| path.is_absolute())
-        };
         let program = |word: &str| -> Result<Option<PathBuf>, Fault> {
             let is_path =
                 word.contains(['/', '.']) && !word.contains("://") && !word.starts_with("refs/");
-            let Some(path) = locate(word).filter(|_| is_path) else {
+            let Some(path) = self.locate(word, worktree).filter(|_| is_path) else {
                 return Ok(None);
             };
             let is_program = match status(&path)?.as_ref().map(Kind::of) {
@@ -150,7 +142,7 @@ impl Settings {
         for item in &self.items {
             let value = item.value_text();
             if item.key == b"core.hookspath" {
-                if let Some(dir) = locate(&value) {
+                if let Some(dir) = self.locate(&value, worktree) {
                     found.extend(hooks::protections(&dir, worktree)?);
                 }
             } else if value.contains(['/', '.']) && may_run_unasked(item) {
@@ -171,11 +163,8 @@ impl Settings {
         top: &Path,
     ) -> Result<Vec<Protection>, Fault> {
         let (own, mut found) = (Self::of_repository(git_dirs, &self.home)?, Vec::new());
-        let others = git_dirs
-            .iter()
-            .map(PathBuf::as_path)
-            .filter(|dir| *dir != top);
-        for dir in std::iter::once(top).chain(others) {
+        let others = git_dirs.iter().filter(|dir| *dir != top);
+        for dir in std::iter::once(top).chain(others.map(PathBuf::as_path)) {
             found.extend(self.protections(Some(dir))?);
             found.extend(own.protections(Some(dir))?);
             if let Some(common) = git_dirs.last() {
@@ -186,13 +175,13 @@ impl Settings {
     }
 }
 
+fn xdg_folder(options: &SessionOptions) -> PathBuf {
+    options.path_in_or("XDG_CONFIG_HOME", ".config").join("git")
+}
+
 /// An alias runs only when someone asks for it, like a Makefile's target, and the others name no program.
 fn may_run_unasked(item: &Item) -> bool {
-    let names_data = [
-        &b"core.worktree"[..],
-        b"commit.template",
-        b"user.signingkey",
-    ]
-    .contains(&&*item.key);
-    !names_data && !item.key.starts_with(b"alias.") && !is_harmless(item)
+    let key = item.key_text();
+    let names_data = ["core.worktree", "commit.template", "user.signingkey"].contains(&&*key);
+    !names_data && !key.starts_with("alias.") && !is_harmless(item)
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use toolgate_policy::grant::name_matches;
 use toolgate_policy::grant::protected::is_one_of;
 
-use super::config::Config;
+use super::config::{Config, Item};
 use crate::content::format::{Edit, Format, Vetting, Writing};
 use crate::fault::Cause;
 use crate::sys;
@@ -25,19 +25,10 @@ static IN_STATE_DIR: [(&str, &dyn Format); 9] = [
     ("todo", &Todo),
     ("opts", &Saved(are_plain_options)),
     ("strategy", &Saved(is_built_in_strategy)),
-    (
-        "strategy_opts",
-        &Saved(|text| words(text).all(is_strategy_option)),
-    ),
+    ("strategy_opts", &Saved(are_strategy_options)),
     ("apply-opt", &Saved(|text| words(text).all(is_apply_option))),
-    (
-        "gpg_sign_opt",
-        &Saved(|text| text.strip_prefix("-S").is_some_and(is_plain_text)),
-    ),
-    (
-        "autostash",
-        &Saved(|text| text.bytes().all(|byte| byte.is_ascii_hexdigit())),
-    ),
+    ("gpg_sign_opt", &Saved(is_signing_option)),
+    ("autostash", &Saved(is_object_id)),
     ("trailer", &Saved(|text| text.lines().all(is_plain_text))),
 ];
 
@@ -107,11 +98,8 @@ impl Format for Todo {
 
     fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
         let may_run = |line: &&[u8]| {
-            let word = line
-                .trim_ascii_start()
-                .split(u8::is_ascii_whitespace)
-                .next();
-            word.is_some_and(|word| {
+            let mut words = line.trim_ascii_start().split(u8::is_ascii_whitespace);
+            words.next().is_some_and(|word| {
                 word.first().is_some_and(u8::is_ascii_alphabetic)
                     && !STEPS.iter().any(|step| step.as_bytes() == word)
             })
@@ -137,13 +125,25 @@ impl Format for Saved {
     fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
         let text = String::from_utf8_lossy(edit.new);
         let passes = edit.new == edit.old || text.is_empty() || self.0(text.trim_end_matches('\n'));
-        passes.then(|| edit.new.to_vec()).ok_or(VETTING.cause())
+        VETTING.admit(edit, passes)
     }
 }
 
 /// Any other name is run as `git-merge-NAME`.
 fn is_built_in_strategy(name: &str) -> bool {
     ["ort", "recursive", "resolve", "octopus", "ours", "subtree"].contains(&name)
+}
+
+fn are_strategy_options(text: &str) -> bool {
+    words(text).all(is_strategy_option)
+}
+
+fn is_signing_option(text: &str) -> bool {
+    text.strip_prefix("-S").is_some_and(is_plain_text)
+}
+
+fn is_object_id(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// Quoted arguments, without their quotes. A quoted space splits one in two, which can only fail a test.
@@ -177,15 +177,12 @@ fn is_apply_option(word: &str) -> bool {
 
 fn are_plain_options(text: &str) -> bool {
     let options = Config::parse(text.as_bytes());
-    let is_plain = |key: &[u8], value: &str| match key {
-        b"options.strategy" => is_built_in_strategy(value),
-        b"options.strategy-option" => is_strategy_option(value),
-        _ => is_plain_text(value),
+    let is_plain = |item: &Item| match &*item.key {
+        b"options.strategy" => is_built_in_strategy(&item.value_text()),
+        b"options.strategy-option" => is_strategy_option(&item.value_text()),
+        _ => is_plain_text(&item.value_text()),
     };
-    options.is_whole
-        && options
-            .settings()
-            .all(|item| is_plain(&item.key, &item.value_text()))
+    options.is_whole && options.settings().all(is_plain)
 }
 
 /// Whether neither git's own splitting of arguments nor a shell would make more of it.
@@ -200,11 +197,7 @@ fn is_quoted(text: &str) -> bool {
 }
 
 fn names_only_tracked_places(text: &str) -> bool {
-    let mut paths = text
-        .split('\0')
-        .filter_map(|record| Some(record.split_once('\t')?.1));
-    paths.all(|path| {
-        path.split('/')
-            .all(|name| !is_one_of(name.as_bytes(), &["", "..", ".git"]))
-    })
+    let records = text.split('\0').filter_map(|it| it.split_once('\t'));
+    let mut names = records.flat_map(|(_, path)| path.split('/'));
+    names.all(|name| !is_one_of(name.as_bytes(), &["", "..", ".git"]))
 }
