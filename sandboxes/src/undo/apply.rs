@@ -9,8 +9,8 @@ use std::sync::Arc;
 use nix::fcntl::{OFlag, RenameFlags};
 use nix::sys::stat::{Mode, SFlag, mknodat};
 use nix::sys::time::TimeSpec;
-use nix::unistd::{AccessFlags, eaccess};
-use rustc_hash::FxHashMap;
+use nix::unistd::{AccessFlags, eaccess, getegid, geteuid};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::fs::{Metadata, PathError, Sandbox, SandboxSession};
 use crate::journal::{Change, Entry, JournalError, Label, State, Stored};
@@ -26,38 +26,27 @@ pub fn apply(
     changes: &[(Change, Vec<Entry>)],
     label: Label,
 ) -> Result<(Change, Option<Failure>), JournalError> {
-    let granted = changes
-        .iter()
-        .flat_map(|(change, _)| &change.header.granted)
-        .map(|granted| &granted.0);
-    let guarded = changes
-        .iter()
-        .flat_map(|(_, entries)| entries)
-        .filter(|entry| entry.guarded);
-    let sandbox = session.owners_sandbox(
-        granted
-            .chain(guarded.map(|entry| &entry.path))
-            .map(PathBuf::as_path),
-    );
+    let mut writable = Vec::new();
+    for (change, _) in changes {
+        writable.extend(change.header.granted.iter().map(|it| it.0.as_path()));
+    }
+    let entries = changes.iter().flat_map(|(_, entries)| entries);
+    writable.extend(entries.filter(|it| it.guarded).map(|it| it.path.as_path()));
+    let sandbox = session.owners_sandbox(writable.into_iter());
     // Nothing is replaced that could not be saved first.
-    sandbox
-        .journal()
-        .describe(label, Some(Arc::new(|_, _| false)));
+    let journal = sandbox.journal();
+    journal.describe(label, Some(Arc::new(|_, _| false)));
     let mut steps = changes
         .iter()
         .map(|(change, entries)| Restorer::new(&sandbox, change, entries).run());
     let failure = steps.find_map(Result::err).or_else(|| {
         // A file that has come to be vetted since is refused only as it is closed.
         sandbox.finish();
-        let refusal = sandbox
-            .recorder()
-            .report()
-            .refused
-            .into_iter()
-            .find(|refusal| !Path::new(&refusal.target).exists())?;
+        let mut refused = sandbox.recorder().report().refused.into_iter();
+        let refusal = refused.find(|refusal| !Path::new(&refusal.target).exists())?;
         Some((refusal.target.clone().into(), PathError::Refused(refusal)))
     });
-    Ok((sandbox.journal().finish_undo(failure.is_some())?, failure))
+    Ok((journal.finish_undo(failure.is_some())?, failure))
 }
 
 /// Takes one change back.
@@ -86,20 +75,15 @@ impl<'a> Restorer<'a> {
             unlocked: BTreeMap::new(),
             first_names: FxHashMap::default(),
         };
-        // A directory goes back whole only if all of the change does, or it would take strangers along.
+        // A directory goes back whole only if all of the change does, or it would take other files along.
         let is_whole =
             entries.len() == change.summary.paths && entries.iter().all(|entry| !entry.uncertain);
         for entry in entries {
-            if let Some(State {
-                stored: Some(Stored::Moved(now)),
-                kind,
-                ..
-            }) = &entry.before
-                && (*kind == Kind::File || is_whole)
-                && restorer
-                    .entry(now)
-                    .is_some_and(|there| there.after.is_some())
-                && !(*kind == Kind::Dir && restorer.holds_strangers(now))
+            if let Some(before) = &entry.before
+                && let Some(Stored::Moved(now)) = &before.stored
+                && (before.kind == Kind::File || is_whole)
+                && restorer.entry(now).is_some_and(|it| it.after.is_some())
+                && !(before.kind == Kind::Dir && restorer.holds_other_files(now))
             {
                 restorer.moves.entry(now).or_insert(&entry.path);
             }
@@ -108,18 +92,21 @@ impl<'a> Restorer<'a> {
     }
 
     fn entry(&self, path: &Path) -> Option<&'a Entry> {
-        self.entries.get(
-            self.entries
-                .binary_search_by(|entry| entry.path.as_path().cmp(path))
-                .ok()?,
-        )
+        let entries = self.entries;
+        entries.get(entries.binary_search_by_key(&path, |it| &it.path).ok()?)
     }
 
-    fn holds_strangers(&self, dir: &Path) -> bool {
-        sys::list(dir).map_or(true, |all| {
-            all.iter()
-                .any(|child| self.entry(&dir.join(&child.name)).is_none())
-        })
+    /// The entries for paths that existed before the change, each with what was there.
+    fn befores(&self) -> impl Iterator<Item = (&'a Entry, &'a State)> + use<'a> {
+        self.entries
+            .iter()
+            .filter_map(|it| Some((it, it.before.as_ref()?)))
+    }
+
+    /// Whether a directory holds anything that is no part of the change. One that cannot be listed may.
+    fn holds_other_files(&self, dir: &Path) -> bool {
+        let is_known = |child: &sys::Entry| self.entry(&dir.join(&child.name)).is_some();
+        !sys::list(dir).is_ok_and(|all| all.iter().all(is_known))
     }
 
     fn run(mut self) -> Result<(), Failure> {
@@ -134,24 +121,20 @@ impl<'a> Restorer<'a> {
         for (number, entry) in self.entries.iter().enumerate().rev() {
             self.clear(entry, number).map_err(at(&entry.path))?;
         }
-        let arriving: FxHashMap<_, _> = self.moves.iter().map(|(from, to)| (*to, *from)).collect();
-        for entry in self.entries {
-            self.build(entry, arriving.contains_key(entry.path.as_path()))
-                .map_err(at(&entry.path))?;
+        let arriving: FxHashSet<_> = self.moves.values().copied().collect();
+        for (entry, before) in self.befores() {
+            let (path, is_moved) = (&entry.path, arriving.contains(entry.path.as_path()));
+            self.build(path, before, is_moved).map_err(at(path))?;
         }
         self.renew_times();
         // Last and deepest first, since a directory's mode can close what is in it.
         let mut modes = std::mem::take(&mut self.unlocked);
         modes.retain(|dir, _| self.entry(dir).is_none());
-        let befores = self
-            .entries
-            .iter()
-            .filter_map(|entry| Some((&entry.path, entry.before.as_ref()?)));
-        modes.extend(
-            befores
-                .filter(|(_, before)| !matches!(before.kind, Kind::Symlink | Kind::Socket))
-                .map(|(path, before)| (path.clone(), before.mode)),
-        );
+        for (entry, before) in self.befores() {
+            if !matches!(before.kind, Kind::Symlink | Kind::Socket) {
+                modes.insert(entry.path.clone(), before.mode);
+            }
+        }
         modes
             .iter()
             .rev()
@@ -175,6 +158,7 @@ impl<'a> Restorer<'a> {
             return Ok(());
         };
         let ((dir, name), is_dir) = (sys::split(path), after.kind == Kind::Dir);
+        let was_dir = entry.before.as_ref().is_some_and(|it| it.kind == Kind::Dir);
         match self.moves.get(path).map(|home| (*home, sys::split(home))) {
             Some((home, _)) if home == path => Ok(()),
             Some((_, (home_dir, home_name)))
@@ -183,27 +167,17 @@ impl<'a> Restorer<'a> {
                 Ok(())
             }
             Some((home, _)) => {
-                let steady = path
-                    .ancestors()
-                    .skip(1)
-                    .find(|dir| self.entry(dir).is_none())
-                    .unwrap_or(dir);
-                let parked = steady.join(format!(".undo-{}-{number}", self.change.id()));
-                self.sandbox.rename(
-                    path.into(),
-                    parked.as_path().into(),
-                    RenameFlags::RENAME_NOREPLACE,
-                )?;
+                let mut above = path.ancestors().skip(1);
+                let unchanged = above.find(|dir| self.entry(dir).is_none()).unwrap_or(dir);
+                let parked = unchanged.join(format!(".undo-{}-{number}", self.change.id()));
+                self.rename(path, &parked)?;
                 self.parked.insert(home, parked);
                 Ok(())
             }
             // It may hold what others have put there, so it stays, unless the old one is coming back.
             None if is_dir
-                && entry
-                    .before
-                    .as_ref()
-                    .is_some_and(|before| before.kind == Kind::Dir)
-                && (self.holds_strangers(path) || !self.is_displaced(path)) =>
+                && was_dir
+                && (self.holds_other_files(path) || !self.is_displaced(path)) =>
             {
                 Ok(())
             }
@@ -211,24 +185,27 @@ impl<'a> Restorer<'a> {
         }
     }
 
+    fn rename(&self, from: &Path, to: &Path) -> Result<(), PathError> {
+        let flags = RenameFlags::RENAME_NOREPLACE;
+        self.sandbox.rename(from.into(), to.into(), flags)
+    }
+
+    fn set(&self, path: &Path, metadata: Metadata) -> Result<(), PathError> {
+        self.sandbox.set_metadata(path.into(), false, &metadata)
+    }
+
     /// Whether a directory is moved back to `path`, or one above it is moved away.
     fn is_displaced(&self, path: &Path) -> bool {
         let leaves = |dir: &Path| self.moves.get(dir).is_some_and(|home| *home != dir);
-        let arrives = self
-            .entry(path)
-            .and_then(Entry::moved_to)
-            .is_some_and(leaves);
-        arrives || path.ancestors().any(leaves)
+        let moved_to = self.entry(path).and_then(Entry::moved_to);
+        moved_to.is_some_and(leaves) || path.ancestors().any(leaves)
     }
 
     /// Puts back what was at a path.
-    fn build(&mut self, entry: &'a Entry, is_moved: bool) -> Result<(), PathError> {
-        let (path, Some(before)) = (entry.path.as_path(), &entry.before) else {
-            return Ok(());
-        };
+    fn build(&mut self, path: &'a Path, before: &State, is_moved: bool) -> Result<(), PathError> {
         let (sandbox, at) = (self.sandbox, path.into());
         if let Some(parked) = self.parked.get(path) {
-            sandbox.rename(parked.as_path().into(), at, RenameFlags::RENAME_NOREPLACE)?;
+            self.rename(parked, path)?;
         }
         let first_name = (before.kind == Kind::File)
             .then(|| *self.first_names.entry(before.inode).or_insert(path));
@@ -245,10 +222,9 @@ impl<'a> Restorer<'a> {
             }
             (Kind::File, _) => {
                 let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL;
-                let (mut kept, mut file) = (
-                    self.change.open(before)?,
-                    File::from(sandbox.open(at, flags, Mode::S_IRUSR | Mode::S_IWUSR)?),
-                );
+                let mut kept = self.change.open(before)?;
+                let mut file =
+                    File::from(sandbox.open(at, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
                 match before.stored {
                     Some(Stored::File(_)) => sys::copy(kept.get_ref(), &file)?,
                     _ => drop(io::copy(&mut kept, &mut file)?),
@@ -258,14 +234,8 @@ impl<'a> Restorer<'a> {
             _ => return Ok(()),
         }
         // Only root can give a file away, and anyone else's copy is no worse for being theirs.
-        if before.owner
-            != (
-                nix::unistd::geteuid().as_raw(),
-                nix::unistd::getegid().as_raw(),
-            )
-        {
-            let _ =
-                sandbox.set_metadata(at, false, &Metadata::Owner(before.owner.0, before.owner.1));
+        if before.owner != (geteuid().as_raw(), getegid().as_raw()) {
+            let _ = self.set(path, Metadata::Owner(before.owner.0, before.owner.1));
         }
         Ok(())
     }
@@ -273,36 +243,19 @@ impl<'a> Restorer<'a> {
     /// Dates the files from now, in their old order, so that none looks older than what was built
     /// from its successor. Build output keeps its old time, and so is made again.
     fn renew_times(&self) {
-        let files = self
-            .entries
-            .iter()
-            .filter_map(|entry| Some((entry, entry.before.as_ref()?)));
-        let mut files: Vec<_> = files
-            .filter(|(entry, before)| {
-                before.kind == Kind::File
-                    && before.stored != Some(Stored::Moved(entry.path.clone()))
-            })
-            .collect();
+        let mut files: Vec<_> = self.befores().collect();
+        files.retain(|(entry, before)| {
+            before.kind == Kind::File && before.stored != Some(Stored::Moved(entry.path.clone()))
+        });
         files.sort_by_key(|(_, before)| before.modified);
         for (time, (entry, before)) in (crate::journal::now()..).zip(files) {
-            let time = if entry.regenerable.is_some() {
-                before.modified
-            } else {
-                time
-            };
-            let times = [
-                TimeSpec::UTIME_OMIT,
-                TimeSpec::new(
-                    time.div_euclid(1_000_000_000),
-                    time.rem_euclid(1_000_000_000),
-                ),
-            ];
+            const SECOND: i64 = 1_000_000_000;
+            let is_built = entry.regenerable.is_some();
+            let time = if is_built { before.modified } else { time };
+            let time = TimeSpec::new(time.div_euclid(SECOND), time.rem_euclid(SECOND));
+            let times = Metadata::Times([TimeSpec::UTIME_OMIT, time]);
             // A protected file that came back with its directory keeps its time.
-            if self
-                .sandbox
-                .set_metadata(entry.path.as_path().into(), false, &Metadata::Times(times))
-                .is_ok()
-            {
+            if self.set(&entry.path, times).is_ok() {
                 self.sandbox.journal().note_restored(&entry.path, before);
             }
         }
@@ -312,12 +265,9 @@ impl<'a> Restorer<'a> {
         let Some((now, _)) = State::look(path)?.filter(|(now, _)| now.mode != mode) else {
             return Ok(());
         };
-        let mode = Mode::from_bits_truncate(if now.kind == Kind::Dir {
-            mode
-        } else {
-            mode & 0o1777
-        });
-        self.sandbox
-            .set_metadata(path.into(), false, &Metadata::Mode(mode))
+        // A file does not get its set-user-ID or set-group-ID bit back.
+        let is_dir = now.kind == Kind::Dir;
+        let mode = if is_dir { mode } else { mode & 0o1777 };
+        self.set(path, Metadata::Mode(Mode::from_bits_truncate(mode)))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -39,8 +40,8 @@ pub enum Obstacle {
     Damaged,
 }
 
-/// An undo that is carried out on paper, one change after another.
-pub struct Rehearsal<'a> {
+/// Simulates an undo, one change after another.
+pub struct DryRun<'a> {
     all: &'a [Change],
     chosen: Vec<String>,
     overwrites: bool,
@@ -49,21 +50,19 @@ pub struct Rehearsal<'a> {
     running: FxHashSet<PathBuf>,
     /// For each file that an undo has put back, its new time and the one that it had.
     restored: Option<FxHashMap<(PathBuf, i64), i64>>,
-    obstacles: BTreeMap<PathBuf, Obstacle>,
-    regenerable: BTreeSet<PathBuf>,
+    pub obstacles: BTreeMap<PathBuf, Obstacle>,
+    /// The build folders that are left as they are.
+    pub regenerable: BTreeSet<PathBuf>,
 }
 
-impl<'a> Rehearsal<'a> {
+impl<'a> DryRun<'a> {
     pub fn new(
         store: &Store,
         all: &'a [Change],
         chosen: &[Change],
         overwrites: bool,
     ) -> Result<Self, JournalError> {
-        let running = store
-            .running()?
-            .into_iter()
-            .flat_map(|(_, entries)| entries);
+        let running = store.running()?.into_iter().flat_map(|(_, all)| all);
         Ok(Self {
             all,
             chosen: chosen.iter().map(|change| change.id().to_owned()).collect(),
@@ -76,16 +75,9 @@ impl<'a> Rehearsal<'a> {
         })
     }
 
-    pub fn finish(self) -> (Vec<(PathBuf, Obstacle)>, Vec<PathBuf>) {
-        (
-            self.obstacles.into_iter().collect(),
-            self.regenerable.into_iter().collect(),
-        )
-    }
-
     /// The entries of `change` that can be put back next, each with what is there now as its `after`.
     pub fn take_back(&mut self, change: &Change) -> Result<Vec<Entry>, JournalError> {
-        let shared = self.shared_with(change)?;
+        let (shared, started) = (self.shared_with(change)?, change.header.started);
         let (mut active, mut blocked) = (BTreeMap::new(), Vec::new());
         for mut entry in change.entries()? {
             let now = match self.now(&entry) {
@@ -98,10 +90,8 @@ impl<'a> Rehearsal<'a> {
             let is_as_left = !entry.uncertain
                 && self.is_like(&entry.path, now.as_ref(), entry.after.as_ref())?;
             // A call that ran all the while has already put back an older state.
-            let is_covered = self
-                .after
-                .get(&entry.path)
-                .is_some_and(|(_, started)| *started < change.header.started);
+            let planned = self.after.get(&entry.path);
+            let is_covered = planned.is_some_and(|(_, other)| *other < started);
             if !is_as_left
                 && (is_covered || self.is_like(&entry.path, now.as_ref(), entry.before.as_ref())?)
             {
@@ -162,12 +152,10 @@ impl<'a> Rehearsal<'a> {
                 break;
             }
         }
-        let started = change.header.started;
-        self.after.extend(
-            active
-                .values()
-                .map(|entry| (entry.path.clone(), (entry.before.clone(), started))),
-        );
+        for (path, entry) in &active {
+            self.after
+                .insert(path.clone(), (entry.before.clone(), started));
+        }
         Ok(active.into_values().collect())
     }
 
@@ -189,13 +177,10 @@ impl<'a> Rehearsal<'a> {
     /// What would be at an entry's path by now. It is read if there is a digest to compare it with.
     fn now(&self, entry: &Entry) -> io::Result<Option<State>> {
         let mut now = self.state(&entry.path)?;
-        let has_digest = [&entry.before, &entry.after]
-            .into_iter()
-            .flatten()
-            .any(|state| state.digest.is_some());
-        if let Some(now) = now
-            .as_mut()
-            .filter(|_| has_digest && !self.after.contains_key(&entry.path))
+        let mut known = entry.before.iter().chain(&entry.after);
+        if let Some(now) = &mut now
+            && known.any(|state| state.digest.is_some())
+            && !self.after.contains_key(&entry.path)
         {
             // One that cannot be read is compared by its size and its time.
             let _ = now.read(&entry.path, 0);
@@ -275,17 +260,11 @@ impl<'a> Rehearsal<'a> {
             }
         }
         if is_dir(entry.after.as_ref()) && !is_dir(entry.before.as_ref()) {
-            let real = sys::list(&entry.path)
-                .unwrap_or_default()
-                .into_iter()
-                .map(|child| entry.path.join(child.name));
-            let planned = self
-                .after
-                .range(entry.path.clone()..)
-                .skip_while(|(path, _)| **path == entry.path);
-            let planned = planned
-                .map(|(path, _)| path.clone())
-                .take_while(|path| path.starts_with(&entry.path));
+            let dir = &entry.path;
+            let real = sys::list(dir).unwrap_or_default().into_iter();
+            let real = real.map(|child| dir.join(child.name));
+            let later = self.after.range::<PathBuf, _>((Excluded(dir), Unbounded));
+            let planned = later.map_while(|(path, _)| path.starts_with(dir).then(|| path.clone()));
             for child in real.chain(planned) {
                 if !active.contains_key(&child) && self.state(&child)?.is_some() {
                     return Ok(Some(Obstacle::NotEmpty));

@@ -12,8 +12,8 @@ mod tests;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use self::check::DryRun;
 pub use self::check::Obstacle;
-use self::check::Rehearsal;
 use crate::fs::{PathError, SandboxSession};
 use crate::journal::{Change, Entry, JournalError, Label, Outcome};
 
@@ -106,40 +106,24 @@ impl Undo {
                 return Err(UndoError::AmbiguousSession(id.clone()));
             }
         }
+        let of_session = |id| calls.clone().filter(move |it| it.is_of_session(id));
         let chosen: Vec<_> = match target {
             Target::Change(id) => vec![store.change(id)?],
             // The one that cannot be read might be the one that is meant.
             _ if let Some(error) = unreadable.into_iter().next() => return Err(error.into()),
             Target::Latest => calls.take(1).cloned().collect(),
-            Target::LatestOf(id) => calls
-                .filter(|change| change.is_of_session(id))
-                .take(1)
-                .cloned()
-                .collect(),
-            Target::Session(id) => calls
-                .filter(|change| change.is_of_session(id))
-                .cloned()
-                .collect(),
+            Target::LatestOf(id) => of_session(id).take(1).cloned().collect(),
+            Target::Session(id) => of_session(id).cloned().collect(),
         };
         // An undo that was killed is rolled back first, and then done again from the start.
+        let is_chosen = |id: &String| chosen.iter().any(|change| change.id() == id);
         let is_unfinished = |change: &&Change| {
-            let is_related = chosen.iter().any(|chosen| {
-                change
-                    .header
-                    .label
-                    .undoes
-                    .iter()
-                    .any(|id| id == chosen.id())
-            });
+            let is_related = change.header.label.undoes.iter().any(is_chosen);
             is_related && change.summary.interrupted && change.undone_by.is_none()
         };
-        let unfinished: Vec<_> = all.iter().rev().filter(is_unfinished).cloned().collect();
-        Self::of(
-            session,
-            unfinished.into_iter().chain(chosen).collect(),
-            &all,
-            on_conflict,
-        )
+        let mut changes: Vec<_> = all.iter().rev().filter(is_unfinished).cloned().collect();
+        changes.extend(chosen);
+        Self::of(session, changes, &all, on_conflict)
     }
 
     fn of(
@@ -151,24 +135,19 @@ impl Undo {
         if chosen.is_empty() {
             return Err(UndoError::Nothing);
         }
-        let mut rehearsal = Rehearsal::new(
-            session.journal(),
-            all,
-            &chosen,
-            on_conflict == OnConflict::Overwrite,
-        )?;
+        let overwrites = on_conflict == OnConflict::Overwrite;
+        let mut dry_run = DryRun::new(session.journal(), all, &chosen, overwrites)?;
         let mut changes = Vec::new();
         for change in chosen {
-            let entries = rehearsal.take_back(&change)?;
+            let entries = dry_run.take_back(&change)?;
             changes.push((change, entries));
         }
-        let (obstacles, regenerable) = rehearsal.finish();
         Ok(Self {
             session: session.clone(),
             on_conflict,
             changes,
-            obstacles,
-            regenerable,
+            obstacles: dry_run.obstacles.into_iter().collect(),
+            regenerable: dry_run.regenerable.into_iter().collect(),
         })
     }
 
@@ -183,30 +162,18 @@ impl Undo {
         if self.on_conflict == OnConflict::Stop && !self.obstacles.is_empty() {
             return Err(UndoError::Obstacles(self.obstacles.clone()));
         }
-        label.undoes = self
-            .changes
-            .iter()
-            .map(|(change, _)| change.id().to_owned())
-            .collect();
+        label.undoes = self.changes.iter().map(|(it, _)| it.id().into()).collect();
         let (done, failure) = apply::apply(&self.session, &self.changes, label.clone())?;
         let Some((path, cause)) = failure else {
-            let paths = done
-                .entries()?
-                .into_iter()
-                .map(|entry| entry.path)
-                .collect();
             return Ok(Outcome {
-                paths,
+                paths: done.entries()?.into_iter().map(|it| it.path).collect(),
                 change: Some(done),
                 unsaved: None,
             });
         };
         let roll_back = || {
             let back = Self::of(&self.session, vec![done.clone()], &[], OnConflict::Stop).ok()?;
-            let label = Label {
-                undoes: vec![done.id().to_owned()],
-                ..label
-            };
+            label.undoes = vec![done.id().to_owned()];
             let (_, failure) = apply::apply(&self.session, &back.changes, label).ok()?;
             Some(failure.is_none() && back.obstacles.is_empty())
         };
