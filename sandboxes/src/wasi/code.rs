@@ -38,20 +38,19 @@ pub(super) fn compile(engine: &Engine, module: &[u8]) -> Result<Code, ModuleErro
 #[expect(unsafe_code, reason = "wasmtime cannot check machine code")]
 pub(super) fn load(engine: &Engine, module: &[u8], cache: &Path) -> Option<Code> {
     let kept = std::fs::read(cache).ok()?;
-    let (code, kept_seal) = kept.split_last_chunk()?;
-    if *kept_seal != seal(engine, module, code) {
+    let (code, kept_digest) = kept.split_last_chunk()?;
+    if *kept_digest != digest(engine, module, code) {
         return None;
     }
     // SAFETY: these bytes are what `serialize` gave `save`. No sandbox can write the
     // file, the digest shows that it was not damaged, and this copy in memory cannot change.
-    unsafe {
+    let code = unsafe {
         match module.starts_with(PREVIEW1_HEADER) {
-            true => Module::deserialize(engine, code).map(Code::Preview1).ok(),
-            false => Component::deserialize(engine, code)
-                .map(Code::Component)
-                .ok(),
+            true => Module::deserialize(engine, code).map(Code::Preview1),
+            false => Component::deserialize(engine, code).map(Code::Component),
         }
-    }
+    };
+    code.ok()
 }
 
 pub(super) fn save(code: &Code, module: &[u8], cache: &Path) -> wasmtime::Result<()> {
@@ -61,12 +60,12 @@ pub(super) fn save(code: &Code, module: &[u8], cache: &Path) -> wasmtime::Result
     };
     let mut file = NamedTempFile::new_in(cache.parent().unwrap_or(cache))?;
     file.write_all(&code)?;
-    file.write_all(&seal(engine, module, &code))?;
+    file.write_all(&digest(engine, module, &code))?;
     file.persist(cache)?;
     Ok(())
 }
 
-fn seal(engine: &Engine, module: &[u8], code: &[u8]) -> [u8; 32] {
+fn digest(engine: &Engine, module: &[u8], code: &[u8]) -> [u8; 32] {
     let mut machine = DefaultHasher::new();
     engine.precompile_compatibility_hash().hash(&mut machine);
     Sha256::new_with_prefix(FORMAT)

@@ -103,7 +103,7 @@ impl Files {
         // Opening a FIFO would otherwise wait where no time limit reaches.
         let flags = flags | no_follow(follow) | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
         let mode = Mode::from_bits_retain(0o666);
-        let opened = self.sandbox.open(self.meaning(named)?.at(), flags, mode);
+        let opened = self.sandbox.open(self.locate(named)?.at(), flags, mode);
         let kept = keep(opened.map_err(plain)?.into())?;
         self.open.push(Arc::downgrade(shared(&kept)));
         Ok(kept)
@@ -112,19 +112,17 @@ impl Files {
     /// A fresh descriptor for listing a directory, if it may be listed.
     pub fn listable(&self, dir: Arc<File>) -> io::Result<OwnedFd> {
         let (path, flags) = (".".into(), OFlag::O_DIRECTORY | OFlag::O_CLOEXEC);
-        let opened = self
-            .sandbox
-            .open(Named { dir, path }.at(), flags, Mode::empty());
-        opened.map_err(plain)
+        let (named, mode) = (Named { dir, path }, Mode::empty());
+        self.sandbox.open(named.at(), flags, mode).map_err(plain)
     }
 
     /// A handle that is good only for metadata, which is no more secret here than from a command.
     pub fn open_path(&self, named: Named, follow: bool) -> io::Result<File> {
-        open_path(&self.meaning(named)?, follow)
+        open_path(&self.locate(named)?, follow)
     }
 
     pub fn read_link(&self, named: Named) -> io::Result<String> {
-        let named = self.meaning(named)?;
+        let named = self.locate(named)?;
         // `realpath` asks this of every ancestor, and those that are hidden are no refusal.
         if !open_path(&named, false)?.metadata()?.is_symlink() {
             return Err(Errno::EINVAL.into());
@@ -135,37 +133,35 @@ impl Files {
     }
 
     pub fn make_dir(&self, named: Named) -> io::Result<()> {
-        let (named, mode) = (
-            self.meaning_for(named, true)?,
-            Mode::from_bits_retain(0o777),
-        );
+        let named = self.locate_for(named, true)?;
+        let mode = Mode::from_bits_retain(0o777);
         self.sandbox.make_dir(named.at(), mode).map_err(plain)
     }
 
     pub fn remove(&self, named: Named, directory: bool) -> io::Result<()> {
-        let named = self.meaning(named)?;
+        let named = self.locate(named)?;
         self.sandbox.remove(named.at(), directory).map_err(plain)
     }
 
     pub fn rename(&self, from: Named, to: Named) -> io::Result<()> {
-        let (from, to, flags) = (self.meaning(from)?, self.meaning(to)?, RenameFlags::empty());
+        let (from, to, flags) = (self.locate(from)?, self.locate(to)?, RenameFlags::empty());
         self.sandbox
             .rename(from.at(), to.at(), flags)
             .map_err(plain)
     }
 
     pub fn link(&self, from: Named, follow: bool, to: Named) -> io::Result<()> {
-        let (from, to) = (self.meaning(from)?, self.meaning(to)?);
+        let (from, to) = (self.locate(from)?, self.locate(to)?);
         self.sandbox.link(from.at(), follow, to.at()).map_err(plain)
     }
 
     pub fn symlink(&self, target: &Path, named: Named) -> io::Result<()> {
-        let named = self.meaning(named)?;
+        let named = self.locate(named)?;
         self.sandbox.symlink(target, named.at()).map_err(plain)
     }
 
     pub fn set_times_at(&self, named: Named, follow: bool, times: Times) -> io::Result<()> {
-        self.touch(self.meaning(named)?.at(), follow, times)
+        self.touch(self.locate(named)?.at(), follow, times)
     }
 
     /// The kernel allows this on a descriptor that was opened for reading, so it is judged afresh.
@@ -180,13 +176,13 @@ impl Files {
             .map_err(plain)
     }
 
-    fn meaning(&self, named: Named) -> io::Result<Named> {
-        self.meaning_for(named, false)
+    fn locate(&self, named: Named) -> io::Result<Named> {
+        self.locate_for(named, false)
     }
 
     /// The root is a guest's way to all that it was granted. From any other directory, WASI lets
     /// a path name only what is beneath it.
-    fn meaning_for(&self, mut named: Named, making_dir: bool) -> io::Result<Named> {
+    fn locate_for(&self, mut named: Named, making_dir: bool) -> io::Result<Named> {
         let from_root = self.root.iter().any(|root| Arc::ptr_eq(root, &named.dir));
         let (grant, temporary) = (self.sandbox.grant(), self.temporary.as_deref());
         if !from_root && names::climbs_out(&named.path) {
@@ -213,10 +209,9 @@ fn open_path(named: &Named, follow: bool) -> io::Result<File> {
 }
 
 fn no_follow(follow: bool) -> OFlag {
-    if follow {
-        OFlag::empty()
-    } else {
-        OFlag::O_NOFOLLOW
+    match follow {
+        true => OFlag::empty(),
+        false => OFlag::O_NOFOLLOW,
     }
 }
 

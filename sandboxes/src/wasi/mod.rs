@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use wasmtime::{Engine, Store, Trap, UpdateDeadline, WasmBacktrace};
+use wasmtime::{Store, Trap, UpdateDeadline, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 
 use self::code::Code;
@@ -175,14 +175,9 @@ impl Program {
             },
             network,
         };
-        let engine = &self.runtime.engine;
         let mut end = match &self.linked {
-            Linked::Component(linked) => {
-                run::<component::Guest>(engine, linked, given, &bounds).await
-            }
-            Linked::Preview1(linked) => {
-                run::<preview1::Guest>(engine, linked, given, &bounds).await
-            }
+            Linked::Component(it) => self.run_as::<component::Guest>(it, given, &bounds).await,
+            Linked::Preview1(it) => self.run_as::<preview1::Guest>(it, given, &bounds).await,
         };
         if output.overflowed() {
             end = limits::passed("output", bounds.output);
@@ -194,32 +189,32 @@ impl Program {
             stderr,
         }
     }
-}
 
-async fn run<G: Guest>(engine: &Engine, linked: &G::Linked, given: Given, bounds: &Bounds) -> End {
-    let disk = Arc::clone(&given.network.sandbox().disk);
-    let mut store = Store::new(engine, G::new(given));
-    store.limiter(|guest| guest.memory());
-    // A busy guest yields at every tick, so one timeout stops both busy and sleeping guests.
-    store.set_epoch_deadline(1);
-    store.epoch_deadline_callback(|_| {
-        let step_aside = Box::pin(tokio::task::yield_now());
-        Ok(UpdateDeadline::YieldCustom(1, step_aside))
-    });
-    let ran = tokio::select! {
-        ran = G::start(linked, &mut store) => ran,
-        () = tokio::time::sleep(bounds.time) => return End::TimedOut(bounds.time),
-        limit = limits::disk_passed(&disk) => return End::Limit(limit),
-    };
-    if let Some(limit) = passed_on_disk(disk.check_in_the_end()) {
-        return End::Limit(limit);
-    }
-    match ran.or_else(|error| error.downcast::<I32Exit>().map(|exit| exit.0)) {
-        Ok(0) => End::Exited(0),
-        // A guest that is refused memory just traps or exits, so the limit is reported in its place.
-        _ if store.data_mut().memory().refused => limits::passed("memory", bounds.memory),
-        Ok(status) => End::Exited(status),
-        Err(error) => End::Trapped(describe_trap(&error)),
+    async fn run_as<G: Guest>(&self, linked: &G::Linked, given: Given, bounds: &Bounds) -> End {
+        let disk = Arc::clone(&given.network.sandbox().disk);
+        let mut store = Store::new(&self.runtime.engine, G::new(given));
+        store.limiter(|guest| guest.memory());
+        // A busy guest yields at every tick, so one timeout stops both busy and sleeping guests.
+        store.set_epoch_deadline(1);
+        store.epoch_deadline_callback(|_| {
+            let step_aside = Box::pin(tokio::task::yield_now());
+            Ok(UpdateDeadline::YieldCustom(1, step_aside))
+        });
+        let ran = tokio::select! {
+            ran = G::start(linked, &mut store) => ran,
+            () = tokio::time::sleep(bounds.time) => return End::TimedOut(bounds.time),
+            limit = limits::disk_passed(&disk) => return End::Limit(limit),
+        };
+        if let Some(limit) = passed_on_disk(disk.check_in_the_end()) {
+            return End::Limit(limit);
+        }
+        match ran.or_else(|error| error.downcast::<I32Exit>().map(|exit| exit.0)) {
+            Ok(0) => End::Exited(0),
+            // A guest that is refused memory just traps or exits, so the limit is reported in its place.
+            _ if store.data_mut().memory().refused => limits::passed("memory", bounds.memory),
+            Ok(status) => End::Exited(status),
+            Err(error) => End::Trapped(describe_trap(&error)),
+        }
     }
 }
 

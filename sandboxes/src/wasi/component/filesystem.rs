@@ -49,12 +49,16 @@ impl Guest {
         Ok(Named { dir, path })
     }
 
-    /// Puts a file in wasmtime's table for the length of one call. The guest never learns the handle.
+    /// Puts the file at a path in wasmtime's table for the length of one call. The guest never learns the handle.
     async fn inspect<T>(
         &mut self,
-        file: File,
+        fd: &Fd,
+        follow: PathFlags,
+        path: String,
         ask: impl AsyncFnOnce(&mut Self, Fd) -> FsResult<T>,
     ) -> FsResult<T> {
+        let named = self.named(fd, path)?;
+        let file = self.files.open_path(named, follows(follow))?;
         let lent = self.table.push(as_file(file, OFlag::O_RDONLY))?;
         let answer = ask(self, Resource::new_borrow(lent.rep())).await;
         self.table.delete(lent)?;
@@ -137,10 +141,8 @@ impl HostDescriptor for Guest {
     ) -> FsResult<Fd> {
         let (named, flags) = (self.named(&fd, path)?, open_flags(how, wanted));
         let keep = |file| as_descriptor(file, flags);
-        let descriptor = self
-            .files
-            .open(named, follows(follow), flags, keep, shared)?;
-        Ok(self.table.push(descriptor)?)
+        let opened = self.files.open(named, follows(follow), flags, keep, shared);
+        Ok(self.table.push(opened?)?)
     }
 
     async fn read_directory(&mut self, fd: Fd) -> FsResult<Resource<DirectoryEntryStream>> {
@@ -154,10 +156,7 @@ impl HostDescriptor for Guest {
         follow: PathFlags,
         path: String,
     ) -> FsResult<DescriptorStat> {
-        let file = self
-            .files
-            .open_path(self.named(&fd, path)?, follows(follow))?;
-        self.inspect(file, Self::stat).await
+        self.inspect(&fd, follow, path, Self::stat).await
     }
 
     async fn metadata_hash_at(
@@ -166,10 +165,7 @@ impl HostDescriptor for Guest {
         follow: PathFlags,
         path: String,
     ) -> FsResult<MetadataHashValue> {
-        let file = self
-            .files
-            .open_path(self.named(&fd, path)?, follows(follow))?;
-        self.inspect(file, Self::metadata_hash).await
+        self.inspect(&fd, follow, path, Self::metadata_hash).await
     }
 
     async fn readlink_at(&mut self, fd: Fd, path: String) -> FsResult<String> {

@@ -82,20 +82,20 @@ async fn send(network: &Network, request: Request<WasiBody>) -> Result<Response<
     if !body.is_end_stream() {
         *request.body_mut() = Some(reqwest::Body::wrap_stream(body.into_data_stream()));
     }
-    let response = Response::from(network.send(request).await.map_err(|error| match error {
-        NetError::Refused(_) => Error::HttpRequestDenied,
-        NetError::Os(error) => match error.downcast() {
-            Ok(error) => failure(error),
-            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
-                Error::ConnectionRefused
-            }
-            Err(error) if error.to_string().starts_with("cannot resolve") => {
-                Error::DestinationNotFound
-            }
-            Err(error) => Error::InternalError(Some(error.to_string())),
-        },
-    })?);
+    let response = Response::from(network.send(request).await.map_err(unreached)?);
     Ok(response.map(|body| body.map_err(failure).boxed_unsync()))
+}
+
+fn unreached(error: NetError) -> Error {
+    let NetError::Os(error) = error else {
+        return Error::HttpRequestDenied;
+    };
+    match error.downcast() {
+        Ok(error) => failure(error),
+        Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Error::ConnectionRefused,
+        Err(error) if error.to_string().starts_with("cannot resolve") => Error::DestinationNotFound,
+        Err(error) => Error::InternalError(Some(error.to_string())),
+    }
 }
 
 fn failure(error: reqwest::Error) -> Error {

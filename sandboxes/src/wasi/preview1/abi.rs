@@ -2,7 +2,6 @@
 
 use std::fs::Metadata;
 use std::io;
-use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -78,10 +77,8 @@ pub fn file_type(mode: u32) -> u64 {
 
 pub fn filestat(file: &Metadata) -> [u64; 8] {
     let time = |seconds: i64, nanoseconds: i64| {
-        let time = seconds
-            .saturating_mul(1_000_000_000)
-            .saturating_add(nanoseconds);
-        u64::try_from(time).unwrap_or(0)
+        let whole = seconds.saturating_mul(1_000_000_000);
+        u64::try_from(whole.saturating_add(nanoseconds)).unwrap_or(0)
     };
     [
         file.dev(),
@@ -110,7 +107,7 @@ pub struct GuestMemory<'a>(pub &'a mut [u8]);
 
 impl GuestMemory<'_> {
     pub fn bytes(&mut self, at: u32, length: u32) -> io::Result<&mut [u8]> {
-        let bytes = self.0.get_mut(range(at, length));
+        let bytes = self.0.get_mut(at as usize..at as usize + length as usize);
         bytes.ok_or_else(|| Errno::EFAULT.into())
     }
 
@@ -118,9 +115,8 @@ impl GuestMemory<'_> {
         if length >= MAX_PATH {
             return Err(Errno::ENAMETOOLONG.into());
         }
-        Ok(str::from_utf8(self.bytes(at, length)?)
-            .map_err(|_| Errno::EILSEQ)?
-            .into())
+        let path = str::from_utf8(self.bytes(at, length)?);
+        Ok(path.map_err(|_| Errno::EILSEQ)?.into())
     }
 
     /// Structures are read and written as 64-bit words, to which their small fields are padded.
@@ -137,10 +133,8 @@ impl GuestMemory<'_> {
         if total >= self.0.len() as u64 {
             return Err(Errno::EINVAL.into());
         }
-        Ok(words
-            .iter()
-            .map(|&word| (word as u32, (word >> 32) as u32))
-            .collect())
+        let halves = |word| (word as u32, (word >> 32) as u32);
+        Ok(words.into_iter().map(halves).collect())
     }
 
     pub fn put(&mut self, at: u32, bytes: &[u8]) -> io::Result<()> {
@@ -166,10 +160,6 @@ impl GuestMemory<'_> {
 
 pub fn encode(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
-}
-
-fn range(at: u32, length: u32) -> Range<usize> {
-    at as usize..at as usize + length as usize
 }
 
 fn size(value: usize) -> io::Result<u32> {

@@ -178,8 +178,7 @@ impl Call<'_> {
     }
 
     pub fn fd_tell(&mut self, fd: u32, result: u32) -> io::Result<()> {
-        let position = self.file(fd)?.stream_position()?;
-        self.memory.put_words(result, &[position])
+        self.fd_seek(fd, 0, 1, result)
     }
 
     /// Advice may be ignored, and is.

@@ -14,28 +14,28 @@ const MAX_SUBSCRIPTIONS: u32 = 1024;
 
 impl Call<'_> {
     pub fn args_sizes_get(&mut self, count: u32, size: u32) -> io::Result<()> {
-        put_sizes(&mut self.memory, &self.guest.arguments, count, size)
+        self.memory.put_sizes(&self.guest.arguments, count, size)
     }
 
     pub fn args_get(&mut self, pointers: u32, buffer: u32) -> io::Result<()> {
-        put_strings(&mut self.memory, &self.guest.arguments, pointers, buffer)
+        self.memory
+            .put_strings(&self.guest.arguments, pointers, buffer)
     }
 
     pub fn environ_sizes_get(&mut self, count: u32, size: u32) -> io::Result<()> {
         let variables = self.variables()?;
-        put_sizes(&mut self.memory, &variables, count, size)
+        self.memory.put_sizes(&variables, count, size)
     }
 
     pub fn environ_get(&mut self, pointers: u32, buffer: u32) -> io::Result<()> {
         let variables = self.variables()?;
-        put_strings(&mut self.memory, &variables, pointers, buffer)
+        self.memory.put_strings(&variables, pointers, buffer)
     }
 
     fn variables(&mut self) -> io::Result<Vec<String>> {
         let variables = self.guest.files.environment()?.into_iter();
-        Ok(variables
-            .map(|(name, value)| format!("{name}={value}"))
-            .collect())
+        let joined = variables.map(|(name, value)| format!("{name}={value}"));
+        Ok(joined.collect())
     }
 
     pub fn random_get(&mut self, buffer: u32, size: u32) -> io::Result<()> {
@@ -84,10 +84,8 @@ impl Call<'_> {
                 _ => self.file_or_stream(subject as u32).map(|_| 0),
             };
             let error = wait.as_ref().err().map_or(0, abi::error_number);
-            due.push((
-                wait.unwrap_or(0),
-                [label, u64::from(error) | kind << 16, 1, 0],
-            ));
+            let event = [label, u64::from(error) | kind << 16, 1, 0];
+            due.push((wait.unwrap_or(0), event));
         }
         let first = due.iter().map(|&(wait, _)| wait).min().unwrap_or_default();
         let due = due.into_iter().filter(|&(wait, _)| wait == first);
@@ -98,28 +96,19 @@ impl Call<'_> {
     }
 }
 
-fn put_sizes(
-    memory: &mut GuestMemory<'_>,
-    strings: &[String],
-    count: u32,
-    size: u32,
-) -> io::Result<()> {
-    let bytes = strings.iter().map(|text| text.len() + 1).sum();
-    memory.put_size(count, strings.len())?;
-    memory.put_size(size, bytes)
-}
-
-fn put_strings(
-    memory: &mut GuestMemory<'_>,
-    strings: &[String],
-    pointers: u32,
-    buffer: u32,
-) -> io::Result<()> {
-    let (mut addresses, mut bytes) = (Vec::new(), Vec::new());
-    for text in strings {
-        addresses.extend(buffer.wrapping_add(bytes.len() as u32).to_le_bytes());
-        bytes.extend(text.bytes().chain([0]));
+impl GuestMemory<'_> {
+    fn put_sizes(&mut self, strings: &[String], count: u32, size: u32) -> io::Result<()> {
+        self.put_size(count, strings.len())?;
+        self.put_size(size, strings.iter().map(|text| text.len() + 1).sum())
     }
-    memory.put(pointers, &addresses)?;
-    memory.put(buffer, &bytes)
+
+    fn put_strings(&mut self, strings: &[String], pointers: u32, buffer: u32) -> io::Result<()> {
+        let (mut addresses, mut bytes) = (Vec::new(), Vec::new());
+        for text in strings {
+            addresses.extend(buffer.wrapping_add(bytes.len() as u32).to_le_bytes());
+            bytes.extend(text.bytes().chain([0]));
+        }
+        self.put(pointers, &addresses)?;
+        self.put(buffer, &bytes)
+    }
 }
