@@ -9,8 +9,8 @@ use std::fmt;
 
 use serde::Deserialize;
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 
 /// The most values in one document, counting every member and element at any depth.
 pub const MAX_VALUES: usize = 100_000;
@@ -123,7 +123,7 @@ fn abridge(raw: &RawValue, room: &mut usize, levels: usize) -> Value {
     *room -= members.len();
     let parts = members.into_iter();
     let parts = parts.map(|(name, raw)| (name, abridge(raw, room, levels - 1)));
-    Value::Object(parts.collect::<Map<_, _>>())
+    Value::Object(parts.collect())
 }
 
 /// An object's members, unparsed, up to `most` of them or its first mistake.

@@ -57,18 +57,14 @@ pub fn shares(options: &SessionOptions, home: &Home<'_>) -> Vec<Share> {
         // Cargo also reads `.cargo` in every directory above the project, and would add up both copies' lists.
         let (parent, name) = sys::split(&dir);
         let finds_config = name == b".cargo" && within(&options.places.workspace, parent);
-        let shared = downloads
-            .shared
-            .iter()
-            .filter(|name| !(finds_config && name.starts_with("config")));
-        shares.extend(
-            shared
-                .filter(|name| dir.join(name).exists())
-                .map(|name| Share {
+        for name in downloads.shared {
+            if !(finds_config && name.starts_with("config")) && dir.join(name).exists() {
+                shares.push(Share {
                     host: options.real(&dir.join(name)),
                     ours: Path::new(downloads.ours).join(name),
-                }),
-        );
+                });
+            }
+        }
     }
     shares
 }

@@ -81,11 +81,8 @@ impl<'a> Home<'a> {
         for (variable, name) in SECRET_VARIABLES {
             let paths = std::env::split_paths(options.variable(variable).unwrap_or_default());
             for path in paths.filter(|path| path.is_absolute()) {
-                found.extend(protect(
-                    &path.join(name),
-                    Access::Read,
-                    "it holds credentials",
-                )?);
+                let why = "it holds credentials";
+                found.extend(protect(&path.join(name), Access::Read, why)?);
             }
         }
         found.retain(|protection| !within(&options.places.workspace, &protection.path));

@@ -103,19 +103,23 @@ impl Host {
         let git_settings = git::Settings::of_user(options)?;
         let git_dirs = git::workspace_dirs(&options.places)?;
         let repository = git::Settings::of_repository(&git_dirs, &options.places.home)?;
-        let git_files = git_settings.files.iter().chain(&repository.files);
-        let mixed = MIXED
-            .iter()
-            .filter_map(|(path, format)| Some((home.find(path)?, format as &dyn Format)));
+        let mut filtered: Vec<(_, &dyn Format)> = Vec::new();
+        for file in git_settings.files.iter().chain(&repository.files) {
+            filtered.push((options.real(file), &git::Configuration));
+        }
+        for (file, format) in MIXED {
+            filtered.extend(home.find(file).map(|path| (path, format as _)));
+        }
+        if let Some(cargo) = home.find_or(options.path_in("CARGO_HOME"), ".cargo") {
+            for name in ["config.toml", "config"] {
+                filtered.push((options.real(&cargo.join(name)), &Mixed::Lines));
+            }
+        }
         let mut host = Self {
             home: options.places.home.clone(),
             toolchains: Vec::new(),
             protections: [home.moved_secrets()?, git_settings.protections(None)?].concat(),
-            filtered: git_files
-                .map(|path| (options.real(path), &git::Configuration as &dyn Format))
-                .chain(mixed)
-                .chain(cargo_configs(options, &home))
-                .collect(),
+            filtered,
             shares: downloads::shares(options, &home),
             signs: git_settings.mention_signing() || repository.mention_signing(),
             git_dirs,
@@ -128,28 +132,17 @@ impl Host {
 
     fn add_toolchains(&mut self, options: &SessionOptions, home: &Home<'_>) {
         let usual = TOOLCHAINS.iter().filter_map(|path| home.find(path));
-        let mut named: Vec<_> = TOOLCHAIN_VARIABLES
-            .iter()
-            .filter_map(|name| options.path_in(name))
-            .collect();
+        let mut all: Vec<_> = usual.collect();
+        let variables = TOOLCHAIN_VARIABLES.iter();
+        let mut named: Vec<_> = variables.filter_map(|it| options.path_in(it)).collect();
         named.dedup();
-        let companions = self
-            .git_settings
-            .companions(options)
-            .map(|path| options.real(&path));
-        let downloads = self.shares.iter().map(|share| share.host.clone());
+        all.extend(named.iter().map(|path| options.real(path)));
+        let companions = self.git_settings.companions(options);
+        all.extend(companions.map(|path| options.real(&path)));
+        all.extend(self.shares.iter().map(|share| share.host.clone()));
         // An include that names a directory must not open it up.
-        let settings = self
-            .filtered
-            .iter()
-            .map(|(path, _)| path)
-            .filter(|path| self.is_new(path, options) && path.is_file());
-        let all: Vec<_> = usual
-            .chain(named.iter().map(|path| options.real(path)))
-            .chain(companions)
-            .chain(downloads)
-            .chain(settings.cloned())
-            .collect();
+        let settings = self.filtered.iter().map(|(path, _)| path.clone());
+        all.extend(settings.filter(|path| self.is_new(path, options) && path.is_file()));
         all.into_iter().for_each(|path| self.add(path, options));
     }
 
@@ -182,29 +175,22 @@ impl Host {
 
     /// The roots of everything that [`Self::is_readable`], the shared directories aside.
     pub fn readable(&self) -> impl Iterator<Item = &Path> {
-        SYSTEM
-            .iter()
-            .map(Path::new)
-            .chain(self.toolchains.iter().map(PathBuf::as_path))
+        let toolchains = self.toolchains.iter().map(PathBuf::as_path);
+        SYSTEM.iter().map(Path::new).chain(toolchains)
     }
 
     pub fn is_readable(&self, path: &Path) -> bool {
         // A home under `/opt` is still a home.
         let hides =
             |root: &Path| within(path, &self.home) && within(&self.home, root) && self.home != root;
-        self.readable()
-            .any(|root| within(path, root) && !hides(root))
-            || SHARED_DIRS
-                .iter()
-                .any(|dir| dir.as_bytes() == sys::bytes(path))
+        let is_shared = || SHARED_DIRS.iter().any(|dir| path.as_os_str() == *dir);
+        self.readable().any(|it| within(path, it) && !hides(it)) || is_shared()
     }
 }
 
 fn is_usual_search_dir(entry: &Path) -> bool {
-    matches!(
-        sys::split(entry).0.to_str(),
-        Some("/" | "/usr" | "/usr/local")
-    ) && matches!(sys::split(entry).1, b"bin" | b"sbin")
+    let (parent, name) = sys::split(entry);
+    matches!(parent.to_str(), Some("/" | "/usr" | "/usr/local")) && matches!(name, b"bin" | b"sbin")
 }
 
 /// Whether reading all of `path` would give away more than a toolchain.
@@ -216,13 +202,4 @@ fn is_too_wide(path: &Path, options: &SessionOptions) -> bool {
             .iter()
             .any(|dir| home.join(dir) == path)
         || SHARED_DIRS.iter().any(|dir| within(Path::new(dir), path))
-}
-
-fn cargo_configs(options: &SessionOptions, home: &Home<'_>) -> Vec<(PathBuf, &'static dyn Format)> {
-    let Some(cargo_home) = home.find_or(options.path_in("CARGO_HOME"), ".cargo") else {
-        return Vec::new();
-    };
-    ["config.toml", "config"]
-        .map(|name| (options.real(&cargo_home.join(name)), &Mixed::Lines as _))
-        .into()
 }

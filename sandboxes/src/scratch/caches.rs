@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat, readlinkat, renameat};
+use nix::fcntl::{OFlag, RenameFlags, openat, readlinkat, renameat, renameat2};
 use nix::sys::stat::{Mode, fstat, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 use toolgate_policy::grant::beneath;
@@ -84,11 +84,8 @@ impl Caches {
 
     /// Makes the directories above `path` the sandbox's own and, if `whole`, `path` too.
     pub fn unshare(&self, path: &Path, whole: bool) -> io::Result<()> {
-        for (ours, host) in self
-            .levels(path)
-            .iter()
-            .filter(|(ours, _)| whole || ours != path)
-        {
+        let levels = self.levels(path);
+        for (ours, host) in levels.iter().filter(|(ours, _)| whole || ours != path) {
             let (parent, name) = sys::split(ours);
             let (Ok(dir), name) = (sys::pin_dir(parent), sys::as_path(name)) else {
                 break;
@@ -112,31 +109,26 @@ impl Caches {
     }
 
     /// Each step from a share's top down to `path`, as it is in the caches and on the host.
-    fn levels(&self, path: &Path) -> Vec<(PathBuf, PathBuf)> {
+    fn levels<'a>(&'a self, path: &Path) -> Vec<(PathBuf, PathBuf)> {
         let inner = beneath(path, &self.root).map(sys::as_path);
-        let found = self
-            .shares
-            .iter()
-            .find_map(|share| Some((share, inner?.strip_prefix(&share.ours).ok()?)));
-        let Some((share, rest)) = found else {
+        let share = |it: &'a Share| Some((it, inner?.strip_prefix(&it.ours).ok()?));
+        let Some((share, rest)) = self.shares.iter().find_map(share) else {
             return Vec::new();
         };
-        let mut level = (self.root.join(&share.ours), share.host.clone());
-        let mut levels = vec![level.clone()];
+        let (mut ours, mut host) = (self.root.join(&share.ours), share.host.clone());
+        let mut levels = vec![(ours.clone(), host.clone())];
         for name in rest {
-            level = (level.0.join(name), level.1.join(name));
-            levels.push(level.clone());
+            ours.push(name);
+            host.push(name);
+            levels.push((ours.clone(), host.clone()));
         }
         levels
     }
 
     /// Makes `ours` a symlink to `host`, and the directories above it.
     fn link(&self, ours: &Path, host: &Path) -> nix::Result<()> {
-        let mut parents: Vec<_> = ours
-            .ancestors()
-            .skip(1)
-            .take_while(|dir| *dir != self.root)
-            .collect();
+        let above = ours.ancestors().skip(1);
+        let mut parents: Vec<_> = above.take_while(|dir| *dir != self.root).collect();
         while let Some((parent, name)) = parents.pop().map(sys::split) {
             match mkdirat(sys::pin_dir(parent)?, name, Mode::S_IRWXU) {
                 Ok(()) | Err(Errno::EEXIST) => {}
@@ -158,15 +150,7 @@ fn split_link(dir: &OwnedFd, name: &Path, host: &Path) -> io::Result<()> {
         symlinkat(&host.join(&entry.name), &links, entry.name.as_os_str())?;
     }
     // An exchange leaves no moment at which a reader finds nothing, but not every file system has one.
-    if nix::fcntl::renameat2(
-        dir,
-        &temporary,
-        dir,
-        name,
-        nix::fcntl::RenameFlags::RENAME_EXCHANGE,
-    )
-    .is_ok()
-    {
+    if renameat2(dir, &temporary, dir, name, RenameFlags::RENAME_EXCHANGE).is_ok() {
         return Ok(unlinkat(dir, &temporary, UnlinkatFlags::NoRemoveDir)?);
     }
     unlinkat(dir, name, UnlinkatFlags::NoRemoveDir)?;

@@ -77,11 +77,15 @@ impl Scratch {
     pub fn parent(&self) -> &Path {
         let options = &self.options;
         self.parent.get_or_init(|| {
-            let candidates = options
-                .path_in("TMPDIR")
+            let candidates = [
+                options.path_in("TMPDIR"),
+                Some("/tmp".as_ref()),
+                Some("/var/tmp".as_ref()),
+            ];
+            let mut real = candidates
                 .into_iter()
-                .chain(["/tmp", "/var/tmp"].map(Path::new));
-            let mut real = candidates.map(|dir| options.real(dir));
+                .flatten()
+                .map(|dir| options.real(dir));
             let suitable =
                 real.find(|dir| !within(dir, &options.places.workspace) && sys::is_dir(dir));
             suitable.unwrap_or_else(|| "/tmp".into())

@@ -67,13 +67,10 @@ impl Linked {
     }
 
     fn from_joined(joined: &Path) -> Option<Self> {
-        let mut paths = sys::bytes(joined)
-            .split(|byte| *byte == 0)
-            .map(sys::as_path);
-        Some(Self {
-            link: paths.next()?.to_owned(),
-            target: paths.next()?.to_owned(),
-        })
+        let mut paths = sys::bytes(joined).split(|byte| *byte == 0);
+        let mut next = || paths.next().map(|path| sys::as_path(path).to_owned());
+        let (link, target) = (next()?, next()?);
+        Some(Self { link, target })
     }
 }
 
@@ -218,10 +215,7 @@ impl WorkspaceRecord {
     }
 
     fn append(&self, path: &Path, stamp: Stamp) -> io::Result<()> {
-        match self.file.open(true)? {
-            Some(mut file) => file.write_all(line(path, stamp).as_bytes()),
-            None => Ok(()),
-        }
+        self.file.append(line(path, stamp).as_bytes())
     }
 
     fn compact(&self, known: &mut Known) -> io::Result<()> {
@@ -231,15 +225,13 @@ impl WorkspaceRecord {
             && known.entries.len().is_multiple_of(64)
         {
             self.refresh(known)?;
-            known
-                .entries
-                .retain(|path, made| stamp(path).is_ok_and(|found| found == *made));
-            known.linked.retain(Linked::stands);
-            let linked = known
-                .linked
-                .iter()
-                .map(|linked| line(&linked.joined(), (LINKED, 0)));
-            let entries = known.entries.iter().map(|(path, stamp)| line(path, *stamp));
+            let Known {
+                entries, linked, ..
+            } = known;
+            entries.retain(|path, made| stamp(path).is_ok_and(|found| found == *made));
+            linked.retain(Linked::stands);
+            let linked = linked.iter().map(|it| line(&it.joined(), (LINKED, 0)));
+            let entries = entries.iter().map(|(path, stamp)| line(path, *stamp));
             let lines: String = linked.chain(entries).collect();
             file.set_len(0)?;
             file.write_all(lines.as_bytes())?;
@@ -262,10 +254,8 @@ impl WorkspaceRecord {
         known.version = version;
         known.reservations.clear();
         known.linked.clear();
-        for (path, stamp) in String::from_utf8_lossy(&text)
-            .lines()
-            .filter_map(parse_line)
-        {
+        let text = String::from_utf8_lossy(&text);
+        for (path, stamp) in text.lines().filter_map(parse_line) {
             match stamp {
                 (RESERVED, from) => known.reservations.push((path, from)),
                 (LINKED, _) => known.linked.extend(Linked::from_joined(&path)),
@@ -280,16 +270,14 @@ fn stamp(entry: &Path) -> io::Result<Stamp> {
     let metadata = entry.symlink_metadata()?;
     let born = metadata
         .created()
-        .ok()
-        .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        .unwrap_or(UNIX_EPOCH)
+        .duration_since(UNIX_EPOCH);
     Ok((metadata.ino(), born.unwrap_or_default().as_nanos()))
 }
 
 fn line(entry: &Path, (inode, born): Stamp) -> String {
-    format!(
-        "{VERSION} {inode} {born} {}\n",
-        hex::encode(sys::bytes(entry))
-    )
+    let path = hex::encode(sys::bytes(entry));
+    format!("{VERSION} {inode} {born} {path}\n")
 }
 
 fn parse_line(line: &str) -> Option<(PathBuf, Stamp)> {

@@ -109,16 +109,12 @@ impl Slot {
                 }
             }
         }
-        let mut next = slots.len().div_ceil(SLOT_BYTES);
-        let index = loop {
-            match ours {
-                Some(index) => break index,
-                None if try_lock(&register, next)? && folder_in(&register, next)?.is_none() => {
-                    break next;
-                }
-                None => next += 1,
-            }
-        };
+        let mut index = ours.unwrap_or(slots.len().div_ceil(SLOT_BYTES));
+        while ours.is_none()
+            && !(try_lock(&register, index)? && folder_in(&register, index)?.is_none())
+        {
+            index += 1;
+        }
         register.write_all_at(&entry, (index * SLOT_BYTES) as u64)?;
         let sweeper = match left_over.is_empty() {
             true => None,

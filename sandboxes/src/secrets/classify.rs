@@ -63,9 +63,7 @@ fn is_among(word: &str, words: &[&str]) -> bool {
 pub(super) fn is_secret_name(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
     let words = || key.split(|it: char| !it.is_ascii_alphabetic());
-    let describes = words()
-        .next_back()
-        .is_some_and(|last| is_among(last, SETTING_WORDS));
+    let describes = is_among(words().next_back().unwrap_or_default(), SETTING_WORDS);
     !describes
         && (SECRET_PARTS.iter().any(|part| key.contains(part))
             || words().any(|word| is_among(word, SECRET_WORDS)))
@@ -124,18 +122,10 @@ pub fn is_token_like(value: &[u8]) -> bool {
         (a.is_ascii_alphabetic() && b.is_ascii_lowercase())
             || (a.is_ascii_uppercase() && b.is_ascii_uppercase())
     };
-    let pieces = value
-        .chunk_by(same_piece)
-        .filter(|piece| !reads_as_word(piece));
-    let random: Vec<_> = pieces
-        .flatten()
-        .filter(|it| it.is_ascii_alphanumeric())
-        .collect();
+    let pieces = value.chunk_by(same_piece).filter(|it| !reads_as_word(it));
+    let random = Vec::from_iter(pieces.flatten().filter(|it| it.is_ascii_alphanumeric()));
     let letters = random.iter().filter(|it| it.is_ascii_alphabetic()).count();
-    let distinct = random
-        .iter()
-        .collect::<std::collections::BTreeSet<_>>()
-        .len();
+    let distinct = std::collections::BTreeSet::from_iter(&random).len();
     token_prefix(value).is_some_and(|prefix| value.len() >= prefix.len() + 16)
         || (random.len() >= 8 && random.len() * 4 >= value.len() && letters >= 3 && distinct >= 6)
 }
@@ -144,7 +134,5 @@ fn reads_as_word(piece: &[u8]) -> bool {
     let is_vowel = |letter: &u8| b"aeiouy".contains(&letter.to_ascii_lowercase());
     matches!(piece.len(), 3..=15)
         && piece.iter().any(is_vowel)
-        && piece
-            .split(is_vowel)
-            .all(|consonants| consonants.len() <= 3)
+        && piece.split(is_vowel).all(|between| between.len() <= 3)
 }

@@ -81,16 +81,9 @@ pub(super) fn filler(key: &str, len: usize) -> Vec<u8> {
 
 fn fill(key: &str, alphabet: Alphabet, len: usize) -> String {
     // The mark must leave room for what tells one key's dummy from another's.
-    let mark = if len >= alphabet.mark.len() + 4 {
-        alphabet.mark
-    } else {
-        ""
-    };
-    let letter = |byte: u8| {
-        alphabet
-            .letters
-            .get(usize::from(byte) % alphabet.letters.len())
-    };
+    let Alphabet { letters, mark } = alphabet;
+    let mark = if len >= mark.len() + 4 { mark } else { "" };
+    let letter = |byte: u8| letters.get(usize::from(byte) % letters.len());
     let noise = (0_u64..).flat_map(|block| Sha256::digest(format!("{block} {key}")));
     let letters = noise.filter_map(letter).copied().map(char::from);
     mark.chars().chain(letters).take(len).collect()
@@ -150,11 +143,8 @@ fn templates(value: &str) -> Vec<Template> {
 }
 
 fn url(scheme: &str, rest: &str) -> Vec<Template> {
-    let scheme = if is_known_scheme(scheme) {
-        scheme
-    } else {
-        "http"
-    };
+    let is_known = is_known_scheme(scheme);
+    let scheme = if is_known { scheme } else { "http" };
     // A password may hold any character, so the host is what follows the last `@`.
     let (login, place) = rest.rsplit_once('@').unwrap_or(("", rest));
     let authority = place.split(['/', '?', '#']).next().unwrap_or_default();
@@ -177,16 +167,9 @@ fn url(scheme: &str, rest: &str) -> Vec<Template> {
 }
 
 fn is_email(value: &str) -> bool {
-    value
-        .rsplit_once('@')
-        .and_then(|(_, host)| host.rsplit_once('.'))
-        .is_some_and(|(_, top)| {
-            top.len() >= 2
-                && top
-                    .trim_end_matches('>')
-                    .bytes()
-                    .all(|it| it.is_ascii_alphabetic())
-        })
+    let is_word = |text: &str| text.bytes().all(|it| it.is_ascii_alphabetic());
+    let domain = || value.rsplit_once('@')?.1.rsplit_once('.');
+    domain().is_some_and(|(_, top)| top.len() >= 2 && is_word(top.trim_end_matches('>')))
 }
 
 fn json_inside(value: &str) -> Option<&str> {
@@ -198,11 +181,7 @@ fn json_inside(value: &str) -> Option<&str> {
 fn empty_json(value: &str, len: usize) -> Option<String> {
     let inside = json_inside(value)?;
     let is_quotable = inside.matches('"').count() == inside.matches("\\\"").count();
-    let (open, close) = if value.starts_with('{') {
-        ('{', '}')
-    } else {
-        ('[', ']')
-    };
+    let (open, close) = (value.chars().next()?, value.chars().next_back()?);
     let is_numbers = open == '[' && inside.starts_with(|it: char| it.is_ascii_digit());
     (is_quotable && !is_numbers).then(|| format!("{open}{}{close}", " ".repeat(len - 2)))
 }
@@ -232,20 +211,12 @@ fn address(key: &str, value: &str) -> Option<String> {
 /// The armour and the base64 are well formed. What they hold is not a key.
 fn pem(key: &str, value: &str, len: usize) -> Option<String> {
     let (label, _) = value.strip_prefix("-----BEGIN ")?.split_once("-----")?;
-    let label = PEM_LABELS
-        .iter()
-        .find(|it| **it == label)
-        .unwrap_or(&"PRIVATE KEY");
+    let is_known = PEM_LABELS.contains(&label);
+    let label = if is_known { label } else { "PRIVATE KEY" };
     let newline = if value.contains('\n') { "\n" } else { "\\n" };
-    let last = if value.ends_with(newline) {
-        newline
-    } else {
-        ""
-    };
-    let (mut text, end) = (
-        format!("-----BEGIN {label}-----{newline}"),
-        format!("-----END {label}-----{last}"),
-    );
+    let mut text = format!("-----BEGIN {label}-----{newline}");
+    let mut end = format!("-----END {label}-----");
+    end.extend(value.ends_with(newline).then_some(newline));
     let mut room = len.checked_sub(text.len() + end.len())?;
     while room >= 4 + newline.len() {
         let width = ((room - newline.len()) / 4 * 4).min(64);

@@ -51,10 +51,8 @@ pub fn keys_with_dummies(file: &[u8]) -> Vec<&str> {
 pub fn credentials(real: &[u8]) -> Vec<Credential> {
     let mut found = Vec::new();
     let mut add = |real: &[u8], dummy| {
-        found.push(Credential {
-            real: real.to_vec(),
-            dummy,
-        })
+        let real = real.to_vec();
+        found.push(Credential { real, dummy });
     };
     let Some(statements) = parse::parse(real) else {
         tokens(real).for_each(|token| add(token, dummy("SECRET", token)));
@@ -99,7 +97,5 @@ fn tokens(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 fn entries(file: &[u8]) -> impl DoubleEndedIterator<Item = parse::Entry<'_>> {
     let statements = parse::parse(file).unwrap_or_default();
-    statements
-        .into_iter()
-        .filter_map(|statement| statement.entry)
+    statements.into_iter().filter_map(|it| it.entry)
 }

@@ -51,10 +51,8 @@ enum Before {
 
 /// The statements of `file`, or `None` if it is not text or leaves a quote open.
 pub(super) fn parse(file: &[u8]) -> Option<Vec<Statement<'_>>> {
-    if file
-        .iter()
-        .any(|it| it.is_ascii_control() && !b"\t\n\r\x1b".contains(it))
-    {
+    let is_binary = |it: &u8| it.is_ascii_control() && !b"\t\n\r\x1b".contains(it);
+    if file.iter().any(is_binary) {
         return None;
     }
     let mut parser = Parser {
@@ -113,11 +111,8 @@ impl Parser {
     }
 
     fn value<'a>(&mut self, text: &'a [u8], start: usize) -> Option<Value<'a>> {
-        let follows_blank = text
-            .get(..start)?
-            .last()
-            .is_some_and(u8::is_ascii_whitespace);
-        let text = text.get(start..)?;
+        let (before, text) = text.split_at_checked(start)?;
+        let follows_blank = before.last().is_some_and(u8::is_ascii_whitespace);
         let line = line_end(text, 0);
         if follows_blank && text.starts_with(b"#") {
             return Some((line, None, &[], text.get(..line)?));
@@ -140,10 +135,8 @@ impl Parser {
         }
         let whole = text.get(..end)?;
         let is_comment = |pair: &[u8]| matches!(pair, [b' ' | b'\t', b'#']);
-        let comment = whole
-            .windows(2)
-            .position(is_comment)
-            .filter(|_| end == line);
+        let comment = whole.windows(2).position(is_comment);
+        let comment = comment.filter(|_| end == line);
         let value = whole.get(..comment.unwrap_or(end))?.trim_ascii_end();
         Some((end, None, value, whole.get(value.len()..)?))
     }
@@ -160,15 +153,10 @@ fn head(line: &[u8]) -> Option<(bool, &[u8], usize)> {
         (b"export", Some(key), None) => (true, key),
         _ => return None,
     };
-    let blanks = value
-        .iter()
-        .skip(1)
-        .take_while(|it| b" \t".contains(it))
-        .count();
-    let is_name = key
-        .iter()
-        .all(|it| it.is_ascii_alphanumeric() || b"_.-".contains(it));
-    is_name.then_some((exported, key, name.len() + 1 + blanks))
+    let blanks = value.iter().skip(1).take_while(|it| b" \t".contains(it));
+    let is_plain = |it: &u8| it.is_ascii_alphanumeric() || b"_.-".contains(it);
+    let length = name.len() + 1 + blanks.count();
+    key.iter().all(is_plain).then_some((exported, key, length))
 }
 
 /// Whether every loader takes this for a key, and it is not a line of a secret, such as base64's last.

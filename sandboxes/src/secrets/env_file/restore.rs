@@ -159,11 +159,8 @@ fn merge<'a>(
     if !reads_as(&out.text, &out.expected) {
         return Err(Unmergeable::Misread);
     }
-    let mark = if real.starts_with(BYTE_ORDER_MARK) {
-        BYTE_ORDER_MARK
-    } else {
-        &[]
-    };
+    let has_mark = real.starts_with(BYTE_ORDER_MARK);
+    let mark = if has_mark { BYTE_ORDER_MARK } else { &[] };
     Ok(Restored {
         lost: out.lost(originals, real),
         text: [mark, &out.text].concat(),
@@ -349,10 +346,8 @@ fn reads_as(text: &[u8], expected: &[Statement<'_>]) -> bool {
         return false;
     };
     expected.iter().all(|wanted| {
-        let index = found
-            .binary_search_by_key(&wanted.start, |it| it.start)
-            .ok();
-        index.and_then(|index| found.get(index)).is_some_and(|it| {
+        let index = found.binary_search_by_key(&wanted.start, |it| it.start);
+        index.ok().and_then(|at| found.get(at)).is_some_and(|it| {
             it.setting() == wanted.setting()
                 && (it.entry.is_some() || it.text.trim_ascii_end() == wanted.text.trim_ascii_end())
         })

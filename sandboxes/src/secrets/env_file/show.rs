@@ -51,9 +51,7 @@ pub(super) fn end_line(text: &mut Vec<u8>) {
 /// The entry in the one spelling that every loader reads. It is never longer than the original.
 pub(super) fn line(entry: &Entry<'_>) -> Vec<u8> {
     // A shell would run what is between backquotes.
-    let quote = entry
-        .quote
-        .map(|quote| if quote == b'`' { b'\'' } else { quote });
+    let quote = entry.quote.map(|it| if it == b'`' { b'\'' } else { it });
     spell(entry, quote, &value(entry))
 }
 
@@ -64,9 +62,7 @@ pub(super) fn spell(entry: &Entry<'_>, quote: Option<u8>, value: &[u8]) -> Vec<u
 }
 
 pub(super) fn value(entry: &Entry<'_>) -> Vec<u8> {
-    let Entry {
-        key, value, quote, ..
-    } = *entry;
+    let Entry { key, value, .. } = *entry;
     // A reference at the start is kept, since it gives the value its kind, as in `${BASE_URL}/v1`.
     let mut rest = value;
     while let Some(after) = skip_reference(key, rest) {
@@ -74,15 +70,11 @@ pub(super) fn value(entry: &Entry<'_>) -> Vec<u8> {
     }
     if let Some(references) = value.strip_suffix(rest).filter(|it| !it.is_empty()) {
         let slash = if rest.is_empty() { "" } else { "/" };
-        return [
-            references,
-            slash.as_bytes(),
-            &filler(key, rest.len() - slash.len()),
-        ]
-        .concat();
+        let filler = filler(key, rest.len() - slash.len());
+        return [references, slash.as_bytes(), &filler].concat();
     }
     let shown = dummy(key, value);
-    let breaks_out = match quote {
+    let breaks_out = match entry.quote {
         None => shown.iter().any(u8::is_ascii_whitespace),
         Some(quote) => shown.contains(&quote),
     };
@@ -97,10 +89,8 @@ pub(super) fn value(entry: &Entry<'_>) -> Vec<u8> {
 /// the last form counts only where it is the whole of a setting.
 fn skip_reference<'a>(key: &str, value: &'a [u8]) -> Option<&'a [u8]> {
     let is_name = |name: &str| {
-        name.starts_with(|it: char| it.is_ascii_uppercase())
-            && name
-                .bytes()
-                .all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
+        let is_plain = |it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_');
+        name.starts_with(|it: char| it.is_ascii_uppercase()) && name.bytes().all(is_plain)
     };
     let text = str::from_utf8(value.strip_prefix(b"$")?).ok()?;
     let Some(braced) = text.strip_prefix('{') else {
