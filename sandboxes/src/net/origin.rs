@@ -243,56 +243,52 @@ impl<'a> Origin<'a> {
         {
             return Ok((sender, server));
         }
-        let secured = match self.secured.take() {
-            Some(secured) => secured,
-            None => {
-                let (stream, server) = match self.fresh.take() {
-                    Some(link) => link,
-                    None => self.connect(self.is_tls).await?,
-                };
-                if has_secret && server == Server::MaybeSandboxed {
-                    let why = "its server may be running in a sandbox, and so is not sent a secret";
-                    return Err(self.refuse(head, why).into());
-                }
-                match self.is_tls {
-                    true => self.secure((stream, server)).await,
-                    false => Ok((stream, server)),
-                }
-            }
+        let needs_tls = self.is_tls && self.secured.is_none();
+        let (mut stream, server) = match (self.secured.take(), self.fresh.take()) {
+            (Some(secured), _) => secured.map_err(|error| self.tls_failed(error))?,
+            (None, Some(link)) => link,
+            (None, None) => self.connect(self.is_tls).await?,
         };
-        let (stream, server) = secured.map_err(|error| {
-            let endpoint = &self.endpoint;
-            let message =
-                format!("Nothing was sent to {endpoint}, since TLS with it failed: {error}");
-            self.recorder().hint(message.clone());
-            io::Error::other(message)
-        })?;
+        if has_secret && server == Server::MaybeSandboxed {
+            let why = "its server may be running in a sandbox, and so is not sent a secret";
+            return Err(self.refuse(head, why).into());
+        }
+        if needs_tls {
+            let secured = self.secure(stream).await;
+            stream = secured.map_err(|error| self.tls_failed(error))?;
+        }
         Ok((handshake(stream).await?, server))
     }
 
+    fn tls_failed(&self, error: io::Error) -> io::Error {
+        let endpoint = &self.endpoint;
+        let message = format!("Nothing was sent to {endpoint}, since TLS with it failed: {error}");
+        self.recorder().hint(message.clone());
+        io::Error::other(message)
+    }
+
     /// Does the server's TLS handshake while the command's is under way, which saves a round trip.
-    /// A server that may be in a sandbox is left for `sender` to judge.
+    /// A server that may be in a sandbox is not waited for, since the request may well be refused.
     #[cfg(feature = "http")]
     pub async fn secure_early(&mut self) {
         let is_clear = |(_, server): &mut Link| *server != Server::MaybeSandboxed;
-        if let Some(link) = self.fresh.take_if(is_clear) {
-            self.secured = Some(self.secure(link).await);
+        if let Some((stream, server)) = self.fresh.take_if(is_clear) {
+            self.secured = Some(self.secure(stream).await.map(|stream| (stream, server)));
         }
     }
 
     #[cfg(feature = "http")]
-    async fn secure(&mut self, (stream, server): Link) -> io::Result<Link> {
+    async fn secure(&mut self, stream: Box<dyn Stream>) -> io::Result<Box<dyn Stream>> {
         let name = self.endpoint.bare_host().try_into();
         let name = name.map_err(io::Error::other)?;
         let config = self.network.sandbox.session().authority()?.client()?;
         let connecting = tokio_rustls::TlsConnector::from(config).connect(name, buffered(stream));
-        let stream =
-            Box::new(tokio::time::timeout(super::uplink::CONNECT_TIMEOUT, connecting).await??);
-        Ok((stream, server))
+        let stream = tokio::time::timeout(super::uplink::CONNECT_TIMEOUT, connecting).await??;
+        Ok(Box::new(stream))
     }
 
     #[cfg(not(feature = "http"))]
-    async fn secure(&mut self, _: Link) -> io::Result<Link> {
+    async fn secure(&mut self, _: Box<dyn Stream>) -> io::Result<Box<dyn Stream>> {
         Err(io::Error::other(
             "toolgate was built without its `http` feature",
         ))
