@@ -119,7 +119,7 @@ impl Policy {
             let mut layers = self.compiled.layers.clone();
             layers.retain(|source| source.layer == Layer::Managed);
             let sources = self.sources((!layers.is_empty()).then_some(layers)?, Decision::Allow);
-            // A file that it includes has changed since. Asking about everything is safe.
+            // It can fail only if a file that it includes has changed. Asking about everything is then safe.
             let cautious = |_| compile::compile(&self.sources(Vec::new(), Decision::Ask));
             compile::compile(&sources)
                 .or_else(cautious)

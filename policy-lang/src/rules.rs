@@ -21,11 +21,12 @@ use crate::truth::Truth;
 pub(crate) const READONLY: usize = 0;
 pub(crate) const WORKSPACE: usize = 1;
 
-/// What every rule has.
+/// What every rule has besides its patterns: its decision, and where it came from.
 #[derive(Clone, Debug)]
 pub(crate) struct Head {
     pub decision: Decision,
     pub layer: Layer,
+    /// An index into the policy's sandboxes.
     pub sandbox: usize,
     pub rule: Rule,
 }
@@ -69,14 +70,14 @@ enum Entry {
     ),
 }
 
-/// What a rule is filed under, along with its program.
+/// What a rule is indexed by, along with its program.
 #[derive(Clone, Copy, Hash)]
 enum Key<'a> {
     /// A word that the command must have.
     Word(&'a str),
     /// It needs no particular word.
     Wordless,
-    /// It is also filed under a `Word`.
+    /// It is also indexed by a `Word`.
     Worded,
 }
 
@@ -124,12 +125,12 @@ impl CommandRules {
             let choices = first.map(Slot::choices).unwrap_or_default();
             let words = choices.iter().filter_map(Choice::exactly);
             let programs = pattern.program.iter().filter_map(Choice::exactly);
-            self.file(entry, programs, words);
+            self.index(entry, programs, words);
         }
         self.entries.push(Entry::Ready(Box::new(rule)));
     }
 
-    /// Files a preset's rule by the first two words of its one pattern, without parsing it.
+    /// Indexes a preset's rule by the first two words of its one pattern, without parsing it.
     pub fn defer(&mut self, file: &Arc<File>, statement: usize, compile: Compile) {
         let written = file.statements.get(statement).map(|it| file.written(it));
         let rest = written.and_then(|text| text.get(presets::DEFERRED.len()..));
@@ -138,12 +139,12 @@ impl CommandRules {
         let programs = presets::pieces(words.next().unwrap_or_default(), b'|');
         let first = words.next().filter(|word| !word.contains(['*', '\'']));
         let words = first.into_iter().flat_map(|it| presets::pieces(it, b'|'));
-        self.file(self.entries.len(), programs, words);
+        self.index(self.entries.len(), programs, words);
         let entry = Entry::Deferred(Arc::clone(file), statement, compile, OnceLock::new());
         self.entries.push(entry);
     }
 
-    fn file<'a>(
+    fn index<'a>(
         &mut self,
         entry: usize,
         programs: impl Iterator<Item = &'a str>,
@@ -210,11 +211,11 @@ impl CommandRules {
 
     /// Whether a deny or an ask has a pattern for a program of this name.
     pub fn restricts(&self, program: &str) -> bool {
-        let filed = [Key::Wordless, Key::Worded].map(|key| self.chain(program, key));
+        let indexed = [Key::Wordless, Key::Worded].map(|key| self.chain(program, key));
         let is_it =
             |it: &Choice| it.matches(program) || it.exactly().map(last_name) == Some(program);
         let general = self.general.iter().copied();
-        let entries = filed.into_iter().flatten().chain(general);
+        let entries = indexed.into_iter().flatten().chain(general);
         entries
             .filter(|entry| self.restrictive.binary_search(entry).is_ok())
             .filter_map(|entry| self.get(entry))

@@ -49,7 +49,7 @@ pub struct Source {
     pub path: Option<PathBuf>,
     /// The policy.
     pub text: String,
-    /// Its standing.
+    /// How far it is trusted.
     pub layer: Layer,
     /// The texts of the files that it includes, if [`Source::pin`] has taken them. The disk is then not read.
     pub pinned: Option<BTreeMap<PathBuf, String>>,

@@ -118,8 +118,8 @@ fn deferred(file: &File, statement: usize) -> Option<CommandRule> {
         return None;
     };
     let scope = Scope::default();
-    rule::Draft::new(file, &statement, syntax, &scope)
-        .and_then(|draft| draft.command_rule(false))
+    rule::RuleReader::new(file, &statement, syntax, &scope)
+        .and_then(|reader| reader.command_rule(false))
         .ok()
 }
 

@@ -14,7 +14,7 @@ use crate::syntax::{RuleSyntax, Setting, Statement, Token};
 use crate::tools::canonical;
 
 /// A rule with its `in` and `because` read. The rest depends on the subject.
-pub(super) struct Draft<'a> {
+pub(super) struct RuleReader<'a> {
     file: &'a File,
     syntax: &'a RuleSyntax,
     scope: &'a Scope<'a>,
@@ -28,15 +28,15 @@ impl Compiler<'_> {
         statement: &Statement,
         syntax: &RuleSyntax,
     ) -> Result<(), LoadError> {
-        let draft = Draft::new(file, statement, syntax, &self.scope)?;
-        let (head, rules, denials) = (&draft.head, &mut self.rules, &mut self.denials);
+        let reader = RuleReader::new(file, statement, syntax, &self.scope)?;
+        let (head, rules, denials) = (&reader.head, &mut self.rules, &mut self.denials);
         // An untrusted allow is compiled all the same, so that trusting a policy cannot break it.
         let counts = head.decision != Decision::Allow || file.layer != Layer::Untrusted;
         for token in &syntax.subjects {
             let subject = Subject::read(file, token)?;
-            draft.check(subject, token)?;
+            reader.check(subject, token)?;
             if subject.takes_commands() {
-                let rule = draft.command_rule(subject == Subject::Monitor)?;
+                let rule = reader.command_rule(subject == Subject::Monitor)?;
                 match subject {
                     _ if !counts => {}
                     Subject::Exec => self.exec.add(rule),
@@ -47,18 +47,18 @@ impl Compiler<'_> {
             let targets = match subject {
                 Subject::File(_) | Subject::Search | Subject::Path(_) | Subject::Socket => {
                     let (mut patterns, mut except) =
-                        draft.patterns(|text| PathPattern::parse(text, &self.places))?;
+                        reader.patterns(|text| PathPattern::parse(text, &self.places))?;
                     let restricts =
                         file.layer == Layer::Managed && head.decision != Decision::Allow;
                     if let Some(usual) = self.usual_places.filter(|_| restricts) {
-                        let more = draft.patterns(|text| PathPattern::parse(text, usual))?;
+                        let more = reader.patterns(|text| PathPattern::parse(text, usual))?;
                         patterns.extend(more.0);
                         except.extend(more.1);
                     }
                     Targets::Paths(patterns, except)
                 }
                 Subject::Fetch | Subject::Net => {
-                    let (patterns, except) = draft.patterns(HostPattern::parse)?;
+                    let (patterns, except) = reader.patterns(HostPattern::parse)?;
                     Targets::Hosts(patterns, except)
                 }
                 _ => Targets::Any,
@@ -67,19 +67,19 @@ impl Compiler<'_> {
                 _ if head.decision != Decision::Deny => false,
                 (Subject::File(access) | Subject::Path(access), Targets::Paths(all, except)) => {
                     match access {
-                        Access::Read => draft.deny(&mut denials.read, all, except),
-                        Access::Write => draft.deny(&mut denials.write, all, except),
+                        Access::Read => reader.deny(&mut denials.read, all, except),
+                        Access::Write => reader.deny(&mut denials.write, all, except),
                     }
                 }
                 (Subject::Socket, Targets::Paths(patterns, except)) => {
-                    draft.deny(&mut denials.sockets, patterns, except)
+                    reader.deny(&mut denials.sockets, patterns, except)
                 }
                 (Subject::Env, _) => {
-                    let (patterns, except) = draft.patterns(variable)?;
-                    draft.deny(&mut denials.env, &patterns, &except)
+                    let (patterns, except) = reader.patterns(variable)?;
+                    reader.deny(&mut denials.env, &patterns, &except)
                 }
                 (_, Targets::Hosts(patterns, except)) => {
-                    draft.deny(&mut denials.net, patterns, except)
+                    reader.deny(&mut denials.net, patterns, except)
                 }
                 _ => subject == Subject::Exec,
             };
@@ -102,7 +102,7 @@ impl Compiler<'_> {
     }
 }
 
-impl<'a> Draft<'a> {
+impl<'a> RuleReader<'a> {
     pub fn new(
         file: &'a File,
         statement: &Statement,
@@ -120,20 +120,20 @@ impl<'a> Draft<'a> {
             sandbox: WORKSPACE,
             rule: file.rule(statement),
         };
-        let mut draft = Self {
+        let mut reader = Self {
             file,
             syntax,
             scope,
             head,
         };
         if let Some(sandbox) =
-            draft.single("in", false, "the name of one sandbox, without quotes")?
+            reader.single("in", false, "the name of one sandbox, without quotes")?
         {
-            draft.head.sandbox = scope.sandbox(file, sandbox)?;
+            reader.head.sandbox = scope.sandbox(file, sandbox)?;
         }
-        let because = draft.single("because", true, "one string")?;
-        draft.head.rule.because = because.map(|text| file.read(text).into());
-        Ok(draft)
+        let because = reader.single("because", true, "one string")?;
+        reader.head.rule.because = because.map(|text| file.read(text).into());
+        Ok(reader)
     }
 
     fn clauses(&self, key: &'static str) -> impl Iterator<Item = &'a Setting> + use<'a> {

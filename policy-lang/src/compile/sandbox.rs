@@ -76,7 +76,7 @@ impl<'a> Compiler<'a> {
         let (Some(base), Some(&depth)) = (self.sandboxes.get(base), self.depths.get(base)) else {
             return Ok(());
         };
-        // `waiting` has none of the chain that was declared first, or in another layer.
+        // `waiting` counts only unbuilt blocks, so a chain that is built already is measured here.
         if depth == MAX_DEPTH {
             return Err(endless());
         }

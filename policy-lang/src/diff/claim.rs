@@ -85,7 +85,7 @@ impl<'p> Claim<'p> {
         }
     }
 
-    /// Such a denial binds escapes too, so no default stands in for it.
+    /// A `deny` of commands also forbids running them unsandboxed, which `default deny` does not.
     pub fn denies_commands(&self) -> bool {
         matches!(self.calls, Calls::Commands(..)) && self.decision() == Decision::Deny
     }

@@ -48,8 +48,8 @@ impl Diff {
     }
 
     fn add(&mut self, old: &Policy, new: &Policy) {
-        let looser = edges(new, old, "now", "no longer");
-        let stricter = edges(old, new, "no longer", "now");
+        let looser = loosenings(new, old, "now", "no longer");
+        let stricter = loosenings(old, new, "no longer", "now");
 
         let (was, is) = (old.default_decision().0, new.default_decision().0);
         let default = format!("the default is now `{is}`, for every call that no rule matches");
@@ -77,9 +77,9 @@ fn extend(list: &mut Vec<String>, more: impl Iterator<Item = String>) {
 
 /// The ways in which `ours` is looser than `theirs`. `has` goes before what only `ours` permits,
 /// and `lacks` before a restriction that only `theirs` has.
-fn edges(ours: &Policy, theirs: &Policy, has: &str, lacks: &str) -> Vec<String> {
+fn loosenings(ours: &Policy, theirs: &Policy, has: &str, lacks: &str) -> Vec<String> {
     let (own, other) = (claims(ours), claims(theirs));
-    let mut edges = Vec::new();
+    let mut loosenings = Vec::new();
     for claim in own.iter().filter(|it| it.decision() != Decision::Deny) {
         let is_new = |part: &Claim<'_>| {
             let mut covering = other.iter().filter(|it| it.includes(part));
@@ -91,14 +91,14 @@ fn edges(ours: &Policy, theirs: &Policy, has: &str, lacks: &str) -> Vec<String> 
             _ => "lets an approver allow",
         };
         let fresh = claim.parts_that(is_new);
-        // Its hundred rules would bury the rest.
+        // The preset `readonly` gets one line, since its hundred rules would bury the rest.
         let only_reads = &*claim.head.rule.file == "preset readonly";
-        edges.extend(fresh.iter().map(|part| match only_reads {
+        loosenings.extend(fresh.iter().map(|part| match only_reads {
             true => format!("{has} allows the calls of the preset `readonly`"),
             false => format!("{has} {verb} {part}"),
         }));
         for (subject, gain) in sandbox_gains(claim, (ours, &own), (theirs, &other), &fresh) {
-            edges.push(format!("{has} lets {subject} {gain}"));
+            loosenings.push(format!("{has} lets {subject} {gain}"));
         }
     }
     for claim in &other {
@@ -121,22 +121,22 @@ fn edges(ours: &Policy, theirs: &Policy, has: &str, lacks: &str) -> Vec<String> 
             Decision::Allow => ("narrows the sandbox of", claim.parts_that(is_freed)),
             _ => ("asks about", claim.parts_that(is_lost)),
         };
-        edges.extend(parts.iter().map(|it| format!("{lacks} {verb} {it}")));
+        loosenings.extend(parts.iter().map(|it| format!("{lacks} {verb} {it}")));
     }
-    // Settings name sandboxes too, for MCP servers.
+    // A sandbox that no rule names may still be an MCP server's, through `config.toml`.
     for (place, sandbox) in ours.compiled.sandboxes.iter().enumerate() {
         let is_unused = !own.iter().any(|claim| claim.head.sandbox == place);
         if let Some(before) = theirs.sandbox(&sandbox.name).filter(|_| is_unused) {
             let name = &sandbox.name;
             let gained = gains(sandbox, &before).into_iter();
-            edges.extend(gained.map(|it| format!("{has} lets the sandbox `{name}` {it}")));
+            loosenings.extend(gained.map(|it| format!("{has} lets the sandbox `{name}` {it}")));
         }
     }
     let lost = lost_denials(ours, theirs).into_iter();
-    edges.extend(lost.map(|it| format!("{lacks} denies {it}")));
+    loosenings.extend(lost.map(|it| format!("{lacks} denies {it}")));
     let granted = gains(&standing(ours), &standing(theirs)).into_iter();
-    edges.extend(granted.map(|it| format!("{has} lets any call {it}")));
-    edges
+    loosenings.extend(granted.map(|it| format!("{has} lets any call {it}")));
+    loosenings
 }
 
 /// What a claim's calls can do in its sandbox that they could not under the other policy.
@@ -159,7 +159,7 @@ fn sandbox_gains(
         let mut sandbox = Grant::clone(claim.sandbox(ours));
         // Another rule for the same call may state a limit that this one leaves out.
         sandbox.limits = united(own, ours, part).map_or(sandbox.limits, |it| it.limits);
-        // For a call that is new, the workspace goes without saying.
+        // For a newly allowed call, only what it gets beyond `workspace` is worth listing.
         let is_fresh = fresh.iter().any(|it| it.includes(part));
         let usual = theirs.sandbox_at(WORKSPACE);
         let before = before.map_or_else(

@@ -24,7 +24,7 @@ impl<'p> Matches<'p> {
         let mut search = Search {
             rules,
             applies: &|rule| {
-                // A rule without a pattern has had its say on the outer command.
+                // A rule without a pattern has already been applied to the outer command.
                 rule.head.decision != Decision::Allow
                     && !rule.matcher.patterns.is_empty()
                     && applies(rule)

@@ -29,6 +29,7 @@ pub(super) struct Cover<'p> {
 
 impl Cover<'_> {
     /// Whether a wrapper's rule covers a command, and whether it runs under a wrapper that writes.
+    /// `covers` has one item for each earlier command of the line.
     pub(super) fn over(
         command: &Command,
         covers: &[Self],

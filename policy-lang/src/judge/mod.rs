@@ -154,7 +154,7 @@ struct Matches<'p> {
     /// A deny or an ask that may match.
     maybe: Option<&'p Head>,
     /// An untrusted ask, which must not turn a default of `deny` into a prompt.
-    caution: Option<&'p Head>,
+    untrusted_ask: Option<&'p Head>,
     grant: Option<Arc<Grant>>,
 }
 
@@ -162,7 +162,7 @@ impl<'p> Matches<'p> {
     fn add(&mut self, head: &'p Head, policy: &Policy) {
         let (first, runs) = match head.decision {
             Decision::Deny => (&mut self.deny, false),
-            _ if head.layer == Layer::Untrusted => (&mut self.caution, false),
+            _ if head.layer == Layer::Untrusted => (&mut self.untrusted_ask, false),
             Decision::Allow => (&mut self.allow, true),
             Decision::Ask | Decision::Try => (&mut self.ask, true),
         };
@@ -195,8 +195,8 @@ impl<'p> Matches<'p> {
             },
             None => Finding::new(policy, otherwise, span),
         };
-        let caution = self.caution.map(Cause::Rule);
-        if let Some(cause) = caution.or(self.maybe.map(Cause::MayMatch)) {
+        let untrusted_ask = self.untrusted_ask.map(Cause::Rule);
+        if let Some(cause) = untrusted_ask.or(self.maybe.map(Cause::MayMatch)) {
             finding.raise(Decision::Ask, cause);
         }
         finding

@@ -1,4 +1,4 @@
-//! `grant` statements: a yes, given beforehand, to what a call could ask for.
+//! `grant` statements, which approve in advance the paths and hosts that a call could ask for.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -51,7 +51,7 @@ pub struct Command {
     /// Whether its only input is a pipe, and it opens no file by redirection.
     pub(crate) is_piped: bool,
     /// Whether its program is a relative path, and the directory is not known to be in the workspace.
-    pub(crate) strayed: bool,
+    pub(crate) may_be_outside: bool,
 }
 
 /// What a command needs in order to be allowed.
@@ -336,7 +336,7 @@ impl Reader<'_> {
         }
         let is_relative =
             |word: &Word| word.text.contains('/') && !word.text.starts_with('/') && !word.in_home;
-        command.strayed = command.words.first().is_some_and(is_relative)
+        command.may_be_outside = command.words.first().is_some_and(is_relative)
             && !(self.directory.is_certain
                 && within(&resolve(self.here()), &self.places.workspace));
         command.parent = context.parent;

@@ -2,7 +2,7 @@
 
 use super::{Command, Context, Parent, Reader, Role, Stdin};
 use crate::grant::name_matches;
-use crate::programs::{Args, Opt, Program, Standing, Start};
+use crate::programs::{Args, Opt, Program, Start, WrapperKind};
 use crate::shell::{Assignment, Content, Span, Spread, Word, may_be_stream};
 
 impl Context<'_> {
@@ -50,11 +50,11 @@ impl Reader<'_> {
                 .assignments
                 .iter()
                 .all(|set| self.programs.is_harmless(Some(name), set) || is_inherited(&args));
-        Some(match args.program.standing {
-            Standing::Transparent if is_plain => Role::Passive,
-            Standing::Transparent => Role::Program,
-            Standing::Runner if is_plain => Role::Runner,
-            Standing::Runner | Standing::Opaque => Role::Opaque,
+        Some(match args.program.wrapper {
+            WrapperKind::Transparent if is_plain => Role::Passive,
+            WrapperKind::Transparent => Role::Program,
+            WrapperKind::Runner if is_plain => Role::Runner,
+            WrapperKind::Runner | WrapperKind::Opaque => Role::Opaque,
         })
     }
 
@@ -302,7 +302,7 @@ impl Reader<'_> {
 /// Whether the commands that it starts are judged with its assignments, so that it need not be.
 fn is_inherited(args: &Args<'_>) -> bool {
     matches!(args.program.start, Some(Start::After(_)))
-        && args.program.standing == Standing::Transparent
+        && args.program.wrapper == WrapperKind::Transparent
 }
 
 fn span_of(words: &[Word]) -> Option<Span> {

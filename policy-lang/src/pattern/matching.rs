@@ -147,7 +147,7 @@ impl CommandPattern {
         };
         let is_program = |choice: &Choice| {
             if choice.is_path() {
-                choice.matches(written) && !climbs_out(choice, written) && !command.strayed
+                choice.matches(written) && !climbs_out(choice, written) && !command.may_be_outside
             } else {
                 command.system_name().is_some_and(|it| choice.matches(it))
             }

@@ -25,7 +25,7 @@ pub(crate) struct Program {
     pub implies: Vec<String>,
 
     pub start: Option<Start>,
-    pub standing: Standing,
+    pub wrapper: WrapperKind,
     /// `NAME=value` may come before the command.
     pub assigns: bool,
     /// It adds arguments of its own to the command.
@@ -85,7 +85,7 @@ pub(crate) enum Start {
 
 /// Whether a wrapper needs a rule of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum WrapperKind {
     /// It does, and that rule covers what it starts.
     #[default]
     Opaque,
@@ -123,8 +123,8 @@ const FACTS: &[(&str, Shape, Learn)] = &[
     }),
     ("joins", Shape::Bare, |program, _, _| program.start = Some(Start::Joined)),
     ("shell", Shape::Other, |program, _, words| program.start = Some(Start::Shell { is_bash: !words.is_empty() })),
-    ("transparent", Shape::Bare, |program, _, _| program.standing = Standing::Transparent),
-    ("runner", Shape::Bare, |program, _, _| program.standing = Standing::Runner),
+    ("transparent", Shape::Bare, |program, _, _| program.wrapper = WrapperKind::Transparent),
+    ("runner", Shape::Bare, |program, _, _| program.wrapper = WrapperKind::Runner),
     ("assigns", Shape::Bare, |program, _, _| program.assigns = true),
     ("appends", Shape::Bare, |program, _, _| program.appends = true),
     ("replaces", Shape::Options, |program, _, words| program.replaces.extend(spellings(&words))),

@@ -18,7 +18,7 @@ use crate::presets;
 use crate::shell::Assignment;
 use crate::syntax::{self, Kind, Setting};
 pub(crate) use args::{Args, Opt, Scope};
-pub(crate) use facts::{Program, Standing, Start};
+pub(crate) use facts::{Program, Start, WrapperKind};
 
 /// The built-in knowledge of programs, in the policy language.
 pub const PROGRAMS: &str = include_str!("../../presets/programs.policy");

@@ -132,7 +132,7 @@ impl<'a> Parser<'a> {
         (self.pending, self.substitution) = (pending, outer);
         let value = self
             .spelled_text(first)
-            .map_or_else(|| self.foreseen(first), Value::Text);
+            .map_or_else(|| self.predicted(first), Value::Text);
         self.isolate(first);
         Ok(value)
     }
@@ -155,7 +155,7 @@ impl<'a> Parser<'a> {
     }
 
     /// What is sure about the output of the items from `first` on, which scripts often compute with.
-    fn foreseen(&self, first: usize) -> Value {
+    fn predicted(&self, first: usize) -> Value {
         let ([Item::Command(command)] | [Item::Redirect(_, Access::Read), Item::Command(command)]) =
             self.out.items.get(first..).unwrap_or_default()
         else {

@@ -28,7 +28,7 @@ pub(crate) const MAX_DEPTH: usize = 64;
 
 /// Variables that are taken to hold one absolute path, unless the line sets them.
 pub(crate) const DIRECTORIES: [&str; 3] = ["HOME", "PWD", "TMPDIR"];
-/// Programs whose output is foreseen in a substitution, unless a function has their name.
+/// Programs whose output is predicted in a substitution, unless a function has their name.
 pub(crate) const PREDICTED: [&str; 6] = ["cat", "date", "nproc", "pwd", "seq", "wc"];
 
 /// A range of bytes in the line that was asked about.

@@ -62,7 +62,7 @@ impl Broker {
                 variables.extend(names.iter().map(|name| (name.into(), path.clone().into())));
             }
         }
-        // With no grant the signer asks, which is worth setting up only for someone who signs.
+        // Without a `sign` grant, a signature asks the approver. That is set up only if git is configured to sign.
         let signs = grant.sign || (grant.can_change() && session.user_signs());
         if !signs && grant.secrets.is_empty() && grant.ssh.is_empty() {
             return Ok(());

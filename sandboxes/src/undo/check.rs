@@ -89,7 +89,7 @@ impl<'a> DryRun<'a> {
             };
             let is_as_left = !entry.uncertain
                 && self.is_like(&entry.path, now.as_ref(), entry.after.as_ref())?;
-            // A call that ran all the while has already put back an older state.
+            // If a call that started before this one is being undone too, its older state wins.
             let planned = self.after.get(&entry.path);
             let is_covered = planned.is_some_and(|(_, other)| *other < started);
             if !is_as_left
@@ -204,7 +204,7 @@ impl<'a> DryRun<'a> {
         let (Some(now), Some(known)) = (now, known) else {
             return Ok(now.is_none() && known.is_none());
         };
-        // An undo gives a file a new time, which is all that tells a file with no digest.
+        // A file with no digest is recognised by its time, which each undo renews. So trace that back.
         let mut now = now.clone();
         for _ in 0..=self.all.len() {
             if now.is_like(known)

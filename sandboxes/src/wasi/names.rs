@@ -35,7 +35,8 @@ pub(super) fn was_absolute(
         // A long path such as `home/me/project` is not in the workspace by chance; `app` may be.
         Some(2..) => true,
         Some(1) => !in_workspace(),
-        // In the workspace it could only fail, which `mkdir -p tmp/x` relies on.
+        // A path under a folder that only the real root has could not succeed in the workspace. Making
+        // a directory is left to fail there, so that `mkdir -p tmp/x` goes on to make `tmp`.
         _ => {
             !making_dir
                 && components.next().is_some()

@@ -25,7 +25,7 @@ const EXTENSION: u8 = 27;
 /// OpenSSH's own bound on a message.
 const MAX_MESSAGE: u32 = 256 << 10;
 
-/// An agent behind this one, and the keys of its that may be used.
+/// An agent that requests are passed on to, and those of its keys that may be used.
 struct Backend {
     stream: UnixStream,
     keys: Vec<Vec<u8>>,
@@ -101,10 +101,11 @@ impl Destination {
 
     /// OpenSSH reads every kind of key, so that toolgate need never hold one.
     async fn private_agent(&self, sandbox: &Sandbox) -> io::Result<(UnixStream, Child)> {
-        // The socket is named from its folder, since a path may be too long for an address. It is gone on return.
+        // The socket is named relative to its folder, since a whole path may be too long for an
+        // address. The folder is removed on return, so nobody else can connect.
         let folder = outside::private_folder(sandbox)?;
         let mut shell = outside::command(sandbox, "sh")?;
-        // Its input closes however toolgate ends.
+        // The shell ends the agent when its input closes, which happens however toolgate ends.
         let line = "ssh-agent -D -a ./agent & exec >&-; read _; kill $!; wait";
         shell.args(["-c", line]).current_dir(folder.path());
         let mut process = shell.stderr(Stdio::null()).spawn()?;
