@@ -281,3 +281,31 @@ fn a_manifest_that_a_hook_reads_follows_git() {
     world.cli(&["changes", "accept", id(&reply)]);
     assert_eq!(world.sh("git status -s"), "");
 }
+
+#[test]
+fn git_commits_a_held_program_as_one_and_nothing_runs_its_placeholder() {
+    let world = World::new();
+    world.sh(
+        "git checkout -qb other; mkdir .claude; echo true >.claude/run; chmod +x .claude/run; git add -A; git commit -qm a
+        echo false >>.claude/run; git commit -qam b; git checkout -q main; echo m >m; git add m; git commit -qm m",
+    );
+    let script = "git rebase -q main other; [ -z \"$(git status -s)\" ]; .claude/run || [ $? = 126 ]
+        echo true >.git/hooks/pre-push; chmod +x .git/hooks/pre-push; cat .git/hooks/pre-push; [ ! -x .git/hooks/pre-push ]";
+    accepted(&world, script);
+    assert_eq!(
+        world.sh("git status -s; git ls-files -s .claude | cut -c-6"),
+        "100755\n"
+    );
+}
+
+#[test]
+fn git_commits_what_a_command_wrote_in_a_draft() {
+    let world = two_branches();
+    world.sh("touch -d yesterday .claude/settings.json; git status -s");
+    let script = "echo more >>.claude/settings.json; echo B=2 >>.env.test; git commit -qam x; [ -z \"$(git status -s)\" ]";
+    accepted(&world, script);
+    assert_eq!(
+        world.sh("git show HEAD:.claude/settings.json HEAD:.env.test; git status -s"),
+        "{}\nmore\nA=1\n M .env.test\n"
+    );
+}

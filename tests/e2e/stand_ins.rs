@@ -317,3 +317,44 @@ fn a_trial_that_changes_its_copy_of_a_file_asks() {
     }
     assert_eq!(world.sh("git status -s a.txt"), "");
 }
+
+#[test]
+fn git_leaves_what_the_user_added_to_a_tracked_file() {
+    let world = World::new();
+    world.sh(&format!(
+        "echo A=1 >.env.test; git add -A; git commit -qm a; git checkout -qb other; echo A=2 >.env.test; git commit -qam b
+        git checkout -q main; echo KEY={SECRET} >>.env.test; echo x >>a.txt"
+    ));
+    let mut gate = world.gate_answering(Some(ALLOW), true);
+    assert!(!gate.bash("git stash -q && git stash pop -q").is_error && gate.asked.is_empty());
+    assert!(!gate.bash("git add -A; git checkout -q other").is_error);
+    assert_eq!(world.read(".env.test"), format!("A=2\nKEY={SECRET}\n"));
+}
+
+#[test]
+fn an_accepted_edit_of_a_tracked_file_can_be_read_and_committed() {
+    let world = World::new();
+    world.sh("echo A=1 >.env.test; git add -A; git commit -qm a");
+    let mut gate = world.gate_answering(Some(ALLOW), true);
+    gate.bash("sed -i s/1/22/ .env.test");
+    let reply = gate.bash("cat .env.test; git commit -qam b; git show :.env.test");
+    assert_eq!((&*reply.text, gate.asked.len()), ("A=22\nA=22\n", 1));
+}
+
+#[test]
+fn backups_and_other_spellings_get_stand_ins_too() {
+    let world = World::new();
+    for name in [".env~", ".env-prod", "a/.env_local"] {
+        world.write(name, "PASSWORD=hunter2pass\n");
+    }
+    world.write(".env-example", "PASSWORD=changeme\n");
+    let text = works(&world, "grep -rh PASSWORD= .; git add -A; git status -s").text;
+    assert!(
+        text.matches("PASSWORD=").count() == 4 && !text.contains("hunter2"),
+        "{text}"
+    );
+    assert!(
+        text.contains("=changeme") && text.contains("\nA  .env-example\n\nRead as"),
+        "{text}"
+    );
+}

@@ -19,8 +19,11 @@ pub fn rules(judge: &Judge, for_user: bool) -> Result<Vec<String>> {
     let policy = judge.policy();
     let (grant, places) = (policy.readonly(), policy.places());
     // Only a relative pattern can have exceptions, and they come before what they must not undo.
-    let mut patterns = vec![".env.*".to_owned()];
-    patterns.extend(ENV_SAMPLES.iter().map(|word| format!("!.env*.{word}")));
+    let mut patterns = [".env.*", ".env-*", ".env_*", ".env~"]
+        .map(String::from)
+        .to_vec();
+    let samples = |word| [format!("!.env*.{word}"), format!("!.env?{word}")];
+    patterns.extend(ENV_SAMPLES.iter().flat_map(samples));
     patterns.extend(["//**/.env", "//**/.env*.local", "//etc/ssh/*_key"].map(String::from));
     for (start, table) in [("//**", ANYWHERE), ("~", IN_HOME), ("//etc", IN_ETC)] {
         let hidden = table.iter().filter(|group| group.from == Access::Read);

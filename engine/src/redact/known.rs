@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use toolgate_policy::grant::protected::is_env_name;
 use toolgate_policy::grant::{Base, Ruling};
 use toolgate_policy::{Access, Grant};
 use toolgate_sandboxes::secrets::env_file::{self, Credential};
@@ -148,10 +149,7 @@ impl EnvFile {
 }
 
 fn may_be_env_file(path: &[u8]) -> bool {
-    let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-    name.get(..4)
-        .is_some_and(|start| start.eq_ignore_ascii_case(b".env"))
-        && matches!(name.get(4), None | Some(b'.'))
+    is_env_name(path.rsplit(|byte| *byte == b'/').next().unwrap_or_default())
 }
 
 /// Where the index is if `dir` is the top of a checkout. In a worktree, `.git` is a file that says where.

@@ -128,7 +128,7 @@ pub const IN_ETC: &[Group] = &[
     frozen(GIT_CONFIG, &["gitconfig"]),
 ];
 
-/// The last words of `.env.*` files that hold placeholders.
+/// The last words of env files that hold placeholders.
 #[rustfmt::skip]
 pub const ENV_SAMPLES: &[&str] = &[
     "example", "examples", "sample", "template", "tmpl", "tpl", "dist", "defaults", "schema",
@@ -152,6 +152,13 @@ pub fn may_start_with(name: &[u8]) -> bool {
         || name
             .first_chunk::<5>()
             .is_some_and(|start| start.eq_ignore_ascii_case(b"openc"))
+}
+
+/// Whether this is the name of an env file, of a sample, or of an editor's backup of one.
+pub fn is_env_name(name: &[u8]) -> bool {
+    name.split_at_checked(4).is_some_and(|(stem, rest)| {
+        is_one_of(stem, &[".env"]) && matches!(rest, [] | [b'~'] | [b'.' | b'-' | b'_', ..])
+    })
 }
 
 /// The first protection of `path` against `access` that is not `lifted`.
@@ -259,11 +266,9 @@ impl<F: Fn(usize) -> bool> Search<F> {
 
     fn env_file(&self, rest: &[u8]) -> Option<&'static str> {
         let (name, after) = first_name(rest);
-        let (_, suffix) = name
-            .split_at_checked(4)
-            .filter(|(stem, _)| is_one_of(stem, &[".env"]))?;
-        let last_word = suffix.rsplit(|byte| *byte == b'.').next()?;
-        if !matches!(suffix, [] | [b'.', ..]) || is_one_of(last_word, ENV_SAMPLES) {
+        let ending = name.get(".env.".len()..).unwrap_or_default();
+        let last_word = ending.rsplit(|byte| *byte == b'.').next()?;
+        if !is_env_name(name) || is_one_of(last_word, ENV_SAMPLES) {
             return None;
         }
         let harmless = match after {

@@ -48,8 +48,33 @@ pub struct Table {
     pub open: BTreeSet<PathBuf>,
     /// Those that git wrote last.
     pub checked_out: BTreeSet<PathBuf>,
+    /// Those that were written before git last read its index. It reads them through a filter, and so whole.
+    pub filtered: BTreeSet<PathBuf>,
     /// What the user's env files among them read as at first. That follows git's index, which may change.
-    pub stand_ins: BTreeMap<PathBuf, Vec<u8>>,
+    pub stand_ins: BTreeMap<PathBuf, StandIn>,
+}
+
+/// What is read in place of one of the user's env files.
+#[derive(Debug)]
+pub struct StandIn {
+    pub text: Vec<u8>,
+    /// For a tracked file, how much of that is what git has. The rest stands for what the user added.
+    pub committed: Option<usize>,
+}
+
+impl StandIn {
+    /// `written`, which git has put in place of what it had, followed by what the user added.
+    /// git takes the file for unchanged, so it neither stashes those lines nor spares them.
+    pub fn keeping_additions(&self, mut written: Vec<u8>) -> Vec<u8> {
+        let added = self.committed.and_then(|length| self.text.get(length..));
+        if let Some(added @ [first, ..]) = added {
+            if *first != b'\n' && written.last().is_some_and(|last| *last != b'\n') {
+                written.push(b'\n');
+            }
+            written.extend(added);
+        }
+        written
+    }
 }
 
 #[derive(Debug)]

@@ -9,10 +9,10 @@ use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
 use nix::fcntl::{OFlag, RenameFlags};
-use nix::sys::stat::{FileStat, Mode};
+use nix::sys::stat::{FileStat, Mode, fstat};
 use toolgate_policy::Access;
-use toolgate_policy::grant::protected::ENV_SAMPLES;
-use toolgate_policy::grant::{beneath, within};
+use toolgate_policy::grant::protected::{ENV_FILE, ENV_SAMPLES};
+use toolgate_policy::grant::{Ruling, beneath, within};
 
 use super::caller::Caller;
 use super::drafts::{Version, open_copy};
@@ -22,6 +22,9 @@ use super::sandbox::Sandbox;
 use crate::content::{credentials, git};
 use crate::fault::{Cause, Fault, PathError};
 use crate::sys::{self, Kind};
+
+/// How the longer names of env files start, as a pattern of git's.
+const ENV_STEM: &str = ".env[-._]";
 
 const NOT_FOR_GIT: Cause = Cause::protected(
     "it holds credentials, and git would commit it with those blanked; have git ignore it",
@@ -65,16 +68,52 @@ impl Reader {
 }
 
 impl Sandbox {
-    /// `info/exclude` or `info/attributes` as git is to read it, if `path` is one of the project's.
+    /// The drafts of files that commands have edited behind git's back, and that it may commit as they are.
+    fn edited_drafts(&self) -> Vec<PathBuf> {
+        let table = self.drafts.lock();
+        let is_env_file = |path: &Path| {
+            table.stand_ins.contains_key(path)
+                || self.grant().path(path, Access::Read) == Ruling::Protected(ENV_FILE)
+        };
+        let is_edited = |path: &&PathBuf| {
+            table.is_file(path) && !table.checked_out.contains(*path) && !is_env_file(path)
+        };
+        table.all.keys().filter(is_edited).cloned().collect()
+    }
+
+    /// The index at `path`, made to have git compare the content of the drafts, whose `stat` is the host's.
+    fn index_for_git(&self, path: &Path) -> Result<Option<OwnedFd>, Fault> {
+        let here = |draft: PathBuf| {
+            let (_, name) = git::index_for(&draft).filter(|(index, _)| index == path)?;
+            Some((draft, name))
+        };
+        let (drafts, names): (Vec<_>, Vec<_>) =
+            self.edited_drafts().into_iter().filter_map(here).unzip();
+        if names.is_empty() {
+            return Ok(None);
+        }
+        // git opens a file before it reads the attributes that give it the filter.
+        self.drafts.lock().filtered.extend(drafts);
+        let names: Vec<_> = names.iter().map(|name| sys::bytes(name)).collect();
+        let (mut file, mut index) = (File::from(self.open_shown(path)?), Vec::new());
+        file.read_to_end(&mut index)?;
+        let copy = |index: Vec<u8>| self.copy_of(path, &index, &fstat(&file)?);
+        git::without_status(index, &names).map(copy).transpose()
+    }
+
+    /// `index`, `info/exclude` or `info/attributes` as git is to read it, if `path` is one of the project's.
     pub(super) fn instructions_for_git(
         &self,
         path: &Path,
         flags: OFlag,
         caller: Option<&dyn Caller>,
     ) -> Result<Option<OwnedFd>, Fault> {
+        let (dir, name) = sys::split(path);
+        if name == b"index" && self.drafts.any() && caller.is_some_and(Caller::is_git) {
+            return self.index_for_git(path);
+        }
         // git does not open an `info/exclude` that is missing, so the top `.gitignore` has to serve.
         // It opens that with `O_NOFOLLOW` for its patterns, and without in order to store it.
-        let (dir, name) = sys::split(path);
         let is_substitute = name == b".gitignore"
             && flags.contains(OFlag::O_NOFOLLOW)
             && sys::is_dir(&dir.join(".git"))
@@ -108,7 +147,7 @@ impl Sandbox {
             .chain(lifted);
         let samples = ENV_SAMPLES
             .iter()
-            .flat_map(|word| [format!(".env.{word}"), format!(".env.*.{word}")]);
+            .flat_map(|word| [format!("{ENV_STEM}{word}"), format!("{ENV_STEM}*.{word}")]);
         let real = real.filter_map(|path| anchored(&path)).chain(samples);
         let blanked = self.blanked_files(&top);
         let blanked = blanked.iter().filter_map(|path| anchored(path));
@@ -125,21 +164,22 @@ impl Sandbox {
                 .chain(blanked)
                 .collect();
             [
-                b".env\n.env.*\n!.env.*/\n",
+                format!(".env\n.env~\n{ENV_STEM}*\n!{ENV_STEM}*/\n").as_bytes(),
                 lines.join("\n").as_bytes(),
                 b"\n",
                 stored.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&stored),
             ]
             .concat()
         } else {
-            let filtered = format!("\n.env filter={0}\n.env.* filter={0}\n", git::INDEX_FILTER);
+            let filtered = format!(
+                "\n.env filter={0}\n.env~ filter={0}\n{ENV_STEM}* filter={0}\n",
+                git::INDEX_FILTER
+            );
             // Only through a filter does git read more of a file than `stat` says there is.
+            let edited = self.edited_drafts();
             let table = self.drafts.lock();
-            let whole = table
-                .checked_out
-                .iter()
-                .filter(|path| table.is_file(path))
-                .filter_map(|path| anchored(path));
+            let checked_out = table.checked_out.iter().filter(|path| table.is_file(path));
+            let whole = checked_out.chain(&edited).filter_map(|path| anchored(path));
             let whole = whole.map(|pattern| format!("{pattern} filter={}", git::DRAFT_FILTER));
             let lines: Vec<_> = real
                 .map(|pattern| format!("{pattern} !filter"))
@@ -174,7 +214,7 @@ impl Sandbox {
             self.drafts.lock().checked_out.insert(path.clone());
         }
         let pin = sys::pin(&path).ok()?;
-        let is_file = Kind::of(&nix::sys::stat::fstat(&pin).ok()?) == Kind::File;
+        let is_file = Kind::of(&fstat(&pin).ok()?) == Kind::File;
         (is_file || is_recorded).then_some((pin, (!is_recorded).then_some(copy.st_size)))
     }
 

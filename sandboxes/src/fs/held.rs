@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use toolgate_policy::Access;
 use toolgate_policy::grant::{resolve, within};
 
-use super::drafts::{Draft, Table, Version, fingerprint};
+use super::drafts::{Draft, StandIn, Table, Version, fingerprint};
 use super::facts::Metadata;
 use super::sandbox::Sandbox;
 use super::session::SandboxSession;
@@ -43,6 +43,9 @@ pub struct Held {
     /// What would be stored, where that has secrets that `after` has dummies for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     restored: Option<Shape>,
+    /// Whether it is a tracked env file that hid nothing, and so becomes the commands' own.
+    #[serde(default, skip_serializing_if = "text::is_false")]
+    is_known: bool,
     /// The fingerprint of what was there when the call began to change it.
     base: Option<String>,
 }
@@ -175,8 +178,16 @@ impl Sandbox {
         }
         self.unsettle_index(paths);
         let Table {
-            all, mut stand_ins, ..
+            mut all,
+            mut stand_ins,
+            checked_out,
+            ..
         } = table;
+        for (path, stand_in) in stand_ins.iter().filter(|it| checked_out.contains(it.0)) {
+            if let Some(Version::File(bytes, _)) = all.get_mut(path).map(|it| &mut it.version) {
+                *bytes = stand_in.keeping_additions(std::mem::take(bytes));
+            }
+        }
         let held = all
             .into_iter()
             .map(|(path, draft)| self.held(stand_ins.remove(&path), path, draft));
@@ -184,9 +195,10 @@ impl Sandbox {
     }
 
     /// A change is told from none by what the call was shown, or it could test guesses at a secret.
-    fn held(&self, stand_in: Option<Vec<u8>>, path: PathBuf, draft: Draft) -> Option<Held> {
+    fn held(&self, stand_in: Option<StandIn>, path: PathBuf, draft: Draft) -> Option<Held> {
         let before = shape_of(&path, |path| {
-            stand_in.clone().or_else(|| self.content_shown(path).ok())
+            let text = stand_in.as_ref().map(|it| it.text.clone());
+            text.or_else(|| self.content_shown(path).ok())
         });
         let after = match draft.version {
             Version::File(bytes, mode) => Some(Shape::File(bytes, mode.bits() & 0o777)),
@@ -211,13 +223,15 @@ impl Sandbox {
             reaches,
             warnings: Vec::new(),
             restored: None,
+            is_known: false,
             base: draft.base,
         };
         let mut merged = Ok(());
         if let Some(Shape::File(shown, _)) = &held.before
             && let Some(real) = sys::read(&held.path).ok()?
         {
-            if stand_in.is_some() {
+            if let Some(stand_in) = &stand_in {
+                held.is_known = stand_in.committed.is_some() && real == *shown;
                 merged = held.merge_env_file(&real);
             } else if let Some(Shape::File(edited, mode)) = &held.after
                 && real != *shown
@@ -299,7 +313,14 @@ impl Sandbox {
             .inspect_err(|_| {
                 // What cannot be put back here is in the journal.
                 let _ = self.reshape(paths().zip(real.iter().map(Option::as_ref)).collect());
-            })
+            })?;
+        for held in all.iter().filter(|held| held.is_known) {
+            if let Some(Shape::File(bytes, _)) = &held.after {
+                // If this fails, the file reads as git has it.
+                let _ = self.planner().session.own_env_files.add(&held.path, bytes);
+            }
+        }
+        Ok(())
     }
 
     /// Gives each path its shape. They are in order, so a directory comes before what is in it.

@@ -63,8 +63,10 @@ impl Sandbox {
         let mut table = self.drafts.lock();
         if writes {
             table.checked_out.remove(path);
+            table.filtered.remove(path);
         }
-        let may_be_cut = !writes && !table.checked_out.contains(path);
+        let may_be_cut =
+            !writes && !table.checked_out.contains(path) && !table.filtered.contains(path);
         let (ours, theirs) = match table.version(path) {
             None | Some(Version::Dir) => return Ok(None),
             Some(Version::Removed) if !creates && sys::is_dir(path) => return Ok(None),
@@ -108,7 +110,7 @@ impl Sandbox {
         mode: Mode,
     ) -> Result<OwnedFd, Fault> {
         let (content, mode) = match made {
-            // The placeholder shows the umask, and is never executable.
+            // The placeholder shows the umask, and is not executable at first.
             Some(made) => {
                 let masked = made.st_mode & 0o666;
                 (

@@ -6,17 +6,20 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::sys::stat::{FileStat, Mode, fstat};
 use toolgate_policy::Access;
+use toolgate_policy::grant::protected::GIT_HOOKS;
 
 use super::decide;
 use super::drafts::{Deferral, Version, fingerprint};
 use super::plan::Placeholder;
 use super::sandbox::Sandbox;
 use crate::content::Writing;
-use crate::fault::Fault;
+use crate::fault::{Cause, Fault};
 use crate::sys::{self, Kind};
 
 /// The largest draft that is stored or held.
 const MAX_DRAFT_BYTES: u64 = 16 << 20;
+/// The bits of a mode that let a file be run.
+const RUNS: Mode = Mode::from_bits_truncate(0o111);
 
 impl Sandbox {
     pub(super) fn place(&self, path: &Path, placeholder: Placeholder) -> Result<FileStat, Fault> {
@@ -42,18 +45,26 @@ impl Sandbox {
             .then_some(now)
     }
 
-    /// Gives a placeholder this many zero bytes, so that `stat` agrees with what is read.
-    fn resize(&self, path: &Path, length: usize) -> Result<(), Fault> {
-        if self
-            .placeholder(path)
-            .is_some_and(|now| now.st_size.unsigned_abs() != length as u64)
-        {
-            let now = self.place(path, Placeholder::Length(length as i64))?;
-            self.drafts
-                .lock()
-                .all
-                .entry(path.to_owned())
-                .and_modify(|draft| draft.placeholder = Some(now));
+    /// Whether what the host has at a real path only stands for a draft.
+    pub(crate) fn is_placeholder(&self, path: &Path) -> bool {
+        self.drafts.any() && self.placeholder(path).is_some()
+    }
+
+    /// Gives a placeholder this many zero bytes and these rights to run it, so that `stat` agrees
+    /// with what is read. git would otherwise take it for a change, and commit that.
+    fn resemble(&self, path: &Path, length: usize, runs: Mode) -> Result<(), Fault> {
+        let Some(mut now) = self.placeholder(path) else {
+            return Ok(());
+        };
+        if now.st_size.unsigned_abs() != length as u64 {
+            now = self.place(path, Placeholder::Length(length as i64))?;
+        }
+        let mode = (sys::mode_of(&now) - RUNS) | (runs & RUNS);
+        if Kind::of(&now) == Kind::File && sys::mode_of(&now) != mode {
+            now = self.place(path, Placeholder::Mode(mode))?;
+        }
+        if let Some(draft) = self.drafts.lock().all.get_mut(path) {
+            draft.placeholder = Some(now);
         }
         Ok(())
     }
@@ -126,7 +137,7 @@ impl Sandbox {
             .vetting
             .is_some_and(|vetting| vetting.writing != Writing::Never);
         if is_vetted && object.kind == Kind::File && decide::write(self.grant(), &object).is_ok() {
-            self.resize(path, 0)?;
+            self.resemble(path, 0, Mode::empty())?;
             let stored = match is_new && bytes.is_empty() {
                 true => return Ok(true),
                 false => self.run(planner.store(path, bytes, mode)?),
@@ -149,6 +160,10 @@ impl Sandbox {
         } else if !self.drafts.holds() {
             return self.run(planner.store(path, bytes, mode)?).and(Ok(true));
         }
-        self.resize(path, bytes.len()).and(Ok(false))
+        // The host's git would try to run a hook's placeholder, and fail.
+        let is_hook = decide::freely(self.grant(), &object, Access::Write)
+            == Err(Cause::protected(GIT_HOOKS));
+        let runs = if is_hook { Mode::empty() } else { mode };
+        self.resemble(path, bytes.len(), runs).and(Ok(false))
     }
 }

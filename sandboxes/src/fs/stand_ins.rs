@@ -11,7 +11,7 @@ use toolgate_policy::grant::protected::ENV_FILE;
 
 use super::caller::Caller;
 use super::decide::{self, Reading, Zone};
-use super::drafts::open_copy;
+use super::drafts::{StandIn, open_copy};
 use super::facts::{Object, Opened};
 use super::reader::Reader;
 use crate::fault::{Cause, Fault};
@@ -44,26 +44,30 @@ impl Reader {
             env_file::stand_in(&real)
         } else {
             self.recorder().stand_in(path);
-            self.stand_in_text(path, &real)
+            self.stand_in_for(path, &real).text
         };
         self.copy_of(path, &shown, &stat)
     }
 
-    fn stand_in_text(&self, path: &Path, real: &[u8]) -> Vec<u8> {
+    fn stand_in_for(&self, path: &Path, real: &[u8]) -> StandIn {
         let history = &self.0.planner.session.history;
-        match history.committed(self.options(), self.grant(), path) {
-            Some(committed) => env_file::tracked(real, &committed),
-            None => env_file::stand_in(real),
+        let committed = history.committed(self.options(), self.grant(), path);
+        StandIn {
+            committed: committed.as_ref().map(Vec::len),
+            text: committed.map_or_else(
+                || env_file::stand_in(real),
+                |it| env_file::tracked(real, &it),
+            ),
         }
     }
 
     /// What a command would read now of the user's env file at a real path, if one is there.
-    pub(super) fn current_stand_in(&self, path: &Path) -> Option<Vec<u8>> {
+    pub(super) fn current_stand_in(&self, path: &Path) -> Option<StandIn> {
         let planner = &self.0.planner;
         let object = planner.object(path.into(), Kind::File, Access::Read).ok()?;
         let is_users = decide::read(self.grant(), &object) == Ok(Reading::EnvFile)
             && !planner.session.own_env_files.is_at(path);
-        Some(self.stand_in_text(path, &is_users.then(|| sys::read(path))?.ok()??))
+        Some(self.stand_in_for(path, &is_users.then(|| sys::read(path))?.ok()??))
     }
 
     /// A file that reads as `content`, and has the mode of the one with this status.

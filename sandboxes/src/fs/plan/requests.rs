@@ -40,6 +40,7 @@ pub enum Placeholder {
     File(Mode),
     Dir,
     Length(i64),
+    Mode(Mode),
     Gone,
 }
 
@@ -271,7 +272,7 @@ impl Planner {
         self.removed.lock().get(path).cloned()
     }
 
-    /// Making, resizing or removing a draft's placeholder. The caller knows that what is there is one.
+    /// Making, adjusting or removing a draft's placeholder. The caller knows that what is there is one.
     pub fn placeholder(
         &self,
         entry: Entry,
@@ -293,6 +294,7 @@ impl Planner {
             Placeholder::Length(length) => {
                 Operation::Adjust(sys::pin(&path)?, Metadata::Length(length))
             }
+            Placeholder::Mode(mode) => Operation::Adjust(sys::pin(&path)?, Metadata::Mode(mode)),
             Placeholder::Gone => Operation::Remove(entry, kind),
         };
         let mut plan = Plan::new(&path, operation);

@@ -85,6 +85,9 @@ impl Request<'_> {
         let link = fd_path(program);
         faccessat(AT_FDCWD, &link, AccessFlags::X_OK, AtFlags::AT_EACCESS)?;
         let real = PathBuf::from(readlink(&link)?);
+        if self.sandbox().is_placeholder(&real) {
+            return Err(Errno::EACCES.into());
+        }
         let rules = &self.sandbox().grant().denials.exec;
         if !rules.is_empty()
             && let Some(rule) = rules
