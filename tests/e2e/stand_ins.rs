@@ -358,3 +358,14 @@ fn backups_and_other_spellings_get_stand_ins_too() {
         "{text}"
     );
 }
+
+#[test]
+fn a_file_that_cannot_be_shown_says_why() {
+    let world = World::new();
+    world.write(".env", format!("A=1\nB=\"{SECRET}\n"));
+    let text = world.gate(ALLOW).bash("cat .env").text;
+    assert!(
+        text.contains("line 2 leaves a quote open") && !text.contains(SECRET),
+        "{text}"
+    );
+}

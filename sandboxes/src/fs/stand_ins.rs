@@ -44,7 +44,12 @@ impl Reader {
             env_file::stand_in(&real)
         } else {
             self.recorder().stand_in(path);
-            self.stand_in_for(path, &real).text
+            let StandIn { text, committed } = self.stand_in_for(path, &real);
+            if let Some(why) = env_file::unreadable(&real).filter(|_| committed.is_none()) {
+                let cause = Cause::Protected(format!("{why}, so its stand-in is blank").into());
+                self.recorder().refused(cause.at(path, Access::Read).into());
+            }
+            text
         };
         self.copy_of(path, &shown, &stat)
     }

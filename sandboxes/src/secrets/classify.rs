@@ -19,6 +19,16 @@ const SETTING_WORDS: &[&str] = &[
     "port", "domain", "driver", "provider", "mode", "type",
 ];
 
+/// First words of such names, as in `USE_AUTH` and `MAX_TOKENS`.
+const SETTING_STARTS: &[&str] = &[
+    "use", "allow", "enable", "disable", "require", "skip", "max", "min",
+];
+
+/// How the names end that hold a secret, and do not merely mention one, as `SIGNUP_OPEN` does.
+const SECRET_ENDS: &[&str] = &[
+    "secret", "token", "pass", "password", "passwd", "pwd", "pw", "key",
+];
+
 /// Values that settings commonly have.
 #[rustfmt::skip]
 const COMMON_WORDS: &[&str] = &[
@@ -63,7 +73,8 @@ fn is_among(word: &str, words: &[&str]) -> bool {
 pub(super) fn is_secret_name(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
     let words = || key.split(|it: char| !it.is_ascii_alphabetic());
-    let describes = is_among(words().next_back().unwrap_or_default(), SETTING_WORDS);
+    let describes = is_among(words().next_back().unwrap_or_default(), SETTING_WORDS)
+        || is_among(words().next().unwrap_or_default(), SETTING_STARTS);
     !describes
         && (SECRET_PARTS.iter().any(|part| key.contains(part))
             || words().any(|word| is_among(word, SECRET_WORDS)))
@@ -72,7 +83,16 @@ pub(super) fn is_secret_name(key: &str) -> bool {
 /// Whether `value` cannot be a secret under `key`.
 pub(super) fn is_harmless(key: &str, value: &str) -> bool {
     let is_plain = |item: &str| is_word(item) || is_loopback(item) || is_loopback_url(item);
-    value.is_empty() || (!is_secret_name(key) && value.split(',').all(is_plain))
+    let holds_secret = || {
+        SECRET_ENDS
+            .iter()
+            .any(|end| key.to_ascii_lowercase().ends_with(end))
+    };
+    let is_switch = is_among(value, &["true", "false"]) && !holds_secret();
+    // Some loaders take `null` for no value.
+    matches!(value, "" | "null")
+        || is_switch
+        || (!is_secret_name(key) && value.split(',').all(is_plain))
 }
 
 fn is_word(word: &str) -> bool {

@@ -115,6 +115,11 @@ fn templates(value: &str) -> Vec<Template> {
         let claims = if is_odd { "eyB9" } else { "e30" };
         return vec![around(format!("{JWT_HEADER}.{claims}."), "A")];
     }
+    if value.bytes().all(|it| b"-.0123456789".contains(&it)) && value.parse::<f64>().is_ok() {
+        let sign = if value.starts_with('-') { "-" } else { "" };
+        let whole = if value.contains('.') { "0." } else { "" };
+        return only(DIGITS, &format!("{sign}{whole}"), "");
+    }
     let known_start = ["file:", "./", "0x"]
         .into_iter()
         .find(|it| value.starts_with(it));

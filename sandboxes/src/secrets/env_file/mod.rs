@@ -6,6 +6,7 @@ mod show;
 #[cfg(test)]
 mod tests;
 
+pub use parse::Unreadable;
 pub use restore::{Restored, Unmergeable, hidden, restore};
 pub use show::{stand_in, tracked};
 
@@ -21,6 +22,11 @@ pub struct Credential {
     pub real: Vec<u8>,
     /// Its dummy, which is as long.
     pub dummy: Vec<u8>,
+}
+
+/// Why the [`stand_in`] for `real` shows nothing, if it does not.
+pub fn unreadable(real: &[u8]) -> Option<Unreadable> {
+    parse::statements(real).err()
 }
 
 /// The value of `key`, without its quotes. As in loaders, the last one counts. References are not expanded.

@@ -49,11 +49,26 @@ enum Before {
     Stray,
 }
 
-/// The statements of `file`, or `None` if it is not text or leaves a quote open.
+/// Why nothing of a file can be shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unreadable {
+    /// It has control characters, as UTF-16 does.
+    #[error("it is not UTF-8 text")]
+    NotText,
+    /// The value that starts on this line has no end.
+    #[error("line {0} leaves a quote open")]
+    OpenQuote(usize),
+}
+
+/// The statements of `file`, unless it is [unreadable](statements).
 pub(super) fn parse(file: &[u8]) -> Option<Vec<Statement<'_>>> {
+    statements(file).ok()
+}
+
+pub(super) fn statements(file: &[u8]) -> Result<Vec<Statement<'_>>, Unreadable> {
     let is_binary = |it: &u8| it.is_ascii_control() && !b"\t\n\r\x1b".contains(it);
     if file.iter().any(is_binary) {
-        return None;
+        return Err(Unreadable::NotText);
     }
     let mut parser = Parser {
         before: Before::Nothing,
@@ -62,12 +77,16 @@ pub(super) fn parse(file: &[u8]) -> Option<Vec<Statement<'_>>> {
     let mut rest = file.strip_prefix(BYTE_ORDER_MARK).unwrap_or(file);
     let mut statements = Vec::new();
     while !rest.is_empty() {
-        let (len, entry) = parser.statement(rest)?;
-        let (start, text) = (file.len() - rest.len(), rest.get(..len)?);
+        let start = file.len() - rest.len();
+        let Some((len, entry)) = parser.statement(rest) else {
+            let breaks = memchr::memchr_iter(b'\n', file).take_while(|at| *at < start);
+            return Err(Unreadable::OpenQuote(breaks.count() + 1));
+        };
+        let text = rest.get(..len).unwrap_or(rest);
         statements.push(Statement { start, text, entry });
         rest = rest.get(len + 1..).unwrap_or_default();
     }
-    Some(statements)
+    Ok(statements)
 }
 
 /// The length from a value's start to its statement's end, and the entry's quote, value and tail.
@@ -117,7 +136,22 @@ impl Parser {
         if follows_blank && text.starts_with(b"#") {
             return Some((line, None, &[], text.get(..line)?));
         }
-        let in_shell = self.suits_a_shell.then(|| shell_end(text)).flatten();
+        // A shell would take the apostrophe in `it's` to open a quote, but nobody writes one so.
+        let is_quote = |it: &u8| b"\"'`".contains(it);
+        let is_prose = text.get(..line)?.iter().position(is_quote).is_some_and(|at| {
+            let around = at.checked_sub(1).and_then(|from| text.get(from..at + 2));
+            matches!(around, Some([a, b'\'', b]) if a.is_ascii_alphabetic() && b.is_ascii_alphabetic())
+        });
+        let in_shell = self
+            .suits_a_shell
+            .then(|| {
+                if is_prose {
+                    Some(line)
+                } else {
+                    shell_end(text)
+                }
+            })
+            .flatten();
         self.suits_a_shell = in_shell.is_some();
         let mut end = in_shell.unwrap_or(line);
         if let Some(&quote) = text.first().filter(|it| b"\"'`".contains(it)) {

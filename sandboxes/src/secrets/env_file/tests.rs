@@ -160,8 +160,22 @@ fn what_cannot_be_parsed_is_blank() {
 }
 
 #[test]
+fn apostrophes_hide_no_key_and_an_open_quote_is_named() {
+    let shown = text(stand_in(b"GREETING=it's fine\nB=2\nNAME=O'Brien\n"));
+    assert!(
+        shown.contains("\nB=2\nNAME=") && !shown.contains("Brien"),
+        "{shown}"
+    );
+    assert_eq!(
+        unreadable(b"A=1\n\nB=\"open\n"),
+        Some(Unreadable::OpenQuote(3))
+    );
+}
+
+#[test]
 fn only_harmless_values_under_ordinary_keys_stay_real() {
-    let kept = "PORT=3000\nDEBUG=true\nMODE=development\nEMPTY=\nAPI=http://localhost:3000/api\nTOKEN_TTL=15m\nPASSWORD=${OTHER}\n";
+    let kept = "PORT=3000\nDEBUG=true\nMODE=development\nEMPTY=\nAPI=http://localhost:3000/api\nTOKEN_TTL=15m\nPASSWORD=${OTHER}\n\
+                USE_AUTH=false\nSIGNUP_OPEN=true\nMAX_TOKENS=4096\nREDIS_PASSWORD=null\n";
     assert_eq!(text(stand_in(kept.as_bytes())), kept);
     for line in [
         "PIN=1234",
@@ -188,6 +202,7 @@ fn a_dummy_has_its_values_kind_and_depends_on_nothing_else_of_it() {
         (TOKEN, concat!("sk_live_", "ZZZZZZZZ-----ZZZZZZZZ000"), "sk_live_toolgate", ""),
         ("postgres://app:long-password-here@localhost:5432/app", "postgres://someone:x@localhost:5432/another?ssl=true", "postgres://user:toolgate", "@localhost:5432/0"),
         ("https://hooks.example.com/a/b/c", "https://example.org:8443/?q=123", "https://host.toolgate.invalid/", ""),
+        ("-122.41942000001", "-0.0002501000002", "-0.", ""),
         ("0123456789abcdef", "ffffffffffffFFFF", "70016a7e", ""),
         ("c2VjcmV0IHZhbHVlIQ==", "+/+/+/+/+/+/+/+/+w==", "toolgate", "A=="),
         ("123e4567-e89b-12d3-a456-426614174000", "00000000-0000-0000-0000-000000000000", "70016a7e-", ""),
