@@ -298,11 +298,9 @@ pub fn make_private_dir(path: &Path) -> io::Result<()> {
 
 /// Removes a tree, even one whose directories are read-only, as Go makes them.
 pub fn remove_tree(root: &Path) -> io::Result<()> {
-    if fs::remove_dir(root)
-        .or_else(|_| fs::remove_dir_all(root))
-        .is_ok()
-    {
-        return Ok(());
+    match fs::remove_dir(root).or_else(|_| fs::remove_dir_all(root)) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+        removed => return removed,
     }
     let mut pending = vec![root.to_owned()];
     while let Some(dir) = pending.pop() {

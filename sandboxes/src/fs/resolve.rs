@@ -7,6 +7,7 @@ use std::path::{Component, Components, Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2, readlink};
+use toolgate_policy::Access;
 use toolgate_policy::grant::within;
 
 use super::caller::{At, Caller};
@@ -32,6 +33,16 @@ impl<'a> From<&'a Path> for Real<'a> {
             spellings: &[],
         }
     }
+}
+
+/// How a path is to be reached.
+#[derive(Clone, Copy)]
+pub struct Approach {
+    /// Whether a symlink at its end is followed.
+    pub follow: bool,
+    pub access: Access,
+    /// Whether it may be missing.
+    pub creates: bool,
 }
 
 /// Where a path leads.

@@ -9,20 +9,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, RenameFlags};
+use nix::fcntl::RenameFlags;
 use nix::sys::stat::{Mode, fstat, mkdirat};
 use toolgate_policy::grant::{Base, Denials, PathPattern, within};
 use toolgate_policy::{Access, Grant};
 
 use super::caller::{At, Caller};
-use super::decide::{self, Zone};
+use super::decide;
 use super::drafts::Drafts;
 use super::execute::execute;
-use super::facts::{Effect, Entry, Metadata, Opened, Operation, Place, Plan, Step};
+use super::facts::{Effect, Metadata, Place, Plan, Step};
 use super::plan::{Planner, Source};
 use super::procfs::Descriptor;
-use super::reader::{Approach, Reader, access_of, check_terminal};
-use super::resolve::{self, Real};
+use super::reader::{Reader, check_terminal};
+use super::resolve;
 use super::session::SandboxSession;
 use crate::content::Writing;
 use crate::disk::DiskUse;
@@ -32,19 +32,6 @@ use crate::lock::Patience;
 use crate::observer::{Fate, Touch};
 use crate::scratch::shared::{Owner, entry_of};
 use crate::sys::{self, Kind};
-
-/// `openat` ignores flags that it does not know, where `openat2` would fail.
-const KNOWN_FLAGS: OFlag = OFlag::O_ACCMODE
-    .union(OFlag::O_APPEND)
-    .union(OFlag::O_CREAT)
-    .union(OFlag::O_DIRECT)
-    .union(OFlag::O_EXCL)
-    .union(OFlag::O_NOATIME)
-    .union(OFlag::O_NOFOLLOW)
-    .union(OFlag::O_NONBLOCK)
-    .union(OFlag::O_SYNC)
-    .union(OFlag::O_TMPFILE)
-    .union(OFlag::O_TRUNC);
 
 /// One call's grant on this machine: a [`Reader`] that can also change files. Each operation is
 /// decided on the very objects that it acts on, and recorded. Clones share the call.
@@ -97,59 +84,6 @@ impl Deref for Sandbox {
 }
 
 impl Sandbox {
-    /// `openat`. It blocks where that would, as on a FIFO without `O_NONBLOCK`.
-    pub fn open(&self, at: At<'_>, flags: OFlag, mode: Mode) -> Result<OwnedFd, PathError> {
-        match self.open_now(at, flags, mode)? {
-            Opened::File(file) => Ok(file),
-            Opened::Fifo(pin) => Ok(sys::reopen(pin, flags).map_err(io::Error::from)?),
-        }
-    }
-
-    /// `openat`, which leaves any waiting for a FIFO to the caller.
-    pub fn open_now(&self, at: At<'_>, flags: OFlag, mode: Mode) -> Result<Opened, PathError> {
-        if flags.contains(OFlag::O_PATH) {
-            return self
-                .pin(at, !flags.contains(OFlag::O_NOFOLLOW))
-                .map(Opened::File);
-        }
-        let mut flags = flags & KNOWN_FLAGS | OFlag::O_NOCTTY;
-        let creates = flags.contains(OFlag::O_CREAT);
-        let mode = if creates || flags.contains(OFlag::O_TMPFILE) {
-            Mode::from_bits_truncate(mode.bits())
-        } else {
-            Mode::empty()
-        };
-        if resolve::demands_dir(at.path) {
-            if creates {
-                return Err(io::Error::from(Errno::EISDIR).into());
-            }
-            flags = flags.difference(OFlag::O_NOFOLLOW) | OFlag::O_DIRECTORY;
-        }
-        if access_of(flags) == Access::Read {
-            self.settle_drafts(false);
-            let read = |real: Real<'_>| self.read_own(real, flags, at.caller);
-            return self.recorded(at.caller, self.open_read_only(at, flags, read));
-        }
-        let approach = Approach {
-            follow: !flags.contains(OFlag::O_NOFOLLOW)
-                && !flags.contains(OFlag::O_CREAT | OFlag::O_EXCL),
-            access: Access::Write,
-            creates,
-        };
-        let open = |real: Real<'_>| match self.open_to_write(real, flags, mode, at.caller) {
-            // The host made it between the plan and the open.
-            Err(fault) if fault.is(Errno::EEXIST) && !flags.contains(OFlag::O_EXCL) => {
-                self.open_to_write(real, flags, mode, at.caller)
-            }
-            opened => opened,
-        };
-        self.change(at.caller, || {
-            self.reach(at, approach, open, |descriptor| {
-                self.open_descriptor(descriptor, flags, open)
-            })
-        })
-    }
-
     /// [`Reader::pin`], once what the command has written is in place.
     pub fn pin(&self, at: At<'_>, follow: bool) -> Result<OwnedFd, PathError> {
         self.settle_drafts(false);
@@ -410,151 +344,5 @@ impl Sandbox {
             let _ = self.planner().session.own_env_files.add(&target, &content);
         }
         Ok(opened)
-    }
-
-    pub(super) fn open_to_write(
-        &self,
-        real: Real<'_>,
-        flags: OFlag,
-        mode: Mode,
-        caller: Option<&dyn Caller>,
-    ) -> Result<Opened, Fault> {
-        let (planner, path) = (self.planner(), real.path);
-        let opened = |file: Option<OwnedFd>| file.map(Opened::File).ok_or(Errno::EIO.into());
-        if sys::bytes(path) == b"/dev/tty" {
-            return Err(Errno::ENXIO.into());
-        } else if flags.contains(OFlag::O_TMPFILE) {
-            return opened(self.run(planner.unnamed(path, flags, mode)?)?);
-        }
-        if let Some(draft) = self.open_draft(path, flags, mode, caller)? {
-            return Ok(Opened::File(draft));
-        }
-        let found = match sys::pin(path) {
-            Ok(pin) => Some((fstat(&pin)?, pin)).map(|(stat, pin)| (pin, stat)),
-            Err(Errno::ENOENT) if flags.contains(OFlag::O_CREAT) => None,
-            // A refusal says more than this error does.
-            Err(Errno::EACCES) => None,
-            Err(errno) => return Err(errno.into()),
-        };
-        let as_is = flags.difference(OFlag::O_CREAT);
-        let stat = found.as_ref().map(|(_, stat)| stat);
-        match stat.map(Kind::of) {
-            Some(_) if flags.contains(OFlag::O_CREAT | OFlag::O_EXCL) => {
-                return Err(Errno::EEXIST.into());
-            }
-            Some(Kind::Symlink) => return Err(Errno::ELOOP.into()),
-            // `flock` asks to create a file that it only reads.
-            Some(_) if access_of(as_is) == Access::Read => return self.read(real, as_is, caller),
-            Some(Kind::Dir) => return Err(Errno::EISDIR.into()),
-            _ => {}
-        }
-        let object = planner.target(real, Kind::File, stat)?;
-        if stat.is_some_and(|stat| Kind::of(stat) != Kind::File) || object.place == Place::Proc {
-            // Writing to a device, a FIFO or `/proc` changes no file.
-            let reads = (flags & OFlag::O_ACCMODE != OFlag::O_WRONLY).then_some(Access::Read);
-            let judge = |access| {
-                decide::freely(self.grant(), &object, access)
-                    .map_err(|cause| cause.at(path, access))
-            };
-            let zone: Zone = judge(Access::Write)?;
-            reads.map(judge).transpose()?;
-            return self.open_in(zone, &object, flags, caller);
-        }
-        let hides = planner
-            .shown_as(&object)?
-            .is_some_and(|format| format.hides());
-        let is_own = object.vetting.is_some() || hides;
-        let plan = planner.open(object, found, flags, mode)?;
-        let reserved = match plan.operation {
-            Operation::Reserve(made) => Some(made.is_some()),
-            _ => None,
-        };
-        reserved.map(|_| self.drafts.check_room()).transpose()?;
-        let file = match (self.run(plan), reserved) {
-            (Err(fault), _) if self.holds(&fault, path, Kind::File) => {
-                self.open_held(path, flags, mode)?
-            }
-            (Err(fault @ Fault::Refused(_)), _) => {
-                self.open_for_trial(path, flags)?.ok_or(fault)?
-            }
-            (Err(fault), _) => return Err(fault),
-            (Ok(_), Some(is_new)) => self.start_draft(
-                path,
-                flags,
-                is_new.then(|| sys::stat(path)).transpose()?,
-                mode,
-            )?,
-            (Ok(file), None) => {
-                file.iter()
-                    .filter(|_| is_own)
-                    .try_for_each(|file| planner.note_authored(file))?;
-                return opened(file);
-            }
-        };
-        Ok(Opened::File(file))
-    }
-
-    /// Opens a real path for reading, as this call has left it.
-    pub(super) fn read_own(
-        &self,
-        real: Real<'_>,
-        flags: OFlag,
-        caller: Option<&dyn Caller>,
-    ) -> Result<Opened, Fault> {
-        let own = match self.open_draft(real.path, flags, Mode::empty(), caller)? {
-            None => self.instructions_for_git(real.path, flags, caller)?,
-            draft => draft,
-        };
-        own.map_or_else(
-            || self.read(real, flags, caller),
-            |file| Ok(Opened::File(file)),
-        )
-    }
-
-    /// Pins the directory that holds the last name of `at`. If that name is `.` or `..`, fails with `no_name`.
-    pub(super) fn entry(&self, at: At<'_>, no_name: Errno) -> Result<Entry, Fault> {
-        let full = resolve::absolute(at, self.workspace())?;
-        let spelling = sys::bytes(&full);
-        let slashes = spelling
-            .iter()
-            .rev()
-            .take_while(|byte| **byte == b'/')
-            .count();
-        let (parent, name) =
-            sys::split(sys::as_path(spelling.split_at(spelling.len() - slashes).0));
-        if matches!(name, b"" | b"." | b"..") {
-            if !name.is_empty() {
-                sys::pin_dir(&resolve::resolve(parent, true, at.caller, self.workspace())?.path)?;
-            }
-            return Err(no_name.into());
-        }
-        let name = sys::as_path(name);
-        let entry = |dir: &Path| {
-            Ok(Entry {
-                dir: sys::pin_dir(dir)?,
-                name: if slashes > 0 {
-                    name.join("")
-                } else {
-                    name.to_owned()
-                },
-                path: dir.join(name),
-            })
-        };
-        if let Some(spelled) = sys::normal(parent) {
-            match entry(&spelled) {
-                Err(Errno::ELOOP) => {}
-                entry => return Ok(entry?),
-            }
-            if let Some(caches) = self.caches_holding(&spelled) {
-                caches.unshare(&spelled.join(name), false)?;
-            }
-        }
-        let dir = match resolve::resolve(parent, true, at.caller, self.workspace())? {
-            resolved if resolved.is_descriptor => {
-                Descriptor::pin(resolved.path)?.path.ok_or(Errno::ENOTDIR)?
-            }
-            resolved => resolved.path,
-        };
-        Ok(entry(&dir)?)
     }
 }

@@ -9,6 +9,7 @@ mod conclude;
 mod contents;
 mod prune;
 mod recording;
+mod saving;
 mod state;
 mod store;
 pub(crate) mod text;
