@@ -299,13 +299,17 @@ fn git_commits_a_held_program_as_one_and_nothing_runs_its_placeholder() {
 }
 
 #[test]
-fn git_commits_what_a_command_wrote_in_a_draft() {
-    let world = two_branches();
-    world.sh("touch -d yesterday .claude/settings.json; git status -s");
-    let script = "echo more >>.claude/settings.json; echo B=2 >>.env.test; git commit -qam x; [ -z \"$(git status -s)\" ]";
-    accepted(&world, script);
-    assert_eq!(
-        world.sh("git show HEAD:.claude/settings.json HEAD:.env.test; git status -s"),
-        "{}\nmore\nA=1\n M .env.test\n"
+fn a_file_that_the_project_encrypts_is_never_committed_as_it_is() {
+    let world = World::new();
+    world.sh(
+        "for step in clean smudge; do git config filter.c.$step 'tr a-z n-za-m'; done; git config filter.c.required true
+        echo '.env* filter=c' >.gitattributes; echo one | tee .envrc .env.test; git add -A; git commit -qm a
+        git checkout -qb other; echo plain >.envrc; git commit -qam b; git checkout -q main; echo plain >.env.test",
     );
+    let policy =
+        "default allow\nsandbox s from workspace { read \"./.env.test\" }\nallow Bash in s";
+    let reply = world
+        .gate(policy)
+        .bash("git checkout -q other && git add --renormalize . && git show :.envrc :.env.test");
+    assert!(reply.text.starts_with("cynva\nbar\n"), "{reply:?}");
 }

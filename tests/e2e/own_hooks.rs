@@ -271,3 +271,15 @@ fn a_mistake_in_a_hooks_table_is_an_error() {
         );
     }
 }
+
+#[test]
+fn input_does_not_follow_a_job_that_a_hook_had_a_person_approve() {
+    let world = World::new();
+    let asks = answering(json!({"permissionDecision": "ask"}));
+    configure(&world, &(asks + "matcher = 'Bash'\n"));
+    let mut gate = world.gate_answering(Some("allow Bash \"cat\""), true);
+    let job = json!({"command": "cat", "run_in_background": true, "tty": true});
+    assert!(!gate.call("Bash", job).is_error);
+    gate.call("TaskInput", json!({"task_id": "t1", "text": "x"}));
+    assert_eq!(gate.asked.len(), 2);
+}

@@ -332,13 +332,17 @@ fn git_leaves_what_the_user_added_to_a_tracked_file() {
 }
 
 #[test]
-fn an_accepted_edit_of_a_tracked_file_can_be_read_and_committed() {
+fn no_stand_in_is_committed_from_a_folder_of_env_files() {
     let world = World::new();
-    world.sh("echo A=1 >.env.test; git add -A; git commit -qm a");
-    let mut gate = world.gate_answering(Some(ALLOW), true);
-    gate.bash("sed -i s/1/22/ .env.test");
-    let reply = gate.bash("cat .env.test; git commit -qam b; git show :.env.test");
-    assert_eq!((&*reply.text, gate.asked.len()), ("A=22\nA=22\n", 1));
+    world.sh("mkdir .env.d .env-gpu; echo KEY=committed-value | tee .env.d/dev .env-gpu/a; git add -A; git commit -qm a");
+    world.sh(&format!(
+        "echo KEY={SECRET} | tee .env.d/dev .env.d/prod; echo real >.env-gpu/a"
+    ));
+    works(&world, "git add -A; git commit -qm b");
+    assert_eq!(
+        world.sh("git show --format= --name-only; git show :.env-gpu/a"),
+        ".env-gpu/a\nreal\n"
+    );
 }
 
 #[test]

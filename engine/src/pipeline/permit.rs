@@ -213,7 +213,8 @@ impl Permit {
     /// The policy's verdict, if that let the call run with no question and no trial.
     pub(crate) fn allowed_by_policy(&self) -> Option<Verdict> {
         let verdict = &self.state.ruling.verdict;
-        (verdict.decision == Decision::Allow).then(|| verdict.clone())
+        (verdict.decision == Decision::Allow && self.state.approver.is_none())
+            .then(|| verdict.clone())
     }
 
     pub(super) fn become_job(

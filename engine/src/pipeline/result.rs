@@ -181,7 +181,7 @@ fn describe_stand_ins(permit: &Permit, report: &Report) -> Option<String> {
     let names = report.stand_ins.iter().take(LISTED_REFUSALS);
     let names = names.map(|path| shown_path(path, permit.workspace()));
     let names = names.collect::<Vec<_>>().join(", ");
-    (!names.is_empty()).then(|| format!("Read as stand-ins: {names}. The keys are real; values that could be secrets are dummies, unless git tracks them."))
+    (!names.is_empty()).then(|| format!("Read as stand-ins: {names}. The keys are real; values that could be secrets are dummies. A tracked file reads as git has it, without later edits."))
 }
 
 /// Names what the sandbox refused, since a command may have hidden its own error or carried on.

@@ -272,6 +272,8 @@ impl<F: Fn(usize) -> bool> Search<F> {
             return None;
         }
         let harmless = match after {
+            // A folder such as `.env-gpu` is a conda or Python environment.
+            [_, ..] if matches!(name.get(".env".len()), Some(b'-' | b'_' | b'~')) => true,
             [_slash, inside @ ..] => is_one_of(first_name(inside).0, VIRTUAL_ENVIRONMENT),
             [] => self.is_dir,
         };

@@ -48,8 +48,6 @@ pub struct Table {
     pub open: BTreeSet<PathBuf>,
     /// Those that git wrote last.
     pub checked_out: BTreeSet<PathBuf>,
-    /// Those that were written before git last read its index. It reads them through a filter, and so whole.
-    pub filtered: BTreeSet<PathBuf>,
     /// What the user's env files among them read as at first. That follows git's index, which may change.
     pub stand_ins: BTreeMap<PathBuf, StandIn>,
 }

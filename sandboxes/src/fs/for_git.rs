@@ -11,8 +11,8 @@ use std::path::{Component, Path, PathBuf};
 use nix::fcntl::{OFlag, RenameFlags};
 use nix::sys::stat::{FileStat, Mode, fstat};
 use toolgate_policy::Access;
-use toolgate_policy::grant::protected::{ENV_FILE, ENV_SAMPLES};
-use toolgate_policy::grant::{Ruling, beneath, within};
+use toolgate_policy::grant::protected::{ENV_SAMPLES, is_env_name};
+use toolgate_policy::grant::{beneath, within};
 
 use super::caller::Caller;
 use super::drafts::{Version, open_copy};
@@ -23,12 +23,29 @@ use crate::content::{credentials, git};
 use crate::fault::{Cause, Fault, PathError};
 use crate::sys::{self, Kind};
 
-/// How the longer names of env files start, as a pattern of git's.
-const ENV_STEM: &str = ".env[-._]";
+/// Env files, and what is in folders that are named like them, in git's patterns.
+const ENV_NAMES: [&str; 3] = [".env", ".env~", ".env[-._]*"];
+const IN_ENV_FOLDERS: [&str; 2] = ["**/.env/**", "**/.env.*/**"];
 
 const NOT_FOR_GIT: Cause = Cause::protected(
     "it holds credentials, and git would commit it with those blanked; have git ignore it",
 );
+
+/// git's patterns for those of `paths` that are in the checkout at `top`.
+fn patterns(
+    paths: impl IntoIterator<Item: AsRef<Path>>,
+    top: &Path,
+) -> impl Iterator<Item = String> {
+    let pattern = move |path: &Path| Some(git::pattern_for(beneath(path, top)?));
+    paths
+        .into_iter()
+        .filter_map(move |path| pattern(path.as_ref()))
+}
+
+fn samples() -> impl Iterator<Item = String> {
+    let spellings = |word| [format!(".env[-._]{word}"), format!(".env[-._]*.{word}")];
+    ENV_SAMPLES.iter().flat_map(spellings)
+}
 
 impl Reader {
     /// The files such as `.npmrc` that are read with credentials blanked, as far as they are known
@@ -68,40 +85,7 @@ impl Reader {
 }
 
 impl Sandbox {
-    /// The drafts of files that commands have edited behind git's back, and that it may commit as they are.
-    fn edited_drafts(&self) -> Vec<PathBuf> {
-        let table = self.drafts.lock();
-        let is_env_file = |path: &Path| {
-            table.stand_ins.contains_key(path)
-                || self.grant().path(path, Access::Read) == Ruling::Protected(ENV_FILE)
-        };
-        let is_edited = |path: &&PathBuf| {
-            table.is_file(path) && !table.checked_out.contains(*path) && !is_env_file(path)
-        };
-        table.all.keys().filter(is_edited).cloned().collect()
-    }
-
-    /// The index at `path`, made to have git compare the content of the drafts, whose `stat` is the host's.
-    fn index_for_git(&self, path: &Path) -> Result<Option<OwnedFd>, Fault> {
-        let here = |draft: PathBuf| {
-            let (_, name) = git::index_for(&draft).filter(|(index, _)| index == path)?;
-            Some((draft, name))
-        };
-        let (drafts, names): (Vec<_>, Vec<_>) =
-            self.edited_drafts().into_iter().filter_map(here).unzip();
-        if names.is_empty() {
-            return Ok(None);
-        }
-        // git opens a file before it reads the attributes that give it the filter.
-        self.drafts.lock().filtered.extend(drafts);
-        let names: Vec<_> = names.iter().map(|name| sys::bytes(name)).collect();
-        let (mut file, mut index) = (File::from(self.open_shown(path)?), Vec::new());
-        file.read_to_end(&mut index)?;
-        let copy = |index: Vec<u8>| self.copy_of(path, &index, &fstat(&file)?);
-        git::without_status(index, &names).map(copy).transpose()
-    }
-
-    /// `index`, `info/exclude` or `info/attributes` as git is to read it, if `path` is one of the project's.
+    /// One of the files that give git its excludes and attributes, as git is to read it, if `path` is one.
     pub(super) fn instructions_for_git(
         &self,
         path: &Path,
@@ -109,9 +93,6 @@ impl Sandbox {
         caller: Option<&dyn Caller>,
     ) -> Result<Option<OwnedFd>, Fault> {
         let (dir, name) = sys::split(path);
-        if name == b"index" && self.drafts.any() && caller.is_some_and(Caller::is_git) {
-            return self.index_for_git(path);
-        }
         // git does not open an `info/exclude` that is missing, so the top `.gitignore` has to serve.
         // It opens that with `O_NOFOLLOW` for its patterns, and without in order to store it.
         let is_substitute = name == b".gitignore"
@@ -119,7 +100,8 @@ impl Sandbox {
             && sys::is_dir(&dir.join(".git"))
             && sys::find(&dir.join(".git/info/exclude")) == Ok(None);
         let is_exclude = is_substitute || sys::bytes(path).ends_with(b"/info/exclude");
-        if !is_exclude && !sys::bytes(path).ends_with(b"/info/attributes") {
+        let is_systems = self.drafts.any() && sys::bytes(path).ends_with(b"/etc/gitattributes");
+        if !is_exclude && !is_systems && !sys::bytes(path).ends_with(b"/info/attributes") {
             return Ok(None);
         }
         // git works from the top of its checkout.
@@ -133,68 +115,80 @@ impl Sandbox {
         };
         let stored = match self.content_shown(path) {
             Err(Fault::Os(error)) if sys::is_absence(sys::errno(&error)) => Vec::new(),
+            Err(_) if is_systems => Vec::new(),
             Err(_) => return Ok(None),
             Ok(stored) => stored,
         };
-        let anchored = |path: &Path| Some(git::pattern_for(beneath(path, &top)?));
-        let lifted = self.grant().lifted().map(|(path, _)| path.to_owned());
-        let real = self
-            .planner()
-            .session
-            .own_env_files
-            .paths()
-            .into_iter()
-            .chain(lifted);
-        let samples = ENV_SAMPLES
-            .iter()
-            .flat_map(|word| [format!("{ENV_STEM}{word}"), format!("{ENV_STEM}*.{word}")]);
-        let real = real.filter_map(|path| anchored(&path)).chain(samples);
-        let blanked = self.blanked_files(&top);
-        let blanked = blanked.iter().filter_map(|path| anchored(path));
-        let text = if is_exclude {
-            // A file whose removal is held is still listed, and git would not overwrite it.
-            let table = self.drafts.lock();
-            let removed = table.all.iter().filter(|(path, draft)| {
-                matches!(draft.version, Version::Removed) && !sys::is_dir(path)
-            });
-            let removed = removed.filter_map(|(path, _)| anchored(path));
-            let lines: Vec<_> = real
-                .map(|pattern| format!("!{pattern}"))
-                .chain(removed)
-                .chain(blanked)
-                .collect();
-            [
-                format!(".env\n.env~\n{ENV_STEM}*\n!{ENV_STEM}*/\n").as_bytes(),
-                lines.join("\n").as_bytes(),
-                b"\n",
-                stored.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&stored),
-            ]
-            .concat()
-        } else {
-            let filtered = format!(
-                "\n.env filter={0}\n.env~ filter={0}\n{ENV_STEM}* filter={0}\n",
-                git::INDEX_FILTER
-            );
-            // Only through a filter does git read more of a file than `stat` says there is.
-            let edited = self.edited_drafts();
-            let table = self.drafts.lock();
-            let checked_out = table.checked_out.iter().filter(|path| table.is_file(path));
-            let whole = checked_out.chain(&edited).filter_map(|path| anchored(path));
-            let whole = whole.map(|pattern| format!("{pattern} filter={}", git::DRAFT_FILTER));
-            let lines: Vec<_> = real
-                .map(|pattern| format!("{pattern} !filter"))
-                .chain(whole)
-                .chain(blanked.map(|pattern| format!("{pattern} filter={}", git::INDEX_FILTER)))
-                .collect();
-            [
-                &stored,
-                filtered.as_bytes(),
-                lines.join("\n").as_bytes(),
-                b"\n",
-            ]
-            .concat()
+        let stored = stored.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&stored);
+        let ours = match (is_exclude, is_systems) {
+            (true, _) => self.excludes(&top),
+            // The system's attributes yield to the project's, whose filter may be what encrypts the file.
+            (_, true) => self.whole_drafts(&top, |_| true),
+            _ => self.attributes(&top),
         };
+        // The last line that matches counts.
+        let ours = ours.join("\n");
+        let [first, last] = if is_exclude {
+            [ours.as_bytes(), stored]
+        } else {
+            [stored, ours.as_bytes()]
+        };
+        let text = [first, b"\n", last, b"\n"].concat();
         Ok(Some(open_copy(&text, Mode::S_IRUSR, OFlag::O_RDONLY)?.1))
+    }
+
+    /// Has git ignore the files that it would read with dummies or blanks.
+    fn excludes(&self, top: &Path) -> Vec<String> {
+        let mut lines = Vec::from(ENV_NAMES.map(String::from));
+        lines.push("!.env[-_]*/".into());
+        lines.extend(
+            self.shown_whole(top)
+                .chain(samples())
+                .map(|it| format!("!{it}")),
+        );
+        lines.extend(patterns(self.blanked_files(top), top));
+        // A file whose removal is held is still listed, and git would not overwrite it.
+        let table = self.drafts.lock();
+        let removed = table.all.iter().filter(|(path, draft)| {
+            matches!(draft.version, Version::Removed) && !sys::is_dir(path)
+        });
+        lines.extend(patterns(removed.map(|(path, _)| path), top));
+        lines
+    }
+
+    /// Has git take those of them that it tracks to be as its index has them.
+    fn attributes(&self, top: &Path) -> Vec<String> {
+        let as_indexed = |pattern: &str| format!("{pattern} filter={}", git::INDEX_FILTER);
+        let mut lines: Vec<_> = ENV_NAMES
+            .iter()
+            .chain(&IN_ENV_FOLDERS)
+            .map(|it| as_indexed(it))
+            .collect();
+        // Taking our filter off takes the project's off too, and git-crypt's file would be committed as it is.
+        let whole = self.shown_whole(top).filter(|_| !git::has_own_filter(top));
+        lines.extend(whole.chain(samples()).map(|it| format!("{it} !filter")));
+        lines.extend(self.whole_drafts(top, |path| is_env_name(sys::split(path).1)));
+        lines.extend(patterns(self.blanked_files(top), top).map(|it| as_indexed(&it)));
+        lines
+    }
+
+    /// Patterns for the protected files that the call reads as they are.
+    fn shown_whole(&self, top: &Path) -> impl Iterator<Item = String> {
+        let mut paths = self.planner().session.own_env_files.paths();
+        paths.extend(self.grant().lifted().map(|(path, _)| path.to_owned()));
+        patterns(paths, top)
+    }
+
+    /// Attributes for the `chosen` drafts that git wrote. Only through a filter does it read more of
+    /// a file than `stat` says there is.
+    fn whole_drafts(&self, top: &Path, chosen: fn(&Path) -> bool) -> Vec<String> {
+        let table = self.drafts.lock();
+        let drafts = table
+            .checked_out
+            .iter()
+            .filter(|path| table.is_file(path) && chosen(path));
+        let filtered = |pattern| format!("{pattern} filter={}", git::DRAFT_FILTER);
+        patterns(drafts, top).map(filtered).collect()
     }
 
     /// What `fstat` should say of a copy with this status: the real file, and the size that is to replace that one's.

@@ -43,9 +43,6 @@ pub struct Held {
     /// What would be stored, where that has secrets that `after` has dummies for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     restored: Option<Shape>,
-    /// Whether it is a tracked env file that hid nothing, and so becomes the commands' own.
-    #[serde(default, skip_serializing_if = "text::is_false")]
-    is_known: bool,
     /// The fingerprint of what was there when the call began to change it.
     base: Option<String>,
 }
@@ -223,15 +220,13 @@ impl Sandbox {
             reaches,
             warnings: Vec::new(),
             restored: None,
-            is_known: false,
             base: draft.base,
         };
         let mut merged = Ok(());
         if let Some(Shape::File(shown, _)) = &held.before
             && let Some(real) = sys::read(&held.path).ok()?
         {
-            if let Some(stand_in) = &stand_in {
-                held.is_known = stand_in.committed.is_some() && real == *shown;
+            if stand_in.is_some() {
                 merged = held.merge_env_file(&real);
             } else if let Some(Shape::File(edited, mode)) = &held.after
                 && real != *shown
@@ -313,14 +308,7 @@ impl Sandbox {
             .inspect_err(|_| {
                 // What cannot be put back here is in the journal.
                 let _ = self.reshape(paths().zip(real.iter().map(Option::as_ref)).collect());
-            })?;
-        for held in all.iter().filter(|held| held.is_known) {
-            if let Some(Shape::File(bytes, _)) = &held.after {
-                // If this fails, the file reads as git has it.
-                let _ = self.planner().session.own_env_files.add(&held.path, bytes);
-            }
-        }
-        Ok(())
+            })
     }
 
     /// Gives each path its shape. They are in order, so a directory comes before what is in it.

@@ -63,10 +63,8 @@ impl Sandbox {
         let mut table = self.drafts.lock();
         if writes {
             table.checked_out.remove(path);
-            table.filtered.remove(path);
         }
-        let may_be_cut =
-            !writes && !table.checked_out.contains(path) && !table.filtered.contains(path);
+        let may_be_cut = !writes && !table.checked_out.contains(path);
         let (ours, theirs) = match table.version(path) {
             None | Some(Version::Dir) => return Ok(None),
             Some(Version::Removed) if !creates && sys::is_dir(path) => return Ok(None),

@@ -19,11 +19,6 @@ const SETTING_WORDS: &[&str] = &[
     "port", "domain", "driver", "provider", "mode", "type",
 ];
 
-/// First words of such names, as in `USE_AUTH` and `MAX_TOKENS`.
-const SETTING_STARTS: &[&str] = &[
-    "use", "allow", "enable", "disable", "require", "skip", "max", "min",
-];
-
 /// How the names end that hold a secret, and do not merely mention one, as `SIGNUP_OPEN` does.
 const SECRET_ENDS: &[&str] = &[
     "secret", "token", "pass", "password", "passwd", "pwd", "pw", "key",
@@ -74,7 +69,7 @@ pub(super) fn is_secret_name(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
     let words = || key.split(|it: char| !it.is_ascii_alphabetic());
     let describes = is_among(words().next_back().unwrap_or_default(), SETTING_WORDS)
-        || is_among(words().next().unwrap_or_default(), SETTING_STARTS);
+        || key.ends_with("max_tokens");
     !describes
         && (SECRET_PARTS.iter().any(|part| key.contains(part))
             || words().any(|word| is_among(word, SECRET_WORDS)))
@@ -88,7 +83,10 @@ pub(super) fn is_harmless(key: &str, value: &str) -> bool {
             .iter()
             .any(|end| key.to_ascii_lowercase().ends_with(end))
     };
-    let is_switch = is_among(value, &["true", "false"]) && !holds_secret();
+    let is_switch = is_among(
+        value,
+        &["true", "false", "yes", "no", "on", "off", "0", "1"],
+    ) && !holds_secret();
     // Some loaders take `null` for no value.
     matches!(value, "" | "null")
         || is_switch

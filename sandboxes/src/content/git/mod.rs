@@ -24,8 +24,8 @@ pub use self::index::{
     index_for, indexed_paths, pattern_for, staged, without_status,
 };
 pub use self::layout::{
-    completes_git_dir, git_dirs, has_git_layout, is_git_dir, is_marker, is_named_git_dir,
-    is_submodule_dir, makes_repository, may_have_common_dir, named_worktrees, with_common_dir,
-    workspace_dirs,
+    completes_git_dir, git_dirs, has_git_layout, has_own_filter, is_git_dir, is_marker,
+    is_named_git_dir, is_submodule_dir, makes_repository, may_have_common_dir, named_worktrees,
+    with_common_dir, workspace_dirs,
 };
 pub use self::settings::Settings;

@@ -136,22 +136,14 @@ impl Parser {
         if follows_blank && text.starts_with(b"#") {
             return Some((line, None, &[], text.get(..line)?));
         }
-        // A shell would take the apostrophe in `it's` to open a quote, but nobody writes one so.
-        let is_quote = |it: &u8| b"\"'`".contains(it);
-        let is_prose = text.get(..line)?.iter().position(is_quote).is_some_and(|at| {
-            let around = at.checked_sub(1).and_then(|from| text.get(from..at + 2));
-            matches!(around, Some([a, b'\'', b]) if a.is_ascii_alphabetic() && b.is_ascii_alphabetic())
-        });
-        let in_shell = self
-            .suits_a_shell
-            .then(|| {
-                if is_prose {
-                    Some(line)
-                } else {
-                    shell_end(text)
-                }
-            })
-            .flatten();
+        let in_shell = || {
+            if has_apostrophe(text) {
+                Some(line)
+            } else {
+                shell_end(text)
+            }
+        };
+        let in_shell = self.suits_a_shell.then(in_shell).flatten();
         self.suits_a_shell = in_shell.is_some();
         let mut end = in_shell.unwrap_or(line);
         if let Some(&quote) = text.first().filter(|it| b"\"'`".contains(it)) {
@@ -227,6 +219,21 @@ fn closing(text: &[u8], open: usize, escapes: bool) -> Option<usize> {
         at += 1 + usize::from(escapes && text.get(at) == Some(&b'\\'));
     }
     Some(at)
+}
+
+/// Whether the first quote on the line that `text` starts is a word's, as in `it's`. A shell would
+/// take it to open a string, but such a string would close at the end of a line.
+fn has_apostrophe(text: &[u8]) -> bool {
+    let mut line = text.iter().take(line_end(text, 0));
+    let Some(at @ 1..) = line.position(|it| b"\"'`".contains(it)) else {
+        return false;
+    };
+    let is_in_word = matches!(text.get(at - 1..at + 2), Some([a, b'\'', b]) if a.is_ascii_alphabetic() && b.is_ascii_alphabetic());
+    let goes_on = |close: usize| {
+        text.get(close + 1)
+            .is_some_and(|it| !it.is_ascii_whitespace())
+    };
+    is_in_word && closing(text, at, false).is_none_or(goes_on)
 }
 
 /// Where a shell would end the line that `text` starts, or `None` if a quote or a bracket stays open.

@@ -166,6 +166,7 @@ fn apostrophes_hide_no_key_and_an_open_quote_is_named() {
         shown.contains("\nB=2\nNAME=") && !shown.contains("Brien"),
         "{shown}"
     );
+    assert!(!text(stand_in(b"K=ab'cd\nhunterpass=efg'\n")).contains("hunter"));
     assert_eq!(
         unreadable(b"A=1\n\nB=\"open\n"),
         Some(Unreadable::OpenQuote(3))
@@ -179,6 +180,8 @@ fn only_harmless_values_under_ordinary_keys_stay_real() {
     assert_eq!(text(stand_in(kept.as_bytes())), kept);
     for line in [
         "PIN=1234",
+        "MAX_PIN=4821",
+        "ALLOW_PASSWORD=postgres",
         "DB_PASSWORD=postgres",
         "apiKey=true",
         "ID=123456",
