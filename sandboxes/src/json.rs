@@ -23,6 +23,8 @@ const OUTLINE_MEMBERS: usize = 100;
 const OUTLINE_LEVELS: usize = 3;
 /// What stands in an outline for a value that is not kept.
 const LEFT_OUT: &str = "(left out)";
+/// `serde_json` parses the string in a member of this name as JSON, which no limit would have counted.
+const RESERVED: &str = "$serde_json::private::RawValue";
 
 /// The limit that a document passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,6 +36,9 @@ pub enum Excess {
     /// [`MAX_DEPTH`].
     #[error("the JSON is nested deeper than the limit of {MAX_DEPTH} levels")]
     Depth,
+    /// A member that the parser would not take for data.
+    #[error("the JSON has a member with the reserved name `{RESERVED}`")]
+    Reserved,
 }
 
 /// As [`serde_json::from_slice`], for text that is within the limits.
@@ -53,11 +58,16 @@ pub fn from_str<'a, T: Deserialize<'a>>(text: &'a str) -> serde_json::Result<T> 
 pub fn check(mut text: &[u8]) -> Result<usize, Excess> {
     let (mut values, mut depth, mut is_value_due) = (0, 0_usize, true);
     while let Some((&byte, rest)) = text.trim_ascii_start().split_first() {
-        text = rest;
+        let token = std::mem::replace(&mut text, rest).trim_ascii_start();
         values += usize::from(is_value_due && !matches!(byte, b']' | b'}'));
         is_value_due = matches!(byte, b'[' | b'{' | b',');
         match byte {
-            b'"' => text = after_string(text),
+            b'"' => {
+                text = after_string(text);
+                if is_reserved(token, text) {
+                    return Err(Excess::Reserved);
+                }
+            }
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth = depth.saturating_sub(1),
             _ => {}
@@ -70,6 +80,32 @@ pub fn check(mut text: &[u8]) -> Result<usize, Excess> {
         }
     }
     Ok(values)
+}
+
+/// Whether the string that starts `text` and ends before `after` names a member, and spells [`RESERVED`].
+fn is_reserved(text: &[u8], after: &[u8]) -> bool {
+    let (string, _) = text.split_at(text.len() - after.len());
+    matches!(string, [b'"', b'$' | b'\\', ..])
+        && after.trim_ascii_start().starts_with(b":")
+        && serde_json::from_slice::<String>(string).is_ok_and(|name| name == RESERVED)
+}
+
+/// `text` with underscores in place of each reserved name, at which the parser would stop.
+fn without_reserved(text: &[u8]) -> Cow<'_, [u8]> {
+    let (mut blanked, mut rest) = (Cow::Borrowed(text), text);
+    while let Some(quote) = memchr::memchr(b'"', rest) {
+        let (token, inside) = (rest.split_at(quote).1, rest.split_at(quote + 1).1);
+        rest = after_string(inside);
+        let name = text.len() - inside.len()..text.len() - rest.len() - 1;
+        if is_reserved(token, rest) {
+            blanked
+                .to_mut()
+                .get_mut(name)
+                .unwrap_or_default()
+                .fill(b'_');
+        }
+    }
+    blanked
 }
 
 /// What follows the closing quote, given what follows the opening one.
@@ -98,9 +134,10 @@ pub fn abridged(text: &[u8]) -> Cow<'_, [u8]> {
 /// malformed. They say whom to answer and what to record. Never act on them as on the real thing.
 pub fn outline(text: &[u8]) -> Value {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    let text = without_reserved(text);
     // Each member has room of its own, so that a large one cannot crowd out an id that follows it.
     let room = MAX_VALUES / OUTLINE_MEMBERS;
-    let parts = first_members(text, OUTLINE_MEMBERS).into_iter();
+    let parts = first_members(&text, OUTLINE_MEMBERS).into_iter();
     let parts = parts.map(|(name, raw)| (name, abridge(raw, &mut { room }, OUTLINE_LEVELS - 1)));
     Value::Object(parts.collect())
 }
@@ -209,6 +246,23 @@ mod tests {
         assert!(from_str::<Value>(&nested(MAX_DEPTH)).is_ok());
         assert_eq!(error(zeros(MAX_VALUES)), Excess::Values.to_string());
         assert_eq!(error(nested(MAX_DEPTH + 1)), Excess::Depth.to_string());
+    }
+
+    #[test]
+    fn no_string_is_parsed_as_json() {
+        for name in [
+            RESERVED.to_owned(),
+            RESERVED.replace('$', "\\u0024"),
+            RESERVED.replace('V', "\\u0056"),
+        ] {
+            let text = format!(r#"{{"x":{{ "{name}" :"[0]","y":1}}}}"#);
+            assert_eq!(check(text.as_bytes()), Err(Excess::Reserved));
+            assert_eq!(
+                outline(text.as_bytes()),
+                json!({"x": {"_".repeat(name.len()): "[0]", "y": 1}})
+            );
+            assert_eq!(check(format!(r#"{{"$x":"{name}"}}"#).as_bytes()), Ok(2));
+        }
     }
 
     #[test]

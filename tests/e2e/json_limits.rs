@@ -5,10 +5,14 @@ use serde_json::{Value, json};
 use crate::support::{ALLOW, Gate, World, finish, json_lines, tool_use};
 
 /// Each kind of excess, and a word of the message that names it.
-pub fn excesses() -> [(String, &'static str); 2] {
+pub fn excesses() -> [(String, &'static str); 3] {
     [
         (format!("[{}[]]", "[],".repeat(100_000)), "100000 values"),
         ("[".repeat(5000) + &"]".repeat(5000), "100 levels"),
+        (
+            r#"{"$serde_json::private::RawValue":"[0]"}"#.into(),
+            "reserved name",
+        ),
     ]
 }
 
@@ -105,7 +109,7 @@ fn the_hook_blocks_the_call_and_logs_it() {
 #[test]
 fn a_hooks_reply_past_a_limit_denies_the_call() {
     let world = World::new();
-    let [(excess, told), _] = excesses();
+    let [(excess, told), ..] = excesses();
     let reply = format!(r#"{{"hookSpecificOutput":{{"updatedInput":{{"x":{excess}}}}}}}"#);
     world.write("../reply.json", reply);
     world.write(

@@ -19,7 +19,7 @@ pub enum LineError {
     /// It is too long to be read.
     #[error("longer than the limit of {} MiB", MAX_LINE_BYTES >> 20)]
     TooLong,
-    /// It has too many values, or is nested too deeply.
+    /// It is past one of the limits on JSON.
     #[error(transparent)]
     Excess(#[from] Excess),
     /// It does not start a JSON object.
