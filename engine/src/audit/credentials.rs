@@ -36,12 +36,19 @@ const TOKENS: &[(&[&str], RangeInclusive<usize>, &str)] = &[
 const KEY_STARTS: [&str; 5] = ["MI", "MH", "MC4", "ME", "b3BlbnNzaC1rZXktdjE"];
 /// Enough for an RSA key of 4,096 bits.
 const MAX_KEY: usize = 3600;
+/// A word may start right after an escape such as `\n`, `%20` or, at the longest, `\u0020`.
+const LONGEST_ESCAPE: usize = 6;
 
 /// The secret parts of the credentials in `text`, in order.
 pub(super) fn find(text: &str) -> Vec<Range<usize>> {
     let (mut found, mut done, mut previous) = (Vec::new(), 0, ' ');
+    let mut escape_end = 0;
     for (at, next) in text.char_indices() {
-        let starts_word = !std::mem::replace(&mut previous, next).is_ascii_alphanumeric();
+        let starts_word = !previous.is_ascii_alphanumeric() || at <= escape_end;
+        previous = next;
+        if matches!(next, '\\' | '%') {
+            escape_end = at + LONGEST_ESCAPE;
+        }
         let Some(rest) = text.get(at..).filter(|_| at >= done) else {
             continue;
         };
@@ -93,13 +100,23 @@ fn signature(text: &str) -> Option<Range<usize>> {
         .then_some(start..start + length)
 }
 
-/// The password in `://user:password@`.
+/// The password in `://user:password@`. Either part may have an `@`: the host follows the last.
 fn password(text: &str) -> Option<Range<usize>> {
-    let colon = 3 + text.starts_with("://").then(|| run(text, 3, "._%+-"))?;
+    let part = |start: usize, signs: &'static [u8]| {
+        let rest = text.bytes().skip(start).take(MAX_KEY);
+        rest.take_while(move |it| {
+            it.is_ascii_alphanumeric() || !it.is_ascii() || signs.contains(it)
+        })
+    };
+    let colon = 3 + text
+        .starts_with("://")
+        .then(|| part(3, b"._~%+=!-@^,${}\\").count())?;
     text.get(colon..)?.starts_with(':').then_some(())?;
-    let length = run(text, colon + 1, "._~%+=!-");
-    let end = colon + 1 + length;
-    ((1..=100).contains(&length) && text.get(end..)?.starts_with('@')).then_some(colon + 1..end)
+    let signs = part(colon + 1, b"._~%+=!-@^:").enumerate();
+    let (length, _) = signs.filter(|(_, sign)| *sign == b'@').last()?;
+    (1..=100)
+        .contains(&length)
+        .then_some(colon + 1..colon + 1 + length)
 }
 
 fn private_key(text: &str) -> Option<Range<usize>> {

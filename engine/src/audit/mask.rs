@@ -17,29 +17,32 @@ const SHORTEST_CONCEALED: usize = 6;
 /// The end of a name whose value is a secret.
 const SECRET_NAME: &str = r"(?i:(?:token|secret|pass(?:word|wd|phrase)|credentials?|[_-](?:pass|pwd|pat|auth)|(?:api|access|secret|private|account|signing|license|encryption|master|auth)[_-]?key|signature)|(?-i:[A-Z]_KEY))";
 
+/// The start of a word, which may come right after an escape such as `\n` or `%20`.
+const START: &str = r"(?:\b|[\\%]\w{1,5}?)";
+
 /// A shell word or a quoted string. A reference such as `$TOKEN` gives nothing away, and a
 /// substitution is a command that the reader must see, so both are left.
 const VALUE: &str =
     r#"(?:"([^"$`\n]+)|'([^'\n]+)'|\\"([^"\\$`\n]+)|([^\s"'$`;&|<>(){}=\\][^\s"'`;&|<>()]*))"#;
 
-/// What secrets look like. A pattern's group is the secret; without one, its whole match is.
+/// What secrets look like. A pattern's groups are the secret.
 const SHAPES: &[&str] = &[
     r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----((?:(?:\s|\\n)*[A-Za-z0-9+/=]{16,})+(?:(?:\s|\\n)+[A-Za-z0-9+/=]+)?)",
     // Tokens whose issuers give them a prefix.
-    r"\b(?:gh[pousr]_|github_pat_|gl(?:pat|rt|dt|ptt)-|npm_|pypi-|hf_|do[por]_v1_|dckr_pat_|shp(?:at|ss|ca)_|hv[sb]\.|lin_api_|whsec_|ya29\.)[\w-]{16,}",
-    r"\b(?:sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{10,}|(?:xox[a-z]|xapp)-[\w-]{10,}|AIza[\w-]{30,})",
-    r"\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|SG\.[\w-]{16,}\.[\w-]{16,}|AGE-SECRET-KEY-1\w+|toolgate-seal-key-1:\w+)",
-    r"\beyJ[\w-]{8,}\.[\w-]{4,}\.[\w-]*",
+    r"<START>((?:gh[pousr]_|github_pat_|gl(?:pat|rt|dt|ptt)-|npm_|pypi-|hf_|do[por]_v1_|dckr_pat_|shp(?:at|ss|ca)_|hv[sb]\.|lin_api_|whsec_|ya29\.)[\w-]{16,})",
+    r"<START>(sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{10,}|(?:xox[a-z]|xapp)-[\w-]{10,}|AIza[\w-]{30,})",
+    r"<START>((?:AKIA|ASIA)[A-Z0-9]{16}|SG\.[\w-]{16,}\.[\w-]{16,}|AGE-SECRET-KEY-1\w+|toolgate-seal-key-1:\w+)",
+    r"<START>(eyJ[\w-]{8,}\.[\w-]{4,}\.[\w-]*)",
     r"hooks\.slack\.com/services/([\w/]+)",
     // Secrets known by where they stand.
-    r#"://[^\s/:@"']*:([^\s/"'$][^\s/"']*)@"#,
-    r"(?i)\bbearer +([\w.~+/=-]{8,})",
+    r#"://[^\s/:"']*:([^\s/"'$][^\s/"']*)@"#,
+    r"(?i)<START>bearer +([\w.~+/=-]{8,})",
     r#"(?i)authorization[\\"': =]+(?:(?:bearer|basic|token|digest) +|([\w.~+/=-]+))([\w.~+/=-]*)"#,
-    r"(?i)\bcookie: *((?:[\w.-]+=[\w.~%+/=:-]*(?:; ?)?)+)",
+    r"(?i)<START>cookie: *((?:[\w.-]+=[\w.~%+/=:-]*(?:; ?)?)+)",
     r"[?&](?i:key|sig|auth)=([\w%.~+/=-]{8,})",
-    r#"\bcurl\b[^\n;|&]*?\s(?:-u\s*|--user[ =])["']?[^\s:"']*:([^\s"'$]+)"#,
-    r"\b(?:mysql\w*|mariadb)\b[^\n;|&]*?\s-p<VALUE>",
-    r"\b(?:sshpass|login)\b[^\n;|&]*?\s-p\s*<VALUE>",
+    r#"<START>curl\b[^\n;|&]*?\s(?:-u\s*|--user[ =])["']?[^\s:"']*:([^\s"'$]+)"#,
+    r"<START>(?:mysql\w*|mariadb)\b[^\n;|&]*?\s-p<VALUE>",
+    r"<START>(?:sshpass|login)\b[^\n;|&]*?\s-p\s*<VALUE>",
     r#"<NAME>(?:\\?["'])?(?:=| = |: *)<VALUE>"#,
     r"\s-[\w-]*<NAME> +(?:-|<VALUE>)",
 ];
@@ -60,6 +63,7 @@ struct Patterns {
 static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
     let compile = |pattern: &str| {
         let pattern = pattern
+            .replace("<START>", START)
             .replace("<NAME>", SECRET_NAME)
             .replace("<VALUE>", VALUE);
         RegexBuilder::new(&pattern)
@@ -84,9 +88,8 @@ pub fn mask(text: &str) -> Cow<'_, str> {
     let bytes = text.as_bytes();
     let mut secrets = Vec::new();
     for shape in PATTERNS.shapes.iter().filter(|shape| shape.is_match(bytes)) {
-        let group = usize::from(shape.captures_len() > 1);
         for found in shape.captures_iter(bytes) {
-            let groups = found.iter().skip(group).flatten();
+            let groups = found.iter().skip(1).flatten();
             secrets.extend(groups.map(|secret| secret.range()));
         }
     }

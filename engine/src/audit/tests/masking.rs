@@ -58,6 +58,27 @@ fn secrets_are_masked_where_they_stand() {
 }
 
 #[test]
+fn a_credential_is_found_after_an_escape_and_whatever_its_user() {
+    let without_credentials = crate::audit::mask::without_credentials;
+    let token = "a1".repeat(18);
+    for escape in [r"\n", r"\t", r"\x20", r"\u0020", r"\040", "%20", "%2520"] {
+        let text = format!("printf 'one{escape}ghp_{token}'");
+        assert_eq!(without_credentials(&text), text.replace(&token, "[masked]"));
+        assert_eq!(mask(&text), format!("printf 'one{escape}[masked]'"));
+    }
+    for user in ["me@corp.test", "$USER", "${USER}", r"CORP\me", "zoë", ""] {
+        for password in ["pw77zz", "pw@77", "pw:77", "pä77"] {
+            let url = |password| format!("true https://{user}:{password}@h.test:8443/a@b");
+            assert_eq!(without_credentials(&url(password)), url("[masked]"));
+            assert_eq!(mask(&url(password)), url("[masked]"));
+        }
+    }
+    for text in ["git clone ssh://git@h.test:22/a@b", "x ://a:b;rm@c"] {
+        assert_eq!(without_credentials(text), text);
+    }
+}
+
+#[test]
 fn ordinary_commands_are_left_alone() {
     for text in [
         "git show 3f786850e387550fdab836ed7e6dc881de23001b",
