@@ -346,6 +346,24 @@ fn fail_on_deny_sums_up_and_annotates() {
 }
 
 #[test]
+fn fail_on_deny_counts_a_call_that_cannot_be_judged() {
+    let world = World::new();
+    let too_many = json!({"command": "true", "x": vec![0; 100_000]});
+    let bound_to_fail = json!({"file_path": "none", "old_string": "a", "new_string": "b"});
+    for (tool, input, status) in [
+        ("Bash", too_many, 126),
+        ("Bash", json!({"command": 1}), 126),
+        ("Bsah", json!({}), 126),
+        ("Edit", bound_to_fail, 0),
+    ] {
+        let policy = "default ask\nallow Bash, Read";
+        let mut exec = world.toolgate("exec --fail-on-deny --approver stdio", Some(policy));
+        let done = finish(&mut exec, tool_use("1", tool, input).to_string());
+        assert_eq!(done.status, Some(status), "{done:?}");
+    }
+}
+
+#[test]
 fn a_signal_ends_the_commands_and_is_in_the_log() {
     for (signal, status) in [("INT", 130), ("TERM", 143)] {
         let world = World::new();

@@ -57,7 +57,7 @@ pub(super) async fn ask(
     put(state, &request).await
 }
 
-/// What the approver is shown of the call's effect. A call that is bound to fail is rejected without
+/// What the approver is shown of the call's effect. A call that is bound to fail is ended without
 /// asking, unless its error would reveal something of a file that the model may not freely read.
 fn preview(
     state: &CallState,
@@ -71,7 +71,7 @@ fn preview(
     };
     match describe(context) {
         Ok(preview) => Ok(preview),
-        Err(error) if is_free_to_read(state) => Err(state.reject(error.to_string())),
+        Err(error) if is_free_to_read(state) => Err(state.abandon(error.to_string())),
         Err(error) => Ok(Some(format!("This call would fail: {error}"))),
     }
 }

@@ -20,7 +20,7 @@ impl CallState {
     /// Waits for a step before the run, unless the call is cancelled first.
     pub(super) async fn unless_cancelled<T>(&self, step: impl Future<Output = T>) -> Step<T> {
         let done = self.call.cancel.run_until_cancelled(step).await;
-        done.ok_or_else(|| self.reject(CANCELLED.into()))
+        done.ok_or_else(|| self.abandon(CANCELLED.into()))
     }
 
     /// Ends a call that is not permitted.
@@ -40,14 +40,20 @@ impl CallState {
         });
     }
 
-    /// Ends a call that cannot be run as it is.
+    /// Denies a call that cannot be judged as it is.
     pub(super) fn reject(&self, reason: String) -> Box<ToolResult> {
+        self.note_denial(reason.clone());
+        self.abandon(reason)
+    }
+
+    /// Ends a call that was refused nothing: it was cancelled, or is bound to fail.
+    pub(super) fn abandon(&self, reason: String) -> Box<ToolResult> {
         self.end(Decider::Engine, reason.clone(), &reason)
     }
 
     /// Ends a call because toolgate itself failed.
     pub(super) fn fail(&self, reason: String) -> Box<ToolResult> {
-        let mut result = self.reject(reason);
+        let mut result = self.abandon(reason);
         result.meta.failed = true;
         result
     }

@@ -41,7 +41,7 @@ impl Permit {
     /// The only constructor: no permit exists until its decision is in the log.
     pub(super) fn issue(state: &CallState) -> Step<Self> {
         if state.decision > Decision::Try || state.call.cancel.is_cancelled() {
-            return Err(state.reject(CANCELLED.to_owned()));
+            return Err(state.abandon(CANCELLED.to_owned()));
         }
         let failed = |cause: &dyn Display| state.fail(format!("Nothing ran: {cause}"));
         let grant = match state.decision {
