@@ -196,6 +196,20 @@ fn what_a_person_refused_is_not_allowed_by_generalising() {
 }
 
 #[test]
+fn every_rule_that_covers_a_refused_call_is_narrowed() {
+    let world = World::new();
+    let yes = [write("src/m.c"), write("src/a/x.c"), bash("touch yes")];
+    let no = [write("src/a/secret.c"), bash("touch no; ls")];
+    answer(&world, true, &yes);
+    answer(&world, true, &[write("docs/a.md")]);
+    answer(&world, false, &no);
+    let policy = learn(&world);
+    assert_eq!(allowed(&world, &policy, &yes), [true; 3], "{policy}");
+    assert_eq!(allowed(&world, &policy, &no), [false; 2], "{policy}");
+    assert!(policy.contains("./docs/**"), "{policy}");
+}
+
+#[test]
 fn a_granted_path_becomes_a_sandbox_for_that_command_alone() {
     let world = World::new();
     let line = format!("cp a.txt {}/", world.outside.display());

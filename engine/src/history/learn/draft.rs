@@ -56,6 +56,17 @@ impl Draft {
         lines.join("\n") + "\n"
     }
 
+    /// The rules alone, so that a verdict's line says which of them gave it.
+    pub fn one_to_a_line(&self) -> String {
+        let lines = self.rules.keys().flat_map(|allow| statements(&[allow]));
+        Vec::from_iter(lines).join("\n")
+    }
+
+    /// The rule on a line of [`Self::one_to_a_line`].
+    pub fn on_line(&self, line: usize) -> Option<&Allow> {
+        self.rules.keys().nth(line.checked_sub(1)?)
+    }
+
     /// Whether a wider rule for the same sandbox makes this one needless.
     fn is_covered(&self, allow: &Allow, needs: &Needs) -> bool {
         let Some(pattern) = &allow.pattern else {

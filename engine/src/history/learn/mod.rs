@@ -11,13 +11,14 @@ mod propose;
 
 use std::collections::{BTreeSet, HashMap};
 
-use toolgate_policy::{Access, Decision, Layer, Source};
+use toolgate_policy::{Access, Decision, Layer, Rule, Source};
 
 use self::draft::{Allow, Draft};
 use self::evidence::{Evidence, Work};
 use self::needs::{Needs, Obstacle};
 use self::propose::{Proposal, propose};
 use super::calls::{Call, each_call};
+use super::past::PastCall;
 use super::spool::Counter;
 use super::{Error, Filter, Walk, words};
 use crate::audit::{MASKED, mask};
@@ -55,15 +56,20 @@ pub fn learn(setup: &Setup, walk: &mut Walk, filter: &Filter) -> Result<String, 
         too_wide: BTreeSet::new(),
         compiled: HashMap::new(),
     };
-    let mut policy = drafter.draft(&mut evidence)?;
-    evidence.denied_but_allowed(&compile(setup, &policy)?, |_, past| {
-        let proposals = propose(past, &base).into_iter().flatten();
-        drafter.too_wide.extend(proposals.map(|it| it.general));
-    })?;
-    if !drafter.too_wide.is_empty() {
-        policy = drafter.draft(&mut evidence)?;
-    }
-    let learned = compile(setup, &policy)?;
+    // Narrowing one rule can uncover another that allows the same denied call.
+    let (policy, learned) = loop {
+        let (draft, known) = (drafter.draft(&mut evidence)?, drafter.too_wide.len());
+        let learned = compile(setup, &draft.text())?;
+        let listed = compile(setup, &draft.one_to_a_line())?;
+        evidence.denied_but_allowed(&learned, |_, past| {
+            let rules = allowing(past, &listed).into_iter();
+            let allows = rules.filter_map(|rule| draft.on_line(rule.line).cloned());
+            drafter.too_wide.extend(allows);
+        })?;
+        if drafter.too_wide.len() == known {
+            break (draft.text(), learned);
+        }
+    };
 
     let mut conflicts = Comment::default();
     evidence.denied_but_allowed(&learned, |label, _| conflicts.add(label, "denied"))?;
@@ -74,6 +80,15 @@ pub fn learn(setup: &Setup, walk: &mut Walk, filter: &Filter) -> Result<String, 
         still_asking.under("These would still need approval:"),
         conflicts.under("These would now be allowed:"),
     ))
+}
+
+/// The rules of `judge` that decide a call, or any command of its line.
+fn allowing(past: &PastCall, judge: &Judge) -> Vec<Rule> {
+    let Subject::Line { text, .. } = &past.subject else {
+        return Vec::from_iter(past.ruling(judge).ok().and_then(|it| it.verdict.rule));
+    };
+    let parts = judge.policy().explain(text, &past.cwd).parts;
+    parts.into_iter().filter_map(|part| part.rule).collect()
 }
 
 /// Finds the rules for permitted work.
@@ -88,8 +103,8 @@ struct Drafter<'a> {
 }
 
 impl Drafter<'_> {
-    /// The text of the rules for all the work that can have any.
-    fn draft(&mut self, evidence: &mut Evidence) -> Result<String, Error> {
+    /// The rules for all the work that can have any.
+    fn draft(&mut self, evidence: &mut Evidence) -> Result<Draft, Error> {
         let mut draft = Draft::default();
         draft.needs_trials = evidence.has_failed_trials;
         for work in evidence.permitted.read()? {
@@ -101,7 +116,7 @@ impl Drafter<'_> {
                 Err(_) => draft.needs_trials |= work.passed_trial,
             }
         }
-        Ok(draft.text())
+        Ok(draft)
     }
 
     fn still_asking(&mut self, evidence: &mut Evidence, learned: &Judge) -> Result<Comment, Error> {
