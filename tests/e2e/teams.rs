@@ -239,6 +239,10 @@ fn a_digest_leads_to_its_policy_unless_that_was_edited() {
         ])
     };
     assert!(show().out.contains("verb7731"));
+    let rotated = format!("{}.000000000002", world.log.display());
+    std::fs::rename(&world.log, &rotated).unwrap();
+    let shown = world.cli(&["policy", "show", "--digest", &digest, "--audit", &rotated]);
+    assert!(shown.out.contains("verb7731"), "{shown:?}");
     world.sh("sed -i s/7731/0000/ ../../log/audit.jsonl.policies/*");
     assert!(show().err.contains("has been edited"));
 }

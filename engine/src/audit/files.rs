@@ -24,17 +24,27 @@ pub(super) fn rotated_name(log: &Path, last_seq: u64) -> PathBuf {
     log.with_added_extension(format!("{last_seq:0DIGITS$}"))
 }
 
+/// The live file of the log that `file` belongs to.
+pub(crate) fn live_name(file: &Path) -> PathBuf {
+    let live = file.with_extension("");
+    match last_seq(&live, file) {
+        Some(_) => live,
+        None => file.to_owned(),
+    }
+}
+
+/// The number in the name of `file`, if it was rotated away from `log`.
+fn last_seq(log: &Path, file: &Path) -> Option<u64> {
+    let seq = file.extension()?.to_str()?.parse().ok()?;
+    (rotated_name(log, seq) == file).then_some(seq)
+}
+
 /// The rotated files, oldest first, each with the number of its last record.
 pub(super) fn rotated(log: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder_of(log))? {
         let path = log.with_file_name(entry?.file_name());
-        let seq = path
-            .extension()
-            .and_then(|digits| digits.to_str()?.parse().ok());
-        if let Some(seq) = seq.filter(|&seq| rotated_name(log, seq) == path) {
-            found.push((seq, path));
-        }
+        found.extend(last_seq(log, &path).map(|seq| (seq, path)));
     }
     found.sort();
     Ok(found)

@@ -25,6 +25,7 @@ mod write;
 use sha2::{Digest, Sha256};
 
 pub use damage::{Damage, ReadError};
+pub(crate) use files::live_name;
 pub use line::{Head, HeadError};
 pub(crate) use mask::{MASKED, without_credentials};
 pub use mask::{mask, mask_json};

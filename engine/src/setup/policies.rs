@@ -5,6 +5,8 @@ use std::{fs, io};
 
 use toolgate_policy::{Policy, Snapshot};
 
+use crate::audit::live_name;
+
 /// The fewest digits by which a policy can be asked for.
 const SHORTEST_DIGEST: usize = 8;
 
@@ -15,7 +17,7 @@ pub(super) struct Policies(PathBuf);
 impl Policies {
     /// The folder beside a log, whose name puts it out of every sandbox's reach.
     pub fn beside(log: &Path) -> Self {
-        Self(log.with_added_extension("policies"))
+        Self(live_name(log).with_added_extension("policies"))
     }
 
     /// Adds a policy, unless it is there.
