@@ -75,7 +75,8 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     if workspace.join(".claude/settings.json").exists() {
         writeln!(
             out,
-            "To bring your Claude Code rules: toolgate policy import .claude/settings.json >> .toolgate/policy"
+            "\nTo bring your Claude Code rules:\n{}",
+            crate::policy::import::EXAMPLE
         )?;
     }
     list_protected(&mut out, workspace, &setup.policy()?.readonly())?;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::World;
+use crate::support::{TOOLGATE, World};
 
 fn verdict(world: &World, line: &str) -> String {
     let out = world.cli(&["check", line]).out;
@@ -117,4 +117,43 @@ fn a_registry_that_only_the_repository_names_waits_for_the_user() {
         world.cli(&["trust"]);
         assert_eq!(verdict(&world, "make"), "allow");
     }
+}
+
+#[test]
+fn each_tracked_project_has_the_registry_of_its_own_folder() {
+    for has_second in [false, true] {
+        let world = World::new();
+        world.write("web/app/package.json", "{}");
+        world.write("web/.npmrc", "registry=https://npm.corp.test");
+        if has_second {
+            world.write("site/package.json", "{}");
+        }
+        world.sh("git add '*package.json'");
+        let said = world.cli(&["init"]).out;
+        assert!(
+            said.contains("\"npm.corp.test:443\" (named in web/.npmrc)"),
+            "{said}"
+        );
+        assert!(said.contains("did NOT trust"), "{said}");
+        assert_eq!(said.contains("(the default)"), has_second, "{said}");
+    }
+}
+
+#[test]
+fn the_advice_on_importing_leaves_a_policy_that_loads() {
+    let world = World::new();
+    let permissions = json!({"defaultMode": "dontAsk", "deny": ["Bash(make:*)"]});
+    world.write(
+        ".claude/settings.json",
+        json!({"permissions": permissions}).to_string(),
+    );
+    let said = world.cli(&["init"]).out;
+    let (_, advice) = said.split_once("Claude Code rules:").unwrap();
+    let (advice, _) = advice.split_once("toolgate trust").unwrap();
+    world.sh(&advice.replace("toolgate policy", &format!("{TOOLGATE} policy")));
+    assert_eq!(world.cli(&["trust"]).status, Some(0));
+    assert_eq!(
+        [verdict(&world, "make a"), verdict(&world, "cc")],
+        ["deny", "allow"]
+    );
 }

@@ -21,10 +21,13 @@ const HEADER: &str = "\
 # To have the same under --policy, add `use readonly`.
 ";
 
+/// The rules get a file of their own, since one file cannot have two defaults.
+pub const EXAMPLE: &str = "  toolgate policy import .claude/settings.json > .toolgate/claude.policy
+  echo 'use \"claude.policy\"' >> .toolgate/policy
+  toolgate trust";
+
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  toolgate policy import .claude/settings.json >> .toolgate/policy"
-)]
+#[command(after_help = format!("Example:\n{EXAMPLE}"))]
 pub struct Args {
     /// A settings.json or settings.local.json
     file: PathBuf,

@@ -2,7 +2,7 @@
 
 pub mod diff;
 mod fmt;
-mod import;
+pub mod import;
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -62,13 +62,9 @@ impl Draft {
     /// Work in the workspace runs unasked, with downloads from the project's registries.
     pub fn everyday(setup: &Setup) -> Self {
         let (workspace, mut draft) = (setup.workspace(), Self::default());
-        let tracked = tracked(workspace);
-        let is_present = |name: &str| {
-            workspace.join(name).exists() || tracked.iter().any(|it| it.ends_with(name))
-        };
         let (mut downloads, mut uploads, mut publishing) =
             (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-        let found = registries::find(setup, is_present);
+        let found = registries::find(setup, &tracked(workspace));
         for registry in &found {
             let Some(hosts) = draft.hosts_of(registry) else {
                 continue;

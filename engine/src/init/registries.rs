@@ -1,7 +1,8 @@
 //! Finds a project's package registries in its tools' own configuration.
 
+use std::collections::BTreeSet;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytes;
 use toolgate_policy::grant::name_matches;
@@ -20,7 +21,7 @@ pub(super) struct Ecosystem {
     markers: &'static [&'static str],
     /// Where packages come from unless something says otherwise.
     defaults: &'static [&'static str],
-    /// Its configuration: in the workspace, under `~`, under a variable's folder, or absolute.
+    /// Its configuration: in a project's folder or above it, under `~`, under a variable's folder, or absolute.
     files: &'static [&'static str],
     /// The variables, and the keys after their section's name, whose URLs replace the defaults.
     replacing: &'static [&'static str],
@@ -97,22 +98,28 @@ pub(super) struct Registry {
     pub(super) login: Option<String>,
 }
 
-/// The registries of each ecosystem that has a file for which `is_present` holds.
-pub(super) fn find(setup: &Setup, is_present: impl Fn(&str) -> bool) -> Vec<Registry> {
-    let used = ECOSYSTEMS
-        .iter()
-        .filter(|it| it.markers.iter().any(|name| is_present(name)));
-    used.flat_map(|ecosystem| ecosystem.registries(setup))
-        .collect()
+/// The registries of each ecosystem that has a marker at the workspace's root or among the `tracked` files.
+pub(super) fn find(setup: &Setup, tracked: &[PathBuf]) -> Vec<Registry> {
+    let of = |ecosystem: &'static Ecosystem| {
+        let markers = || ecosystem.markers.iter().map(Path::new);
+        let at_root = markers().filter(|name| setup.workspace().join(name).exists());
+        let tracked = tracked.iter().map(PathBuf::as_path);
+        let marked = tracked.filter(|file| markers().any(|name| file.ends_with(name)));
+        let projects: Vec<_> = at_root.chain(marked).filter_map(Path::parent).collect();
+        (!projects.is_empty()).then(|| ecosystem.registries(setup, &projects))
+    };
+    ECOSYSTEMS.iter().filter_map(of).flatten().collect()
 }
 
 impl Ecosystem {
-    fn registries(&'static self, setup: &Setup) -> Vec<Registry> {
-        let (mut found, mut is_replaced) = (Vec::new(), false);
-        let mut take = |key: &str, value: &str, origin: &str, is_users| {
+    /// `projects` are folders, relative to the workspace.
+    fn registries(&'static self, setup: &Setup, projects: &[&Path]) -> Vec<Registry> {
+        // The user's own settings count as those of the root, which is above every project.
+        let (mut found, mut replaced_in, root) = (Vec::new(), BTreeSet::new(), Path::new(""));
+        let mut take = |key: &str, value: &str, origin: &str, is_users, folder| {
             let is_among = |keys: &[&str]| keys.iter().any(|it| name_matches(it, key));
             for url in urls(value).filter(|_| is_among(self.replacing) || is_among(self.adding)) {
-                is_replaced |= is_among(self.replacing);
+                replaced_in.extend(is_among(self.replacing).then_some(folder));
                 found.push(Registry {
                     url,
                     ecosystem: self,
@@ -124,15 +131,35 @@ impl Ecosystem {
         };
         for (name, value) in &setup.env {
             let name = name.to_string_lossy();
-            take(&name, &value.to_string_lossy(), &format!("${name}"), true);
+            take(
+                &name,
+                &value.to_string_lossy(),
+                &format!("${name}"),
+                true,
+                root,
+            );
         }
+        let folders: BTreeSet<_> = projects.iter().flat_map(|it| it.ancestors()).collect();
         for name in self.files {
-            let text = locate(setup, name).and_then(|path| read(&path).ok());
-            for (key, value) in settings(&text.unwrap_or_default()) {
-                take(&key, value, name, name.starts_with(['~', '$', '/']));
+            let is_users = name.starts_with(['~', '$', '/']);
+            for &folder in folders.iter().filter(|it| !is_users || **it == root) {
+                let origin = folder.join(name);
+                let path = match is_users {
+                    true => locate(setup, name),
+                    false => Some(setup.workspace().join(&origin)),
+                };
+                let text = path.and_then(|path| read(&path).ok());
+                for (key, value) in settings(&text.unwrap_or_default()) {
+                    take(&key, value, &origin.to_string_lossy(), is_users, folder);
+                }
             }
         }
-        let defaults = if is_replaced { &[] } else { self.defaults };
+        let has_own = |project: &&Path| project.ancestors().any(|it| replaced_in.contains(it));
+        let defaults = if projects.iter().all(has_own) {
+            &[]
+        } else {
+            self.defaults
+        };
         found.extend(defaults.iter().flat_map(|it| urls(it)).map(|url| Registry {
             url,
             ecosystem: self,
@@ -179,7 +206,7 @@ impl Registry {
     }
 }
 
-fn locate(setup: &Setup, name: &str) -> Option<std::path::PathBuf> {
+fn locate(setup: &Setup, name: &str) -> Option<PathBuf> {
     let Some(name) = name.strip_prefix('$') else {
         let places = &setup.sources.places;
         return Some(places.anchor(name.as_ref(), setup.workspace()));
