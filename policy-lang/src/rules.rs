@@ -26,6 +26,8 @@ pub(crate) const WORKSPACE: usize = 1;
 pub(crate) struct Head {
     pub decision: Decision,
     pub layer: Layer,
+    /// An index into the policy's layers.
+    pub source: usize,
     /// An index into the policy's sandboxes.
     pub sandbox: usize,
     pub rule: Rule,
@@ -251,11 +253,14 @@ impl ExecMatcher for (Arc<CommandRules>, Arc<Knowledge>) {
     fn denial(&self, argv: &mut dyn Iterator<Item = &str>) -> Option<&Rule> {
         let (rules, knowledge) = self;
         let command = Command::new(argv.map(|word| Word::new(word, 0..0)).collect(), 0..0);
-        let mut readings = [&knowledge.all].into_iter().chain(&knowledge.managed);
-        readings.find_map(|programs| {
-            let call = Invocation::new(&command, programs);
-            let caught = |rule: &&CommandRule| rule.matcher.catches(&call) != Truth::No;
-            Some(&rules.candidates(&command).find(caught)?.head.rule)
-        })
+        let call = Invocation::new(&command, &knowledge.all);
+        let caught = |rule: &&CommandRule| {
+            let own = knowledge.of(rule.head.source);
+            let own = own.map(|programs| Invocation::new(&command, programs));
+            own.iter()
+                .chain([&call])
+                .any(|it| rule.matcher.catches(it) != Truth::No)
+        };
+        Some(&rules.candidates(&command).find(caught)?.head.rule)
     }
 }

@@ -74,9 +74,9 @@ struct Compiler<'a> {
     denials: Denials,
     exec: CommandRules,
     programs: Programs,
-    /// The knowledge without what `Layer::Trusted` declares.
-    managed_programs: Programs,
-    declares_programs: bool,
+    /// See [`Knowledge::by_layer`]: for the layer being compiled, and for those before it.
+    layer_programs: Programs,
+    programs_by_layer: Vec<Programs>,
     declarations: Vec<String>,
 }
 
@@ -96,8 +96,8 @@ pub(crate) fn compile(sources: &Sources) -> Result<Compiled, LoadError> {
         denials: Denials::default(),
         exec: CommandRules::default(),
         programs: Programs::default(),
-        managed_programs: Programs::default(),
-        declares_programs: false,
+        layer_programs: Programs::default(),
+        programs_by_layer: Vec::new(),
         declarations: Vec::new(),
     };
     compiler.denials.own = sources.own.clone();
@@ -128,6 +128,7 @@ impl<'a> Compiler<'a> {
     fn layer(&mut self, files: &'a [Arc<File>]) -> Result<(), LoadError> {
         self.scope.declare_lists(files)?;
         self.declare_sandboxes(files)?;
+        let inherited = self.layer_programs.clone();
         for file in files {
             self.denials.own.frozen.extend(file.path.clone());
             for (index, statement) in file.statements.iter().enumerate() {
@@ -146,6 +147,12 @@ impl<'a> Compiler<'a> {
                     | Kind::Deferred => {}
                 }
             }
+        }
+        self.programs_by_layer.push(self.layer_programs.clone());
+        // The layers that are nearer than the workspace's are the user's too.
+        let path = files.first().and_then(|file| file.path.as_ref());
+        if path.is_some_and(|path| path.ends_with(".toolgate/policy")) {
+            self.layer_programs = inherited;
         }
         Ok(())
     }
@@ -194,12 +201,12 @@ impl<'a> Compiler<'a> {
             match file.layer {
                 // A declaration can loosen as well as tighten, so it is only checked.
                 Layer::Untrusted => declare(&mut Programs::default())?,
-                Layer::Trusted => declare(&mut self.programs)?,
-                Layer::Managed => declare(&mut self.programs)
-                    .and_then(|()| declare(&mut self.managed_programs))?,
+                Layer::Trusted | Layer::Managed => {
+                    declare(&mut self.programs)?;
+                    declare(&mut self.layer_programs)?;
+                }
             }
         }
-        self.declares_programs |= file.layer == Layer::Trusted;
         Ok(())
     }
 
@@ -214,10 +221,10 @@ impl<'a> Compiler<'a> {
             it.env.iter().chain(secrets).cloned()
         });
         self.programs.passed = passed.collect();
-        let has_managed = files.iter().any(|file| file.layer == Layer::Managed);
+        let knows_less = |it: Programs| (it.blocks < self.programs.blocks).then_some(it);
         let knowledge = Arc::new(Knowledge {
+            by_layer: self.programs_by_layer.into_iter().map(knows_less).collect(),
             all: self.programs,
-            managed: (has_managed && self.declares_programs).then_some(self.managed_programs),
         });
         if self.rules.no_grants.is_some() {
             self.rules.standing = Standing::default();

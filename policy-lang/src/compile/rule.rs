@@ -28,7 +28,8 @@ impl Compiler<'_> {
         statement: &Statement,
         syntax: &RuleSyntax,
     ) -> Result<(), LoadError> {
-        let reader = RuleReader::new(file, statement, syntax, &self.scope)?;
+        let mut reader = RuleReader::new(file, statement, syntax, &self.scope)?;
+        reader.head.source = self.programs_by_layer.len();
         let (head, rules, denials) = (&reader.head, &mut self.rules, &mut self.denials);
         // An untrusted allow is compiled all the same, so that trusting a policy cannot break it.
         let counts = head.decision != Decision::Allow || file.layer != Layer::Untrusted;
@@ -117,6 +118,7 @@ impl<'a> RuleReader<'a> {
         let head = Head {
             decision: syntax.decision,
             layer: file.layer,
+            source: 0,
             sandbox: WORKSPACE,
             rule: file.rule(statement),
         };

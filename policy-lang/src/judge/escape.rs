@@ -29,7 +29,9 @@ impl Policy {
         if self.is_read_only() {
             findings.push(whole(Cause::ReadOnly));
         }
-        findings.extend(self.managed_findings("Bash", text, cwd));
+        for rules in [&self.compiled.rules.bash, &self.compiled.rules.unsandboxed] {
+            findings.extend(self.findings_by_layer(rules, "Bash", text, cwd));
+        }
         Judgement {
             line,
             findings,
@@ -73,7 +75,9 @@ impl Policy {
 
     /// Whether the managed layer's own `allow` and `ask unsandboxed` rules cover the whole line.
     fn managed_permits(&self, text: &str, cwd: &Path) -> bool {
-        let managed = self.compiled.knowledge.managed.as_ref();
+        let mut layers = self.compiled.layers.iter();
+        let managed = layers.rposition(|it| it.layer == Layer::Managed);
+        let managed = managed.and_then(|layer| self.compiled.knowledge.of(layer));
         let programs = managed.unwrap_or(self.programs());
         let line = Line::read(text, cwd, self.places(), programs);
         let permits = |command: &Command| {

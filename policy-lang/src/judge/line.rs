@@ -13,7 +13,7 @@ use crate::line::{Command, Line, Redirect, Role};
 use crate::pattern::{Invocation, Matcher};
 use crate::policy::Policy;
 use crate::programs::Programs;
-use crate::rules::{CommandRule, READONLY};
+use crate::rules::{CommandRule, CommandRules, READONLY};
 use crate::source::Layer;
 use crate::truth::Truth;
 
@@ -80,7 +80,7 @@ impl Policy {
             }
             findings.push(finding);
         }
-        findings.extend(self.managed_findings(tool, text, cwd));
+        findings.extend(self.findings_by_layer(&self.compiled.rules.bash, tool, text, cwd));
         Judgement {
             line,
             findings,
@@ -100,29 +100,38 @@ impl Policy {
             .collect()
     }
 
-    /// What managed rules say of the line when nearer layers' `program` blocks are left out.
-    pub(super) fn managed_findings(&self, tool: &str, text: &str, cwd: &Path) -> Vec<Finding<'_>> {
-        let Some(programs) = &self.compiled.knowledge.managed else {
-            return Vec::new();
-        };
-        let line = Line::read(text, cwd, self.places(), programs);
-        let bash = &self.compiled.rules.bash;
-        let applies = |rule: &CommandRule| {
-            rule.head.layer == Layer::Managed
-                && rule.head.decision != Decision::Allow
-                && (!rule.only_monitor || tool == "Monitor")
-        };
-        let judge = |command: &Command| {
-            let call = Invocation::new(command, programs);
-            let rules = bash.candidates(command);
-            let (mut matches, _) = self.match_rules(rules.filter(|rule| applies(rule)), &call);
-            matches.add_from_arguments(bash, applies, command, programs);
-            matches.conclude(self, command.span(), Cause::Passive)
-        };
-        let findings = line.commands.iter().map(judge);
+    /// What each layer's denies and asks say of the line without the `program` blocks that may not
+    /// change their meaning.
+    pub(super) fn findings_by_layer<'p>(
+        &'p self,
+        rules: &'p CommandRules,
+        tool: &str,
+        text: &str,
+        cwd: &Path,
+    ) -> Vec<Finding<'p>> {
+        let mut findings = Vec::new();
+        for (source, programs) in self.compiled.knowledge.by_layer.iter().enumerate() {
+            let applies = |rule: &CommandRule| {
+                rule.head.source == source
+                    && rule.head.decision != Decision::Allow
+                    && (!rule.only_monitor || tool == "Monitor")
+            };
+            let Some(programs) = programs
+                .as_ref()
+                .filter(|_| rules.restrictions().any(applies))
+            else {
+                continue;
+            };
+            for command in &Line::read(text, cwd, self.places(), programs).commands {
+                let call = Invocation::new(command, programs);
+                let candidates = rules.candidates(command).filter(|rule| applies(rule));
+                let (mut matches, _) = self.match_rules(candidates, &call);
+                matches.add_from_arguments(rules, applies, command, programs);
+                findings.push(matches.conclude(self, command.span(), Cause::Passive));
+            }
+        }
+        findings.retain(|it| it.decision != Decision::Allow);
         findings
-            .filter(|it| it.decision != Decision::Allow)
-            .collect()
     }
 
     fn judge_commands(&self, tool: &str, line: &Line) -> Vec<Finding<'_>> {

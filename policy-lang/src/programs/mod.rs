@@ -40,6 +40,8 @@ struct Block {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Programs {
     declared: FxHashMap<String, Program>,
+    /// How many blocks have been declared.
+    pub blocks: usize,
     /// The variables that some sandbox passes on.
     pub passed: Vec<String>,
 }
@@ -48,9 +50,16 @@ pub(crate) struct Programs {
 #[derive(Debug)]
 pub(crate) struct Knowledge {
     pub all: Programs,
-    /// If a nearer layer adds to a managed policy's knowledge: what is known without that, so that
-    /// no declaration can hide a command from a managed rule.
-    pub managed: Option<Programs>,
+    /// For each layer, what is known without the blocks that must not hide a command from its
+    /// rules: those of nearer layers, and the workspace's. `None` where there are no such blocks.
+    pub by_layer: Vec<Option<Programs>>,
+}
+
+impl Knowledge {
+    /// What a layer's denies and asks are read with besides `all`.
+    pub fn of(&self, layer: usize) -> Option<&Programs> {
+        self.by_layer.get(layer)?.as_ref()
+    }
 }
 
 impl Programs {
@@ -63,11 +72,30 @@ impl Programs {
         self.declared.contains_key(name) || block(name).is_some()
     }
 
+    /// The subcommands of a program that have a block, each by its first word.
+    pub fn subcommands<'a>(
+        &'a self,
+        name: &'a str,
+    ) -> impl Iterator<Item = (&'a str, &'a Program)> {
+        let names = self.declared.keys().map(String::as_str);
+        names
+            .chain(BUILT_IN.keys().map(|it| &**it))
+            .filter_map(move |whole| {
+                let word = whole
+                    .strip_prefix(name)?
+                    .strip_prefix(' ')?
+                    .split(' ')
+                    .next()?;
+                Some((word, self.get(whole)))
+            })
+    }
+
     pub fn declare(&mut self, name: &str, facts: &[Setting], text: &str) -> Result<(), Fault> {
         let name = name.split_whitespace().collect::<Vec<_>>().join(" ");
         for parent in parents(&name) {
             self.entry(parent).has_subcommands = true;
         }
+        self.blocks += 1;
         let program = self.entry(&name);
         facts.iter().try_for_each(|fact| program.learn(fact, text))
     }

@@ -100,6 +100,31 @@ fn a_nearer_layer_cannot_redefine_what_a_managed_rule_means() {
 }
 
 #[test]
+fn a_workspaces_programs_hide_nothing_from_the_users_rules() {
+    let scratch = Scratch::new();
+    let user = r#"allow Bash, unsandboxed
+        program "mywrap" {}
+        deny Bash "git push *"
+        ask Bash "git tag *"
+        deny unsandboxed "git fetch *"
+        deny exec "git gc *"
+        test "the user's" {
+            deny Bash "git --no-pager push"; ask Bash "git --no-pager tag", "other git push"
+            deny unsandboxed "git --no-pager fetch"; deny exec "git --no-pager gc"
+            allow Bash "mywrap git push", "git --no-pager log", "other deploy a"
+        }"#;
+    let blocks = r#"program "git" { values "--no-pager" }
+        program "other" {}
+        deny Bash "deploy *""#;
+    let project = Source::read(&scratch.write(".toolgate/policy", blocks), Trusted).unwrap();
+    for place in [0, 1] {
+        let mut sources = scratch.sources(&[(Trusted, user)]);
+        sources.layers.insert(place, project.clone());
+        passes_its_tests(&Policy::load(&sources).unwrap());
+    }
+}
+
+#[test]
 fn an_escape_needs_the_leave_of_a_managed_layer_that_has_resource_rules() {
     let user = r#"allow unsandboxed
         test "managed" { allow unsandboxed "podman ps"; ask unsandboxed "docker ps"; deny unsandboxed "ls", "docker ps; ls", "./docker ps" }"#;
