@@ -57,6 +57,11 @@ impl Policy {
         }
         findings.extend(bash.written().map(|rule| self.too_open(rule, false)));
         findings.extend(escapes.written().map(|rule| self.too_open(rule, true)));
+        findings.extend(bash.written().map(|rule| self.leak_by_union(rule)));
+        let all = [bash, escapes, &rules.exec]
+            .into_iter()
+            .flat_map(CommandRules::written);
+        findings.extend(all.map(colon_star));
         let mut by_place = FxHashMap::default();
         for (rule, message, help) in findings.into_iter().flatten() {
             let place = (&*rule.file, rule.line);
@@ -275,6 +280,42 @@ impl Policy {
         Some((&head.rule, format!("{what} {place}"), help))
     }
 
+    /// A command that two rules match gets both sandboxes, which may leak though neither does alone.
+    fn leak_by_union<'p>(&self, rule: &'p CommandRule) -> Option<Finding<'p>> {
+        let own = self.sandbox_at(rule.head.sandbox);
+        if open_host(own).is_none() || leak(own).is_some() {
+            return None;
+        }
+        let may_match = |a: &CommandRule, b: &CommandRule| {
+            let every = [CommandPattern::anything()];
+            let patterns = &b.matcher.patterns[..];
+            let patterns = if patterns.is_empty() {
+                &every
+            } else {
+                patterns
+            };
+            let commands = patterns
+                .iter()
+                .filter_map(|it| witnesses(it, &b.matcher.conditions.with));
+            let catches = |it: Command| a.matcher.catches(&Invocation::new(&it, self.programs()));
+            commands.flatten().any(|it| catches(it) != Truth::No)
+        };
+        self.compiled.rules.bash.written().find_map(|other| {
+            let theirs =
+                Some(self.sandbox_at(other.head.sandbox)).filter(|it| leak(it).is_none())?;
+            let (message, help) = leak(&own.union(theirs))?;
+            let message = format!(
+                "a command that {} matches too gets both sandboxes: {message}",
+                other.head.rule
+            );
+            (may_match(rule, other) && may_match(other, rule)).then_some((
+                &rule.head.rule,
+                message,
+                help,
+            ))
+        })
+    }
+
     /// Whether the words that say what it runs are left open.
     fn runs_anything(&self, command: &Command) -> bool {
         let call = Invocation::new(command, self.programs());
@@ -293,7 +334,7 @@ impl Policy {
 
 /// A credential that a sandbox's commands hold, and could send anywhere.
 fn leak(sandbox: &Grant) -> Option<Remark> {
-    let open = sandbox.net.iter().find(|host| host.literal().is_none())?;
+    let open = open_host(sandbox)?;
     let is_credential = |name: &&String| {
         let name = name.to_uppercase();
         name.ends_with('*') || CREDENTIAL_NAMES.iter().any(|part| name.contains(part))
@@ -309,6 +350,31 @@ fn leak(sandbox: &Grant) -> Option<Remark> {
     Some((
         format!("`{name}` holds a credential, {held}, and its network is open: \"{open}\""),
         "name the hosts, or lend the credential with `secret … for HOST`",
+    ))
+}
+
+fn open_host(sandbox: &Grant) -> Option<&HostPattern> {
+    sandbox.net.iter().find(|host| host.literal().is_none())
+}
+
+/// In Claude Code a last `:*` stands for any further arguments. Here it stays within its word.
+fn colon_star(rule: &CommandRule) -> Option<Finding<'_>> {
+    let last_words = rule
+        .matcher
+        .patterns
+        .iter()
+        .filter_map(|it| it.arguments.last());
+    let mut words = last_words
+        .flat_map(Slot::choices)
+        .filter(|_| rule.head.decision != Decision::Allow);
+    let word = words.find_map(|it| match it.parts() {
+        [.., before, last] if last.is_empty() => before.strip_suffix(':'),
+        _ => None,
+    })?;
+    Some((
+        &rule.head.rule,
+        format!("`{word}:*` is Claude Code's spelling, and does not match `{word}`"),
+        "write ` *` in place of `:*`; if the colon is part of the word, add ` *` after it",
     ))
 }
 

@@ -169,3 +169,35 @@ fn lint_warns_of_a_credential_with_an_open_network() {
         );
     }
 }
+
+#[test]
+fn lint_warns_of_a_leak_between_two_sandboxes_and_of_a_colon_before_a_star() {
+    let warns = |text: &str, words: &str| {
+        let found = Scratch::new().load(text).lint();
+        found.iter().any(|it| it.to_string().contains(words))
+    };
+    for (first, second, expected) in [
+        (r#""make *""#, r#""make *""#, true),
+        ("", r#""make all""#, true),
+        (r#""make * a""#, r#""make b *""#, true),
+        (r#""npm run a *""#, r#""npm run b *""#, false),
+        (r#"except "make *""#, r#""make all""#, false),
+    ] {
+        let text = format!(
+            r#"sandbox a from workspace {{ env "GITHUB_TOKEN" }}
+            sandbox b from workspace {{ net "*" }}
+            allow Bash {first} in a
+            allow Bash {second} in b"#
+        );
+        assert_eq!(warns(&text, "gets both sandboxes"), expected, "{text}");
+    }
+    for (rule, expected) in [
+        (r#"deny Bash "git push:*""#, true),
+        (r#"ask unsandboxed "ls", "git push --force:*""#, true),
+        (r#"deny exec "terraform apply:*""#, true),
+        (r#"deny Bash "npm run deploy:* *""#, false),
+        (r#"allow Bash "npm run test:*""#, false),
+    ] {
+        assert_eq!(warns(rule, "Claude Code's spelling"), expected, "{rule}");
+    }
+}
