@@ -1,20 +1,22 @@
 //! A rule, taken apart into one claim for each of its patterns.
 
 use std::fmt;
-use std::sync::Arc;
 
+use super::wrapping::Wrapping;
 use crate::decision::Decision;
-use crate::grant::{Grant, PathPattern, name_matches};
+use crate::grant::{PathPattern, name_matches};
 use crate::host::HostPattern;
-use crate::pattern::{Choice, CommandPattern, Matcher};
+use crate::pattern::{CommandPattern, Matcher, Reading};
 use crate::policy::Policy;
 use crate::rules::{Head, Targets, ToolRule};
+use crate::tools::MCP_PREFIX;
 
 /// What one pattern of a rule says.
 #[derive(Clone)]
 pub(super) struct Claim<'p> {
     pub head: &'p Head,
     calls: Calls<'p>,
+    pub wrapping: Wrapping,
 }
 
 #[derive(Clone)]
@@ -43,6 +45,12 @@ pub(super) fn claims(policy: &Policy) -> Vec<Claim<'_>> {
             claims.extend((0..patterns.len().max(1)).map(|at| Claim {
                 head: &rule.head,
                 calls: Calls::Commands(subject, narrowed(&rule.matcher, patterns.get(at).cloned())),
+                wrapping: match patterns.get(at) {
+                    // The preset is made of commands that start no others.
+                    Some(_) if is_readonly_preset(&rule.head) => Wrapping::default(),
+                    Some(pattern) => Wrapping::of(pattern, policy),
+                    None => Wrapping::ANY,
+                },
             }));
         }
     }
@@ -55,9 +63,14 @@ pub(super) fn claims(policy: &Policy) -> Vec<Claim<'_>> {
         claims.extend((0..count.max(1)).map(|at| Claim {
             head: &rule.head,
             calls: Calls::Tool(rule, at),
+            wrapping: Wrapping::default(),
         }));
     }
     claims
+}
+
+pub(super) fn is_readonly_preset(head: &Head) -> bool {
+    &*head.rule.file == "preset readonly"
 }
 
 fn narrowed(matcher: &Matcher, pattern: Option<CommandPattern>) -> Matcher {
@@ -72,8 +85,17 @@ impl<'p> Claim<'p> {
         self.head.decision
     }
 
-    pub fn sandbox<'a>(&self, policy: &'a Policy) -> &'a Arc<Grant> {
-        policy.sandbox_at(self.head.sandbox)
+    /// The tool that it is about, unless that takes a command.
+    pub fn tool(&self) -> Option<&str> {
+        match self.calls {
+            Calls::Commands(..) => None,
+            Calls::Tool(rule, _) => Some(&rule.tool),
+        }
+    }
+
+    /// Whether it lets its calls run, and in a sandbox.
+    pub fn gives_sandbox(&self) -> bool {
+        self.decision() != Decision::Deny && !matches!(self.calls, Calls::Commands(ESCAPE, _))
     }
 
     /// What `policy` says of these calls if no rule matches them.
@@ -90,19 +112,24 @@ impl<'p> Claim<'p> {
         matches!(self.calls, Calls::Commands(..)) && self.decision() == Decision::Deny
     }
 
-    /// Itself if `test` holds for each of its spellings; otherwise those for which it does.
-    pub fn parts_that(&self, test: impl Fn(&Self) -> bool) -> Vec<Self> {
-        let spellings = match &self.calls {
+    /// One claim for each combination of its alternatives.
+    pub fn spellings(&self) -> Vec<Self> {
+        match &self.calls {
             Calls::Commands(subject, matcher) if !matcher.patterns.is_empty() => {
                 let all = matcher.patterns.iter().flat_map(CommandPattern::spellings);
                 let part = |pattern| Self {
-                    head: self.head,
                     calls: Calls::Commands(subject, narrowed(matcher, Some(pattern))),
+                    ..*self
                 };
                 all.map(part).collect()
             }
             _ => vec![self.clone()],
-        };
+        }
+    }
+
+    /// Itself if `test` holds for each of its spellings; otherwise those for which it does.
+    pub fn parts_that(&self, test: impl Fn(&Self) -> bool) -> Vec<Self> {
+        let spellings = self.spellings();
         let count = spellings.len();
         let parts: Vec<_> = spellings.into_iter().filter(test).collect();
         if parts.len() == count {
@@ -114,17 +141,38 @@ impl<'p> Claim<'p> {
 
     /// Whether it surely speaks of every call that `other` does.
     pub fn includes(&self, other: &Claim<'_>) -> bool {
+        let is_broad = |it: &Claim<'_>| it.decision() != Decision::Allow;
+        match (&self.calls, &other.calls) {
+            (Calls::Commands(..), _) if is_broad(other) => {
+                is_broad(self) && self.includes_as(other, Reading::Broad)
+            }
+            // `ask Read` binds Grep too, as does a `deny Read` that has a path.
+            (Calls::Tool(outer, _), Calls::Tool(inner, _))
+                if inner.binds("Grep") && !outer.binds("Grep") =>
+            {
+                let has_path = matches!(&outer.targets, Targets::Paths(all, _) if !all.is_empty());
+                self.decision() == Decision::Deny
+                    && has_path
+                    && self.includes_as(other, Reading::Broad)
+            }
+            _ => self.includes_as(other, Reading::Narrow),
+        }
+    }
+
+    /// The same, with both read in one way.
+    pub fn includes_as(&self, other: &Claim<'_>, reading: Reading) -> bool {
         match (&self.calls, &other.calls) {
             (Calls::Commands(own, outer), Calls::Commands(subject, inner)) => {
-                let pattern = match inner.patterns.first() {
-                    Some(pattern) => pattern,
-                    None if outer.patterns.is_empty() => &CommandPattern::anything(),
-                    None => return false,
-                };
+                let mut spellings = outer.patterns.iter().flat_map(CommandPattern::spellings);
                 (own == subject || (*own, *subject) == ("Bash", "Monitor"))
-                    && outer.includes(pattern, &inner.conditions)
+                    && outer.includes(inner, reading)
+                    && (reading == Reading::Broad
+                        || self.wrapping.reaches_as_far(other.wrapping)
+                        || spellings.any(|it| inner.patterns.contains(&it)))
             }
-            (Calls::Tool(outer, own), Calls::Tool(inner, at)) if outer.names(&inner.tool) => {
+            (Calls::Tool(outer, own), Calls::Tool(inner, at))
+                if outer.names(&any_tool(&inner.tool)) =>
+            {
                 match (&outer.targets, &inner.targets) {
                     (Targets::Paths(a, holes), Targets::Paths(b, gaps)) => {
                         covers((a.get(*own), holes), (b.get(*at), gaps))
@@ -139,40 +187,31 @@ impl<'p> Claim<'p> {
         }
     }
 
-    /// Whether its commands may start any other, in a sandbox that can change something.
-    pub fn may_wrap(&self, policy: &Policy) -> bool {
-        let Calls::Commands(_, matcher) = &self.calls else {
-            return false;
-        };
-        let programs = policy.programs();
-        let starts =
-            |name: &str| programs.get(name).starts_others() || programs.get(name).interprets;
-        let wraps = |pattern: CommandPattern| {
-            let name = pattern.program.first().and_then(Choice::exactly);
-            let name = name.unwrap_or_default();
-            let next = || pattern.arguments.first()?.choices().first()?.exactly();
-            let inner = next().map(|word| format!("{name} {word}"));
-            pattern.is_open_ended()
-                && (!programs.knows(name) || starts(name) || inner.is_some_and(|it| starts(&it)))
-        };
-        let mut spellings = matcher.patterns.iter().flat_map(CommandPattern::spellings);
-        self.sandbox(policy).can_change() && spellings.any(wraps)
-    }
-
-    /// Whether some call may match both.
-    pub fn may_overlap(&self, other: &Claim<'_>) -> bool {
+    /// Whether `other` may have a say in one of its calls. With `is_nested`, one's command may
+    /// stand inside the other's.
+    pub fn may_meet(&self, other: &Claim<'_>, is_nested: bool) -> bool {
         match (&self.calls, &other.calls) {
             (Calls::Commands(own, a), Calls::Commands(subject, b)) => {
-                let patterns = a.patterns.first().zip(b.patterns.first());
-                (*own == ESCAPE || *subject != ESCAPE)
-                    && patterns.is_none_or(|(a, b)| a.may_overlap(b))
+                (*own == ESCAPE || *subject != ESCAPE) && (is_nested || a.may_overlap(b))
             }
             (Calls::Tool(a, _), Calls::Tool(b, _)) => {
-                a.tool.contains('*') || a.names(&b.tool) || b.binds(&a.tool)
+                let reaches = |a: &ToolRule, b: &ToolRule| match a.tool.split_once('*') {
+                    Some((start, _)) => start.starts_with(&b.tool) || b.tool.starts_with(start),
+                    None => a.binds(&b.tool),
+                };
+                reaches(a, b) || reaches(b, a)
             }
             _ => false,
         }
     }
+}
+
+/// A name that only a rule for all the tools that `name` covers can match. Only a `*` matches a NUL.
+fn any_tool(name: &str) -> String {
+    let is_server = name
+        .strip_prefix(MCP_PREFIX)
+        .is_some_and(|rest| !rest.contains("__") && !rest.contains('*'));
+    name.replace('*', "\0") + if is_server { "__\0" } else { "" }
 }
 
 /// A pattern for paths, hosts or variables.

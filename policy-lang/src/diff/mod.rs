@@ -5,14 +5,17 @@
 
 mod claim;
 mod privileges;
+mod sandboxes;
+mod wrapping;
 
-use self::claim::{Claim, claims};
+use self::claim::{Claim, claims, is_readonly_preset};
 use self::privileges::{gains, lost_denials, standing};
+use self::sandboxes::{is_freed, sandbox_gains};
 use crate::decision::Decision;
 use crate::error::LoadError;
-use crate::grant::{Grant, Places};
+use crate::grant::Places;
+use crate::pattern::Reading;
 use crate::policy::Policy;
-use crate::rules::WORKSPACE;
 use crate::source::{Source, Sources};
 
 /// The difference between two policies, in words.
@@ -82,7 +85,9 @@ fn loosenings(ours: &Policy, theirs: &Policy, has: &str, lacks: &str) -> Vec<Str
     let mut loosenings = Vec::new();
     for claim in own.iter().filter(|it| it.decision() != Decision::Deny) {
         let is_new = |part: &Claim<'_>| {
-            let mut covering = other.iter().filter(|it| it.includes(part));
+            let covers =
+                |it: &&Claim<'_>| it.includes(part) && it.includes_as(part, Reading::Narrow);
+            let mut covering = other.iter().filter(covers);
             part.decision() < part.fallback(theirs)
                 && !covering.any(|it| it.decision() <= part.decision())
         };
@@ -91,37 +96,35 @@ fn loosenings(ours: &Policy, theirs: &Policy, has: &str, lacks: &str) -> Vec<Str
             _ => "lets an approver allow",
         };
         let fresh = claim.parts_that(is_new);
-        // The preset `readonly` gets one line, since its hundred rules would bury the rest.
-        let only_reads = &*claim.head.rule.file == "preset readonly";
-        loosenings.extend(fresh.iter().map(|part| match only_reads {
-            true => format!("{has} allows the calls of the preset `readonly`"),
-            false => format!("{has} {verb} {part}"),
-        }));
-        for (subject, gain) in sandbox_gains(claim, (ours, &own), (theirs, &other), &fresh) {
-            loosenings.push(format!("{has} lets {subject} {gain}"));
-        }
+        loosenings.extend(fresh.iter().map(|it| format!("{has} {verb} {}", label(it))));
     }
+    let gained = sandbox_gains((ours, &own), (theirs, &other)).into_iter();
+    loosenings.extend(gained.map(|(it, gain)| format!("{has} lets {} {gain}", label(&it))));
     for claim in &other {
         let is_lost = |part: &Claim<'_>| {
             let mut covering = own.iter().filter(|it| it.includes(part));
             let mut looser = own.iter().filter(|it| it.decision() < part.decision());
-            !covering.any(|it| it.decision() >= part.decision())
+            let is_nested = |it: &Claim<'_>| {
+                it.wrapping.covers_any || it.wrapping.names_one || part.wrapping.needs_no_rule
+            };
+            part.decision() != Decision::Allow
+                && !covering.any(|it| it.decision() >= part.decision())
                 && (part.fallback(ours) < part.decision()
                     || part.denies_commands()
-                    || looser.any(|it| it.may_overlap(part) || it.may_wrap(ours)))
+                    || looser.any(|it| it.may_meet(part, is_nested(it))))
         };
-        // Without its rule, a call that was held to a narrow sandbox runs in `workspace`.
-        let is_freed = |part: &Claim<'_>| {
-            part.fallback(ours) == Decision::Allow
-                && !own.iter().any(|it| it.includes(part))
-                && !gains(ours.sandbox_at(WORKSPACE), part.sandbox(theirs)).is_empty()
+        let verb = match claim.decision() {
+            Decision::Deny => "denies",
+            _ => "asks about",
         };
-        let (verb, parts) = match claim.decision() {
-            Decision::Deny => ("denies", claim.parts_that(is_lost)),
-            Decision::Allow => ("narrows the sandbox of", claim.parts_that(is_freed)),
-            _ => ("asks about", claim.parts_that(is_lost)),
-        };
-        loosenings.extend(parts.iter().map(|it| format!("{lacks} {verb} {it}")));
+        let lost = claim.parts_that(is_lost);
+        loosenings.extend(lost.iter().map(|it| format!("{lacks} {verb} {it}")));
+        let freed = claim.parts_that(|part| is_freed(part, (ours, &own), (theirs, &other)));
+        loosenings.extend(
+            freed
+                .iter()
+                .map(|it| format!("{lacks} narrows the sandbox of {}", label(it))),
+        );
     }
     // A sandbox that no rule names may still be an MCP server's, through `config.toml`.
     for (place, sandbox) in ours.compiled.sandboxes.iter().enumerate() {
@@ -139,36 +142,10 @@ fn loosenings(ours: &Policy, theirs: &Policy, has: &str, lacks: &str) -> Vec<Str
     loosenings
 }
 
-/// What a claim's calls can do in its sandbox that they could not under the other policy.
-fn sandbox_gains(
-    claim: &Claim<'_>,
-    (ours, own): (&Policy, &[Claim<'_>]),
-    (theirs, other): (&Policy, &[Claim<'_>]),
-    fresh: &[Claim<'_>],
-) -> Vec<(String, String)> {
-    let united = |claims: &[Claim<'_>], policy, part: &Claim<'_>| {
-        let covering = claims
-            .iter()
-            .filter(|it| it.decision() != Decision::Deny && it.includes(part));
-        covering
-            .map(|it| Grant::clone(it.sandbox(policy)))
-            .reduce(|a, b| a.union(&b))
-    };
-    let of = |part: &Claim<'_>| {
-        let before = united(other, theirs, part);
-        let mut sandbox = Grant::clone(claim.sandbox(ours));
-        // Another rule for the same call may state a limit that this one leaves out.
-        sandbox.limits = united(own, ours, part).map_or(sandbox.limits, |it| it.limits);
-        // For a newly allowed call, only what it gets beyond `workspace` is worth listing.
-        let is_fresh = fresh.iter().any(|it| it.includes(part));
-        let usual = theirs.sandbox_at(WORKSPACE);
-        let before = before.map_or_else(
-            || Grant::clone(usual),
-            |it| if is_fresh { it.union(usual) } else { it },
-        );
-        gains(&sandbox, &before)
-    };
-    let parts = claim.parts_that(|part| !of(part).is_empty());
-    let named = |part: &Claim<'_>| std::iter::repeat(part.to_string()).zip(of(part));
-    parts.iter().flat_map(named).collect()
+/// The preset `readonly` gets one line, since its hundred rules would bury the rest.
+fn label(claim: &Claim<'_>) -> String {
+    match is_readonly_preset(claim.head) {
+        true => "the calls of the preset `readonly`".to_owned(),
+        false => claim.to_string(),
+    }
 }

@@ -60,12 +60,20 @@ pub(super) fn gains(ours: &Grant, theirs: &Grant) -> Vec<String> {
             ("time", it.time.map(|time| time.as_millis())),
             ("memory", it.memory.map(u128::from)),
             ("disk", it.disk.map(u128::from)),
-            ("processes", it.processes.map(u128::from)),
+            (
+                "processes",
+                Some(it.processes.unwrap_or(Limits::PROCESSES).into()),
+            ),
             ("output", it.output.map(u128::from)),
         ]
     };
     for ((name, own), (_, other)) in std::iter::zip(bounds(ours.limits), bounds(theirs.limits)) {
-        if other.is_some_and(|other| own.is_none_or(|own| own > other)) {
+        // The default on memory depends on the machine, so the lowest one stands for it.
+        let lowest = own.and((name == "memory").then_some(Limits::PLUGIN_MEMORY.into()));
+        if other
+            .or(lowest)
+            .is_some_and(|other| own.is_none_or(|own| own > other))
+        {
             found.push(format!("go past a lower limit on {name}"));
         }
     }

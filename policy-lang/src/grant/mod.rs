@@ -314,6 +314,15 @@ impl Base {
 }
 
 impl Limits {
+    /// The default on processes.
+    pub const PROCESSES: u64 = 2048;
+    /// The default on the time of a search or a plugin.
+    pub const TOOL_TIME: Duration = Duration::from_secs(120);
+    /// The default on a plugin's memory.
+    pub const PLUGIN_MEMORY: u64 = 1 << 30;
+    /// The default on a plugin's output.
+    pub const PLUGIN_OUTPUT: u64 = 16 << 20;
+
     /// The larger of each bound. One that is stated outweighs one that is left to the default,
     /// or adding `| tail` to a line would lift its limits.
     fn union(self, other: Self) -> Self {

@@ -9,29 +9,57 @@ use crate::syntax::quote_string;
 /// A pattern with more combinations of alternatives than this is compared whole.
 const MAX_SPELLINGS: usize = 256;
 
+/// How a pattern is matched against a command.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reading {
+    /// As an allow does: word for word.
+    Narrow,
+    /// As a deny or an ask does: with its options anywhere, in any spelling.
+    Broad,
+}
+
 impl Matcher {
-    /// Whether it surely covers every command that `pattern` does under `conditions`.
-    pub fn includes(&self, pattern: &CommandPattern, conditions: &Conditions) -> bool {
-        // With clauses about options, a pattern with no last `*` describes the operands alone.
-        let reads_alike = |own: &CommandPattern| {
-            own.is_open_ended()
-                || (self.conditions.with == conditions.with
-                    && self.conditions.without.is_empty() == conditions.without.is_empty())
+    /// Whether it surely covers every command that `other`, which has one pattern at most, does.
+    pub fn includes(&self, other: &Self, reading: Reading) -> bool {
+        let (own, theirs) = (&self.conditions, &other.conditions);
+        let Some(pattern) = other.patterns.first() else {
+            return self.patterns.is_empty()
+                && own.follow_from(theirs, &CommandPattern::anything(), reading);
         };
-        let has_it = |own: &CommandPattern| own.includes(pattern) && reads_alike(own);
-        (self.patterns.is_empty() || self.patterns.iter().any(has_it))
-            && self.conditions.follow_from(conditions, pattern)
+        // With clauses about options, a pattern with no last `*` describes the operands alone.
+        let reads_alike =
+            own.with == theirs.with && own.without.is_empty() == theirs.without.is_empty();
+        let has_it = |it: &CommandPattern| {
+            it.includes(pattern, reading) && (it.is_open_ended() || reads_alike)
+        };
+        // Only a rule with a pattern is also tried among another program's arguments.
+        let has_all = self.patterns.is_empty() && (reading == Reading::Narrow || own.is_empty());
+        (has_all || self.patterns.iter().any(has_it))
+            && (!own.names_options() || self.scope() == other.scope())
+            && own.follow_from(theirs, pattern, reading)
+    }
+
+    /// Whether some command may match both. Each has one pattern at most.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        let any_options = self.conditions.names_options() || other.conditions.names_options();
+        let patterns = self.patterns.first().zip(other.patterns.first());
+        patterns.is_none_or(|(a, b)| a.may_overlap(b, any_options))
     }
 }
 
 impl Conditions {
-    fn follow_from(&self, other: &Self, pattern: &CommandPattern) -> bool {
+    fn follow_from(&self, other: &Self, pattern: &CommandPattern, reading: Reading) -> bool {
         let is_implied = |either: &Vec<String>| {
             let mut needed = other.with.iter();
             needed.any(|names| names.iter().all(|name| either.contains(name)))
         };
+        let of_holes = match reading {
+            Reading::Narrow => Reading::Broad,
+            Reading::Broad => Reading::Narrow,
+        };
         let is_left_out = |hole: &CommandPattern| {
-            !hole.may_overlap(pattern) || other.except.iter().any(|it| it.includes(hole))
+            !hole.may_overlap(pattern, other.names_options())
+                || other.except.iter().any(|it| it.includes(hole, of_holes))
         };
         self.with.iter().all(is_implied)
             && self.without.iter().all(|it| other.without.contains(it))
@@ -51,7 +79,7 @@ impl CommandPattern {
         for (at, slot) in self.arguments.iter().enumerate() {
             if all.len() * slot.choices().len() > MAX_SPELLINGS {
                 return vec![self.clone()];
-            } else if slot.choices().len() > 1 {
+            } else if slot.choices().len() > 1 && !slot.is_mixed() {
                 let pairs = all
                     .iter()
                     .flat_map(|it| std::iter::repeat(it).zip(slot.choices()));
@@ -68,30 +96,61 @@ impl CommandPattern {
     }
 
     /// Whether some command may match both. Only the programs and their first words are compared.
-    pub fn may_overlap(&self, other: &Self) -> bool {
+    /// With `any_options`, a pattern may leave options out.
+    fn may_overlap(&self, other: &Self, any_options: bool) -> bool {
         let may_be_same = |a: &Choice, b: &Choice| {
             let names = a.exactly().zip(b.exactly());
             names.is_none_or(|(a, b)| last_name(a) == last_name(b))
         };
         let meets = |a| other.program.iter().any(|b| may_be_same(a, b));
+        let is_word = |slot: &Slot| slot.is_subcommand() && !slot.is_mixed();
         let are_apart = match (self.arguments.first(), other.arguments.first()) {
             (Some(a), Some(b)) => {
                 let share_one = a.choices().iter().any(|it| b.choices().contains(it));
-                a.is_subcommand() && b.is_subcommand() && !share_one
+                is_word(a) && is_word(b) && !share_one
             }
-            (Some(slot), None) | (None, Some(slot)) => slot.is_exact(),
+            (Some(slot), None) | (None, Some(slot)) => {
+                is_word(slot) || (slot.is_exact() && !any_options)
+            }
             (None, None) => false,
         };
         self.program.iter().any(meets) && !are_apart
     }
 
-    fn includes(&self, other: &Self) -> bool {
+    fn includes(&self, other: &Self, reading: Reading) -> bool {
         // An allow's `*` stands for a system program, and never for a path.
         let covers = |a: &Choice, b: &Choice| a.includes(b) && a.is_path() == b.is_path();
         let has = |b| self.program.iter().any(|a| covers(a, b));
         self.assignments == other.assignments
             && other.program.iter().all(has)
             && spans(&self.arguments, &other.arguments)
+            && (reading == Reading::Narrow || keeps_options(&self.arguments, &other.arguments))
+    }
+}
+
+/// Whether `outer` has each option of `inner`, and its value, in the same place or under a last `*`.
+/// No other wildcard stands for an option's other spellings: `--force*` misses `-f`.
+fn keeps_options(outer: &[Slot], inner: &[Slot]) -> bool {
+    let last = inner.iter().rposition(Slot::is_option);
+    for (at, slot) in inner.iter().enumerate().take(last.map_or(0, |at| at + 2)) {
+        let own = match outer.get(at..) {
+            Some([Slot::Rest]) => return true,
+            Some([own, ..]) => own,
+            _ => return false,
+        };
+        let has_all =
+            *slot != Slot::Rest && slot.choices().iter().all(|it| own.choices().contains(it));
+        if own != slot && !(has_all && own.is_option() == slot.is_option()) {
+            return false;
+        }
+    }
+    true
+}
+
+impl Slot {
+    /// Whether only some of its alternatives are options, so that none is read as one.
+    fn is_mixed(&self) -> bool {
+        !self.is_option() && self.choices().iter().any(|it| it.start().starts_with('-'))
     }
 }
 

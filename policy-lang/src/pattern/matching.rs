@@ -58,7 +58,7 @@ impl Conditions {
         !self.names_options() && !self.printing && self.except.is_empty()
     }
 
-    fn names_options(&self) -> bool {
+    pub(super) fn names_options(&self) -> bool {
         !(self.with.is_empty() && self.without.is_empty())
     }
 
@@ -116,7 +116,7 @@ impl Matcher {
     }
 
     /// Whether its clauses refer to the program's options or to a subcommand's.
-    fn scope(&self) -> Scope {
+    pub(super) fn scope(&self) -> Scope {
         let names_subcommand =
             |it: &CommandPattern| it.arguments.first().is_some_and(Slot::is_subcommand);
         if !self.patterns.is_empty() && self.patterns.iter().all(names_subcommand) {

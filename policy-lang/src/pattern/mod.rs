@@ -9,6 +9,7 @@ use std::mem::take;
 use crate::grant::PatternError;
 use crate::shell::{Spread, Word, is_name};
 use crate::truth::Truth;
+pub(crate) use inclusion::Reading;
 pub(crate) use matching::{Conditions, Invocation, Matcher};
 
 /// How many words a pattern may have, so that a set of positions fits in one integer.

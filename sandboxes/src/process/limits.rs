@@ -16,9 +16,7 @@ use super::tree::{Fields, SeenProcesses, Tree};
 use crate::disk::{DiskUse, Standing};
 use crate::fs::LOCK_TIMEOUT;
 
-/// The processes that a call may have at once, unless its grant says otherwise.
-const DEFAULT_PROCESSES: u64 = 2048;
-/// The part of the machine's memory that it may use, in percent, likewise.
+/// The part of the machine's memory that a call may use, in percent, unless its grant says otherwise.
 const DEFAULT_MEMORY_PERCENT: u64 = 75;
 /// The shortest time between two polls. A call that ends sooner is never polled.
 const TICK: Duration = Duration::from_millis(25);
@@ -61,7 +59,7 @@ impl Bounds {
                 memory: limits
                     .memory
                     .unwrap_or((mebibytes * DEFAULT_MEMORY_PERCENT / 100) << 20),
-                processes: limits.processes.unwrap_or(DEFAULT_PROCESSES),
+                processes: limits.processes.unwrap_or(Limits::PROCESSES),
                 tasks_before: machine.map_or(0, |machine| machine.process_count().into()),
             }
         });
@@ -75,7 +73,7 @@ impl Bounds {
     /// An `RLIMIT_NPROC` that stops a flood of threads, or of forks between two polls. It counts
     /// all of the user's threads, so it is set far above anything that the limit itself allows.
     pub fn most_tasks(&self) -> Option<u64> {
-        let room = |usage: Usage| usage.processes.max(DEFAULT_PROCESSES).saturating_mul(8);
+        let room = |usage: Usage| usage.processes.max(Limits::PROCESSES).saturating_mul(8);
         self.usage
             .map(|usage| usage.tasks_before.saturating_add(room(usage)))
     }
@@ -109,7 +107,7 @@ impl Bounds {
         let mut seen = SeenProcesses::default();
         loop {
             let cpu_before = cpu_time();
-            let most = self.usage.map_or(DEFAULT_PROCESSES, |it| it.processes);
+            let most = self.usage.map_or(Limits::PROCESSES, |it| it.processes);
             let members = tree.members(most as usize);
             let standing = disk.map(|disk| disk.check(None, || members.clone()));
             if control.is_ending() {

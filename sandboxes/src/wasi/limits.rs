@@ -31,9 +31,9 @@ pub(super) struct Bounds {
 impl Bounds {
     pub fn of(limits: &Limits) -> Self {
         Self {
-            time: limits.time.unwrap_or(Duration::from_secs(120)),
-            memory: limits.memory.unwrap_or(1 << 30),
-            output: limits.output.unwrap_or(16 << 20),
+            time: limits.time.unwrap_or(Limits::TOOL_TIME),
+            memory: limits.memory.unwrap_or(Limits::PLUGIN_MEMORY),
+            output: limits.output.unwrap_or(Limits::PLUGIN_OUTPUT),
         }
     }
 }

@@ -7,9 +7,8 @@ mod ranking;
 mod scan;
 mod walk;
 
-use std::time::Duration;
-
 use tokio_util::sync::CancellationToken;
+use toolgate_policy::grant::Limits;
 
 pub(super) use self::glob::Glob;
 pub(super) use self::grep::Grep;
@@ -18,7 +17,6 @@ use crate::audit::Status;
 use crate::pipeline::Permit;
 use crate::tool::{Output, ToolError, bail};
 
-const TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_GLOB_BYTES: usize = 4096;
 
 fn check_length(field: &str, glob: &str) -> Result<(), ToolError> {
@@ -33,7 +31,7 @@ async fn in_time(
     permit: &Permit,
     search: impl FnOnce(&CancellationToken) -> Result<Output, ToolError> + Send + 'static,
 ) -> Result<Output, ToolError> {
-    let limit = permit.grant().limits.time.unwrap_or(TIMEOUT);
+    let limit = permit.grant().limits.time.unwrap_or(Limits::TOOL_TIME);
     let late = |_| {
         let text = format!("The search was stopped after {limit:?}. Give it a narrower `path`.");
         Ok(Output::ended(Status::TimedOut, text))

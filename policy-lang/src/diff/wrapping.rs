@@ -1,0 +1,73 @@
+//! How a pattern's commands may start others, whose rules then have a say in the same line.
+
+use crate::line::{Command, Line};
+use crate::pattern::{Choice, CommandPattern, quote_word};
+use crate::policy::Policy;
+use crate::programs::{Program, WrapperKind};
+
+/// Each of these errs toward yes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Wrapping {
+    /// Its arguments may be any command, which its rule covers: `sudo *`, `python3 *`, an unknown program.
+    pub covers_any: bool,
+    /// It names a command that it starts, which its rule covers: `timeout 9 make`.
+    pub names_one: bool,
+    /// It needs no rule, if what it starts has one: `timeout *`, `uv run *`.
+    pub needs_no_rule: bool,
+}
+
+impl Wrapping {
+    /// For a rule with no pattern.
+    pub const ANY: Self = Self {
+        covers_any: true,
+        names_one: false,
+        needs_no_rule: true,
+    };
+
+    pub fn of(pattern: &CommandPattern, policy: &Policy) -> Self {
+        let (programs, places) = (policy.programs(), policy.places());
+        let mut found = Self::default();
+        for pattern in pattern.spellings() {
+            let words = pattern
+                .arguments
+                .iter()
+                .map_while(|it| it.choices().first());
+            let words = pattern.program.first().into_iter().chain(words);
+            let words: Vec<_> = words.map(|it| quote_word(&it.parts().join("1"))).collect();
+            let line = Line::read(&words.join(" "), &places.workspace, places, programs);
+            found.names_one |= line.commands.iter().any(|it| it.parent.is_some());
+            found.needs_no_rule |= line.commands().any(Command::is_transparent);
+            for program in &pattern.program {
+                let Some(name) = program.exactly().map(crate::shell::last_name) else {
+                    (found.covers_any, found.needs_no_rule) = (true, true);
+                    continue;
+                };
+                found.covers_any |= !programs.knows(name);
+                found.add(programs.get(name));
+                let first = pattern
+                    .arguments
+                    .first()
+                    .filter(|it| it.is_exact() && !it.is_option());
+                for (word, facts) in programs.subcommands(name) {
+                    if first.is_none_or(|it| it.choices().contains(&Choice::Exactly(word.into()))) {
+                        found.add(facts);
+                    }
+                }
+            }
+        }
+        found
+    }
+
+    fn add(&mut self, program: &Program) {
+        self.needs_no_rule |= program.wrapper != WrapperKind::Opaque;
+        self.covers_any |= match program.start {
+            Some(_) => program.wrapper != WrapperKind::Transparent,
+            None => program.interprets && program.script.is_none(),
+        };
+    }
+
+    /// Whether its rule covers what a narrower one's starts. `timeout *` does not allow `timeout 9 make`.
+    pub fn reaches_as_far(self, narrower: Self) -> bool {
+        self.covers_any || self.names_one || !narrower.names_one
+    }
+}
