@@ -122,7 +122,8 @@ fn passed(grant: &Grant, name: &str, value: &OsStr) -> Option<OsString> {
 fn own_variables(base: Base, scratch: &Scratch) -> io::Result<Variables> {
     let fixed = |(name, value): &(&str, &str)| (name.into(), value.into());
     let temp_dir = scratch.temp_dir()?;
-    let mut ours = vec![("TMPDIR".into(), temp_dir.into())];
+    // tmux would otherwise share a folder in `/tmp` with the user's own.
+    let mut ours = Vec::from(["TMPDIR", "TMUX_TMPDIR"].map(|name| (name.into(), temp_dir.into())));
     ours.extend(QUIET.iter().map(fixed));
     let caches = caches::VARIABLES.iter();
     match scratch.caches().filter(|_| base == Base::Workspace) {

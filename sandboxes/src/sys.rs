@@ -215,7 +215,9 @@ pub fn read_pinned(fd: impl AsFd) -> nix::Result<Vec<u8>> {
 }
 
 fn read_whole(file: File) -> nix::Result<Vec<u8>> {
-    let size = file.metadata().map_or(0, |it| it.len().min(MAX_CONFIG_BYTES));
+    let size = file
+        .metadata()
+        .map_or(0, |it| it.len().min(MAX_CONFIG_BYTES));
     let mut content = Vec::with_capacity(size as usize + 1);
     match file.take(MAX_CONFIG_BYTES).read_to_end(&mut content) {
         Ok(len) if (len as u64) < MAX_CONFIG_BYTES => Ok(content),

@@ -195,3 +195,46 @@ fn bundlers_lock_among_the_hosts_gems_is_only_a_probe() {
     works(&world, "touch ~/.gem/bundler.lock || true");
     assert!(!world.has("../.gem/bundler.lock"));
 }
+
+#[test]
+fn a_process_substitution_gets_to_finish() {
+    let world = World::new();
+    let reply = works(
+        &world,
+        "exec > >(sleep 0.2; tee log); echo last words; sleep 9 & kill $!",
+    );
+    assert_eq!(
+        (&*reply.text, &*world.read("log")),
+        ("last words\n", "last words\n")
+    );
+}
+
+#[test]
+fn git_init_runs_again_and_sweeping_changes_of_mode_pass_its_files() {
+    let world = World::new();
+    world.sh("git remote add up https://me:long-password@git.example/r.git");
+    let reply = works(
+        &world,
+        "git init -q; chmod -R u+w .; chown -R $(id -u) .; git config core.filemode",
+    );
+    assert_eq!(reply.text, "true\n");
+    assert!(world.gate(ALLOW).bash("chmod 666 .git/config").is_error);
+}
+
+#[test]
+fn a_repository_can_be_started_afresh() {
+    let world = World::new();
+    let mut gate = world.gate_answering(Some(ALLOW), true);
+    let reply = gate.bash("rm -rf .git; git init -q -b new && git add -A && git commit -qm again");
+    assert!(!reply.is_error, "{reply:?}");
+    assert_eq!(
+        world.sh("git log --format=%s%d; git config core.filemode"),
+        "again (HEAD -> new)\ntrue\n"
+    );
+}
+
+#[test]
+fn tmux_has_sockets_of_its_own() {
+    let script = "tmux new -d 'sleep 9'; tmux display -p '#{socket_path}' | grep -F \"$TMPDIR/\"; tmux kill-server";
+    works(&World::new(), script);
+}

@@ -156,6 +156,8 @@ pub enum Effect {
     Link,
     /// Its mode, owner, times or attributes change.
     Adjust,
+    /// The same, in a way that changes nothing for those who read it.
+    AdjustHarmlessly,
     /// It is cut short, or given new content whole.
     Rewrite,
     /// It moves with a directory above it.

@@ -71,6 +71,10 @@ impl Sandbox {
             Some(Version::Removed) if creates => {
                 open_copy(b"", mode_in_place_of(path, mode), flags)?
             }
+            // git has seen from `access` that it is there, and would take this error for a fault.
+            Some(Version::Removed) if !writes && sys::bytes(path).ends_with(b"/.git/config") => {
+                open_copy(b"", Mode::S_IRUSR | Mode::S_IWUSR, flags)?
+            }
             Some(Version::Removed) => return Err(Errno::ENOENT.into()),
             Some(_) if creates && flags.contains(OFlag::O_EXCL) => return Err(Errno::EEXIST.into()),
             Some(Version::Symlink(_)) => return Err(Errno::ENOENT.into()),
@@ -363,7 +367,10 @@ impl Sandbox {
         stat: &FileStat,
         change: &Metadata,
     ) -> Result<(), Fault> {
-        let is_needed = matches!(change, Metadata::Mode(_) | Metadata::Length(_));
+        let is_needed = match change {
+            Metadata::Mode(mode) => *mode != sys::mode_of(stat) || self.drafts.reach(path),
+            change => matches!(change, Metadata::Length(_)),
+        };
         if !is_needed || Kind::of(stat) != Kind::File {
             return Ok(());
         }

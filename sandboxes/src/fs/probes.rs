@@ -67,25 +67,24 @@ pub fn answer(path: &Path, access: Access, places: &Places, caller: &dyn Caller)
     let about_caller = |file| {
         std::fs::read_to_string(format!("/proc/{}/{file}", caller.thread())).unwrap_or_default()
     };
+    let is_run_by = |programs| is_among(programs, about_caller("comm").trim_end());
     if access == Access::Write {
         let is_passing = text.ends_with(COMPILER_MEMO)
-            || (!within(path, &places.workspace) && is_among(WRITES, text));
+            || (!within(path, &places.workspace) && is_among(WRITES, text))
+            || (path == places.home.join(".config") && is_run_by(PROCESS_LISTERS));
         let is_refresh =
             || sys::split(path).1 == b"index.lock" && refreshes_index(&about_caller("cmdline"));
         return (is_passing || is_refresh()).then_some(Errno::EACCES);
     }
     if within(&places.workspace, path) {
-        return is_among(CLIMBERS, about_caller("comm").trim_end()).then_some(Errno::EACCES);
+        return (is_run_by(CLIMBERS) || is_run_by(PROCESS_LISTERS)).then_some(Errno::EACCES);
     }
     let in_home = beneath(path, &places.home).and_then(|rest| str::from_utf8(rest).ok());
     match in_home {
-        Some(".netrc") => {
-            is_among(DOWNLOADERS, about_caller("comm").trim_end()).then_some(Errno::ENOENT)
-        }
+        Some(".netrc") => is_run_by(DOWNLOADERS).then_some(Errno::ENOENT),
         Some(rest) => is_among(HOME_READS, rest).then_some(Errno::ENOENT),
         None if text.starts_with("/proc/") => {
-            let is_prying = is_among(PROCESS_SECRETS, text)
-                && !is_among(PROCESS_LISTERS, about_caller("comm").trim_end());
+            let is_prying = is_among(PROCESS_SECRETS, text) && !is_run_by(PROCESS_LISTERS);
             (!is_prying).then_some(Errno::EACCES)
         }
         None => is_among(READS, text).then_some(Errno::EACCES),

@@ -219,7 +219,11 @@ impl Sandbox {
                             .is_some_and(|vetting| vetting.writing != Writing::Never)
                     }),
                 );
-                if self.drafts.any() && self.drafts.lock().is_file(&path) {
+                // git looks at the host's file to see whether a change of its configuration's mode has worked.
+                let is_harmless = |step: &Step| matches!(step.effect, Effect::AdjustHarmlessly);
+                let is_probe =
+                    is_vetted && path.ends_with("config") && plan.steps.iter().all(is_harmless);
+                if !is_probe && self.drafts.any() && self.drafts.lock().is_file(&path) {
                     return self.adjust_draft(&path, stat, change);
                 }
                 match self.run(plan) {

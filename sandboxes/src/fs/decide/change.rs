@@ -85,7 +85,9 @@ pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused
             Effect::Put | Effect::Store(_) | Effect::Placeholder | Effect::Remove => {
                 touch(object, Fate::Unlinked)
             }
-            Effect::Adjust | Effect::Leave | Effect::Carry(_) => touch(object, Fate::Kept),
+            Effect::Adjust | Effect::AdjustHarmlessly | Effect::Leave | Effect::Carry(_) => {
+                touch(object, Fate::Kept)
+            }
             Effect::Read | Effect::Link | Effect::Expose | Effect::Forbidden(_) => {}
         }
     }
@@ -120,20 +122,27 @@ pub fn step(grant: &Grant, Step { object, effect }: &Step) -> Result<Zone, Refus
             freely(grant, object, access).and_then(|zone| keep_credentials(object, zone))
         }
         // Making it readable again is the way out of not knowing what it protects.
-        Effect::Adjust if object.unknown.as_ref() == Some(&object.path) => write(
-            grant,
-            &Object {
-                unknown: None,
-                ..object.clone()
-            },
-        ),
+        Effect::Adjust | Effect::AdjustHarmlessly
+            if object.unknown.as_ref() == Some(&object.path) =>
+        {
+            write(
+                grant,
+                &Object {
+                    unknown: None,
+                    ..object.clone()
+                },
+            )
+        }
         Effect::Adjust => dispose(grant, object),
+        Effect::AdjustHarmlessly => write(grant, object),
         Effect::Carry(carried) => return carry(grant, object, carried),
         Effect::Expose => expose(grant, object),
         Effect::Forbidden(cause) => Err(cause.clone()),
     };
     let checked = zone.and_then(|zone| match (zone, &object.inode) {
-        (Zone::Terminal, _) if matches!(effect, Effect::Adjust) => Ok(zone),
+        (Zone::Terminal, _) if matches!(effect, Effect::Adjust | Effect::AdjustHarmlessly) => {
+            Ok(zone)
+        }
         // Devices and `/proc` can be written to, but their names and metadata stay.
         (Zone::Device | Zone::Terminal | Zone::Proc, _) => Err(OUTSIDE),
         // It came to be as it was looked at.

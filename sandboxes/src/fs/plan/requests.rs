@@ -8,7 +8,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
 use nix::sys::stat::{FileStat, Mode, mkdirat};
 use nix::unistd::linkat;
 use toolgate_policy::Access;
-use toolgate_policy::grant::protected::GIT_HOOKS;
+use toolgate_policy::grant::protected::{GIT_CONFIG, GIT_HOOKS};
 use toolgate_policy::grant::within;
 
 use super::objects::{Planner, Setting};
@@ -207,10 +207,23 @@ impl Planner {
         if is_searched && (object.is_shelter || object.is_foundation) && locks_owner_out(change) {
             plan.add(object.clone(), Effect::Forbidden(HIDES));
         }
-        let effect = if matches!(change, Metadata::Length(_)) {
-            Effect::Rewrite
-        } else {
-            Effect::Adjust
+        let flipped = |mode: Mode| mode ^ sys::mode_of(stat);
+        let is_config = object.vetting.is_some_and(|it| it.why == GIT_CONFIG);
+        let effect = match *change {
+            Metadata::Length(_) => Effect::Rewrite,
+            Metadata::Mode(mode) if flipped(mode).is_empty() => Effect::AdjustHarmlessly,
+            // `git init` tries this bit on its configuration, and would store that modes do not work.
+            Metadata::Mode(mode) if is_config && flipped(mode) == Mode::S_IXUSR => {
+                Effect::AdjustHarmlessly
+            }
+            Metadata::Times(_) if is_config => Effect::AdjustHarmlessly,
+            Metadata::Owner(user, group)
+                if [stat.st_uid, u32::MAX].contains(&user)
+                    && [stat.st_gid, u32::MAX].contains(&group) =>
+            {
+                Effect::AdjustHarmlessly
+            }
+            _ => Effect::Adjust,
         };
         self.add_in_place(&mut plan, object, stat, effect)?;
         Ok(plan)

@@ -4,12 +4,22 @@
 //! panic or use thread-local storage.
 
 use std::ffi::{c_int, c_void};
+use std::io::Write;
 use std::sync::atomic::Ordering::SeqCst;
 
 use nix::errno::Errno;
 
 use super::{Shared, Step, block_signals, call, first};
 use crate::process::sys::raw::{self, input, output};
+
+/// The longest that the reaper waits for news of a child before it looks again.
+const MOMENT: libc::timespec = libc::timespec {
+    tv_sec: 0,
+    tv_nsec: 5_000_000,
+};
+/// How many such waits the processes get that outlast the first, and those of them that read a pipe.
+const GRACE: u32 = 8;
+const READERS_GRACE: u32 = 400;
 
 pub extern "C" fn run(shared: *mut c_void) -> c_int {
     // SAFETY: `Reaper::start` passes the shared state, which is freed only after this process is reaped.
@@ -82,8 +92,10 @@ fn reap(shared: &Shared, first: c_int) {
     while await_signal(&[libc::SIGCHLD, libc::SIGTERM], None) != Ok(libc::SIGTERM) {
         if let Some(status) = reap_orphans(first) {
             shared.status.0.store(status, SeqCst);
-            let mut stragglers = false;
-            children.each(|child| stragglers |= exited(Some(child), libc::WNOWAIT) == Ok(None));
+            let Some(stragglers) = let_finish(&children) else {
+                shared.stragglers.store(true, SeqCst);
+                break;
+            };
             match shared.exec.get().and_then(|exec| exec.lingering.as_deref()) {
                 Some(exit) if stragglers => {
                     exit.0.store(status, SeqCst);
@@ -95,6 +107,44 @@ fn reap(shared: &Shared, first: c_int) {
         }
     }
     end_all(&children, first);
+}
+
+/// Waits a little for the processes that the first has left, and longer for those that read a pipe:
+/// a shell does not wait for the `tee` in `exec > >(tee log)`, which has yet to write the last of it.
+/// Returns whether any still runs, or `None` if the engine has sent `SIGTERM`.
+fn let_finish(children: &Children) -> Option<bool> {
+    let mut waited = 0;
+    loop {
+        let (mut any, mut any_reader) = (false, false);
+        children.each(|child| {
+            let runs = exited(Some(child), libc::WNOWAIT) == Ok(None);
+            any |= runs;
+            any_reader = any_reader || (runs && reads_a_pipe(child));
+        });
+        if !any || waited >= if any_reader { READERS_GRACE } else { GRACE } {
+            return Some(any);
+        } else if await_signal(&[libc::SIGCHLD, libc::SIGTERM], Some(&MOMENT)) == Ok(libc::SIGTERM)
+        {
+            return None;
+        }
+        waited += 1;
+    }
+}
+
+/// Whether a process's standard input is a pipe. A job that a script starts with `&` has `/dev/null`.
+fn reads_a_pipe(pid: c_int) -> bool {
+    let (mut path, mut target) = ([0_u8; 32], [0_u8; 5]);
+    // Formatting into a buffer that is large enough neither allocates nor fails.
+    let _ = write!(path.as_mut_slice(), "/proc/{pid}/fd/0");
+    let arguments = [
+        libc::AT_FDCWD as usize,
+        input(&path),
+        output(&mut target),
+        target.len(),
+    ];
+    // SAFETY: the path ends in a null, and the buffer is given with its length.
+    let _ = unsafe { raw::call(libc::SYS_readlinkat, &arguments) };
+    target == *b"pipe:"
 }
 
 /// Waits until no descendant is left, or the engine sends `SIGTERM`.
@@ -123,10 +173,6 @@ fn reap_orphans(first: c_int) -> Option<c_int> {
 
 /// Ends every descendant. As each child dies its own children become the reaper's, until none is left.
 fn end_all(children: &Children, first: c_int) {
-    let moment = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 5_000_000,
-    };
     kill(first);
     loop {
         loop {
@@ -142,7 +188,7 @@ fn end_all(children: &Children, first: c_int) {
             // What is left belongs to another user: an unconfined command ran `sudo`.
             return;
         }
-        let _ = await_signal(&[libc::SIGCHLD], Some(&moment));
+        let _ = await_signal(&[libc::SIGCHLD], Some(&MOMENT));
     }
 }
 

@@ -137,6 +137,8 @@ pub fn has_close_range() -> bool {
 }
 
 /// Gives up, for this thread and all that it starts, every capability but `keep`.
+///
+/// The bounding set stays. Without a capability there, a program whose file asks for it would not start.
 pub fn keep_only_capabilities(keep: CapabilitySet) -> Result<()> {
     let mut sets = thread::capabilities(None).map_err(errno)?;
     sets.effective &= keep;
