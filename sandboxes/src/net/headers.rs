@@ -40,6 +40,8 @@ const NOT_SWAPPED: &[&str] = &[
     "origin",
     "destination",
 ];
+/// How much of a Basic login before its value is looked for with it, so that a short value is not found by chance.
+const BASIC_CONTEXT: usize = 32;
 
 /// Drops the headers that describe one hop, and those that `Connection` says do.
 pub(super) fn drop_hop_headers(headers: &mut HeaderMap) {
@@ -138,7 +140,11 @@ pub(super) fn lend<'a>(
         let in_pair = in_pair.map(|(sent, shown)| {
             // Without its padding, which a server may quote in another way.
             let [bare, shown] = [&sent, &shown].map(|pair| BASE64_STANDARD_NO_PAD.encode(pair));
-            mask.add(bare.as_bytes(), shown.as_bytes());
+            // What comes before the value is the command's choice, which could make the search slow.
+            let own = bare.bytes().zip(shown.bytes()).take_while(|(a, b)| a == b);
+            let skipped = own.count().saturating_sub(BASIC_CONTEXT);
+            let [bare, shown] = [&bare, &shown].map(|it| it.as_bytes().split_at(skipped).1);
+            mask.add(bare, shown);
             basic(&sent)
         });
         let swapped = in_pair.or_else(|| Some(swap(value.as_bytes(), credentials, &mut lent)?.0));

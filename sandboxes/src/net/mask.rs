@@ -6,13 +6,14 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use hyper::body::Frame;
 use hyper::header::{HeaderMap, HeaderValue};
-use memchr::memmem;
 use tokio::time::timeout;
+
+use super::echo::Echo;
 
 /// Replaces values with dummies of the same length, so that no framing changes.
 #[derive(Default)]
 pub(super) struct Mask {
-    pairs: Vec<(Vec<u8>, Vec<u8>)>,
+    echoes: Vec<Echo>,
     /// The end of the stream so far, in which a value may have started.
     window: Vec<u8>,
     /// How much of the window has been passed on.
@@ -20,31 +21,27 @@ pub(super) struct Mask {
 }
 
 impl Mask {
-    /// Adds a value, in each of its [`spellings`].
+    /// Adds a value, as it is and as a server would trim it.
     pub fn add(&mut self, real: &[u8], dummy: &[u8]) {
-        for (real, dummy) in spellings(real).into_iter().zip(spellings(dummy)) {
-            self.add_exactly(real, dummy);
+        for real in [real, real.trim_ascii()] {
+            if !real.is_empty() && self.echoes.iter().all(|known| known.real != real) {
+                self.echoes.push(Echo::new(real, dummy));
+            }
         }
-    }
-
-    fn add_exactly(&mut self, real: Vec<u8>, mut dummy: Vec<u8>) {
-        dummy.resize(real.len(), b'x');
-        if !real.is_empty() && self.pairs.iter().all(|(known, _)| *known != real) {
-            self.pairs.push((real, dummy));
-            // One value may be part of another.
-            self.pairs
-                .sort_by_key(|(real, _)| std::cmp::Reverse(real.len()));
-        }
+        // One value may be part of another.
+        self.echoes
+            .sort_by_key(|it| std::cmp::Reverse(it.real.len()));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.pairs.is_empty()
+        self.echoes.is_empty()
     }
 
     pub fn headers(&self, headers: &mut HeaderMap) {
         for value in headers.values_mut() {
             let mut text = value.as_bytes().to_vec();
-            if replace(&self.pairs, &mut text) {
+            self.echoes.iter().for_each(|it| it.replace(&mut text));
+            if text != value.as_bytes() {
                 *value = HeaderValue::from_bytes(&text).unwrap_or(HeaderValue::from_static(""));
             }
         }
@@ -84,10 +81,10 @@ impl Mask {
     /// tell from the delay, and guess the value a letter at a time.
     fn push(&mut self, data: &[u8]) -> Bytes {
         self.window.extend_from_slice(data);
-        replace(&self.pairs, &mut self.window);
-        let is_in_word = |byte: &&u8| {
-            byte.is_ascii_alphanumeric() || self.pairs.iter().any(|(real, _)| real.contains(byte))
-        };
+        self.echoes
+            .iter()
+            .for_each(|it| it.replace(&mut self.window));
+        let is_in_word = |byte: &&u8| self.echoes.iter().any(|it| it.may_hold(**byte));
         let last = self.window.iter().rev().take(self.reach());
         self.release(last.take_while(is_in_word).count())
     }
@@ -104,47 +101,12 @@ impl Mask {
 
     /// The most of a value that can be at the end without the whole of it.
     fn reach(&self) -> usize {
-        self.pairs.first().map_or(0, |(real, _)| real.len() - 1)
+        self.echoes
+            .iter()
+            .map(|it| it.longest - 1)
+            .max()
+            .unwrap_or(0)
     }
-}
-
-/// The ways in which servers quote a header: as it came, trimmed, in JSON, in a form, in a query and
-/// in a path. For most tokens they are all the same, and so cost one scan.
-fn spellings(value: &[u8]) -> [Vec<u8>; 6] {
-    let trimmed = value.trim_ascii();
-    let in_json = trimmed.iter().flat_map(|byte| {
-        let escape = br#""\/"#.contains(byte).then_some(b'\\');
-        escape.into_iter().chain([*byte])
-    });
-    let in_form: String = url::form_urlencoded::byte_serialize(trimmed).collect();
-    let in_query = in_form
-        .replace('+', "%20")
-        .replace('*', "%2A")
-        .replace("%7E", "~");
-    let in_path = in_query.replace("%2F", "/");
-    [
-        value.into(),
-        trimmed.into(),
-        in_json.collect(),
-        in_form.into(),
-        in_query.into(),
-        in_path.into(),
-    ]
-}
-
-/// Says whether it replaced anything.
-fn replace(pairs: &[(Vec<u8>, Vec<u8>)], text: &mut [u8]) -> bool {
-    let mut any = false;
-    for (real, dummy) in pairs {
-        for start in memmem::find_iter(text, real).collect::<Vec<_>>() {
-            text.iter_mut()
-                .skip(start)
-                .zip(dummy)
-                .for_each(|(byte, new)| *byte = *new);
-            any = true;
-        }
-    }
-    any
 }
 
 #[cfg(test)]
@@ -166,6 +128,35 @@ mod tests {
             passed.push(mask.release(0));
             assert_eq!(passed.concat(), b"DUMMYDUMMY, real-DUMMYDUMMY and real-val");
         }
+    }
+
+    #[test]
+    fn a_value_is_replaced_in_any_mix_of_escapes() {
+        for echoed in [
+            r"/p\u00c3\u00a4&+R7 \u00f0\u009f\u0094\u0091z",
+            r"\/p\u00e4\u0026\u002BR7 \ud83d\udd11z",
+            r"/p\xc3\xa4&+R7 \xf0\x9f\x94\x91z",
+            "/pÃ¤&+R7 🔑z",
+            "%2Fp%C3%A4%26%2bR7+%F0%9F%94%91z",
+            "/p%C3%83%C2%A4&%2BR7%20🔑z",
+            "&#x2F;p&#228;&amp;&#043;R7 &#x1f511;z",
+        ] {
+            let text = format!("p/p {echoed}\n");
+            for size in 1..=text.len() {
+                let mut mask = Mask::default();
+                mask.add("/pä&+R7 🔑z".as_bytes(), b"DUMMY");
+                let chunks = text.as_bytes().chunks(size);
+                let passed: Vec<_> = chunks.map(|chunk| mask.push(chunk)).collect();
+                let expected = format!("p/p {:x<1$}\n", "DUMMY", echoed.len());
+                assert_eq!(String::from_utf8_lossy(&passed.concat()), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn a_part_of_a_value_or_a_near_miss_is_left_alone() {
+        let text = "real value, real%2Evalue, REAL-value\n";
+        assert_eq!(mask().push(text.as_bytes()), text);
     }
 
     #[test]

@@ -11,6 +11,7 @@
 mod approvals;
 #[cfg(feature = "http")]
 mod client;
+mod echo;
 mod endpoint;
 mod forward;
 mod headers;

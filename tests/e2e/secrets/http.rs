@@ -67,12 +67,12 @@ fn a_login_made_of_two_secrets_comes_back_with_neither() {
     let server = Server::start(&mut world, "http");
     let grants = format!("{}\nsecret \"PASS\" for \"localhost\"", server.grants(""));
     let line = format!(
-        "{CURL} -u $API_TOKEN:$PASS {}/echo | cut -d' ' -f2 | base64 -d | cmp - <(printf $API_TOKEN:$PASS) && echo same",
+        "U=$(printf %099d)$API_TOKEN; {CURL} -u $U:$PASS {}/echo | cut -d' ' -f2 | base64 -d | cmp - <(printf $U:$PASS) && echo same",
         server.url
     );
     let reply = unredacted(&mut gate(&world, &grants), &line);
     assert_eq!(reply.text.trim(), "same");
-    let sent = world.sh("printf $API_TOKEN:$PASS | base64 -w0");
+    let sent = world.sh("printf %099d$API_TOKEN:$PASS | base64 -w0");
     assert_eq!(server.field("authorization"), [format!("Basic {sent}")]);
 }
 
@@ -81,14 +81,14 @@ fn a_value_is_taken_out_as_servers_commonly_quote_it() {
     let mut world = world();
     world
         .env
-        .insert("API_TOKEN".into(), format!("{TOKEN}/~+ ").into());
+        .insert("API_TOKEN".into(), format!("ä{TOKEN}/~+ ").into());
     let server = Server::start(&mut world, "http");
     let line = format!(
         "{CURL} {BEARER} {0}/quoted; {CURL} -u me:$API_TOKEN {0}/quoted",
         server.url
     );
     let reply = unredacted(&mut gate(&world, &server.grants("")), &line);
-    assert_eq!(reply.text.matches("Basic").count(), 4, "{reply:?}");
+    assert_eq!(reply.text.matches("Basic").count(), 5, "{reply:?}");
     assert!(
         !reply
             .text

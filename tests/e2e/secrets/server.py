@@ -47,7 +47,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.reply(login.encode() + b" " + body, x_echo=login)
         elif self.path == "/quoted":
             login = login.strip()
-            self.reply("\n".join([login, login.replace("/", "\\/"), quote(login), quote(login, safe="")]).encode())
+            self.reply("\n".join([login, login.replace("/", "\\/"), quote(login), quote(login, safe=""),
+                                  json.dumps(login)]).encode())
         elif self.path == "/drip":
             self.reply(login[:20].encode(), length=len(login))
             time.sleep(0.05)
