@@ -5,6 +5,11 @@ use percent_encoding::percent_decode_str;
 use toolgate_policy::Host;
 use url::Url;
 
+use crate::secrets::is_token_like;
+
+/// A user with no password that is shorter than this is a name, however random it looks.
+const MIN_LONE_TOKEN: usize = 20;
+
 /// A credential, and the place that it was stored for. It has no `Debug`, so it cannot be logged.
 #[derive(Clone)]
 pub struct Login {
@@ -34,6 +39,8 @@ impl Login {
     pub(super) fn basic(url: &str, pair: &[u8]) -> Option<Self> {
         let mut parts = pair.splitn(2, |byte| *byte == b':');
         let (user, password) = match (parts.next()?, parts.next().unwrap_or_default()) {
+            // Taking a name for a secret would have it replaced in every response.
+            (name, b"") if name.len() < MIN_LONE_TOKEN || !is_token_like(name) => return None,
             (token, b"" | b"x-oauth-basic") => (&b"x-access-token"[..], token),
             pair => pair,
         };
@@ -50,17 +57,23 @@ impl Login {
         }
     }
 
-    /// The one that was stored for the place nearest to a request's, or else the first.
+    /// Of those stored for a request's host, the one for the nearest path, or else the first.
+    /// `with_subdomains` lets a login for `example.com` serve `api.example.com`, as `gh` expects.
     pub(super) fn best<'a>(
         all: &'a [Self],
-        host: &Host,
-        port: u16,
-        path: &str,
+        (host, port, path): (&Host, u16, &str),
+        with_subdomains: bool,
     ) -> Option<&'a Self> {
-        all.iter().rev().max_by_key(|login| {
-            let is_here = login.host == *host && login.port.is_none_or(|own| own == port);
-            let depth = path.starts_with(&login.path).then_some(login.path.len());
-            (is_here, depth)
+        let is_below = |own: &Host| host.to_string().ends_with(&format!(".{own}"));
+        let usable = all.iter().filter(|login| {
+            (login.host == *host || (with_subdomains && is_below(&login.host)))
+                && login.port.is_none_or(|own| own == port)
+        });
+        usable.rev().max_by_key(|login| {
+            let own = login.path.trim_end_matches('/');
+            let is_inside = |rest: &str| rest.is_empty() || rest.starts_with('/');
+            let is_on_path = path.strip_prefix(own).is_some_and(is_inside);
+            (login.host == *host, is_on_path.then_some(own.len()))
         })
     }
 }
@@ -75,9 +88,20 @@ pub fn in_urls(text: &str) -> Vec<Login> {
         let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
         Login::basic(word, &percent_decode_str(&pair).collect::<Vec<_>>())
     };
-    text.split(|it: char| it.is_whitespace() || it == '"')
-        .filter_map(login)
-        .collect()
+    let words = text.lines().flat_map(|line| {
+        let words = line.split_whitespace();
+        words.take_while(|word| !word.starts_with(['#', ';']))
+    });
+    let words = words.flat_map(|word| word.split('"'));
+    words.filter_map(login).collect()
+}
+
+/// The value of a setting in an INI or TOML file, without its quotes or a comment after it.
+pub(super) fn setting_value(text: &str) -> &str {
+    let text = text.trim();
+    let quoted = |quote| Some(text.strip_prefix(quote)?.split_once(quote)?.0);
+    let bare = || text.split(['#', ';']).next().unwrap_or_default().trim_end();
+    quoted('"').or_else(|| quoted('\'')).unwrap_or_else(bare)
 }
 
 /// The logins in an `.npmrc`. `variable` gives the value of a `${NAME}`.
@@ -85,7 +109,7 @@ pub fn in_npmrc(text: &str, variable: impl Fn(&str) -> Option<String>) -> Vec<Lo
     let settings: Vec<_> = text.lines().filter_map(|it| it.split_once('=')).collect();
     let get = |key: &str| {
         let (_, value) = settings.iter().rfind(|(name, _)| name.trim() == key)?;
-        let value = value.trim().trim_matches(['"', '\'']);
+        let value = setting_value(value);
         let name = value.strip_prefix("${").and_then(|it| it.strip_suffix('}'));
         name.map_or_else(|| Some(value.to_owned()), &variable)
     };
@@ -112,16 +136,51 @@ pub fn in_npmrc(text: &str, variable: impl Fn(&str) -> Option<String>) -> Vec<Lo
 
 /// The logins in a `.netrc`.
 pub fn in_netrc(text: &str) -> Vec<Login> {
-    let words: Vec<_> = text.split_whitespace().collect();
-    let login = |entry: &[&str]| {
-        let (host, fields) = entry.split_first()?;
-        let (pairs, _) = fields.as_chunks();
-        let field = |name| Some(pairs.iter().find(|[key, _]| *key == name)?[1]);
-        let pair = format!("{}:{}", field("login")?, field("password")?);
+    let (mut rest, mut entries) = (text, Vec::<[String; 3]>::new());
+    // Only a keyword can start a comment, since a password may start with `#`.
+    while let Some(keyword) = netrc_word(&mut rest) {
+        let mut value = || netrc_word(&mut rest).unwrap_or_default();
+        match (&*keyword, entries.last_mut()) {
+            ("machine", _) => entries.push([value(), String::new(), String::new()]),
+            // It is for no host in particular, and its fields are not the last machine's.
+            ("default", _) => entries.push(Default::default()),
+            ("login" | "user", Some([_, user, _])) => *user = value(),
+            ("password", Some([_, _, password])) => *password = value(),
+            ("account", _) => drop(value()),
+            ("macdef", _) => {
+                let lines = rest.split_inclusive('\n');
+                let body = lines.take_while(|line| !line.trim().is_empty());
+                rest = rest.split_at(body.map(str::len).sum()).1;
+            }
+            _ if keyword.starts_with('#') => rest = rest.trim_start_matches(|it| it != '\n'),
+            _ => {}
+        }
+    }
+    let login = |[host, user, password]: &[String; 3]| {
+        let pair = format!("{user}:{password}");
         Login::basic(&format!("https://{host}/"), pair.as_bytes())
     };
-    let entries = words.split(|word| *word == "machine").skip(1);
-    entries.filter_map(login).collect()
+    entries.iter().filter_map(login).collect()
+}
+
+/// Takes the next word off a `.netrc`. Between double quotes it may have spaces and escapes.
+fn netrc_word(rest: &mut &str) -> Option<String> {
+    let text = rest.trim_start();
+    let Some(mut quoted) = text.strip_prefix('"').map(str::chars) else {
+        let word = text.split_whitespace().next()?;
+        *rest = text.strip_prefix(word)?;
+        return Some(word.into());
+    };
+    let mut word = String::new();
+    while let Some(letter) = quoted.next().filter(|it| *it != '"') {
+        word.push(if letter == '\\' {
+            quoted.next()?
+        } else {
+            letter
+        });
+    }
+    *rest = quoted.as_str();
+    Some(word)
 }
 
 /// The login in one `http.URL.extraheader AUTHORIZATION: basic …`, which is how CI checkouts store theirs.
@@ -154,7 +213,7 @@ mod tests {
     fn each_format_gives_its_logins() {
         let npmrc = "registry=https://a.test/\n_auth = \"bWU6cHc=\"\r\n//b.test/x/:_authToken=${T}\n\
             ;//c.test/:_authToken=old\n//d.test/:username=me\n//d.test/:_password=cHc=\n";
-        let urls = "url = https://me:p%40w@a.test/r.git\nindex-url=https://t@b.test/\nhttps://c.test ssh://git@d.test";
+        let urls = "url = https://me:p%40w@a.test/r.git\nindex-url=https://R7t2Lq9Xw4Bn6Vc1Zk8H@b.test/\nhttps://c.test ssh://git@d.test";
         let found = [
             in_npmrc(npmrc, |name| Some(format!("from-{name}"))),
             in_urls(urls),
@@ -171,7 +230,7 @@ mod tests {
                 "b.test/x/ (bearer) from-T",
                 "d.test/ me pw",
                 "a.test/r.git me p@w",
-                "b.test/ x-access-token t",
+                "b.test/ x-access-token R7t2Lq9Xw4Bn6Vc1Zk8H",
                 "a.test/ me pw",
                 "a.test/ me pw",
             ]
@@ -179,20 +238,51 @@ mod tests {
     }
 
     #[test]
-    fn the_login_for_the_nearest_place_is_chosen() {
-        let logins = in_urls("https://u:1@a.test/ https://u:2@b.test/ https://u:3@b.test/x/");
-        let best = |host, path| {
-            &Login::best(&logins, &Host::parse(host).unwrap(), 443, path)
-                .unwrap()
-                .password
-        };
+    fn a_user_name_alone_is_no_login() {
+        let urls = "https://alice@a.test/r.git https://mschwartz1985@a.test \
+            https://alice.liddell%40example.com@a.test";
+        assert!(in_urls(urls).is_empty());
+    }
+
+    #[test]
+    fn comments_and_quotes_are_read_as_the_tools_read_them() {
+        let netrc = "# machine a.test login me password old\r\nmachine a.test # it's \"new\r\n\
+            #password older\r\n login me password \"two \\\"words\"\r\n\
+            macdef init\r\nmachine x.test login x password x\r\n\r\n\
+            machine b.test login machine account password password #1\n\
+            machine c.test login me\ndefault login any password other";
+        let pip = "# index-url = https://me:old@a.test/\n  ;index-url=https://me:old@a.test/\n\
+            index-url = https://me:new@a.test/ # https://me:old@a.test/";
+        let npmrc = "#//a.test/:_authToken=old\n//a.test/:_authToken=new ; since May";
+        let found = [in_netrc(netrc), in_urls(pip), in_npmrc(npmrc, |_| None)];
         assert_eq!(
+            found.iter().flatten().map(show).collect::<Vec<_>>(),
             [
-                best("b.test", "/y"),
-                best("b.test", "/x/y"),
-                best("api.a.test", "/")
-            ],
-            [b"2", b"3", b"1"]
+                r#"a.test/ me two \"words"#,
+                "b.test/ machine #1",
+                "a.test/ me new",
+                "a.test/ (bearer) new"
+            ]
         );
+    }
+
+    #[test]
+    fn a_login_serves_its_own_host_and_the_nearest_path_wins() {
+        let logins = in_urls(
+            "https://u:1@a.test/ https://u:2@b.test/ https://u:3@b.test/acme https://u:4@c.test:8443/",
+        );
+        for (host, path, with_subdomains, expected) in [
+            ("b.test", "/acme-other/x", false, Some(b'2')),
+            ("b.test", "/acme/x", false, Some(b'3')),
+            ("b.test", "/acme", false, Some(b'3')),
+            ("api.a.test", "/", true, Some(b'1')),
+            ("api.a.test", "/", false, None),
+            ("nota.test", "/", true, None),
+            ("c.test", "/", true, None),
+        ] {
+            let place = (&Host::parse(host).unwrap(), 443, path);
+            let best = Login::best(&logins, place, with_subdomains);
+            assert_eq!(best.map(|it| it.password[0]), expected, "{host}{path}");
+        }
     }
 }

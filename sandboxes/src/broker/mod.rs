@@ -103,8 +103,15 @@ impl Broker {
                 None => {
                     let logins = logins.get_or_init(|| value.logins(secret, &self.sandbox));
                     let logins = logins.await.as_ref().map_err(|why| unusable(why))?;
-                    let login = Login::best(logins, host, port, path)
-                        .ok_or_else(|| unusable("it has no login"))?;
+                    let is_gits = secret.source == SecretSource::Git;
+                    let Some(login) = Login::best(logins, (host, port, path), is_gits) else {
+                        let (name, place) = (&secret.name, https_authority(host, port));
+                        let hint = format!(
+                            "The secret {name} has no login for {place}, so none was sent."
+                        );
+                        self.sandbox.recorder().hint(hint);
+                        continue;
+                    };
                     (&login.password, Some(login))
                 }
             };

@@ -73,18 +73,19 @@ impl Value {
             Err(error) => return of_logins(Err(format!("cannot read {file}: {error}"))),
         };
         let text = String::from_utf8_lossy(&bytes);
+        let text = text.trim_start_matches('\u{feff}');
         let path = sys::bytes(file.root());
         let variable = |name: &str| Some(options.variable(name)?.to_str()?.to_owned());
         let stored = if path.ends_with(b"npmrc") {
-            logins::in_npmrc(&text, variable)
+            logins::in_npmrc(text, variable)
         } else if path.ends_with(b"netrc") {
-            logins::in_netrc(&text)
+            logins::in_netrc(text)
         } else if let Some(real) = env_file::value(&bytes, name).filter(|real| !real.is_empty()) {
             let shown = env_file::dummies(&bytes).rfind(|(key, _)| key == name);
             let dummy = shown.map_or_else(|| disguise(name, &real), |(_, dummy)| dummy);
             return plain(real, dummy);
         } else {
-            logins::in_urls(&text)
+            logins::in_urls(text)
         };
         let missing = || format!("{file} has no value for it, and no login for its host");
         of_logins(for_hosts(secret, stored).ok_or_else(missing))
@@ -209,7 +210,6 @@ async fn from_git(secret: &Secret, sandbox: &Sandbox) -> io::Result<Option<Vec<L
             stored.extend(logins::in_urls(base));
         }
     }
-    // A remote's URL may name just the user, which looks like a token. So a helper's answer replaces it.
     let mut found = Vec::new();
     for (host, port) in secret.hosts.iter().filter_map(HostPattern::literal) {
         let url = format!("https://{}/", https_authority(&host, port.unwrap_or(443)));
@@ -225,6 +225,7 @@ async fn from_git(secret: &Secret, sandbox: &Sandbox) -> io::Result<Option<Vec<L
             found.extend(Login::basic(&url, format!("{user}:{password}").as_bytes()));
         }
     }
+    // A remote's user name can look like a token, so a helper's answer replaces it.
     stored.retain(|login| found.is_empty() || login.user.as_deref() != Some(b"x-access-token"));
     Ok(for_hosts(secret, [stored, found].concat()))
 }

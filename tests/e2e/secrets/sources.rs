@@ -179,3 +179,22 @@ fn over_tls_it_is_the_key_in_the_command_that_shows_a_dummy_was_sent() {
         "{reply:?}"
     );
 }
+
+#[test]
+fn a_login_goes_to_no_other_host_of_its_secret() {
+    let mut world = world();
+    let [ours, other] = ["http"; 2].map(|scheme| Server::start(&mut world, scheme));
+    world.write(
+        "../.git-credentials",
+        format!("\u{feff}https://me:{TOKEN}@{}\n", ours.host),
+    );
+    let grants = format!(
+        "net \"localhost\"\n{}, \"{}\"",
+        from("~/.git-credentials", &ours),
+        other.host
+    );
+    let reply = gate(&world, &grants).bash(&format!("{CURL} {} {}", ours.url, other.url));
+    assert!(ours.field("authorization")[0].starts_with("Basic"));
+    assert_eq!(other.field("authorization"), [""]);
+    assert!(reply.text.contains("has no login for"), "{reply:?}");
+}
