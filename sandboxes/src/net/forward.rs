@@ -15,12 +15,13 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 use tokio_util::codec::{BytesCodec, FramedRead};
 
 use super::endpoint::Endpoint;
 use super::helper::HelperService;
 use super::mask::Mask;
-use super::origin::{Body, Origin, Stream, TUNNEL_BUFFER, boxed, buffered, upgraded};
+use super::origin::{Body, MAX_HEADERS, Origin, Stream, TUNNEL_BUFFER, boxed, buffered, upgraded};
 use super::uplink::Route;
 use super::{NetError, Network};
 use crate::Op;
@@ -29,6 +30,8 @@ use crate::Op;
 const TLS_HANDSHAKE: u8 = 22;
 /// How long the end of a WebSocket's message is held back, in case it is the start of a secret.
 const WEBSOCKET_PATIENCE: Duration = Duration::from_millis(5);
+/// How long a command may go on sending after its last answer.
+const LINGER: Duration = Duration::from_secs(30);
 
 /// What one connection of a command is doing.
 #[derive(Default)]
@@ -81,14 +84,20 @@ impl Forwarder {
             let reply = self.answer(request, &mut *exchange.lock().await).await;
             Ok::<_, Infallible>(reply.unwrap_or_else(|error| self.explain(&error)))
         });
-        hyper::server::conn::http1::Builder::new()
+        let mut connection = hyper::server::conn::http1::Builder::new()
             .preserve_header_case(true)
             .half_close(true)
+            .max_headers(MAX_HEADERS)
             .auto_date_header(false)
             .serve_connection(TokioIo::new(stream), service)
-            .with_upgrades()
-            .await
-            .map_err(io::Error::other)?;
+            .with_upgrades();
+        (&mut connection).await.map_err(io::Error::other)?;
+        if let Some(mut ended) = connection.into_parts().map(|parts| parts.io.into_inner()) {
+            drop(exchange);
+            // Closing on an upload would reset the connection, before the command has read its answer.
+            let _ = timeout(LINGER, tokio::io::copy(&mut ended, &mut tokio::io::sink())).await;
+            return Ok(None);
+        }
         let exchange = exchange.into_inner();
         let Some((mut origin, inside)) = exchange.origin.zip(exchange.inside) else {
             return Ok(None);
@@ -282,7 +291,11 @@ async fn relay_websocket(inside: impl Stream, outside: impl Stream, mask: Mask) 
         }
         to_inside.shutdown().await
     };
-    tokio::try_join!(outward, inward).map(drop)
+    // Only reading shows that the server has gone, so that ends both directions.
+    tokio::select! {
+        Err(error) = outward => Err(error),
+        ended = inward => ended,
+    }
 }
 
 fn reply(status: StatusCode, text: impl Into<bytes::Bytes>) -> Response<Body> {

@@ -17,6 +17,7 @@ mod forward;
 mod headers;
 mod helper;
 mod hints;
+mod lenient;
 mod mask;
 mod origin;
 mod peer;

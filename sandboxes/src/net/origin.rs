@@ -22,6 +22,7 @@ use toolgate_policy::grant::{RequestPattern, Secret, SecretSource};
 
 use super::endpoint::Endpoint;
 use super::headers::{self, drop_hop_headers};
+use super::lenient::Lenient;
 use super::mask::Mask;
 use super::uplink::Route;
 use super::{NetError, Network, peer};
@@ -32,6 +33,9 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Large enough that a download costs few system calls.
 pub(super) const TUNNEL_BUFFER: usize = 64 << 10;
+
+/// In one request or response. hyper's own limit of 100 is below what real servers send.
+pub(super) const MAX_HEADERS: usize = 1024;
 
 pub(super) type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -185,7 +189,8 @@ impl<'a> Origin<'a> {
         let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let is_expected =
             !is_switching || (is_websocket && headers::is_websocket(response.headers()));
-        if !is_expected || (!lent.is_empty() && is_compressed(response.headers())) {
+        let has_content = is_switching || !response.body().is_end_stream();
+        if !is_expected || (has_content && !lent.is_empty() && is_compressed(response.headers())) {
             let message = format!(
                 "{endpoint} answered in a form that toolgate cannot read, and did not ask for"
             );
@@ -257,7 +262,7 @@ impl<'a> Origin<'a> {
             let secured = self.secure(stream).await;
             stream = secured.map_err(|error| self.tls_failed(error))?;
         }
-        Ok((handshake(stream).await?, server))
+        Ok((handshake(Lenient(stream)).await?, server))
     }
 
     fn tls_failed(&self, error: io::Error) -> io::Error {
@@ -389,6 +394,9 @@ async fn handshake(stream: impl Stream + 'static) -> io::Result<SendRequest<Body
     let (sender, connection) = http1::Builder::new()
         .preserve_header_case(true)
         .title_case_headers(true)
+        .max_headers(MAX_HEADERS)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .allow_spaces_after_header_name_in_responses(true)
         .handshake(TokioIo::new(stream))
         .await
         .map_err(io::Error::other)?;

@@ -1,5 +1,6 @@
 //! `secret`, `only`, `ssh` and `sign`, with real clients, dummy credentials and loopback servers.
 
+mod answers;
 mod http;
 pub mod server;
 mod sign;

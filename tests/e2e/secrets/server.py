@@ -7,7 +7,7 @@ import ssl
 import subprocess
 import sys
 import time
-from urllib.parse import quote
+from urllib.parse import quote, unquote_to_bytes
 
 FOLDER = sys.argv[1]
 MEBIBYTE = bytes(1 << 20)
@@ -41,6 +41,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         login = headers.get("authorization", "")
         if self.path == "/upload":
             return self.reply(b"%d bytes" % sum(map(len, self.pieces())))
+        if self.path.startswith("/raw/"):
+            # It reads no body, and closes with no `close_notify`.
+            self.close_connection = True
+            return self.wfile.write(b"HTTP/1.1 " + unquote_to_bytes(self.path[5:]))
         # Like some real servers, it leaves a body that it has no use for on the connection.
         body = b"" if self.path == "/ignore" else b"".join(self.pieces())
         if self.path == "/echo":
