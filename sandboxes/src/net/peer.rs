@@ -13,9 +13,10 @@ use nix::unistd::{read, write};
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const LOOPBACK_INTERFACE: u32 = 1;
-/// Where `idiag_if` and `idiag_wqueue` are in an answer.
+/// Where `idiag_if`, `idiag_wqueue` and `idiag_inode` are in an answer.
 const INTERFACE_AT: usize = 56;
 const BACKLOG_AT: usize = 76;
+const INODE_AT: usize = 84;
 
 /// Whether the far end of a connection, and the listener at its address, are both outside every sandbox.
 pub(super) fn is_outside(server: SocketAddr, client: SocketAddr) -> bool {
@@ -29,6 +30,18 @@ pub(super) fn is_outside(server: SocketAddr, client: SocketAddr) -> bool {
 pub(super) fn backlog(server: SocketAddr) -> Option<u32> {
     let found = field(server, SocketAddr::new(server.ip(), 0), BACKLOG_AT);
     found.ok().map(u32::from_ne_bytes)
+}
+
+/// Whether no process has the client's end of a connection any more. To the server, that looks the
+/// same as a client that has only finished sending.
+pub(super) fn is_abandoned(server: SocketAddr, client: SocketAddr) -> bool {
+    match field(client, server, INODE_AT) {
+        Ok(inode) => inode == [0; 4],
+        // The kernel soon forgets a closed end. Finding the other shows that it does answer.
+        Err(error) => {
+            error.kind() == io::ErrorKind::NotFound && field(server, client, INODE_AT).is_ok()
+        }
+    }
 }
 
 /// One field of what is known of a socket. The request is a netlink header and an `inet_diag_req_v2`.

@@ -14,12 +14,12 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{SockaddrStorage, connect};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::Network;
 use super::forward::Forwarder;
+use super::{Network, peer};
 
 /// A loopback address that no real server is likely to bind.
 const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 116, 103, 1)), 3128);
@@ -37,8 +37,14 @@ const HANDSHAKE_TIMEOUT_MS: u16 = 1000;
 pub struct Proxy {
     forwarder: Arc<Forwarder>,
     runtime: Handle,
-    permits: Arc<Semaphore>,
-    open: DropGuard,
+    served: Mutex<Vec<Served>>,
+}
+
+/// A connection, which is served until this is dropped. Its failures are the command's to notice.
+struct Served {
+    task: AbortOnDropHandle<io::Result<()>>,
+    /// For TCP, the proxy's address and the command's.
+    ends: Option<(SocketAddr, SocketAddr)>,
 }
 
 impl fmt::Debug for Proxy {
@@ -58,8 +64,7 @@ impl Network {
                 on_refusal,
             }),
             runtime: Handle::try_current().map_err(io::Error::other)?,
-            permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-            open: CancellationToken::new().drop_guard(),
+            served: Mutex::default(),
         })
     }
 }
@@ -113,12 +118,13 @@ impl Proxy {
     /// Connects a command's TCP socket to the proxy, in place of its own `connect` to `address`. That
     /// is [the proxy's](Self::is_at), or one that it was admitted to. Callable from any thread.
     pub fn attach(&self, socket: BorrowedFd<'_>, address: SocketAddr) -> io::Result<()> {
-        let (permit, address) = (self.reserve()?, canonical(address));
-        let stream = join(socket)?;
+        self.make_room()?;
+        let (stream, address) = (join(socket)?, canonical(address));
+        let ends = stream.local_addr().ok().zip(stream.peer_addr().ok());
         stream.set_nonblocking(true)?;
         stream.set_nodelay(true)?;
         let forwarder = Arc::clone(&self.forwarder);
-        self.spawn(permit, async move {
+        self.spawn(ends, async move {
             let stream = tokio::net::TcpStream::from_std(stream)?;
             #[cfg(feature = "ssh")]
             if let Some(destination) = forwarder.helper.ssh.at(address.ip()) {
@@ -139,30 +145,40 @@ impl Proxy {
         let Some(destination) = self.forwarder.helper.ssh.with_agent_at(path) else {
             return Ok(false);
         };
-        let (permit, stream) = (self.reserve()?, super::ssh::join(socket)?);
+        self.make_room()?;
+        let stream = super::ssh::join(socket)?;
         let sandbox = self.forwarder.network.sandbox.clone();
-        self.spawn(permit, async move {
+        self.spawn(None, async move {
             let stream = tokio::net::UnixStream::from_std(stream)?;
             destination.serve_agent(&sandbox, stream).await
         });
         Ok(true)
     }
 
-    fn reserve(&self) -> Result<OwnedSemaphorePermit, Errno> {
-        Arc::clone(&self.permits)
-            .try_acquire_owned()
-            .map_err(|_| Errno::ECONNREFUSED)
+    /// At the limit, drops the connections that only a slow server still keeps open.
+    fn make_room(&self) -> Result<(), Errno> {
+        let mut served = self.served.lock();
+        served.retain(|it| !it.task.is_finished());
+        if served.len() >= MAX_CONNECTIONS {
+            let is_abandoned = |(proxy, command)| peer::is_abandoned(proxy, command);
+            served.retain(|it| !it.ends.is_some_and(is_abandoned));
+        }
+        if served.len() >= MAX_CONNECTIONS {
+            self.forwarder.network.sandbox.recorder().hint(format!(
+                "A connection was refused because the call had {MAX_CONNECTIONS} open, which is the limit."
+            ));
+            return Err(Errno::ECONNREFUSED);
+        }
+        Ok(())
     }
 
-    /// Serves a connection until the call ends. Its failures are the command's to notice.
     fn spawn(
         &self,
-        permit: OwnedSemaphorePermit,
+        ends: Option<(SocketAddr, SocketAddr)>,
         serving: impl Future<Output = io::Result<()>> + Send + 'static,
     ) {
-        let open = self.open.token().clone();
-        self.runtime
-            .spawn(open.run_until_cancelled_owned(async move { (serving.await, drop(permit)) }));
+        let task = AbortOnDropHandle::new(self.runtime.spawn(serving));
+        self.served.lock().push(Served { task, ends });
     }
 }
 

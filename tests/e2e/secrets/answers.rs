@@ -42,3 +42,32 @@ fn an_answer_that_interrupts_an_upload_arrives() {
         assert_eq!(reply.text.trim(), ["413"; 20].join(" "), "{scheme}");
     }
 }
+
+#[test]
+fn only_connections_that_a_command_still_has_count_against_its_limit() {
+    let mut world = world();
+    let server = Server::start(&mut world, "http");
+    let script = r#"import os, socket, sys
+host, port = os.environ["http_proxy"][7:].split(":")
+kept = []
+for _ in range(300):
+    s = socket.create_connection((host, int(port)))
+    s.sendall(b"GET %s/stall HTTP/1.1\r\n\r\n" % sys.argv[1].encode())
+    s.shutdown(socket.SHUT_WR)
+    kept.append(s) if sys.argv[2] == "keep" else s.close()
+"#;
+    world.write("client.py", script);
+    let mut gate = gate(&world, &format!("net \"{}\"", server.host));
+    let mut run = |how| {
+        gate.bash(&format!(
+            "python3 client.py {0} {how} && {CURL} {0}",
+            server.url
+        ))
+    };
+    assert_eq!(run("close").text.trim(), "served");
+    let reply = run("keep");
+    assert!(
+        reply.is_error && reply.text.contains("had 256 open"),
+        "{reply:?}"
+    );
+}

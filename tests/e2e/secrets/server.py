@@ -57,6 +57,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.reply(login[:20].encode(), length=len(login))
             time.sleep(0.05)
             self.wfile.write(login[20:].encode())
+        elif self.path == "/stall":
+            time.sleep(600)
         elif self.path == "/gzip":
             self.reply(gzip.compress(login.encode()), content_encoding="gzip")
         elif self.path.startswith("/mebibytes/"):
@@ -88,6 +90,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         pass
 
 
+http.server.ThreadingHTTPServer.request_queue_size = 512
 server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
 server.handle_error = lambda *_: None
 if sys.argv[2:]:
