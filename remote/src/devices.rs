@@ -137,15 +137,24 @@ impl Devices {
         if all.iter().all(|it| it.used.is_some() && !it.has_expired()) {
             return Ok(all);
         }
-        self.change(|devices| {
-            for device in devices.extract_if(.., |it| it.has_expired()) {
-                device.record(Amendment::Expire, Respondent::on("clock"))?;
-            }
+        let live = self.change(|devices| {
+            // An expired device is shut out at once, and stays in the file until that can be logged.
+            let is_logged = |it: &Device| {
+                it.record(Amendment::Expire, Respondent::on("clock"))
+                    .is_ok()
+            };
+            devices.retain(|it| !(it.has_expired() && is_logged(it)));
             for device in devices.iter_mut() {
                 device.used.get_or_insert_with(Timestamp::now);
             }
-            Ok(devices.clone())
-        })
+            Ok(Vec::from_iter(
+                devices.iter().filter(|it| !it.has_expired()).cloned(),
+            ))
+        })?;
+        if live.is_empty() {
+            self.release_addresses()?;
+        }
+        Ok(live)
     }
 
     fn read(&self) -> Result<Vec<Device>, Error> {
@@ -197,18 +206,18 @@ impl Devices {
             let id = stored::choose("device", wanted, devices.iter().map(named).collect())?;
             Ok(devices.extract_if(.., |it| it.id == id).collect())
         })?;
+        let released = self.release_addresses();
         for device in &revoked {
             device.record(Amendment::Unpair, who.clone())?;
         }
-        self.release_addresses()?;
-        Ok(revoked)
+        released.map(|()| revoked)
     }
 
     /// Gives the page's addresses back to the sandboxes, if it is not served and no token is out.
     pub(crate) fn release_addresses(&self) -> Result<(), Error> {
         // The server's own lock keeps one from starting meanwhile.
         if let Some(_lock) = ProcessLock::of_remote_page(&self.state).claim()?
-            && self.list()?.is_empty()
+            && self.read()?.iter().all(Device::has_expired)
         {
             let released = Reserved::new(&self.state).clear();
             released.map_err(Error::io("releasing the page's address"))?;
@@ -236,9 +245,12 @@ impl Devices {
         let lock = make_private_dir(&folder).and_then(|()| File::open(&folder));
         let lock = lock.at(&folder)?;
         lock.lock().at(&folder)?;
-        let mut devices = self.read()?;
+        let before = self.read()?;
+        let mut devices = before.clone();
         let outcome = change(&mut devices)?;
-        stored::write(&self.path(), &Stored { devices })?;
+        if devices != before {
+            stored::write(&self.path(), &Stored { devices })?;
+        }
         Ok(outcome)
     }
 }

@@ -81,6 +81,40 @@ fn pairing_and_unpairing_are_logged_and_only_pairing_needs_the_log() {
     assert_eq!(phone.follow("").status, 401);
 }
 
+#[test]
+fn with_no_log_an_expiry_shuts_out_one_device_and_the_last_to_go_frees_the_port() {
+    for is_revoked in [false, true] {
+        let world = World::new();
+        let remote = Remote::start(&world, &[]);
+        let phones = [remote.pair(&[]), remote.pair(&[])];
+        let expire = |index: usize| {
+            let mut stored: Value = serde_json::from_str(&world.read(DEVICES)).unwrap();
+            stored["devices"][index]["used"] = json!("2020-01-01T00:00:00Z");
+            let draft = world.write("../draft", stored.to_string());
+            std::fs::rename(draft, world.work.join(DEVICES)).unwrap();
+        };
+        world.sh(&format!("mv {LOG} {LOG}.kept; mkdir {LOG}"));
+        expire(0);
+        assert_eq!(phones.map(|it| it.follow("").status), [401, 200]);
+        drop(remote);
+
+        let reserved = world.work.join(DEVICES).with_file_name("reserved-1");
+        succeeded(world.cli(&["remote", "devices"]));
+        assert!(reserved.exists());
+        if is_revoked {
+            world.cli(&["remote", "devices", "--revoke-all"]);
+        } else {
+            expire(1);
+            succeeded(world.cli(&["remote", "devices"]));
+        }
+        assert!(!reserved.exists());
+
+        world.sh(&format!("rmdir {LOG}; mv {LOG}.kept {LOG}"));
+        succeeded(world.cli(&["remote", "devices"]));
+        assert!(is_revoked || history(&world).ends_with(&["expire clock"; 2].map(String::from)));
+    }
+}
+
 /// toolgate, in a mount namespace in which `/etc/toolgate` is the world's folder `managed`.
 fn managed(world: &World, args: &[&str]) -> Command {
     let script = r#"etc=$(mktemp -d -p "$0"); mount --rbind /etc "$etc"; mount -t tmpfs none /etc
