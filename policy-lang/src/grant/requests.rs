@@ -74,6 +74,17 @@ impl RequestPattern {
                 })
     }
 
+    /// Why no pattern covers `target`, if none can.
+    pub fn ambiguity(target: &str) -> Option<&'static str> {
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        if readings(path).is_none() {
+            return Some(
+                "servers differ on a path with dot segments, backslashes, control characters, bad UTF-8 or double encoding",
+            );
+        }
+        overrides_method(query).then_some("its query could give it another method")
+    }
+
     /// Whether it surely covers all that `other` does.
     pub fn includes(&self, other: &Self) -> bool {
         let has_method = |method| self.methods.split('|').any(|it| it == "*" || it == method);
@@ -100,8 +111,10 @@ fn readings(path: &str) -> Option<[Vec<String>; 2]> {
     let whole = decode(path)?;
     let before = |text: &str, ends: &[char]| text.split(ends).next().unwrap_or_default().to_owned();
     let is_dots = |part: &str| part.contains('.') && part.trim_matches(['.', ' ']).is_empty();
+    // IIS decodes `%u002e`.
+    let is_wide_escape = |it: &[u8]| matches!(it, [b'%', b'u' | b'U', code @ ..] if code.iter().all(u8::is_ascii_hexdigit));
     if whole.contains(|it: char| it == '\\' || it.is_control())
-        || whole.contains("%u")
+        || whole.as_bytes().windows(6).any(is_wide_escape)
         || decode(&whole)? != whole
         || whole.split(['/', ';', '?', '#']).any(is_dots)
     {
@@ -170,6 +183,7 @@ mod tests {
                 "HEAD /repos/a/b?c=../d",
                 "GET /%72epos/@a%2fb",
                 "GET /repos/.github/a..b",
+                "GET /repos/50%25used",
             ],
             &[
                 "DELETE /repos/a",

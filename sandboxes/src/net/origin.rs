@@ -13,7 +13,7 @@ use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::upgrade::{self, OnUpgrade};
-use hyper::{Request, Response, StatusCode, Version};
+use hyper::{Method, Request, Response, StatusCode, Version};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
@@ -146,9 +146,10 @@ impl<'a> Origin<'a> {
     pub async fn send(&mut self, request: Request<Body>) -> Result<Response<Body>, NetError> {
         let (mut head, body) = request.into_parts();
         let has_body = !body.is_end_stream();
-        let is_websocket = headers::is_websocket(&head.headers) && !has_body;
+        let is_websocket =
+            headers::is_websocket(&head.headers) && head.method == Method::GET && !has_body;
         drop_hop_headers(&mut head.headers);
-        self.judge(&head)?;
+        self.judge(&head, is_websocket)?;
         self.network.note_unswapped(&head.headers, &self.endpoint);
         let (broker, endpoint) = (&self.network.broker, self.endpoint.clone());
         let credentials = broker
@@ -212,7 +213,7 @@ impl<'a> Origin<'a> {
         Ok(response.map(|body| boxed(masked(body))))
     }
 
-    fn judge(&self, head: &Parts) -> Result<(), Refusal> {
+    fn judge(&self, head: &Parts, is_websocket: bool) -> Result<(), Refusal> {
         if !self.is_inspected() {
             return Ok(());
         }
@@ -225,13 +226,20 @@ impl<'a> Origin<'a> {
         if matches!(&*method.to_uppercase(), "CONNECT" | "TRACE" | "TRACK") {
             return Err(self.refuse(head, "the method is not passed on"));
         }
+        // A WebSocket starts as a GET, but its messages can ask for anything.
+        let method = if is_websocket { "WEBSOCKET" } else { method };
         let target = head.uri.path_and_query().map_or("", |it| it.as_str());
         if let Some(limit) = limits.iter().find(|limit| limit.matches(method, target)) {
             let (request, target) = (limit.to_string(), self.endpoint.to_string());
             self.recorder().used(Use::Only { request, target });
         } else if !limits.is_empty() {
             let listed: Vec<_> = limits.iter().map(|limit| format!("\"{limit}\"")).collect();
-            let why = format!("the host may be sent only {}", listed.join(", "));
+            let mut why = format!("the host may be sent only {}", listed.join(", "));
+            if let Some(ambiguity) = RequestPattern::ambiguity(target) {
+                why = format!("the host has an `only`, and {ambiguity}");
+            } else if is_websocket {
+                why += ", and a WebSocket needs the method WEBSOCKET";
+            }
             return Err(self.refuse(head, &why));
         }
         Ok(())

@@ -239,6 +239,26 @@ fn only_refuses_by_every_route_and_names_the_request() {
 }
 
 #[test]
+fn a_read_only_host_opens_no_websocket_and_a_refusal_gives_its_reason() {
+    let mut world = world();
+    let server = Server::start(&mut world, "http");
+    let mut gate = gate(&world, &server.grants("only \"GET /**\""));
+    for (rest, told) in [
+        (
+            "/socket -H Upgrade:websocket -H Connection:upgrade",
+            "needs the method WEBSOCKET",
+        ),
+        ("/%252e", "double encoding"),
+        ("/?_method=PUT", "another method"),
+        ("/50%25used", "served"),
+    ] {
+        let reply = gate.bash(&format!("{CURL} {}{rest}", server.url));
+        assert!(reply.text.contains(told), "{reply:?}");
+    }
+    assert_eq!(server.field("line"), ["GET /50%25used"]);
+}
+
+#[test]
 fn under_only_no_request_hides_in_a_body_or_in_another_protocol() {
     let mut world = world();
     let server = Server::start(&mut world, "http");
@@ -273,7 +293,7 @@ print(f.readline(), f.readline())"
     );
     world.write("client.py", script);
     let reply = unredacted(
-        &mut gate(&world, &server.grants("only \"GET /socket\"")),
+        &mut gate(&world, &server.grants("only \"WEBSOCKET /socket\"")),
         "python3 client.py",
     );
     assert!(
