@@ -28,7 +28,7 @@ const SYSTEM_ROOTS: [&str; 4] = [
 ];
 /// Variables that name all the roots that a tool trusts.
 #[rustfmt::skip]
-const REPLACING: &[&str] = &[
+pub const REPLACING: &[&str] = &[
     "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE", "NIX_SSL_CERT_FILE", "npm_config_cafile",
 ];
@@ -69,8 +69,22 @@ fn named(name: &str, hosts: Vec<String>) -> Result<CertificateParams, rcgen::Err
     Ok(params)
 }
 
-fn is_system(file: &Path) -> bool {
+pub fn is_system(file: &Path) -> bool {
     SYSTEM_ROOTS.map(Path::new).contains(&file)
+}
+
+/// Certificates in PEM.
+pub fn pem<'a>(certificates: impl IntoIterator<Item = &'a CertificateDer<'static>>) -> String {
+    let mut pem = String::new();
+    for certificate in certificates {
+        pem.push_str("-----BEGIN CERTIFICATE-----\n");
+        for line in certificate.chunks(48) {
+            BASE64_STANDARD.encode_string(line, &mut pem);
+            pem.push('\n');
+        }
+        pem.push_str("-----END CERTIFICATE-----\n");
+    }
+    pem
 }
 
 /// A session's certificate authority. Its key is never written down.
@@ -120,16 +134,8 @@ impl Authority {
         let roots = self.roots.iter().filter(|_| variables == REPLACING);
         let all = [self.issuer.der()].into_iter().chain(roots).chain(&named);
         // `SSL_CERT_DIR` mostly repeats the system's file, and a tool would parse each root twice.
-        let (mut pem, mut seen) = (String::new(), FxHashSet::default());
-        for certificate in all.filter(|certificate| seen.insert(*certificate)) {
-            pem.push_str("-----BEGIN CERTIFICATE-----\n");
-            for line in certificate.chunks(48) {
-                BASE64_STANDARD.encode_string(line, &mut pem);
-                pem.push('\n');
-            }
-            pem.push_str("-----END CERTIFICATE-----\n");
-        }
-        pem
+        let mut seen = FxHashSet::default();
+        pem(all.filter(|certificate| seen.insert(*certificate)))
     }
 
     /// For answering a command as `host`, a name or an address.

@@ -54,13 +54,7 @@ impl Broker {
         variables.extend(self.dummies());
         #[cfg(feature = "http")]
         if !(grant.secrets.is_empty() && grant.only.is_empty()) {
-            let options = self.sandbox.options();
-            for (file, names) in crate::tls::bundles(options) {
-                let path = publish(&self.sandbox, file, |path| {
-                    fs::write(path, session.authority()?.bundle(names, options))
-                })?;
-                variables.extend(names.iter().map(|name| (name.into(), path.clone().into())));
-            }
+            self.add_roots(variables)?;
         }
         // Without a `sign` grant, a signature asks the approver. That is set up only if git is configured to sign.
         let signs = grant.sign || (grant.can_change() && session.user_signs());
@@ -96,6 +90,30 @@ impl Broker {
         for setting in git {
             let quoted = format!("'{}'", setting.replace('\'', r"'\''"));
             prepend(variables, "GIT_CONFIG_PARAMETERS", quoted.into(), " ");
+        }
+        Ok(())
+    }
+
+    /// Leads each tool to the session's authority, and to the roots that it had.
+    #[cfg(feature = "http")]
+    fn add_roots(&self, variables: &mut Variables) -> io::Result<()> {
+        use sha2::{Digest, Sha256};
+
+        let (session, options) = (self.sandbox.session(), self.sandbox.options());
+        let bundle = |file: &str, names, more: &str| {
+            publish(&self.sandbox, file, |path| {
+                fs::write(path, session.authority()?.bundle(names, options) + more)
+            })
+        };
+        for (file, names) in crate::tls::bundles(options) {
+            let path = bundle(file, names, "")?;
+            variables.extend(names.iter().map(|name| (name.into(), path.clone().into())));
+        }
+        for (name, own) in super::roots::configured(&self.sandbox) {
+            // It is named by what it holds, since a later call may find other roots.
+            let file = format!("roots-{:.16}.pem", hex::encode(Sha256::digest(&own)));
+            let path = bundle(&file, crate::tls::REPLACING, &own)?;
+            variables.push((name.into(), path.into()));
         }
         Ok(())
     }

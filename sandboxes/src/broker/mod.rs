@@ -12,6 +12,8 @@
 mod environment;
 mod logins;
 mod outside;
+#[cfg(feature = "http")]
+mod roots;
 mod sign;
 mod sources;
 #[cfg(feature = "ssh")]

@@ -173,7 +173,7 @@ fn for_hosts(secret: &Secret, mut logins: Vec<Login>) -> Option<Vec<Login>> {
 
 /// Reads a source. Whoever makes a link chooses the file, so it follows none that a command could
 /// have made, and none that leads out of the workspace, since that may have come with a checkout.
-fn read(path: &Path, sandbox: &Sandbox) -> io::Result<Vec<u8>> {
+pub(super) fn read(path: &Path, sandbox: &Sandbox) -> io::Result<Vec<u8>> {
     let grant = sandbox.grant();
     let (places, real) = (&grant.places, resolve(path));
     let folder = sys::split(path).0;

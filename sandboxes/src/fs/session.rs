@@ -105,6 +105,13 @@ impl SandboxSession {
         self.0.host().is_ok_and(|host| host.signs)
     }
 
+    /// The configuration files of git and of the usual package managers. Some may not exist.
+    #[cfg(feature = "http")]
+    pub(crate) fn tool_settings(&self) -> impl Iterator<Item = PathBuf> {
+        let filtered = self.0.host().into_iter().flat_map(|host| &host.filtered);
+        filtered.map(|(path, _)| path.clone())
+    }
+
     #[cfg(feature = "http")]
     pub(crate) fn authority(&self) -> io::Result<&crate::tls::Authority> {
         let made = self

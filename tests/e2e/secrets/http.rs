@@ -401,3 +401,44 @@ fn tools_get_the_roots_that_they_had_and_each_once() {
     let own = [("SSL_CERT_DIR", folder.path().to_str().unwrap())];
     assert_eq!(certificates(&own, variables), [all; 3]);
 }
+
+#[test]
+fn a_tool_keeps_the_roots_in_its_own_configuration_and_the_proxy_takes_none() {
+    let mut world = world();
+    let [ours, other] = ["https"; 2].map(|scheme| Server::start(&mut world, scheme));
+    world.env.remove("SSL_CERT_FILE");
+    let (url, folder) = (&other.url, other.folder.display());
+    world.sh(&format!(
+        r#"cp ../../outside/ca.pem 'our ca.pem'; git init -q --bare {folder}/r.git
+        git config http.{url}.sslCAInfo "$PWD/our ca.pem"
+        printf 'cafile = "our ca.pem" ; ours\r\n' >.npmrc
+        mkdir -p ~/.config/pip .cargo
+        echo "cert: $PWD/our ca.pem" >~/.config/pip/pip.conf
+        echo 'http.cainfo = "../../outside/ca.pem"' >.cargo/config.toml"#
+    ));
+    let mut gate = gate(
+        &world,
+        &format!("{}\nnet \"{}\"", ours.grants(""), other.host),
+    );
+    let reply = gate.bash(&format!("git ls-remote https://me:pw@{}/r.git", other.host));
+    assert!(!reply.is_error, "{reply:?}");
+    // Cargo's is in a file that the call cannot read.
+    for (name, is_trusted) in [
+        ("npm_config_cafile", true),
+        ("PIP_CERT", true),
+        ("CARGO_HTTP_CAINFO", false),
+        ("SSL_CERT_FILE", false),
+    ] {
+        let reply = gate.bash(&format!("{CURL} --cacert \"${name}\" {url}"));
+        assert_eq!(
+            reply.text.trim() == "served",
+            is_trusted,
+            "{name}: {reply:?}"
+        );
+    }
+    let reply = gate.bash(&format!("{CURL} --cacert $PIP_CERT {BEARER} {}", ours.url));
+    assert!(
+        reply.text.contains("Nothing was sent") && ours.seen().is_empty(),
+        "{reply:?}"
+    );
+}

@@ -1,0 +1,83 @@
+//! The roots that a tool's own configuration names. The variable that leads the tool to the session's
+//! authority overrides that setting, so its bundle must have them too.
+//!
+//! A workspace can write some of these files, so toolgate never verifies a server against their roots.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use toolgate_policy::Access;
+use toolgate_policy::grant::resolve;
+
+use super::logins::setting_value;
+use super::{outside, sources};
+use crate::{Sandbox, tls};
+
+/// A command can write such a file, and so choose how much is read.
+const MAX_IN_FILE: usize = 32;
+/// Each setting, and the variable that overrides it.
+#[rustfmt::skip]
+const SETTINGS: [(&str, &str); 6] = [
+    ("sslcainfo", "GIT_SSL_CAINFO"), ("cert", "PIP_CERT"), ("cainfo", "CARGO_HTTP_CAINFO"),
+    ("cafile", "npm_config_cafile"), ("ca", "npm_config_cafile"), ("ca[]", "npm_config_cafile"),
+];
+/// Where settings are, besides the files that the session has found.
+#[rustfmt::skip]
+const FILES: &[&str] = &[
+    ".npmrc", ".yarnrc", ".cargo/config.toml", ".venv/pip.conf", "~/.pip/pip.conf", "/etc/pip.conf", "/etc/npmrc",
+    "/usr/etc/npmrc", "/usr/local/etc/npmrc",
+];
+
+/// In PEM, for each variable whose tool has any. Only certificates are taken, from files that the call can read.
+pub(super) fn configured(sandbox: &Sandbox) -> BTreeMap<&'static str, String> {
+    let (options, workspace) = (sandbox.options(), &sandbox.grant().places.workspace);
+    let locate = |path: &str| workspace.join(outside::expand(sandbox, path));
+    let read = |path: &Path| {
+        let real = path.is_file().then(|| resolve(path))?;
+        sandbox.judge(&real, Access::Read).ok()?;
+        sources::read(&real, sandbox).ok()
+    };
+    let files = FILES.iter().map(|file| locate(file));
+    let files = files.chain(options.path_in("PIP_CONFIG_FILE").map(Path::to_owned));
+    let mut found = BTreeMap::<_, String>::new();
+    for text in files
+        .chain(sandbox.session().tool_settings())
+        .filter_map(|it| read(&it))
+    {
+        let text = String::from_utf8_lossy(&text);
+        // The user's own variable has overridden the setting already.
+        let settings = text.lines().filter_map(setting);
+        let settings = settings.filter(|(variable, _)| options.variable(variable).is_none());
+        for (variable, value) in settings.take(MAX_IN_FILE) {
+            let named = match value.starts_with("-----BEGIN") {
+                true => Some(value.replace("\\n", "\n").into_bytes()),
+                false => Some(locate(value))
+                    .filter(|it| !tls::is_system(it))
+                    .and_then(|it| read(&it)),
+            };
+            let roots: Vec<_> = CertificateDer::pem_slice_iter(&named.unwrap_or_default())
+                .flatten()
+                .collect();
+            if !roots.is_empty() {
+                *found.entry(variable).or_default() += &tls::pem(&roots);
+            }
+        }
+    }
+    found
+}
+
+/// The variable that overrides a line's setting, and the setting's value.
+fn setting(line: &str) -> Option<(&'static str, &str)> {
+    let line = line.trim_start_matches(['\u{feff}', ' ', '\t']);
+    let (name, value) = line.split_once(['=', ':', ' ', '\t'])?;
+    let name = name.strip_prefix("http.").unwrap_or(name);
+    let (_, variable) = SETTINGS
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(name))?;
+    Some((
+        variable,
+        setting_value(value.trim_start_matches(['=', ' ', '\t'])),
+    ))
+}
