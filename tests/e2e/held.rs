@@ -313,3 +313,13 @@ fn a_file_that_the_project_encrypts_is_never_committed_as_it_is() {
         .bash("git checkout -q other && git add --renormalize . && git show :.envrc :.env.test");
     assert!(reply.text.starts_with("cynva\nbar\n"), "{reply:?}");
 }
+
+#[test]
+fn a_draft_is_committed_whole_whatever_the_projects_attributes_say() {
+    let world = two_branches();
+    world.sh("git checkout -q other~; echo '.envrc -filter' >.gitattributes");
+    accepted(
+        &world,
+        "git checkout -q other; git add --renormalize .envrc; [ \"$(git show :.envrc)\" = 'export A=22' ]",
+    );
+}

@@ -334,14 +334,14 @@ fn git_leaves_what_the_user_added_to_a_tracked_file() {
 #[test]
 fn no_stand_in_is_committed_from_a_folder_of_env_files() {
     let world = World::new();
-    world.sh("mkdir .env.d .env-gpu; echo KEY=committed-value | tee .env.d/dev .env-gpu/a; git add -A; git commit -qm a");
+    world.sh("mkdir .env.d .env-gpu .env.example; echo KEY=committed-value | tee .env.d/{dev,.env.example} .env{-gpu,.example}/a; git add -A; git commit -qm a");
     world.sh(&format!(
-        "echo KEY={SECRET} | tee .env.d/dev .env.d/prod; echo real >.env-gpu/a"
+        "echo KEY={SECRET} | tee .env.d/{{dev,prod,.env.example}} .ENV.local; echo real | tee .env{{-gpu,.example}}/a"
     ));
     works(&world, "git add -A; git commit -qm b");
     assert_eq!(
         world.sh("git show --format= --name-only; git show :.env-gpu/a"),
-        ".env-gpu/a\nreal\n"
+        ".env-gpu/a\n.env.example/a\nreal\n"
     );
 }
 

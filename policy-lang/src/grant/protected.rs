@@ -136,7 +136,7 @@ pub const ENV_SAMPLES: &[&str] = &[
 
 /// What a Python virtual environment holds, for those that are named `.env`.
 #[rustfmt::skip]
-const VIRTUAL_ENVIRONMENT: &[&str] = &[
+pub const VIRTUAL_ENVIRONMENT: &[&str] = &[
     "bin", "etc", "include", "lib", "lib64", "man", "share", "pyvenv.cfg", "CACHEDIR.TAG", ".gitignore", ".lock",
 ];
 

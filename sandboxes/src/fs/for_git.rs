@@ -11,7 +11,7 @@ use std::path::{Component, Path, PathBuf};
 use nix::fcntl::{OFlag, RenameFlags};
 use nix::sys::stat::{FileStat, Mode, fstat};
 use toolgate_policy::Access;
-use toolgate_policy::grant::protected::{ENV_SAMPLES, is_env_name};
+use toolgate_policy::grant::protected::{ENV_SAMPLES, VIRTUAL_ENVIRONMENT, is_env_name};
 use toolgate_policy::grant::{beneath, within};
 
 use super::caller::Caller;
@@ -24,8 +24,8 @@ use crate::fault::{Cause, Fault, PathError};
 use crate::sys::{self, Kind};
 
 /// Env files, and what is in folders that are named like them, in git's patterns.
-const ENV_NAMES: [&str; 3] = [".env", ".env~", ".env[-._]*"];
-const IN_ENV_FOLDERS: [&str; 2] = ["**/.env/**", "**/.env.*/**"];
+const ENV_NAMES: [&str; 3] = [".[eE][nN][vV]", ".[eE][nN][vV]~", ".[eE][nN][vV][-._]*"];
+const IN_ENV_FOLDERS: [&str; 2] = ["**/.[eE][nN][vV]/**", "**/.[eE][nN][vV].*/**"];
 
 const NOT_FOR_GIT: Cause = Cause::protected(
     "it holds credentials, and git would commit it with those blanked; have git ignore it",
@@ -140,7 +140,6 @@ impl Sandbox {
     /// Has git ignore the files that it would read with dummies or blanks.
     fn excludes(&self, top: &Path) -> Vec<String> {
         let mut lines = Vec::from(ENV_NAMES.map(String::from));
-        lines.push("!.env[-_]*/".into());
         lines.extend(
             self.shown_whole(top)
                 .chain(samples())
@@ -159,15 +158,22 @@ impl Sandbox {
     /// Has git take those of them that it tracks to be as its index has them.
     fn attributes(&self, top: &Path) -> Vec<String> {
         let as_indexed = |pattern: &str| format!("{pattern} filter={}", git::INDEX_FILTER);
-        let mut lines: Vec<_> = ENV_NAMES
+        let as_it_is = |pattern| format!("{pattern} !filter");
+        let mut lines = Vec::from(ENV_NAMES.map(as_indexed));
+        lines.extend(samples().map(as_it_is));
+        lines.extend(IN_ENV_FOLDERS.map(as_indexed));
+        let in_samples = samples().map(|sample| format!("**/{sample}/**"));
+        let in_python = VIRTUAL_ENVIRONMENT
             .iter()
-            .chain(&IN_ENV_FOLDERS)
-            .map(|it| as_indexed(it))
-            .collect();
-        // Taking our filter off takes the project's off too, and git-crypt's file would be committed as it is.
-        let whole = self.shown_whole(top).filter(|_| !git::has_own_filter(top));
-        lines.extend(whole.chain(samples()).map(|it| format!("{it} !filter")));
-        lines.extend(self.whole_drafts(top, |path| is_env_name(sys::split(path).1)));
+            .map(|name| format!("**/.env*/{name}/**"));
+        lines.extend(in_samples.chain(in_python).map(as_it_is));
+        // These lines take the project's filter off too, and git-crypt's file would be committed as it is.
+        if git::has_own_filter(top) {
+            lines.extend(self.whole_drafts(top, |path| is_env_name(sys::split(path).1)));
+        } else {
+            lines.extend(self.shown_whole(top).map(as_it_is));
+            lines.extend(self.whole_drafts(top, |_| true));
+        }
         lines.extend(patterns(self.blanked_files(top), top).map(|it| as_indexed(&it)));
         lines
     }

@@ -17,6 +17,7 @@ use super::facts::{Entry, Metadata, Object, Opened};
 use super::plan::Placeholder;
 use super::reader::access_of;
 use super::sandbox::Sandbox;
+use crate::content::git;
 use crate::fault::Fault;
 use crate::sys::{self, Kind};
 
@@ -72,7 +73,7 @@ impl Sandbox {
                 open_copy(b"", mode_in_place_of(path, mode), flags)?
             }
             // git has seen from `access` that it is there, and would take this error for a fault.
-            Some(Version::Removed) if !writes && sys::bytes(path).ends_with(b"/.git/config") => {
+            Some(Version::Removed) if !writes && is_dispensable_config(path) => {
                 open_copy(b"", Mode::S_IRUSR | Mode::S_IWUSR, flags)?
             }
             Some(Version::Removed) => return Err(Errno::ENOENT.into()),
@@ -98,9 +99,7 @@ impl Sandbox {
     fn would_cut(&self, path: &Path, bytes: &[u8], caller: Option<&dyn Caller>) -> bool {
         let differs =
             sys::stat(path).is_ok_and(|stat| stat.st_size.unsigned_abs() != bytes.len() as u64);
-        differs
-            && !crate::content::git::is_git_dir(sys::split(path).0)
-            && caller.is_some_and(Caller::is_git)
+        differs && !git::is_git_dir(sys::split(path).0) && caller.is_some_and(Caller::is_git)
     }
 
     /// Starts a draft of the file at a real path, from what the call reads there. `made` is its placeholder.
@@ -382,6 +381,12 @@ impl Sandbox {
         self.run(self.planner().adjust_nameless(file, change))
             .map(drop)
     }
+}
+
+/// Whether git can go on without the configuration at `path`. Without a filter it would commit what that encrypts.
+fn is_dispensable_config(path: &Path) -> bool {
+    let top = sys::bytes(path).strip_suffix(b"/.git/config");
+    top.is_some_and(|top| !git::has_own_filter(sys::as_path(top)))
 }
 
 /// The mode of a file that replaces the one at `path`. Programs that remove a file to rewrite it

@@ -19,7 +19,7 @@ const MOMENT: libc::timespec = libc::timespec {
 };
 /// How many such waits the processes get that outlast the first, and those of them that read a pipe.
 const GRACE: u32 = 8;
-const READERS_GRACE: u32 = 400;
+const READERS_GRACE: u32 = 200;
 
 pub extern "C" fn run(shared: *mut c_void) -> c_int {
     // SAFETY: `Reaper::start` passes the shared state, which is freed only after this process is reaped.
@@ -92,16 +92,15 @@ fn reap(shared: &Shared, first: c_int) {
     while await_signal(&[libc::SIGCHLD, libc::SIGTERM], None) != Ok(libc::SIGTERM) {
         if let Some(status) = reap_orphans(first) {
             shared.status.0.store(status, SeqCst);
-            let Some(stragglers) = let_finish(&children) else {
-                shared.stragglers.store(true, SeqCst);
-                break;
-            };
             match shared.exec.get().and_then(|exec| exec.lingering.as_deref()) {
-                Some(exit) if stragglers => {
+                _ if !children.any_running(|_| true) => {}
+                Some(exit) => {
                     exit.0.store(status, SeqCst);
                     reap_the_rest(shared);
                 }
-                _ => shared.stragglers.store(stragglers, SeqCst),
+                None => shared
+                    .stragglers
+                    .store(!let_finish(&children, first), SeqCst),
             }
             break;
         }
@@ -109,26 +108,21 @@ fn reap(shared: &Shared, first: c_int) {
     end_all(&children, first);
 }
 
-/// Waits a little for the processes that the first has left, and longer for those that read a pipe:
-/// a shell does not wait for the `tee` in `exec > >(tee log)`, which has yet to write the last of it.
-/// Returns whether any still runs, or `None` if the engine has sent `SIGTERM`.
-fn let_finish(children: &Children) -> Option<bool> {
-    let mut waited = 0;
-    loop {
-        let (mut any, mut any_reader) = (false, false);
-        children.each(|child| {
-            let runs = exited(Some(child), libc::WNOWAIT) == Ok(None);
-            any |= runs;
-            any_reader = any_reader || (runs && reads_a_pipe(child));
-        });
-        if !any || waited >= if any_reader { READERS_GRACE } else { GRACE } {
-            return Some(any);
-        } else if await_signal(&[libc::SIGCHLD, libc::SIGTERM], Some(&MOMENT)) == Ok(libc::SIGTERM)
+/// Waits a little for the processes that the `first` has left, and longer for those of its group that
+/// read a pipe: a shell does not wait for the `tee` in `exec > >(tee log)`, which has yet to write
+/// the last of it. Returns whether they have all finished.
+fn let_finish(children: &Children, first: c_int) -> bool {
+    // SAFETY: the call takes no address.
+    let is_in_group = |child| unsafe { call(libc::SYS_getpgid, &[child]) } == Ok(first as usize);
+    let is_reader = |child| is_in_group(child) && reads_a_pipe(child);
+    for waited in 0..READERS_GRACE {
+        if !children.any_running(|child| waited < GRACE || is_reader(child))
+            || await_signal(&[libc::SIGCHLD, libc::SIGTERM], Some(&MOMENT)) == Ok(libc::SIGTERM)
         {
-            return None;
+            break;
         }
-        waited += 1;
     }
+    !children.any_running(|_| true)
 }
 
 /// Whether a process's standard input is a pipe. A job that a script starts with `&` has `/dev/null`.
@@ -250,6 +244,15 @@ impl Children {
         let path = c"/proc/thread-self/children";
         // SAFETY: the string ends in a null.
         Self(unsafe { raw::call(libc::SYS_openat, &[libc::AT_FDCWD as usize, input(path)]) })
+    }
+
+    /// Whether any that has not exited is `wanted`.
+    fn any_running(&self, wanted: impl Fn(c_int) -> bool) -> bool {
+        let mut any = false;
+        self.each(|child| {
+            any = any || (exited(Some(child), libc::WNOWAIT) == Ok(None) && wanted(child))
+        });
+        any
     }
 
     /// Visits the first few hundred.
