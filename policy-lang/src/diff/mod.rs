@@ -101,17 +101,16 @@ fn loosenings(ours: &Policy, theirs: &Policy, has: &str, lacks: &str) -> Vec<Str
     let gained = sandbox_gains((ours, &own), (theirs, &other)).into_iter();
     loosenings.extend(gained.map(|(it, gain)| format!("{has} lets {} {gain}", label(&it))));
     for claim in &other {
+        // Whether its calls would now get a looser verdict, from the default or from a rule.
+        let is_needed = || {
+            let mut looser = own.iter().filter(|it| it.decision() < claim.decision());
+            claim.fallback(ours) < claim.decision()
+                || claim.denies_commands()
+                || looser.any(|it| it.may_meet(claim, it.wrapping.may_nest_with(claim.wrapping)))
+        };
         let is_lost = |part: &Claim<'_>| {
-            let mut covering = own.iter().filter(|it| it.includes(part));
-            let mut looser = own.iter().filter(|it| it.decision() < part.decision());
-            let is_nested = |it: &Claim<'_>| {
-                it.wrapping.covers_any || it.wrapping.names_one || part.wrapping.needs_no_rule
-            };
-            part.decision() != Decision::Allow
-                && !covering.any(|it| it.decision() >= part.decision())
-                && (part.fallback(ours) < part.decision()
-                    || part.denies_commands()
-                    || looser.any(|it| it.may_meet(part, is_nested(it))))
+            let covers = |it: &Claim<'_>| it.decision() >= part.decision() && it.includes(part);
+            part.decision() != Decision::Allow && !own.iter().any(covers) && is_needed()
         };
         let verb = match claim.decision() {
             Decision::Deny => "denies",

@@ -66,6 +66,11 @@ impl Wrapping {
         };
     }
 
+    /// Whether a line that its rule allows may also have another program, which `restricted` is about.
+    pub fn may_nest_with(self, restricted: Self) -> bool {
+        self.covers_any || self.names_one || restricted.needs_no_rule
+    }
+
     /// Whether its rule covers what a narrower one's starts. `timeout *` does not allow `timeout 9 make`.
     pub fn reaches_as_far(self, narrower: Self) -> bool {
         self.covers_any || self.names_one || !narrower.names_one

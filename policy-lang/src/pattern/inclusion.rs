@@ -24,7 +24,7 @@ impl Matcher {
         let (own, theirs) = (&self.conditions, &other.conditions);
         let Some(pattern) = other.patterns.first() else {
             return self.patterns.is_empty()
-                && own.follow_from(theirs, &CommandPattern::anything(), reading);
+                && own.follow_from(theirs, &CommandPattern::anything());
         };
         // With clauses about options, a pattern with no last `*` describes the operands alone.
         let reads_alike =
@@ -36,7 +36,7 @@ impl Matcher {
         let has_all = self.patterns.is_empty() && (reading == Reading::Narrow || own.is_empty());
         (has_all || self.patterns.iter().any(has_it))
             && (!own.names_options() || self.scope() == other.scope())
-            && own.follow_from(theirs, pattern, reading)
+            && own.follow_from(theirs, pattern)
     }
 
     /// Whether some command may match both. Each has one pattern at most.
@@ -48,18 +48,17 @@ impl Matcher {
 }
 
 impl Conditions {
-    fn follow_from(&self, other: &Self, pattern: &CommandPattern, reading: Reading) -> bool {
+    fn follow_from(&self, other: &Self, pattern: &CommandPattern) -> bool {
         let is_implied = |either: &Vec<String>| {
             let mut needed = other.with.iter();
             needed.any(|names| names.iter().all(|name| either.contains(name)))
         };
-        let of_holes = match reading {
-            Reading::Narrow => Reading::Broad,
-            Reading::Broad => Reading::Narrow,
-        };
         let is_left_out = |hole: &CommandPattern| {
             !hole.may_overlap(pattern, other.names_options())
-                || other.except.iter().any(|it| it.includes(hole, of_holes))
+                || other
+                    .except
+                    .iter()
+                    .any(|it| it.includes(hole, Reading::Broad))
         };
         self.with.iter().all(is_implied)
             && self.without.iter().all(|it| other.without.contains(it))
@@ -104,14 +103,15 @@ impl CommandPattern {
         };
         let meets = |a| other.program.iter().any(|b| may_be_same(a, b));
         let is_word = |slot: &Slot| slot.is_subcommand() && !slot.is_mixed();
+        let has_no_operand = |it: &Self| it.arguments.iter().all(Slot::is_option);
         let are_apart = match (self.arguments.first(), other.arguments.first()) {
+            (Some(slot), _) if has_no_operand(other) && is_word(slot) => true,
+            (_, Some(slot)) if has_no_operand(self) && is_word(slot) => true,
             (Some(a), Some(b)) => {
                 let share_one = a.choices().iter().any(|it| b.choices().contains(it));
                 is_word(a) && is_word(b) && !share_one
             }
-            (Some(slot), None) | (None, Some(slot)) => {
-                is_word(slot) || (slot.is_exact() && !any_options)
-            }
+            (Some(slot), None) | (None, Some(slot)) => slot.is_exact() && !any_options,
             (None, None) => false,
         };
         self.program.iter().any(meets) && !are_apart

@@ -129,6 +129,8 @@ fn a_loosening_that_no_single_pattern_shows_is_named() {
         ("default ask\nallow Bash \"python3 deploy.py\"", r#"ask Bash "deploy.py *""#, "", "no longer asks"),
         ("default deny\nallow Bash \"make\"", r#"ask Bash "timeout *""#, "", "no longer asks"),
         ("default deny\nallow mcp__a", "deny mcp__*__delete", "", "no longer denies"),
+        ("", r#"deny Bash except "git push --force* *""#, r#"deny Bash except "git push --force *""#, "no longer denies"),
+        ("default deny", r#"ask Bash "timeout *""#, r#"ask Bash "timeout 9 make""#, "lets an approver"),
         ("default allow", "ask Read", "deny Read", "no longer asks"),
         ("default deny", r#"allow Bash "timeout *""#, r#"allow Bash "timeout 9 make""#, "now allows"),
         ("default allow\nuse readonly", "", "allow Bash", "`readonly` write the workspace"),
@@ -153,7 +155,10 @@ fn a_change_is_one_line_and_a_tool_gains_only_what_it_can_use() {
         stricter: Vec::new(),
     };
     assert_eq!(diff("allow Bash", big), expected);
+    let needless = "default allow\nallow Bash \"cargo build *\"";
+    assert_eq!(diff("default allow", needless), Diff::default());
     assert_eq!(diff("", "allow Read").looser, ["now allows Read"]);
+    assert_eq!(diff("", r#"allow Bash "make *""#).looser.len(), 1);
     for stricter in [
         r#"ask Bash "git *""#,
         r#"ask Bash "cat *""#,
@@ -169,7 +174,7 @@ const PATTERNS: &[&str] = &[
     "git *", "git push *", "git push", "git push|log *", "git log *", "git * origin", "git push --force *", "git push --force* *",
     "git push -f|--force *", "git ** --force", "git-push *", "rm *", "rm", "rm -rf /", "rm * /", "rm ** /", "rm -rf *", "rm -f", "rm a|-f", "r* *",
     "cat *", "make", "make *", "sudo *", "sudo make", "timeout *", "timeout 9 make", "uv *", "uv run *", "python3 *", "python3 a.py",
-    "a.py *", "mywrap *", "mywrap make", "find *", "find . -exec make ';'", "sh -c make", "export *",
+    "a.py *", "mywrap *", "mywrap make", "find *", "find . -exec make ';'", "sh -c make", "export *", "git -f", "git",
 ];
 
 #[rustfmt::skip]
@@ -177,7 +182,7 @@ const LINES: &[&str] = &[
     "git push", "git push -f", "git push origin", "git push origin +main", "git push --force", "git -C x push --force-with-lease", "git log",
     "git log -f", "git-push", "git $X", "rm", "rm -f", "rm a", "rm -rf /", "rm / -fr", "rm -r -f /", "rm -rf a", "cat a", "make", "./make",
     "make -f a", "sudo make", "sudo rm -rf /", "timeout 9 make", "timeout 9 cat a", "uv run make", "python3 a.py", "./a.py", "mywrap make",
-    "mywrap 'git push -f'", "find . -exec make ';'", "sh -c make", "export LANG=C; make", "$X",
+    "mywrap 'git push -f'", "find . -exec make ';'", "sh -c make", "export LANG=C; make", "$X", "git", "git -f",
 ];
 
 const TOOLS: [&str; 7] = [
@@ -253,7 +258,7 @@ fn verdicts(policy: &Policy) -> Vec<(String, Verdict, bool)> {
 #[test]
 fn whenever_a_verdict_loosens_the_diff_says_so() {
     let (scratch, mut rng) = (Scratch::new(), fastrand::Rng::with_seed(1));
-    let rounds = std::env::var("DIFF_ROUNDS").map_or(400, |it| it.parse().unwrap());
+    let rounds = std::env::var("DIFF_ROUNDS").map_or(1000, |it| it.parse().unwrap());
     let mut loosened = 0;
     for _ in 0..rounds {
         let default = rng.choice(["allow", "try", "ask", "deny"]).unwrap();
