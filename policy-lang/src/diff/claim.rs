@@ -45,11 +45,10 @@ pub(super) fn claims(policy: &Policy) -> Vec<Claim<'_>> {
             claims.extend((0..patterns.len().max(1)).map(|at| Claim {
                 head: &rule.head,
                 calls: Calls::Commands(subject, narrowed(&rule.matcher, patterns.get(at).cloned())),
-                wrapping: match patterns.get(at) {
-                    // The preset is made of commands that start no others.
-                    Some(_) if is_readonly_preset(&rule.head) => Wrapping::default(),
+                // The preset is made of commands that start no others.
+                wrapping: match patterns.get(at).filter(|_| !is_readonly_preset(&rule.head)) {
                     Some(pattern) => Wrapping::of(pattern, policy),
-                    None => Wrapping::ANY,
+                    None => Wrapping::default(),
                 },
             }));
         }
@@ -167,6 +166,7 @@ impl<'p> Claim<'p> {
                 (own == subject || (*own, *subject) == ("Bash", "Monitor"))
                     && outer.includes(inner, reading)
                     && (reading == Reading::Broad
+                        || (outer.patterns.is_empty() && outer.conditions.is_empty())
                         || self.wrapping.reaches_as_far(other.wrapping)
                         || spellings.any(|it| inner.patterns.contains(&it)))
             }

@@ -1,6 +1,6 @@
 //! How a pattern's commands may start others, whose rules then have a say in the same line.
 
-use crate::line::{Command, Line};
+use crate::line::{Line, may_be_passive};
 use crate::pattern::{Choice, CommandPattern, quote_word};
 use crate::policy::Policy;
 use crate::programs::{Program, WrapperKind};
@@ -17,13 +17,6 @@ pub(super) struct Wrapping {
 }
 
 impl Wrapping {
-    /// For a rule with no pattern.
-    pub const ANY: Self = Self {
-        covers_any: true,
-        names_one: false,
-        needs_no_rule: true,
-    };
-
     pub fn of(pattern: &CommandPattern, policy: &Policy) -> Self {
         let (programs, places) = (policy.programs(), policy.places());
         let mut found = Self::default();
@@ -36,13 +29,13 @@ impl Wrapping {
             let words: Vec<_> = words.map(|it| quote_word(&it.parts().join("1"))).collect();
             let line = Line::read(&words.join(" "), &places.workspace, places, programs);
             found.names_one |= line.commands.iter().any(|it| it.parent.is_some());
-            found.needs_no_rule |= line.commands().any(Command::is_transparent);
             for program in &pattern.program {
                 let Some(name) = program.exactly().map(crate::shell::last_name) else {
                     (found.covers_any, found.needs_no_rule) = (true, true);
                     continue;
                 };
                 found.covers_any |= !programs.knows(name);
+                found.needs_no_rule |= may_be_passive(name);
                 found.add(programs.get(name));
                 let first = pattern
                     .arguments
@@ -73,6 +66,6 @@ impl Wrapping {
 
     /// Whether its rule covers what a narrower one's starts. `timeout *` does not allow `timeout 9 make`.
     pub fn reaches_as_far(self, narrower: Self) -> bool {
-        self.covers_any || self.names_one || !narrower.names_one
+        self.names_one || narrower.covers_any || !narrower.names_one
     }
 }

@@ -12,6 +12,13 @@ use crate::shell::{Assignment, Content, Spread, Word, is_name};
 /// Longer directories are not followed.
 const MAX_PATH: usize = 4096;
 
+const DECLARING: [&str; 5] = ["export", "declare", "typeset", "local", "readonly"];
+
+/// Whether this is a builtin that, with some arguments, needs no rule.
+pub(crate) fn may_be_passive(name: &str) -> bool {
+    DECLARING.contains(&name) || name == "trap"
+}
+
 /// Whether a command may remove a function.
 pub(super) fn may_unset(words: &[Word]) -> bool {
     const NAMES: [&str; 7] = ["unset", "eval", "source", ".", "trap", "command", "builtin"];
@@ -27,7 +34,7 @@ impl Reader<'_> {
         let args = || Args::read(name, command.arguments(), self.programs);
         match name {
             "cd" | "pushd" | "popd" => self.change_directory(name, &args()),
-            "export" | "declare" | "typeset" | "local" | "readonly" => {
+            _ if DECLARING.contains(&name) => {
                 return self.declare(name, &args(), context);
             }
             "read" | "mapfile" | "readarray" | "unset" => {

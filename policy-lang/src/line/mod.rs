@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::builtins::may_be_passive;
 use crate::grant::{Access, Places, resolve, within};
 use crate::programs::Programs;
 use crate::shell::{
