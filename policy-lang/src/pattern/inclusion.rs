@@ -54,7 +54,7 @@ impl Conditions {
             needed.any(|names| names.iter().all(|name| either.contains(name)))
         };
         let is_left_out = |hole: &CommandPattern| {
-            !hole.may_overlap(pattern, other.names_options())
+            !hole.may_overlap(pattern, true)
                 || other
                     .except
                     .iter()
@@ -111,8 +111,9 @@ impl CommandPattern {
                 let share_one = a.choices().iter().any(|it| b.choices().contains(it));
                 is_word(a) && is_word(b) && !share_one
             }
-            (Some(slot), None) | (None, Some(slot)) => slot.is_exact() && !any_options,
-            (None, None) => false,
+            (Some(slot), None) => slot.is_exact() && !any_options,
+            // An allow sees past harmless options.
+            (None, _) => false,
         };
         self.program.iter().any(meets) && !are_apart
     }

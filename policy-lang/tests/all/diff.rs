@@ -134,6 +134,7 @@ fn a_loosening_that_no_single_pattern_shows_is_named() {
         ("default deny\nallow Bash \"make\"", r#"ask Bash "export *""#, "", "no longer asks"),
         (r#"allow Bash except "make""#, "", r#"allow Bash "sh -c make""#, "now allows"),
         ("default deny", r#"allow Bash "t* *""#, r#"allow Bash "timeout 9 make""#, "now allows"),
+        ("", r#"deny Bash "rm -f""#, r#"deny Bash "rm -f" except "rm""#, "no longer denies"),
         ("default allow", "ask Read", "deny Read", "no longer asks"),
         ("default deny", r#"allow Bash "timeout *""#, r#"allow Bash "timeout 9 make""#, "now allows"),
         ("default allow\nuse readonly", "", "allow Bash", "`readonly` write the workspace"),
