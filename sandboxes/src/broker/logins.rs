@@ -8,7 +8,7 @@ use url::Url;
 use crate::secrets::is_token_like;
 
 /// A user with no password that is shorter than this is a name, however random it looks.
-const MIN_LONE_TOKEN: usize = 20;
+const MIN_LONE_TOKEN: usize = 16;
 
 /// A credential, and the place that it was stored for. It has no `Debug`, so it cannot be logged.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ impl Login {
         let mut parts = pair.splitn(2, |byte| *byte == b':');
         let (user, password) = match (parts.next()?, parts.next().unwrap_or_default()) {
             // Taking a name for a secret would have it replaced in every response.
-            (name, b"") if name.len() < MIN_LONE_TOKEN || !is_token_like(name) => return None,
+            (name, b"") if !is_lone_token(name) => return None,
             (token, b"" | b"x-oauth-basic") => (&b"x-access-token"[..], token),
             pair => pair,
         };
@@ -65,8 +65,9 @@ impl Login {
         with_subdomains: bool,
     ) -> Option<&'a Self> {
         let is_below = |own: &Host| host.to_string().ends_with(&format!(".{own}"));
+        let is_same = |own: &Host| own == host || (own.is_loopback() && host.is_loopback());
         let usable = all.iter().filter(|login| {
-            (login.host == *host || (with_subdomains && is_below(&login.host)))
+            (is_same(&login.host) || (with_subdomains && is_below(&login.host)))
                 && login.port.is_none_or(|own| own == port)
         });
         usable.rev().max_by_key(|login| {
@@ -76,6 +77,10 @@ impl Login {
             (login.host == *host, is_on_path.then_some(own.len()))
         })
     }
+}
+
+fn is_lone_token(user: &[u8]) -> bool {
+    user.len() >= MIN_LONE_TOKEN && (is_token_like(user) || user.iter().all(u8::is_ascii_hexdigit))
 }
 
 /// The `user:password@` of each URL in `text`, as in a git remote, `.git-credentials` or `pip.conf`.
@@ -242,6 +247,14 @@ mod tests {
         let urls = "https://alice@a.test/r.git https://mschwartz1985@a.test \
             https://alice.liddell%40example.com@a.test";
         assert!(in_urls(urls).is_empty());
+    }
+
+    #[test]
+    fn a_login_for_localhost_serves_any_spelling_of_it() {
+        let logins = in_netrc("machine localhost login me password pw");
+        let serves =
+            |host| Login::best(&logins, (&Host::parse(host).unwrap(), 80, "/"), false).is_some();
+        assert!(serves("127.0.0.1") && !serves("a.test"));
     }
 
     #[test]

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use toolgate_policy::Access;
@@ -17,6 +18,8 @@ use crate::{Sandbox, tls};
 
 /// A command can write such a file, and so choose how much is read.
 const MAX_IN_FILE: usize = 32;
+const MAX_ROOTS: usize = 512;
+const MAX_ROOT_BYTES: usize = 8 << 10;
 /// Each setting, and the variable that overrides it.
 #[rustfmt::skip]
 const SETTINGS: [(&str, &str); 6] = [
@@ -40,16 +43,17 @@ pub(super) fn configured(sandbox: &Sandbox) -> BTreeMap<&'static str, String> {
         sources::read(&real, sandbox).ok()
     };
     let files = FILES.iter().map(|file| locate(file));
-    let files = files.chain(options.path_in("PIP_CONFIG_FILE").map(Path::to_owned));
-    let mut found = BTreeMap::<_, String>::new();
-    for text in files
-        .chain(sandbox.session().tool_settings())
-        .filter_map(|it| read(&it))
-    {
+    let pips = options.path_in("PIP_CONFIG_FILE");
+    let files = files.chain(pips.map(Path::to_owned));
+    let mut found = BTreeMap::<_, Vec<CertificateDer<'_>>>::new();
+    let session = sandbox.session();
+    let files = files.chain(session.tool_settings());
+    for (text, own) in files.filter_map(|it| Some((read(&it)?, variable_for(&it, pips)))) {
         let text = String::from_utf8_lossy(&text);
         // The user's own variable has overridden the setting already.
         let settings = text.lines().filter_map(setting);
-        let settings = settings.filter(|(variable, _)| options.variable(variable).is_none());
+        let settings = settings
+            .filter(|(variable, _)| *variable == own && options.variable(variable).is_none());
         for (variable, value) in settings.take(MAX_IN_FILE) {
             let named = match value.starts_with("-----BEGIN") {
                 true => Some(value.replace("\\n", "\n").into_bytes()),
@@ -57,15 +61,33 @@ pub(super) fn configured(sandbox: &Sandbox) -> BTreeMap<&'static str, String> {
                     .filter(|it| !tls::is_system(it))
                     .and_then(|it| read(&it)),
             };
-            let roots: Vec<_> = CertificateDer::pem_slice_iter(&named.unwrap_or_default())
-                .flatten()
-                .collect();
-            if !roots.is_empty() {
-                *found.entry(variable).or_default() += &tls::pem(&roots);
+            for root in CertificateDer::pem_slice_iter(&named.unwrap_or_default()).flatten() {
+                // One that does not parse would have OpenSSL turn the whole bundle down.
+                if root.len() <= MAX_ROOT_BYTES && RootCertStore::empty().add(root.clone()).is_ok()
+                {
+                    let roots = found.entry(variable).or_default();
+                    if roots.len() < MAX_ROOTS && !roots.contains(&root) {
+                        roots.push(root);
+                    }
+                }
             }
         }
     }
     found
+        .into_iter()
+        .map(|(variable, roots)| (variable, tls::pem(&roots)))
+        .collect()
+}
+
+/// The variable of the tool that reads `file`. A checkout's `.yarnrc` must not choose git's roots.
+fn variable_for(file: &Path, pips: Option<&Path>) -> &'static str {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    match () {
+        _ if name.contains("npmrc") || name.contains("yarnrc") => "npm_config_cafile",
+        _ if name == "pip.conf" || Some(file) == pips => "PIP_CERT",
+        _ if name.ends_with(".toml") => "CARGO_HTTP_CAINFO",
+        _ => "GIT_SSL_CAINFO",
+    }
 }
 
 /// The variable that overrides a line's setting, and the setting's value.

@@ -42,6 +42,8 @@ const NOT_SWAPPED: &[&str] = &[
 ];
 /// How much of a Basic login before its value is looked for with it, so that a short value is not found by chance.
 const BASIC_CONTEXT: usize = 32;
+/// The most Basic logins of one request that get a value. Each is one more search of the whole response.
+const MAX_BASIC: usize = 2;
 
 /// Drops the headers that describe one hop, and those that `Connection` says do.
 pub(super) fn drop_hop_headers(headers: &mut HeaderMap) {
@@ -133,10 +135,13 @@ pub(super) fn lend<'a>(
             }
         }
     }
-    let mut lent = Vec::new();
+    let (mut lent, mut pairs) = (Vec::new(), 0);
     let is_swapped = |name: &HeaderName| !NOT_SWAPPED.contains(&name.as_str());
     for (_, value) in headers.iter_mut().filter(|(name, _)| is_swapped(name)) {
-        let in_pair = basic_pair(value).and_then(|pair| swap(&pair, credentials, &mut lent));
+        let pair = basic_pair(value)
+            .inspect(|_| pairs += 1)
+            .filter(|_| pairs <= MAX_BASIC);
+        let in_pair = pair.and_then(|pair| swap(&pair, credentials, &mut lent));
         let in_pair = in_pair.map(|(sent, shown)| {
             // Without its padding, which a server may quote in another way.
             let [bare, shown] = [&sent, &shown].map(|pair| BASE64_STANDARD_NO_PAD.encode(pair));

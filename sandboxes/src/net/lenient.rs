@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
@@ -11,15 +11,33 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 /// TLS that ends with no `close_notify` just ends, and a body that is short of its length or its last
 /// chunk still fails. What is written after the server has gone is dropped, since it may have answered
 /// first, as with a 413 during an upload. If it has not, reading fails.
-pub(super) struct Lenient<S>(pub S);
+pub(super) struct Lenient<S> {
+    stream: S,
+    /// Whether a write has failed. That takes the reset which would have told a read that the answer is cut short.
+    has_gone: bool,
+}
 
-const ENDED: &[ErrorKind] = &[ErrorKind::UnexpectedEof];
-const GONE: &[ErrorKind] = &[ErrorKind::BrokenPipe, ErrorKind::ConnectionReset];
+impl<S> Lenient<S> {
+    pub fn new(stream: S) -> Self {
+        Self {
+            stream,
+            has_gone: false,
+        }
+    }
 
-fn forgive<T>(polled: Poll<io::Result<T>>, kinds: &[ErrorKind], instead: T) -> Poll<io::Result<T>> {
-    match polled {
-        Poll::Ready(Err(error)) if kinds.contains(&error.kind()) => Poll::Ready(Ok(instead)),
-        other => other,
+    fn forgive<T>(&mut self, polled: Poll<io::Result<T>>, instead: T) -> Poll<io::Result<T>> {
+        match polled {
+            Poll::Ready(Err(error))
+                if matches!(
+                    error.kind(),
+                    ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+                ) =>
+            {
+                self.has_gone = true;
+                Poll::Ready(Ok(instead))
+            }
+            other => other,
+        }
     }
 }
 
@@ -29,7 +47,16 @@ impl<S: AsyncRead + Unpin> AsyncRead for Lenient<S> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        forgive(Pin::new(&mut self.0).poll_read(cx, buffer), ENDED, ())
+        let before = buffer.filled().len();
+        Poll::Ready(
+            match ready!(Pin::new(&mut self.stream).poll_read(cx, buffer)) {
+                Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(error),
+                _ if self.has_gone && buffer.filled().len() == before => {
+                    Err(ErrorKind::ConnectionReset.into())
+                }
+                _ => Ok(()),
+            },
+        )
     }
 }
 
@@ -48,22 +75,37 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Lenient<S> {
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let all = data.iter().map(|it| it.len()).sum();
-        forgive(
-            Pin::new(&mut self.0).poll_write_vectored(cx, data),
-            GONE,
-            all,
-        )
+        let polled = Pin::new(&mut self.stream).poll_write_vectored(cx, data);
+        self.forgive(polled, all)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
+        self.stream.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        forgive(Pin::new(&mut self.0).poll_flush(cx), GONE, ())
+        let polled = Pin::new(&mut self.stream).poll_flush(cx);
+        self.forgive(polled, ())
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_answer_is_read_after_a_failed_write_but_its_end_is_not_trusted() {
+        let (ours, mut theirs) = duplex(64);
+        theirs.write_all(b"part").await.unwrap();
+        drop(theirs);
+        let (mut ours, mut answer) = (Lenient::new(ours), Vec::new());
+        ours.write_all(b"upload").await.unwrap();
+        assert!(ours.read_to_end(&mut answer).await.is_err() && answer == b"part");
     }
 }

@@ -270,7 +270,7 @@ impl<'a> Origin<'a> {
             let secured = self.secure(stream).await;
             stream = secured.map_err(|error| self.tls_failed(error))?;
         }
-        Ok((handshake(Lenient(stream)).await?, server))
+        Ok((handshake(Lenient::new(stream)).await?, server))
     }
 
     fn tls_failed(&self, error: io::Error) -> io::Error {

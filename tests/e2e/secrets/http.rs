@@ -442,3 +442,20 @@ fn a_tool_keeps_the_roots_in_its_own_configuration_and_the_proxy_takes_none() {
         "{reply:?}"
     );
 }
+
+#[test]
+fn one_tools_file_chooses_no_roots_for_another() {
+    let mut world = world();
+    let [ours, other] = ["https"; 2].map(|scheme| Server::start(&mut world, scheme));
+    world.env.remove("SSL_CERT_FILE");
+    world.sh("cp ../../outside/ca.pem .; echo 'sslcainfo ca.pem' >.yarnrc");
+    let grants = format!("{}\nnet \"{}\"", ours.grants(""), other.host);
+    let reply = gate(&world, &grants).bash(&format!(
+        "{CURL} --cacert \"$GIT_SSL_CAINFO\" {}",
+        other.url
+    ));
+    assert!(
+        reply.is_error && !reply.text.contains("served"),
+        "{reply:?}"
+    );
+}
