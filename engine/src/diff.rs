@@ -16,7 +16,8 @@ const DIFF_TIME: Duration = Duration::from_millis(200);
 pub(crate) fn hunks(old: &[u8], new: &[u8]) -> String {
     // Where both sides are CRLF, showing that on every line would only hide the change.
     let [old, new] = [old, new].map(|content| UTF_8.decode(content).0);
-    let [old, new] = match old.contains("\r\n") == new.contains("\r\n") {
+    let is_crlf = |text: &str| text.matches('\n').count() == text.matches("\r\n").count();
+    let [old, new] = match is_crlf(&old) && is_crlf(&new) {
         true => [old, new].map(|text| text.replace("\r\n", "\n").into()),
         false => [old, new],
     };

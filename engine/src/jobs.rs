@@ -12,6 +12,7 @@ use toolgate_policy::{Decision, Verdict};
 
 use crate::capture::Capture;
 use crate::message::{Notification, ToolResult};
+use crate::redact::Redactor;
 use crate::terminal::Pty;
 use crate::text::head;
 use crate::tool::{MAX_OUTPUT_CHARS, ToolError, ensure};
@@ -45,6 +46,8 @@ pub(crate) struct Job {
     cancel: CancellationToken,
     /// Its output, and how much of that has been read.
     output: Mutex<Option<(Capture, u64)>>,
+    /// What has replaced the credentials in that output.
+    pub(crate) redactor: Mutex<Option<Arc<Redactor>>>,
     /// Its terminal, if it has one and still runs, and the verdict that let it start unasked, if one did.
     terminal: Mutex<(Weak<Pty>, Option<Verdict>)>,
     end: SetOnce<End>,
@@ -57,7 +60,8 @@ struct End {
 
 impl Job {
     /// Makes `output` what [`Job::read_on`] reads, from its start.
-    pub(crate) fn follow(&self, output: &Capture) {
+    pub(crate) fn follow(&self, output: &Capture, redactor: &Arc<Redactor>) {
+        *self.redactor.lock() = Some(Arc::clone(redactor));
         *self.output.lock() = Some((output.clone(), 0));
     }
 
@@ -162,6 +166,7 @@ impl Jobs {
             started: Instant::now(),
             cancel,
             output: Mutex::default(),
+            redactor: Mutex::default(),
             terminal: Mutex::default(),
             end: SetOnce::new(),
         });

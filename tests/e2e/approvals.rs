@@ -195,3 +195,17 @@ fn the_value_of_a_granted_variable_stays_out_of_the_log() {
     gate.bash("touch \"$SERVICE_TOKEN\"");
     assert!(world.has(SECRET) && !world.read(&world.log).contains(SECRET));
 }
+
+#[test]
+fn a_change_of_one_lines_ending_shows_in_the_diff() {
+    let world = World::new();
+    world.write("c", "a\r\nb\r\n");
+    let mut gate = world.gate_answering(Some("default ask"), false);
+    gate.call("Write", json!({"file_path": "c", "content": "a\nb\r\n"}));
+    assert!(
+        gate.asked[0]["preview"]
+            .as_str()
+            .unwrap()
+            .contains("\n+a\n")
+    );
+}

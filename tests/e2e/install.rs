@@ -356,3 +356,15 @@ fn the_users_own_ask_rules_hold_and_stay_and_toolgates_change_no_verdict() {
     install(&world, &["claude", "--remove"]);
     assert_eq!(world.read(CLAUDE), original);
 }
+
+#[test]
+fn a_comment_keeps_the_object_that_it_is_in() {
+    let (world, text) = (
+        World::new(),
+        "{\n  \"hooks\": {\n    // off for now\n  }\n}\n",
+    );
+    let file = world.write("../.gemini/settings.json", text);
+    install(&world, &["gemini"]);
+    install(&world, &["gemini", "--remove"]);
+    assert!(world.read(file).contains("// off for now"));
+}

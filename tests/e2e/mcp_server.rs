@@ -292,3 +292,25 @@ fn a_request_past_the_limits_on_json_is_answered_and_logged() {
     }
     assert_eq!(client.bash("true", &Value::Null).1["isError"], false);
 }
+
+#[test]
+fn a_request_that_is_not_valid_json_is_answered_and_logged() {
+    let world = World::new();
+    let mut client = Client::start(&world, ALLOW, OLDER, json!({}));
+    for text in [r"\ud83d", "a\tb"] {
+        let params =
+            format!(r#"{{"name":"Write","arguments":{{"file_path":"f","content":"{text}"}}}}"#);
+        for line in [
+            format!(r#"{{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{params}}}"#),
+            format!(r#"{{"method":"tools/call","params":{params},"jsonrpc":"2.0","id":7}}"#),
+        ] {
+            client.server.send(line);
+            assert_eq!(client.server.receive()["id"], 7);
+            assert!(
+                world.records().pop().unwrap()["reason"]
+                    .to_string()
+                    .contains("not valid JSON")
+            );
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{ALLOW, World};
+use crate::support::{ALLOW, World, until};
 
 pub const TOKEN: &str = concat!("sk_live_", "8Gm3Zr6Yx1Qp9Tb4Wn7Kc2Vd");
 pub const DUMMY: &str = "sk_live_toolgate";
@@ -128,4 +128,59 @@ fn a_grant_that_names_a_file_sees_that_files_values_only() {
 #[test]
 fn a_persons_own_stream_keeps_its_bytes() {
     assert!(leaky().run(ALLOW, "git show HEAD:.env").out.contains(TOKEN));
+}
+
+#[test]
+fn no_part_of_a_credential_is_left_where_a_line_is_cut() {
+    let world = leaky();
+    world.write(
+        "long.txt",
+        format!(
+            "{} {TOKEN}\n{} {TOKEN}\n",
+            "x".repeat(1978),
+            "y".repeat(478)
+        ),
+    );
+    let mut gate = world.gate(ALLOW);
+    for (tool, input) in [
+        ("Read", json!({"file_path": "long.txt", "limit": 1})),
+        ("Grep", json!({"pattern": "^y", "output_mode": "content"})),
+        (
+            "Grep",
+            json!({"pattern": r"^is \w{22}", "output_mode": "content", "-o": true}),
+        ),
+    ] {
+        assert_replaced(&gate.call(tool, input).text);
+    }
+}
+
+#[test]
+fn a_dummy_is_not_written_back_over_its_credential_and_a_job_tells_of_one() {
+    let world = leaky();
+    let mut gate = world.gate(ALLOW);
+    let read = gate.call("Read", json!({"file_path": "copy.txt"})).text;
+    let shown = read.lines().next().unwrap().trim_start_matches("1\t");
+    let written = gate.call(
+        "Write",
+        json!({"file_path": "copy.txt", "content": format!("{shown}\nmore\n")}),
+    );
+    let edited = gate.call(
+        "Edit",
+        json!({"file_path": "copy.txt", "old_string": shown, "new_string": "x"}),
+    );
+    assert!(
+        [written, edited]
+            .iter()
+            .all(|it| it.is_error && it.text.contains("dummy"))
+    );
+    assert_eq!(world.read("copy.txt"), format!("is {TOKEN}\n"));
+
+    gate.call(
+        "Bash",
+        json!({"command": "cat copy.txt; sleep 900", "run_in_background": true}),
+    );
+    until("the job's output tells of the dummy", || {
+        let output = gate.call("TaskOutput", json!({"task_id": "t1", "block": false}));
+        output.text.contains("replaced by a dummy")
+    });
 }

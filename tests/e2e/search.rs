@@ -354,3 +354,16 @@ fn swapping_in_symlinks_during_a_search_leaks_nothing() {
         );
     }
 }
+
+#[test]
+fn an_exclusion_holds_beside_an_inclusion_from_either_folder() {
+    let world = World::new();
+    for file in ["src/a.rs", "src/a.txt", "src/gen/b.rs"] {
+        world.write(file, "hit\n");
+    }
+    let mut gate = world.gate(ALLOW);
+    for glob in ["*.rs !gen/**", "*.rs !src/gen/**"] {
+        let found = grep(&mut gate, "hit", json!({"path": "src", "glob": glob}));
+        assert_eq!(found, "src/a.rs:1:hit", "{glob}");
+    }
+}

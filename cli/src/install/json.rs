@@ -79,6 +79,16 @@ impl Document {
         Ok(())
     }
 
+    /// Whether `path` leads to a list or an object with only blanks in it.
+    pub fn is_hollow(&self, path: &[&str]) -> bool {
+        let found = self.root().and_then(|root| container(&root, path));
+        found.is_ok_and(|it| {
+            self.slice(it.range.start + 1, it.range.end - 1)
+                .trim()
+                .is_empty()
+        })
+    }
+
     /// Takes out the member that `path` leads to.
     pub fn remove(&mut self, path: &[&str]) -> Result<()> {
         let (name, parent) = path.split_last().context("nothing to remove")?;

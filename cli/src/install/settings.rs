@@ -137,13 +137,12 @@ impl Settings {
         }
     }
 
-    /// Takes out the list and the object that held nothing else.
-    fn prune(&mut self, [outer, name]: [&str; 2]) -> Result<()> {
-        if self.get(&format!("/{outer}/{name}")) == json!([]) {
-            self.document.remove(&[outer, name])?;
-        }
-        if self.get(&format!("/{outer}")) == json!({}) {
-            self.document.remove(&[outer])?;
+    /// Takes out the list and the object that held nothing else, not even a comment.
+    fn prune(&mut self, path @ [outer, _]: [&str; 2]) -> Result<()> {
+        for path in [&path[..], &[outer]] {
+            if self.document.is_hollow(path) {
+                self.document.remove(path)?;
+            }
         }
         Ok(())
     }

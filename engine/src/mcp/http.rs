@@ -24,7 +24,7 @@ use sse_stream::{Sse, SseStream};
 use toolgate_sandboxes::net::{NetError, Network, root_cause};
 use url::Url;
 
-use super::stdio::{MAX_MESSAGE_BYTES, unread_response};
+use super::stdio::{MAX_MESSAGE_BYTES, unread_response, unreadable};
 use crate::json;
 use crate::text::head;
 
@@ -179,10 +179,9 @@ impl Http {
         let events = SseStream::from_bytes_stream(self.body(response));
         let screened = events.map_ok(|mut event| {
             let data = event.data.as_deref().unwrap_or_default().as_bytes();
-            if let Err(excess) = json::check(data) {
-                let message = json::outline(data);
+            if let Some((message, cause)) = unreadable(data) {
                 let is_response = message.get("method").is_none();
-                event.data = is_response.then(|| unread_response(&message, excess).to_string());
+                event.data = is_response.then(|| unread_response(&message, &cause).to_string());
             }
             event
         });

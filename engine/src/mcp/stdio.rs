@@ -14,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader}
 use tokio::sync::mpsc;
 use tokio_util::io::StreamReader;
 
-use crate::json::{self, Excess};
+use crate::json;
 
 /// The longest message, in bytes.
 pub(super) const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -27,7 +27,7 @@ pub struct Stdio<Role: ServiceRole, W: AsyncWrite> {
 }
 
 impl<Role: ServiceRole, W: AsyncWrite + Send + Unpin + 'static> Stdio<Role, W> {
-    /// A request that passes a limit is answered with an error. `on_refusal` is given its
+    /// A request that passes a limit, or is not valid JSON, is answered with an error. `on_refusal` is given its
     /// [outline](json::outline), and the cause.
     pub fn new(
         input: impl AsyncRead + Send + Unpin + 'static,
@@ -44,16 +44,15 @@ impl<Role: ServiceRole, W: AsyncWrite + Send + Unpin + 'static> Stdio<Role, W> {
             }
             Piece::Rest(bytes) => bytes,
             Piece::Line(bytes) => {
-                let Err(excess) = json::check(&bytes) else {
+                let Some((message, cause)) = unreadable(&bytes) else {
                     return bytes;
                 };
-                let message = json::outline(&bytes);
                 if message.get("method").is_none() {
-                    return format!("{}\n", unread_response(&message, excess)).into();
+                    return format!("{}\n", unread_response(&message, &cause)).into();
                 }
-                on_refusal(&message, &excess.to_string());
+                on_refusal(&message, &cause);
                 if let Some(Ok(id)) = message.get("id").map(RequestId::deserialize) {
-                    let error = ErrorData::invalid_request(excess.to_string(), None);
+                    let error = ErrorData::invalid_request(cause, None);
                     // It fails only once the transport has been dropped.
                     let _ = refuse.send(TxJsonRpcMessage::<Role>::error(error, Some(id)));
                 }
@@ -93,9 +92,28 @@ impl<Role: ServiceRole, W: AsyncWrite + Send + Unpin + 'static> Transport<Role> 
     }
 }
 
-/// The error that takes the place of a response which passes a limit, given its outline.
-pub(super) fn unread_response(outline: &Value, excess: Excess) -> Value {
-    let error = ErrorData::internal_error(format!("The answer was not read: {excess}."), None);
+/// The outline of a message that passes a limit or is not valid JSON, and the cause. rmcp would drop
+/// such a one, and leave its sender waiting. What is no message at all, such as a line of a log, is not one.
+pub(super) fn unreadable(text: &[u8]) -> Option<(Value, String)> {
+    let cause = match json::check(text) {
+        Err(excess) => return Some((json::outline(text), excess.to_string())),
+        Ok(_) => {
+            serde_json::from_slice::<Value>(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text))
+                .err()?
+        }
+    };
+    // The id may come after the mistake.
+    let mended = String::from_utf8_lossy(text).replace(char::is_control, " ");
+    let message = json::outline(mended.as_bytes());
+    message
+        .get("id")
+        .is_some()
+        .then(|| (message, format!("it is not valid JSON: {cause}")))
+}
+
+/// The error that takes the place of a response which is [`unreadable`].
+pub(super) fn unread_response(outline: &Value, cause: &str) -> Value {
+    let error = ErrorData::internal_error(format!("The answer was not read: {cause}."), None);
     json!({"jsonrpc": "2.0", "id": outline.get("id"), "error": error})
 }
 

@@ -236,7 +236,7 @@ impl Permit {
             }
         };
         if let Some(output) = output {
-            job.follow(output);
+            job.follow(output, &self.redactor);
         }
         Ok(Arc::clone(job))
     }

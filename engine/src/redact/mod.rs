@@ -6,6 +6,7 @@
 mod known;
 mod replace;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -18,6 +19,9 @@ use self::replace::Replacer;
 
 /// How long a call that keeps printing goes before it looks at the env files again.
 const REFRESH_AFTER: Duration = Duration::from_secs(1);
+
+/// How far past a cut a credential is looked for.
+const MARGIN: usize = 4096;
 
 const NOTE: &str = "A credential in this output was replaced by a dummy. Do not write the dummy back in its place.";
 
@@ -59,6 +63,21 @@ impl Redactor {
         let (settled, has_replaced) = self.replacer().replace(bytes, is_last);
         self.has_replaced.fetch_or(has_replaced, Ordering::Relaxed);
         settled
+    }
+
+    /// A part of `text`, redacted before it is cut out, since the cut could split a credential.
+    pub(crate) fn part(&self, text: &[u8], range: Range<usize>) -> Vec<u8> {
+        let start = range.start.saturating_sub(MARGIN);
+        let wider = text.get(start..text.len().min(range.end + MARGIN));
+        let mut part = wider.unwrap_or_default().to_vec();
+        self.piece(&mut part, true);
+        part.truncate(range.end - start);
+        part.split_off(part.len().min(range.start - start))
+    }
+
+    /// Whether saving `new` over `old` would put a dummy in the place of its credential.
+    pub(crate) fn is_written_back(&self, old: &[u8], new: &[u8]) -> bool {
+        self.replacer().is_written_back(old, new)
     }
 
     /// Redacts the notes of a result, and adds one if anything in the call's output was replaced.

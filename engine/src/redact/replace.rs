@@ -1,5 +1,7 @@
 //! Finds credentials in bytes, and overwrites them with dummies of the same length.
 
+use std::collections::BTreeSet;
+
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use toolgate_sandboxes::secrets::env_file::Credential;
 
@@ -25,6 +27,15 @@ impl Replacer {
             has_spaces: reals().any(|real| real.contains(&b' ')),
             credentials,
         }
+    }
+
+    /// Whether `new` has the dummy of a credential that `old` has, and no longer that credential.
+    pub(super) fn is_written_back(&self, old: &[u8], new: &[u8]) -> bool {
+        let found = self.finder.iter().flat_map(|finder| finder.find_iter(old));
+        let kinds: BTreeSet<_> = found.map(|it| it.pattern().as_usize()).collect();
+        let has = |text: &[u8]| memchr::memmem::find(new, text).is_some();
+        let mut held = kinds.into_iter().filter_map(|at| self.credentials.get(at));
+        held.any(|it| has(&it.dummy) && !has(&it.real))
     }
 
     /// Returns how many bytes are settled, and whether any were replaced.

@@ -19,6 +19,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -279,6 +280,10 @@ fn directory(path: &Path) -> Result<PathBuf, SetupError> {
 pub fn replace_file(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     draft.write_all(bytes)?;
+    if let Ok(old) = path.metadata() {
+        // Only root can give a file away, and it must, or the owner could no longer read it.
+        let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
+    }
     draft
         .as_file()
         .set_permissions(fs::Permissions::from_mode(mode))?;

@@ -8,6 +8,7 @@
 use std::fmt::Write;
 
 use anstyle_parse::{Params, Parser, Perform};
+use encoding_rs::{Decoder, UTF_8};
 
 /// Bell, backspace, tab, line feed, vertical tab, form feed, return, and the shifts between character sets.
 const CONTROLS: std::ops::RangeInclusive<u8> = 0x07..=0x0f;
@@ -34,9 +35,20 @@ const MAX_SILENT_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct Filter {
+    text: Utf8,
     parser: Parser,
     silent_bytes: usize,
     pub(super) screen: Screen,
+}
+
+/// Makes the output valid first. The parser would swallow the byte after a stray one, even an escape.
+#[derive(Debug)]
+struct Utf8(Decoder);
+
+impl Default for Utf8 {
+    fn default() -> Self {
+        Self(UTF_8.new_decoder_without_bom_handling())
+    }
 }
 
 /// What the output has done to the terminal.
@@ -57,8 +69,11 @@ pub(super) struct Screen {
 impl Filter {
     /// What may be written of `bytes`. A sequence that they cut short waits for its end.
     pub(super) fn pass(&mut self, bytes: &[u8]) -> String {
-        for byte in bytes {
-            self.parser.advance(&mut self.screen, *byte);
+        let room = self.text.0.max_utf8_buffer_length(bytes.len());
+        let mut text = String::with_capacity(room.unwrap_or_default());
+        let _ = self.text.0.decode_to_string(bytes, &mut text, false);
+        for byte in text.bytes() {
+            self.parser.advance(&mut self.screen, byte);
         }
         self.silent_bytes += bytes.len();
         if !self.screen.passed.is_empty() {
@@ -216,6 +231,16 @@ mod tests {
         let output = "é✓\t\r\n\x1b[1;31mred\x1b[m\x1b[38:5:200m\x1b[2J\x1b[3;4H\x1b(0q\x1b7\x1b[?1049h\
                       \x1b]0;a;title\x1b\\\x1b]8;;https://example.com/\x1b\\link\x1b]8;;\x1b\\";
         assert_eq!(passed(output), output);
+    }
+
+    #[test]
+    fn a_stray_byte_takes_nothing_with_it_and_a_character_may_come_in_pieces() {
+        let mut filter = Filter::default();
+        assert_eq!(
+            filter.pass(b"na\xefve\xe9\x1b[m\xc3"),
+            "na\u{fffd}ve\u{fffd}\x1b[m"
+        );
+        assert_eq!(filter.pass(b"\xa9"), "é");
     }
 
     #[test]

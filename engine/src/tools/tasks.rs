@@ -106,8 +106,13 @@ pub(super) fn report(job: &Job, if_none: &str) -> Result<Output, ToolError> {
     // The state is taken first, so that "ended" never comes with output still missing.
     let state = state(&job.summary());
     let news = job.read_on()?;
+    let mut notes = Vec::new();
+    if let Some(redactor) = job.redactor.lock().as_ref().filter(|_| !news.is_empty()) {
+        redactor.notes(&mut notes);
+    }
     let news = if news.is_empty() { if_none } else { &news };
     Ok(Output {
+        notes,
         is_redacted: true,
         ..Output::text(format!("Task {} {state}.\n{news}", job.id))
     })

@@ -4,7 +4,7 @@ use std::fs::Metadata;
 use std::io::{ErrorKind, Read};
 use std::marker::PhantomData;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use nix::sys::stat::Mode;
 use schemars::JsonSchema;
@@ -141,7 +141,7 @@ impl<C: Change> Tool for ChangeTool<C> {
         }
         let (sandbox, path) = (permit.walls().clone(), permit.path().to_owned());
         let (input, name) = (input.clone(), shown_path(&path, permit.cwd()));
-        let last_seen = seen.last(&path);
+        let (last_seen, redactor) = (seen.last(&path), Arc::clone(permit.redactor()));
         let (report, version) = off_thread(move |_| {
             let snapshot = Snapshot::at(&sandbox, &path)?;
             snapshot.check_unchanged(&name, last_seen)?;
@@ -150,6 +150,11 @@ impl<C: Change> Tool for ChangeTool<C> {
                 return Err(changed(&name, "while the call waited for approval"));
             }
             let after = input.change.apply(&name, &snapshot.before)?;
+            if let Before::Content(old) = &snapshot.before
+                && redactor.is_written_back(old, &after.content)
+            {
+                bail!("{name} holds a credential that you were shown a dummy for, and this would overwrite it with that dummy. Use Edit on the text around it.");
+            }
             save(&sandbox, &path, &snapshot, &after.content).map_err(|error| match error {
                 PathError::Os(error) if error.kind() == ErrorKind::AlreadyExists => {
                     changed(&name, "just now")

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use toolgate_sandboxes::secrets::is_dummy;
 
 use super::change::{After, Before, Change};
 use super::encoding::Text;
@@ -108,6 +109,9 @@ impl Edit {
             )
         } else if self.old_string.lines().all(is_numbered) {
             "Leave out the line numbers and tabs that Read adds.".to_owned()
+        } else if is_dummy(self.old_string.as_bytes()) {
+            "It has a dummy, which stands for a credential: match only the text around that."
+                .to_owned()
         } else if self.old_string.contains('\u{fffd}') {
             "`\u{fffd}` stands for bytes that are not UTF-8: match only the text around it."
                 .to_owned()

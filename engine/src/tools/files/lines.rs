@@ -31,7 +31,12 @@ pub(super) struct Excerpt {
 }
 
 impl Window {
-    pub(super) fn read(self, mut stream: impl BufRead) -> io::Result<Excerpt> {
+    /// `redact` is given each line that may be cut, since a part of a credential could not be known later.
+    pub(super) fn read(
+        self,
+        mut stream: impl BufRead,
+        redact: impl Fn(&mut [u8]),
+    ) -> io::Result<Excerpt> {
         let mut excerpt = Excerpt {
             last: skip_lines(&mut stream, self.first - 1)?,
             ..Excerpt::default()
@@ -50,6 +55,9 @@ impl Window {
                 break;
             }
             is_unfinished = !line.ends_with(b"\n");
+            if line.len() > self.line_chars {
+                redact(&mut line);
+            }
             if !self.push(&line, &mut excerpt) {
                 excerpt.is_full = true;
                 break;
@@ -137,7 +145,7 @@ mod tests {
                 })
                 .collect();
             let stream = BufReader::with_capacity(random.usize(1..9), text.as_bytes());
-            let excerpt = window.read(stream).unwrap();
+            let excerpt = window.read(stream, |_| {}).unwrap();
             assert_eq!(excerpt.text, expected.join("\n"), "{text:?} {window:?}");
             let last = text.lines().count().min(window.first - 1 + window.lines);
             assert_eq!((excerpt.last, excerpt.has_stray_bytes), (last, false));
@@ -147,7 +155,7 @@ mod tests {
     #[test]
     fn a_full_window_ends_at_a_whole_line() {
         let window = Window { bytes: 10, ..ALL };
-        let excerpt = window.read(&b"a\xff\nbbb\nccc\n"[..]).unwrap();
+        let excerpt = window.read(&b"a\xff\nbbb\nccc\n"[..], |_| {}).unwrap();
         assert_eq!((excerpt.text.as_str(), excerpt.last), ("1\ta\u{fffd}", 1));
         assert!(excerpt.is_full && excerpt.has_stray_bytes);
     }

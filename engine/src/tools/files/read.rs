@@ -2,6 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufReader, Read as _, Seek};
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -12,6 +13,7 @@ use super::{Found, decoded, find, missing};
 use crate::image::{ImageError, media_type};
 use crate::message::Image;
 use crate::pipeline::Permit;
+use crate::redact::Redactor;
 use crate::session::Version;
 use crate::text::{count, shown_path};
 use crate::tool::{About, Output, ToolError, bail, ensure};
@@ -98,6 +100,7 @@ impl Tool for Read {
                 bytes: MAX_RESULT_BYTES,
             },
             may_be_large: allow_large || input.offset.is_some() || input.limit.is_some(),
+            redactor: Arc::clone(permit.redactor()),
             file,
             metadata,
         };
@@ -118,6 +121,7 @@ struct OpenRead {
     metadata: Metadata,
     window: Window,
     may_be_large: bool,
+    redactor: Arc<Redactor>,
 }
 
 impl OpenRead {
@@ -136,7 +140,11 @@ impl OpenRead {
             Output::text(format!("{} is empty.", self.name))
         } else {
             self.check_text(&start)?;
-            self.describe(self.window.read(BufReader::with_capacity(1 << 16, whole))?)?
+            let redact = |line: &mut [u8]| _ = self.redactor.piece(line, true);
+            self.describe(
+                self.window
+                    .read(BufReader::with_capacity(1 << 16, whole), redact)?,
+            )?
         };
         Ok((output, version))
     }

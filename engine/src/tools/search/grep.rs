@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use ignore::overrides::{Override, OverrideBuilder};
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use ignore::types::{Types, TypesBuilder};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -17,6 +18,7 @@ use super::scan::{BREAK, Findings, Mode, Pattern, Query, Scanner};
 use super::walk::{SearchScope, Visitor, walk};
 use super::{check_length, in_time};
 use crate::pipeline::Permit;
+use crate::redact::Redactor;
 use crate::text::{count, shown_path};
 use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError, bail};
 use crate::toolbox::Tool;
@@ -109,8 +111,9 @@ impl Tool for Grep {
             Found::Nothing => return Err(missing(sandbox, root, cwd)),
         };
         let (input, scope) = (input.clone(), SearchScope::of("Grep", permit));
+        let redactor = Arc::clone(permit.redactor());
         in_time(permit, move |stop| {
-            let search = Search::new(&input, &scope, stop)?;
+            let search = Search::new(&input, input.query(redactor)?, &scope, stop)?;
             let notes = match file {
                 Some((file, size)) => search.one_file(&scope.root, &file, size)?,
                 None => walk(&scope, &search, stop)?,
@@ -129,7 +132,7 @@ impl Input {
         }
     }
 
-    fn query(&self) -> Result<Query, ToolError> {
+    fn query(&self, redactor: Arc<Redactor>) -> Result<Query, ToolError> {
         let mode = self.output_mode.unwrap_or_default();
         let multiline = self.multiline == Some(true);
         let context = |side: Option<usize>| match side.or(self.around).or(self.context) {
@@ -145,16 +148,18 @@ impl Input {
             after: context(self.after),
             // One extra line shows whether more follow. The other is the leading `--`, which is dropped.
             most_lines: self.offset.unwrap_or(0) + self.limit() + 2,
+            redactor,
         })
     }
 
     /// `glob`, from the directory `base`.
-    fn globs(&self, base: &Path) -> Result<Override, ToolError> {
-        let mut builder = OverrideBuilder::new(base);
+    fn globs(&self, base: &Path) -> Result<Gitignore, ToolError> {
+        let mut builder = GitignoreBuilder::new(base);
+        builder.allow_unclosed_class(false);
         for word in self.glob.iter().flat_map(|globs| globs.split_whitespace()) {
             let has_braces = word.contains('{');
             for glob in word.split(|c| c == ',' && !has_braces) {
-                let added = builder.add(&anchored(glob, base));
+                let added = builder.add_line(None, &anchored(glob, base));
                 added.map_err(|error| ToolError::new(format!("`glob`: {error}")))?;
             }
         }
@@ -189,7 +194,7 @@ struct Search<'a> {
     stop: &'a CancellationToken,
     query: Query,
     /// `glob` from `path`, and from the working directory: models write it either way.
-    globs: Vec<Override>,
+    globs: Vec<Gitignore>,
     types: Types,
     /// One for each thread, made when that thread first needs it.
     scanners: Vec<Mutex<Option<Scanner>>>,
@@ -206,10 +211,10 @@ struct Totals {
 impl<'a> Search<'a> {
     fn new(
         input: &'a Input,
+        query: Query,
         SearchScope { root, cwd, .. }: &'a SearchScope,
         stop: &'a CancellationToken,
     ) -> Result<Self, ToolError> {
-        let query = input.query()?;
         let mut globs = vec![input.globs(root)?];
         if root != cwd && root.starts_with(cwd) {
             globs.push(input.globs(cwd)?);
@@ -330,11 +335,11 @@ fn page(entries: impl Iterator<Item = String>, limit: usize) -> (Vec<String>, bo
 impl Visitor for Search<'_> {
     fn wants(&self, path: &Path, kind: Kind) -> bool {
         let is_dir = kind == Kind::Dir;
-        let mut answers = self.globs.iter().map(|globs| globs.matched(path, is_dir));
-        let is_excluded = match self.globs.iter().any(|globs| globs.num_whitelists() > 0) {
-            true if !is_dir => answers.all(|answer| answer.is_ignore()),
-            _ => answers.any(|answer| answer.is_ignore()),
-        };
+        // These are read as an ignore file is, so what they "ignore" is what is wanted.
+        let answers = || self.globs.iter().map(|globs| globs.matched(path, is_dir));
+        let must_match = !is_dir && self.globs.iter().any(|globs| globs.num_ignores() > 0);
+        let is_excluded = answers().any(|answer| answer.is_whitelist())
+            || (must_match && !answers().any(|answer| answer.is_ignore()));
         (is_dir || kind == Kind::File)
             && !is_excluded
             && !self.types.matched(path, is_dir).is_ignore()

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::sync::Arc;
 
 use grep_matcher::{LineTerminator, Match, Matcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
@@ -10,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
+use crate::redact::Redactor;
 use crate::text::head;
 use crate::tool::ToolError;
 use crate::tools::blocking::Stoppable;
@@ -45,6 +47,7 @@ pub(super) struct Query {
     pub(super) after: usize,
     /// No file needs to give more lines than this.
     pub(super) most_lines: usize,
+    pub(super) redactor: Arc<Redactor>,
 }
 
 /// A compiled pattern. CRLF files match it as LF files do, unless it asks for a CR itself.
@@ -213,7 +216,8 @@ impl Collector<'_> {
         let far = found.filter(|found| found.end() > LINE_BYTES);
         let from = far.map_or(0, |found| found.start().saturating_sub(LEAD_BYTES));
         let to = line.len().min(from + LINE_BYTES);
-        let part = String::from_utf8_lossy(line.get(from..to).unwrap_or_default());
+        let part = self.query.redactor.part(line, from..to);
+        let part = String::from_utf8_lossy(&part);
         let dots = |is_cut| if is_cut { "…" } else { "" };
         let part = part.trim_matches('\u{fffd}');
         format!("{}{part}{}", dots(from > 0), dots(to < line.len()))
@@ -245,7 +249,11 @@ impl Collector<'_> {
             let passed = memchr::memchr_iter(b'\n', part(counted_to..found.start())).count();
             number = number.map(|number| number + passed as u64);
             counted_to = found.start();
-            collector.push(part(found.start()..found.end()), number, ':');
+            let shown = collector
+                .query
+                .redactor
+                .part(lines.buffer(), found.start()..found.end());
+            collector.push(&shown, number, ':');
             collector.has_room()
         });
     }
