@@ -33,3 +33,12 @@ fn the_binary_is_position_independent() {
         .unwrap();
     assert_eq!(header[16], ET_DYN);
 }
+
+#[test]
+fn its_relocations_are_read_only_once_it_has_started() {
+    let headers = World::new().sh(&format!("readelf -ldW '{TOOLGATE}'"));
+    assert!(
+        headers.contains("GNU_RELRO") && headers.contains("BIND_NOW"),
+        "{headers}"
+    );
+}

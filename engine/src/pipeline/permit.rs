@@ -91,8 +91,8 @@ impl Permit {
         }
         let (label, ask) = (effects::label(state), effects::unsaved_asker(&permit.state));
         permit.sandbox.journal().describe(label, ask);
-        if is_line && !is_escape && can_change {
-            // Waiting for the disk takes at least as long.
+        if is_line && !is_escape {
+            // It is built on a thread of its own while the record is written.
             let launcher = &state.call.session.shared.launcher;
             launcher.prepare(&permit.sandbox);
         }
