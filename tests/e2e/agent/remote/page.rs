@@ -135,6 +135,8 @@ fn a_page_that_has_lost_the_server_says_so_and_catches_up_and_a_revoked_one_is_c
     let remote = Remote::start(&stage, &[]);
     let mut phone = Browser::paired(&remote, &[]);
     stage.dispatch("ask Bash", &["Do the task"]);
+    // The row moves when its session starts to wait, and a press just then would miss it.
+    phone.see("Needs you");
     phone.press("job");
     until("it can be allowed", || phone.can_press("Allow"));
     let port = remote.port;
