@@ -3,9 +3,11 @@
 //! The client asks its own user. If the call is a command, it comes back to be run with a
 //! [`Clearance`], which stands for the steps that were taken here.
 
+use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use nix::errno::Errno;
 use toolgate_policy::tools::is_extension;
 use toolgate_policy::{Access, Basis, Decision};
 use toolgate_sandboxes::Reader;
@@ -226,8 +228,7 @@ fn objection_to(
     let judged =
         check_one_meaning(judge, path, cwd).and_then(|()| judge.rule_on(tool, subject, cwd));
     let mut ruling = match judged {
-        // What cannot be resolved cannot be opened either.
-        Err(InputError::Path(..)) => return Ok(None),
+        Err(InputError::Path(_, error)) if leads_nowhere(&error) => return Ok(None),
         judged => without_sandbox(judge, judged?),
     };
     // The text may name something on a server, as `/v1/users` does.
@@ -250,6 +251,16 @@ fn objection_to(
         verdict.decision = Decision::Ask;
     }
     Ok(Some(ruling))
+}
+
+/// Whether the path itself is at fault, so that the client cannot open it either. Any other error,
+/// such as a lack of descriptors, leaves unknown what the client would reach.
+fn leads_nowhere(error: &io::Error) -> bool {
+    use Errno::{EACCES, EINVAL, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR};
+    matches!(
+        error.raw_os_error().map(Errno::from_raw),
+        Some(EACCES | EINVAL | ELOOP | ENAMETOOLONG | ENOENT | ENOTDIR)
+    )
 }
 
 /// Denies a file that the sandbox filters or vets by its content. The client opens files itself,
@@ -309,5 +320,20 @@ fn has_opinion(tool: &str, ruling: &Ruling) -> bool {
         Decision::Try => false,
         // An `allow` for one of the client's own tools, such as leaving plan mode, would skip its dialogue.
         Decision::Allow => verdict.is_explicit() && is_extension(tool),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_fault_of_the_path_itself_spares_it_a_ruling() {
+        for errno in [Errno::ELOOP, Errno::ENAMETOOLONG, Errno::ENOTDIR] {
+            assert!(leads_nowhere(&errno.into()), "{errno}");
+        }
+        for errno in [Errno::EMFILE, Errno::ENOMEM, Errno::EIO] {
+            assert!(!leads_nowhere(&errno.into()), "{errno}");
+        }
     }
 }
