@@ -196,13 +196,21 @@ impl Device {
     /// Waits until a session asks something with `text` in it, and returns its id and the request's token.
     #[track_caller]
     fn asked(&self, text: &str) -> (String, String) {
-        let id = self.first_in("blocked");
-        let mut events = self.follow(&id);
-        let now = events.until(|now| now["session"]["ask"].to_string().contains(text));
-        (
-            id,
-            now["session"]["ask"]["token"].as_str().unwrap().to_owned(),
-        )
+        let mut id = self.first_in("blocked");
+        // The list lags by a moment, so it may have led with a session that has ended since.
+        loop {
+            let mut events = self.follow(&id);
+            let asks = |now: &Value| now["session"]["ask"].to_string().contains(text);
+            let now = events.until(|now| {
+                let first = &now["sessions"][0];
+                asks(now) || first["state"] == "blocked" && first["id"] != id
+            });
+            if asks(now) {
+                let token = now["session"]["ask"]["token"].as_str().unwrap();
+                return (id, token.to_owned());
+            }
+            id = now["sessions"][0]["id"].as_str().unwrap().to_owned();
+        }
     }
 }
 
