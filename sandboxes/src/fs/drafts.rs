@@ -110,7 +110,7 @@ impl Drafts {
     }
 
     /// Whether there is one at `path`, or under it.
-    pub fn reach(&self, path: &Path) -> bool {
+    pub fn any_within(&self, path: &Path) -> bool {
         let is_next = |table: &Table| {
             let next = table.all.range(path.to_owned()..).next();
             next.is_some_and(|(next, _)| next.starts_with(path))
@@ -176,13 +176,13 @@ impl Drafts {
     }
 
     /// The open drafts that have been closed or, with `all`, every one.
-    pub fn due(&self, all: bool) -> Vec<PathBuf> {
+    pub fn closed(&self, all: bool) -> Vec<PathBuf> {
         let table = self.lock();
-        let is_due = |path: &&PathBuf| match table.version(path) {
+        let is_closed = |path: &&PathBuf| match table.version(path) {
             Some(Version::Open(file, _)) => all || file.try_lock().is_ok(),
             _ => false,
         };
-        table.open.iter().filter(is_due).cloned().collect()
+        table.open.iter().filter(is_closed).cloned().collect()
     }
 }
 
@@ -217,13 +217,13 @@ impl Table {
 /// A file in memory with this content and mode, and a description of it for the command.
 pub fn open_copy(content: &[u8], mode: Mode, flags: OFlag) -> io::Result<(File, OwnedFd)> {
     let ours = sys::memory_file(content)?;
-    let theirs = describe(&ours, flags)?;
+    let theirs = reopen_draft(&ours, flags)?;
     fchmod(&ours, mode & Mode::from_bits_truncate(0o777))?;
     Ok((ours, theirs))
 }
 
 /// One more description of an open draft.
-pub fn describe(ours: &File, flags: OFlag) -> io::Result<OwnedFd> {
+pub fn reopen_draft(ours: &File, flags: OFlag) -> io::Result<OwnedFd> {
     let theirs = File::from(sys::reopen(ours, flags.difference(OFlag::O_DIRECT))?);
     // Ours is held only once the draft is found closed.
     ours.unlock()?;

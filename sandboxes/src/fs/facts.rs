@@ -57,7 +57,7 @@ impl Place {
 pub struct Alias {
     pub path: PathBuf,
     /// Whether a `deny` rule for that name holds for the object, as a protection does.
-    pub is_deniable: bool,
+    pub applies_deny_rules: bool,
 }
 
 /// What only the object at a path can tell.
@@ -68,7 +68,7 @@ pub struct Inode {
     /// Whether every user may read it.
     pub is_public: bool,
     /// The protected file that it is a hard link to.
-    pub twin: Option<Protection>,
+    pub protected_link: Option<Protection>,
 }
 
 /// All that is known about one real path.
@@ -81,13 +81,13 @@ pub struct Object {
     /// Whether it belongs to the system or a toolchain, which every sandbox reads.
     pub is_system: bool,
     /// Whether it is a semaphore or shared memory of a read-only call's own, which ends with the call.
-    pub is_passing: bool,
+    pub is_own_shared_memory: bool,
     pub case: Case,
     pub aliases: Vec<Alias>,
     /// Those that cover it, and that its name does not show.
     pub protections: Vec<Protection>,
     /// Something that might protect it, and could not be read.
-    pub unknown: Option<PathBuf>,
+    pub unreadable: Option<PathBuf>,
     /// Whether a copy without its secrets can be read where it cannot.
     pub has_stand_in: bool,
     /// What is there now, if that has been looked at.
@@ -96,17 +96,17 @@ pub struct Object {
     /// How it is written, if the host acts on its bytes.
     pub vetting: Option<Vetting>,
     /// The workspace's own file or folder, if this is the same place in a second checkout.
-    pub original: Option<PathBuf>,
+    pub counterpart: Option<PathBuf>,
     /// Whether it is an env file that holds only what commands wrote, or one that is yet to be made.
-    pub is_own: bool,
+    pub is_own_env_file: bool,
     /// Whether what is there does nothing on the host, for a vetted file.
     pub is_inert: bool,
     /// Whether what is there holds credentials that a command is not shown.
     pub has_credentials: bool,
     /// Whether a protected or granted path leads through it, so that a symlink there would move that.
-    pub is_shelter: bool,
+    pub leads_to_protected: bool,
     /// Whether the sandbox stands on it, as on the workspace or `$TMPDIR`.
-    pub is_foundation: bool,
+    pub holds_sandbox_root: bool,
 }
 
 impl Object {
@@ -117,20 +117,20 @@ impl Object {
             kind,
             place,
             is_system: false,
-            is_passing: false,
+            is_own_shared_memory: false,
             case: Case::Exact,
             aliases: Vec::new(),
             protections: Vec::new(),
-            unknown: None,
+            unreadable: None,
             has_stand_in: false,
             inode: None,
             vetting: None,
-            original: None,
-            is_own: false,
+            counterpart: None,
+            is_own_env_file: false,
             is_inert: false,
             has_credentials: false,
-            is_shelter: false,
-            is_foundation: false,
+            leads_to_protected: false,
+            holds_sandbox_root: false,
         }
     }
 }
@@ -143,7 +143,7 @@ pub enum Effect {
     /// It is opened for writing, and made if it is missing.
     Open,
     /// Something new is put there, in place of whatever is.
-    Put,
+    Create,
     /// It gets bytes that its format has passed, or has refused.
     Store(Result<(), Cause>),
     /// A draft's placeholder is made there, resized or taken away.
@@ -151,17 +151,17 @@ pub enum Effect {
     /// It is removed, or replaced by a copy.
     Remove,
     /// It is moved away.
-    Leave,
+    MoveAway,
     /// It gets a second name.
     Link,
     /// Its mode, owner, times or attributes change.
-    Adjust,
+    SetMetadata,
     /// The same, in a way that changes nothing for those who read it.
-    AdjustHarmlessly,
+    SetHarmlessMetadata,
     /// It is cut short, or given new content whole.
     Rewrite,
     /// It moves with a directory above it.
-    Carry(Box<Carried>),
+    MoveWithParent(Box<ChildMove>),
     /// A new symlink in the workspace leads to it.
     Expose,
     /// Something that no sandbox does, or that none can vouch for.
@@ -170,12 +170,12 @@ pub enum Effect {
 
 /// Where an object ends up when a directory above it is moved.
 #[derive(Clone, Debug)]
-pub struct Carried {
+pub struct ChildMove {
     pub to: Object,
     /// Whether it is in a `.git` that moves along with its checkout.
     pub is_in_whole_repository: bool,
     /// Whether the moved directory's own name, old or new, is part of a protected path.
-    pub is_sheltered: bool,
+    pub dir_leads_to_protected: bool,
     /// Whether its credentials are left out at its new path as they are now.
     pub keeps_filter: bool,
 }
@@ -230,15 +230,15 @@ pub enum Operation<'a> {
     /// Makes an empty file, if one is wanted, for a draft of a vetted file.
     Reserve(Option<Mode>),
     /// Opens a file with no name in this directory.
-    Unnamed(OFlag, Mode),
+    OpenTmpfile(OFlag, Mode),
     Make(Entry, Maker<'a>),
     Remove(Entry, Kind),
     Rename(Entry, Entry, RenameFlags),
-    Adjust(OwnedFd, Metadata),
+    SetMetadata(OwnedFd, Metadata),
     /// Gives a file new content. The metadata is the file as the caller last saw it.
     Save(Option<&'a std::fs::Metadata>, &'a [u8]),
     /// Nothing but storing the vetted bytes.
-    Store,
+    StoreOnly,
 }
 
 impl Operation<'_> {
@@ -251,14 +251,14 @@ impl Operation<'_> {
             Self::Open(found, ..) => Footprint::Opens {
                 is_new: found.is_none(),
             },
-            Self::Unnamed(..) => Footprint::Opens { is_new: false },
+            Self::OpenTmpfile(..) => Footprint::Opens { is_new: false },
             Self::Make(entry, _) => on_device(entry, Footprint::Adds),
             Self::Remove(entry, _) => on_device(entry, Footprint::Removes),
             Self::Rename(from, to, flags) if flags.contains(RenameFlags::RENAME_EXCHANGE) => {
                 Footprint::Exchanges([from.path.clone(), to.path.clone()])
             }
             Self::Rename(from, to, _) => Footprint::Moves(from.path.clone(), to.path.clone()),
-            Self::Reserve(_) | Self::Adjust(..) | Self::Save(..) | Self::Store => {
+            Self::Reserve(_) | Self::SetMetadata(..) | Self::Save(..) | Self::StoreOnly => {
                 Footprint::Nothing
             }
         }

@@ -42,7 +42,7 @@ impl Reader {
     /// Only places that hold plain files are searched: not `/proc`, and not devices.
     fn searchable(&self, path: &Path, kind: Kind) -> Result<(Object, Zone), Fault> {
         let object = self.0.planner.object(path.into(), kind, Access::Read)?;
-        match decide::freely(self.grant(), &object, Access::Read) {
+        match decide::direct_access(self.grant(), &object, Access::Read) {
             Ok(zone @ (Zone::Granted | Zone::Scratch | Zone::System)) => Ok((object, zone)),
             Err(_) if self.is_env_file(&object) => Ok((object, Zone::Granted)),
             zone => Err(zone.err().unwrap_or(OUTSIDE).at(path, Access::Read).into()),

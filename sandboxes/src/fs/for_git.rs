@@ -210,7 +210,7 @@ impl Sandbox {
         let is_written = matches!(self.drafts.lock().version(&path), Some(Version::Open(..)));
         let is_recorded = is_written && caller.is_git();
         if is_recorded && self.drafts.deferral.get() != Some(&super::drafts::Deferral::Trial) {
-            self.settle(&path, false);
+            self.flush_draft(&path, false);
             self.drafts.lock().checked_out.insert(path.clone());
         }
         let pin = sys::pin(&path).ok()?;

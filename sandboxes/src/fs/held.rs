@@ -158,11 +158,11 @@ impl Sandbox {
         if !self.drafts.holds() {
             return Vec::new();
         }
-        self.settle_drafts(true);
+        self.flush_drafts(true);
         let paths: Vec<_> = self.drafts.lock().all.keys().cloned().collect();
         for path in paths.iter().rev() {
             // One that stays is in the journal, as an empty file that the call made.
-            let _ = self.change(None, || self.retract(path));
+            let _ = self.change(None, || self.remove_placeholder(path));
         }
         let mut table = std::mem::take(&mut *self.drafts.lock());
         let is_refilled = |path: &&PathBuf| {
@@ -250,11 +250,11 @@ impl Sandbox {
 
     /// Makes changes that a person has accepted, as part of this call's change.
     pub fn apply_held(&self, held: &[Held]) -> Result<(), HeldError> {
-        let mut owners = self
+        let mut sandbox = self
             .session()
-            .owners_sandbox(held.iter().map(|held| held.path.as_path()));
-        owners.journal = std::sync::Arc::clone(&self.journal);
-        owners.make_held(held)
+            .sandbox_for_user(held.iter().map(|held| held.path.as_path()));
+        sandbox.journal = std::sync::Arc::clone(&self.journal);
+        sandbox.make_held(held)
     }
 
     fn reached(&self, link: &Path, target: &Path) -> Result<Vec<Reached>, Fault> {
@@ -391,10 +391,10 @@ fn reached_paths(link: &Path, target: &Path, workspace: &Path) -> Result<Vec<Pat
 impl SandboxSession {
     /// Makes changes that waited for a person, as a change of their own with this label.
     pub fn apply_held(&self, held: &[Held], label: Label) -> Result<Outcome, HeldError> {
-        let owners = self.owners_sandbox(held.iter().map(|held| held.path.as_path()));
-        owners.journal().describe(label, None);
-        let made = owners.make_held(held);
-        let outcome = owners.journal().finish(&[]);
+        let sandbox = self.sandbox_for_user(held.iter().map(|held| held.path.as_path()));
+        sandbox.journal().describe(label, None);
+        let made = sandbox.make_held(held);
+        let outcome = sandbox.journal().finish(&[]);
         made.and(Ok(outcome))
     }
 }

@@ -12,7 +12,7 @@ use toolgate_policy::Access;
 
 use super::caller::Caller;
 use super::decide;
-use super::drafts::{Deferral, Version, describe, open_copy};
+use super::drafts::{Deferral, Version, open_copy, reopen_draft};
 use super::facts::{Entry, Metadata, Object, Opened};
 use super::plan::Placeholder;
 use super::reader::access_of;
@@ -80,7 +80,7 @@ impl Sandbox {
             Some(_) if creates && flags.contains(OFlag::O_EXCL) => return Err(Errno::EEXIST.into()),
             Some(Version::Symlink(_)) => return Err(Errno::ENOENT.into()),
             Some(_) if flags.contains(OFlag::O_DIRECTORY) => return Err(Errno::ENOTDIR.into()),
-            Some(Version::Open(ours, _)) => return Ok(Some(describe(ours, flags)?)),
+            Some(Version::Open(ours, _)) => return Ok(Some(reopen_draft(ours, flags)?)),
             Some(Version::File(bytes, _)) if may_be_cut && self.would_cut(path, bytes, caller) => {
                 return Ok(None);
             }
@@ -129,7 +129,7 @@ impl Sandbox {
     }
 
     fn begin(&self, path: &Path, version: Version, made: Option<FileStat>) -> Result<(), Fault> {
-        if !self.drafts.reach(path)
+        if !self.drafts.any_within(path)
             && let Some(shown) = self.current_stand_in(path)
         {
             self.drafts.lock().stand_ins.insert(path.to_owned(), shown);
@@ -153,7 +153,7 @@ impl Sandbox {
         self.drafts.check_room()?;
         let made = match sys::find(path)? {
             Some(_) => None,
-            None => Some(self.place(path, Placeholder::File(mode))?),
+            None => Some(self.set_placeholder(path, Placeholder::File(mode))?),
         };
         self.start_draft(path, flags, made, mode)
     }
@@ -185,7 +185,7 @@ impl Sandbox {
         match real() {
             Err(Fault::Refused(_)) if self.is_protected(path, kind) => {
                 self.drafts.check_room()?;
-                let made = self.place(path, placeholder)?;
+                let made = self.set_placeholder(path, placeholder)?;
                 Ok(self.drafts.set(path, version, Some(made))?)
             }
             done => done,
@@ -223,7 +223,7 @@ impl Sandbox {
                 .is_some_and(|draft| draft.base.is_none());
             drop(table);
             if is_new {
-                self.retract(&path)?;
+                self.remove_placeholder(&path)?;
                 return self.drop_draft(&path);
             }
         }
@@ -262,7 +262,7 @@ impl Sandbox {
         {
             return Err(Errno::ENOENT.into());
         }
-        if !self.drafts.reach(&old) && !self.drafts.reach(&new) {
+        if !self.drafts.any_within(&old) && !self.drafts.any_within(&new) {
             match self.run(self.planner().rename(from, to, flags)?) {
                 Err(Fault::Refused(refused)) if self.drafts.holds() => refusal = Some(refused),
                 done => return done.map(drop),
@@ -360,14 +360,14 @@ impl Sandbox {
     }
 
     /// Changes a draft's mode or length. A draft has no owner, times or attributes of its own.
-    pub(super) fn adjust_draft(
+    pub(super) fn set_draft_metadata(
         &self,
         path: &Path,
         stat: &FileStat,
         change: &Metadata,
     ) -> Result<(), Fault> {
         let is_needed = match change {
-            Metadata::Mode(mode) => *mode != sys::mode_of(stat) || self.drafts.reach(path),
+            Metadata::Mode(mode) => *mode != sys::mode_of(stat) || self.drafts.any_within(path),
             change => matches!(change, Metadata::Length(_)),
         };
         if !is_needed || Kind::of(stat) != Kind::File {
@@ -378,7 +378,7 @@ impl Sandbox {
         else {
             return Ok(());
         };
-        self.run(self.planner().adjust_nameless(file, change))
+        self.run(self.planner().set_metadata_of_nameless(file, change))
             .map(drop)
     }
 }

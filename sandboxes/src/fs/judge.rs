@@ -98,7 +98,7 @@ impl Reader {
                     Some(vetting) if vetting.writing == Writing::Portable => {
                         decide::write(self.grant(), &object)
                     }
-                    _ => decide::freely(self.grant(), &object, access),
+                    _ => decide::direct_access(self.grant(), &object, access),
                 };
                 let zone = zone.and_then(|zone| match zone {
                     Zone::Proc => procfs::check(&object.path, access, None).and(Ok(zone)),

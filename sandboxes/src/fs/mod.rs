@@ -22,6 +22,7 @@ mod decide;
 mod drafts;
 mod execute;
 mod facts;
+mod flush;
 mod folder;
 mod for_git;
 mod held;
@@ -39,7 +40,6 @@ mod resolve;
 mod roots;
 mod sandbox;
 mod session;
-mod settling;
 mod stand_ins;
 #[cfg(test)]
 mod tests;

@@ -12,7 +12,7 @@ use super::caller::{At, Caller};
 use super::decide::{self, Zone};
 use super::facts::{Opened, Operation, Place};
 use super::reader::access_of;
-use super::resolve::{self, Approach, Real};
+use super::resolve::{self, Lookup, Real};
 use super::sandbox::Sandbox;
 use crate::fault::{Fault, PathError};
 use crate::sys::{self, Kind};
@@ -60,11 +60,11 @@ impl Sandbox {
             flags = flags.difference(OFlag::O_NOFOLLOW) | OFlag::O_DIRECTORY;
         }
         if access_of(flags) == Access::Read {
-            self.settle_drafts(false);
+            self.flush_drafts(false);
             let read = |real: Real<'_>| self.read_own(real, flags, at.caller);
             return self.recorded(at.caller, self.open_read_only(at, flags, read));
         }
-        let approach = Approach {
+        let lookup = Lookup {
             follow: !flags.contains(OFlag::O_NOFOLLOW)
                 && !flags.contains(OFlag::O_CREAT | OFlag::O_EXCL),
             access: Access::Write,
@@ -78,7 +78,7 @@ impl Sandbox {
             opened => opened,
         };
         self.change(at.caller, || {
-            self.reach(at, approach, open, |descriptor| {
+            self.reach(at, lookup, open, |descriptor| {
                 self.open_descriptor(descriptor, flags, open)
             })
         })
@@ -96,7 +96,7 @@ impl Sandbox {
         if sys::bytes(path) == b"/dev/tty" {
             return Err(Errno::ENXIO.into());
         } else if flags.contains(OFlag::O_TMPFILE) {
-            return opened(self.run(planner.unnamed(path, flags, mode)?)?);
+            return opened(self.run(planner.open_tmpfile(path, flags, mode)?)?);
         }
         if let Some(draft) = self.open_draft(path, flags, mode, caller)? {
             return Ok(Opened::File(draft));
@@ -125,7 +125,7 @@ impl Sandbox {
             // Writing to a device, a FIFO or `/proc` changes no file.
             let reads = (flags & OFlag::O_ACCMODE != OFlag::O_WRONLY).then_some(Access::Read);
             let judge = |access| {
-                decide::freely(self.grant(), &object, access)
+                decide::direct_access(self.grant(), &object, access)
                     .map_err(|cause| cause.at(path, access))
             };
             let zone: Zone = judge(Access::Write)?;

@@ -48,7 +48,7 @@ const DOWNLOADERS: &[&str] = &[
 ];
 
 /// Programs that list every directory above a project, in search of its configuration.
-const CLIMBERS: &[&str] = &["esbuild", "bun", "deno", "turbo"];
+const CONFIG_SEARCHERS: &[&str] = &["esbuild", "bun", "deno", "turbo"];
 
 /// What is worth a report under `/proc`, unless it is tried by a program that tries every process.
 const PROCESS_SECRETS: &[&str] = &["*/environ", "*/mem", "/proc/k*"];
@@ -69,23 +69,24 @@ pub fn answer(path: &Path, access: Access, places: &Places, caller: &dyn Caller)
     };
     let is_run_by = |programs| is_among(programs, about_caller("comm").trim_end());
     if access == Access::Write {
-        let is_passing = text.ends_with(COMPILER_MEMO)
+        let is_listed = text.ends_with(COMPILER_MEMO)
             || (!within(path, &places.workspace) && is_among(WRITES, text))
             || (path == places.home.join(".config") && is_run_by(PROCESS_LISTERS));
         let is_refresh =
             || sys::split(path).1 == b"index.lock" && refreshes_index(&about_caller("cmdline"));
-        return (is_passing || is_refresh()).then_some(Errno::EACCES);
+        return (is_listed || is_refresh()).then_some(Errno::EACCES);
     }
     if within(&places.workspace, path) {
-        return (is_run_by(CLIMBERS) || is_run_by(PROCESS_LISTERS)).then_some(Errno::EACCES);
+        return (is_run_by(CONFIG_SEARCHERS) || is_run_by(PROCESS_LISTERS))
+            .then_some(Errno::EACCES);
     }
     let in_home = beneath(path, &places.home).and_then(|rest| str::from_utf8(rest).ok());
     match in_home {
         Some(".netrc") => is_run_by(DOWNLOADERS).then_some(Errno::ENOENT),
         Some(rest) => is_among(HOME_READS, rest).then_some(Errno::ENOENT),
         None if text.starts_with("/proc/") => {
-            let is_prying = is_among(PROCESS_SECRETS, text) && !is_run_by(PROCESS_LISTERS);
-            (!is_prying).then_some(Errno::EACCES)
+            let is_worth_reporting = is_among(PROCESS_SECRETS, text) && !is_run_by(PROCESS_LISTERS);
+            (!is_worth_reporting).then_some(Errno::EACCES)
         }
         None => is_among(READS, text).then_some(Errno::EACCES),
     }

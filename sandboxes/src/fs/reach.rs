@@ -15,7 +15,7 @@ use super::caller::At;
 use super::facts::Entry;
 use super::procfs::{self, Descriptor};
 use super::reader::Reader;
-use super::resolve::{self, Approach, Real};
+use super::resolve::{self, Lookup, Real};
 use crate::fault::Fault;
 use crate::scratch::caches::Caches;
 use crate::sys::{self, Kind};
@@ -26,11 +26,11 @@ impl Reader {
     pub(super) fn reach<T>(
         &self,
         at: At<'_>,
-        Approach {
+        Lookup {
             follow,
             access,
             creates,
-        }: Approach,
+        }: Lookup,
         on_path: impl Fn(Real<'_>) -> Result<T, Fault>,
         on_descriptor: impl FnOnce(Descriptor) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
@@ -120,7 +120,7 @@ impl Reader {
         };
         self.reach(
             at,
-            Approach {
+            Lookup {
                 follow,
                 access,
                 creates: false,

@@ -20,7 +20,7 @@ use super::facts::{Object, Opened, Place};
 use super::plan::Planner;
 use super::probes;
 use super::procfs::{self, Descriptor};
-use super::resolve::{self, Approach, Real};
+use super::resolve::{self, Lookup, Real};
 use super::session::SandboxSession;
 use crate::environment;
 use crate::fault::{Cause, Fault, PathError};
@@ -31,10 +31,10 @@ const LEFT_OUT: Cause = Cause::protected("its credentials were blanked, and the 
 
 /// One call's view of the files: it can judge and read, but not write. Clones share the recorder.
 #[derive(Clone, Debug)]
-pub struct Reader(pub(super) Arc<View>);
+pub struct Reader(pub(super) Arc<ReaderState>);
 
 #[derive(Debug)]
-pub(super) struct View {
+pub(super) struct ReaderState {
     pub planner: Planner,
     recorder: Recorder,
     /// The command's standard streams, which may be shared with programs outside.
@@ -48,7 +48,7 @@ pub(super) struct View {
 impl SandboxSession {
     /// What one call may read under `grant`.
     pub fn reader(&self, grant: Arc<Grant>) -> Reader {
-        Reader(Arc::new(View {
+        Reader(Arc::new(ReaderState {
             planner: Planner::new(Arc::clone(&self.0), grant),
             recorder: Recorder::default(),
             streams: OnceLock::new(),
@@ -152,8 +152,8 @@ impl Reader {
             let Some(real) = real else { return Ok(pin) };
             let object = self.0.planner.object(real, Kind::of(stat), Access::Read)?;
             let refuse = |cause: Cause| Fault::from(cause.at(real.path, Access::Read));
-            match decide::freely(self.grant(), &object, Access::Read).map_err(refuse)? {
-                Zone::Vacant => return Err(Errno::ENOENT.into()),
+            match decide::direct_access(self.grant(), &object, Access::Read).map_err(refuse)? {
+                Zone::Unclaimed => return Err(Errno::ENOENT.into()),
                 Zone::Proc => procfs::check(real.path, Access::Read, at.caller).map_err(refuse)?,
                 Zone::Terminal => check_terminal(real.path, stat, Access::Read, at.caller)?,
                 zone => self.check_inode(&object, zone, stat, Access::Read)?,
@@ -195,12 +195,12 @@ impl Reader {
         flags: OFlag,
         read: impl Fn(Real<'_>) -> Result<Opened, Fault> + Copy,
     ) -> Result<Opened, Fault> {
-        let approach = Approach {
+        let lookup = Lookup {
             follow: !flags.contains(OFlag::O_NOFOLLOW),
             access: Access::Read,
             creates: false,
         };
-        self.reach(at, approach, read, |descriptor| {
+        self.reach(at, lookup, read, |descriptor| {
             self.open_descriptor(descriptor, flags, read)
         })
     }
@@ -272,7 +272,7 @@ impl Reader {
             reopen(pin, &stat, flags)
         };
         match zone {
-            Zone::Vacant => return Err(Errno::ENOENT.into()),
+            Zone::Unclaimed => return Err(Errno::ENOENT.into()),
             Zone::Terminal => return open_special(),
             Zone::Proc => {
                 let check =

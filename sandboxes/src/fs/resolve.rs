@@ -37,7 +37,7 @@ impl<'a> From<&'a Path> for Real<'a> {
 
 /// How a path is to be reached.
 #[derive(Clone, Copy)]
-pub struct Approach {
+pub struct Lookup {
     /// Whether a symlink at its end is followed.
     pub follow: bool,
     pub access: Access,

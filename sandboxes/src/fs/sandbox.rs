@@ -58,7 +58,7 @@ impl SandboxSession {
 
     /// A sandbox for what a person has asked for: it writes the workspace and the `named` paths,
     /// even protected ones, under no policy.
-    pub(crate) fn owners_sandbox<'a>(&self, named: impl Iterator<Item = &'a Path>) -> Sandbox {
+    pub(crate) fn sandbox_for_user<'a>(&self, named: impl Iterator<Item = &'a Path>) -> Sandbox {
         let mut denials = Denials::default();
         denials.own.is_waived = true;
         let mut grant = Grant::builtin(
@@ -86,7 +86,7 @@ impl Deref for Sandbox {
 impl Sandbox {
     /// [`Reader::pin`], once what the command has written is in place.
     pub fn pin(&self, at: At<'_>, follow: bool) -> Result<OwnedFd, PathError> {
-        self.settle_drafts(false);
+        self.flush_drafts(false);
         self.reader.pin(at, follow)
     }
 
@@ -200,8 +200,8 @@ impl Sandbox {
         self.change(at.caller, || {
             self.reach_pinned(at, follow, Access::Write, |real, pin, stat| {
                 let plan = match real {
-                    Some(real) => self.planner().adjust(real, pin, stat, change)?,
-                    None => self.planner().adjust_nameless(pin, change),
+                    Some(real) => self.planner().set_metadata(real, pin, stat, change)?,
+                    None => self.planner().set_metadata_of_nameless(pin, change),
                 };
                 match plan.steps.first().map(|step| step.object.place) {
                     // Leave to write to `/dev/null` is not leave to change who else may.
@@ -220,15 +220,15 @@ impl Sandbox {
                     }),
                 );
                 // git looks at the host's file to see whether a change of its configuration's mode has worked.
-                let is_harmless = |step: &Step| matches!(step.effect, Effect::AdjustHarmlessly);
+                let is_harmless = |step: &Step| matches!(step.effect, Effect::SetHarmlessMetadata);
                 let is_probe =
                     is_vetted && path.ends_with("config") && plan.steps.iter().all(is_harmless);
                 if !is_probe && self.drafts.any() && self.drafts.lock().is_file(&path) {
-                    return self.adjust_draft(&path, stat, change);
+                    return self.set_draft_metadata(&path, stat, change);
                 }
                 match self.run(plan) {
                     Err(fault) if !is_vetted && self.holds(&fault, &path, Kind::File) => {
-                        self.adjust_draft(&path, stat, change)
+                        self.set_draft_metadata(&path, stat, change)
                     }
                     done => done.map(drop),
                 }
@@ -298,7 +298,7 @@ impl Sandbox {
 
     /// Completes what a call left pending. Call it when the last process has ended, before reading the report.
     pub fn finish(&self) {
-        self.settle_drafts(true);
+        self.flush_drafts(true);
     }
 
     pub(super) fn planner(&self) -> &Planner {
@@ -311,7 +311,7 @@ impl Sandbox {
         caller: Option<&dyn Caller>,
         operation: impl FnOnce() -> Result<T, Fault>,
     ) -> Result<T, PathError> {
-        self.settle_drafts(false);
+        self.flush_drafts(false);
         let _lock = self.lock_changes()?;
         self.recorded(caller, operation())
     }
@@ -329,9 +329,10 @@ impl Sandbox {
         let moves_dir = plan
             .steps
             .iter()
-            .any(|step| matches!(step.effect, Effect::Carry(_)));
+            .any(|step| matches!(step.effect, Effect::MoveWithParent(_)));
         let target = plan.target.clone();
-        let is_own = |step: &Step| step.object.is_own && matches!(step.effect, Effect::Store(_));
+        let is_own =
+            |step: &Step| step.object.is_own_env_file && matches!(step.effect, Effect::Store(_));
         let own = plan
             .vetted
             .first()

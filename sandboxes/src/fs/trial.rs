@@ -37,7 +37,7 @@ impl Sandbox {
         let mut suffixes = [LOG, SHARED_INDEX].into_iter();
         let database = suffixes.find_map(|suffix| sys::bytes(path).strip_suffix(suffix));
         let is_companion =
-            database.is_some_and(|database| self.drafts.reach(sys::as_path(database)));
+            database.is_some_and(|database| self.drafts.any_within(sys::as_path(database)));
         let (content, mode) = match sys::find(path)? {
             None if is_companion => (Vec::new(), Mode::S_IRUSR | Mode::S_IWUSR),
             Some(stat)

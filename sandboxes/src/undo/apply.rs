@@ -32,7 +32,7 @@ pub fn apply(
     }
     let entries = changes.iter().flat_map(|(_, entries)| entries);
     writable.extend(entries.filter(|it| it.guarded).map(|it| it.path.as_path()));
-    let sandbox = session.owners_sandbox(writable.into_iter());
+    let sandbox = session.sandbox_for_user(writable.into_iter());
     // Nothing is replaced that could not be saved first.
     let journal = sandbox.journal();
     journal.describe(label, Some(Arc::new(|_, _| false)));

@@ -32,7 +32,7 @@ pub enum Zone {
     /// The system and the toolchains, which no command changes.
     System,
     /// A name in a shared directory that nobody has taken, or a path under one.
-    Vacant,
+    Unclaimed,
     /// A harmless device.
     Device,
     /// A pseudo-terminal, which is open only to the call that made it.
@@ -62,7 +62,7 @@ pub fn read(grant: &Grant, object: &Object) -> Result<Reading, Cause> {
         Err(Cause::Protected(why))
             if why == ENV_FILE
                 && object.kind == Kind::File
-                && object.unknown.is_none()
+                && object.unreadable.is_none()
                 && zone(grant, object, Access::Read) == Ok(Zone::Granted) =>
         {
             Ok(Reading::EnvFile)
@@ -77,7 +77,7 @@ pub fn write(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
 }
 
 /// Whether the call may use an object as it is: with no stand-in, and no vetting.
-pub fn freely(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> {
+pub fn direct_access(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> {
     let zone = judge(grant, object, access)?;
     match (access, object.vetting) {
         (Access::Write, Some(vetting)) => Err(vetting.cause()),
@@ -92,9 +92,11 @@ pub fn may_hold(grant: &Grant, object: &Object) -> bool {
     let is_reviewable = object.vetting.map(|vetting| match vetting.writing {
         Writing::Lock => false,
         // What is stored of a temporary repository is sealed, and a diff of what it shows would hide that.
-        _ if object.place.is_own_temporary() && !object.is_own => false,
+        _ if object.place.is_own_temporary() && !object.is_own_env_file => false,
         Writing::Portable => true,
-        _ => [GIT_CONFIG, GIT_HOOKS, ENV_FILE].contains(&vetting.why) || object.original.is_some(),
+        _ => {
+            [GIT_CONFIG, GIT_HOOKS, ENV_FILE].contains(&vetting.why) || object.counterpart.is_some()
+        }
     });
     let is_protected = match write(grant, object) {
         Ok(_) => is_reviewable == Some(true),
@@ -104,7 +106,7 @@ pub fn may_hold(grant: &Grant, object: &Object) -> bool {
     // Only git's configuration gets its credentials back.
     let would_lose_credentials = object.has_credentials && object.vetting.is_none();
     let is_denied = |alias: &Alias| {
-        alias.is_deniable
+        alias.applies_deny_rules
             && matches!(
                 grant.rule(
                     &alias.path,
@@ -118,8 +120,8 @@ pub fn may_hold(grant: &Grant, object: &Object) -> bool {
     is_protected
         && zone(grant, object, Access::Write) == Ok(Zone::Granted)
         && !(would_lose_credentials
-            || object.is_foundation
-            || object.unknown.is_some()
+            || object.holds_sandbox_root
+            || object.unreadable.is_some()
             || object.aliases.iter().any(is_denied))
 }
 
@@ -131,14 +133,17 @@ pub fn inode(
     inode: &Inode,
     access: Access,
 ) -> Result<(), Cause> {
-    let twin = inode.twin.as_ref().filter(|twin| applies(twin, access));
-    let cause = match (inode.kind, zone, twin) {
+    let protected_link = inode
+        .protected_link
+        .as_ref()
+        .filter(|protected_link| applies(protected_link, access));
+    let cause = match (inode.kind, zone, protected_link) {
         (_, Zone::Device | Zone::Terminal, _) => return Ok(()),
         (Kind::Device, ..) => DEVICE,
         (Kind::File, Zone::System, _) if !inode.is_public && within(path, Path::new("/etc")) => {
             NOT_PUBLIC
         }
-        (Kind::File, _, Some(twin)) => Cause::protected(twin.why),
+        (Kind::File, _, Some(protected_link)) => Cause::protected(protected_link.why),
         _ => return Ok(()),
     };
     grant.names(path, path, access).then_some(()).ok_or(cause)
@@ -155,8 +160,8 @@ fn judge(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> 
             None
         }
         Ruling::Protected(HELD) if object.vetting.is_some_and(|it| it.why == HELD) => None,
-        Ruling::Protected(ENV_FILE) if object.is_own => None,
-        Ruling::Protected(why) if !takes_any_name(grant, object, access) => Some(why),
+        Ruling::Protected(ENV_FILE) if object.is_own_env_file => None,
+        Ruling::Protected(why) if !allows_protected_names(grant, object, access) => Some(why),
         _ => None,
     };
     // For a name that the caller spelled, any grant without wildcards that covers the object will do.
@@ -173,9 +178,9 @@ fn judge(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> 
     };
     for alias in &object.aliases {
         match rule(&alias.path) {
-            Ruling::Denied(rule) if alias.is_deniable => return Err(Cause::Rule(rule)),
+            Ruling::Denied(rule) if alias.applies_deny_rules => return Err(Cause::Rule(rule)),
             Ruling::Protected(GIT_CONFIG) if object.vetting.is_some() => {}
-            Ruling::Protected(other) if !is_named(alias.is_deniable) => {
+            Ruling::Protected(other) if !is_named(alias.applies_deny_rules) => {
                 why = why.or(Some(other));
             }
             _ => {}
@@ -192,10 +197,10 @@ fn judge(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> 
             .map(|protection| protection.why)
     });
     let zone = zone(grant, object, access);
-    match (why, &object.unknown) {
+    match (why, &object.unreadable) {
         _ if zone == Err(OWN) => zone,
         // A second checkout may hold an exact copy of what the workspace has.
-        (Some(why), _) if access == Access::Read || object.original.is_none() => {
+        (Some(why), _) if access == Access::Read || object.counterpart.is_none() => {
             Err(Cause::protected(why))
         }
         (_, Some(blocked)) => zone.and(Err(Cause::unknown(blocked))),
@@ -221,7 +226,7 @@ pub fn is_lifted(grant: &Grant, protection: &Protection, path: &Path, access: Ac
 
 /// Whether an object is where a protected name means nothing. A directory that a command made in
 /// `/tmp` can take a checkout or an archive, dotfiles and all, though secrets there stay unread.
-fn takes_any_name(grant: &Grant, object: &Object, access: Access) -> bool {
+fn allows_protected_names(grant: &Grant, object: &Object, access: Access) -> bool {
     match object.place {
         Place::Project | Place::Elsewhere | Place::Shared(Owner::OtherProgram) => false,
         Place::Shared(_) => {
@@ -237,7 +242,7 @@ fn takes_any_name(grant: &Grant, object: &Object, access: Access) -> bool {
 fn zone(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> {
     let reads = access == Access::Read;
     let by_base = |zone| {
-        (reads || grant.base == Base::Workspace || object.is_passing)
+        (reads || grant.base == Base::Workspace || object.is_own_shared_memory)
             .then_some(zone)
             .ok_or(READ_ONLY)
     };
@@ -254,7 +259,7 @@ fn zone(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> {
         Place::Project => by_base(Zone::Granted),
         _ if reads && object.is_system => Ok(Zone::System),
         Place::Shared(Owner::Workspace) => by_base(Zone::Granted),
-        Place::Shared(Owner::Nobody) => by_base(Zone::Vacant),
+        Place::Shared(Owner::Nobody) => by_base(Zone::Unclaimed),
         Place::Shared(Owner::OtherProgram) => Err(FOREIGN),
         Place::Elsewhere => Err(OUTSIDE),
     }

@@ -3,16 +3,16 @@
 use toolgate_policy::grant::within;
 use toolgate_policy::{Access, Grant};
 
-use super::access::{FOREIGN, OUTSIDE, Zone, freely, inode, is_lifted, may_hold, write};
+use super::access::{FOREIGN, OUTSIDE, Zone, direct_access, inode, is_lifted, may_hold, write};
 use crate::content::Writing;
 use crate::fault::{Cause, Refused};
-use crate::fs::facts::{Carried, Effect, Object, Plan, Step};
+use crate::fs::facts::{ChildMove, Effect, Object, Plan, Step};
 use crate::observer::{Fate, Touch};
 use crate::protection::{Extent, Protection};
 use crate::sys::Kind;
 
-const SHELTER: Cause = Cause::protected("a protected path leads through it");
-const FOUNDATION: Cause = Cause::never("the sandbox stands on it");
+const LEADS_TO_PROTECTED: Cause = Cause::protected("a protected path leads through it");
+const HOLDS_SANDBOX_ROOT: Cause = Cause::never("the sandbox stands on it");
 const HOLDS_CREDENTIALS: Cause = Cause::protected("it holds credentials");
 
 /// A plan that may be carried out. Only [`change`] makes one, and `execute` takes nothing else.
@@ -36,11 +36,11 @@ pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused
     // What leaves for scratch space can be changed there unobserved.
     let is_lost = |to: &Object| write(grant, to) == Ok(Zone::Scratch);
     let is_leaving =
-        steps().any(|(step, zone)| matches!(step.effect, Effect::Put) && *zone == Zone::Scratch);
+        steps().any(|(step, zone)| matches!(step.effect, Effect::Create) && *zone == Zone::Scratch);
     let is_placeholder = steps().any(|(step, _)| matches!(step.effect, Effect::Placeholder));
     // A folder takes protected files with it, which undo must be free to move back.
-    let is_carrying = steps().any(|(step, _)| matches!(step.effect, Effect::Carry(_)));
-    let is_moving = steps().any(|(step, _)| matches!(step.effect, Effect::Leave));
+    let is_carrying = steps().any(|(step, _)| matches!(step.effect, Effect::MoveWithParent(_)));
+    let is_moving = steps().any(|(step, _)| matches!(step.effect, Effect::MoveAway));
     let mut touches = Vec::new();
     let mut touch = |object: &Object, fate| {
         // What needs nobody's answer under a `hold` is state. An accepted change is made under another grant.
@@ -62,7 +62,7 @@ pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused
         let is_guarded = object.vetting.is_some()
             || is_placeholder
             || (is_carrying && write(grant, object).is_err())
-            || object.original.is_some()
+            || object.counterpart.is_some()
             || grant.names(&path, &path, Access::Write);
         touches.push(Touch {
             path,
@@ -71,23 +71,25 @@ pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused
         });
     };
     for (Step { object, effect }, zone) in steps() {
-        if let Effect::Carry(carried) = effect
-            && !is_lost(&carried.to)
+        if let Effect::MoveWithParent(moved) = effect
+            && !is_lost(&moved.to)
         {
-            touch(&carried.to, Fate::Kept);
+            touch(&moved.to, Fate::Kept);
         }
         match effect {
-            _ if object.is_passing || !matches!(zone, Zone::Granted | Zone::Vacant) => {}
+            _ if object.is_own_shared_memory
+                || !matches!(zone, Zone::Granted | Zone::Unclaimed) => {}
             Effect::Open | Effect::Rewrite => touch(object, Fate::Overwritten),
-            Effect::Leave | Effect::Link | Effect::Carry(_) if is_leaving => {
+            Effect::MoveAway | Effect::Link | Effect::MoveWithParent(_) if is_leaving => {
                 touch(object, Fate::Overwritten)
             }
-            Effect::Put | Effect::Store(_) | Effect::Placeholder | Effect::Remove => {
+            Effect::Create | Effect::Store(_) | Effect::Placeholder | Effect::Remove => {
                 touch(object, Fate::Unlinked)
             }
-            Effect::Adjust | Effect::AdjustHarmlessly | Effect::Leave | Effect::Carry(_) => {
-                touch(object, Fate::Kept)
-            }
+            Effect::SetMetadata
+            | Effect::SetHarmlessMetadata
+            | Effect::MoveAway
+            | Effect::MoveWithParent(_) => touch(object, Fate::Kept),
             Effect::Read | Effect::Link | Effect::Expose | Effect::Forbidden(_) => {}
         }
     }
@@ -100,55 +102,56 @@ pub fn step(grant: &Grant, Step { object, effect }: &Step) -> Result<Zone, Refus
     } else {
         Access::Write
     };
-    let zone = match effect {
-        Effect::Read => freely(grant, object, access),
-        Effect::Open => open(grant, object),
-        Effect::Put => put(grant, object),
-        Effect::Store(verdict) => write(grant, object)
-            .and_then(|zone| verdict.clone().and(keep_name(grant, object, zone))),
-        Effect::Placeholder if may_hold(grant, object) => Ok(Zone::Granted),
-        Effect::Placeholder => write(grant, object),
-        Effect::Remove | Effect::Leave => {
-            dispose(grant, object).and_then(|zone| keep_name(grant, object, zone))
-        }
-        Effect::Link
-            if object
-                .vetting
-                .is_some_and(|vetting| vetting.writing == Writing::Lock) =>
-        {
-            dispose(grant, object)
-        }
-        Effect::Link | Effect::Rewrite => {
-            freely(grant, object, access).and_then(|zone| keep_credentials(object, zone))
-        }
-        // Making it readable again is the way out of not knowing what it protects.
-        Effect::Adjust | Effect::AdjustHarmlessly
-            if object.unknown.as_ref() == Some(&object.path) =>
-        {
-            write(
-                grant,
-                &Object {
-                    unknown: None,
-                    ..object.clone()
-                },
-            )
-        }
-        Effect::Adjust => dispose(grant, object),
-        Effect::AdjustHarmlessly => write(grant, object),
-        Effect::Carry(carried) => return carry(grant, object, carried),
-        Effect::Expose => expose(grant, object),
-        Effect::Forbidden(cause) => Err(cause.clone()),
-    };
+    let zone =
+        match effect {
+            Effect::Read => direct_access(grant, object, access),
+            Effect::Open => open(grant, object),
+            Effect::Create => create(grant, object),
+            Effect::Store(verdict) => write(grant, object)
+                .and_then(|zone| verdict.clone().and(check_name_can_go(grant, object, zone))),
+            Effect::Placeholder if may_hold(grant, object) => Ok(Zone::Granted),
+            Effect::Placeholder => write(grant, object),
+            Effect::Remove | Effect::MoveAway => remove_or_alter(grant, object)
+                .and_then(|zone| check_name_can_go(grant, object, zone)),
+            Effect::Link
+                if object
+                    .vetting
+                    .is_some_and(|vetting| vetting.writing == Writing::Lock) =>
+            {
+                remove_or_alter(grant, object)
+            }
+            Effect::Link | Effect::Rewrite => direct_access(grant, object, access)
+                .and_then(|zone| check_no_credentials(object, zone)),
+            // Making it readable again is the way out of not knowing what it protects.
+            Effect::SetMetadata | Effect::SetHarmlessMetadata
+                if object.unreadable.as_ref() == Some(&object.path) =>
+            {
+                write(
+                    grant,
+                    &Object {
+                        unreadable: None,
+                        ..object.clone()
+                    },
+                )
+            }
+            Effect::SetMetadata => remove_or_alter(grant, object),
+            Effect::SetHarmlessMetadata => write(grant, object),
+            Effect::MoveWithParent(moved) => return move_with_parent(grant, object, moved),
+            Effect::Expose => expose(grant, object),
+            Effect::Forbidden(cause) => Err(cause.clone()),
+        };
     let checked = zone.and_then(|zone| match (zone, &object.inode) {
-        (Zone::Terminal, _) if matches!(effect, Effect::Adjust | Effect::AdjustHarmlessly) => {
+        (Zone::Terminal, _)
+            if matches!(effect, Effect::SetMetadata | Effect::SetHarmlessMetadata) =>
+        {
             Ok(zone)
         }
         // Devices and `/proc` can be written to, but their names and metadata stay.
         (Zone::Device | Zone::Terminal | Zone::Proc, _) => Err(OUTSIDE),
         // It came to be as it was looked at.
-        (Zone::Vacant, Some(_)) => Err(FOREIGN),
+        (Zone::Unclaimed, Some(_)) => Err(FOREIGN),
         (_, None) => Ok(zone),
-        _ if matches!(effect, Effect::Put | Effect::Remove | Effect::Expose) => Ok(zone),
+        _ if matches!(effect, Effect::Create | Effect::Remove | Effect::Expose) => Ok(zone),
         (_, Some(found)) => inode(grant, &object.path, zone, found, access).and(Ok(zone)),
     });
     checked.map_err(|cause| cause.at(&object.path, access))
@@ -156,17 +159,17 @@ pub fn step(grant: &Grant, Step { object, effect }: &Step) -> Result<Zone, Refus
 
 /// Whether an object may be moved by copying it: all of it can be read, and it can be removed or its removal held.
 pub fn movable(grant: &Grant, object: &Object) -> Result<(), Cause> {
-    let zone = freely(grant, object, Access::Read)?;
+    let zone = direct_access(grant, object, Access::Read)?;
     match may_hold(grant, object) {
-        true => keep_credentials(object, zone).map(drop),
-        false => dispose(grant, object).map(drop),
+        true => check_no_credentials(object, zone).map(drop),
+        false => remove_or_alter(grant, object).map(drop),
     }
 }
 
 fn open(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
     let zone = write(grant, object)?;
     let Some(vetting) = object.vetting else {
-        return keep_credentials(object, zone);
+        return check_no_credentials(object, zone);
     };
     let may_open = match (vetting.writing, &object.inode) {
         (Writing::Never, _) | (Writing::Lock, Some(_)) => false,
@@ -177,14 +180,14 @@ fn open(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
     may_open.then_some(zone).ok_or(vetting.cause())
 }
 
-fn put(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
+fn create(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
     let leads_to_grant = || {
         grant
             .write
             .iter()
             .any(|pattern| within(pattern.root(), &object.path))
     };
-    let zone = match freely(grant, object, Access::Write) {
+    let zone = match direct_access(grant, object, Access::Write) {
         // The directories above a granted path may be made.
         Err(Cause::Ungranted(_))
             if object.kind == Kind::Dir && object.inode.is_none() && leads_to_grant() =>
@@ -193,38 +196,40 @@ fn put(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
         }
         zone => zone?,
     };
-    let zone = keep_credentials(object, arrive(grant, object, zone)?)?;
+    let zone = check_no_credentials(object, check_new_symlink(grant, object, zone)?)?;
     if object.inode.is_some() {
-        keep_name(grant, object, zone)
+        check_name_can_go(grant, object, zone)
     } else {
         Ok(zone)
     }
 }
 
 /// A symlink may not stand where a protected path leads through.
-fn arrive(grant: &Grant, object: &Object, zone: Zone) -> Result<Zone, Cause> {
+fn check_new_symlink(grant: &Grant, object: &Object, zone: Zone) -> Result<Zone, Cause> {
     let is_exempt =
         || zone == Zone::Scratch || grant.lifted().any(|(named, _)| named == object.path);
     // The next policy to be loaded would follow the link, and grant what it leads to.
     let leads_to_state = || grant.state.iter().any(|it| within(it.root(), &object.path));
-    if object.kind == Kind::Symlink && ((object.is_shelter && !is_exempt()) || leads_to_state()) {
-        return Err(SHELTER);
+    if object.kind == Kind::Symlink
+        && ((object.leads_to_protected && !is_exempt()) || leads_to_state())
+    {
+        return Err(LEADS_TO_PROTECTED);
     }
     Ok(zone)
 }
 
 /// Judges removing an object, moving it away, or changing its mode.
-fn dispose(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
+fn remove_or_alter(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
     let zone = write(grant, object)?;
     match object.vetting {
         Some(vetting) if !object.is_inert => Err(vetting.cause()),
-        _ => keep_credentials(object, zone),
+        _ => check_no_credentials(object, zone),
     }
 }
 
 /// Moving or linking a file would take its credentials past their filter, and writing back what was
 /// read would lose them.
-fn keep_credentials(object: &Object, zone: Zone) -> Result<Zone, Cause> {
+fn check_no_credentials(object: &Object, zone: Zone) -> Result<Zone, Cause> {
     if object.has_credentials {
         Err(HOLDS_CREDENTIALS)
     } else {
@@ -233,13 +238,13 @@ fn keep_credentials(object: &Object, zone: Zone) -> Result<Zone, Cause> {
 }
 
 /// Refuses to take away a name that the sandbox, or a protected path, depends on.
-fn keep_name(grant: &Grant, object: &Object, zone: Zone) -> Result<Zone, Cause> {
+fn check_name_can_go(grant: &Grant, object: &Object, zone: Zone) -> Result<Zone, Cause> {
     let keeps = |protection: &&Protection| {
         protection.extent == Extent::Name
             && !is_lifted(grant, protection, &object.path, Access::Write)
     };
     match object.protections.iter().find(keeps) {
-        _ if object.is_foundation => Err(FOUNDATION),
+        _ if object.holds_sandbox_root => Err(HOLDS_SANDBOX_ROOT),
         Some(protection) => Err(Cause::Protected(
             format!("a protected path leads through it ({})", protection.why).into(),
         )),
@@ -262,8 +267,8 @@ fn expose(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
 }
 
 /// An object may move with its directory if it is free at both ends, or protected alike at both.
-fn carry(grant: &Grant, old: &Object, carried: &Carried) -> Result<Zone, Refused> {
-    let new = &carried.to;
+fn move_with_parent(grant: &Grant, old: &Object, moved: &ChildMove) -> Result<Zone, Refused> {
+    let new = &moved.to;
     let at = |object: &Object| {
         let path = object.path.clone();
         move |cause: Cause| cause.at(&path, Access::Write)
@@ -282,14 +287,14 @@ fn carry(grant: &Grant, old: &Object, carried: &Carried) -> Result<Zone, Refused
         (_, Some(vetting)) if old.vetting.is_none() || vetting.writing == Writing::Lock => {
             return Err(at(new)(vetting.cause()));
         }
-        (Some(vetting), _) if !carried.is_in_whole_repository && !old.is_inert => {
+        (Some(vetting), _) if !moved.is_in_whole_repository && !old.is_inert => {
             return Err(at(old)(vetting.cause()));
         }
         _ => {}
     }
     let rulings = |object| {
         (
-            freely(grant, object, Access::Read).err(),
+            direct_access(grant, object, Access::Read).err(),
             write(grant, object),
         )
     };
@@ -300,7 +305,7 @@ fn carry(grant: &Grant, old: &Object, carried: &Carried) -> Result<Zone, Refused
         // It has its protection by a name that lies wholly inside the directory.
         (before, after)
             if before == after
-                && !carried.is_sheltered
+                && !moved.dir_leads_to_protected
                 && is_protection(before.0.as_ref())
                 && is_protection(before.1.as_ref().err()) =>
         {
@@ -309,12 +314,12 @@ fn carry(grant: &Grant, old: &Object, carried: &Carried) -> Result<Zone, Refused
         ((Some(cause), _) | (_, Err(cause)), _) => return Err(at(old)(cause)),
         (_, (_, Err(cause))) => return Err(at(new)(cause)),
     };
-    if !old.is_shelter || carried.is_sheltered {
-        arrive(grant, new, new_zone).map_err(at(new))?;
+    if !old.leads_to_protected || moved.dir_leads_to_protected {
+        check_new_symlink(grant, new, new_zone).map_err(at(new))?;
     }
-    if carried.keeps_filter {
+    if moved.keeps_filter {
         Ok(zone)
     } else {
-        keep_credentials(old, zone).map_err(at(old))
+        check_no_credentials(old, zone).map_err(at(old))
     }
 }

@@ -9,6 +9,6 @@ mod change;
 mod tests;
 
 pub use self::access::{
-    OUTSIDE, READ_ONLY, Reading, TOO_LARGE, Zone, freely, inode, may_hold, read, write,
+    OUTSIDE, READ_ONLY, Reading, TOO_LARGE, Zone, direct_access, inode, may_hold, read, write,
 };
 pub use self::change::{Approved, change, movable};

@@ -10,7 +10,7 @@ use super::change::step;
 use super::*;
 use crate::content::{Vetting, Writing};
 use crate::fault::Cause;
-use crate::fs::facts::{Alias, Carried, Effect, Inode, Object, Operation, Place, Plan, Step};
+use crate::fs::facts::{Alias, ChildMove, Effect, Inode, Object, Operation, Place, Plan, Step};
 use crate::observer::Fate;
 use crate::protection::{Extent, Protection};
 use crate::scratch::shared::Owner;
@@ -43,7 +43,7 @@ fn file(name: &str) -> Object {
         kind: Kind::File,
         is_empty: false,
         is_public: true,
-        twin: None,
+        protected_link: None,
     };
     Object {
         inode: Some(inode),
@@ -63,11 +63,11 @@ fn protected(object: Object, extent: Extent) -> Object {
     }
 }
 
-fn aliased(object: Object, path: &str, is_deniable: bool) -> Object {
+fn aliased(object: Object, path: &str, applies_deny_rules: bool) -> Object {
     Object {
         aliases: vec![Alias {
             path: path.into(),
-            is_deniable,
+            applies_deny_rules,
         }],
         ..object
     }
@@ -84,11 +84,11 @@ fn vetted(object: Object, writing: Writing, is_inert: bool) -> Object {
     }
 }
 
-fn carried(to: Object) -> Effect {
-    Effect::Carry(Box::new(Carried {
+fn moved_to(to: Object) -> Effect {
+    Effect::MoveWithParent(Box::new(ChildMove {
         to,
         is_in_whole_repository: false,
-        is_sheltered: false,
+        dir_leads_to_protected: false,
         keeps_filter: false,
     }))
 }
@@ -136,7 +136,7 @@ fn each_place_gives_what_its_base_allows() {
 fn each_fact_stops_the_effects_that_it_bears_on() {
     use Effect::*;
     let link = |object| Object { kind: Kind::Symlink, inode: None, ..object };
-    let blind = |name| Object { unknown: Some("/h/w/d".into()), ..file(name) };
+    let unreadable_above = |name| Object { unreadable: Some("/h/w/d".into()), ..file(name) };
     for (row, (object, effect, expected)) in [
         (aliased(file("values"), "/h/w/.env", false), Read, "protected"),
         (aliased(file("a"), "/h/w/certs/a", true), Read, "denied"),
@@ -144,17 +144,17 @@ fn each_fact_stops_the_effects_that_it_bears_on() {
         (aliased(at("/tmp/t/.envrc", Place::Temp), "/h/w/link/.envrc", false), Expose, "protected"),
         (aliased(at("/tmp/t/a", Place::Temp), "/h/w/link/a", false), Expose, "go"),
         (protected(file("a"), Extent::Tree(Access::Write)), Read, "go"),
-        (protected(file("a"), Extent::Tree(Access::Write)), Adjust, "protected"),
-        (protected(file("a"), Extent::Name), Adjust, "go"),
+        (protected(file("a"), Extent::Tree(Access::Write)), SetMetadata, "protected"),
+        (protected(file("a"), Extent::Name), SetMetadata, "go"),
         (protected(file("a"), Extent::Name), Remove, "protected"),
-        (protected(file("a"), Extent::Name), Put, "protected"),
-        (protected(file("a"), Extent::Name), carried(file("b")), "protected"),
-        (link(Object { is_shelter: true, ..file(".vscode") }), Put, "protected"),
-        (Object { is_foundation: true, ..file("a") }, Leave, "never"),
+        (protected(file("a"), Extent::Name), Create, "protected"),
+        (protected(file("a"), Extent::Name), moved_to(file("b")), "protected"),
+        (link(Object { leads_to_protected: true, ..file(".vscode") }), Create, "protected"),
+        (Object { holds_sandbox_root: true, ..file("a") }, MoveAway, "never"),
         (Object { has_credentials: true, ..file(".npmrc") }, Link, "protected"),
-        (Object { has_credentials: true, ..file("d/.npmrc") }, carried(file("e/.npmrc")), "protected"),
-        (blind("a"), Open, "never"),
-        (blind("d"), Adjust, "go"),
+        (Object { has_credentials: true, ..file("d/.npmrc") }, moved_to(file("e/.npmrc")), "protected"),
+        (unreadable_above("a"), Open, "never"),
+        (unreadable_above("d"), SetMetadata, "go"),
         (vetted(file(".git/config"), Writing::ByRename, false), Open, "protected"),
         (vetted(file(".git/config"), Writing::ByRename, false), Store(Ok(())), "go"),
         (vetted(file(".git/config"), Writing::ByRename, false), Store(Err(Cause::protected(""))), "protected"),
@@ -162,10 +162,10 @@ fn each_fact_stops_the_effects_that_it_bears_on() {
         (vetted(file("d/.git/config"), Writing::ByRename, true), Remove, "go"),
         (vetted(file("d/.git/config"), Writing::ByRename, true), Rewrite, "protected"),
         (vetted(file(".git/config.lock"), Writing::Lock, true), Open, "protected"),
-        (file("d/config"), carried(vetted(file("e/config"), Writing::ByRename, false)), "protected"),
-        (file("d/.env"), carried(file("e/.env")), "go"),
-        (file("d/.env"), carried(at("/tmp/t/.env", Place::Temp)), "protected"),
-        (file("d/tasks.json"), carried(file(".vscode/tasks.json")), "protected"),
+        (file("d/config"), moved_to(vetted(file("e/config"), Writing::ByRename, false)), "protected"),
+        (file("d/.env"), moved_to(file("e/.env")), "go"),
+        (file("d/.env"), moved_to(at("/tmp/t/.env", Place::Temp)), "protected"),
+        (file("d/tasks.json"), moved_to(file(".vscode/tasks.json")), "protected"),
         (at("/dev/null", Place::Device), Remove, "ungranted"),
     ].into_iter().enumerate() {
         assert_eq!(answer(Base::Workspace, object, effect), expected, "row {row}");
@@ -175,9 +175,9 @@ fn each_fact_stops_the_effects_that_it_bears_on() {
 #[test]
 fn what_leaves_for_scratch_space_counts_as_overwritten() {
     let fates = |to: Object| {
-        let mut plan = Plan::new(&to.path, Operation::Store);
-        plan.add(file("a"), Effect::Leave);
-        plan.add(to, Effect::Put);
+        let mut plan = Plan::new(&to.path, Operation::StoreOnly);
+        plan.add(file("a"), Effect::MoveAway);
+        plan.add(to, Effect::Create);
         let (_, touches) = change(&grant(Base::Workspace), plan).unwrap().into_parts();
         touches
             .into_iter()

@@ -30,7 +30,7 @@ pub fn execute(
 ) -> io::Result<Option<OwnedFd>> {
     let (plan, touches) = approved.into_parts();
     // A file with no name is no change until it is given one.
-    let touches = if matches!(plan.operation, Operation::Unnamed(..)) {
+    let touches = if matches!(plan.operation, Operation::OpenTmpfile(..)) {
         &[]
     } else {
         touches.as_slice()
@@ -43,8 +43,8 @@ pub fn execute(
     // An entry of `/tmp` is known by its inode, so one that is made or replaced is claimed anew.
     let (target, mut other) = (plan.target.clone(), None);
     let is_new = match &plan.operation {
-        Operation::Open(Some(_), ..) | Operation::Adjust(..) => plan.unshares,
-        Operation::Remove(..) | Operation::Reserve(None) | Operation::Unnamed(..) => {
+        Operation::Open(Some(_), ..) | Operation::SetMetadata(..) => plan.unshares,
+        Operation::Remove(..) | Operation::Reserve(None) | Operation::OpenTmpfile(..) => {
             !plan.vetted.is_empty()
         }
         Operation::Rename(from, _, flags) if flags.contains(RenameFlags::RENAME_EXCHANGE) => {
@@ -80,13 +80,13 @@ fn perform(plan: Plan<'_>) -> io::Result<Option<OwnedFd>> {
         Operation::Open(None, flags, mode) => {
             return Ok(Some(sys::open(target, flags | OFlag::O_EXCL, mode)?));
         }
-        Operation::Unnamed(flags, mode) => return Ok(Some(sys::open(target, flags, mode)?)),
+        Operation::OpenTmpfile(flags, mode) => return Ok(Some(sys::open(target, flags, mode)?)),
         Operation::Reserve(Some(mode)) => drop(sys::open(
             target,
             OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL,
             mode,
         )?),
-        Operation::Reserve(None) | Operation::Store => {}
+        Operation::Reserve(None) | Operation::StoreOnly => {}
         Operation::Make(entry, make) => make(entry.dir.as_fd(), entry.name.as_os_str())?,
         Operation::Remove(entry, Kind::Dir) => {
             unlinkat(&entry.dir, &entry.name, UnlinkatFlags::RemoveDir)?
@@ -97,21 +97,21 @@ fn perform(plan: Plan<'_>) -> io::Result<Option<OwnedFd>> {
         Operation::Rename(from, to, flags) => {
             renameat2(&from.dir, &from.name, &to.dir, &to.name, flags)?
         }
-        Operation::Adjust(pin, change) if plan.unshares => {
+        Operation::SetMetadata(pin, change) if plan.unshares => {
             let needs = match change {
                 Metadata::Length(_) => OFlag::O_WRONLY,
                 _ => OFlag::O_RDONLY,
             };
-            adjust(&save::unshare(target, &pin, needs)?, &change)?
+            set_metadata(&save::unshare(target, &pin, needs)?, &change)?
         }
-        Operation::Adjust(pin, change) => adjust(&pin, &change)?,
+        Operation::SetMetadata(pin, change) => set_metadata(&pin, &change)?,
         Operation::Save(seen, content) => save::save(target, seen, content, plan.unshares)?,
     }
     Ok(None)
 }
 
 /// Changes the very object that `pin` holds.
-fn adjust(pin: &OwnedFd, change: &Metadata) -> io::Result<()> {
+fn set_metadata(pin: &OwnedFd, change: &Metadata) -> io::Result<()> {
     let path = sys::fd_path(pin);
     match change {
         Metadata::Length(length) => truncate(&path, *length)?,

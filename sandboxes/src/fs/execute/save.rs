@@ -28,7 +28,7 @@ pub fn save(path: &Path, seen: Option<&Metadata>, content: &[u8], unshare: bool)
     let (parent, name) = sys::split(path);
     let (dir, name) = (sys::pin_dir(parent)?, sys::as_path(name));
     let Some(seen) = seen else {
-        return Ok(Draft::new(&dir, Mode::from_bits_truncate(0o666), content)?.add_as(name)?);
+        return Ok(TempFile::new(&dir, Mode::from_bits_truncate(0o666), content)?.add_as(name)?);
     };
     // Opening it for writing is also what makes a read-only file stay as it is.
     let old = sys::open(path, OFlag::O_WRONLY | OFlag::O_NONBLOCK, Mode::empty())?.into();
@@ -48,7 +48,7 @@ pub fn unshare(path: &Path, pin: &OwnedFd, flags: OFlag) -> io::Result<OwnedFd> 
         copy.set_modified(seen.modified()?)?;
         opened = Some(sys::reopen(&*copy, flags)?);
         // An ordinary user cannot give a copy away, and it is no worse for being theirs.
-        let _ = take_after(copy, &old, &seen);
+        let _ = copy_metadata(copy, &old, &seen);
         Ok(())
     })?;
     Ok(opened.ok_or(Errno::EIO)?)
@@ -62,14 +62,14 @@ fn replace(
     content: &[u8],
     unshare: bool,
 ) -> io::Result<()> {
-    let draft = match Draft::new(dir, Mode::S_IRUSR | Mode::S_IWUSR, content) {
+    let temp = match TempFile::new(dir, Mode::S_IRUSR | Mode::S_IWUSR, content) {
         // A file can be writable in a directory that is not.
         Err(error)
             if !unshare && matches!(errno(&error), Errno::EACCES | Errno::EPERM | Errno::EROFS) =>
         {
             None
         }
-        draft => Some(draft?),
+        temp => Some(temp?),
     };
     let now = File::from(openat(
         dir,
@@ -80,13 +80,13 @@ fn replace(
     if [old.metadata()?, now.metadata()?].map(|m| version(&m)) != [version(seen); 2] {
         return Err(Errno::EEXIST.into());
     }
-    let Some(mut draft) = draft else {
+    let Some(mut temp) = temp else {
         return overwrite(old, seen.len(), content);
     };
-    let is_alike = take_after(&draft.file, old, seen).is_ok() && seen.nlink() == 1;
-    let draft_name = draft.name()?;
+    let is_alike = copy_metadata(&temp.file, old, seen).is_ok() && seen.nlink() == 1;
+    let temp_name = temp.name()?;
     if is_alike || unshare {
-        match renameat(dir, &draft_name, dir, name) {
+        match renameat(dir, &temp_name, dir, name) {
             Err(Errno::EBUSY | Errno::EXDEV | Errno::EPERM) if !unshare => {}
             renamed => return Ok(renamed?),
         }
@@ -112,13 +112,13 @@ fn overwrite(file: &File, old_len: u64, content: &[u8]) -> io::Result<()> {
 }
 
 /// New content, safely on disk. Its temporary name, if it has been given one, goes when it does.
-struct Draft<'a> {
+struct TempFile<'a> {
     dir: &'a OwnedFd,
     file: File,
     name: Option<PathBuf>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> TempFile<'a> {
     /// Nameless where the file system can do that, so that a crash leaves nothing behind.
     fn new(dir: &'a OwnedFd, mode: Mode, content: &[u8]) -> io::Result<Self> {
         let flags = OFlag::O_WRONLY | OFlag::O_CLOEXEC;
@@ -131,10 +131,10 @@ impl<'a> Draft<'a> {
             file => (file?, None),
         };
         let file = File::from(file);
-        let mut draft = Self { dir, file, name };
-        draft.file.write_all(content)?;
-        draft.file.sync_data()?;
-        Ok(draft)
+        let mut temp = Self { dir, file, name };
+        temp.file.write_all(content)?;
+        temp.file.sync_data()?;
+        Ok(temp)
     }
 
     fn name(&mut self) -> io::Result<PathBuf> {
@@ -162,7 +162,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-impl Drop for Draft<'_> {
+impl Drop for TempFile<'_> {
     fn drop(&mut self) {
         if let Some(name) = &self.name {
             // Once it has been renamed, there is nothing to remove.
@@ -172,7 +172,7 @@ impl Drop for Draft<'_> {
 }
 
 /// Gives `new` the owner, mode and extended attributes of `old`, access control lists among them.
-fn take_after(new: &File, old: &File, seen: &Metadata) -> io::Result<()> {
+fn copy_metadata(new: &File, old: &File, seen: &Metadata) -> io::Result<()> {
     new.set_permissions(Permissions::from_mode(seen.mode() & 0o1777))?;
     fchown(new, Some(seen.uid()), Some(seen.gid()))?;
     let (wanted, inherited) = (attributes(old)?, attributes(new)?);

@@ -10,7 +10,7 @@ use toolgate_policy::Access;
 use toolgate_policy::grant::protected::{ENV_FILE, may_start_with};
 use toolgate_policy::grant::{Ruling, beneath, within};
 
-use super::objects::{Planner, Setting};
+use super::objects::{Planner, Surroundings};
 use crate::content::{self, Context, Edit, Format, Vetting, Writing};
 use crate::fault::{Cause, Fault};
 use crate::fs::decide;
@@ -25,7 +25,7 @@ impl Planner {
     /// Many repositories track `.claude/` or their hooks, and `git worktree add` would fail on them.
     /// An exact copy of the workspace's own file, at the same place in the checkout at `top`, tells
     /// the host nothing new.
-    pub(super) fn add_original(&self, object: &mut Object, top: &Path) -> Result<(), Fault> {
+    pub(super) fn add_counterpart(&self, object: &mut Object, top: &Path) -> Result<(), Fault> {
         let workspace = &self.grant.places.workspace;
         let inner = beneath(&object.path, top).map(sys::as_path);
         let Some(inner) =
@@ -38,13 +38,13 @@ impl Planner {
         else {
             return Ok(());
         };
-        let original = workspace.join(inner);
-        let is_alike = sys::stat(&original).is_ok_and(|stat| Kind::of(&stat) == object.kind);
+        let counterpart = workspace.join(inner);
+        let is_alike = sys::stat(&counterpart).is_ok_and(|stat| Kind::of(&stat) == object.kind);
         // Accepting or refusing a guess at a secret would give it away.
-        if is_alike && self.may_write(top) && self.is_shown_whole(&original, object.kind)? {
+        if is_alike && self.may_write(top) && self.is_shown_whole(&counterpart, object.kind)? {
             let writing = Writing::ByRename;
             object.vetting = (object.kind != Kind::Dir).then_some(Vetting { why, writing });
-            object.original = Some(original);
+            object.counterpart = Some(counterpart);
         }
         Ok(())
     }
@@ -75,18 +75,20 @@ impl Planner {
     /// Whether the call can read all of what is at a real path.
     pub fn is_shown_whole(&self, path: &Path, kind: Kind) -> Result<bool, Fault> {
         let object = self.object(path.into(), kind, Access::Read)?;
-        Ok(decide::freely(&self.grant, &object, Access::Read).is_ok()
-            && !self.has_credentials(&object)?)
+        Ok(
+            decide::direct_access(&self.grant, &object, Access::Read).is_ok()
+                && !self.has_credentials(&object)?,
+        )
     }
 
     /// Adds what depends on the bytes of the object that is there, which is of this kind.
     pub(super) fn add_content(
         &self,
-        setting: Setting<'_>,
+        surroundings: Surroundings<'_>,
         object: &mut Object,
         kind: Kind,
     ) -> Result<(), Fault> {
-        if kind != Kind::File || object.unknown.is_some() {
+        if kind != Kind::File || object.unreadable.is_some() {
             return Ok(());
         }
         object.has_credentials = self.has_credentials(object)?;
@@ -94,14 +96,14 @@ impl Planner {
             return Ok(());
         };
         let path = &object.path;
-        object.is_inert = match (vetting.writing, &object.original) {
-            _ if object.is_own => true,
+        object.is_inert = match (vetting.writing, &object.counterpart) {
+            _ if object.is_own_env_file => true,
             (Writing::Never, _) => false,
             (Writing::Lock, _) => self.is_authored(&sys::stat(path)?),
-            (_, Some(original)) => sys::read(path)? == sys::read(original)?,
+            (_, Some(counterpart)) => sys::read(path)? == sys::read(counterpart)?,
             _ => {
                 let stored = sys::read(path)?.unwrap_or_default();
-                self.written_as(setting, path)?
+                self.written_as(surroundings, path)?
                     .is_some_and(|format| format.is_inert(path, &stored, self))
             }
         };
@@ -110,57 +112,61 @@ impl Planner {
 
     fn written_as(
         &self,
-        setting: Setting<'_>,
+        surroundings: Surroundings<'_>,
         path: &Path,
     ) -> Result<Option<&'static dyn Format>, Fault> {
-        let around = self.around(path, setting)?;
-        let protections = &setting.around.unwrap_or(&around).protections;
-        self.format_at(setting, path, Kind::File, protections)
+        let enclosing = self.enclosing(path, surroundings)?;
+        let protections = &surroundings.enclosing.unwrap_or(&enclosing).protections;
+        self.format_at(surroundings, path, Kind::File, protections)
     }
 
     /// What is to be stored if a command changes a vetted object from `old` to `new`.
     pub(super) fn vet(
         &self,
-        setting: Setting<'_>,
+        surroundings: Surroundings<'_>,
         object: &Object,
         old: &[u8],
         new: &[u8],
     ) -> Result<Result<Vec<u8>, Cause>, Fault> {
         let path = &object.path;
         let refusal = object.vetting.map_or(decide::OUTSIDE, Vetting::cause);
-        Ok(match (&object.original, self.written_as(setting, path)?) {
-            // A copy of a stand-in, such as `.env.local`, would shadow the real values on the host.
-            _ if object.is_own && !env_file::keys_with_dummies(new).is_empty() => Err(refusal),
-            _ if object.is_own => Ok(new.to_vec()),
-            (Some(original), _) => sys::read(original)?
-                .filter(|original| original == new)
-                .ok_or(refusal),
-            (None, Some(format)) => {
-                let vet = |old| {
-                    format.vet(&Edit {
-                        path,
-                        old,
-                        new,
-                        context: self,
-                    })
-                };
-                match vet(old) {
-                    Err(cause) => match self.workspaces_own(object)? {
-                        Some(own) => vet(&own).or(Err(cause)),
-                        None => Err(cause),
-                    },
-                    passed => passed,
+        Ok(
+            match (&object.counterpart, self.written_as(surroundings, path)?) {
+                // A copy of a stand-in, such as `.env.local`, would shadow the real values on the host.
+                _ if object.is_own_env_file && !env_file::keys_with_dummies(new).is_empty() => {
+                    Err(refusal)
                 }
-            }
-            (None, None) => Err(refusal),
-        })
+                _ if object.is_own_env_file => Ok(new.to_vec()),
+                (Some(counterpart), _) => sys::read(counterpart)?
+                    .filter(|counterpart| counterpart == new)
+                    .ok_or(refusal),
+                (None, Some(format)) => {
+                    let vet = |old| {
+                        format.vet(&Edit {
+                            path,
+                            old,
+                            new,
+                            context: self,
+                        })
+                    };
+                    match vet(old) {
+                        Err(cause) => match self.counterpart_content(object)? {
+                            Some(own) => vet(&own).or(Err(cause)),
+                            None => Err(cause),
+                        },
+                        passed => passed,
+                    }
+                }
+                (None, None) => Err(refusal),
+            },
+        )
     }
 
     /// What the workspace has at the same place as a portable file in a second checkout, which may have the same.
-    fn workspaces_own(&self, object: &Object) -> Result<Option<Vec<u8>>, Fault> {
+    fn counterpart_content(&self, object: &Object) -> Result<Option<Vec<u8>>, Fault> {
         let workspace = &self.grant.places.workspace;
-        let around = self.around_dir(sys::split(&object.path).0)?;
-        let top = around.top.as_ref().filter(|top| !within(workspace, top));
+        let enclosing = self.enclosing_dir(sys::split(&object.path).0)?;
+        let top = enclosing.top.as_ref().filter(|top| !within(workspace, top));
         let is_portable = object
             .vetting
             .is_some_and(|vetting| vetting.writing == Writing::Portable);

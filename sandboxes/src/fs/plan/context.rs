@@ -31,7 +31,7 @@ impl Context for Planner {
     }
 
     fn protections_in(&self, dir: &Path) -> Option<Vec<Protection>> {
-        Some(self.around_dir(dir).ok()?.protections.clone())
+        Some(self.enclosing_dir(dir).ok()?.protections.clone())
     }
 
     fn would_activate(&self, git_dirs: &[PathBuf], top: &Path) -> bool {
@@ -62,7 +62,7 @@ impl Context for Planner {
                 let object = self.object(path.as_path().into(), Kind::File, Access::Write);
                 within(path, top)
                     || !object.is_ok_and(|object| {
-                        decide::freely(&self.grant, &object, Access::Write).is_err()
+                        decide::direct_access(&self.grant, &object, Access::Write).is_err()
                     })
             };
             Ok(prepared.iter().any(is_commands))

@@ -8,12 +8,12 @@ use nix::sys::stat::{FileStat, fstat};
 use toolgate_policy::Access;
 use toolgate_policy::grant::beneath;
 
-use super::objects::{Planner, Setting};
-use super::repositories::Around;
+use super::objects::{Planner, Surroundings};
+use super::repositories::Enclosing;
 use crate::content::{Writing, git};
 use crate::fault::{Cause, Fault};
 use crate::fs::decide;
-use crate::fs::facts::{Carried, Effect, Entry, Inode, Object, Operation, Place, Plan};
+use crate::fs::facts::{ChildMove, Effect, Entry, Inode, Object, Operation, Place, Plan};
 use crate::scratch::shared::Owner;
 use crate::sys::{self, Kind};
 
@@ -40,7 +40,7 @@ impl Planner {
         let kind = Kind::of(&stat);
         let source = self.target(from.path.as_path().into(), kind, Some(&stat))?;
         let target = self.target(to.path.as_path().into(), kind, replaced.as_ref())?;
-        if is_exchange && (source.is_passing || target.is_passing) {
+        if is_exchange && (source.is_own_shared_memory || target.is_own_shared_memory) {
             return Err(Errno::EINVAL.into());
         }
         // A sealed file means nothing under another name. `mv` then copies what it is shown.
@@ -50,7 +50,7 @@ impl Planner {
         if is_sealed && kind == Kind::File && target.vetting.is_none() {
             return Err(Errno::EXDEV.into());
         }
-        let mut plan = Plan::new(&to.path, Operation::Store);
+        let mut plan = Plan::new(&to.path, Operation::StoreOnly);
         if target.vetting.is_some() && kind == Kind::File && !is_exchange {
             plan.add(source.clone(), Effect::Read);
             if from.path != to.path {
@@ -86,17 +86,17 @@ impl Planner {
         crosses_mounts: bool,
     ) -> Result<(), Fault> {
         let (from, to, kind) = (source.path.clone(), target.path.clone(), source.kind);
-        let is_sheltered = source.is_shelter || target.is_shelter;
+        let dir_leads_to_protected = source.leads_to_protected || target.leads_to_protected;
         let may_move = [&source, &target]
             .iter()
             .all(|end| decide::write(&self.grant, end).is_ok());
-        plan.add(source.clone(), Effect::Leave);
+        plan.add(source.clone(), Effect::MoveAway);
         plan.add(source, Effect::Read);
-        self.add_arrival(plan, target, Effect::Put)?;
+        self.add_creation(plan, target, Effect::Create)?;
         match kind {
             _ if !may_move => Ok(()),
             _ if crosses_mounts => Err(Errno::EXDEV.into()),
-            Kind::Dir => self.add_contents(plan, &from, &to, is_sheltered),
+            Kind::Dir => self.add_contents(plan, &from, &to, dir_leads_to_protected),
             Kind::Symlink => self.add_symlink(plan, &to, Path::new(&readlink(&from)?), None),
             _ if stat.st_nlink > 1 && self.crosses_state(&from, &to) => Err(Errno::EXDEV.into()),
             _ => {
@@ -117,7 +117,7 @@ impl Planner {
         plan: &mut Plan<'_>,
         from: &Path,
         to: &Path,
-        is_sheltered: bool,
+        dir_leads_to_protected: bool,
     ) -> Result<(), Fault> {
         let will_be_git_dir = |dir: &Path| match beneath(dir, to) {
             Some(inner) => {
@@ -127,15 +127,15 @@ impl Planner {
             None => git::is_git_dir(dir),
         };
         // What the repositories around each end protect stays there. Those inside move along.
-        let (around_from, around_to) = (
-            self.around_dir(sys::split(from).0)?,
-            self.around_dir(sys::split(to).0)?,
+        let (enclosing_from, enclosing_to) = (
+            self.enclosing_dir(sys::split(from).0)?,
+            self.enclosing_dir(sys::split(to).0)?,
         );
-        let before = Setting {
-            around: Some(&around_from),
-            ..Setting::TODAY
+        let before = Surroundings {
+            enclosing: Some(&enclosing_from),
+            ..Surroundings::CURRENT
         };
-        let mut around_to = Around::clone(&around_to);
+        let mut enclosing_to = Enclosing::clone(&enclosing_to);
         let user = &self.session.host()?.git_settings;
         // In a new git directory, the user's relative `core.hooksPath` starts to count.
         let activated = |old: &Path, new: &Path| match will_be_git_dir(new) && !git::is_git_dir(old)
@@ -143,12 +143,12 @@ impl Planner {
             true => user.protections(Some(new)),
             false => Ok(Vec::new()),
         };
-        around_to.protections.extend(activated(from, to)?);
+        enclosing_to.protections.extend(activated(from, to)?);
 
         for (inner, kind) in sys::tree(from)? {
             let (old_path, new_path) = (from.join(&inner), to.join(&inner));
             match kind {
-                Kind::Dir if git::is_named_git_dir(&new_path) => around_to
+                Kind::Dir if git::is_named_git_dir(&new_path) => enclosing_to
                     .protections
                     .extend(activated(&old_path, &new_path)?),
                 Kind::File if let Ok(stat) = sys::stat(&old_path) => {
@@ -159,8 +159,8 @@ impl Planner {
                 }
                 _ => {}
             }
-            let after = Setting {
-                around: Some(&around_to),
+            let after = Surroundings {
+                enclosing: Some(&enclosing_to),
                 is_git_dir: &will_be_git_dir,
             };
             let mut old = self.object_in(before, old_path.as_path().into(), kind, Access::Write)?;
@@ -171,7 +171,7 @@ impl Planner {
                 kind,
                 is_empty: false,
                 is_public: true,
-                twin: None,
+                protected_link: None,
             });
             new.inode = sys::stat(&new_path).ok().and(old.inode.clone());
 
@@ -186,24 +186,24 @@ impl Planner {
                 .vetting
                 .is_some_and(|vetting| vetting.writing == Writing::Portable);
             if is_portable && old.vetting.is_none() {
-                self.add_adoption(plan, after, &old_path, new.clone())?;
+                self.add_vetting_unchanged(plan, after, &old_path, new.clone())?;
             }
             // `commondir` means `../..`, which must still be a guarded directory.
-            let is_astray =
+            let loses_common_dir =
                 inner.ends_with("commondir") && !git::may_have_common_dir(sys::split(&new_path).0);
-            old.is_inert &= !is_astray;
+            old.is_inert &= !loses_common_dir;
             let formats = [self.shown_as(&old)?, self.shown_as(&new)?];
             let keeps_filter = old.has_credentials
                 && formats.iter().all(Option::is_some)
                 && (!inner.ends_with("config") || git::is_named_git_dir(sys::split(&new_path).0))
                 && crate::content::for_reading(&new_path).is_some();
-            let carried = Carried {
+            let moved = ChildMove {
                 to: new,
                 is_in_whole_repository,
-                is_sheltered,
+                dir_leads_to_protected,
                 keeps_filter,
             };
-            plan.add(old, Effect::Carry(Box::new(carried)));
+            plan.add(old, Effect::MoveWithParent(Box::new(moved)));
             if kind == Kind::Symlink {
                 self.add_symlink(
                     plan,

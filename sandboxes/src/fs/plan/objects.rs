@@ -12,9 +12,9 @@ use toolgate_policy::grant::{Base, Case, beneath, protected, within};
 use toolgate_policy::{Access, Grant};
 
 use super::hard_links::HardLinks;
-use super::repositories::{Around, Repositories};
+use super::repositories::{Enclosing, Repositories};
 use super::shared_memory::SharedMemory;
-use super::survey::{Latest, Survey};
+use super::survey::{Survey, SurveyCache};
 use crate::content::{self, Format, Writing, git};
 use crate::fault::Fault;
 use crate::fs::facts::{Alias, Inode, Object, Place};
@@ -30,8 +30,8 @@ use crate::sys::{self, Identity, Kind};
 pub struct Planner {
     pub(in crate::fs) session: Arc<Shared>,
     pub grant: Arc<Grant>,
-    for_reading: Latest,
-    for_writing: Latest,
+    for_reading: SurveyCache,
+    for_writing: SurveyCache,
     pub(super) repositories: Repositories,
     pub(super) hard_links: HardLinks,
     shared_memory: SharedMemory,
@@ -44,14 +44,14 @@ pub struct Planner {
 
 /// The surroundings that an object is described in. They differ from today's for one that is on the move.
 #[derive(Clone, Copy)]
-pub(super) struct Setting<'a> {
-    pub around: Option<&'a Around>,
+pub(super) struct Surroundings<'a> {
+    pub enclosing: Option<&'a Enclosing>,
     pub is_git_dir: &'a dyn Fn(&Path) -> bool,
 }
 
-impl Setting<'_> {
-    pub const TODAY: Setting<'static> = Setting {
-        around: None,
+impl Surroundings<'_> {
+    pub const CURRENT: Surroundings<'static> = Surroundings {
+        enclosing: None,
         is_git_dir: &git::is_git_dir,
     };
 }
@@ -61,8 +61,8 @@ impl Planner {
         Self {
             session,
             grant,
-            for_reading: Latest::default(),
-            for_writing: Latest::default(),
+            for_reading: SurveyCache::default(),
+            for_writing: SurveyCache::default(),
             repositories: Repositories::default(),
             hard_links: HardLinks::default(),
             shared_memory: SharedMemory::default(),
@@ -73,7 +73,7 @@ impl Planner {
 
     /// The facts that `access` to a path is decided by, without a look at what is there.
     pub fn object(&self, real: Real<'_>, kind: Kind, access: Access) -> Result<Object, Fault> {
-        self.object_in(Setting::TODAY, real, kind, access)
+        self.object_in(Surroundings::CURRENT, real, kind, access)
     }
 
     /// The facts for changing the `found` object, or for putting one of this `kind` at its path.
@@ -86,37 +86,40 @@ impl Planner {
         let mut object = self.object(real, kind, Access::Write)?;
         if let Some(stat) = found {
             object.inode = Some(self.inode(&object, stat)?);
-            self.add_content(Setting::TODAY, &mut object, Kind::of(stat))?;
+            self.add_content(Surroundings::CURRENT, &mut object, Kind::of(stat))?;
         }
         Ok(object)
     }
 
     pub fn inode(&self, object: &Object, stat: &FileStat) -> Result<Inode, Fault> {
         let kind = Kind::of(stat);
-        let mut twin = None;
-        if kind == Kind::File && stat.st_nlink > 1 && !object.is_system && object.unknown.is_none()
+        let mut protected_link = None;
+        if kind == Kind::File
+            && stat.st_nlink > 1
+            && !object.is_system
+            && object.unreadable.is_none()
         {
             let survey = self.survey(Access::Read)?;
-            let is_twin = |(identity, known): &&(_, Protection)| {
+            let is_same_inode = |(identity, known): &&(_, Protection)| {
                 *identity == sys::identity(stat) && known.path != object.path
             };
-            twin = survey
-                .twins
+            protected_link = survey
+                .protected_inodes
                 .iter()
-                .find(is_twin)
+                .find(is_same_inode)
                 .map(|(_, known)| known.clone());
         }
         Ok(Inode {
             kind,
             is_empty: stat.st_size == 0,
             is_public: sys::mode_of(stat).contains(Mode::S_IROTH),
-            twin,
+            protected_link,
         })
     }
 
     pub(super) fn object_in(
         &self,
-        setting: Setting<'_>,
+        surroundings: Surroundings<'_>,
         real: Real<'_>,
         kind: Kind,
         access: Access,
@@ -127,7 +130,7 @@ impl Planner {
         if matches!(object.place, Place::Proc | Place::Device | Place::Terminal) {
             return Ok(object);
         }
-        object.is_passing = kind == Kind::File
+        object.is_own_shared_memory = kind == Kind::File
             && self.is_for_shared_memory(path)
             && (object.place == Place::Shared(Owner::Nobody) || self.shared_memory.has(path));
         if !self.is_scratch(&object) {
@@ -144,16 +147,16 @@ impl Planner {
         let spelled = real.spellings.iter().filter(counts).cloned();
         object.aliases.extend(spelled.map(|path| Alias {
             path,
-            is_deniable: true,
+            applies_deny_rules: true,
         }));
         let found = self
-            .add_surveyed(&mut object, access)
+            .add_from_survey(&mut object, access)
             .and_then(|()| match access {
                 Access::Read => Ok(()),
-                Access::Write => self.add_for_writing(setting, &mut object),
+                Access::Write => self.add_for_writing(surroundings, &mut object),
             });
         match found {
-            Err(Fault::Unreadable(blocked)) => object.unknown = Some(blocked),
+            Err(Fault::Unreadable(blocked)) => object.unreadable = Some(blocked),
             found => found?,
         }
         Ok(object)
@@ -201,7 +204,7 @@ impl Planner {
     }
 
     /// Whether commands may give files protected names at `path`, as when they unpack an archive.
-    pub(super) fn takes_any_name(&self, path: &Path, place: Place) -> bool {
+    pub(super) fn allows_protected_names(&self, path: &Path, place: Place) -> bool {
         match place {
             Place::Temp | Place::Cache | Place::Shared(_) | Place::Private => true,
             _ => is_in_package(
@@ -224,7 +227,7 @@ impl Planner {
     }
 
     /// The survey is skipped where it could change nothing, so that starting a program never waits for it.
-    fn add_surveyed(&self, object: &mut Object, access: Access) -> Result<(), Fault> {
+    fn add_from_survey(&self, object: &mut Object, access: Access) -> Result<(), Fault> {
         let is_given = matches!(
             object.place,
             Place::Project | Place::Shared(Owner::Workspace | Owner::Nobody)
@@ -239,33 +242,37 @@ impl Planner {
             object
                 .aliases
                 .extend(survey.aliases(&object.path).collect::<Vec<_>>());
-            object.is_shelter = survey.leads_through(&object.path);
-            object.unknown = survey.locked_above(&object.path);
+            object.leads_to_protected = survey.leads_through(&object.path);
+            object.unreadable = survey.unsearchable_above(&object.path);
             add_protections(object, &survey.protections);
             // Looking upward from outside the workspace does not find its repository.
             let workspace = &self.grant.places.workspace;
             if access == Access::Write && !within(&object.path, workspace) {
-                let own = &self.around_dir(workspace)?.protections;
-                object.is_shelter |= own.iter().any(|known| known.is_beyond(&object.path));
+                let own = &self.enclosing_dir(workspace)?.protections;
+                object.leads_to_protected |= own.iter().any(|known| known.is_beyond(&object.path));
                 add_protections(object, own);
             }
         }
         Ok(())
     }
 
-    fn add_for_writing(&self, setting: Setting<'_>, object: &mut Object) -> Result<(), Fault> {
+    fn add_for_writing(
+        &self,
+        surroundings: Surroundings<'_>,
+        object: &mut Object,
+    ) -> Result<(), Fault> {
         let (path, kind) = (object.path.clone(), object.kind);
-        let around = self.around(&path, setting)?;
-        let around = setting.around.unwrap_or(&around);
-        add_protections(object, &around.protections);
-        if self.takes_any_name(&path, object.place) {
+        let enclosing = self.enclosing(&path, surroundings)?;
+        let enclosing = surroundings.enclosing.unwrap_or(&enclosing);
+        add_protections(object, &enclosing.protections);
+        if self.allows_protected_names(&path, object.place) {
             object.aliases.extend(self.linked_names(&path)?);
         }
         if matches!(kind, Kind::Dir | Kind::Symlink) {
-            object.is_shelter |= self.shelters(object, around)?;
-            object.is_foundation = self.is_foundation(&path)?;
+            object.leads_to_protected |= self.leads_to_protected(object, enclosing)?;
+            object.holds_sandbox_root = self.holds_sandbox_root(&path)?;
         }
-        let format = self.format_at(setting, &path, kind, &around.protections)?;
+        let format = self.format_at(surroundings, &path, kind, &enclosing.protections)?;
         object.vetting = format.and_then(Format::vetting).filter(|vetting| {
             // Hooks are lifted together, by naming their directory.
             let hooks = path
@@ -274,48 +281,55 @@ impl Planner {
             vetting.why == protected::HELD
                 || !(self.grant).names(hooks.unwrap_or(&path), &path, Access::Write)
         });
-        if object.vetting.is_none() && setting.around.is_none() && self.is_own_env_file(object) {
-            (object.is_own, object.vetting) = (true, content::OwnEnvFile.vetting());
+        if object.vetting.is_none()
+            && surroundings.enclosing.is_none()
+            && self.is_own_env_file(object)
+        {
+            (object.is_own_env_file, object.vetting) = (true, content::OwnEnvFile.vetting());
         }
-        if let (None, Some(top), None) = (object.vetting, &around.top, setting.around) {
-            self.add_original(object, top)?;
+        if let (None, Some(top), None) = (object.vetting, &enclosing.top, surroundings.enclosing) {
+            self.add_counterpart(object, top)?;
         }
         Ok(())
     }
 
-    /// The format of a path that is not written freely. `around` is what the repositories above it protect.
+    /// The format of a path that is not written freely. `enclosing` is what the repositories above it protect.
     pub(super) fn format_at(
         &self,
-        setting: Setting<'_>,
+        surroundings: Surroundings<'_>,
         path: &Path,
         kind: Kind,
-        around: &[Protection],
+        enclosing: &[Protection],
     ) -> Result<Option<&'static dyn Format>, Fault> {
         if kind == Kind::File && self.grant.holds(path, Case::Exact) {
             return Ok(content::when_held(path).or(content::for_writing(
                 path,
                 kind,
-                around,
-                setting.is_git_dir,
+                enclosing,
+                surroundings.is_git_dir,
             )));
         }
-        let format = content::for_writing(path, kind, around, setting.is_git_dir);
+        let format = content::for_writing(path, kind, enclosing, surroundings.is_git_dir);
         if format.is_some() && self.place(path)?.is_own_temporary() {
-            return Ok(git::sealed::written_as(path, kind, setting.is_git_dir).or(format));
+            return Ok(git::sealed::written_as(path, kind, surroundings.is_git_dir).or(format));
         }
         Ok(format)
     }
 
-    pub(super) fn around(&self, path: &Path, setting: Setting<'_>) -> Result<Arc<Around>, Fault> {
-        match setting.around {
+    pub(super) fn enclosing(
+        &self,
+        path: &Path,
+        surroundings: Surroundings<'_>,
+    ) -> Result<Arc<Enclosing>, Fault> {
+        match surroundings.enclosing {
             Some(_) => Ok(Arc::default()),
-            None => self.around_dir(sys::split(path).0),
+            None => self.enclosing_dir(sys::split(path).0),
         }
     }
 
-    pub(super) fn around_dir(&self, dir: &Path) -> Result<Arc<Around>, Fault> {
+    pub(super) fn enclosing_dir(&self, dir: &Path) -> Result<Arc<Enclosing>, Fault> {
         self.repositories
-            .around(dir, &self.session.host()?.git_settings)
+            .enclosing(dir, &self.session.host()?.git_settings)
     }
 
     /// The names that `path` has in the workspace, by way of symlinks that commands have made there.
@@ -332,11 +346,11 @@ impl Planner {
         let rest = sys::as_path(beneath(path, target)?);
         Some(Alias {
             path: sys::join(&self.grant.places.workspace.join("link"), rest),
-            is_deniable: false,
+            applies_deny_rules: false,
         })
     }
 
-    fn shelters(&self, object: &Object, around: &Around) -> Result<bool, Fault> {
+    fn leads_to_protected(&self, object: &Object, enclosing: &Enclosing) -> Result<bool, Fault> {
         let (grant, host, path) = (&self.grant, self.session.host()?, &object.path);
         let patterns = grant.read.iter().chain(&grant.write).chain(&grant.sockets);
         let mut trusted = patterns
@@ -346,7 +360,7 @@ impl Planner {
         Ok(names
             .into_iter()
             .any(|name| grant.shelters(name, object.case))
-            || around
+            || enclosing
                 .protections
                 .iter()
                 .chain(&host.protections)
@@ -354,7 +368,7 @@ impl Planner {
             || (!within(path, &grant.places.workspace) && trusted.any(|root| within(root, path))))
     }
 
-    fn is_foundation(&self, path: &Path) -> Result<bool, Fault> {
+    fn holds_sandbox_root(&self, path: &Path) -> Result<bool, Fault> {
         let workspace = &self.grant.places.workspace;
         let git_dirs = self
             .session
@@ -363,11 +377,11 @@ impl Planner {
             .iter()
             .filter(|dir| !within(dir, workspace));
         let scratch = self.session.scratch.roots().into_iter().flatten();
-        let mut foundations = git_dirs
+        let mut roots = git_dirs
             .chain([workspace])
             .map(PathBuf::as_path)
             .chain(scratch);
-        Ok(foundations.any(|dir| within(dir, path)))
+        Ok(roots.any(|dir| within(dir, path)))
     }
 
     /// Forgets what an operation on `path` may have made untrue.
@@ -381,7 +395,7 @@ impl Planner {
         let is_submodules =
             name.starts_with(b"config") && !name.ends_with(b".lock") && git::is_submodule_dir(dir);
         if is_repository && sys::pin(path).is_err() {
-            self.repositories.note_former(dir);
+            self.repositories.note_removed(dir);
         } else if is_submodules || (is_repository && within(path, &self.grant.places.workspace)) {
             self.for_writing.expire();
         }

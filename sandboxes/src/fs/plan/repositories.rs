@@ -17,7 +17,7 @@ const MAX_DIRECTORIES: usize = 50_000;
 
 /// The repositories that hold one directory.
 #[derive(Clone, Debug, Default)]
-pub struct Around {
+pub struct Enclosing {
     /// What they run or include.
     pub protections: Vec<Protection>,
     /// The top of the nearest.
@@ -27,13 +27,13 @@ pub struct Around {
 /// What one call has found so far.
 #[derive(Debug, Default)]
 pub struct Repositories {
-    by_directory: Mutex<FxHashMap<OsString, Arc<Around>>>,
+    by_directory: Mutex<FxHashMap<OsString, Arc<Enclosing>>>,
     /// The checkouts whose `.git` this call has removed, most likely on the way to removing the rest.
-    former: Mutex<FxHashSet<PathBuf>>,
+    removed: Mutex<FxHashSet<PathBuf>>,
 }
 
 impl Repositories {
-    pub fn around(&self, dir: &Path, user: &Settings) -> Result<Arc<Around>, Fault> {
+    pub fn enclosing(&self, dir: &Path, user: &Settings) -> Result<Arc<Enclosing>, Fault> {
         let mut known = self.by_directory.lock();
         if known.len() > MAX_DIRECTORIES {
             known.clear();
@@ -44,27 +44,27 @@ impl Repositories {
             unknown.extend(found.is_none().then_some(dir));
             found
         });
-        let mut around = nearest.unwrap_or_default();
+        let mut enclosing = nearest.unwrap_or_default();
         for dir in unknown.into_iter().rev() {
             let git_dirs = git::git_dirs(dir)?;
             if !git_dirs.is_empty() {
-                Arc::make_mut(&mut around)
+                Arc::make_mut(&mut enclosing)
                     .protections
                     .extend(user.in_repository(&git_dirs, dir)?);
             }
             // A bare repository, or a submodule's directory, which no `.git` above it names.
             if !dir.ends_with(".git") && git::is_git_dir(dir) {
                 let git_dirs = git::with_common_dir(dir.to_owned());
-                Arc::make_mut(&mut around)
+                Arc::make_mut(&mut enclosing)
                     .protections
                     .extend(user.in_repository(&git_dirs, dir)?);
             }
-            if !git_dirs.is_empty() || self.former.lock().contains(dir) {
-                Arc::make_mut(&mut around).top = Some(dir.to_owned());
+            if !git_dirs.is_empty() || self.removed.lock().contains(dir) {
+                Arc::make_mut(&mut enclosing).top = Some(dir.to_owned());
             }
-            known.insert(dir.into(), Arc::clone(&around));
+            known.insert(dir.into(), Arc::clone(&enclosing));
         }
-        Ok(around)
+        Ok(enclosing)
     }
 
     /// For when a repository may have been moved or made.
@@ -72,7 +72,7 @@ impl Repositories {
         self.by_directory.lock().clear();
     }
 
-    pub fn note_former(&self, top: &Path) {
-        self.former.lock().insert(top.to_owned());
+    pub fn note_removed(&self, top: &Path) {
+        self.removed.lock().insert(top.to_owned());
     }
 }

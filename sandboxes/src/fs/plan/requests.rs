@@ -11,7 +11,7 @@ use toolgate_policy::Access;
 use toolgate_policy::grant::protected::{GIT_CONFIG, GIT_HOOKS};
 use toolgate_policy::grant::within;
 
-use super::objects::{Planner, Setting};
+use super::objects::{Planner, Surroundings};
 use super::symlinks::IN_GIT_DIR;
 use crate::content::{Context, Writing, git};
 use crate::fault::{Cause, Fault};
@@ -79,26 +79,31 @@ impl Planner {
         match stat {
             Some(_) if is_draft => plan.add(object, Effect::Open),
             Some(stat) => self.add_in_place(&mut plan, object, &stat, Effect::Open)?,
-            None => self.add_arrival(&mut plan, object, Effect::Open)?,
+            None => self.add_creation(&mut plan, object, Effect::Open)?,
         }
         Ok(plan)
     }
 
     /// Opening a file with no name in `dir`.
-    pub fn unnamed(&self, dir: &Path, flags: OFlag, mode: Mode) -> Result<Plan<'static>, Fault> {
+    pub fn open_tmpfile(
+        &self,
+        dir: &Path,
+        flags: OFlag,
+        mode: Mode,
+    ) -> Result<Plan<'static>, Fault> {
         sys::pin_dir(dir)?;
-        let mut plan = Plan::new(dir, Operation::Unnamed(flags, mode));
+        let mut plan = Plan::new(dir, Operation::OpenTmpfile(flags, mode));
         let object = self.target(dir.join("unnamed").as_path().into(), Kind::File, None)?;
         refuse_set_id(&mut plan, &object, mode);
-        plan.add(object, Effect::Put);
+        plan.add(object, Effect::Create);
         Ok(plan)
     }
 
     /// Making a directory, a FIFO or a socket.
     pub fn make<'a>(&self, entry: Entry, kind: Kind, make: Maker<'a>) -> Result<Plan<'a>, Fault> {
-        let object = self.vacancy(&entry, kind)?;
+        let object = self.new_object(&entry, kind)?;
         let mut plan = Plan::new(&object.path, Operation::Make(entry, make));
-        self.add_arrival(&mut plan, object, Effect::Put)?;
+        self.add_creation(&mut plan, object, Effect::Create)?;
         Ok(plan)
     }
 
@@ -136,7 +141,7 @@ impl Planner {
         if kind == Kind::Dir {
             return Err(Errno::EPERM.into());
         }
-        let mut plan = Plan::new(&entry.path, Operation::Store);
+        let mut plan = Plan::new(&entry.path, Operation::StoreOnly);
         if let Some(path) = path {
             let source = self.target(path.into(), kind, Some(&stat))?;
             let is_only_read = matches!(
@@ -148,7 +153,7 @@ impl Planner {
             // Programs that link to save a copy take this as their cue to make one.
             if (is_only_read || self.crosses_state(path, &entry.path))
                 && self.grant.can_change()
-                && decide::freely(&self.grant, &source, Access::Read).is_ok()
+                && decide::direct_access(&self.grant, &source, Access::Read).is_ok()
             {
                 return Err(Errno::EXDEV.into());
             }
@@ -156,7 +161,7 @@ impl Planner {
             plan.add(source, Effect::Link);
             self.hard_links.note(&stat, path);
         }
-        let object = self.vacancy(&entry, kind)?;
+        let object = self.new_object(&entry, kind)?;
         if object.vetting.is_some() && kind == Kind::File {
             self.add_store(
                 &mut plan,
@@ -167,7 +172,7 @@ impl Planner {
             return Ok(plan);
         }
         self.hard_links.note(&stat, &entry.path);
-        self.add_arrival(&mut plan, object, Effect::Put)?;
+        self.add_creation(&mut plan, object, Effect::Create)?;
         if kind == Kind::Symlink {
             self.add_symlink(
                 &mut plan,
@@ -190,7 +195,7 @@ impl Planner {
     }
 
     /// Changing the metadata or the length of the pinned object at a real path.
-    pub fn adjust(
+    pub fn set_metadata(
         &self,
         real: Real<'_>,
         pin: OwnedFd,
@@ -198,41 +203,44 @@ impl Planner {
         change: &Metadata,
     ) -> Result<Plan<'static>, Fault> {
         let object = self.target(real, Kind::of(stat), Some(stat))?;
-        let mut plan = Plan::new(real.path, Operation::Adjust(pin, change.clone()));
+        let mut plan = Plan::new(real.path, Operation::SetMetadata(pin, change.clone()));
         // On a directory these bits only choose the group of what is made in it.
         if let (Metadata::Mode(mode), false) = (change, object.kind == Kind::Dir) {
             refuse_set_id(&mut plan, &object, *mode);
         }
         let is_searched = object.kind == Kind::Dir && !self.is_scratch(&object);
-        if is_searched && (object.is_shelter || object.is_foundation) && locks_owner_out(change) {
+        if is_searched
+            && (object.leads_to_protected || object.holds_sandbox_root)
+            && locks_owner_out(change)
+        {
             plan.add(object.clone(), Effect::Forbidden(HIDES));
         }
         let flipped = |mode: Mode| mode ^ sys::mode_of(stat);
         let is_config = object.vetting.is_some_and(|it| it.why == GIT_CONFIG);
         let effect = match *change {
             Metadata::Length(_) => Effect::Rewrite,
-            Metadata::Mode(mode) if flipped(mode).is_empty() => Effect::AdjustHarmlessly,
+            Metadata::Mode(mode) if flipped(mode).is_empty() => Effect::SetHarmlessMetadata,
             // `git init` tries this bit on its configuration, and would store that modes do not work.
             Metadata::Mode(mode) if is_config && flipped(mode) == Mode::S_IXUSR => {
-                Effect::AdjustHarmlessly
+                Effect::SetHarmlessMetadata
             }
-            Metadata::Times(_) if is_config => Effect::AdjustHarmlessly,
+            Metadata::Times(_) if is_config => Effect::SetHarmlessMetadata,
             Metadata::Owner(user, group)
                 if [stat.st_uid, u32::MAX].contains(&user)
                     && [stat.st_gid, u32::MAX].contains(&group) =>
             {
-                Effect::AdjustHarmlessly
+                Effect::SetHarmlessMetadata
             }
-            _ => Effect::Adjust,
+            _ => Effect::SetMetadata,
         };
         self.add_in_place(&mut plan, object, stat, effect)?;
         Ok(plan)
     }
 
     /// The same for a pipe, or a file with no name, which the command holds already.
-    pub fn adjust_nameless(&self, pin: OwnedFd, change: &Metadata) -> Plan<'static> {
+    pub fn set_metadata_of_nameless(&self, pin: OwnedFd, change: &Metadata) -> Plan<'static> {
         let object = Object::plain(Path::new("a file with no name"), Kind::File, Place::Temp);
-        let mut plan = Plan::new(&object.path, Operation::Adjust(pin, change.clone()));
+        let mut plan = Plan::new(&object.path, Operation::SetMetadata(pin, change.clone()));
         if let Metadata::Mode(mode) = change {
             refuse_set_id(&mut plan, &object, *mode);
         }
@@ -257,7 +265,7 @@ impl Planner {
             .is_some_and(|vetting| vetting.writing == Writing::Portable)
         {
             let old = sys::read(path)?.unwrap_or_default();
-            match self.vet(Setting::TODAY, &object, &old, content)? {
+            match self.vet(Surroundings::CURRENT, &object, &old, content)? {
                 Ok(_) => object.vetting = None,
                 Err(cause) => plan.add(object.clone(), Effect::Forbidden(cause)),
             }
@@ -267,14 +275,14 @@ impl Planner {
                 refuse_set_id(&mut plan, &object, sys::mode_of(&stat));
                 self.add_in_place(&mut plan, object, &stat, Effect::Rewrite)?;
             }
-            None => self.add_arrival(&mut plan, object, Effect::Put)?,
+            None => self.add_creation(&mut plan, object, Effect::Create)?,
         }
         Ok(plan)
     }
 
     /// Storing what a command wrote in a draft of the file at a real path.
     pub fn store(&self, path: &Path, written: &[u8], mode: Mode) -> Result<Plan<'static>, Fault> {
-        let mut plan = Plan::new(path, Operation::Store);
+        let mut plan = Plan::new(path, Operation::StoreOnly);
         let object = self.target(path.into(), Kind::File, Some(&sys::stat(path)?))?;
         self.add_store(&mut plan, object, written, mode)?;
         Ok(plan)
@@ -305,9 +313,11 @@ impl Planner {
                 Box::new(|dir, name| Ok(mkdirat(dir, name, Mode::from_bits_truncate(0o777))?)),
             ),
             Placeholder::Length(length) => {
-                Operation::Adjust(sys::pin(&path)?, Metadata::Length(length))
+                Operation::SetMetadata(sys::pin(&path)?, Metadata::Length(length))
             }
-            Placeholder::Mode(mode) => Operation::Adjust(sys::pin(&path)?, Metadata::Mode(mode)),
+            Placeholder::Mode(mode) => {
+                Operation::SetMetadata(sys::pin(&path)?, Metadata::Mode(mode))
+            }
             Placeholder::Gone => Operation::Remove(entry, kind),
         };
         let mut plan = Plan::new(&path, operation);
@@ -319,7 +329,7 @@ impl Planner {
     }
 
     /// The facts for a name that must not be taken yet.
-    pub(super) fn vacancy(&self, entry: &Entry, kind: Kind) -> Result<Object, Fault> {
+    pub(super) fn new_object(&self, entry: &Entry, kind: Kind) -> Result<Object, Fault> {
         if entry.find()?.is_some() {
             return Err(Errno::EEXIST.into());
         }
@@ -369,7 +379,8 @@ impl Planner {
         let others = others.map(|name| self.target(name.as_path().into(), Kind::File, Some(stat)));
         let others = others.collect::<Result<Vec<_>, _>>()?;
         let is_free = |other: &Object| {
-            !other.has_credentials && decide::freely(&self.grant, other, Access::Write).is_ok()
+            !other.has_credentials
+                && decide::direct_access(&self.grant, other, Access::Write).is_ok()
         };
         Ok(others.iter().all(is_free).then_some(others))
     }
@@ -392,22 +403,22 @@ impl Planner {
             old.clone_from(removed);
         }
         let mode = object
-            .original
+            .counterpart
             .as_deref()
             .map(sys::stat)
             .transpose()?
             .map_or(mode, |stat| sys::mode_of(&stat));
-        let verdict = self.vet(Setting::TODAY, &object, &old, written)?;
+        let verdict = self.vet(Surroundings::CURRENT, &object, &old, written)?;
         let path = object.path.clone();
         let verdict = verdict.map(|bytes| plan.vetted.push(Vetted { path, bytes, mode }));
-        self.add_arrival(plan, object, Effect::Store(verdict))
+        self.add_creation(plan, object, Effect::Store(verdict))
     }
 
     /// Adds vetting the file at `from`, which is about to become `object` without being written.
-    pub(super) fn add_adoption(
+    pub(super) fn add_vetting_unchanged(
         &self,
         plan: &mut Plan<'_>,
-        setting: Setting<'_>,
+        surroundings: Surroundings<'_>,
         from: &Path,
         object: Object,
     ) -> Result<(), Fault> {
@@ -418,7 +429,7 @@ impl Planner {
         let verdict = match object.kind == Kind::File && self.is_shown_whole(from, Kind::File)? {
             true => {
                 let stored = sys::read(from)?.unwrap_or_default();
-                let vetted = self.vet(setting, &object, b"", &stored)?;
+                let vetted = self.vet(surroundings, &object, b"", &stored)?;
                 vetted.and_then(|bytes| (bytes == stored).then_some(bytes).ok_or(refusal))
             }
             false => Err(refusal),
@@ -444,7 +455,7 @@ impl Planner {
     }
 
     /// Adds something coming to a path. If that makes a repository, what is there already starts to matter.
-    pub(super) fn add_arrival(
+    pub(super) fn add_creation(
         &self,
         plan: &mut Plan<'_>,
         object: Object,
@@ -466,18 +477,18 @@ impl Planner {
             forbid(plan, Cause::protected(GIT_HOOKS));
         } else if git::completes_git_dir(&path) {
             let is_git_dir = |candidate: &Path| candidate == dir;
-            let setting = Setting {
+            let surroundings = Surroundings {
                 is_git_dir: &is_git_dir,
-                ..Setting::TODAY
+                ..Surroundings::CURRENT
             };
             for (inner, kind) in sys::tree(dir)? {
                 let inner = dir.join(inner);
                 let object =
-                    self.object_in(setting, inner.as_path().into(), kind, Access::Write)?;
+                    self.object_in(surroundings, inner.as_path().into(), kind, Access::Write)?;
                 if kind == Kind::Symlink {
                     plan.add(object, Effect::Forbidden(IN_GIT_DIR));
                 } else if object.vetting.is_some() && !inner.ends_with(".git") {
-                    self.add_adoption(plan, setting, &inner, object)?;
+                    self.add_vetting_unchanged(plan, surroundings, &inner, object)?;
                 }
             }
         }

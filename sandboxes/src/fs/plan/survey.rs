@@ -33,9 +33,9 @@ pub struct Survey {
     links: Vec<(PathBuf, Alias)>,
     pub protections: Vec<Protection>,
     /// The protected files that have other names too.
-    pub twins: Vec<(Identity, Protection)>,
+    pub protected_inodes: Vec<(Identity, Protection)>,
     /// The directories that their owner cannot search. No command can do that to one that hides a protection.
-    locked: Vec<PathBuf>,
+    unsearchable: Vec<PathBuf>,
     /// The `.git` of each nested repository.
     repositories: Vec<PathBuf>,
 }
@@ -52,9 +52,9 @@ impl Survey {
     }
 
     /// The directory above `path` that could not be searched.
-    pub fn locked_above(&self, path: &Path) -> Option<PathBuf> {
-        let mut locked = self.locked.iter();
-        locked
+    pub fn unsearchable_above(&self, path: &Path) -> Option<PathBuf> {
+        let mut unsearchable = self.unsearchable.iter();
+        unsearchable
             .find(|dir| within(path, dir) && path != *dir)
             .cloned()
     }
@@ -71,9 +71,9 @@ impl Survey {
 
 /// One call's latest survey for one kind of access.
 #[derive(Debug, Default)]
-pub struct Latest(Mutex<Option<(Arc<Survey>, Instant)>>);
+pub struct SurveyCache(Mutex<Option<(Arc<Survey>, Instant)>>);
 
-impl Latest {
+impl SurveyCache {
     /// The survey, and whether it is a new one.
     ///
     /// For reading, only the top of the workspace is searched, and the dot-directories there that
@@ -108,7 +108,7 @@ impl Latest {
     /// Expires it if a change to `path` may have opened a locked directory, or moved a repository.
     pub fn note_changed(&self, path: &Path, moves_dir: bool) {
         self.expire_if(|survey| {
-            survey.locked.iter().any(|dir| dir == path)
+            survey.unsearchable.iter().any(|dir| dir == path)
                 || (moves_dir && survey.repositories.iter().any(|git| sys::pin(git).is_err()))
         });
     }
@@ -149,13 +149,13 @@ impl<'a> Search<'a> {
         while let Some((dir, name)) = search.pending.pop() {
             match search.visit(&dir, name.as_deref()) {
                 // Test suites leave such directories behind, and work elsewhere must go on.
-                Err(Fault::Unreadable(locked))
+                Err(Fault::Unreadable(unsearchable))
                     if access == Access::Write
                         && name.is_none()
-                        && within(&dir, &locked)
-                        && !within(&grant.places.workspace, &locked) =>
+                        && within(&dir, &unsearchable)
+                        && !within(&grant.places.workspace, &unsearchable) =>
                 {
-                    search.found.locked.push(locked)
+                    search.found.unsearchable.push(unsearchable)
                 }
                 visited => visited?,
             }
@@ -227,7 +227,7 @@ impl<'a> Search<'a> {
                     let stat = looked(&path, sys::stat_in(AT_FDCWD, &path))?
                         .filter(|stat| stat.st_nlink > 1);
                     self.found
-                        .twins
+                        .protected_inodes
                         .extend(stat.map(|stat| (sys::identity(&stat), protection)));
                 }
                 _ => {}
@@ -252,7 +252,7 @@ impl<'a> Search<'a> {
     }
 
     /// Notes that `name` stands for whatever `link` leads to.
-    fn follow(&mut self, link: &Path, name: &Path, is_deniable: bool) -> Result<(), Fault> {
+    fn follow(&mut self, link: &Path, name: &Path, applies_deny_rules: bool) -> Result<(), Fault> {
         let (target, kept) = follow(link, LINK)?;
         self.found.protections.extend(kept);
         let is_known = self
@@ -262,11 +262,15 @@ impl<'a> Search<'a> {
             .any(|(known, alias)| *known == target && within(name, &alias.path));
         if !is_known && target != name && !within(&self.grant.places.workspace, &target) {
             let path = name.to_owned();
-            self.found
-                .links
-                .push((target.clone(), Alias { path, is_deniable }));
+            self.found.links.push((
+                target.clone(),
+                Alias {
+                    path,
+                    applies_deny_rules,
+                },
+            ));
             // What lies outside the workspace is neither listed by a supervisor nor written by a command.
-            if !is_deniable && within(&target, &self.grant.places.workspace) {
+            if !applies_deny_rules && within(&target, &self.grant.places.workspace) {
                 self.pending.push((target, Some(name.to_owned())));
             }
         }

@@ -26,7 +26,7 @@ const TOO_WIDE: Cause =
     Cause::protected("it leads to folders where commands may write protected names");
 const LEAVES_STATE: Cause =
     Cause::never("a later run with no sandbox would follow it out of the program's state");
-const UNSTEADY: Cause =
+const INNER_DOTDOT: Cause =
     Cause::protected("a `..` after a name in its target could later lead anywhere");
 
 /// Codex links these names to its own program at each start. No run writes to them.
@@ -42,16 +42,17 @@ pub type Moving<'a> = Option<(&'a Path, &'a Path)>;
 
 impl Planner {
     pub fn symlink(&self, target: &Path, entry: Entry) -> Result<Plan<'static>, Fault> {
-        let object = self.vacancy(&entry, Kind::Symlink)?;
+        let object = self.new_object(&entry, Kind::Symlink)?;
         let (path, dir) = (entry.path.clone(), sys::split(&entry.path).0);
         // Scripts often spell a target as `$dir/../x`. Without the detour it leads to the same place for good.
         let is_same =
             |direct: &PathBuf| trace(&dir.join(direct)).real == trace(&dir.join(target)).real;
-        let direct = (has_detour(target) && self.is_in_sight(&path)?).then(|| collapse(target));
+        let direct = (has_inner_dotdot(target) && self.is_seen_from_workspace(&path)?)
+            .then(|| collapse(target));
         let target = direct.filter(is_same).unwrap_or_else(|| target.to_owned());
 
-        let mut plan = Plan::new(&path, Operation::Store);
-        self.add_arrival(&mut plan, object, Effect::Put)?;
+        let mut plan = Plan::new(&path, Operation::StoreOnly);
+        self.add_creation(&mut plan, object, Effect::Create)?;
         self.add_symlink(&mut plan, &path, &target, None)?;
         plan.operation = Operation::Make(
             entry,
@@ -68,7 +69,7 @@ impl Planner {
         target: &Path,
         moving: Moving<'_>,
     ) -> Result<(), Fault> {
-        let as_now =
+        let before_move =
             |path: &Path| match moving.and_then(|(to, from)| Some((from, beneath(path, to)?))) {
                 Some((from, rest)) => sys::join(from, sys::as_path(rest)),
                 None => path.to_owned(),
@@ -85,8 +86,9 @@ impl Planner {
             .ancestors()
             .skip(1)
             .take_while(|dir| !within(workspace, dir));
-        let is_git_dir = |dir| git::is_named_git_dir(dir) || git::has_git_layout(&as_now(dir));
-        let was_in_one = || as_now(link) != link && as_now(link).iter().any(|name| name == ".git");
+        let is_git_dir = |dir| git::is_named_git_dir(dir) || git::has_git_layout(&before_move(dir));
+        let was_in_one =
+            || before_move(link) != link && before_move(link).iter().any(|name| name == ".git");
         // git only runs a hook, so one that a grant names may be a link.
         let is_hook =
             sys::split(link).0.ends_with("hooks") && self.grant.names(link, link, Access::Write);
@@ -96,32 +98,32 @@ impl Planner {
         if self.grant.is_lasting_state(link) && !self.stays_in_state(link, target) {
             return forbid(plan, LEAVES_STATE);
         }
-        if !self.is_in_sight(link)? {
+        if !self.is_seen_from_workspace(link)? {
             return Ok(());
         }
         let mut linked: Vec<PathBuf> = Vec::new();
         let mut pending = vec![(link.to_owned(), target.to_owned())];
         while let Some((link, target)) = pending.pop() {
             let traced = trace(&sys::split(&link).0.join(collapse(&target)));
-            if has_detour(&target) {
-                return forbid(plan, UNSTEADY);
+            if has_inner_dotdot(&target) {
+                return forbid(plan, INNER_DOTDOT);
             } else if self.holds_scratch(&traced.real) {
                 return forbid(plan, TOO_WIDE);
             }
             // A link on the way is recorded too, or it could be pointed elsewhere unnoticed.
             for turn in traced.turns.into_iter().filter(|turn| turn.is_symlink()) {
                 linked.extend(
-                    self.takes_any_name(&turn, self.place(&turn)?)
+                    self.allows_protected_names(&turn, self.place(&turn)?)
                         .then_some(turn),
                 );
             }
             let real = traced.real;
-            if !self.takes_any_name(&real, self.place(&real)?)
+            if !self.allows_protected_names(&real, self.place(&real)?)
                 || linked.iter().any(|known| within(&real, known))
             {
                 continue;
             }
-            let now = as_now(&real);
+            let now = before_move(&real);
             let found = match looked(&now, sys::stat(&now))?.as_ref().map(Kind::of) {
                 Some(Kind::Dir) => looked(&now, sys::tree(&now))?.ok_or(Errno::EACCES)?,
                 found => found
@@ -132,7 +134,7 @@ impl Planner {
             for (inner, kind) in found {
                 let path = sys::join(&real, &inner);
                 if kind == Kind::Symlink {
-                    pending.push((path.clone(), readlink(&as_now(&path))?.into()));
+                    pending.push((path.clone(), readlink(&before_move(&path))?.into()));
                 }
                 let mut object = self.object(path.as_path().into(), kind, Access::Write)?;
                 object.aliases.extend(self.linked_name(&path, &real));
@@ -157,20 +159,20 @@ impl Planner {
         let is_alias = |path: &Path| CODEX_ALIASES.iter().any(|name| path.ends_with(name));
         if is_alias(link) {
             let is_fixed = self.grant.path(&spelled, Access::Write) == Ruling::Unmentioned;
-            return !has_detour(target)
+            return !has_inner_dotdot(target)
                 && target.ends_with("codex")
                 && is_fixed
                 && spelled.is_file();
         }
-        !has_detour(target)
+        !has_inner_dotdot(target)
             && !is_alias(target)
             && is_free(&spelled)
             && is_free(&trace(&spelled).real)
     }
 
     /// Whether a symlink at `path` would be seen from the workspace, under a name that the host trusts.
-    fn is_in_sight(&self, path: &Path) -> Result<bool, Fault> {
-        Ok(!self.takes_any_name(path, self.place(path)?)
+    fn is_seen_from_workspace(&self, path: &Path) -> Result<bool, Fault> {
+        Ok(!self.allows_protected_names(path, self.place(path)?)
             || !self.session.record.linked_around(path)?.is_empty())
     }
 
@@ -197,7 +199,7 @@ fn is_gits_probe(link: &Path, target: &Path) -> bool {
         && git::is_git_dir(dir)
 }
 
-fn has_detour(target: &Path) -> bool {
+fn has_inner_dotdot(target: &Path) -> bool {
     let mut after_name = target
         .components()
         .skip_while(|name| !matches!(name, Component::Normal(_)));

@@ -19,10 +19,14 @@ use crate::sys::{self, Kind};
 /// The largest draft that is stored or held.
 const MAX_DRAFT_BYTES: u64 = 16 << 20;
 /// The bits of a mode that let a file be run.
-const RUNS: Mode = Mode::from_bits_truncate(0o111);
+const EXECUTABLE: Mode = Mode::from_bits_truncate(0o111);
 
 impl Sandbox {
-    pub(super) fn place(&self, path: &Path, placeholder: Placeholder) -> Result<FileStat, Fault> {
+    pub(super) fn set_placeholder(
+        &self,
+        path: &Path,
+        placeholder: Placeholder,
+    ) -> Result<FileStat, Fault> {
         let entry = self.entry(path.into(), Errno::EINVAL)?;
         self.run(self.planner().placeholder(entry, placeholder)?)?;
         Ok(sys::stat(path)?)
@@ -52,16 +56,16 @@ impl Sandbox {
 
     /// Gives a placeholder this many zero bytes and these rights to run it, so that `stat` agrees
     /// with what is read. git would otherwise take it for a change, and commit that.
-    fn resemble(&self, path: &Path, length: usize, runs: Mode) -> Result<(), Fault> {
+    fn match_placeholder(&self, path: &Path, length: usize, runs: Mode) -> Result<(), Fault> {
         let Some(mut now) = self.placeholder(path) else {
             return Ok(());
         };
         if now.st_size.unsigned_abs() != length as u64 {
-            now = self.place(path, Placeholder::Length(length as i64))?;
+            now = self.set_placeholder(path, Placeholder::Length(length as i64))?;
         }
-        let mode = (sys::mode_of(&now) - RUNS) | (runs & RUNS);
+        let mode = (sys::mode_of(&now) - EXECUTABLE) | (runs & EXECUTABLE);
         if Kind::of(&now) == Kind::File && sys::mode_of(&now) != mode {
-            now = self.place(path, Placeholder::Mode(mode))?;
+            now = self.set_placeholder(path, Placeholder::Mode(mode))?;
         }
         if let Some(draft) = self.drafts.lock().all.get_mut(path) {
             draft.placeholder = Some(now);
@@ -69,7 +73,7 @@ impl Sandbox {
         Ok(())
     }
 
-    pub(super) fn retract(&self, path: &Path) -> Result<(), Fault> {
+    pub(super) fn remove_placeholder(&self, path: &Path) -> Result<(), Fault> {
         if self.placeholder(path).is_some() {
             let entry = self.entry(path.into(), Errno::EINVAL)?;
             self.run(self.planner().placeholder(entry, Placeholder::Gone)?)?;
@@ -78,17 +82,17 @@ impl Sandbox {
     }
 
     /// Stores or holds the drafts that have been closed or, with `all`, every one.
-    pub(super) fn settle_drafts(&self, all: bool) {
+    pub(super) fn flush_drafts(&self, all: bool) {
         if !self.drafts.any() || self.drafts.deferral.get() == Some(&Deferral::Trial) {
             return;
         }
-        for path in self.drafts.due(all) {
-            self.settle(&path, true);
+        for path in self.drafts.closed(all) {
+            self.flush_draft(&path, true);
         }
     }
 
     /// The command has moved on, so the report is all that tells of a refusal.
-    pub(super) fn settle(&self, path: &Path, is_closed: bool) {
+    pub(super) fn flush_draft(&self, path: &Path, is_closed: bool) {
         let Ok(_lock) = self.lock_changes() else {
             return;
         };
@@ -96,7 +100,7 @@ impl Sandbox {
             .recorded(None, self.store_or_hold(path, is_closed))
             .is_err()
         {
-            let _ = self.retract(path);
+            let _ = self.remove_placeholder(path);
             self.drafts.lock().forget(path);
         }
     }
@@ -137,7 +141,7 @@ impl Sandbox {
             .vetting
             .is_some_and(|vetting| vetting.writing != Writing::Never);
         if is_vetted && object.kind == Kind::File && decide::write(self.grant(), &object).is_ok() {
-            self.resemble(path, 0, Mode::empty())?;
+            self.match_placeholder(path, 0, Mode::empty())?;
             let stored = match is_new && bytes.is_empty() {
                 true => return Ok(true),
                 false => self.run(planner.store(path, bytes, mode)?),
@@ -161,9 +165,10 @@ impl Sandbox {
             return self.run(planner.store(path, bytes, mode)?).and(Ok(true));
         }
         // The host's git would try to run a hook's placeholder, and fail.
-        let is_hook = decide::freely(self.grant(), &object, Access::Write)
+        let is_hook = decide::direct_access(self.grant(), &object, Access::Write)
             == Err(Cause::protected(GIT_HOOKS));
         let runs = if is_hook { Mode::empty() } else { mode };
-        self.resemble(path, bytes.len(), runs).and(Ok(false))
+        self.match_placeholder(path, bytes.len(), runs)
+            .and(Ok(false))
     }
 }
