@@ -17,12 +17,13 @@ pub trait Caller: std::fmt::Debug {
     /// Whether a device is a pseudo-terminal that this call made.
     fn owns_terminal(&self, stat: &FileStat) -> bool;
 
-    /// What the kernel calls the object behind one of its descriptors, if that is quickly known.
+    /// The target of `/proc/THREAD/fd/FD`, if the caller has a fast way to read it.
     fn descriptor_name(&self, _fd: i32) -> Option<PathBuf> {
         None
     }
 
-    /// Whether it calls itself git. Any program can, so this only ever decides what is convenient.
+    /// Whether its process is named git. Any program can take that name, so no guarantee may depend
+    /// on this.
     fn is_git(&self) -> bool {
         let name = std::fs::read(format!("/proc/{}/comm", self.thread()));
         name.is_ok_and(|name| name == b"git\n" || name.starts_with(b"git-"))
@@ -41,7 +42,7 @@ pub struct At<'a> {
     pub dir: Option<BorrowedFd<'a>>,
     /// The path.
     pub path: &'a Path,
-    /// Whose `/proc/self` and `/dev/fd` are meant. With `None` they are refused.
+    /// The thread that `/proc/self` and `/dev/fd` refer to. With `None`, such paths are refused.
     pub caller: Option<&'a dyn Caller>,
 }
 

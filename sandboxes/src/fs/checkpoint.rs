@@ -15,7 +15,8 @@ impl Sandbox {
     /// The journal hears of a file when it is opened, not when it is written. So a change stays open
     /// for as long as one of the call's `processes` could still write to one of its files.
     pub fn can_checkpoint(&self, processes: &[Pid]) -> bool {
-        // This process has each descriptor first, until the supervisor hands it over.
+        // The engine counts too: it holds each new descriptor until the supervisor has handed it
+        // over.
         let mut writers = std::iter::once(getpid()).chain(processes.iter().copied());
         !self.journal.is_empty()
             && !writers.any(|pid| being_written(pid).any(|path| self.journal.has(&path)))
@@ -37,7 +38,7 @@ impl Sandbox {
             self.journal.describe(next.0, next.1);
             Ok(outcome)
         };
-        // If it cannot be ended now, it ends with the call.
+        // If the lock cannot be taken, the change stays open and ends with the call.
         self.change(None, end).unwrap_or_default()
     }
 }

@@ -36,7 +36,7 @@ pub enum Deferral {
 #[derive(Debug, Default)]
 pub struct Drafts {
     pub deferral: OnceLock<Deferral>,
-    /// Whether there have been any, which every operation asks.
+    /// Whether the call has ever had a draft. Every operation asks, so this needs no lock.
     any: AtomicBool,
     table: Mutex<Table>,
 }
@@ -44,11 +44,12 @@ pub struct Drafts {
 #[derive(Debug, Default)]
 pub struct Table {
     pub all: BTreeMap<PathBuf, Draft>,
-    /// Those that are [`Version::Open`].
+    /// The paths whose drafts are [`Version::Open`].
     pub open: BTreeSet<PathBuf>,
-    /// Those that git wrote last.
+    /// The paths whose drafts were last written by git.
     pub checked_out: BTreeSet<PathBuf>,
-    /// What the user's env files among them read as at first. That follows git's index, which may change.
+    /// For each of the user's env files that has a draft, the stand-in that the draft began from.
+    /// It is kept because a stand-in follows git's index, which may change.
     pub stand_ins: BTreeMap<PathBuf, StandIn>,
 }
 
@@ -56,13 +57,14 @@ pub struct Table {
 #[derive(Debug)]
 pub struct StandIn {
     pub text: Vec<u8>,
-    /// For a tracked file, how much of that is what git has. The rest stands for what the user added.
+    /// For a tracked file, the length of the part of `text` that git has. The rest stands for the
+    /// lines that the user added.
     pub committed: Option<usize>,
 }
 
 impl StandIn {
-    /// `written`, which git has put in place of what it had, followed by what the user added.
-    /// git takes the file for unchanged, so it neither stashes those lines nor spares them.
+    /// Appends the user's uncommitted lines to `written`, the content that git checked out. git saw
+    /// the file as unchanged, so it would otherwise drop those lines without stashing them.
     pub fn keeping_additions(&self, mut written: Vec<u8>) -> Vec<u8> {
         let added = self.committed.and_then(|length| self.text.get(length..));
         if let Some(added @ [first, ..]) = added {
@@ -80,15 +82,17 @@ pub struct Draft {
     pub version: Version,
     /// The [`fingerprint`] of what the host had there when the draft began.
     pub base: Option<String>,
-    /// What was made at a new path, since `stat` and listings are not trapped, as it was left.
+    /// The status of the placeholder at a new path, as toolgate last left it. A placeholder is
+    /// needed because `stat` and listings are not trapped.
     pub placeholder: Option<FileStat>,
 }
 
 /// What the call sees at a path.
 #[derive(Debug)]
 pub enum Version {
-    /// Each of the command's descriptions of this file holds a lock, which goes when it is closed.
-    /// With it is what has been stored of it already, if anything has.
+    /// The command still has it open. Each of its open file descriptions holds a shared `flock`, so
+    /// the file can be locked exclusively once all are closed. The bytes are what has been stored
+    /// of it so far, if anything.
     Open(File, Option<Vec<u8>>),
     File(Vec<u8>, Mode),
     Dir,
@@ -109,7 +113,7 @@ impl Drafts {
         self.table.lock()
     }
 
-    /// Whether there is one at `path`, or under it.
+    /// Whether there is a draft at `path`, or under it.
     pub fn any_within(&self, path: &Path) -> bool {
         let is_next = |table: &Table| {
             let next = table.all.range(path.to_owned()..).next();
@@ -118,7 +122,7 @@ impl Drafts {
         self.any() && is_next(&self.lock())
     }
 
-    /// Fails if one more would be too many.
+    /// Fails if one more draft would pass a limit.
     pub fn check_room(&self) -> nix::Result<()> {
         let table = self.lock();
         let size = |draft: &Draft| match &draft.version {
@@ -132,7 +136,7 @@ impl Drafts {
         }
     }
 
-    /// Gives `path` this version. One that is there keeps its base and its placeholder.
+    /// Sets the draft at `path`. An existing draft keeps its base and its placeholder.
     pub fn set(
         &self,
         path: &Path,
@@ -214,7 +218,7 @@ impl Table {
     }
 }
 
-/// A file in memory with this content and mode, and a description of it for the command.
+/// A file in memory with this content and mode, and a descriptor of it for the command.
 pub fn open_copy(content: &[u8], mode: Mode, flags: OFlag) -> io::Result<(File, OwnedFd)> {
     let ours = sys::memory_file(content)?;
     let theirs = reopen_draft(&ours, flags)?;
@@ -222,17 +226,18 @@ pub fn open_copy(content: &[u8], mode: Mode, flags: OFlag) -> io::Result<(File, 
     Ok((ours, theirs))
 }
 
-/// One more description of an open draft.
+/// Opens a draft again for the command, with the shared lock that marks it as open.
 pub fn reopen_draft(ours: &File, flags: OFlag) -> io::Result<OwnedFd> {
     let theirs = File::from(sys::reopen(ours, flags.difference(OFlag::O_DIRECT))?);
-    // Ours is held only once the draft is found closed.
+    // `closed` leaves our description locked if it found the draft closed.
     ours.unlock()?;
-    // If the command has the file locked itself, that keeps it open as well.
+    // This fails only if the command holds an exclusive lock, which marks the draft as open too.
     let _ = theirs.try_lock_shared();
     Ok(theirs.into())
 }
 
-/// What tells whether the thing at `path` is still the same; `None` if nothing is there.
+/// The mode and a digest of what is at `path`, by which a later change is noticed. `None` if
+/// nothing is there.
 pub fn fingerprint(path: &Path) -> io::Result<Option<String>> {
     let Some(stat) = sys::find(path)? else {
         return Ok(None);

@@ -6,17 +6,16 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{OFlag, RenameFlags};
-use nix::sys::stat::Mode;
+use nix::sys::stat::{Mode, fstat};
 use nix::sys::time::TimeSpec;
 use toolgate_policy::grant::Case;
 
-use crate::content::Vetting;
+use crate::content::{Vetting, Writing};
 use crate::disk::Footprint;
 use crate::fault::Cause;
 use crate::protection::Protection;
 use crate::scratch::shared::{Linked, Owner};
 use crate::sys::Kind;
-use nix::sys::stat::fstat;
 
 /// Where on the machine a path is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +32,7 @@ pub enum Place {
     Private,
     /// An entry of `/tmp` or `/dev/shm`, or something under one.
     Shared(Owner),
-    /// A device that gives away nothing and changes nothing.
+    /// A harmless device, such as `/dev/null`.
     Device,
     /// A pseudo-terminal.
     Terminal,
@@ -56,18 +55,18 @@ impl Place {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Alias {
     pub path: PathBuf,
-    /// Whether a `deny` rule for that name holds for the object, as a protection does.
+    /// Whether `deny` rules on this name apply to the object too. Protections always do.
     pub applies_deny_rules: bool,
 }
 
-/// What only the object at a path can tell.
+/// The facts that come from `stat`, and not from the path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inode {
     pub kind: Kind,
     pub is_empty: bool,
     /// Whether every user may read it.
     pub is_public: bool,
-    /// The protected file that it is a hard link to.
+    /// The protection of another hard link to the same inode.
     pub protected_link: Option<Protection>,
 }
 
@@ -80,32 +79,41 @@ pub struct Object {
     pub place: Place,
     /// Whether it belongs to the system or a toolchain, which every sandbox reads.
     pub is_system: bool,
-    /// Whether it is a semaphore or shared memory of a read-only call's own, which ends with the call.
+    /// Whether it is a semaphore or shared memory that this read-only call made. It is removed when
+    /// the call ends.
     pub is_own_shared_memory: bool,
+    /// Whether its file system ignores letter case.
     pub case: Case,
     pub aliases: Vec<Alias>,
-    /// Those that cover it, and that its name does not show.
+    /// The protections that cover it and that its name does not show, as for a file that a hook
+    /// runs.
     pub protections: Vec<Protection>,
-    /// Something that might protect it, and could not be read.
+    /// A file or directory that could not be read, and that might protect this path. Access then
+    /// fails closed.
     pub unreadable: Option<PathBuf>,
-    /// Whether a copy without its secrets can be read where it cannot.
+    /// Whether a call that may not read it can be given a copy without its secrets.
     pub has_stand_in: bool,
-    /// What is there now, if that has been looked at.
+    /// What is there now. `None` if nothing is, or if the path has not been examined.
     pub inode: Option<Inode>,
 
-    /// How it is written, if the host acts on its bytes.
+    /// How it may be written, if it is a vetted file. This and the facts below are gathered only
+    /// for writes.
     pub vetting: Option<Vetting>,
-    /// The workspace's own file or folder, if this is the same place in a second checkout.
+    /// If this is a protected path in a second checkout, the same path in the workspace. An exact
+    /// copy of that may be written here.
     pub counterpart: Option<PathBuf>,
     /// Whether it is an env file that holds only what commands wrote, or one that is yet to be made.
     pub is_own_env_file: bool,
-    /// Whether what is there does nothing on the host, for a vetted file.
+    /// For a vetted file, whether its present content makes the host run nothing, so that it may be
+    /// moved or removed.
     pub is_inert: bool,
     /// Whether what is there holds credentials that a command is not shown.
     pub has_credentials: bool,
-    /// Whether a protected or granted path leads through it, so that a symlink there would move that.
+    /// Whether it is an ancestor of a protected or granted path, which a symlink here would
+    /// redirect.
     pub leads_to_protected: bool,
-    /// Whether the sandbox stands on it, as on the workspace or `$TMPDIR`.
+    /// Whether it is the workspace, `$TMPDIR` or another root of the sandbox, or an ancestor of
+    /// one.
     pub holds_sandbox_root: bool,
 }
 
@@ -133,6 +141,16 @@ impl Object {
             holds_sandbox_root: false,
         }
     }
+
+    /// Whether it is written in this way.
+    pub fn is_written(&self, writing: Writing) -> bool {
+        self.vetting.is_some_and(|it| it.writing == writing)
+    }
+
+    /// Whether new content for it can be stored at all, once its format accepts that content.
+    pub fn is_vetted(&self) -> bool {
+        self.vetting.is_some() && !self.is_written(Writing::Never)
+    }
 }
 
 /// What an operation would do to one object.
@@ -144,7 +162,7 @@ pub enum Effect {
     Open,
     /// Something new is put there, in place of whatever is.
     Create,
-    /// It gets bytes that its format has passed, or has refused.
+    /// It is a vetted file and gets new content, with its format's verdict on that content.
     Store(Result<(), Cause>),
     /// A draft's placeholder is made there, resized or taken away.
     Placeholder,
@@ -156,7 +174,8 @@ pub enum Effect {
     Link,
     /// Its mode, owner, times or attributes change.
     SetMetadata,
-    /// The same, in a way that changes nothing for those who read it.
+    /// Its metadata is set in a way that changes nothing for its readers, such as to the mode that
+    /// it has.
     SetHarmlessMetadata,
     /// It is cut short, or given new content whole.
     Rewrite,
@@ -174,12 +193,13 @@ pub struct ChildMove {
     pub to: Object,
     /// Whether it is in a `.git` that moves along with its checkout.
     pub is_in_whole_repository: bool,
-    /// Whether the moved directory's own name, old or new, is part of a protected path.
+    /// Whether the moved directory, at its old or its new path, is an ancestor of a protected path.
     pub dir_leads_to_protected: bool,
-    /// Whether its credentials are left out at its new path as they are now.
+    /// Whether reading it at its new path would still blank its credentials.
     pub keeps_filter: bool,
 }
 
+/// One object that an operation touches, and how.
 #[derive(Clone, Debug)]
 pub struct Step {
     pub object: Object,
@@ -227,9 +247,10 @@ pub type Maker<'a> = Box<dyn FnOnce(BorrowedFd<'_>, &OsStr) -> io::Result<()> + 
 pub enum Operation<'a> {
     /// Opens the pinned file, or makes one.
     Open(Option<OwnedFd>, OFlag, Mode),
-    /// Makes an empty file, if one is wanted, for a draft of a vetted file.
+    /// Makes an empty file with this mode, to stand for a draft. With `None`, the file is there
+    /// already.
     Reserve(Option<Mode>),
-    /// Opens a file with no name in this directory.
+    /// Opens an `O_TMPFILE` in the target, which is a directory.
     OpenTmpfile(OFlag, Mode),
     Make(Entry, Maker<'a>),
     Remove(Entry, Kind),
@@ -270,7 +291,8 @@ pub struct Plan<'a> {
     /// The real path that it is mainly about.
     pub target: PathBuf,
     pub steps: Vec<Step>,
-    /// Paths outside the workspace's protections that a symlink in it will lead to.
+    /// The places in scratch space or installed packages that a new symlink will lead to. They get
+    /// the workspace's protections while the link exists.
     pub linked: Vec<Linked>,
     /// Stored before the operation.
     pub vetted: Vec<Vetted>,

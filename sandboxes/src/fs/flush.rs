@@ -12,7 +12,6 @@ use super::decide;
 use super::drafts::{Deferral, Version, fingerprint};
 use super::plan::Placeholder;
 use super::sandbox::Sandbox;
-use crate::content::Writing;
 use crate::fault::{Cause, Fault};
 use crate::sys::{self, Kind};
 
@@ -54,8 +53,8 @@ impl Sandbox {
         self.drafts.any() && self.placeholder(path).is_some()
     }
 
-    /// Gives a placeholder this many zero bytes and these rights to run it, so that `stat` agrees
-    /// with what is read. git would otherwise take it for a change, and commit that.
+    /// Gives a placeholder the draft's length, in zeros, and its execute bits, so that `stat`
+    /// agrees with what is read. git would otherwise see a change, and commit it.
     fn match_placeholder(&self, path: &Path, length: usize, runs: Mode) -> Result<(), Fault> {
         let Some(mut now) = self.placeholder(path) else {
             return Ok(());
@@ -91,7 +90,8 @@ impl Sandbox {
         }
     }
 
-    /// The command has moved on, so the report is all that tells of a refusal.
+    /// Stores or holds one draft. The command's `write` has returned already, so a refusal shows
+    /// only in the report.
     pub(super) fn flush_draft(&self, path: &Path, is_closed: bool) {
         let Ok(_lock) = self.lock_changes() else {
             return;
@@ -137,9 +137,7 @@ impl Sandbox {
     fn store(&self, path: &Path, bytes: &[u8], mode: Mode) -> Result<bool, Fault> {
         let (planner, is_new) = (self.planner(), self.placeholder(path).is_some());
         let object = self.object_at(path, Kind::File)?;
-        let is_vetted = object
-            .vetting
-            .is_some_and(|vetting| vetting.writing != Writing::Never);
+        let is_vetted = object.is_vetted();
         if is_vetted && object.kind == Kind::File && decide::write(self.grant(), &object).is_ok() {
             self.match_placeholder(path, 0, Mode::empty())?;
             let stored = match is_new && bytes.is_empty() {
@@ -147,7 +145,8 @@ impl Sandbox {
                 false => self.run(planner.store(path, bytes, mode)?),
             };
             let Err(fault) = stored else { return Ok(true) };
-            // It was removed in order to be replaced, and the host must not be left with neither.
+            // The command removed the old file in order to replace it. The new content was refused,
+            // so the old is put back.
             let removed = planner.removed(path).filter(|_| is_new);
             if let Some(old) = removed {
                 self.run(planner.store(path, &old, mode)?)?;

@@ -1,6 +1,6 @@
 //! Looking through trees of files, for tools that search.
 //!
-//! A search passes by much that it was never asked for, so what is refused here is not recorded.
+//! A search meets many files that the caller never asked for, so refusals here are not recorded.
 
 use std::ffi::OsString;
 use std::fs::File;

@@ -4,18 +4,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::readlink;
-use nix::sys::stat::Mode;
 use serde::{Deserialize, Serialize};
 use toolgate_policy::Access;
 use toolgate_policy::grant::{resolve, within};
 
 use super::drafts::{Draft, StandIn, Table, Version, fingerprint};
-use super::facts::Metadata;
 use super::sandbox::Sandbox;
-use super::session::SandboxSession;
 use crate::content::Format;
-use crate::fault::{Cause, Fault, PathError};
-use crate::journal::{Change, HELD_FILE, Label, Outcome, text};
+use crate::fault::{Cause, Fault};
+use crate::journal::{Change, HELD_FILE, text};
 use crate::report::MAX_ENTRIES;
 use crate::secrets::env_file::{self, Unmergeable};
 use crate::sys::{self, Kind};
@@ -23,6 +20,8 @@ use crate::sys::{self, Kind};
 const UNSHOWN: Cause = Cause::protected(
     "a link there is held only if it leads to at most 200 files of the workspace, with no link among them",
 );
+
+const CHANGING: Cause = Cause::protected("another program changed it as the call ended");
 
 /// A change to one protected path, which has not been made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,9 +41,9 @@ pub struct Held {
     pub warnings: Vec<String>,
     /// What would be stored, where that has secrets that `after` has dummies for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    restored: Option<Shape>,
+    pub(super) restored: Option<Shape>,
     /// The fingerprint of what was there when the call began to change it.
-    base: Option<String>,
+    pub(super) base: Option<String>,
 }
 
 /// A file that a held link leads to.
@@ -55,7 +54,7 @@ pub struct Reached {
     pub path: PathBuf,
     /// What it holds, without secrets.
     pub shape: Shape,
-    fingerprint: Option<String>,
+    pub(super) fingerprint: Option<String>,
 }
 
 /// What is at a path.
@@ -72,23 +71,8 @@ pub enum Shape {
     Symlink(#[serde(with = "text")] PathBuf),
 }
 
-/// Why held changes were not made.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum HeldError {
-    /// The real file is no longer what the diff was made from.
-    #[error("{} has changed meanwhile, so nothing was applied", .0.display())]
-    Changed(PathBuf),
-    /// One could not be made, so the others were taken back.
-    #[error("{} could not be changed, so nothing was applied: {}", .0.display(), .1)]
-    Failed(PathBuf, PathError),
-    /// They could not be read or recorded.
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
-
 impl Held {
-    /// Those of `change` that still wait for a person.
+    /// The held changes that were kept with `change`, and still wait for a person.
     pub fn waiting_in(change: &Change) -> io::Result<Vec<Self>> {
         match std::fs::read(change.dir.join(HELD_FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
@@ -96,17 +80,18 @@ impl Held {
         }
     }
 
-    /// Ends their wait.
+    /// Drops the held changes that were kept with `change`.
     pub fn discard(change: &Change) -> io::Result<()> {
         std::fs::remove_file(change.dir.join(HELD_FILE))
     }
 
-    /// Makes a change to what stood in for the env file `real` a change to that file.
+    /// Turns an edit of a stand-in into an edit of the env file whose content is `real`.
     fn merge_env_file(&mut self, real: &[u8]) -> Result<(), Unmergeable> {
         let Some(Shape::File(shown, _)) = &mut self.before else {
             return Ok(());
         };
-        // This comes first, or a refusal would tell a command whether it was shown the real file.
+        // Merging comes before the comparison below. Otherwise a refusal would tell a command
+        // whether it had been shown the real file.
         let merged = match &mut self.after {
             Some(Shape::File(edited, mode)) => {
                 Some((env_file::restore(edited, shown, real)?, edited, *mode))
@@ -116,7 +101,8 @@ impl Held {
         if shown == real {
             return Ok(());
         }
-        // A command can forge what git has, and so hide lines from a diff against that.
+        // The diff is made against the plain stand-in, since a command could forge git's version to
+        // hide lines from it.
         *shown = env_file::stand_in(real);
         let lost = match merged {
             Some((restored, edited, mode)) => {
@@ -161,10 +147,11 @@ impl Sandbox {
         self.flush_drafts(true);
         let paths: Vec<_> = self.drafts.lock().all.keys().cloned().collect();
         for path in paths.iter().rev() {
-            // One that stays is in the journal, as an empty file that the call made.
+            // A placeholder that cannot be removed is in the journal, so `undo` removes it.
             let _ = self.change(None, || self.remove_placeholder(path));
         }
         let mut table = std::mem::take(&mut *self.drafts.lock());
+        // A directory's removal is dropped if the directory is no longer empty.
         let is_refilled = |path: &&PathBuf| {
             matches!(table.version(path), Some(Version::Removed))
                 && sys::is_dir(path)
@@ -191,7 +178,8 @@ impl Sandbox {
         held.flatten().collect()
     }
 
-    /// A change is told from none by what the call was shown, or it could test guesses at a secret.
+    /// The held change for one draft, unless the draft changes nothing. It is compared with what
+    /// the call was shown, never with the real file, or a command could test guesses at a secret.
     fn held(&self, stand_in: Option<StandIn>, path: PathBuf, draft: Draft) -> Option<Held> {
         let before = shape_of(&path, |path| {
             let text = stand_in.as_ref().map(|it| it.text.clone());
@@ -222,39 +210,37 @@ impl Sandbox {
             restored: None,
             base: draft.base,
         };
-        let mut merged = Ok(());
+        match self.restore_secrets(&mut held, stand_in.is_some()) {
+            Ok(()) => Some(held),
+            Err(cause) => {
+                let refused = cause.at(&held.path, Access::Write);
+                self.recorder().refused(refused.into());
+                None
+            }
+        }
+    }
+
+    /// Works out what would be stored for a change that was made to a copy without secrets.
+    fn restore_secrets(&self, held: &mut Held, is_env_file: bool) -> Result<(), Cause> {
+        let unmergeable = |why: Unmergeable| Cause::Protected(why.to_string().into());
         if let Some(Shape::File(shown, _)) = &held.before
-            && let Some(real) = sys::read(&held.path).ok()?
+            && let Some(real) = sys::read(&held.path).or(Err(CHANGING))?
         {
-            if stand_in.is_some() {
-                merged = held.merge_env_file(&real);
+            if is_env_file {
+                held.merge_env_file(&real).map_err(unmergeable)?;
             } else if let Some(Shape::File(edited, mode)) = &held.after
                 && real != *shown
             {
-                let bytes = self.format_at(&held.path)?.restore(edited, &real);
-                held.restored = Some(Shape::File(bytes, *mode));
+                let format = self.format_at(&held.path).ok_or(CHANGING)?;
+                held.restored = Some(Shape::File(format.restore(edited, &real), *mode));
             }
         }
-        if let Err(why) = merged.and_then(|()| held.check_dummies()) {
-            let refused = Cause::Protected(why.to_string().into()).at(&held.path, Access::Write);
-            self.recorder().refused(refused.into());
-            return None;
-        }
-        Some(held)
+        held.check_dummies().map_err(unmergeable)
     }
 
     fn format_at(&self, path: &Path) -> Option<&'static dyn Format> {
         let object = self.planner().object(path.into(), Kind::File, Access::Read);
         self.planner().shown_as(&object.ok()?).ok()?
-    }
-
-    /// Makes changes that a person has accepted, as part of this call's change.
-    pub fn apply_held(&self, held: &[Held]) -> Result<(), HeldError> {
-        let mut sandbox = self
-            .session()
-            .sandbox_for_user(held.iter().map(|held| held.path.as_path()));
-        sandbox.journal = std::sync::Arc::clone(&self.journal);
-        sandbox.make_held(held)
     }
 
     fn reached(&self, link: &Path, target: &Path) -> Result<Vec<Reached>, Fault> {
@@ -272,88 +258,10 @@ impl Sandbox {
             .map(describe)
             .collect()
     }
-
-    /// Makes all of the changes, or none.
-    fn make_held(&self, all: &[Held]) -> Result<(), HeldError> {
-        let is_as_shown = |held: &Held| -> Result<bool, Fault> {
-            let reached = match &held.after {
-                Some(Shape::Symlink(target)) => {
-                    reached_paths(&held.path, target, self.workspace())?
-                }
-                _ => Vec::new(),
-            };
-            let is_same =
-                |path, known: &Option<String>| fingerprint(path).is_ok_and(|now| now == *known);
-            Ok(is_same(&held.path, &held.base)
-                && reached
-                    .iter()
-                    .eq(held.reaches.iter().map(|reached| &reached.path))
-                && held
-                    .reaches
-                    .iter()
-                    .all(|reached| is_same(&reached.path, &reached.fingerprint)))
-        };
-        if let Some(stale) = all.iter().find(|held| !is_as_shown(held).unwrap_or(false)) {
-            return Err(HeldError::Changed(stale.path.clone()));
-        }
-        let real: Vec<_> = all
-            .iter()
-            .map(|held| shape_of(&held.path, |path| sys::read(path).ok()?))
-            .collect();
-        let paths = || all.iter().map(|held| held.path.as_path());
-        let wanted = all
-            .iter()
-            .map(|held| held.restored.as_ref().or(held.after.as_ref()));
-        self.reshape(paths().zip(wanted).collect())
-            .inspect_err(|_| {
-                // What cannot be put back here is in the journal.
-                let _ = self.reshape(paths().zip(real.iter().map(Option::as_ref)).collect());
-            })
-    }
-
-    /// Gives each path its shape. They are in order, so a directory comes before what is in it.
-    fn reshape(&self, wanted: Vec<(&Path, Option<&Shape>)>) -> Result<(), HeldError> {
-        let failed = |path: &Path, cause| HeldError::Failed(path.to_owned(), cause);
-        for (path, shape) in wanted.iter().rev() {
-            match (sys::stat(path).map(|stat| Kind::of(&stat)), shape) {
-                (Err(_), _)
-                | (_, Some(Shape::Hidden))
-                | (Ok(Kind::File), Some(Shape::File(..)))
-                | (Ok(Kind::Dir), Some(Shape::Dir)) => {}
-                (Ok(kind), _) => self
-                    .remove((*path).into(), kind == Kind::Dir)
-                    .map_err(|cause| failed(path, cause))?,
-            }
-        }
-        let put =
-            |(path, shape): (&Path, _)| self.put(path, shape).map_err(|cause| failed(path, cause));
-        wanted.into_iter().try_for_each(put)
-    }
-
-    fn put(&self, path: &Path, shape: Option<&Shape>) -> Result<(), PathError> {
-        // The path was real when it was judged. A link on the way now would take the change elsewhere.
-        sys::pin_dir(sys::split(path).0)
-            .map(drop)
-            .or_else(|errno| shape.map_or(Ok(()), |_| Err(Fault::from(errno))))?;
-        match shape {
-            None | Some(Shape::Hidden) => Ok(()),
-            Some(Shape::Dir) if sys::is_dir(path) => Ok(()),
-            Some(Shape::Dir) => self.make_dir(path.into(), Mode::from_bits_truncate(0o777)),
-            Some(Shape::Symlink(target)) => self.symlink(target, path.into()),
-            Some(Shape::File(bytes, mode)) => {
-                self.save(path, path.symlink_metadata().ok().as_ref(), bytes)?;
-                self.set_metadata(
-                    path.into(),
-                    false,
-                    &Metadata::Mode(Mode::from_bits_truncate(*mode)),
-                )
-            }
-        }
-    }
 }
 
 /// What is at a real path, with a file's content as `read` gives it.
-fn shape_of(path: &Path, read: impl Fn(&Path) -> Option<Vec<u8>>) -> Option<Shape> {
+pub(super) fn shape_of(path: &Path, read: impl Fn(&Path) -> Option<Vec<u8>>) -> Option<Shape> {
     let stat = sys::stat(path).ok()?;
     let shape = match Kind::of(&stat) {
         Kind::Dir => Some(Shape::Dir),
@@ -366,7 +274,11 @@ fn shape_of(path: &Path, read: impl Fn(&Path) -> Option<Vec<u8>>) -> Option<Shap
 }
 
 /// What a link with this target would lead to. It is refused if a diff could not show all of that.
-fn reached_paths(link: &Path, target: &Path, workspace: &Path) -> Result<Vec<PathBuf>, Fault> {
+pub(super) fn reached_paths(
+    link: &Path,
+    target: &Path,
+    workspace: &Path,
+) -> Result<Vec<PathBuf>, Fault> {
     let root = resolve(&sys::split(link).0.join(target));
     let is_near = within(&root, workspace);
     let mut inner = if is_near && sys::is_dir(&root) {
@@ -386,15 +298,4 @@ fn reached_paths(link: &Path, target: &Path, workspace: &Path) -> Result<Vec<Pat
     paths.extend(sys::find(&root)?.map(|_| root));
     paths.sort();
     Ok(paths)
-}
-
-impl SandboxSession {
-    /// Makes changes that waited for a person, as a change of their own with this label.
-    pub fn apply_held(&self, held: &[Held], label: Label) -> Result<Outcome, HeldError> {
-        let sandbox = self.sandbox_for_user(held.iter().map(|held| held.path.as_path()));
-        sandbox.journal().describe(label, None);
-        let made = sandbox.make_held(held);
-        let outcome = sandbox.journal().finish(&[]);
-        made.and(Ok(outcome))
-    }
 }

@@ -67,7 +67,7 @@ impl History {
         let (options, owned) = (options.clone(), path.to_owned());
         let answer =
             is_tracked.then(|| unconfined::run(move || ask(options, reading.into(), &owned).ok()));
-        // An encrypted file, as git-crypt keeps one, would load nowhere.
+        // Binary content, such as a file that git-crypt encrypted, is of no use as an env file.
         let answer = answer.flatten().flatten().filter(|text| !text.contains(&0));
         if start.elapsed() >= SLOW {
             *self.paused_until.lock() = Some(Instant::now() + PAUSE);

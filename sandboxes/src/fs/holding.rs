@@ -72,7 +72,7 @@ impl Sandbox {
             Some(Version::Removed) if creates => {
                 open_copy(b"", mode_in_place_of(path, mode), flags)?
             }
-            // git has seen from `access` that it is there, and would take this error for a fault.
+            // git has seen from `access` that its configuration exists, and would die on `ENOENT`.
             Some(Version::Removed) if !writes && is_dispensable_config(path) => {
                 open_copy(b"", Mode::S_IRUSR | Mode::S_IWUSR, flags)?
             }
@@ -95,7 +95,8 @@ impl Sandbox {
         Ok(Some(theirs))
     }
 
-    /// git reads as much of a checkout's file as `stat` says there is, and would commit a part of `bytes`.
+    /// Whether git would misread this draft. It reads only as many bytes as `stat` reports for the
+    /// real file, and would commit a part of `bytes`.
     fn would_cut(&self, path: &Path, bytes: &[u8], caller: Option<&dyn Caller>) -> bool {
         let differs =
             sys::stat(path).is_ok_and(|stat| stat.st_size.unsigned_abs() != bytes.len() as u64);
@@ -111,7 +112,8 @@ impl Sandbox {
         mode: Mode,
     ) -> Result<OwnedFd, Fault> {
         let (content, mode) = match made {
-            // The placeholder shows the umask, and is not executable at first.
+            // The placeholder's mode has the umask applied, but no execute bits. Those are allowed
+            // wherever read bits are.
             Some(made) => {
                 let masked = made.st_mode & 0o666;
                 (
@@ -192,8 +194,8 @@ impl Sandbox {
         }
     }
 
-    /// Whether it may be held, and is protected whatever it is. A link may not stand where other
-    /// protected or denied paths lead through.
+    /// Whether creating something of this kind at `path` is refused only for its name, and can be
+    /// held. A symlink in place of an ancestor of a protected or denied path cannot.
     fn is_protected(&self, path: &Path, kind: Kind) -> bool {
         let is_held = |object: Object| {
             decide::write(self.grant(), &object).is_err()
@@ -211,7 +213,7 @@ impl Sandbox {
         if self.drafts.any() {
             let table = self.drafts.lock();
             match (table.version(&path), directory) {
-                // The command has seen from `stat` that it is still there.
+                // `stat` still shows the real file, so the command removes it a second time.
                 (Some(Version::Removed), _) => return Ok(()),
                 (Some(Version::Dir), false) => return Err(Errno::EISDIR.into()),
                 (Some(Version::Dir), true) | (None, _) | (_, false) => {}
@@ -291,7 +293,8 @@ impl Sandbox {
                 return Err(refused.into());
             }
         }
-        // A copy would be of stand-ins, and the real files would then be removed.
+        // The move is done by copying. A file with secrets is refused, or its stand-in would be
+        // copied and the real file removed.
         let inner = if is_dir { sys::tree(&old)? } else { Vec::new() };
         for path in inner
             .into_iter()
@@ -302,7 +305,7 @@ impl Sandbox {
                 self.check_movable(&path)?;
             }
         }
-        // `mv` takes this as its cue to copy and remove, file by file.
+        // On `EXDEV`, `mv` copies and removes file by file.
         if is_dir || flags.contains(RenameFlags::RENAME_EXCHANGE) {
             return Err(Errno::EXDEV.into());
         }
@@ -389,8 +392,8 @@ fn is_dispensable_config(path: &Path) -> bool {
     top.is_some_and(|top| !git::has_own_filter(sys::as_path(top)))
 }
 
-/// The mode of a file that replaces the one at `path`. Programs that remove a file to rewrite it
-/// mean no change of mode, apart from whether it runs.
+/// The mode for a file that is created where the call removed one. A program that removes a file to
+/// rewrite it means to keep its mode, unless the execute bit differs.
 fn mode_in_place_of(path: &Path, asked: Mode) -> Mode {
     let runs = |mode: Mode| mode.contains(Mode::S_IXUSR);
     let old = sys::stat(path)

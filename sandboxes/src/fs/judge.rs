@@ -32,9 +32,9 @@ impl Reader {
 
     /// [`Self::judge`] for a file tool, which can read a stand-in and have its change held.
     pub fn judge_for_tool(&self, path: &Path, access: Access) -> Result<(), Refusal> {
-        let is_soft = || -> Result<bool, Fault> {
+        let has_fallback = || -> Result<bool, Fault> {
             let resolved = resolve::locate(path, None)?;
-            let is_soft = |real| -> Result<bool, Fault> {
+            let has_fallback = |real| -> Result<bool, Fault> {
                 let object = self.0.planner.object(real, Kind::File, access)?;
                 Ok(match access {
                     Access::Read => decide::read(self.grant(), &object) == Ok(Reading::EnvFile),
@@ -42,11 +42,11 @@ impl Reader {
                 })
             };
             // The tool opens the real path, so that must be protected without the names on the way.
-            Ok(is_soft(resolved.real())? && is_soft(resolved.path.as_path().into())?)
+            Ok(has_fallback(resolved.real())? && has_fallback(resolved.path.as_path().into())?)
         };
         self.judge(path, access).or_else(|refusal| {
-            is_soft()
-                .is_ok_and(|is_soft| is_soft)
+            has_fallback()
+                .is_ok_and(|has_fallback| has_fallback)
                 .then_some(())
                 .ok_or(refusal)
         })
@@ -147,7 +147,8 @@ impl Reader {
         )
     }
 
-    /// Whether a `deny` rule, or being toolgate's own, hides a real path, whatever is granted.
+    /// Whether no grant could make a real path readable, because a `deny` rule covers it or it is
+    /// toolgate's own.
     pub(crate) fn is_forbidden(&self, path: &Path) -> bool {
         let object = self.0.planner.object(path.into(), Kind::File, Access::Read);
         let ruling = object.map(|object| decide::read(self.grant(), &object));

@@ -10,12 +10,24 @@
 //!
 //! A [`Reader`] only reads, so it has no fourth step. A [`Sandbox`] is a reader that can also write.
 //!
-//! Two things soften a refusal. A read of an env file gets one of the `stand_ins`. A change to a
-//! protected path goes to one of the call's `drafts`, by way of `holding`, and ends as `held`.
+//! Two things take the place of a refusal. A read of an env file gets a stand-in with dummy values
+//! (`stand_ins`). A change to a protected path goes to a draft in memory (`drafts`, `holding`), and
+//! waits for a person when the call ends (`held`, `accept`).
 //!
-//! A command can swap a symlink into a path at any moment. So the real path that was decided is
-//! then used with symlinks forbidden, and changes hold a lock from their plan to their end.
+//! A command can swap a symlink into a path between the check and the use. So the path that was
+//! checked is then opened with `RESOLVE_NO_SYMLINKS`, and a change holds the workspace's lock from
+//! its plan to its end.
+//!
+//! Four terms recur:
+//!
+//! - A *real path* is absolute, and has no symlink before its last name.
+//! - To *pin* an object is to hold an `O_PATH` descriptor for it, so that later steps act on the
+//!   inode that was checked.
+//! - A grant *names* a path if it lists that path without wildcards. Only that lifts a protection.
+//! - A *vetted* file, such as `.git/config`, may be written, but its new content is stored only if
+//!   its [`Format`](crate::content::Format) accepts it.
 
+mod accept;
 mod caller;
 mod checkpoint;
 mod decide;
@@ -45,11 +57,12 @@ mod stand_ins;
 mod tests;
 mod trial;
 
+pub use self::accept::HeldError;
 pub use self::caller::{At, Caller};
 pub use self::drafts::Deferral;
 pub use self::facts::{Metadata, Opened};
 pub use self::folder::Folder;
-pub use self::held::{Held, HeldError, Reached, Shape};
+pub use self::held::{Held, Reached, Shape};
 pub(crate) use self::locking::LOCK_TIMEOUT;
 pub use self::reader::Reader;
 pub(crate) use self::reader::access_of;

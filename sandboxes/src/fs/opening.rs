@@ -71,7 +71,8 @@ impl Sandbox {
             creates,
         };
         let open = |real: Real<'_>| match self.open_to_write(real, flags, mode, at.caller) {
-            // The host made it between the plan and the open.
+            // A program outside the sandbox created the file between the plan and the open, so plan
+            // again.
             Err(fault) if fault.is(Errno::EEXIST) && !flags.contains(OFlag::O_EXCL) => {
                 self.open_to_write(real, flags, mode, at.caller)
             }
@@ -84,6 +85,8 @@ impl Sandbox {
         })
     }
 
+    /// Opens a real path with flags that can change it: the file itself, a draft, or a trial's
+    /// copy.
     pub(super) fn open_to_write(
         &self,
         real: Real<'_>,
@@ -104,7 +107,7 @@ impl Sandbox {
         let found = match sys::pin(path) {
             Ok(pin) => Some((fstat(&pin)?, pin)).map(|(stat, pin)| (pin, stat)),
             Err(Errno::ENOENT) if flags.contains(OFlag::O_CREAT) => None,
-            // A refusal says more than this error does.
+            // Go on to the decision, whose refusal explains more than a bare `EACCES`.
             Err(Errno::EACCES) => None,
             Err(errno) => return Err(errno.into()),
         };
@@ -115,7 +118,7 @@ impl Sandbox {
                 return Err(Errno::EEXIST.into());
             }
             Some(Kind::Symlink) => return Err(Errno::ELOOP.into()),
-            // `flock` asks to create a file that it only reads.
+            // `O_RDONLY | O_CREAT` on an existing file, as flock(1) uses, is only a read.
             Some(_) if access_of(as_is) == Access::Read => return self.read(real, as_is, caller),
             Some(Kind::Dir) => return Err(Errno::EISDIR.into()),
             _ => {}
@@ -135,13 +138,16 @@ impl Sandbox {
         let hides = planner
             .shown_as(&object)?
             .is_some_and(|format| format.hides());
-        let is_own = object.vetting.is_some() || hides;
+        let tracks_author = object.vetting.is_some() || hides;
         let plan = planner.open(object, found, flags, mode)?;
+        // For a vetted file the command gets a draft. This says whether the file is new.
         let reserved = match plan.operation {
             Operation::Reserve(made) => Some(made.is_some()),
             _ => None,
         };
-        reserved.map(|_| self.drafts.check_room()).transpose()?;
+        if reserved.is_some() {
+            self.drafts.check_room()?;
+        }
         let file = match (self.run(plan), reserved) {
             (Err(fault), _) if self.holds(&fault, path, Kind::File) => {
                 self.open_held(path, flags, mode)?
@@ -157,16 +163,16 @@ impl Sandbox {
                 mode,
             )?,
             (Ok(file), None) => {
-                file.iter()
-                    .filter(|_| is_own)
-                    .try_for_each(|file| planner.note_authored(file))?;
+                if let Some(file) = file.as_ref().filter(|_| tracks_author) {
+                    planner.note_authored(file)?;
+                }
                 return opened(file);
             }
         };
         Ok(Opened::File(file))
     }
 
-    /// Opens a real path for reading, as this call has left it.
+    /// Opens a real path for reading. The call's draft of it, if it has one, comes before the file.
     pub(super) fn read_own(
         &self,
         real: Real<'_>,

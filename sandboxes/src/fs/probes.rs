@@ -1,4 +1,4 @@
-//! What programs try as a matter of course and do well without.
+//! Probes: accesses that programs try routinely, and carry on without.
 //!
 //! A probe is still refused, but with a plain error: it is not reported, and does not stop a trial.
 
@@ -11,7 +11,7 @@ use toolgate_policy::{Access, Places};
 use super::caller::Caller;
 use crate::sys;
 
-/// Written in passing, anywhere outside the workspace. `*` matches across slashes.
+/// Probes that write, anywhere outside the workspace. `*` matches across slashes.
 #[rustfmt::skip]
 const WRITES: &[&str] = &[
     "*/__pycache__", "*/__pycache__/*", "*/.cargo/.package-cache*", "*/.cargo/.global-cache*",
@@ -22,10 +22,10 @@ const WRITES: &[&str] = &[
     "/proc/*/oom_score_adj", "/proc/*/coredump_filter", "/sys/kernel/*tracing/trace_marker",
 ];
 
-/// What Cargo notes about the compiler, even when it is only asked a question.
+/// Cargo's cache of facts about the compiler, which even `cargo metadata` writes.
 const COMPILER_MEMO: &str = "/.rustc_info.json";
 
-/// Read in passing, in the home.
+/// Probes that read, in the home.
 #[rustfmt::skip]
 const HOME_READS: &[&str] = &[
     ".curlrc", ".wgetrc", ".wget-hsts", ".inputrc", ".editorconfig", ".config/go/telemetry*", ".config/configstore*",
@@ -33,7 +33,7 @@ const HOME_READS: &[&str] = &[
     ".config/procps*",
 ];
 
-/// Read in passing, elsewhere.
+/// Probes that read, elsewhere.
 const READS: &[&str] = &["/run/utmp", "/tmp/hsperfdata_*", "/dev/pts"];
 
 /// Programs that look for a login in `~/.netrc` before every download.

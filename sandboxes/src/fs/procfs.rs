@@ -124,7 +124,8 @@ pub fn own_descriptor(path: &Path, caller: &dyn Caller) -> Option<i32> {
 }
 
 impl Descriptor {
-    /// [`Self::pin`], for one of the caller's own. If it has a path, what is at that path is pinned, which is faster.
+    /// [`Self::pin`] for a descriptor of the calling thread. If it has a path, the object is pinned
+    /// through that path, which is faster than through `/proc`.
     pub fn pin_own(link: PathBuf, number: i32, caller: &dyn Caller) -> nix::Result<Self> {
         let is_path =
             |name: &PathBuf| name.is_absolute() && !sys::bytes(name).ends_with(b" (deleted)");

@@ -39,7 +39,8 @@ impl Reader {
             let Err(Fault::Refused(_)) = &outcome else {
                 return outcome;
             };
-            // It is no refusal if the path leads elsewhere, or if it would have failed anyway.
+            // A refusal is reported only if the operation could otherwise have succeeded. `ELOOP`
+            // means that the path has a symlink, and must be resolved and judged again.
             let flags = if follow {
                 OFlag::O_PATH
             } else {
@@ -61,7 +62,8 @@ impl Reader {
             match (attempt(spelled.as_ref().into()), access) {
                 (Err(fault), Access::Read) if fault.is(Errno::ELOOP) => {}
                 (Err(fault), Access::Write) if fault.is(Errno::ELOOP) => {
-                    // A file of the host's is copied into the caches only if this call could read all of it.
+                    // The caches link to the host's files, and a write first replaces the link with
+                    // a private file. The content is copied only if this call could read all of it.
                     if let Some((caches, original)) =
                         caches.and_then(|caches| Some((caches, caches.original(&spelled)?)))
                     {
@@ -170,6 +172,7 @@ impl Reader {
                 Err(Errno::ELOOP) => {}
                 entry => return Ok(entry?),
             }
+            // The parent may be a link to the host's cache, which a change must not follow.
             if let Some(caches) = self.caches_holding(&spelled) {
                 caches.unshare(&spelled.join(name), false)?;
             }

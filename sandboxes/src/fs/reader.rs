@@ -39,7 +39,8 @@ pub(super) struct ReaderState {
     recorder: Recorder,
     /// The command's standard streams, which may be shared with programs outside.
     streams: OnceLock<Vec<Identity>>,
-    /// The latest copies that it has been given in place of files, with those files' paths.
+    /// The latest in-memory copies that the call was given in place of files, with those files'
+    /// paths.
     pub copies: Mutex<VecDeque<(Identity, PathBuf)>>,
     /// The env files that git has been told are as its index has them.
     pub passed_over: Mutex<BTreeSet<PathBuf>>,
@@ -86,7 +87,8 @@ impl Reader {
         environment::of(self.grant(), &session.options.env, &session.scratch)
     }
 
-    /// Whether a tool would write `path` only under `readonly`. `workspace` gives it a cache of its own instead.
+    /// Whether `path` is a cache of the host's. A tool tries to write it only under `readonly`,
+    /// since `workspace` points the tool at a private cache.
     pub fn is_host_cache(&self, path: &Path) -> bool {
         crate::host::is_cache(self.options(), path, |it| {
             environment::READ_ONLY_CACHES.contains(&it)
@@ -122,8 +124,8 @@ impl Reader {
         self.recorded(at.caller, self.open_read_only(at, flags, read))
     }
 
-    /// The same for a real path. A symlink anywhere in it gives `ELOOP`, so the object is the one
-    /// at the path that a tool's rules were asked about.
+    /// [`Self::open_for_reading`] for a real path. A symlink anywhere in it gives `ELOOP`, so the
+    /// file is the one at the path that a tool's rules were checked against.
     pub fn open_exactly(&self, path: &Path) -> Result<Opened, PathError> {
         let open = || {
             let opened = match self.read(path.into(), OFlag::O_NOCTTY, None) {
@@ -222,6 +224,7 @@ impl Reader {
         };
         let object = self.0.planner.object(real, kind, Access::Read)?;
         let zone = match decide::read(self.grant(), &object) {
+            // A directory can be opened without `O_DIRECTORY`, and the rules for one differ.
             Err(_) | Ok(Reading::StandIn | Reading::EnvFile)
                 if kind == Kind::File && sys::is_dir(real.path) =>
             {
@@ -279,7 +282,7 @@ impl Reader {
                     || procfs::check(path, access, caller).map_err(|cause| cause.at(path, access));
                 check()?;
                 let file = open(OFlag::empty())?;
-                // The process may have ended meanwhile, and its number gone to another.
+                // Check again: the process may have exited before the open, and its id been reused.
                 return Ok(check().map(|()| Opened::File(file))?);
             }
             _ if zone == Zone::Device || flags.contains(OFlag::O_DIRECTORY) => {
@@ -287,7 +290,8 @@ impl Reader {
             }
             _ => {}
         }
-        // Merely opening a FIFO wakes its other end, so look first wherever a command can make one.
+        // Even a non-blocking open of a FIFO wakes its other end, so `stat` comes first wherever a
+        // command can make one.
         let is_special = |stat: &FileStat| matches!(Kind::of(stat), Kind::Fifo | Kind::Device);
         let may_wait = !flags.contains(OFlag::O_NONBLOCK);
         if access == Access::Write
@@ -359,7 +363,8 @@ impl Reader {
                 .all(|&(needed, access)| !needed || descriptor.is_held_for(access))
                 || self.is_own_pipe(&descriptor)
         };
-        // A directory's descriptor is a way to the names in it, and a terminal may be the user's.
+        // Holding it is not enough for a directory, which gives access to its entries, or for a
+        // device, which may be the user's terminal.
         let may_repeat = !matches!(Kind::of(&descriptor.stat), Kind::Dir | Kind::Device);
         let outcome = descriptor.path.as_deref().map(|path| open(path.into()));
         let is_ungranted = matches!(&outcome, Some(Err(Fault::Refused(refused))) if matches!(refused.cause, Cause::Ungranted(_)));
@@ -372,7 +377,9 @@ impl Reader {
         }
     }
 
-    /// Writing into the pipe behind standard input, by contrast, could feed the shell that started toolgate.
+    /// Whether it is a pipe that the command made, which it may reopen from either end. Its
+    /// standard streams do not count: writing into its input could feed the shell that started
+    /// toolgate.
     fn is_own_pipe(&self, descriptor: &Descriptor) -> bool {
         let is_made_inside = |streams: &Vec<_>| !streams.contains(&sys::identity(&descriptor.stat));
         Kind::of(&descriptor.stat) == Kind::Fifo
@@ -393,6 +400,7 @@ pub fn access_of(flags: OFlag) -> Access {
     }
 }
 
+/// Refuses a pseudo-terminal that this call did not make.
 pub fn check_terminal(
     path: &Path,
     stat: &FileStat,

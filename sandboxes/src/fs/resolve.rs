@@ -22,7 +22,8 @@ const MAX_LINKS: usize = 40;
 #[derive(Clone, Copy, Debug)]
 pub struct Real<'a> {
     pub path: &'a Path,
-    /// What the caller reached it by: at each symlink on the way, that link and the rest of the path.
+    /// The other paths that the caller reached it by: for each symlink on the way, that link
+    /// followed by the rest of the path. Rules on these count too.
     pub spellings: &'a [PathBuf],
 }
 
@@ -85,8 +86,9 @@ pub fn resolve(
     caller: Option<&dyn Caller>,
     workspace: &Path,
 ) -> Result<Resolved, Fault> {
-    // The kernel is faster, but does not name the links on the way. Those can be protected only in
-    // the workspace, and it is not asked about `/proc/self`, which it would take for this process.
+    // The kernel resolves faster than `Walk`, but does not report the symlinks on the way. Its
+    // answer is enough if there were none, or if the path ends outside the workspace. It is not
+    // allowed into `/proc`, where it would take `self` for this process.
     match pin_on_root_mount(full, follow).and_then(sys::path_of) {
         Ok(path) if !within(&path, workspace) || path == collapse(full) => Ok(Resolved {
             spellings: sys::normal(full).into_iter().map(Cow::into_owned).collect(),
@@ -120,7 +122,8 @@ pub fn locate(full: &Path, caller: Option<&dyn Caller>) -> io::Result<Resolved> 
     }
 }
 
-/// Whether a path certainly leads nowhere. One system call settles most of a compiler's searching.
+/// Whether a path certainly does not exist. Most of a compiler's header search ends here, in one
+/// system call.
 pub fn is_missing(full: &Path, follow: bool) -> bool {
     matches!(pin_on_root_mount(full, follow), Err(Errno::ENOENT))
 }
@@ -137,6 +140,7 @@ pub fn collapse(path: &Path) -> PathBuf {
     collapsed
 }
 
+/// Pins what `full` leads to, unless the lookup leaves the root mount, as it does for `/proc`.
 fn pin_on_root_mount(full: &Path, follow: bool) -> nix::Result<OwnedFd> {
     let mut flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
     flags.set(OFlag::O_NOFOLLOW, !follow);

@@ -14,7 +14,8 @@ use crate::{sys, unconfined};
 impl Sandbox {
     /// Each tree, with the most that is allowed in it.
     ///
-    /// This also finds and opens whatever a thread that is confined to them could not.
+    /// This also opens the state files, and starts the unconfined thread, that the supervisor could
+    /// not once Landlock confines it.
     pub fn roots(&self) -> io::Result<Vec<(PathBuf, Access)>> {
         let (session, grant) = (&self.0.planner.session, self.grant());
         let (host, scratch) = (session.host()?, &session.scratch);
@@ -30,7 +31,7 @@ impl Sandbox {
         session.own_env_files.0.open(grant.can_change())?;
 
         let mut roots = Vec::new();
-        // If it cannot be made, the call learns so when it first changes a file.
+        // If the journal's folder cannot be made, the call's first change reports that.
         let (store, can_write) = (
             self.journal().store(),
             grant.base == Base::Workspace || !grant.write.is_empty(),
@@ -69,7 +70,7 @@ impl Sandbox {
                 add(dir, Access::Write);
             }
         }
-        // The kernel would follow a symlink, and a command may have planted it.
+        // Landlock would follow a symlink at a granted path, and a command may have planted one.
         let granted = |path: &Path| grant.read.iter().any(|pattern| pattern.root() == path);
         roots.retain(|(path, _)| !granted(path) || sys::is_real(path));
         Ok(roots)

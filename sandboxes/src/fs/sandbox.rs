@@ -24,7 +24,6 @@ use super::procfs::Descriptor;
 use super::reader::{Reader, check_terminal};
 use super::resolve;
 use super::session::SandboxSession;
-use crate::content::Writing;
 use crate::disk::DiskUse;
 use crate::fault::{Fault, PathError};
 use crate::journal::Journal;
@@ -56,8 +55,8 @@ impl SandboxSession {
         }
     }
 
-    /// A sandbox for what a person has asked for: it writes the workspace and the `named` paths,
-    /// even protected ones, under no policy.
+    /// A sandbox for a change that the user asked for, such as an undo. No policy applies: it
+    /// writes the workspace and the `named` paths, even protected ones.
     pub(crate) fn sandbox_for_user<'a>(&self, named: impl Iterator<Item = &'a Path>) -> Sandbox {
         let mut denials = Denials::default();
         denials.own.is_waived = true;
@@ -84,13 +83,14 @@ impl Deref for Sandbox {
 }
 
 impl Sandbox {
-    /// [`Reader::pin`], once what the command has written is in place.
+    /// [`Reader::pin`], after storing the drafts that the command has closed.
     pub fn pin(&self, at: At<'_>, follow: bool) -> Result<OwnedFd, PathError> {
         self.flush_drafts(false);
         self.reader.pin(at, follow)
     }
 
-    /// Whether one look, with no lock, shows that the call has something at this absolute path.
+    /// Whether this absolute path certainly exists for the call, by one lookup and without the
+    /// lock. False means only that the slow path must decide.
     pub(crate) fn is_plainly_there(&self, path: &Path) -> bool {
         !self.has_drafts()
             && !resolve::demands_dir(path)
@@ -204,22 +204,18 @@ impl Sandbox {
                     None => self.planner().set_metadata_of_nameless(pin, change),
                 };
                 match plan.steps.first().map(|step| step.object.place) {
-                    // Leave to write to `/dev/null` is not leave to change who else may.
+                    // Permission to write to `/dev/null` does not include changing its mode or
+                    // owner.
                     Some(Place::Device | Place::Proc) => return Err(Errno::EPERM.into()),
                     Some(Place::Terminal) => {
                         check_terminal(&plan.target, stat, Access::Write, at.caller)?
                     }
                     _ => {}
                 }
-                let (path, is_vetted) = (
-                    plan.target.clone(),
-                    plan.steps.iter().any(|step| {
-                        step.object
-                            .vetting
-                            .is_some_and(|vetting| vetting.writing != Writing::Never)
-                    }),
-                );
-                // git looks at the host's file to see whether a change of its configuration's mode has worked.
+                let path = plan.target.clone();
+                let is_vetted = plan.steps.iter().any(|step| step.object.is_vetted());
+                // `git init` flips a mode bit of its configuration and then calls `stat`, which
+                // shows the real file and not a draft.
                 let is_harmless = |step: &Step| matches!(step.effect, Effect::SetHarmlessMetadata);
                 let is_probe =
                     is_vetted && path.ends_with("config") && plan.steps.iter().all(is_harmless);
@@ -286,7 +282,7 @@ impl Sandbox {
         &self.journal
     }
 
-    /// Whether the call has set out to change nothing so far.
+    /// Whether the call has attempted no change so far.
     pub fn is_untouched(&self) -> bool {
         self.journal.is_empty() && !self.drafts.any()
     }
@@ -305,7 +301,7 @@ impl Sandbox {
         &self.reader.0.planner
     }
 
-    /// Runs `operation` while no other change is under way, and records its refusal.
+    /// Runs `operation` under the workspace's lock, and records its refusal if it is refused.
     pub(super) fn change<T>(
         &self,
         caller: Option<&dyn Caller>,
@@ -316,6 +312,7 @@ impl Sandbox {
         self.recorded(caller, operation())
     }
 
+    /// [`Self::change`] for an operation that is one plan, and is never held.
     fn apply<'a>(
         &self,
         caller: Option<&dyn Caller>,
@@ -345,7 +342,8 @@ impl Sandbox {
             .note(footprint, &target, opened.as_ref().map(AsFd::as_fd));
         self.planner().note_changed(&target, moves_dir);
         if let Some(content) = own {
-            // If this fails, the file is read through a stand-in.
+            // Failing to record that a command made the file is safe: it is then read through a
+            // stand-in.
             let _ = self.planner().session.own_env_files.add(&target, &content);
         }
         Ok(opened)

@@ -124,7 +124,7 @@ impl SandboxSession {
 }
 
 impl Shared {
-    /// A survey that fails is tried again by the next operation.
+    /// The facts about the machine, found on first use. A failure is not cached.
     pub fn host(&self) -> Result<&Host, Fault> {
         if let Some(host) = self.host.get() {
             return Ok(host);

@@ -34,12 +34,13 @@ impl Reader {
             return Err(Cause::protected(ENV_FILE).at(path, Access::Read).into());
         }
         self.check_inode(object, Zone::Granted, &stat, Access::Read)?;
-        // The very bytes that are found to be a command's own are the ones that it gets.
+        // The file is read once, so that the bytes that are checked to be a command's own are the
+        // bytes that it gets.
         let real = sys::read_pinned(&file)?;
         let shown = if planner.session.own_env_files.has(&stat, &real) {
             real
         } else if caller.is_some_and(Caller::is_git) {
-            // git's filter gives it what the index has.
+            // git runs toolgate's filter on this, which replaces it with what the index has.
             self.0.passed_over.lock().insert(path.to_owned());
             env_file::stand_in(&real)
         } else {

@@ -18,7 +18,8 @@ use crate::sys::{self, Kind};
 /// The most that is copied for one trial. Opening more stops it.
 const MAX_COPY_BYTES: i64 = 256 << 20;
 
-/// SQLite makes these beside a database that it only reads. The second is an index, and never matters.
+/// SQLite creates these files beside a database even for a query. The `-shm` file is a cache, so
+/// changes to it are ignored.
 const LOG: &[u8] = b"-wal";
 const SHARED_INDEX: &[u8] = b"-shm";
 
@@ -67,7 +68,7 @@ impl Sandbox {
         self.drafts.lock().all.values().map(size).sum()
     }
 
-    /// Whether a trial has changed a copy. Each one that it has is recorded as a refusal.
+    /// Whether a trial has changed any of its copies. Each changed copy is recorded as a refusal.
     pub fn has_changed_copies(&self) -> bool {
         let copies = std::mem::take(&mut *self.drafts.lock()).all;
         let mut has_changed = false;

@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::change::{Change, Entry, Header, LIST_FILE, Summary};
 use super::contents::{Contents, MAX_PACKED};
 use super::state::{State, Stored, digest, nanoseconds};
 use crate::regenerable::Regenerable;
-use crate::sys::{self, Kind};
+use crate::sys::{self, Identity, Kind};
 
 /// What a running call has touched so far: its header, then an entry a line. A later line for the
 /// same path replaces an earlier one. It is locked while the call runs.
@@ -26,11 +26,12 @@ pub const HEARTBEAT: Duration = Duration::from_millis(50);
 /// How long a change is kept open for another program that has not made it yet.
 const MAX_WAIT: Duration = Duration::from_secs(60 * 60);
 
-/// How soon another program makes a change that needs nobody's answer. If it never says that it has
-/// done so, what changed later than this may be a person's work.
+/// How long a guarded agent takes to make a change that it announced, when no prompt intervenes. If
+/// it never confirms the change, what was modified after this time may be a person's work.
 const PROMPTLY: Duration = Duration::from_secs(3);
 
-/// How far the clock that dates files, perhaps a server's, is taken to be ahead of this one at most.
+/// The most that the file system's clock, which may be a server's, is assumed to be ahead of this
+/// machine's.
 const CLOCK_LEAD: Duration = Duration::from_millis(250);
 
 /// New text files up to this size are kept too, so that a diff outlasts later edits...
@@ -49,7 +50,7 @@ fn since_1970(time: SystemTime) -> i64 {
 
 /// Fills in what is at each path now, and drops the paths that are as they were.
 ///
-/// With `killed`, the time until which the call is known to have run.
+/// `killed` is the time until which the call is known to have run, if it did not end normally.
 pub fn compare(
     mut entries: Vec<Entry>,
     workspace: &Path,
@@ -58,107 +59,95 @@ pub fn compare(
 ) -> Vec<Entry> {
     entries.sort_by(|a, b| a.path.cmp(&b.path));
     on_every_core(&mut entries, |entry| look_again(entry, killed));
-    let (mut whereabouts, mut regenerable) = (FxHashMap::default(), Regenerable::default());
+    // A new path is classified only now, because a tool marks its folder after making it.
+    let mut regenerable = Regenerable::default();
     for entry in &mut entries {
-        let Some(after) = &entry.after else { continue };
-        if entry
-            .before
-            .as_ref()
-            .is_none_or(|before| before.inode != after.inode)
-        {
-            whereabouts.insert(after.inode, entry.path.clone());
-        }
-        if entry.before.is_none() {
+        if let (None, Some(after)) = (&entry.before, &entry.after) {
             entry.regenerable =
                 regenerable.depth_of(&entry.path, after.kind == Kind::Dir, workspace);
         }
     }
-    let befores = entries.iter().filter_map(|entry| entry.before.as_ref());
-    let is_saved = |it: &&State| matches!(it.stored, Some(Stored::Pack(_) | Stored::File(_)));
-    let saved: FxHashMap<_, _> = befores
-        .filter(is_saved)
-        .map(|it| {
-            (
-                (it.inode, it.modified),
-                (it.stored.clone(), it.digest.clone()),
-            )
-        })
-        .collect();
-    let mut moved = Vec::new();
-    for entry in &mut entries {
-        let Some(before) = entry
-            .before
-            .as_mut()
-            .filter(|before| matches!(before.stored, Some(Stored::Moved(_))))
-        else {
-            continue;
-        };
-        let stays = entry
-            .after
-            .as_ref()
-            .is_some_and(|after| after.inode == before.inode);
-        let place = if stays {
-            Some(&entry.path)
-        } else {
-            whereabouts.get(&before.inode)
-        };
-        before.stored = place.cloned().map(Stored::Moved);
-        moved.extend(place.map(|_| before.inode));
-        // It may have been saved under another of its names, before this one was touched.
-        if let (None, Some(kept)) = (place, saved.get(&(before.inode, before.modified))) {
-            (before.stored, before.digest) = kept.clone();
-        }
-    }
-    moved.sort_unstable();
+    let moved = trace_moves(&mut entries);
     if let Some(contents) = contents.as_deref_mut() {
         let (dir, contents) = (contents.dir.clone(), Mutex::new(contents));
         on_every_core(&mut entries, |entry| {
-            // What was only moved is known by its inode, so it need not be read.
-            let is_moved = |after: &State| moved.binary_search(&after.inode).is_ok();
-            let is_moved = entry.after.as_ref().is_some_and(is_moved);
+            // A file that was only moved is recognised by its inode, and needs no digest.
+            let is_moved = (entry.after.as_ref()).is_some_and(|it| moved.contains(&it.inode));
             take_digests(entry, &dir, &contents, is_moved);
         });
     }
-    let mut needless = Vec::new();
-    entries.retain_mut(|entry| {
-        let is_same = |(before, after): (&State, &State)| {
+    let unchanged: Vec<_> = entries.extract_if(.., |it| is_unchanged(it)).collect();
+    // With no entries left, the caller removes the whole folder.
+    if let Some(contents) = contents.filter(|_| !entries.is_empty()) {
+        // Two hard links share what was saved, so a changed entry may still need it.
+        let is_needed = |stored: &Option<Stored>| {
+            let mut befores = entries.iter().filter_map(|entry| entry.before.as_ref());
+            befores.any(|before| before.stored == *stored)
+        };
+        for before in unchanged.into_iter().filter_map(|entry| entry.before) {
+            if matches!(before.stored, Some(Stored::File(_))) && !is_needed(&before.stored) {
+                contents.discard(before.stored);
+            }
+        }
+    }
+    entries
+}
+
+/// Finds where each old content is that was never copied because its inode stayed whole. Returns
+/// the inodes that were found.
+fn trace_moves(entries: &mut [Entry]) -> FxHashSet<Identity> {
+    let (mut new_paths, mut saved) = (FxHashMap::default(), FxHashMap::default());
+    for entry in &*entries {
+        let before = entry.before.as_ref();
+        if let Some(after) = &entry.after
+            && before.is_none_or(|before| before.inode != after.inode)
+        {
+            new_paths.insert(after.inode, entry.path.clone());
+        }
+        if let Some(before) = before
+            && matches!(before.stored, Some(Stored::Pack(_) | Stored::File(_)))
+        {
+            let copy = (before.stored.clone(), before.digest.clone());
+            saved.insert((before.inode, before.modified), copy);
+        }
+    }
+    let mut found = FxHashSet::default();
+    for entry in entries {
+        let is_uncopied = |it: &&mut State| matches!(it.stored, Some(Stored::Moved(_)));
+        let Some(before) = entry.before.as_mut().filter(is_uncopied) else {
+            continue;
+        };
+        let path = match &entry.after {
+            Some(after) if after.inode == before.inode => Some(&entry.path),
+            _ => new_paths.get(&before.inode),
+        };
+        before.stored = path.cloned().map(Stored::Moved);
+        if path.is_some() {
+            found.insert(before.inode);
+        } else if let Some(copy) = saved.get(&(before.inode, before.modified)) {
+            // The inode is gone, but was saved through another hard link before this one was touched.
+            (before.stored, before.digest) = copy.clone();
+        }
+    }
+    found
+}
+
+fn is_unchanged(entry: &Entry) -> bool {
+    match (&entry.before, &entry.after) {
+        (None, None) => !entry.uncertain,
+        (Some(before), Some(after)) => {
             before.inode == after.inode
                 && before.is_like(after)
                 && before.owner == after.owner
                 && (before.kind == Kind::Dir
                     || (before.modified, before.changed) == (after.modified, after.changed))
-        };
-        let is_unchanged = match (&entry.before, &entry.after) {
-            (None, None) => !entry.uncertain,
-            (before, after) => before.as_ref().zip(after.as_ref()).is_some_and(is_same),
-        };
-        needless.extend(
-            entry
-                .before
-                .take_if(|_| is_unchanged)
-                .map(|before| before.stored),
-        );
-        !is_unchanged
-    });
-    // Two names of one file share what was saved of it.
-    let is_needed = |stored: &Option<Stored>| {
-        entries.iter().any(|entry| {
-            entry
-                .before
-                .as_ref()
-                .is_some_and(|before| before.stored == *stored)
-        })
-    };
-    if let Some(contents) = contents.filter(|_| !entries.is_empty()) {
-        let whole = needless
-            .into_iter()
-            .filter(|stored| matches!(stored, Some(Stored::File(_))) && !is_needed(stored));
-        whole.for_each(|stored| contents.discard(stored));
+        }
+        _ => false,
     }
-    entries
 }
 
-/// The call's processes are gone by now, and its caller waits.
+/// Runs `work` on each entry, in parallel. The call's processes have ended, so every core is free
+/// while its caller waits.
 fn on_every_core(entries: &mut [Entry], work: impl Fn(&mut Entry) + Sync) {
     const BATCH: usize = 64;
     let batches = entries.len() / BATCH;
@@ -171,13 +160,14 @@ fn on_every_core(entries: &mut [Entry], work: impl Fn(&mut Entry) + Sync) {
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| {
         for _ in 1..if batches > 1 { batches.min(cores()) } else { 1 } {
-            // Without it, the others do its share.
+            // If a thread cannot be spawned, the others take its batches.
             let _ = std::thread::Builder::new().spawn_scoped(scope, drain);
         }
         drain();
     });
 }
 
+/// Sets an entry's `after`, and marks it as uncertain if the call may not have caused that state.
 fn look_again(entry: &mut Entry, killed: Option<i64>) {
     let (found, restored) = (
         State::look(&entry.path),
@@ -187,7 +177,9 @@ fn look_again(entry: &mut Entry, killed: Option<i64>) {
     entry.uncertain = found.is_err();
     if let Ok(Some((after, stat))) = found {
         let changed = nanoseconds(stat.st_ctime, stat.st_ctime_nsec);
-        // A command can go on writing to a file, but only an operation of its own can make one.
+        // A command can keep writing through a descriptor, but can create a file only through the
+        // supervisor. So a file that was born after the call's last operation on its path is
+        // another program's.
         let is_anothers = entry.last_touched.take().is_some_and(|touched| {
             let last = touched + CLOCK_LEAD;
             changed > since_1970(last) && sys::birth(&entry.path).is_some_and(|born| born > last)
@@ -198,11 +190,12 @@ fn look_again(entry: &mut Entry, killed: Option<i64>) {
     }
 }
 
-/// A file that cannot be read goes without a digest, and is known by its size and its time.
+/// Hashes both sides of an entry, and keeps small new text for diffs. A file that cannot be read
+/// gets no digest, and is recognised by its size and time.
 fn take_digests(entry: &mut Entry, dir: &Path, contents: &Mutex<&mut Contents>, is_moved: bool) {
     if let (None, Some(before)) = (entry.regenerable, &mut entry.before)
         && let Some(Stored::File(name)) = before.stored.clone()
-        // Or removing a tree would take as long as reading it.
+        // A large removed file gets no digest, or `rm -r` would take as long as reading the tree.
         && (entry.after.is_some() || before.size <= MAX_PACKED)
     {
         let _ = before.read(&dir.join(name), MAX_KEPT_TEXT);

@@ -15,7 +15,8 @@ use crate::sys;
 /// Files up to this size share one file, since making an inode costs more than copying them.
 pub const MAX_PACKED: u64 = 1 << 20;
 
-/// The folder for whole files, and the one for those that a tool can make again, which goes first.
+/// The folder for saved files, and the one for files that a tool can make again, which is pruned
+/// first.
 pub const FOLDERS: [&str; 2] = ["files", "regenerable"];
 
 /// The saved contents of one change.
@@ -69,7 +70,7 @@ impl Contents {
                 .create_new(true)
                 .mode(0o600)
                 .open(kept)?;
-            // A copy that shares its blocks needs no room.
+            // A reflink shares its blocks, and needs no room.
             is_shared = rustix::fs::ioctl_ficlone(&to, &from).is_ok();
             let copied = match &room {
                 _ if is_shared => Ok(()),
@@ -108,7 +109,7 @@ impl Contents {
     /// Drops content that is no longer needed.
     pub fn discard(&self, stored: Option<Stored>) {
         if let Some(Stored::File(name)) = stored {
-            // What is left goes with the change.
+            // If this fails, the file is removed when the change is pruned.
             let _ = fs::remove_file(self.dir.join(name));
         }
     }

@@ -12,7 +12,7 @@ use crate::sys;
 
 /// After a small change, the store is not looked through again this soon.
 const INTERVAL: Duration = Duration::from_secs(10 * 60);
-/// A change is small if it takes less than this part of the store.
+/// A change is small if its size is below `max_bytes` divided by this.
 const SMALL: u64 = 1000;
 
 /// The directories in `dir`; none if that does not exist.

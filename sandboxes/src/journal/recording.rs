@@ -46,13 +46,15 @@ pub(super) struct Recording {
     label: Label,
     pub entries: Vec<Entry>,
     pub by_path: FxHashMap<OsString, usize>,
-    /// The entries whose old content is so far only in its own inode, wherever that is now.
+    /// The inodes whose content has not been saved, because it has not been at risk yet, each with
+    /// the entries that have it as their old content.
     pub unsaved_inodes: FxHashMap<Identity, Vec<usize>>,
-    /// The entries that were saved by a link for the operation under way.
+    /// What the operation under way has taken out of `unsaved_inodes` without copying it. It goes
+    /// back if the operation fails.
     pub linked: Vec<(Identity, Vec<usize>)>,
     pub regenerable: Regenerable,
     pub folder: Option<Folder>,
-    /// Its held changes, if they wait for a person.
+    /// The call's held changes as JSON, if they wait for a person.
     held: Option<Vec<u8>>,
     /// The first thing that could not be saved, and whether the call may go on even so.
     pub failure: Option<(String, bool)>,
@@ -132,7 +134,7 @@ impl Journal {
             .clone()
             .filter(|_| recording.has_gap && went_on == Some(true));
         if entries.is_empty() && refused.is_empty() && recording.held.is_none() {
-            // If it stays, it is found empty and removed later.
+            // A folder that cannot be removed now is removed by the next recovery.
             let _ = recording
                 .folder
                 .map(|folder| sys::remove_tree(&folder.contents.dir));
@@ -154,7 +156,8 @@ impl Journal {
         outcome
     }
 
-    /// Ends an undo. It is kept even if it changed nothing, since it marks others as undone, unless it `is_partial`.
+    /// Ends an undo's change. That is kept even if empty, because it marks other changes as undone.
+    /// One that `is_partial` marks none.
     pub(crate) fn finish_undo(&self, is_partial: bool) -> io::Result<Change> {
         let mut recording = std::mem::take(&mut *self.recording.lock());
         let entries = std::mem::take(&mut recording.entries);
@@ -169,13 +172,14 @@ impl Journal {
     /// Saves what a program outside the sandbox is about to change, and leaves the change open for
     /// [`Store::recover`] to end. Returns why it cannot be wholly undone, if it cannot.
     pub(crate) fn hand_over(&self, touches: &[Touch]) -> Option<String> {
-        // It never fails, since nobody is asked.
+        // `before` fails only when an approver refuses, and none is asked here.
         let _ = self.before(touches);
         let recording = std::mem::take(&mut *self.recording.lock());
         recording.failure.map(|(cause, _)| cause)
     }
 
-    /// Notes that the file at `path`, under each of its names, is the one that `before` describes, with a new time.
+    /// Notes that an undo has restored the file that `before` describes at `path`, with a new
+    /// modification time. The old time is kept, so that earlier changes still recognise the file.
     pub(crate) fn note_restored(&self, path: &Path, before: &State) {
         let recording = &mut *self.recording.lock();
         let inode = sys::stat(path).map(|stat| sys::identity(&stat));
@@ -218,23 +222,25 @@ impl Journal {
             ..folder.header.clone()
         };
         let change = conclude::publish(header, entries, &folder.contents, &self.store.dir, None)?;
-        // The change is safe whether or not this succeeds, and the next one tries again.
+        // A failure to prune does not affect this change, and the next change tries again.
         let _ = self.store.prune(&change);
         Ok(change)
     }
 
-    /// An undo promises that it can be taken back, so it saves even with the journal off.
+    /// Whether old contents are saved. An undo can always be taken back, so it saves them even with
+    /// the journal off.
     pub(super) fn keeps_contents(&self, recording: &Recording) -> bool {
         self.store.bounds.is_enabled || !recording.label.undoes.is_empty()
     }
 
+    /// The change's folder, which is created on first use.
     pub(super) fn folder<'a>(&self, recording: &'a mut Recording) -> io::Result<&'a mut Folder> {
         if let Some(folder) = recording.folder.take() {
             return Ok(recording.folder.insert(folder));
         }
         // What earlier calls left open must be settled before this one changes the same files.
         let _ = self.store.recover();
-        // An undo needs those contents.
+        // Not during an undo, which needs the contents that this would drop.
         if recording.label.undoes.is_empty() && recording.failure.is_none() {
             self.store.make_room();
         }
@@ -254,10 +260,10 @@ impl Journal {
         };
         write_line(&log, &header)?;
         let log = Arc::new(log);
-        let beating = Arc::downgrade(&log);
+        let weak_log = Arc::downgrade(&log);
         std::thread::Builder::new()
             .name("journal".into())
-            .spawn(move || beat(&beating))?;
+            .spawn(move || heartbeat(&weak_log))?;
         let contents = Contents::new(dir, self.store.bounds.max_bytes);
         Ok(recording.folder.insert(Folder {
             header,
@@ -273,8 +279,9 @@ pub(super) fn write_line(mut file: &File, value: &impl Serialize) -> io::Result<
     file.write_all(&line)
 }
 
-/// Keeps a log's time current for as long as its call runs.
-fn beat(log: &Weak<File>) {
+/// Updates a log's modification time until its call ends. After a kill, that time says when the
+/// call was last running.
+fn heartbeat(log: &Weak<File>) {
     loop {
         std::thread::sleep(HEARTBEAT);
         let Some(log) = log.upgrade() else { return };

@@ -45,7 +45,7 @@ impl Journal {
                     .or_default()
                     .push(at);
             }
-            // For a new path this is settled at the end, when its folder has been marked.
+            // A new path is classified when the call ends.
             let regenerable = before.as_ref().and_then(|before| {
                 recording.regenerable.depth_of(
                     path,
@@ -75,7 +75,8 @@ impl Journal {
                 path,
                 state,
                 &holders,
-                (fate == Fate::Unlinked, is_last_name),
+                fate == Fate::Unlinked,
+                is_last_name,
             );
             changed = holders;
         }
@@ -88,14 +89,16 @@ impl Journal {
         logged.and(saved)
     }
 
-    /// Saves the content at `path` as the old content of the entries that are its `holders`.
+    /// Saves the file at `path` as the old content of `holders`: the entries whose paths had its
+    /// inode when the call began.
     fn save(
         &self,
         recording: &mut Recording,
         path: &Path,
         mut state: State,
         holders: &[usize],
-        (is_unlinked, is_last_name): (bool, bool),
+        is_unlinked: bool,
+        is_last_name: bool,
     ) -> io::Result<()> {
         let is_regenerable = holders.iter().all(|at| {
             recording
@@ -106,14 +109,16 @@ impl Journal {
         let depth = holders
             .first()
             .and_then(|at| recording.entries.get(*at)?.regenerable);
-        let is_tools = depth.is_some_and(|depth| recording.regenerable.has_made(path, depth));
+        let is_made_by_tool =
+            depth.is_some_and(|depth| recording.regenerable.has_made(path, depth));
         let mut is_linked = false;
         let mut keep = || -> io::Result<Option<Stored>> {
             if state.kind != Kind::File || !self.keeps_contents(recording) {
                 return Ok(None);
             }
             let contents = &mut self.folder(recording)?.contents;
-            // A package's file is often linked from a store, and is not worth a copy.
+            // A hard link is enough for a file that loses its last name. It also does for a
+            // package's file, whose other links are in a package manager's store.
             if (is_last_name || (is_unlinked && is_regenerable))
                 && let Ok(stored) = contents.link(path, is_regenerable)
             {
@@ -121,9 +126,11 @@ impl Journal {
                 return Ok(Some(stored));
             }
             match is_regenerable {
-                // Tools replace their files. One that is written in place may have been moved in.
-                true if is_tools && is_unlinked => Ok(None),
-                true if is_tools => Ok(contents.copy(path, &mut state).ok()),
+                // A tool can make these again, so failing to save one is no loss. Tools replace
+                // their files, though: one that is written in place may have been moved in, and a
+                // copy is tried.
+                true if is_made_by_tool && is_unlinked => Ok(None),
+                true if is_made_by_tool => Ok(contents.copy(path, &mut state).ok()),
                 _ => contents.copy(path, &mut state).map(Some),
             }
         };
@@ -135,7 +142,7 @@ impl Journal {
                 before.stored = kept.as_ref().ok().cloned().flatten();
                 (before.size, before.digest, before.staged) =
                     (state.size, state.digest.clone(), state.staged.clone());
-                // Only a file that its tool did not make fails here, and its loss is to be reported.
+                // An error means that no tool made this file, so its loss must be reported.
                 entry.regenerable.take_if(|_| kept.is_err());
             }
         }
@@ -145,7 +152,8 @@ impl Journal {
         kept.map(drop)
     }
 
-    /// Takes back what was done for an operation that did not happen: its files are still in use.
+    /// Undoes the saving for an operation that failed. Its files still have their names and can
+    /// still change, so a hard link no longer preserves them.
     fn roll_back(recording: &mut Recording) {
         for (inode, holders) in std::mem::take(&mut recording.linked) {
             for at in &holders {
@@ -169,7 +177,8 @@ impl Journal {
 impl Observer for Journal {
     fn before(&self, touches: &[Touch]) -> io::Result<()> {
         let recording = &mut *self.recording.lock();
-        // What is moved into a folder that a tool can make again may be lost there unsaved.
+        // Files in a folder such as `node_modules` may be removed unsaved, so a file that is moved
+        // into one is saved now.
         let workspace = &self.grant.places.workspace;
         let is_regenerable = |recording: &mut Recording, touch: &Touch| {
             (recording.regenerable)

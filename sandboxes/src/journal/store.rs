@@ -85,6 +85,7 @@ impl Store {
         errors.extend(self.recover().err().map(JournalError::from));
         let mut changes = prune::changes_in(&self.dir, &mut errors)?;
         changes.sort_by_key(|change| change.summary.ended);
+        // Newest first, so that an undo that has itself been undone marks nothing.
         let mut undone: Vec<(String, String)> = Vec::new();
         for change in changes.iter_mut().rev() {
             change.undone_by = undone
@@ -149,7 +150,7 @@ impl Store {
     /// Completes the changes that no process is recording: toolgate was killed during the call, or
     /// it left the writing to another program, which has not said that it is done.
     pub fn recover(&self) -> io::Result<()> {
-        self.settle(|_| true, false).map(drop)
+        self.close_open(|_| true, false).map(drop)
     }
 
     /// Completes the change of a session's call, which another program has just carried out.
@@ -161,9 +162,9 @@ impl Store {
         let is_meant = |Header { label, .. }: &Header| {
             label.is_outside && label.session == session && label.tool_use_id == tool_use_id
         };
-        let change = match self.settle(is_meant, true)?.into_iter().next() {
+        let change = match self.close_open(is_meant, true)?.into_iter().next() {
             Some(settled) => settled,
-            // Another call has come between the write and this.
+            // Another call has recovered the change since the write.
             None => prune::changes_in(&self.dir, &mut Vec::new())?
                 .into_iter()
                 .filter(|change| is_meant(&change.header))
@@ -180,7 +181,7 @@ impl Store {
     }
 
     /// Ends the `chosen` open changes, newest first, and returns what became of each.
-    fn settle(
+    fn close_open(
         &self,
         chosen: impl Fn(&Header) -> bool,
         is_confirmed: bool,
@@ -197,7 +198,8 @@ impl Store {
             }
         }
         open.sort_by_key(|(.., (header, _))| Reverse(header.started));
-        // An agent that has the hook in two of its files announces one write twice.
+        // An agent with the hook in two settings files announces one write twice. Only the newest
+        // is kept.
         if is_confirmed && open.len() > 1 {
             open.drain(1..)
                 .try_for_each(|(dir, ..)| sys::remove_tree(&dir))?;
@@ -205,7 +207,7 @@ impl Store {
         let end = |(dir, log, noted): (PathBuf, File, _)| {
             let limit = self.bounds.max_bytes;
             let change = conclude::recover((&dir, &log), noted, &self.dir, limit, is_confirmed)?;
-            // The change is safe whether or not this succeeds, and the next one tries again.
+            // A failure to prune does not affect this change, and the next change tries again.
             let _ = change.as_ref().map(|change| self.prune(change));
             Ok(change)
         };
@@ -252,7 +254,8 @@ impl Store {
         let id = format!("{:012x}", getrandom::u64().map_err(io::Error::other)? >> 16);
         let dir = self.running_dir().join(&id);
         sys::make_private_dir(&dir)?;
-        // Locked before it has its name, or it could be taken for a killed call's.
+        // The log is locked before it gets its name, since recovery takes an unlocked log for a
+        // killed call's.
         let draft = dir.join("log.new");
         let log = File::options().append(true).create_new(true).open(&draft)?;
         log.lock()?;
@@ -265,7 +268,8 @@ impl Store {
     pub(super) fn make_room(&self) {
         let all = sys::split(&self.dir).0.to_owned();
         if is_nearly_full(&all) {
-            // A supervisor can write only what is running. Whatever stays is tried again later.
+            // Landlock lets a supervisor write only `running/`, so the unconfined thread does this.
+            // The next change retries a failure.
             let _ = unconfined::run(move || prune::make_room(&all));
         }
     }

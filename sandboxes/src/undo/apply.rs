@@ -40,7 +40,7 @@ pub fn apply(
         .iter()
         .map(|(change, entries)| Restorer::new(&sandbox, change, entries).run());
     let failure = steps.find_map(Result::err).or_else(|| {
-        // A file that has come to be vetted since is refused only as it is closed.
+        // A file that has become a vetted one since the call is refused only when it is closed.
         sandbox.finish();
         let mut refused = sandbox.recorder().report().refused.into_iter();
         let refusal = refused.find(|refusal| !Path::new(&refusal.target).exists())?;
@@ -56,7 +56,8 @@ struct Restorer<'a> {
     entries: &'a [Entry],
     /// For each object that is moved back, where it is and where it belongs.
     moves: BTreeMap<&'a Path, &'a Path>,
-    /// Where each one that is on its way is waiting, by where it belongs.
+    /// The temporary path of each object that is being moved back, by its destination. Moves go
+    /// through one so that swapped names can be restored.
     parked: FxHashMap<&'a Path, PathBuf>,
     /// The directories that were made writable meanwhile, with the modes that they had.
     unlocked: BTreeMap<PathBuf, u32>,
@@ -127,7 +128,8 @@ impl<'a> Restorer<'a> {
             self.build(path, before, is_moved).map_err(at(path))?;
         }
         self.renew_times();
-        // Last and deepest first, since a directory's mode can close what is in it.
+        // Modes are set last and deepest first, since a directory's mode can bar access to its
+        // entries.
         let mut modes = std::mem::take(&mut self.unlocked);
         modes.retain(|dir, _| self.entry(dir).is_none());
         for (entry, before) in self.befores() {
@@ -152,7 +154,8 @@ impl<'a> Restorer<'a> {
         Ok(())
     }
 
-    /// Takes away what the call left at a path, unless it stays or travels with its directory.
+    /// Removes or parks what the call left at a path, unless it stays there or moves with its
+    /// directory.
     fn clear(&mut self, entry: &'a Entry, number: usize) -> Result<(), PathError> {
         let (path, Some(after)) = (entry.path.as_path(), &entry.after) else {
             return Ok(());
@@ -174,7 +177,8 @@ impl<'a> Restorer<'a> {
                 self.parked.insert(home, parked);
                 Ok(())
             }
-            // It may hold what others have put there, so it stays, unless the old one is coming back.
+            // A directory stays where there was one before, unless a move displaces it and it holds
+            // only the call's files.
             None if is_dir
                 && was_dir
                 && (self.holds_other_files(path) || !self.is_displaced(path)) =>
@@ -233,15 +237,16 @@ impl<'a> Restorer<'a> {
             // A socket's file is nothing without its server.
             _ => return Ok(()),
         }
-        // Only root can give a file away, and anyone else's copy is no worse for being theirs.
+        // Only root can restore another user's ownership. For anyone else the file stays theirs.
         if before.owner != (geteuid().as_raw(), getegid().as_raw()) {
             let _ = self.set(path, Metadata::Owner(before.owner.0, before.owner.1));
         }
         Ok(())
     }
 
-    /// Dates the files from now, in their old order, so that none looks older than what was built
-    /// from its successor. Build output keeps its old time, and so is made again.
+    /// Gives restored files the current time, in their old order, so that `make` rebuilds what was
+    /// built from the undone version. Restored build output keeps its old time, and so is rebuilt
+    /// too.
     fn renew_times(&self) {
         let mut files: Vec<_> = self.befores().collect();
         files.retain(|(entry, before)| {

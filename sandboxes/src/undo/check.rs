@@ -45,7 +45,8 @@ pub struct DryRun<'a> {
     all: &'a [Change],
     chosen: Vec<String>,
     overwrites: bool,
-    /// What the changes so far would put at each path, and when the one that does so started.
+    /// What the simulated undos have put at each path so far, with the start time of the change
+    /// that it is from.
     after: BTreeMap<PathBuf, (Option<State>, i64)>,
     running: FxHashSet<PathBuf>,
     /// For each file that an undo has put back, its new time and the one that it had.
@@ -113,7 +114,21 @@ impl<'a> DryRun<'a> {
                 None => _ = active.insert(entry.path.clone(), entry),
             }
         }
-        // Each path that stays as it is can keep others from going back.
+        self.spread_obstacles(blocked, &mut active)?;
+        for (path, entry) in &active {
+            self.after
+                .insert(path.clone(), (entry.before.clone(), started));
+        }
+        Ok(active.into_values().collect())
+    }
+
+    /// Records the `blocked` entries, and takes out of `active` those that depend on one, until
+    /// no more are found.
+    fn spread_obstacles(
+        &mut self,
+        mut blocked: Vec<(Entry, Obstacle)>,
+        active: &mut BTreeMap<PathBuf, Entry>,
+    ) -> io::Result<()> {
         let mut only_copies = FxHashSet::default();
         loop {
             let mut staying = Vec::new();
@@ -139,7 +154,7 @@ impl<'a> DryRun<'a> {
             );
             for entry in active.values() {
                 let is_file = entry.after.as_ref().is_some_and(|it| it.kind == Kind::File);
-                let obstacle = match self.dependency(entry, &active) {
+                let obstacle = match self.dependency(entry, active) {
                     _ if is_file && only_copies.contains(&entry.path) => Some(Obstacle::OnlyCopy),
                     Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                         Some(Obstacle::Closed)
@@ -149,14 +164,9 @@ impl<'a> DryRun<'a> {
                 blocked.extend(obstacle.map(|obstacle| (entry.clone(), obstacle)));
             }
             if blocked.is_empty() {
-                break;
+                return Ok(());
             }
         }
-        for (path, entry) in &active {
-            self.after
-                .insert(path.clone(), (entry.before.clone(), started));
-        }
-        Ok(active.into_values().collect())
     }
 
     /// The paths of the other calls that ran at the same time as `change`'s, unless they are being undone too.
@@ -174,7 +184,8 @@ impl<'a> DryRun<'a> {
         Ok(paths)
     }
 
-    /// What would be at an entry's path by now. It is read if there is a digest to compare it with.
+    /// What would be at an entry's path at this point of the undo. The file is hashed if the entry
+    /// has a digest to compare with.
     fn now(&self, entry: &Entry) -> io::Result<Option<State>> {
         let mut now = self.state(&entry.path)?;
         let mut known = entry.before.iter().chain(&entry.after);
@@ -204,7 +215,8 @@ impl<'a> DryRun<'a> {
         let (Some(now), Some(known)) = (now, known) else {
             return Ok(now.is_none() && known.is_none());
         };
-        // A file with no digest is recognised by its time, which each undo renews. So trace that back.
+        // A file with no digest is recognised by its modification time, which each undo renews. So
+        // its time is traced back through earlier undos.
         let mut now = now.clone();
         for _ in 0..=self.all.len() {
             if now.is_like(known)

@@ -109,7 +109,7 @@ impl Undo {
         let of_session = |id| calls.clone().filter(move |it| it.is_of_session(id));
         let chosen: Vec<_> = match target {
             Target::Change(id) => vec![store.change(id)?],
-            // The one that cannot be read might be the one that is meant.
+            // An unreadable change might be the one that is meant, so nothing is guessed.
             _ if let Some(error) = unreadable.into_iter().next() => return Err(error.into()),
             Target::Latest => calls.take(1).cloned().collect(),
             Target::LatestOf(id) => of_session(id).take(1).cloned().collect(),

@@ -22,12 +22,14 @@ const OWN: Cause = Cause::never("it is one of toolgate's own files");
 const DEVICE: Cause = Cause::protected("it is a device");
 const NOT_PUBLIC: Cause = Cause::protected("the system keeps it from other users");
 
-/// On what footing an object may be used.
+/// The kind of place that an allowed object is in, which decides how it is opened and whether
+/// changes to it are journalled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Zone {
     /// The workspace, its git directories, a granted path, or an own entry of a shared directory.
     Granted,
-    /// `$TMPDIR`, the caches and a `state`, where everything is the sandbox's own making.
+    /// `$TMPDIR`, the caches and a sandbox's `state` paths. Commands made all that is there, so
+    /// changes are not journalled.
     Scratch,
     /// The system and the toolchains, which no command changes.
     System,
@@ -52,8 +54,9 @@ pub enum Reading {
     EnvFile,
 }
 
+/// Whether the call may read an object, and what it then gets.
 pub fn read(grant: &Grant, object: &Object) -> Result<Reading, Cause> {
-    // It may hold the next content of a file that this call cannot read.
+    // toolgate's temporary file may hold the next content of a file that this call cannot read.
     if object.kind == Kind::File && sys::is_temporary(&object.path) {
         return Err(OWN);
     }
@@ -88,10 +91,12 @@ pub fn direct_access(grant: &Grant, object: &Object, access: Access) -> Result<Z
 
 /// Whether a change to an object, if it is refused, can be held for a person instead.
 pub fn may_hold(grant: &Grant, object: &Object) -> bool {
-    // What a pointer to a git directory, or git's saved state, would do is not to be seen from its diff.
+    // A person must be able to judge the change from its diff. That rules out `.git` pointer files
+    // and git's saved state, whose effect a diff does not show.
     let is_reviewable = object.vetting.map(|vetting| match vetting.writing {
         Writing::Lock => false,
-        // What is stored of a temporary repository is sealed, and a diff of what it shows would hide that.
+        // In a temporary repository, hooks are stored as comments but shown as written, so a diff
+        // would not match what is stored.
         _ if object.place.is_own_temporary() && !object.is_own_env_file => false,
         Writing::Portable => true,
         _ => {
@@ -101,9 +106,11 @@ pub fn may_hold(grant: &Grant, object: &Object) -> bool {
     let is_protected = match write(grant, object) {
         Ok(_) => is_reviewable == Some(true),
         Err(Cause::Protected(_)) => is_reviewable != Some(false),
+        // The workspace's `.toolgate/` is toolgate's own, but can be held.
         Err(cause) => cause == OWN && object.place == Place::Project && read(grant, object).is_ok(),
     };
-    // Only git's configuration gets its credentials back.
+    // A draft starts from the blanked copy, and only git's configuration has its credentials merged
+    // back in.
     let would_lose_credentials = object.has_credentials && object.vetting.is_none();
     let is_denied = |alias: &Alias| {
         alias.applies_deny_rules
@@ -125,7 +132,8 @@ pub fn may_hold(grant: &Grant, object: &Object) -> bool {
             || object.aliases.iter().any(is_denied))
 }
 
-/// Refuses what an allowed name cannot show: a device, a secret's second name, a file private to root.
+/// Refuses, for an allowed path, what only its inode reveals: a device, a hard link to a secret, or
+/// a file in `/etc` that only root may read.
 pub fn inode(
     grant: &Grant,
     path: &Path,
@@ -149,13 +157,14 @@ pub fn inode(
     grant.names(path, path, access).then_some(()).ok_or(cause)
 }
 
-/// A denial comes first, then a protection, then what is granted.
+/// Judges the object's path and its aliases. A `deny` rule wins over a protection, and a protection
+/// over what is granted.
 fn judge(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> {
     let rule = |path| grant.rule(path, object.kind == Kind::Dir, access, object.case);
     let mut why = match rule(&object.path) {
         Ruling::Denied(rule) => return Err(Cause::Rule(rule)),
         Ruling::Own => return Err(OWN),
-        // Vetting takes the place of this one.
+        // Vetting replaces these protections: the content is judged instead of the name.
         Ruling::Protected(GIT_CONFIG) if access == Access::Write && object.vetting.is_some() => {
             None
         }
@@ -164,7 +173,8 @@ fn judge(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> 
         Ruling::Protected(why) if !allows_protected_names(grant, object, access) => Some(why),
         _ => None,
     };
-    // For a name that the caller spelled, any grant without wildcards that covers the object will do.
+    // An alias's protection is lifted by a grant that names the object. If the caller spelled the
+    // alias itself, any grant without wildcards that covers the object is enough.
     let is_named = |is_spelled| {
         grant.names(
             if is_spelled {
@@ -208,6 +218,7 @@ fn judge(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> 
     }
 }
 
+/// Whether a protection restricts this kind of access.
 fn applies(protection: &Protection, access: Access) -> bool {
     match protection.extent {
         Extent::Name => false,
@@ -224,8 +235,9 @@ pub fn is_lifted(grant: &Grant, protection: &Protection, path: &Path, access: Ac
     }
 }
 
-/// Whether an object is where a protected name means nothing. A directory that a command made in
-/// `/tmp` can take a checkout or an archive, dotfiles and all, though secrets there stay unread.
+/// Whether an object is in a place where the host acts on no file, so that protected names are
+/// allowed. A directory that a command made in `/tmp` can thus take a checkout or an archive with
+/// its dotfiles, though secrets there cannot be read.
 fn allows_protected_names(grant: &Grant, object: &Object, access: Access) -> bool {
     match object.place {
         Place::Project | Place::Elsewhere | Place::Shared(Owner::OtherProgram) => false,

@@ -4,10 +4,11 @@ use toolgate_policy::grant::within;
 use toolgate_policy::{Access, Grant};
 
 use super::access::{FOREIGN, OUTSIDE, Zone, direct_access, inode, is_lifted, may_hold, write};
+use super::touches::touches;
 use crate::content::Writing;
 use crate::fault::{Cause, Refused};
 use crate::fs::facts::{ChildMove, Effect, Object, Plan, Step};
-use crate::observer::{Fate, Touch};
+use crate::observer::Touch;
 use crate::protection::{Extent, Protection};
 use crate::sys::Kind;
 
@@ -29,73 +30,15 @@ impl<'a> Approved<'a> {
     }
 }
 
+/// Approves a plan if every one of its steps is allowed.
 pub fn change<'a>(grant: &Grant, plan: Plan<'a>) -> Result<Approved<'a>, Refused> {
     let zones = plan.steps.iter().map(|step| self::step(grant, step));
     let zones = zones.collect::<Result<Vec<_>, _>>()?;
-    let steps = || plan.steps.iter().zip(&zones);
-    // What leaves for scratch space can be changed there unobserved.
-    let is_lost = |to: &Object| write(grant, to) == Ok(Zone::Scratch);
-    let is_leaving =
-        steps().any(|(step, zone)| matches!(step.effect, Effect::Create) && *zone == Zone::Scratch);
-    let is_placeholder = steps().any(|(step, _)| matches!(step.effect, Effect::Placeholder));
-    // A folder takes protected files with it, which undo must be free to move back.
-    let is_carrying = steps().any(|(step, _)| matches!(step.effect, Effect::MoveWithParent(_)));
-    let is_moving = steps().any(|(step, _)| matches!(step.effect, Effect::MoveAway));
-    let mut touches = Vec::new();
-    let mut touch = |object: &Object, fate| {
-        // What needs nobody's answer under a `hold` is state. An accepted change is made under another grant.
-        if grant.holds(&object.path, object.case) {
-            return;
-        }
-        // A folder that is made on the way to state stays with it, so no undo could remove it.
-        let mut kept = grant.state.iter().chain(&grant.held);
-        let is_new_folder = object.kind == Kind::Dir && object.inode.is_none() && !is_moving;
-        if is_new_folder && kept.any(|it| within(it.root(), &object.path)) {
-            return;
-        }
-        let path = object.path.clone();
-        let fate = if object.inode.is_some() {
-            fate
-        } else {
-            Fate::Absent
-        };
-        let is_guarded = object.vetting.is_some()
-            || is_placeholder
-            || (is_carrying && write(grant, object).is_err())
-            || object.counterpart.is_some()
-            || grant.names(&path, &path, Access::Write);
-        touches.push(Touch {
-            path,
-            fate,
-            is_guarded,
-        });
-    };
-    for (Step { object, effect }, zone) in steps() {
-        if let Effect::MoveWithParent(moved) = effect
-            && !is_lost(&moved.to)
-        {
-            touch(&moved.to, Fate::Kept);
-        }
-        match effect {
-            _ if object.is_own_shared_memory
-                || !matches!(zone, Zone::Granted | Zone::Unclaimed) => {}
-            Effect::Open | Effect::Rewrite => touch(object, Fate::Overwritten),
-            Effect::MoveAway | Effect::Link | Effect::MoveWithParent(_) if is_leaving => {
-                touch(object, Fate::Overwritten)
-            }
-            Effect::Create | Effect::Store(_) | Effect::Placeholder | Effect::Remove => {
-                touch(object, Fate::Unlinked)
-            }
-            Effect::SetMetadata
-            | Effect::SetHarmlessMetadata
-            | Effect::MoveAway
-            | Effect::MoveWithParent(_) => touch(object, Fate::Kept),
-            Effect::Read | Effect::Link | Effect::Expose | Effect::Forbidden(_) => {}
-        }
-    }
+    let touches = touches(grant, &plan.steps, &zones);
     Ok(Approved { plan, touches })
 }
 
+/// Judges one effect on one object: first by its path, then by its inode.
 pub fn step(grant: &Grant, Step { object, effect }: &Step) -> Result<Zone, Refused> {
     let access = if matches!(effect, Effect::Read) {
         Access::Read
@@ -113,16 +56,11 @@ pub fn step(grant: &Grant, Step { object, effect }: &Step) -> Result<Zone, Refus
             Effect::Placeholder => write(grant, object),
             Effect::Remove | Effect::MoveAway => remove_or_alter(grant, object)
                 .and_then(|zone| check_name_can_go(grant, object, zone)),
-            Effect::Link
-                if object
-                    .vetting
-                    .is_some_and(|vetting| vetting.writing == Writing::Lock) =>
-            {
-                remove_or_alter(grant, object)
-            }
+            Effect::Link if object.is_written(Writing::Lock) => remove_or_alter(grant, object),
             Effect::Link | Effect::Rewrite => direct_access(grant, object, access)
                 .and_then(|zone| check_no_credentials(object, zone)),
-            // Making it readable again is the way out of not knowing what it protects.
+            // `chmod` is allowed on the unreadable directory itself, since that is how it becomes
+            // readable again.
             Effect::SetMetadata | Effect::SetHarmlessMetadata
                 if object.unreadable.as_ref() == Some(&object.path) =>
             {
@@ -148,7 +86,7 @@ pub fn step(grant: &Grant, Step { object, effect }: &Step) -> Result<Zone, Refus
         }
         // Devices and `/proc` can be written to, but their names and metadata stay.
         (Zone::Device | Zone::Terminal | Zone::Proc, _) => Err(OUTSIDE),
-        // It came to be as it was looked at.
+        // Another program created the entry between the two lookups.
         (Zone::Unclaimed, Some(_)) => Err(FOREIGN),
         (_, None) => Ok(zone),
         _ if matches!(effect, Effect::Create | Effect::Remove | Effect::Expose) => Ok(zone),
@@ -166,6 +104,8 @@ pub fn movable(grant: &Grant, object: &Object) -> Result<(), Cause> {
     }
 }
 
+/// Judges opening an object for writing. A vetted file can be opened only where a draft can replace
+/// it.
 fn open(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
     let zone = write(grant, object)?;
     let Some(vetting) = object.vetting else {
@@ -180,6 +120,7 @@ fn open(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
     may_open.then_some(zone).ok_or(vetting.cause())
 }
 
+/// Judges putting something new at a path, perhaps over what is there.
 fn create(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
     let leads_to_grant = || {
         grant
@@ -204,11 +145,12 @@ fn create(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
     }
 }
 
-/// A symlink may not stand where a protected path leads through.
+/// Refuses a symlink in place of an ancestor of a protected path, which would redirect that path.
 fn check_new_symlink(grant: &Grant, object: &Object, zone: Zone) -> Result<Zone, Cause> {
     let is_exempt =
         || zone == Zone::Scratch || grant.lifted().any(|(named, _)| named == object.path);
-    // The next policy to be loaded would follow the link, and grant what it leads to.
+    // A `state` path is resolved when the policy loads, so the next load would grant whatever the
+    // link leads to.
     let leads_to_state = || grant.state.iter().any(|it| within(it.root(), &object.path));
     if object.kind == Kind::Symlink
         && ((object.leads_to_protected && !is_exempt()) || leads_to_state())
@@ -227,8 +169,8 @@ fn remove_or_alter(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
     }
 }
 
-/// Moving or linking a file would take its credentials past their filter, and writing back what was
-/// read would lose them.
+/// Refuses a file whose credentials are blanked when read. Under another name it would be read
+/// unblanked, and writing back what was read would erase them.
 fn check_no_credentials(object: &Object, zone: Zone) -> Result<Zone, Cause> {
     if object.has_credentials {
         Err(HOLDS_CREDENTIALS)
@@ -252,7 +194,8 @@ fn check_name_can_go(grant: &Grant, object: &Object, zone: Zone) -> Result<Zone,
     }
 }
 
-/// What a new symlink leads to must have nothing in it that the workspace could not.
+/// Refuses a new symlink's target if it is harmless where it is, but would have a protected name
+/// when reached through the link.
 fn expose(grant: &Grant, object: &Object) -> Result<Zone, Cause> {
     let own_name = Object {
         aliases: Vec::new(),
@@ -274,14 +217,16 @@ fn move_with_parent(grant: &Grant, old: &Object, moved: &ChildMove) -> Result<Zo
         move |cause: Cause| cause.at(&path, Access::Write)
     };
     for object in [old, new] {
-        // These belong to what lies around the directory, and would not move with it.
+        // These protections come from outside the moved directory, such as an enclosing
+        // repository's hooks, and would not follow it.
         let binds =
             |protection: &&Protection| !is_lifted(grant, protection, &object.path, Access::Write);
         if let Some(protection) = object.protections.iter().find(binds) {
             return Err(at(object)(Cause::protected(protection.why)));
         }
     }
-    // A whole repository may move. Otherwise git's files move only if they do nothing, and none is made by moving.
+    // A repository may move whole. Apart from that, a vetted file moves only if it is inert, and an
+    // unvetted file never becomes a vetted one by moving.
     match (old.vetting, new.vetting) {
         (_, Some(vetting)) if vetting.writing == Writing::Portable => {}
         (_, Some(vetting)) if old.vetting.is_none() || vetting.writing == Writing::Lock => {
@@ -302,7 +247,8 @@ fn move_with_parent(grant: &Grant, old: &Object, moved: &ChildMove) -> Result<Zo
         |cause: Option<&Cause>| cause.is_none_or(|cause| matches!(cause, Cause::Protected(_)));
     let (zone, new_zone) = match (rulings(old), rulings(new)) {
         ((None, Ok(zone)), (_, Ok(new_zone))) => (zone, new_zone),
-        // It has its protection by a name that lies wholly inside the directory.
+        // The protected name lies wholly inside the directory, as in `app/.env`, so the move does
+        // not shed it.
         (before, after)
             if before == after
                 && !moved.dir_leads_to_protected

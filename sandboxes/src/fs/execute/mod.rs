@@ -29,7 +29,7 @@ pub fn execute(
     observer: &dyn Observer,
 ) -> io::Result<Option<OwnedFd>> {
     let (plan, touches) = approved.into_parts();
-    // A file with no name is no change until it is given one.
+    // An `O_TMPFILE` changes nothing until it is linked.
     let touches = if matches!(plan.operation, Operation::OpenTmpfile(..)) {
         &[]
     } else {
@@ -40,7 +40,8 @@ pub fn execute(
         .try_for_each(|linked| record.add_linked(linked))?;
     observer.before(touches)?;
 
-    // An entry of `/tmp` is known by its inode, so one that is made or replaced is claimed anew.
+    // The workspace owns an entry of `/tmp` by its inode, so an entry that gets a new inode must be
+    // claimed again.
     let (target, mut other) = (plan.target.clone(), None);
     let is_new = match &plan.operation {
         Operation::Open(Some(_), ..) | Operation::SetMetadata(..) => plan.unshares,
@@ -76,7 +77,7 @@ fn perform(plan: Plan<'_>) -> io::Result<Option<OwnedFd>> {
             return save::unshare(target, &pin, flags).map(Some);
         }
         Operation::Open(Some(pin), flags, _) => return Ok(Some(sys::reopen(pin, flags)?)),
-        // Exclusive, or another program could make it first and so have its file opened.
+        // Without `O_EXCL`, a file that another program created after the check would be opened.
         Operation::Open(None, flags, mode) => {
             return Ok(Some(sys::open(target, flags | OFlag::O_EXCL, mode)?));
         }

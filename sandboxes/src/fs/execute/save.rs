@@ -1,8 +1,8 @@
 //! Giving a file new content, whole or not at all, for tools that edit.
 //!
-//! The content is written to a draft and flushed, and the draft is renamed into place. Where a new
-//! inode would lose something (a hard link, an owner, a mount), the old one is overwritten instead,
-//! and the draft stays beside it until that is done.
+//! The content is written to a temporary file and flushed, and that file is renamed into place.
+//! Where a new inode would lose something (a hard link, an owner, a mount), the old one is
+//! overwritten instead, and the temporary file stays beside it until that is done.
 
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata, Permissions};
@@ -30,7 +30,8 @@ pub fn save(path: &Path, seen: Option<&Metadata>, content: &[u8], unshare: bool)
     let Some(seen) = seen else {
         return Ok(TempFile::new(&dir, Mode::from_bits_truncate(0o666), content)?.add_as(name)?);
     };
-    // Opening it for writing is also what makes a read-only file stay as it is.
+    // Opening it for writing also makes the save fail on a read-only file, which a rename would
+    // not.
     let old = sys::open(path, OFlag::O_WRONLY | OFlag::O_NONBLOCK, Mode::empty())?.into();
     replace(&dir, name, &old, seen, content, unshare)
 }
@@ -47,7 +48,8 @@ pub fn unshare(path: &Path, pin: &OwnedFd, flags: OFlag) -> io::Result<OwnedFd> 
         }
         copy.set_modified(seen.modified()?)?;
         opened = Some(sys::reopen(&*copy, flags)?);
-        // An ordinary user cannot give a copy away, and it is no worse for being theirs.
+        // Only root can keep another user's ownership. For anyone else the copy is theirs, as after
+        // `cp`.
         let _ = copy_metadata(copy, &old, &seen);
         Ok(())
     })?;
@@ -99,7 +101,8 @@ fn version(file: &Metadata) -> impl Copy + PartialEq + use<> {
     (file.dev(), file.ino(), file.len(), changed)
 }
 
-/// What makes the file longer goes first: that is the part that a full disk refuses, and it can be undone.
+/// Overwrites in place. The part past the old end is written first: a full disk refuses only that
+/// part, and truncating undoes it.
 fn overwrite(file: &File, old_len: u64, content: &[u8]) -> io::Result<()> {
     let shared = usize::try_from(old_len).map_or(content.len(), |len| len.min(content.len()));
     let (start, growth) = content.split_at(shared);

@@ -40,7 +40,8 @@ impl Planner {
         };
         let counterpart = workspace.join(inner);
         let is_alike = sys::stat(&counterpart).is_ok_and(|stat| Kind::of(&stat) == object.kind);
-        // Accepting or refusing a guess at a secret would give it away.
+        // The call must be able to read the counterpart. Otherwise it could test guesses at a
+        // secret by seeing which copy is accepted.
         if is_alike && self.may_write(top) && self.is_shown_whole(&counterpart, object.kind)? {
             let writing = Writing::ByRename;
             object.vetting = (object.kind != Kind::Dir).then_some(Vetting { why, writing });
@@ -162,14 +163,13 @@ impl Planner {
         )
     }
 
-    /// What the workspace has at the same place as a portable file in a second checkout, which may have the same.
+    /// For a portable file in a second checkout, the content of the same file in the workspace. An
+    /// edit may be vetted against that too.
     fn counterpart_content(&self, object: &Object) -> Result<Option<Vec<u8>>, Fault> {
         let workspace = &self.grant.places.workspace;
         let enclosing = self.enclosing_dir(sys::split(&object.path).0)?;
         let top = enclosing.top.as_ref().filter(|top| !within(workspace, top));
-        let is_portable = object
-            .vetting
-            .is_some_and(|vetting| vetting.writing == Writing::Portable);
+        let is_portable = object.is_written(Writing::Portable);
         match top
             .and_then(|top| object.path.strip_prefix(top).ok())
             .map(|inner| workspace.join(inner))
@@ -181,6 +181,7 @@ impl Planner {
         }
     }
 
+    /// The format of one of the host's configuration files, such as `~/.npmrc`, if `path` is one.
     pub(super) fn listed(&self, path: &Path) -> Result<Option<&'static dyn Format>, Fault> {
         let mut listed = self.session.host()?.filtered.iter();
         Ok(listed
@@ -219,7 +220,8 @@ impl Planner {
         }
     }
 
-    /// A file that cannot be examined is taken to have some.
+    /// Whether reading an object blanks any credentials. A file that cannot be examined is assumed
+    /// to have some.
     pub fn has_credentials(&self, object: &Object) -> Result<bool, Fault> {
         let Some(format) = self.shown_as(object)?.filter(|format| format.hides()) else {
             return Ok(false);

@@ -57,7 +57,8 @@ impl Context for Planner {
                     }
                 }
             }
-            // What a command could not have written is the host's own doing.
+            // Only files that a command could have written are a danger. The rest are the user's
+            // own.
             let is_commands = |path: &PathBuf| {
                 let object = self.object(path.as_path().into(), Kind::File, Access::Write);
                 within(path, top)

@@ -1,8 +1,9 @@
 //! The second step of every operation: finding the facts that it will be decided by.
 //!
-//! `objects` describes one path, and `bytes` what is in it. `requests` and `moves` describe whole
-//! operations, and `context` answers a format's questions. The other modules find what protects a
-//! path besides its name. Nothing here changes a file.
+//! `objects` describes one path, and `bytes` what is in it. `requests`, `moves` and `symlinks`
+//! describe whole operations, from the shared pieces in `steps`. `context` answers a format's
+//! questions. The other modules find what protects a path besides its name. Nothing here changes a
+//! file.
 
 mod bytes;
 mod context;
@@ -12,6 +13,7 @@ mod objects;
 mod repositories;
 mod requests;
 mod shared_memory;
+mod steps;
 mod survey;
 mod symlinks;
 

@@ -43,7 +43,8 @@ impl Planner {
         if is_exchange && (source.is_own_shared_memory || target.is_own_shared_memory) {
             return Err(Errno::EINVAL.into());
         }
-        // A sealed file means nothing under another name. `mv` then copies what it is shown.
+        // A temporary repository's hook is stored commented out, and reads as written only at its
+        // own path. `EXDEV` makes `mv` copy what it reads instead.
         let is_sealed = source.vetting.is_some()
             && source.place.is_own_temporary()
             && git::sealed::shown_as(&from.path).is_some();
@@ -51,6 +52,8 @@ impl Planner {
             return Err(Errno::EXDEV.into());
         }
         let mut plan = Plan::new(&to.path, Operation::StoreOnly);
+        // A rename onto a vetted file becomes a store of the vetted bytes, and a removal of the
+        // source.
         if target.vetting.is_some() && kind == Kind::File && !is_exchange {
             plan.add(source.clone(), Effect::Read);
             if from.path != to.path {
@@ -61,12 +64,10 @@ impl Planner {
             }
             return Ok(plan);
         }
-        // Another program could take the name first, and so lose its file.
-        flags |= if target.place == Place::Shared(Owner::Nobody) {
-            RenameFlags::RENAME_NOREPLACE
-        } else {
-            flags
-        };
+        // Another program could create this entry of `/tmp` after the check, and its file must not be replaced.
+        if target.place == Place::Shared(Owner::Nobody) {
+            flags |= RenameFlags::RENAME_NOREPLACE;
+        }
         let crosses_mounts = fstat(&from.dir)?.st_dev != fstat(&to.dir)?.st_dev;
         self.add_move(&mut plan, (source, &stat), target, crosses_mounts)?;
         if let Some(other) = replaced.filter(|_| is_exchange) {
@@ -112,6 +113,7 @@ impl Planner {
         self.grant.is_lasting_state(from) != self.grant.is_lasting_state(to)
     }
 
+    /// Adds a step for everything under the directory `from`, which is moving to `to`.
     fn add_contents(
         &self,
         plan: &mut Plan<'_>,
@@ -126,7 +128,8 @@ impl Planner {
             }
             None => git::is_git_dir(dir),
         };
-        // What the repositories around each end protect stays there. Those inside move along.
+        // The repositories that enclose each end keep their protections. Those inside the directory
+        // move with it.
         let (enclosing_from, enclosing_to) = (
             self.enclosing_dir(sys::split(from).0)?,
             self.enclosing_dir(sys::split(to).0)?,
@@ -175,20 +178,19 @@ impl Planner {
             });
             new.inode = sys::stat(&new_path).ok().and(old.inode.clone());
 
-            // Elsewhere it would stop working, and under another of git's names it was never vetted.
+            // A temporary repository's unvetted hook or setting stays where it is. Elsewhere it
+            // would be inert, and under another of git's names it would take effect unvetted.
             let is_sealed =
                 || old.place.is_own_temporary() && git::sealed::shown_as(&old_path).is_some();
             if old.vetting.is_some() && old.vetting != new.vetting && is_sealed() {
                 plan.add(old.clone(), Effect::Forbidden(SEALED));
             }
             let is_in_whole_repository = inner.iter().any(|name| name == ".git");
-            let is_portable = new
-                .vetting
-                .is_some_and(|vetting| vetting.writing == Writing::Portable);
+            let is_portable = new.is_written(Writing::Portable);
             if is_portable && old.vetting.is_none() {
                 self.add_vetting_unchanged(plan, after, &old_path, new.clone())?;
             }
-            // `commondir` means `../..`, which must still be a guarded directory.
+            // `commondir` always says `../..`, which must still be a git directory that is vetted.
             let loses_common_dir =
                 inner.ends_with("commondir") && !git::may_have_common_dir(sys::split(&new_path).0);
             old.is_inert &= !loses_common_dir;

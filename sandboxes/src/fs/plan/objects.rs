@@ -35,16 +35,19 @@ pub struct Planner {
     pub(super) repositories: Repositories,
     pub(super) hard_links: HardLinks,
     shared_memory: SharedMemory,
-    /// The latest files whose whole content came from this call, so that they hide nothing from it.
-    /// Each is held, or its inode number could pass to a file that does have something to hide.
+    /// The latest files that this call wrote in full, and can therefore read unfiltered. Each is
+    /// kept open, so that its inode number cannot be reused by a file with secrets.
     pub(super) authored: Mutex<VecDeque<(Identity, OwnedFd)>>,
-    /// What the vetted files that it has removed held. git changes a file by removing it first.
+    /// The content of the vetted files that this call has removed. git replaces a file by removing
+    /// it first, and the new content is vetted against the old.
     pub(super) removed: Mutex<FxHashMap<PathBuf, Vec<u8>>>,
 }
 
-/// The surroundings that an object is described in. They differ from today's for one that is on the move.
+/// The repositories and git directories that an object is described among. To plan a rename, its
+/// files are described as they would be afterwards.
 #[derive(Clone, Copy)]
 pub(super) struct Surroundings<'a> {
+    /// `None` to look them up from the object's path.
     pub enclosing: Option<&'a Enclosing>,
     pub is_git_dir: &'a dyn Fn(&Path) -> bool,
 }
@@ -117,6 +120,7 @@ impl Planner {
         })
     }
 
+    /// [`Self::object`], in these surroundings.
     pub(super) fn object_in(
         &self,
         surroundings: Surroundings<'_>,
@@ -140,7 +144,7 @@ impl Planner {
         }
         let counts = |spelling: &&PathBuf| match object.place {
             Place::Project | Place::Elsewhere => true,
-            // There, the names that commands choose mean nothing.
+            // Commands may choose any name in `/tmp`, so only a spelling in the workspace counts.
             Place::Shared(_) => within(spelling, &self.grant.places.workspace),
             _ => false,
         };
@@ -226,7 +230,8 @@ impl Planner {
         Ok(survey)
     }
 
-    /// The survey is skipped where it could change nothing, so that starting a program never waits for it.
+    /// Adds what the survey of the workspace found. Paths that the grant does not give skip it, so
+    /// that loading a program's libraries never waits for a survey.
     fn add_from_survey(&self, object: &mut Object, access: Access) -> Result<(), Fault> {
         let is_given = matches!(
             object.place,
@@ -245,7 +250,8 @@ impl Planner {
             object.leads_to_protected = survey.leads_through(&object.path);
             object.unreadable = survey.unsearchable_above(&object.path);
             add_protections(object, &survey.protections);
-            // Looking upward from outside the workspace does not find its repository.
+            // The workspace's repository can protect paths outside the workspace, and a search
+            // upward from such a path would not find it.
             let workspace = &self.grant.places.workspace;
             if access == Access::Write && !within(&object.path, workspace) {
                 let own = &self.enclosing_dir(workspace)?.protections;
@@ -274,7 +280,8 @@ impl Planner {
         }
         let format = self.format_at(surroundings, &path, kind, &enclosing.protections)?;
         object.vetting = format.and_then(Format::vetting).filter(|vetting| {
-            // Hooks are lifted together, by naming their directory.
+            // A grant that names the file lifts its vetting. For a hook, the grant must name the
+            // hooks directory.
             let hooks = path
                 .ancestors()
                 .find(|dir| vetting.writing == Writing::Never && dir.ends_with("hooks"));
@@ -341,7 +348,8 @@ impl Planner {
             .collect())
     }
 
-    /// The link's own name is not kept, since it can be moved. Any unprotected one stands for it.
+    /// The alias of `path` through a link to `target`. A link can be renamed, so a fixed
+    /// unprotected name is used in place of its own.
     pub(super) fn linked_name(&self, path: &Path, target: &Path) -> Option<Alias> {
         let rest = sys::as_path(beneath(path, target)?);
         Some(Alias {
@@ -384,7 +392,7 @@ impl Planner {
         Ok(roots.any(|dir| within(dir, path)))
     }
 
-    /// Forgets what an operation on `path` may have made untrue.
+    /// Invalidates the cached facts that an operation on `path` may have changed.
     pub fn note_changed(&self, path: &Path, moves_dir: bool) {
         let (dir, name) = sys::split(path);
         if self.is_for_shared_memory(path) && self.session.record.owner(path) != Owner::OtherProgram

@@ -20,7 +20,7 @@ const MAX_DIRECTORIES: usize = 50_000;
 pub struct Enclosing {
     /// What they run or include.
     pub protections: Vec<Protection>,
-    /// The top of the nearest.
+    /// The top directory of the innermost one.
     pub top: Option<PathBuf>,
 }
 
@@ -67,7 +67,7 @@ impl Repositories {
         Ok(enclosing)
     }
 
-    /// For when a repository may have been moved or made.
+    /// Empties the cache, after a repository may have been moved or made.
     pub fn forget(&self) {
         self.by_directory.lock().clear();
     }

@@ -8,33 +8,30 @@ use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
 use nix::sys::stat::{FileStat, Mode, mkdirat};
 use nix::unistd::linkat;
 use toolgate_policy::Access;
-use toolgate_policy::grant::protected::{GIT_CONFIG, GIT_HOOKS};
-use toolgate_policy::grant::within;
+use toolgate_policy::grant::protected::GIT_CONFIG;
 
 use super::objects::{Planner, Surroundings};
-use super::symlinks::IN_GIT_DIR;
-use crate::content::{Context, Writing, git};
+use crate::content::Writing;
 use crate::fault::{Cause, Fault};
 use crate::fs::decide;
-use crate::fs::facts::{Effect, Entry, Maker, Metadata, Object, Operation, Place, Plan, Vetted};
+use crate::fs::facts::{Effect, Entry, Maker, Metadata, Object, Operation, Place, Plan};
 use crate::fs::resolve::Real;
-use crate::scratch::shared::entry_of;
 use crate::sys::{self, Kind};
 
 const SET_ID: Cause = Cause::never("set-user-id and set-group-id files cannot be made");
-const SHARED_REPOSITORY: Cause = Cause::never("it would make a shared directory a git repository");
 const HIDES: Cause = Cause::never("a protected path leads through it, so it must stay readable");
 
-/// An object that is pinned, and is to get a second name.
+/// The existing object of a new hard link.
 #[derive(Debug)]
 pub struct Source<'a> {
     pub pin: OwnedFd,
     pub stat: FileStat,
-    /// `None` for a file that the command made with no name.
+    /// `None` for an `O_TMPFILE`.
     pub path: Option<&'a Path>,
 }
 
-/// What a draft's placeholder is to become. It never holds a byte that a command chose.
+/// A change to the empty file or folder that stands for a draft on the host. A placeholder never
+/// holds a byte that a command chose.
 #[derive(Clone, Copy, Debug)]
 pub enum Placeholder {
     File(Mode),
@@ -110,17 +107,14 @@ impl Planner {
     pub fn remove(&self, entry: Entry, directory: bool) -> Result<Plan<'static>, Fault> {
         let stat = entry.find()?.ok_or(Errno::ENOENT)?;
         let kind = Kind::of(&stat);
-        // `remove(3)` and its like try one call, then the other.
+        // `remove(3)` tries `unlink` and then `rmdir`, and needs these errors to do so.
         match (directory, kind == Kind::Dir) {
             (false, true) => return Err(Errno::EISDIR.into()),
             (true, false) => return Err(Errno::ENOTDIR.into()),
             _ => {}
         }
         let object = self.target(entry.path.as_path().into(), kind, Some(&stat))?;
-        if object
-            .vetting
-            .is_some_and(|vetting| vetting.writing == Writing::Portable)
-        {
+        if object.is_written(Writing::Portable) {
             self.removed
                 .lock()
                 .entry(entry.path.clone())
@@ -147,10 +141,8 @@ impl Planner {
             let is_only_read = matches!(
                 decide::write(&self.grant, &source),
                 Err(Cause::Ungranted(_))
-            ) || source
-                .vetting
-                .is_some_and(|vetting| vetting.writing == Writing::Portable);
-            // Programs that link to save a copy take this as their cue to make one.
+            ) || source.is_written(Writing::Portable);
+            // On `EXDEV`, programs that link only to save space make a copy instead.
             if (is_only_read || self.crosses_state(path, &entry.path))
                 && self.grant.can_change()
                 && decide::direct_access(&self.grant, &source, Access::Read).is_ok()
@@ -220,7 +212,8 @@ impl Planner {
         let effect = match *change {
             Metadata::Length(_) => Effect::Rewrite,
             Metadata::Mode(mode) if flipped(mode).is_empty() => Effect::SetHarmlessMetadata,
-            // `git init` tries this bit on its configuration, and would store that modes do not work.
+            // `git init` flips this bit on its configuration as a test. If that failed, it would
+            // set `core.fileMode = false`.
             Metadata::Mode(mode) if is_config && flipped(mode) == Mode::S_IXUSR => {
                 Effect::SetHarmlessMetadata
             }
@@ -237,7 +230,7 @@ impl Planner {
         Ok(plan)
     }
 
-    /// The same for a pipe, or a file with no name, which the command holds already.
+    /// Changing the metadata of a pipe or an unlinked file, which the command has open already.
     pub fn set_metadata_of_nameless(&self, pin: OwnedFd, change: &Metadata) -> Plan<'static> {
         let object = Object::plain(Path::new("a file with no name"), Kind::File, Place::Temp);
         let mut plan = Plan::new(&object.path, Operation::SetMetadata(pin, change.clone()));
@@ -260,10 +253,7 @@ impl Planner {
         }
         let mut object = self.target(path.into(), Kind::File, found.as_ref())?;
         let mut plan = Plan::new(path, Operation::Save(seen, content));
-        if object
-            .vetting
-            .is_some_and(|vetting| vetting.writing == Writing::Portable)
-        {
+        if object.is_written(Writing::Portable) {
             let old = sys::read(path)?.unwrap_or_default();
             match self.vet(Surroundings::CURRENT, &object, &old, content)? {
                 Ok(_) => object.vetting = None,
@@ -288,7 +278,7 @@ impl Planner {
         Ok(plan)
     }
 
-    /// What a vetted file held that the call has removed.
+    /// The content that a vetted file had when the call removed it.
     pub fn removed(&self, path: &Path) -> Option<Vec<u8>> {
         self.removed.lock().get(path).cloned()
     }
@@ -335,172 +325,13 @@ impl Planner {
         }
         self.target(entry.path.as_path().into(), kind, None)
     }
-
-    /// Adds a change that reaches the inode itself, and so every name that it has.
-    fn add_in_place(
-        &self,
-        plan: &mut Plan<'_>,
-        object: Object,
-        stat: &FileStat,
-        effect: Effect,
-    ) -> Result<(), Fault> {
-        let is_shared = Kind::of(stat) == Kind::File
-            && stat.st_nlink > 1
-            && decide::write(&self.grant, &object).is_ok();
-        plan.add(object.clone(), effect.clone());
-        if !is_shared {
-            return Ok(());
-        }
-        match self.other_names(&object.path, stat)? {
-            Some(others) => others
-                .into_iter()
-                .for_each(|other| plan.add(other, effect.clone())),
-            None => {
-                plan.unshares = true;
-                plan.add(object, Effect::Remove);
-            }
-        }
-        Ok(())
-    }
-
-    /// The other names of the file at `path`, if they can all be found and the call may write them all.
-    pub fn other_names(&self, path: &Path, stat: &FileStat) -> Result<Option<Vec<Object>>, Fault> {
-        let scratch = self.session.scratch.roots().into_iter().flatten();
-        let mut roots = scratch
-            .chain([self.grant.places.workspace.as_path()])
-            .chain(entry_of(path));
-        let root = roots
-            .find(|root| within(path, root))
-            .unwrap_or(sys::split(path).0);
-        let Some(names) = self.hard_links.names(stat, root) else {
-            return Ok(None);
-        };
-        let others = names.iter().filter(|name| *name != path);
-        let others = others.map(|name| self.target(name.as_path().into(), Kind::File, Some(stat)));
-        let others = others.collect::<Result<Vec<_>, _>>()?;
-        let is_free = |other: &Object| {
-            !other.has_credentials
-                && decide::direct_access(&self.grant, other, Access::Write).is_ok()
-        };
-        Ok(others.iter().all(is_free).then_some(others))
-    }
-
-    /// Adds storing what a command has `written` for a vetted object.
-    pub(super) fn add_store(
-        &self,
-        plan: &mut Plan<'_>,
-        object: Object,
-        written: &[u8],
-        mode: Mode,
-    ) -> Result<(), Fault> {
-        let mut old = sys::read(&object.path)?.unwrap_or_default();
-        if let Some(removed) = self
-            .removed
-            .lock()
-            .get(&object.path)
-            .filter(|_| old.is_empty())
-        {
-            old.clone_from(removed);
-        }
-        let mode = object
-            .counterpart
-            .as_deref()
-            .map(sys::stat)
-            .transpose()?
-            .map_or(mode, |stat| sys::mode_of(&stat));
-        let verdict = self.vet(Surroundings::CURRENT, &object, &old, written)?;
-        let path = object.path.clone();
-        let verdict = verdict.map(|bytes| plan.vetted.push(Vetted { path, bytes, mode }));
-        self.add_creation(plan, object, Effect::Store(verdict))
-    }
-
-    /// Adds vetting the file at `from`, which is about to become `object` without being written.
-    pub(super) fn add_vetting_unchanged(
-        &self,
-        plan: &mut Plan<'_>,
-        surroundings: Surroundings<'_>,
-        from: &Path,
-        object: Object,
-    ) -> Result<(), Fault> {
-        let refusal = object
-            .vetting
-            .map_or(decide::OUTSIDE, |vetting| vetting.cause());
-        // It must pass as it is. It was not written as that format, and an undo would put it back so.
-        let verdict = match object.kind == Kind::File && self.is_shown_whole(from, Kind::File)? {
-            true => {
-                let stored = sys::read(from)?.unwrap_or_default();
-                let vetted = self.vet(surroundings, &object, b"", &stored)?;
-                vetted.and_then(|bytes| (bytes == stored).then_some(bytes).ok_or(refusal))
-            }
-            false => Err(refusal),
-        };
-        let (path, stat) = (from.to_owned(), sys::stat(from)?);
-        let verdict = verdict.map(|bytes| {
-            plan.vetted.push(Vetted {
-                path,
-                bytes,
-                mode: sys::mode_of(&stat),
-            })
-        });
-        let inode = Some(self.inode(&object, &stat)?);
-        plan.add(
-            Object {
-                path: from.to_owned(),
-                inode,
-                ..object
-            },
-            Effect::Store(verdict),
-        );
-        Ok(())
-    }
-
-    /// Adds something coming to a path. If that makes a repository, what is there already starts to matter.
-    pub(super) fn add_creation(
-        &self,
-        plan: &mut Plan<'_>,
-        object: Object,
-        effect: Effect,
-    ) -> Result<(), Fault> {
-        let path = object.path.clone();
-        let dir = sys::split(&path).0;
-        let is_new = object.inode.is_none() && decide::write(&self.grant, &object).is_ok();
-        let forbid =
-            |plan: &mut Plan<'_>, cause| plan.add(object.clone(), Effect::Forbidden(cause));
-        plan.add(object.clone(), effect);
-        if !is_new || !git::makes_repository(&path) && object.vetting.is_none() {
-            return Ok(());
-        }
-        if entry_of(&path) == Some(&path) {
-            forbid(plan, SHARED_REPOSITORY);
-        } else if git::makes_repository(&path) && self.would_activate(&[], dir) {
-            // With a relative `core.hooksPath` of the user's, hooks could have been laid out beforehand.
-            forbid(plan, Cause::protected(GIT_HOOKS));
-        } else if git::completes_git_dir(&path) {
-            let is_git_dir = |candidate: &Path| candidate == dir;
-            let surroundings = Surroundings {
-                is_git_dir: &is_git_dir,
-                ..Surroundings::CURRENT
-            };
-            for (inner, kind) in sys::tree(dir)? {
-                let inner = dir.join(inner);
-                let object =
-                    self.object_in(surroundings, inner.as_path().into(), kind, Access::Write)?;
-                if kind == Kind::Symlink {
-                    plan.add(object, Effect::Forbidden(IN_GIT_DIR));
-                } else if object.vetting.is_some() && !inner.ends_with(".git") {
-                    self.add_vetting_unchanged(plan, surroundings, &inner, object)?;
-                }
-            }
-        }
-        Ok(())
-    }
 }
 
 /// Whether a directory could not be searched after this change.
 fn locks_owner_out(change: &Metadata) -> bool {
     match change {
         Metadata::Mode(mode) => !mode.contains(Mode::S_IRUSR | Mode::S_IXUSR),
-        // An access control list sets the mode too. After its version and a tag come the owner's rights.
+        // An access control list sets the mode too. Byte 6 of the attribute has the owner's rights.
         Metadata::Attribute(name, Some((list, _)))
             if name.as_bytes() == b"system.posix_acl_access" =>
         {

@@ -17,7 +17,7 @@ use crate::sys::{self, Identity};
 /// name may be meant to stay.
 const NAMES: &[&str] = &["sem.*", "psm_*", "pym-*", "torch_*"];
 
-/// Those that one call has made and not removed.
+/// The shared memory files that one call has made and not removed, with their inodes.
 #[derive(Debug, Default)]
 pub struct SharedMemory(Mutex<FxHashMap<PathBuf, Identity>>);
 

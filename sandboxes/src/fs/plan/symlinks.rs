@@ -1,4 +1,4 @@
-//! What a new symlink brings about.
+//! Plans a new symlink, and checks what it would lead to.
 //!
 //! In `/tmp`, the caches and installed packages, commands may use protected names such as `.envrc`.
 //! A symlink from the workspace to such a place would bring those files in. So the place is searched
@@ -44,7 +44,8 @@ impl Planner {
     pub fn symlink(&self, target: &Path, entry: Entry) -> Result<Plan<'static>, Fault> {
         let object = self.new_object(&entry, Kind::Symlink)?;
         let (path, dir) = (entry.path.clone(), sys::split(&entry.path).0);
-        // Scripts often spell a target as `$dir/../x`. Without the detour it leads to the same place for good.
+        // Scripts often spell a target as `$dir/../x`, which would lead elsewhere if `dir` later
+        // became a symlink. It is stored without the `..` if that leads to the same place now.
         let is_same =
             |direct: &PathBuf| trace(&dir.join(direct)).real == trace(&dir.join(target)).real;
         let direct = (has_inner_dotdot(target) && self.is_seen_from_workspace(&path)?)
@@ -61,7 +62,7 @@ impl Planner {
         Ok(plan)
     }
 
-    /// Adds what follows from a symlink to `target` coming to stand at `link`.
+    /// Adds the checks for a symlink to `target` that is made at, or moved to, `link`.
     pub(super) fn add_symlink(
         &self,
         plan: &mut Plan<'_>,
@@ -89,7 +90,7 @@ impl Planner {
         let is_git_dir = |dir| git::is_named_git_dir(dir) || git::has_git_layout(&before_move(dir));
         let was_in_one =
             || before_move(link) != link && before_move(link).iter().any(|name| name == ".git");
-        // git only runs a hook, so one that a grant names may be a link.
+        // git never writes through a hook, so a hook that a grant names may be a symlink.
         let is_hook =
             sys::split(link).0.ends_with("hooks") && self.grant.names(link, link, Access::Write);
         if !is_gits_probe(link, target) && !is_hook && above.any(is_git_dir) && !was_in_one() {
@@ -101,21 +102,35 @@ impl Planner {
         if !self.is_seen_from_workspace(link)? {
             return Ok(());
         }
+        match self.add_exposed(plan, link, target, before_move)? {
+            Some(cause) => forbid(plan, cause),
+            None => Ok(()),
+        }
+    }
+
+    /// Adds a step for each file in scratch space that `link` leads to, directly or through more
+    /// links. Returns the cause if the link must be refused whatever is there.
+    fn add_exposed(
+        &self,
+        plan: &mut Plan<'_>,
+        link: &Path,
+        target: &Path,
+        before_move: impl Fn(&Path) -> PathBuf,
+    ) -> Result<Option<Cause>, Fault> {
         let mut linked: Vec<PathBuf> = Vec::new();
         let mut pending = vec![(link.to_owned(), target.to_owned())];
         while let Some((link, target)) = pending.pop() {
             let traced = trace(&sys::split(&link).0.join(collapse(&target)));
             if has_inner_dotdot(&target) {
-                return forbid(plan, INNER_DOTDOT);
+                return Ok(Some(INNER_DOTDOT));
             } else if self.holds_scratch(&traced.real) {
-                return forbid(plan, TOO_WIDE);
+                return Ok(Some(TOO_WIDE));
             }
             // A link on the way is recorded too, or it could be pointed elsewhere unnoticed.
             for turn in traced.turns.into_iter().filter(|turn| turn.is_symlink()) {
-                linked.extend(
-                    self.allows_protected_names(&turn, self.place(&turn)?)
-                        .then_some(turn),
-                );
+                if self.allows_protected_names(&turn, self.place(&turn)?) {
+                    linked.push(turn);
+                }
             }
             let real = traced.real;
             if !self.allows_protected_names(&real, self.place(&real)?)
@@ -146,7 +161,7 @@ impl Planner {
             link: link.to_owned(),
             target,
         }));
-        Ok(())
+        Ok(None)
     }
 
     /// Whether a symlink leads only to state that the program could change itself, now and later.
@@ -199,6 +214,7 @@ fn is_gits_probe(link: &Path, target: &Path) -> bool {
         && git::is_git_dir(dir)
 }
 
+/// Whether a target has a `..` after a name, as `a/../b` has and `../b` has not.
 fn has_inner_dotdot(target: &Path) -> bool {
     let mut after_name = target
         .components()
