@@ -35,14 +35,19 @@ impl Fields {
         Ok(Self::from(bytes.as_slice()))
     }
 
-    /// The number that a field starts with. A process cannot forge a field with its name, since the
+    /// The first word of a field. A process cannot forge a field through its own name, since the
     /// kernel escapes line breaks there.
-    pub fn number(&self, name: &str, radix: u32) -> Option<u64> {
+    pub fn word(&self, name: &str) -> Option<&str> {
         let value = self
             .0
             .lines()
             .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
-        u64::from_str_radix(value.split_whitespace().next()?, radix).ok()
+        value.split_whitespace().next()
+    }
+
+    /// The number that a field starts with.
+    pub fn number(&self, name: &str, radix: u32) -> Option<u64> {
+        u64::from_str_radix(self.word(name)?, radix).ok()
     }
 
     /// A field that holds a process id.

@@ -168,3 +168,22 @@ fn a_signal_reaches_a_threaded_program_that_waits_for_a_fifo() {
         ran.prints("interrupted");
     });
 }
+
+#[test]
+fn a_signal_for_another_thread_does_not_end_a_wait_for_a_fifo() {
+    everywhere(|world| {
+        // `SIGCHLD` is for the thread that made the child, which is itself waiting for a FIFO.
+        let ran = world.python(
+            "
+            import signal, threading, time
+            os.mkfifo('a'); os.mkfifo('b')
+            signal.signal(signal.SIGCHLD, lambda *_: None)
+            def parent(): os.posix_spawn('/bin/sleep', ['sleep', '0.05'], {}); os.open('b', os.O_RDONLY)
+            def writer(): time.sleep(0.3); os.open('a', os.O_WRONLY)
+            for work in parent, writer: threading.Thread(target=work, daemon=True).start()
+            os.open('a', os.O_RDONLY); print('opened'); os._exit(0)
+            ",
+        );
+        ran.prints("opened");
+    });
+}

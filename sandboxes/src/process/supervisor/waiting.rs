@@ -60,13 +60,14 @@ impl Supervisor {
     }
 }
 
-/// Whether a signal is certain to be delivered to the calling thread as soon as its call returns.
+/// Whether the kernel has chosen the calling thread to take a signal.
+///
+/// Any other thread would see `ERESTARTSYS` as its errno, so a signal that is pending for the whole
+/// process is not enough. The caller sleeps in state `S` until a signal wakes it, and then in `D`.
 fn has_signal(notification: &Notification) -> bool {
     Fields::read(notification.thread, "status").is_ok_and(|status| {
         let set = |name| status.number(name, 16).unwrap_or(0);
-        // The kernel gives a process's signal to its first thread, unless that has it blocked.
-        let is_first = status.pid("Tgid") == Some(notification.thread);
-        let takes_shared = is_first || status.number("Threads", 10) == Some(1);
-        (set("SigPnd") | if takes_shared { set("ShdPnd") } else { 0 }) & !set("SigBlk") != 0
+        let is_pending = (set("SigPnd") | set("ShdPnd")) & !set("SigBlk") != 0;
+        is_pending && status.word("State") == Some("D")
     })
 }
