@@ -145,3 +145,21 @@ fn descendants_end_when_the_engine_is_killed() {
         std::fs::remove_dir_all(root).unwrap();
     }
 }
+
+#[test]
+fn a_process_that_forks_and_exits_as_the_reaper_looks_is_not_overlooked() {
+    everywhere(|world| {
+        // The zombies lengthen the time between listing the children and checking the last of them.
+        let ran = world.python(
+            "
+            import time
+            for _ in range(250):
+                if os.fork() == 0: os._exit(0)
+            for _ in range(50):
+                if os.fork() != 0: os._exit(0)
+            time.sleep(300)
+            ",
+        );
+        assert!(ran.outcome.stragglers, "{ran:?}");
+    });
+}

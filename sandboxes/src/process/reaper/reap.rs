@@ -246,13 +246,22 @@ impl Children {
         Self(unsafe { raw::call(libc::SYS_openat, &[libc::AT_FDCWD as usize, input(path)]) })
     }
 
-    /// Whether any that has not exited is `wanted`.
+    /// Whether any child that has not exited is `wanted`. The first process must be a zombie.
     fn any_running(&self, wanted: impl Fn(c_int) -> bool) -> bool {
-        let mut any = false;
-        self.each(|child| {
-            any = any || (exited(Some(child), libc::WNOWAIT) == Ok(None) && wanted(child))
-        });
-        any
+        // A child can fork and exit between the listing and its check, as a daemon does. Nothing is
+        // reaped here, so the list only grows, and it is read again until it has stopped growing.
+        let mut known = 1;
+        loop {
+            let (mut listed, mut any) = (0, false);
+            self.each(|child| {
+                listed += 1;
+                any = any || (exited(Some(child), libc::WNOWAIT) == Ok(None) && wanted(child));
+            });
+            if any || listed <= known {
+                return any;
+            }
+            known = listed;
+        }
     }
 
     /// Visits the first few hundred.
