@@ -167,7 +167,12 @@ pub fn list(path: &Path) -> nix::Result<Vec<Entry>> {
             FileType::RegularFile => Kind::File,
             FileType::Directory => Kind::Dir,
             FileType::Symlink => Kind::Symlink,
-            _ => Kind::of(&stat(&path.join(name))?),
+            // An entry that has just been removed is left out. Callers would take its `ENOENT` to
+            // mean that the whole directory is absent, and so has nothing to protect.
+            _ => match find(&path.join(name))? {
+                Some(stat) => Kind::of(&stat),
+                None => continue,
+            },
         };
         entries.push(Entry {
             name: name.to_owned(),
@@ -355,5 +360,28 @@ pub fn path_of(fd: impl AsFd) -> nix::Result<PathBuf> {
         name if name.ends_with(b" (deleted)") && fstat(fd)?.st_nlink == 0 => Err(Errno::ENOENT),
         [b'/', ..] => Ok(path),
         _ => Err(Errno::ENOTDIR),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fifo_that_vanishes_does_not_make_its_directory_look_absent() {
+        let dir = tempfile::tempdir().unwrap();
+        let dir = dir.path().canonicalize().unwrap();
+        let fifo = dir.join("fifo");
+        std::thread::scope(|scope| {
+            let churn = scope.spawn(|| {
+                for _ in 0..5000 {
+                    nix::unistd::mkfifo(&fifo, Mode::S_IRWXU).unwrap();
+                    fs::remove_file(&fifo).unwrap();
+                }
+            });
+            while !churn.is_finished() {
+                list(&dir).unwrap();
+            }
+        });
     }
 }
