@@ -476,6 +476,16 @@ fn the_package_scripts_that_a_hook_runs_are_frozen() {
 }
 
 #[test]
+fn a_byte_order_mark_does_not_hide_what_a_package_script_runs() {
+    let world = World::new();
+    let manifest = "\u{feff}{\"scripts\": {\"lint\": \"node ci.js\"}}";
+    world.write("package.json", manifest);
+    world.write("ci.js", "");
+    world.write(".git/hooks/pre-commit", "npm run lint\n");
+    stay_as_they_are(&world, &["ci.js"]);
+}
+
+#[test]
 fn a_place_is_held_to_the_workspaces_rules_only_while_a_link_leads_there() {
     let world = World::new();
     works(

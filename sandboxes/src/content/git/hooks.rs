@@ -233,7 +233,9 @@ fn text_of(path: &Path) -> Result<String, Fault> {
     let text = content
         .filter(|content| !content.starts_with(b"\x7fELF"))
         .unwrap_or_default();
-    Ok(String::from_utf8_lossy(&text).into_owned())
+    // npm skips a byte order mark in `package.json`, where the JSON parser would fail.
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+    Ok(String::from_utf8_lossy(text).into_owned())
 }
 
 /// Installed packages are replaced by everyday work, like the programs that a hook finds on `PATH`.
