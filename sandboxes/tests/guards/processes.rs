@@ -4,10 +4,11 @@ use std::os::fd::AsRawFd;
 
 use libc::*;
 use nix::pty::openpty;
+use nix::sched::{CloneFlags, unshare};
 use toolgate_sandboxes::Op;
 use toolgate_sandboxes::process::End;
 
-use crate::support::{Bystander, CANARY, World, everywhere};
+use crate::support::{Bystander, CANARY, World, everywhere, report_untested};
 
 #[test]
 fn a_process_outside_gets_no_signal() {
@@ -160,6 +161,44 @@ fn system_v_objects_are_the_sessions_own_and_end_with_their_call() {
         drop(holder);
         assert!(!exists());
     });
+}
+
+#[test]
+fn a_removed_system_v_objects_id_gives_no_access_to_its_next_holder() {
+    const MAKE: &str = "import ctypes; c = ctypes.CDLL(None); ids = c.shmget(0, 1, 0o600), c.semget(0, 1, 0o600), c.msgget(0, 0o600)";
+    const NEXT_IDS: [&str; 3] = ["shm_next_id", "sem_next_id", "msg_next_id"];
+    let test = || {
+        // In a namespace of this thread's own, the first id of each kind is 0.
+        let reuse_ids = || {
+            let reset = |name| std::fs::write(format!("/proc/sys/kernel/{name}"), "0");
+            NEXT_IDS.into_iter().try_for_each(reset)
+        };
+        if unshare(CloneFlags::CLONE_NEWIPC).is_err() || reuse_ids().is_err() {
+            return report_untested("reused System V ids, which take root to arrange");
+        }
+        let world = World::new();
+        let call = world.start_python(&format!(
+            "
+            {MAKE}; import time
+            def remove(): print(sys({SYS_shmctl}, 0, 0, 0), sys({SYS_semctl}, 0, 0, 0), sys({SYS_msgctl}, 0, 0, 0))
+            remove(); remove(); print(file=open('removed', 'w'), flush=True)
+            while not os.path.exists('reused'): time.sleep(0.01)
+            remove()
+            "
+        ));
+        world.line_in("removed");
+        reuse_ids().unwrap();
+        let mut host = std::process::Command::new("/usr/bin/python3");
+        assert!(host.args(["-c", MAKE]).status().unwrap().success());
+        world.write("reused", "");
+        let ran = world.finish(call);
+        ran.prints("ok ok ok\nEINVAL EINVAL EINVAL\nEACCES EACCES EACCES");
+        for kind in ["shm", "sem", "msg"] {
+            let table = std::fs::read_to_string(format!("/proc/sysvipc/{kind}")).unwrap();
+            assert_eq!(table.lines().count(), 2, "the host's {kind} was removed");
+        }
+    };
+    std::thread::spawn(test).join().unwrap();
 }
 
 #[test]

@@ -2,12 +2,15 @@
 //!
 //! The supervisor makes them, so it knows which ids are the session's own. All other calls take
 //! the id in a register, and are released for those ids alone.
+//!
+//! The kernel reuses ids, so the session forgets one when its object is removed. A shared memory
+//! segment outlives its removal while it is attached, so its creator is checked at each use instead.
 
 use std::ffi::c_int;
 
 use nix::errno::Errno;
 
-use super::reply::{Answer, Reply};
+use super::reply::{Answer, DONE, Reply};
 use super::request::Request;
 use crate::process::sys::Ipc;
 
@@ -45,6 +48,12 @@ impl Request<'_> {
         if command.is_some_and(|command| takes_index(kind, command)) {
             return Err(Errno::EACCES.into());
         }
+        if command == Some(libc::IPC_RMID) && kind != Ipc::Memory {
+            let mut owned = self.supervisor.member.owned();
+            kind.remove(id)?;
+            owned.ipc.remove(&(kind, id));
+            return DONE;
+        }
         Ok(Reply::Release)
     }
 
@@ -52,9 +61,7 @@ impl Request<'_> {
     fn own_ipc(&self, kind: Ipc, id: c_int) -> nix::Result<()> {
         let member = &self.supervisor.member;
         let owner = member.owned().ipc.get(&(kind, id)).copied();
-        owner
-            .filter(|&owner| member.reaches(owner))
-            .map(drop)
-            .ok_or(Errno::EACCES)
+        let is_own = !kind.is_foreign(id)? && owner.is_some_and(|owner| member.reaches(owner));
+        is_own.then_some(()).ok_or(Errno::EACCES)
     }
 }

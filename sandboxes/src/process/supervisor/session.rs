@@ -152,7 +152,9 @@ impl Drop for Member {
         owned.socket_files.retain(|_, &mut owner| owner != self.id);
         // These would outlast the call's processes, and hold their memory until the machine restarts.
         for ((kind, id), _) in owned.ipc.extract_if(|_, &mut owner| owner == self.id) {
-            let _ = kind.remove(id);
+            if kind.is_foreign(id) == Ok(false) {
+                let _ = kind.remove(id);
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ mod listener;
 pub mod raw;
 
 use std::ffi::{CString, c_int, c_void};
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, offset_of};
 use std::num::NonZero;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -240,6 +240,25 @@ impl Ipc {
         };
         // SAFETY: none of the three takes an address.
         unsafe { raw::call(call, &arguments) }.map(|id| id as c_int)
+    }
+
+    /// Whether the object `id` is known to have been made by another process. The kernel records the
+    /// creator of shared memory only. Fails with `EINVAL` if there is no such object.
+    pub fn is_foreign(self, id: c_int) -> Result<bool> {
+        // The `_STAT_ANY` commands ignore the object's mode, which a command controls.
+        let mut status = [0 as c_int; 64];
+        let (index, into) = (id as usize, raw::output(&mut status));
+        let (call, arguments) = match self {
+            Self::Memory => (libc::SYS_shmctl, [index, 15, into, 0]),
+            Self::Semaphores => (libc::SYS_semctl, [index, 0, 20, into]),
+            Self::Queue => (libc::SYS_msgctl, [index, 13, into, 0]),
+        };
+        // SAFETY: each call writes one status structure, and `status` is larger than any of them.
+        if unsafe { raw::call(call, &arguments) }? != index {
+            return Err(Errno::EINVAL);
+        }
+        let creator = status.get(offset_of!(libc::shmid_ds, shm_cpid) / size_of::<c_int>());
+        Ok(self == Self::Memory && creator != Some(&Pid::this().as_raw()))
     }
 
     /// Removes an object.
