@@ -40,17 +40,15 @@ impl Reader {
     }
 
     /// Only places that hold plain files are searched: not `/proc`, and not devices.
-    fn searchable(&self, path: &Path, kind: Kind) -> Result<(Object, Zone), Fault> {
+    fn searchable(&self, path: &Path, kind: Kind) -> Result<(Object, Reading), Fault> {
         let object = self.0.planner.object(path.into(), kind, Access::Read)?;
-        match decide::direct_access(self.grant(), &object, Access::Read) {
-            Ok(zone @ (Zone::Granted | Zone::Scratch | Zone::System)) => Ok((object, zone)),
-            Err(_) if self.is_env_file(&object) => Ok((object, Zone::Granted)),
-            zone => Err(zone.err().unwrap_or(OUTSIDE).at(path, Access::Read).into()),
+        match decide::read(self.grant(), &object) {
+            Ok(
+                reading @ (Reading::Object(Zone::Granted | Zone::Scratch | Zone::System)
+                | Reading::EnvFile),
+            ) => Ok((object, reading)),
+            other => Err(other.err().unwrap_or(OUTSIDE).at(path, Access::Read).into()),
         }
-    }
-
-    fn is_env_file(&self, object: &Object) -> bool {
-        decide::read(self.grant(), object) == Ok(Reading::EnvFile)
     }
 }
 
@@ -64,20 +62,20 @@ impl Folder<'_> {
     /// The status of the regular file at `path`, which is directly in this folder, if it may be read.
     pub fn stat(&self, path: &Path) -> Result<FileStat, PathError> {
         let look = |name: &Path| Ok(((), sys::stat_in(&self.dir, name)?));
-        Ok(self.admit(path, look)?.2)
+        Ok(self.admit(path, look)?.3)
     }
 
     /// Opens the regular file at `path`, which is directly in this folder, and gives its size.
     pub fn open(&self, path: &Path) -> Result<(File, u64), PathError> {
         let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-        let (object, file, stat) = self.admit(path, |name| {
+        let (object, reading, file, stat) = self.admit(path, |name| {
             let file = openat(&self.dir, name, flags, Mode::empty())?;
             fstat(&file).map(|stat| (file, stat))
         })?;
         procfs::check_elsewhere(path, &file)?;
-        let file = match self.reader.is_env_file(&object) {
-            true => self.reader.stand_in(&object, file, None)?,
-            false => self.reader.filtered(&object, file)?.0,
+        let file = match reading {
+            Reading::EnvFile => self.reader.stand_in(&object, file, None)?,
+            _ => self.reader.filtered(&object, file)?.0,
         };
         Ok((file.into(), stat.st_size.unsigned_abs()))
     }
@@ -87,18 +85,22 @@ impl Folder<'_> {
         &self,
         path: &Path,
         look: impl FnOnce(&Path) -> nix::Result<(T, FileStat)>,
-    ) -> Result<(Object, T, FileStat), Fault> {
+    ) -> Result<(Object, Reading, T, FileStat), Fault> {
         let (parent, name) = sys::split(path);
         if sys::bytes(parent) != sys::bytes(self.path) {
             return Err(Errno::EINVAL.into());
         }
-        let (object, zone) = self.reader.searchable(path, Kind::File)?;
+        let (object, reading) = self.reader.searchable(path, Kind::File)?;
+        let zone = match reading {
+            Reading::Object(zone) => zone,
+            _ => Zone::Granted,
+        };
         let (found, stat) = look(sys::as_path(name))?;
         if Kind::of(&stat) != Kind::File {
             return Err(Errno::ENOENT.into());
         }
         self.reader
             .check_inode(&object, zone, &stat, Access::Read)?;
-        Ok((object, found, stat))
+        Ok((object, reading, found, stat))
     }
 }
