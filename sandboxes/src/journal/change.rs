@@ -177,14 +177,26 @@ impl Entry {
             (None, _) => Verb::Added,
             (_, None) if self.moved_to().is_some() => Verb::Renamed,
             (_, None) if !self.uncertain => Verb::Deleted,
-            (Some(before), Some(after)) if before.is_like(after) => Verb::Touched,
             (Some(before), Some(after))
-                if before.kind == after.kind && before.has_content_of(after) =>
+                if before.kind == after.kind
+                    && (self.is_unwritten() || before.has_content_of(after)) =>
             {
-                Verb::Mode
+                match before.mode == after.mode {
+                    true => Verb::Touched,
+                    false => Verb::Mode,
+                }
             }
             _ => Verb::Modified,
         }
+    }
+
+    /// Whether the same file is still here, and the call changed only its metadata.
+    pub(crate) fn is_unwritten(&self) -> bool {
+        let (Some(before), Some(after)) = (&self.before, &self.after) else {
+            return false;
+        };
+        let has_stayed = matches!(&before.stored, Some(Stored::Moved(to)) if *to == self.path);
+        before.kind == Kind::File && has_stayed && before.size == after.size
     }
 
     /// Where what was here is now, if it was moved and its content is the same.

@@ -250,7 +250,9 @@ impl<'a> Restorer<'a> {
     fn renew_times(&self) {
         let mut files: Vec<_> = self.befores().collect();
         files.retain(|(entry, before)| {
-            before.kind == Kind::File && before.stored != Some(Stored::Moved(entry.path.clone()))
+            // A file whose time alone changed is dated too, so that earlier changes can trace that time.
+            let has_same_time = entry.after.as_ref().map(|it| it.modified) == Some(before.modified);
+            before.kind == Kind::File && !(entry.is_unwritten() && has_same_time)
         });
         files.sort_by_key(|(_, before)| before.modified);
         for (time, (entry, before)) in (crate::journal::now()..).zip(files) {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::journal::{Change, Entry, JournalError, State, Store, Stored};
+use crate::journal::{Change, Entry, JournalError, State, Store, Stored, Verb};
 use crate::sys::{self, Kind};
 
 /// Why a path cannot be put back.
@@ -95,6 +95,15 @@ impl<'a> DryRun<'a> {
             let is_covered = planned.is_some_and(|(_, other)| *other < started);
             if !is_as_left
                 && (is_covered || self.is_like(&entry.path, now.as_ref(), entry.before.as_ref())?)
+            {
+                continue;
+            }
+            // git renews the time of each object that it reuses. With nothing else to put back,
+            // such a file is no reason to refuse the undo.
+            let is_contested = self.running.contains(&entry.path) || shared.contains(&entry.path);
+            if entry.is_unwritten()
+                && entry.verb() == Verb::Touched
+                && (!is_as_left || is_contested)
             {
                 continue;
             }

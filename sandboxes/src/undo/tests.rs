@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use nix::fcntl::{OFlag, RenameFlags};
 use nix::sys::stat::Mode;
+use nix::sys::time::TimeSpec;
 use toolgate_policy::grant::Base;
 use toolgate_policy::{Grant, Places};
 
@@ -99,7 +100,7 @@ impl World {
                 Ok(File::from(file).write_all(text.as_bytes())?)
             };
             let mode = Mode::from_bits_truncate(0o700 | self.rng.u32(..0o100));
-            let _ = match self.rng.u8(..14) {
+            let _ = match self.rng.u8(..16) {
                 0..=2 => sandbox.make_dir(a, mode),
                 3 | 4 => write(OFlag::O_TRUNC),
                 5 => write(OFlag::O_APPEND),
@@ -111,6 +112,10 @@ impl World {
                 10 => sandbox.symlink(b, a),
                 11 => sandbox.link(a, false, b.into()),
                 12 => sandbox.set_metadata(a, true, &Metadata::Mode(mode)),
+                13 | 14 => {
+                    let time = TimeSpec::new(self.rng.i64(0..1 << 30), 0);
+                    sandbox.set_metadata(a, true, &Metadata::Times([time; 2]))
+                }
                 _ => sandbox.rename(
                     a,
                     self.session.temp_dir().unwrap().join(text).as_path().into(),

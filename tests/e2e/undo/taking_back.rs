@@ -271,3 +271,18 @@ fn a_second_name_that_takes_the_place_of_the_first_comes_back() {
     said(&world, "undo");
     assert_eq!(world.sh("cat a.txt twin"), "hello\nhello\n");
 }
+
+#[test]
+fn a_new_time_alone_is_no_change_of_content_and_stops_no_undo() {
+    let world = furnished();
+    let before = look(&world);
+    change(&world, "mv notes moved");
+    let touched = change(&world, "touch -c -d yesterday moved");
+    assert!(said(&world, &format!("changes {touched}")).contains(" T moved"));
+    change(&world, "touch -c moved go; echo new >made");
+    world.sh("touch -d tomorrow go");
+    for _ in 0..3 {
+        said(&world, "undo");
+    }
+    assert_eq!(look(&world), before);
+}
