@@ -1,4 +1,4 @@
-//! Calls that go on after their caller has been answered, and their notifications.
+//! Background jobs: calls that continue after their caller has been answered, and their notifications.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -46,9 +46,9 @@ pub(crate) struct Job {
     cancel: CancellationToken,
     /// Its output, and how much of that has been read.
     output: Mutex<Option<(Capture, u64)>>,
-    /// What has replaced the credentials in that output.
+    /// The redactor that the output went through.
     pub(crate) redactor: Mutex<Option<Arc<Redactor>>>,
-    /// Its terminal, if it has one and still runs, and the verdict that let it start unasked, if one did.
+    /// The job's terminal, while it runs with one, and the verdict that let the job start unasked, if any.
     terminal: Mutex<(Weak<Pty>, Option<Verdict>)>,
     end: SetOnce<End>,
 }
@@ -59,8 +59,8 @@ struct End {
 }
 
 impl Job {
-    /// Makes `output` what [`Job::read_on`] reads, from its start.
-    pub(crate) fn follow(&self, output: &Capture, redactor: &Arc<Redactor>) {
+    /// Makes `output` what [`Job::read_unread`] reads, from its start.
+    pub(crate) fn set_output(&self, output: &Capture, redactor: &Arc<Redactor>) {
         *self.redactor.lock() = Some(Arc::clone(redactor));
         *self.output.lock() = Some((output.clone(), 0));
     }
@@ -73,8 +73,8 @@ impl Job {
         self.terminal.lock().0.upgrade()
     }
 
-    /// The verdict that input to its terminal may follow.
-    pub(crate) fn allowed(&self) -> Option<Verdict> {
+    /// The policy's verdict on the job's line, if that allowed it outright. Typed input may inherit it.
+    pub(crate) fn start_verdict(&self) -> Option<Verdict> {
         self.terminal.lock().1.clone()
     }
 
@@ -88,13 +88,14 @@ impl Job {
 
     /// The output that has not been read yet, or as much of it as one result holds. A job that
     /// streams none gives its final result instead.
-    pub(crate) fn read_on(&self) -> Result<String, ToolError> {
+    pub(crate) fn read_unread(&self) -> Result<String, ToolError> {
         let mut output = self.output.lock();
         let Some((capture, cursor)) = &mut *output else {
             return Ok(self.end.get().map_or("", |end| &end.text).to_owned());
         };
         let mut piece = capture.read(*cursor, MAX_OUTPUT_CHARS - 1000)?;
         *cursor = piece.next;
+        // Up to three bytes may be the start of a character that is not complete yet.
         if piece.left > 3 {
             let search = |file: PathBuf| format!(", or search {}", file.display());
             let (left, file) = (piece.left, capture.file().map(search).unwrap_or_default());
@@ -174,8 +175,8 @@ impl Jobs {
         Ok(job)
     }
 
-    /// Announces a job's end, and only then marks it, so that a host which finds no job running
-    /// has no news still to come.
+    /// Queues the job's last notification before marking it as ended, so that a host which finds no job
+    /// running has no notification still to come.
     pub(crate) fn finish(&self, job: &Job, result: &ToolResult) {
         let meta = &result.meta;
         let summary = match meta.exit_code {

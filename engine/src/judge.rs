@@ -13,7 +13,7 @@ use crate::audit::Kind;
 use crate::setup::{Setup, SetupError};
 use crate::subject::{InputError, Subject};
 
-/// The reason that the log gives for input that no rule of its own allows.
+/// The logged reason when `TaskInput` inherits the verdict that started its job.
 pub(crate) const FOLLOWS_JOB: &str = "The policy allowed the command that started its job.";
 
 /// What a policy makes of one call.
@@ -31,7 +31,7 @@ pub struct Ruling {
     pub wanted: Option<Permissions>,
     /// What the sandbox would refuse, if that is why the call is not simply allowed.
     pub refusal: Option<Refusal>,
-    /// Whether the managed layer by itself would not allow it, so that only its own hooks may answer.
+    /// Whether the managed layer alone would not allow the call. Then no hook but a managed one may allow it.
     pub is_managed: bool,
 }
 
@@ -83,24 +83,23 @@ impl Judge {
 
     /// Judges a tool's input, or says what is wrong with it. Relative paths start from `cwd`.
     pub fn rule(&self, tool: &str, input: &Value, cwd: &Path) -> Result<Ruling, InputError> {
-        self.rule_following(tool, input, None, cwd)
+        self.rule_with_job(tool, input, None, cwd)
     }
 
-    /// [`Self::rule`]. If the call types into a job that the policy let start, that is `started`.
-    ///
-    /// The line could have given the job the same input by a pipe, so the default need not ask about it.
-    pub(crate) fn rule_following(
+    /// As [`Self::rule`]. For `TaskInput`, `job_verdict` is the verdict that let the job start unasked.
+    /// It replaces a default `ask`, since the job's line could have piped in the same input.
+    pub(crate) fn rule_with_job(
         &self,
         tool: &str,
         input: &Value,
-        started: Option<Verdict>,
+        job_verdict: Option<Verdict>,
         cwd: &Path,
     ) -> Result<Ruling, InputError> {
         let mut ruling = self.rule_on(tool, Subject::of(tool, input)?, cwd)?;
         let Verdict {
             decision, basis, ..
         } = ruling.verdict;
-        if let Some(started) = started
+        if let Some(started) = job_verdict
             && (decision, basis, ruling.is_managed) == (Decision::Ask, Basis::Default, false)
         {
             ruling.verdict = Verdict {
@@ -114,8 +113,8 @@ impl Judge {
         Ok(ruling)
     }
 
-    /// What is typed may go to a shell, so the `deny` and `ask` rules for Bash bind it: as a whole,
-    /// and line by line in case the whole is another language.
+    /// Typed text may reach a shell, so Bash's `deny` and `ask` rules apply to it: to the whole text,
+    /// and to each line in case the whole is in another language.
     fn judge_typed(&self, ruling: &mut Ruling, text: &str, cwd: &Path) -> Result<(), InputError> {
         for line in std::iter::once(text).chain(text.lines().filter(|line| *line != text)) {
             let subject = Subject::of("Bash", &serde_json::json!({ "command": line }))?;
@@ -163,11 +162,11 @@ impl Judge {
         match &ruling.subject {
             Subject::Line { wanted, .. } if kind == Kind::Call && !wanted.is_empty() => {
                 let wanted = wanted.clone();
-                self.request(&mut ruling, wanted, cwd);
+                self.request_grant(&mut ruling, wanted, cwd);
             }
             Subject::Path { path, access } => {
                 let (path, access) = (path.clone(), *access);
-                self.fit_path(&mut ruling, [&spelled, &path], access, cwd);
+                self.check_path(&mut ruling, [&spelled, &path], access, cwd);
             }
             _ => {}
         }
@@ -186,9 +185,10 @@ impl Judge {
         }
     }
 
-    /// Turns `ruling` into one on a request for `wanted`. One answer then covers both the call
-    /// and the grant, so the reason for asking about the call is kept.
-    pub(crate) fn request(&self, ruling: &mut Ruling, wanted: Permissions, cwd: &Path) {
+    /// Turns `ruling` into a ruling on a request for `wanted`, unless a `grant` statement gives that.
+    /// One answer then covers both the call and the grant, so any reason for asking about the call is
+    /// kept.
+    pub(crate) fn request_grant(&self, ruling: &mut Ruling, wanted: Permissions, cwd: &Path) {
         let call = &ruling.verdict;
         if call.decision == Decision::Deny {
             return;
@@ -207,10 +207,11 @@ impl Judge {
         ruling.wanted = Some(wanted);
     }
 
-    /// A path beyond the call's sandbox becomes a grant request. A protected one is denied: a
-    /// tool that merely names it has not asked for the protection to be lifted. The path is given
-    /// as it was spelled too, since a symlink on the way may have a protected name.
-    fn fit_path(
+    /// Checks a file tool's path against its sandbox. A path that the grant does not mention becomes a
+    /// grant request. A protected path is denied, since naming it is not a request to lift the
+    /// protection. The spelled path is needed beside the real one, because a symlink on the way may
+    /// have a protected name.
+    fn check_path(
         &self,
         ruling: &mut Ruling,
         [spelled, path]: [&Path; 2],
@@ -223,7 +224,7 @@ impl Judge {
         };
         let unmentioned = grant.path(path, access) == PathRuling::Unmentioned;
         if unmentioned && access == Access::Read && path.try_exists().is_ok_and(|exists| !exists) {
-            // Nothing is there to hide, and the tool's own error says so.
+            // A missing file has nothing to hide, so the tool is left to report that it is missing.
             return;
         }
         match path.to_str() {
@@ -234,7 +235,7 @@ impl Judge {
                     Access::Read => wanted.read.push(text.to_owned()),
                     Access::Write => wanted.write.push(text.to_owned()),
                 }
-                self.request(ruling, wanted, cwd);
+                self.request_grant(ruling, wanted, cwd);
                 if ruling.kind == Kind::Call {
                     return;
                 }

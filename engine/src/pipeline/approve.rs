@@ -1,4 +1,5 @@
-//! The step that asks the approver: about a call before it runs, or about a host or a signature while it does.
+//! Asks the approver: about a call before it runs, about a host, a signature or an unsaved file while
+//! it runs, and about held changes afterwards.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use crate::subject::Subject;
 use crate::text::head;
 use crate::tool::ToolError;
 
-/// What an escape gives up, as its prompt says it.
+/// What the approver is told that a command with no sandbox can do.
 const UNSANDBOXED: [&str; 2] = [
     "everything that you can do: every file, every variable, the whole network",
     "`deny read`, `write`, `net` and `exec` rules and the protected paths do not hold",
@@ -40,7 +41,7 @@ pub struct PreviewContext<'a> {
 
 type Preview = Result<Option<String>, ToolError>;
 
-/// Asks about a call. When this returns, the call is allowed.
+/// Asks about a call before it runs. `Ok` means that the call is now allowed.
 pub(super) async fn ask(
     state: &mut CallState,
     describe: impl FnOnce(PreviewContext<'_>) -> Preview,
@@ -54,7 +55,7 @@ pub(super) async fn ask(
         suggestion: suggestion(state, false),
         ..request_for(state)
     };
-    put(state, &request).await
+    send_request(state, &request).await
 }
 
 /// What the approver is shown of the call's effect. A call that is bound to fail is ended without
@@ -76,6 +77,7 @@ fn preview(
     }
 }
 
+/// Whether an error about the call's subject may go to the model without approval.
 fn is_free_to_read(state: &CallState) -> bool {
     let Subject::Path { path, .. } = &state.ruling.subject else {
         return matches!(state.ruling.subject, Subject::Host { .. });
@@ -100,10 +102,12 @@ pub(super) fn asker(state: &Arc<CallState>) -> Ask {
 
 async fn ask_for_more(running: Arc<CallState>, wanted: Permissions) -> Step<()> {
     let mut ruling = running.ruling.clone();
-    // The call itself is allowed by now: only the addition is in question.
+    // The call itself is already allowed, so only the extra permission is judged.
     ruling.verdict.decision = Decision::Allow;
     let mut state = (*running).clone();
-    state.judge.request(&mut ruling, wanted, &state.call.cwd);
+    state
+        .judge
+        .request_grant(&mut ruling, wanted, &state.call.cwd);
     state.set_ruling(ruling);
     match state.decision {
         Decision::Allow => {}
@@ -112,7 +116,7 @@ async fn ask_for_more(running: Arc<CallState>, wanted: Permissions) -> Step<()> 
                 suggestion: suggestion(&state, true),
                 ..request_for(&state)
             };
-            put(&mut state, &request).await?;
+            send_request(&mut state, &request).await?;
         }
         _ => return Err(state.deny(Decider::Rule, state.reason.clone())),
     }
@@ -130,9 +134,9 @@ pub(super) async fn ask_about_unsaved(
         "It is about to change {}, which could not be saved for undo: {cause}.",
         path.display()
     );
-    state.settle(Decision::Ask, Decider::Engine, reason);
+    state.set_decision(Decision::Ask, Decider::Engine, reason);
     let request = request_for(&state);
-    put(&mut state, &request).await?;
+    send_request(&mut state, &request).await?;
     record::decision(&state, Durability::Synced).map_err(|error| state.fail(error.to_string()))
 }
 
@@ -142,7 +146,7 @@ pub(super) async fn ask_about_change(
     reason: String,
     diff: String,
 ) -> Step<()> {
-    state.settle(Decision::Ask, Decider::Engine, reason);
+    state.set_decision(Decision::Ask, Decider::Engine, reason);
     if state.call.approver.is_none() || state.call.cancel.is_cancelled() {
         let reason = format!("{}, and nobody can be asked.", state.reason);
         return Err(state.deny(Decider::Engine, reason));
@@ -151,16 +155,17 @@ pub(super) async fn ask_about_change(
         preview: Some(diff),
         ..request_for(state)
     };
-    put(state, &request).await
+    send_request(state, &request).await
 }
 
-/// Puts a request to the approver. When this returns, the answer was yes, and any rule is saved.
-async fn put(state: &mut CallState, request: &ApprovalRequest) -> Step<()> {
+/// Sends a request to the approver. `Ok` means that the answer was yes, and that any "always" rule is saved.
+async fn send_request(state: &mut CallState, request: &ApprovalRequest) -> Step<()> {
     let Some(approver) = state.call.approver.clone() else {
         return Err(state.deny(Decider::Engine, "Nobody can be asked.".to_owned()));
     };
     let (session, gist) = (Arc::clone(&state.call.session), state.request.gist());
     let message = format!("{} needs approval: {}", request.name, head(&gist, 200));
+    // The `Notification` hooks run in their own task, so that a slow one does not delay the prompt.
     let notifier = Arc::clone(&session);
     let notice = async move { notifier.notify_user("permission_prompt", &message).await };
     session.tasks.spawn(notice);
@@ -174,6 +179,7 @@ async fn put(state: &mut CallState, request: &ApprovalRequest) -> Step<()> {
     if let Approval::No(words) = &approval {
         who.reason.clone_from(words);
     }
+    // `[remote]` in `config.toml` limits which kinds of request a paired device may approve.
     if who.channel == REMOTE_CHANNEL && !matches!(approval, Approval::No(_)) {
         let remote = &session.setup().config.remote;
         remote.check_approval(request.kind).map_err(|forbidden| {
@@ -195,7 +201,7 @@ async fn put(state: &mut CallState, request: &ApprovalRequest) -> Step<()> {
         }
         _ => {}
     }
-    state.settle(Decision::Allow, who.decider(), reason);
+    state.set_decision(Decision::Allow, who.decider(), reason);
     Ok(())
 }
 
@@ -215,8 +221,9 @@ fn request_for(state: &CallState) -> ApprovalRequest {
     }
 }
 
-/// What "always" would save. There is nothing for an escape, nor when a hook asks, since it would
-/// ask again whatever the rules say.
+/// The rule that an answer of "always" would save. There is none for an escape, nor when a hook asks,
+/// since the hook would ask again. A call that `is_running` is allowed already, so only its grant is
+/// suggested.
 pub(super) fn suggestion(state: &CallState, is_running: bool) -> Option<String> {
     let (ruling, policy, cwd) = (&state.ruling, &state.judge.policy, &state.call.cwd);
     let call = ruling.subject.as_call(&state.request.name, cwd);

@@ -1,4 +1,4 @@
-//! One call in flight: its context, and how its caller hears back.
+//! One call in flight: its context, and the channel back to its caller.
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
@@ -17,19 +17,19 @@ use crate::session::{Session, Turn};
 
 pub(super) struct Call {
     pub(super) session: Arc<Session>,
-    /// Its number within the session.
+    /// The call's number within the session, from 1.
     pub(super) number: u64,
     pub(super) cwd: PathBuf,
     pub(super) approver: Option<Arc<dyn Approver>>,
     pub(super) streams: Option<Streams>,
     pub(super) relay: Option<Relay>,
     pub(super) cancel: CancellationToken,
-    /// Whether it leaves the queue while it waits for the approver.
+    /// Whether the call gives up its turn in the queue while it waits for the approver.
     pub(super) step_aside: bool,
-    /// The job that it goes on as, once its caller has been answered early.
+    /// Set once the caller has been answered early and the call continues as a background job.
     pub(super) job: OnceLock<Arc<Job>>,
-    /// The caller, until it is answered, and the call's turn in the queue, which ends at that moment.
-    pub(super) waiting: Mutex<Option<(oneshot::Sender<ToolResult>, Turn)>>,
+    /// The channel to the caller and the call's turn in the queue. Answering the caller releases both.
+    pub(super) caller: Mutex<Option<(oneshot::Sender<ToolResult>, Turn)>>,
 }
 
 impl Call {
@@ -45,31 +45,32 @@ impl Call {
             cancel: session.ending.child_token(),
             step_aside: false,
             job: OnceLock::new(),
-            waiting: Mutex::new(None),
+            caller: Mutex::new(None),
         }
     }
 
     /// Answers the caller, if it still waits, and lets the next call go.
     pub(super) fn reply(&self, result: ToolResult) {
-        if let Some((caller, _turn)) = self.waiting.lock().take() {
-            // A caller that has gone away has cancelled the call, and the log has its end.
+        if let Some((caller, _turn)) = self.caller.lock().take() {
+            // A caller that has gone away has cancelled the call, and the outcome is in the log.
             let _ = caller.send(result);
         }
     }
 
-    /// Waits for the approver, out of the queue if the call steps aside.
+    /// Awaits the approver's `answer`. With `step_aside`, the call leaves the queue meanwhile and then
+    /// rejoins it.
     pub(super) async fn wait_for<T>(&self, answer: impl Future<Output = T>) -> T {
         if !self.step_aside || self.job.get().is_some() {
             return answer.await;
         }
-        self.hold(Turn::default());
+        self.replace_turn(Turn::default());
         let answer = answer.await;
-        self.hold(self.session.queue.join(false).await);
+        self.replace_turn(self.session.queue.join(false).await);
         answer
     }
 
-    fn hold(&self, turn: Turn) {
-        if let Some((_, held)) = &mut *self.waiting.lock() {
+    fn replace_turn(&self, turn: Turn) {
+        if let Some((_, held)) = &mut *self.caller.lock() {
             *held = turn;
         }
     }

@@ -41,7 +41,8 @@ impl Clearance {
             .then(|| format!("{reason} It runs in the sandbox `{sandbox}`."))
     }
 
-    /// Replaces the hooks and the approver, as long as the policy still gives the same kind and sandbox.
+    /// Stands in for the hooks and the approver, provided that the policy still gives the same kind and
+    /// sandbox.
     pub(super) fn apply(self, mut state: CallState) -> Step<CallState> {
         if self.call != identify(&state) {
             let reason = "This is not the call that was reviewed.";
@@ -49,7 +50,7 @@ impl Clearance {
         }
         let is_same = self.kind == state.ruling.kind && self.sandbox == state.ruling.sandbox();
         if is_same && matches!(self.by, Decider::Client | Decider::Hook) {
-            state.settle(Decision::Allow, self.by, self.reason);
+            state.set_decision(Decision::Allow, self.by, self.reason);
         } else if state.decision != Decision::Allow {
             let changed = "The verdict is not what it was when the call was reviewed.";
             return Err(state.deny(Decider::Engine, format!("{changed} {}", state.reason)));
@@ -58,8 +59,9 @@ impl Clearance {
     }
 }
 
-/// A command is known by its line and what it asks for, not by its tool or the rest of its input:
-/// a client keeps timeouts and backgrounding to itself, and sends any command back as `Bash`.
+/// The digest that binds a clearance to its call. A command is identified by its line and the
+/// permissions that it asks for, not by its tool or its other input: a client handles timeouts and
+/// backgrounding itself, and sends every command back as `Bash`.
 fn identify(state: &CallState) -> String {
     let action = match &state.ruling.subject {
         Subject::Line {

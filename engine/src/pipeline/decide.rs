@@ -12,7 +12,7 @@ use crate::hooks;
 use crate::message::ToolUse;
 use crate::subject::InputError;
 
-/// Decides a call. `read` validates its input, and sets its ruling.
+/// Decides a call. `read` validates the input and sets the ruling, and its value is returned too.
 ///
 /// Hooks run once. They can tighten a verdict, or answer an `ask` about the call itself; a denied
 /// call never reaches them, and input that they rewrite is judged again.
@@ -30,17 +30,18 @@ pub(super) async fn decide<T>(
         state.is_rewritten = true;
     }
     state.notes = advice.notes;
-    // A request for a wider sandbox, or for none, is for the approver alone to answer.
+    // A hook cannot approve a wider sandbox or an escape, and only a managed hook can answer for the
+    // managed policy.
     let hook_may_allow = state.decision != Decision::Allow
         && state.ruling.kind == Kind::Call
         && (advice.is_managed || !state.ruling.is_managed);
     match advice.answer {
         Some((Decision::Deny, reason)) => return Err(state.deny(Decider::Hook, reason)),
         Some((Decision::Ask, reason)) if state.decision < Decision::Ask => {
-            state.settle(Decision::Ask, Decider::Hook, reason);
+            state.set_decision(Decision::Ask, Decider::Hook, reason);
         }
         Some((Decision::Allow, reason)) if hook_may_allow => {
-            state.settle(Decision::Allow, Decider::Hook, reason);
+            state.set_decision(Decision::Allow, Decider::Hook, reason);
         }
         _ => {}
     }

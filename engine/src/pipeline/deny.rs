@@ -1,4 +1,4 @@
-//! Ending a call that will not run. Every way out is logged first.
+//! Ends a call that will not run. Each of these endings is logged as a denial.
 
 use toolgate_policy::Decision;
 
@@ -11,7 +11,7 @@ use crate::session::Denial;
 use crate::text::head;
 use crate::tool::MAX_OUTPUT_CHARS;
 
-/// A step of the pipeline. The error is the result of a call that goes no further.
+/// The result of a pipeline step. The error is the final result of a call that goes no further.
 pub(super) type Step<T> = Result<T, Box<ToolResult>>;
 
 pub(super) const CANCELLED: &str = "The call was cancelled before it started.";
@@ -40,13 +40,13 @@ impl CallState {
         });
     }
 
-    /// Denies a call that cannot be judged as it is.
+    /// Denies a call that cannot be judged, such as one with invalid input.
     pub(super) fn reject(&self, reason: String) -> Box<ToolResult> {
         self.note_denial(reason.clone());
         self.abandon(reason)
     }
 
-    /// Ends a call that was refused nothing: it was cancelled, or is bound to fail.
+    /// Ends a call that was cancelled or is bound to fail. It does not count for `--fail-on-deny`.
     pub(super) fn abandon(&self, reason: String) -> Box<ToolResult> {
         self.end(Decider::Engine, reason.clone(), &reason)
     }
@@ -60,11 +60,11 @@ impl CallState {
 
     fn end(&self, by: Decider, reason: String, text: &str) -> Box<ToolResult> {
         let mut state = self.clone();
-        state.settle(Decision::Deny, by, reason);
+        state.set_decision(Decision::Deny, by, reason);
         let mut result = denied(state.request.id.clone(), text);
         result.meta.verdict = state.ruling.verdict.decision;
         result.meta.rule = state.rule();
-        // The call is denied whether or not the log takes this; the caller should still know.
+        // The call is denied even if the log cannot be written; `failed` tells the caller of that error.
         result.meta.failed = record::decision(&state, Durability::Written).is_err();
         result.meta.refused = state.refused;
         Box::new(result)
@@ -88,7 +88,7 @@ fn advice_on_denial(state: &CallState, by: Decider) -> &'static str {
 }
 
 /// The result of a call whose task panicked.
-pub(super) fn lost(id: String) -> ToolResult {
+pub(super) fn panicked(id: String) -> ToolResult {
     let text =
         "toolgate failed while it handled this call. The audit log shows whether it started.";
     let mut result = denied(id, text);

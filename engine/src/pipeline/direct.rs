@@ -1,5 +1,5 @@
-//! Changes that no tool of the engine's makes: those that a person asks of toolgate itself, and
-//! those of a guarded agent's own tools. The log has them as it has a call.
+//! Logs changes that none of the engine's tools makes: those that a person asks of toolgate itself,
+//! such as an undo, and those of a guarded agent's own tools. They get the same records as a call.
 
 use std::io;
 use std::sync::Arc;
@@ -17,8 +17,8 @@ use crate::message::ToolUse;
 use crate::session::Session;
 use crate::tool::Output;
 
-/// Runs `work` under the name `tool`, once earlier calls have ended and the log says that it starts.
-/// No policy judges it.
+/// Runs `work` under the name `tool`, after earlier calls have ended and its start is logged. No policy
+/// judges it.
 pub(crate) async fn act<E>(
     session: &Arc<Session>,
     tool: &str,
@@ -35,7 +35,7 @@ where
     let mut state = CallState::outside_queue(session, ToolUse::new(tool, tool, input));
     state.ruling.verdict.decision = Decision::Allow;
     state.approver = who;
-    state.settle(Decision::Allow, Decider::Person, reason.to_owned());
+    state.set_decision(Decision::Allow, Decider::Person, reason.to_owned());
     record::decision(&state, Durability::Synced).map_err(unlogged)?;
 
     let (label, started) = (effects::label(&state), Instant::now());
@@ -50,8 +50,8 @@ where
     done
 }
 
-/// Completes the change of a reviewed call that the client has carried out, if it made one, and
-/// pins that in the log. Another process recorded the decision.
+/// Closes the journal entry of a reviewed call that the client has carried out, and logs the outcome if
+/// there was a change. The process that reviewed the call logged the decision.
 pub(crate) fn carried_out(
     session: &Arc<Session>,
     request: ToolUse,

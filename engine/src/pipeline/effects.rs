@@ -1,4 +1,4 @@
-//! What a run did to files and hosts: kept whole in the journal, and in short in the log and the result.
+//! What a run did to files and hosts. The journal keeps all of it; the log and the result get a capped list.
 
 use std::io;
 use std::path::Path;
@@ -18,7 +18,7 @@ use crate::text::head;
 /// The most characters of a call's input that its change is labelled with.
 const LABEL_CHARS: usize = 500;
 
-/// Tells the journal whose changes it is about to see.
+/// The label under which the journal records this call's changes.
 pub(super) fn label(state: &CallState) -> Label {
     let origin = &state.call.session.origin;
     Label {
@@ -27,20 +27,21 @@ pub(super) fn label(state: &CallState) -> Label {
         call: state.call.number,
         tool_use_id: state.request.id.clone(),
         tool: state.request.name.clone(),
-        // Masked as the log is. `audit::mask` finds more but is slow to start, so viewers apply that.
+        // Masked as in the log. `audit::mask` finds more but is slow to start, so it is applied only
+        // for display.
         text: head(&without_credentials(&state.request.gist()), LABEL_CHARS).to_string(),
         ..Label::default()
     }
 }
 
-/// What the journal calls when it cannot save a file that the call is about to change. The file's
-/// operation waits for the answer, on a supervisor's thread or a tool's.
+/// The journal's callback for a file that cannot be saved for undo. It asks the approver, and blocks
+/// the calling thread (a supervisor's or a tool's) until the answer comes.
 pub(super) fn unsaved_asker(state: &Arc<CallState>) -> Option<AskUnsaved> {
     state.call.approver.as_ref()?;
     let (state, runtime) = (Arc::clone(state), Handle::current());
     let runtimes_thread = std::thread::current().id();
     Some(Arc::new(move |path: &Path, cause: &io::Error| {
-        // A tool that writes on the runtime's own thread would keep the answer from arriving.
+        // Blocking the runtime's own thread would deadlock, since the answer arrives on it. Fail closed.
         if std::thread::current().id() == runtimes_thread {
             return false;
         }
@@ -51,7 +52,7 @@ pub(super) fn unsaved_asker(state: &Arc<CallState>) -> Option<AskUnsaved> {
     }))
 }
 
-/// Ends the call's change, and collects what its sandbox saw.
+/// Settles any held changes, closes the call's journal entry, and collects what the sandbox saw.
 pub(super) async fn collect(state: &CallState, sandbox: &Sandbox) -> Effects {
     if sandbox.is_untouched() {
         return conclude(sandbox);
@@ -84,6 +85,7 @@ async fn off_thread<T: Send + 'static>(sandbox: &Sandbox, work: fn(&Sandbox) -> 
 fn conclude(sandbox: &Sandbox) -> Effects {
     sandbox.finish();
     let mut report = sandbox.recorder().report();
+    // Refusals go to the journal only if there are too many for the log.
     let is_listed = report.refused.len() <= MAX_ENTRIES;
     let outcome = (sandbox.journal()).finish(if is_listed { &[] } else { &report.refused });
     report.refused.truncate(MAX_ENTRIES);

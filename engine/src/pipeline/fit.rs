@@ -1,4 +1,4 @@
-//! Widens a request for approval to all that the call is known to need, so that a yes lets it
+//! Widens a request for approval to everything that the call is known to need, so that one yes lets it
 //! work. A call that no approval could help is denied without asking.
 
 use std::path::Path;
@@ -14,7 +14,8 @@ use crate::audit::{Decider, Kind};
 use crate::judge::sentence;
 use crate::subject::Subject;
 
-/// A trial needed more than `readonly`, so the call is now one to ask about.
+/// Decides a call whose trial needed more than `readonly`: a `grant` statement allows it, or it must be
+/// asked about.
 pub(super) fn escalate_trial(state: &mut CallState, refused: Vec<Refusal>) -> Step<()> {
     let stops = |refusal: &&Refusal| !matches!(refusal.op, Op::Read | Op::Exec);
     let targets = |op| {
@@ -35,17 +36,17 @@ pub(super) fn escalate_trial(state: &mut CallState, refused: Vec<Refusal>) -> St
     state.refused = refused;
     state.ruling.wanted = Some(wanted.clone());
     let (policy, cwd) = (&state.judge.policy, &state.call.cwd);
-    // A `grant` statement widens the trial's own sandbox by what it wanted, and gives nothing else.
+    // A matching `grant` statement adds only what the trial wanted, to the trial's own sandbox.
     if let Some(grant) = policy.standing_grant(&policy.trial(), &wanted, cwd)
         && !wanted.is_empty()
     {
         state.ruling.verdict.grant = grant;
         let reason = format!("{tried} it went to {need}, which a `grant` statement gives.");
-        state.settle(Decision::Allow, Decider::Rule, reason);
+        state.set_decision(Decision::Allow, Decider::Rule, reason);
         return Ok(());
     }
     let reason = format!("{tried} it was stopped, having changed nothing, when it went to {need}.");
-    state.settle(Decision::Ask, Decider::Rule, reason);
+    state.set_decision(Decision::Ask, Decider::Rule, reason);
     if state.judge.policy.is_read_only() {
         let reason = format!("{} This session only reads.", state.reason);
         return Err(state.deny(Decider::Rule, reason));
@@ -57,8 +58,8 @@ pub(super) fn escalate_trial(state: &mut CallState, refused: Vec<Refusal>) -> St
     widen(state, &wanted)
 }
 
-/// Asks for the files outside its sandbox that a line redirects to, along with the line.
-pub(super) fn redirections(state: &mut CallState) -> Step<()> {
+/// Adds to the request the files outside its sandbox that a command redirects output to.
+pub(super) fn add_redirections(state: &mut CallState) -> Step<()> {
     let (Subject::Line { text, .. }, Kind::Call) = (&state.ruling.subject, state.ruling.kind)
     else {
         return Ok(());
@@ -71,7 +72,7 @@ pub(super) fn redirections(state: &mut CallState) -> Step<()> {
     widen(state, &needs)
 }
 
-/// Makes the question one about a grant, if the call's sandbox lacks some of `needs`.
+/// Turns the request into a grant request, if the call's sandbox lacks some of `needs`.
 fn widen(state: &mut CallState, needs: &Permissions) -> Step<()> {
     let grant = Arc::clone(&state.ruling.verdict.grant);
     let sandbox = state.judge.reader_for(&grant);
@@ -87,7 +88,8 @@ fn widen(state: &mut CallState, needs: &Permissions) -> Step<()> {
             (Err(refusal), Ruling::Unmentioned) if refusal.grantable => {
                 lacking.write.push(path.clone())
             }
-            // Not futile: the content may pass vetting, or the change may be held and then accepted.
+            // Approval can still help: the content may pass vetting, or the change may be held and then
+            // accepted.
             (Err(_), Ruling::Granted | Ruling::Protected(_)) => {}
             (Err(refusal), _) => return Err(futile(refusal.to_string())),
         }

@@ -1,8 +1,8 @@
-//! The one pipeline that every call goes through, whichever way it came in.
+//! The pipeline that every call goes through, whichever interface it came from.
 //!
-//! [`decide`] is the first half: the policy, then the hooks. For a call that the engine carries
-//! out, [`process`] goes on to approve and run it. A [`Review`] stops there, because a guarded
-//! agent asks its own user and runs the call itself.
+//! [`submit`] queues a call, and [`process`] takes it through the steps: [`decide`] (the policy, then
+//! the hooks), [`approve`], [`Permit::issue`], the tool, and the [`result`]. A [`Review`] stops after
+//! `decide`, because a guarded agent asks its own user and runs the call itself.
 
 mod approve;
 mod call;
@@ -42,6 +42,7 @@ pub use self::relay::{Channel, Progress, Relay, Subprocess};
 pub use self::review::{ClientCall, Review};
 use self::state::CallState;
 pub use self::streams::Streams;
+pub(crate) use self::streams::standard_streams;
 pub(crate) use self::wrapped::Wrapped;
 use crate::approval::Approver;
 use crate::audit::{Kind, Status};
@@ -51,7 +52,7 @@ use crate::session::Session;
 use crate::subject::{InputError, Subject};
 use crate::tool::{About, Output, ToolError};
 
-/// What may differ from one call to the next.
+/// Options for one call. Build it with `..CallOptions::default()`, since fields are added.
 #[derive(Default)]
 pub struct CallOptions {
     /// Who is asked about this call, in place of the session's approver.
@@ -62,12 +63,13 @@ pub struct CallOptions {
     pub streams: Option<Streams>,
     /// Takes a command's output to the caller while it runs.
     pub relay: Option<Relay>,
-    /// What came of a [`Review`] of this same call. It takes the place of the hooks and the approver.
+    /// The outcome of a [`Review`] of this same call. It takes the place of the hooks and the approver.
     pub clearance: Option<Clearance>,
-    /// Let later calls pass while this one waits for the approver, for a host that may never answer.
+    /// Let later calls run while this one waits for the approver, for a host that may never answer.
     pub step_aside: bool,
 }
 
+/// A tool's properties, and the tool bound to its parsed input.
 pub(crate) type Accepted = (Arc<About>, Box<dyn Invocation>);
 
 /// Where the pipeline finds tools.
@@ -82,7 +84,7 @@ pub(crate) trait Invocation: Send + Sync {
     fn run<'a>(&'a self, permit: &'a Permit) -> BoxFuture<'a, Result<Output, ToolError>>;
 }
 
-/// Takes a call from its input to its result. Each `?` is a denial, already recorded.
+/// Takes a call from its input to its result. Each `?` is a denial that is already in the log.
 async fn process(
     call: &Arc<Call>,
     tools: &dyn ToolSource,
@@ -97,6 +99,7 @@ async fn process(
             (clearance.apply(state)?, tool)
         }
     };
+    // A trial runs the command in `readonly`, and leads to a question only if it needs more.
     if state.decision == Decision::Try {
         let (status, result) = run(&state, &*tool).await?;
         if status != Status::NeedsMore {
@@ -105,24 +108,26 @@ async fn process(
         fit::escalate_trial(&mut state, result.meta.refused)?;
     }
     if state.decision == Decision::Ask {
-        fit::redirections(&mut state)?;
+        fit::add_redirections(&mut state)?;
         approve::ask(&mut state, |context| tool.preview(context)).await?;
     }
     let (_, result) = run(&state, &*tool).await?;
     Ok(deliver(&state, result).await)
 }
 
-/// Has the tool accept a call's input, and the policy rule on it.
+/// Has the tool validate a call's input, and stores the policy's ruling on it in `state`.
 fn read_input(
     state: &mut CallState,
     tools: &dyn ToolSource,
 ) -> Result<Box<dyn Invocation>, InputError> {
     let (ToolUse { name, input, .. }, call) = (&state.request, &state.call);
     let (about, tool) = tools.accept(name, input)?;
-    let typed_into = input.get("task_id").filter(|_| name == "TaskInput");
-    let started = typed_into.and_then(|id| call.session.jobs.find(id.as_str()?).ok()?.allowed());
-    let mut ruling = (state.judge).rule_following(name, input, started, &call.cwd)?;
-    // A command meant for a folder that has gone must not run in another one unawares.
+    // Input for a job's terminal may inherit the verdict that started the job.
+    let task_id = input.get("task_id").filter(|_| name == "TaskInput");
+    let job = task_id.and_then(|id| call.session.jobs.find(id.as_str()?).ok());
+    let job_verdict = job.and_then(|job| job.start_verdict());
+    let mut ruling = (state.judge).rule_with_job(name, input, job_verdict, &call.cwd)?;
+    // A command meant for a deleted directory is refused, so that it does not silently run in another.
     if matches!(ruling.subject, Subject::Line { .. }) && !call.cwd.is_dir() {
         let workspace = call.session.workspace();
         workspace.clone_into(&mut call.session.cwd.lock());
@@ -131,6 +136,7 @@ fn read_input(
             workspace.into(),
         ));
     }
+    // An MCP server's tool runs in that server's sandbox, whichever one the rule names.
     if let Some(own) = &about.sandbox {
         ruling.verdict.grant = Arc::clone(own);
     }
@@ -145,7 +151,8 @@ async fn run(state: &CallState, tool: &dyn Invocation) -> Step<(Status, ToolResu
     let started = Instant::now();
     let running = tool.run(&permit);
     let output = match permit.subject() {
-        // Not dropped when cancelled: a command keeps its output so far, and a write is never left half done.
+        // These are not dropped on cancellation: a command keeps its output so far, and a write is
+        // never left half done.
         Subject::Line { .. }
         | Subject::Path {
             access: Access::Write,
@@ -160,7 +167,7 @@ async fn run(state: &CallState, tool: &dyn Invocation) -> Step<(Status, ToolResu
     Ok((status, result::ran(&permit, output, effects, recorded)))
 }
 
-/// Adds what the hooks have to say to a result.
+/// Counts a refusal by the sandbox as a denial, and lets the hooks add to the result.
 async fn deliver(state: &CallState, mut result: ToolResult) -> ToolResult {
     if let Some(refusal) = result.meta.refused.first() {
         state.note_denial(format!("the sandbox refused: {refusal}"));
@@ -197,16 +204,16 @@ pub(crate) fn submit(
         .queue
         .join(is_subprocess || only_reads(session, &request));
     let (cancel, id) = (call.cancel.clone(), request.id.clone());
-    let abandoned = cancel.clone().drop_guard();
+    let cancel_on_drop = cancel.clone().drop_guard();
     let callers_cancel = options.cancel.unwrap_or_default();
     if callers_cancel.is_cancelled() {
         cancel.cancel();
     }
     let (caller, mut answer) = oneshot::channel();
 
-    // A task of its own, so that the call's end is recorded whatever becomes of the caller.
+    // The call runs as its own task, so that its end is logged even if the caller drops the future.
     session.tasks.spawn(async move {
-        *call.waiting.get_mut() = Some((caller, turn.await));
+        *call.caller.get_mut() = Some((caller, turn.await));
         // The calls that were ahead in the queue may have changed directory.
         call.cwd = match is_subprocess {
             true => call.session.setup().cwd.clone(),
@@ -229,8 +236,8 @@ pub(crate) fn submit(
                 answer.await
             }
         };
-        abandoned.disarm();
-        result.unwrap_or_else(|_| deny::lost(id))
+        cancel_on_drop.disarm();
+        result.unwrap_or_else(|_| deny::panicked(id))
     }
 }
 

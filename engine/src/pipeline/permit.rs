@@ -1,4 +1,4 @@
-//! The right to run one call, and all that a tool is given to run it with.
+//! The [`Permit`]: the right to run one call, and everything that a tool gets to run it with.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -9,7 +9,7 @@ use toolgate_policy::grant::Base;
 use toolgate_policy::{Decision, Grant, Verdict};
 use toolgate_sandboxes::fs::Deferral;
 use toolgate_sandboxes::net::Network;
-use toolgate_sandboxes::process::Confinement;
+use toolgate_sandboxes::process::{Confinement, LaunchError};
 use toolgate_sandboxes::{Sandbox, known_values};
 
 use super::deny::{CANCELLED, Step};
@@ -48,27 +48,15 @@ impl Permit {
             Decision::Try => state.judge.policy.trial(),
             _ => Arc::clone(&state.ruling.verdict.grant),
         };
-        let (about, shared) = (state.about.as_deref(), &state.call.session.shared);
+        let shared = &state.call.session.shared;
         let is_escape = state.ruling.kind == Kind::Unsandboxed;
         let is_line = matches!(state.ruling.subject, Subject::Line { .. });
-        let is_process = is_line || about.is_some_and(|about| about.sandbox.is_some());
-        let tier = if is_process && !is_escape {
-            Some(
-                shared
-                    .launcher
-                    .tier()
-                    .map_err(|it| failed(&it))?
-                    .to_string(),
-            )
-        } else {
-            let is_plugin = about.is_some_and(|about| about.module.is_some());
-            is_plugin.then(|| "wasi".to_owned())
-        };
+        let tier = tier(state).map_err(|error| failed(&error))?;
         let can_change = match is_line {
             true => is_escape || grant.can_change(),
-            false => about.is_none_or(|about| !about.read_only),
+            false => state.about.as_ref().is_none_or(|about| !about.read_only),
         };
-        // Not even a power cut may leave a change that the log does not mention.
+        // The record is synced before any change, so that a power cut cannot leave one unlogged.
         let durability = match can_change {
             true => Durability::Synced,
             false => Durability::Written,
@@ -80,11 +68,13 @@ impl Permit {
             sandbox: state.judge.sandboxes.sandbox(grant),
             network: OnceLock::new(),
         };
-        // The secrets of every sandbox are redacted, since this call may print a file that has one.
+        // The secrets of all the policy's sandboxes are redacted, since this call may print a file that
+        // holds one.
         for known in known_values(state.judge.policy.secrets(), &permit.sandbox) {
             permit.conceal(&known.real, &known.dummy);
         }
-        // Only commands and file tools have changes held. Any other tool would report them as made.
+        // Only commands and file tools have protected changes held. Another tool would report a held
+        // change as made.
         let is_file_tool = matches!(state.ruling.subject, Subject::Path { .. });
         if state.decision != Decision::Try && (is_line || is_file_tool) {
             permit.sandbox.defer(Deferral::Hold);
@@ -92,9 +82,8 @@ impl Permit {
         let (label, ask) = (effects::label(state), effects::unsaved_asker(&permit.state));
         permit.sandbox.journal().describe(label, ask);
         if is_line && !is_escape {
-            // It is built on a thread of its own while the record is written.
-            let launcher = &state.call.session.shared.launcher;
-            launcher.prepare(&permit.sandbox);
+            // The sandbox is prepared on another thread while the record is written.
+            shared.launcher.prepare(&permit.sandbox);
         }
         record::start(state, permit.sandbox_name(), tier, durability)
             .map_err(|error| failed(&error))?;
@@ -124,7 +113,8 @@ impl Permit {
         &self.state.call.cwd
     }
 
-    /// The only way to a file. What it refuses or changes ends up in the result and the log.
+    /// The call's sandbox, through which a tool must reach every file. What the sandbox refuses or
+    /// changes ends up in the result and the log.
     pub fn walls(&self) -> &Sandbox {
         &self.sandbox
     }
@@ -134,7 +124,8 @@ impl Permit {
         self.sandbox.grant()
     }
 
-    /// The only way to a host. In a sandbox that writes, a new host waits for the approver.
+    /// The call's network, through which a tool must reach every host. In a sandbox that writes, a host
+    /// that is not granted waits for the approver.
     pub fn network(&self) -> &Network {
         self.network.get_or_init(|| {
             let may_ask = self.grant().base == Base::Workspace && self.approver().is_some();
@@ -143,14 +134,15 @@ impl Permit {
         })
     }
 
-    /// [`Permit::network`], if it is called first, in which a new host is refused at once.
+    /// As [`Permit::network`], but a host that is not granted is refused at once. Whichever of the two
+    /// is called first decides for the whole call.
     pub(super) fn network_without_asking(&self) -> &Network {
         self.network
             .get_or_init(|| Network::new(self.sandbox.clone(), None))
     }
 
-    /// Has `real` replaced by `dummy`, which is as long, in all that the session tells a model from
-    /// now on. A value under 12 bytes is left, since replacing it would confirm guesses at it.
+    /// Replaces `real` with `dummy`, of the same length, in all that the session tells a model from now
+    /// on. A value under 12 bytes is ignored, since replacing it would confirm guesses at it.
     pub fn conceal(&self, real: &[u8], dummy: &[u8]) {
         self.session().shared.credentials.add(real, dummy);
     }
@@ -174,7 +166,7 @@ impl Permit {
         self.session().workspace()
     }
 
-    /// For the built-in tools, which keep jobs, output files and the working directory there.
+    /// Not public: only the built-in tools may reach the session's jobs, output files and working directory.
     pub(crate) fn session(&self) -> &Session {
         &self.state.call.session
     }
@@ -217,6 +209,7 @@ impl Permit {
             .then(|| verdict.clone())
     }
 
+    /// Registers the call as a background job, without answering the caller.
     pub(super) fn become_job(
         &self,
         description: &str,
@@ -227,7 +220,7 @@ impl Permit {
             Subject::Line { text, .. } if description.is_empty() => text,
             _ => description,
         };
-        // The run that follows a stopped trial goes on as the trial's job.
+        // If the call's trial already became a job, the second run keeps that job's id.
         let job = match call.job.get() {
             Some(job) => job,
             None => {
@@ -236,7 +229,7 @@ impl Permit {
             }
         };
         if let Some(output) = output {
-            job.follow(output, &self.redactor);
+            job.set_output(output, &self.redactor);
         }
         Ok(Arc::clone(job))
     }
@@ -279,7 +272,7 @@ impl Permit {
         self.state.call.relay.as_ref()
     }
 
-    /// What a result says of how the call was allowed.
+    /// The fields of a result's `meta` that say how the call was allowed.
     pub(super) fn meta(&self) -> Meta {
         Meta {
             decision: Decision::Allow,
@@ -291,11 +284,23 @@ impl Permit {
         }
     }
 
-    /// `none` for an escape.
+    /// The sandbox's name for the log and the result; `none` for an escape.
     pub(super) fn sandbox_name(&self) -> &str {
         match self.is_escape() {
             true => "none",
             false => &self.grant().name,
         }
     }
+}
+
+/// What will enforce the call's sandbox; `None` for an escape, and for a tool that runs in this process.
+fn tier(state: &CallState) -> Result<Option<String>, LaunchError> {
+    let about = state.about.as_deref();
+    let is_line = matches!(state.ruling.subject, Subject::Line { .. });
+    let is_process = is_line || about.is_some_and(|about| about.sandbox.is_some());
+    if is_process && state.ruling.kind != Kind::Unsandboxed {
+        return Ok(Some(state.call.session.shared.launcher.tier()?.to_string()));
+    }
+    let is_plugin = about.is_some_and(|about| about.module.is_some());
+    Ok(is_plugin.then(|| "wasi".to_owned()))
 }

@@ -1,4 +1,4 @@
-//! What the pipeline tells the log.
+//! Builds a call's records and appends them to the audit log.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub(super) struct Effects {
 }
 
 impl Effects {
-    /// Those of a change that was made with no sandbox to report on it.
+    /// The effects of a change that had no sandbox report.
     pub(super) fn of(changed: Changed) -> Self {
         Self {
             report: Report::default(),
@@ -33,14 +33,14 @@ impl Effects {
     }
 }
 
-/// The protected paths that a run changed, what became of that, and how the model is told.
+/// The protected paths whose changes were held, what became of those changes, and a note for the model.
 pub(super) struct HeldPaths {
     pub(super) paths: Vec<String>,
     pub(super) holding: Holding,
     pub(super) note: String,
 }
 
-/// Records where a call's decision stands.
+/// Records the call's current decision.
 pub(super) fn decision(state: &CallState, durability: Durability) -> Result<(), AuditError> {
     append(state, Event::Decision(decided(state)), durability)
 }
@@ -82,10 +82,10 @@ pub(super) fn ended(
     let Effects {
         report, changed, ..
     } = effects;
-    // What a wrapped program asks of this toolgate is logged as calls, and is no connection out.
+    // A wrapped program's requests on toolgate's own socket are logged as calls, not as connections.
     let setup = state.call.session.setup();
-    let own = variable(&setup.env, SOCKET_VARIABLE);
-    let connections = (report.connections.iter()).filter(|to| own != Some(to.target.as_ref()));
+    let socket = variable(&setup.env, SOCKET_VARIABLE);
+    let connections = (report.connections.iter()).filter(|to| socket != Some(to.target.as_ref()));
     Ended {
         call: state.call.number,
         tool_use_id: None,
@@ -149,6 +149,7 @@ fn variables(state: &CallState) -> Vec<String> {
     granted.map(String::from).collect()
 }
 
+/// Masks credentials in `event`, and appends it to the log.
 pub(super) fn append(
     state: &CallState,
     mut event: Event,
@@ -162,7 +163,7 @@ pub(super) fn append(
         .append(&session.origin, &event, durability)
 }
 
-/// A tool's input, with the digests of file contents in their place.
+/// A tool's input, with each file content replaced by its digest.
 pub(super) fn loggable_input(state: &CallState) -> Value {
     let input = state.logged_input.as_ref().unwrap_or(&state.request.input);
     let Value::Object(fields) = input else {

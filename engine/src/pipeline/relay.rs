@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-/// How many pieces wait for a slow caller. Then the command waits, as it would on a full pipe.
+/// How many chunks are buffered for a slow caller. Beyond that the command blocks, as on a full pipe.
 const BACKLOG: usize = 4;
 
 /// One of a command's outputs.
@@ -30,8 +30,9 @@ pub enum Progress {
     Rerun,
 }
 
-/// Runs a command for a program to read, and not a model. Its output is relayed whole and is not in
-/// its result. It has no default timeout, starts where the session did, and runs beside other such calls.
+/// Runs a command whose output a program reads, rather than a model. The output is relayed whole and is
+/// not in the result. The command has no default timeout, starts in the session's first directory, and
+/// runs beside other such calls. Build it with `..Subprocess::default()`, since fields are added.
 #[derive(Clone, Debug, Default)]
 pub struct Subprocess {
     /// Its standard input.
@@ -51,8 +52,8 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// A relay, and its other end, which must be read or dropped for the command to go on. With no
-    /// `subprocess`, it gets a copy of the output of an ordinary call.
+    /// A relay and its receiver, which must be read or dropped for the command to go on. With no
+    /// `subprocess`, the receiver gets a copy of an ordinary call's output.
     pub fn new(subprocess: Option<Subprocess>) -> (Self, mpsc::Receiver<Progress>) {
         let (to, progress) = mpsc::channel(BACKLOG);
         let relay = Self {
@@ -63,14 +64,14 @@ impl Relay {
         (relay, progress)
     }
 
-    /// Marks the start of a run.
+    /// Marks the start of a run. If a trial has already sent output, the caller is told of the rerun.
     pub(crate) async fn begin(&self) {
         if self.has_sent.swap(false, Ordering::Relaxed) {
             let _ = self.to.send(Progress::Rerun).await;
         }
     }
 
-    /// A caller that has stopped listening misses it.
+    /// Sends output. It is discarded if the caller has dropped the receiver.
     pub(crate) async fn send(&self, channel: Channel, bytes: Vec<u8>) {
         if !bytes.is_empty() {
             self.has_sent.store(true, Ordering::Relaxed);

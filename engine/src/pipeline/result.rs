@@ -23,14 +23,15 @@ const LISTED_HINTS: usize = 4;
 const HOW_TO_ASK: &str = "If the task needs this, repeat the call with exactly that in `permissions` \
     (`read`, `write` or `net`), and the user will be asked. Do not look for a way around it.";
 
-/// What a tool returned, or `None` if it was cancelled, within the tool's bound on text.
+/// Redacts a tool's output and cuts it to the tool's `max_chars`. `returned` is `None` if the call was
+/// cancelled.
 pub(super) fn bounded(permit: &Permit, returned: Option<Result<Output, ToolError>>) -> Output {
     let mut output = match returned {
         Some(Ok(output)) => output,
         Some(Err(error)) => Output::ended(Status::Error, error.to_string()),
         None => Output::ended(Status::Stopped, "The call was cancelled."),
     };
-    // Before it is cut, which could split a credential. What was streamed was redacted as it came.
+    // Redact before cutting, since a cut could split a credential. Streamed output was redacted as it arrived.
     if output.streamed.is_none() && !output.is_redacted {
         permit.redactor().text(&mut output.text);
     }
@@ -45,56 +46,60 @@ pub(super) fn bounded(permit: &Permit, returned: Option<Result<Output, ToolError
     output
 }
 
-/// The result of a run.
-pub(super) fn ran(
-    permit: &Permit,
-    mut output: Output,
-    effects: Effects,
-    recorded: Result<(), AuditError>,
-) -> ToolResult {
-    let (report, changed, held) = (effects.report, effects.changed, effects.held);
+/// Adds the engine's notes to a tool's output: network hints, stand-ins, held changes and refusals.
+fn add_notes(permit: &Permit, output: &mut Output, effects: &Effects) {
+    let report = &effects.report;
     let has_used_network = !(report.connections.is_empty() && report.hints.is_empty());
     if has_used_network || !permit.grant().secrets.is_empty() {
         let gist = permit.state.request.gist();
-        let hints = permit.network().hints(&report, &gist, &output.text);
-        let hints = hints.iter().take(LISTED_HINTS);
-        output
-            .notes
-            .extend(hints.map(|hint| visible(hint).into_owned()));
+        let hints = permit.network().hints(report, &gist, &output.text);
+        for hint in hints.iter().take(LISTED_HINTS) {
+            output.note(visible(hint));
+        }
     }
     // A caller that streams has no model to tell, and shows `meta.refused` in its own way.
     let is_for_model = permit.streams().is_none();
     if is_for_model {
-        output.notes.extend(describe_stand_ins(permit, &report));
+        output.notes.extend(describe_stand_ins(permit, report));
     }
-    if let Some(held) = &held {
-        // A file tool's own report would say that it wrote the file.
+    if let Some(held) = &effects.held {
+        // A file tool's own text would claim that it wrote the file, so it is replaced.
         if held.holding != Holding::Applied && matches!(permit.subject(), Subject::Path { .. }) {
-            output = Output::ended(Status::Error, "");
+            *output = Output::ended(Status::Error, "");
         }
         output.notes.push(held.note.clone());
     }
     if is_for_model {
-        let refusals = describe_refusals(permit, &report, &output.text);
+        let refusals = describe_refusals(permit, report, &output.text);
         output.notes.extend(refusals);
     }
-    if let Some(cause) = &changed.unsaved {
-        output.note(format!(
-            "This call cannot be wholly undone: {}",
-            visible(cause)
-        ));
+    if let Some(cause) = &effects.changed.unsaved {
+        let cause = visible(cause);
+        output.note(format!("This call cannot be wholly undone: {cause}"));
     }
+    // Any env file that the call tried to use is watched from now on, so that its values are redacted.
     let known = &permit.session().shared.credentials;
     let refused = report.refused.iter().map(|refusal| refusal.target.as_ref());
     for path in refused.chain(report.stand_ins.iter().map(PathBuf::as_path)) {
         known.note_path(path, permit.grant());
     }
     permit.redactor().notes(&mut output.notes);
+}
+
+/// The result of a run. `recorded` says whether its outcome reached the log.
+pub(super) fn ran(
+    permit: &Permit,
+    mut output: Output,
+    effects: Effects,
+    recorded: Result<(), AuditError>,
+) -> ToolResult {
+    add_notes(permit, &mut output, &effects);
     if let Err(error) = &recorded {
-        output.notes.push(format!(
+        output.note(format!(
             "The call ran, but its end is not in the audit log: {error}"
         ));
     }
+    let (report, changed, held) = (effects.report, effects.changed, effects.held);
     let mut meta = Meta {
         exit_code: output.exit_code,
         timed_out: output.status == Status::TimedOut,
@@ -116,7 +121,7 @@ pub(super) fn ran(
         meta.decision = Decision::Deny;
     }
     let is_error = output.status != Status::Ok || meta.failed;
-    // A model's API takes nothing but text in an error.
+    // The Messages API accepts only text in an error result.
     if is_error && !std::mem::take(&mut output.images).is_empty() {
         output.note("An error cannot carry images, so they are left out.");
     }
@@ -129,8 +134,8 @@ pub(super) fn ran(
 }
 
 impl Permit {
-    /// Answers the caller of a shell that has exited, and goes on as a job with the processes that it
-    /// left. What the call changed is settled and recorded when they have ended too.
+    /// Answers the caller when the shell exits, and continues as a job with the processes that the
+    /// shell left running. The call's changes are settled and recorded when those have ended too.
     pub(crate) fn answer_early(&self, exit: &Output, output: &Capture) -> Result<(), ToolError> {
         let job = self.become_job("", Some(output))?;
         let mut report = self.walls().recorder().report();
@@ -184,7 +189,8 @@ fn describe_stand_ins(permit: &Permit, report: &Report) -> Option<String> {
     (!names.is_empty()).then(|| format!("Read as stand-ins: {names}. The keys are real; values that could be secrets are dummies. A tracked file reads as git has it, without later edits."))
 }
 
-/// Names what the sandbox refused, since a command may have hidden its own error or carried on.
+/// Lists what the sandbox refused, since a command may have hidden the error or carried on. For any
+/// other tool, refusals that its own text (`told`) already has are left out.
 fn describe_refusals(permit: &Permit, report: &Report, told: &str) -> Option<String> {
     let is_command = matches!(permit.subject(), Subject::Line { .. });
     let is_news = |refusal: &&Refusal| is_command || !told.contains(&refusal.to_string());

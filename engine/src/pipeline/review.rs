@@ -1,7 +1,7 @@
-//! Calls that a guarded agent, the client, carries out itself.
+//! Decides calls that a guarded agent, the client, carries out itself.
 //!
-//! The client asks its own user. If the call is a command, it comes back to be run with a
-//! [`Clearance`], which stands for the steps that were taken here.
+//! The client asks its own user. A command then comes back to be run with a [`Clearance`], which
+//! replaces the hooks and the approver on that second pass.
 
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -25,21 +25,22 @@ use crate::message::{ToolResult, ToolUse};
 use crate::session::Session;
 use crate::subject::{InputError, Subject};
 
-/// A client's call in toolgate's terms. The default names nothing to act on, and is denied.
+/// A client's call in toolgate's terms. Build it with `..ClientCall::default()`, since fields are
+/// added. The default names nothing to act on, and is denied.
 #[derive(Clone, Debug, Default)]
 pub struct ClientCall {
-    /// What it acts on, each with the tool whose rules judge that. The strictest verdict holds.
+    /// What the call acts on, each with the name of the tool whose rules apply. The strictest verdict holds.
     pub subjects: Vec<(String, Subject)>,
-    /// Whether the client's own rules decide it, unless a rule of the policy names it.
+    /// Whether to leave the call to the client's own rules when no rule of the policy names it.
     pub defers_to_client: bool,
-    /// What the log should have in place of its input.
+    /// What to log in place of the call's input.
     pub logged: Option<serde_json::Value>,
-    /// Paths that the input of a tool with no rules of its own seems to name, with the most that it
-    /// may do to each. They can only tighten its verdict.
+    /// For a tool that the policy has no rules for: strings in its input that look like paths, each
+    /// with the most access that the tool may need. They can only tighten the verdict.
     pub mentions: Vec<(PathBuf, Access)>,
 }
 
-/// A call that is decided, has been past the hooks and was not denied. It is not in the log yet.
+/// A call that the policy and the hooks did not deny. It is not in the log yet.
 #[must_use = "a review is recorded by `conclude` or `refuse`"]
 pub struct Review {
     state: CallState,
@@ -68,7 +69,7 @@ impl Review {
         (self.state.by != Decider::Client).then_some(self.state.decision)
     }
 
-    /// Why.
+    /// The reason for the decision.
     pub fn reason(&self) -> &str {
         &self.state.reason
     }
@@ -105,7 +106,7 @@ impl Review {
         approve::suggestion(&self.state, false)
     }
 
-    /// For a client that runs in a sandbox, which journals what it writes.
+    /// Says that the client runs in a sandbox, which journals its writes, so that `conclude` need not.
     pub fn confined(mut self) -> Self {
         self.writes.clear();
         self
@@ -135,6 +136,7 @@ impl Review {
         if state.decision == Decision::Ask {
             (state.decision, state.by) = (Decision::Allow, Decider::Client);
         }
+        // The journal saves the files now, so that the client's own write can be undone.
         if !self.writes.is_empty() {
             let label = Label {
                 is_outside: true,
@@ -152,7 +154,7 @@ impl Review {
     }
 }
 
-/// The text that an edit takes out and puts in, if `input` is one.
+/// A preview for the approver: the text that an edit removes and adds, if `input` is an edit.
 fn as_diff(input: &serde_json::Value) -> Option<String> {
     let mut diff = String::new();
     for (field, sign) in [("old_string", '-'), ("new_string", '+'), ("content", '+')] {
@@ -171,7 +173,7 @@ fn rule_for_client(call: ClientCall, state: &mut CallState) -> Result<Vec<PathBu
     let (mut rulings, mut writes) = (Vec::new(), Vec::new());
     for (tool, subject) in call.subjects {
         if let Subject::Path { path, .. } = &subject {
-            check_one_meaning(judge, path, cwd)?;
+            check_unambiguous(judge, path, cwd)?;
         }
         let ruling = judge.rule_on(&tool, subject, cwd)?;
         if let Subject::Path { path, access } = &ruling.subject
@@ -179,7 +181,7 @@ fn rule_for_client(call: ClientCall, state: &mut CallState) -> Result<Vec<PathBu
         {
             writes.push(path.clone());
         }
-        rulings.push(without_sandbox(judge, ruling));
+        rulings.push(tighten_for_client(judge, ruling));
     }
     let mut objections = Vec::new();
     for (path, access) in call.mentions {
@@ -188,13 +190,14 @@ fn rule_for_client(call: ClientCall, state: &mut CallState) -> Result<Vec<PathBu
             objections.extend(objection_to(judge, &path, access, cwd)?);
         }
     }
-    let is_open = |it: &Ruling| call.defers_to_client && !has_opinion(&state.request.name, it);
-    let defers = objections.is_empty() && rulings.iter().all(is_open);
+    let is_deferred = |it: &Ruling| call.defers_to_client && !has_opinion(&state.request.name, it);
+    let defers = objections.is_empty() && rulings.iter().all(is_deferred);
     if !objections.is_empty() {
-        rulings.retain(|ruling| !is_open(ruling));
+        rulings.retain(|ruling| !is_deferred(ruling));
         rulings.extend(objections);
     }
-    // Among equals a grant request ranks first, since no hook may answer that.
+    // Among equal decisions a grant request ranks first, then a managed one, since fewer hooks may
+    // answer those.
     let strictness = |it: &Ruling| (it.verdict.decision, it.kind != Kind::Call, it.is_managed);
     let strictest = rulings.into_iter().max_by_key(strictness);
     state.set_ruling(
@@ -202,9 +205,9 @@ fn rule_for_client(call: ClientCall, state: &mut CallState) -> Result<Vec<PathBu
     );
     if defers {
         let reason = "No rule names this call, so the agent's own rules decide.".to_owned();
-        state.settle(Decision::Allow, Decider::Client, reason);
+        state.set_decision(Decision::Allow, Decider::Client, reason);
     } else if state.decision == Decision::Try {
-        // A trial that needs more asks in mid-run, and a client can ask its user only beforehand.
+        // A trial may have to ask after it has started, and a client can ask its user only beforehand.
         state.decision = Decision::Ask;
     }
     Ok(writes)
@@ -226,27 +229,26 @@ fn objection_to(
         access,
     };
     let judged =
-        check_one_meaning(judge, path, cwd).and_then(|()| judge.rule_on(tool, subject, cwd));
+        check_unambiguous(judge, path, cwd).and_then(|()| judge.rule_on(tool, subject, cwd));
     let mut ruling = match judged {
         Err(InputError::Path(_, error)) if leads_nowhere(&error) => return Ok(None),
-        judged => without_sandbox(judge, judged?),
+        judged => tighten_for_client(judge, judged?),
     };
-    // The text may name something on a server, as `/v1/users` does.
+    // The text may not be a local path at all, as with `/v1/users`. It counts as one if it exists,
+    // or for a write if any ancestor but `/` does.
     let spelled = judge.policy.places().anchor(path, cwd);
-    let is_nearby = |dir: &Path| dir.parent().is_some() && dir.exists();
-    let depth = if access == Access::Read {
-        1
-    } else {
-        usize::MAX
+    let exists = |path: &Path| path.parent().is_some() && path.exists();
+    let is_local = match access {
+        Access::Read => exists(&spelled),
+        Access::Write => spelled.ancestors().any(exists),
     };
-    let is_local = spelled.ancestors().take(depth).any(is_nearby);
     let verdict = &mut ruling.verdict;
     let is_by_rule = verdict.is_explicit();
     let is_restricted = ruling.refusal.is_some() || verdict.basis != Basis::Default;
     if verdict.decision == Decision::Allow || !(is_by_rule || is_local && is_restricted) {
         return Ok(None);
     }
-    // Whether the tool would change the file is a guess, which a person can settle.
+    // That the tool would write the file is only a guess, so a person is asked rather than the call denied.
     if access == Access::Write && !is_by_rule {
         verdict.decision = Decision::Ask;
     }
@@ -263,9 +265,10 @@ fn leads_nowhere(error: &io::Error) -> bool {
     )
 }
 
-/// Denies a file that the sandbox filters or vets by its content. The client opens files itself,
-/// so it would bypass that step. One that is only vetted in part is left to its user.
-fn without_sandbox(judge: &Judge, mut ruling: Ruling) -> Ruling {
+/// Tightens the ruling on a file that the sandbox would filter or vet by its content, since the client
+/// opens files itself and bypasses that step. Such a file is denied, or asked about if it is only
+/// partly vetted.
+fn tighten_for_client(judge: &Judge, mut ruling: Ruling) -> Ruling {
     let verdict = &mut ruling.verdict;
     let sandbox = judge.reader_for(&verdict.grant);
     if let Subject::Path { path, access } = &ruling.subject
@@ -286,13 +289,13 @@ fn without_sandbox(judge: &Judge, mut ruling: Ruling) -> Ruling {
     ruling
 }
 
-/// The client opens the path itself, so it must lead the client to the file that is judged here.
-fn check_one_meaning(judge: &Judge, path: &Path, cwd: &Path) -> Result<(), InputError> {
+/// Rejects a path that could lead the client to a different file from the one that is judged here.
+fn check_unambiguous(judge: &Judge, path: &Path, cwd: &Path) -> Result<(), InputError> {
     let real = judge.locate(path, cwd)?;
     if real.starts_with("/proc/self") || real.starts_with("/proc/thread-self") {
         return Err(InputError::OwnProcess(path.to_owned()));
     }
-    // Clients trim a path, and drop the name before a `..` even if it is a symlink.
+    // Clients trim whitespace, and resolve `..` lexically, even after a symlink.
     let text = path.to_string_lossy();
     let trimmed = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     let mut tidied = PathBuf::new();

@@ -1,4 +1,4 @@
-//! A call, and where its decision stands.
+//! The state of one call's decision, which each step of the pipeline updates.
 
 use std::sync::Arc;
 
@@ -19,25 +19,25 @@ use crate::tool::About;
 pub(super) struct CallState {
     pub(super) call: Arc<Call>,
     pub(super) request: ToolUse,
-    /// What the log gets in place of the request's input.
+    /// For a review: what the client wants logged in place of the request's input.
     pub(super) logged_input: Option<Value>,
     /// Whether a hook changed the input.
     pub(super) is_rewritten: bool,
     /// `None` if the engine has no such tool.
     pub(super) about: Option<Arc<About>>,
-    /// The policy that it was decided by.
+    /// The policy in force when the call was decided.
     pub(super) judge: Judge,
-    /// What that policy said.
+    /// The policy's ruling on the call.
     pub(super) ruling: Ruling,
-    /// Where it stands after the hooks, a trial and the approver.
+    /// The current decision. Hooks, a trial and the approver can move it away from the policy's verdict.
     pub(super) decision: Decision,
-    /// Who put it there.
+    /// Who made the current decision.
     pub(super) by: Decider,
-    /// Who answered, if that was the approver.
+    /// Who answered, once the approver has been asked.
     pub(super) approver: Option<Respondent>,
-    /// Why.
+    /// The reason for the current decision.
     pub(super) reason: String,
-    /// What the sandbox refused on the way: to a trial, or to a path as it was judged.
+    /// What the sandbox has refused so far: during a trial, or when a file tool's path was judged.
     pub(super) refused: Vec<Refusal>,
     /// What the `PreToolUse` hooks want the model to be told.
     pub(super) notes: Vec<String>,
@@ -73,17 +73,16 @@ impl CallState {
     pub(super) fn set_ruling(&mut self, ruling: Ruling) {
         let decision = match (ruling.verdict.decision, &ruling.subject) {
             (decision, Subject::Line { .. }) => decision,
-            // Only a command can be stopped at its first change.
+            // Only a command has a trial run. Any other call is asked about.
             (Decision::Try, _) => Decision::Ask,
             (decision, _) => decision,
         };
-        self.settle(decision, Decider::Rule, ruling.verdict.reason.clone());
+        self.set_decision(decision, Decider::Rule, ruling.verdict.reason.clone());
         self.refused = ruling.refusal.iter().cloned().collect();
         self.ruling = ruling;
     }
 
-    /// Moves the decision on.
-    pub(super) fn settle(&mut self, decision: Decision, by: Decider, reason: String) {
+    pub(super) fn set_decision(&mut self, decision: Decision, by: Decider, reason: String) {
         (self.decision, self.by, self.reason) = (decision, by, reason);
     }
 

@@ -17,10 +17,10 @@ pub struct Streams {
     pub(crate) input: File,
     pub(crate) output: Arc<File>,
     pub(crate) errors: Arc<File>,
-    /// Held while input is being taken, so that a prompt on the same terminal can hold that off.
+    /// Locked while input is read for the command. A prompt on the same terminal locks it to keep the keys.
     pub(crate) keyboard: Arc<tokio::sync::Mutex<()>>,
-    /// What a trial took from the input, for the run that follows it.
-    pub(crate) taken: Mutex<Option<File>>,
+    /// The input that a trial consumed, kept to be replayed to the second run.
+    pub(crate) spooled_input: Mutex<Option<File>>,
     pub(crate) is_for_model: bool,
     /// Whether the command gets a terminal of its own.
     pub(crate) has_terminal: bool,
@@ -29,17 +29,11 @@ pub struct Streams {
 }
 
 impl Streams {
-    /// This process's own. Whoever holds `keyboard` has the input to itself.
+    /// This process's standard streams. Whoever locks `keyboard` stops the command from getting input.
     pub fn inherited(keyboard: Arc<tokio::sync::Mutex<()>>) -> io::Result<Self> {
-        let copy = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
-        let streams = [
-            copy(&io::stdin())?,
-            copy(&io::stdout())?,
-            copy(&io::stderr())?,
-        ];
-        let mut streams = Self::new(streams);
+        let mut streams = Self::new(standard_streams()?);
         streams.keyboard = keyboard;
-        // Prompts go there wherever the output does.
+        // Prompts use the controlling terminal even when the output is redirected.
         streams.console = (streams.console.take()).or_else(|| Console::controlling().map(Arc::new));
         Ok(streams)
     }
@@ -53,7 +47,7 @@ impl Streams {
             output,
             errors,
             keyboard: Arc::default(),
-            taken: Mutex::default(),
+            spooled_input: Mutex::default(),
             is_for_model: false,
             has_terminal: false,
         }
@@ -71,8 +65,8 @@ impl Streams {
         self
     }
 
-    /// For an approver that asks on the terminal: has the command's output and input held back
-    /// during each prompt, and the terminal put into a state in which that can be read.
+    /// Wraps an approver that asks on the terminal. During each prompt the command's output and input
+    /// are held back, and the terminal's modes are reset so that the prompt is legible.
     pub fn interrupted_by(&self, approver: Arc<dyn Approver>, setup: &Setup) -> Arc<dyn Approver> {
         match self.console.clone() {
             Some(console) => Arc::new(Interrupting {
@@ -91,4 +85,14 @@ impl Streams {
         (self.is_for_model, self.console) = (true, None);
         self
     }
+}
+
+/// Duplicates of this process's standard input, output and error.
+pub(crate) fn standard_streams() -> io::Result<[File; 3]> {
+    let copy = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
+    Ok([
+        copy(&io::stdin())?,
+        copy(&io::stdout())?,
+        copy(&io::stderr())?,
+    ])
 }

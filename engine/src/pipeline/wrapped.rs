@@ -1,7 +1,7 @@
-//! The call that is a wrapped program's own process.
+//! The call that runs a wrapped program's own process.
 //!
-//! The user started it, so nobody is asked whether it may run. It lasts as long as their session, so
-//! what it changes is journalled in steps.
+//! The user started the program, so nobody is asked whether it may run. It lasts for a whole session,
+//! so its changes are journalled in checkpoints.
 
 use std::sync::{Arc, OnceLock};
 
@@ -30,7 +30,7 @@ pub(crate) struct Wrapped {
 }
 
 impl Wrapped {
-    /// Runs `line` under `grant`. With none it is denied, as the policy says.
+    /// Runs `line` under `grant`. `None` means that the policy denies the program, and that denial is logged.
     pub(crate) async fn run(
         &self,
         session: &Arc<Session>,
@@ -51,7 +51,7 @@ impl Wrapped {
             state.set_ruling(ruling.map_err(|error| state.reject(error.to_string()))?);
             let grant = grant.ok_or_else(|| state.deny(Decider::Rule, state.reason.clone()))?;
             state.ruling.verdict.grant = Arc::new(grant);
-            state.settle(
+            state.set_decision(
                 Decision::Allow,
                 Decider::Person,
                 "The user started it.".into(),
@@ -66,25 +66,25 @@ impl Wrapped {
         self.running.get().map(|(_, network)| network)
     }
 
-    /// Makes what the program has changed so far a change of its own, as a call of `session`.
+    /// Journals what the program has changed so far as a separate change, logged as a call of `session`.
     pub(crate) async fn checkpoint(&self, session: &Arc<Session>, line: &str) {
         let Some((state, network)) = self.running.get().cloned() else {
             return;
         };
         let sandbox = network.sandbox().clone();
         let launcher = state.call.session.shared.launcher.clone();
-        // Off the runtime's thread: the journal is locked while the approver is asked about a file.
-        let (ours, theirs) = (sandbox.clone(), launcher.clone());
-        let is_due = tokio::task::spawn_blocking(move || ours.can_checkpoint(&theirs.processes()));
+        // This can block, because the journal stays locked while the approver is asked about a file.
+        let is_due = tokio::task::spawn_blocking({
+            let (sandbox, launcher) = (sandbox.clone(), launcher.clone());
+            move || sandbox.can_checkpoint(&launcher.processes())
+        });
         if !is_due.await.unwrap_or(false) {
             return;
         }
         let next = (effects::label(&state), effects::unsaved_asker(&state));
         let end = move |label| Ok(sandbox.checkpoint(|| launcher.processes(), label, next));
-        let (input, reason) = (
-            json!({ "command": line }),
-            "The wrapped program did this itself.",
-        );
+        let input = json!({ "command": line });
+        let reason = "The wrapped program did this itself.";
         // If the log cannot be written, the changes stay with the program's own call.
         let _: std::io::Result<_> = direct::act(session, TOOL, input, None, reason, end).await;
     }
@@ -96,7 +96,7 @@ impl Invocation for Wrapped {
     }
 
     fn run<'a>(&'a self, permit: &'a Permit) -> BoxFuture<'a, Result<Output, ToolError>> {
-        // Agents try hosts that they can do without, and the user should not be asked about those.
+        // Agents try hosts that they can do without, so a host that is not granted is refused without a prompt.
         let network = permit.network_without_asking().clone();
         self.running
             .get_or_init(|| (Arc::clone(&permit.state), network));
@@ -105,7 +105,7 @@ impl Invocation for Wrapped {
                 .streams()
                 .ok_or(ToolError::new("it has no streams"))?;
             let mut output = streams.run(permit, None).await.unwrap_or_else(not_started);
-            // Agents leave helpers running, and the advice about that is for a model.
+            // Agents leave helper processes running, and the note about those is meant for a model.
             if output.exit_code.is_some() {
                 output.notes.clear();
             }

@@ -22,7 +22,6 @@ use crate::pipeline::Permit;
 use crate::program::{bash_arguments, find_bash};
 use crate::subject::Subject;
 use crate::terminal::JOB_CONTROL;
-pub(crate) use crate::tool::not_started;
 use crate::tool::{Fault, Output, ToolError, bail};
 
 /// Nobody is there to page through output, edit a message or type a password.
@@ -35,7 +34,7 @@ const NON_INTERACTIVE: [(&str, &str); 7] = [
     ("GIT_EDITOR", "true"),
     ("GIT_TERMINAL_PROMPT", "0"),
 ];
-/// After a commit git tidies up in the background, where the call's end would kill it holding a lock.
+/// After a commit, git runs `gc` in the background, where the call's end would kill it while it holds a lock.
 const NO_DETACHING: (&str, &str) = ("GIT_CONFIG_PARAMETERS", "'gc.autoDetach=false'");
 
 const STOPPED: &str = "Stopped before it finished.";
@@ -44,7 +43,7 @@ const DISK_FULL: &str = "The command was ended by `limit disk`, because it was f
 const STRAGGLERS: &str = "A process was still running when the shell exited, and was ended. \
     To keep one, run it as a background call.";
 
-/// Who is at a line's terminal, if it has one.
+/// Who types at a command's terminal, if it has one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Terminal {
     None,
@@ -73,25 +72,8 @@ impl Shell {
             bail!("this call was not judged as a command");
         };
         let setup = permit.session().setup();
-        let is_persons = terminal == Terminal::Person;
-        let is_choice = |name: &OsStr| NON_INTERACTIVE.iter().any(|(known, _)| name == *known);
-        let denials = &permit.grant().denials;
-        let is_passed = |(name, _): &&(OsString, OsString)| {
-            (permit.is_escape() || (is_persons && is_choice(name)))
-                && denials.of_variable(&name.to_string_lossy()).is_none()
-        };
-        let mut env: Vec<_> = setup.env.iter().filter(is_passed).cloned().collect();
-        // The last value of a variable is the one that a command gets.
-        let fixed = NON_INTERACTIVE.into_iter().filter(|_| !is_persons);
-        let plain = (terminal == Terminal::Program && permit.streams().is_none())
-            .then_some(("TERM", "dumb"));
-        // A pager that saved its history in the home would end every trial with a question.
-        let no_history = is_persons.then_some(("LESSHISTFILE", "-"));
-        let fixed = fixed.chain(plain).chain(no_history).chain([NO_DETACHING]);
-        env.extend(fixed.map(|(name, value)| (name.into(), value.into())));
-        env.push(("PWD".into(), permit.cwd().into()));
         let mut argv = bash_arguments(text);
-        if is_persons {
+        if terminal == Terminal::Person {
             let monitor = ["bash", "--norc", "--noediting", "-ic", "--", JOB_CONTROL];
             argv.splice(..0, monitor.map(Into::into));
         }
@@ -99,7 +81,7 @@ impl Shell {
             program: find_bash(&setup.env)?,
             argv,
             cwd: permit.cwd().to_owned(),
-            env,
+            env: environment(permit, &setup.env, terminal),
             stdio,
             has_terminal: terminal != Terminal::None,
             timeout,
@@ -119,7 +101,7 @@ impl Shell {
         self.running.wait().await
     }
 
-    /// Waits until no process is left, and says how the line ended. The text is the caller's to fill in.
+    /// Waits until no process is left, and reports how the line ended. The caller fills in the text.
     pub(crate) async fn finish(mut self, permit: &Permit) -> Output {
         let stopping = &self.control.stopping;
         let waited = stopping.run_until_cancelled(self.running.wait()).await;
@@ -129,7 +111,7 @@ impl Shell {
         };
         self.control.ended.cancel();
         outcome.cwd.take_if(|cwd| cwd == permit.cwd());
-        // Neither a result nor a record could name such a folder.
+        // JSON, and so a result or a log record, cannot hold a path that is not UTF-8.
         let unnameable = outcome.cwd.take_if(|cwd| cwd.to_str().is_none());
         let mut output = conclude(outcome);
         if unnameable.is_some() {
@@ -137,6 +119,37 @@ impl Shell {
         }
         output
     }
+}
+
+/// The variables that the engine gives a command, on top of those that its sandbox passes on.
+fn environment(
+    permit: &Permit,
+    own: &[(OsString, OsString)],
+    terminal: Terminal,
+) -> Vec<(OsString, OsString)> {
+    let has_person = terminal == Terminal::Person;
+    let is_preference = |name: &OsStr| NON_INTERACTIVE.iter().any(|(known, _)| name == *known);
+    // An escape gets every variable, and a person keeps their pager and editor. `deny env` binds both.
+    let denials = &permit.grant().denials;
+    let is_passed = |(name, _): &&(OsString, OsString)| {
+        (permit.is_escape() || (has_person && is_preference(name)))
+            && denials.of_variable(&name.to_string_lossy()).is_none()
+    };
+    let mut env: Vec<_> = own.iter().filter(is_passed).cloned().collect();
+    // Of two values for one variable, the command gets the last.
+    let mut set = |(name, value): (&str, &str)| env.push((name.into(), value.into()));
+    if has_person {
+        // A pager that saved its history in the home would end every trial with a question.
+        set(("LESSHISTFILE", "-"));
+    } else {
+        NON_INTERACTIVE.into_iter().for_each(&mut set);
+    }
+    if terminal == Terminal::Program && permit.streams().is_none() {
+        set(("TERM", "dumb"));
+    }
+    set(NO_DETACHING);
+    env.push(("PWD".into(), permit.cwd().into()));
+    env
 }
 
 /// Standard input with nothing in it.
@@ -158,7 +171,7 @@ fn conclude(outcome: Outcome) -> Output {
         End::NeedsMore => (Status::NeedsMore, None, None),
         End::Stopped => (Status::Stopped, None, Some(STOPPED.to_owned())),
         End::Limit(it) if it == DISK_RESERVE => (Status::Limit, None, Some(DISK_FULL.to_owned())),
-        End::Limit(limit) => (Status::Limit, None, Some(passed(limit))),
+        End::Limit(limit) => (Status::Limit, None, Some(limit_exceeded(limit))),
         End::TimedOut(after) => {
             let note = format!(
                 "Timed out: the time limit of {after:?} passed, and every process was ended."
@@ -181,6 +194,6 @@ fn conclude(outcome: Outcome) -> Output {
     }
 }
 
-fn passed(limit: &str) -> String {
+fn limit_exceeded(limit: &str) -> String {
     format!("The command passed the sandbox's `limit {limit}`, and was ended.")
 }

@@ -1,4 +1,4 @@
-//! A command's output as the engine reads it, and the means to end the command from that side.
+//! Reads a command's output, enforcing `limit output` and redacting credentials.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -25,16 +25,17 @@ const CHUNK_BYTES: usize = 64 << 10;
 pub(crate) struct Control {
     /// Cancelled when the line should end.
     pub(super) stopping: CancellationToken,
-    /// Cancelled when it has.
+    /// Cancelled when the line has ended.
     pub(super) ended: CancellationToken,
     /// Whether the processes that the shell leaves running are kept.
     pub(super) lingers: bool,
     /// The sandbox's `limit output`.
     limit: Option<u64>,
     written: AtomicU64,
-    excess: OnceLock<String>,
-    /// `None` if the output goes to the caller's own streams, and not to a model; or if a person
-    /// has let the command out of the sandbox, and so granted it every file.
+    /// Why the engine aborted the line, if it did.
+    abort_note: OnceLock<String>,
+    /// `None` if no model reads the output, or if the command is an approved escape, which may read
+    /// every file anyway.
     redactor: Option<Arc<Redactor>>,
 }
 
@@ -51,21 +52,21 @@ impl Control {
             lingers,
             limit: permit.grant().limits.output,
             written: AtomicU64::new(0),
-            excess: OnceLock::new(),
+            abort_note: OnceLock::new(),
             redactor: (is_for_model && !permit.is_escape()).then(|| Arc::clone(permit.redactor())),
         })
     }
 
-    /// Ends the line because it wrote too much. `note` tells the model so.
-    pub(crate) fn stop_for_excess(&self, note: String) {
-        let _ = self.excess.set(note);
+    /// Ends the line from the engine's side, as for too much output. `note` tells the model why.
+    pub(crate) fn abort(&self, note: String) {
+        let _ = self.abort_note.set(note);
         self.stopping.cancel();
     }
 
-    /// Completes `output` once all of it has been read, with its `digest`. It is marked if too much was
-    /// written, even by a line that then exited before it could be stopped.
+    /// Finishes `output` once all of it has been read, adding its `digest`. An abort is reported even
+    /// if the line exited before it could be stopped.
     pub(crate) fn complete(&self, mut output: Output, digest: String) -> Output {
-        if let Some(note) = self.excess.get()
+        if let Some(note) = self.abort_note.get()
             && output.status != Status::NeedsMore
         {
             output.status = Status::Limit;
@@ -76,14 +77,14 @@ impl Control {
         output
     }
 
-    /// How many of `len` more bytes are within the limit.
+    /// Counts `len` more bytes, and returns how many are within the limit. Passing the limit aborts the line.
     fn admit(&self, len: usize) -> usize {
         let Some(limit) = self.limit else {
             return len;
         };
         let room = limit.saturating_sub(self.written.fetch_add(len as u64, Ordering::Relaxed));
         if room < len as u64 {
-            self.stop_for_excess(super::passed(&format!("output {limit}B")));
+            self.abort(super::limit_exceeded(&format!("output {limit}B")));
         }
         room.min(len as u64) as usize
     }
@@ -94,9 +95,10 @@ pub(crate) struct OutputPipe {
     pipe: Receiver,
     control: Arc<Control>,
     buffer: Vec<u8>,
-    /// What has been read. Its first `settled` bytes have been given out, and the rest waits to be redacted.
+    /// Bytes that have been read. The first `released` have been returned to the caller. The rest is
+    /// held back because it may be the start of a credential.
     pending: Vec<u8>,
-    settled: usize,
+    released: usize,
     has_ended: bool,
     /// How much more to read once the line has ended.
     leftover: usize,
@@ -112,8 +114,8 @@ impl OutputPipe {
 
     /// The output of a command's terminal, and the end to give to the command.
     pub(crate) fn of_terminal(pty: &Pty, control: &Arc<Control>) -> io::Result<(Self, OwnedFd)> {
-        let output = Self::over(pty.ours.try_clone()?.into(), control)?;
-        Ok((output, pty.commands.try_clone()?))
+        let output = Self::over(pty.master.try_clone()?.into(), control)?;
+        Ok((output, pty.slave.try_clone()?))
     }
 
     fn over(reader: OwnedFd, control: &Arc<Control>) -> io::Result<Self> {
@@ -122,13 +124,13 @@ impl OutputPipe {
             control: Arc::clone(control),
             buffer: Vec::with_capacity(CHUNK_BYTES),
             pending: Vec::new(),
-            settled: 0,
+            released: 0,
             has_ended: false,
             leftover: PIPE_BYTES,
         })
     }
 
-    /// The same pipe, to be read on for the processes that outlast its line.
+    /// The same pipe under a new `control`, to keep reading from the processes that outlive the shell.
     pub(super) fn resume(self, control: &Arc<Control>) -> Self {
         Self {
             control: Arc::clone(control),
@@ -143,15 +145,15 @@ impl OutputPipe {
         let Some(redactor) = self.control.redactor.clone() else {
             return self.read().await;
         };
-        self.pending.drain(..std::mem::take(&mut self.settled));
-        while self.settled == 0 && !self.has_ended {
+        self.pending.drain(..std::mem::take(&mut self.released));
+        while self.released == 0 && !self.has_ended {
             let len = self.read().await.map_or(0, <[u8]>::len);
             self.has_ended = len == 0;
             self.pending.extend_from_slice(self.buffer.split_at(len).0);
-            self.settled = redactor.piece(&mut self.pending, self.has_ended);
+            self.released = redactor.piece(&mut self.pending, self.has_ended);
         }
         self.pending
-            .get(..self.settled)
+            .get(..self.released)
             .filter(|bytes| !bytes.is_empty())
     }
 
@@ -166,8 +168,8 @@ impl OutputPipe {
         }
     }
 
-    /// The output ends with the line, not with the pipe: something that outlives the line may have
-    /// been handed the other end.
+    /// Reading stops when the line ends, without waiting for EOF: a process outside the call may have
+    /// been passed the pipe's write end.
     async fn read(&mut self) -> Option<&[u8]> {
         self.buffer.clear();
         let reading = self.pipe.read_buf(&mut self.buffer);
@@ -181,7 +183,7 @@ impl OutputPipe {
             .filter(|bytes| !bytes.is_empty())
     }
 
-    /// Asks the kernel directly, since the runtime may not have heard of the last write yet.
+    /// Reads without waiting for readiness, since the runtime may not have seen the last write yet.
     fn read_leftover(&mut self) -> Option<usize> {
         let waiting = self.leftover.min(CHUNK_BYTES / 4);
         self.buffer.resize(waiting, 0);

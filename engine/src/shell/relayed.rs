@@ -33,7 +33,7 @@ impl OutputPipe {
     }
 }
 
-/// The length of `bytes`, less the start of a character whose end is yet to come.
+/// The length of `bytes` without any incomplete UTF-8 character at its end.
 fn whole_characters(bytes: &[u8]) -> usize {
     let is_cut = |start: &usize| {
         let error = str::from_utf8(bytes.split_at(*start).1).err();
@@ -44,7 +44,8 @@ fn whole_characters(bytes: &[u8]) -> usize {
 }
 
 impl Subprocess {
-    /// Runs the permitted line. `timeout` bounds the shell, and not what it is allowed to leave running.
+    /// Runs the permitted line. With `linger`, `timeout` bounds only the shell, not the processes that
+    /// it leaves.
     pub(crate) async fn run(
         &self,
         permit: &Permit,
@@ -65,12 +66,12 @@ impl Subprocess {
             pipes.push((reader, Channel::Stderr));
             stderr
         };
-        let (whole, first) = match self.linger {
+        let (call_timeout, shell_timeout) = match self.linger {
             true => (None, timeout),
             false => (timeout, None),
         };
         let stdio = [stdin, stdout, stderr];
-        let mut shell = Shell::start(permit, &control, stdio, Terminal::None, whole).await?;
+        let mut shell = Shell::start(permit, &control, stdio, Terminal::None, call_timeout).await?;
 
         let hasher = Mutex::new(Sha256::new());
         let hash = |bytes: &[u8]| hasher.lock().update(bytes);
@@ -79,7 +80,7 @@ impl Subprocess {
         // A command is free not to read its input.
         let feeding = async { feed?.write_all(&self.stdin).await.ok() };
         let (left_behind, ..) = tokio::join!(
-            shell.until_exit(first),
+            shell.until_exit(shell_timeout),
             join_all(relaying),
             control.ended.run_until_cancelled(feeding),
         );
@@ -98,7 +99,7 @@ impl Subprocess {
 }
 
 impl Shell {
-    /// Waits until the shell has exited or been ended. Says how it exited if it left processes running.
+    /// Waits until the shell has exited or been ended. Returns its exit only if it left processes running.
     async fn until_exit(&mut self, timeout: Option<Duration>) -> Option<End> {
         let exit = self.running.left_behind(timeout);
         let exit = self.control.stopping.run_until_cancelled(exit).await;
@@ -109,7 +110,7 @@ impl Shell {
         exit.flatten()
     }
 
-    /// Tells the caller how the shell ended, and sees out the processes that it left as a job.
+    /// Answers the caller with the shell's exit, then waits as a background job for the processes that it left.
     async fn linger(
         self,
         permit: &Permit,
@@ -124,7 +125,7 @@ impl Shell {
         });
         if let Err(error) = permit.answer_early(&exit, &capture) {
             let note = format!("The processes that it left running were ended. {error}");
-            self.control.stop_for_excess(note);
+            self.control.abort(note);
         }
         let reading = join_all(pipes.map(|pipe| pipe.copy_to(&capture)));
         tokio::join!(self.finish(permit), reading).0

@@ -1,7 +1,7 @@
 //! Connects a command to its caller's own input and output.
 //!
-//! The command gets pipes or a terminal of its own, never the caller's terminal or socket. A trial
-//! that a second run may follow neither uses up the input nor leaves output that the second run would repeat.
+//! The command gets pipes or a terminal of its own, never the caller's terminal or socket. A trial may
+//! be followed by a second run, so its input is kept for replay and its output is held back.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};
@@ -28,7 +28,7 @@ use crate::writer::send;
 /// The most input, and the most output, that is kept on disk during a trial.
 const MAX_SPOOL_BYTES: u64 = 1 << 30;
 const CHUNK_BYTES: usize = 64 << 10;
-/// Ctrl-D twice: the first sends a line that has not ended.
+/// Ctrl-D twice: the first flushes an unfinished line, and the second signals EOF.
 const END_OF_INPUT: &[u8] = b"\x04\x04";
 
 impl Streams {
@@ -38,19 +38,19 @@ impl Streams {
         permit: &Permit,
         timeout: Option<Duration>,
     ) -> Result<Output, ToolError> {
-        let provisional = permit.may_run_again();
+        let may_rerun = permit.may_run_again();
         let control = Control::new(permit);
         let position = (&self.input).stream_position().ok();
         let pty = self.has_terminal.then(Pty::open).transpose()?.map(Arc::new);
         let ((stdin, feed), (reader, stdout)) = match &pty {
             Some(pty) => (
-                (pty.commands.try_clone()?, Some(pty.keys()?)),
+                (pty.slave.try_clone()?, Some(pty.keys()?)),
                 OutputPipe::of_terminal(pty, &control)?,
             ),
-            None => (self.connect_input(provisional)?, OutputPipe::new(&control)?),
+            None => (self.connect_input(may_rerun)?, OutputPipe::new(&control)?),
         };
         let mut relays = vec![(reader, &self.output)];
-        // One pipe for both keeps their order where they meet again.
+        // If both outputs go to one file, a single pipe keeps them in order.
         let stderr = if is_same_file(&self.output, &self.errors)? {
             stdout.try_clone()?
         } else {
@@ -59,13 +59,14 @@ impl Streams {
             stderr
         };
         let console = self.console.as_deref();
-        let seat = (console.zip(pty.as_deref())).filter(|_| self.is_interactive());
-        let terminal = match (seat, &pty) {
+        // A person is at the keyboard only if the caller's input and output are both terminals.
+        let interactive = (console.zip(pty.as_deref())).filter(|_| self.is_interactive());
+        let terminal = match (interactive, &pty) {
             (Some(_), _) => Terminal::Person,
             (None, Some(_)) => Terminal::Program,
             (None, None) => Terminal::None,
         };
-        let keys = seat.map(|_| &self.input);
+        let keys = interactive.map(|_| &self.input);
         let _attached = console
             .map(|it| it.attach(pty.as_ref(), keys))
             .transpose()?;
@@ -75,12 +76,12 @@ impl Streams {
         let hasher = Mutex::new(Sha256::new());
         let relaying = relays.into_iter().map(|(reader, to)| {
             let console = console.filter(|_| to.is_terminal());
-            relay(reader, to, console, provisional, &control, &hasher)
+            relay(reader, to, console, may_rerun, &control, &hasher)
         });
         let feeding = async {
-            let fed = match (seat, feed) {
-                (Some((console, pty)), _) => console.follow(&self.input, pty).await,
-                (None, Some(pipe)) => self.copy_input(pipe, provisional).await,
+            let fed = match (interactive, feed) {
+                (Some((console, pty)), _) => console.forward_keys(&self.input, pty).await,
+                (None, Some(pipe)) => self.copy_input(pipe, may_rerun).await,
                 (None, None) => Ok(()),
             };
             // A command is free not to read its input.
@@ -88,7 +89,7 @@ impl Streams {
                 && error.kind() != io::ErrorKind::BrokenPipe
             {
                 let note = format!("The command was ended, because its input was lost: {error}");
-                control.stop_for_excess(note);
+                control.abort(note);
             }
         };
         let (output, held, _) = tokio::join!(
@@ -105,21 +106,24 @@ impl Streams {
                 }
             }
         } else if let Some(position) = position {
+            // The second run must read a seekable input from where the trial began.
             (&self.input).seek(SeekFrom::Start(position))?;
         }
         Ok(output)
     }
 
     /// The command's standard input, and the other end of it if the engine must feed that.
-    fn connect_input(&self, provisional: bool) -> io::Result<(OwnedFd, Option<Sender>)> {
+    fn connect_input(&self, may_rerun: bool) -> io::Result<(OwnedFd, Option<Sender>)> {
         let metadata = self.input.metadata()?;
         let kind = metadata.file_type();
         let mode = OFlag::from_bits_truncate(fcntl(&self.input, F_GETFL)?) & OFlag::O_ACCMODE;
-        let untouched = !provisional && self.taken.lock().is_none();
-        // Handed over as it is, input is used up only as far as the command reads it.
+        let untouched = !may_rerun && self.spooled_input.lock().is_none();
+        // Passing the descriptor itself consumes only what the command reads. A file can be rewound
+        // after a trial, but a pipe cannot.
         if mode == OFlag::O_RDONLY && (kind.is_file() || (kind.is_fifo() && untouched)) {
             return Ok((self.input.try_clone()?.into(), None));
         }
+        // A directory's descriptor is never passed in. Device 1:3 is `/dev/null`.
         if kind.is_dir()
             || (kind.is_char_device() && metadata.rdev() == nix::sys::stat::makedev(1, 3))
         {
@@ -128,10 +132,10 @@ impl Streams {
         input_pipe()
     }
 
-    /// Gives the command what a trial took before it, and then whatever arrives.
-    async fn copy_input(&self, mut pipe: Sender, provisional: bool) -> io::Result<()> {
+    /// Feeds the command any input that a trial consumed, and then whatever arrives.
+    async fn copy_input(&self, mut pipe: Sender, may_rerun: bool) -> io::Result<()> {
         let mut buffer = vec![0; CHUNK_BYTES];
-        let taken = self.taken.lock().take();
+        let taken = self.spooled_input.lock().take();
         let mut offset = 0;
         while let Some(file) = &taken
             && let len @ 1.. = file.read_at(&mut buffer, offset)?
@@ -139,7 +143,7 @@ impl Streams {
             pipe.write_all(buffer.split_at(len).0).await?;
             offset += len as u64;
         }
-        // Files and most devices cannot be waited on, and never need to be.
+        // epoll refuses regular files and most devices, and reads from those do not block.
         let waitable = Receiver::from_file_unchecked(self.input.try_clone()?).ok();
         loop {
             let len = match &waitable {
@@ -152,15 +156,15 @@ impl Streams {
             } else if bytes.is_empty() {
                 return Ok(());
             }
-            if provisional && !self.input.metadata()?.is_file() {
-                spool(&mut self.taken.lock(), bytes)?;
+            if may_rerun && !self.input.metadata()?.is_file() {
+                spool(&mut self.spooled_input.lock(), bytes)?;
             }
             pipe.write_all(bytes).await?;
         }
     }
 
-    /// The input is shared with the caller's shell, so it is never made non-blocking: `input` only
-    /// says when to look.
+    /// The input is shared with the caller's shell, so it is never made non-blocking. `input` only
+    /// reports readiness.
     async fn read_when_ready(&self, input: &Receiver, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             input.readable().await?;
@@ -176,7 +180,7 @@ impl Streams {
         }
     }
 
-    /// Whether a read would neither block nor, in a shell's background job, stop this process.
+    /// Whether a read would neither block nor, in a background job, stop this process with `SIGTTIN`.
     fn has_input(&self) -> io::Result<bool> {
         let foreground = nix::unistd::tcgetpgrp(&self.input).ok();
         let mut input = [PollFd::new(self.input.as_fd(), PollFlags::POLLIN)];
@@ -188,17 +192,18 @@ impl Streams {
 /// Copies one of the command's output pipes to the caller. If the destination takes no more, the
 /// pipe is closed, and the command gets its `SIGPIPE`.
 ///
-/// A `provisional` run's output is held back and returned, to be sent once it is known that no second
-/// run follows. A terminal is not made to wait: there the prompt marks where the trial's output ends.
+/// With `may_rerun`, the output is spooled and returned, to be sent once it is known that no second run
+/// follows. Output for a terminal is sent at once: there the prompt marks where the trial's output
+/// ends.
 async fn relay<'a>(
     mut reader: OutputPipe,
     destination: &'a Arc<File>,
     console: Option<&Console>,
-    provisional: bool,
+    may_rerun: bool,
     control: &Control,
     hasher: &Mutex<Sha256>,
 ) -> Option<(File, &'a Arc<File>)> {
-    let (holding, mut held) = (provisional && !destination.is_terminal(), None);
+    let (holding, mut held) = (may_rerun && !destination.is_terminal(), None);
     while let Some(bytes) = reader.next().await {
         let sending = async {
             if holding {
@@ -209,13 +214,13 @@ async fn relay<'a>(
                 send(destination, io::Cursor::new(bytes.to_vec())).await
             }
         };
-        // They are hashed while another thread writes them.
+        // The bytes are hashed while another thread writes them.
         let (sent, ()) = tokio::join!(sending, async { hasher.lock().update(bytes) });
         if let Err(error) = sent {
-            // Closing our end of a terminal would not tell the command.
+            // Closing a pty's master would not give the command a `SIGPIPE`, so it is aborted instead.
             if error.kind() != io::ErrorKind::BrokenPipe || reader.is_terminal() {
                 let note = format!("The command was ended, because its output was lost: {error}");
-                control.stop_for_excess(note);
+                control.abort(note);
             }
             break;
         }
@@ -223,7 +228,7 @@ async fn relay<'a>(
     Some((held?, destination))
 }
 
-/// Adds to a file that has no name, and is made on first need.
+/// Appends to an anonymous temporary file, which is created on first use.
 fn spool(file: &mut Option<File>, bytes: &[u8]) -> io::Result<()> {
     let file = match file {
         Some(file) => file,

@@ -13,32 +13,33 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::filter::Filter;
-use super::keyboard::{Keyboard, count_answers};
+use super::keyboard::{Keyboard, count_replies};
 use super::pty::Pty;
 use crate::writer::{BlockingWriter, send};
 
 const CONTROLLING: &str = "/dev/tty";
 const CTRL_Z: u8 = 0x1a;
-/// How long the keyboard must be still before a prompt takes an answer.
+/// How long no key may be pressed before a prompt accepts an answer.
 const PAUSE: Duration = Duration::from_millis(500);
 /// How long a terminal gets to answer a query.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
-/// Asks whether the terminal is ready, which it answers only once it has shown all that came before.
-/// The filter drops a command's, so the answer is to toolgate's own.
+/// A status query, which the terminal answers only after drawing all earlier output. The filter drops
+/// the same query from a command, so a reply is always to toolgate's own.
 const READY_QUERY: &str = "\x1b[5n";
 const READY: &[u8] = b"\x1b[0n";
-/// A terminal that does not answer that gets a millisecond for each byte to show, up to this.
+/// The longest wait for a terminal that does not answer `READY_QUERY`. It gets a millisecond for each
+/// byte sent.
 const MAX_LAG: Duration = Duration::from_secs(10);
 /// How soon after Ctrl-Z a command must stop for toolgate to stop too.
 const STOP_WINDOW: Duration = Duration::from_millis(1500);
-/// How often a background job looks whether it has been brought forward, which no signal tells it.
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
+/// How often toolgate, as a background job, polls for being moved to the foreground, which raises no signal.
+const FOREGROUND_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub(crate) struct Console {
     screen: Arc<File>,
     /// Held to write to the screen or to read the keyboard, and for the whole of a prompt.
-    turn: tokio::sync::Mutex<()>,
+    access: tokio::sync::Mutex<()>,
     state: Mutex<State>,
 }
 
@@ -52,24 +53,25 @@ struct State {
     is_used: bool,
     /// How many bytes commands have sent to the screen since the last prompt.
     sent: u64,
-    /// When the user typed Ctrl-Z. A command could otherwise stop the process that enforces its limits.
+    /// When the user last typed Ctrl-Z. toolgate suspends itself only then, or a command could stop the
+    /// process that enforces its limits.
     asked_to_stop: Option<Instant>,
 }
 
 /// One command's use of the console. Dropping it puts the terminal back as it was.
 pub(crate) struct Attached<'a>(&'a Console);
 
-/// A prompt's use of the console. Dropping it gives that back to the command.
-pub(super) struct Lent<'a> {
+/// A prompt's exclusive use of the console. Dropping it gives the console back to the command.
+pub(super) struct PromptGuard<'a> {
     console: &'a Console,
-    _turn: tokio::sync::MutexGuard<'a, ()>,
+    _access: tokio::sync::MutexGuard<'a, ()>,
 }
 
 impl Console {
     pub(crate) fn new(screen: &Arc<File>) -> Self {
         Self {
             screen: Arc::clone(screen),
-            turn: Default::default(),
+            access: Default::default(),
             state: Mutex::default(),
         }
     }
@@ -80,7 +82,7 @@ impl Console {
         Some(Self::new(&Arc::new(screen)))
     }
 
-    /// Starts a command's use of it. Its `pty` gets the size of the screen, and the settings of `keys`.
+    /// Attaches a command. Its `pty` gets the size of the screen, and the terminal settings of `keys`.
     pub(crate) fn attach(
         &self,
         pty: Option<&Arc<Pty>>,
@@ -93,14 +95,15 @@ impl Console {
         if let Some((pty, keys)) = pty.zip(keys)
             && let Some(keyboard) = state.take_keyboard(keys)?
         {
-            tcsetattr(&pty.commands, OptionalActions::Now, &keyboard.usual)?;
+            tcsetattr(&pty.slave, OptionalActions::Now, &keyboard.saved)?;
         }
         Ok(attached)
     }
 
-    /// Shows what may be shown of a command's output on `screen`.
+    /// Filters a command's output and writes it to `screen`. Suspends toolgate if the command stopped
+    /// on Ctrl-Z.
     pub(crate) async fn show(&self, screen: &Arc<File>, output: &[u8]) -> io::Result<()> {
-        let _turn = self.turn.lock().await;
+        let _access = self.access.lock().await;
         let passed = {
             let mut state = self.state.lock();
             state.sent += output.len() as u64;
@@ -113,20 +116,22 @@ impl Console {
         }
         let asked = state.asked_to_stop.take();
         if asked.is_some_and(|at| at.elapsed() < STOP_WINDOW) {
-            self.leave(&mut state);
+            self.restore(&mut state);
             state.release_keyboard();
-            // As the terminal itself would have. This returns when the user's shell continues the job.
+            // Stop the process group, as Ctrl-Z would have. This returns when the user's shell
+            // continues the job.
             kill_current_process_group(Signal::TSTP)?;
-            self.write(&state.filter.screen.redoing());
+            self.write(&state.filter.screen.redo_sequence());
             self.resize(&state, 0);
         }
-        // What the job control script waits for. If there is no room, it has other keys to wake it.
-        let _ = state.pty.as_ref().map(|pty| (&pty.ours).write(b"\0"));
+        // The `JOB_CONTROL` script resumes its job on a NUL. If the pty is full, the keys in it wake
+        // the script.
+        let _ = state.pty.as_ref().map(|pty| (&pty.master).write(b"\0"));
         Ok(())
     }
 
-    /// Passes on what is typed at `keys`, and each change of size, until the terminal is closed.
-    pub(crate) async fn follow(&self, keys: &File, pty: &Pty) -> io::Result<()> {
+    /// Forwards what is typed at `keys`, and each change of size, until the terminal is closed.
+    pub(crate) async fn forward_keys(&self, keys: &File, pty: &Pty) -> io::Result<()> {
         let (ready, mut to_command) = (
             Receiver::from_file_unchecked(keys.try_clone()?)?,
             pty.keys()?,
@@ -134,10 +139,11 @@ impl Console {
         let mut resized = signal(SignalKind::window_change())?;
         loop {
             let typed = {
-                let _turn = self.turn.lock().await;
+                let _access = self.access.lock().await;
                 let mut state = self.state.lock();
                 self.resize(&state, 0);
                 state.take_keyboard(keys)?;
+                // Clears tokio's readiness flag, so that `readable` below waits for new input.
                 let _ = ready.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
                 state.read(Duration::ZERO)?
             };
@@ -148,26 +154,26 @@ impl Console {
             tokio::select! {
                 readable = ready.readable() => readable?,
                 _ = resized.recv() => {}
-                () = tokio::time::sleep(LOOK_AGAIN) => {}
+                () = tokio::time::sleep(FOREGROUND_POLL) => {}
             }
         }
     }
 
     /// Takes the screen and the keyboard from the command, and shows `heading` below its output.
-    /// Holding `input` keeps keys from a command that has pipes.
-    pub(super) async fn lend(
+    /// Locking `input` keeps the discarded keys from a command that reads a pipe.
+    pub(super) async fn take_for_prompt(
         &self,
         heading: &str,
         input: &tokio::sync::Mutex<()>,
-    ) -> io::Result<Lent<'_>> {
-        let lent = Lent {
+    ) -> io::Result<PromptGuard<'_>> {
+        let guard = PromptGuard {
             console: self,
-            _turn: self.turn.lock().await,
+            _access: self.access.lock().await,
         };
         let is_used = {
             let mut state = self.state.lock();
-            self.leave(&mut state);
-            // A full-screen program draws itself again when its size is put right afterwards.
+            self.restore(&mut state);
+            // Narrowed by one column, so that restoring the size makes a full-screen program redraw.
             self.resize(&state, 1);
             let clear_below = if state.is_used { "\x1b[J" } else { "" };
             self.write(&format!("\r\n{clear_below}{heading}\r"));
@@ -179,11 +185,11 @@ impl Console {
         }
         let state = self.state.lock();
         state.keyboard.iter().try_for_each(Keyboard::make_cooked)?;
-        Ok(lent)
+        Ok(guard)
     }
 
-    /// Waits until the screen has caught up, and then until the keyboard is still. Before that the user
-    /// may be typing to the command, or answering a prompt that it has forged.
+    /// Discards keys until the screen has caught up and typing has paused. Until then the user may be
+    /// typing to the command, or answering a prompt that it forged.
     async fn discard_keys(&self) -> io::Result<()> {
         let (has_keyboard, sent) = {
             let mut state = self.state.lock();
@@ -213,13 +219,14 @@ impl Console {
         Ok(())
     }
 
-    /// Undoes the command's modes, and takes the answers to its queries before anyone else can.
-    fn leave(&self, state: &mut State) {
-        self.write(&state.filter.screen.undoing());
-        while state.filter.screen.owed > 0 {
+    /// Undoes the command's modes, and consumes the replies to its queries, so that no prompt or shell
+    /// reads them.
+    fn restore(&self, state: &mut State) {
+        self.write(&state.filter.screen.undo_sequence());
+        while state.filter.screen.pending_replies > 0 {
             match (state.read(ANSWER_TIMEOUT), &state.pty) {
-                (Ok(keys), Some(pty)) if !keys.is_empty() => drop((&pty.ours).write(&keys)),
-                _ => state.filter.screen.owed = 0,
+                (Ok(keys), Some(pty)) if !keys.is_empty() => drop((&pty.master).write(&keys)),
+                _ => state.filter.screen.pending_replies = 0,
             }
         }
     }
@@ -228,11 +235,11 @@ impl Console {
     fn resize(&self, state: &State, narrower: u16) {
         if let (Some(pty), Ok(mut size)) = (&state.pty, tcgetwinsize(&*self.screen)) {
             size.ws_col = size.ws_col.saturating_sub(narrower);
-            let _ = tcsetwinsize(&pty.ours, size);
+            let _ = tcsetwinsize(&pty.master, size);
         }
     }
 
-    /// It fails only if the terminal is gone.
+    /// Errors are ignored: a write fails only if the terminal is gone.
     fn write(&self, text: &str) {
         let _ = BlockingWriter(&self.screen).write_all(text.as_bytes());
     }
@@ -251,11 +258,11 @@ impl State {
         (self.keyboard, self.filter.screen.takes_queries) = (None, false);
     }
 
-    fn read(&mut self, patience: Duration) -> io::Result<Vec<u8>> {
+    fn read(&mut self, timeout: Duration) -> io::Result<Vec<u8>> {
         let keyboard = self.keyboard.as_ref();
-        let keys = keyboard.map_or(Ok(Vec::new()), |it| it.read(patience))?;
-        let owed = &mut self.filter.screen.owed;
-        *owed = owed.saturating_sub(count_answers(&keys));
+        let keys = keyboard.map_or(Ok(Vec::new()), |it| it.read(timeout))?;
+        let pending_replies = &mut self.filter.screen.pending_replies;
+        *pending_replies = pending_replies.saturating_sub(count_replies(&keys));
         if keys.contains(&CTRL_Z) {
             self.asked_to_stop = Some(Instant::now());
         }
@@ -266,7 +273,7 @@ impl State {
 impl Drop for Attached<'_> {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
-        self.0.leave(&mut state);
+        self.0.restore(&mut state);
         *state = State {
             is_used: state.is_used,
             sent: state.sent,
@@ -275,13 +282,17 @@ impl Drop for Attached<'_> {
     }
 }
 
-impl Drop for Lent<'_> {
+impl Drop for PromptGuard<'_> {
     fn drop(&mut self) {
         let state = self.console.state.lock();
         let _ = state.keyboard.as_ref().map(Keyboard::make_raw);
-        // The prompt goes into the scrollback, where no command can draw a question under its mark.
+        // The prompt is scrolled off the screen, so that no command can draw its own question under the
+        // user's mark.
         let rows = tcgetwinsize(&*self.console.screen).map_or(0, |size| size.ws_row);
-        let (away, redoing) = ("\n".repeat(rows.into()), state.filter.screen.redoing());
+        let (away, redoing) = (
+            "\n".repeat(rows.into()),
+            state.filter.screen.redo_sequence(),
+        );
         self.console.write(&format!("{away}\x1b[H\x1b[J{redoing}"));
         self.console.resize(&state, 0);
     }

@@ -1,9 +1,10 @@
 //! Lets through the part of a command's output that only draws.
 //!
-//! A terminal obeys what is written to it. Some sequences make it answer, which is to type: its title,
-//! its clipboard, any setting that the writer has chosen. Others write the clipboard, move windows or
-//! outlast the program. So the output is parsed, and only what is listed here is written out again,
-//! whole. The terminal is never left halfway through a sequence, and each mode that was set is known.
+//! A terminal obeys what is written to it. Some sequences make it reply as if the user had typed: with
+//! its title, its clipboard, or a setting that the writer chose. Others write the clipboard, move
+//! windows or outlast the program. So the output is parsed, and only the sequences listed here are
+//! written out again, whole. The terminal is never left halfway through a sequence, and each mode that
+//! was set can be undone.
 
 use std::fmt::Write;
 
@@ -21,16 +22,16 @@ const MODES_OFF: [u16; 13] = [
 ];
 /// Private modes that start on: wrapping, and the cursor.
 const MODES_ON: [u16; 2] = [7, 25];
-/// Plain text in the usual character set, with wrapping. Restoring a saved cursor can change any of those.
+/// Resets the attributes, the character sets and wrapping. Restoring a saved cursor can change any of those.
 const PLAIN: &str = "\x1b[m\x1b(B\x1b)B\x0f\x1b[?7h";
 const END_LINK: &str = "\x1b]8;;\x1b\\";
 /// The sequence that [`JOB_CONTROL`](super::JOB_CONTROL) prints.
 const STOPPED: &str = "7471";
-/// The most queries that may await their answers.
-const MAX_OWED: usize = 16;
+/// The most queries that may be waiting for the terminal's reply.
+const MAX_PENDING_REPLIES: usize = 16;
 /// The longest title or link.
 const MAX_TEXT_BYTES: usize = 4096;
-/// The parser keeps a string until it ends, so it is started afresh after this much without any result.
+/// The parser buffers a string sequence until it ends, so it is reset after this many bytes without output.
 const MAX_SILENT_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Default)]
@@ -41,7 +42,7 @@ pub(super) struct Filter {
     pub(super) screen: Screen,
 }
 
-/// Makes the output valid first. The parser would swallow the byte after a stray one, even an escape.
+/// Repairs invalid UTF-8 before parsing. The parser would swallow the byte after a stray one, even an escape.
 #[derive(Debug)]
 struct Utf8(Decoder);
 
@@ -54,20 +55,22 @@ impl Default for Utf8 {
 /// What the output has done to the terminal.
 #[derive(Debug, Default)]
 pub(super) struct Screen {
+    /// The filtered output that [`Filter::pass`] has yet to return.
     passed: String,
     /// The modes that are set, oldest first: the sequence that undoes each, and the one that set it.
     modes: Vec<(String, String)>,
     is_styled: bool,
-    /// Whether answers are being read. Otherwise they would be left for the user's shell.
+    /// Whether toolgate is reading the keyboard. If not, queries are dropped, or the user's shell would
+    /// get the replies.
     pub(super) takes_queries: bool,
-    /// How many answers the terminal has yet to give.
-    pub(super) owed: usize,
-    /// Whether the command has said that it has stopped.
+    /// How many queries the terminal has yet to reply to.
+    pub(super) pending_replies: usize,
+    /// Whether the job control script has reported that its job stopped.
     pub(super) has_stopped: bool,
 }
 
 impl Filter {
-    /// What may be written of `bytes`. A sequence that they cut short waits for its end.
+    /// The part of `bytes` that is safe to write. An incomplete sequence is kept until its end arrives.
     pub(super) fn pass(&mut self, bytes: &[u8]) -> String {
         let room = self.text.0.max_utf8_buffer_length(bytes.len());
         let mut text = String::with_capacity(room.unwrap_or_default());
@@ -86,14 +89,14 @@ impl Filter {
 }
 
 impl Screen {
-    /// What puts the terminal back as it was.
-    pub(super) fn undoing(&self) -> String {
+    /// The sequences that undo every mode that the command set.
+    pub(super) fn undo_sequence(&self) -> String {
         let undone = self.modes.iter().rev().map(|(undo, _)| undo.as_str());
         undone.chain(self.is_styled.then_some(PLAIN)).collect()
     }
 
-    /// What sets the command's modes again after that.
-    pub(super) fn redoing(&self) -> String {
+    /// The sequences that set the command's modes again.
+    pub(super) fn redo_sequence(&self) -> String {
         self.modes.iter().map(|(_, set)| set.as_str()).collect()
     }
 
@@ -108,6 +111,7 @@ impl Screen {
         self.note(sequence, undo);
     }
 
+    /// Remembers `sequence` as the current value of the mode that `undo` resets.
     fn note(&mut self, sequence: String, undo: &str) {
         self.modes.retain(|(known, _)| known != undo);
         if sequence != undo {
@@ -115,18 +119,18 @@ impl Screen {
         }
     }
 
-    /// Setting the margins moves the cursor, so that is saved when they are undone or set again.
+    /// Setting the margins moves the cursor, so undoing and redoing them saves and restores it.
     fn set_margins(&mut self, sequence: &str) {
         let in_place = |sequence: &str| format!("\x1b7{sequence}\x1b8");
         self.draw(sequence);
         self.note(in_place(sequence), &in_place("\x1b[r"));
     }
 
-    /// Passes a query whose answer is a few numbers. Programs wait for these two, so they cannot be dropped.
+    /// Passes a cursor position or device attributes query. Programs wait for the reply, which is only numbers.
     fn ask(&mut self, query: &str) {
-        if self.takes_queries && self.owed < MAX_OWED {
+        if self.takes_queries && self.pending_replies < MAX_PENDING_REPLIES {
             self.passed += query;
-            self.owed += 1;
+            self.pending_replies += 1;
         }
     }
 }
@@ -163,7 +167,7 @@ impl Perform for Screen {
         match (intermediates, last, numbers.as_str()) {
             _ if is_cut => {}
             ([], ..) if DRAWING.contains(&byte) => self.draw(&sequence),
-            // With more numbers it starts a kind of mouse tracking.
+            // With more parameters, `T` starts highlight mouse tracking.
             ([], 'T', _) if params.len() == 1 => self.draw(&sequence),
             ([], 'r', _) => self.set_margins(&sequence),
             ([], 'h' | 'l', "4") => self.set(sequence, "\x1b[4l"),
@@ -281,12 +285,12 @@ mod tests {
     fn each_mode_is_undone_and_plain_text_needs_no_undoing() {
         let mut filter = Filter::default();
         filter.pass(b"plain\r\n");
-        assert_eq!(filter.screen.undoing(), "");
+        assert_eq!(filter.screen.undo_sequence(), "");
         filter.pass(b"\x1b[?1049;25;2004h\x1b[?25l\x1b[2;3r\x1b[?2004l\x1b[8m");
         let undoing = format!("\x1b7\x1b[r\x1b8\x1b[?25h\x1b[?1049l{PLAIN}");
-        assert_eq!(filter.screen.undoing(), undoing);
+        assert_eq!(filter.screen.undo_sequence(), undoing);
         assert_eq!(
-            filter.screen.redoing(),
+            filter.screen.redo_sequence(),
             "\x1b[?1049h\x1b[?25l\x1b7\x1b[2;3r\x1b8"
         );
     }
@@ -296,7 +300,7 @@ mod tests {
         let mut filter = Filter::default();
         filter.screen.takes_queries = true;
         let passed = filter.pass(&b"\x1b[6n".repeat(100));
-        assert_eq!(passed, "\x1b[6n".repeat(MAX_OWED));
+        assert_eq!(passed, "\x1b[6n".repeat(MAX_PENDING_REPLIES));
     }
 
     #[test]

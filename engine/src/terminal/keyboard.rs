@@ -19,18 +19,19 @@ const CTRL_C: u8 = 0x03;
 #[derive(Debug)]
 pub(super) struct Keyboard {
     terminal: File,
-    pub(super) usual: Termios,
+    /// The settings to restore.
+    pub(super) saved: Termios,
     _lock: Option<File>,
 }
 
 impl Keyboard {
-    /// `None` while this is a shell's background job, or while another toolgate has the terminal,
-    /// as under `make -j`: that one's raw mode would be taken for the usual one.
+    /// `None` while this process is a background job, or while another toolgate has the terminal, as
+    /// under `make -j`: its raw mode would be saved as the settings to restore.
     pub(super) fn take(terminal: &File) -> io::Result<Option<Self>> {
         if tcgetpgrp(terminal).is_ok_and(|group| group != rustix::process::getpgrp()) {
             return Ok(None);
         }
-        // Opened afresh, since processes that inherit one description share its lock.
+        // The terminal is reopened, since `flock` does not exclude processes that share a file description.
         let lock = File::options()
             .read(true)
             .custom_flags((OFlag::O_NOCTTY | OFlag::O_NONBLOCK).bits())
@@ -40,7 +41,7 @@ impl Keyboard {
             return Ok(None);
         }
         let keyboard = Self {
-            usual: tcgetattr(terminal)?,
+            saved: tcgetattr(terminal)?,
             terminal: terminal.try_clone()?,
             _lock: lock,
         };
@@ -49,14 +50,15 @@ impl Keyboard {
     }
 
     pub(super) fn make_raw(&self) -> io::Result<()> {
-        let mut raw = self.usual.clone();
+        let mut raw = self.saved.clone();
         raw.make_raw();
         self.set(&raw)
     }
 
-    /// Lets a line be typed and edited. Ctrl-C ends the line, and so refuses one call and not the whole run.
+    /// Line mode, for a prompt. Ctrl-C ends the line instead of signalling, so it refuses one call, not
+    /// the whole run.
     pub(super) fn make_cooked(&self) -> io::Result<()> {
-        let mut cooked = self.usual.clone();
+        let mut cooked = self.saved.clone();
         cooked.local_modes.remove(LocalModes::ISIG);
         cooked.special_codes[SpecialCodeIndex::VEOL] = CTRL_C;
         self.set(&cooked)
@@ -66,13 +68,13 @@ impl Keyboard {
         Ok(tcsetattr(&self.terminal, OptionalActions::Now, settings)?)
     }
 
-    /// What has been typed, or is within `patience`. The terminal is shared with the user's shell,
-    /// so it is never made non-blocking.
-    pub(super) fn read(&self, patience: Duration) -> io::Result<Vec<u8>> {
+    /// Reads what has been typed, waiting up to `timeout`. The terminal is shared with the user's
+    /// shell, so it is never made non-blocking.
+    pub(super) fn read(&self, timeout: Duration) -> io::Result<Vec<u8>> {
         let mut waiting = [PollFd::new(self.terminal.as_fd(), PollFlags::POLLIN)];
-        let patience = PollTimeout::try_from(patience).unwrap_or(PollTimeout::MAX);
+        let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);
         loop {
-            match poll(&mut waiting, patience) {
+            match poll(&mut waiting, timeout) {
                 Ok(0) => return Ok(Vec::new()),
                 Err(Errno::EINTR) => continue,
                 ready => ready?,
@@ -88,13 +90,13 @@ impl Keyboard {
 
 impl Drop for Keyboard {
     fn drop(&mut self) {
-        // It fails only if the terminal is gone.
-        let _ = self.set(&self.usual);
+        // This fails only if the terminal is gone.
+        let _ = self.set(&self.saved);
     }
 }
 
-/// How many answers to the queries that the filter passes are among `keys`.
-pub(super) fn count_answers(keys: &[u8]) -> usize {
+/// Counts the terminal's replies to cursor position and device attributes queries in `keys`.
+pub(super) fn count_replies(keys: &[u8]) -> usize {
     let is_answer = |sequence: &&[u8]| {
         let rest = sequence.strip_prefix(b"[").unwrap_or_default();
         let last = rest.iter().find(|byte| !b"?;0123456789".contains(byte));

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::console::{Console, Lent};
+use super::console::{Console, PromptGuard};
 use crate::approval::{Answers, Approval, ApprovalRequest, Approver, Awaited, Question};
 use crate::audit::Respondent;
 use crate::setup::{make_private_dir, replace_file};
@@ -12,8 +12,8 @@ use crate::text::{head, visible};
 
 const MARK_FILE: &str = "prompt-mark";
 
-/// The file in toolgate's `state` folder with the word that heads this user's prompts. A command can
-/// read neither that folder nor the screen, so a prompt that it forges does not have the word.
+/// The file in toolgate's `state` folder with the random word that heads this user's prompts. A command
+/// can read neither that folder nor the screen, so a prompt that it forges lacks the word.
 pub fn prompt_mark_file(state: &Path) -> io::Result<PathBuf> {
     let path = state.join(MARK_FILE);
     if path.try_exists()? {
@@ -35,21 +35,21 @@ pub fn prompt_mark_file(state: &Path) -> io::Result<PathBuf> {
     Ok(path)
 }
 
-/// An approver that asks on the console, and so takes that from the command first.
+/// Wraps an approver that asks on the terminal, and takes the console from the command for each prompt.
 pub(crate) struct Interrupting {
     pub(crate) approver: Arc<dyn Approver>,
     pub(crate) console: Arc<Console>,
-    /// Held while input is being taken for the command.
+    /// The lock that is held while input is read for the command.
     pub(crate) input: Arc<tokio::sync::Mutex<()>>,
     pub(crate) state: PathBuf,
 }
 
 impl Interrupting {
-    async fn interrupt(&self) -> io::Result<Lent<'_>> {
+    async fn interrupt(&self) -> io::Result<PromptGuard<'_>> {
         let text = std::fs::read_to_string(prompt_mark_file(&self.state)?)?;
         let mark = visible(head(text.trim_start_matches('\u{feff}').trim(), 40));
         let heading = format!("── toolgate ── {mark} ──");
-        self.console.lend(&heading, &self.input).await
+        self.console.take_for_prompt(&heading, &self.input).await
     }
 }
 

@@ -8,7 +8,7 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{OptionalActions, OutputModes, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 use tokio::net::unix::pipe::Sender;
 
-/// The size of a terminal that follows no other.
+/// The initial size, which stays unless the user's terminal gives another.
 const SIZE: Winsize = Winsize {
     ws_row: 24,
     ws_col: 80,
@@ -16,38 +16,38 @@ const SIZE: Winsize = Winsize {
     ws_ypixel: 0,
 };
 
-/// Both ends. The command's is kept open too, or ours would hang up whenever the command closed it.
+/// Both ends of a pty. The slave is kept open here, or the master would hang up whenever the command closed it.
 #[derive(Debug)]
 pub(crate) struct Pty {
-    pub(crate) ours: File,
-    pub(crate) commands: OwnedFd,
+    pub(crate) master: File,
+    pub(crate) slave: OwnedFd,
 }
 
 impl Pty {
     pub(crate) fn open() -> io::Result<Self> {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let ours = openpt(flags)?;
-        unlockpt(&ours)?;
-        let commands = ioctl_tiocgptpeer(&ours, flags)?;
-        rustix::io::ioctl_fionbio(&ours, true)?;
-        tcsetwinsize(&ours, SIZE)?;
+        let master = openpt(flags)?;
+        unlockpt(&master)?;
+        let slave = ioctl_tiocgptpeer(&master, flags)?;
+        rustix::io::ioctl_fionbio(&master, true)?;
+        tcsetwinsize(&master, SIZE)?;
         Ok(Self {
-            ours: ours.into(),
-            commands,
+            master: master.into(),
+            slave,
         })
     }
 
-    /// One whose lines end in a plain line feed, for output that is read as text.
+    /// A pty that does not turn LF into CRLF, for output that is read as text.
     pub(crate) fn for_text() -> io::Result<Self> {
         let pty = Self::open()?;
-        let mut settings = tcgetattr(&pty.commands)?;
+        let mut settings = tcgetattr(&pty.slave)?;
         settings.output_modes.remove(OutputModes::ONLCR);
-        tcsetattr(&pty.commands, OptionalActions::Now, &settings)?;
+        tcsetattr(&pty.slave, OptionalActions::Now, &settings)?;
         Ok(pty)
     }
 
     /// What is written here is typed into the terminal.
     pub(crate) fn keys(&self) -> io::Result<Sender> {
-        Sender::from_file_unchecked(self.ours.try_clone()?)
+        Sender::from_file_unchecked(self.master.try_clone()?)
     }
 }

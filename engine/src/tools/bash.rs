@@ -11,9 +11,11 @@ use toolgate_policy::Line;
 use crate::audit::Status;
 use crate::capture::Capture;
 use crate::pipeline::{Channel, Permit};
-use crate::shell::{Control, OutputPipe, Shell, Terminal, no_input, not_started};
+use crate::shell::{Control, OutputPipe, Shell, Terminal, no_input};
 use crate::terminal::Pty;
-use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError, bail, ensure, schema_of};
+use crate::tool::{
+    About, MAX_OUTPUT_CHARS, Output, ToolError, bail, ensure, not_started, schema_of,
+};
 use crate::toolbox::Tool;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -63,7 +65,7 @@ pub(super) struct Input {
     escape: Option<bool>,
 }
 
-// The judge reads these from the input itself; here they are checked, and described to the model.
+// The judge reads `permissions` from the raw input. This type only validates it and gives its schema.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Permissions {
@@ -102,7 +104,7 @@ impl Tool for Bash {
         if input.tty == Some(true) {
             let is_background = input.run_in_background == Some(true);
             ensure!(is_background, "`tty` needs `run_in_background`");
-            // What was typed later would run with no sandbox, on the strength of one approval.
+            // One approval would otherwise let everything that is typed later run with no sandbox.
             let escapes = input.escape == Some(true);
             ensure!(!escapes, "a command with `tty` always runs in a sandbox");
         }
@@ -149,7 +151,7 @@ async fn captured(
     let pty = (input.tty == Some(true)).then(Pty::for_text);
     let pty = pty.transpose()?.map(Arc::new);
     let (terminal, stdin) = match &pty {
-        Some(pty) => (Terminal::Program, pty.commands.try_clone()?),
+        Some(pty) => (Terminal::Program, pty.slave.try_clone()?),
         None => (Terminal::None, no_input()?),
     };
     let (mut reader, pipe) = match &pty {
@@ -187,7 +189,7 @@ async fn captured(
                 Ok(job) => pty
                     .iter()
                     .for_each(|pty| job.set_terminal(pty, permit.allowed_by_policy())),
-                Err(error) => control.stop_for_excess(format!("The command was ended. {error}")),
+                Err(error) => control.abort(format!("The command was ended. {error}")),
             }
             running.await
         }

@@ -8,8 +8,8 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::capture::Capture;
 use crate::pipeline::Permit;
-use crate::shell::{Control, OutputPipe, Shell, Terminal, no_input, not_started};
-use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError, bail};
+use crate::shell::{Control, OutputPipe, Shell, Terminal, no_input};
+use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError, bail, not_started};
 use crate::toolbox::Tool;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -85,7 +85,7 @@ async fn watch(input: &Input, permit: &Permit) -> Result<Output, ToolError> {
             Err(error) => Some(error.clone()),
         };
         if let Some(cause) = flood {
-            control.stop_for_excess(cause.to_string());
+            control.abort(cause.to_string());
         }
     };
     let keeping_errors = errors.copy_to(&capture);
@@ -128,6 +128,7 @@ async fn relay(
 struct Lines {
     partial: Vec<u8>,
     batch: Vec<String>,
+    /// When to send the batch, if it has any lines.
     due: Option<Instant>,
     window: Instant,
     lines_in_window: usize,

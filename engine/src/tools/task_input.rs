@@ -12,10 +12,10 @@ use crate::pipeline::Permit;
 use crate::tool::{About, MAX_OUTPUT_CHARS, Output, ToolError, bail};
 use crate::toolbox::Tool;
 
-/// A terminal drops the rest of a line past 4,095 bytes, and what ran would not be what was judged.
+/// A terminal truncates a line at 4,095 bytes, and then what ran would differ from what was judged.
 const MAX_TEXT_BYTES: usize = 4000;
-/// How long the output must be still for the answer to count as complete.
-const STILL: Duration = Duration::from_millis(300);
+/// How long the job must print nothing for its response to count as complete.
+const QUIET_PERIOD: Duration = Duration::from_millis(300);
 /// The longest wait for room in the terminal, and then for the answer.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
@@ -40,7 +40,8 @@ enum Key {
 }
 
 impl Input {
-    /// Only whole lines are typed, with no keys that edit them, so each is judged as it is read.
+    /// The bytes to type. Only whole lines without editing keys are accepted, so the job reads exactly
+    /// what was judged.
     fn keys(&self) -> Result<String, ToolError> {
         match (&self.text, self.key) {
             (None, Some(Key::CtrlC)) => Ok("\x03".into()),
@@ -80,7 +81,7 @@ impl Tool for TaskInput {
         let started = Instant::now();
         while started.elapsed() < MAX_WAIT {
             let before = job.unread();
-            sleep(STILL).await;
+            sleep(QUIET_PERIOD).await;
             if job.unread() == before || job.unread() > MAX_OUTPUT_CHARS as u64 {
                 break;
             }

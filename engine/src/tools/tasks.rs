@@ -103,9 +103,9 @@ impl Tool for TaskList {
 
 /// A job's state, then the output that has not been read yet, or else `if_none`.
 pub(super) fn report(job: &Job, if_none: &str) -> Result<Output, ToolError> {
-    // The state is taken first, so that "ended" never comes with output still missing.
+    // The state is read before the output, so that "ended" is never reported with output missing.
     let state = state(&job.summary());
-    let news = job.read_on()?;
+    let news = job.read_unread()?;
     let mut notes = Vec::new();
     if let Some(redactor) = job.redactor.lock().as_ref().filter(|_| !news.is_empty()) {
         redactor.notes(&mut notes);
