@@ -1,5 +1,5 @@
-//! Programs that `config.toml` has toolgate call. They get and give Claude Code's JSON, but here a hook
-//! that fails counts as a denial.
+//! Hooks: programs that `config.toml` has toolgate call. They read and write Claude Code's JSON, but
+//! here a hook that fails counts as a denial.
 
 mod process;
 mod reply;
@@ -79,7 +79,8 @@ impl Hooks {
     }
 
     /// Asks the `Stop` hooks whether a turn may end, and returns their objections if not.
-    /// `already_blocked` says that they have prolonged this turn before, so that they can avoid doing so for ever.
+    /// `already_blocked` tells them that they have prolonged this turn before, so that they can avoid
+    /// looping.
     pub async fn stop(
         &self,
         already_blocked: bool,
@@ -90,13 +91,13 @@ impl Hooks {
         let (mut reasons, mut managed_objects) = (Vec::new(), false);
         for (hook, reply) in self.fire(Event::Stop, &[], fields).await {
             let reply = reply?;
-            // Managed hooks come first, and no other overrules them.
+            // Managed hooks are listed first, and no other hook overrules their objection.
             if reply.halts() && (hook.is_managed || !managed_objects) {
                 return Ok(None);
             }
             if reply.decision() == Some(Decision::Deny) {
                 managed_objects |= hook.is_managed;
-                reasons.push(says(hook, "is not satisfied yet", &reply));
+                reasons.push(describe_reply(hook, "is not satisfied yet", &reply));
             }
         }
         Ok((!reasons.is_empty()).then(|| reasons.join("\n")))
@@ -139,7 +140,7 @@ impl Hooks {
         join_all(hooks.map(|hook| async move { (hook, self.call(hook, input).await) })).await
     }
 
-    /// The line that a hook reads: what every event has, then `fields`.
+    /// The JSON line for a hook's standard input: the fields common to all events, then `fields`.
     fn input(&self, event: Event, fields: Value) -> String {
         let mut input = json!({
             "session_id": self.session,
@@ -155,8 +156,8 @@ impl Hooks {
     }
 }
 
-/// A sentence on what a hook did, with its own reason if it gave one.
-fn says(hook: &Hook, what: &str, reply: &Reply) -> String {
+/// A sentence that says `what` a hook did, with the hook's own reason if it gave one.
+fn describe_reply(hook: &Hook, what: &str, reply: &Reply) -> String {
     let subject = format!("The {} hook `{}` {what}", hook.event, label(hook));
     match reply.reason() {
         Some(reason) => format!("{subject}: {reason}"),
@@ -178,7 +179,7 @@ impl Session {
     }
 
     pub(crate) async fn notify_user(&self, kind: &str, message: &str) {
-        // Nothing waits on a notification, so there is nothing for its failure to refuse.
+        // No decision depends on a notification, so its failure is ignored.
         let _ = self.hooks().notify(kind, message).await;
     }
 }

@@ -18,7 +18,7 @@ const MAX_OUTPUT_BYTES: u64 = 16 << 20;
 /// How much of a hook's own words an error quotes.
 const QUOTED_CHARS: usize = 2000;
 
-/// All that a managed hook gets of toolgate's environment, and what it gets instead.
+/// The only variables that a managed hook inherits, and those that are set for it.
 const KEPT_FOR_MANAGED: [&str; 5] = ["HOME", "USER", "LOGNAME", "LANG", "TZ"];
 const SET_FOR_MANAGED: [(&str, &str); 2] = [
     (
@@ -31,14 +31,14 @@ const SET_FOR_MANAGED: [(&str, &str); 2] = [
 impl Hooks {
     /// Gives `input` to `hook`, and waits until it and all its descendants have ended.
     pub(super) async fn call(&self, hook: &Hook, input: &str) -> Result<Reply, HookError> {
-        let answer = match self.converse(hook, input).await {
+        let answer = match self.run_process(hook, input).await {
             Ok((end, output, errors)) => interpret(hook.event, &end, output.trim(), errors.trim()),
             Err(error) => Err(error.to_string()),
         };
         answer.map_err(|cause| HookError::of(hook, cause))
     }
 
-    async fn converse(&self, hook: &Hook, text: &str) -> io::Result<(End, String, String)> {
+    async fn run_process(&self, hook: &Hook, text: &str) -> io::Result<(End, String, String)> {
         let program = self.program(hook)?;
         let mut piped = program.start(&self.launcher, Confinement::None).await?;
         let mut input = piped.input;
@@ -53,8 +53,8 @@ impl Hooks {
         Ok((end, output, errors))
     }
 
-    /// A hook runs unconfined, so it starts in the project's root, where its scripts were pinned,
-    /// and does not look for code where a command could have left some.
+    /// A hook runs unconfined. So it starts in the project's root, where its scripts were pinned, and
+    /// its search paths leave out every folder where a command could have planted code.
     fn program(&self, hook: &Hook) -> io::Result<Program> {
         let places = self.setup.project_places();
         let workspaces = [places.workspace.as_path(), self.setup.workspace()];
@@ -99,8 +99,8 @@ impl Hooks {
         })
     }
 
-    /// Python imports from its script's folder, or else from the current one. That is safe only
-    /// for a script in a folder that commands cannot add to.
+    /// Whether the hook's Python scripts are all in folders that commands cannot add to. Python imports
+    /// from the script's folder, or else from the current one, which is safe only then.
     fn has_protected_python(&self, hook: &Hook) -> bool {
         let places = self.setup.project_places();
         let mut scripts = hook.code(&places);

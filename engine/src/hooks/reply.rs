@@ -9,12 +9,12 @@ use crate::text::head;
 /// How much of a hook's own words reaches the model.
 const MAX_CHARS: usize = 10_000;
 
-/// A hook's answer. Unknown fields are passed over; a known one with an unknown value is a failure.
+/// A hook's answer. Unknown fields are ignored; a known field with an unknown value is a failure.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Reply {
     #[serde(rename = "continue")]
-    go_on: Option<bool>,
+    should_continue: Option<bool>,
     stop_reason: Option<String>,
     decision: Option<Answer>,
     reason: Option<String>,
@@ -56,10 +56,10 @@ impl Reply {
 
     /// Whether it has `"continue": false`, which stops the agent altogether.
     pub(super) fn halts(&self) -> bool {
-        self.go_on == Some(false)
+        self.should_continue == Some(false)
     }
 
-    /// The strictest thing that it says, in any of the three ways there are to say it.
+    /// The strictest of `continue`, `decision` and `permissionDecision`.
     pub(super) fn decision(&self) -> Option<Decision> {
         let halt = self.halts().then_some(Answer::Deny);
         let strictest = halt.max(self.decision.max(self.specific.permission_decision));

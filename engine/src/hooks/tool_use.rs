@@ -6,7 +6,7 @@ use toolgate_policy::Decision;
 use toolgate_policy::tools::ToolSpec;
 
 use super::reply::Reply;
-use super::{Event, Hook, HookError, says};
+use super::{Event, Hook, HookError, describe_reply};
 use crate::message::{Block, Content, ToolResult, ToolUse};
 use crate::session::Session;
 
@@ -24,10 +24,11 @@ pub(crate) struct Advice {
 }
 
 impl Advice {
-    /// This advice, followed by the managed hooks'.
-    fn then(mut self, managed: Self) -> Self {
+    /// Merges in the advice of the managed hooks, which ran after these.
+    fn merge_managed(mut self, managed: Self) -> Self {
         let strictness = |advice: &Self| advice.answer.as_ref().map(|(decision, _)| *decision);
         if managed.input.is_some() {
+            // An `allow` was for input that a managed hook has since rewritten.
             self.answer
                 .take_if(|(decision, _)| *decision == Decision::Allow);
             self.input.clone_from(&managed.input);
@@ -58,7 +59,7 @@ pub(crate) async fn before(session: &Session, request: &ToolUse) -> Advice {
         let own = fire(false, request).await?;
         let mut request = request.clone();
         request.input = own.input.clone().unwrap_or(request.input);
-        Ok(own.then(fire(true, &request).await?))
+        Ok(own.merge_managed(fire(true, &request).await?))
     };
     both.await.unwrap_or_else(|error: HookError| Advice {
         answer: Some((Decision::Deny, error.to_string())),
@@ -66,6 +67,7 @@ pub(crate) async fn before(session: &Session, request: &ToolUse) -> Advice {
     })
 }
 
+/// Merges the answers of hooks that ran concurrently. The strictest wins, and any failure is an error.
 fn combine(answers: Vec<(&Hook, Result<Reply, HookError>)>) -> Result<Advice, HookError> {
     let replies = answers.into_iter().map(|(hook, reply)| Ok((hook, reply?)));
     let replies = replies.collect::<Result<Vec<_>, HookError>>()?;
@@ -82,7 +84,7 @@ fn combine(answers: Vec<(&Hook, Result<Reply, HookError>)>) -> Result<Advice, Ho
             ));
         }
         let (decision, what) = match reply.decision() {
-            // It allowed the input that it saw, and another hook has since rewritten that.
+            // This hook allowed the original input, and another has rewritten it.
             Some(Decision::Allow) if own_input != input => continue,
             Some(Decision::Allow) => (Decision::Allow, "allowed it"),
             Some(Decision::Deny) => (Decision::Deny, "blocked it"),
@@ -90,7 +92,7 @@ fn combine(answers: Vec<(&Hook, Result<Reply, HookError>)>) -> Result<Advice, Ho
             None => continue,
         };
         if answer.as_ref().is_none_or(|(so_far, _)| decision > *so_far) {
-            answer = Some((decision, says(hook, what, reply)));
+            answer = Some((decision, describe_reply(hook, what, reply)));
         }
     }
     let notes = replies.iter().filter_map(|(_, reply)| reply.note());
@@ -117,7 +119,10 @@ pub(crate) async fn after(session: &Session, request: &ToolUse, result: &mut Too
             Err(error) => (Some(format!("The call ran. {error}")), None),
             Ok(reply) => {
                 let objects = reply.decision() == Some(Decision::Deny);
-                (objects.then(|| says(hook, "objects", &reply)), reply.note())
+                (
+                    objects.then(|| describe_reply(hook, "objects", &reply)),
+                    reply.note(),
+                )
             }
         };
         result.is_error |= objection.is_some();
@@ -127,7 +132,7 @@ pub(crate) async fn after(session: &Session, request: &ToolUse, result: &mut Too
     }
 }
 
-/// The names that a call goes by, if any hook is for one of them.
+/// The tool's name and aliases, if any hook for `event` matches one of them.
 fn names_if_hooked<'a>(
     session: &Session,
     event: Event,
@@ -142,9 +147,10 @@ fn names_if_hooked<'a>(
     setup.config.hooks.iter().any(is_for_it).then_some(names)
 }
 
+/// The fields of a hook's input that describe the call.
 fn describe(session: &Session, request: &ToolUse) -> Value {
     let mut input = request.input.clone();
-    // Scripts compare it with prefixes, so it must not depend on how the model spelled it.
+    // Hook scripts compare `file_path` with prefixes, so they get the real path, however the model spelled it.
     if let Some(Value::String(path)) = input.get_mut("file_path")
         && let Ok(real) = session.judge().locate(path.as_ref(), &session.cwd())
     {

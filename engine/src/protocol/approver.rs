@@ -23,8 +23,9 @@ type Waiting = VecDeque<(String, oneshot::Sender<Reply>)>;
 /// The program at the other end, as an approver. Give it to both the engine and [`serve`](super::serve).
 pub struct PeerApprover<S> {
     sink: Arc<S>,
-    /// The requests in the order they were sent; `None` once input has ended. One whose call is
-    /// over stays until its answer comes, so that a late yes cannot land on the next with its id.
+    /// The requests in the order they were sent; `None` once input has ended. A request stays here
+    /// until it is answered, even if its call is over, so that a late yes cannot approve a later
+    /// request with the same id.
     waiting: Mutex<Option<Waiting>>,
 }
 

@@ -47,7 +47,7 @@ pub struct Line<T> {
     pub number: usize,
     /// Its message, or what is wrong with it.
     pub message: Result<T, LineError>,
-    /// The call that a bad line was meant to be, as far as that shows. It must not be run.
+    /// The call that a bad line seems to be, so that it can be answered and logged. It must not be run.
     pub unread_call: Option<ToolUse>,
 }
 
@@ -103,7 +103,7 @@ fn call_in(line: &[u8]) -> Option<ToolUse> {
 }
 
 fn parse<T: DeserializeOwned>(line: &[u8]) -> Result<T, LineError> {
-    // Files that were joined end to end have a mark at the start of each.
+    // Concatenated files may each start with a byte order mark.
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
     let line = line.trim_ascii_end();
     if !line.trim_ascii_start().starts_with(b"{") {

@@ -177,7 +177,7 @@ pub enum Bytes<'a> {
 }
 
 impl<'a> Outgoing<'a> {
-    /// News of the command of the call `id`.
+    /// The message for the progress of the call `id`.
     pub(super) fn progress(id: &'a str, news: &'a Progress) -> Self {
         let Progress::Output(channel, bytes) = news else {
             return Self::Rerun { id };
@@ -189,6 +189,7 @@ impl<'a> Outgoing<'a> {
         let channel = *channel;
         Self::Output { id, channel, bytes }
     }
+
     /// The message as JSON, with a line feed.
     pub fn to_line(&self) -> io::Result<Vec<u8>> {
         let mut line = serde_json::to_vec(self)?;
@@ -202,7 +203,7 @@ pub trait Sink: Send + Sync + 'static {
     /// Writes one message whole. Several may be sent at once.
     fn send(&self, message: Outgoing<'_>) -> impl Future<Output = io::Result<()>> + Send;
 
-    /// What to keep of a call until its result comes, for a sink that shows the two together.
+    /// A label to keep until the call's result comes, for a sink that shows calls and results together.
     fn label(&self, _request: &ToolUse) -> String {
         String::new()
     }

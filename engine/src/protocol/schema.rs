@@ -12,7 +12,8 @@ pub fn schema() -> Value {
     let settings =
         SchemaSettings::draft2020_12().with_transform(RecursiveTransform(drop_rust_format));
     let meta_schema = settings.meta_schema.clone();
-    // A field with a default may be left out of what is read, and is still in what is written.
+    // Input and output have separate generators: a field with a default is optional in one and always
+    // present in the other.
     let mut reading = settings.clone().for_deserialize().into_generator();
     let mut writing = settings.for_serialize().into_generator();
     let lines = [

@@ -16,7 +16,7 @@ use super::message::{Hello, Incoming, Labelled, Outgoing, Sink, VERSION};
 use crate::audit::Respondent;
 use crate::{Approval, CallOptions, Engine, Progress, Relay, Subprocess, ToolResult, ToolUse};
 
-/// With this many calls unanswered, input waits.
+/// With this many calls unanswered, no more input is read, unless the client is interactive.
 const MAX_UNANSWERED: usize = 256;
 /// How long a result waits for those before it. Quick calls come out in the order they went in,
 /// which keeps a script's output stable, and a slow one holds up nothing.
@@ -76,7 +76,8 @@ impl<'a, S: Sink> Session<'a, S> {
     async fn serve(mut self, mut input: Input) -> Result<(), ServeError> {
         let mut reading = true;
         while reading || !self.answering.is_empty() {
-            // An approval or a `cancel` may lie behind any number of calls, so a live client never waits.
+            // An approval or a `cancel` may be queued behind any number of calls, so an interactive
+            // client's input is always read.
             let is_live = self.approver.is_some() || self.has_said_hello;
             let has_room = is_live || self.answering.len() < MAX_UNANSWERED;
             tokio::select! {
@@ -220,7 +221,8 @@ impl<'a, S: Sink> Session<'a, S> {
         self.send(None, ready(Ok(message)));
     }
 
-    /// Sends what `work` gives, once the message before it has gone or [`ORDER_TIMEOUT`] has passed.
+    /// Sends the message that `work` produces, once the previous message has gone or [`ORDER_TIMEOUT`]
+    /// has passed.
     fn send(
         &mut self,
         call: Option<(String, CancellationToken)>,
@@ -248,7 +250,7 @@ impl<'a, S: Sink> Session<'a, S> {
     }
 }
 
-/// A call's result, once all the news that came before it has been sent.
+/// Awaits a call's result, sending all of its progress messages first.
 async fn after_progress(
     result: impl Future<Output = ToolResult>,
     mut progress: mpsc::Receiver<Progress>,
@@ -259,7 +261,8 @@ async fn after_progress(
     let sending = async {
         loop {
             let news = is_answered.run_until_cancelled(progress.recv()).await;
-            // A call that goes on as a job keeps its end of the channel.
+            // A call that continues as a job keeps its sender, so the channel is closed from this end
+            // and drained.
             let news = news.unwrap_or_else(|| {
                 progress.close();
                 progress.try_recv().ok()
@@ -270,7 +273,7 @@ async fn after_progress(
             }
         }
     };
-    // Side by side, so that a client which is slow to read can still cancel the call.
+    // The two run concurrently, so that a client which is slow to read can still cancel the call.
     let answering = result.inspect(|_| is_answered.cancel()).map(Ok);
     Ok(tokio::try_join!(answering, sending)?.0)
 }

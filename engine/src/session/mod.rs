@@ -37,7 +37,9 @@ pub(crate) struct Session {
     pub(crate) jobs: Jobs,
     pub(crate) file_versions: FileVersions,
     pub(crate) overflow_files: Arc<OverflowFiles>,
+    /// The tasks that `Engine::shutdown` waits for.
     pub(crate) tasks: TaskTracker,
+    /// Cancelled when the session ends, which cancels every call and child session.
     pub(crate) ending: CancellationToken,
     pub(crate) origin: Origin,
     pub(crate) read_only: AtomicBool,
@@ -51,7 +53,7 @@ pub(crate) struct Shared {
     pub(crate) launcher: Launcher,
     pub(crate) approver: Option<Arc<dyn Approver>>,
     pub(crate) move_slow_commands: bool,
-    /// What hooks are told of where the conversation is kept.
+    /// The conversation's file, which hooks get as `transcript_path`.
     pub(crate) transcript: PathBuf,
     pub(crate) denials: Mutex<Vec<Denial>>,
     pub(crate) credentials: Arc<KnownCredentials>,
@@ -63,7 +65,7 @@ pub(crate) struct Rules {
     pub(crate) judge: Judge,
 }
 
-/// A well-formed call that was not permitted, or that its sandbox refused something.
+/// A call that was not permitted, or that its sandbox refused something.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Denial {
@@ -103,7 +105,7 @@ impl Session {
 
     pub(crate) fn note_denial(&self, denial: Denial) {
         let mut denials = self.shared.denials.lock();
-        // A host that the approver refused comes back as the sandbox's refusal.
+        // A host that the approver refuses is reported twice: as a denial, then as the sandbox's refusal.
         let is_repeat = denials
             .last()
             .is_some_and(|last| last.request == denial.request);
@@ -112,7 +114,8 @@ impl Session {
         }
     }
 
-    /// Records a rule, saves it for good, and puts it in force. Returns the file that has it.
+    /// Logs an "always" rule, saves it, and puts it in force, in that order. Returns the file that it
+    /// was saved in.
     pub(crate) fn save_rule(
         &self,
         rule: &str,

@@ -1,4 +1,5 @@
-//! What each file held when a session last saw it, so that nobody else's change is overwritten.
+//! Tracks each file's content as a session last saw it, so that `Write` and `Edit` never overwrite an
+//! unseen change.
 
 use std::collections::HashMap;
 use std::fs::Metadata;
@@ -16,14 +17,14 @@ pub(crate) const MAX_WHOLE_BYTES: u64 = 64 << 20;
 /// One state of a file's content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Version {
-    /// A keyed hash, so that touching a file changes nothing.
+    /// A keyed hash of the content, so that a new mtime alone does not count as a change.
     Content(u64),
     /// The size and time of a file that is too large to hash on every `Read`.
     Large(u64, Option<SystemTime>),
 }
 
 impl Version {
-    /// Of the file that `content` reads.
+    /// The version of the file that `content` reads.
     pub(crate) fn of_file(content: impl Read, metadata: &Metadata) -> io::Result<Self> {
         if metadata.len() > MAX_WHOLE_BYTES {
             return Ok(Self::Large(metadata.len(), metadata.modified().ok()));

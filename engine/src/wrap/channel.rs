@@ -1,11 +1,10 @@
 //! How a toolgate inside a wrapped program's sandbox reaches the one outside.
 //!
-//! A process can have only one supervisor, so the one inside can build no sandbox. It connects to a
-//! socket and sends one [`Request`], as a line of JSON. For a command it is then handed three pipes.
-//! The reply is a line of JSON, and hanging up before that ends the command.
+//! A process can have only one seccomp supervisor, so the toolgate inside cannot build a sandbox. It
+//! connects to a socket and sends one [`Request`], as a line of JSON. For a command it is then passed
+//! three pipes. The reply is a line of JSON, and hanging up before the reply ends the command.
 //!
-//! Anything in that sandbox can connect, so a request is only ever a request: it carries no verdict,
-//! no policy and no descriptor.
+//! Anything in the sandbox can connect, so a request is untrusted: it carries no verdict, policy or descriptor.
 
 use std::fs::File;
 use std::io::{self, BufRead, IoSlice, IoSliceMut, Write};
@@ -24,7 +23,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
 use crate::message::{ToolResult, ToolUse};
-use crate::pipeline::Streams;
+use crate::pipeline::{Streams, standard_streams};
 use crate::shell::is_same_file;
 use crate::writer::BlockingWriter;
 
@@ -84,7 +83,7 @@ pub(super) enum Outputs {
 /// What a hook is to print, or why it blocks the call.
 pub type HookReply = Result<Option<String>, String>;
 
-/// The socket and the number that a ticket's path stands for, if it is one of a wrapped agent's.
+/// Splits the path of a wrapped agent's ticket into its socket and its number; `None` for any other path.
 pub fn ticket_at(path: &Path) -> Option<(&Path, u64)> {
     let is_socket = |path: &&Path| path.metadata().is_ok_and(|it| it.file_type().is_socket());
     let number = path.file_name()?.to_str()?.parse().ok()?;
@@ -98,12 +97,7 @@ pub fn forward_hook(socket: &Path, event: HookEvent) -> io::Result<HookReply> {
 
 /// From inside: has the toolgate behind `socket` run a command, on this process's own streams.
 pub fn forward_command(socket: &Path, asked: Asked) -> io::Result<ToolResult> {
-    let copy = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
-    let (mut input, output, errors) = (
-        copy(&io::stdin())?,
-        copy(&io::stdout())?,
-        copy(&io::stderr())?,
-    );
+    let [mut input, output, errors] = standard_streams()?;
     let outputs = match is_same_file(&output, &errors)? {
         true => Outputs::Together,
         false => Outputs::Apart,
@@ -113,7 +107,7 @@ pub fn forward_command(socket: &Path, asked: Asked) -> io::Result<ToolResult> {
         &Request::Run(asked, std::env::current_dir()?, outputs),
     )?;
     let [to_input, from_output, from_errors] = receive_pipes(&socket)?.map(File::from);
-    // It is not waited for: input may never end.
+    // This thread is not joined, because the input may never end.
     std::thread::Builder::new()
         .spawn(move || io::copy(&mut input, &mut BlockingWriter(&to_input)))?;
     std::thread::scope(|scope| {
@@ -189,7 +183,7 @@ impl Connection {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
         let mut sent = SendAncillaryBuffer::new(&mut space);
         sent.push(SendAncillaryMessage::ScmRights(&theirs));
-        // Nothing has been written yet, so there is room.
+        // Nothing has been written to the socket yet, so this cannot block.
         sendmsg(
             &self.0,
             &[IoSlice::new(&[0])],

@@ -7,8 +7,8 @@
 //!                └─ a sandbox for each command
 //! ```
 //!
-//! The two sides are two engines that share a session id and a log, and nothing else. So a command
-//! has no part in the agent's keys, servers, processes, temporary files or caches.
+//! The two sides are two engines that share only a session id and a log. So a command cannot reach the
+//! agent's keys, servers, processes, temporary files or caches.
 
 mod channel;
 mod plan;
@@ -45,7 +45,7 @@ use crate::program;
 pub use crate::program::SOCKET_VARIABLE;
 use crate::setup::{Setup, SetupError, make_private_dir};
 
-/// The most requests that are served at once, and the most that are being read. Others wait.
+/// The most requests that are served at once, and the most that are buffered while being read. Others wait.
 const MAX_OPEN: usize = 128;
 const MAX_READING: usize = 4;
 
@@ -81,7 +81,7 @@ pub struct Program {
 #[derive(Debug)]
 pub struct Folder {
     _removal: TempDir,
-    /// For the files that hook the program, which it can read and not change.
+    /// The files that install toolgate's hook in the program, which can read them but not change them.
     pub hooks: PathBuf,
     /// Its `$TMPDIR`.
     pub temp_dir: PathBuf,
@@ -90,7 +90,7 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Makes one.
+    /// Creates the folder in the system's temporary directory.
     pub fn new() -> io::Result<Self> {
         let mut builder = tempfile::Builder::new();
         builder
@@ -157,6 +157,7 @@ impl Wrap {
                 builder = builder.approver(Arc::clone(approver));
             }
             match session {
+                // The program itself is call 1 of the shared session.
                 Some(id) => builder.session(id).after_calls(1).build(),
                 None => builder.build(),
             }
@@ -227,13 +228,13 @@ impl Wrap {
         }
     }
 
-    /// Whether there is an approver, and it is not the person at the program's own terminal.
+    /// Whether there is an approver that does not use the program's own terminal.
     pub fn has_approver_elsewhere(&self) -> bool {
         let approver = self.commands.session.shared.approver.as_ref();
         approver.is_some_and(|it| it.channel() != "terminal")
     }
 
-    /// A path that stands for `command`, for [`ticket_at`] to read inside.
+    /// Issues a ticket for `command`. Returns a path that [`ticket_at`] parses inside the sandbox.
     pub fn issue(&self, command: Command) -> PathBuf {
         let number = self.tickets.issue(command);
         self.folder.socket.join(number.to_string())
@@ -267,9 +268,9 @@ impl Wrap {
                     Ok((stream, _)) = listener.accept(), if open.len() < MAX_OPEN => {
                         open.push(self.serve(Connection(stream), &hook));
                     }
-                    // A failure is the caller's to notice.
+                    // After a failure the connection is closed, which the client reports.
                     Some(_) = open.next() => {}
-                    // As after a failure to accept, with nothing open.
+                    // Retries `accept` after an error, when no open request would wake the loop.
                     () = tokio::time::sleep(std::time::Duration::from_secs(1)) => {}
                 }
             }
@@ -288,7 +289,7 @@ impl Wrap {
             let _room = self.reading.acquire().await;
             connection.request().await?
         };
-        // What its own tools have changed so far comes before whatever this request leads to.
+        // The agent's own edits so far are journalled first, so that the changes stay in order.
         self.wrapped
             .checkpoint(&self.commands.session, &self.line)
             .await;
@@ -348,17 +349,17 @@ fn for_program(mut setup: Setup, program: Program, path: &Path, folder: &Folder)
     setup
 }
 
-/// The line that starts a program, and its file. One with a profile is lent a key, so it is never
-/// found in the workspace, where a command could have put it.
+/// The command line that starts a program, and the program's file. A program with a profile is lent a
+/// key, so it is never looked up in the workspace, where a command could have planted it.
 fn find(setup: &Setup, program: &Program) -> io::Result<(String, PathBuf)> {
     let mut argv = program.argv.clone();
     let name = argv.first_mut().ok_or(io::ErrorKind::InvalidInput)?;
     let path = match name.contains('/') {
         true => setup.cwd.join(&name),
         false => {
-            let workspace = [setup.workspace()];
-            let excluded = workspace.get(..usize::from(!program.profile.is_empty()));
-            let folders = program::search_path(&setup.env, excluded.unwrap_or_default());
+            let has_profile = !program.profile.is_empty();
+            let excluded = has_profile.then(|| setup.workspace());
+            let folders = program::search_path(&setup.env, excluded.as_slice());
             program::find(name, &folders, &setup.sources.places)?
         }
     };

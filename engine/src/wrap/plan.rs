@@ -10,7 +10,7 @@ use toolgate_policy::{Decision, Grant, Layer, Policy, Rule, Source, Verdict, quo
 use super::profile::PROFILE_SANDBOX;
 use crate::setup::Setup;
 
-/// How the names of variables that hold a credential end.
+/// The suffixes that mark a variable as a credential.
 const CREDENTIALS: [&str; 4] = ["_KEY", "_TOKEN", "_SECRET", "_HEADERS"];
 
 /// What the program needs beyond its profile, or beyond the sandbox that the policy gives it.
@@ -27,7 +27,7 @@ pub(super) struct Needs {
 impl Needs {
     /// The program's sandbox; `None` if the policy denies the program.
     pub(super) fn grant(&self, setup: &Setup, policy: &Policy, verdict: &Verdict) -> Option<Grant> {
-        // A default of `deny` is about commands that nobody has thought of, which an agent with a profile is not.
+        // `default deny` is meant for unforeseen commands, so it does not stop an agent that has a profile.
         if verdict.decision == Decision::Deny && (verdict.is_explicit() || !self.has_profile) {
             return None;
         }
@@ -41,7 +41,8 @@ impl Needs {
                 .write
                 .retain(|it| grant.state.contains(it) || grant.held.contains(it));
         }
-        // A profile names each variable that may hold the key. A dummy in an unused one would be sent.
+        // A profile names every variable that may hold the key. Unset ones get no dummy, or the agent
+        // would send it.
         let is_set =
             |name: &str| (setup.env.iter()).any(|(set, value)| set == name && !value.is_empty());
         grant
@@ -62,7 +63,8 @@ impl Needs {
     }
 }
 
-/// A profile's wildcards are for settings. A credential passes only if it is named in full.
+/// Denies each credential variable that the profile does not name in full. Its wildcards are meant for
+/// settings.
 fn withhold_credentials(setup: &Setup, grant: &mut Grant) {
     let is_credential = |name: &&str| CREDENTIALS.iter().any(|end| name.ends_with(end));
     let is_named = |name: &str| {
@@ -89,12 +91,12 @@ pub(super) fn for_commands(mut setup: Setup, grant: &Grant) -> Setup {
     let is_key = |name: &OsString| grant.secrets.iter().any(|secret| *name == *secret.name);
     setup.env.retain(|(name, _)| !is_key(name));
     let mut rules = String::new();
-    // A file that is held by name may have a login among its settings.
+    // A single file under `hold` is hidden too, since it may have a login among its settings.
     let is_file = |it: &&PathPattern| it.literal().is_some_and(|path| !path.is_dir());
     let files = grant.held.iter().filter(is_file);
     let hidden: Vec<_> = grant.state.iter().chain(files).cloned().collect();
     for (access, patterns) in [("read", &hidden), ("write", &grant.held)] {
-        // Agents keep worktrees among their own files.
+        // A pattern that covers the workspace is skipped: agents keep worktrees among their own files.
         for pattern in patterns.iter().filter(|it| !it.matches(setup.workspace())) {
             let pattern = quote_string(&pattern.to_string());
             rules +=
@@ -106,7 +108,7 @@ pub(super) fn for_commands(mut setup: Setup, grant: &Grant) -> Setup {
     setup
 }
 
-/// The tree that holds a program's code: its package with those beside it, or else the file alone.
+/// What a program needs to read of its installation: the outermost `node_modules` above it, or else its file.
 pub(super) fn installation(program: &Path) -> PathBuf {
     let real = toolgate_policy::grant::resolve(program);
     let packages = real.ancestors().filter(|it| it.ends_with("node_modules"));

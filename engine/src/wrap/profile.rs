@@ -7,6 +7,7 @@ use toolgate_policy::{Layer, Source, quote_string};
 use url::Url;
 
 use crate::setup::{Setup, SetupError};
+use crate::system;
 
 /// The sandbox that a profile declares.
 pub const PROFILE_SANDBOX: &str = "agent";
@@ -17,9 +18,10 @@ pub struct Profile {
     /// The agent's name, and that of its program.
     pub name: &'static str,
     text: &'static str,
-    /// Variables that move one of its folders: the start of a path in the text, and what follows the variable's value instead.
+    /// Variables that move one of the agent's folders: the variable, the path prefix in `text` that it
+    /// replaces, and a suffix for its value.
     folders: &'static [(&'static str, &'static str, &'static str)],
-    /// Variables that hold an API's address, and the host in the text that this replaces.
+    /// Variables that hold an API's URL, each with the host in `text` that it replaces.
     hosts: &'static [(&'static str, &'static str)],
 }
 
@@ -77,12 +79,9 @@ impl Profile {
         PROFILES.iter().find(|profile| profile.name == name)
     }
 
-    /// Its text as the environment makes it, and then the user's own additions, if there are any.
+    /// The profile's text, adjusted for the environment, followed by the user's own additions if there are any.
     pub fn sources(&self, setup: &Setup) -> Result<Vec<Source>, SetupError> {
-        let variable = |name: &str| {
-            let (_, value) = setup.env.iter().find(|(known, _)| known == name)?;
-            value.to_str()
-        };
+        let variable = |name: &str| system::variable(&setup.env, name)?.to_str();
         let mut text = self.text.to_owned();
         for (name, usual, rest) in self.folders {
             if let Some(folder) = variable(name).filter(|it| Path::new(it).is_absolute()) {

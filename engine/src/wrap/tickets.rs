@@ -1,7 +1,7 @@
-//! What a wrapped agent's hook has said of the commands that are about to come.
+//! Commands that a wrapped agent's hook has announced, kept until the agent runs them.
 //!
-//! A ticket brings a command its id, its description and the agent's plan mode. It grants nothing, so
-//! it may be guessed or used again.
+//! A ticket carries a command's id, its description and the agent's plan mode. It grants nothing, so
+//! guessing or reusing one is harmless.
 
 use std::collections::VecDeque;
 
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::channel::Command;
 
-/// How many are remembered, and how much text.
+/// The most tickets, and bytes of input, that are kept. The oldest are dropped first.
 const MAX_TICKETS: usize = 256;
 const MAX_BYTES: usize = 64 << 20;
 
@@ -50,7 +50,7 @@ impl Tickets {
         number
     }
 
-    /// The command that `number` was issued for, if that is `line`.
+    /// The command that ticket `number` was issued for, provided that its line is `line`.
     pub(super) fn redeem(&self, number: u64, line: &str) -> Option<Command> {
         let mut tickets = self.0.lock();
         let ticket = (tickets.iter_mut()).find(|it| it.number == number && it.is_for(line))?;
