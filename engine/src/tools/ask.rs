@@ -97,7 +97,7 @@ fn fault(question: &Question) -> Option<String> {
     }
 }
 
-/// Answers are given and found by these texts.
+/// Whether the texts are distinct and not blank. Answers are matched by them.
 fn are_distinct<'a>(texts: impl Iterator<Item = &'a String>) -> bool {
     let mut seen = BTreeSet::from([""]);
     texts.map(|text| text.trim()).all(|text| seen.insert(text))

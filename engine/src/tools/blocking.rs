@@ -16,7 +16,7 @@ pub(super) async fn off_thread<T: Send + 'static>(
     tokio::task::spawn_blocking(move || work(&stop)).await?
 }
 
-/// Ends work that nobody waits for any more.
+/// Fails if the work has been cancelled.
 pub(super) fn check(stop: &CancellationToken) -> io::Result<()> {
     if stop.is_cancelled() {
         return Err(io::Error::other("the call was cancelled"));

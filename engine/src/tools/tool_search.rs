@@ -11,7 +11,7 @@ use crate::tool::{About, Definition, Output, ToolError, ensure};
 use crate::toolbox::Tool;
 
 const DEFAULT_RESULTS: usize = 5;
-/// Half a schema is no use, so a result has room for several large ones.
+/// A truncated schema is useless, so a result has room for several large ones.
 const MAX_CHARS: usize = 200_000;
 
 const DESCRIPTION: &str = "\

@@ -130,7 +130,7 @@ impl Domain {
 }
 
 impl SearchQuery {
-    /// The provider is trusted to search, and not to filter.
+    /// Applies the domain filters here too, since a provider may ignore them.
     fn admits(&self, source: &Source) -> bool {
         let Ok(url) = Url::parse(&source.url) else {
             return false;

@@ -42,7 +42,7 @@ pub(crate) struct After {
 pub(crate) trait Change:
     Clone + DeserializeOwned + JsonSchema + Send + Sync + 'static
 {
-    /// What the tool says of itself.
+    /// The tool's name and description.
     fn about() -> About;
 
     fn validate(&self) -> Result<(), ToolError>;
@@ -51,14 +51,14 @@ pub(crate) trait Change:
     fn apply(&self, name: &str, before: &Before) -> Result<After, ToolError>;
 }
 
-/// The tool that makes changes of one kind.
+/// The tool for one kind of [`Change`].
 pub(crate) struct ChangeTool<C>(pub(crate) PhantomData<C>);
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub(crate) struct Input<C> {
     change: C,
-    /// The version that the approver's diff was made from, which is all that their answer covers.
+    /// The file version that the approver's diff was made from. The approval covers no other.
     #[serde(skip)]
     previewed: OnceLock<Option<Version>>,
 }
@@ -185,7 +185,7 @@ fn changed(name: &str, when: &str) -> ToolError {
     ))
 }
 
-/// Saves a file, making the folders above it. After a failure those are gone again.
+/// Saves a file, creating its missing parent folders. They are removed again if the save fails.
 fn save(
     sandbox: &Sandbox,
     path: &Path,

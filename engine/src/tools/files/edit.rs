@@ -48,6 +48,7 @@ impl Change for Edit {
         }
         check_file_path(&self.file_path)
     }
+
     fn apply(&self, name: &str, before: &Before) -> Result<After, ToolError> {
         let text = match before {
             Before::Content(content) => Text::of(content)?,

@@ -9,7 +9,7 @@ use memchr::memmem;
 
 use crate::tool::ToolError;
 
-/// A file's text, without its mark. Bytes that are not valid UTF-8 pass as they are.
+/// A file's text, without its byte order mark. Bytes that are not valid UTF-8 pass through.
 pub(crate) fn decoded(file: impl Read) -> impl Read {
     let mut builder = DecodeReaderBytesBuilder::new();
     builder.utf8_passthru(true).strip_bom(true).build(file)
@@ -90,7 +90,7 @@ impl<'a> Text<'a> {
         str::from_utf8(&self.body).is_err()
     }
 
-    /// Whether it is in an encoding such as Latin-1, where UTF-8 would come out garbled.
+    /// Whether it seems to be in an encoding such as Latin-1, so that inserted UTF-8 would be garbled.
     pub(super) fn is_foreign(&self) -> bool {
         self.has_stray_bytes() && self.body.utf8_chunks().all(|part| part.valid().is_ascii())
     }

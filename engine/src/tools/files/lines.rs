@@ -22,7 +22,7 @@ pub(super) struct Window {
 pub(super) struct Excerpt {
     /// Each line as its number, a tab and its text.
     pub(super) text: String,
-    /// The number of the last line that was shown or, if none was, of the last that there is.
+    /// The number of the last line shown or, if none was, the number of lines in the file.
     pub(super) last: usize,
     /// Whether the window's `bytes` ran out before its `lines` did.
     pub(super) is_full: bool,
@@ -31,7 +31,8 @@ pub(super) struct Excerpt {
 }
 
 impl Window {
-    /// `redact` is given each line that may be cut, since a part of a credential could not be known later.
+    /// `redact` gets each long line before it is cut, since a truncated credential could not be
+    /// recognized later.
     pub(super) fn read(
         self,
         mut stream: impl BufRead,
@@ -44,11 +45,12 @@ impl Window {
         let mut line = Vec::new();
         let mut is_unfinished = false;
         for _ in 0..self.lines {
-            // Only now, since the rest of the last line shown may be a gigabyte.
+            // The rest of a cut line is skipped only if another line is wanted, since it may be a
+            // gigabyte long.
             if is_unfinished {
                 stream.skip_until(b'\n')?;
             }
-            // Enough for one character too many, so that a cut is noticed.
+            // Read more than `line_chars` characters, at up to four bytes each, so that a cut is noticed.
             let room = (self.line_chars as u64 + 2) * 4;
             line.clear();
             if stream.by_ref().take(room).read_until(b'\n', &mut line)? == 0 {
@@ -99,7 +101,7 @@ fn skip_lines(stream: &mut impl BufRead, count: usize) -> io::Result<usize> {
             return Ok(skipped + usize::from(is_mid_line));
         }
         let ends = || memchr::memchr_iter(b'\n', chunk);
-        // Counting is many times faster than visiting each.
+        // Counting newlines is many times faster than iterating over them.
         let passed = ends().count().min(count - skipped);
         skipped += passed;
         let stop = (skipped == count).then(|| ends().nth(passed - 1)).flatten();

@@ -25,7 +25,7 @@ const MAX_RESULT_BYTES: usize = 100_000;
 /// A larger file is read only in parts, and on another thread.
 const SMALL_BYTES: u64 = 256 << 10;
 const LINE_CHARS: usize = 2000;
-/// With `allow_large`. One such line fits a result, whatever its characters.
+/// The line limit with `allow_large`. One such line fits in a result, even at four bytes a character.
 const LONG_LINE_CHARS: usize = MAX_RESULT_BYTES / 4 - 100;
 /// How much of a file's start tells what it is.
 const SNIFFED_BYTES: u64 = 8192;
@@ -104,7 +104,7 @@ impl Tool for Read {
             file,
             metadata,
         };
-        // The kernel's own files claim a size of 0, whatever they hold.
+        // Files in `/proc` report a size of 0 whatever they hold, so those are read on another thread too.
         let (output, version) = match reading.metadata.len() {
             1..=SMALL_BYTES => reading.run(permit.cancellation())?,
             _ => off_thread(move |stop| reading.run(stop)).await?,
@@ -126,7 +126,7 @@ struct OpenRead {
 
 impl OpenRead {
     fn run(mut self, stop: &CancellationToken) -> Result<(Output, Version), ToolError> {
-        // Taken first, so that a change while the lines are read counts as unseen.
+        // The version is taken first, so that a change during the read makes a later `Edit` fail.
         let version = Version::of_file(Stoppable(&self.file, stop), &self.metadata)?;
         self.file.rewind()?;
         let mut content = decoded(Stoppable(&self.file, stop));

@@ -6,17 +6,18 @@ use memchr::{memchr, memchr_iter, memmem, memrchr};
 
 use super::encoding::{with_cr, without_cr};
 
-/// `old` for `new`, in one text.
+/// A replacement of `old` by `new` in `text`.
 pub(super) struct Replacement<'a> {
     text: &'a [u8],
-    /// What `old` is looked for in.
+    /// `text` as the model saw it, which is what is searched: without the CR of each CRLF, unless `old`
+    /// has a CR.
     view: Cow<'a, [u8]>,
     old: &'a [u8],
     new: &'a [u8],
 }
 
 impl<'a> Replacement<'a> {
-    /// `old` is not empty. If it spells out a CR, line ends are taken as they are written.
+    /// `old` must not be empty. If it contains a CR, line ends are matched exactly.
     pub(super) fn new(text: &'a [u8], old: &'a str, new: &'a str) -> Self {
         Self {
             text,
@@ -88,7 +89,7 @@ impl<'a> Replacement<'a> {
         changed
     }
 
-    /// How much of the start and of the end is only context. That keeps its own line ends.
+    /// The lengths of the prefix and suffix that `old` and `new` share. Those bytes keep their own line ends.
     fn unchanged_ends(&self) -> (usize, usize) {
         if self.new.contains(&b'\r') {
             return (0, 0);
@@ -104,12 +105,13 @@ fn ends_in_cr(text: &[u8], at: usize) -> bool {
     text.split_at(at).0.ends_with(b"\r")
 }
 
-/// A place in the view, and the real bytes from there on.
+/// A position in the view, and the real bytes from there on.
 struct Cursor<'a> {
     rest: &'a [u8],
     at: usize,
     hides_cr: bool,
-    /// Where in the view this line ends, and whether with CRLF. Kept, as one line may hold a million matches.
+    /// Where the current line ends in the view, and whether in CRLF. Cached, since a line may hold a
+    /// million matches.
     line: Option<(usize, Option<bool>)>,
 }
 
@@ -126,7 +128,7 @@ impl<'a> Cursor<'a> {
         passed
     }
 
-    /// `None` on a last line that has no end.
+    /// Whether the current line ends in CRLF; `None` for a last line with no newline.
     fn is_line_crlf(&mut self) -> Option<bool> {
         self.line.take_if(|(end, _)| *end < self.at);
         let (_, is_crlf) = self.line.get_or_insert_with(|| {

@@ -39,6 +39,7 @@ impl Change for Write {
         }
         check_file_path(&self.file_path)
     }
+
     fn apply(&self, name: &str, before: &Before) -> Result<After, ToolError> {
         let lines = count(self.content.lines().count(), "line");
         let (verb, old) = match before {

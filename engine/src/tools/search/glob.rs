@@ -86,7 +86,8 @@ impl Tool for Glob {
         let glob = glob.map_err(|error| ToolError::new(format!("`pattern`: {}", error.kind())))?;
         let listing = Listing {
             scope: SearchScope::of("Glob", permit),
-            // A set, because it knows that `**/*.rs` needs no regular expression.
+            // Unlike a single matcher, a `GlobSet` matches patterns such as `**/*.rs` without a regular
+            // expression.
             pattern: GlobSet::builder().add(glob).build()?,
             depth: (!pattern.contains("**")).then(|| pattern.matches('/').count()),
             found: Mutex::new((Ranking::new(MAX_FILES), 0)),
@@ -128,7 +129,7 @@ impl Listing {
         })
     }
 
-    /// A symlink is listed if it leads to a file that could be.
+    /// The status of a symlink's target. The link is listed only if its target could be.
     fn target(&self, link: &Path) -> Result<FileStat, PathError> {
         let sandbox = &self.scope.sandbox;
         let real = sandbox.locate(link.into())?;

@@ -152,7 +152,7 @@ impl Input {
         })
     }
 
-    /// `glob`, from the directory `base`.
+    /// Compiles `glob` relative to the directory `base`.
     fn globs(&self, base: &Path) -> Result<Gitignore, ToolError> {
         let mut builder = GitignoreBuilder::new(base);
         builder.allow_unclosed_class(false);
@@ -179,7 +179,7 @@ impl Input {
     }
 }
 
-/// `./src/*` or the same in full, as `/src/*`, which is how an ignore file says "from here".
+/// Rewrites `./src/*`, or the same as an absolute path, to `/src/*`: an ignore file's way to anchor at `base`.
 fn anchored(glob: &str, base: &Path) -> String {
     let (not, glob) = glob.split_at(glob.starts_with('!').into());
     let starts = [".", base.to_str().unwrap_or(".")];
@@ -193,7 +193,7 @@ struct Search<'a> {
     cwd: &'a Path,
     stop: &'a CancellationToken,
     query: Query,
-    /// `glob` from `path`, and from the working directory: models write it either way.
+    /// `glob` compiled relative to `path`, and to the working directory, since models write it either way.
     globs: Vec<Gitignore>,
     types: Types,
     /// One for each thread, made when that thread first needs it.
@@ -335,7 +335,7 @@ fn page(entries: impl Iterator<Item = String>, limit: usize) -> (Vec<String>, bo
 impl Visitor for Search<'_> {
     fn wants(&self, path: &Path, kind: Kind) -> bool {
         let is_dir = kind == Kind::Dir;
-        // These are read as an ignore file is, so what they "ignore" is what is wanted.
+        // The globs are compiled as an ignore file, so "ignore" means include and "whitelist" means exclude.
         let answers = || self.globs.iter().map(|globs| globs.matched(path, is_dir));
         let must_match = !is_dir && self.globs.iter().any(|globs| globs.num_ignores() > 0);
         let is_excluded = answers().any(|answer| answer.is_whitelist())

@@ -17,7 +17,7 @@ pub(super) struct Ignores {
     /// From `.ignore` and `.rgignore`. These outrank git's, and reach into nested repositories.
     search: Chain,
     git: Chain,
-    /// Whether the search was sent into an ignored folder, where everything is therefore wanted.
+    /// Whether the search starts inside an ignored folder. Then no ignore rule applies.
     is_off: bool,
 }
 
@@ -25,7 +25,7 @@ pub(super) struct Ignores {
 struct Chain(Option<Arc<(Gitignore, Chain)>>);
 
 impl Ignores {
-    /// What the directories above `root` say, from its repository or its workspace down.
+    /// The rules of the directories above `root`, from its repository's root or else the workspace down.
     pub(super) fn above(sandbox: &Reader, root: &Path) -> Self {
         let has = |dir: &Path, name: &str| dir.join(name).symlink_metadata().is_ok();
         let workspace = &sandbox.grant().places.workspace;
@@ -46,7 +46,7 @@ impl Ignores {
         ignores
     }
 
-    /// These rules with those of `dir`, which holds the names that `has` says.
+    /// Adds the rules of `dir`. `has` says whether `dir` contains a name.
     pub(super) fn within(
         mut self,
         sandbox: &Reader,
@@ -81,7 +81,7 @@ impl Ignores {
 }
 
 impl Chain {
-    /// With one more layer, in which later files outrank earlier ones.
+    /// Adds a layer made from `files`, of which later ones take precedence.
     fn with(self, sandbox: &Reader, dir: &Path, files: impl Iterator<Item = PathBuf>) -> Self {
         let mut files = files.filter_map(|path| read(sandbox, &path)).peekable();
         if files.peek().is_none() {
@@ -106,7 +106,8 @@ impl Chain {
     }
 }
 
-/// Skips a refused file or a symlink: its lines could be inferred from which files the search left out.
+/// Reads an ignore file, unless it is refused or a symlink: its lines could be inferred from the
+/// search's results.
 fn read(sandbox: &Reader, path: &Path) -> Option<String> {
     let (file, _) = sandbox.folder(path.parent()?).ok()?.open(path).ok()?;
     let mut text = Vec::new();

@@ -1,4 +1,4 @@
-//! The first few of any number of results, whatever order threads find them in.
+//! Keeps the first few of any number of results in key order, whatever order threads find them in.
 
 use std::collections::BTreeMap;
 

@@ -23,7 +23,7 @@ const SMALL_BYTES: usize = 64 << 10;
 const LINE_BYTES: usize = 500;
 /// How many of those come before a match that lies far into its line.
 const LEAD_BYTES: usize = 100;
-/// Stands before each run of lines, when there is context.
+/// The separator before each run of lines, when context is shown.
 pub(super) const BREAK: &str = "--";
 
 /// What is reported.
@@ -132,7 +132,7 @@ impl Scanner {
             .heap_limit(Some(MAX_WHOLE_BYTES as usize))
             .build();
         Self {
-            // A copy has its own caches, which threads would otherwise fight over.
+            // Each clone has its own regex cache, so threads do not contend for one.
             query: query.clone(),
             searcher,
             buffer: vec![0; SMALL_BYTES],
@@ -170,7 +170,7 @@ impl Scanner {
             searcher.search_reader(&query.pattern.matcher, whole, &mut sink)
         };
         match searched {
-            // The searcher's own error, which is that it reached its heap limit.
+            // An error without an errno is the searcher's own: it reached its heap limit.
             Err(error) if error.raw_os_error().is_none() => sink.found.is_too_large = true,
             searched => searched?,
         }
@@ -265,7 +265,7 @@ impl Sink for Collector<'_> {
     fn matched(&mut self, _: &Searcher, lines: &SinkMatch<'_>) -> io::Result<bool> {
         let before = self.found.count;
         match self.query.mode {
-            // The searcher joins matches on neighbouring lines.
+            // The searcher merges matches on adjacent lines, so they are counted again here.
             Mode::Count if self.query.pattern.multiline => {
                 self.each_match(lines, |collector, _| {
                     collector.found.count += 1;

@@ -122,7 +122,7 @@ impl<V: Visitor> Walk<'_, V> {
                 files.push((path, kind));
             }
         }
-        // A folder of a few files may be one of a few huge files, so those go one at a time.
+        // Batches shrink in a small folder, whose few files may each be huge.
         let batch = (files.len() / BATCH).clamp(1, BATCH);
         files.par_chunks(batch).try_for_each(|files| {
             for (path, kind) in files {

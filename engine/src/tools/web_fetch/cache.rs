@@ -1,4 +1,4 @@
-//! The pages of the last fifteen minutes.
+//! A cache of the pages fetched in the last fifteen minutes.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,15 +18,15 @@ pub(super) struct Cache(Mutex<VecDeque<Entry>>);
 
 struct Entry {
     url: Url,
-    /// What it was fetched under.
+    /// The grant that the page was fetched under.
     grant: Arc<Grant>,
     text: Arc<str>,
     fetched: Instant,
 }
 
 impl Cache {
-    /// A page goes only to a call with the same reach as the one that fetched it: its name may
-    /// have led to an address that other grants refuse.
+    /// A page is served only to a call with the same network grant as the one that fetched it: the host
+    /// may have resolved to an address that other grants refuse.
     pub(super) fn get(&self, url: &Url, grant: &Grant, now: Instant) -> Option<Arc<str>> {
         let mut entries = self.0.lock();
         entries.retain(|entry| now < entry.fetched + LIFETIME);

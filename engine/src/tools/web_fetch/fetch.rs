@@ -29,11 +29,12 @@ const BINARY_TYPES: [&str; 5] = ["image/", "audio/", "video/", "font/", "applica
 /// Where a fetch ended.
 pub(super) enum Fetched {
     Page(Arc<str>),
-    /// At a redirect that the policy has yet to judge.
+    /// At a redirect to another origin, which the policy has not judged.
     Elsewhere(Url),
 }
 
-/// Allowing or approving a call opens only public hosts. Returns the refusal of any other, and its words.
+/// The refusal and the error for a local host that no rule names. Allowing or approving a call opens
+/// only public hosts.
 pub(super) fn local_refusal(url: &Url, grant: &Grant) -> Option<(Refusal, ToolError)> {
     let port = url.port_or_known_default().unwrap_or_default();
     let host = local_host(url).filter(|host| !grant.net.iter().any(|net| net.names(host, port)))?;
@@ -50,7 +51,7 @@ pub(super) fn local_refusal(url: &Url, grant: &Grant) -> Option<(Refusal, ToolEr
     Some((refusal, ToolError::new(text)))
 }
 
-/// Judges an address as it is written.
+/// Checks the URL's host against the grant, and opens it to this call if it is public.
 pub(super) async fn admit(url: &Url, permit: &Permit) -> Result<(), ToolError> {
     if let Some((refusal, error)) = local_refusal(url, permit.grant()) {
         permit.walls().recorder().refused(refusal);

@@ -1,7 +1,7 @@
 //! HTML to Markdown, in bounded time, stack and memory.
 //!
-//! The page is a stranger's. Left alone, the parser is quadratic in the depth of nesting and copies
-//! unclosed tags without end, and the converter recurses and pads every cell to the widest.
+//! The page is untrusted. Without limits, the parser is quadratic in the depth of nesting and clones
+//! unclosed tags without bound, and the converter recurses and pads every cell to the widest.
 
 use std::cell::Cell;
 
@@ -26,7 +26,7 @@ const MAX_DEPTH: usize = 2 * MAX_OPEN;
 const MAX_NODES: usize = 1_000_000;
 /// The most Markdown that a page could make, by a generous estimate.
 const MAX_BYTES: usize = 100 << 20;
-/// How much is parsed between looks at the clock.
+/// How many characters are parsed between checks for cancellation.
 const STEP_CHARS: usize = 16_384;
 
 /// Elements that show no text of the page.
@@ -87,7 +87,7 @@ struct Limiter {
     builder: TreeBuilder<Handle, RcDom>,
     /// How many elements the builder holds open.
     open: Cell<usize>,
-    /// About how many nodes it has made.
+    /// An estimate of how many nodes the builder has made.
     made: Cell<usize>,
 }
 
@@ -131,7 +131,7 @@ impl TokenSink for Limiter {
     }
 }
 
-/// Makes links whole, so that they can be fetched, and checks what converting would cost.
+/// Makes links absolute, and refuses a page whose conversion would be too deep or too large.
 fn tidy(document: &Handle, url: &Url) -> Result<(), ToolError> {
     let mut pending = vec![(document.clone(), 0)];
     let mut bytes = 0;
@@ -199,7 +199,7 @@ fn table_part(handlers: &dyn Handlers, element: Element<'_>) -> Option<HandlerRe
     Some(text.into())
 }
 
-/// Puts the rule that makes rows a table under the first of them.
+/// Inserts Markdown's `|---|` separator under the first row.
 fn with_rule(rows: &str) -> String {
     let Some(first) = rows.lines().find(|line| line.starts_with("| ")) else {
         return format!("\n\n{rows}\n\n");

@@ -75,7 +75,8 @@ pub struct FetchInput {
 }
 
 impl WebFetch {
-    /// One that has `reader` answer each `prompt`. Add it with [`Builder::tool`](crate::Builder::tool).
+    /// A `WebFetch` that has `reader` answer each `prompt`. Add it with
+    /// [`Builder::tool`](crate::Builder::tool).
     pub fn with_reader(reader: impl PageReader) -> Self {
         Self {
             reader: Some(Box::new(reader)),
