@@ -1,4 +1,4 @@
-//! Asking a person.
+//! The [`Approver`] trait, its requests and its answers.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -23,7 +23,8 @@ pub trait Approver: Send + Sync + 'static {
     /// Says whether a call may run. An error denies it.
     fn approve<'a>(&'a self, request: &'a ApprovalRequest) -> Awaited<'a, Approval>;
 
-    /// The channel's name in the log. The log takes `stdio` and `library` for programs, and any other for a person.
+    /// The channel's name in the log. `stdio` and `library` are logged as a program's answer, any other
+    /// as a person's.
     fn channel(&self) -> &'static str {
         "library"
     }

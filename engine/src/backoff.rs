@@ -16,8 +16,8 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// The pause after `retries` earlier ones. It is never shorter than the server `asked` for, and
-    /// varies by a quarter, so that clients which failed together do not come back together.
+    /// The pause after `retries` earlier retries. It is never shorter than the server `asked` for, and
+    /// has up to 25% of jitter, so that clients which failed together do not retry together.
     pub fn pause(&self, retries: u32, asked: Option<Duration>) -> Duration {
         let doubled = self.first.saturating_mul(2u32.saturating_pow(retries));
         let (own, asked) = (doubled.min(self.longest), asked.unwrap_or_default());

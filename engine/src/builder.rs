@@ -1,4 +1,4 @@
-//! Starting a session, or a narrower one inside another.
+//! Starts a session, or a narrower one inside another.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::system::random_hex;
 use crate::toolbox::{Tool, Toolbox};
 use crate::tools;
 
-/// Chooses how an [`Engine`] meets its host.
+/// Configures an [`Engine`].
 #[must_use]
 pub struct Builder {
     setup: Setup,
@@ -33,7 +33,7 @@ pub struct Builder {
     transcript: PathBuf,
 }
 
-/// How a child session is narrower than its parent.
+/// How a child session is narrower than its parent. Build it with `..Narrowing::default()`.
 #[derive(Clone, Debug, Default)]
 pub struct Narrowing {
     /// Run everything in `readonly`, and deny what needs more.
@@ -76,14 +76,15 @@ impl Engine {
         Ok(child)
     }
 
-    /// A handle for one call of this session that waits for no other, for a host that orders its
-    /// calls itself. The call starts in `cwd`, and may be held to `readonly`.
+    /// A handle for one call of this session that bypasses the queue, for a host that orders its calls
+    /// itself. The call starts in `cwd`, and with `read_only` is held to `readonly`.
     #[must_use]
     pub fn for_one_call(&self, cwd: &Path, read_only: bool) -> Self {
         let session = &self.session;
         let cwd = resolve(&self.workspace().join(cwd));
         let (shared, origin) = (Arc::clone(&session.shared), session.origin.clone());
         let engine = Self::start(shared, origin, self.toolbox.duplicate(), cwd, Some(self));
+        // Reserve the call's number in this session's sequence.
         let earlier = session.calls.fetch_add(1, Ordering::Relaxed);
         engine.session.calls.store(earlier, Ordering::Relaxed);
         engine.set_read_only(read_only);
@@ -125,7 +126,7 @@ impl Engine {
             queue: Default::default(),
             jobs: Default::default(),
             file_versions: Default::default(),
-            // Another handle on the same session waits for its calls along with the others.
+            // A `for_one_call` handle shares the tracker, so that `shutdown` waits for its call too.
             tasks: same.map(|it| it.tasks.clone()).unwrap_or_default(),
             overflow_files: Arc::new(OverflowFiles::new(sandboxes)),
             ending: parent.map(|it| it.ending.child_token()).unwrap_or_default(),
@@ -170,7 +171,7 @@ impl Builder {
         self
     }
 
-    /// Numbers calls from after `count`, for a session that goes on from one with the same id.
+    /// Numbers calls from `count + 1`, for a session that resumes an earlier one with the same id.
     pub fn after_calls(mut self, count: u64) -> Self {
         self.earlier_calls = count;
         self

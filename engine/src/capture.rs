@@ -1,4 +1,5 @@
-//! Output of any length, in bounded memory and bounded disk: its two ends, and a file with the rest.
+//! Captures output of any length in bounded memory and disk. Its start and end stay in memory, and an
+//! overflow file has the whole, up to a cap.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -21,7 +22,7 @@ const KEPT_FILES: usize = 32;
 /// The most bytes that UTF-8 spends on one character.
 const CHAR_BYTES: usize = 4;
 
-/// A session's files of long output.
+/// A session's overflow files. Each is deleted once it is neither recent nor in use.
 pub(crate) struct OverflowFiles {
     sandboxes: SandboxSession,
     recent: Mutex<VecDeque<Arc<TempPath>>>,
@@ -60,7 +61,7 @@ struct OverflowFile {
     file: File,
     path: Arc<TempPath>,
     len: u64,
-    /// Nothing more is taken: the cap was reached, or the disk is full.
+    /// Whether writing has stopped, because the cap was reached or a write failed.
     full: bool,
 }
 
@@ -83,7 +84,7 @@ pub(crate) struct Capture(Arc<Mutex<State>>);
 struct State {
     overflow_files: Arc<OverflowFiles>,
     max_chars: usize,
-    /// Enough of the start, and of the end, for `max_chars` characters each.
+    /// The first and the last bytes, enough for `max_chars` characters each.
     start: Vec<u8>,
     end: Vec<u8>,
     total: u64,
@@ -139,7 +140,8 @@ impl Capture {
         finish_digest(self.0.lock().hasher.clone())
     }
 
-    /// Everything so far; or, if that is too long, its two ends and the way to the rest.
+    /// The output so far; or, if that is too long, its start and end with the overflow file's path
+    /// between them.
     pub(crate) fn text(&self) -> String {
         let state = &mut *self.0.lock();
         let start = String::from_utf8_lossy(&state.start).into_owned();
@@ -172,7 +174,8 @@ impl Capture {
         Some(state.overflow.as_ref()?.as_ref().ok()?.path.to_path_buf())
     }
 
-    /// At most `limit` bytes, from `cursor` on. What was neither saved nor recent is skipped, with a remark.
+    /// At most `limit` bytes, from `cursor` on. Bytes that are in neither the file nor memory are
+    /// skipped, with a remark.
     pub(crate) fn read(&self, cursor: u64, limit: usize) -> io::Result<Chunk> {
         let state = self.0.lock();
         let recent = state.total - state.end.len() as u64;
@@ -208,7 +211,7 @@ impl Capture {
 }
 
 impl State {
-    /// The file, which is made on first need, while `start` still holds everything.
+    /// The overflow file. It is created on first use, when `start` still holds all the output.
     fn overflow(&mut self) -> &io::Result<OverflowFile> {
         self.overflow.get_or_insert_with(|| {
             let mut overflow = self.overflow_files.create()?;

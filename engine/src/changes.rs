@@ -1,4 +1,4 @@
-//! The journal's changes as a person may see them: file by file, and with no secret's content.
+//! The journal's changes for display: merged file by file, and without the content of any secret.
 
 use std::collections::HashMap;
 use std::collections::btree_map::{BTreeMap, Entry as Slot};
@@ -20,7 +20,7 @@ use crate::redact::Redactor;
 /// The largest file whose lines are compared.
 const MAX_COMPARED: u64 = 8 << 20;
 
-/// Reads one workspace's changes. It shows of a file what the `readonly` sandbox could read there.
+/// Reads one workspace's changes. It shows only what the `readonly` sandbox could read of each file.
 pub struct Viewer {
     store: Arc<Store>,
     reader: Reader,
@@ -35,16 +35,17 @@ pub struct FileChange<'a> {
     pub entry: Entry,
     /// Where it was before, if it was moved here.
     pub from: Option<PathBuf>,
-    /// The changes that hold its first state and its last.
+    /// The first and the last change that touched the path, which store its before and after content.
     holders: [&'a Change; 2],
-    /// If the first change only moved it or set its mode, the later entry that saved its content.
+    /// If the first change only moved the file or set its mode, no content was saved then. This is the
+    /// later entry that saved it.
     saved_later: Option<(Entry, &'a Change)>,
 }
 
 /// How a path's content differs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Difference {
-    /// It does not, or the path is of a kind that has none.
+    /// The content is the same, or the path has none, as with a directory.
     None,
     /// By these hunks of a unified diff.
     Lines(String),
@@ -74,7 +75,7 @@ impl FileChange<'_> {
     pub fn verb(&self) -> Verb {
         match (&self.from, self.entry.verb()) {
             (Some(_), _) => Verb::Renamed,
-            // It was moved over another file, whose own entry shows what arrived.
+            // The file was moved over an existing one, whose own entry shows the new content.
             (None, Verb::Renamed) => Verb::Deleted,
             (None, verb) => verb,
         }
@@ -85,7 +86,7 @@ impl FileChange<'_> {
         let states = self.entry.before.as_ref().zip(self.entry.after.as_ref());
         self.saved_later.is_none()
             && states.is_some_and(|(old, new)| {
-                is_in_its_inode(old) && (old.inode, old.size) == (new.inode, new.size)
+                is_uncopied(old) && (old.inode, old.size) == (new.inode, new.size)
             })
     }
 
@@ -95,8 +96,8 @@ impl FileChange<'_> {
         after.as_ref().or(before.as_ref()).map(|state| state.kind)
     }
 
-    /// The folder under which a short list only counts it: `.git`, or one that a tool can make again.
-    /// Git's hooks and configuration are always listed.
+    /// The folder under which a short list counts this path instead of naming it: `.git`, or one that a
+    /// tool can regenerate. Git's hooks and configuration are always named.
     pub fn bulk(&self) -> Option<&Path> {
         let path = &self.entry.path;
         let git = path.ancestors().find(|dir| dir.ends_with(".git"));
@@ -115,11 +116,12 @@ impl FileChange<'_> {
 /// The net effect of `changes`, which are oldest first, in the order of the paths.
 pub fn files(changes: &[Change]) -> Result<Vec<FileChange<'_>>, JournalError> {
     let mut files = BTreeMap::<PathBuf, FileChange>::new();
+    // The inodes that a change moved without saving their content, each with its first path.
     let mut unsaved_inodes = HashMap::new();
     for change in changes {
         for entry in change.entries()? {
             match &entry.before {
-                Some(before) if is_in_its_inode(before) => {
+                Some(before) if is_uncopied(before) => {
                     unsaved_inodes
                         .entry(before.inode)
                         .or_insert_with(|| entry.path.clone());
@@ -150,6 +152,13 @@ pub fn files(changes: &[Change]) -> Result<Vec<FileChange<'_>>, JournalError> {
             }
         }
     }
+    merge_renames(&mut files);
+    let has_existed = |file: &FileChange| file.kind().is_some() || file.entry.uncertain;
+    Ok(files.into_values().filter(has_existed).collect())
+}
+
+/// Joins each file that was moved away with the new file at its destination.
+fn merge_renames(files: &mut BTreeMap<PathBuf, FileChange>) {
     let moves = files.values().filter(|file| file.entry.after.is_none());
     let moves = moves.filter_map(|file| Some((&file.entry, file.entry.moved_to()?)));
     let moves: Vec<_> = moves
@@ -166,12 +175,10 @@ pub fn files(changes: &[Change]) -> Result<Vec<FileChange<'_>>, JournalError> {
             file.saved_later = source.saved_later;
         }
     }
-    let has_existed = |file: &FileChange| file.kind().is_some() || file.entry.uncertain;
-    Ok(files.into_values().filter(has_existed).collect())
 }
 
-/// Whether a change left a file's content as it was, wherever it left the file.
-fn is_in_its_inode(state: &State) -> bool {
+/// Whether the journal saved no copy of this state, because the content is still in the same inode.
+fn is_uncopied(state: &State) -> bool {
     matches!(state.stored, Some(Stored::Moved(_)))
 }
 
@@ -196,7 +203,7 @@ impl Viewer {
         &self.reader.grant().places.workspace
     }
 
-    /// Compares a file's two sides. The text is the call's, so it is not yet safe for a terminal.
+    /// Compares a file's two sides. The text is untrusted, and not yet safe for a terminal.
     pub fn difference(&self, file: &FileChange) -> Difference {
         if file.has_same_content() || matches!(file.entry.verb(), Verb::Mode | Verb::Touched) {
             return Difference::None;
@@ -227,10 +234,9 @@ impl Viewer {
             (Side::Before, None) => (&file.entry, first),
             (Side::After, _) => (&file.entry, last),
         };
-        let state = if side == Side::Before {
-            &entry.before
-        } else {
-            &entry.after
+        let state = match side {
+            Side::Before => &entry.before,
+            Side::After => &entry.after,
         };
         let content = match state {
             Some(state) if state.kind == Kind::Symlink => {
@@ -243,7 +249,7 @@ impl Viewer {
             _ => return Ok((Vec::new(), true)),
         };
         let content = content.ok_or(Difference::NotKept)?;
-        // A secret stays one under its new name.
+        // The content is filtered under every name that it had, so that renaming a secret does not reveal it.
         let mut names = file.from.iter().chain([&entry.path, &file.entry.path]);
         let shown = names.try_fold(content.clone(), |text, path| self.reader.show(path, text));
         let mut shown = shown.ok_or(Difference::Hidden)?;

@@ -9,7 +9,7 @@ use toolgate_sandboxes::fs::{Held, Shape};
 
 use crate::text::{shown_path, visible};
 
-/// After this long a diff settles for being right without being the shortest.
+/// After this long, the diff stops looking for the shortest edit and returns a correct but longer one.
 const DIFF_TIME: Duration = Duration::from_millis(200);
 
 /// The hunks of a unified diff, without the lines that name the files.
@@ -34,7 +34,8 @@ fn exact_hunks(old: &str, new: &str) -> String {
     diff.unified_diff().to_string()
 }
 
-/// All that accepting these changes would do, as a diff. The text is the call's, so it is not yet safe for a terminal.
+/// Everything that accepting these changes would do, as a diff. The text is untrusted, and not yet safe
+/// for a terminal.
 pub fn held_diff(all: &[Held], workspace: &Path) -> String {
     let mut text = String::new();
     for held in all {
@@ -69,7 +70,7 @@ fn shapes_diff(name: &str, shapes: [Option<&Shape>; 2]) -> String {
     }
 }
 
-/// `bytes` as text that leaves none out: even a carriage return can change what a script does.
+/// `bytes` as text in which every byte shows, since even a carriage return can change what a script does.
 fn every_byte(bytes: &[u8]) -> String {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {

@@ -33,12 +33,13 @@ const ASKED_FOR: &str = "The user asked for it.";
 pub struct Engine {
     pub(crate) session: Arc<Session>,
     pub(crate) toolbox: Arc<Toolbox>,
-    /// Only a host's handles hold this. If calls did, a running job would keep its session open.
+    /// Ends the session when the host's last handle is dropped. Calls do not hold it, or a running job
+    /// would keep its session open.
     pub(crate) _ends_session: Option<Arc<DropGuard>>,
 }
 
-/// A handle that does not keep its session open, for a tool that a host trusts with the engine.
-/// The session owns its tools, so one that held an [`Engine`] would never be dropped.
+/// A handle that does not keep its session open, for a tool that a host trusts with the engine. The
+/// session owns its tools, so a tool that held an [`Engine`] would form a reference cycle.
 #[derive(Clone, Debug)]
 pub struct WeakEngine(Weak<Session>, Weak<Toolbox>);
 
@@ -83,8 +84,8 @@ impl Engine {
         pipeline::refuse(&self.session, outline, reason)
     }
 
-    /// Decides a call that a client will carry out, and consults the hooks. `read` says what the
-    /// call acts on; it is asked again if a hook rewrites the input. An error is a recorded denial.
+    /// Decides a call that a client will carry out, and consults the hooks. `read` says what the call
+    /// acts on, and is called again if a hook rewrites the input. An error is a logged denial.
     pub async fn review(
         &self,
         request: ToolUse,
@@ -93,8 +94,8 @@ impl Engine {
         Review::begin(&self.session, request, read).await
     }
 
-    /// Hears that the client has carried out a reviewed call, in `took`. What that wrote is then
-    /// its change, and later edits are not.
+    /// Records that the client has carried out a reviewed call, in `took`. This closes the call's
+    /// change in the journal, so that later edits are not attributed to it.
     pub fn carried_out(&self, request: ToolUse, took: Duration) -> std::io::Result<()> {
         pipeline::direct::carried_out(&self.session, request, took)
     }
@@ -185,7 +186,7 @@ impl Engine {
         Undo::plan(&self.judge().sandboxes, target, on_conflict)
     }
 
-    /// Carries out an undo that a person asked for, and logs it, as `who`'s if that is another than
+    /// Carries out and logs an undo that a person asked for. `who` names that person, if they are not
     /// this process's account. Returns the undo's own change.
     pub async fn undo(
         &self,
@@ -201,7 +202,8 @@ impl Engine {
         Ok(done)
     }
 
-    /// Applies the changes that `change` holds, or with `accept` false drops them, for a person. Both are logged.
+    /// Applies the held changes in `change`, or drops them if `accept` is false, on a person's word.
+    /// Either is logged.
     pub async fn settle_held(&self, change: Change, accept: bool) -> Result<Changed, HeldError> {
         let (sandboxes, held) = (self.judge().sandboxes, Held::waiting_in(&change)?);
         let diff = digest(held_diff(&held, self.workspace()).as_bytes());
@@ -222,17 +224,17 @@ impl Engine {
         self.session.jobs.summaries()
     }
 
-    /// Waits for the next news of a background job. Cancel-safe.
+    /// Waits for the next notification from a background job. Cancel-safe.
     pub async fn notification(&self) -> Notification {
         self.session.jobs.next_notification().await
     }
 
-    /// The news that is waiting now. A job's last notification is here before [`Engine::jobs`] shows its end.
+    /// The notifications that are waiting now. A job's last one is here before [`Engine::jobs`] shows its end.
     pub fn take_notifications(&self) -> Vec<Notification> {
         self.session.jobs.take_notifications()
     }
 
-    /// The calls that were not permitted so far, subagents' included; the first thousand.
+    /// The first thousand calls that were denied or had something refused, subagents' included.
     pub fn denials(&self) -> Vec<Denial> {
         self.session.shared.denials.lock().clone()
     }

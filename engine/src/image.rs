@@ -1,4 +1,4 @@
-//! Images in results. A model's API refuses a whole conversation for one that it cannot take, so
+//! Images in results. One unacceptable image makes the Messages API refuse the whole conversation, so
 //! each is checked where it enters.
 
 use base64::Engine as _;
@@ -8,7 +8,7 @@ use crate::message::Image;
 
 const MAX_PIXELS: usize = 8000;
 
-/// Why a model cannot be shown an image. It reads after "this is".
+/// Why a model cannot be shown an image. Each message completes the sentence "This is …".
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ImageError {
@@ -60,14 +60,14 @@ impl Image {
     }
 }
 
-/// By content, since a model's API rejects an image whose type is not the one declared.
+/// Detects the type from a file's first bytes, since the API rejects an image whose declared type is wrong.
 pub(crate) fn media_type(start: &[u8]) -> Option<&'static str> {
     let is_webp = start.starts_with(b"RIFF") && start.get(8..12) == Some(b"WEBP");
     let is_gif = start.starts_with(b"GIF87a") || start.starts_with(b"GIF89a");
     match start {
         [0x89, b'P', b'N', b'G', b'\r', b'\n', 0x1a, b'\n', ..] => Some("image/png"),
         [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
-        // Text can start with these letters too.
+        // Text can start with these signatures too, but has no NUL.
         _ if is_gif && start.contains(&0) => Some("image/gif"),
         _ if is_webp && start.contains(&0) => Some("image/webp"),
         _ => None,

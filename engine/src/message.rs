@@ -63,7 +63,7 @@ impl ToolUse {
     /// The part of the input that says most about the call: its command, path, pattern or address.
     /// It is the model's text, so pass it through [`visible`](crate::visible) before a terminal sees it.
     pub fn gist(&self) -> Cow<'_, str> {
-        const TELLING: &[&str] = &[
+        const FIELDS: &[&str] = &[
             "command",
             "file_path",
             "pattern",
@@ -76,9 +76,9 @@ impl ToolUse {
             "description",
             "change",
         ];
-        let telling = TELLING.iter().find_map(|key| self.input.get(key)?.as_str());
-        let telling = telling.or_else(|| self.input.pointer("/questions/0/question")?.as_str());
-        telling.map_or_else(|| self.input.to_string().into(), Cow::from)
+        let text = FIELDS.iter().find_map(|key| self.input.get(key)?.as_str());
+        let text = text.or_else(|| self.input.pointer("/questions/0/question")?.as_str());
+        text.map_or_else(|| self.input.to_string().into(), Cow::from)
     }
 }
 

@@ -46,7 +46,7 @@ impl Engine {
     fn open_for_model(&self, path: &Path, provenance: Provenance) -> io::Result<File> {
         let sandbox = self.judge().reader();
         let refusal = match sandbox.open_for_reading(path.into()) {
-            // A stand-in is nobody's notes.
+            // An env file's stand-in is refused too: notes that link to a secret are not shown.
             Ok(_)
                 if !sandbox.recorder().report().stand_ins.is_empty()
                     && let Err(refusal) = sandbox.judge(path, Access::Read) =>
@@ -59,6 +59,7 @@ impl Engine {
         };
         let real = resolve(path);
         let is_unmentioned = sandbox.grant().path(&real, Access::Read) == Ruling::Unmentioned;
+        // The user's own file may be outside the sandbox, unless a command could have redirected it.
         if provenance == Provenance::User
             && refusal.grantable
             && is_unmentioned
@@ -70,7 +71,8 @@ impl Engine {
         Err(io::Error::new(io::ErrorKind::PermissionDenied, refusal.why))
     }
 
-    /// Whether a link on the way could have been put there by a command.
+    /// Whether `path`, or any symlink on the way, passes through the workspace, where a command could
+    /// plant a link.
     fn leads_through_workspace(&self, path: &Path) -> bool {
         path.ancestors().any(|step| {
             let Some(folder) = step.parent() else {

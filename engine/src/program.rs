@@ -41,7 +41,7 @@ pub(crate) struct Piped {
     pub(crate) errors: Receiver,
 }
 
-/// A [`Command`], but for its streams.
+/// A [`Command`] without its standard streams.
 pub(crate) struct Program {
     pub(crate) path: PathBuf,
     pub(crate) argv: Vec<OsString>,
@@ -76,7 +76,8 @@ impl Program {
     }
 }
 
-/// The system's bash. `PATH` is the last resort, as on NixOS, since it may lead into the workspace.
+/// The system's bash. `PATH` is searched last, for systems such as NixOS, because it may lead into the
+/// workspace.
 pub fn find_bash(env: &[(OsString, OsString)]) -> io::Result<PathBuf> {
     let system = ["/bin", "/usr/bin"].map(PathBuf::from).into_iter();
     let mut candidates = system
@@ -86,14 +87,14 @@ pub fn find_bash(env: &[(OsString, OsString)]) -> io::Result<PathBuf> {
     found.ok_or_else(|| io::Error::other("bash is not installed"))
 }
 
-/// bash's arguments. Without `--norc` it reads `~/.bashrc` when it takes its input for a remote login.
+/// bash's arguments. Without `--norc`, bash reads `~/.bashrc` when its input looks like a remote login's.
 pub(crate) fn bash_arguments(line: &str) -> Vec<OsString> {
     let mut argv: Vec<OsString> = ["bash", "--norc", "-c", "--"].map(Into::into).into();
     if line.len() <= MAX_ARGUMENT_BYTES {
         argv.push(line.into());
         return argv;
     }
-    // A longer line travels in pieces, which bash joins again before it reads any.
+    // A longer line is passed as several arguments, which bash joins and evaluates.
     let pieces = line.as_bytes().chunks(MAX_ARGUMENT_BYTES);
     let joined: String = (1..=pieces.len()).map(|n| format!("${{{n}}}")).collect();
     argv.extend([format!("eval \"set --; {joined}\"").into(), "bash".into()]);
@@ -154,9 +155,10 @@ fn anchor(word: &str, places: &Places) -> PathBuf {
     parts.filter(|part| *part != Component::CurDir).collect()
 }
 
-/// The code that one command names: its program, and the scripts among its arguments.
+/// The code that one command names: its program, and the scripts among its arguments. `toolgate trust`
+/// pins these.
 ///
-/// Other files are left out. Pinning a log that a hook adds to would withdraw the trust each time it ran.
+/// Data files are left out: pinning a log that a hook appends to would revoke the trust each time it ran.
 pub(crate) fn code_in<'a>(
     words: impl IntoIterator<Item = &'a str>,
     places: &Places,
@@ -189,10 +191,11 @@ pub(crate) fn code_in_line(line: &str, places: &Places) -> Vec<PathBuf> {
     let mut files: Vec<_> = commands.flat_map(|words| code_in(words, places)).collect();
     // A script can also come in by a redirection, as in `sh < check.sh`.
     let mut others: Vec<_> = parsed.redirections().map(Word::text).collect();
-    // An unpinned script could be swapped, so where the reader cannot tell what runs, any word may.
+    // An unpinned script could be swapped, so if the line is not fully understood, every word is a candidate.
     let is_unclear = !parsed.is_understood() || parsed.commands().any(|it| it.name().is_none());
     let words = is_unclear.then(|| toolgate_policy::every_word(line));
     others.extend(words.iter().flatten().map(String::as_str));
+    // The empty word takes the program's position, so that the others are judged as arguments.
     files.extend(code_in([""].into_iter().chain(others), places));
     files.sort();
     files.dedup();

@@ -41,7 +41,8 @@ pub enum InputError {
     /// A path means something else in a guarded agent's process than it does here.
     #[error("{0} leads into the agent's own process")]
     OwnProcess(PathBuf),
-    /// The directory that a command was to start in is gone: that one, and the next call's.
+    /// The directory that a command was to start in is gone: that directory, and the one that the next
+    /// call starts in.
     #[error("The working directory {0} is gone, so nothing ran. The next call starts in {1}.")]
     DirectoryGone(PathBuf, PathBuf),
     /// The tool, or the reader of a guarded agent's calls, turned the input down in these words.
@@ -80,8 +81,8 @@ pub enum Subject {
 }
 
 impl Subject {
-    /// The subject of a call. Only the fields that rules can match are read, so this also serves
-    /// for input that another program will run, and for input as the log keeps it.
+    /// The subject of a call. Only the fields that rules can match are read, so this also works on
+    /// input for another program's tool, and on input from the log.
     pub fn of(tool: &str, input: &Value) -> Result<Self, InputError> {
         let operand = ToolSpec::built_in(tool).map_or(Operand::None, |spec| spec.operand);
         Self::of_operand(operand, input)
@@ -175,7 +176,7 @@ pub(crate) fn split_pattern(pattern: &str) -> (&str, &str) {
     pattern.split_at(slash.map_or(0, |at| at + 1))
 }
 
-/// The address that is really asked for, and so the one that the policy judges.
+/// Normalizes a URL to the one that will be requested, so that the policy judges that one.
 pub(crate) fn address(text: &str) -> Result<Url, InputError> {
     let invalid = |problem| InputError::Field("url", problem);
     if text.len() > MAX_URL_BYTES {
@@ -187,7 +188,7 @@ pub(crate) fn address(text: &str) -> Result<Url, InputError> {
         return Err(invalid("must not hold a user name or a password"));
     }
     url.set_fragment(None);
-    // Local servers seldom have certificates.
+    // `http` is upgraded, except for local servers, which seldom have certificates.
     if local_host(&url).is_none() {
         url.set_scheme("https")
             .map_err(|()| invalid("cannot use https"))?;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
 
-/// A file's inode, size and change time. Any change to the file changes it.
+/// A file's inode, size and ctime. Any change to the file changes its stamp.
 pub(crate) type Stamp = (u64, u64, i64, i64);
 
 pub(crate) fn stamp(file: &Metadata) -> Stamp {

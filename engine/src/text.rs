@@ -1,4 +1,4 @@
-//! Small things done to text all over the engine.
+//! Text helpers: escaping for terminals, truncation, plurals and paths.
 
 use std::borrow::Cow;
 use std::path::Path;

@@ -1,8 +1,8 @@
 //! Carries a command from the process that [reviewed](Engine::review) it to the one that runs it.
 //!
-//! A ticket is a file in toolgate's state folder, which no sandbox reads or writes. The model may
-//! learn its name, but whatever the model runs is sandboxed first, so it can neither make a ticket
-//! nor use one that the user turned down. Using a ticket removes it.
+//! A ticket is a file in toolgate's state folder, which no sandbox reads or writes. The model may learn
+//! a ticket's name, but everything that the model runs is sandboxed first, so it can neither forge a
+//! ticket nor use one that the user turned down. Using a ticket removes it.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -84,6 +84,7 @@ pub struct Ticket {
     version: u32,
     session: String,
     options: Options,
+    /// The values of [`FOLDER_VARIABLES`] at the review.
     locators: Vec<(String, PathBuf)>,
     rules: Vec<Rules>,
     /// The call to make.
@@ -165,11 +166,13 @@ impl Ticket {
         let mut setup = Setup::load_in(&ticket.options, env)?;
         // The agent runs this program unconfined for every command, so no command may replace it.
         setup.sources.own.frozen.extend(std::env::current_exe());
+        // This catches a copy, not a forgery, since a ticket names its own state folder. The model
+        // could redeem a forged ticket only inside a sandbox, which the command would not leave.
         let folder = setup.dirs.state.join(FOLDER);
         if path.parent() != Some(&folder) || has_expired(path) {
             return Err(TicketError::Spent(None));
         }
-        // Of two that race for it, only one can remove it.
+        // Removal is atomic, so of two processes that race for a ticket only one goes on.
         fs::remove_file(path).map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => TicketError::Spent(None),
             _ => TicketError::Remove(cause),
@@ -209,7 +212,7 @@ pub fn session(
     id: &str,
 ) -> Builder {
     setup.sources.layers.extend(rules);
-    // Even outside the workspace: a call must be judged, and run, where the client thinks it is.
+    // `cwd` is kept even outside the workspace: a call must be judged and run where the client thinks it is.
     setup.cwd = cwd;
     Engine::builder(setup).interface("hook").session(id)
 }
@@ -235,7 +238,7 @@ fn tickets_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     entries.map(|entry| entry.path())
 }
 
-/// Clears away the tickets of commands that were turned down. One that stays does no harm.
+/// Removes expired tickets, which are left by commands that the user turned down. A failure is harmless.
 fn sweep(folder: &Path) {
     for ticket in tickets_in(folder).filter(|ticket| has_expired(ticket)) {
         let _ = fs::remove_file(ticket);

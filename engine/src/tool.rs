@@ -53,7 +53,7 @@ pub fn schema_of<T: JsonSchema>() -> Value {
     schema.to_value()
 }
 
-/// A number's `format` names its Rust type, such as `uint`, which strict validators refuse.
+/// schemars puts a number's Rust type, such as `uint`, in `format`, and strict validators refuse that.
 pub(crate) fn drop_rust_format(schema: &mut Schema) {
     let format = schema.get("format").and_then(Value::as_str);
     if format.is_some_and(|format| format.starts_with("uint") || format.starts_with("int")) {
@@ -61,7 +61,7 @@ pub(crate) fn drop_rust_format(schema: &mut Schema) {
     }
 }
 
-/// A tool's name, description and properties.
+/// A tool's name, description and properties. Start from [`About::new`], since fields are added.
 #[derive(Clone, Debug)]
 pub struct About {
     /// What models and rules call it.
@@ -76,7 +76,7 @@ pub struct About {
     pub max_chars: usize,
     /// The digest of the WASI module behind it, for a plugin.
     pub module: Option<String>,
-    /// The sandbox that the process behind it runs in, whichever a rule names, for an MCP server.
+    /// For an MCP server's tool: the sandbox of the server's process, which replaces the one that a rule names.
     pub sandbox: Option<Arc<Grant>>,
 }
 
@@ -131,9 +131,9 @@ pub struct Output {
     pub answered_by: Option<Respondent>,
     /// The digest of the whole output, if the tool streamed it and `text` is already bounded.
     pub(crate) streamed: Option<String>,
-    /// Whether `text` is a job's, and so has been redacted under that job's own grant.
+    /// Whether `text` is a job's output, which was already redacted under that job's own grant.
     pub(crate) is_redacted: bool,
-    /// Where a shell moved to.
+    /// The directory that the shell ended in, if it changed.
     pub(crate) cwd: Option<PathBuf>,
     /// Whether, and when, the sandbox itself failed.
     pub(crate) fault: Option<Fault>,

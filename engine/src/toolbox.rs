@@ -54,7 +54,7 @@ pub trait Tool: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Output, ToolError>> + Send;
 }
 
-/// A tool, whatever its input type.
+/// A tool's properties, and the tool with its input type erased.
 type Entry = (Arc<About>, Arc<dyn Erased>);
 
 trait Erased: Send + Sync {
@@ -77,7 +77,7 @@ impl<T: Tool> Erased for T {
     }
 }
 
-/// How serde ends a message about a value of the wrong type, and what a model needs to hear.
+/// The Rust types that serde's "expected …" messages name, each with the JSON term for a model.
 const EXPECTATIONS: &[(&str, &str)] = &[
     ("usize", "a whole number, 0 or more"),
     ("u64", "a whole number, 0 or more"),
@@ -114,7 +114,7 @@ pub(crate) struct Toolbox(RwLock<Contents>);
 #[derive(Clone, Default)]
 struct Contents {
     entries: Vec<Entry>,
-    /// If set, no other tool is taken in.
+    /// If set, only tools with these names can be added.
     only: Option<Vec<String>>,
 }
 
@@ -149,7 +149,7 @@ impl Toolbox {
         }
     }
 
-    /// Keeps only those of `names` that are admitted already, now and from now on.
+    /// Limits the tools, present and future, to `names`. It cannot widen an earlier restriction.
     pub(crate) fn restrict(&self, names: &[String]) {
         let mut contents = self.0.write();
         let mut only: Vec<_> = names
@@ -163,7 +163,7 @@ impl Toolbox {
         contents.only = Some(only);
     }
 
-    /// Whether some tool whose name starts with `prefix` would be taken in.
+    /// Whether the restriction admits any tool whose name starts with `prefix`.
     #[cfg(feature = "mcp")]
     pub(crate) fn admits_any(&self, prefix: &str) -> bool {
         self.0.read().admits(|name| name.starts_with(prefix))

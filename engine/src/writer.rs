@@ -1,4 +1,4 @@
-//! Writing to a caller's own output, which may be slow, and which others share.
+//! Writes to a caller's own output, which may be slow and is shared with other processes.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
