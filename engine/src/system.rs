@@ -66,11 +66,13 @@ pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
 
 /// Reads a regular file of at most `mebibytes`.
 pub fn read_bounded(path: &Path, mebibytes: u64) -> io::Result<Vec<u8>> {
-    let (mut file, mut bytes) = (open_regular(path)?, Vec::new());
-    if file.metadata()?.len() > mebibytes << 20 {
+    let (file, limit) = (open_regular(path)?, mebibytes << 20);
+    let size = file.metadata()?.len();
+    let mut bytes = Vec::with_capacity(size.min(limit) as usize);
+    // The size is only a hint: a file can grow, and those in `/proc` report 0 whatever they hold.
+    if size > limit || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
         return Err(io::Error::other(format!("larger than {mebibytes} MiB")));
     }
-    file.read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
@@ -84,4 +86,17 @@ pub fn random_hex<const N: usize>() -> io::Result<String> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map_err(io::Error::other)?;
     Ok(hex::encode(bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_understates_its_size_is_held_to_the_limit() {
+        let status = Path::new("/proc/self/status");
+        assert!(read_bounded(status, 1).unwrap().starts_with(b"Name:"));
+        let refused = read_bounded(status, 0).unwrap_err();
+        assert_eq!(refused.to_string(), "larger than 0 MiB");
+    }
 }
