@@ -277,6 +277,16 @@ fn a_trial_gives_the_terminal_back_for_its_prompt_and_runs_again_on_it() {
 }
 
 #[test]
+fn a_trial_whose_held_output_cannot_be_written_is_not_a_success() {
+    let world = World::new();
+    let script = format!("'{TOOLGATE}' run --default try -c 'x=echo; $x hi' >/dev/full");
+    let mut screen = Screen::start(Screen::command(&world, "bash").args(["-c", &script]));
+    let (code, shown) = screen.end();
+    assert_ne!(code, Some(0), "{shown}");
+    assert!(shown.contains("ran, but its output was lost"), "{shown}");
+}
+
+#[test]
 fn a_person_has_their_pager_and_errors_stay_apart() {
     let world = World::new();
     let script = format!(

@@ -97,19 +97,23 @@ impl Streams {
             futures_util::future::join_all(relaying),
             control.ended.run_until_cancelled(feeding),
         );
-        let output = control.complete(output, finish_digest(hasher.into_inner()));
-
         if output.status != Status::NeedsMore {
             for (mut held, destination) in held.into_iter().flatten() {
-                if held.rewind().is_ok() {
-                    let _ = send(destination, held).await;
+                let sending = async {
+                    held.rewind()?;
+                    send(destination, held).await
+                };
+                if let Err(error) = sending.await
+                    && error.kind() != io::ErrorKind::BrokenPipe
+                {
+                    control.abort(format!("The command ran, but its output was lost: {error}"));
                 }
             }
         } else if let Some(position) = position {
             // The second run must read a seekable input from where the trial began.
             (&self.input).seek(SeekFrom::Start(position))?;
         }
-        Ok(output)
+        Ok(control.complete(output, finish_digest(hasher.into_inner())))
     }
 
     /// The command's standard input, and the other end of it if the engine must feed that.
