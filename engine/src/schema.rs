@@ -11,89 +11,93 @@ use crate::text::head;
 type Object = Map<String, Value>;
 
 const COMBINATORS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
-/// The most subschemas that are looked into, since references can lead in a circle.
+/// The most subschemas that are visited, since references can form a cycle, and the most required names.
 const MAX_BRANCHES: usize = 256;
 const MAX_QUOTED_CHARS: usize = 4000;
 const MAX_NAME_CHARS: usize = 64;
 
 pub(crate) fn for_a_model(mut schema: Value) -> Value {
     let is_combined = COMBINATORS.iter().any(|key| schema.get(key).is_some());
-    let fields = is_combined.then(|| Fields::of(&schema, &schema, &mut { MAX_BRANCHES }));
+    let merged = is_combined.then(|| {
+        let mut fields = Fields::default();
+        let required = fields.collect(&schema, &schema);
+        (fields.allowed, Value::from(required))
+    });
     if let Some(top) = schema.as_object_mut() {
-        if let Some(fields) = fields {
-            flatten(top, fields);
+        if let Some((allowed, required)) = merged {
+            flatten(top, allowed, required);
         }
         move_odd_names(top);
     }
     schema
 }
 
-/// The fields that an object may have under any branch of a schema, and those that it must.
+/// The properties that an object may have under any branch of a schema.
+///
+/// The schema is untrusted and may refer to itself, so no step may be quadratic in its size.
 #[derive(Default)]
-struct Fields {
-    /// Each field's schemas, of which there are several if branches differ.
-    allowed: Vec<(String, Vec<Value>)>,
-    required: Vec<Value>,
+struct Fields<'a> {
+    /// For each property, an array of its schemas, of which there are several if branches differ.
+    allowed: Object,
+    visited: Vec<&'a Value>,
 }
 
-impl Fields {
-    fn of(schema: &Value, root: &Value, budget: &mut usize) -> Self {
-        let mut fields = Self::default();
-        if *budget == 0 {
-            return fields;
+impl<'a> Fields<'a> {
+    /// Adds the properties of `schema` and its subschemas. Returns the names that it requires.
+    fn collect(&mut self, schema: &'a Value, root: &'a Value) -> Vec<&'a str> {
+        if self.visited.len() == MAX_BRANCHES {
+            return Vec::new();
         }
-        *budget -= 1;
+        if !self.visited.iter().any(|seen| std::ptr::eq(*seen, schema)) {
+            let properties = schema.get("properties").and_then(Value::as_object);
+            for (name, field) in properties.into_iter().flatten() {
+                self.allow(name, field);
+            }
+        }
+        self.visited.push(schema);
         let list = |key| {
-            schema
-                .get(key)
-                .into_iter()
-                .filter_map(Value::as_array)
-                .flatten()
+            let items = schema.get(key).and_then(Value::as_array);
+            items.into_iter().flatten().take(MAX_BRANCHES)
         };
-        fields.required.extend(list("required").cloned());
-        let properties = schema.get("properties").and_then(Value::as_object);
-        for (name, field) in properties.into_iter().flatten() {
-            fields.allow(name, field);
-        }
+        let mut required = Vec::new();
+        require(&mut required, list("required").filter_map(Value::as_str));
         let reference = schema.get("$ref").and_then(Value::as_str);
         let referenced = reference.and_then(|it| root.pointer(it.strip_prefix('#')?));
         for part in referenced.into_iter().chain(list("allOf")) {
-            let part = Self::of(part, root, budget);
-            fields.take_in(&part, |_| true);
+            require(&mut required, self.collect(part, root));
         }
         for key in ["anyOf", "oneOf"] {
-            let branches: Vec<_> = list(key).map(|it| Self::of(it, root, budget)).collect();
-            for branch in &branches {
-                fields.take_in(branch, |name| {
-                    branches.iter().all(|it| it.required.contains(name))
-                });
-            }
+            let branches = list(key).map(|branch| self.collect(branch, root));
+            let common = branches.reduce(|mut common, branch| {
+                common.retain(|name| branch.contains(name));
+                common
+            });
+            require(&mut required, common.unwrap_or_default());
         }
-        fields
+        required
     }
 
     fn allow(&mut self, name: &str, schema: &Value) {
-        match self.allowed.iter_mut().find(|(known, _)| known == name) {
-            Some((_, schemas)) if schemas.contains(schema) => {}
-            Some((_, schemas)) => schemas.push(schema.clone()),
-            None => self.allowed.push((name.to_owned(), vec![schema.clone()])),
-        }
-    }
-
-    fn take_in(&mut self, other: &Self, stays_required: impl Fn(&Value) -> bool) {
-        for (name, schemas) in &other.allowed {
-            schemas.iter().for_each(|schema| self.allow(name, schema));
-        }
-        for name in &other.required {
-            if stays_required(name) && !self.required.contains(name) {
-                self.required.push(name.clone());
-            }
+        if let Value::Array(schemas) = self.allowed.entry(name).or_insert(json!([]))
+            && !schemas.contains(schema)
+        {
+            schemas.push(schema.clone());
         }
     }
 }
 
-/// Lists the fields of all branches together, and quotes the branches in the description.
-fn flatten(top: &mut Object, fields: Fields) {
+/// Adds `names` to `required`, within bounds. Leaving a name out only lets the schema take more.
+fn require<'a>(required: &mut Vec<&'a str>, names: impl IntoIterator<Item = &'a str>) {
+    for name in names {
+        let fits = required.len() < MAX_BRANCHES && name.len() <= MAX_NAME_CHARS;
+        if fits && !required.contains(&name) {
+            required.push(name);
+        }
+    }
+}
+
+/// Lists the properties of all branches together, and quotes the branches in the description.
+fn flatten(top: &mut Object, allowed: Object, required: Value) {
     let removed = |key: &str| Some((key.to_owned(), top.shift_remove(key)?));
     let branches = Value::Object(COMBINATORS.into_iter().filter_map(removed).collect());
     let said = top.get("description").and_then(Value::as_str).unwrap_or("");
@@ -102,16 +106,16 @@ fn flatten(top: &mut Object, fields: Fields) {
         "{said}\nThe input must also match: {}",
         head(&branches, MAX_QUOTED_CHARS)
     );
-    let property = |(name, schemas): (String, Vec<Value>)| match schemas.as_slice() {
-        [only] => (name, only.clone()),
+    let property = |(name, schemas): (String, Value)| match schemas.as_array().map(Vec::as_slice) {
+        Some([only]) => (name, only.clone()),
         _ => (name, json!({"anyOf": schemas})),
     };
     top.insert("description".into(), description.trim_start().into());
     top.insert(
         "properties".into(),
-        fields.allowed.into_iter().map(property).collect(),
+        allowed.into_iter().map(property).collect(),
     );
-    top.insert("required".into(), fields.required.into());
+    top.insert("required".into(), required);
 }
 
 /// A property such as `$filter` becomes the pattern that matches only that name.
@@ -181,5 +185,16 @@ mod tests {
             for_a_model(json!({"properties": {"$top": {"type": "integer"}}})),
             json!({"properties": {}, "patternProperties": {r"^\$top$": {"type": "integer"}}})
         );
+    }
+
+    #[test]
+    fn a_wide_schema_that_refers_to_itself_keeps_every_property_and_bounds_the_rest() {
+        let names: Vec<_> = (0..500).map(|n| format!("p{n}")).collect();
+        let properties: Value = names.iter().map(|name| (name, json!({}))).collect();
+        let shown = for_a_model(
+            json!({"anyOf": [{"$ref": "#"}], "properties": properties, "required": names}),
+        );
+        assert_eq!(shown["properties"], properties);
+        assert_eq!(shown["required"], json!(names[..MAX_BRANCHES]));
     }
 }
