@@ -135,18 +135,25 @@ pub(crate) fn argv(program: &Path, args: &[String], places: &Places) -> Vec<OsSt
 
 /// `word`, with the home and the project's root in place of the names that stand for them.
 fn expand(word: &str, places: &Places) -> String {
-    let (home, root) = (places.home.display(), places.workspace.display());
-    let mut word = match word.strip_prefix("~/") {
-        Some(rest) => format!("{home}/{rest}"),
-        None => word.to_owned(),
+    let word = match word.strip_prefix("~/") {
+        Some(rest) => &format!("$HOME/{rest}"),
+        None => word,
     };
-    let project = PROJECT_VARIABLES.map(|name| (name, &root));
-    for (name, value) in project.into_iter().chain([("HOME", &home)]) {
-        for spelling in [format!("${{{name}}}"), format!("${name}")] {
-            word = word.replace(&spelling, &value.to_string());
-        }
+    let mut pieces = word.split('$');
+    let mut expanded = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let name_len = piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let braced = piece.strip_prefix('{').and_then(|it| it.split_once('}'));
+        let (name, rest) = braced.unwrap_or(piece.split_at(name_len.unwrap_or(piece.len())));
+        expanded += &match name {
+            "HOME" => format!("{}{rest}", places.home.display()),
+            _ if PROJECT_VARIABLES.contains(&name) => {
+                format!("{}{rest}", places.workspace.display())
+            }
+            _ => format!("${piece}"),
+        };
     }
-    word
+    expanded
 }
 
 fn anchor(word: &str, places: &Places) -> PathBuf {
@@ -263,6 +270,24 @@ mod tests {
         for (line, expected) in cases {
             let expected: Vec<_> = expected.iter().map(|p| scratch.path().join(p)).collect();
             assert_eq!(code_in_line(line, &places), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn only_a_whole_name_is_expanded_and_only_once() {
+        let places = Places {
+            workspace: "/w/$HOME".into(),
+            home: "/h".into(),
+        };
+        for (word, expected) in [
+            ("~/a:$HOME/b:${HOME}c", "/h/a:/h/b:/hc"),
+            (
+                "$HOMEBREW_PREFIX/$HOME_DIR/$",
+                "$HOMEBREW_PREFIX/$HOME_DIR/$",
+            ),
+            ("$TOOLGATE_PROJECT_DIR/a", "/w/$HOME/a"),
+        ] {
+            assert_eq!(expand(word, &places), expected);
         }
     }
 }
