@@ -6,7 +6,7 @@ use toolgate_policy::Decision;
 
 use super::deny::Step;
 use super::state::CallState;
-use crate::audit::{Decider, Kind, digest};
+use crate::audit::{Decider, Kind, Respondent, digest};
 use crate::judge::sentence;
 use crate::subject::Subject;
 
@@ -20,6 +20,9 @@ pub struct Clearance {
     kind: Kind,
     sandbox: String,
     by: Decider,
+    /// Who said yes, if the review asked the approver.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    approver: Option<Respondent>,
     reason: String,
 }
 
@@ -30,6 +33,7 @@ impl Clearance {
             kind: state.ruling.kind,
             sandbox: state.ruling.sandbox().to_owned(),
             by: state.by,
+            approver: state.approver.clone(),
             reason: state.reason.clone(),
         }
     }
@@ -49,7 +53,10 @@ impl Clearance {
             return Err(state.deny(Decider::Engine, reason.into()));
         }
         let is_same = self.kind == state.ruling.kind && self.sandbox == state.ruling.sandbox();
-        if is_same && matches!(self.by, Decider::Client | Decider::Hook) {
+        let was_answered =
+            matches!(self.by, Decider::Client | Decider::Hook) || self.by.is_approver();
+        if is_same && was_answered {
+            state.approver = self.approver;
             state.set_decision(Decision::Allow, self.by, self.reason);
         } else if state.decision != Decision::Allow {
             let changed = "The verdict is not what it was when the call was reviewed.";
@@ -78,7 +85,16 @@ fn identify(state: &CallState) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Approval, ApprovalRequest, Approver, Awaited};
     use crate::{CallOptions, ClientCall, Engine, Options, Setup, ToolUse};
+
+    struct Yes;
+
+    impl Approver for Yes {
+        fn approve<'a>(&'a self, _: &'a ApprovalRequest) -> Awaited<'a, Approval> {
+            Box::pin(async { Ok(Approval::Once) })
+        }
+    }
 
     #[tokio::test]
     async fn a_clearance_runs_the_call_that_was_reviewed_and_no_other() {
@@ -93,7 +109,7 @@ mod tests {
             let env = [("HOME", home.path()), ("PATH", "/usr/bin:/bin".as_ref())];
             let env = env.map(|(name, value)| (name.into(), value.into()));
             let setup = Setup::load_in(&options, env.into()).unwrap();
-            Engine::builder(setup).session(id).build().unwrap()
+            Engine::builder(setup).session(id)
         };
         let bash = |id, line| ToolUse::new(id, "Bash", json!({"command": line}));
         let read = |request: &ToolUse| {
@@ -104,6 +120,8 @@ mod tests {
             })
         };
         let review = session("s")
+            .build()
+            .unwrap()
             .review(bash("1", "touch a"), read)
             .await
             .unwrap();
@@ -114,7 +132,7 @@ mod tests {
                 clearance: Some(clearance.clone()),
                 ..CallOptions::default()
             };
-            let engine = session(id);
+            let engine = session(id).build().unwrap();
             engine.call_with(request, options).await
         };
 
@@ -135,5 +153,20 @@ mod tests {
         assert_eq!(project.path().read_dir().unwrap().count(), 0);
         assert!(!run("s", bash("1", "touch a")).await.is_error);
         assert!(project.path().join("a").exists());
+
+        // The approver's yes during a review is carried to an engine that has nobody to ask.
+        let asking = session("s")
+            .approver(std::sync::Arc::new(Yes))
+            .build()
+            .unwrap();
+        let mut review = asking.review(bash("3", "touch c"), read).await.unwrap();
+        review.ask_approver().await.unwrap();
+        let options = CallOptions {
+            clearance: Some(review.conclude().unwrap()),
+            ..CallOptions::default()
+        };
+        let engine = session("s").build().unwrap();
+        let result = engine.call_with(bash("3", "touch c"), options).await;
+        assert!(!result.is_error, "{}", result.content.text());
     }
 }
