@@ -18,6 +18,7 @@ pub const MAX_NOTES_BYTES: usize = 256 << 10;
 
 /// Whose file it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Provenance {
     /// The workspace's, which a sandbox or a stranger may have written. It is read as `readonly` would.
     Workspace,

@@ -42,6 +42,7 @@ impl LineError {
 
 /// One line that is not blank.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Line<T> {
     /// Counted from 1.
     pub number: usize,

@@ -38,6 +38,7 @@ pub(super) enum Request {
 
 /// A command, as it is asked for from inside.
 #[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Asked {
     /// In full.
     Command(Command),
