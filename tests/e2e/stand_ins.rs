@@ -245,6 +245,21 @@ fn git_passes_over_an_env_file_or_says_why_it_cannot() {
 }
 
 #[test]
+fn what_git_is_told_is_never_copied_or_committed() {
+    let world = World::new();
+    world.sh(
+        "git init -q --bare --template= fixture.git; mkdir -p fixture.git/info template/info etc
+        for file in fixture.git/info/exclude template/info/{exclude,attributes} etc/gitattributes; do
+            echo '# mine' >$file
+        done
+        git add -A; git commit -qm fixtures",
+    );
+    let line = "echo >.envrc; git add --renormalize fixture.git template etc
+        git diff --cached --stat; git init -q --template=$PWD/template made; cat made/.git/info/*";
+    assert_eq!(world.run(ALLOW, line).out, "# mine\n# mine\n");
+}
+
+#[test]
 fn a_git_that_hangs_is_waited_for_once() {
     let world = World::new();
     world.sh(

@@ -113,6 +113,14 @@ impl Sandbox {
         else {
             return Ok(None);
         };
+        // git also opens files with these names to copy or commit them, and must get those as they are.
+        let is_content = match is_systems {
+            true => within(path, &top) && sys::pin(path).is_ok(),
+            false => !is_substitute && !may_serve(sys::split(dir).0, &top)?,
+        };
+        if is_content {
+            return Ok(None);
+        }
         let stored = match self.content_shown(path) {
             Err(Fault::Os(error)) if sys::is_absence(sys::errno(&error)) => Vec::new(),
             Err(_) if is_systems => Vec::new(),
@@ -262,4 +270,12 @@ impl Sandbox {
         };
         write().or_else(|_| self.remove(lock.as_path().into(), false))
     }
+}
+
+/// Whether `dir` can be the git directory of a git that works in the checkout at `top`. A template
+/// for `git init` cannot, nor can a repository that the checkout keeps as a test fixture.
+fn may_serve(dir: &Path, top: &Path) -> Result<bool, Fault> {
+    let own = git::git_dirs(top)?;
+    let is_fixture = !own.is_empty() && within(dir, top);
+    Ok(own.iter().any(|it| it == dir) || (git::is_git_dir(dir) && !is_fixture))
 }
