@@ -31,8 +31,8 @@ use super::tree::SeenProcesses;
 use super::{Command, End, LaunchError, Outcome, ruleset};
 use crate::disk::DiskUse;
 
-/// What root keeps. Containers often run as root in a workspace
-/// that another user owns, and the sandbox, not ownership, decides what a command reaches.
+/// The capabilities that root keeps. Containers often run as root in a workspace that another user owns,
+/// and the sandbox, not ownership, decides what a command reaches.
 const OWNERSHIP_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::FOWNER);
@@ -46,10 +46,10 @@ const POOL_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Plan {
     pub kernel: Kernel,
     pub roots: Vec<(PathBuf, Access)>,
-    /// The roots that commands may have made or replaced. Landlock binds a rule to an inode, so a
-    /// thread that was built for other inodes does not fit.
+    /// The device and inode of each root that commands may have made or replaced. Landlock binds a rule
+    /// to an inode, so a thread that was built for other inodes cannot be used.
     pub inodes: Vec<Option<(u64, u64)>>,
-    /// Who the engine is, which an embedding program may change.
+    /// The engine's effective ids, which an embedding program may change between calls.
     pub user: (Uid, Gid),
 }
 
@@ -72,7 +72,8 @@ pub struct Job {
 pub struct CallThread {
     jobs: mpsc::SyncSender<Job>,
     control: Arc<Control>,
-    /// Set by whoever comes first: a launcher that wants the thread, or the thread as it gives up waiting.
+    /// Settles the race between a launcher that takes a pooled thread and the thread timing out:
+    /// whichever sets it first wins.
     claimed: Arc<AtomicBool>,
 }
 
@@ -86,8 +87,8 @@ impl CallThread {
         self.claimed.load(SeqCst)
     }
 
-    /// Starts a thread. With no `plan`, the command will be unconfined. One that is for the pool exits
-    /// unless it is soon claimed.
+    /// Starts a thread. With no `plan`, the command will be unconfined. A thread `for_pool` exits unless
+    /// it is claimed within [`POOL_TIMEOUT`].
     pub fn start(plan: Option<Plan>, for_pool: bool) -> Result<Self, LaunchError> {
         let (jobs, inbox) = mpsc::sync_channel(1);
         let handle = Self {
@@ -97,8 +98,12 @@ impl CallThread {
         };
         let (control, claimed) = (Arc::clone(&handle.control), Arc::clone(&handle.claimed));
         let await_job = move || {
-            let soon = inbox.recv_timeout(POOL_TIMEOUT).ok();
-            soon.or_else(|| claimed.swap(true, SeqCst).then(|| inbox.recv().ok())?)
+            match inbox.recv_timeout(POOL_TIMEOUT) {
+                Ok(job) => Some(job),
+                // A launcher has claimed the thread, so a job may still come.
+                Err(_) if claimed.swap(true, SeqCst) => inbox.recv().ok(),
+                Err(_) => None,
+            }
         };
         let thread = thread::Builder::new().name("supervisor".into());
         thread
@@ -112,7 +117,7 @@ impl CallThread {
         &self.control
     }
 
-    /// Hands it its command. If its thread has died, the job's channels close.
+    /// Hands the thread its command. If the thread has died, the job's channels close.
     pub fn run(self, job: Job) {
         let _ = self.jobs.send(job);
     }
@@ -142,17 +147,12 @@ fn run_call(plan: Option<&Plan>, await_job: impl FnOnce() -> Option<Job>, contro
     if let (Some(listener), Some(context), Some(plan)) = (listener, job.context, plan) {
         context.sandbox.note_streams(&job.command.stdio);
         let (tree, control) = (reaper.tree.clone(), Arc::clone(control));
-        supervisor = Some(Supervisor::new(
-            listener,
-            context,
-            plan.kernel,
-            tree,
-            control,
-        ));
-    }
-    if let Some(supervisor) = supervisor.as_ref().filter(|_| job.command.has_terminal) {
-        let [input, ..] = &job.command.stdio;
-        supervisor.adopt_terminal(input);
+        let new = Supervisor::new(listener, context, plan.kernel, tree, control);
+        if job.command.has_terminal {
+            let [input, ..] = &job.command.stdio;
+            new.adopt_terminal(input);
+        }
+        supervisor = Some(new);
     }
     let mut call = Call {
         reaper: &reaper,
@@ -219,16 +219,16 @@ fn confine(plan: &Plan) -> Result<Restrictions, LaunchError> {
 struct Call<'a> {
     reaper: &'a Reaper,
     control: &'a Arc<Control>,
-    /// Until the command starts: our copies of its streams, and who waits to hear of it.
+    /// Held until the command starts: our copies of its streams, and the channel that reports the start.
     starting: Option<([OwnedFd; 3], Started)>,
     bounds: Bounds,
     disk: Option<Arc<DiskUse>>,
-    /// The thread that enforces them. Most calls end before it is due.
+    /// The thread that enforces the bounds. Most calls end before it has to be started.
     watcher: Option<JoinHandle<SeenProcesses>>,
 }
 
 impl Call<'_> {
-    /// Takes a supervisor's `turn` again and again, until the reaper exits.
+    /// Runs the supervisor's `turn` in a loop, until the reaper exits.
     fn serve(
         &mut self,
         turn: &mut dyn FnMut(Option<Duration>) -> io::Result<Turn>,

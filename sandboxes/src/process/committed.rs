@@ -15,9 +15,9 @@ use crate::{SandboxSession, SessionOptions, sys};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What the index has for a real path. It blocks, and must not be called inside a runtime.
+/// The content that git's index has for a real path. This blocks, and must not be called inside a runtime.
 pub fn committed(options: SessionOptions, grant: Arc<Grant>, path: &Path) -> io::Result<Vec<u8>> {
-    // A session of its own, since the call that asks may hold its session's locks.
+    // git gets a separate session, since the call that asks may hold its own session's locks.
     let sandbox = SandboxSession::new(options).sandbox(grant);
     let (dir, name) = sys::split(path);
     let (output, null) = (

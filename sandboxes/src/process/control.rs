@@ -1,4 +1,4 @@
-//! The switch that ends a call, shared by every thread that may have reason to.
+//! Lets any thread end a call, and wait until it is over.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,7 +35,7 @@ impl State {
 }
 
 impl Control {
-    /// Names the reaper, which may come after the request to end.
+    /// Sets the reaper to signal. If the call has been ended already, the reaper is told at once.
     pub fn attach(&self, reaper: Arc<PidFd>) {
         let mut state = self.state.lock();
         state.reaper = Some(reaper);
@@ -54,7 +54,7 @@ impl Control {
         self.state.lock().reason.is_some()
     }
 
-    /// Why the call ended, given how its first process did if it got that far.
+    /// Why the call ended. `own` is how its first process exited, if it did so by itself.
     pub fn reason(&self, own: Option<End>) -> End {
         match (self.state.lock().reason.clone(), own) {
             // A command that finished as it was being stopped has simply finished.
@@ -71,7 +71,7 @@ impl Control {
         self.over.notify_all();
     }
 
-    /// Waits at most `timeout` for that, and says whether it came.
+    /// Waits at most `timeout` for [`Control::set_over`], and returns whether the call is over.
     pub fn await_over(&self, timeout: Duration) -> bool {
         let mut state = self.state.lock();
         self.over

@@ -15,7 +15,7 @@ pub enum LaunchError {
         /// How to get it.
         remedy: &'static str,
     },
-    /// The kernel gives a process one supervisor, and this one has it already.
+    /// The kernel allows a process one seccomp supervisor, and toolgate already runs under one.
     #[error(
         "cannot confine commands here: toolgate is itself running under a seccomp supervisor \
          (another sandbox, or WSL2 with mirrored networking), and the kernel allows only one"

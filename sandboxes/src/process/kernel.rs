@@ -78,7 +78,7 @@ pub fn can_reap() -> Result<(), LaunchError> {
 }
 
 fn can_read_commands() -> bool {
-    // From level 2 on, Yama keeps even a parent from it.
+    // From level 2 on, Yama keeps even a parent from reading its child's memory.
     let yama = fs::read("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     !matches!(yama.first(), Some(b'2'..=b'9')) && process_vm_readv(getpid(), &mut [], &[]).is_ok()
 }

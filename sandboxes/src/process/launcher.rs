@@ -22,7 +22,8 @@ use crate::Sandbox;
 use crate::content::git;
 
 const GIT_SETTINGS: &str = "GIT_CONFIG_PARAMETERS";
-/// How often [`Running::left_behind`] looks. The reaper holds no descriptor by which to say.
+/// How often [`Running::left_behind`] polls. The reaper has closed its descriptors, so it cannot notify
+/// the engine.
 const LINGER_TICK: Duration = Duration::from_millis(20);
 
 /// Starts the commands of one session. Making one costs nothing. Clones share the session.
@@ -68,8 +69,8 @@ impl Launcher {
         trees.iter().flat_map(|it| it.members(usize::MAX)).collect()
     }
 
-    /// Begins to build `sandbox` for a command that is about to be started in it, so that the caller
-    /// can do something slow meanwhile. Nothing runs. If it fails, so will the start, and say why.
+    /// Builds `sandbox` on another thread for a command that is about to start in it, while the caller
+    /// does something slow. No command runs. Errors are left for the start to report.
     pub fn prepare(&self, sandbox: &Sandbox) {
         if self.pool.is_empty()
             && let Ok(plan) = self.plan(sandbox)
@@ -88,7 +89,7 @@ impl Launcher {
     }
 
     /// As [`Launcher::spawn`], but the call lasts until its last process exits, and not its first.
-    /// [`Running::left_behind`] tells of the first.
+    /// [`Running::left_behind`] reports the exit of the first.
     pub async fn spawn_lingering(
         &self,
         command: Command,
@@ -175,7 +176,7 @@ pub struct Running {
     control: Arc<Control>,
     has_ended: oneshot::Receiver<Outcome>,
     outcome: Option<Outcome>,
-    /// Kept so that the confined thread never drops the last reference: it could not clean up.
+    /// Keeps the confined thread from dropping the last reference, since Landlock would stop its clean-up.
     context: Option<Arc<CallContext>>,
     lingering: Option<Arc<FirstExit>>,
 }
@@ -213,7 +214,7 @@ impl Running {
                 .sandbox
                 .set_patience(move || bounds.patience(&control));
         }
-        let mut exec = Exec::new(&command, &environment, bounds.most_tasks())?;
+        let mut exec = Exec::new(&command, &environment, bounds.max_tasks())?;
         exec.lingering.clone_from(&lingering);
 
         let ((started, has_started), (outcome, has_ended)) =
@@ -271,7 +272,7 @@ impl Running {
             let is_trial = self.context.as_ref().is_some_and(|context| context.trial);
             match (first.end(), timeout) {
                 _ if self.control.is_ending() => {}
-                // Its caller must not be answered while the trial can still be stopped and run again.
+                // The caller must not be answered while a trial can still be stopped and run again.
                 (Some(_), _) if is_trial => self.control.end(End::NeedsMore),
                 (Some(end), _) => return Some(end),
                 (None, Some(time)) if began.elapsed() >= time => {

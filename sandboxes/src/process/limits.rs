@@ -13,22 +13,22 @@ use toolgate_policy::grant::Limits;
 use super::End;
 use super::control::Control;
 use super::tree::{Fields, SeenProcesses, Tree};
-use crate::disk::{DiskUse, Standing};
+use crate::disk::{DiskStatus, DiskUse};
 use crate::fs::LOCK_TIMEOUT;
 
 /// The part of the machine's memory that a call may use, in percent, unless its grant says otherwise.
 const DEFAULT_MEMORY_PERCENT: u64 = 75;
-/// The shortest time between two polls. A call that ends sooner is never polled.
+/// The usual time between two polls. A call that ends sooner is never polled.
 const TICK: Duration = Duration::from_millis(25);
-/// Polling is slowed until it takes no more than one part in this many of a CPU...
+/// Polling slows down to use at most `1 / CPU_SHARE` of a CPU.
 const CPU_SHARE: u32 = 100;
-/// ...but no further than this.
+/// The longest time between two polls, however much they cost.
 const LONGEST_TICK: Duration = Duration::from_millis(250);
 
 /// The time between two polls while free space is going fast.
 const SHORTEST_TICK: Duration = Duration::from_millis(3);
 
-/// What stands for the limit when a call is ended to keep a disk from filling.
+/// The limit's name in [`End::Limit`] when a call is ended to keep a disk from filling.
 pub const DISK_RESERVE: &str = "disk";
 
 /// The bounds on one call.
@@ -72,15 +72,17 @@ impl Bounds {
 
     /// An `RLIMIT_NPROC` that stops a flood of threads, or of forks between two polls. It counts
     /// all of the user's threads, so it is set far above anything that the limit itself allows.
-    pub fn most_tasks(&self) -> Option<u64> {
+    pub fn max_tasks(&self) -> Option<u64> {
         let room = |usage: Usage| usage.processes.max(Limits::PROCESSES).saturating_mul(8);
         self.usage
             .map(|usage| usage.tasks_before.saturating_add(room(usage)))
     }
 
-    /// How long the call may wait for the workspace's lock: while it runs, until it is ended.
+    /// How long the call may wait for the workspace's lock: without limit while it runs, not at all once
+    /// it is being ended, and [`LOCK_TIMEOUT`] after it is over.
     pub fn patience(&self, control: &Control) -> Duration {
-        // The supervisor may have begun to wait before it could start the thread that polls.
+        // The timeout is checked here too, since the supervisor may block on the lock before it has
+        // started the polling thread.
         if let Some(end) = self.timed_out() {
             control.end(end);
         }
@@ -109,23 +111,23 @@ impl Bounds {
             let cpu_before = cpu_time();
             let most = self.usage.map_or(Limits::PROCESSES, |it| it.processes);
             let members = tree.members(most as usize);
-            let standing = disk.map(|disk| disk.check(None, || members.clone()));
+            let status = disk.map(|disk| disk.check(None, || members.clone()));
             if control.is_ending() {
-                // The reaper works down from the top, and a process that traces its parent could
-                // hold that one back from dying.
+                // The reaper kills from the top down, and a process that traces its parent could keep
+                // that parent from dying. So every process is killed from here too.
                 for member in tree.members(usize::MAX) {
                     let _ = tree.signal(member, libc::SIGKILL);
                 }
             } else if let Some(end) = self
                 .passed(&members, &seen)
-                .or(standing.and_then(passed_on_disk).map(End::Limit))
+                .or(status.and_then(passed_on_disk).map(End::Limit))
             {
                 control.end(end);
             } else {
                 seen.update(tree, &members);
             }
-            let pause = match standing {
-                Some(Standing::Closing) => SHORTEST_TICK,
+            let pause = match status {
+                Some(DiskStatus::Approaching) => SHORTEST_TICK,
                 _ => (cpu_time().saturating_sub(cpu_before) * CPU_SHARE).clamp(TICK, LONGEST_TICK),
             };
             let left = self
@@ -149,8 +151,7 @@ impl Bounds {
         // process counts only from the second time that it is seen.
         let mut members = members.to_vec();
         members.retain(|&member| seen.knows(member));
-        // The quick measure counts a page once for each process that shares it, so it only says
-        // when the slow one is worth taking.
+        // RSS counts a shared page once for each process, so it only says when the slower PSS is worth reading.
         let over_by = |file, fields| total(&members, file, fields) > memory;
         let over = over_by("status", ["RssAnon", "RssShmem", "VmSwap"])
             && over_by("smaps_rollup", ["Pss_Anon", "Pss_Shmem", "SwapPss"]);
@@ -158,12 +159,12 @@ impl Bounds {
     }
 }
 
-/// The limit that a call has passed, if its use of the disk stands so.
-pub(crate) fn passed_on_disk(standing: Standing) -> Option<String> {
-    match standing {
-        Standing::Within | Standing::Closing => None,
-        Standing::Filling => Some(DISK_RESERVE.to_owned()),
-        Standing::Over(limit) => Some(format!("disk {}", size(limit))),
+/// The disk limit that a call has passed, if any, named for [`End::Limit`].
+pub(crate) fn passed_on_disk(status: DiskStatus) -> Option<String> {
+    match status {
+        DiskStatus::Within | DiskStatus::Approaching => None,
+        DiskStatus::Filling => Some(DISK_RESERVE.to_owned()),
+        DiskStatus::Over(limit) => Some(format!("disk {}", size(limit))),
     }
 }
 

@@ -95,7 +95,7 @@ pub enum Confinement {
         /// Stop it at its first refused write or connection.
         trial: bool,
     },
-    /// Nothing, but its descendants still end with it.
+    /// No sandbox. The command's descendants still end with it.
     None,
 }
 

@@ -1,7 +1,7 @@
 //! Confines a thread ahead of its command.
 //!
-//! That takes about as long as starting the shell does. Calls come in bursts, mostly under one
-//! grant, so while each runs, another thread is confined in the same way and waits for the next.
+//! Confining takes about as long as starting the shell. Calls come in bursts, mostly under one grant, so
+//! while each runs, another thread is confined in the same way and waits for the next.
 
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ impl Pool {
         }
     }
 
-    /// Builds the next, once a call under `plan` has started. A session that makes only one call pays nothing.
+    /// Starts a thread for the next call, except after a session's first call, which is often its only one.
     pub fn refill(&self, plan: Plan) {
         if std::mem::replace(&mut self.0.lock().has_seen_a_call, true) {
             self.fill(plan);
@@ -44,7 +44,7 @@ impl Pool {
         self.0.lock().thread = started.ok().map(|thread| (plan, thread));
     }
 
-    /// Whether it has no thread, or one that has given up waiting.
+    /// Whether the pool has no thread that is still waiting for a command.
     pub fn is_empty(&self) -> bool {
         let state = self.0.lock();
         state.thread.as_ref().is_none_or(|(_, it)| it.is_claimed())
@@ -52,7 +52,7 @@ impl Pool {
 }
 
 impl Drop for Pool {
-    /// Waits, or a program that is exiting would leave the reaper for `init` to reap.
+    /// Waits for the pooled thread, so that an exiting program does not leave its reaper to `init`.
     fn drop(&mut self) {
         if let Some((_, thread)) = self.0.get_mut().thread.take() {
             let control = Arc::clone(thread.control());

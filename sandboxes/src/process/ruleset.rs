@@ -30,7 +30,7 @@ fn path_rights(abi: ABI) -> BitFlags<AccessFs> {
     AccessFs::from_all(abi) & !AccessFs::ResolveUnix
 }
 
-/// A ruleset that fails, where the crate's default would quietly enforce less.
+/// A ruleset that fails closed if the kernel lacks a right. The crate's default would quietly enforce less.
 fn strict() -> Ruleset {
     Ruleset::default().set_compatibility(CompatLevel::HardRequirement)
 }
@@ -69,7 +69,7 @@ pub fn inner_layer(abi: u8) -> Result<Option<OwnedFd>, RulesetError> {
     Ok(ruleset.create()?.into())
 }
 
-/// Adds a rule for a pinned path. One that cannot be reached gets none, and so stays closed.
+/// Adds a rule for an `O_PATH` descriptor. A path that could not be opened gets no rule, and so stays denied.
 fn admit(
     ruleset: RulesetCreated,
     abi: ABI,

@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use super::sys::PidFd;
 
 /// Deeper than any real chain of processes. It bounds a walk whose ids are being reused under it.
-const DEEPEST: usize = 4096;
+const MAX_DEPTH: usize = 4096;
 
 /// One of the `Name: value` files that describe a process.
 #[derive(Debug)]
@@ -57,10 +57,10 @@ impl Fields {
     }
 }
 
-/// The parent of a process or thread, then that one's parent, and so on.
+/// The ancestors of a process or thread, nearest first.
 fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
     let parent = |pid: &Pid| Fields::read(pid, "status").ok()?.pid("PPid");
-    std::iter::successors(parent(&pid), parent).take(DEEPEST)
+    std::iter::successors(parent(&pid), parent).take(MAX_DEPTH)
 }
 
 /// The descendants of one reaper.
@@ -68,18 +68,18 @@ fn ancestors(pid: Pid) -> impl Iterator<Item = Pid> {
 pub struct Tree {
     /// The reaper, which is not itself in the tree.
     pub reaper: Pid,
-    /// Readable once the reaper has ended them all. `SIGTERM` makes it do so.
+    /// Readable once the reaper has killed its descendants and exited. `SIGTERM` makes it do so.
     pub pidfd: Arc<PidFd>,
 }
 
 impl Tree {
-    /// Whether a process or thread is in it.
+    /// Whether a process or thread descends from the reaper.
     pub fn holds(&self, pid: Pid) -> bool {
         // Once the reaper has been reaped, its id could be anybody's.
         ancestors(pid).any(|ancestor| ancestor == self.reaper) && self.pidfd.signal(0).is_ok()
     }
 
-    /// Its processes. The walk stops early once it has found more than `enough`.
+    /// The tree's processes. The walk stops early once it has found more than `enough`.
     pub fn members(&self, enough: usize) -> Vec<Pid> {
         let mut members = children(self.reaper);
         let mut visited = 0;
@@ -90,8 +90,8 @@ impl Tree {
         members
     }
 
-    /// Signals a process, if it is in the tree. The handle is taken before the check, so an id that
-    /// passes to a stranger meanwhile can only make the signal miss.
+    /// Signals a process, if it is in the tree. The pidfd is opened before the check, so PID reuse can
+    /// only make the signal miss.
     pub fn signal(&self, pid: Pid, signal: libc::c_int) -> nix::Result<()> {
         let process = PidFd::open(pid)?;
         if self.holds(pid) {
@@ -108,12 +108,12 @@ impl Tree {
 pub struct SeenProcesses(HashMap<Pid, u64>);
 
 impl SeenProcesses {
-    /// Whether an earlier update saw it.
+    /// Whether an earlier update saw this process.
     pub fn knows(&self, pid: Pid) -> bool {
         self.0.contains_key(&pid)
     }
 
-    /// Adds the new among `members`, and forgets the dead.
+    /// Adds the `members` that are new, and forgets the processes that have died.
     pub fn update(&mut self, tree: &Tree, members: &[Pid]) {
         let listed: HashSet<_> = members.iter().collect();
         self.0
@@ -127,7 +127,7 @@ impl SeenProcesses {
         }
     }
 
-    /// Kills those that are still alive.
+    /// Kills the processes that are still alive.
     pub fn kill(self) {
         for (pid, born) in self.0 {
             if let Ok(process) = PidFd::open(pid)
@@ -142,7 +142,7 @@ impl SeenProcesses {
 /// A column of `/proc/PID/stat`, as `proc(5)` numbers them, from the fourth on.
 pub fn stat_column(pid: Pid, column: usize) -> Option<u64> {
     let Fields(stat) = Fields::read(pid, "stat").ok()?;
-    // The second is the name, in brackets, and may hold anything.
+    // The second column is the name, in parentheses, and may hold anything.
     let mut columns = stat.rsplit(')').next()?.split_whitespace();
     columns.nth(column.checked_sub(3)?)?.parse().ok()
 }

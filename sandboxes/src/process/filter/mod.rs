@@ -127,7 +127,8 @@ fn compile(scoped: bool) -> Result<BpfProgram, BackendError> {
     Ok(program)
 }
 
-/// All call numbers, as ranges that are treated alike: the first of each, and its action if settled.
+/// Groups all call numbers into ranges with one action. Each is given by its first number, and has `None`
+/// if its calls' arguments matter.
 fn ranges(settled: &BTreeMap<c_long, Option<Action>>) -> Vec<(u32, Option<Action>)> {
     let action = |call| settled.get(&call).copied().unwrap_or(Some(Action::Allow));
     let mut ranges: Vec<_> = (0..=NEWEST_KNOWN)

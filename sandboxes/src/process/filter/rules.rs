@@ -79,9 +79,9 @@ pub const IOPRIO_WHO_PROCESS: c_int = 1;
 pub const RULES: &[Rule] = &[
     // ── Exceptions to the rules below ──
 
-    // Only a short cut, for the commonest call that has a rule.
+    // A fast path for the commonest call that has a rule. It changes no outcome.
     rule(Allow, &[SYS_write, SYS_writev]).when(&[&[Below(0, UDP_DESCRIPTORS.start)]]),
-    // No exception, but it is early since its calls are common. A copy's status is that of its original.
+    // These come early because the calls are common. A stand-in or a draft reports the status of its original.
     rule(Trap, &[SYS_fstat, SYS_newfstatat, SYS_statx]).when(&[&[MAY_BE_COPY]]),
     rule(Allow, &[SYS_fstat, SYS_newfstatat, SYS_statx]),
     // An `O_PATH` descriptor gives no access, cannot be handed over, and is judged at each use.
@@ -113,7 +113,7 @@ pub const RULES: &[Rule] = &[
         SYS_open_by_handle_at, SYS_fanotify_init, SYS_bpf, SYS_perf_event_open, SYS_add_key,
         SYS_request_key, SYS_keyctl, SYS_pidfd_getfd, SYS_process_madvise, SYS_process_mrelease,
     ]),
-    // It would let a command stall the supervisor as that reads its memory.
+    // With `userfaultfd`, a command could stall the supervisor as it reads the command's memory.
     rule(Fail(EPERM), &[SYS_userfaultfd]),
     // In another namespace, paths and ids would mean something else than they do to the supervisor.
     rule(Fail(EPERM), &[SYS_setns]),
@@ -137,7 +137,7 @@ pub const RULES: &[Rule] = &[
     ]),
     // The supervisor sends each datagram whole. Programs that are refused this split their own.
     rule(Fail(ENOPROTOOPT), &[SYS_setsockopt, SYS_getsockopt]).when(&[&[Is(1, SOL_UDP), Is(2, UDP_SEGMENT)]]),
-    // Their arguments are in memory, or they work without system calls. Programs fall back.
+    // The filter cannot see these calls' arguments, or io_uring's operations. Programs fall back on `ENOSYS`.
     rule(Fail(ENOSYS), &[
         SYS_clone3, SYS_openat2, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register,
     ]),
@@ -154,9 +154,9 @@ pub const RULES: &[Rule] = &[
     // TCP Fast Open connects without `connect`.
     rule(Fail(EOPNOTSUPP), &[SYS_sendto, SYS_sendmmsg]).when(&[&[Has(3, MSG_FASTOPEN)]]),
     rule(Fail(EOPNOTSUPP), &[SYS_sendmsg]).when(&[&[Has(2, MSG_FASTOPEN)]]),
-    // Once the supervisor had gone, a command could become its own.
+    // Once the supervisor had gone, a command could install a listener and allow its own calls.
     rule(Fail(EBUSY), &[SYS_seccomp]).when(&[&[Has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int)]]),
-    // The supervisor could not read an undumpable process. It is told that it succeeded.
+    // The supervisor could not read an undumpable process, so this call returns success and does nothing.
     rule(Fail(0), &[SYS_prctl]).when(&[&[Is(0, PR_SET_DUMPABLE)]]),
 
     // ── Handed to the supervisor ──
@@ -171,13 +171,13 @@ pub const RULES: &[Rule] = &[
         SYS_truncate, SYS_fchmod, SYS_fchmodat, SYS_FCHMODAT2, SYS_fchown, SYS_fchownat, SYS_utimensat,
         SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr,
     ]),
-    // The older forms of both.
+    // The older forms of the two groups above.
     #[cfg(target_arch = "x86_64")]
     rule(Trap, &[
         SYS_open, SYS_creat, SYS_mkdir, SYS_mknod, SYS_unlink, SYS_rmdir, SYS_rename, SYS_link,
         SYS_symlink, SYS_chmod, SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat,
     ]),
-    // It could fill a disk between two polls.
+    // One `fallocate` could fill a disk between two polls.
     rule(Trap, &[SYS_fallocate]),
     // Programs, and the directory that carries over to the next call.
     rule(Trap, &[SYS_execve, SYS_execveat, SYS_chdir]),
@@ -197,7 +197,7 @@ pub const RULES: &[Rule] = &[
     rule(Trap, &[SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo])
         .only(|scoped| !scoped),
     rule(Trap, &[SYS_fcntl]).when(&[&[Is(1, F_SETOWN)]]),
-    // Other reaches into a process. An id of 0 is the caller.
+    // Other calls that act on a process. An id of 0 is the caller.
     rule(Trap, &[SYS_ptrace]).when(&[&[Is(0, PTRACE_ATTACH as c_int)], &[Is(0, PTRACE_SEIZE as c_int)]]),
     rule(Trap, &[SYS_process_vm_readv, SYS_process_vm_writev, SYS_kcmp, SYS_setpriority, SYS_ioprio_set]),
     rule(Trap, &[SYS_prlimit64]).when(&[&[IsNot(0, 0), NotNull(2)]]),

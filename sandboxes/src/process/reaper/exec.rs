@@ -43,17 +43,18 @@ pub struct Exec {
     pub(super) cwd: CString,
     pub(super) stdio: [RawFd; 3],
     pub(super) has_terminal: bool,
-    pub(super) most_tasks: Option<u64>,
-    /// Set if the processes that it leaves are to go on. Its own end is then reported here.
+    pub(super) max_tasks: Option<u64>,
+    /// Set if the processes that the command leaves behind may keep running. Its own exit is then
+    /// reported here.
     pub lingering: Option<Arc<FirstExit>>,
 }
 
 impl Exec {
-    /// `command`, with its variables set over `base`. `most_tasks` becomes its `RLIMIT_NPROC`.
+    /// `command`, with its variables set over `base`. `max_tasks` becomes its `RLIMIT_NPROC`.
     pub fn new(
         command: &Command,
         base: &[(OsString, OsString)],
-        most_tasks: Option<u64>,
+        max_tasks: Option<u64>,
     ) -> Result<Self, LaunchError> {
         let mut variables = BTreeMap::new();
         for (name, value) in base.iter().chain(&command.env) {
@@ -69,7 +70,7 @@ impl Exec {
             cwd: string(&command.cwd)?,
             stdio: command.stdio.each_ref().map(AsRawFd::as_raw_fd),
             has_terminal: command.has_terminal,
-            most_tasks,
+            max_tasks,
             lingering: None,
         })
     }

@@ -57,7 +57,8 @@ fn become_command(shared: &Shared) -> Result<Infallible, Failure> {
     Err((Step::Execute, failed.err().unwrap_or(Errno::EINVAL)))
 }
 
-/// A session of its own has no terminal, and every process group in it is the call's alone.
+/// Starts a new session, which has no terminal and no process group from outside the call, and asks to be
+/// killed if the reaper dies.
 fn detach() -> nix::Result<usize> {
     // SAFETY: neither call takes an address.
     unsafe {
@@ -90,8 +91,9 @@ fn install(filter: &[sock_filter]) -> nix::Result<usize> {
     }
 }
 
+/// Sets the command's task limit, streams and terminal, closes every other descriptor, and unblocks signals.
 fn prepare(exec: &Exec) -> nix::Result<usize> {
-    if let Some(most) = exec.most_tasks {
+    if let Some(most) = exec.max_tasks {
         lower_limit(libc::RLIMIT_NPROC as usize, most)?;
     }
     let [stdin, stdout, stderr] = exec.stdio;
@@ -103,7 +105,7 @@ fn prepare(exec: &Exec) -> nix::Result<usize> {
             libc::SYS_close_range,
             &[unused, -1, libc::CLOSE_RANGE_UNSHARE as c_int],
         )?;
-        // Copies come first, because the three may themselves be numbered 0 to 2, in any order.
+        // The three streams are duplicated first, because they may already be numbered 0 to 2, in any order.
         let copies = exec
             .stdio
             .map(|fd| call(libc::SYS_fcntl, &[fd, libc::F_DUPFD, 3]));

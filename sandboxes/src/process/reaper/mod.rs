@@ -96,7 +96,8 @@ impl FirstExit {
 
 /// The first process is confining itself.
 const STARTING: u32 = 1;
-/// It is confined, and has not yet become the command. The kernel writes 0 when it does, or dies.
+/// The first process is confined, and has not yet called `execve`. When it does, or dies, the kernel
+/// writes 0 here (`CLONE_CHILD_CLEARTID`).
 const READY: u32 = 2;
 
 /// Memory through which the engine's thread, the reaper and the first process talk. The two
@@ -227,8 +228,8 @@ impl Reaper {
         self.shared.failure().map_or(Ok(()), Err)
     }
 
-    /// Waits for the reaper. Returns how the first process ended, unless it was ended, and
-    /// whether it left others running.
+    /// Waits for the reaper. Returns how the first process exited, or `None` if the reaper killed it, and
+    /// whether it left other processes running.
     pub fn finish(mut self) -> (Option<End>, bool) {
         let end = match self.reap() {
             true => self.shared.status.end(),
@@ -237,7 +238,7 @@ impl Reaper {
         (end, self.shared.stragglers.load(SeqCst))
     }
 
-    /// Whether the reaper finished its work.
+    /// Waits for the reaper, and returns whether it exited by itself, having killed its descendants.
     fn reap(&mut self) -> bool {
         self.reaped = true;
         let flags = WaitPidFlag::WEXITED | WaitPidFlag::__WALL;
@@ -249,7 +250,7 @@ impl Reaper {
         };
         let finished = matches!(status, Ok(WaitStatus::Exited(..)));
         if !finished {
-            // Nobody has waited for the first process, which may still be running on this memory.
+            // The first process may still be running on this memory, so the memory is leaked.
             std::mem::forget((Arc::clone(&self.shared), std::mem::take(&mut self.stacks)));
         }
         finished

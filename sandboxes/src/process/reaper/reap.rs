@@ -12,14 +12,15 @@ use nix::errno::Errno;
 use super::{Shared, Step, block_signals, call, first};
 use crate::process::sys::raw::{self, input, output};
 
-/// The longest that the reaper waits for news of a child before it looks again.
-const MOMENT: libc::timespec = libc::timespec {
+/// The longest that the reaper waits for `SIGCHLD` before it lists its children again.
+const TICK: libc::timespec = libc::timespec {
     tv_sec: 0,
     tv_nsec: 5_000_000,
 };
-/// How many such waits the processes get that outlast the first, and those of them that read a pipe.
-const GRACE: u32 = 8;
-const READERS_GRACE: u32 = 200;
+/// How many ticks the processes that outlive the first one get to finish.
+const GRACE_TICKS: u32 = 8;
+/// How many ticks they get if they read a pipe.
+const READER_GRACE_TICKS: u32 = 200;
 
 pub extern "C" fn run(shared: *mut c_void) -> c_int {
     // SAFETY: `Reaper::start` passes the shared state, which is freed only after this process is reaped.
@@ -42,7 +43,7 @@ fn become_subreaper(shared: &Shared) -> nix::Result<()> {
     }
     // SAFETY: the only address is that of a string that ends in a null.
     let parent = unsafe {
-        // With its own session and name, it misses signals aimed at the engine's group or name.
+        // With its own session and name, the reaper misses signals aimed at the engine's group or name.
         call(libc::SYS_setsid, &[])?;
         raw::call(
             libc::SYS_prctl,
@@ -92,15 +93,15 @@ fn reap(shared: &Shared, first: c_int) {
     while await_signal(&[libc::SIGCHLD, libc::SIGTERM], None) != Ok(libc::SIGTERM) {
         if let Some(status) = reap_orphans(first) {
             shared.status.0.store(status, SeqCst);
-            match shared.exec.get().and_then(|exec| exec.lingering.as_deref()) {
-                _ if !children.any_running(|_| true) => {}
-                Some(exit) => {
-                    exit.0.store(status, SeqCst);
-                    reap_the_rest(shared);
-                }
-                None => shared
-                    .stragglers
-                    .store(!let_finish(&children, first), SeqCst),
+            if !children.any_running(|_| true) {
+                break;
+            }
+            if let Some(exit) = shared.exec.get().and_then(|exec| exec.lingering.as_deref()) {
+                exit.0.store(status, SeqCst);
+                reap_the_rest(shared);
+            } else {
+                let have_finished = await_stragglers(&children, first);
+                shared.stragglers.store(!have_finished, SeqCst);
             }
             break;
         }
@@ -108,16 +109,16 @@ fn reap(shared: &Shared, first: c_int) {
     end_all(&children, first);
 }
 
-/// Waits a little for the processes that the `first` has left, and longer for those of its group that
-/// read a pipe: a shell does not wait for the `tee` in `exec > >(tee log)`, which has yet to write
-/// the last of it. Returns whether they have all finished.
-fn let_finish(children: &Children, first: c_int) -> bool {
+/// Gives the processes that outlive `first` time to finish, and returns whether they all have. Those in
+/// its group that read a pipe get longer: a shell does not wait for the `tee` in `exec > >(tee log)`,
+/// which may have output left to write.
+fn await_stragglers(children: &Children, first: c_int) -> bool {
     // SAFETY: the call takes no address.
     let is_in_group = |child| unsafe { call(libc::SYS_getpgid, &[child]) } == Ok(first as usize);
     let is_reader = |child| is_in_group(child) && reads_a_pipe(child);
-    for waited in 0..READERS_GRACE {
-        if !children.any_running(|child| waited < GRACE || is_reader(child))
-            || await_signal(&[libc::SIGCHLD, libc::SIGTERM], Some(&MOMENT)) == Ok(libc::SIGTERM)
+    for waited in 0..READER_GRACE_TICKS {
+        if !children.any_running(|child| waited < GRACE_TICKS || is_reader(child))
+            || await_signal(&[libc::SIGCHLD, libc::SIGTERM], Some(&TICK)) == Ok(libc::SIGTERM)
         {
             break;
         }
@@ -146,15 +147,15 @@ fn reap_the_rest(shared: &Shared) {
     while let Ok(news) = exited(None, 0) {
         let signals = [libc::SIGCHLD, libc::SIGTERM];
         if news.is_none() && await_signal(&signals, None) == Ok(libc::SIGTERM) {
-            // The call has not finished, however its first process did.
+            // The call was stopped, so the first process's status must not be reported as the call's.
             shared.status.0.store(i32::MIN, SeqCst);
             return;
         }
     }
 }
 
-/// Reaps the children that have exited, but for `first`, whose status it returns if it has.
-/// Left unreaped, `first` keeps its id, and so its process group can still be named safely.
+/// Reaps every child that has exited except `first`, and returns the status of `first` once it has
+/// exited. As a zombie, `first` keeps its id, so its process group can still be signalled safely.
 fn reap_orphans(first: c_int) -> Option<c_int> {
     loop {
         let (child, status) = exited(None, libc::WNOWAIT).ok()??;
@@ -182,7 +183,7 @@ fn end_all(children: &Children, first: c_int) {
             // What is left belongs to another user: an unconfined command ran `sudo`.
             return;
         }
-        let _ = await_signal(&[libc::SIGCHLD], Some(&MOMENT));
+        let _ = await_signal(&[libc::SIGCHLD], Some(&TICK));
     }
 }
 
@@ -200,8 +201,8 @@ fn kill(child: c_int) -> bool {
     }
 }
 
-/// A child that has news, with its exit status or negated signal. There is no status if it has only
-/// stopped, having asked to be traced. Fails if there is no such child.
+/// Polls `waitid` for a child's id and its exit status or negated signal. There is no status for a traced
+/// child that has only stopped. Fails if there is no such child.
 fn exited(child: Option<c_int>, flags: c_int) -> nix::Result<Option<(c_int, Option<c_int>)>> {
     let (kind, id) = child.map_or((libc::P_ALL, 0), |child| (libc::P_PID, child));
     let flags = flags | libc::WEXITED | libc::WNOHANG | libc::__WALL;
@@ -264,7 +265,7 @@ impl Children {
         }
     }
 
-    /// Visits the first few hundred.
+    /// Visits the children that fit in a 4 KiB listing: at least 500.
     fn each(&self, mut visit: impl FnMut(c_int)) {
         let mut text = [0_u8; 4096];
         let length = self.0.and_then(|fd| {

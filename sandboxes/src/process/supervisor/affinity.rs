@@ -1,15 +1,15 @@
 //! Keeps a worker and its caller on one CPU while a descriptor is handed over.
 //!
-//! For that the kernel wakes the caller, and then the worker again, each on an idle CPU if it has
-//! one. In a virtual machine, waking an idle CPU takes several times as long as all the rest. The
-//! caller is inside its system call throughout, so it never sees the difference.
+//! To add a descriptor the kernel wakes the caller, and then the worker again, each on an idle CPU if it
+//! has one. In a virtual machine, waking an idle CPU takes several times as long as the rest of the call.
+//! The caller is inside its system call throughout, so it never sees the pin.
 
 use std::cell::RefCell;
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 
-/// How the kernel's calls name the thread that makes them.
+/// The id that means the calling thread.
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
 thread_local! {
@@ -17,15 +17,18 @@ thread_local! {
     static OWN: RefCell<Option<CpuPin>> = const { RefCell::new(None) };
 }
 
-/// A thread that is held to one CPU, with those that it gets back when this is dropped.
+/// A thread that is pinned to one CPU, and the affinity that it gets back when this is dropped.
 pub struct CpuPin(Pid, CpuSet);
 
 impl CpuPin {
     /// Pins `thread` to `cpu`, if it may run there.
     fn new(thread: Pid, cpu: usize) -> Option<Self> {
         let before = sched_getaffinity(thread).ok()?;
+        if before.is_set(cpu) != Ok(true) {
+            return None;
+        }
         let mut only = CpuSet::new();
-        before.is_set(cpu).ok()?.then(|| only.set(cpu))?.ok()?;
+        only.set(cpu).ok()?;
         sched_setaffinity(thread, &only).ok()?;
         Some(Self(thread, before))
     }
@@ -59,7 +62,7 @@ pub fn is_pinned() -> bool {
     OWN.with_borrow(Option::is_some)
 }
 
-/// `work` for a new thread, which would otherwise inherit this one's pin.
+/// Wraps `work` for a new thread, so that it first undoes the pin that it inherits from this one.
 pub fn unpinned<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
     let inherited = OWN.with_borrow(|own| Some(own.as_ref()?.1));
     move || {

@@ -22,18 +22,18 @@ impl Request<'_> {
             && is_valid
             && mode & FREEING == 0
         {
-            // Programs often ask again for what the file has already.
+            // Only new space counts, since programs often ask again for space that the file has already.
             let more = length.min((offset + length).saturating_sub(allocated(&file)));
             let processes = || self.supervisor.tree.members(usize::MAX);
-            let standing = self
+            let status = self
                 .sandbox()
                 .disk
                 .check(Some((more, file.st_dev)), processes);
-            if let Some(limit) = passed_on_disk(standing) {
+            if let Some(limit) = passed_on_disk(status) {
                 self.supervisor.control.end(End::Limit(limit));
                 return Err(Errno::ENOSPC.into());
             }
         }
-        Ok(Reply::Release)
+        Ok(Reply::Continue)
     }
 }

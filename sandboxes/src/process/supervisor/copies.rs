@@ -9,14 +9,15 @@ use super::request::Request;
 use crate::process::sys::{Status, status_of};
 
 impl Request<'_> {
-    /// `fstat`, or a relative of it with an empty path, which puts a `form` of status at `address`.
-    pub fn describe(&self, fd: u64, flags: u64, form: Status, address: u64) -> Answer {
+    /// Serves `fstat`, and `newfstatat` or `statx` with `AT_EMPTY_PATH`. Writes the original's status,
+    /// with the copy's size, to `address`.
+    pub fn stat_copy(&self, fd: u64, flags: u64, form: Status, address: u64) -> Answer {
         let copy = nix::sys::stat::stat(&self.descriptor(fd)).ok();
         let copy = copy.filter(|_| flags as c_int & libc::AT_EMPTY_PATH != 0);
         let Some((original, size)) =
             copy.and_then(|copy| self.sandbox().original_status(&copy, self))
         else {
-            return Ok(Reply::Release);
+            return Ok(Reply::Continue);
         };
         let mut status = status_of(&original, form)?;
         let size_at = match form {

@@ -39,7 +39,7 @@ impl Bound {
 /// Whether the kernel says who listens on a port. If not, a command needs a grant even to reach
 /// its own server.
 pub fn can_list_listeners() -> bool {
-    listening(TCP, libc::AF_INET, 1).is_ok()
+    query(TCP, libc::AF_INET, 1).is_ok()
 }
 
 /// The inodes of the TCP sockets that might accept a connection to `address`.
@@ -50,7 +50,7 @@ pub fn tcp_listeners(address: SocketAddr) -> nix::Result<Vec<u64>> {
 }
 
 /// The inodes of the UDP sockets that might receive a datagram for `address` from `from_port`.
-/// Without a port, those that take datagrams from any.
+/// With no `from_port`, only unconnected sockets count.
 pub fn udp_receivers(address: SocketAddr, from_port: Option<u16>) -> nix::Result<Vec<u64>> {
     let hears = |it: &Bound| it.peer_port == 0 || Some(it.peer_port) == from_port;
     let sockets = on_port(UDP, address.port())?;
@@ -64,8 +64,8 @@ pub fn udp_receivers(address: SocketAddr, from_port: Option<u16>) -> nix::Result
 }
 
 fn on_port(kind: Kind, port: u16) -> nix::Result<Vec<Bound>> {
-    let mut sockets = listening(kind, libc::AF_INET, port)?;
-    match listening(kind, libc::AF_INET6, port) {
+    let mut sockets = query(kind, libc::AF_INET, port)?;
+    match query(kind, libc::AF_INET6, port) {
         // The kernel has no IPv6.
         Err(Errno::ENOENT) => {}
         more => sockets.extend(more?),
@@ -73,10 +73,10 @@ fn on_port(kind: Kind, port: u16) -> nix::Result<Vec<Bound>> {
     Ok(sockets)
 }
 
-/// The sockets on a port. `/proc/net/tcp` takes a hundred times as long.
-fn listening(kind: Kind, family: libc::c_int, port: u16) -> nix::Result<Vec<Bound>> {
+/// The sockets on a port, from `sock_diag`. Reading `/proc/net/tcp` takes a hundred times as long.
+fn query(kind: Kind, family: libc::c_int, port: u16) -> nix::Result<Vec<Bound>> {
     let socket = sys::socket(libc::AF_NETLINK, libc::SOCK_DGRAM, libc::NETLINK_SOCK_DIAG)?;
-    write(&socket, &question(kind, family as u8, port))?;
+    write(&socket, &request(kind, family as u8, port))?;
     let (mut listeners, mut buffer) = (Vec::new(), vec![0; 32 << 10]);
     loop {
         let length = read(&socket, &mut buffer)?;
@@ -92,10 +92,10 @@ fn listening(kind: Kind, family: libc::c_int, port: u16) -> nix::Result<Vec<Boun
 }
 
 /// A netlink header, then an `inet_diag_req_v2` that selects by state and by local port.
-fn question((protocol, states): Kind, family: u8, port: u16) -> Vec<u8> {
+fn request((protocol, states): Kind, family: u8, port: u16) -> Vec<u8> {
     const BYTES: u32 = 72;
     let flags = (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16;
-    let mut question = [
+    let mut request = [
         &BYTES.to_ne_bytes()[..],
         &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
         &flags.to_ne_bytes(),
@@ -105,8 +105,8 @@ fn question((protocol, states): Kind, family: u8, port: u16) -> Vec<u8> {
         &port.to_be_bytes(),
     ]
     .concat();
-    question.resize(BYTES as usize, 0);
-    question
+    request.resize(BYTES as usize, 0);
+    request
 }
 
 fn next_message<'a>(messages: &mut &'a [u8]) -> Option<(u16, &'a [u8])> {

@@ -38,9 +38,9 @@ pub fn dispatch(request: &Request<'_>) -> Answer {
         SYS_linkat => request.link((a, b), (c, d), e),
         SYS_symlinkat => request.symlink(a, (b, c)),
 
-        SYS_fstat => request.describe(a, AT_EMPTY_PATH as u64, Status::Stat, b),
-        SYS_newfstatat => request.describe(a, d, Status::Stat, c),
-        SYS_statx => request.describe(a, c, Status::Statx, e),
+        SYS_fstat => request.stat_copy(a, AT_EMPTY_PATH as u64, Status::Stat, b),
+        SYS_newfstatat => request.stat_copy(a, d, Status::Stat, c),
+        SYS_statx => request.stat_copy(a, c, Status::Statx, e),
 
         SYS_fallocate => request.allocate(a, b as c_int, c, d),
         SYS_truncate => request.truncate(At((CWD, a), 0), b),
@@ -78,15 +78,15 @@ pub fn dispatch(request: &Request<'_>) -> Answer {
         SYS_kill => request.kill(a as pid_t, b as c_int),
         SYS_pidfd_send_signal => request.signal_by_descriptor(a, b as c_int),
         SYS_fcntl => request.set_owner(c as pid_t),
-        SYS_ptrace => request.reach(&[b]),
-        SYS_kcmp => request.reach(&[a, b]),
-        SYS_setpriority => request.reach_by_kind(a as c_int == PRIO_PROCESS as c_int, b),
-        SYS_ioprio_set => request.reach_by_kind(a as c_int == IOPRIO_WHO_PROCESS, b),
+        SYS_ptrace => request.check_target(&[b]),
+        SYS_kcmp => request.check_target(&[a, b]),
+        SYS_setpriority => request.check_target_by_kind(a as c_int == PRIO_PROCESS as c_int, b),
+        SYS_ioprio_set => request.check_target_by_kind(a as c_int == IOPRIO_WHO_PROCESS, b),
         SYS_sched_setaffinity => request.set_affinity(a, b as u32, c),
         SYS_tkill | SYS_tgkill | SYS_rt_sigqueueinfo | SYS_rt_tgsigqueueinfo | SYS_process_vm_readv
         | SYS_process_vm_writev | SYS_prlimit64 | SYS_sched_setparam
         | SYS_sched_setscheduler | SYS_sched_setattr | SYS_migrate_pages | SYS_move_pages
-        | SYS_get_robust_list => request.reach(&[a]),
+        | SYS_get_robust_list => request.check_target(&[a]),
 
         SYS_shmget => request.get_ipc(Ipc::Memory, a, b, c),
         SYS_semget => request.get_ipc(Ipc::Semaphores, a, b, c),

@@ -19,7 +19,7 @@ use crate::sys::fd_path;
 
 impl Request<'_> {
     pub fn open(&self, path: PathArguments, flags: u64, mode: u64) -> Answer {
-        let named = self.named(path)?;
+        let named = self.absolute_path(path)?;
         let asked = OFlag::from_bits_truncate(flags as c_int);
         let close_on_exec = asked.contains(OFlag::O_CLOEXEC);
         // Without `O_NOCTTY` the engine could take a terminal as its own, and die when that closes.
@@ -35,7 +35,8 @@ impl Request<'_> {
         match opened {
             Opened::File(fd)
                 if self.sandbox().is_copy(&fd)
-                    && let Some(number) = self.give_among(COPY_DESCRIPTORS, &fd, close_on_exec) =>
+                    && let Some(number) =
+                        self.add_fd_among(COPY_DESCRIPTORS, &fd, close_on_exec) =>
             {
                 Ok(Reply::Value(number.into()))
             }
@@ -45,8 +46,8 @@ impl Request<'_> {
     }
 
     pub fn make_dir(&self, path: PathArguments, mode: u64) -> Answer {
-        let named = self.named(path)?;
-        // Installers make each file's directory anew, so most of these calls end here.
+        let named = self.absolute_path(path)?;
+        // Installers call `mkdir` for each file's directory, so most of these calls take this fast path.
         if self.sandbox().is_plainly_there(&named) {
             return Err(Errno::EEXIST.into());
         }
@@ -57,7 +58,7 @@ impl Request<'_> {
     }
 
     pub fn make_node(&self, path: PathArguments, mode: u64) -> Answer {
-        let named = self.named(path)?;
+        let named = self.absolute_path(path)?;
         let kind = SFlag::from_bits_truncate(mode as libc::mode_t & libc::S_IFMT);
         if kind == SFlag::S_IFCHR || kind == SFlag::S_IFBLK {
             let path = self.sandbox().locate(self.at(&named))?;
@@ -78,7 +79,7 @@ impl Request<'_> {
             _ => return Err(Errno::EINVAL.into()),
         };
         self.sandbox()
-            .remove(self.at(&self.named(path)?), directory)?;
+            .remove(self.at(&self.absolute_path(path)?), directory)?;
         DONE
     }
 
@@ -86,7 +87,7 @@ impl Request<'_> {
         // A whiteout is a device node.
         let flags = RenameFlags::from_bits(flags as u32)
             .filter(|flags| !flags.contains(RenameFlags::RENAME_WHITEOUT));
-        let (from, to) = (self.named(from)?, self.named(to)?);
+        let (from, to) = (self.absolute_path(from)?, self.absolute_path(to)?);
         self.sandbox()
             .rename(self.at(&from), self.at(&to), flags.ok_or(Errno::EINVAL)?)?;
         DONE
@@ -94,15 +95,15 @@ impl Request<'_> {
 
     pub fn link(&self, from: PathArguments, to: PathArguments, flags: u64) -> Answer {
         let (from, follow) =
-            self.named_with(from, flags, flags as c_int & libc::AT_SYMLINK_FOLLOW != 0)?;
+            self.absolute_path_with(from, flags, flags as c_int & libc::AT_SYMLINK_FOLLOW != 0)?;
         self.sandbox()
-            .link(self.at(&from), follow, self.at(&self.named(to)?))?;
+            .link(self.at(&from), follow, self.at(&self.absolute_path(to)?))?;
         DONE
     }
 
     pub fn symlink(&self, target: u64, path: PathArguments) -> Answer {
         self.sandbox()
-            .symlink(&self.path(target)?, self.at(&self.named(path)?))?;
+            .symlink(&self.path(target)?, self.at(&self.absolute_path(path)?))?;
         DONE
     }
 
@@ -125,6 +126,8 @@ impl Request<'_> {
             .supervisor
             .umask
             .get_or_init(|| ours().unwrap_or(Mode::all()));
+        // Threads share one umask. Where the engine's gives another mode than the caller's, a task with
+        // its own does the work.
         if mode - theirs == mode - ours {
             return make(mode);
         }
@@ -143,7 +146,7 @@ fn open_fifo(pin: OwnedFd, flags: OFlag, close_on_exec: bool) -> Answer {
     Ok(Reply::Later(Box::new(move || {
         let reopen = || open(&fd_path(&pin), flags | OFlag::O_NONBLOCK, Mode::empty());
         let fd = match held.take().map_or_else(reopen, Ok) {
-            // It is being opened for writing, and has no reader yet.
+            // The FIFO is being opened for writing, and has no reader yet.
             Err(Errno::ENXIO) => return Ok(None),
             opened => opened?,
         };

@@ -1,7 +1,7 @@
 //! System V shared memory, semaphores and queues, which databases need and the whole machine shares.
 //!
-//! The supervisor makes them, so it knows which ids are the session's own. All other calls take
-//! the id in a register, and are released for those ids alone.
+//! The supervisor makes them, so it knows which ids are the session's own. The other system calls take
+//! the id in a register, and the kernel continues them for those ids alone.
 //!
 //! The kernel reuses ids, so the session forgets one when its object is removed. A shared memory
 //! segment outlives its removal while it is attached, so its creator is checked at each use instead.
@@ -54,10 +54,10 @@ impl Request<'_> {
             owned.ipc.remove(&(kind, id));
             return DONE;
         }
-        Ok(Reply::Release)
+        Ok(Reply::Continue)
     }
 
-    /// To a command, the host's objects are like another user's.
+    /// Fails with `EACCES`, as for another user's object, unless the call may reach this one.
     fn own_ipc(&self, kind: Ipc, id: c_int) -> nix::Result<()> {
         let member = &self.supervisor.member;
         let owner = member.owned().ipc.get(&(kind, id)).copied();

@@ -13,7 +13,8 @@ use crate::fs::Metadata;
 /// The attributes that may be changed. The others are the system's: labels and capabilities.
 const OWN_ATTRIBUTES: [&[u8]; 2] = [b"user.", b"system.posix_acl_"];
 /// The kernel's bounds on an attribute's name and value.
-const LONGEST_ATTRIBUTE: (usize, u64) = (256, 64 << 10);
+const MAX_NAME_BYTES: usize = 256;
+const MAX_VALUE_BYTES: u64 = 64 << 10;
 
 /// How a call names what it changes.
 #[derive(Clone, Copy)]
@@ -58,13 +59,13 @@ impl Request<'_> {
         name: u64,
         value: Option<(u64, u64, u64)>,
     ) -> Answer {
-        let name = self.string(name, LONGEST_ATTRIBUTE.0)?;
+        let name = self.string(name, MAX_NAME_BYTES)?;
         if !OWN_ATTRIBUTES.iter().any(|prefix| name.starts_with(prefix)) {
             return Err(Errno::EOPNOTSUPP.into());
         }
         let mut bytes = Vec::new();
         if let Some((address, length, _)) = value {
-            if length > LONGEST_ATTRIBUTE.1 {
+            if length > MAX_VALUE_BYTES {
                 return Err(Errno::E2BIG.into());
             }
             bytes.resize(length as usize, 0);
@@ -75,7 +76,8 @@ impl Request<'_> {
         self.change(object, &Metadata::Attribute(name, value))
     }
 
-    /// Copies two times, each in seconds and in parts of `nanoseconds`. No address means now.
+    /// Copies two timestamps from the caller. Each is seconds, and a fraction in units of `nanoseconds`.
+    /// A null address means now.
     pub fn times(&self, address: u64, nanoseconds: i64) -> nix::Result<Times> {
         if address == 0 {
             return Ok([TimeSpec::UTIME_NOW; 2]);
@@ -85,7 +87,7 @@ impl Request<'_> {
         Ok([time(a, b), time(c, d)])
     }
 
-    /// The same, in whole seconds.
+    /// Copies two timestamps in whole seconds, as `utime` takes them.
     #[cfg(target_arch = "x86_64")]
     pub fn whole_seconds(&self, address: u64) -> nix::Result<Times> {
         match address {
@@ -100,9 +102,11 @@ impl Request<'_> {
         let (named, follow) = match object {
             Object::Descriptor(fd) if (fd as c_int) < 0 => return Err(Errno::EBADF.into()),
             Object::Descriptor(fd) => (self.descriptor(fd), true),
-            Object::At(path, flags) => {
-                self.named_with(path, flags, flags as c_int & libc::AT_SYMLINK_NOFOLLOW == 0)?
-            }
+            Object::At(path, flags) => self.absolute_path_with(
+                path,
+                flags,
+                flags as c_int & libc::AT_SYMLINK_NOFOLLOW == 0,
+            )?,
         };
         let changed = self.sandbox().set_metadata(self.at(&named), follow, change);
         match (changed.map_err(Failure::from), object) {

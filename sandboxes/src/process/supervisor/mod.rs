@@ -1,9 +1,9 @@
 //! Answers the system calls that the filter traps.
 //!
-//! **The one rule.** A command can change the bytes of a path, or a symlink, after they have been
-//! checked. So a call is [released](Reply::Release) to the kernel only if it was judged by its
-//! registers alone, or if whatever could be swapped in is refused anyway. For every other call the
-//! supervisor copies the arguments once, and does the work itself on what it judged.
+//! **The one rule.** A command can change the bytes of a path, or a symlink, after they have been checked
+//! (TOCTOU). So the kernel may [continue](Reply::Continue) a call only if it was judged by its registers
+//! alone, or if whatever could be swapped in is refused anyway. For every other call the supervisor
+//! copies the arguments once, and does the work itself on what it judged.
 
 mod affinity;
 mod allocation;
@@ -84,7 +84,8 @@ impl CallContext {
     }
 }
 
-/// Puts `options` in the variable `name`, before any that a grant has passed on, which so prevail.
+/// Prepends `options` to the variable `name`. Options that a grant has passed on come later, and so
+/// override them.
 fn add_options(variables: &mut Vec<(OsString, OsString)>, name: &str, options: &str) {
     let mut value = OsString::from(options);
     for (_, passed) in variables.extract_if(.., |(set, _)| set == name) {
@@ -105,17 +106,19 @@ pub struct Supervisor {
     sockets: Mutex<sockets::Sockets>,
     terminals: Mutex<terminals::Terminals>,
     proc_files: proc_files::ProcFiles,
-    /// The engine's own, which the workers share.
+    /// The engine's umask, which the workers share.
     umask: OnceLock<Mode>,
     waiting: Mutex<Vec<waiting::Waiting>>,
-    /// Work that was done for a call that a signal then interrupted, as happens before Linux 5.19.
+    /// The results of calls that were carried out, but interrupted by a signal before the answer. That
+    /// happens before Linux 5.19.
     undelivered: Mutex<Vec<(Notification, i64)>>,
     workers: workers::Workers,
-    /// Opens that only read share this. Any other call is served alone.
+    /// Read-only opens hold this shared. Every other call holds it exclusively.
     serving: RwLock<()>,
     /// Held from choosing a descriptor's number until the caller has it.
     numbering: Mutex<()>,
-    /// Shared while callers are pinned. Unpinning one would undo an affinity that was set meanwhile.
+    /// Held shared while a caller is pinned to a CPU, and exclusively to set an affinity, which unpinning
+    /// would otherwise undo.
     pinning: RwLock<()>,
 }
 
@@ -153,7 +156,7 @@ impl Supervisor {
         let answer = match self.take_undelivered(&notification) {
             Some(value) => Ok(Reply::Value(value)),
             None => {
-                // Where there are drafts, even a read may store one.
+                // If the call has drafts, even a read may store one, so it needs the exclusive lock.
                 let shared = only_reads(&notification)
                     .then(|| self.serving.read())
                     .filter(|_| !self.context.sandbox.has_drafts());
@@ -164,16 +167,17 @@ impl Supervisor {
         self.deliver(notification, answer);
     }
 
-    /// Winds up once the call's processes are gone, and returns where its shell moved to, if it did.
+    /// Call this once the call's processes are gone. Returns the shell's last directory, if it changed.
     pub fn finish(self) -> Option<PathBuf> {
         self.sockets.lock().note_unanswered(&self.context);
         self.shell.into_inner().cwd
     }
 
-    /// Sending fails only if the call has stopped waiting, and then nobody needs a failure or a release.
+    /// Sends an answer. That fails only if the caller has stopped waiting, and then only a result is
+    /// worth keeping for a restart.
     fn deliver(&self, notification: Notification, answer: Answer) {
         match answer {
-            Ok(Reply::Release) => drop(self.listener.release(&notification)),
+            Ok(Reply::Continue) => drop(self.listener.let_continue(&notification)),
             Ok(Reply::InProgress) => self.fail(&notification, libc::EINPROGRESS),
             Ok(Reply::Value(value)) => {
                 if self.listener.answer(&notification, Ok(value)).is_err() {
@@ -196,8 +200,9 @@ impl Supervisor {
 
     /// Gives the caller `fd`, and closes our copy before the call is answered.
     ///
-    /// `ADDFD_FLAG_SEND` would answer in the same step. But our copy would outlast the answer, and hold
-    /// locks, and on some kernels stopping toolgate in mid-step makes the call return descriptor 0.
+    /// `ADDFD_FLAG_SEND` would answer in the same step. But our copy would outlast the answer and keep
+    /// its locks, and on some kernels the call returns descriptor 0 if toolgate is stopped during the
+    /// `ioctl`.
     fn hand_over(
         &self,
         call: &Notification,
@@ -207,7 +212,7 @@ impl Supervisor {
         affinity::pin(None);
         let _pinning = self.pinning.read();
         let _caller = CpuPin::here(call.thread);
-        let given = self.listener.give(call, fd, None, close_on_exec);
+        let given = self.listener.add_fd(call, fd, None, close_on_exec);
         if !self.workers.may_stay_pinned() {
             affinity::unpin();
         }
@@ -227,7 +232,7 @@ impl Supervisor {
         undelivered.push((notification, value));
     }
 
-    /// The result of this same call, if it is being restarted, so that nothing is done twice.
+    /// The saved result, if this notification restarts a call that was already carried out.
     fn take_undelivered(&self, notification: &Notification) -> Option<i64> {
         let mut undelivered = self.undelivered.lock();
         let index = undelivered

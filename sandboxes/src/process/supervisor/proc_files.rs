@@ -16,7 +16,8 @@ use parking_lot::Mutex;
 
 use crate::process::tree::Fields;
 
-/// Few, since every running call has its own, and all count against the engine's limit on descriptors.
+/// How many entries stay open. Each running call has its own, and all count against the engine's limit on
+/// descriptors.
 const KEPT: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +27,7 @@ enum Entry {
     Status(Pid),
 }
 
-/// Open entries, the newest first. No answer is kept: each tells what is so at the time of reading.
+/// Open entries, the newest first. Only descriptors are cached, so each read gives the current value.
 #[derive(Debug, Default)]
 pub struct ProcFiles(Mutex<VecDeque<(Entry, Arc<OwnedFd>)>>);
 
@@ -39,7 +40,7 @@ impl ProcFiles {
     /// A thread's umask.
     pub fn umask(&self, thread: Pid) -> nix::Result<Mode> {
         self.read(Entry::Status(thread), |status| {
-            // It is on the second line.
+            // `Umask` is on the second line.
             let mut start = [0; 128];
             pread(status, &mut start, 0)?;
             let mask = Fields::from(start.as_slice()).number("Umask", 8);

@@ -1,5 +1,6 @@
-//! Signals, and other reaches into a process. They stay among the call's own processes, but for
-//! this: a call that can write may signal the session's other calls, to stop a server it started.
+//! Signals, and other system calls that act on a process. They may target only the call's own processes,
+//! with one exception: a call that can write may signal the session's other calls, to stop a server that
+//! it started.
 
 use std::ffi::c_int;
 use std::fs;
@@ -22,7 +23,7 @@ impl Request<'_> {
                 Err(self.refuse(Op::Signal, "every process", "outside the sandbox"))
             }
             ..0 => self.signal_group(Pid::from_raw(-target), signal),
-            _ if self.owns_process(Pid::from_raw(target)) => Ok(Reply::Release),
+            _ if self.owns_process(Pid::from_raw(target)) => Ok(Reply::Continue),
             _ => self.signal_for_caller(Pid::from_raw(target), signal),
         }
     }
@@ -31,37 +32,37 @@ impl Request<'_> {
         let target = self.descriptor_info(fd)?.pid("Pid").ok_or(Errno::ESRCH)?;
         // The descriptor could be swapped for another, which only Landlock would notice.
         if self.supervisor.kernel.scopes_signals() && self.owns_process(target) {
-            return Ok(Reply::Release);
+            return Ok(Reply::Continue);
         }
         self.signal_for_caller(target, signal)
     }
 
     /// `F_SETOWN`, which names a process, or with a negative id a group, to be sent `SIGIO`.
     pub fn set_owner(&self, owner: libc::pid_t) -> Answer {
-        self.reach(&[owner.unsigned_abs().into()])
+        self.check_target(&[owner.unsigned_abs().into()])
     }
 
-    /// A call that takes a process, a group or a user. Only a process can be checked.
-    pub fn reach_by_kind(&self, is_process: bool, id: u64) -> Answer {
+    /// Serves a system call whose target is a process, a group or a user. Only a process can be checked.
+    pub fn check_target_by_kind(&self, is_process: bool, id: u64) -> Answer {
         if is_process {
-            self.reach(&[id])
+            self.check_target(&[id])
         } else {
             Err(Errno::EPERM.into())
         }
     }
 
-    /// Releases a call if each of `targets` is one of the call's own processes, or 0 for the caller.
-    pub fn reach(&self, targets: &[u64]) -> Answer {
+    /// Lets the kernel continue if each of `targets` is one of the call's own processes, or 0 for the caller.
+    pub fn check_target(&self, targets: &[u64]) -> Answer {
         let mut targets = targets
             .iter()
             .map(|&target| Pid::from_raw(target as libc::pid_t));
         match targets.find(|&target| target.as_raw() != 0 && !self.owns_process(target)) {
-            Some(stranger) => Err(self.refuse_stranger(stranger, "process")),
-            None => Ok(Reply::Release),
+            Some(outsider) => Err(self.refuse_outsider(outsider, "process")),
+            None => Ok(Reply::Continue),
         }
     }
 
-    /// `sched_setaffinity` of another thread, at a moment when no worker has that one pinned.
+    /// Sets another thread's affinity, at a moment when no worker has that thread pinned.
     pub fn set_affinity(&self, target: u64, length: u32, address: u64) -> Answer {
         let mut mask = vec![0; (length as usize).min(CpuSet::count() / 8)];
         self.read(address, &mut mask)?;
@@ -71,7 +72,7 @@ impl Request<'_> {
             set.try_for_each(|bit| cpus.set(first + bit))?;
         }
         let _pinning = self.supervisor.pinning.write();
-        self.reach(&[target])?;
+        self.check_target(&[target])?;
         sched_setaffinity(Pid::from_raw(target as libc::pid_t), &cpus)?;
         DONE
     }
@@ -89,14 +90,13 @@ impl Request<'_> {
 
     fn signal_for_caller(&self, target: Pid, signal: c_int) -> Answer {
         match self.reachable().into_iter().find(|tree| tree.holds(target)) {
-            Some(tree) => tree
-                .signal(target, signal)
-                .map_or_else(|errno| Err(errno.into()), |()| DONE),
+            Some(tree) => tree.signal(target, signal).map_err(Into::into).and(DONE),
             None => Err(self.refuse_signal(target, signal, "process")),
         }
     }
 
-    /// A call's sessions hold only its own processes, so one member tells whose a group is.
+    /// Signals a process group. A group never spans two calls, since each starts with `setsid`, so one
+    /// member shows whose it is.
     fn signal_group(&self, group: Pid, signal: c_int) -> Answer {
         for tree in self.reachable() {
             let mut members = tree.members(usize::MAX);
@@ -104,7 +104,7 @@ impl Request<'_> {
             if members.is_empty() {
                 continue;
             } else if tree.reaper == self.supervisor.tree.reaper {
-                return Ok(Reply::Release);
+                return Ok(Reply::Continue);
             }
             members.retain(|&member| tree.signal(member, signal).is_ok());
             return if members.is_empty() {
@@ -113,7 +113,8 @@ impl Request<'_> {
                 DONE
             };
         }
-        // Only its leader can show that the group exists.
+        // The group is in no reachable call. It is recorded as a refusal only if its leader shows that it
+        // exists.
         if getpgid(Some(group)) != Ok(group) {
             return Err(Errno::ESRCH.into());
         }
@@ -124,15 +125,15 @@ impl Request<'_> {
         match signal {
             // Signal 0 only asks whether a process exists, which `/proc` tells anyway.
             0 => getpgid(Some(target)).err().unwrap_or(Errno::EPERM).into(),
-            _ => self.refuse_stranger(target, kind),
+            _ => self.refuse_outsider(target, kind),
         }
     }
 
-    fn refuse_stranger(&self, stranger: Pid, kind: &str) -> Failure {
-        match fs::read(format!("/proc/{stranger}/comm")) {
+    fn refuse_outsider(&self, outsider: Pid, kind: &str) -> Failure {
+        match fs::read(format!("/proc/{outsider}/comm")) {
             Ok(name) => {
                 let target = format!(
-                    "{kind} {stranger} ({})",
+                    "{kind} {outsider} ({})",
                     String::from_utf8_lossy(&name).trim_end()
                 );
                 self.refuse(Op::Signal, target, "outside the sandbox")

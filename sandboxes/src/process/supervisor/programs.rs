@@ -1,8 +1,8 @@
 //! Starting programs, and following the shell from directory to directory.
 //!
-//! Neither `execve` nor `chdir` can be done on a command's behalf, so both are released. That is
-//! safe because neither gives anything away: whatever runs is still inside the sandbox, and each
-//! use of a directory is judged.
+//! Neither `execve` nor `chdir` can be done on a command's behalf, so the kernel continues both. That is
+//! safe because neither gives anything away: whatever runs is still inside the sandbox, and each use of a
+//! directory is judged.
 
 use std::ffi::{OsStr, c_int};
 use std::fs::File;
@@ -23,11 +23,12 @@ use crate::Op;
 use crate::sys::fd_path;
 
 /// How many interpreters the kernel follows, one naming the next.
-const MOST_INTERPRETERS: usize = 5;
+const MAX_INTERPRETERS: usize = 5;
 /// Where the system keeps its dynamic loader.
 const LOADER_FOLDERS: [&str; 2] = ["/lib", "/lib64"];
 /// The kernel's bounds on one argument, and on all of them.
-const LONGEST_ARGUMENTS: (usize, usize) = (128 << 10, 6 << 20);
+const MAX_ARGUMENT_BYTES: usize = 128 << 10;
+const MAX_ARGV_BYTES: usize = 6 << 20;
 
 /// The first process, for as long as it runs the program that it started with.
 #[derive(Debug, Default)]
@@ -41,7 +42,7 @@ pub struct Shell {
 impl Request<'_> {
     pub fn execute(&self, path: PathArguments, argv: u64, flags: u64) -> Answer {
         let (mut named, follow) =
-            self.named_with(path, flags, flags as c_int & libc::AT_SYMLINK_NOFOLLOW == 0)?;
+            self.absolute_path_with(path, flags, flags as c_int & libc::AT_SYMLINK_NOFOLLOW == 0)?;
         let mut program = self.sandbox().pin(self.at(&named), follow)?;
         let has_rules = !self.sandbox().grant().denials.exec.is_empty();
         let mut argv = if has_rules {
@@ -51,8 +52,9 @@ impl Request<'_> {
         };
         let real = self.admit(&named, &program, &argv)?;
 
-        // The kernel opens interpreters without a system call, even for a script that cannot be read.
-        for _ in 0..MOST_INTERPRETERS {
+        // The kernel opens interpreters without a system call that could be trapped, so each one is
+        // judged here.
+        for _ in 0..MAX_INTERPRETERS {
             let Some((interpreter, option)) = interpreter_of(&File::open(fd_path(&program))?)
             else {
                 break;
@@ -63,7 +65,7 @@ impl Request<'_> {
                 Some(named.display().to_string()),
             ];
             argv.splice(..argv.len().min(1), leading.into_iter().flatten());
-            named = self.anchor(libc::AT_FDCWD as u64, interpreter)?;
+            named = self.make_absolute(libc::AT_FDCWD as u64, interpreter)?;
             program = self.sandbox().pin(self.at(&named), true)?;
             self.admit(&named, &program, &argv)?;
         }
@@ -72,13 +74,13 @@ impl Request<'_> {
         let mut shell = self.supervisor.shell.lock();
         shell.replaced |= shell.pid == Some(self.notification.thread);
         shell.pid.get_or_insert(self.notification.thread);
-        Ok(Reply::Release)
+        Ok(Reply::Continue)
     }
 
-    /// Holds a program to the `deny exec` rules, under the name it was given and under its real one,
-    /// which is returned.
+    /// Checks a program against the `deny exec` rules, under the name it was given and under its real
+    /// path. Returns the real path.
     fn admit(&self, named: &Path, program: &OwnedFd, argv: &[String]) -> Result<PathBuf, Failure> {
-        // A search of `PATH` goes on past what cannot be run, and that is not worth noting.
+        // A search of `PATH` skips what cannot be run, so that is not recorded as a refusal.
         if fstat(program)?.st_mode & libc::S_IFMT != libc::S_IFREG {
             return Err(Errno::EACCES.into());
         }
@@ -108,13 +110,13 @@ impl Request<'_> {
         if list == 0 {
             return Ok(argv);
         }
-        while bytes < LONGEST_ARGUMENTS.1 {
+        while bytes < MAX_ARGV_BYTES {
             let [address] = self.numbers(list.wrapping_add(8 * argv.len() as u64))?;
             if address == 0 {
                 return Ok(argv);
             }
             let argument = self
-                .string(address as u64, LONGEST_ARGUMENTS.0)
+                .string(address as u64, MAX_ARGUMENT_BYTES)
                 .map_err(|_| Errno::E2BIG)?;
             bytes += argument.len() + size_of::<u64>();
             argv.push(String::from_utf8_lossy(&argument).into_owned());
@@ -122,18 +124,19 @@ impl Request<'_> {
         Err(Errno::E2BIG)
     }
 
-    /// Notes where the shell is going. Its exit cannot be trapped safely, nor its directory read after.
+    /// Records the shell's new directory. That cannot be left until it exits: `exit` cannot be trapped
+    /// safely, and a zombie has no directory.
     pub fn change_directory(&self, path: PathArguments) -> Answer {
         let mut shell = self.supervisor.shell.lock();
         if shell.pid == Some(self.notification.thread)
             && !shell.replaced
-            && let Ok(named) = self.named(path)
+            && let Ok(named) = self.absolute_path(path)
             && let Ok(real) = self.sandbox().locate(self.at(&named))
             && real.join(".").is_dir()
         {
             shell.cwd = Some(real);
         }
-        Ok(Reply::Release)
+        Ok(Reply::Continue)
     }
 }
 

@@ -20,7 +20,7 @@ use crate::process::sys::PidFd;
 use crate::process::tree::{Tree, start_time};
 
 const VERSION: u32 = 1;
-/// Emptying the file takes microseconds, so a process that keeps it to itself this long is stopped.
+/// Emptying the file takes microseconds, so a process that holds the exclusive lock this long has been stopped.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The device, inode and creation time of a socket's file. Inode numbers alone are reused.
@@ -57,7 +57,7 @@ impl fmt::Display for Resource {
 /// Joins the calls of launchers in several processes into one session.
 #[derive(Debug)]
 pub struct Registry {
-    /// Opened ahead, since a supervisor's thread is confined too.
+    /// Opened in advance, since Landlock would keep a supervisor's thread from opening it.
     file: File,
     /// What this session's lines start with.
     prefix: String,
@@ -80,7 +80,8 @@ impl Registry {
         Ok(Self { file, prefix })
     }
 
-    /// Says that the call under `reaper` has `resource`. If that fails the others cannot reach it, which is safe.
+    /// Records that the call under `reaper` has `resource`. An error fails closed: other calls cannot
+    /// reach the resource.
     pub(super) fn add(&self, reaper: Pid, resource: Resource) {
         if let Some(born) = start_time(reaper) {
             let line = format!("{}{reaper} {born} {resource}\n", self.prefix);
@@ -95,7 +96,8 @@ impl Registry {
             let call = line.strip_prefix(&self.prefix)?.strip_suffix(&suffix)?;
             let (reaper, born) = call.split_once(' ')?;
             let reaper = Pid::from_raw(reaper.parse().ok()?);
-            // The handle is taken before the check, so it cannot be of a later process with this id.
+            // The pidfd is opened before the start time is checked, so it cannot be for a later process
+            // with this id.
             let pidfd = Arc::new(PidFd::open(reaper).ok()?);
             (start_time(reaper)? == born.parse::<u64>().ok()?).then_some(Tree { reaper, pidfd })
         };

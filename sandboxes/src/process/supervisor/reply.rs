@@ -25,8 +25,8 @@ pub enum Reply {
     Descriptor { fd: OwnedFd, close_on_exec: bool },
     /// The supervisor began it, and it returns `EINPROGRESS`.
     InProgress,
-    /// The kernel is to do it.
-    Release,
+    /// The kernel is to carry it out (`SECCOMP_USER_NOTIF_FLAG_CONTINUE`).
+    Continue,
     /// It would block, and is to be tried until it does not.
     Later(Attempt),
 }
@@ -34,7 +34,7 @@ pub enum Reply {
 /// A call that failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
-    /// As it would have with no sandbox, or as a probe does that is not worth a refusal.
+    /// It failed as it would have with no sandbox, or it was a probe that is not worth recording as a refusal.
     Os(Errno),
     /// The sandbox refused it, and that has been noted.
     Refused(Op),

@@ -70,8 +70,9 @@ impl<'a> Request<'a> {
             .map_err(|_| Errno::EBADF)
     }
 
-    /// Fails unless the caller still waits, and so is the one that was just looked at by its id.
-    pub fn confirm(&self) -> nix::Result<()> {
+    /// Fails unless the notification is still valid. Call it after reading anything by the thread's id,
+    /// which could have been reused.
+    pub fn ensure_valid(&self) -> nix::Result<()> {
         self.supervisor
             .listener
             .is_waiting(&self.notification)
@@ -96,7 +97,7 @@ impl<'a> Request<'a> {
             base: address as usize,
             len: bytes.len(),
         };
-        self.confirm()?;
+        self.ensure_valid()?;
         process_vm_writev(self.notification.thread, &[IoSlice::new(bytes)], &[remote]).map(drop)
     }
 
@@ -135,12 +136,13 @@ impl<'a> Request<'a> {
     }
 
     /// Copies a path, and makes it absolute.
-    pub fn named(&self, (dir, address): PathArguments) -> nix::Result<PathBuf> {
-        self.anchor(dir, self.path(address)?)
+    pub fn absolute_path(&self, (dir, address): PathArguments) -> nix::Result<PathBuf> {
+        self.make_absolute(dir, self.path(address)?)
     }
 
-    /// The same for a call with `AT_` flags, and whether it follows a final symlink.
-    pub fn named_with(
+    /// Copies the path of a call that takes `AT_` flags, and makes it absolute. Also returns whether a
+    /// final symlink is followed, as it must be for `AT_EMPTY_PATH`.
+    pub fn absolute_path_with(
         &self,
         (dir, address): PathArguments,
         flags: u64,
@@ -150,17 +152,17 @@ impl<'a> Request<'a> {
         if path.as_os_str().is_empty() && flags as c_int & libc::AT_EMPTY_PATH != 0 {
             return Ok((self.descriptor(dir), true));
         }
-        Ok((self.anchor(dir, path)?, follow))
+        Ok((self.make_absolute(dir, path)?, follow))
     }
 
     /// Makes `path` absolute, starting from the caller's directory `dir` if need be.
-    pub fn anchor(&self, dir: u64, path: PathBuf) -> nix::Result<PathBuf> {
+    pub fn make_absolute(&self, dir: u64, path: PathBuf) -> nix::Result<PathBuf> {
         let path = match path.as_os_str().as_encoded_bytes() {
             [] => return Err(Errno::ENOENT),
             [b'/', ..] => path,
             _ => self.directory(dir as c_int)?.join(path),
         };
-        self.confirm()?;
+        self.ensure_valid()?;
         Ok(path)
     }
 
@@ -180,13 +182,13 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// The name of what the caller's descriptor `fd` holds.
+    /// The symlink in `/proc` for the caller's descriptor `fd`.
     pub fn descriptor(&self, fd: u64) -> PathBuf {
         link_to(self.notification.thread, fd as c_int)
     }
 
     /// Gives the caller a copy of `fd` under one of these numbers, if it has one to spare.
-    pub fn give_among(
+    pub fn add_fd_among(
         &self,
         numbers: std::ops::Range<c_int>,
         fd: &OwnedFd,
@@ -195,15 +197,16 @@ impl<'a> Request<'a> {
         let is_free =
             |number: &c_int| std::fs::symlink_metadata(self.descriptor(*number as u64)).is_err();
         let _numbering = self.supervisor.numbering.lock();
-        // Whatever another thread opens under that number meanwhile would be replaced. So this is
-        // done only while the process's own numbers are still below the ranges.
+        // A descriptor that another thread opens under the chosen number meanwhile would be replaced. The
+        // kernel gives out the lowest free number, so that cannot happen while one below both ranges is
+        // free.
         let spare = numbers
             .rev()
             .find(is_free)
             .filter(|_| is_free(&(COPY_DESCRIPTORS.start - 1)))?;
         self.supervisor
             .listener
-            .give(&self.notification, fd, Some(spare), close_on_exec)
+            .add_fd(&self.notification, fd, Some(spare), close_on_exec)
             .ok()
     }
 

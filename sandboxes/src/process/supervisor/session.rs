@@ -23,7 +23,7 @@ pub type CallId = u64;
 #[derive(Debug, Default)]
 pub struct Session {
     owned: Mutex<Owned>,
-    /// Its calls in other processes, if it has any.
+    /// Finds the session's calls that run in other toolgate processes, if there are any.
     registry: Option<Registry>,
 }
 
@@ -70,7 +70,8 @@ impl Session {
 #[derive(Debug)]
 pub struct Member {
     pub id: CallId,
-    /// Whether it reaches what other calls made. A read-only call could change things through them.
+    /// Whether the call may reach what the session's other calls made. A read-only call may not, since it
+    /// could change things through them.
     pub reaches_others: bool,
     session: Arc<Session>,
     reaper: Pid,
@@ -106,7 +107,7 @@ impl Member {
         }
     }
 
-    /// Whether it may reach `resource` because a call has announced it.
+    /// Whether a call that this one may reach has announced `resource` in the registry.
     pub fn reaches_announced(&self, resource: Resource) -> bool {
         !self.announcers(resource).is_empty()
     }
@@ -122,7 +123,7 @@ impl Member {
         }
     }
 
-    /// Whether it may reach the socket with this inode, which listens on `port`.
+    /// Whether the call may reach the socket with this inode, which listens on `port`.
     pub fn reaches_port(&self, port: u16, inode: u64) -> bool {
         let is_reached = |&(own, owner): &(u64, CallId)| own == inode && self.reaches(owner);
         self.owned()
@@ -136,7 +137,7 @@ impl Member {
         self.session.owned()
     }
 
-    /// Whether it may reach something that `owner` made.
+    /// Whether the call may reach something that `owner` made.
     pub fn reaches(&self, owner: CallId) -> bool {
         self.reaches_others || owner == self.id
     }
@@ -150,7 +151,8 @@ impl Drop for Member {
             .abstract_names
             .retain(|_, &mut (_, owner)| owner != self.id);
         owned.socket_files.retain(|_, &mut owner| owner != self.id);
-        // These would outlast the call's processes, and hold their memory until the machine restarts.
+        // System V objects would outlast the call's processes, and hold their memory until the machine
+        // restarts.
         for ((kind, id), _) in owned.ipc.extract_if(|_, &mut owner| owner == self.id) {
             if kind.is_foreign(id) == Ok(false) {
                 let _ = kind.remove(id);

@@ -36,7 +36,8 @@ use crate::process::tree::Tree;
 const TYPE_MASK: c_int = 0xf;
 /// How many unanswered addresses, and how many closed sockets, are remembered.
 const REMEMBERED: usize = 64;
-/// Never the session's own, whoever listens there: Docker redirects this port on loopback to its resolver.
+/// This port never counts as the session's own, whoever listens there: on loopback, Docker redirects it
+/// to its resolver.
 pub const DNS_PORT: u16 = 53;
 
 /// What the supervisor knows of one call's sockets.
@@ -46,7 +47,7 @@ pub struct Sockets {
     /// Where descriptors cannot be copied out of a command, the supervisor makes every socket, and
     /// keeps it here, by inode, until it is connected or listens, or for UDP until it is closed.
     kept: HashMap<u64, OwnedFd>,
-    /// How many were left by the last look for those that the command has closed.
+    /// How many kept sockets were still open at the last [`Self::forget_closed`].
     kept_and_open: usize,
     /// Loopback addresses that were tried while nothing listened there.
     unanswered: BTreeSet<SocketAddr>,
@@ -82,8 +83,8 @@ impl Sockets {
         self.kept_and_open = self.kept.len();
     }
 
-    /// Notes the addresses that nothing answered at, but for those where a server of the session's
-    /// turned up: waiting for one's own server to start is not a refusal.
+    /// Records a refusal for each ungranted address where nothing listened, unless one of the session's
+    /// servers listened on that port later: waiting for one's own server to start is not a refusal.
     pub fn note_unanswered(&self, context: &CallContext) {
         for &address in &self.unanswered {
             if !context.session.has_port(address.port()) {
@@ -98,7 +99,7 @@ pub struct Socket {
     pub fd: OwnedFd,
     pub inode: u64,
     family: c_int,
-    /// Whether it is one of the mute ones.
+    /// Whether it is a datagram socket, and so is shut for writing.
     pub is_datagram: bool,
 }
 
@@ -124,13 +125,13 @@ impl Request<'_> {
                     "only TCP leaves a sandbox",
                 ));
             }
-            // Programs try these, and do without.
+            // Programs probe for these and fall back, so no refusal is recorded.
             (AF_INET | AF_INET6 | AF_NETLINK, ..) => return Err(Errno::EPROTONOSUPPORT.into()),
             _ => return Err(Errno::EAFNOSUPPORT.into()),
         };
         let mut sockets = self.supervisor.sockets.lock();
         if sockets.can_copy() && !mute {
-            return Ok(Reply::Release);
+            return Ok(Reply::Continue);
         }
         let fd = sys::socket(domain, flags, protocol)?;
         if mute {
@@ -139,7 +140,7 @@ impl Request<'_> {
                 Err(Errno::ENOTCONN) => {}
                 shut => shut?,
             }
-            sys::drop_strangers(&fd)?;
+            sys::receive_only_from_supervisor(&fd)?;
         }
         if !sockets.can_copy() {
             sockets.keep(&fd, &self.supervisor.tree)?;
@@ -161,7 +162,7 @@ impl Request<'_> {
         let flags = SockFlag::from_bits_truncate(flags) | SockFlag::SOCK_CLOEXEC;
         let pair = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, flags)?;
         let listener = &self.supervisor.listener;
-        let give = |fd| listener.give(&self.notification, fd, None, close_on_exec);
+        let give = |fd| listener.add_fd(&self.notification, fd, None, close_on_exec);
         let numbers = [give(pair.0)?, give(pair.1)?].map(c_int::to_ne_bytes);
         self.write(address, numbers.as_flattened())?;
         DONE
@@ -185,7 +186,7 @@ impl Request<'_> {
             return self.bind_unix(&socket, address);
         }
         if !socket.is_datagram
-            && let Ok(wanted) = internet(address)
+            && let Ok(wanted) = parse_inet(address)
         {
             let network = &self.supervisor.context.network;
             network.admit_listener(wanted.port())?;
@@ -197,7 +198,8 @@ impl Request<'_> {
         DONE
     }
 
-    /// The address may be held only by our copy of a socket that the command has closed.
+    /// Retries a `bind` that failed with `errno`, in case the address is held only by our copy of a
+    /// socket that the command has closed.
     pub fn bind_again(&self, errno: Errno, socket: &Socket, address: &[u8]) -> nix::Result<()> {
         let mut sockets = self.supervisor.sockets.lock();
         if errno != Errno::EADDRINUSE || sockets.can_copy() {
@@ -209,13 +211,13 @@ impl Request<'_> {
 
     pub fn listen(&self, fd: u64, backlog: c_int) -> Answer {
         let socket = match self.copy_socket(fd, Errno::EALREADY) {
-            // It is no longer kept, so it listens already.
+            // Our copy is dropped when a socket starts to listen, so this is a repeated `listen`.
             Err(Failure::Os(Errno::EALREADY)) => return DONE,
             socket => socket?,
         };
         let is_tcp = matches!(socket.family, AF_INET | AF_INET6) && !socket.is_datagram;
-        // Whatever address it is bound to, or none, other machines cannot connect to it. An interface
-        // once chosen cannot be changed without a capability.
+        // Binding to the loopback device keeps other machines out, whatever the socket's address.
+        // Changing the device afterwards takes a capability.
         if is_tcp && getsockopt(&socket.fd, sockopt::BindToDevice)? != "lo" {
             setsockopt(&socket.fd, sockopt::BindToDevice, &OsString::from("lo"))?;
         }
@@ -250,15 +252,15 @@ impl Request<'_> {
         let socket = self.copy_socket(fd, Errno::EISCONN)?;
         let inode = socket.inode;
         let reply = match (socket.family, family_of(&address)?) {
-            // The first dissolves a connection, and the second can reach only the kernel.
+            // `AF_UNSPEC` dissolves a connection, and netlink can reach only the kernel.
             (_, AF_UNSPEC) | (AF_NETLINK, _) => {
                 return Ok(sys::connect(&socket.fd, &address).map(|()| Reply::Value(0))?);
             }
             (AF_UNIX, _) => self.connect_unix(socket, address)?,
             (AF_INET | AF_INET6, _) if socket.is_datagram => {
-                return self.connect_udp(fd, socket, internet(&address)?);
+                return self.connect_udp(fd, socket, parse_inet(&address)?);
             }
-            (AF_INET | AF_INET6, _) => self.connect_tcp(socket, internet(&address)?)?,
+            (AF_INET | AF_INET6, _) => self.connect_tcp(socket, parse_inet(&address)?)?,
             _ => return Err(Errno::EAFNOSUPPORT.into()),
         };
         self.stop_keeping(inode);
@@ -278,7 +280,7 @@ impl Request<'_> {
             proxy.attach(std::os::fd::AsFd::as_fd(&socket.fd), address)?;
             return DONE;
         }
-        connect(socket.fd, encode(address), None)
+        connect(socket.fd, encode_inet(address), None)
     }
 
     /// Judges a connection, and says whether the proxy must carry it, for a `secret` or an `only`.
@@ -315,7 +317,8 @@ impl Request<'_> {
         }
     }
 
-    /// Our copy of the socket `fd`. Fails with `unkept` if we had one, and have let it go.
+    /// Our copy of the caller's socket `fd`. Where descriptors cannot be copied, it fails with `unkept`
+    /// once the socket has connected or listens.
     pub fn copy_socket(&self, fd: u64, unkept: Errno) -> Result<Socket, Failure> {
         let mut sockets = self.supervisor.sockets.lock();
         let fd = if sockets.can_copy() {
@@ -329,7 +332,7 @@ impl Request<'_> {
             }
             sockets.kept.get(&file.ino()).ok_or(unkept)?.try_clone()?
         };
-        self.confirm()?;
+        self.ensure_valid()?;
         let family = getsockname::<SockaddrStorage>(fd.as_raw_fd())?
             .family()
             .ok_or(Errno::EAFNOSUPPORT)?;
@@ -342,8 +345,8 @@ impl Request<'_> {
     }
 }
 
-/// Connects as the command's own call would, without blocking the supervisor. `pin` is kept open
-/// for as long as the address, which leads through it, is needed.
+/// Connects as the command's own call would, without blocking the supervisor. `pin` is the descriptor
+/// that a `/proc/self/fd` address names, and stays open until the last attempt.
 pub fn connect(socket: OwnedFd, address: Vec<u8>, pin: Option<OwnedFd>) -> Answer {
     let flags = OFlag::from_bits_retain(fcntl(&socket, FcntlArg::F_GETFL)?);
     let attempt = move || {
@@ -367,7 +370,8 @@ pub fn connect(socket: OwnedFd, address: Vec<u8>, pin: Option<OwnedFd>) -> Answe
     Ok(attempt()?.unwrap_or_else(|| Reply::Later(Box::new(attempt))))
 }
 
-/// For an unspecified address the kernel would pick a local one, so this picks the one that is judged.
+/// Replaces an unspecified address with loopback. Otherwise the kernel would choose the destination after
+/// it had been judged.
 pub fn resolve_unspecified(mut address: SocketAddr) -> SocketAddr {
     match (address.ip().to_canonical(), address) {
         (ip, _) if !ip.is_unspecified() => {}
@@ -383,7 +387,7 @@ fn family_of(address: &[u8]) -> nix::Result<c_int> {
 }
 
 /// Reads a `sockaddr_in` or a `sockaddr_in6`.
-pub fn internet(address: &[u8]) -> nix::Result<SocketAddr> {
+pub fn parse_inet(address: &[u8]) -> nix::Result<SocketAddr> {
     let port = u16::from_be_bytes(field(address, 2).ok_or(Errno::EINVAL)?);
     let read = match family_of(address)? {
         AF_INET => field::<4>(address, 4).map(|ip| SocketAddr::from((ip, port))),
@@ -396,8 +400,8 @@ pub fn internet(address: &[u8]) -> nix::Result<SocketAddr> {
     read.ok_or(Errno::EINVAL)
 }
 
-/// The reverse, so that what is connected to is exactly what was judged.
-pub fn encode(address: SocketAddr) -> Vec<u8> {
+/// Builds a `sockaddr_in` or a `sockaddr_in6`, so that the kernel gets exactly the address that was judged.
+pub fn encode_inet(address: SocketAddr) -> Vec<u8> {
     let (family, rest) = match address {
         SocketAddr::V4(v4) => (AF_INET, [&v4.ip().octets()[..], &[0; 8]].concat()),
         SocketAddr::V6(v6) => (

@@ -15,18 +15,18 @@ use crate::process::sys;
 use crate::process::tree::stat_column;
 use crate::sys::fd_path;
 
-/// Its column in `/proc/PID/stat`.
+/// The column of `/proc/PID/stat` that has the controlling terminal's device number.
 const CONTROLLING_TERMINAL: usize = 7;
 
 /// The slaves of the terminals that one call made, by device number.
 ///
-/// Each is pinned, since the number passes to another program's terminal once this one is closed.
-/// The pin then shows a file that has been removed, and cannot be opened.
+/// Each is held by an `O_PATH` descriptor, since its number passes to another program's terminal once it
+/// is closed. The descriptor then refers to an unlinked inode, which cannot be opened.
 #[derive(Debug, Default)]
 pub struct Terminals(HashMap<libc::dev_t, OwnedFd>);
 
 impl Terminals {
-    /// Whether `stat` is of one of them.
+    /// Whether `stat` describes one of the call's terminals.
     pub fn holds(&self, stat: &FileStat) -> bool {
         let pinned = self.0.get(&stat.st_rdev).and_then(|pin| fstat(pin).ok());
         pinned.is_some_and(|own| {
@@ -50,13 +50,13 @@ impl Terminals {
 impl Supervisor {
     /// Counts a terminal that the engine made for the command among the call's own.
     pub fn adopt_terminal(&self, slave: &OwnedFd) {
-        // If this fails, the command has its descriptors, and cannot open the terminal by name.
+        // If this fails, the command keeps its descriptors, but cannot open the terminal by name.
         let _ = self.terminals.lock().add(&fd_path(slave));
     }
 }
 
 impl Request<'_> {
-    /// Opens `path` if it is one of the names whose meaning depends on who opens it.
+    /// Opens `path` if it is `/dev/tty` or `/dev/ptmx`, whose meaning depends on who opens it.
     pub fn open_terminal(&self, path: &Path, flags: OFlag) -> Option<nix::Result<OwnedFd>> {
         let flags = flags - OFlag::O_CREAT - OFlag::O_TRUNC - OFlag::O_NOFOLLOW;
         match path.as_os_str().as_encoded_bytes() {
@@ -68,7 +68,8 @@ impl Request<'_> {
 
     fn open_controlling_terminal(&self, flags: OFlag) -> nix::Result<OwnedFd> {
         let terminals = self.supervisor.terminals.lock();
-        // Every shell asks as it starts, so the usual answer is given without a look at `/proc`.
+        // Every shell opens `/dev/tty` as it starts, so a call with no terminal is answered without
+        // reading `/proc`.
         let device = (!terminals.0.is_empty())
             .then(|| stat_column(self.notification.thread, CONTROLLING_TERMINAL))
             .flatten();

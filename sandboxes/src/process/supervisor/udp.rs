@@ -1,13 +1,13 @@
 //! UDP between the session's own processes.
 //!
 //! The filter cannot see where `sendmsg` sends, and a descriptor can be swapped after a check. So a
-//! command's UDP socket is shut for writing from the start, and no call that is released to the
-//! kernel can send anything. The supervisor sends instead: it copies the datagram, asks the kernel
-//! who would receive it, and sends it from a short-lived *twin* with the same address.
+//! command's UDP socket is shut for writing from the start, and no call that the kernel continues can
+//! send anything. The supervisor sends instead: it copies the datagram, asks the kernel who would receive
+//! it, and sends it from a short-lived *twin* with the same address.
 //!
-//! To hear of `write` and `sendmsg` without slowing them on other descriptors, UDP sockets are given
-//! numbers in [`UDP_DESCRIPTORS`], for which alone the filter traps those calls. That is only a
-//! convenience: under any other number the socket is as mute.
+//! So that `write` and `sendmsg` stay fast on other descriptors, UDP sockets are given numbers in
+//! [`UDP_DESCRIPTORS`], and the filter traps those calls only there. Safety does not depend on it: under
+//! any other number the socket simply cannot send.
 
 use std::ffi::c_int;
 use std::mem::offset_of;
@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use super::diagnostics;
 use super::reply::{Answer, DONE, Failure, Reply};
 use super::request::Request;
-use super::sockets::{DNS_PORT, Socket, encode, internet, resolve_unspecified};
+use super::sockets::{DNS_PORT, Socket, encode_inet, parse_inet, resolve_unspecified};
 use crate::Op;
 use crate::process::filter::UDP_DESCRIPTORS;
 use crate::process::sys;
@@ -34,7 +34,8 @@ const MAX_BATCH: u64 = 64;
 const OUT_OF_NUMBERS: &str = "the process has too many descriptors, or too low a limit on them, \
     so this one can send only with `sendto` and an address";
 
-/// Held while a twin exists, which another call's supervisor would take for a stranger's socket.
+/// Held while a twin exists, since another call's supervisor would take the twin for a socket from
+/// outside the session.
 static SENDING: Mutex<()> = Mutex::new(());
 
 /// Where a call keeps its datagrams in the command's memory.
@@ -53,36 +54,39 @@ pub enum Datagrams {
 impl Request<'_> {
     /// Hands over a UDP socket, under a number whose writes are trapped if there is one to spare.
     pub fn give_udp(&self, fd: OwnedFd, close_on_exec: bool) -> Answer {
-        match self.give_among(UDP_DESCRIPTORS, &fd, close_on_exec) {
+        match self.add_fd_among(UDP_DESCRIPTORS, &fd, close_on_exec) {
             Some(number) => Ok(Reply::Value(number.into())),
             None => {
-                // Its writes will fail with `EPIPE` unseen, so this is the only chance to say why.
+                // Writes under this number will fail with `EPIPE` untrapped, so this is the only chance
+                // to say why.
                 self.refuse(Op::Connect, "a UDP socket", OUT_OF_NUMBERS);
                 Ok(Reply::Descriptor { fd, close_on_exec })
             }
         }
     }
 
-    /// Keeps a copy of a UDP socket among the trapped numbers, if `lowest` allows.
+    /// Serves `dup` and `F_DUPFD`. A UDP socket's copy gets a trapped number too, unless the caller asks
+    /// for a number above 3.
     pub fn duplicate(&self, fd: u64, lowest: c_int, close_on_exec: bool) -> Answer {
         match self.udp_socket(fd).filter(|_| (0..=3).contains(&lowest)) {
             Some(socket) => self.give_udp(socket.fd, close_on_exec),
-            None => Ok(Reply::Release),
+            None => Ok(Reply::Continue),
         }
     }
 
-    /// Connecting sends nothing, and each datagram is judged again. It is refused early to name the cause.
+    /// Connecting sends nothing, and each datagram is judged again. The address is checked here too, so
+    /// that a command learns of a refusal early.
     pub fn connect_udp(&self, fd: u64, socket: Socket, address: SocketAddr) -> Answer {
         let address = resolve_unspecified(address);
         let sending = SENDING.lock();
         if self.has_own_receiver(address, None).is_some() {
-            sys::connect(&socket.fd, &encode(address))?;
+            sys::connect(&socket.fd, &encode_inet(address))?;
             self.claim_udp(&socket)?;
             return DONE;
         }
         drop(sending);
-        // To sort a name's addresses, resolvers connect a socket to each, and send nothing.
-        // Theirs are closed on exec, unlike a shell's `/dev/udp`.
+        // Resolvers connect a socket to each address of a name only to sort them, which is not worth a
+        // refusal. Their sockets are close-on-exec, unlike a shell's `/dev/udp`.
         let flags = self
             .descriptor_info(fd)
             .ok()
@@ -97,11 +101,11 @@ impl Request<'_> {
         Err(self.refuse_udp(address))
     }
 
-    /// Serves every call that sends. Releasing is safe whatever is swapped in: only a mute socket,
-    /// or one that talks to the kernel, heeds an address.
+    /// Serves every call that sends. Continuing one is safe even if the descriptor is swapped: the only
+    /// sockets that heed an address are shut for writing, or talk to the kernel.
     pub fn send(&self, fd: u64, datagrams: Datagrams) -> Answer {
         let Some(socket) = self.udp_socket(fd) else {
-            return Ok(Reply::Release);
+            return Ok(Reply::Continue);
         };
         let sent = match datagrams {
             Datagrams::Plain(buffer, address) => self.send_one(&socket, &[buffer], address)?,
@@ -118,7 +122,7 @@ impl Request<'_> {
     pub fn claim_udp(&self, socket: &Socket) -> Result<SocketAddr, Failure> {
         let udp = UdpSocket::from(socket.fd.try_clone()?);
         if udp.local_addr()?.port() == 0 {
-            sys::bind(&udp, &encode(udp.local_addr()?))?;
+            sys::bind(&udp, &encode_inet(udp.local_addr()?))?;
         }
         let address = udp.local_addr()?;
         self.supervisor
@@ -148,7 +152,7 @@ impl Request<'_> {
         Ok(count as u32)
     }
 
-    /// Control messages are left behind, since they could choose another route.
+    /// Sends a `msghdr` without its control messages, since they could choose another route.
     fn send_message(&self, socket: &Socket, at: u64) -> Result<u32, Failure> {
         const _: () = assert!(offset_of!(msghdr, msg_iovlen) == 24);
         let [name, name_length, vector, count] = self.numbers(at)?.map(|word| word as u64);
@@ -177,7 +181,7 @@ impl Request<'_> {
             (0, _) => UdpSocket::from(socket.fd.try_clone()?)
                 .peer_addr()
                 .map_err(|_| Errno::EDESTADDRREQ)?,
-            (at, length) => resolve_unspecified(internet(&self.address(at, length)?)?),
+            (at, length) => resolve_unspecified(parse_inet(&self.address(at, length)?)?),
         };
         let to = SocketAddr::new(to.ip().to_canonical(), to.port());
         let mut payload = Vec::new();
@@ -189,7 +193,7 @@ impl Request<'_> {
             payload.resize(end.ok_or(Errno::EMSGSIZE)?, 0);
             self.read(at, payload.split_at_mut(start).1)?;
         }
-        self.confirm()?;
+        self.ensure_valid()?;
         let from = self.claim_udp(socket)?;
         let _sending = SENDING.lock();
         let has_receiver = self.has_own_receiver(to, Some(from.port()));
@@ -200,8 +204,8 @@ impl Request<'_> {
         Ok(payload.len() as u32)
     }
 
-    /// Whether one of the session's sockets would get a datagram for `to`, or nobody would. `None`
-    /// if anyone else might.
+    /// `Some(true)` if only the session's sockets would get a datagram for `to`, `Some(false)` if no
+    /// socket would, and `None` if any other might.
     fn has_own_receiver(&self, to: SocketAddr, from_port: Option<u16>) -> Option<bool> {
         let to = SocketAddr::new(to.ip().to_canonical(), to.port());
         if !to.ip().is_loopback() || [0, DNS_PORT].contains(&to.port()) {
@@ -244,10 +248,10 @@ fn twin(socket: &Socket, from: SocketAddr, to: SocketAddr) -> Result<UdpSocket, 
     setsockopt(&twin, sockopt::ReusePort, &shares_port)?;
     setsockopt(&twin, sockopt::ReuseAddr, &true)?;
     setsockopt(&socket.fd, sockopt::ReuseAddr, &true)?;
-    let bound = sys::bind(&twin, &encode(SocketAddr::new(ip, from.port())));
+    let bound = sys::bind(&twin, &encode_inet(SocketAddr::new(ip, from.port())));
     // Once connected to a port that never sends, the twin cannot take a reply that is meant for `socket`.
     let deafened =
-        bound.and_then(|()| sys::connect(&twin, &encode(SocketAddr::new(loopback, DNS_PORT))));
+        bound.and_then(|()| sys::connect(&twin, &encode_inet(SocketAddr::new(loopback, DNS_PORT))));
     setsockopt(&socket.fd, sockopt::ReuseAddr, &allowed_before)?;
     Ok(deafened.map(|()| twin.into())?)
 }

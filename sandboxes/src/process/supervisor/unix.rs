@@ -23,7 +23,8 @@ use crate::Op;
 use crate::process::sys;
 use crate::sys::fd_path;
 
-/// The services that libc and loggers try unasked, and do without: they are told that none is there.
+/// The services that libc and loggers probe for, and can do without. Connecting gives `ENOENT`, and no
+/// refusal is recorded.
 const PROBED: [&str; 7] = [
     "/run/nscd",
     "/var/run/nscd",
@@ -76,7 +77,7 @@ impl Request<'_> {
                 .or_else(|errno| self.bind_again(errno, socket, address))?;
             return DONE;
         };
-        let named = self.anchor(libc::AT_FDCWD as u64, path.to_owned())?;
+        let named = self.make_absolute(libc::AT_FDCWD as u64, path.to_owned())?;
         let bound = self.sandbox().make_node(self.at(&named), |dir, name| {
             self.bind_in(socket, path, dir, name)
         });
@@ -95,8 +96,8 @@ impl Request<'_> {
         name: &OsStr,
     ) -> io::Result<()> {
         // Servers hand `getsockname` to their clients, so the command's own spelling is used if it
-        // leads to that same directory. The command cannot change that meanwhile, since it would
-        // have to do so through this thread.
+        // leads to that same directory. The command cannot change that meanwhile, since the supervisor
+        // serves its changes one at a time.
         let cwd = self.descriptor(libc::AT_FDCWD as u64);
         let cwd = open(&cwd, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
         let (start, spelling) = if leads_to(cwd.as_fd(), path, dir) {
@@ -163,7 +164,7 @@ impl Request<'_> {
         if !is_granted && PROBED.iter().any(|probed| path.starts_with(probed)) {
             return Err(Errno::ENOENT.into());
         }
-        let named = self.anchor(libc::AT_FDCWD as u64, path.to_owned())?;
+        let named = self.make_absolute(libc::AT_FDCWD as u64, path.to_owned())?;
         let (pin, real) = self.sandbox().locate_socket(self.at(&named))?;
         let file = fs::metadata(fd_path(&pin))?;
         if file.mode() & libc::S_IFMT != libc::S_IFSOCK {
@@ -186,7 +187,8 @@ impl Request<'_> {
     }
 }
 
-/// Whether the parent of `path` is `dir`, by a way that means the same to the engine as to the command.
+/// Whether the parent of `path` is `dir`. Magic links in `/proc` are refused, since they lead the engine
+/// elsewhere than the command.
 fn leads_to(start: BorrowedFd<'_>, path: &Path, dir: BorrowedFd<'_>) -> bool {
     let how = OpenHow::new()
         .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)

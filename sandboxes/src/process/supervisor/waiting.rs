@@ -8,13 +8,14 @@ use crate::process::sys::Notification;
 use crate::process::tree::Fields;
 
 /// A call is tried again after a tenth of the time it has waited, within these bounds.
-const RETRY_AFTER: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(20));
+const MIN_RETRY: Duration = Duration::from_micros(200);
+const MAX_RETRY: Duration = Duration::from_millis(20);
 
 /// The kernel's own errno for a call that a signal interrupted. It restarts the call or fails it
 /// with `EINTR`, as the handler asks.
 const ERESTARTSYS: i32 = 512;
 
-/// One such call.
+/// A blocked call.
 pub struct Waiting {
     notification: Notification,
     since: Instant,
@@ -25,9 +26,9 @@ pub struct Waiting {
 impl Supervisor {
     pub(super) fn postpone(&self, notification: Notification, attempt: Attempt) {
         let (mut all, now) = (self.waiting.lock(), Instant::now());
-        // It may be what another waits for, as at the two ends of a FIFO.
+        // The new call may unblock a queued one, as at the two ends of a FIFO, so all are retried soon.
         for other in all.iter_mut() {
-            other.due = other.due.min(now + RETRY_AFTER.0);
+            other.due = other.due.min(now + MIN_RETRY);
         }
         all.push(Waiting {
             notification,
@@ -37,7 +38,7 @@ impl Supervisor {
         });
     }
 
-    /// Tries those that are due, and says how long it is until the next is.
+    /// Retries the blocked calls that are due, and returns the time until the next one is.
     pub(super) fn retry_waiting(&self) -> Option<Duration> {
         let is_due = |waiting: &mut Waiting| waiting.due <= Instant::now();
         let due: Vec<_> = self.waiting.lock().extract_if(.., is_due).collect();
@@ -50,8 +51,7 @@ impl Supervisor {
             } else if has_signal(&notification) {
                 self.fail(&notification, ERESTARTSYS);
             } else {
-                waiting.due =
-                    now + ((now - waiting.since) / 10).clamp(RETRY_AFTER.0, RETRY_AFTER.1);
+                waiting.due = now + ((now - waiting.since) / 10).clamp(MIN_RETRY, MAX_RETRY);
                 self.waiting.lock().push(waiting);
             }
         }

@@ -1,4 +1,5 @@
-//! The threads that serve a call: one, and one for each CPU while the command's threads call in parallel.
+//! The threads that serve a call: usually one, and up to one for each CPU while the command's threads
+//! make system calls in parallel.
 //!
 //! For one caller, one worker on the same CPU is fastest. Callers that run side by side would queue
 //! for it, so then each worker keeps to a CPU of its own. A lone worker never sleeps while it is
@@ -22,9 +23,10 @@ use crate::process::End;
 use crate::process::sys::{self, Notification};
 
 /// The kernel wakes every idle worker for each call, so many would only cost time.
-const MOST_WORKERS: usize = 4;
+const MAX_WORKERS: usize = 4;
 
-/// What a call adds to [`Workers::overlap`] if its thread is not that of the call before. Any other takes 1 away.
+/// What a notification adds to [`Workers::overlap`] if it comes from another thread than the previous one
+/// did. One from the same thread subtracts 1.
 const PER_ALTERNATION: u32 = 8;
 /// The overlap at which more workers start. They stop at 0.
 const PARALLEL: u32 = 256;
@@ -32,22 +34,21 @@ const PARALLEL: u32 = 256;
 /// How a call's workers share the listener.
 #[derive(Debug, Default)]
 pub struct Workers {
-    /// Held while a call is taken from the listener. It has the thread that made the latest.
+    /// Held while a notification is received. It holds the thread that sent the latest one.
     receiving: Mutex<Option<Pid>>,
-    /// How much the latest calls have alternated between threads.
+    /// A score of how often recent notifications have alternated between threads.
     overlap: AtomicU32,
-    /// How many are running beside the first.
-    more: AtomicUsize,
+    /// How many workers are running besides the first.
+    extra: AtomicUsize,
 }
 
 impl Workers {
-    /// Whether the first is not alone.
     fn are_several(&self) -> bool {
-        self.more.load(SeqCst) > 0
+        self.extra.load(SeqCst) > 0
     }
 
-    /// Whether a worker may stay pinned while its caller runs. If a lone one did so among several
-    /// callers, the others would wait for it with a CPU to spare.
+    /// Whether a worker may stay pinned while its caller runs. A lone worker with several callers may
+    /// not: the other callers would wait for its CPU while another is idle.
     pub fn may_stay_pinned(&self) -> bool {
         self.are_several() || self.overlap.load(SeqCst) == 0
     }
@@ -65,25 +66,26 @@ pub enum Turn {
 }
 
 impl Supervisor {
-    /// Runs `first` as the first worker, which calls the function that it is given for each turn, with
-    /// the longest that it may wait. Returns once all workers have stopped.
+    /// Runs `first` as the first worker, and returns once all workers have stopped. `first` is given a
+    /// function that serves one notification, and waits for it no longer than its argument.
     pub fn work(
         &self,
         first: impl FnOnce(&mut dyn FnMut(Option<Duration>) -> io::Result<Turn>) -> io::Result<()>,
     ) {
         thread::scope(|scope| {
-            // Otherwise a signal could restart a call that one worker is doing, and another would do it again.
+            // Before Linux 5.19 there is only one worker: a signal could restart a call that one worker
+            // is serving, and another would carry it out again.
             let may_share = LazyCell::new(sys::has_uninterrupted_serving);
-            self.ending_on_failure(|| {
+            self.end_call_on_failure(|| {
                 first(&mut |timeout| {
                     let is_parallel = self.workers.overlap.load(SeqCst) == PARALLEL;
                     if is_parallel && !self.workers.are_several() && *may_share {
                         affinity::unpin();
-                        for cpu in affinity::other_cpus().take(MOST_WORKERS - 1) {
+                        for cpu in affinity::other_cpus().take(MAX_WORKERS - 1) {
                             self.start_worker(scope, cpu);
                         }
                         affinity::pin(None);
-                        // With one CPU, this keeps it from trying again at every call.
+                        // With one CPU no worker starts, and this avoids trying again at every notification.
                         self.workers.overlap.store(PARALLEL / 2, SeqCst);
                     }
                     self.turn(timeout)
@@ -92,29 +94,29 @@ impl Supervisor {
         });
     }
 
-    /// A new thread has the confinement of the one that starts it.
+    /// Starts a worker on `cpu`. It inherits this thread's Landlock domain and capabilities.
     fn start_worker<'a>(&'a self, scope: &'a Scope<'a, '_>, cpu: usize) {
-        let Workers { overlap, more, .. } = &self.workers;
-        // A call that it has postponed may be timed by nobody else.
+        let Workers { overlap, extra, .. } = &self.workers;
+        // A worker stays while blocked calls are queued, because it may be the only one that retries them.
         let is_needed = || overlap.load(SeqCst) > 0 || !self.waiting.lock().is_empty();
         let work = move || {
             affinity::pin(Some(cpu));
-            self.ending_on_failure(|| {
+            self.end_call_on_failure(|| {
                 while is_needed() && self.turn(None)? != Turn::Over {}
                 Ok(())
             });
-            more.fetch_sub(1, SeqCst);
+            extra.fetch_sub(1, SeqCst);
         };
-        more.fetch_add(1, SeqCst);
+        extra.fetch_add(1, SeqCst);
         let worker = thread::Builder::new().name("supervisor".into());
-        // Without it, the others do its share.
+        // If the thread cannot be spawned, the remaining workers take its share.
         if worker.spawn_scoped(scope, work).is_err() {
-            more.fetch_sub(1, SeqCst);
+            extra.fetch_sub(1, SeqCst);
         }
     }
 
-    /// If any worker fails or panics, the call ends, and with it the other workers.
-    fn ending_on_failure(&self, work: impl FnOnce() -> io::Result<()>) {
+    /// Runs `work`, and ends the call if it fails or panics. That stops the other workers too.
+    fn end_call_on_failure(&self, work: impl FnOnce() -> io::Result<()>) {
         struct Ending<'a>(&'a Supervisor, Option<String>);
         impl Drop for Ending<'_> {
             fn drop(&mut self) {
@@ -134,7 +136,8 @@ impl Supervisor {
         let is_shared = self.workers.are_several();
         let mut polled = [PollFlags::empty(); 2];
         if !is_shared && affinity::is_pinned() {
-            // The caller has usually run since the answer, and made its next call.
+            // The caller has usually made its next call already. Polling first saves unpinning the worker
+            // to sleep.
             polled = ready(watched, Some(Duration::ZERO))?;
         }
         if polled.iter().all(PollFlags::is_empty) {
@@ -162,8 +165,8 @@ impl Supervisor {
         })
     }
 
-    /// Receiving blocks if another worker has taken the call, and before Linux 6.11 it goes on
-    /// blocking when no process is left. So each worker looks again, and they do so one at a time.
+    /// Receiving blocks if another worker has taken the notification, and before Linux 6.11 it goes on
+    /// blocking when no process is left. So workers receive one at a time, and each polls again first.
     fn receive(&self, is_shared: bool) -> io::Result<Option<Notification>> {
         let mut latest = self.workers.receiving.lock();
         if is_shared {

@@ -54,22 +54,22 @@ impl Listener {
         })
     }
 
-    /// Whether the call still waits, which proves that its thread's id has not been given to another.
+    /// Whether the notification is still valid, which proves that its thread's id has not been reused.
     pub fn is_waiting(&self, notification: &Notification) -> bool {
         // SAFETY: this request reads one 64-bit id.
         unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, input(&notification.id)) }.is_ok()
     }
 
-    /// Gives the caller a copy of `fd`, and returns the number that it has there: the lowest that
-    /// is free, or `at`, in place of whatever had it.
-    pub fn give(
+    /// Installs a copy of `fd` in the caller, and returns its number there: `at`, which replaces any
+    /// descriptor with that number, or else the lowest that is free.
+    pub fn add_fd(
         &self,
         notification: &Notification,
         fd: impl AsFd,
         at: Option<RawFd>,
         close_on_exec: bool,
     ) -> Result<RawFd> {
-        let gift = libc::seccomp_notif_addfd {
+        let addfd = libc::seccomp_notif_addfd {
             id: notification.id,
             flags: at.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
             srcfd: number(&fd) as u32,
@@ -81,7 +81,8 @@ impl Listener {
             },
         };
         // SAFETY: this request reads one `seccomp_notif_addfd`.
-        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, input(&gift)) }.map(|fd| fd as RawFd)
+        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, input(&addfd)) }
+            .map(|fd| fd as RawFd)
     }
 
     /// Ends the call with a result. Fails if it no longer waits.
@@ -90,7 +91,7 @@ impl Listener {
     }
 
     /// Lets the kernel carry the call out. Fails if it no longer waits.
-    pub fn release(&self, notification: &Notification) -> Result<()> {
+    pub fn let_continue(&self, notification: &Notification) -> Result<()> {
         let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
         self.send(notification, Ok(0), flags)
     }

@@ -35,7 +35,7 @@ fn number(fd: impl AsFd) -> usize {
 pub struct PidFd(pub OwnedFd);
 
 impl PidFd {
-    /// Takes hold of the process that has this id now.
+    /// Opens a pidfd for the process that has this id now.
     pub fn open(pid: Pid) -> Result<Self> {
         // A command chooses the id, and rustix takes only a positive one.
         let pid = process::Pid::from_raw(pid.as_raw().max(0)).ok_or(Errno::EINVAL)?;
@@ -44,14 +44,15 @@ impl PidFd {
             .map_err(errno)
     }
 
-    /// Sends it a signal. rustix has no safe way to name 0 or a real-time one, and commands send both.
+    /// Sends the process a signal. rustix has no safe way to name 0 or a real-time signal, and commands
+    /// send both.
     pub fn signal(&self, signal: c_int) -> Result<()> {
         let arguments = [number(&self.0), signal as usize];
         // SAFETY: the only address, that of the signal's details, is null.
         unsafe { raw::call(libc::SYS_pidfd_send_signal, &arguments) }.map(drop)
     }
 
-    /// A copy of one of its descriptors.
+    /// A copy of one of the process's descriptors.
     pub fn copy_descriptor(&self, fd: RawFd) -> Result<OwnedFd> {
         if fd < 0 {
             return Err(Errno::EBADF);
@@ -169,12 +170,13 @@ pub fn connect(socket: impl AsFd, address: &[u8]) -> Result<()> {
     unsafe { raw::call(libc::SYS_connect, &arguments) }.map(drop)
 }
 
-/// The hop limit of the datagrams that a supervisor sends, by which a command's socket knows them.
+/// The hop limit that marks a datagram as sent by a supervisor.
 pub const OWN_HOP_LIMIT: u8 = 3;
 
-/// Makes a socket drop, for good, all but what a supervisor sends it over the loopback interface.
-/// It may share a port with a program outside, whose datagrams it must not get.
-pub fn drop_strangers(socket: impl AsFd) -> Result<()> {
+/// Locks a packet filter onto a socket, which drops everything but loopback datagrams with
+/// [`OWN_HOP_LIMIT`]. The socket may share a port with a program outside, whose datagrams it must not
+/// get.
+pub fn receive_only_from_supervisor(socket: impl AsFd) -> Result<()> {
     use libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, SKF_AD_OFF, SKF_NET_OFF};
     use libc::{SO_ATTACH_FILTER, SO_LOCK_FILTER};
     const LOOPBACK_INDEX: c_int = 1;
