@@ -64,14 +64,15 @@ pub(super) fn spell(entry: &Entry<'_>, quote: Option<u8>, value: &[u8]) -> Vec<u
 pub(super) fn value(entry: &Entry<'_>) -> Vec<u8> {
     let Entry { key, value, .. } = *entry;
     // A reference at the start is kept, since it gives the value its kind, as in `${BASE_URL}/v1`.
-    let mut rest = value;
+    let text = str::from_utf8(value).unwrap_or_default();
+    let mut rest = text;
     while let Some(after) = skip_reference(key, rest) {
         rest = after;
     }
-    if let Some(references) = value.strip_suffix(rest).filter(|it| !it.is_empty()) {
+    if let Some(references) = text.strip_suffix(rest).filter(|it| !it.is_empty()) {
         let slash = if rest.is_empty() { "" } else { "/" };
         let filler = filler(key, rest.len() - slash.len());
-        return [references, slash.as_bytes(), &filler].concat();
+        return [references.as_bytes(), slash.as_bytes(), &filler].concat();
     }
     let shown = dummy(key, value);
     let breaks_out = match entry.quote {
@@ -87,17 +88,16 @@ pub(super) fn value(entry: &Entry<'_>) -> Vec<u8> {
 
 /// What follows `${NAME}`, `${NAME:-harmless}` or `$NAME`. A password may well start with `$`, so
 /// the last form counts only where it is the whole of a setting.
-fn skip_reference<'a>(key: &str, value: &'a [u8]) -> Option<&'a [u8]> {
+fn skip_reference<'a>(key: &str, value: &'a str) -> Option<&'a str> {
     let is_name = |name: &str| {
         let is_plain = |it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_');
         name.starts_with(|it: char| it.is_ascii_uppercase()) && name.bytes().all(is_plain)
     };
-    let text = str::from_utf8(value.strip_prefix(b"$")?).ok()?;
+    let text = value.strip_prefix('$')?;
     let Some(braced) = text.strip_prefix('{') else {
-        return (is_name(text) && !is_secret_name(key)).then_some(&[]);
+        return (is_name(text) && !is_secret_name(key)).then_some("");
     };
     let (inside, rest) = braced.split_once('}')?;
     let (name, default) = inside.split_once(":-").unwrap_or((inside, ""));
-    (is_name(name) && is_harmless(key, default) && is_harmless(name, default))
-        .then_some(rest.as_bytes())
+    (is_name(name) && is_harmless(key, default) && is_harmless(name, default)).then_some(rest)
 }
