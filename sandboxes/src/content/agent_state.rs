@@ -1,5 +1,6 @@
-//! Files where an agent keeps what starts programs beside what it rewrites all the time: Claude Code's
-//! `.claude.json` and opencode's `auth.json`. Under a `hold`, only a change to the former waits for a person.
+//! Files that mix settings that start programs with state that an agent rewrites all the time: Claude
+//! Code's `.claude.json` and opencode's `auth.json`. Under a `hold`, only a change to those settings
+//! waits for a person.
 
 use std::path::Path;
 
@@ -24,7 +25,7 @@ const POWERFUL: &[&str] = &[
 /// Each powerful key that is set, with the project or the provider that it is set for.
 type Powers = Vec<(Option<String>, &'static str, Value)>;
 
-/// Such a file, by how its powers are found.
+/// The format of such a file. It holds the function that finds the file's powerful keys.
 #[derive(Debug)]
 struct AgentState(fn(&Value) -> Option<Powers>);
 
@@ -66,7 +67,8 @@ impl Format for AgentState {
     }
 }
 
-/// Any login but a key or an OAuth token. From a `wellknown` one, opencode fetches settings, servers and plugins.
+/// Every login that is not an API key or an OAuth token is powerful: from a `wellknown` one, opencode
+/// fetches settings, servers and plugins.
 fn of_opencode(top: &Value) -> Option<Powers> {
     let kind = |login: &Value| login.get("type").cloned().unwrap_or_default();
     let logins = top.as_object()?.iter();

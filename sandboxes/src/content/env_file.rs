@@ -14,10 +14,11 @@ use super::format::{Format, Vetting, Writing};
 use crate::state_file::StateFile;
 use crate::sys;
 
-/// How much of the record's end counts. A file that is older than that is read through a stand-in.
+/// Only this much of the record's end is read. A file with an older entry is read through a stand-in again.
 const RECENT_BYTES: u64 = 256 << 10;
 
-/// It is written through a draft, so that what is stored is known to come from the command alone.
+/// The format of a command's own env file. It is written through a draft, so what is stored is known to
+/// come from the command alone.
 #[derive(Debug)]
 pub struct OwnEnvFile;
 
@@ -39,19 +40,20 @@ impl OwnEnvFiles {
             .append(&[digest.as_bytes(), sys::bytes(path), b"\0"].concat())
     }
 
-    /// Whether the file with this status and content is one of them.
+    /// Whether a command stored the file with this status and content. An empty file counts, since it
+    /// hides nothing.
     pub fn has(&self, stat: &FileStat, content: &[u8]) -> bool {
         let start = format!("\0{}", digest(stat, content));
         let records = || [b"\0", &*self.recent()].concat();
         content.is_empty() || memchr::memmem::find(&records(), start.as_bytes()).is_some()
     }
 
-    /// Whether the regular file at `path` is one of them.
+    /// Whether a command stored the regular file that is now at `path`.
     pub fn is_at(&self, path: &Path) -> bool {
         matches!((sys::stat(path), sys::read(path)), (Ok(stat), Ok(Some(content))) if self.has(&stat, &content))
     }
 
-    /// Those that are still where they were stored.
+    /// The recorded files that are still as commands stored them.
     pub fn paths(&self) -> Vec<PathBuf> {
         let recent = self.recent();
         let records = recent.split(|byte| *byte == 0);
@@ -75,7 +77,7 @@ impl OwnEnvFiles {
     }
 }
 
-/// The inode is part of it, so a command cannot record guesses at a file that is yet to come.
+/// The digest covers the inode, so a command cannot record guesses at a file that the user has yet to write.
 fn digest(stat: &FileStat, content: &[u8]) -> String {
     let version = format!("{} {} ", stat.st_ino, stat.st_size);
     let hash = Sha256::new_with_prefix(version).chain_update(content);

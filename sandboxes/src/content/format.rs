@@ -14,13 +14,13 @@ pub trait Format: std::fmt::Debug + Send + Sync {
         None
     }
 
-    /// An `edited` version of what [`Self::show`] gave, with what it left out of `stored` back in.
+    /// Puts what [`Self::show`] left out of `stored` back into an `edited` copy.
     fn restore(&self, edited: &[u8], _stored: &[u8]) -> Vec<u8> {
         edited.to_vec()
     }
 
-    /// Whether [`Self::show`] leaves credentials out. While it does, the file cannot be moved or
-    /// linked, which would take them past it, nor overwritten, which would lose them.
+    /// Whether [`Self::show`] leaves credentials out. While it does, the file cannot be moved or linked,
+    /// which would expose them under another name, nor overwritten, which would lose them.
     fn hides(&self) -> bool {
         false
     }
@@ -89,9 +89,10 @@ pub enum Writing {
     Lock,
     /// Once [`Format::vet`] has passed it, by a rename or into a file that is new or empty.
     ByRename,
-    /// The same, and by rewriting the file too.
+    /// As [`Writing::ByRename`], and also by rewriting the file.
     InPlace,
-    /// The same, and it can arrive in a directory that is moved, or be copied for a hard link.
+    /// As [`Writing::InPlace`], and the file can also arrive in a directory that is moved, or be copied
+    /// for a hard link.
     Portable,
 }
 

@@ -23,7 +23,7 @@ pub fn is_loaded_by_hooks(path: &Path, around: &[Protection]) -> bool {
     has_hook_keys(path, around) || scripts_run(path, around).next().is_some()
 }
 
-/// Whether it is read wherever the hooks' other settings would be.
+/// Whether `path` is a `package.json` in which a hook manager looks for its settings.
 fn has_hook_keys(path: &Path, around: &[Protection]) -> bool {
     let is_loaded = |protection: &Protection| {
         protection.extent == Extent::Files(NODE_HOOK_SETTINGS)
@@ -57,7 +57,8 @@ impl Format for Manifest {
                 value.is_some_and(|value| !is_command(&value) || known.contains(&value))
             })
         };
-        // A string there is a script's command or a dependency's version, never these tools' settings.
+        // Under these keys, a string is a script's command or a dependency's version, never the tool's
+        // settings.
         let is_settings = |value: &Value| !value.is_string();
         let keeps_keys = !has_hook_keys(edit.path, &around)
             || MANIFEST_KEYS.iter().all(|key| keeps(key, is_settings));

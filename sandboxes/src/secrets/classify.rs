@@ -19,7 +19,7 @@ const SETTING_WORDS: &[&str] = &[
     "port", "domain", "driver", "provider", "mode", "type",
 ];
 
-/// How the names end that hold a secret, and do not merely mention one, as `SIGNUP_OPEN` does.
+/// Endings of names that hold a secret, unlike names that only mention one, such as `SIGNUP_OPEN`.
 const SECRET_ENDS: &[&str] = &[
     "secret", "token", "pass", "password", "passwd", "pwd", "pw", "key",
 ];
@@ -51,7 +51,7 @@ const SCHEMES: &[&str] = &[
     "socks5", "jdbc", "r2dbc", "asyncpg", "psycopg", "psycopg2", "pymysql", "aiomysql", "aiosqlite", "pyodbc",
 ];
 
-/// How issuers start their tokens. One that starts another comes after it.
+/// The prefixes of issuers' tokens. The first match counts, so `sk-ant-` comes before `sk-`.
 #[rustfmt::skip]
 const TOKEN_PREFIXES: &[&str] = &[
     "sk_live_", "sk_test_", "pk_live_", "pk_test_", "rk_live_", "rk_test_", "whsec_", "sk-ant-", "sk-proj-", "sk-or-", "sk-",

@@ -161,7 +161,7 @@ fn url(scheme: &str, rest: &str) -> Vec<Template> {
     let mut templates = Vec::new();
     for host in hosts {
         if !login.is_empty() {
-            // `0` serves as a database's name, a Redis index and a project's number.
+            // The path `/0` is valid as a database's name, a Redis index and a project's number.
             templates.push(around(format!("{scheme}://user:"), format!("@{host}/0")));
             templates.push(around(format!("{scheme}://:"), format!("@{host}")));
         }
@@ -182,7 +182,8 @@ fn json_inside(value: &str) -> Option<&str> {
     inside('{', '}').or_else(|| inside('[', ']')).map(str::trim)
 }
 
-/// For JSON with no bare quote in it, which may stand between double quotes and so cannot be given one.
+/// An empty object or array, for JSON with no unescaped quote. Such a value may stand between double
+/// quotes, so its dummy must have none.
 fn empty_json(value: &str, len: usize) -> Option<String> {
     let inside = json_inside(value)?;
     let is_quotable = inside.matches('"').count() == inside.matches("\\\"").count();
@@ -201,7 +202,7 @@ fn uuid(key: &str, value: &str) -> Option<String> {
     })
 }
 
-/// An address that leads nowhere public, written with as many digits.
+/// For an IPv4 address, one of the same length that is not public.
 fn address(key: &str, value: &str) -> Option<String> {
     value.parse::<Ipv4Addr>().ok()?;
     #[rustfmt::skip]
@@ -213,7 +214,7 @@ fn address(key: &str, value: &str) -> Option<String> {
     Some(format!("{start}{}", fill(key, DIGITS, 1)))
 }
 
-/// The armour and the base64 are well formed. What they hold is not a key.
+/// For a PEM block, one with well-formed armour and base64 that holds no key.
 fn pem(key: &str, value: &str, len: usize) -> Option<String> {
     let (label, _) = value.strip_prefix("-----BEGIN ")?.split_once("-----")?;
     let is_known = PEM_LABELS.contains(&label);

@@ -21,7 +21,7 @@ pub struct Item {
     pub value: Option<Vec<u8>>,
 }
 
-/// The items of a file, and whether they are all of it.
+/// The items of a file, and whether it parsed to its end.
 #[derive(Debug, Default)]
 pub struct Config {
     items: Vec<Item>,
@@ -192,14 +192,15 @@ impl Item {
         file.get(self.span.clone()).unwrap_or_default()
     }
 
-    /// What stands in for it, at the same length, if it holds a credential.
+    /// The text that is shown in place of this item, at the same length, if it holds a credential.
     fn stand_in(&self, file: &[u8]) -> Option<Vec<u8>> {
         let text = self.text(file);
         let lower = text.to_ascii_lowercase();
         let has_sign = CREDENTIAL_SIGNS
             .iter()
             .any(|sign| memchr::memmem::find(&lower, sign.as_bytes()).is_some());
-        // A helper is a command line, often with the password in it, and could not reach its store anyway.
+        // A credential helper is a command line, often with the password in it. In a sandbox it could not
+        // reach its store anyway.
         let is_helper = self.key.starts_with(b"credential.") && self.key.ends_with(b".helper");
         let has_value = self.value.as_ref().is_some_and(|value| !value.is_empty());
         let shown = match text {
@@ -214,7 +215,8 @@ impl Item {
     }
 }
 
-/// A configuration with its credentials blanked, and with it whatever git itself could not read.
+/// A configuration with its credentials blanked. Text after a syntax error is blanked too, since it
+/// cannot be checked.
 pub fn without_credentials(file: &[u8]) -> Vec<u8> {
     let config = Config::parse(file);
     let mut shown = file.to_vec();
@@ -229,7 +231,7 @@ pub fn without_credentials(file: &[u8]) -> Vec<u8> {
     padded(shown, file.len())
 }
 
-/// `edited`, which was made from `original` without its credentials, with those put back.
+/// Puts the credentials of `original` back into `edited`, which a command made from the blanked copy.
 ///
 /// A credential returns only under its own key, or to a renamed remote, so that it cannot be
 /// moved to where it would be shown or sent.

@@ -34,7 +34,8 @@ pub fn shown_as(name: &[u8]) -> Option<&'static dyn Format> {
     }
 }
 
-/// What a real path is to git. The file system is consulted only for the few names that can matter.
+/// The format in which a real path is written, if git acts on it. The file system is consulted only for
+/// the few names that can matter.
 pub fn written_as(
     path: &Path,
     kind: Kind,
@@ -47,7 +48,8 @@ pub fn written_as(
     // The directories themselves may be made, as `git init` does.
     let steps = || sys::ancestors(path).skip(usize::from(kind == Kind::Dir));
     let is_hook = !name.ends_with(b".sample") && steps().any(is_in(&["hooks"]));
-    // An older way to name remotes, which git still reads and nothing writes.
+    // Files in `remotes` and `branches` are an older way to define remotes. git still reads them, and
+    // nothing writes them.
     let is_remote =
         || kind != Kind::Dir && is_in(&["remotes", "branches"])(dir) && !is_git_dir(dir);
     if is_hook || is_remote() {
@@ -75,7 +77,7 @@ struct Unvetted(Vetting);
 
 const HOOK: Unvetted = Unvetted(Vetting::new(GIT_HOOKS, Writing::Never));
 
-/// The next content of a vetted file.
+/// A vetted file's `.lock`, which git renames over that file.
 const LOCK: Unvetted = Unvetted(Vetting::new(GIT_CONFIG, Writing::Lock));
 
 impl Format for Unvetted {
@@ -155,7 +157,8 @@ fn keep_risky_settings(old: &Config, new: &Config, edit: &Edit<'_>) -> Result<()
     }
 }
 
-/// git takes relative paths of hooks and programs from where it works, so that may not be moved.
+/// git resolves relative paths of hooks and programs against the worktree, so an edit must not move the
+/// worktree.
 fn keep_checkout(old: &Config, new: &Config, edit: &Edit<'_>) -> Result<(), Cause> {
     let git_dir = sys::split(edit.path).0;
     let is_bare = |config: &Config| {
@@ -199,9 +202,9 @@ impl Format for MaybeConfiguration {
     }
 
     fn show(&self, path: &Path, stored: &[u8]) -> Option<Vec<u8>> {
-        let is_gits = memchr::memmem::find(stored, b"repositoryformatversion").is_some()
+        let is_git_config = memchr::memmem::find(stored, b"repositoryformatversion").is_some()
             || layout::is_git_dir(sys::split(path).0);
-        is_gits.then(|| Configuration.show(path, stored))?
+        is_git_config.then(|| Configuration.show(path, stored))?
     }
 
     fn may_be_large(&self, path: &Path) -> bool {
@@ -241,7 +244,7 @@ fn is_usual_common_dir(edit: &Edit<'_>) -> bool {
 fn may_point(edit: &Edit<'_>) -> bool {
     let (top, context) = (sys::split(edit.path).0, edit.context);
     let Some(target) = layout::pointer_target(top, edit.new) else {
-        // An empty one leads nowhere. uv keeps one in its cache, to stop git's search for a repository.
+        // An empty `.git` file leads nowhere. uv keeps one in its cache, to stop git's search for a repository.
         return edit.new.is_empty() && edit.old.is_empty();
     };
     let is_unchanged = layout::pointer_target(top, edit.old).as_ref() == Some(&target);

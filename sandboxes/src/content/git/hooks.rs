@@ -45,8 +45,8 @@ const MANAGERS: &[(&[&str], Extent)] = &[
 /// The keys of `package.json` that hold commands for git's hooks to run.
 pub const MANIFEST_KEYS: &[&str] = &["lint-staged", "nano-staged", "husky", "commitlint"];
 
-/// The programs of a virtual environment. It is known by the name that the hook gives it, since a
-/// command can put a `pyvenv.cfg` anywhere.
+/// Where a virtual environment keeps its programs. It is recognised by name, since a command can put a
+/// `pyvenv.cfg` anywhere.
 const VENV_PROGRAMS: &[&str] = &[".venv/bin", "venv/bin"];
 
 /// What is protected because git takes hooks from `dir`, when it works in `top`.
@@ -61,7 +61,8 @@ pub fn protections(dir: &Path, top: Option<&Path>) -> Result<Vec<Protection>, Fa
     // Husky's hooks are stubs that run their namesakes one level up.
     let above = dir.ends_with(".husky/_").then(|| sys::split(&real).0);
     if top.is_some_and(|top| within(top, &real)) || real == Path::new("/") {
-        // Everything else at the top of the worktree must stay writable.
+        // The hooks directory holds the worktree, which must stay writable, so only the hooks' names are
+        // protected.
         search.found.push(loaded(&real, Extent::Paths(HOOK_NAMES)));
     } else if real != dir || !dir.ends_with("hooks") || !is_git_dir(sys::split(dir).0) {
         let whole = protect(above.unwrap_or(&real), Access::Write, GIT_HOOKS)?;
@@ -122,7 +123,7 @@ impl Search<'_> {
         words: Vec<(&str, Use)>,
     ) -> Result<(), Fault> {
         for (word, used) in words {
-            // What is left of `` `pwd`/x `` looks absolute.
+            // A word that looks absolute is also tried as relative, since `` `pwd`/x `` leaves `/x`.
             let is_absolute = word.starts_with('/');
             let relative = starts.iter().map(|start| {
                 let used = if is_absolute { Use::Mentioned } else { used };
@@ -130,7 +131,7 @@ impl Search<'_> {
             });
             for (path, used) in relative.chain(is_absolute.then(|| (word.into(), used))) {
                 let path: PathBuf = path.components().collect();
-                if is_projects(&path, top) && is_code(&path, used)? {
+                if is_project_code(&path, top) && is_code(&path, used)? {
                     self.load(&path)?;
                 }
             }
@@ -146,7 +147,7 @@ impl Search<'_> {
         }
         let others = script.directories().map(|dir| resolve(&start.join(dir)));
         let dirs = others.chain([start.to_owned()]);
-        for dir in dirs.filter(|dir| is_projects(dir, top)) {
+        for dir in dirs.filter(|dir| is_project_code(dir, top)) {
             let (path, links) = follow(&dir.join("package.json"), LOADED)?;
             let protection = loaded(&path, Extent::Scripts(names.clone()));
             if self.found.contains(&protection) {
@@ -198,7 +199,7 @@ impl Search<'_> {
         }
         let (config, links) = follow(&top.join(".config"), LOADED)?;
         self.found.extend(links);
-        // Naming a path in `.config` keeps a symlink from being put there.
+        // Protecting a name inside `.config` keeps `.config` itself from being replaced by a symlink.
         self.found
             .push(loaded(&config.join("lefthook.yml"), Extent::Name));
         for (spelled, real) in [(top.to_owned(), top), (top.join(".config"), &config)] {
@@ -218,7 +219,8 @@ fn loaded(path: &Path, extent: Extent) -> Protection {
     Protection { path, extent, why }
 }
 
-/// A `package.json`. One that is not JSON runs nothing, but one that is too large to parse might.
+/// Parses a `package.json`. Invalid JSON runs nothing, but a file past the parser's limits might, so that
+/// fails closed.
 fn manifest(path: &Path, text: &str) -> Result<Value, Fault> {
     json::check(text.as_bytes()).map_err(|_| Fault::Unreadable(path.to_owned()))?;
     Ok(serde_json::from_str(text).unwrap_or_default())
@@ -238,8 +240,9 @@ fn text_of(path: &Path) -> Result<String, Fault> {
     Ok(String::from_utf8_lossy(text).into_owned())
 }
 
-/// Installed packages are replaced by everyday work, like the programs that a hook finds on `PATH`.
-fn is_projects(path: &Path, top: &Path) -> bool {
+/// Whether `path` is the project's own code. Installed packages are left out: everyday work replaces
+/// them, like the programs that a hook finds on `PATH`.
+fn is_project_code(path: &Path, top: &Path) -> bool {
     let is_in_venv = VENV_PROGRAMS
         .iter()
         .any(|dir| sys::split(path).0.ends_with(dir));

@@ -78,9 +78,10 @@ const HARMLESS: &[(Shape, &[&str])] = &[
     (Shape::Alias, &["alias.*"]),
     (Shape::OneOf(&["checkout", "rebase", "merge", "none"]), &["submodule.*.update"]),
     (Shape::OneOf(&["--tags", "--no-tags"]), &["remote.*.tagopt"]),
-    // Any other value lets every user of the machine write hooks.
+    // Any other value could let every user of the machine write hooks.
     (Shape::OneOf(&["0", "1", "false", "true", "umask", "group"]), &["core.sharedrepository"]),
-    // These start lines of a todo list, or recode the subjects in it.
+    // These settings could put new steps in a rebase's todo list, by starting its lines or recoding its
+    // subjects.
     (Shape::OneOf(&["#", ";", "auto"]), &["core.commentchar"]),
     (Shape::OneOf(&["utf-8", "UTF-8", "utf8"]), &["i18n.commitencoding", "i18n.logoutputencoding"]),
 ];
@@ -115,9 +116,9 @@ pub fn is_harmless(item: &Item) -> bool {
 
 fn is_plain_subsection(section: &str, name: &str) -> bool {
     match section {
-        // Half a prefix, such as `ext:`, would be completed by the URL that it is put before.
+        // A partial prefix, such as `ext:`, could be completed by the rest of the URL that it rewrites.
         "url" => is_plain_location(name) && name.contains(['/', '@']) && !name.ends_with(":/"),
-        // A remote with no URL is its own URL.
+        // git uses the name of a remote that has no URL as its URL.
         "remote" | "lfs" => is_plain_location(name),
         _ => Shape::Name.fits(name),
     }

@@ -27,10 +27,10 @@ const SCRIPT_RUNNERS: &[&str] = &[
     "run-s",
     "run-p",
 ];
-/// Their commands that run scripts of other names.
+/// The runners' subcommands that run scripts of other names.
 #[rustfmt::skip]
 const SCRIPT_ALIASES: &[(&[&str], &[&str])] = &[(&["t", "tst"], &["test"]), (&["i", "ci", "install"], &["install", "prepare"])];
-/// Words that are followed by the directory where such a program works.
+/// Words that are followed by the directory where a script runner works.
 const DIRECTORY_WORDS: &[&str] = &["cd", "pushd", "--prefix", "--cwd", "--dir", "-C", "-w"];
 
 /// How sure it is that a word names code.
@@ -38,7 +38,7 @@ const DIRECTORY_WORDS: &[&str] = &["cd", "pushd", "--prefix", "--cwd", "--dir", 
 pub enum Use {
     /// It is run or loaded, even if it does not exist yet.
     Run,
-    /// It counts only if it is a script already.
+    /// It counts only if the file exists and looks like a script.
     Mentioned,
 }
 
@@ -60,7 +60,8 @@ impl Script {
         }
     }
 
-    /// What is in brackets becomes a command of its own, so `"$(dirname "$0")/x"` leaves `$/x`.
+    /// Splits shell text into commands. Text in parentheses or braces becomes a command of its own, so
+    /// `"$(dirname "$0")/x"` leaves `$/x`.
     pub fn of_shell(text: &str) -> Self {
         let code = text
             .lines()
@@ -110,7 +111,7 @@ impl Script {
                 let is_plain =
                     !path.contains(['$', '*', '?', '^', '\\', '<']) && !path.ends_with('/');
                 if previous == ">" {
-                    // It is an output.
+                    // The target of a redirection is not code.
                 } else if is_plain && (is_program || is_script || config.is_some()) {
                     files.push((path, Use::Run));
                 } else if word.contains(['/', '.']) {
@@ -140,7 +141,7 @@ impl Script {
         names
     }
 
-    /// The directories that it may run those in, besides the one where it starts.
+    /// The directories where it may run package scripts, besides the one where it starts.
     pub fn directories(&self) -> impl Iterator<Item = &str> {
         self.commands.iter().flat_map(|command| {
             let words = || command.split([' ', '\t', '=']).filter(|it| !it.is_empty());

@@ -16,9 +16,11 @@ use crate::sys::{self, Kind};
 /// Starts the line that holds what the command wrote, in hexadecimal.
 const SEAL: &[u8] = b"# Only for the sandbox that wrote it: ";
 
-/// The kernel takes the interpreter from the stored file, and the interpreter then reads the shown one.
+/// Starts a sealed shell script. The kernel takes the interpreter from the stored file, and the
+/// interpreter then reads the shown one.
 const SHELL: &[u8] = b"#!/bin/sh\n";
-/// Finds any other interpreter in the first line that it reads. On the host, that is this very line.
+/// Starts any other sealed script. It runs the interpreter that the file's first line names: in a sandbox
+/// the command's own, and on the host `/bin/sh`, since the line that it reads there is this one.
 const RELAY: &[u8] = b"#!/usr/bin/env -S /bin/sh -c 'read -r l <\"$0\"; \
     case $l in *esac*) l=\"#!/bin/sh\";; esac; exec ${l#??} \"$0\" \"$@\"'\n";
 /// All that a sealed hook does on the host.
@@ -30,7 +32,7 @@ const MAX_BYTES: usize = 256 << 10;
 const NOT_A_SCRIPT: Cause =
     Cause::protected("a hook in a temporary repository must be a short script");
 
-/// What takes the place of the format that `path` is written in, in a command's own temporary folders.
+/// The sealed format that replaces the usual one for `path`, in a command's own temporary folders.
 pub fn written_as(
     path: &Path,
     kind: Kind,
@@ -50,7 +52,8 @@ pub fn shown_as(path: &Path) -> Option<&'static dyn Format> {
     let format = by_name(path)?;
     let is_file = sys::stat(path).is_ok_and(|stat| Kind::of(&stat) == Kind::File);
     let stored = is_file.then(|| sys::read(path).ok())???;
-    // These formats claim to hide nothing, and anyone can write a first line that looks sealed.
+    // Anyone can write a first line that looks sealed, and sealed files may be moved. So a file does not
+    // count if it goes on with text that could hold credentials.
     let (_, rest) = unseal(&stored)?;
     let is_whole = match sys::split(path).0.ends_with("hooks") {
         true => rest.is_empty(),
@@ -80,13 +83,14 @@ fn unseal(stored: &[u8]) -> Option<(Vec<u8>, &[u8])> {
     Some((hex::decode(line).ok()?, rest.get(1..)?))
 }
 
-/// Nothing if another file has taken the sealed one's place, since that may hold credentials.
+/// What the command wrote. Empty if an unsealed file has replaced the sealed one, since that may hold
+/// credentials.
 fn written(stored: &[u8]) -> Vec<u8> {
     unseal(stored).unwrap_or_default().0
 }
 
 /// Whether a hook holds nothing of the host's, as one in a repository that was moved here could.
-fn is_commands(stored: &[u8]) -> bool {
+fn is_made_in_sandbox(stored: &[u8]) -> bool {
     stored.is_empty() || unseal(stored).is_some_and(|(_, rest)| rest.is_empty())
 }
 
@@ -105,7 +109,7 @@ impl Format for SealedHook {
     fn vet(&self, edit: &Edit<'_>) -> Result<Vec<u8>, Cause> {
         // A hook that is renamed arrives as it was stored.
         let script = unseal(edit.new).map_or_else(|| edit.new.to_vec(), |(script, _)| script);
-        if !is_commands(edit.old) {
+        if !is_made_in_sandbox(edit.old) {
             return Err(Cause::protected(GIT_HOOKS));
         } else if script.len() > MAX_BYTES || script.contains(&0) {
             return Err(NOT_A_SCRIPT);
@@ -116,7 +120,7 @@ impl Format for SealedHook {
     }
 
     fn is_inert(&self, _: &Path, stored: &[u8], _: &dyn Context) -> bool {
-        is_commands(stored)
+        is_made_in_sandbox(stored)
     }
 }
 

@@ -33,7 +33,7 @@ static IN_STATE_DIR: [(&str, &dyn Format); 9] = [
 ];
 
 static IN_GIT_DIR: [(&str, &dyn Format); 3] = [
-    // An argument of `git checkout`.
+    // git passes it to `git checkout`, so it must not be an option.
     ("BISECT_START", &Saved(|text| !text.starts_with('-'))),
     // Versions of git that bisect with a shell script pass it to `eval`.
     ("BISECT_NAMES", &Saved(is_quoted)),
@@ -104,9 +104,9 @@ impl Format for Todo {
                     && !STEPS.iter().any(|step| step.as_bytes() == word)
             })
         };
-        let hosts: Vec<_> = lines(edit.old).filter(may_run).collect();
+        let from_host: Vec<_> = lines(edit.old).filter(may_run).collect();
         let stored = lines(edit.new).flat_map(|line| {
-            let is_new = may_run(&line) && !hosts.contains(&line);
+            let is_new = may_run(&line) && !from_host.contains(&line);
             [if is_new { SANDBOX_ONLY } else { b"" }, line]
         });
         Ok(stored.flatten().copied().collect())
@@ -129,7 +129,7 @@ impl Format for Saved {
     }
 }
 
-/// Any other name is run as `git-merge-NAME`.
+/// git runs any other strategy as the program `git-merge-NAME`.
 fn is_built_in_strategy(name: &str) -> bool {
     ["ort", "recursive", "resolve", "octopus", "ours", "subtree"].contains(&name)
 }
@@ -165,7 +165,8 @@ fn is_strategy_option(word: &str) -> bool {
     is_among(KNOWN, word.trim_start_matches("--"))
 }
 
-/// What `git am` passes on. `git apply` has more, such as one that writes any file.
+/// Whether `git am` itself passes this option to `git apply`, which has others, such as one that writes
+/// any file.
 #[rustfmt::skip]
 fn is_apply_option(word: &str) -> bool {
     const KNOWN: &[&str] = &[
@@ -185,7 +186,7 @@ fn are_plain_options(text: &str) -> bool {
     options.is_whole && options.settings().all(is_plain)
 }
 
-/// Whether neither git's own splitting of arguments nor a shell would make more of it.
+/// Whether `text` has no character that is special to a shell, or to git's own splitting of arguments.
 fn is_plain_text(text: &str) -> bool {
     !text.contains(|c: char| c.is_control() || "'\"\\`$;|&".contains(c))
 }

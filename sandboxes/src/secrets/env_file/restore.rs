@@ -11,13 +11,14 @@ use super::show::{self, end_line, stand_in};
 pub struct Restored {
     /// What to store.
     pub text: Vec<u8>,
-    /// The same, with what the file's [`stand_in`] has wherever `text` has real bytes.
+    /// `text` as it may be shown: with what the file's [`stand_in`] has wherever `text` has real bytes.
     pub preview: Vec<u8>,
     /// The hidden parts of the real file that `text` no longer has, in words.
     pub lost: Vec<String>,
 }
 
-/// Why an edit cannot be carried over. The command is told, so none depends on a guess being right.
+/// Why an edit cannot be carried over. The command is told, so no variant may depend on whether it
+/// guessed a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Unmergeable {
@@ -50,7 +51,7 @@ pub fn restore(edited: &[u8], shown: &[u8], real: &[u8]) -> Result<Restored, Unm
         return append(real, added);
     }
     let Some(originals) = parse(real) else {
-        // Nothing of it was shown, so it can be replaced but not edited.
+        // None of the real file was shown, so it can be replaced but not edited.
         return match memmem::find(edited, shown) {
             Some(_) => Err(Unmergeable::Unreadable),
             None => Ok(Restored {
@@ -66,7 +67,8 @@ pub fn restore(edited: &[u8], shown: &[u8], real: &[u8]) -> Result<Restored, Unm
     if is_stand_in {
         return merge(&origins);
     }
-    // A command can forge what git has. So whether its comments are the real ones must not decide the outcome.
+    // A command can forge what git has, so success must not depend on whether that matches the real
+    // comments, or it could test guesses at them. A merge that pairs keys only decides.
     let by_key = views.iter().zip(&origins);
     let by_key: Vec<_> = by_key.map(|(view, at)| view.entry.and(*at)).collect();
     let blind = merge(&by_key)?;
@@ -101,7 +103,8 @@ fn append(real: &[u8], added: &[u8]) -> Result<Restored, Unmergeable> {
     })
 }
 
-/// `origins` has, for each of `views`, the index of the one of `originals` that it stood for.
+/// Applies an edit to the real statements, `originals`. `views` are the statements that were shown, and
+/// `origins` has the index of the original that each stood for.
 fn merge<'a>(
     edited: &'a [u8],
     views: &[Statement<'a>],
@@ -183,7 +186,7 @@ fn check_dummies(
     let words = || written.split(|it| it.is_ascii_whitespace() || b"=\"'`".contains(it));
     let is_copied = |original: &Statement<'_>| match dummy_of(original) {
         Some(dummy) if dummy.len() >= 8 => memmem::find(written, &dummy).is_some(),
-        // A short one may be there by chance.
+        // A short dummy may occur by chance, so it counts only as a whole word, and if its real value is lost.
         Some(dummy) => !is_kept(original) && words().any(|word| word == dummy),
         None => false,
     };
@@ -193,7 +196,8 @@ fn check_dummies(
     }
 }
 
-/// For each of `edits`, the one of `views` that it was: one with its key and its value, or else with its label.
+/// For each of `edits`, the index of the view that it came from: one with the same key and value, or else
+/// with the same label.
 fn sources<'a>(edits: &[Statement<'a>], views: &[Statement<'a>]) -> Vec<Option<usize>> {
     let (mut sources, mut taken) = (vec![None; edits.len()], HashSet::new());
     for by_value in [true, false] {
@@ -279,7 +283,7 @@ impl<'a> Output<'a> {
         self.push(Some(original), original.text, &preview);
     }
 
-    /// Adds the entry `real`, which was shown as `old` and has been made `new`.
+    /// Adds the entry `real`, which was shown as `old` and which the command changed to `new`.
     fn edit(
         &mut self,
         edit: &Statement<'a>,
