@@ -61,9 +61,9 @@ const PYENV_REHASH: (&str, &str) = (
     "() { command pyenv-rehash \"$@\" 2>/dev/null || true; }",
 );
 
-/// Cargo rebuilds a dependency whose sources have moved, as they do with `CARGO_HOME`. It mixes this
-/// into the names of its intermediate files, so that the host's and the sandbox's share one `target`
-/// without replacing each other. Flags or profile settings would do too, but override the project's.
+/// Cargo rebuilds a dependency whose sources have moved, as they do with `CARGO_HOME`. Cargo mixes this
+/// variable into the names of its intermediate files, so the host's and the sandbox's builds can share
+/// one `target`. Flags or profile settings would do that too, but would override the project's.
 const CARGO_SALT: (&str, &str) = ("__CARGO_DEFAULT_LIB_METADATA", "toolgate");
 
 /// The caches that `readonly` keeps in `$TMPDIR`. Other tools read the host's.
@@ -80,13 +80,11 @@ pub fn of(grant: &Grant, from_host: &Variables, scratch: &Scratch) -> io::Result
     {
         ours.push((PYENV_REHASH.0.into(), PYENV_REHASH.1.into()));
     }
-    // Naming one of these outright keeps the host's value.
+    // A grant that names one of our variables exactly, with no wildcard, keeps the host's value.
     ours.retain(|(name, _)| {
-        !(grant
-            .env
-            .iter()
-            .any(|it| name == it.as_str() && grant.passes_variable(it))
-            && from_host.iter().any(|(set, _)| set == name))
+        let names_it =
+            |granted: &String| name == granted.as_str() && grant.passes_variable(granted);
+        !(grant.env.iter().any(names_it) && from_host.iter().any(|(set, _)| set == name))
     });
     if ours.iter().any(|(name, _)| name == "CARGO_HOME") {
         ours.push((CARGO_SALT.0.into(), CARGO_SALT.1.into()));

@@ -33,7 +33,7 @@ impl Cause {
         Self::Never(Cow::Borrowed(why))
     }
 
-    /// For any use of a path that `blocked` might have been found to protect.
+    /// The cause for refusing a path that the unreadable file or directory `blocked` might protect.
     pub fn unknown(blocked: &Path) -> Self {
         let blocked = blocked.display();
         let why =
@@ -103,8 +103,8 @@ impl Fault {
 
 /// The outcome of looking at `path` in search of protections; `None` if there can be none there.
 ///
-/// An error never means "nothing to protect". The exception is what another user keeps from this
-/// one: the host's programs cannot read it either, and no command can change that.
+/// This fails closed: an error never means "nothing to protect". The exception is a path that another
+/// user's permissions close: the host's programs cannot read it either, and no command can change that.
 pub fn looked<T>(path: &Path, outcome: nix::Result<T>) -> Result<Option<T>, Fault> {
     match outcome {
         Ok(found) => Ok(Some(found)),

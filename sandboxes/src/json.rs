@@ -36,7 +36,7 @@ pub enum Excess {
     /// [`MAX_DEPTH`].
     #[error("the JSON is nested deeper than the limit of {MAX_DEPTH} levels")]
     Depth,
-    /// A member that the parser would not take for data.
+    /// A member with the reserved name that makes `serde_json` parse a string as JSON.
     #[error("the JSON has a member with the reserved name `{RESERVED}`")]
     Reserved,
 }
@@ -145,7 +145,7 @@ pub fn outline(text: &[u8]) -> Value {
 /// As much of a value as takes at most `room` values.
 fn abridge(raw: &RawValue, room: &mut usize, levels: usize) -> Value {
     let text = raw.get();
-    // The value's own place has been paid for by the object that holds it.
+    // The enclosing object has already counted the value itself against `room`.
     let inside = check(text.as_bytes()).map(|values| values.saturating_sub(1));
     if let Some(left) = inside.ok().and_then(|inside| room.checked_sub(inside))
         && let Ok(whole) = serde_json::from_str(text)

@@ -1,7 +1,7 @@
 //! The locks on files that toolgate's processes share: the log, and a workspace's record.
 //!
-//! A stopped process keeps its locks. So Ctrl-Z takes effect only once this process holds none, and
-//! since `SIGSTOP`, a debugger or a frozen container cannot be put off, every wait can be given up.
+//! A stopped process keeps its locks. So Ctrl-Z takes effect only once this process holds none.
+//! `SIGSTOP`, a debugger and a frozen container cannot be deferred, so every wait can also time out.
 
 use std::borrow::Borrow;
 use std::ffi::c_int;
@@ -17,15 +17,15 @@ use nix::sys::signal::{
 };
 
 /// No wait is given up sooner than this. A holder that is running nearly always lets go within it.
-const BRIEFLY: Duration = Duration::from_secs(1);
+const MIN_WAIT: Duration = Duration::from_secs(1);
 /// The longest pause between two tries.
 pub(crate) const RETRY: Duration = Duration::from_millis(2);
 
-/// Set it, as from a signal handler, to cut waits short until a lock is next taken. A wait that is
-/// given up sets it too, so that recording the failure does not take as long again.
+/// Set this, as from a signal handler, to cut waits short until a lock is next taken. A wait that times
+/// out sets it too, so that recording the failure does not wait as long again.
 pub static HURRY: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// Says how long a call may wait for a lock, as things stand, once something can.
+/// A callback that gives a call's current timeout for locks. It is set once the call has started.
 #[derive(Default)]
 pub(crate) struct Patience(pub OnceLock<Box<dyn Fn() -> Duration + Send + Sync>>);
 
@@ -43,7 +43,7 @@ pub struct FileLock<F: Borrow<File>> {
 }
 
 impl<F: Borrow<File>> FileLock<F> {
-    /// Waits for the lock no longer than `patience` says, which is asked again at each try.
+    /// Takes the lock. `patience` gives the timeout, and is called again before each retry.
     pub fn take(file: F, patience: impl Fn() -> Duration) -> io::Result<Self> {
         let _awake = wait(|| file.borrow().try_lock(), patience)?;
         Ok(Self { file, _awake })
@@ -52,12 +52,12 @@ impl<F: Borrow<File>> FileLock<F> {
 
 impl<F: Borrow<File>> Drop for FileLock<F> {
     fn drop(&mut self) {
-        // Closing the file releases the lock too, if it comes to that.
+        // If unlocking fails, closing the file releases the lock.
         let _ = self.file.borrow().unlock();
     }
 }
 
-/// Repeats `attempt` until it gets its lock. A blocking `flock` could not give up.
+/// Repeats `attempt` until it gets its lock. A blocking `flock` could not time out.
 pub(crate) fn wait(
     attempt: impl Fn() -> Result<(), TryLockError>,
     patience: impl Fn() -> Duration,
@@ -79,9 +79,9 @@ pub(crate) fn wait(
     }
 }
 
-/// Fails if it is time to give up.
+/// Fails if a wait that has lasted `waited` has timed out.
 pub(crate) fn go_on_waiting(waited: Duration, patience: impl Fn() -> Duration) -> io::Result<()> {
-    if waited < BRIEFLY || (!HURRY.load(SeqCst) && waited < patience()) {
+    if waited < MIN_WAIT || (!HURRY.load(SeqCst) && waited < patience()) {
         return Ok(());
     }
     HURRY.store(true, SeqCst);
@@ -91,7 +91,7 @@ pub(crate) fn go_on_waiting(waited: Duration, patience: impl Fn() -> Duration) -
     ))
 }
 
-/// The two flags below, and above them the number of [`Awake`] values.
+/// The two flags below in the low bits, and the number of [`Awake`] values in the rest.
 static SUSPENSION: AtomicUsize = AtomicUsize::new(0);
 /// Ctrl-Z has come, and waits for the last lock to be released.
 const WANTED: usize = 1;
@@ -99,7 +99,7 @@ const WANTED: usize = 1;
 const UNDER_WAY: usize = 2;
 const ONE_AWAKE: usize = 4;
 
-/// Puts off Ctrl-Z for as long as it lives.
+/// Defers Ctrl-Z until it is dropped.
 #[derive(Debug)]
 pub(crate) struct Awake(());
 
@@ -135,8 +135,8 @@ extern "C" fn on_request(_: c_int) {
     suspend_if_due();
 }
 
-/// Takes the signal's default action, and returns once the process has been continued. It runs in
-/// a signal handler too, so it only makes system calls, none of which can fail.
+/// If Ctrl-Z is pending and no lock is held, stops the process, and returns once it is continued. This
+/// also runs in a signal handler, so it is async-signal-safe.
 fn suspend_if_due() {
     let claimed = SUSPENSION.compare_exchange(WANTED, UNDER_WAY, SeqCst, SeqCst);
     if claimed.is_err() {

@@ -25,11 +25,11 @@ pub enum Fate {
     Unlinked,
 }
 
-/// Hears of each operation that changes files. It decides nothing.
+/// Is told of each operation that changes files. It makes no policy decision.
 pub trait Observer {
     /// Called before the operation, which does not happen if this fails.
     fn before(&self, touches: &[Touch]) -> io::Result<()>;
 
-    /// Called after it, if it was attempted.
+    /// Called after the operation, if it was attempted.
     fn after(&self, touches: &[Touch], succeeded: bool);
 }

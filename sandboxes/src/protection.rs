@@ -14,7 +14,7 @@ use crate::sys;
 /// What is protected at a path, and from what.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Extent {
-    /// It and what is in it, from this access. What cannot be read cannot be changed either.
+    /// The path and everything under it, from this access. What cannot be read cannot be changed either.
     Tree(Access),
     /// Only its name, which is neither removed nor replaced, since a protected path leads through it.
     Name,
@@ -22,7 +22,8 @@ pub enum Extent {
     Paths(&'static [&'static str]),
     /// The files at any depth under it whose names match one of these patterns, from being changed.
     Files(&'static [&'static str]),
-    /// Only these scripts of the `package.json` there, which its format sees to.
+    /// Only these scripts of the `package.json` there. The manifest's format enforces this when it vets a
+    /// write.
     Scripts(Vec<String>),
 }
 
@@ -54,7 +55,7 @@ impl Protection {
         }
     }
 
-    /// Whether it is reached through `path`, so that a symlink there would move it.
+    /// Whether the protected path is at or under `path`, so that a symlink there would redirect it.
     pub fn is_beyond(&self, path: &Path) -> bool {
         within(&self.path, path)
     }
@@ -66,11 +67,12 @@ pub fn is_in_package(relative: &[u8]) -> bool {
     names.any(|name| PACKAGE_DIRS.iter().any(|dir| dir.as_bytes() == name))
 }
 
-/// The status of what a word that may be a path leads to; `None` if it leads nowhere.
+/// The status of `path`, following symlinks; `None` if nothing is there. `path` may be any word from a
+/// script or a setting.
 pub fn status(path: &Path) -> Result<Option<FileStat>, Fault> {
     match stat(path) {
         Err(Errno::ENAMETOOLONG | Errno::EINVAL | Errno::ELOOP) => Ok(None),
-        // The directory that is closed may lie behind a symlink.
+        // The unsearchable directory may lie behind a symlink, so its real path is reported.
         Err(errno @ Errno::EACCES) => looked(&trace(path).real, Err(errno)),
         outcome => looked(path, outcome),
     }

@@ -17,8 +17,9 @@ const MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 /// How soon after making a folder its tool marks it.
 const MARKED_WITHIN: Duration = Duration::from_secs(2);
 
-/// When `dir` was marked, if that was as it was made. A marker that a command plants later counts for
-/// nothing: linking or moving an old file there keeps its birth, but not the time of its status.
+/// When `dir` got its marker, if that was just after it was created. A marker that a command plants later
+/// does not count. The marker's ctime is used, since linking or moving an old file there keeps its birth
+/// time.
 pub fn marked_at(dir: &Path) -> Option<SystemTime> {
     let find = |marker| sys::stat_in(AT_FDCWD, &dir.join(marker)).ok();
     let marker = MARKERS.iter().find_map(find)?;
@@ -31,12 +32,12 @@ pub fn marked_at(dir: &Path) -> Option<SystemTime> {
     (delay < MARKED_WITHIN).then_some(marked)
 }
 
-/// Finds the folders that hold paths and that a tool can make again, remembering each directory that it looks at.
+/// Finds the regenerable folder that holds a path, and caches the answer for each directory.
 #[derive(Debug, Default)]
 pub struct Regenerable(FxHashMap<OsString, Option<SystemTime>>);
 
 impl Regenerable {
-    /// How many names up from `path` the outermost such folder is, among those under `workspace`.
+    /// How many levels above `path` the outermost regenerable folder is, among those under `workspace`.
     pub fn depth_of(&mut self, path: &Path, is_dir: bool, workspace: &Path) -> Option<usize> {
         let steps = sys::ancestors(path).enumerate().skip(usize::from(!is_dir));
         let below = steps
@@ -45,8 +46,8 @@ impl Regenerable {
         marked.last().map(|(depth, _)| depth)
     }
 
-    /// Whether the file at `path` came to be after the folder that is `depth` names up did. One that
-    /// is older has been moved in, and is not the tool's to make again.
+    /// Whether the file at `path` is newer than the regenerable folder `depth` levels above it. An older
+    /// file has been moved in, and the tool could not make it again.
     pub fn has_made(&mut self, path: &Path, depth: usize) -> bool {
         let since = path.ancestors().nth(depth).and_then(|dir| self.since(dir));
         since

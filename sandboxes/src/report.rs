@@ -119,7 +119,7 @@ pub enum Use {
 pub struct Report {
     /// What the sandbox refused, in order.
     pub refused: Vec<Refusal>,
-    /// How many things that was.
+    /// How many things were refused, including any that the list leaves out.
     pub refused_count: usize,
     /// The env files that it read stand-ins for.
     pub stand_ins: BTreeSet<PathBuf>,
@@ -147,7 +147,7 @@ impl Recorder {
     pub fn refused(&self, refusal: Refusal) {
         let (mut seen, mut report) = (self.seen.lock(), self.report.lock());
         if seen.len() == MAX_REFUSALS {
-            // From here on a repeat counts too.
+            // The set is full, so repeats of a refusal that is not in it are counted each time.
             report.refused_count += usize::from(!seen.contains(&refusal));
         } else if seen.insert(refusal.clone()) {
             report.refused_count += 1;
@@ -177,7 +177,8 @@ impl Recorder {
         self.note(|report| &mut report.hints, hint);
     }
 
-    /// Takes what `other` has noted, in place of its own notes, for a process that outlives single calls.
+    /// Moves the notes of `other` here, replacing this recorder's own. It is for a process that outlives
+    /// single calls.
     pub fn take_over(&self, other: &Self) {
         let noted = std::mem::take(&mut *other.report.lock());
         other.seen.lock().clear();

@@ -23,7 +23,7 @@ impl StateFile {
         }
     }
 
-    /// Adds to its end, unless the home cannot be written.
+    /// Appends to the file. Does nothing if the home cannot be written.
     pub fn append(&self, bytes: &[u8]) -> io::Result<()> {
         self.open(true)?
             .map_or(Ok(()), |mut it| it.write_all(bytes))

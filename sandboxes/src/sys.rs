@@ -92,7 +92,7 @@ pub fn open(path: &Path, flags: OFlag, mode: Mode) -> nix::Result<OwnedFd> {
     openat2(AT_FDCWD, path, how)
 }
 
-/// Holds the object at exactly `path`, which may be a symlink, without opening it.
+/// An `O_PATH` descriptor for the object at exactly `path`, which may be a symlink.
 pub fn pin(path: &Path) -> nix::Result<OwnedFd> {
     open(path, OFlag::O_PATH | OFlag::O_NOFOLLOW, Mode::empty())
 }
@@ -138,7 +138,7 @@ pub fn fd_path(fd: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
-/// Opens the very object that `fd` holds.
+/// Opens the inode that `fd` holds, whatever its path leads to now.
 pub fn reopen(fd: impl AsFd, flags: OFlag) -> nix::Result<OwnedFd> {
     let by_name = OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_NOFOLLOW;
     let flags = flags.difference(by_name) | OFlag::O_CLOEXEC | OFlag::O_NOCTTY;
@@ -329,7 +329,8 @@ pub fn remove_tree_if_present(root: &Path) -> io::Result<()> {
     }
 }
 
-/// What the real path is if it has no symlinks, as most have not. `None` if it has a `..`.
+/// `full` without `.` and repeated slashes, which is its real path unless it has a symlink. `None` if it
+/// has a `..`.
 pub fn normal(full: &Path) -> Option<Cow<'_, Path>> {
     let mut is_normal = true;
     for name in bytes(full).split(|byte| *byte == b'/').skip(1) {

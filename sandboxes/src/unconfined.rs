@@ -1,9 +1,9 @@
 //! A thread that no sandbox confines.
 //!
-//! A supervisor's thread is held to its call's grant. Yet what protects a path in the workspace may
-//! be said outside it, as by a hook that is a symlink into the home. This thread reads such files.
-//! What it reads is only searched for paths, and never reaches a command.
-//! It also starts the threads on which a supervisor has git asked, in a sandbox of its own.
+//! Landlock holds a supervisor's thread to its call's grant. But a file outside the grant can make a path
+//! in the workspace protected, as a hook does that is a symlink into the home. This thread reads such
+//! files. What it reads is only searched for paths, and never reaches a command. It also spawns the
+//! threads that run git for a supervisor, in a separate sandbox.
 
 use std::io;
 use std::path::Path;
@@ -15,7 +15,7 @@ type Job = Box<dyn FnOnce() + Send>;
 
 static JOBS: OnceLock<mpsc::Sender<Job>> = OnceLock::new();
 
-/// Starts it, unless it runs already. The calling thread must not be confined.
+/// Starts the thread, unless it runs already. The calling thread must not be confined.
 pub fn start() -> io::Result<()> {
     if JOBS.get().is_none() {
         let (jobs, queue) = mpsc::channel::<Job>();
@@ -42,7 +42,7 @@ pub fn look<T: Send + 'static>(path: &Path, look: fn(&Path) -> nix::Result<T>) -
 pub fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     let (reply, answer) = mpsc::channel();
     let spawn = move || drop(std::thread::Builder::new().spawn(move || reply.send(work()).is_ok()));
-    // No thread is confined before that one has started.
+    // If the unconfined thread has not started, no thread is confined yet, so this one can spawn.
     match JOBS.get() {
         Some(jobs) => jobs.send(Box::new(spawn)).ok()?,
         None => spawn(),

@@ -1,7 +1,7 @@
 //! The files that a call has opened for writing, and how much they have grown.
 //!
-//! They are known by their inodes, and found again by the names that the call has used, or through
-//! its processes once they have none. What other programs write is never among them.
+//! They are identified by inode, and found again under the names that the call has used, or through its
+//! processes' descriptors once they are unlinked. Files that only other programs write are never counted.
 
 use std::ffi::OsString;
 use std::fs;
@@ -17,10 +17,10 @@ use crate::sys::{self, Identity, Kind};
 
 #[derive(Debug, Default)]
 pub struct Files {
-    /// The least space that each took when it was opened.
+    /// The least space that each file took when the call opened it.
     before: FxHashMap<Identity, u64>,
-    /// The names that the call has written to or made, and whether each was moved there. Such a one
-    /// may be a folder, with some of the files in it.
+    /// The paths that the call has written to or made, and whether each was the target of a rename. A
+    /// renamed path may be a directory that holds some of the files.
     names: FxHashMap<OsString, bool>,
 }
 
@@ -28,7 +28,7 @@ pub struct Files {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Growth {
     pub bytes: u64,
-    /// Whether there may be more, where it cannot be seen.
+    /// Whether some files could not be measured, so that the growth may be larger.
     pub is_partial: bool,
 }
 
@@ -121,7 +121,8 @@ impl Tally<'_> {
         }
     }
 
-    /// Only root may look at a file that is left in nothing but a mapping.
+    /// Marks a device's growth as partial if a process maps one of the files after it was unlinked and
+    /// closed. Only root can `stat` such a file.
     fn find_mapped(&mut self, pid: Pid) {
         let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
         let identity = |line: &str| {

@@ -21,7 +21,7 @@ pub use self::volume::RESERVE;
 use self::volume::Volume;
 use crate::sys::{self, Kind};
 
-/// Measuring takes no more than one part in this many of the time, unless space is going fast.
+/// Measuring takes at most `1 / TIME_SHARE` of the time, unless space is going fast.
 const TIME_SHARE: u32 = 20;
 
 /// What an operation does that bears on the space taken.
@@ -35,19 +35,19 @@ pub enum Footprint {
     Adds(u64),
     /// It takes a name from this device.
     Removes(u64),
-    /// It gives what is at the first path the second.
+    /// It renames the first path to the second.
     Moves(PathBuf, PathBuf),
     /// It exchanges what is at two paths.
     Exchanges([PathBuf; 2]),
     Nothing,
 }
 
-/// Where a call stands.
+/// How a call's use of the disk compares with its bounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum DiskStatus {
     Within,
-    /// At this rate it will soon have passed a bound, so it should be asked again shortly.
-    Closing,
+    /// At this rate it will soon pass a bound, so it should be polled again shortly.
+    Approaching,
     /// It is filling a file system that is nearly full.
     Filling,
     /// It has passed its `limit disk`, which is this.
@@ -123,47 +123,47 @@ impl DiskUse {
         volume.into_iter().for_each(|it| it.add_names(names));
     }
 
-    /// Where the call stands, or would after `allocation`. `processes` lists those that may hold
-    /// its files open.
+    /// The call's status now, or after `allocation`. `processes` lists the processes that may hold its
+    /// files open.
     pub fn check(
         &self,
         allocation: Option<Allocation>,
         processes: impl FnOnce() -> Vec<Pid>,
-    ) -> Standing {
+    ) -> DiskStatus {
         let state = &mut *self.state.lock();
         let began = Instant::now();
         let room = self.limit.map(|limit| limit.saturating_sub(state.used()));
         let is_due = state.next_measure.is_none_or(|due| began >= due);
-        let (mut standing, mut measures) = (Standing::Within, false);
+        let (mut status, mut measures) = (DiskStatus::Within, false);
         for volume in &mut state.volumes {
             let coming = allocation.filter(|(_, device)| *device == volume.device);
-            if volume.look(coming.map_or(0, |(bytes, _)| bytes), room) {
-                standing = Standing::Closing;
+            if volume.poll(coming.map_or(0, |(bytes, _)| bytes), room) {
+                status = DiskStatus::Approaching;
             }
             measures |= (room.is_some() || volume.is_nearly_full())
                 && (is_due || volume.may_have_passed(room));
         }
         if !measures {
-            return standing;
+            return status;
         }
         let mut measured = state.files.measure(&processes());
         state.next_measure = Some(began + began.elapsed() * TIME_SHARE);
         for volume in &mut state.volumes {
             if volume.is_being_filled(measured.remove(&volume.device).unwrap_or_default()) {
-                standing = Standing::Filling;
+                status = DiskStatus::Filling;
             }
         }
         let passed = self.limit.filter(|&limit| state.used() > limit);
-        passed.map_or(standing, Standing::Over)
+        passed.map_or(status, DiskStatus::Over)
     }
 
-    /// Where a call stands that has ended, perhaps too soon to have been polled. Only its own
-    /// limit counts, since it is filling nothing any more.
-    pub fn check_in_the_end(&self) -> Standing {
+    /// The status of a call that has ended, perhaps before its first poll. Only its own limit counts,
+    /// since it can no longer fill the disk.
+    pub fn check_in_the_end(&self) -> DiskStatus {
         self.state.lock().next_measure = None;
         match self.limit.map(|_| self.check(None, Vec::new)) {
-            Some(over @ Standing::Over(_)) => over,
-            _ => Standing::Within,
+            Some(over @ DiskStatus::Over(_)) => over,
+            _ => DiskStatus::Within,
         }
     }
 }

@@ -17,9 +17,9 @@ const NAME_BYTES: u64 = 4096;
 /// The bounds on one thing that a file system can run out of.
 #[derive(Clone, Copy, Debug)]
 struct Resource {
-    /// It is nearly full with a tenth left, or this much if that is less.
+    /// The file system is nearly full once less than this is free, or less than a tenth if that is smaller.
     reserve: u64,
-    /// What a call may take however full it is.
+    /// What a call may take even if the file system is nearly full.
     allowance: u64,
 }
 
@@ -49,9 +49,9 @@ pub struct Volume {
 impl Volume {
     /// The file system on `device`, which `path` is on.
     pub fn holding(path: &Path, device: u64) -> Option<Self> {
-        // A folder is held, since a file's space would not be freed while it was.
+        // A directory is held open, and not the file, whose space could then not be freed.
         let folder = path.ancestors().find_map(|dir| sys::pin_dir(dir).ok())?;
-        let [bytes, inodes] = supplies(&folder)?;
+        let [bytes, inodes] = total_and_free(&folder)?;
         Some(Self {
             device,
             folder,
@@ -73,10 +73,10 @@ impl Volume {
         self.bytes.used.unwrap_or(0).max(for_names)
     }
 
-    /// Finds what will be free once `coming` bytes have been taken. Returns whether that, or the
-    /// call's `room` under its limit, would go within a few more looks at this rate.
-    pub fn look(&mut self, coming: u64, room: Option<u64>) -> bool {
-        let Some([(_, bytes), (_, inodes)]) = supplies(&self.folder) else {
+    /// Reads the free space, less the `coming` bytes that are about to be taken. Returns whether that, or
+    /// the call's `room` under its limit, would run out within a few more polls at this rate.
+    pub fn poll(&mut self, coming: u64, room: Option<u64>) -> bool {
+        let Some([(_, bytes), (_, inodes)]) = total_and_free(&self.folder) else {
             return false;
         };
         let free = bytes.saturating_sub(coming);
@@ -89,16 +89,16 @@ impl Volume {
         self.bytes.is_low() || self.inodes.is_low()
     }
 
-    /// Whether so much has gone since the last measure that the next cannot wait.
+    /// Whether so much space has gone since the files were last measured that they must be measured again now.
     pub fn may_have_passed(&self, room: Option<u64>) -> bool {
         let fall = self.free_when_measured.saturating_sub(self.bytes.free);
         fall.max(self.coming) > (self.bytes.free / 4).min(room.unwrap_or(u64::MAX))
     }
 
-    /// Takes a measure of the call's files in, and says whether the call is filling the reserve.
+    /// Records the measured growth of the call's files, and returns whether the call is filling the reserve.
     pub fn is_being_filled(&mut self, growth: Growth) -> bool {
         self.free_when_measured = self.bytes.free;
-        // What cannot be measured is taken to be all that has gone.
+        // If some files could not be measured, the call is charged for the whole fall in free space.
         let unseen = if growth.is_partial {
             self.bytes.fall()
         } else {
@@ -111,7 +111,7 @@ impl Volume {
 }
 
 /// The total and the free part of the bytes, then of the inodes, as an ordinary user has them.
-fn supplies(folder: &OwnedFd) -> Option<[(u64, u64); 2]> {
+fn total_and_free(folder: &OwnedFd) -> Option<[(u64, u64); 2]> {
     let disk = fstatvfs(folder).ok()?;
     let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
     Some([
@@ -120,7 +120,7 @@ fn supplies(folder: &OwnedFd) -> Option<[(u64, u64); 2]> {
     ])
 }
 
-/// Follows one resource.
+/// Tracks one resource of a file system: bytes or inodes.
 #[derive(Debug)]
 struct Gauge {
     bounds: Resource,
@@ -128,7 +128,8 @@ struct Gauge {
     free: u64,
     /// What the call had taken at the last measure.
     used: Option<u64>,
-    /// What it had taken when others brought the file system down to its reserve.
+    /// What the call had taken when other programs brought the file system down to its reserve. It is not
+    /// charged for that.
     excused: Option<u64>,
 }
 
@@ -155,8 +156,8 @@ impl Gauge {
         self.free_at_first.saturating_sub(self.free)
     }
 
-    /// Whether a call that has now `used` this much must end: the reserve has been reached, the
-    /// call is still taking, and it answers for more than is left.
+    /// Whether a call that has now `used` this much must end: the reserve has been reached, the call's
+    /// use is still growing, and it is charged for more than is left.
     fn is_being_drained(&mut self, used: u64, is_allocating: bool) -> bool {
         let is_taking = self.used.replace(used).is_some_and(|was| used > was) || is_allocating;
         if !self.is_low() {

@@ -11,9 +11,9 @@ use crate::sys;
 /// Where a tool keeps downloads on the host, and which of them to share.
 struct Downloads {
     variable: &'static str,
-    /// Under the home, if the variable is not set.
+    /// The tool's folder under the home, if the variable is not set.
     default: &'static str,
-    /// Under the caches.
+    /// The tool's folder under toolgate's caches.
     ours: &'static str,
     shared: &'static [&'static str],
 }
@@ -40,7 +40,7 @@ pub struct Share {
     pub ours: PathBuf,
 }
 
-/// Whether `path` is in the folder that a tool keeps its downloads in, unless `is_moved` names its variable.
+/// Whether `path` is in a tool's download folder on the host. Tools whose variable `is_moved` are left out.
 pub fn is_cache(options: &SessionOptions, path: &Path, is_moved: impl Fn(&str) -> bool) -> bool {
     let kept = DOWNLOADS.iter().filter(|it| !is_moved(it.variable));
     kept.map(|it| options.real(&options.path_in_or(it.variable, it.default)))

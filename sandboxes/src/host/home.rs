@@ -23,7 +23,7 @@ const SECRET_VARIABLES: &[(&str, &str)] = &[
     ("GOOGLE_APPLICATION_CREDENTIALS", ""), ("CLOUDSDK_CONFIG", ""),
 ];
 
-/// One listing of the home, which spares a look for each of the many things that are not there.
+/// A cached listing of the home, which saves a lookup for each of the many names that are not there.
 pub struct Home<'a> {
     options: &'a SessionOptions,
     names: Option<Vec<Entry>>,

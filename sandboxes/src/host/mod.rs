@@ -92,7 +92,7 @@ pub struct Host {
     pub filtered: Vec<(PathBuf, &'static dyn Format)>,
     /// The user's own git configuration, which every repository inherits.
     pub git_settings: git::Settings,
-    /// Whether that, or the workspace's, says anything of signing.
+    /// Whether the user's or the workspace's git configuration mentions signing.
     pub signs: bool,
     pub shares: Vec<Share>,
 }
@@ -140,7 +140,7 @@ impl Host {
         let companions = self.git_settings.companions(options);
         all.extend(companions.map(|path| options.real(&path)));
         all.extend(self.shares.iter().map(|share| share.host.clone()));
-        // An include that names a directory must not open it up.
+        // Only regular files are added: an include that names a directory must not make that tree readable.
         let settings = self.filtered.iter().map(|(path, _)| path.clone());
         all.extend(settings.filter(|path| self.is_new(path, options) && path.is_file()));
         all.into_iter().for_each(|path| self.add(path, options));
@@ -154,7 +154,7 @@ impl Host {
             let (parent, name) = sys::split(&entry);
             let has_sign = || PREFIX_SIGNS.iter().any(|sign| parent.join(sign).exists());
             let is_prefix = || matches!(name, b"bin" | b"sbin" | b"shims") && has_sign();
-            // npm fills this one with symlinks into the packages beside it.
+            // npm fills `.bin` with symlinks into the packages beside it.
             let is_linked = entry.ends_with("node_modules/.bin");
             if self.is_new(parent, options) && (is_linked || is_prefix()) {
                 self.add(parent.to_owned(), options);
@@ -180,7 +180,7 @@ impl Host {
     }
 
     pub fn is_readable(&self, path: &Path) -> bool {
-        // A home under `/opt` is still a home.
+        // A readable root such as `/opt` does not open a home that lies under it.
         let hides =
             |root: &Path| within(path, &self.home) && within(&self.home, root) && self.home != root;
         let is_shared = || SHARED_DIRS.iter().any(|dir| path.as_os_str() == *dir);

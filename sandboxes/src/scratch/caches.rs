@@ -59,7 +59,7 @@ impl Caches {
         for share in shares {
             let ours = caches.root.join(&share.ours);
             if ours.symlink_metadata().is_err() {
-                // Without the link, the tool downloads again.
+                // If the link cannot be made, the tool just downloads again.
                 let _ = caches.link(&ours, &share.host);
             }
         }
@@ -70,19 +70,21 @@ impl Caches {
         &self.root
     }
 
-    /// Links in what the host has downloaded at `path` since its directory became the sandbox's own.
+    /// Adds a link to what the host has downloaded at `path` since the directory above was unshared.
+    /// Returns whether `path` now leads to it.
     pub fn relink(&self, path: &Path) -> bool {
         let levels = self.levels(path);
         let is_there = levels.last().is_some_and(|(_, host)| sys::is_real(host));
         let missing = || levels.iter().find(|(ours, _)| sys::pin(ours).is_err());
-        // Another thread may have done it meanwhile.
+        // Another thread may have made the link meanwhile.
         let link = |(ours, host): &(PathBuf, PathBuf)| {
             self.link(ours, host).is_ok() || sys::pin(ours).is_ok()
         };
         is_there && missing().is_none_or(link)
     }
 
-    /// Makes the directories above `path` the sandbox's own and, if `whole`, `path` too.
+    /// Copy on write: replaces the links above `path` with real directories and, if `whole`, the link at
+    /// `path` with a directory or a copy.
     pub fn unshare(&self, path: &Path, whole: bool) -> io::Result<()> {
         let levels = self.levels(path);
         for (ours, host) in levels.iter().filter(|(ours, _)| whole || ours != path) {

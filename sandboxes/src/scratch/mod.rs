@@ -17,8 +17,8 @@ use crate::host::Share;
 use crate::options::SessionOptions;
 use crate::sys;
 
-/// One session's folders. Each is made on first use, and again if it has gone. The temporary ones go
-/// when this does.
+/// One session's folders. Each is made on first use, and again if it has gone. The temporary ones are
+/// removed when this is dropped.
 #[derive(Debug)]
 pub struct Scratch {
     options: Arc<SessionOptions>,

@@ -37,7 +37,7 @@ const CLOCK_LAG: Duration = Duration::from_millis(50);
 /// Tells an entry from a later one with the same name: its inode number and its birth time.
 type Stamp = (u64, u128);
 
-/// Whose an entry of a shared directory is.
+/// Who made an entry of `/tmp` or `/dev/shm`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
     Workspace,
@@ -54,8 +54,9 @@ pub struct Linked {
 }
 
 impl Linked {
-    /// A link that a command moves is recorded again under its new name.
-    fn stands(&self) -> bool {
+    /// Whether a symlink is still there; an error counts as yes. A link that a command moves is recorded
+    /// again under its new name.
+    fn exists(&self) -> bool {
         match sys::stat_in(AT_FDCWD, &self.link) {
             Ok(stat) => Kind::of(&stat) == Kind::Symlink,
             Err(errno) => !sys::is_absence(errno),
@@ -128,7 +129,7 @@ impl WorkspaceRecord {
     ) -> io::Result<ChangeLock<'_>> {
         let mut since = None;
         let _in_session = loop {
-            // Its holder may itself be waiting for another session.
+            // The wait is timed, since the mutex's holder may itself be waiting for another session.
             if let Some(guard) = self.lock.try_lock_for(lock::RETRY) {
                 break guard;
             }
@@ -169,7 +170,7 @@ impl WorkspaceRecord {
         }
     }
 
-    /// Counts as this workspace's own what this user is about to put at `entry` from outside any sandbox.
+    /// Claims `entry` in advance, for a program of this user's that is about to make it outside any sandbox.
     pub fn reserve(&self, entry: &Path) {
         let now = SystemTime::now().duration_since(UNIX_EPOCH);
         let from = now.unwrap_or_default().saturating_sub(CLOCK_LAG);
@@ -179,7 +180,7 @@ impl WorkspaceRecord {
 
     /// Runs `make`, and records what it put at `entry` as this workspace's own. The caller has the lock.
     pub fn claim<T, E>(&self, entry: &Path, make: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
-        // Held throughout, so that no other thread finds the entry made but not yet claimed.
+        // The mutex is held throughout, so that no other thread finds the entry made but not yet claimed.
         let mut known = self.known.lock();
         let made = make()?;
         if let Ok(stamp) = stamp(entry) {
@@ -195,7 +196,7 @@ impl WorkspaceRecord {
     /// Records a symlink that is about to be made. The caller has the lock.
     pub fn add_linked(&self, linked: &Linked) -> io::Result<()> {
         let mut known = self.known.lock();
-        // Another session may have dropped it from the file, while no link stood there.
+        // Another session's compaction may have dropped this link from the file while it did not exist.
         self.refresh(&mut known)?;
         if !known.linked.contains(linked) {
             self.append(&linked.joined(), (LINKED, 0))?;
@@ -204,12 +205,12 @@ impl WorkspaceRecord {
         Ok(())
     }
 
-    /// The targets of the recorded links that still stand, if they hold `path` or lie under it.
+    /// The targets of the recorded links that still exist, if they hold `path` or lie under it.
     pub fn linked_around(&self, path: &Path) -> io::Result<Vec<PathBuf>> {
         let mut known = self.known.lock();
         self.refresh(&mut known)?;
         let around = known.linked.iter().filter(|linked| {
-            (within(path, &linked.target) || within(&linked.target, path)) && linked.stands()
+            (within(path, &linked.target) || within(&linked.target, path)) && linked.exists()
         });
         Ok(around.map(|linked| linked.target.clone()).collect())
     }
@@ -219,7 +220,7 @@ impl WorkspaceRecord {
     }
 
     fn compact(&self, known: &mut Known) -> io::Result<()> {
-        // The second bound keeps a great many live entries from being rewritten at every claim.
+        // The second condition keeps a great many live entries from being rewritten at every claim.
         if let Some(mut file) = self.file.open(true)?
             && file.metadata()?.len() > COMPACT_AT
             && known.entries.len().is_multiple_of(64)
@@ -229,7 +230,7 @@ impl WorkspaceRecord {
                 entries, linked, ..
             } = known;
             entries.retain(|path, made| stamp(path).is_ok_and(|found| found == *made));
-            linked.retain(Linked::stands);
+            linked.retain(Linked::exists);
             let linked = linked.iter().map(|it| line(&it.joined(), (LINKED, 0)));
             let entries = entries.iter().map(|(path, stamp)| line(path, *stamp));
             let lines: String = linked.chain(entries).collect();
@@ -239,7 +240,7 @@ impl WorkspaceRecord {
         Ok(())
     }
 
-    /// Takes in what other sessions have recorded.
+    /// Reads the file again if it has changed, to learn what other sessions have recorded.
     fn refresh(&self, known: &mut Known) -> io::Result<()> {
         let Some(file) = self.file.open(false)? else {
             return Ok(());

@@ -15,7 +15,7 @@ use nix::unistd::geteuid;
 
 use crate::sys::{self, Kind};
 
-/// The file's name.
+/// The name of the file of slots.
 const REGISTER: &str = "temporary";
 /// A slot holds [`VERSION`], a path and a NUL. It is free if it starts with a NUL.
 const SLOT_BYTES: usize = 1024;
@@ -27,7 +27,7 @@ const PREFIX: &str = "toolgate-";
 #[derive(Debug)]
 pub struct TempDir {
     path: PathBuf,
-    /// There is none under a read-only home.
+    /// `None` under a read-only home.
     slot: Option<Slot>,
 }
 
@@ -47,10 +47,10 @@ impl TempDir {
         &self.path
     }
 
-    /// Makes it again if it has been removed or replaced, by a command or by what tidies `/tmp`.
+    /// Makes the folder again if a command, or a cleaner of `/tmp`, has removed or replaced it.
     pub fn restore(&self) -> io::Result<()> {
         match sys::find(&self.path)? {
-            // Its name is no secret any more, so whoever shares the folder above may have taken it.
+            // The name is known by now, so another user of the parent directory may have taken it.
             Some(found) if found.st_uid != geteuid().as_raw() => {
                 let path = self.path.display();
                 return Err(io::Error::other(format!("another user has taken {path}")));
@@ -102,19 +102,17 @@ impl Slot {
         let (mut ours, mut left_over) = (None, Vec::new());
         for (index, slot) in slots.chunks(SLOT_BYTES).enumerate() {
             if (ours.is_none() || slot.starts_with(VERSION)) && try_lock(&register, index)? {
-                // Read again, since it may have changed hands before it was locked.
+                // The slot is read again, since it may have changed hands before it was locked.
                 match folder_in(&register, index)? {
                     Some(path) => left_over.push((index, path)),
                     None => _ = ours.get_or_insert(index),
                 }
             }
         }
-        let mut index = ours.unwrap_or(slots.len().div_ceil(SLOT_BYTES));
-        while ours.is_none()
-            && !(try_lock(&register, index)? && folder_in(&register, index)?.is_none())
-        {
-            index += 1;
-        }
+        let index = match ours {
+            Some(index) => index,
+            None => lock_free_slot(&register, slots.len().div_ceil(SLOT_BYTES))?,
+        };
         register.write_all_at(&entry, (index * SLOT_BYTES) as u64)?;
         let sweeper = match left_over.is_empty() {
             true => None,
@@ -126,6 +124,14 @@ impl Slot {
             sweeper,
         })
     }
+}
+
+/// Locks the first free slot from `index` on. Other processes may be adding slots at the same time.
+fn lock_free_slot(register: &File, mut index: usize) -> io::Result<usize> {
+    while !try_lock(register, index)? || folder_in(register, index)?.is_some() {
+        index += 1;
+    }
+    Ok(index)
 }
 
 fn sweep(register: &File, left_over: Vec<(usize, PathBuf)>) -> io::Result<JoinHandle<()>> {
@@ -166,7 +172,7 @@ fn folder_in(register: &File, index: usize) -> io::Result<Option<PathBuf>> {
     Ok(path.filter(is_ours).map(Path::to_owned))
 }
 
-/// Locks one slot until `register` is closed, unless another has it.
+/// Locks one slot until `register` is closed. Returns false if it is locked through another descriptor.
 fn try_lock(register: &File, index: usize) -> io::Result<bool> {
     let range = libc::flock {
         l_type: libc::F_WRLCK as libc::c_short,
