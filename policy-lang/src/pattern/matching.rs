@@ -9,7 +9,7 @@ use std::cell::OnceCell;
 use super::{Choice, CommandPattern, Slot, Truth, sequence};
 use crate::line::Command;
 use crate::programs::{Args, Opt, Programs, Scope};
-use crate::shell::{Word, last_name};
+use crate::shell::{Spread, Word, last_name};
 
 /// The patterns and clauses of one rule.
 #[derive(Clone, Debug, Default)]
@@ -200,12 +200,22 @@ impl CommandPattern {
     }
 
     fn fits_words<'a>(&self, words: impl Iterator<Item = &'a Word> + Clone) -> bool {
-        let escapes = |word: &Word| {
-            let mut choices = self.arguments.iter().flat_map(Slot::choices);
-            choices.any(|choice| climbs_out(choice, &word.text) && choice.test(word) == Truth::Yes)
-        };
         (self.arguments == [Slot::Rest] || self.in_order(words.clone()) == Truth::Yes)
-            && !words.clone().any(escapes)
+            && self.traverses(words) == Truth::No
+    }
+
+    /// Whether a word uses `..` to leave the folder that a starred path of the pattern names.
+    fn traverses<'a>(&self, words: impl Iterator<Item = &'a Word>) -> Truth {
+        let choices = || self.arguments.iter().flat_map(Slot::choices);
+        let leaves = |choice: &Choice, word: &Word| {
+            if !choice.is_starred_path() || choice.test(word) != Truth::Yes {
+                return Truth::No;
+            }
+            // An expansion may produce `..`. A glob is sure only if the pattern has the same glob.
+            let has_expansion = word.literal().is_none() && word.spread() == Spread::One;
+            Truth::maybe_if(has_expansion).max(climbs_out(choice, &word.text).into())
+        };
+        Truth::any(words.flat_map(|word| choices().map(move |choice| leaves(choice, word))))
     }
 
     fn in_order<'a>(&self, words: impl Iterator<Item = &'a Word>) -> Truth {
@@ -290,7 +300,8 @@ impl CommandPattern {
         let is_vague = words
             .iter()
             .take(leading + self.arguments.len())
-            .any(|word| word.text.starts_with('-'));
+            .any(|word| word.text.starts_with('-'))
+            || self.traverses(words.iter()) == Truth::Maybe;
         match self.catches(call, false) {
             Truth::No => Truth::No,
             truth => Truth::maybe_if(truth == Truth::Maybe || has_options || is_vague),
@@ -335,7 +346,5 @@ fn has_option(args: &Args<'_>, slot: &Slot, value: Option<&Slot>, scope: Scope) 
 /// Whether a star would have to stand for a `..`, as `./build/*` would in `./build/../src`.
 fn climbs_out(choice: &Choice, text: &str) -> bool {
     let climbs = |text: &str| text.split('/').filter(|part| *part == "..").count();
-    choice.exactly().is_none()
-        && choice.is_path()
-        && climbs(text) > climbs(&choice.parts().join("*"))
+    choice.is_starred_path() && climbs(text) > climbs(&choice.parts().join("*"))
 }

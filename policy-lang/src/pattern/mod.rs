@@ -264,6 +264,10 @@ impl Choice {
         self.parts().iter().any(|part| part.contains('/'))
     }
 
+    fn is_starred_path(&self) -> bool {
+        self.exactly().is_none() && self.is_path()
+    }
+
     pub fn is_anything(&self) -> bool {
         matches!(self, Self::Starred(parts) if parts.iter().all(String::is_empty))
     }

@@ -226,3 +226,16 @@ fn a_verdict_says_what_kind_of_thing_decided_it() {
         );
     }
 }
+
+#[test]
+fn an_expansion_cannot_climb_out_of_a_starred_path() {
+    holds(
+        r#"allow Bash "rm *", "cat ./build/*", "make test:*"
+        deny Bash "rm *" except "rm ./build/*"
+        test "traversal" {
+            allow Bash "rm ./build/a", "rm ./build/*", "cat ./build/a", "make \"test:$x\""
+            ask   Bash "x=../src; rm \"./build/$x\"", "cat \"./build/$x\""
+            deny  Bash "rm ./build/../src", "rm \"./build/../$x\""
+        }"#,
+    );
+}
