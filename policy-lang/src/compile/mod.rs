@@ -126,6 +126,9 @@ fn deferred(file: &File, statement: usize) -> Option<CommandRule> {
 impl<'a> Compiler<'a> {
     /// Names are declared first, so that the order of a layer's statements is irrelevant.
     fn layer(&mut self, files: &'a [Arc<File>]) -> Result<(), LoadError> {
+        if let Some(file) = files.first() {
+            self.scope.enter(file.layer);
+        }
         self.scope.declare_lists(files)?;
         self.declare_sandboxes(files)?;
         let inherited = self.layer_programs.clone();

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::error::{Fault, LoadError};
 use crate::grant::PatternError;
 use crate::rules::{READONLY, WORKSPACE};
-use crate::source::{File, statements};
+use crate::source::{File, Layer, statements};
 use crate::syntax::{CLAUSES, Kind, Token};
 
 /// How deep lists may name other lists.
@@ -17,10 +17,15 @@ const MAX_DEPTH: usize = 16;
 /// How many values lists may stand for, over the whole policy.
 const MAX_VALUES: usize = 200_000;
 
+type Lists<'a> = FxHashMap<Cow<'a, str>, (&'a File, &'a [Token])>;
+type Sandboxes<'a> = FxHashMap<Cow<'a, str>, usize>;
+
 #[derive(Default)]
 pub(crate) struct Scope<'a> {
-    lists: FxHashMap<Cow<'a, str>, (&'a File, &'a [Token])>,
-    pub(super) sandboxes: FxHashMap<Cow<'a, str>, usize>,
+    lists: Lists<'a>,
+    pub(super) sandboxes: Sandboxes<'a>,
+    /// While untrusted layers are compiled, the definitions that came before them.
+    trusted: Option<(Lists<'a>, Sandboxes<'a>)>,
     expanded: Cell<usize>,
 }
 
@@ -46,6 +51,18 @@ impl<'a> Value<'a> {
 }
 
 impl<'a> Scope<'a> {
+    /// Starts a layer. A trusted layer gets back any names that an untrusted one redefined, or a
+    /// repository could change what the user's allows cover.
+    pub(super) fn enter(&mut self, layer: Layer) {
+        if layer == Layer::Untrusted {
+            self.trusted
+                .get_or_insert_with(|| (self.lists.clone(), self.sandboxes.clone()));
+        } else if let Some((lists, sandboxes)) = self.trusted.take() {
+            self.lists.extend(lists);
+            self.sandboxes.extend(sandboxes);
+        }
+    }
+
     pub(super) fn declare_lists(&mut self, files: &'a [Arc<File>]) -> Result<(), LoadError> {
         let mut declared = FxHashSet::default();
         let lists = || {
@@ -105,6 +122,10 @@ impl<'a> Scope<'a> {
             let Some(&(origin, list)) = self.lists.get(&*name) else {
                 return Err(file.error(self.unknown_list(token, &name)));
             };
+            if depth == 0 && origin.layer == Layer::Untrusted && file.layer != Layer::Untrusted {
+                let fault = token.fault(format!("`{name}` is from a policy that is not trusted"));
+                return Err(file.error(fault.help("run `toolgate trust`, or define the list here")));
+            }
             self.expanded.set(self.expanded.get() + list.len());
             let fail = |message: String| Err(file.error(token.fault(message)));
             if depth >= MAX_DEPTH {

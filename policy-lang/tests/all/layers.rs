@@ -82,6 +82,19 @@ fn an_untrusted_layer_only_tightens() {
 }
 
 #[test]
+fn an_untrusted_layer_defines_nothing_for_a_nearer_one() {
+    let user = "let mine = \"make *\"\nsandbox wide from workspace {}";
+    let untrusted = "let mine = \"*\"\nlet theirs = \"*\"\nsandbox wide from readonly {}";
+    let layers = |nearer| [(Trusted, user), (Untrusted, untrusted), (Trusted, nearer)];
+    layers_hold(&layers(
+        r#"allow Bash mine in wide
+        test "names" { ask Bash "curl a"; allow Bash "make" in wide }"#,
+    ));
+    let error = Policy::load(&Scratch::new().sources(&layers("allow Bash theirs"))).unwrap_err();
+    assert!(error.to_string().contains("not trusted"), "{error}");
+}
+
+#[test]
 fn a_nearer_layer_cannot_redefine_what_a_managed_rule_means() {
     layers_hold(&[
         (
