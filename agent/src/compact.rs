@@ -5,6 +5,7 @@
 
 use toolgate_engine::head;
 
+use crate::conversation::JOBS_LOST;
 use crate::{Agent, Entry, Error, Event};
 
 const SYSTEM: &str = "You write the summary that replaces a coding agent's conversation when it has \
@@ -89,7 +90,8 @@ fn as_text(entries: &[Entry]) -> String {
             Entry::Result(result) => write("Result", &result.content.text(), most),
             Entry::Unanswered { text, .. } => write("Result", text, most),
             Entry::News(news) => write("Background task", &news.text, most),
-            Entry::Note(note) => write("Note", note, most),
+            Entry::Note(note) | Entry::Undone(note) => write("Note", note, most),
+            Entry::JobsLost => write("Note", JOBS_LOST, most),
             _ => {}
         }
     }
@@ -109,6 +111,15 @@ fn without_middle(text: &str, bytes: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_summarizer_learns_of_undone_work_and_lost_jobs() {
+        let text = as_text(&[Entry::Undone("undone: Edit a".into()), Entry::JobsLost]);
+        assert!(
+            text.contains("undone: Edit a") && text.contains(JOBS_LOST),
+            "{text}"
+        );
+    }
 
     #[test]
     fn a_cut_keeps_both_ends_and_whole_characters() {

@@ -23,7 +23,7 @@ pub(crate) const INTERRUPTED: &str = "Interrupted: toolgate stopped before this 
 const PLANNING: &str = "Plan mode is on. Everything runs read-only. Explore, work out a plan, and \
     present it with ExitPlanMode; change nothing until the user accepts it.";
 const NOT_PLANNING: &str = "Plan mode is off. You may make changes.";
-const JOBS_LOST: &str =
+pub(crate) const JOBS_LOST: &str =
     "toolgate was restarted. Background tasks from before have ended, and will send no news.";
 
 /// About what an image costs, however many bytes it has.

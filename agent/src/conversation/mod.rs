@@ -13,8 +13,8 @@ use toolgate_engine::Setup;
 
 pub use entry::{Entry, Prompt};
 pub use follower::Follower;
-pub(crate) use history::History;
 use history::INTERRUPTED;
+pub(crate) use history::{History, JOBS_LOST};
 pub use history::{error_block, result_block};
 pub use removable::Removable;
 pub use transcript::Archive;
