@@ -76,7 +76,7 @@ impl Permissions {
 }
 
 impl Access {
-    /// As a policy writes it.
+    /// The policy keyword for this access.
     pub(crate) fn verb(self) -> &'static str {
         match self {
             Self::Read => "read",

@@ -145,7 +145,7 @@ impl Fault {
     }
 }
 
-/// The known word that `found` looks like a slip for. Case counts only between equals.
+/// The known word that `found` is probably a typo of. Case only breaks ties.
 pub(crate) fn nearest<'a>(found: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let found: String = found.chars().take(64).collect();
     let distances = known.map(|word| {

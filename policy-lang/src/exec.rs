@@ -23,7 +23,8 @@ impl ExecRules {
 
     /// The rule that forbids starting `program` with `argv`, whose first item is the name it is given.
     ///
-    /// Either name counts. Nobody can be asked at this point, so a rule that may match forbids too.
+    /// Both the path and `argv[0]` are matched. Nobody can be asked during an `execve`, so a rule
+    /// that only may match forbids too.
     pub fn denial(&self, program: &Path, argv: &[String]) -> Option<&Rule> {
         let (matcher, path) = (self.0.as_ref()?, program.to_string_lossy());
         let argv = || argv.iter().map(String::as_str);

@@ -25,7 +25,7 @@ impl Host {
         match url::Host::parse(text).ok()? {
             url::Host::Ipv4(address) => Some(IpAddr::V4(address).into()),
             url::Host::Ipv6(address) => Some(IpAddr::V6(address).into()),
-            // Without its dots, the name may turn out to be an address.
+            // Parse again without the trailing dots, since the rest may be an address.
             url::Host::Domain(name) if name.ends_with('.') => {
                 Self::parse(name.trim_end_matches('.'))
             }
@@ -136,7 +136,7 @@ impl HostPattern {
         Some((host, self.port))
     }
 
-    /// Whether it gives all that `other` does. A wildcard gives no address, since that may be private.
+    /// Whether it grants all that `other` does. A wildcard includes no address, since an address may be private.
     pub fn includes(&self, other: &Self) -> bool {
         let has_hosts = match (&self.hosts, &other.hosts) {
             (Hosts::Any, Hosts::Name(_) | Hosts::Under(_)) => true,

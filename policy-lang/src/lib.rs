@@ -27,7 +27,7 @@
 //! | Rules and commands to a verdict | `pattern` → `judge` |
 #![forbid(unsafe_code)]
 
-// The parser that pest generates names it.
+// The parser that pest generates refers to `alloc`.
 extern crate alloc;
 
 mod call;

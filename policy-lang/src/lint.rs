@@ -38,10 +38,10 @@ const CREDENTIAL_NAMES: [&str; 9] = [
     "DATABASE_URL",
 ];
 
-/// What is wrong, and what to do.
+/// A message, and the help that goes with it.
 type Remark = (String, &'static str);
 
-/// The same, about a rule.
+/// A rule, with a message and help.
 type Finding<'p> = (&'p Rule, String, &'static str);
 
 impl Policy {
@@ -249,6 +249,7 @@ impl Policy {
         })
     }
 
+    /// An allow that can run any command, either with no sandbox or in one that reaches the network.
     fn too_open<'p>(&self, rule: &'p CommandRule, escapes: bool) -> Option<Finding<'p>> {
         let CommandRule { head, matcher, .. } = rule;
         let sandbox = self.compiled.sandboxes.get(head.sandbox)?;
@@ -316,7 +317,7 @@ impl Policy {
         })
     }
 
-    /// Whether the words that say what it runs are left open.
+    /// Whether a witness has a wildcard in place of its program, or of the code or command that it runs.
     fn runs_anything(&self, command: &Command) -> bool {
         let call = Invocation::new(command, self.programs());
         let (args, program) = (call.args(), call.args().program);
@@ -405,7 +406,7 @@ fn covers_paths(outer: &[PathPattern], inner: &[PathPattern]) -> bool {
 }
 
 fn covers_hosts(outer: &[HostPattern], inner: &[HostPattern]) -> bool {
-    // Port 0 is in no pattern that names a port.
+    // No pattern names port 0, so `a` matches only if it covers every port.
     let covers = |a: &HostPattern, b: &HostPattern| a == b || a.matches(&b.to_string(), 0);
     !inner.is_empty() && inner.iter().all(|b| outer.iter().any(|a| covers(a, b)))
 }

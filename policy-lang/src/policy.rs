@@ -17,7 +17,7 @@ use crate::source::{Layer, Source, Sources};
 pub struct Policy {
     pub(crate) compiled: Arc<Compiled>,
     read_only: bool,
-    /// Whether calls are judged as uses of the real files, as a `test` means them: with no stand-in, and nothing held.
+    /// Set for `test` blocks: a protected path is refused, although a real call could get a stand-in or a held change.
     pub(crate) is_literal: bool,
 }
 
@@ -93,7 +93,7 @@ impl Policy {
         (*decision, rule.as_ref())
     }
 
-    /// The SHA-256 of every text that went in, with its standing and the default, in hexadecimal.
+    /// The SHA-256, in hexadecimal, of the default and of every source text with its layer.
     pub fn digest(&self) -> &str {
         self.compiled.digest.get_or_init(|| {
             let files = self.compiled.files.iter();
@@ -113,13 +113,13 @@ impl Policy {
         }
     }
 
-    /// The managed layer alone, allowing whatever it does not speak of; `None` if there is no such layer.
+    /// The managed layer alone, allowing whatever it has no rule for; `None` if there is no such layer.
     pub fn managed(&self) -> Option<Self> {
         let compile = || {
             let mut layers = self.compiled.layers.clone();
             layers.retain(|source| source.layer == Layer::Managed);
             let sources = self.sources((!layers.is_empty()).then_some(layers)?, Decision::Allow);
-            // It can fail only if a file that it includes has changed. Asking about everything is then safe.
+            // Recompiling fails only if an included file has changed. Fail closed: ask about everything.
             let cautious = |_| compile::compile(&self.sources(Vec::new(), Decision::Ask));
             compile::compile(&sources)
                 .or_else(cautious)
@@ -132,7 +132,7 @@ impl Policy {
         })
     }
 
-    /// Other layers, in the same place.
+    /// Sources for compiling `layers` with this policy's workspace, home and own files.
     pub(crate) fn sources(&self, layers: Vec<Source>, default: Decision) -> Sources {
         Sources {
             places: self.places().clone(),
@@ -146,13 +146,14 @@ impl Policy {
         &self.compiled.knowledge.all
     }
 
+    /// The sandbox at this index. Under `--read-only`, every index gives `readonly`.
     pub(crate) fn sandbox_at(&self, place: usize) -> &Arc<Grant> {
         let sandbox = self.compiled.sandboxes.get(place);
         let [readonly, _] = &self.compiled.builtin;
         sandbox.filter(|_| !self.read_only).unwrap_or(readonly)
     }
 
-    /// Everything that either gives. Most lines use one sandbox, or that and `readonly`, and copy nothing.
+    /// The union of two grants. Nothing is copied if they are the same, or if one is `readonly`.
     pub(crate) fn unite(&self, one: Option<Arc<Grant>>, other: &Arc<Grant>) -> Arc<Grant> {
         let readonly = self.sandbox_at(READONLY);
         match one {

@@ -39,8 +39,8 @@ pub(crate) fn find(name: &str) -> Option<&'static Preset> {
     PRESETS.iter().find(|preset| preset.name == name)
 }
 
-/// As `str::split`, whose setting up costs more than the search does on pieces this short.
-pub(crate) fn pieces(text: &str, separator: u8) -> impl Iterator<Item = &str> + Clone {
+/// A faster `str::split` for short texts, on which its setup costs more than its search.
+pub(crate) fn split(text: &str, separator: u8) -> impl Iterator<Item = &str> + Clone {
     let mut start = 0;
     text.as_bytes()
         .split(move |byte| *byte == separator)
@@ -52,7 +52,7 @@ pub(crate) fn pieces(text: &str, separator: u8) -> impl Iterator<Item = &str> + 
 }
 
 /// The span and line of each statement of a formatted text.
-pub(crate) fn cut(text: &str) -> Vec<(Range<usize>, usize)> {
+pub(crate) fn statement_spans(text: &str) -> Vec<(Range<usize>, usize)> {
     let mut statements: Vec<(Range<usize>, usize)> = Vec::with_capacity(128);
     let mut start = 0;
     for (index, end) in memchr::memchr_iter(b'\n', text.as_bytes()).enumerate() {

@@ -49,7 +49,7 @@ pub(crate) struct ToolRule {
     pub targets: Targets,
 }
 
-/// A rule's patterns, of which none means all, and its exceptions.
+/// A rule's patterns and its exceptions. An empty list of patterns matches every target.
 #[derive(Debug)]
 pub(crate) enum Targets {
     Any,
@@ -63,7 +63,7 @@ type Compile = fn(&File, usize) -> Option<CommandRule>;
 #[derive(Debug)]
 enum Entry {
     Ready(Box<CommandRule>),
-    /// A statement of a preset. It is an allow, so one that failed to compile would allow nothing.
+    /// A preset's statement, compiled on first use. Only allows are deferred, so a compile error fails closed.
     Deferred(
         Arc<File>,
         usize,
@@ -77,9 +77,9 @@ enum Entry {
 enum Key<'a> {
     /// A word that the command must have.
     Word(&'a str),
-    /// It needs no particular word.
+    /// The rule requires no particular word.
     Wordless,
-    /// It is also indexed by a `Word`.
+    /// The rule is indexed by some `Word`. Commands with unknown words find it by this key.
     Worded,
 }
 
@@ -90,9 +90,9 @@ pub(crate) struct CommandRules {
     chains: FxHashMap<u64, usize>,
     /// An entry, and the link before it in its chain.
     links: Vec<(usize, Option<usize>)>,
-    /// Rules for any program.
+    /// The rules that cannot be indexed by program: those with no pattern, or a wildcard program.
     general: Vec<usize>,
-    /// Denies and asks.
+    /// The denies and asks, in ascending order for binary search.
     restrictive: Vec<usize>,
 }
 
@@ -136,11 +136,11 @@ impl CommandRules {
     pub fn defer(&mut self, file: &Arc<File>, statement: usize, compile: Compile) {
         let written = file.statements.get(statement).map(|it| file.written(it));
         let rest = written.and_then(|text| text.get(presets::DEFERRED.len()..));
-        let pattern = rest.and_then(|rest| presets::pieces(rest, b'"').next());
-        let mut words = presets::pieces(pattern.unwrap_or_default(), b' ');
-        let programs = presets::pieces(words.next().unwrap_or_default(), b'|');
+        let pattern = rest.and_then(|rest| presets::split(rest, b'"').next());
+        let mut words = presets::split(pattern.unwrap_or_default(), b' ');
+        let programs = presets::split(words.next().unwrap_or_default(), b'|');
         let first = words.next().filter(|word| !word.contains(['*', '\'']));
-        let words = first.into_iter().flat_map(|it| presets::pieces(it, b'|'));
+        let words = first.into_iter().flat_map(|it| presets::split(it, b'|'));
         self.index(self.entries.len(), programs, words);
         let entry = Entry::Deferred(Arc::clone(file), statement, compile, OnceLock::new());
         self.entries.push(entry);
@@ -186,7 +186,7 @@ impl CommandRules {
         if let Some(program) = command.name() {
             entries.extend(self.chain(program, Key::Wordless));
             if self.chain(program, Key::Worded).next().is_some() {
-                self.worded(program, command, &mut entries);
+                self.add_by_word(program, command, &mut entries);
             }
         } else if command.doubt().is_some() || !command.words.is_empty() {
             entries.extend(&self.restrictive);
@@ -196,7 +196,8 @@ impl CommandRules {
         entries.into_iter().filter_map(|entry| self.get(entry))
     }
 
-    fn worded(&self, program: &str, command: &Command, entries: &mut Vec<usize>) {
+    /// Adds the rules that are indexed by one of the command's arguments.
+    fn add_by_word(&self, program: &str, command: &Command, entries: &mut Vec<usize>) {
         let mut words: Vec<_> = command.arguments().iter().map(|word| word.text()).collect();
         words.sort_unstable();
         words.dedup();
@@ -248,7 +249,7 @@ impl CommandRules {
     }
 }
 
-/// The `deny exec` rules, and each set of program facts to read a command with.
+/// A `deny exec` rule is tried with all `program` blocks, and with only those that its own layer trusts.
 impl ExecMatcher for (Arc<CommandRules>, Arc<Knowledge>) {
     fn denial(&self, argv: &mut dyn Iterator<Item = &str>) -> Option<&Rule> {
         let (rules, knowledge) = self;

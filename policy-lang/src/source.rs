@@ -104,7 +104,7 @@ impl Source {
         Self::new("built-in", "use readonly\ndefault try\n", Layer::Trusted)
     }
 
-    /// This source with what it includes as that is now, whatever becomes of the files.
+    /// This source with a copy of each file that it includes, so that later changes on disk do not affect it.
     pub fn pin(&self, places: &Places) -> Result<Self, LoadError> {
         let files = Gatherer::gather(self, places, &mut Vec::new())?;
         let text = |file: &Arc<File>| Some((file.path.clone()?, file.text.to_string()));
@@ -152,7 +152,8 @@ impl Sources {
 }
 
 fn read_text(path: &Path, layer: Layer) -> io::Result<String> {
-    // An error quotes its source, so a stranger's repository must not point us at a secret, or at a pipe.
+    // An untrusted repository must not link its policy to a secret, which a syntax error would quote,
+    // or to a FIFO, which would block.
     if layer == Layer::Untrusted {
         let real = path.canonicalize()?;
         let is_policy =
@@ -199,7 +200,7 @@ impl File {
             let fault = Fault::new("the policy is longer than the limit of 4 MiB", 0..0);
             return Err(file.error(fault));
         }
-        // An editor shows a new line there, so what follows would look like a rule and be a comment.
+        // An editor shows a lone CR as a line break, so the rest of a comment could pass for a rule.
         if let Some(at) = lone_carriage_return(&file.text) {
             let fault = Fault::new("a line ends with a carriage return alone", at..at + 1);
             return Err(file.error(fault.help("save the file with LF or CRLF line endings")));
@@ -223,7 +224,7 @@ impl File {
             is_preset: true,
             statements: Vec::new(),
         };
-        for (span, line) in presets::cut(text) {
+        for (span, line) in presets::statement_spans(text) {
             let written = text.get(span.clone()).unwrap_or_default();
             if written.starts_with(presets::DEFERRED) {
                 let kind = Kind::Deferred;

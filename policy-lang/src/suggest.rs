@@ -22,7 +22,7 @@ use crate::verdict::Basis;
 impl Policy {
     /// The short rule that would allow calls like this one.
     ///
-    /// There is none if it would hold a secret or amount to "anything", or if the call would still not be allowed.
+    /// Returns `None` if the rule would hold a secret, amount to "anything", or still not allow the call.
     pub fn suggest(&self, call: &Call<'_>) -> Option<String> {
         let subject = Subject::named(call.tool)
             .filter(|subject| subject.is_tool() && !call.tool.contains('*'))?;
@@ -58,9 +58,9 @@ impl Policy {
         self.if_it_allows(call, rule(call.tool, &patterns))
     }
 
-    /// The statements that would give `wanted` without a question, and let `call` run if it has yet to.
+    /// The statements that would give `wanted` without a prompt, and also allow `call` if it has not run yet.
     ///
-    /// There are none for a protected path, the home or a folder above it, or a wildcard.
+    /// Returns `None` for a protected path, the home or a folder above it, or a wildcard.
     pub fn suggest_grant(
         &self,
         call: Option<&Call<'_>>,
@@ -90,14 +90,14 @@ impl Policy {
             let rule = extended
                 .suggest(call)
                 .filter(|_| decision != Decision::Allow);
-            // A trial that stops at what has been granted goes on unasked.
+            // `try` needs no rule: a trial that lacks only what `grant` statements give is rerun without a prompt.
             (rule.is_some() || decision <= Decision::Try).then_some(())?;
             lines.extend(rule);
         }
         Some(lines.join("\n"))
     }
 
-    /// Tries the rule on top of this policy, which is surer than reasoning about it.
+    /// Returns `rule` if this policy, recompiled with the rule added, allows the call.
     fn if_it_allows(&self, call: &Call<'_>, rule: String) -> Option<String> {
         let extended = self.extended(&rule, Decision::Ask)?;
         (extended.decide(call).decision == Decision::Allow).then_some(rule)
@@ -192,7 +192,7 @@ impl Policy {
                 path.extend([" ", word]);
                 words.push(word);
             }
-            // Of an unknown program, only a short first word is more likely a subcommand than a password.
+            // For an unknown program, a long first word is left out: it may be a password and not a subcommand.
             if !self.programs().knows(name) {
                 words.extend(next().filter(|word| word.len() <= 10));
             }

@@ -139,7 +139,7 @@ impl ToolSpec {
     }
 }
 
-/// The name that an alias stands for; any other name as it is.
+/// The name that an alias stands for. Any other name is returned unchanged.
 pub fn canonical(name: &str) -> &str {
     ToolSpec::built_in(name).map_or(name, |spec| spec.judged_as)
 }

@@ -27,9 +27,9 @@ pub struct Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Basis {
-    /// A rule with this decision. The verdict's own may differ: a `deny` that only may match asks.
+    /// A rule with this decision. The verdict may differ: a `deny` that only might match gives `ask`.
     Rule(Decision),
-    /// The policy's default, because no rule speaks for the call.
+    /// The policy's default, because no rule matches the call.
     Default,
     /// Something that holds under any policy, such as a protected path or `--read-only`.
     BuiltIn,
@@ -47,7 +47,7 @@ impl Verdict {
         }
     }
 
-    /// Makes this a denial: by `rule`, which must be a `deny`, or else a built-in one.
+    /// Turns this verdict into a denial. `rule` must be a `deny`; with `None`, the denial is built in.
     pub fn overrule(&mut self, rule: Option<Rule>, reason: String) {
         self.basis = rule
             .as_ref()

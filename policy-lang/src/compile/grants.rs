@@ -138,7 +138,7 @@ pub(super) fn variable(text: &str) -> Result<String, PatternError> {
     ))
 }
 
-/// A file's keys are freer than variables: `db.password`, `//registry.example.com/:_authToken`.
+/// Checks a secret's name. A key in a file need not be a variable name: `db.password`, `//host/:_authToken`.
 fn secret_name(text: &str, source: &SecretSource) -> Result<String, PatternError> {
     let is_key = matches!(source, SecretSource::File(_))
         && !text.is_empty()

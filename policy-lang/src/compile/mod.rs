@@ -34,7 +34,7 @@ pub(crate) struct Compiled {
     pub rules: Rules,
     pub denials: Arc<Denials>,
     pub knowledge: Arc<Knowledge>,
-    /// The `program` blocks that count, each on one line.
+    /// The `program` blocks of trusted layers, each on one line.
     pub declarations: Vec<String>,
     pub digest: OnceLock<String>,
     /// The managed layer alone, compiled when it is first needed.
@@ -68,7 +68,7 @@ struct Compiler<'a> {
     usual_places: Option<&'a Places>,
     scope: Scope<'a>,
     sandboxes: Vec<Grant>,
-    /// For each of those, how many blocks it is made of.
+    /// For each sandbox, the length of its chain of `from`.
     depths: Vec<usize>,
     rules: Rules,
     denials: Denials,
@@ -110,7 +110,7 @@ pub(crate) fn compile(sources: &Sources) -> Result<Compiled, LoadError> {
     Ok(compiler.finish(sources, layers.iter().flatten().cloned().collect(), default))
 }
 
-/// Compiles a preset's rule that was put off.
+/// Compiles a preset's deferred rule.
 fn deferred(file: &File, statement: usize) -> Option<CommandRule> {
     let Statement { span, line, .. } = file.statements.get(statement)?;
     let statement = syntax::parse(&file.text, span.clone(), *line).ok()?.pop()?;
@@ -152,7 +152,7 @@ impl<'a> Compiler<'a> {
             }
         }
         self.programs_by_layer.push(self.layer_programs.clone());
-        // The layers that are nearer than the workspace's are the user's too.
+        // The layer after the workspace's is the user's, whose rules must not rely on the workspace's blocks.
         let path = files.first().and_then(|file| file.path.as_ref());
         if path.is_some_and(|path| path.ends_with(".toolgate/policy")) {
             self.layer_programs = inherited;
@@ -162,6 +162,7 @@ impl<'a> Compiler<'a> {
 
     fn standing(&mut self, file: &'a File, setting: &'a Setting) -> Result<(), LoadError> {
         let path = |text: &str| PathPattern::parse(text, &self.places);
+        // An untrusted `grant` is checked and then discarded.
         let standing = match file.layer {
             Layer::Untrusted => &mut Standing::default(),
             Layer::Managed | Layer::Trusted => &mut self.rules.standing,
@@ -202,7 +203,7 @@ impl<'a> Compiler<'a> {
                 declared.map_err(|fault| file.error(fault))
             };
             match file.layer {
-                // A declaration can loosen as well as tighten, so it is only checked.
+                // A block can loosen as well as tighten, so an untrusted one is checked and then discarded.
                 Layer::Untrusted => declare(&mut Programs::default())?,
                 Layer::Trusted | Layer::Managed => {
                     declare(&mut self.programs)?;

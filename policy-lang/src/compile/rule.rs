@@ -5,7 +5,7 @@ use super::scope::Scope;
 use super::{Compiler, Subject};
 use crate::decision::Decision;
 use crate::error::LoadError;
-use crate::grant::{Access, Denial, PathPattern, PatternError};
+use crate::grant::{Access, Denial, Denials, PathPattern, PatternError, Places};
 use crate::host::HostPattern;
 use crate::pattern::{CommandPattern, Conditions, Matcher};
 use crate::rules::{CommandRule, Head, Targets, ToolRule, WORKSPACE};
@@ -13,7 +13,7 @@ use crate::source::{File, Layer};
 use crate::syntax::{RuleSyntax, Setting, Statement, Token};
 use crate::tools::canonical;
 
-/// A rule with its `in` and `because` read. The rest depends on the subject.
+/// A rule whose `in` and `because` have been read. Its patterns and other clauses depend on the subject.
 pub(super) struct RuleReader<'a> {
     file: &'a File,
     syntax: &'a RuleSyntax,
@@ -31,7 +31,7 @@ impl Compiler<'_> {
         let mut reader = RuleReader::new(file, statement, syntax, &self.scope)?;
         reader.head.source = self.programs_by_layer.len();
         let (head, rules, denials) = (&reader.head, &mut self.rules, &mut self.denials);
-        // An untrusted allow is compiled all the same, so that trusting a policy cannot break it.
+        // An untrusted allow is ignored but still compiled, so that trusting a policy reveals no new error.
         let counts = head.decision != Decision::Allow || file.layer != Layer::Untrusted;
         for token in &syntax.subjects {
             let subject = Subject::read(file, token)?;
@@ -45,45 +45,9 @@ impl Compiler<'_> {
                     _ => rules.bash.add(rule),
                 }
             }
-            let targets = match subject {
-                Subject::File(_) | Subject::Search | Subject::Path(_) | Subject::Socket => {
-                    let (mut patterns, mut except) =
-                        reader.patterns(|text| PathPattern::parse(text, &self.places))?;
-                    let restricts =
-                        file.layer == Layer::Managed && head.decision != Decision::Allow;
-                    if let Some(usual) = self.usual_places.filter(|_| restricts) {
-                        let more = reader.patterns(|text| PathPattern::parse(text, usual))?;
-                        patterns.extend(more.0);
-                        except.extend(more.1);
-                    }
-                    Targets::Paths(patterns, except)
-                }
-                Subject::Fetch | Subject::Net => {
-                    let (patterns, except) = reader.patterns(HostPattern::parse)?;
-                    Targets::Hosts(patterns, except)
-                }
-                _ => Targets::Any,
-            };
-            let is_resource = match (subject, &targets) {
-                _ if head.decision != Decision::Deny => false,
-                (Subject::File(access) | Subject::Path(access), Targets::Paths(all, except)) => {
-                    match access {
-                        Access::Read => reader.deny(&mut denials.read, all, except),
-                        Access::Write => reader.deny(&mut denials.write, all, except),
-                    }
-                }
-                (Subject::Socket, Targets::Paths(patterns, except)) => {
-                    reader.deny(&mut denials.sockets, patterns, except)
-                }
-                (Subject::Env, _) => {
-                    let (patterns, except) = reader.patterns(variable)?;
-                    reader.deny(&mut denials.env, &patterns, &except)
-                }
-                (_, Targets::Hosts(patterns, except)) => {
-                    reader.deny(&mut denials.net, patterns, except)
-                }
-                _ => subject == Subject::Exec,
-            };
+            let targets = reader.targets(subject, &self.places, self.usual_places)?;
+            let is_resource =
+                head.decision == Decision::Deny && reader.add_denial(subject, &targets, denials)?;
             if is_resource && file.layer == Layer::Managed {
                 rules.managed_resource.get_or_insert(head.rule.clone());
             }
@@ -265,7 +229,62 @@ impl<'a> RuleReader<'a> {
         })
     }
 
-    /// Adds a denial that binds every process, if the rule has patterns.
+    /// The paths or hosts that the rule matches. A managed deny or ask also covers its paths in the
+    /// `usual` places, so that moving the workspace or `HOME` does not evade it.
+    fn targets(
+        &self,
+        subject: Subject,
+        places: &Places,
+        usual: Option<&Places>,
+    ) -> Result<Targets, LoadError> {
+        Ok(match subject {
+            Subject::File(_) | Subject::Search | Subject::Path(_) | Subject::Socket => {
+                let (mut patterns, mut except) =
+                    self.patterns(|text| PathPattern::parse(text, places))?;
+                let restricts =
+                    self.file.layer == Layer::Managed && self.head.decision != Decision::Allow;
+                if let Some(usual) = usual.filter(|_| restricts) {
+                    let more = self.patterns(|text| PathPattern::parse(text, usual))?;
+                    patterns.extend(more.0);
+                    except.extend(more.1);
+                }
+                Targets::Paths(patterns, except)
+            }
+            Subject::Fetch | Subject::Net => {
+                let (patterns, except) = self.patterns(HostPattern::parse)?;
+                Targets::Hosts(patterns, except)
+            }
+            _ => Targets::Any,
+        })
+    }
+
+    /// Adds a `deny` to the denials of its resource. Returns whether sandboxes enforce the rule.
+    fn add_denial(
+        &self,
+        subject: Subject,
+        targets: &Targets,
+        denials: &mut Denials,
+    ) -> Result<bool, LoadError> {
+        Ok(match (subject, targets) {
+            (Subject::File(access) | Subject::Path(access), Targets::Paths(all, except)) => {
+                match access {
+                    Access::Read => self.deny(&mut denials.read, all, except),
+                    Access::Write => self.deny(&mut denials.write, all, except),
+                }
+            }
+            (Subject::Socket, Targets::Paths(all, except)) => {
+                self.deny(&mut denials.sockets, all, except)
+            }
+            (Subject::Env, _) => {
+                let (all, except) = self.patterns(variable)?;
+                self.deny(&mut denials.env, &all, &except)
+            }
+            (_, Targets::Hosts(all, except)) => self.deny(&mut denials.net, all, except),
+            _ => subject == Subject::Exec,
+        })
+    }
+
+    /// Adds a denial that binds every process, and returns true, if the rule has patterns.
     fn deny<P: Clone>(&self, denials: &mut Vec<Denial<P>>, patterns: &[P], except: &[P]) -> bool {
         if !patterns.is_empty() {
             denials.push(Denial {

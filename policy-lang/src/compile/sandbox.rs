@@ -46,7 +46,7 @@ impl<'a> Compiler<'a> {
             .try_for_each(|name| self.build(name, &mut pending, &mut Vec::new()))
     }
 
-    /// Builds a block after the one that it is `from`. `waiting` are those that build on it.
+    /// Builds a block, after its base. `waiting` is the chain of unbuilt blocks that led here, to detect a cycle.
     fn build(
         &mut self,
         name: &str,

@@ -95,7 +95,7 @@ impl<'a> Scope<'a> {
         Ok(values)
     }
 
-    /// The same, each read as a pattern.
+    /// Expands `tokens`, and parses each string as a pattern.
     pub fn parse<T>(
         &self,
         file: &'a File,

@@ -12,7 +12,7 @@ pub(crate) enum Subject {
     Monitor,
     /// A tool that acts on a path.
     File(Access),
-    /// A tool that reads many paths: denying it one says nothing about the others.
+    /// A tool that reads a tree. Unlike a deny of `Read`, a deny of it does not hide the path from sandboxes.
     Search,
     Fetch,
     /// A tool with nothing to match but its name.

@@ -39,7 +39,7 @@ impl Case {
             return beneath(path, root);
         }
         let (path, root) = (bytes(path), bytes(root));
-        // Most paths part from the root at a plain letter.
+        // Fast path: most paths first differ from the root in an ASCII byte, whatever its case.
         let parting = path.iter().zip(root).find(|(ours, theirs)| ours != theirs);
         if parting.is_some_and(|(a, b)| a.is_ascii() && b.is_ascii() && !a.eq_ignore_ascii_case(b))
         {
@@ -65,7 +65,7 @@ impl Case {
     }
 }
 
-/// One spelling for all that differ only in case. Going by way of upper case turns `ſ` into `s`.
+/// Folds case. Upper-casing first also turns `ſ` into `s`.
 pub(super) fn fold(text: &str) -> String {
     text.to_uppercase().to_lowercase()
 }
@@ -91,7 +91,7 @@ fn has_other_spelling(dir: &Path, name: &str) -> Option<bool> {
     let spellings = [name.to_ascii_uppercase(), name.to_ascii_lowercase()];
     let other = spellings.iter().find(|other| *other != name)?;
     let own = identity(name)?;
-    // FUSE may number each spelling anew, so a name that the listing lacks counts as well.
+    // FUSE may give each spelling its own inode number, so a spelling that is found but not listed counts too.
     let is_listed = || {
         fs::read_dir(dir)
             .is_ok_and(|mut all| all.any(|e| e.is_ok_and(|e| e.file_name() == **other)))
@@ -99,7 +99,7 @@ fn has_other_spelling(dir: &Path, name: &str) -> Option<bool> {
     Some(identity(other).is_some_and(|found| found == own || !is_listed()))
 }
 
-/// Whether `dir` ignores case, going by the names in it. `None` if it does not exist.
+/// Whether `dir` ignores case, judged by its entries; true if they do not tell. `None` if it does not exist.
 fn probe(dir: &Path) -> Option<bool> {
     let mut entries = match fs::read_dir(dir) {
         Ok(entries) => entries,

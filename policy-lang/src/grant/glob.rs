@@ -1,6 +1,6 @@
 //! Wildcards within one name: `*`, `?`, `[a-z]` and `{a,b}`.
 //!
-//! Patterns are matched as they stand, because compiling them to automata would cost a short call more than it saves.
+//! Patterns are interpreted, because compiling them to automata would cost a short call more than it saves.
 
 use std::ops::RangeInclusive;
 

@@ -1,4 +1,4 @@
-//! The terms on which a call runs: what its sandbox gives, and what holds whatever it gives.
+//! The terms on which a call runs: what its sandbox grants, and the denials that override any grant.
 
 mod case;
 mod glob;
@@ -48,7 +48,7 @@ pub enum Access {
 pub struct Denial<P> {
     /// What is denied.
     pub patterns: Vec<P>,
-    /// What is left out of that.
+    /// The exceptions to `patterns`.
     pub except: Vec<P>,
     /// Where it was written.
     pub rule: Rule,
@@ -67,7 +67,7 @@ pub struct OwnFiles {
     pub is_waived: bool,
 }
 
-/// What holds in every sandbox of a policy.
+/// The denials that apply in every sandbox of a policy.
 #[derive(Clone, Debug, Default)]
 pub struct Denials {
     /// Paths that are neither read nor changed.
@@ -134,21 +134,21 @@ pub struct Limits {
 pub struct Grant {
     /// Its name; a union's is its members', joined with `+`.
     pub name: String,
-    /// What it adds to.
+    /// The built-in sandbox that it extends.
     pub base: Base,
     /// More paths to read.
     pub read: Vec<PathPattern>,
     /// More paths to read and write.
     pub write: Vec<PathPattern>,
-    /// Those of `write` where a change waits for a person, unless it is to `state`.
+    /// The paths among `write` whose changes are held for approval, unless `state` covers them.
     pub held: Vec<PathPattern>,
-    /// Those of `write` that are a program's own records, which the journal leaves out.
+    /// The paths among `write` that hold a program's own state, which the journal leaves out.
     pub state: Vec<PathPattern>,
     /// A folder among `state` that is removed when the program ends.
     pub temp_dir: Option<PathBuf>,
     /// Hosts to reach.
     pub net: Vec<HostPattern>,
-    /// Limits on some of those hosts. One that is covered is sent only what they allow, whatever else grants it.
+    /// Limits on HTTP requests. A host that one covers gets only the listed requests, even if `net` also grants it.
     pub only: Vec<Only>,
     /// Credentials that the proxy puts in place of their dummies.
     pub secrets: Vec<Secret>,
@@ -160,11 +160,11 @@ pub struct Grant {
     pub sockets: Vec<PathPattern>,
     /// More variables to pass on, by name; `*` matches any run of characters.
     pub env: Vec<String>,
-    /// Its bounds.
+    /// Its resource limits.
     pub limits: Limits,
     /// The workspace and the home.
     pub places: Arc<Places>,
-    /// What holds whatever is granted.
+    /// The policy's denials, which override every grant.
     pub denials: Arc<Denials>,
 }
 
@@ -192,7 +192,7 @@ impl Grant {
         }
     }
 
-    /// Everything that either gives. A `readonly` that adds nothing leaves no trace in the name.
+    /// The union of two grants. The name leaves out a plain `readonly`, which adds nothing.
     pub fn union(&self, other: &Self) -> Self {
         let names = |grant: &Self| grant.name.split('+').map(String::from).collect::<Vec<_>>();
         let mut names = merged(&names(self), &names(other));
@@ -222,7 +222,7 @@ impl Grant {
 
     /// Whether it grants anything that `other` lacks, other than ordinary paths.
     pub fn has_privilege_beyond(&self, other: &Self) -> bool {
-        // A `deny` rule may keep `other` from a path that it names too.
+        // If `other` names the path too, only a `deny` keeps it out, and that binds both grants.
         let lifts_more = |(path, access)| {
             other.path(path, access) != Ruling::Granted
                 && !other.lifted().any(|named| named == (path, access))
@@ -323,8 +323,8 @@ impl Limits {
     /// The default on a plugin's output.
     pub const PLUGIN_OUTPUT: u64 = 16 << 20;
 
-    /// The larger of each bound. One that is stated outweighs one that is left to the default,
-    /// or adding `| tail` to a line would lift its limits.
+    /// The larger of each limit. A stated limit wins over an unset one, or adding `| tail` to a line
+    /// would lift its limits.
     fn union(self, other: Self) -> Self {
         Self {
             time: self.time.max(other.time),

@@ -45,7 +45,7 @@ pub struct Trace {
     /// The names that decide this, besides those in `real`: each symlink that was followed, and
     /// each directory that was entered and then left by `..`.
     pub turns: Vec<PathBuf>,
-    /// The first name that could not be looked at. If it is a symlink, `real` is wrong.
+    /// The first component for which `readlink` failed. If that is a symlink, `real` is wrong.
     pub failure: Option<(PathBuf, io::Error)>,
 }
 

@@ -23,9 +23,9 @@ pub struct PathPattern {
     root: PathBuf,
     /// The same part as written, and resolved through every symlink, where those differ from `root`.
     aliases: Vec<PathBuf>,
-    /// The rest.
+    /// The components from the first wildcard on.
     segments: Vec<Segment>,
-    /// The rest, for names that have been folded to one case.
+    /// `segments`, case-folded.
     folded: Vec<Segment>,
 }
 
@@ -89,8 +89,8 @@ impl PathPattern {
         self.covers(&self.root, path, Case::Exact)
     }
 
-    /// [`Self::matches`], through every symlink in the pattern too, and in any case where the file
-    /// system ignores that. This is the test for what denies or asks.
+    /// Like [`Self::matches`], but follows every symlink in the pattern, and ignores case where the
+    /// file system does. This is the test for what denies or asks.
     pub fn reaches(&self, path: &Path) -> bool {
         self.reaches_as(path, Case::Exact)
             || (self.reaches_as(path, Case::Ignored) && Case::of(path) == Case::Ignored)
@@ -100,7 +100,7 @@ impl PathPattern {
         self.roots().any(|root| self.covers(root, path, case))
     }
 
-    /// Whether it names something under `dir` by way of `dir`'s own name, as `./a/*/key` does for `./a/b`.
+    /// Whether `dir` is a named component on the way to its matches, as `./a/b` is for `./a/*/key`.
     pub fn passes_through(&self, dir: &Path, case: Case) -> bool {
         self.roots().any(|root| match case.beneath(dir, root) {
             None => case.beneath(root, dir).is_some(),
@@ -109,14 +109,15 @@ impl PathPattern {
                 let (segments, rest) = self.comparable(rest, case);
                 (1..segments.len()).any(|len| {
                     segments.get(..len).is_some_and(|start| {
-                        matches!(start.last(), Some(Segment::Name(_))) && spans(start, &rest, true)
+                        matches!(start.last(), Some(Segment::Name(_)))
+                            && segments_match(start, &rest, true)
                     })
                 })
             }
         })
     }
 
-    /// The part before its first wildcard: as it is written, and where that led when it was read.
+    /// The part before its first wildcard, both as written and with its symlinks resolved at load time.
     pub fn roots(&self) -> impl Iterator<Item = &PathBuf> {
         std::iter::once(&self.root).chain(&self.aliases)
     }
@@ -152,7 +153,7 @@ impl PathPattern {
         case.beneath(path, root).is_some_and(|rest| {
             self.is_whole_tree() || {
                 let (segments, rest) = self.comparable(rest, case);
-                spans(segments, &rest, false)
+                segments_match(segments, &rest, false)
             }
         })
     }
@@ -179,7 +180,7 @@ impl std::fmt::Display for PathPattern {
 }
 
 /// Whether `segments` match the first names of the relative `path` or, if `whole`, all of them.
-fn spans(segments: &[Segment], path: &str, whole: bool) -> bool {
+fn segments_match(segments: &[Segment], path: &str, whole: bool) -> bool {
     let (mut segments, mut names) = (segments, path.split_terminator('/'));
     let mut retry = None;
     loop {
@@ -237,7 +238,7 @@ fn anchor<'a>(text: &'a str, places: &'a Places) -> Result<(&'a Path, &'a str), 
     }
 }
 
-/// Parts a pattern at its first wildcard.
+/// Splits a pattern at its first component that has a wildcard.
 fn split(text: &str) -> Result<(PathBuf, Vec<Segment>), PatternError> {
     let (mut fixed, mut segments) = (PathBuf::new(), Vec::new());
     for name in text.split('/').filter(|name| !matches!(*name, "" | ".")) {

@@ -34,12 +34,8 @@ pub struct RequestPattern {
 impl RequestPattern {
     /// Reads a pattern.
     pub fn parse(text: &str) -> Result<Self, PatternError> {
-        let mistake = |problem: &str| {
-            PatternError {
-            message: format!("`{text}` {problem}"),
-            help: Some("write a method and a path: \"GET /repos/**\", \"POST|PUT /repos/*/pulls\", \"* /public/**\"".into()),
-        }
-        };
+        let help = r#"write a method and a path: "GET /repos/**", "POST|PUT /repos/*/pulls", "* /public/**""#;
+        let mistake = |problem: &str| PatternError::new(format!("`{text}` {problem}"), help);
         let is_method =
             |word: &str| !word.is_empty() && word.bytes().all(|it| it.is_ascii_uppercase());
         let [methods, path] = text.split_whitespace().collect::<Vec<_>>()[..] else {
@@ -70,7 +66,7 @@ impl RequestPattern {
                     patterns
                         .iter()
                         .zip(&paths)
-                        .all(|(pattern, path)| spans(pattern, path))
+                        .all(|(pattern, path)| segments_match(pattern, path))
                 })
     }
 
@@ -103,8 +99,8 @@ impl fmt::Display for RequestPattern {
 /// The segments of a path as the strictest and the laxest server would find them. The first
 /// decodes each segment. The second decodes the whole, ends it at `?` or `#`, and drops `;parameters`.
 ///
-/// There are none for a path that could lead elsewhere: with dot segments, backslashes, control
-/// characters, or a second layer of encoding.
+/// Returns `None` for a path that a server could resolve elsewhere: one with dot segments,
+/// backslashes, control characters, or double encoding.
 fn readings(path: &str) -> Option<[Vec<String>; 2]> {
     let decode = |text: &str| Some(percent_decode_str(text).decode_utf8().ok()?.into_owned());
     let path = path.strip_prefix('/')?;
@@ -139,8 +135,8 @@ fn overrides_method(query: &str) -> bool {
     })
 }
 
-/// `*` stays within one segment, which must not be empty, and `**` is any number of them.
-fn spans(pattern: &[String], path: &[String]) -> bool {
+/// Matches a path by segments. `*` stays within one non-empty segment, and `**` is any number of segments.
+fn segments_match(pattern: &[String], path: &[String]) -> bool {
     // How many segments the pattern so far can have used, in rising order.
     let mut used = vec![0];
     for part in pattern {

@@ -22,7 +22,7 @@ pub enum Ruling {
     Own,
     /// It is in the workspace, or a pattern grants it.
     Granted,
-    /// The policy is silent. The host decides: system directories, toolchains and `/tmp` are the sandbox's to know.
+    /// The policy is silent. The sandbox decides, since it knows the system directories, toolchains and `/tmp`.
     Unmentioned,
 }
 
@@ -38,21 +38,23 @@ impl Grant {
         self.rule(path, true, access, self.case_of(path, true, access))
     }
 
-    /// `ruling` on a file for a call that runs in this sandbox. There a protection is no refusal if a
-    /// stand-in can be read, or if a change can be held for a person.
+    /// Adjusts `ruling` for a call that runs in this sandbox, where a protected file is not refused
+    /// if a stand-in can be read, or if a change can be held for approval.
     pub(crate) fn inside(&self, ruling: Ruling, path: &Path, access: Access) -> Ruling {
-        let is_near = self.gives(path, access) || within(path, &self.places.workspace);
-        // There it depends on who made the folder, which only the sandbox knows.
+        let is_reachable = self.gives(path, access) || within(path, &self.places.workspace);
+        // Under `/tmp`, access depends on who made the folder, which only the sandbox knows.
         let is_temporary = within(path, Path::new("/tmp")) && !within(path, &self.places.home);
-        let is_soft = match (&ruling, access) {
-            (Ruling::Protected(why), _) if *why == protected::ENV_FILE => is_near || is_temporary,
-            (Ruling::Protected(_), Access::Write) => is_near || is_temporary,
+        let has_substitute = match (&ruling, access) {
+            (Ruling::Protected(why), _) if *why == protected::ENV_FILE => {
+                is_reachable || is_temporary
+            }
+            (Ruling::Protected(_), Access::Write) => is_reachable || is_temporary,
             (Ruling::Own, Access::Write) => {
                 within(path, &self.places.workspace) && self.path(path, Access::Read) != Ruling::Own
             }
             _ => false,
         };
-        match is_soft {
+        match has_substitute {
             false => ruling,
             true if self.gives(path, access) => Ruling::Granted,
             true => Ruling::Unmentioned,
@@ -97,7 +99,7 @@ impl Grant {
         self.lifts(bytes(protected).len(), path, access)
     }
 
-    /// The protected paths that it names, and for what.
+    /// The protected paths that it grants by name, which lifts their protection, each with its access.
     pub fn lifted(&self) -> impl Iterator<Item = (&Path, Access)> {
         let read = self.read.iter().map(|pattern| (pattern, Access::Read));
         let write = self.write.iter().map(|pattern| (pattern, Access::Write));
@@ -154,7 +156,8 @@ impl Grant {
         self.is_state(path) && !self.temp_dir.as_ref().is_some_and(|it| within(path, it))
     }
 
-    /// Agents keep checkouts among their own files, and one may be the workspace.
+    /// Whether `path` is in the workspace, and `pattern` starts outside it. Agents keep checkouts in
+    /// their state folders, and a `hold` or `state` of such a folder must not cover the workspace.
     fn is_checkout_in(&self, pattern: &PathPattern, path: &Path) -> bool {
         let workspace = &self.places.workspace;
         within(path, workspace) && !within(pattern.root(), workspace)
@@ -186,7 +189,8 @@ impl Grant {
         })
     }
 
-    /// One made deeper in the workspace would take over the sessions that start there.
+    /// Whether this writes a `.toolgate` folder, at any depth: a nested one would supply the policy of
+    /// sessions that start below it.
     fn is_workspace_folder(&self, path: &Path, access: Access) -> bool {
         access == Access::Write
             && !self.denials.own.is_waived
@@ -196,6 +200,8 @@ impl Grant {
             })
     }
 
+    /// Whether a literal grant covers `path` and is no shorter than its protected prefix of
+    /// `protected_len` bytes. A grant of a parent directory therefore lifts nothing.
     fn lifts(&self, protected_len: usize, path: &Path, access: Access) -> bool {
         self.patterns(access)
             .filter_map(PathPattern::literal)
@@ -208,7 +214,8 @@ impl Grant {
     }
 }
 
-/// Protected names are compared without regard to ASCII case everywhere. That leaves `.ſsh`.
+/// The path to look up among protected names. That look-up ignores only ASCII case, so `.ſsh` is
+/// respelled where the file system folds it to `.ssh`.
 fn for_protections(path: &Path, case: Case) -> Cow<'_, Path> {
     match case {
         Case::Exact => Cow::Borrowed(path),

@@ -1,4 +1,4 @@
-//! `Bash(…)` rules. There a `*` spans spaces; here a pattern is words.
+//! `Bash(…)` rules. In Claude Code a `*` spans spaces, whereas toolgate matches word by word.
 
 use super::Outcome;
 use crate::decision::Decision;
@@ -10,7 +10,7 @@ use crate::syntax::quote_string;
 const STAR: &str = "\u{e000}";
 /// How many patterns one rule may become.
 const MAX_VARIANTS: usize = 16;
-/// What programs open with no redirection, and would not run without.
+/// The exception for a deny under `/dev`: ordinary programs cannot run without these devices.
 const EVERYDAY_DEVICES: &str = r#" except "/dev/null", "/dev/zero", "/dev/*random", "/dev/std*", "/dev/fd", "/dev/tty", "/dev/pt*", "/dev/shm""#;
 
 pub(super) fn translate(tool: &str, specifier: &str, decision: Decision) -> Outcome {
@@ -112,7 +112,7 @@ fn part(items: &[Item], text: &str) -> Option<Vec<String>> {
     if let Some(command) = commands.max_by_key(rank) {
         return Some(words(command));
     }
-    // What does not parse, such as an unclosed quote, is cut where the trouble starts.
+    // A rule that does not parse, as with an unclosed quote, is cut at its first shell metacharacter.
     let is_syntax = |next: char| "'\"`$(){}<>|&;\\#\n".contains(next);
     let plain = text.split(is_syntax).next()?.to_owned() + STAR;
     let words: Vec<_> = plain.split_whitespace().map(String::from).collect();
@@ -129,8 +129,8 @@ fn pattern_word(word: &str) -> String {
     }
 }
 
-/// Keeps each star within its word, but for one that leaves the rule open at its end. A star before
-/// a closing quote does not.
+/// The pattern for an allow. Each star stays within its word, except that with `is_open` the last
+/// one matches any further arguments. A last star inside quotes does not make a rule open.
 fn narrow(words: &[String], is_open: bool) -> String {
     let mut pattern: Vec<_> = words.iter().map(|word| pattern_word(word)).collect();
     match pattern.last_mut() {
@@ -141,7 +141,7 @@ fn narrow(words: &[String], is_open: bool) -> String {
     pattern.join(" ")
 }
 
-/// Every way in which the stars may span words.
+/// The patterns for a deny or an ask: one for each way in which the stars may span words.
 fn wide(words: &[String]) -> Vec<String> {
     let mut variants = vec![String::new()];
     for (index, word) in words.iter().enumerate() {

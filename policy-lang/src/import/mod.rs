@@ -58,9 +58,9 @@ pub struct ImportError {
 
 /// What one entry becomes.
 enum Outcome {
-    /// The rule after its verdict.
+    /// An equivalent rule, without its leading `allow`, `ask` or `deny`.
     Same(String),
-    /// The same, and why it covers more.
+    /// A rule that covers more than the entry did, and the reason.
     Wider(String, &'static str),
     Dropped(&'static str),
 }
@@ -157,7 +157,7 @@ impl Importer<'_> {
     }
 
     fn entry(&mut self, decision: Decision, entry: &str) {
-        // A rule that was pasted from a web page looks, and is meant, as if it had plain spaces.
+        // A rule pasted from a web page may have no-break spaces where plain ones are meant.
         let entry = &entry.replace('\u{a0}', " ");
         let (tool, specifier) = match entry.trim().split_once('(') {
             Some((tool, rest)) => (tool.trim_end(), Some(rest)),

@@ -35,7 +35,7 @@ fn is_anchored(path: &str) -> bool {
     matches!(path.split('/').next(), Some("~" | "." | ".."))
 }
 
-/// Within a name, gitignore takes `**` for `*`.
+/// Returns `path` if it is a valid pattern, after turning a `**` within a name into `*`, as gitignore does.
 fn checked(path: String) -> Option<String> {
     let single = |name: &str| match name {
         "**" => name.to_owned(),

@@ -13,7 +13,7 @@ use crate::truth::Truth;
 const MAX_TRIES: usize = 64;
 
 impl<'p> Matches<'p> {
-    /// Adds, as one that may match, a deny or an ask that catches a command among `command`'s arguments.
+    /// Records a possible match if a deny or an ask catches a command among `command`'s arguments.
     pub(super) fn add_from_arguments(
         &mut self,
         rules: &'p CommandRules,
@@ -48,6 +48,7 @@ struct Search<'p, 'a> {
 }
 
 impl<'p> Search<'p, '_> {
+    /// Searches the arguments of an unknown program or an interpreter, either of which may run them.
     fn inside(&mut self, command: &Command) -> Option<&'p Head> {
         let name = command.name()?;
         let call = Invocation::new(command, self.programs);

@@ -19,9 +19,9 @@ pub(crate) enum Cause<'p> {
     OverLimit(&'static str),
     Unmatched,
     Setting(String),
-    /// It needs no rule.
+    /// The command needs no rule.
     Passive,
-    /// The rule that allows its wrapper covers it.
+    /// The rule that allows the command's wrapper covers the command too.
     Covered,
     /// The line's sandbox cannot write this.
     Unwritable(PathBuf),
@@ -38,7 +38,7 @@ pub(crate) enum Cause<'p> {
 }
 
 impl Cause<'_> {
-    /// What it makes of a part of a call. `None` leaves that to the policy's default.
+    /// The decision that this cause gives. `None` means the policy's default.
     pub fn decision(&self) -> Option<Decision> {
         Some(match self {
             Self::Rule(head) => head.decision,
@@ -52,7 +52,7 @@ impl Cause<'_> {
         })
     }
 
-    /// Of two causes with the same decision, the heavier explains the line.
+    /// Among findings with the same decision, the cause with the highest weight is the one reported.
     pub fn weight(&self) -> u8 {
         match self {
             Self::Passive | Self::Covered => 0,
@@ -90,7 +90,7 @@ impl Cause<'_> {
     pub fn sentence(&self, subject: &str, policy: &Policy) -> String {
         let line = subject.trim().lines().next().unwrap_or_default();
         let mut shown: String = line.chars().take(QUOTED).collect();
-        // Cut between words: part of a token would not be recognised, and so not masked.
+        // Cut between words, because the log's masking would not recognize half of a credential.
         if shown.len() < line.len() {
             shown.truncate(shown.rfind(' ').map_or(shown.len(), |space| space + 1));
         }

@@ -39,12 +39,12 @@ impl Policy {
         }
     }
 
-    /// With no sandbox behind the verdict, even a wrapper needs a rule.
+    /// Judges each command. No sandbox backs the verdict, so even a transparent wrapper needs a rule.
     fn escape_findings(&self, line: &Line) -> Vec<Finding<'_>> {
         let rules = &self.compiled.rules;
         let mut covers = Vec::new();
         let judge = |command: &Command| {
-            let (is_covered, _) = Cover::over(command, &covers, line, self.programs());
+            let (is_covered, _) = Cover::inherited(command, &covers, line, self.programs());
             let call = Invocation::new(command, self.programs());
             let restricts =
                 |rule: &&CommandRule| rule.head.decision != Decision::Allow && !rule.only_monitor;

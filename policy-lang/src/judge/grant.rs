@@ -79,7 +79,7 @@ impl Policy {
         let pattern = PathPattern::under(&path, wildcards)
             .map_err(|error| (format!("{text:?}: {}", error.message), None))?;
         let mut asked = format!("{} {pattern}", access.verb());
-        // Judged by a sandbox that lifts nothing, so that what the call has already cannot hide a protection.
+        // `readonly` lifts no protection, so a protected path is reported even if `grant` already has it.
         match self.readonly().path(&path, access) {
             ruling @ (Ruling::Denied(_) | Ruling::Own) => {
                 return Err(self.refuse("the call", &Cause::Refused(ruling, access, path)));
@@ -124,7 +124,7 @@ impl Policy {
         })
     }
 
-    /// A grant this wide is an escape by another name, so `deny unsandboxed` forbids it.
+    /// Refuses a grant that amounts to leaving the sandbox, if a `deny unsandboxed` has no pattern.
     fn check_breadth(&self, asked: &str) -> Result<(), Refusal> {
         let is_total = |head: &&Head| head.decision == Decision::Deny;
         let rules = self.compiled.rules.unsandboxed.written();
@@ -144,7 +144,7 @@ impl Policy {
     }
 }
 
-/// Parts a path before its first name that has a `*`.
+/// Splits a path before its first component that has a `*`.
 fn at_first_star(text: &str) -> Option<(&str, &str)> {
     let (before, _) = text.split_once('*')?;
     text.split_at_checked(before.rfind('/').map_or(0, |slash| slash + 1))

@@ -20,17 +20,18 @@ use crate::truth::Truth;
 /// What a wrapper's rules mean for the commands that it starts.
 #[derive(Default)]
 pub(super) struct Cover<'p> {
-    /// Its rule covers everything that it starts.
+    /// Whether the wrapper's rule covers every command that the wrapper starts.
     pub is_total: bool,
-    /// It may write, so a rule that allows its command only in a read-only sandbox does not apply.
+    /// Whether the wrapper may write. If so, an allow in a read-only sandbox does not apply to its command.
     pub writes: bool,
+    /// The wrapper's matching rules. Each also covers a wrapped command that its pattern spells out.
     pub matchers: Vec<&'p Matcher>,
 }
 
 impl Cover<'_> {
     /// Whether a wrapper's rule covers a command, and whether it runs under a wrapper that writes.
     /// `covers` has one item for each earlier command of the line.
-    pub(super) fn over(
+    pub(super) fn inherited(
         command: &Command,
         covers: &[Self],
         line: &Line,
@@ -100,8 +101,8 @@ impl Policy {
             .collect()
     }
 
-    /// What each layer's denies and asks say of the line without the `program` blocks that may not
-    /// change their meaning.
+    /// Judges the line again for each layer's denies and asks, with only the `program` blocks that
+    /// the layer trusts. A nearer layer's block could otherwise hide a command from them.
     pub(super) fn findings_by_layer<'p>(
         &'p self,
         rules: &'p CommandRules,
@@ -139,18 +140,18 @@ impl Policy {
         let mut covers = Vec::with_capacity(line.commands.len());
         let mut findings = Vec::with_capacity(line.commands.len());
         for command in &line.commands {
-            let (is_covered, writes) = Cover::over(command, &covers, line, programs);
+            let (is_covered, writes) = Cover::inherited(command, &covers, line, programs);
             let call = Invocation::new(command, programs);
             let can_write = |rule: &CommandRule| {
                 let sandbox = self.compiled.sandboxes.get(rule.head.sandbox);
                 sandbox.is_some_and(|grant| grant.can_change())
             };
             let applies = |rule: &&CommandRule| {
-                let is_idle = is_covered
+                let ignores_allows = is_covered
                     || matches!(command.role, Role::Script)
                     || (writes && !can_write(rule));
                 (!rule.only_monitor || tool == "Monitor")
-                    && !(is_idle && rule.head.decision == Decision::Allow)
+                    && !(ignores_allows && rule.head.decision == Decision::Allow)
             };
             let candidates = bash.candidates(command).filter(applies);
             let (mut matches, matchers) = self.match_rules(candidates, &call);
@@ -199,7 +200,7 @@ impl Policy {
                         && head.layer != Layer::Untrusted
                         && !matcher.allows(call) =>
                 {
-                    matches.add_loosely(head, self);
+                    matches.add_broad_ask(head, self);
                 }
                 Truth::Yes => {
                     matches.add(head, self);
@@ -236,7 +237,7 @@ impl Policy {
         }
     }
 
-    /// Whether a command could make no use of a privilege.
+    /// Whether a command cannot use a privilege: it is transparent, a plain `cd`, or only filters a pipe.
     fn is_inert(&self, command: &Command) -> bool {
         let is_plain = command.assignments.is_empty()
             && command.words.iter().all(|word| word.literal().is_some());
@@ -245,7 +246,7 @@ impl Policy {
         command.is_transparent() || (is_plain && command.system_name().is_some_and(is_harmless))
     }
 
-    /// Bash takes `/dev/tcp/HOST/PORT` for a connection.
+    /// Judges a redirection to `/dev/tcp/HOST/PORT`, which Bash turns into a connection.
     fn judge_connection(&self, endpoint: &str, grant: &Grant) -> Option<Cause<'_>> {
         let (host, port) = endpoint.split_once('/').unwrap_or((endpoint, ""));
         // A service's name is left to the sandbox, which sees the port number.
@@ -259,9 +260,9 @@ impl Policy {
         (!is_granted).then_some(Cause::Connects)
     }
 
-    /// A write to a target that only the shell can work out, as in `echo >"$file"`, is left to the
-    /// sandbox. But where the default would let the line write, a rule that allows its commands to
-    /// read must not make it fail.
+    /// Judges a redirection whose target is unknown, as in `echo >"$file"`. The sandbox enforces the
+    /// path. Under `default allow` the write falls to the default, so that an allow of `echo` in
+    /// `readonly` does not make the line fail.
     fn judge_computed(&self, redirect: &Redirect, text: &str, grant: &Grant) -> Option<Cause<'_>> {
         let may_write = self.compiled.default.0 == Decision::Allow && !self.is_read_only();
         let target = text.get(redirect.target.span.clone()).unwrap_or_default();
@@ -297,7 +298,7 @@ impl Policy {
     }
 }
 
-/// Names what was not understood, and asks about what was too much to read.
+/// Adds the unparsed construct to the finding's reason. A parser limit makes the finding at least `ask`.
 pub(super) fn with_doubt<'p>(mut finding: Finding<'p>, command: &Command) -> Finding<'p> {
     if let Some(doubt) = command.doubt() {
         if let Cause::MayMatch(head) = finding.cause {

@@ -75,7 +75,7 @@ impl Judgement<'_> {
     pub fn verdict(&self, policy: &Policy, text: &str) -> Verdict {
         let weight = |finding: &&Finding<'_>| (finding.decision, finding.cause.weight());
         let grant = Arc::clone(&self.grant);
-        // Of equals, `max_by_key` takes the last.
+        // `max_by_key` returns the last of equal findings, so reversing reports the first.
         let Some(finding) = self.findings.iter().rev().max_by_key(weight) else {
             return Verdict::denial("nothing was judged".into(), grant);
         };
@@ -139,7 +139,7 @@ impl Policy {
         self.judge_line("Bash", line, cwd, None).explain(self, line)
     }
 
-    /// The same for [`Policy::decide_escape`].
+    /// Judges a Bash line as [`Policy::decide_escape`] does, and says what decided each of its parts.
     pub fn explain_escape(&self, line: &str, cwd: &Path) -> Explanation {
         self.judge_escape(line, cwd).explain(self, line)
     }
@@ -172,8 +172,9 @@ impl<'p> Matches<'p> {
         }
     }
 
-    /// Adds an ask that matches only in its broad reading: it gives the usual sandbox, at most.
-    fn add_loosely(&mut self, head: &'p Head, policy: &Policy) {
+    /// Adds an ask that matches only in its broad reading. The command gets the base of the rule's
+    /// sandbox, without its privileges.
+    fn add_broad_ask(&mut self, head: &'p Head, policy: &Policy) {
         self.ask.get_or_insert(head);
         let is_readonly = policy.sandbox_at(head.sandbox).base == Base::Readonly;
         let sandbox = policy.sandbox_at(if is_readonly { READONLY } else { WORKSPACE });
@@ -186,7 +187,8 @@ impl<'p> Matches<'p> {
         }
     }
 
-    /// deny > ask > allow > `otherwise`; then whatever may match makes it at least `ask`.
+    /// Combines the matches: deny beats ask, ask beats allow, and with none the cause is `otherwise`.
+    /// A possible match or an untrusted ask then raises the result to at least `ask`.
     fn conclude(self, policy: &Policy, span: Span, otherwise: Cause<'p>) -> Finding<'p> {
         let mut finding = match self.deny.or(self.ask).or(self.allow) {
             Some(head) => Finding {
@@ -204,7 +206,7 @@ impl<'p> Matches<'p> {
 }
 
 impl<'p> Finding<'p> {
-    /// What falls to the default runs in `workspace`. Anything else adds no sandbox of itself.
+    /// A cause that falls to the default runs in `workspace`. Any other cause adds no sandbox here.
     fn new(policy: &Policy, cause: Cause<'p>, span: Span) -> Self {
         let (decision, grant) = match cause.decision() {
             Some(decision) => (decision, None),
@@ -233,7 +235,7 @@ impl<'p> Finding<'p> {
         }
     }
 
-    /// Makes it at least `decision`. At equal strictness `cause` replaces any but a matching rule.
+    /// Raises the finding to at least `decision`. On a tie, `cause` replaces any cause but a matching rule.
     fn raise(&mut self, decision: Decision, cause: Cause<'p>) {
         if decision > self.decision
             || (decision == self.decision && !matches!(self.cause, Cause::Rule(_)))

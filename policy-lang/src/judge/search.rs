@@ -19,14 +19,14 @@ pub struct Withheld {
 impl Policy {
     /// What is withheld from a call of `tool` that has been permitted to search the real path `root`.
     pub fn withheld(&self, tool: &str, root: &Path) -> Withheld {
-        let lies_ahead = |rule: &ToolRule| {
+        let may_apply_inside = |rule: &ToolRule| {
             rule.head.decision > Decision::Try && rule.binds(tool) && !rule.covers_path(root)
         };
         let rules = self.compiled.rules.tools.iter().enumerate();
-        let ahead = rules.filter_map(|(place, rule)| lies_ahead(rule).then_some(place));
+        let applicable = rules.filter_map(|(place, rule)| may_apply_inside(rule).then_some(place));
         Withheld {
             policy: self.clone(),
-            rules: ahead.collect(),
+            rules: applicable.collect(),
         }
     }
 }
@@ -41,8 +41,8 @@ impl Withheld {
 }
 
 impl ToolRule {
-    /// Whether it has a say in a call of `tool`. `Grep` shows what `Read` would, so it is asked
-    /// about the same paths.
+    /// Whether this rule applies to `tool`. `Grep` reveals what `Read` would, so an `ask Read` of
+    /// paths applies to it too.
     pub(crate) fn binds(&self, tool: &str) -> bool {
         let asks_about_paths =
             self.head.decision == Decision::Ask && matches!(self.targets, Targets::Paths(..));

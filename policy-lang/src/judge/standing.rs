@@ -14,7 +14,7 @@ impl Policy {
         self.with_standing(self.readonly())
     }
 
-    /// `grant` with all that `grant` statements give, if they give all of `wanted`.
+    /// Widens `grant` by the policy's `grant` statements, if they cover all of `wanted`.
     pub fn standing_grant(
         &self,
         grant: &Arc<Grant>,
@@ -40,7 +40,7 @@ impl Policy {
         is_given.then_some(wider)
     }
 
-    /// What a call has without asking. A sandbox that only reads gets only more to read.
+    /// Widens `grant` by the policy's `grant` statements. A `readonly` sandbox gains only paths to read.
     pub fn with_standing(&self, grant: Arc<Grant>) -> Arc<Grant> {
         let writes = grant.base == Base::Workspace;
         self.widened(grant, writes)
@@ -53,7 +53,7 @@ impl Policy {
         {
             return grant;
         }
-        // A host was approved for ordinary calls, not as a place to send this one's credentials.
+        // A `grant net` was approved for ordinary calls, so a call that holds credentials does not get it.
         let holds_credentials = !grant.env.is_empty() || grant.lifted().next().is_some();
         let wider = Arc::make_mut(&mut grant);
         wider.read.extend_from_slice(&standing.read);

@@ -92,7 +92,7 @@ impl Policy {
     }
 }
 
-/// A plugin counts, because its sandbox is `readonly` whenever the policy is.
+/// Whether a tool may run under `--read-only`. A plugin may, because its sandbox is then `readonly`.
 fn is_safe_when_read_only(tool: &str) -> bool {
     let is_local = |spec: &ToolSpec| matches!(spec.effect, Effect::Reads | Effect::ChangesMode);
     tool.starts_with(PLUGIN_PREFIX) || ToolSpec::built_in(tool).is_some_and(is_local)
@@ -123,6 +123,7 @@ impl ToolRule {
             (Targets::Hosts(patterns, except), Target::Host { .. }) => {
                 (patterns.is_empty() || patterns.iter().any(&covers)) && !except.iter().any(&covers)
             }
+            // With no target to match, an allow that has exceptions fails closed.
             (Targets::Paths(patterns, except), _) => {
                 patterns.is_empty() && (except.is_empty() || !allows)
             }

@@ -1,4 +1,4 @@
-//! Bash's builtins that move, set variables, or take text for code.
+//! Bash's builtins that change directory, set variables, or evaluate text as code.
 //!
 //! A variable's name is code too: Bash evaluates the subscript in `a[$(…)]`.
 
@@ -7,12 +7,10 @@ use std::rc::Rc;
 
 use super::{Command, Context, Reader, Role};
 use crate::programs::{Args, Opt, Scope};
-use crate::shell::{Assignment, Content, Spread, Word, is_name};
+use crate::shell::{Assignment, Content, DECLARING, Spread, Word, is_name};
 
-/// Longer directories are not followed.
+/// After a `cd` to a longer path, the directory counts as unknown.
 const MAX_PATH: usize = 4096;
-
-const DECLARING: [&str; 5] = ["export", "declare", "typeset", "local", "readonly"];
 
 /// Whether this is a builtin that, with some arguments, needs no rule.
 pub(crate) fn may_be_passive(name: &str) -> bool {
@@ -28,7 +26,7 @@ pub(super) fn may_unset(words: &[Word]) -> bool {
 }
 
 impl Reader<'_> {
-    /// Follows a builtin, and gives its role if that is not the usual one.
+    /// Tracks a builtin's effects. Returns its role, or `None` to leave the role as it is.
     pub(super) fn builtin(&mut self, command: &Command, context: &Context<'_>) -> Option<Role> {
         let name = command.words.first()?.literal()?;
         let args = || Args::read(name, command.arguments(), self.programs);
@@ -98,7 +96,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Needs no rule when it only sets variables, unless it exports one that is not known to be harmless.
+    /// Reads `export`, `declare` and the like. They need no rule if they only set variables, and export
+    /// only harmless ones.
     fn declare(&mut self, builtin: &str, args: &Args<'_>, context: &Context<'_>) -> Option<Role> {
         const PLAIN: [&str; 8] = ["-r", "-a", "-A", "-g", "-x", "-p", "-f", "-F"];
         let is_odd = |option: &&Opt<'_>| !PLAIN.iter().any(|name| option.is(name));
@@ -110,7 +109,7 @@ impl Reader<'_> {
         }
         let mut is_passive = !args.operands.is_empty() && args.options.is_empty();
         for word in args.operands.iter().map(|operand| operand.word) {
-            // The value of an assignment is not split here, so the name is sure even if the word is not.
+            // Bash does not word-split these assignments, so the name is known even if the value is not.
             let name = word.text.split_once('=').map(|(name, _)| name);
             let Some(name) = name.filter(|name| is_name(name.trim_end_matches('+'))) else {
                 is_passive &= builtin == "local";
@@ -123,7 +122,7 @@ impl Reader<'_> {
             if may_be_array
                 && (value.literal().is_some()
                     || !args.options.is_empty()
-                    || self.texts.iter().any(|set| set == name))
+                    || self.non_numeric.iter().any(|set| set == name))
             {
                 self.doubt("an array made from text", &word.span, context);
             }
@@ -134,7 +133,7 @@ impl Reader<'_> {
         is_passive.then_some(Role::Passive)
     }
 
-    /// Takes in a word that names a variable to set.
+    /// Records that the variable which `word` names is set to an unknown value.
     fn store(&mut self, word: &Word, context: &Context<'_>) {
         let value = Word::unknown(Spread::One, Content::Anything, word.span.clone());
         match word.literal().filter(|name| is_name(name)) {
@@ -143,7 +142,7 @@ impl Reader<'_> {
         }
     }
 
-    /// `test -v NAME` evaluates a subscript, and a word that splits can bring its own `-v`.
+    /// `test -v NAME` evaluates a subscript in `NAME`, and an unquoted expansion can split into both words.
     fn test(&mut self, command: &Command, context: &Context<'_>) {
         let words = command.arguments();
         let may_ask = |word: &Word| word.text == "-v" || word.may_be_option();

@@ -21,7 +21,7 @@ use crate::shell::{
 const MAX_WRAPPERS: usize = 16;
 /// How many bytes may be read again on behalf of wrappers and nested shells.
 const REREAD_BUDGET: usize = 4 << 20;
-/// Where a program that is named by its path is the same as the one found by its name.
+/// A program in one of these directories counts as its bare name: `/usr/bin/git` is `git`.
 const SYSTEM_DIRECTORIES: [&str; 5] = [
     "/usr/bin/",
     "/bin/",
@@ -33,7 +33,7 @@ const SYSTEM_DIRECTORIES: [&str; 5] = [
 /// A Bash line, read.
 #[derive(Debug, Default)]
 pub struct Line {
-    /// Each comes after the wrapper that starts it.
+    /// A wrapped command comes after its wrapper.
     pub(crate) commands: Vec<Command>,
     pub(crate) redirects: Vec<Redirect>,
     /// Whether it sets any variable.
@@ -44,7 +44,7 @@ pub struct Line {
 #[derive(Debug, Default)]
 pub struct Command {
     pub(crate) words: Vec<Word>,
-    /// Its own, and those of the wrappers around it.
+    /// The command's own assignments, and those of the wrappers around it.
     pub(crate) assignments: Vec<Assignment>,
     pub(crate) span: Span,
     pub(crate) role: Role,
@@ -58,20 +58,21 @@ pub struct Command {
 /// What a command needs in order to be allowed.
 #[derive(Debug, Default)]
 pub(crate) enum Role {
-    /// A rule, which does not cover the commands that it starts.
+    /// Needs a rule, which does not cover the commands that it starts.
     #[default]
     Program,
-    /// Nothing: it only starts commands that are judged themselves, or does nothing at all.
+    /// Needs no rule: it only starts commands that are judged themselves, or does nothing at all.
     Passive,
-    /// A rule, which covers the commands that it starts.
+    /// Needs a rule, which also covers the commands that it starts.
     Opaque,
-    /// Either such a rule, or one that lets the command that it starts write.
+    /// A wrapper that may write, such as `uv run`. Needs a rule as `Opaque` does, unless the command
+    /// that it starts is allowed in a sandbox that can write.
     Runner,
-    /// Nothing: it is a script, or another name of the command before it, listed so that deny rules can match it.
+    /// Needs no rule: a script, or another spelling of the preceding command, listed only for denies and asks.
     Script,
-    /// It is no command, but sets a variable that programs act on.
+    /// Not a command: an assignment to a variable that changes what programs do.
     Setting(String),
-    /// It is no command, but text that may run any.
+    /// Not a command: text that was not understood, and so may run anything.
     Doubt(Doubt),
 }
 
@@ -87,7 +88,7 @@ pub(crate) struct Parent {
 pub(crate) struct Redirect {
     /// Absolute, if the target is literal.
     pub path: Option<PathBuf>,
-    /// Whether `path` does not rest on a guess at the directory.
+    /// False if `path` was resolved against a working directory that is only a guess.
     pub is_certain: bool,
     pub access: Access,
     pub target: Word,
@@ -121,8 +122,8 @@ impl Line {
             },
             cwd,
             budget: REREAD_BUDGET,
-            texts: Vec::new(),
-            operands: FxHashMap::default(),
+            non_numeric: Vec::new(),
+            never_option: FxHashMap::default(),
             reads_script: false,
             evaluated: Vec::new(),
         };
@@ -144,7 +145,7 @@ impl Line {
             .filter(|command| !command.words.is_empty())
     }
 
-    /// Whether it can run nothing but [`Self::commands`], and what those start out of sight.
+    /// Whether [`Self::commands`] lists all that the shell may run. Those programs may still start others.
     pub fn is_understood(&self) -> bool {
         self.commands
             .iter()
@@ -161,7 +162,7 @@ impl Line {
         self.redirects.iter().map(|redirect| &redirect.target)
     }
 
-    /// Whether it may leave its shell in another directory. What cannot be read may.
+    /// Whether it may leave its shell in another directory. True for a line that is not understood.
     pub fn may_change_directory(&self) -> bool {
         let moves = |name| matches!(name, "cd" | "pushd" | "popd" | "source" | ".");
         !self.is_understood()
@@ -232,11 +233,11 @@ struct Directory {
     is_certain: bool,
     /// Where `cd -` leads, if that is known.
     previous: Option<Rc<Path>>,
-    /// Where `popd` does. Only the top of the stack is followed.
+    /// Where `popd` leads. Only the top of the stack is tracked.
     pushed: Option<Rc<Path>>,
 }
 
-/// What a command takes over from the wrappers around it.
+/// What a command inherits from the wrappers around it.
 #[derive(Clone, Default)]
 struct Context<'a> {
     parent: Option<Parent>,
@@ -261,12 +262,12 @@ struct Reader<'a> {
     directory: Directory,
     budget: usize,
     /// Variables that the line sets to something other than a number.
-    texts: Vec<String>,
-    /// Variables that it sets, and whether to something that cannot be an option.
-    operands: FxHashMap<String, bool>,
-    /// Whether a script that is not read may set more.
+    non_numeric: Vec<String>,
+    /// Each variable that the line sets, and whether none of its values can start with a dash.
+    never_option: FxHashMap<String, bool>,
+    /// Whether the line runs a script file, which is not read and may set any variable.
     reads_script: bool,
-    /// Variables that it reads as arithmetic.
+    /// Variables whose values Bash evaluates, as in arithmetic.
     evaluated: Vec<(String, Span)>,
 }
 
@@ -274,7 +275,7 @@ impl Reader<'_> {
     fn script(&mut self, script: Script, outer: &Context<'_>) {
         let mut saved = Vec::new();
         let mut functions: Vec<String> = Vec::new();
-        // `unset -f` would uncover the program that a function stands in front of.
+        // A call of a function needs no rule, but after `unset -f` the same name runs a program.
         let may_unset = script.items.iter().any(
             |item| matches!(item, Item::Command(simple) if builtins::may_unset(&simple.words)),
         );
@@ -298,7 +299,7 @@ impl Reader<'_> {
                     let name = simple.words.first().and_then(Word::literal);
                     let is_call = functions.iter().any(|function| name == Some(function));
                     let is_passive =
-                        (is_call || simple.spells_text) && context.assignments.is_empty();
+                        (is_call || simple.is_string_literal) && context.assignments.is_empty();
                     let mut command = Command::new(simple.words, simple.span);
                     command.is_piped = simple.input == Input::Pipe && !simple.opens_files;
                     if is_passive {
@@ -342,7 +343,7 @@ impl Reader<'_> {
                 && within(&resolve(self.here()), &self.places.workspace));
         command.parent = context.parent;
         command.assignments.clone_from(&context.assignments);
-        // A placeholder keeps it ahead of the commands that it starts.
+        // Reserve the command's place, since a wrapper must precede the commands that it starts.
         let index = self.line.commands.len();
         self.line.commands.push(Command::default());
         context.parent = Some(Parent {
@@ -359,7 +360,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Reads a word that a shell will take for a line.
+    /// Reads a word that a shell will run as a line, as with `sh -c`.
     fn nested(&mut self, text: &Word, is_bash: bool, context: &Context<'_>) {
         let Some(literal) = text.literal() else {
             return self.doubt("a shell that reads computed text", &text.span, context);
@@ -367,7 +368,7 @@ impl Reader<'_> {
         if !self.spend(literal.len(), &text.span, context) {
             return;
         }
-        // If only two quotes were removed, each command can still be pointed at.
+        // If unquoting removed only the outer quotes, spans in the text still map to the line.
         let origin = match text.span.len().checked_sub(literal.len()) {
             Some(2) => Origin::At(text.span.start + 1),
             _ => Origin::Within(text.span.clone()),
@@ -379,6 +380,7 @@ impl Reader<'_> {
         self.script(script, context);
     }
 
+    /// Charges `bytes` to the budget. Past that or the depth limit, records a doubt and returns false.
     fn spend(&mut self, bytes: usize, span: &Span, context: &Context<'_>) -> bool {
         let what = match self.budget.checked_sub(bytes) {
             _ if context.depth > MAX_WRAPPERS => "more than 16 wrappers around a command",
@@ -412,7 +414,7 @@ impl Reader<'_> {
         self.directory.moved_to.as_deref().unwrap_or(self.cwd)
     }
 
-    /// The path that a word names, and whether that holds wherever the line has got to.
+    /// The path that a literal word names, and whether it is certain: a relative path after an unknown `cd` is not.
     fn locate(&self, word: &Word) -> Option<(PathBuf, bool)> {
         let text = word.literal()?;
         let is_certain = self.directory.is_certain || text.starts_with('/');
@@ -434,7 +436,7 @@ impl Reader<'_> {
     }
 
     fn finish(mut self, text: &str) -> Line {
-        self.settle_variables(text);
+        self.apply_variables(text);
         // A line that starts nothing still needs a rule, or else gets the default.
         if self.line.commands.iter().all(Command::is_transparent) {
             self.add(Vec::new(), 0..text.len(), Role::Program, None);

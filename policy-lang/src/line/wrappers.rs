@@ -20,7 +20,7 @@ impl Reader<'_> {
     pub(super) fn wrapper(&mut self, command: &Command, context: &Context<'_>) -> Option<Role> {
         let name = command.name()?;
         let known = self.programs.get(name);
-        self.other_name(name, known, command, context);
+        self.alias(name, known, command, context);
         if !known.starts_others() && !known.has_subcommands {
             return None;
         }
@@ -28,9 +28,9 @@ impl Reader<'_> {
         // Only the shell's own `eval`, `command` and `builtin` can change its directory.
         let directory =
             (!matches!(name, "eval" | "command" | "builtin")).then(|| self.directory.clone());
-        self.execs(&args, command, context);
+        self.exec_options(&args, command, context);
         let end = self.start(&args, command, context);
-        self.lines(&args, end.unwrap_or(usize::MAX), context);
+        self.line_options(&args, end.unwrap_or(usize::MAX), context);
         if let Some(directory) = directory {
             self.directory = directory;
         }
@@ -60,13 +60,7 @@ impl Reader<'_> {
 
     /// Lists the command under another name that a deny rule may use: `git-push` is `git push`,
     /// `python -m pip` is `pip`, and `node deploy.js` is `deploy.js`.
-    fn other_name(
-        &mut self,
-        name: &str,
-        known: &Program,
-        command: &Command,
-        context: &Context<'_>,
-    ) {
+    fn alias(&mut self, name: &str, known: &Program, command: &Command, context: &Context<'_>) {
         let arguments = command.arguments();
         let runs_files = known.runs_files();
         let words = match (name.split_once('-'), arguments) {
@@ -85,7 +79,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Lists the main thing that a wrapper starts, and says where the wrapper's own arguments end.
+    /// Lists a wrapper's main command or script. Returns the index at which its own arguments end.
     fn start(
         &mut self,
         args: &Args<'_>,
@@ -116,19 +110,7 @@ impl Reader<'_> {
         if own.iter().any(|it| it.is_among(&args.program.inert)) {
             return None;
         }
-        let mut own_words = args.words.iter().enumerate().take(end);
-        let is_vague = |(index, word): (usize, &Word)| {
-            word.spread() != Spread::One || args.unknown.contains(&index)
-        };
-        // `"$x/y"` has a known last name, but may still be an option or an assignment.
-        let is_no_program = |word: &Word| {
-            word.may_be_option() || (word.literal().is_none() && word.text.contains('='))
-        };
-        let starts_vaguely =
-            matches!(start, Start::After(_)) && args.words.get(end).is_some_and(is_no_program);
-        let has_unknown_option =
-            start != Start::Separator && !own.iter().all(|option| option.is_known());
-        if has_unknown_option || starts_vaguely || own_words.any(is_vague) {
+        if may_start_elsewhere(args, &own, start, end) {
             self.doubt("a wrapper with an unknown option", &command.span, &context);
         }
         match start {
@@ -156,6 +138,7 @@ impl Reader<'_> {
         }
     }
 
+    /// Reads the arguments from `first` on as one line, as `eval` and `watch` do.
     fn joined(&mut self, args: &Args<'_>, first: usize, is_bash: bool, context: &Context<'_>) {
         let words = args.words.get(first..).unwrap_or_default();
         let Some(span) = span_of(words) else { return };
@@ -235,7 +218,7 @@ impl Reader<'_> {
         match context.input {
             Stdin::Text(text) => {
                 self.nested(text, is_bash, context);
-                // A command can swallow part of the next line, and so change how the rest is read.
+                // The script is also its commands' input: one that reads it changes what the shell runs next.
                 if text.literal().is_some_and(|it| it.trim().contains('\n')) {
                     let what = "a script that its own commands can read from";
                     self.doubt(what, &span, context);
@@ -247,7 +230,7 @@ impl Reader<'_> {
     }
 
     /// Reads the options whose value is a line, as in `su -c LINE`.
-    fn lines(&mut self, args: &Args<'_>, end: usize, context: &Context<'_>) {
+    fn line_options(&mut self, args: &Args<'_>, end: usize, context: &Context<'_>) {
         for option in args.options_before(end) {
             if option.may_be_among(&args.program.lines)
                 && let Some(text) = option.value.as_deref().or(args.words.get(option.index + 1))
@@ -257,8 +240,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Reads each `-exec COMMAND ;`. One inside another is read too, in case an unknown word ends the first.
-    fn execs(&mut self, args: &Args<'_>, command: &Command, context: &Context<'_>) {
+    /// Reads each `-exec COMMAND ;`, nested ones too, since an unknown word may end the outer one early.
+    fn exec_options(&mut self, args: &Args<'_>, command: &Command, context: &Context<'_>) {
         if args.program.execs.is_empty() {
             return;
         }
@@ -299,7 +282,24 @@ impl Reader<'_> {
     }
 }
 
-/// Whether the commands that it starts are judged with its assignments, so that it need not be.
+/// Whether the wrapped command may start at another argument than `end`, because one of the
+/// wrapper's `own` options is unknown or a word may expand to several.
+fn may_start_elsewhere(args: &Args<'_>, own: &[&Opt<'_>], start: Start, end: usize) -> bool {
+    let mut own_words = args.words.iter().enumerate().take(end);
+    let is_vague = |(index, word): (usize, &Word)| {
+        word.spread() != Spread::One || args.unknown.contains(&index)
+    };
+    // `"$x/y"` has a known last name, but may still be an option or an assignment.
+    let is_no_program =
+        |word: &Word| word.may_be_option() || (word.literal().is_none() && word.text.contains('='));
+    let starts_vaguely =
+        matches!(start, Start::After(_)) && args.words.get(end).is_some_and(is_no_program);
+    let has_unknown_option =
+        start != Start::Separator && !own.iter().all(|option| option.is_known());
+    has_unknown_option || starts_vaguely || own_words.any(is_vague)
+}
+
+/// Whether a wrapper only passes its assignments on, so that they are judged with the wrapped command.
 fn is_inherited(args: &Args<'_>) -> bool {
     matches!(args.program.start, Some(Start::After(_)))
         && args.program.wrapper == WrapperKind::Transparent
@@ -321,7 +321,7 @@ fn completed(args: &Args<'_>, own: &[&Opt<'_>], words: &[Word]) -> Vec<Word> {
     let mut words = words.to_vec();
     let mut replaces = false;
     for option in own.iter().filter(|it| it.is_among(&args.program.replaces)) {
-        // An unknown mark may be anywhere, as the empty one is.
+        // An unknown placeholder may occur anywhere, so it is treated as the empty string.
         let value = option.value.as_deref();
         let mark = value.map_or("{}", |mark| mark.literal().unwrap_or_default());
         for word in &mut words {
@@ -336,7 +336,8 @@ fn completed(args: &Args<'_>, own: &[&Opt<'_>], words: &[Word]) -> Vec<Word> {
     words
 }
 
-/// Whether it has one of its `evaluates` options before `end`. `-c=alias.*` asks for one with such a value.
+/// Whether one of the program's `evaluates` options may come before `end`. An entry such as
+/// `-c=alias.*` also requires a matching value.
 fn evaluates(args: &Args<'_>, end: usize) -> bool {
     let is_it = |option: &Opt<'_>, entry: &str| {
         let (name, pattern) = entry.split_once('=').unwrap_or((entry, "*"));

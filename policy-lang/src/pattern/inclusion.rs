@@ -1,4 +1,5 @@
-//! Compares command patterns with one another, and writes them out. "No" may mean "not sure".
+//! Compares command patterns with one another, and prints them. The tests are conservative: an
+//! inclusion may be missed, and an overlap may be reported where there is none.
 
 use std::fmt;
 
@@ -48,6 +49,7 @@ impl Matcher {
 }
 
 impl Conditions {
+    /// Whether every command that matches `pattern` under `other` also meets these conditions.
     fn follow_from(&self, other: &Self, pattern: &CommandPattern) -> bool {
         let is_implied = |either: &Vec<String>| {
             let mut needed = other.with.iter();
@@ -112,7 +114,7 @@ impl CommandPattern {
                 is_word(a) && is_word(b) && !share_one
             }
             (Some(slot), None) => slot.is_exact() && !any_options,
-            // An allow sees past harmless options.
+            // An allow with no arguments still matches a command that has only harmless options.
             (None, _) => false,
         };
         self.program.iter().any(meets) && !are_apart
@@ -124,7 +126,7 @@ impl CommandPattern {
         let has = |b| self.program.iter().any(|a| covers(a, b));
         self.assignments == other.assignments
             && other.program.iter().all(has)
-            && spans(&self.arguments, &other.arguments)
+            && includes_slots(&self.arguments, &other.arguments)
             && (reading == Reading::Narrow || keeps_options(&self.arguments, &other.arguments))
     }
 }
@@ -149,13 +151,14 @@ fn keeps_options(outer: &[Slot], inner: &[Slot]) -> bool {
 }
 
 impl Slot {
-    /// Whether only some of its alternatives are options, so that none is read as one.
+    /// Whether only some of its alternatives are options. Such a slot is matched as an operand.
     fn is_mixed(&self) -> bool {
         !self.is_option() && self.choices().iter().any(|it| it.start().starts_with('-'))
     }
 }
 
-fn spans(outer: &[Slot], inner: &[Slot]) -> bool {
+/// Whether `outer` matches every list of arguments that `inner` does.
+fn includes_slots(outer: &[Slot], inner: &[Slot]) -> bool {
     // How many of the inner slots the outer ones so far can have used, in rising order.
     let mut used = vec![0];
     for slot in outer {
@@ -171,7 +174,7 @@ fn spans(outer: &[Slot], inner: &[Slot]) -> bool {
 }
 
 impl Choice {
-    /// Only a `*` matches a NUL, so that stands for the other's stars.
+    /// Whether this matches all that `other` does. Its stars become NULs, which only a star can match.
     fn includes(&self, other: &Self) -> bool {
         let text = other.parts().join("\0");
         self == other || (self.matches(&text) && !text.contains(".."))

@@ -2,7 +2,7 @@
 //!
 //! An allow reads a command narrowly, and must be sure. A deny or an ask reads it broadly: by the
 //! program's last name, past assignments, with options anywhere and in any spelling. An `except`
-//! takes the reading that its rule does not.
+//! takes the opposite reading to its rule's, so that doubt always leads to the stricter verdict.
 
 use std::cell::OnceCell;
 
@@ -14,7 +14,7 @@ use crate::shell::{Spread, Word, last_name};
 /// The patterns and clauses of one rule.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Matcher {
-    /// None means every command.
+    /// An empty list matches every command.
     pub patterns: Vec<CommandPattern>,
     pub conditions: Conditions,
 }
@@ -23,13 +23,13 @@ pub(crate) struct Matcher {
 pub(crate) struct Conditions {
     /// One option from each of these must be present.
     pub with: Vec<Vec<String>>,
-    /// None of these may be.
+    /// None of these options may be present.
     pub without: Vec<String>,
     pub printing: bool,
     pub except: Vec<CommandPattern>,
 }
 
-/// A command being judged. Its options are sorted out only if a rule asks about them.
+/// A command being judged. Its options are parsed lazily, since most rules do not need them.
 pub(crate) struct Invocation<'a> {
     pub command: &'a Command,
     programs: &'a Programs,
@@ -255,7 +255,7 @@ impl CommandPattern {
         Truth::from(self.program.iter().any(is_it)).min(self.has_assignments(command))
     }
 
-    /// Takes the pattern's options as a set, and the rest of it against the operands.
+    /// Matches the pattern's options in any order, and its other slots against the operands.
     fn in_any_order(&self, args: &Args<'_>, mut any_options: bool) -> Truth {
         let mut truth = Truth::Yes;
         let mut operands = Vec::new();
@@ -287,7 +287,8 @@ impl CommandPattern {
         truth.min(sequence::test(&operands, steps))
     }
 
-    /// As the `except` of a deny or an ask: sure only when every option before the subcommand is known.
+    /// Whether this pattern, as the `except` of a deny or an ask, exempts the command. That is sure
+    /// only if every option before the subcommand is known.
     fn spares(&self, call: &Invocation<'_>) -> Truth {
         let words = call.command.arguments();
         let leading = call.args().leading(|option| option.is_known());

@@ -126,7 +126,7 @@ fn split(text: &str) -> Result<Vec<(&str, Vec<Choice>)>, PatternError> {
 }
 
 fn word(text: &str) -> Result<(Vec<Choice>, usize), PatternError> {
-    // Most words are plain, and a long policy has many.
+    // Fast path: most words have no quote, star or bar.
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_./".contains(byte);
     let (plain, rest) = text.split_at(text.bytes().take_while(is_plain).count());
     if rest.is_empty() || rest.starts_with(' ') {
@@ -204,12 +204,12 @@ impl Slot {
         }
     }
 
-    /// Whether it is one of a few words, with no wildcard.
+    /// Whether all its alternatives are literal words.
     pub fn is_exact(&self) -> bool {
         *self != Self::Rest && self.choices().iter().all(|it| it.exactly().is_some())
     }
 
-    /// Whether it is one of a few words, none of them an option.
+    /// Whether all its alternatives are literal words, and it is not an option.
     fn is_subcommand(&self) -> bool {
         self.is_exact() && !self.is_option()
     }
@@ -287,14 +287,14 @@ impl Choice {
         }
         let (prefix, suffix) = (word.prefix(), word.suffix());
         let is_sure = match word.spread() {
-            // A pattern that spells out `$HOME` was written for that very word.
+            // A pattern that has `$HOME` as text matches the same expansion in a command.
             _ if self.exactly() == Some(&word.text) && word.text.contains('$') => true,
             Spread::One => {
                 self.parts().len() == 2
                     && prefix.starts_with(self.start())
                     && suffix.ends_with(self.end())
             }
-            // `rm *.log` is what the pattern `rm *.log` was written for.
+            // A glob is a sure match only for the same glob: `rm *.log` for the pattern `rm *.log`.
             Spread::Glob => !self.is_anything() && self.parts().join("*") == word.text,
             Spread::Many => false,
         };

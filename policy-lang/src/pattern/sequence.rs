@@ -3,12 +3,14 @@
 use super::{Slot, Truth};
 use crate::shell::{Spread, Word};
 
-/// A word, and whether it may turn out not to belong to the row.
+/// A word, and whether it is optional: an operand may turn out to be an option's value.
 pub(super) type Step<'a> = (&'a Word, bool);
 
 /// Tracks every way to match at once, as an NFA does: bit `n` is set if the words so far can fill
 /// the first `n` slots.
 pub(super) fn test<'a>(slots: &[&Slot], steps: impl IntoIterator<Item = Step<'a>>) -> Truth {
+    // `rests` marks the slots that take any number of words. `sure` has the states that are reached
+    // whatever the unknown words expand to, and `possible` those that some expansion reaches.
     let mut rests = 0_u64;
     for (at, slot) in slots.iter().enumerate() {
         rests |= u64::from(**slot == Slot::Rest) << at;

@@ -39,10 +39,10 @@ pub(crate) struct Opt<'a> {
     form: Form,
     spec: Option<&'a OptionSpec>,
     pub value: Option<Cow<'a, Word>>,
-    /// Whether it may instead be the value of an unknown option.
+    /// Whether the word may instead be an operand, or the value of an unknown option.
     doubtful: bool,
     pub index: usize,
-    /// The index after it and its value.
+    /// The index of the first word after the option and its value.
     end: usize,
 }
 
@@ -179,7 +179,7 @@ impl<'a> Args<'a> {
         Truth::any(implying.map(|(pattern, _)| is_present(pattern)))
     }
 
-    /// Whether the option is present, in full, where nothing else could take it for a value.
+    /// Whether the option is present, unabbreviated, and cannot be the value of another option.
     pub fn surely_has(&self, spelling: &str, scope: Scope) -> bool {
         let first_unknown = self.unknown.first().copied().unwrap_or(usize::MAX);
         let is_it = |option: &Opt<'_>| {
@@ -256,7 +256,7 @@ impl<'a> Args<'a> {
         if scripts.is_empty() {
             scripts.extend(operands.first().map(|operand| operand.word));
         }
-        // Its scripts are one text, and an unknown option could hide which words are part of it.
+        // The program joins its scripts, and an unknown option could hide which words are among them.
         let texts: Option<Vec<_>> = scripts.into_iter().map(Word::literal).collect();
         self.unknown.is_empty()
             && self.options.iter().all(Opt::is_known)
@@ -277,8 +277,9 @@ impl<'a> Args<'a> {
             && (self.program.script.is_none() || self.only_prints())
     }
 
+    /// Whether an unknown word may expand to the option `spelling`.
     fn may_become(&self, word: &Word, spelling: &str) -> bool {
-        // `*.o` can match `-rf.o`, which is an error unless some option takes the rest for a value.
+        // `*.o` can match a file `-rf.o`, but the program rejects that unless some option takes a value.
         let takes_no_values =
             self.specs().next().is_some() && self.specs().all(|spec| spec.takes == Takes::Nothing);
         if word.spread() == Spread::Glob && word.suffix().contains('.') && takes_no_values {
@@ -291,7 +292,7 @@ impl<'a> Args<'a> {
             || !spelling.starts_with("--")
     }
 
-    /// The options that are known at this point.
+    /// The declared options in scope: the subcommand's, then the program's unless it has dispatched.
     fn specs(&self) -> impl Iterator<Item = &'a OptionSpec> + use<'a> {
         let dispatched = self.base.dispatches && !self.operands.is_empty();
         let own = (self.depth > 0).then_some(self.program);
@@ -306,7 +307,7 @@ struct Scanner<'a> {
     /// The program and its subcommands so far, while a further one may be known.
     path: Option<String>,
     next: usize,
-    /// Whether the last word was an option that may take this one for its value.
+    /// Whether the previous word may be an option that takes the current word as its value.
     after_unknown: bool,
     options_ended: Truth,
 }
@@ -370,7 +371,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Reads a word that starts with a dash. Fails if its unknown part could change which options it holds.
+    /// Reads a word that starts with a dash. Returns false if an expansion in it may add options.
     fn option(&mut self, word: &'a Word, index: usize, doubtful: bool) -> bool {
         let prefix = word.prefix();
         let dashes = if prefix.starts_with("--") { 2 } else { 1 };
@@ -390,6 +391,7 @@ impl<'a> Scanner<'a> {
         true
     }
 
+    /// Reads short options that share one dash, such as `-rf`. Returns what [`Self::option`] does.
     fn bundle(
         &mut self,
         word: &'a Word,
@@ -439,7 +441,7 @@ impl<'a> Scanner<'a> {
         if let Some(value) = self.args.words.get(self.next).filter(|_| takes_next) {
             option.value = Some(Cow::Borrowed(value));
             option.end += 1;
-            // The next word is read again if it may be several, or if this may not be an option after all.
+            // The value is also scanned as a word of its own if it may split, or if the option is doubtful.
             if value.spread() == Spread::One
                 && !(option.doubtful && value.content() == Content::Anything)
             {

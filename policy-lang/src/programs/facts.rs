@@ -38,7 +38,7 @@ pub(crate) struct Program {
     pub lines: Vec<String>,
     /// Options with which it starts nothing.
     pub inert: Vec<String>,
-    /// Options with which it runs text that cannot be read here; none means always.
+    /// Options with which it runs text that cannot be read here. An empty list means that it always does.
     pub evaluates: Option<Vec<String>>,
 
     /// Its arguments can make it do anything.
@@ -50,7 +50,7 @@ pub(crate) struct Program {
     pub script_options: Vec<String>,
     /// How many operands it only reads.
     pub inputs: Option<usize>,
-    /// With this many operands and these options at most, it only transforms its input.
+    /// It only transforms its input, given no more than this many operands and no other options than these.
     pub filters: Option<(usize, Vec<String>)>,
 }
 
@@ -86,12 +86,12 @@ pub(crate) enum Start {
 /// Whether a wrapper needs a rule of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum WrapperKind {
-    /// It does, and that rule covers what it starts.
+    /// It needs a rule, which also covers the command that it starts.
     #[default]
     Opaque,
-    /// It does not, if what it starts is allowed to write.
+    /// It needs no rule if the command that it starts is allowed to write.
     Runner,
-    /// It does not: only what it starts is judged.
+    /// It needs no rule: only the command that it starts is judged.
     Transparent,
 }
 
@@ -148,7 +148,7 @@ const FACTS: &[(&str, Shape, Learn)] = &[
 ];
 
 impl Program {
-    /// Stands in for a built-in block that does not parse, which a test rules out.
+    /// The fail-closed substitute for a built-in block that does not parse: it may run anything.
     pub(super) fn unreadable() -> Self {
         Self {
             evaluates: Some(Vec::new()),
@@ -204,7 +204,7 @@ impl Program {
     }
 }
 
-/// What the fact should have been given, if it was given something else.
+/// The fact's usage text, if its arguments do not fit it.
 fn misuse(key: &str, shape: Shape, count: Option<usize>, words: &[String]) -> Option<&'static str> {
     let are_options = |words: &[String]| spellings(words).all(|word| word.starts_with('-'));
     let (fits, usage) = match (shape, key) {

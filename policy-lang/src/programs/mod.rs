@@ -50,13 +50,13 @@ pub(crate) struct Programs {
 #[derive(Debug)]
 pub(crate) struct Knowledge {
     pub all: Programs,
-    /// For each layer, what is known without the blocks that must not hide a command from its
-    /// rules: those of nearer layers, and the workspace's. `None` where there are no such blocks.
+    /// For each layer, the knowledge without the `program` blocks of nearer layers or of the
+    /// workspace, which must not hide a command from its rules. `None` if that is the same as `all`.
     pub by_layer: Vec<Option<Programs>>,
 }
 
 impl Knowledge {
-    /// What a layer's denies and asks are read with besides `all`.
+    /// The knowledge that a layer's denies and asks are matched with, in addition to `all`.
     pub fn of(&self, layer: usize) -> Option<&Programs> {
         self.by_layer.get(layer)?.as_ref()
     }
@@ -106,7 +106,7 @@ impl Programs {
             .or_insert_with(|| built_in(name).clone())
     }
 
-    /// Whether an allow sees past this assignment before a command.
+    /// Whether an allow still matches a command that has this assignment in front.
     pub fn is_harmless(&self, program: Option<&str>, assignment: &Assignment) -> bool {
         let names = [EVERY_PROGRAM].into_iter().chain(program);
         names
@@ -132,7 +132,7 @@ fn parents(name: &str) -> impl Iterator<Item = &str> {
     spaces.filter_map(|(at, _)| name.get(..at))
 }
 
-/// A version at the end of a name, as in `python3.13`, changes nothing that is known.
+/// A program's built-in block. A version suffix is ignored, so `python3.13` finds `python`.
 fn block(name: &str) -> Option<&'static Block> {
     let unversioned = || name.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.');
     BUILT_IN.get(name).or_else(|| BUILT_IN.get(unversioned()))
@@ -164,8 +164,8 @@ fn parse(span: Range<usize>) -> Result<Program, Fault> {
 fn index() -> FxHashMap<&'static str, Block> {
     let mut blocks =
         FxHashMap::<_, Block>::with_capacity_and_hasher(200, rustc_hash::FxBuildHasher);
-    for (span, _) in presets::cut(PROGRAMS) {
-        let pieces = presets::pieces(PROGRAMS.get(span.clone()).unwrap_or_default(), b'"');
+    for (span, _) in presets::statement_spans(PROGRAMS) {
+        let pieces = presets::split(PROGRAMS.get(span.clone()).unwrap_or_default(), b'"');
         let head = pieces.take_while(|piece| !piece.starts_with(" {"));
         for name in head.skip(1).step_by(2) {
             blocks.entry(name).or_default().span = span.clone();

@@ -61,7 +61,7 @@ fn prints_to_output(text: &str) -> bool {
             (true, '\\') => drop(chars.next()),
             (false, ';' | '}') => return true,
             (false, '>' | '|') => return false,
-            // A regular expression or a comment may hold a quote, so strings can no longer be told.
+            // A regular expression or a comment may hold a quote, so from here on any `>` or `|` counts.
             (false, '/' | '#') => return !chars.as_str().contains(['>', '|']),
             _ => {}
         }
@@ -69,6 +69,7 @@ fn prints_to_output(text: &str) -> bool {
     true
 }
 
+/// `Some` if the script has only commands that print or edit the stream: no `e`, `r` or `w`.
 fn sed(mut script: &str) -> Option<()> {
     loop {
         script = addresses(script.trim_start_matches([' ', '\t', '\n', ';']))?;
@@ -86,7 +87,7 @@ fn sed(mut script: &str) -> Option<()> {
             ':' | 'b' | 't' | 'T' => rest
                 .trim_start_matches(' ')
                 .trim_start_matches(|next: char| next.is_ascii_alphanumeric() || next == '_'),
-            // The text runs to the end of the line. What might continue it is checked as commands.
+            // The text runs to the end of the line. A trailing backslash would continue it, and is refused.
             'a' | 'i' | 'c' | '#' => {
                 let (text, after) = rest.split_once('\n').unwrap_or((rest, ""));
                 (!text.ends_with('\\')).then_some(after)?
@@ -126,7 +127,7 @@ fn addresses(mut script: &str) -> Option<&str> {
     }
 }
 
-/// What follows the next unescaped `delimiter`. Within brackets, only some seds take it for the end.
+/// The text after the next unescaped `delimiter`. `None` if one is in brackets, where seds disagree.
 fn delimited(text: &str, delimiter: char, has_brackets: bool) -> Option<&str> {
     let mut chars = text.chars();
     while let Some(next) = chars.next() {

@@ -8,7 +8,7 @@ const MAX_BYTES: usize = 4096;
 
 type Pieces<'a> = Vec<Piece<'a>>;
 
-/// The words that `pieces` expands to. `None` if they are too many, or if Bash may pair the braces otherwise.
+/// The words that `pieces` expands to. `None` if they are too many, or Bash may pair the braces differently.
 pub(super) fn expand<'a>(pieces: &[Piece<'a>], budget: &mut usize) -> Option<Vec<Pieces<'a>>> {
     if pieces.len() > MAX_PIECES || pieces.iter().map(length).sum::<usize>() > MAX_BYTES {
         return None;
@@ -29,7 +29,7 @@ pub(super) fn expand<'a>(pieces: &[Piece<'a>], budget: &mut usize) -> Option<Vec
     Some(done)
 }
 
-/// Whether it has a sequence such as `{Z..a}`, which passes over a backquote.
+/// Whether a word has a sequence such as `{Z..a}`, whose range of characters includes a backquote.
 pub(super) fn spans_punctuation(pieces: &[Piece<'_>]) -> bool {
     pieces.iter().any(|piece| match piece {
         Piece::Bare(text) => matches!(text.as_bytes(), [from, b'.', b'.', to, ..]
@@ -44,7 +44,7 @@ struct Group<'a> {
     choices: Vec<Pieces<'a>>,
 }
 
-/// The first pair of braces that expands. The outer `None` gives up.
+/// The first pair of braces that expands: `Some(None)` if there is none, and `None` if that is unknown.
 fn first_group<'a>(word: &[Piece<'a>], budget: usize) -> Option<Option<Group<'a>>> {
     for (open, piece) in word.iter().enumerate() {
         if !matches!(piece, Piece::Brace('{')) {
@@ -96,7 +96,7 @@ fn may_pair_later(pieces: &[Piece<'_>]) -> bool {
         .any(|pair| matches!(pair, [Piece::Bare(_), Piece::Bare(_)]));
     let has_quoted_comma = pieces.iter().any(|piece| match piece {
         Piece::Quoted(text) => text.contains(','),
-        Piece::Hole(text, ..) => text.contains(','),
+        Piece::Expansion(text, ..) => text.contains(','),
         _ => false,
     });
     let mut from_comma = pieces
@@ -137,7 +137,7 @@ fn sequence<'a>(text: &str, budget: usize) -> Option<Vec<Pieces<'a>>> {
 
 fn length(piece: &Piece<'_>) -> usize {
     match piece {
-        Piece::Bare(text) | Piece::Hole(text, ..) => text.len(),
+        Piece::Bare(text) | Piece::Expansion(text, ..) => text.len(),
         Piece::Quoted(text) => text.len(),
         Piece::Brace(_) => 1,
     }

@@ -7,8 +7,7 @@ use super::{Content, Function, Input, Item, Simple, Spread, Word, is_name};
 const CLOSERS: [&str; 8] = ["}", "then", "elif", "else", "fi", "do", "done", "esac"];
 /// Operators of `[[ ]]` whose operands are arithmetic.
 const COMPARISONS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
-
-/// Its operators that are not words.
+/// Operators of `[[ ]]` that are not words.
 const CONNECTIVES: [&str; 6] = ["&&", "||", "(", ")", "<", ">"];
 
 impl Parser<'_> {
@@ -33,7 +32,7 @@ impl Parser<'_> {
             let first = self.out.items.len();
             self.and_or()?;
             if self.eat("&") {
-                self.isolate(first);
+                self.mark_subshell(first);
                 continue;
             }
             if let (0, Some(Item::Function(function))) = (self.depth, self.out.items.last_mut()) {
@@ -62,9 +61,9 @@ impl Parser<'_> {
             let first = self.out.items.len();
             self.skip_lines()?;
             self.pipeline()?;
-            // A definition that may be skipped must not be the last item, which `list` takes for certain.
+            // `list` marks a trailing function definition as certain, but this one may be skipped.
             if matches!(self.out.items.last(), Some(Item::Function(_))) {
-                self.isolate(first);
+                self.mark_subshell(first);
             }
         }
         Ok(())
@@ -80,18 +79,18 @@ impl Parser<'_> {
         let mut piped = false;
         while !self.at("||") && (self.eat("|&") || self.eat("|")) {
             piped = true;
-            self.isolate(first);
+            self.mark_subshell(first);
             self.skip_lines()?;
             first = self.out.items.len();
             self.command(Input::Pipe)?;
         }
         if piped {
-            self.isolate(first);
+            self.mark_subshell(first);
         }
         Ok(())
     }
 
-    /// Skips `!` and `time`. With other options than Bash's, `time` is left to be read as the program.
+    /// Skips `!` and the keyword `time`. With an option that the keyword lacks, `time` is read as a program.
     fn pipeline_prefix(&mut self) {
         loop {
             let start = self.pos;
@@ -159,7 +158,7 @@ impl Parser<'_> {
         if calls_itself {
             self.doubt("a function that calls itself", start);
         }
-        self.isolate(first);
+        self.mark_subshell(first);
         let (name, span) = (name.text.clone(), self.span(start));
         self.push(Item::Function(Function {
             name,
@@ -187,9 +186,9 @@ impl Parser<'_> {
         };
         let first = self.out.items.len();
         self.deeper(read)?;
-        // Keeps `list` from taking a definition at the end of the body for certain.
+        // `list` marks a trailing function definition as certain, but the body may not run.
         if matches!(self.out.items.last(), Some(Item::Function(_))) {
-            self.isolate(first);
+            self.mark_subshell(first);
         }
         let body = self.out.items.len();
         self.skip_blanks();

@@ -63,7 +63,7 @@ impl<'a> Parser<'a> {
         self.out.items.push(item);
     }
 
-    /// What is left, continuations included.
+    /// The unread text, with its line continuations.
     pub fn rest(&self) -> &'a str {
         self.text.get(self.pos..).unwrap_or_default()
     }
@@ -125,7 +125,7 @@ impl<'a> Parser<'a> {
         true
     }
 
-    /// Runs `test`, and goes back to where it started.
+    /// Runs `test` as a lookahead, without consuming any text.
     pub fn ahead<T>(&mut self, test: impl FnOnce(&mut Self) -> T) -> T {
         let start = self.pos;
         let found = test(self);
@@ -133,7 +133,7 @@ impl<'a> Parser<'a> {
         found
     }
 
-    /// Runs `read`, and goes back to where it started if that fails.
+    /// Runs `read`, and restores the position if it returns false.
     pub fn attempt(&mut self, read: impl FnOnce(&mut Self) -> bool) -> bool {
         let start = self.pos;
         let found = read(self);
@@ -186,7 +186,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Skips blank lines too, reading the heredocs that start after them.
+    /// Skips blanks, comments and newlines, and reads the bodies of pending heredocs.
     pub fn skip_lines(&mut self) -> Parsed {
         self.skip_blanks();
         while self.eat("\n") {
@@ -196,7 +196,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// Notes a doubt about what was read since `start`, and reads on.
+    /// Records a doubt about the text since `start`. Parsing continues.
     pub fn doubt(&mut self, what: &'static str, start: usize) {
         self.push(Item::Doubt(Doubt::new(what, self.span(start))));
     }
@@ -251,8 +251,8 @@ impl<'a> Parser<'a> {
         result
     }
 
-    /// Marks the items from `first` on as running in a shell of their own.
-    pub fn isolate(&mut self, first: usize) {
+    /// Marks the items from `first` on as a subshell, whose `cd` does not affect later commands.
+    pub fn mark_subshell(&mut self, first: usize) {
         self.out.items.insert(first, Item::Enter);
         self.push(Item::Leave);
     }

@@ -13,7 +13,7 @@ use crate::grant::Access;
 /// What an expansion gives.
 enum Value {
     Number,
-    /// A variable's value, or else a number.
+    /// A variable's value, perhaps with a numeric default as in `${n:-1}`.
     Variable(String),
     /// Numbers, one to a line.
     Numbers,
@@ -43,24 +43,26 @@ impl<'a> Parser<'a> {
         pieces.push(match value {
             None if bare => Piece::Bare("$"),
             None => Piece::Quoted("$".into()),
-            Some(Value::Number) => Piece::Hole(written, Spread::One, Content::Number),
-            Some(Value::Numbers) if bare => Piece::Hole(written, Spread::Many, Content::Number),
-            // A command can make a folder with a space in its name and move there.
+            Some(Value::Number) => Piece::Expansion(written, Spread::One, Content::Number),
+            Some(Value::Numbers) if bare => {
+                Piece::Expansion(written, Spread::Many, Content::Number)
+            }
+            // An unquoted `$PWD` may split, since a command can `cd` to a name with a space in it.
             Some(Value::Variable(name))
                 if DIRECTORIES.contains(&name.as_str()) && !(bare && name == "PWD") =>
             {
-                Piece::Hole(written, Spread::One, Content::Operand)
+                Piece::Expansion(written, Spread::One, Content::Operand)
             }
-            Some(Value::Path) if !bare => Piece::Hole(written, Spread::One, Content::Operand),
-            Some(Value::List) => Piece::Hole(written, Spread::Many, Content::Anything),
-            Some(_) if bare => Piece::Hole(written, Spread::Many, Content::Anything),
+            Some(Value::Path) if !bare => Piece::Expansion(written, Spread::One, Content::Operand),
+            Some(Value::List) => Piece::Expansion(written, Spread::Many, Content::Anything),
+            Some(_) if bare => Piece::Expansion(written, Spread::Many, Content::Anything),
             Some(Value::Text(text)) => Piece::Quoted(text.into()),
-            Some(_) => Piece::Hole(written, Spread::One, Content::Anything),
+            Some(_) => Piece::Expansion(written, Spread::One, Content::Anything),
         });
         Ok(())
     }
 
-    /// `None` is a `$` that starts nothing.
+    /// Reads one expansion. Returns `None` for a literal `$`.
     fn value(&mut self, quoting: Quoting) -> Parsed<Option<Value>> {
         let start = self.pos;
         if self.eat("`") {
@@ -111,7 +113,7 @@ impl<'a> Parser<'a> {
         }
         self.substitution()?;
         let written = self.since(start);
-        Ok(Piece::Hole(written, Spread::One, Content::Operand))
+        Ok(Piece::Expansion(written, Spread::One, Content::Operand))
     }
 
     /// Reads commands up to a `)`. Heredocs that were opened outside wait until after it.
@@ -131,14 +133,14 @@ impl<'a> Parser<'a> {
         }
         (self.pending, self.substitution) = (pending, outer);
         let value = self
-            .spelled_text(first)
+            .literal_text(first)
             .map_or_else(|| self.predicted(first), Value::Text);
-        self.isolate(first);
+        self.mark_subshell(first);
         Ok(value)
     }
 
     /// The text of `$(cat <<'EOF' … EOF)`, if the items from `first` on are just that.
-    fn spelled_text(&mut self, first: usize) -> Option<String> {
+    fn literal_text(&mut self, first: usize) -> Option<String> {
         let [Item::Command(command)] = self.out.items.get_mut(first..)? else {
             return None;
         };
@@ -148,13 +150,13 @@ impl<'a> Parser<'a> {
             return None;
         };
         let text = self.out.texts.get(index)?.literal()?;
-        command.spells_text = program.literal() == Some("cat") && command.redirections == 1;
+        command.is_string_literal = program.literal() == Some("cat") && command.redirections == 1;
         command
-            .spells_text
+            .is_string_literal
             .then(|| text.trim_end_matches('\n').to_owned())
     }
 
-    /// What is sure about the output of the items from `first` on, which scripts often compute with.
+    /// What is known of a substitution's output, if its items from `first` on are one command such as `nproc`.
     fn predicted(&self, first: usize) -> Value {
         let ([Item::Command(command)] | [Item::Redirect(_, Access::Read), Item::Command(command)]) =
             self.out.items.get(first..).unwrap_or_default()
@@ -198,7 +200,7 @@ impl<'a> Parser<'a> {
         }
         let first = self.out.items.len();
         self.reread(&text, start, |parser| parser.script())?;
-        self.isolate(first);
+        self.mark_subshell(first);
         self.pos += 1;
         Ok(Value::Unknown)
     }
@@ -344,6 +346,7 @@ impl<'a> Parser<'a> {
     /// Reads a name, a number, an expansion or one sign, and gives the variable that it reads.
     fn arithmetic_term(&mut self) -> Parsed<Option<String>> {
         let start = self.pos;
+        // `Ok` is a variable's name, `Err(true)` a number, and `Err(false)` text that could be anything.
         let name = match self.peek() {
             Some(b'"') => {
                 let mut pieces = Vec::new();
@@ -365,7 +368,7 @@ impl<'a> Parser<'a> {
                 return Ok(None);
             }
         };
-        // Text that touches an expansion spells the name of some other variable.
+        // Adjacent parts are concatenated: `a$b` names a variable that is neither `a` nor `b`.
         let is_joined = self
             .peek()
             .is_some_and(|next| matches!(next, b'$' | b'`' | b'"') || is_name_byte(next));
@@ -400,7 +403,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// `None` is an escape that cuts the word short, or is not a whole character.
+    /// Decodes one escape. Returns `None` if it may give a NUL, or gives only part of a character.
     fn ansi_escape(&mut self) -> Option<char> {
         let (radix, most, limit) = match self.rest().chars().next()? {
             '0'..='7' => (8, 3, 0x7f),

@@ -26,6 +26,8 @@ pub(crate) const MAX_LENGTH: usize = 1 << 20;
 /// How deep constructs may nest.
 pub(crate) const MAX_DEPTH: usize = 64;
 
+/// Builtins whose arguments may be assignments.
+pub(crate) const DECLARING: [&str; 5] = ["export", "declare", "typeset", "local", "readonly"];
 /// Variables that are taken to hold one absolute path, unless the line sets them.
 pub(crate) const DIRECTORIES: [&str; 3] = ["HOME", "PWD", "TMPDIR"];
 /// Programs whose output is predicted in a substitution, unless a function has their name.
@@ -63,7 +65,7 @@ pub(crate) enum Item {
     /// A variable's value is read as arithmetic, which runs any `a[$(…)]` in it.
     Evaluate(String, Span),
     Function(Function),
-    /// What follows, up to the matching `Leave`, cannot change the directory of what comes after.
+    /// Starts a subshell: a `cd` before the matching `Leave` does not affect later commands.
     Enter,
     Leave,
     Doubt(Doubt),
@@ -75,10 +77,10 @@ pub(crate) struct Simple {
     pub words: Vec<Word>,
     pub input: Input,
     pub redirections: usize,
-    /// Whether one of them opens a file.
+    /// Whether one of the redirections opens a file.
     pub opens_files: bool,
-    /// Whether it is the `cat` of `"$(cat <<'EOF' … EOF)"`, which only spells a text.
-    pub spells_text: bool,
+    /// Whether it is the `cat` of `"$(cat <<'EOF' … EOF)"`, which amounts to a string literal.
+    pub is_string_literal: bool,
     pub span: Span,
 }
 
@@ -101,7 +103,7 @@ pub(crate) struct Assignment {
 }
 
 impl Assignment {
-    /// An assignment that stands in the line where its value does.
+    /// An assignment with the span of its value.
     pub fn new(name: &str, value: Word) -> Self {
         let (name, span) = (name.to_owned(), value.span.clone());
         Self { name, value, span }
@@ -144,7 +146,7 @@ impl Doubt {
     }
 }
 
-/// Reads a text. After a fault, what came before it is kept, since Bash would have run that.
+/// Parses a text. The items before a syntax error are kept, since Bash may run them.
 pub(crate) fn parse(text: &str, origin: Origin) -> Script {
     let mut parser = Parser::new(text, origin);
     if let Err(doubt) = parser.script() {
@@ -153,8 +155,8 @@ pub(crate) fn parse(text: &str, origin: Origin) -> Script {
     parser.out
 }
 
-/// Every word of a line, whatever its place and however the line goes wrong, and every word inside
-/// one that could be read again as a line. It is for finding what a line that is not understood may name.
+/// Every word of a line, past any syntax error, and the words nested in those that a shell could
+/// parse again. Use it to find the files that a line which is not understood may name.
 ///
 /// ```
 /// let words = toolgate_policy::every_word("for f in 'a b'; do X=c eval $(d); done");

@@ -16,7 +16,7 @@ pub(crate) enum Spread {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Content {
     Anything,
-    /// It does not start with a dash.
+    /// Text that does not start with a dash.
     Operand,
     Number,
 }
@@ -29,5 +29,5 @@ pub(super) enum Piece<'a> {
     /// An unquoted `{`, `,` or `}`.
     Brace(char),
     /// An expansion, as written.
-    Hole(&'a str, Spread, Content),
+    Expansion(&'a str, Spread, Content),
 }

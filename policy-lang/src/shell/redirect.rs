@@ -116,7 +116,7 @@ impl Parser<'_> {
             if target.literal().is_some() && !may_be_stream(&target) {
                 input = Input::File;
             }
-            if !target.literal().is_some_and(is_free) {
+            if !target.literal().is_some_and(is_standard_device) {
                 command.opens_files = true;
                 target.span = self.span(start);
                 self.push(Item::Redirect(target, access));
@@ -205,8 +205,8 @@ impl Parser<'_> {
     }
 }
 
-/// Whether a redirection to this path opens no file.
-fn is_free(path: &str) -> bool {
+/// Whether this is `/dev/null`, the terminal or an open descriptor, none of which is judged as a file.
+fn is_standard_device(path: &str) -> bool {
     match path.strip_prefix("/dev/") {
         Some("null" | "tty" | "stdin" | "stdout" | "stderr") => true,
         Some(rest) => rest

@@ -1,10 +1,7 @@
 //! Simple commands: assignments, words and redirections, in any order.
 
 use super::cursor::{Parsed, Parser};
-use super::{Assignment, Content, Input, Item, Simple, Spread, Word, is_name};
-
-/// Builtins whose arguments may be array assignments.
-const DECLARERS: [&str; 5] = ["declare", "typeset", "local", "export", "readonly"];
+use super::{Assignment, Content, DECLARING, Input, Item, Simple, Spread, Word, is_name};
 
 impl Parser<'_> {
     pub fn simple(&mut self, input: Input) -> Parsed {
@@ -53,7 +50,7 @@ impl Parser<'_> {
         self.words(words)?;
         let declares = words
             .first()
-            .is_some_and(|word| DECLARERS.contains(&word.text.as_str()));
+            .is_some_and(|word| DECLARING.contains(&word.text.as_str()));
         if declares && words.last().is_some_and(|word| word.text.ends_with('=')) && self.eat("(") {
             self.array()?;
         }
@@ -97,7 +94,7 @@ impl Parser<'_> {
         loop {
             self.skip_lines()?;
             if self.eat(")") {
-                // With more text after it, Bash takes the whole for one string.
+                // If text touches the `)`, Bash reads the whole value as a string and not as an array.
                 return if self.at_word() {
                     self.syntax_error()
                 } else {

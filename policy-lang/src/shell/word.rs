@@ -12,15 +12,15 @@ pub struct Word {
     /// Whether it starts with a `~` that stands for the home.
     pub(crate) in_home: bool,
     pub(crate) span: Span,
-    open: Option<Open>,
+    dynamic: Option<Dynamic>,
 }
 
-/// What is known of a word whose value is not.
+/// What is known of a word that has an expansion or a glob.
 #[derive(Clone, Copy, Debug)]
-struct Open {
-    /// How many bytes at the start of the text are sure.
+struct Dynamic {
+    /// How many bytes at the start of the text are literal.
     prefix: usize,
-    /// How many at its end.
+    /// How many bytes at the end of the text are literal.
     suffix: usize,
     spread: Spread,
     content: Content,
@@ -46,7 +46,7 @@ impl Word {
 
     /// Its value, if that does not depend on a variable, a command or the files that exist.
     pub fn literal(&self) -> Option<&str> {
-        self.open.is_none().then_some(&self.text)
+        self.dynamic.is_none().then_some(&self.text)
     }
 
     pub(crate) fn new(text: impl Into<String>, span: Span) -> Self {
@@ -54,13 +54,13 @@ impl Word {
             text: text.into(),
             in_home: false,
             span,
-            open: None,
+            dynamic: None,
         }
     }
 
     pub(crate) fn unknown(spread: Spread, content: Content, span: Span) -> Self {
         Self {
-            open: Some(Open {
+            dynamic: Some(Dynamic {
                 prefix: 0,
                 suffix: 0,
                 spread,
@@ -72,27 +72,31 @@ impl Word {
     }
 
     pub(crate) fn spread(&self) -> Spread {
-        self.open.map_or(Spread::One, |open| open.spread)
+        self.dynamic.map_or(Spread::One, |dynamic| dynamic.spread)
     }
 
-    /// What every argument that it becomes starts with.
+    /// The text that every argument made from this word starts with.
     pub(crate) fn prefix(&self) -> &str {
-        let end = self.open.map_or(self.text.len(), |open| open.prefix);
+        let end = self
+            .dynamic
+            .map_or(self.text.len(), |dynamic| dynamic.prefix);
         self.text.get(..end).unwrap_or_default()
     }
 
-    /// What every argument that it becomes ends with.
+    /// The text that every argument made from this word ends with.
     pub(crate) fn suffix(&self) -> &str {
-        let length = self.open.map_or(self.text.len(), |open| open.suffix);
+        let length = self
+            .dynamic
+            .map_or(self.text.len(), |dynamic| dynamic.suffix);
         let start = self.text.len().saturating_sub(length);
         self.text.get(start..).unwrap_or_default()
     }
 
     pub(crate) fn content(&self) -> Content {
         let is_number = || !self.text.is_empty() && self.text.bytes().all(|it| it.is_ascii_digit());
-        match self.open {
+        match self.dynamic {
             None if is_number() => Content::Number,
-            Some(open) if open.prefix == 0 => open.content,
+            Some(dynamic) if dynamic.prefix == 0 => dynamic.content,
             _ if self.text.starts_with('-') || self.text.is_empty() => Content::Anything,
             _ => Content::Operand,
         }
@@ -100,7 +104,7 @@ impl Word {
 
     /// Whether its value is unknown and may start with a dash.
     pub(crate) fn may_be_option(&self) -> bool {
-        self.open.is_some() && self.content() == Content::Anything
+        self.dynamic.is_some() && self.content() == Content::Anything
     }
 
     /// The variable that is the whole word.
@@ -108,28 +112,32 @@ impl Word {
         self.leading_variable().filter(|_| self.suffix().is_empty())
     }
 
-    /// The variable that comes before its suffix, if nothing else does.
+    /// The variable that the word starts with, if all the rest is literal.
     pub(crate) fn leading_variable(&self) -> Option<&str> {
         let name = self.text.strip_suffix(self.suffix())?.strip_prefix('$')?;
         let braced = || name.strip_prefix('{')?.strip_suffix('}');
         let name = braced().unwrap_or(name);
-        (self.open.is_some_and(|open| open.is_single) && is_name(name)).then_some(name)
+        (self.dynamic.is_some_and(|dynamic| dynamic.is_single) && is_name(name)).then_some(name)
     }
 
     pub(crate) fn assume_operand(&mut self) {
-        if let Some(open) = self.open.as_mut().filter(|open| open.spread == Spread::One) {
-            open.content = open.content.max(Content::Operand);
+        if let Some(dynamic) = self
+            .dynamic
+            .as_mut()
+            .filter(|dynamic| dynamic.spread == Spread::One)
+        {
+            dynamic.content = dynamic.content.max(Content::Operand);
         }
     }
 
     /// The word without the first `length` bytes of its prefix.
     pub(crate) fn after(&self, length: usize) -> Self {
         let mut word = Self::new(self.text.get(length..).unwrap_or(""), self.span.clone());
-        word.open = self.open.map(|open| Open {
-            prefix: open.prefix.saturating_sub(length),
+        word.dynamic = self.dynamic.map(|dynamic| Dynamic {
+            prefix: dynamic.prefix.saturating_sub(length),
             content: Content::Anything,
             is_single: false,
-            ..open
+            ..dynamic
         });
         word
     }
@@ -137,20 +145,20 @@ impl Word {
     /// The word once a program has put unknown text in place of each `mark`.
     pub(crate) fn replacing(&self, mark: &str, spread: Spread, content: Content) -> Self {
         let (before, after) = (self.prefix(), self.suffix());
-        if self.open.is_none() && !self.text.contains(mark) {
+        if self.dynamic.is_none() && !self.text.contains(mark) {
             return self.clone();
         }
-        let open = Open {
+        let dynamic = Dynamic {
             prefix: before.find(mark).unwrap_or(before.len()),
             suffix: after
                 .rfind(mark)
                 .map_or(after.len(), |at| after.len() - at - mark.len()),
             spread: spread.max(self.spread()),
-            content: content.min(self.open.map_or(content, |open| open.content)),
+            content: content.min(self.dynamic.map_or(content, |dynamic| dynamic.content)),
             is_single: false,
         };
         Self {
-            open: Some(open),
+            dynamic: Some(dynamic),
             ..self.clone()
         }
     }
@@ -163,13 +171,13 @@ impl Word {
             match piece {
                 Piece::Quoted(text) => word.text.push_str(text),
                 Piece::Brace(sign) => word.text.push(*sign),
-                Piece::Hole(text, spread, content) => {
+                Piece::Expansion(text, spread, content) => {
                     word.text.push_str(text);
-                    word.leave_open(start..word.text.len(), *spread, *content);
+                    word.mark_dynamic(start..word.text.len(), *spread, *content);
                 }
                 Piece::Bare(text) => {
                     word.text.push_str(text);
-                    word.open_globs(text, start, &mut bracket);
+                    word.mark_globs(text, start, &mut bracket);
                 }
             }
         }
@@ -177,60 +185,62 @@ impl Word {
             let user = first.split('/').next().unwrap_or_default();
             word.in_home = user == "~" && (first.len() > 1 || pieces.len() == 1);
             if user != "~" {
-                word.leave_open(0..user.len(), Spread::One, Content::Anything);
+                word.mark_dynamic(0..user.len(), Spread::One, Content::Anything);
             }
         }
-        word.close();
+        word.finish();
         word
     }
 
-    fn open_globs(&mut self, bare: &str, offset: usize, bracket: &mut Option<usize>) {
+    fn mark_globs(&mut self, bare: &str, offset: usize, bracket: &mut Option<usize>) {
         for (at, byte) in bare.bytes().enumerate() {
             let at = offset + at;
             match (byte, *bracket) {
-                (b'*' | b'?', _) => self.leave_open(at..at + 1, Spread::Glob, Content::Anything),
+                (b'*' | b'?', _) => self.mark_dynamic(at..at + 1, Spread::Glob, Content::Anything),
                 (b'[', None) => *bracket = Some(at),
                 (b']', Some(start)) => {
-                    self.leave_open(start..at + 1, Spread::Glob, Content::Anything)
+                    self.mark_dynamic(start..at + 1, Spread::Glob, Content::Anything)
                 }
                 _ => {}
             }
         }
     }
 
-    /// Marks a part as unknown. Until `close`, `suffix` holds where the last such part ends.
-    fn leave_open(&mut self, part: Span, spread: Spread, content: Content) {
-        let is_single = self.open.is_none() && part.start == 0;
-        let open = self.open.get_or_insert(Open {
+    /// Marks a part as unknown. Until `finish`, `suffix` is the offset at which the last such part ends.
+    fn mark_dynamic(&mut self, part: Span, spread: Spread, content: Content) {
+        let is_single = self.dynamic.is_none() && part.start == 0;
+        let dynamic = self.dynamic.get_or_insert(Dynamic {
             prefix: part.start,
             suffix: part.end,
             spread,
             content,
             is_single,
         });
-        open.is_single = is_single;
-        open.prefix = open.prefix.min(part.start);
-        open.suffix = open.suffix.max(part.end);
-        open.spread = open.spread.max(spread);
-        if part.start <= open.prefix {
-            open.content = open.content.min(content);
+        dynamic.is_single = is_single;
+        dynamic.prefix = dynamic.prefix.min(part.start);
+        dynamic.suffix = dynamic.suffix.max(part.end);
+        dynamic.spread = dynamic.spread.max(spread);
+        if part.start <= dynamic.prefix {
+            dynamic.content = dynamic.content.min(content);
         } else {
-            open.content = open.content.min(Content::Operand);
+            dynamic.content = dynamic.content.min(Content::Operand);
         }
     }
 
-    fn close(&mut self) {
-        let Some(open) = &mut self.open else { return };
-        open.suffix = self.text.len() - open.suffix;
-        if open.suffix > 0 {
-            open.content = open.content.min(Content::Operand);
+    fn finish(&mut self) {
+        let Some(dynamic) = &mut self.dynamic else {
+            return;
+        };
+        dynamic.suffix = self.text.len() - dynamic.suffix;
+        if dynamic.suffix > 0 {
+            dynamic.content = dynamic.content.min(Content::Operand);
         }
-        if open.spread == Spread::Many {
-            open.is_single &= open.suffix == 0;
-            if !open.is_single {
-                open.content = Content::Anything;
+        if dynamic.spread == Spread::Many {
+            dynamic.is_single &= dynamic.suffix == 0;
+            if !dynamic.is_single {
+                dynamic.content = Content::Anything;
             }
-            (open.prefix, open.suffix) = (0, 0);
+            (dynamic.prefix, dynamic.suffix) = (0, 0);
         }
     }
 }
@@ -267,8 +277,8 @@ impl<'a> Parser<'a> {
                 if pieces.iter().any(Piece::is_lone_dollar) || brace::spans_punctuation(&pieces) {
                     self.doubt("braces that may build an expansion", start);
                 }
-                let hole = Piece::Hole(self.since(start), Spread::Many, Content::Anything);
-                words.push(Word::from_pieces(&[hole], span));
+                let unknown = Piece::Expansion(self.since(start), Spread::Many, Content::Anything);
+                words.push(Word::from_pieces(&[unknown], span));
             }
         }
         Ok(())

@@ -90,7 +90,7 @@ pub(crate) struct Setting {
 }
 
 impl Token {
-    /// What it says: a string loses its quotes and escapes.
+    /// The token's text. A string is unquoted and unescaped.
     pub fn read<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let quotes = usize::from(self.is_string);
         let inside = text
@@ -108,7 +108,7 @@ impl Token {
     }
 }
 
-/// Other backslashes stay, for the pattern in the string to read.
+/// Decodes `\n`, `\t`, `\"` and `\\`. Other backslashes are kept for the pattern parser.
 fn unescape(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
     let mut chars = text.chars();
@@ -153,7 +153,7 @@ pub(crate) fn parse(text: &str, range: Range<usize>, line: usize) -> Result<Vec<
 struct Builder<'a> {
     text: &'a str,
     offset: usize,
-    /// The line of the byte `counted`.
+    /// The line number at byte offset `counted`.
     line: usize,
     counted: usize,
 }
