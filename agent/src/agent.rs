@@ -25,7 +25,7 @@ pub struct Agent {
     /// The conversation.
     pub conversation: Conversation,
     pub(crate) offer: OfferedTools,
-    /// The `Agent` call that made this one, if it is a subagent.
+    /// For a subagent, the id of the `Agent` call that started it.
     pub(crate) parent: Option<String>,
     /// How many replies there have been since the user last spoke.
     pub turns: u32,
@@ -56,11 +56,11 @@ pub struct Budget {
     pub deferred: Vec<String>,
     /// The messages.
     pub messages: u64,
-    /// All of that. After a reply it rests on the API's own count.
+    /// The system prompt, tools and messages together. After a reply it is based on the API's own count.
     pub total: u64,
     /// The total at which the conversation is compacted.
     pub limit: u64,
-    /// The window.
+    /// The size of the model's context window.
     pub window: u64,
 }
 
@@ -112,8 +112,8 @@ impl Agent {
             .collect()
     }
 
-    /// Where to leave prompts while [`Agent::run`] has the agent. It reads them before its next
-    /// request, and an [`Entry::Prompt`] with a prompt's id shows that it has.
+    /// A queue for prompts while [`Agent::run`] borrows the agent. They are read before the next
+    /// request, and each then appears as an [`Entry::Prompt`] with the same id.
     pub fn inbox(&self) -> UnboundedSender<Prompt> {
         self.inbox.0.clone()
     }
@@ -140,7 +140,7 @@ impl Agent {
         let context = self.gather();
         for warning in context.warnings {
             if self.parent.is_none() && !self.warned.contains(&warning) {
-                self.tell(Event::Remark(&warning));
+                self.emit(Event::Remark(&warning));
                 self.warned.push(warning);
             }
         }
@@ -155,7 +155,7 @@ impl Agent {
         Context::gather(&self.engine, &self.start, &self.offer, is_subagent)
     }
 
-    /// Adds all that has happened since the last request, and says whether that needs an answer.
+    /// Adds the job notifications and queued prompts since the last request. Returns whether there were any.
     pub(crate) fn catch_up(&mut self) -> Result<bool, Error> {
         self.save_mode()?;
         let before = self.conversation.entries().len();
@@ -168,7 +168,7 @@ impl Agent {
         Ok(self.conversation.entries().len() > before)
     }
 
-    /// Puts plan mode in the transcript, where it tells the model and outlasts this process.
+    /// Records a change of plan mode in the transcript, which tells the model and survives a restart.
     pub fn save_mode(&mut self) -> Result<(), Error> {
         match self.engine.is_read_only() {
             on if on == self.conversation.history.planning || self.parent.is_some() => Ok(()),
@@ -200,7 +200,7 @@ impl Agent {
             self.offer.load(loaded, self.loads_by_reference());
         }
         if let Some(saved) = self.conversation.entries().last() {
-            self.tell(Event::Entry(saved));
+            self.emit(Event::Entry(saved));
         }
         Ok(())
     }
@@ -209,7 +209,7 @@ impl Agent {
         self.settings.defer_loading && !self.conversation.history.lists_loaded
     }
 
-    pub(crate) fn tell(&self, event: Event<'_>) {
+    pub(crate) fn emit(&self, event: Event<'_>) {
         if let Some(observer) = &self.shared.observer {
             observer.observe(self.parent.as_deref(), event);
         }

@@ -17,17 +17,17 @@ const SYSTEM: &str = "You write the summary that replaces a coding agent's conve
 const SUMMARY_TOKENS: u32 = 16_000;
 /// How much is kept of a call or a result that the model has already made use of.
 const OLD_CHARS: usize = 2000;
-/// How often the text is halved for a server that finds it too long.
+/// How many times the text is halved when the server rejects it as too long.
 const HALVINGS: u32 = 3;
 
 impl Agent {
-    /// Replaces the conversation with a summary that pays heed to `focus`. The transcript keeps
-    /// everything. Returns whether there was anything to sum up.
+    /// Replaces the conversation with a summary, which `focus` can steer. The transcript keeps
+    /// everything. Returns whether there was anything to summarize.
     pub async fn compact(&mut self, focus: &str) -> Result<bool, Error> {
         if !self.conversation.history.has_replies() {
             return Ok(false);
         }
-        self.tell(Event::Remark("compacting the conversation"));
+        self.emit(Event::Remark("compacting the conversation"));
         let text = as_text(self.conversation.entries());
         let max_tokens = self.settings.max_tokens.min(SUMMARY_TOKENS);
         let room = usize::try_from(self.settings.compaction_threshold() * 2).unwrap_or(usize::MAX);
@@ -53,7 +53,7 @@ impl Agent {
         if self.compact("").await? {
             return Ok(());
         }
-        // Nothing else is left to drop, and keeping them would make every later prompt fail too.
+        // The unanswered prompts alone are too long. Withdraw them, or every later request would fail too.
         self.add(Entry::Withdrawn)?;
         Err(Error::TooLong)
     }
@@ -70,7 +70,7 @@ fn as_text(entries: &[Entry]) -> String {
         let mut write = |label: &str, words: &str, most: usize| {
             let kept = head(words, most);
             let mark = if kept == words { "" } else { " […]" };
-            // Indented, so that no output can pass for a label.
+            // The text is indented so that a tool's output cannot forge a label such as `User:`.
             text += &format!("{label}:\n  {}{mark}\n", kept.replace('\n', "\n  "));
         };
         match entry {

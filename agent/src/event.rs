@@ -18,7 +18,7 @@ pub enum Event<'a> {
 }
 
 impl Event<'_> {
-    /// The piece of the model's text that has just arrived, if this is one.
+    /// The model's new text, if this event is a text delta.
     pub fn text(&self) -> Option<&str> {
         let Self::Stream(event) = self else {
             return None;
@@ -33,7 +33,7 @@ pub trait Observer: Send + Sync + 'static {
     /// `parent` is the id of the `Agent` call, if the event is a subagent's.
     fn observe(&self, parent: Option<&str>, event: Event<'_>);
 
-    /// The model wants the user to look at the conversation. Says whether their devices are told.
+    /// Called when the model asks for the user's attention. Returns whether paired devices are notified.
     fn call_user(&self) -> bool {
         false
     }

@@ -1,12 +1,12 @@
-//! Going on after the API has refused one part of a request.
+//! Recovery after the API has rejected one part of a request.
 //!
-//! That part would be in every later request too, and so would end the conversation. Each repair
-//! uses up what it removes, so a server that goes on refusing is soon reported.
+//! That part would be in every later request too, and so would end the conversation. A repair needs
+//! something left to remove, so the retries end even if the server rejects every request.
 
 use crate::{Agent, ApiError, Entry, Error, Event, Removable};
 
-/// The API gives no code for these mistakes. All the words of a row mark a message as that one.
-const SIGNS: [(&[&str], Removable); 6] = [
+/// The API has no error code for these rejections. A row applies if the message has all its words.
+const REJECTIONS: [(&[&str], Removable); 6] = [
     (&["defer_loading"], Removable::References),
     (&["tool_reference"], Removable::References),
     (&["tool reference"], Removable::References),
@@ -16,7 +16,7 @@ const SIGNS: [(&[&str], Removable); 6] = [
 ];
 
 impl Agent {
-    /// Changes what `error` complains of, so that the request can be made again, or else returns it.
+    /// Removes the part of the request that `error` names, so that it can be retried. Otherwise returns the error.
     pub(crate) fn recover(&mut self, error: ApiError) -> Result<(), Error> {
         let ApiError::Rejected(rejection) = &error else {
             return Err(error.into());
@@ -32,7 +32,7 @@ impl Agent {
         let without =
             if let Some(tool) = refused_schema(&words).and_then(|at| self.offer.loosen(at)) {
                 &format!("the schema of {tool}")
-            } else if let Some((_, kind)) = SIGNS.into_iter().find(is_named) {
+            } else if let Some((_, kind)) = REJECTIONS.into_iter().find(is_named) {
                 self.add(Entry::Removed(kind))?;
                 match kind {
                     Removable::Thinking => "the model's earlier thinking",
@@ -42,7 +42,7 @@ impl Agent {
             } else {
                 return Err(error.into());
             };
-        self.tell(Event::Remark(&format!(
+        self.emit(Event::Remark(&format!(
             "{error}; going on without {without}"
         )));
         Ok(())

@@ -83,7 +83,7 @@ impl Settings {
         room.max(self.context_window / 2) * 9 / 10
     }
 
-    /// The fields of a request that say how to answer. The cache's mark moves along with the conversation.
+    /// A request's options. The top-level `cache_control` keeps a cache breakpoint at the last message.
     pub(crate) fn request_options(&self) -> Value {
         let mut options = Map::new();
         options.insert("cache_control".into(), json!({"type": "ephemeral"}));

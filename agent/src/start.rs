@@ -11,18 +11,18 @@ use crate::api::{Client, Endpoint, KEY_VARIABLE};
 use crate::tools::{ExitPlanMode, Helper, LoadSkill, PushNotification, Subagent};
 use crate::{Agent, Choices, Conversation, Entry, Error, Event, Observer, Settings};
 
-/// How an [`Agent`] meets the program that it runs in. The default has no approver and no front end.
+/// What the embedding program gives an [`Agent`]. The default has no approver and no front end.
 #[derive(Default)]
 pub struct Host {
     /// The model, the tools and the limit on turns.
     pub choices: Choices,
     /// Whether to start in plan mode.
     pub plan: bool,
-    /// Who is asked.
+    /// Answers approval requests and the model's questions.
     pub approver: Option<Arc<dyn Approver>>,
-    /// Who is shown the work.
+    /// Receives each [`Event`].
     pub observer: Option<Arc<dyn Observer>>,
-    /// Waits for the disk before calls run, so that not even a power cut makes the model forget one.
+    /// Whether to sync the transcript before calls run, so that a power cut cannot erase the record of one.
     pub durable: bool,
 }
 
@@ -90,7 +90,7 @@ impl Agent {
         engine.set_read_only(host.plan || conversation.history.planning);
         let agent = Self::new(shared, settings, engine, conversation, None);
         for warning in &warnings {
-            agent.tell(Event::Remark(warning));
+            agent.emit(Event::Remark(warning));
         }
         match agent.engine.missing_tools().into_iter().next() {
             Some(name) => Err(Error::NoSuchTool(name)),

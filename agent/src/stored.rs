@@ -1,4 +1,4 @@
-//! Small files of state: each carries its format's version, and is replaced whole or not at all.
+//! Small state files. Each carries its format's version, and is replaced atomically.
 
 use std::fs::{self, File};
 use std::io;
@@ -108,19 +108,19 @@ pub fn write(path: &Path, value: &impl Serialize) -> Result<(), StoreError> {
     replace(path, &bytes.at(path)?)
 }
 
-/// Puts `bytes` at `path`, for its owner alone. Not even a power cut leaves half of them there.
+/// Replaces the file at `path`, with mode 0600. Even a power cut leaves either the old or the new bytes.
 pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
     Ok(toolgate_engine::setup::replace_file(path, bytes, 0o600).at(path)?)
 }
 
-/// Opens a file to add to, for its owner alone.
+/// Opens a file for appending, and creates it with mode 0600 if need be.
 pub(crate) fn open_log(path: &Path) -> Result<File, StoreError> {
     let mut how = File::options();
     how.append(true).create(true).mode(0o600);
     Ok(how.open(path).at(path)?)
 }
 
-/// The names in a folder, which need not exist yet. Hidden ones are drafts.
+/// The names in a folder, which need not exist. Hidden names are temporary files, and are skipped.
 pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>, StoreError> {
     let entries = if_present(fs::read_dir(folder)).at(folder)?;
     let entries = entries.into_iter().flatten().flatten();
@@ -128,8 +128,8 @@ pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>, StoreError> {
     Ok(names.filter(|name| !name.starts_with('.')).collect())
 }
 
-/// The one id that a user means by `wanted`, among ids and their names: an id, else a name, else
-/// the start of an id.
+/// Finds the id that `wanted` refers to among `(id, name)` pairs. An exact id wins over a name, and
+/// a name over the prefix of an id.
 pub fn choose(
     kind: &'static str,
     wanted: &str,

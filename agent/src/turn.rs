@@ -11,11 +11,12 @@ use toolgate_engine::{CallOptions, ToolResult, ToolUse};
 use crate::api::{self, Request};
 use crate::{Agent, Entry, Error, Event, Reply};
 
-/// How many useless replies in a row, or objections by a `Stop` hook, are tolerated.
+/// How many truncated or unusable replies in a row are tolerated.
 const MAX_SETBACKS: u32 = 3;
+/// How many times a `Stop` hook may keep one run going.
 const MAX_OBJECTIONS: u32 = 8;
 
-/// The longest line of a search's result that is taken for a remark.
+/// The longest line of a `ToolSearch` result that counts as toolgate's remark, and not as a definition.
 const MAX_REMARK_BYTES: usize = 8000;
 
 const GO_ON: &str =
@@ -24,7 +25,7 @@ const CUT_OFF: &str =
     "Not run: the reply was cut off at the output limit. Make the call again, in smaller pieces.";
 const GARBLED: &str = "Not run: the input was not a JSON object. Make the call again.";
 
-/// What one call of [`Agent::run`] has been through.
+/// The state of one call of [`Agent::run`].
 #[derive(Default)]
 struct Progress {
     /// The text of the answer, which may take several replies.
@@ -35,7 +36,7 @@ struct Progress {
 
 /// What follows a reply.
 enum Next {
-    /// Run these, and ask again.
+    /// Run these calls, which may be none, and send another request.
     Calls(Vec<ToolUse>),
     /// The conversation does not fit: compact it, and ask again.
     Compact,
@@ -65,8 +66,8 @@ impl Agent {
         }
     }
 
-    /// As [`Agent::run`], and then again for each piece of news, until no job is left or none has
-    /// sent any for `timeout`.
+    /// Calls [`Agent::run`], and again after each notification from a job, until no job is left or
+    /// all have been silent for `timeout`.
     pub async fn finish(
         &mut self,
         cancel: &CancellationToken,
@@ -74,7 +75,7 @@ impl Agent {
     ) -> Result<String, Error> {
         loop {
             let answer = self.run(cancel).await?;
-            // In this order, since a job's last news is waiting before the job shows as ended.
+            // List the jobs first: a job queues its last notification before it shows as ended, so none is missed.
             let running = self.running_jobs();
             if self.catch_up()? {
                 continue;
@@ -83,7 +84,7 @@ impl Agent {
                 return Ok(answer);
             }
             let running = running.join(", ");
-            self.tell(Event::Remark(&format!("waiting for task {running}")));
+            self.emit(Event::Remark(&format!("waiting for task {running}")));
             match tokio::time::timeout(timeout, unless_cancelled(cancel, self.wake())).await {
                 Ok(woken) => woken?,
                 Err(_) => return Ok(answer),
@@ -126,13 +127,13 @@ impl Agent {
             messages: history.closed().chain(open.as_deref()).collect(),
         };
         let tell = |progress: api::Progress<'_>| match progress {
-            api::Progress::Stream(event) => self.tell(Event::Stream(event)),
-            api::Progress::Retry(text) => self.tell(Event::Remark(text)),
+            api::Progress::Stream(event) => self.emit(Event::Stream(event)),
+            api::Progress::Retry(text) => self.emit(Event::Remark(text)),
         };
         Ok(self.shared.client.send(&request, &tell).await?)
     }
 
-    /// Decides by a reply's stop reason what becomes of it.
+    /// Saves or discards a reply, by its stop reason, and picks the next step.
     fn handle_reply(&mut self, reply: Reply, progress: &mut Progress) -> Result<Next, Error> {
         let reason = reply.stop_reason.clone();
         let is_cut = reason == "max_tokens";
@@ -170,10 +171,10 @@ impl Agent {
         }
         progress.answer.clear();
         // A truncated input may still parse, so no call from a reply that was cut off is run.
-        let spoiled: Vec<_> = calls
+        let unusable: Vec<_> = calls
             .extract_if(.., |call| is_cut || garbled.contains(&call.id))
             .collect();
-        for call in spoiled {
+        for call in unusable {
             let text = if is_cut { CUT_OFF } else { GARBLED }.to_owned();
             self.add(Entry::Unanswered { id: call.id, text })?;
         }
@@ -215,8 +216,8 @@ impl Agent {
         } else if !self.loads_by_reference() {
             return vec![Entry::Loaded(tools)];
         }
-        // References replace the whole result, so the remarks at its end follow as a note. A long
-        // line is part of a definition that was cut, whose words are a server's and not toolgate's.
+        // References replace the whole result, so its trailing remarks are sent as a note. A long line
+        // is a truncated definition: that is an MCP server's text, and must not pass for toolgate's.
         let is_remark =
             |line: &&str| line.len() <= MAX_REMARK_BYTES && loaded_tools(line).is_empty();
         let mut remarks: Vec<_> = text.lines().rev().take_while(is_remark).collect();
@@ -243,7 +244,7 @@ impl Agent {
             return Err(Error::Objection(MAX_OBJECTIONS, why));
         }
         progress.objections += 1;
-        self.tell(Event::Remark(&format!("a Stop hook says: {why}")));
+        self.emit(Event::Remark(&format!("a Stop hook says: {why}")));
         self.add(Entry::Note(format!(
             "A Stop hook says that you are not done: {why}"
         )))?;

@@ -48,7 +48,7 @@ pub enum ApiError {
     /// The key cannot be sent.
     #[error("{KEY_VARIABLE} holds a character that no key has; copy it again")]
     BadKey,
-    /// The server's address is not one.
+    /// The server's address is not an HTTP or HTTPS URL.
     #[error("{BASE_URL_VARIABLE} must be an address that starts with http:// or https://")]
     BadAddress,
     /// The request did not get through.
@@ -86,7 +86,7 @@ impl Rejection {
         let json = json::from_str(body).unwrap_or(Value::Null);
         Self {
             status,
-            message: words(&json).unwrap_or_else(|| head(body.trim(), 300).to_owned()),
+            message: error_message(&json).unwrap_or_else(|| head(body.trim(), 300).to_owned()),
             should_retry: header("x-should-retry").and_then(|text| text.parse().ok()),
             retry_after: retry_after(headers),
         }
@@ -97,7 +97,7 @@ impl Rejection {
         let known = STATUSES.iter().find(|(name, _)| Some(*name) == kind);
         Self {
             status: known.map_or(500, |(_, status)| *status),
-            message: words(event).unwrap_or_default(),
+            message: error_message(event).unwrap_or_default(),
             should_retry: None,
             retry_after: None,
         }
@@ -115,7 +115,7 @@ impl Rejection {
     }
 }
 
-fn words(error: &Value) -> Option<String> {
+fn error_message(error: &Value) -> Option<String> {
     let message = head(error.pointer("/error/message")?.as_str()?, 1000);
     Some(match error.get("request_id").and_then(Value::as_str) {
         Some(id) => format!("{message} [{}]", head(id, 100)),
@@ -131,9 +131,9 @@ impl ApiError {
                 Some(BACKOFF.pause(retries, None))
             }
             Self::Rejected(rejection) => {
-                let passing = matches!(rejection.status, 408 | 409 | 429 | 500..);
+                let is_transient = matches!(rejection.status, 408 | 409 | 429 | 500..);
                 let asked = rejection.retry_after;
-                let retry = rejection.should_retry.unwrap_or(passing);
+                let retry = rejection.should_retry.unwrap_or(is_transient);
                 (retry && asked <= Some(LONGEST_REQUESTED_DELAY))
                     .then(|| BACKOFF.pause(retries, asked))
             }
@@ -141,7 +141,7 @@ impl ApiError {
         }
     }
 
-    /// Whether a shorter conversation would have been taken.
+    /// Whether the server rejected the request as too long.
     pub(crate) fn is_overflow(&self) -> bool {
         let Self::Rejected(rejection) = self else {
             return false;

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use toolgate_engine::{json, root_cause, system, web_url};
 
 pub use error::{ApiError, Rejection};
-use reply::Draft;
+use reply::PartialReply;
 pub(crate) use reply::text_of;
 pub use reply::{Reply, Usage};
 
@@ -33,9 +33,9 @@ const DEFAULT_BASE_URL: &str = "https://api.anthropic.com";
 const API_VERSION: &str = "2023-06-01";
 /// The most that one reply may stream, several times what the longest real one does.
 const MAX_REPLY_BYTES: usize = 128 << 20;
-/// How often one side request is taken up again after `pause_turn`.
+/// How many times [`Client::ask`] resumes a reply that ended with `pause_turn`.
 const MAX_PAUSES: u32 = 8;
-/// A shorter key is a placeholder for a local server, such as `none`, and also an ordinary word.
+/// A shorter key is not redacted: it is a placeholder for a local server, such as the word `none`.
 const SHORTEST_SECRET: usize = 12;
 
 /// Where the model is, and the key to it.
@@ -76,7 +76,7 @@ pub(crate) fn variable(env: &[(OsString, OsString)], name: &str) -> Option<Strin
     Some(value.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
 }
 
-/// The API key, as something to keep out of text.
+/// Redacts the API key from text.
 #[derive(Clone, Default)]
 pub struct Secret(Option<String>);
 
@@ -104,7 +104,7 @@ impl Secret {
     }
 }
 
-/// The body of a request. What is long was serialised when it was made, and is only copied here.
+/// The body of a request. The large fields are already serialised, and are only copied.
 #[derive(Serialize)]
 pub(crate) struct Request<'a> {
     /// Always true: the client reads nothing but streams.
@@ -154,8 +154,8 @@ pub(crate) struct Client {
     retries: u32,
     timeout: Duration,
     spending: Mutex<Spending>,
-    /// Where bodies are written. Late in a conversation, fresh pages for each would cost more than
-    /// all the rest of a turn.
+    /// A reused buffer for request bodies. In a long conversation, the page faults of a new buffer
+    /// would cost more than the rest of a turn.
     buffer: Mutex<BytesMut>,
 }
 
@@ -167,7 +167,7 @@ pub(crate) enum Progress<'a> {
     Retry(&'a str),
 }
 
-/// Whoever hears of a request's progress.
+/// A callback for a request's progress.
 pub(crate) type Listener<'a> = &'a (dyn Fn(Progress<'_>) + Sync);
 
 impl Client {
@@ -201,7 +201,7 @@ impl Client {
         self.spending.lock().clone()
     }
 
-    /// Gets one whole reply, trying again after a failure that may pass.
+    /// Gets one whole reply, and retries after a transient failure.
     pub(crate) async fn send(
         &self,
         request: &Request<'_>,
@@ -305,7 +305,7 @@ impl Client {
 
     async fn read(&self, response: Response, tell: Listener<'_>) -> Result<Reply, ApiError> {
         let mut events = Box::pin(response.bytes_stream().eventsource());
-        let (mut draft, mut bytes) = (Draft::default(), 0);
+        let (mut partial, mut bytes) = (PartialReply::default(), 0);
         while let Some(event) = events.next().await {
             let event = event.map_err(|error| match error {
                 EventStreamError::Transport(error) => self.failure(&error, ApiError::Broken),
@@ -317,12 +317,12 @@ impl Client {
             }
             let event = json::from_str(&self.secret().redact(event.data))
                 .map_err(|error| ApiError::Broken(format!("an event is not JSON: {error}")))?;
-            let is_last = draft.take(&event)?;
+            let is_last = partial.take(&event)?;
             tell(Progress::Stream(&event));
             if is_last {
-                // Only a connection that was read to its end is used again.
+                // Drain the stream, so that its connection returns to the pool.
                 tokio::spawn(async move { events.next().await.is_none() });
-                return draft.finish();
+                return partial.finish();
             }
         }
         Err(ApiError::Broken("the connection closed".to_owned()))

@@ -106,7 +106,7 @@ pub(crate) fn text_of<'a>(object: &'a Value, field: &str) -> &'a str {
 
 /// A reply whose stream has not ended.
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct PartialReply {
     reply: Reply,
     blocks: BTreeMap<u64, Block>,
 }
@@ -117,7 +117,7 @@ struct Block {
     input: String,
 }
 
-impl Draft {
+impl PartialReply {
     /// Takes in one event, and says whether it was the last.
     pub(super) fn take(&mut self, event: &Value) -> Result<bool, ApiError> {
         let field = |pointer| event.pointer(pointer).unwrap_or(&Value::Null);
@@ -151,12 +151,12 @@ impl Draft {
         Ok(false)
     }
 
-    /// The reply, without the blocks that the API would not take back.
+    /// The reply, without the blocks that the API would reject in a later request.
     pub(super) fn finish(self) -> Result<Reply, ApiError> {
         let mut reply = self.reply;
         let mut ids = Vec::new();
         for mut block in self.blocks.into_values() {
-            let is_whole = block.settle_input();
+            let is_whole = block.parse_input();
             let block = Value::Object(block.fields);
             match text_of(&block, "type") {
                 "text" if text_of(&block, "text").trim().is_empty() => continue,
@@ -209,8 +209,8 @@ impl Block {
         }
     }
 
-    /// Gives a call its input, or an empty one in place of what is not a JSON object.
-    fn settle_input(&mut self) -> bool {
+    /// Parses a call's streamed input. If that is not a JSON object, sets `{}` and returns false.
+    fn parse_input(&mut self) -> bool {
         let kind = self.fields.get("type").and_then(Value::as_str);
         if !kind.is_some_and(|kind| kind.ends_with("tool_use")) {
             return true;
@@ -232,22 +232,22 @@ mod tests {
     use super::*;
 
     fn assemble(blocks: &[(Value, &[Value])], stop_reason: &str) -> Result<Reply, ApiError> {
-        let mut draft = Draft::default();
-        draft.take(&json!({"type": "message_start", "message": {"usage": {"input_tokens": 7, "output_tokens": 1}}}))?;
+        let mut partial = PartialReply::default();
+        partial.take(&json!({"type": "message_start", "message": {"usage": {"input_tokens": 7, "output_tokens": 1}}}))?;
         for (index, (block, deltas)) in blocks.iter().enumerate() {
-            draft.take(
+            partial.take(
                 &json!({"type": "content_block_start", "index": index, "content_block": block}),
             )?;
             for delta in *deltas {
-                draft.take(&json!({"type": "ping"}))?;
-                draft.take(
+                partial.take(&json!({"type": "ping"}))?;
+                partial.take(
                     &json!({"type": "content_block_delta", "index": index, "delta": delta}),
                 )?;
             }
         }
         let usage = json!({"input_tokens": null, "output_tokens": 5});
-        draft.take(&json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage}))?;
-        draft.finish()
+        partial.take(&json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage}))?;
+        partial.finish()
     }
 
     fn call(id: &str) -> Value {

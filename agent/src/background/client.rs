@@ -31,7 +31,7 @@ pub struct Client {
     device: Option<Respondent>,
 }
 
-/// A connection that has been greeted.
+/// A connection on which the daemon has sent its [`Status`].
 pub(super) struct Connection {
     status: Status,
     incoming: Incoming,
@@ -163,7 +163,7 @@ impl Client {
             return Ok(false);
         };
         connection.request(&Request::Quit).await?;
-        // This returns once the old one has let go of its lock.
+        // `running` waits until the stopping daemon has released its lock.
         self.running().await.map(|_| true)
     }
 
@@ -215,9 +215,9 @@ impl Client {
         }
     }
 
-    /// Stops a session and deletes it, with its worktree but not its transcript. Without `force`
-    /// it does neither while the worktree holds work that is nowhere else. Returns what the session
-    /// was, unless its record was damaged.
+    /// Stops a session and deletes it, with its worktree but not its transcript. Without `force`,
+    /// fails if the worktree has uncommitted or unmerged work. Returns the session's record, unless
+    /// that was damaged.
     pub async fn remove(&self, id: &str, force: bool) -> Result<Option<Record>, Error> {
         let record = match self.sessions.get(id) {
             Err(_) if force => None,
@@ -230,7 +230,7 @@ impl Client {
                 worktree.check_saved()?;
             }
             self.stop(id).await?;
-            // It may have written something since.
+            // Check again: the session may have written more before it stopped.
             if !force {
                 worktree.check_saved()?;
             }

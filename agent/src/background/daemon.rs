@@ -61,7 +61,7 @@ pub async fn serve(sessions: Sessions) -> Result<(), Error> {
     Ok(())
 }
 
-/// Whatever was running belonged to a daemon that is dead. A damaged record is left for the user.
+/// Marks the live sessions as failed, since their daemon has died. A damaged record is left as it is.
 fn mark_orphans(sessions: &Sessions) -> Result<(), StoreError> {
     for id in sessions.ids()? {
         if let Ok(mut record) = sessions.read(&id)
@@ -146,7 +146,7 @@ impl Daemon {
     async fn send(&self, id: &str, action: Action) -> Result<(), Error> {
         let (respond, response) = oneshot::channel();
         if let Some(manager) = self.managers.lock().get(id) {
-            // If the manager has gone, so has `respond`.
+            // If the manager has ended, `respond` is dropped, and the wait below fails.
             let _ = manager.send((action, respond));
         }
         let gone =

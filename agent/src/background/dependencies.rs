@@ -26,7 +26,7 @@ pub(super) fn is_installed(path: &Path) -> bool {
     INSTALLED.iter().any(|name| path.ends_with(name)) || path.join("pyvenv.cfg").exists()
 }
 
-/// A repository's root, the worktree's, and the sandbox whose denials decide what is left behind.
+/// Copies from a repository's root to a worktree's, leaving out what `sandbox` may not read.
 pub(super) struct Sharing<'a> {
     pub(super) from: &'a Path,
     pub(super) to: &'a Path,
@@ -38,7 +38,7 @@ impl Sharing<'_> {
     pub(super) fn share(&self, name: &Path) -> io::Result<()> {
         let parent = name.parent().unwrap_or(name);
         let last = name.file_name().unwrap_or_default();
-        // A symlink that the commit has on the way would lead out of the worktree.
+        // A committed symlink among the parents could send these unsandboxed writes out of the worktree.
         let target = self.to.join(parent);
         if resolve(&target) != target {
             return Ok(());
@@ -48,7 +48,8 @@ impl Sharing<'_> {
         self.entry(&fd_path(&folder).join(last), name)
     }
 
-    /// Opens a folder. A command may be at work there, and swap any name on the way for a symlink.
+    /// Opens a source folder, and checks the descriptor's real path: a running command could swap a
+    /// component for a symlink to a folder that it may not read.
     fn open(&self, name: &Path) -> io::Result<File> {
         let path = self.from.join(name);
         let folder = open_with(&path, O_DIRECTORY)?;

@@ -1,4 +1,4 @@
-//! Starting a session. All that can be checked is checked here, where the user still sees the answer.
+//! Starting a session. The checks run here in the client, where the user can still see an error.
 
 use std::sync::Arc;
 
@@ -74,8 +74,8 @@ impl Dispatch {
         })
     }
 
-    /// Finds the session a place of its own, if there can be one, and moves it there.
-    async fn settle(&self, record: &mut Record, launch: &mut Launch) -> Result<(), Error> {
+    /// Moves the session to the `WorktreeCreate` hook's folder or to a new worktree, if it can have either.
+    async fn isolate(&self, record: &mut Record, launch: &mut Launch) -> Result<(), Error> {
         if self.in_place || matches!(self.work, Work::Continue { .. }) {
             return Ok(());
         }
@@ -110,7 +110,7 @@ impl Client {
             )));
         }
         let mut launch = Launch::new(&dispatch.setup, dispatch.choices.clone(), dispatch.plan)?;
-        dispatch.settle(&mut record, &mut launch).await?;
+        dispatch.isolate(&mut record, &mut launch).await?;
         let request = Request::Dispatch {
             record: Box::new(record.clone()),
             launch: Box::new(launch),
@@ -121,7 +121,7 @@ impl Client {
             && let Place::Worktree(worktree) = &record.place
             && self.sessions.read(&record.id).is_err()
         {
-            // No session was made, so nothing has touched it and nothing else would remove it.
+            // No session was created, so the worktree is unused and nothing else would remove it.
             let _ = worktree.remove();
         }
         started.map(|()| record)

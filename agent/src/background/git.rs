@@ -15,7 +15,7 @@ const DISARMED: [(&str, &str); 5] = [
     ("submodule.recurse", "false"),
     ("gc.auto", "0"),
 ];
-/// The same for each filter that a repository defines. The user's own, such as Git LFS, stay.
+/// The settings that disable a filter which a repository defines. The user's own, such as Git LFS, stay.
 const DISARMED_FILTER: [(&str, &str); 4] = [
     ("clean", ""),
     ("smudge", ""),
@@ -94,7 +94,7 @@ impl<'a> Git<'a> {
         if !output.status.success() {
             return Err(failure(&String::from_utf8_lossy(&output.stderr)));
         }
-        // A filter whose name was read wrongly would not be disarmed.
+        // Fail closed: a lossy decoding would misname a filter, which would then not be disabled.
         let text =
             String::from_utf8(output.stdout).map_err(|_| failure("its output is not UTF-8"))?;
         Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())

@@ -29,13 +29,13 @@ pub(super) const FOLDER_VARIABLES: [&str; 7] = [
 pub(super) struct Launch {
     pub(super) options: Options,
     pub(super) choices: Choices,
-    /// Whether it starts in plan mode. From then on its transcript knows.
+    /// Whether the first worker starts in plan mode. Later workers get the mode from the transcript.
     pub(super) plan: bool,
-    /// The policy's texts as they were. The administrator's is read afresh.
+    /// The policy's texts, pinned at dispatch. The managed layer is left out, and read afresh by each worker.
     layers: Vec<Source>,
     /// What the dispatching program protected, such as itself.
     frozen: Vec<PathBuf>,
-    /// Every variable's name, with its value if any sandboxed command may see that.
+    /// Every variable's name. Since this is stored on disk, only values that are not secret are kept.
     variables: Vec<(String, Option<String>)>,
 }
 
@@ -78,7 +78,7 @@ impl Launch {
         options.workspace = Some(workspace);
     }
 
-    /// What the next worker starts from: this, with any rule that "always allow" has saved.
+    /// The launch for the next worker, which includes any rule that "always allow" has saved.
     pub(super) fn after(&self, setup: &Setup) -> Self {
         Self {
             plan: false,
@@ -100,14 +100,14 @@ impl Launch {
         stored::write(&Self::path(sessions, id), self)
     }
 
-    /// The environment for a session whose first one died with the daemon. What could not be
-    /// saved comes from whoever revives it, who adds nothing that the session did not have.
+    /// Rebuilds the environment after the daemon that held it has died. Values that were not saved
+    /// come from `caller`, but only for variables that the session had.
     pub(super) fn restore(&self, caller: &Environment) -> Result<Environment, Error> {
         let mut names = self.variables.iter().map(|(name, _)| name);
         let had_server = names.any(|name| name == BASE_URL_VARIABLE);
         let offered = |name: &str| Some(caller.iter().find(|(key, _)| key == name)?.1.clone());
         let has_server = offered(BASE_URL_VARIABLE).is_some();
-        // Otherwise the conversation, or the caller's key, would go to a server that nobody chose for it.
+        // A mismatch would send the conversation, or the caller's key, to a server that it was not meant for.
         if had_server != has_server && (had_server || variable(caller, BASE_URL_VARIABLE).is_some())
         {
             let how = if had_server { "with" } else { "without" };

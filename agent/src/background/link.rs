@@ -21,7 +21,7 @@ const ACTION_CHARS: usize = 300;
 /// An approver and an observer, for a person who is somewhere else.
 pub struct Link {
     reports: mpsc::UnboundedSender<Report>,
-    /// A person is asked one thing at a time.
+    /// Held for the length of a request, so that only one is pending at a time.
     turn: tokio::sync::Mutex<()>,
     asked: Mutex<Option<(String, oneshot::Sender<Answered>)>>,
     draft: Mutex<Draft>,
@@ -37,7 +37,7 @@ impl Drop for Asking<'_> {
     }
 }
 
-/// Text as a list of sessions has it: one short line, with no secret in it.
+/// Shortens text to one line for the list of sessions, and masks credentials in it.
 pub(super) fn gist(text: &str) -> String {
     let words: Vec<_> = head(text, ACTION_CHARS * 4).split_whitespace().collect();
     head(&mask(&words.join(" ")), ACTION_CHARS).to_owned()
@@ -58,7 +58,7 @@ impl Link {
         }
     }
 
-    /// With the daemon gone there is nobody to tell, and the worker is about to end.
+    /// Sends a report. A failure is ignored: it means that the daemon has gone, and the worker is ending.
     pub(super) fn report(&self, report: Report) {
         if matches!(report, Report::Ended(..)) {
             self.draft.lock().discard();

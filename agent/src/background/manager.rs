@@ -28,7 +28,7 @@ type Responder = oneshot::Sender<Result<(), Error>>;
 pub(super) struct Shared {
     pub(super) sessions: Sessions,
     pub(super) quitting: CancellationToken,
-    /// Has a token for each running worker.
+    /// Counts the running workers, each of which holds a token.
     pub(super) workers: TaskTracker,
     /// The managers, and whatever else must end before the daemon does.
     pub(super) tasks: TaskTracker,
@@ -180,7 +180,8 @@ impl Manager {
         spawn.await.map_err(Error::io("starting a worker"))
     }
 
-    /// A worker that does not take an order is dead or soon will be, and its reports will say so.
+    /// Sends an order, and kills a worker that does not read it in time. A dead worker is noticed
+    /// when its reports end.
     async fn order(&mut self, order: &Order) {
         if let Some(worker) = &mut self.worker
             && timeout(GRACE, worker.orders.send(order)).await.is_err()
@@ -201,7 +202,7 @@ impl Manager {
                     self.end(State::Failed, error.to_string());
                 }
             }
-            Some(report) => self.note(report),
+            Some(report) => self.apply_report(report),
             None => {
                 let log = self.shared.sessions.output(&self.record.id);
                 let how = format!("Its worker died; any last words are in {}", log.display());
@@ -211,7 +212,7 @@ impl Manager {
         }
     }
 
-    fn note(&mut self, report: Report) {
+    fn apply_report(&mut self, report: Report) {
         let record = &mut self.record;
         match report {
             Report::Started => return self.answer_waiting(Ok(())),
@@ -252,7 +253,8 @@ impl Manager {
         });
     }
 
-    /// Hooks need the session's settings and environment, which only a worker has.
+    /// Starts a worker that only runs the `Notification` hooks, since they need the session's settings
+    /// and environment.
     async fn announce_death(&mut self) {
         let announce = async {
             let launch = Launch::read(&self.shared.sessions, &self.record.id)?;
@@ -273,7 +275,7 @@ impl Manager {
             loop {
                 match next_report(&mut self.worker).await? {
                     Report::Ended(state, how) => return Some((state, how)),
-                    report => self.note(report),
+                    report => self.apply_report(report),
                 }
             }
         };
@@ -291,7 +293,7 @@ impl Manager {
     }
 }
 
-/// `None` if the worker has died. With no worker, it never returns.
+/// The worker's next report, or `None` if it has died. With no worker, this never completes.
 async fn next_report(worker: &mut Option<Worker>) -> Option<Report> {
     match worker {
         Some(worker) => worker.reports.next().await.ok(),

@@ -7,7 +7,7 @@
 //!
 //! A worker is a process of its own, with the environment that its session was dispatched with.
 //! It runs the same [`Agent`](crate::Agent) as the foreground, with another observer and approver,
-//! and lives only while there is work. Whoever only looks reads the files, and needs no daemon.
+//! and lives only while there is work. Listing and following read the files, and need no daemon.
 //!
 //! A session that runs elsewhere, as at a terminal, can be a [`Share`]: it then keeps the same files
 //! and speaks the same protocol itself.

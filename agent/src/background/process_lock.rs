@@ -1,5 +1,5 @@
 //! Whether a process is alive, told by a lock that it holds. The kernel drops the lock however the
-//! process dies, and asking takes none.
+//! process dies. `F_OFD_GETLK` tests it without taking it, so a test cannot make a claim fail.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

@@ -122,9 +122,9 @@ pub(super) struct Answered {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Order {
-    /// The first, for a worker that carries on the session.
+    /// The first order of a worker that runs the session.
     Begin(Box<Record>, Box<Launch>),
-    /// The first, for a worker that only runs the hooks about one that died.
+    /// The first order of a worker that only runs the hooks for a worker that died.
     Announce(Box<Record>, Box<Launch>),
     Say(Prompt),
     Answer(Answered),
@@ -149,7 +149,7 @@ pub(super) enum Report {
 }
 
 impl Report {
-    /// Notes it in the record. A start, an end and a relaunch are for the caller to deal with.
+    /// Updates the record. The caller must handle `Started`, `Ended` and `Relaunch`.
     pub(super) fn apply_to(self, record: &mut Record) {
         match self {
             Self::Read(id) => record.unread.retain(|prompt| prompt.id != id),
@@ -171,7 +171,7 @@ pub(super) struct Incoming(FramedRead<OwnedReadHalf, LinesCodec>);
 /// The writing end of a connection.
 pub(super) struct Outgoing(OwnedWriteHalf);
 
-/// Opens the conversation with a client, which must be this user's.
+/// Checks that the peer is the same user, and sends it the [`Status`].
 pub(super) async fn greet(stream: UnixStream, workers: usize) -> io::Result<(Incoming, Outgoing)> {
     if stream.peer_cred()?.uid() != nix::unistd::geteuid().as_raw() {
         return Err(io::ErrorKind::PermissionDenied.into());

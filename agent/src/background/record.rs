@@ -55,7 +55,7 @@ pub enum Place {
 /// Something that a session needs a person for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ask {
-    /// An answer names this, so that it can never land on a later request than the one shown.
+    /// An answer must quote this token, so that it cannot apply to a later request than the one shown.
     pub token: String,
     /// What is asked.
     pub topic: Topic,

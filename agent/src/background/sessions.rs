@@ -17,7 +17,7 @@ use crate::stored::{self, StoreError};
 
 const RECORD: &str = "state.json";
 
-/// All of a user's background sessions. Reading them needs no daemon, and no sandbox can.
+/// All of a user's background sessions. Reading them needs no daemon. No sandbox can read them.
 #[derive(Clone, Debug)]
 pub struct Sessions {
     state: PathBuf,
@@ -46,12 +46,12 @@ impl Sessions {
         }
     }
 
-    /// Those of every share that is alive. What a dead one left is removed.
+    /// The sessions of every live share. The folder of a dead share is removed.
     pub fn of_shares(dirs: &Dirs) -> Result<Vec<Self>, StoreError> {
         let mut alive = Vec::new();
         for id in stored::names_in(&Self::shares_folder(dirs))? {
             let sessions = Self::of_share(dirs, &id);
-            // In this order, since a share takes its lock before it writes its record.
+            // Check the record before the lock: a share locks first, so one that is starting is never removed.
             let has_record = sessions.folder(&id).join(RECORD).exists();
             if sessions.has_daemon() {
                 alive.push(sessions);

@@ -157,7 +157,7 @@ impl Host {
         let mut unblocked = self.record.lock().state;
         loop {
             tokio::select! {
-                Some(report) = reports.recv() => self.note(report, &mut unblocked),
+                Some(report) = reports.recv() => self.apply_report(report, &mut unblocked),
                 accepted = listener.accept() => match accepted {
                     Ok((stream, _)) => drop(clients.spawn(Arc::clone(&self).serve_client(stream))),
                     Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
@@ -167,7 +167,7 @@ impl Host {
         }
     }
 
-    fn note(&self, report: Report, unblocked: &mut State) {
+    fn apply_report(&self, report: Report, unblocked: &mut State) {
         let mut record = self.record.lock();
         match report {
             Report::Started => {
@@ -183,8 +183,8 @@ impl Host {
         self.save(&record);
     }
 
-    /// A preview may quote a file with the API key. If the record cannot be written, no device
-    /// sees the request, and so none can answer it.
+    /// Writes the record with the API key redacted, since a preview may quote a file that has it. A
+    /// failed write fails closed: no device sees the request, so none can approve it.
     fn save(&self, record: &Record) {
         let redacted = self.secret.redact(raw(record).to_string());
         if let Ok(record) = serde_json::from_str(&redacted) {

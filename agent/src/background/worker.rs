@@ -63,7 +63,7 @@ pub async fn work() -> Result<(), Error> {
     let (to_agent, prompts) = mpsc::unbounded_channel();
     let ended = tokio::select! {
         ended = worker.run(prompts) => ended,
-        never = worker.obey(orders, to_agent) => match never {},
+        never = worker.handle_orders(orders, to_agent) => match never {},
     };
     let (state, how) = match (ended, worker.cut_short.get()) {
         (Ok(end @ (State::Done, _)), _) | (Ok(end), None) => end,
@@ -90,7 +90,7 @@ fn take_socket() -> io::Result<(Incoming, Outgoing)> {
     protocol::adopt(socket)
 }
 
-/// Passes reports on, up to the last. They go to disk, and a preview may quote a file with the key.
+/// Sends reports to the daemon until `Ended`. The API key is redacted, since the daemon stores them.
 async fn forward(mut reports: mpsc::UnboundedReceiver<Report>, mut outgoing: Outgoing) {
     let secret = Secret::of_this_process();
     while let Some(report) = reports.recv().await {
@@ -114,8 +114,8 @@ async fn announce(record: &Record, setup: Setup) -> Result<(), Error> {
 }
 
 impl Worker {
-    /// Follows the manager's orders. When there can be no more, the work is cancelled.
-    async fn obey(
+    /// Handles the manager's orders. On `Stop`, SIGTERM or a closed socket, it cancels the work.
+    async fn handle_orders(
         &self,
         mut orders: Incoming,
         prompts: mpsc::UnboundedSender<Prompt>,
@@ -185,7 +185,7 @@ impl Worker {
             self.save_launch(&agent);
         }
         for prompt in &self.record.unread {
-            // The last worker may have died between saving a prompt and saying so.
+            // The previous worker may have died after it saved a prompt and before it reported that.
             match agent.conversation.history.prompts.contains(&prompt.id) {
                 true => self.link.report(Report::Read(prompt.id.clone())),
                 false => agent.say(prompt.clone())?,

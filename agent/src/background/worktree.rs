@@ -104,7 +104,7 @@ impl Worktree {
                 return unsaved("files that git no longer tracks".to_owned());
             }
             let git = Git::new(&self.path, Some(&self.git_dir))?;
-            // Looking inside a submodule would run git under that one's configuration.
+            // Looking inside a submodule would run git under its configuration, whose filters are not disabled.
             let status = "status --porcelain --untracked-files=normal --ignore-submodules=dirty";
             if let Some(first) = git.run(&Vec::from_iter(status.split(' ')))?.lines().next() {
                 let path = first.get(3..).unwrap_or(first);
@@ -151,7 +151,7 @@ impl Worktree {
 
     /// Deletes it and its branch, whatever they hold.
     pub(super) fn remove(&self) -> Result<(), Error> {
-        // Not `git worktree remove`, which would go by the `.git` file in it.
+        // `git worktree remove` is not used, because it would trust the `.git` file in the worktree.
         for folder in [&self.path, &self.git_dir] {
             remove_tree(folder).at(folder)?;
         }
@@ -172,14 +172,14 @@ impl Worktree {
     }
 }
 
-/// Whatever cannot be shared whole is left out, for the session to install.
+/// Gives a worktree the installed packages. A folder that fails is left out, for the session to install.
 fn share_dependencies(git: &Git<'_>, from: &Path, to: &Path, sandbox: &Grant) {
     let list = "ls-files --others --ignored --exclude-standard --directory -z";
     let list = Vec::from_iter(list.split(' '));
     let (ignored, there) = (git.run(&list).unwrap_or_default(), Git::new(to, None));
     for written in ignored.split_terminator('\0') {
         let name: PathBuf = Path::new(written).components().collect();
-        // What the last commit does not ignore would count as the session's own work.
+        // A path that the worktree does not ignore would count as the session's uncommitted work.
         let is_ignored = |git: &Git<'_>| git.run(&["check-ignore", "-q", "--", written]).is_ok();
         if is_installed(&from.join(&name))
             && to.join(&name).symlink_metadata().is_err()

@@ -93,7 +93,7 @@ impl Context {
     /// The user's own notes, then the project's from the most general to the nearest.
     fn add_notes(&mut self, engine: &Engine, start: &Path) {
         let workspace = engine.workspace();
-        // A stack: the last is read first.
+        // `waiting` is a stack, so files are pushed in reverse order.
         let mut waiting = Vec::new();
         for folder in start.ancestors().take_while(|it| it.starts_with(workspace)) {
             let files = NOTE_FILES.iter().rev().map(|name| folder.join(name));
@@ -106,7 +106,7 @@ impl Context {
             let Some(text) = read(engine, &path, provenance, &mut self.warnings) else {
                 continue;
             };
-            // One file is often a link to, or a copy of, the other.
+            // `CLAUDE.md` is often a symlink to `AGENTS.md`, or a copy of it.
             if text.trim().is_empty() || seen.contains(&text) {
                 continue;
             }

@@ -10,9 +10,9 @@ use crate::api::raw;
 
 /// A session's tools, with the list for requests kept ready.
 ///
-/// Thinking and the prompt cache are bound to the list, so it stays the same: deferred tools are in
-/// it from the start, marked so that the API hides them until a result refers to them. For a server
-/// that cannot do that, each joins the end of the list when it is loaded.
+/// Changing the list invalidates earlier thinking and the prompt cache. With `by_reference`, deferred
+/// tools are therefore listed from the start with `defer_loading`, which hides them until a result
+/// refers to them. For a server that lacks that, each is appended when it is loaded.
 #[derive(Default)]
 pub(crate) struct OfferedTools {
     all: Vec<Definition>,

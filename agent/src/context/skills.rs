@@ -95,7 +95,7 @@ pub(super) fn find(engine: &Engine, warnings: &mut Vec<String>) -> Vec<Skill> {
     skills
 }
 
-/// What stands between two opening lines of `---`, and what follows.
+/// Splits a text into its front matter, between two lines of `---`, and its body.
 fn split_front_matter(text: &str) -> (&str, &str) {
     let split = || {
         let (opening, rest) = text.trim_start().split_once('\n')?;

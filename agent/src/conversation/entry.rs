@@ -12,8 +12,8 @@ use crate::context::Part;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Entry {
-    /// The system prompt as it now stands. Only the first is sent as one; of a later one the model
-    /// is told what changed, so that what it has seen stays as it was.
+    /// The current system prompt. Once the model has replied, a change is sent as a note instead,
+    /// so that the prompt cache and earlier thinking stay valid.
     Context(Vec<Part>),
     /// The user spoke.
     Prompt(Prompt),
@@ -58,14 +58,14 @@ pub enum Entry {
         /// Whether jobs were still running, whose news would give it more.
         jobs: bool,
     },
-    /// The session was taken up by a new process, which has none of the old one's jobs.
+    /// A new process resumed the session, and the old process's jobs have ended.
     JobsLost,
 }
 
 /// What a user said.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prompt {
-    /// Tells it from any other, so that one which is delivered again after a crash is said once.
+    /// A unique id, so that a prompt which is delivered again after a crash is added only once.
     pub id: String,
     /// As it was typed.
     pub text: String,

@@ -1,8 +1,8 @@
 //! What the model is sent, built up from entries.
 //!
-//! A message is serialised once, when a reply closes it, and then stays as it is: thinking blocks
-//! and the prompt cache are both bound to all that came before them. Only what the API would
-//! refuse is ever taken out of one, and then the thinking goes too.
+//! A message is *open* until the model replies. It is then *closed*: serialised once and left alone,
+//! because thinking blocks and the prompt cache are valid only while all before them is unchanged.
+//! A block is removed from a closed message only if the API would reject it, and all thinking goes too.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -41,11 +41,11 @@ pub(crate) struct History {
     calls: Vec<(String, Option<Value>)>,
     /// The text that follows those results in the next message.
     texts: Vec<String>,
-    /// The prompts among that text, which outlive a summary.
+    /// The user's prompts among `texts`, which are repeated after a summary.
     unanswered_prompts: Vec<String>,
     /// The size of the whole request, as of the last reply.
     counted_tokens: u64,
-    /// An estimate for what came after that.
+    /// The estimated size of what has been added since the last reply.
     fresh_tokens: u64,
     /// The ids of all prompts so far.
     pub(crate) prompts: HashSet<String>,
@@ -140,7 +140,7 @@ impl History {
         }
     }
 
-    /// Older images make way for a result's own, if a request could not hold them all.
+    /// Adds a result. If the request would then pass the limits on images, older images are dropped.
     fn take_result(&mut self, result: &ToolResult) {
         let (mut block, images) = (result_block(result), Images::of(&result.content));
         self.fresh_tokens += tokens_in(&result.content.text()) + images.count as u64 * IMAGE_TOKENS;
@@ -181,7 +181,7 @@ impl History {
             Removable::References => self.lists_loaded = true,
             Removable::Thinking => {}
         }
-        // The API has taken the earlier images before, so a new one is the likely cause.
+        // The API has already accepted the earlier images, so they stay if there were new ones to remove.
         if kind != Removable::Images || unseen == 0 {
             self.remove_from_closed(kind);
         }

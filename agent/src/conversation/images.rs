@@ -11,7 +11,7 @@ const MAX_PIXELS_OF_MANY: usize = 2000;
 /// A request may have 32 MB, and its text needs some of them.
 const MAX_BYTES: usize = 24_000_000;
 
-/// What the limits count of some images.
+/// The totals, over a set of images, that the limits apply to.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Images {
     pub(super) count: usize,

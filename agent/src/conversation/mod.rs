@@ -1,4 +1,4 @@
-//! A conversation: saved as it goes, and the same whether it was just had or was read back.
+//! A conversation: a list of entries, each saved as it is added. Resuming replays them into the same state.
 
 mod entry;
 mod follower;
@@ -23,13 +23,13 @@ use transcript::{About, Transcript};
 use crate::api::{Secret, raw};
 use crate::stored::{StoreError, random_digits};
 
-/// One conversation. While it exists, no other process can take it up.
+/// One conversation. Its folder is locked while it exists, so no other process can resume it.
 pub struct Conversation {
     id: String,
-    /// All since the last summary, which is the first if there was one.
+    /// The last summary, if there is one, and the entries since.
     entries: Vec<Entry>,
     pub(crate) history: History,
-    /// A subagent's has none.
+    /// `None` for a subagent, whose conversation is not saved.
     transcript: Option<Transcript>,
     secret: Secret,
     /// What the user should be told about how it was read.
@@ -71,7 +71,7 @@ impl Conversation {
         }
     }
 
-    /// Takes up the saved conversation `id`. A call that was running when it stopped is answered
+    /// Resumes the saved conversation `id`. A call that was running when it stopped is answered
     /// as interrupted, and is not run again.
     pub fn resume(setup: &Setup, id: &str) -> Result<Self, StoreError> {
         let mut conversation = Self::with_id(setup, id.to_owned());
@@ -129,7 +129,7 @@ impl Conversation {
         self.history.at_rest || !self.has_begun()
     }
 
-    /// Saves an entry, and only then takes it in. The API key is redacted from it first.
+    /// Redacts the API key from an entry, appends it to the transcript, and only then applies it.
     pub(crate) fn add(&mut self, mut entry: Entry) -> Result<(), StoreError> {
         let mut line = format!("{}\n", raw(&entry));
         if self.secret.is_in(&line) {

@@ -15,14 +15,14 @@ const NO_IMAGE: &str = "(An image is left out: the API cannot take it, or not wi
 pub enum Removable {
     /// The model's thinking, which is bound to the tools and to all that came before it.
     Thinking,
-    /// The images that the model has not seen yet, or all if there are no such.
+    /// The images that the model has not seen yet, or every image if it has seen them all.
     Images,
     /// References to deferred tools, which are then offered in full instead.
     References,
 }
 
 impl Removable {
-    /// Takes these out of a message's blocks, and says whether there were any.
+    /// Removes the blocks of this kind from a message. Returns whether there were any.
     pub(super) fn take_from(self, blocks: &mut Vec<Value>) -> bool {
         let before = blocks.len();
         if self == Self::Thinking {
@@ -32,7 +32,7 @@ impl Removable {
         replaced.sum::<usize>() > 0 || blocks.len() < before
     }
 
-    /// Puts words in their place in a result, and says how many there were.
+    /// Replaces each block of this kind in a tool result with a text. Returns how many there were.
     pub(super) fn replace_in(self, result: &mut Value) -> usize {
         let parts = result.get_mut("content").and_then(Value::as_array_mut);
         let replace = |part: &mut Value| {

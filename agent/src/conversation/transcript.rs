@@ -88,7 +88,7 @@ impl Archive {
 pub(super) struct Transcript {
     pub(super) path: PathBuf,
     pub(super) about: About,
-    /// The folder, which is locked while this lives.
+    /// The conversation's folder, held open for its exclusive lock.
     lock: Option<File>,
     file: Option<File>,
 }
@@ -105,7 +105,7 @@ impl Transcript {
 
     pub(super) fn rename(&mut self, name: &str) {
         self.about.name = Some(name.to_owned());
-        // Opening it again writes `about.json`.
+        // The next `append` reopens the transcript, which writes `about.json`.
         self.file = None;
     }
 
@@ -128,8 +128,8 @@ impl Transcript {
         Ok(())
     }
 
-    /// Takes the transcript for this process and reads it. Lines that cannot be read are left
-    /// out, and then the second value tells the user so.
+    /// Locks and reads the transcript. If it has damaged lines, they are dropped, the original is
+    /// kept as a copy, and a warning for the user is returned too.
     pub(super) fn load(&mut self) -> Result<(Vec<Entry>, Option<String>), StoreError> {
         self.lock()?;
         let bytes = fs::read(&self.path).at(&self.path)?;

@@ -16,14 +16,14 @@ const DESCRIPTION: &str = "Hands a task to a subagent, and returns its report. I
     this conversation, so tell it all it needs. It has your permissions or fewer. Use it for wide searches \
     and for work that stands alone; several calls in one reply run side by side.";
 
-/// What a subagent never has: it starts no others, and does not speak to the user.
+/// The tools that a subagent lacks: it cannot start subagents, or address the user.
 const WITHHELD: [&str; 4] = [
     "Agent",
     "AskUserQuestion",
     "ExitPlanMode",
     "PushNotification",
 ];
-/// How long it waits for news of the jobs that it leaves running.
+/// How long a subagent that has answered waits for a notification from its running jobs.
 const JOB_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub(crate) struct Subagent(pub(crate) Arc<Shared>, pub(crate) WeakEngine);
@@ -67,7 +67,7 @@ impl Subagent {
         let names = parent.definitions().into_iter().map(|tool| tool.name);
         let tools = names.filter(|name| !WITHHELD.contains(&name.as_str()));
         let engine = parent.child(&Narrowing {
-            // One that was started in plan mode keeps to reading, even if it outlasts that.
+            // A subagent that starts in plan mode stays read-only, even after plan mode ends.
             read_only: parent.is_read_only()
                 || matches!(input.subagent_type, Some(Role::Explore | Role::Plan)),
             tools: Some(tools.collect()),
@@ -108,7 +108,7 @@ impl Tool for Subagent {
         if input.run_in_background == Some(true) {
             permit.continue_in_background(&input.description)?;
         }
-        // A task of its own: cancelling drops this future, and its calls must still end in the log.
+        // Spawn a task, because cancelling drops this future and the subagent's calls must still be logged.
         let cancel = permit.cancellation().clone();
         let report = self.0.subagents.spawn(async move {
             let report = agent.finish(&cancel, JOB_TIMEOUT).await;

@@ -49,7 +49,7 @@ impl Helper {
             .filter_map(|block| block.get("content"))
             .collect();
         if !outcomes.iter().any(|outcome| outcome.is_array()) {
-            // Without this, what the model made up would pass for the results of a search.
+            // No search succeeded, so the reply's text is made up and must not be returned as a result.
             let cause = outcomes.first().map_or("the server ran none", |failure| {
                 text_of(failure, "error_code")
             });
