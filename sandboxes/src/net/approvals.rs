@@ -1,4 +1,4 @@
-//! What one call was given beyond its grant, and the asking for it.
+//! Asks the approver for hosts or signing beyond a call's grant, and caches the answers for that call.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ type Answer = Shared<BoxFuture<'static, bool>>;
 
 pub(super) struct Approvals {
     ask: Option<Ask>,
-    /// For each endpoint, and under `None` for signing.
+    /// Keyed by endpoint. The key `None` is the question about signing.
     answers: Mutex<HashMap<Option<Endpoint>, Answer>>,
     /// Endpoints that count as granted, as long as they lead to no private address.
     public: Mutex<HashSet<Endpoint>>,
@@ -51,8 +51,8 @@ impl Approvals {
         answers.get(&Some(endpoint.clone())).and_then(Shared::peek) == Some(&true)
     }
 
-    /// Asks about an endpoint or, with none, about signing. Each is asked once for the call, so that
-    /// a rebase is one question, and connections that arrive meanwhile wait for the same answer.
+    /// Asks about an endpoint, or with `None` about signing. Each question is asked once per call: a rebase
+    /// that signs many commits prompts once, and concurrent connections wait for the same answer.
     pub async fn ask(&self, about: Option<&Endpoint>) -> bool {
         match self.question(about.cloned()) {
             Some(answer) => answer.await,
@@ -69,7 +69,7 @@ impl Approvals {
                 sign: about.is_none(),
                 ..Permissions::default()
             };
-            // A task of its own, so that the prompt outlives a client that times out and tries again.
+            // The prompt runs in its own task, so that it outlives a client that times out and retries.
             let ask = Arc::clone(ask);
             let prompt = AbortOnDropHandle::new(tokio::spawn(async move { ask(wanted).await }));
             let answer = prompt.map(|answer| answer.unwrap_or(false));

@@ -87,15 +87,14 @@ impl Route {
     }
 }
 
-/// The start of every HTTP client in toolgate, with TLS set up. It checks no address.
+/// The builder for every HTTP client in toolgate, with TLS set up. It applies no network policy.
 pub fn http_client() -> reqwest::ClientBuilder {
-    // An embedding program may have chosen a provider already, and then that one serves.
+    // Installing fails if an embedding program has installed a provider already, which is then used.
     let _ = crate::tls::provider().install_default();
     reqwest::Client::builder().user_agent(NAME)
 }
 
-/// The innermost cause of a failed request. The layers above it say only that it failed, and
-/// repeat its address, which may hold a password.
+/// The innermost cause of a failed request. The outer errors add only the URL, which may hold a password.
 pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     error.source().map_or(error, root_cause)
 }

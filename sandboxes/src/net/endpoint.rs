@@ -1,4 +1,4 @@
-//! What a connection is asked for.
+//! The host and port that a connection asks for.
 
 use std::net::SocketAddr;
 use std::{fmt, io};
@@ -6,7 +6,6 @@ use std::{fmt, io};
 use toolgate_policy::Host;
 use url::Url;
 
-/// A host and a port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Endpoint {
     pub host: Host,

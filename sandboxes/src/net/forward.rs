@@ -1,4 +1,4 @@
-//! The proxy's side of a command's connection: requests, tunnels, and tunnels that must be opened.
+//! Serves a command's connection to the proxy: plain requests, opaque tunnels and intercepted tunnels.
 
 use std::convert::Infallible;
 use std::io;
@@ -29,19 +29,20 @@ use crate::Op;
 /// The first byte of a TLS connection.
 const TLS_HANDSHAKE: u8 = 22;
 /// How long the end of a WebSocket's message is held back, in case it is the start of a secret.
-const WEBSOCKET_PATIENCE: Duration = Duration::from_millis(5);
+const WEBSOCKET_HOLD_BACK: Duration = Duration::from_millis(5);
 /// How long a command may go on sending after its last answer.
 const LINGER: Duration = Duration::from_secs(30);
 
-/// What one connection of a command is doing.
+/// The state of one connection from a command. In this file, `inside` is the stream to the command and
+/// `outside` the stream to the server.
 #[derive(Default)]
-struct Exchange<'a> {
-    /// Where its latest request went.
+struct ClientState<'a> {
+    /// Where the latest request went.
     origin: Option<Origin<'a>>,
-    /// The command's end of the connection, once that request has had its answer.
+    /// Set if that request was a `CONNECT` or opened a WebSocket. Yields the raw stream after the response.
     inside: Option<OnUpgrade>,
-    /// Whether it is inside a tunnel to `origin`, and so cannot name another.
-    is_fixed: bool,
+    /// Whether the requests arrive through a tunnel to `origin`, and so cannot choose another endpoint.
+    in_tunnel: bool,
 }
 
 pub(super) struct Forwarder {
@@ -51,10 +52,10 @@ pub(super) struct Forwarder {
 }
 
 impl Forwarder {
-    /// Serves a connection to the proxy. Its failures are the command's to notice.
+    /// Serves a connection to the proxy's address. The command sees an error only as a closed connection.
     pub async fn serve(&self, stream: impl Stream + 'static) -> io::Result<()> {
         match self
-            .serve_requests(Box::new(stream), Exchange::default())
+            .serve_requests(Box::new(stream), ClientState::default())
             .await?
         {
             Some((inside, origin)) => self.carry(inside, origin).await,
@@ -62,7 +63,7 @@ impl Forwarder {
         }
     }
 
-    /// Serves a connection that a command made straight to an address that it may reach.
+    /// Serves a direct connection to an address that has been admitted, but has a `secret` or an `only`.
     pub async fn intercept(
         &self,
         stream: impl Stream + 'static,
@@ -77,11 +78,11 @@ impl Forwarder {
     async fn serve_requests<'a>(
         &'a self,
         stream: Box<dyn Stream>,
-        exchange: Exchange<'a>,
+        state: ClientState<'a>,
     ) -> io::Result<Option<(Box<dyn Stream>, Origin<'a>)>> {
-        let exchange = Mutex::new(exchange);
+        let state = Mutex::new(state);
         let service = service_fn(|request| async {
-            let reply = self.answer(request, &mut *exchange.lock().await).await;
+            let reply = self.answer(request, &mut *state.lock().await).await;
             Ok::<_, Infallible>(reply.unwrap_or_else(|error| self.explain(&error)))
         });
         let mut connection = hyper::server::conn::http1::Builder::new()
@@ -93,13 +94,14 @@ impl Forwarder {
             .with_upgrades();
         (&mut connection).await.map_err(io::Error::other)?;
         if let Some(mut ended) = connection.into_parts().map(|parts| parts.io.into_inner()) {
-            drop(exchange);
-            // Closing on an upload would reset the connection, before the command has read its answer.
+            drop(state);
+            // Drain any unfinished upload. Closing with unread data sends a TCP reset, which can discard the
+            // response before the command has read it.
             let _ = timeout(LINGER, tokio::io::copy(&mut ended, &mut tokio::io::sink())).await;
             return Ok(None);
         }
-        let exchange = exchange.into_inner();
-        let Some((mut origin, inside)) = exchange.origin.zip(exchange.inside) else {
+        let state = state.into_inner();
+        let Some((mut origin, inside)) = state.origin.zip(state.inside) else {
             return Ok(None);
         };
         let inside = upgraded(inside).await?;
@@ -114,10 +116,10 @@ impl Forwarder {
     async fn answer<'a>(
         &'a self,
         mut request: Request<Incoming>,
-        exchange: &mut Exchange<'a>,
+        state: &mut ClientState<'a>,
     ) -> Result<Response<Body>, NetError> {
-        let origin = match (&mut exchange.origin, destination(&request)) {
-            (Some(origin), _) if exchange.is_fixed => origin,
+        let origin = match (&mut state.origin, destination(&request)) {
+            (Some(origin), _) if state.in_tunnel => origin,
             (_, None) => {
                 let (status, answer) = self.helper.answer(&self.network, request).await?;
                 return Ok(reply(status, answer));
@@ -134,7 +136,7 @@ impl Forwarder {
                 let origin = slot.insert(Origin::new(&self.network, endpoint, route));
                 if is_tunnel {
                     origin.fresh = Some(origin.connect(true).await?);
-                    exchange.inside = Some(upgrade::on(request));
+                    state.inside = Some(upgrade::on(request));
                     return Ok(Response::default());
                 }
                 origin
@@ -142,11 +144,11 @@ impl Forwarder {
         };
         let inside = upgrade::on(&mut request);
         let response = origin.send(request.map(boxed)).await?;
-        exchange.inside = origin.upgraded.is_some().then_some(inside);
+        state.inside = origin.upgraded.is_some().then_some(inside);
         Ok(response)
     }
 
-    /// Carries a tunnel. If it must be inspected, whichever end speaks first shows what is in it.
+    /// Carries a tunnel. For an inspected endpoint, the first bytes tell TLS and HTTP from other protocols.
     async fn carry(&self, inside: Box<dyn Stream>, mut origin: Origin<'_>) -> io::Result<()> {
         let (outside, server) = origin.fresh.take().ok_or(io::ErrorKind::NotConnected)?;
         if !origin.is_inspected() {
@@ -155,6 +157,7 @@ impl Forwarder {
         let (mut inside, mut outside) = (buffered(inside), tokio::io::BufReader::new(outside));
         let start = tokio::select! {
             start = inside.fill_buf() => start?,
+            // A server that speaks first is neither TLS nor HTTP, and a NUL passes for neither.
             _ = outside.fill_buf() => &[0],
         };
         origin.is_tls = start.first() == Some(&TLS_HANDSHAKE);
@@ -172,15 +175,15 @@ impl Forwarder {
             true => self.open_tls(inside, &mut origin).await?,
             false => Box::new(inside),
         };
-        let exchange = Exchange {
+        let state = ClientState {
             origin: Some(origin),
             inside: None,
-            is_fixed: true,
+            in_tunnel: true,
         };
-        self.serve_requests(inside, exchange).await.map(drop)
+        self.serve_requests(inside, state).await.map(drop)
     }
 
-    /// Answers a command's TLS as the host that it is connecting to.
+    /// Terminates a command's TLS, with a certificate for the endpoint from the session's authority.
     #[cfg(feature = "http")]
     async fn open_tls(
         &self,
@@ -190,7 +193,7 @@ impl Forwarder {
         use futures_util::FutureExt;
 
         let hello = tokio_rustls::LazyConfigAcceptor::new(Default::default(), inside).await?;
-        // A direct connection to `localhost` arrives as an address.
+        // A direct connection to `localhost` arrives as an address, so the name is recovered from SNI.
         if origin.endpoint.host.is_loopback()
             && let Some(name) = hello.client_hello().server_name()
             && let Some(named) = Endpoint::parse(name, origin.endpoint.port)
@@ -205,14 +208,15 @@ impl Forwarder {
             .authority()?
             .server(&endpoint.bare_host())?;
         let accepting = async { hello.into_stream(config).await };
-        // The server is greeted first, so that it works on its answer meanwhile.
+        // The handshake with the server is polled first, so that its round trip overlaps the command's.
         let both = tokio::try_join!(biased; origin.secure_early().map(Ok), accepting);
         let ((), opened) = both.inspect_err(|error| {
-    sandbox.recorder().hint(format!(
+            let hint = format!(
                 "A program gave up on TLS with {endpoint} ({error}). toolgate reads that connection, so the program must \
                  speak HTTP/1.1 and trust the roots in $SSL_CERT_FILE."
-    ));
-})?;
+            );
+            sandbox.recorder().hint(hint);
+        })?;
         Ok(Box::new(opened))
     }
 
@@ -272,7 +276,8 @@ pub(super) async fn relay(mut inside: impl Stream, mut outside: impl Stream) -> 
         .map(drop)
 }
 
-/// A server's messages are sent as they are, so a value can be replaced in them without reading frames.
+/// Relays a WebSocket. A server's payloads are neither XOR-masked nor compressed, so secrets can be replaced in
+/// the byte stream without parsing frames.
 async fn relay_websocket(inside: impl Stream, outside: impl Stream, mask: Mask) -> io::Result<()> {
     let ((mut from_inside, mut to_inside), (from_outside, mut to_outside)) =
         (tokio::io::split(inside), tokio::io::split(outside));
@@ -283,7 +288,7 @@ async fn relay_websocket(inside: impl Stream, outside: impl Stream, mask: Mask) 
     let inward = async {
         let chunks = FramedRead::with_capacity(from_outside, BytesCodec::new(), TUNNEL_BUFFER);
         let frames = chunks.map_ok(|chunk| Frame::data(chunk.freeze()));
-        let mut frames = std::pin::pin!(mask.frames(frames, WEBSOCKET_PATIENCE));
+        let mut frames = std::pin::pin!(mask.frames(frames, WEBSOCKET_HOLD_BACK));
         while let Some(frame) = frames.next().await {
             let data = frame?.into_data().unwrap_or_default();
             to_inside.write_all(&data).await?;
@@ -291,7 +296,7 @@ async fn relay_websocket(inside: impl Stream, outside: impl Stream, mask: Mask) 
         }
         to_inside.shutdown().await
     };
-    // Only reading shows that the server has gone, so that ends both directions.
+    // End of input from the server ends both directions. End of input from the command does not.
     tokio::select! {
         Err(error) = outward => Err(error),
         ended = inward => ended,

@@ -12,13 +12,13 @@ use super::endpoint::Endpoint;
 use super::mask::Mask;
 use crate::broker::Credential;
 
-/// Headers that describe one hop. hyper itself frames each hop's body.
+/// Hop-by-hop headers. The framing headers are not listed, since hyper handles those on each hop.
 #[rustfmt::skip]
 const HOP: &[&str] = &[
     "connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "upgrade",
 ];
 /// Headers that some servers believe over `Host`.
-const OTHER_HOST: &[&str] = &[
+const HOST_OVERRIDES: &[&str] = &[
     "x-forwarded-host",
     "x-host",
     "x-original-host",
@@ -27,11 +27,11 @@ const OTHER_HOST: &[&str] = &[
 ];
 /// Headers that some servers believe over the request's own method or path.
 #[rustfmt::skip]
-const OTHER_REQUEST: &[&str] = &[
+const REQUEST_OVERRIDES: &[&str] = &[
     "x-http-method-override", "x-http-method", "x-method-override", "x-original-method", "x-forwarded-method",
     "x-original-url", "x-original-uri", "x-rewrite-url", "x-forwarded-uri", "x-forwarded-prefix",
 ];
-/// A dummy stays as it is in these, which frame the request or hold a URL.
+/// Headers in which a dummy is never replaced: they frame the request or hold a URL.
 const NOT_SWAPPED: &[&str] = &[
     "host",
     "content-length",
@@ -40,12 +40,13 @@ const NOT_SWAPPED: &[&str] = &[
     "origin",
     "destination",
 ];
-/// How much of a Basic login before its value is looked for with it, so that a short value is not found by chance.
+/// How many Base64 characters before the secret are kept in the pattern that masks a Basic login. They keep a
+/// short secret from matching by chance.
 const BASIC_CONTEXT: usize = 32;
-/// The most Basic logins of one request that get a value. Each is one more search of the whole response.
+/// The most Basic logins in one request whose dummies are replaced. Each adds a search of the whole response.
 const MAX_BASIC: usize = 2;
 
-/// Drops the headers that describe one hop, and those that `Connection` says do.
+/// Drops the hop-by-hop headers, including those that `Connection` names.
 pub(super) fn drop_hop_headers(headers: &mut HeaderMap) {
     let lists = headers.get_all(header::CONNECTION).iter();
     let named = lists.flat_map(|list| list.as_bytes().split(|byte| *byte == b','));
@@ -74,7 +75,8 @@ pub(super) fn upgrade_to_websocket(headers: &mut HeaderMap) {
     set(headers, header::UPGRADE, "websocket");
 }
 
-/// Why a server might take the request for one to another host or, if it `is_limited`, for another request.
+/// Why a server might route the request to another host or, under an `only` (`is_limited`), read it as another
+/// method or path. `None` if it could not.
 pub(super) fn misdirection(head: &Parts, endpoint: &Endpoint, is_limited: bool) -> Option<String> {
     let is_same =
         |host: Host| host == endpoint.host || (host.is_loopback() && endpoint.host.is_loopback());
@@ -91,15 +93,15 @@ pub(super) fn misdirection(head: &Parts, endpoint: &Endpoint, is_limited: bool) 
         return Some("its `Host` is not the host that was granted".into());
     }
     let name = head.headers.keys().find(|name| {
-        // CGI and PHP give a program one name, whichever sign stands between its words.
-        let is_sign = |it: char| !it.is_ascii_alphanumeric();
-        let name = name.as_str().replace(is_sign, "-");
-        OTHER_HOST.contains(&&*name) || (is_limited && OTHER_REQUEST.contains(&&*name))
+        // CGI and PHP map `-`, `_` and `.` in a header's name to one character, so all spellings count.
+        let is_separator = |it: char| !it.is_ascii_alphanumeric();
+        let name = name.as_str().replace(is_separator, "-");
+        HOST_OVERRIDES.contains(&&*name) || (is_limited && REQUEST_OVERRIDES.contains(&&*name))
     })?;
     Some(format!("its `{name}` header could make it another request"))
 }
 
-/// The header's value that sends a `user:password`.
+/// The `Authorization` value for a `user:password`.
 fn basic(pair: &[u8]) -> Vec<u8> {
     format!("Basic {}", BASE64_STANDARD.encode(pair)).into_bytes()
 }
@@ -138,21 +140,16 @@ pub(super) fn lend<'a>(
     let (mut lent, mut pairs) = (Vec::new(), 0);
     let is_swapped = |name: &HeaderName| !NOT_SWAPPED.contains(&name.as_str());
     for (_, value) in headers.iter_mut().filter(|(name, _)| is_swapped(name)) {
-        let pair = basic_pair(value)
-            .inspect(|_| pairs += 1)
-            .filter(|_| pairs <= MAX_BASIC);
-        let in_pair = pair.and_then(|pair| swap(&pair, credentials, &mut lent));
-        let in_pair = in_pair.map(|(sent, shown)| {
-            // Without its padding, which a server may quote in another way.
-            let [bare, shown] = [&sent, &shown].map(|pair| BASE64_STANDARD_NO_PAD.encode(pair));
-            // What comes before the value is the command's choice, which could make the search slow.
-            let own = bare.bytes().zip(shown.bytes()).take_while(|(a, b)| a == b);
-            let skipped = own.count().saturating_sub(BASIC_CONTEXT);
-            let [bare, shown] = [&bare, &shown].map(|it| it.as_bytes().split_at(skipped).1);
-            mask.add(bare, shown);
-            basic(&sent)
-        });
-        let swapped = in_pair.or_else(|| Some(swap(value.as_bytes(), credentials, &mut lent)?.0));
+        let pair = basic_pair(value);
+        pairs += usize::from(pair.is_some());
+        let swapped = if let Some(pair) = pair.filter(|_| pairs <= MAX_BASIC)
+            && let Some((sent, shown)) = swap(&pair, credentials, &mut lent)
+        {
+            mask_basic(&sent, &shown, mask);
+            Some(basic(&sent))
+        } else {
+            swap(value.as_bytes(), credentials, &mut lent).map(|(sent, _)| sent)
+        };
         if let Some(swapped) = swapped.and_then(|text| HeaderValue::from_bytes(&text).ok()) {
             *value = swapped;
         }
@@ -160,8 +157,19 @@ pub(super) fn lend<'a>(
     lent
 }
 
-/// If `text` has any dummy: what to send, and what a command may see of that. The second is made
-/// from `text` and dummies alone, so it holds no value however many the first does.
+/// Has `mask` replace the Base64 of the login `sent` with that of `shown`.
+fn mask_basic(sent: &[u8], shown: &[u8], mask: &mut Mask) {
+    // The padding is left out, since a server may escape or drop it.
+    let [sent, shown] = [sent, shown].map(|pair| BASE64_STANDARD_NO_PAD.encode(pair));
+    // The command chooses the text before the secret, and a long one would make the search slow.
+    let prefix = sent.bytes().zip(shown.bytes()).take_while(|(a, b)| a == b);
+    let skipped = prefix.count().saturating_sub(BASIC_CONTEXT);
+    let [sent, shown] = [&sent, &shown].map(|it| it.as_bytes().split_at(skipped).1);
+    mask.add(sent, shown);
+}
+
+/// Replaces the dummies in `text`, if it has any. Returns the text to send, and the text to show if the
+/// server echoes it. The latter is built from `text` and dummies alone, so it can hold no secret.
 fn swap<'a>(
     text: &[u8],
     credentials: &[Credential<'a>],
@@ -181,7 +189,7 @@ fn swap<'a>(
     (lent.len() > before).then_some((sent, seen))
 }
 
-/// `text` with each `old` made `new`, if it has any.
+/// `text` with every `old` replaced by `new`, or `None` if `old` does not occur.
 fn replaced(text: &[u8], old: &[u8], new: &[u8]) -> Option<Vec<u8>> {
     let (mut result, mut copied) = (Vec::new(), 0);
     for start in memmem::find_iter(text, old) {

@@ -18,7 +18,7 @@ const MAX_BODY_BYTES: usize = 4 << 20;
 pub(super) struct HelperService {
     #[cfg(feature = "ssh")]
     pub ssh: super::ssh::SshHosts,
-    /// Most answers take a program that runs outside the call's limits, so they take turns.
+    /// Serializes requests, since most of them start a program that runs outside the call's limits.
     turn: tokio::sync::Mutex<()>,
 }
 

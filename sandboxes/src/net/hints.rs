@@ -1,4 +1,4 @@
-//! Tells the caller when a host was sent a dummy, since all that it sees is a failed login.
+//! Hints for the model when a host was sent a dummy, which would otherwise look like a plain failed login.
 
 use hyper::header::HeaderMap;
 use memchr::memmem;
@@ -12,8 +12,8 @@ use crate::{Report, Use};
 
 const REMEDY: &str =
     "To send it the real value, the user can add this to the sandbox in the policy:";
-/// What programs print when a host turns down a credential.
-const TURNED_DOWN: [&str; 3] = ["401", "Unauthorized", "Authentication failed"];
+/// What programs print when a host rejects a credential.
+const AUTH_FAILURES: [&str; 3] = ["401", "Unauthorized", "Authentication failed"];
 
 impl Network {
     /// Adds a hint for each dummy in a request to a host that has no secret for it.
@@ -35,8 +35,8 @@ impl Network {
         }
     }
 
-    /// All that a finished call should be told about its secrets. The proxy cannot see into most
-    /// connections, so it is the call's `input` and `output` that show whether it meant to use one.
+    /// The hints about secrets for a finished call. The proxy cannot see into most connections, so whether the
+    /// call meant to use a secret is inferred from its `input` and `output`.
     pub fn hints(&self, report: &Report, input: &str, output: &str) -> Vec<String> {
         let mut hints = Vec::from_iter(report.hints.iter().cloned());
         let is_named = |secret: &Secret| {
@@ -49,11 +49,11 @@ impl Network {
                 hints.push(format!("The secret {} cannot be used: {why}.", secret.name));
             }
         }
-        let was_turned_down = || TURNED_DOWN.iter().any(|sign| output.contains(sign));
+        let auth_failed = || AUTH_FAILURES.iter().any(|sign| output.contains(sign));
         let reached = report.connections.iter().filter(|it| it.allowed);
-        for endpoint in reached.filter_map(|connection| self.unread(&connection.target)) {
+        for endpoint in reached.filter_map(|connection| self.uninspected(&connection.target)) {
             let granted = self.broker.granted();
-            let granted = granted.filter(|(secret, _)| is_named(secret) || was_turned_down());
+            let granted = granted.filter(|(secret, _)| is_named(secret) || auth_failed());
             let in_env_files = self.broker.stand_ins().filter(|(it, _)| is_named(it));
             for (secret, _) in granted.chain(in_env_files) {
                 if let Some(line) = self.broker.grant_for(secret, &endpoint.host, endpoint.port)
@@ -68,7 +68,7 @@ impl Network {
     }
 
     /// The endpoint that a connection went to, unless the proxy inspected it or its server may be the session's own.
-    fn unread(&self, target: &str) -> Option<Endpoint> {
+    fn uninspected(&self, target: &str) -> Option<Endpoint> {
         let (host, port) = target.rsplit_once(':')?;
         let endpoint = Endpoint::parse(host, port.parse().ok()?)?;
         let is_granted = covered(&self.sandbox.grant().net, &endpoint);

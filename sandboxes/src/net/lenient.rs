@@ -1,4 +1,4 @@
-//! A connection to a server that may hang up rudely, read as curl reads it.
+//! Tolerates servers that close a connection abruptly, as curl does.
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;
@@ -6,26 +6,26 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// Leaves it to HTTP to say whether a response is whole.
+/// A stream to a server that leaves the detection of a truncated response to HTTP's framing.
 ///
-/// TLS that ends with no `close_notify` just ends, and a body that is short of its length or its last
-/// chunk still fails. What is written after the server has gone is dropped, since it may have answered
-/// first, as with a 413 during an upload. If it has not, reading fails.
+/// A TLS stream that ends without `close_notify` reads as a plain end of file. Writes that fail because the
+/// server has closed are discarded, since it may have responded first, as with a 413 during an upload.
 pub(super) struct Lenient<S> {
     stream: S,
-    /// Whether a write has failed. That takes the reset which would have told a read that the answer is cut short.
-    has_gone: bool,
+    /// A failed write consumes the socket's pending reset, after which a read would see a clean end of file. So
+    /// once this is set, end of file is reported as a reset.
+    write_failed: bool,
 }
 
 impl<S> Lenient<S> {
     pub fn new(stream: S) -> Self {
         Self {
             stream,
-            has_gone: false,
+            write_failed: false,
         }
     }
 
-    fn forgive<T>(&mut self, polled: Poll<io::Result<T>>, instead: T) -> Poll<io::Result<T>> {
+    fn ignore_closed<T>(&mut self, polled: Poll<io::Result<T>>, instead: T) -> Poll<io::Result<T>> {
         match polled {
             Poll::Ready(Err(error))
                 if matches!(
@@ -33,7 +33,7 @@ impl<S> Lenient<S> {
                     ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
                 ) =>
             {
-                self.has_gone = true;
+                self.write_failed = true;
                 Poll::Ready(Ok(instead))
             }
             other => other,
@@ -51,7 +51,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Lenient<S> {
         Poll::Ready(
             match ready!(Pin::new(&mut self.stream).poll_read(cx, buffer)) {
                 Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(error),
-                _ if self.has_gone && buffer.filled().len() == before => {
+                _ if self.write_failed && buffer.filled().len() == before => {
                     Err(ErrorKind::ConnectionReset.into())
                 }
                 _ => Ok(()),
@@ -76,7 +76,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Lenient<S> {
     ) -> Poll<io::Result<usize>> {
         let all = data.iter().map(|it| it.len()).sum();
         let polled = Pin::new(&mut self.stream).poll_write_vectored(cx, data);
-        self.forgive(polled, all)
+        self.ignore_closed(polled, all)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -85,7 +85,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Lenient<S> {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let polled = Pin::new(&mut self.stream).poll_flush(cx);
-        self.forgive(polled, ())
+        self.ignore_closed(polled, ())
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

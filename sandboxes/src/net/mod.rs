@@ -81,7 +81,7 @@ pub struct Network {
     sandbox: Sandbox,
     approvals: Arc<Approvals>,
     broker: Arc<Broker>,
-    /// Hosts that count as having a `net` grant, in the network that one SSH connection goes through.
+    /// Extra hosts that count as having a `net` grant. Only the copy that routes an SSH connection has any.
     ssh_hosts: Vec<HostPattern>,
     uplink: Uplink,
 }
@@ -104,7 +104,7 @@ impl Network {
         }
     }
 
-    /// The sandbox that it was made from.
+    /// The sandbox whose grant this network applies.
     pub fn sandbox(&self) -> &Sandbox {
         &self.sandbox
     }
@@ -126,7 +126,7 @@ impl Network {
     /// holds, the connection may then be made only by way of the proxy.
     pub fn admit(&self, address: SocketAddr) -> Result<(), Refusal> {
         let endpoint = Endpoint::from(address);
-        self.settle(&endpoint, self.judge_host(&endpoint))
+        self.record_outcome(&endpoint, self.judge_host(&endpoint))
     }
 
     /// Whether a direct connection to an address must be read, for a `secret` or an `only`.
@@ -142,7 +142,7 @@ impl Network {
     /// Judges a connection to one of the session's own servers, which needs no grant.
     pub fn admit_own(&self, address: SocketAddr) -> Result<(), Refusal> {
         let endpoint = Endpoint::from(address);
-        self.settle(&endpoint, self.judge_own(&endpoint))
+        self.record_outcome(&endpoint, self.judge_own(&endpoint))
     }
 
     /// Judges listening on a TCP port.
@@ -156,7 +156,7 @@ impl Network {
 
     /// Judges a connection to the Unix socket at a path whose symlinks are resolved.
     pub fn admit_socket(&self, path: &Path) -> Result<(), Refusal> {
-        self.settle(&path.display(), self.judge_socket(path))
+        self.record_outcome(&path.display(), self.judge_socket(path))
     }
 
     /// Judges a URL's host as it is written, asking if need be. Looks nothing up, and notes only a refusal.
@@ -180,7 +180,7 @@ impl Network {
         }
     }
 
-    /// The way to an endpoint, if the policy lets this call go there.
+    /// Judges an endpoint and then its addresses, records the outcome, and returns the route to take.
     async fn route(&self, endpoint: &Endpoint, scheme: &str) -> Result<Route, NetError> {
         self.permit(endpoint).await?;
         let Some(upstream) = self.uplink.upstream(endpoint, scheme) else {
@@ -190,8 +190,8 @@ impl Network {
             self.note(endpoint, allowed.first().copied(), true);
             return Ok(Route::Direct(allowed));
         };
-        // The upstream proxy picks the address, so one bad address refuses them all. A name that
-        // only it can resolve is left to it: many such networks give no outside names at all.
+        // The upstream proxy picks the address, so one refused address refuses the endpoint. A name that does
+        // not resolve here is let through: networks behind a proxy often have no public DNS.
         for address in self.uplink.resolve_if_known(endpoint).await {
             self.keep_allowed(endpoint, vec![address])?;
         }
@@ -213,11 +213,12 @@ impl Network {
         mut addresses: Vec<SocketAddr>,
     ) -> Result<Vec<SocketAddr>, Refusal> {
         let mut objected = None;
-        addresses.retain(|address| {
-            let judged = self.judge_address(endpoint, address.ip());
-            judged
-                .map_err(|why| objected = Some((*address, why)))
-                .is_ok()
+        addresses.retain(|address| match self.judge_address(endpoint, address.ip()) {
+            Ok(()) => true,
+            Err(why) => {
+                objected = Some((*address, why));
+                false
+            }
         });
         match objected {
             Some((address, objection)) if addresses.is_empty() => {
@@ -231,8 +232,11 @@ impl Network {
         Reserved::new(&self.sandbox.options().state_dir)
     }
 
-    /// Records how a connection was judged.
-    fn settle(&self, target: &dyn Display, judged: Result<(), Objection>) -> Result<(), Refusal> {
+    fn record_outcome(
+        &self,
+        target: &dyn Display,
+        judged: Result<(), Objection>,
+    ) -> Result<(), Refusal> {
         judged.map_err(|objection| self.refuse(target, None, &objection))?;
         self.note(target, None, true);
         Ok(())

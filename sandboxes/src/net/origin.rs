@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
-use hyper::body::Body as _;
+use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderMap, HeaderValue};
@@ -29,12 +29,12 @@ use super::{NetError, Network, peer};
 use crate::{Op, Recorder, Refusal, Use};
 
 /// How long the end of a response's chunk is held back, in case it is the start of a secret.
-const PATIENCE: Duration = Duration::from_secs(1);
+const HOLD_BACK: Duration = Duration::from_secs(1);
 
 /// Large enough that a download costs few system calls.
 pub(super) const TUNNEL_BUFFER: usize = 64 << 10;
 
-/// In one request or response. hyper's own limit of 100 is below what real servers send.
+/// The most headers in one request or response. hyper's default of 100 is below what real servers send.
 pub(super) const MAX_HEADERS: usize = 1024;
 
 pub(super) type Body = UnsyncBoxBody<Bytes, io::Error>;
@@ -60,7 +60,7 @@ pub(super) async fn upgraded(upgrade: OnUpgrade) -> io::Result<Box<dyn Stream>> 
     Ok(Box::new(TokioIo::new(stream)))
 }
 
-/// A connection to an endpoint or to the upstream proxy, and where it ends.
+/// A connection to an endpoint or to the upstream proxy, and where its server runs.
 type Link = (Box<dyn Stream>, Server);
 
 /// Where the server of an inspected connection runs.
@@ -70,7 +70,7 @@ pub(super) enum Server {
     Elsewhere,
     /// On loopback, outside every sandbox.
     Local,
-    /// On loopback, where it may be a command's.
+    /// On loopback, and possibly started by a sandboxed command. Such a server is never sent a secret.
     MaybeSandboxed,
 }
 
@@ -80,13 +80,13 @@ pub(super) struct Origin<'a> {
     pub endpoint: Endpoint,
     pub route: Route,
     pub is_tls: bool,
-    /// Whether to send a secret as a bearer token, unasked.
+    /// Whether to add the secret as a bearer token to a request that has no `Authorization`.
     pub as_bearer: bool,
     /// A connection that nothing has been sent on.
     pub fresh: Option<Link>,
     /// The outcome of [`Origin::secure_early`], until a request needs it.
     secured: Option<io::Result<Link>>,
-    /// One that has had a request, and may take another.
+    /// A keep-alive connection that can take the next request.
     open: Option<(SendRequest<Body>, Server)>,
     /// The server's end of a WebSocket that it has just agreed to.
     pub upgraded: Option<(OnUpgrade, Mask)>,
@@ -107,7 +107,7 @@ impl<'a> Origin<'a> {
         }
     }
 
-    /// What `only` limits it to, by its name or by any of its addresses. Empty if nothing does.
+    /// The `only` patterns for this endpoint, by its name or by any of its addresses. Empty means no limit.
     pub fn limits(&self) -> Vec<&'a RequestPattern> {
         let (grant, Endpoint { host, port }) = (self.network.sandbox.grant(), &self.endpoint);
         let covers = |pattern: &HostPattern| {
@@ -118,12 +118,12 @@ impl<'a> Origin<'a> {
         limits.flat_map(|only| &only.requests).collect()
     }
 
-    /// Whether its requests must be read, for a `secret` or an `only`.
+    /// Whether the proxy must read the requests, for a `secret` or an `only`.
     pub fn is_inspected(&self) -> bool {
         self.network.inspects(&self.endpoint) || !self.limits().is_empty()
     }
 
-    /// Connects. With an upstream proxy, `tunnel` has that connect onward too.
+    /// Connects. Through an upstream proxy, `tunnel` also sends it a `CONNECT` to the endpoint.
     pub async fn connect(&mut self, tunnel: bool) -> io::Result<Link> {
         let stream = self.route.connect().await?;
         let (server, client) = (stream.peer_addr()?, stream.local_addr()?);
@@ -169,7 +169,7 @@ impl<'a> Origin<'a> {
             ));
         }
         if !mask.is_empty() {
-            // A value could not be found in what is compressed.
+            // A secret cannot be masked in a compressed response.
             headers::set(sent, header::ACCEPT_ENCODING, "identity");
             sent.remove(header::SEC_WEBSOCKET_EXTENSIONS);
         }
@@ -177,29 +177,31 @@ impl<'a> Origin<'a> {
         if is_websocket {
             headers::upgrade_to_websocket(sent);
         } else if is_last {
-            // A server that ignores a body would read it as the next request, which nobody has judged.
+            // A server that ignores the body would parse it as a second, unjudged request (request smuggling).
             headers::set(sent, header::CONNECTION, "close");
         }
         self.address(&mut head)?;
         lent.iter().for_each(|secret| self.note_use(secret));
 
         let response = sender.send_request(Request::from_parts(head, body)).await;
-        let mut response = response.map_err(io::Error::other)?;
+        let response = response.map_err(io::Error::other)?;
         self.open = (!is_last).then_some((sender, server));
-        *response.version_mut() = Version::HTTP_11;
-        let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        let is_expected =
-            !is_switching || (is_websocket && headers::is_websocket(response.headers()));
-        let has_content = is_switching || !response.body().is_end_stream();
-        if !is_expected || (has_content && !lent.is_empty() && is_compressed(response.headers())) {
+        if !is_readable(&response, is_websocket, !lent.is_empty()) {
             let message = format!(
                 "{endpoint} answered in a form that toolgate cannot read, and did not ask for"
             );
             return Err(io::Error::other(message).into());
         }
+        Ok(self.mask_response(response, mask))
+    }
+
+    /// Takes the secrets out of a response. For a WebSocket, keeps the mask for the messages to come.
+    fn mask_response(&mut self, mut response: Response<Incoming>, mask: Mask) -> Response<Body> {
+        *response.version_mut() = Version::HTTP_11;
+        let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         drop_hop_headers(response.headers_mut());
         if mask.is_empty() && !is_switching {
-            return Ok(response.map(boxed));
+            return response.map(boxed);
         }
         mask.headers(response.headers_mut());
         // A server may quote the request in its status line too.
@@ -207,10 +209,10 @@ impl<'a> Origin<'a> {
         if is_switching {
             headers::upgrade_to_websocket(response.headers_mut());
             self.upgraded = Some((upgrade::on(&mut response), mask));
-            return Ok(response.map(|_| Body::default()));
+            return response.map(|_| Body::default());
         }
-        let masked = |body| StreamBody::new(mask.frames(BodyStream::new(body), PATIENCE));
-        Ok(response.map(|body| boxed(masked(body))))
+        let masked = |body| StreamBody::new(mask.frames(BodyStream::new(body), HOLD_BACK));
+        response.map(|body| boxed(masked(body)))
     }
 
     fn judge(&self, head: &Parts, is_websocket: bool) -> Result<(), Refusal> {
@@ -307,14 +309,14 @@ impl<'a> Origin<'a> {
         ))
     }
 
-    /// Addresses a request to exactly the endpoint that was judged. Otherwise a shared server could
-    /// be made to serve a site that was not granted.
+    /// Rewrites the request's target and `Host` to the endpoint that was judged, so that a server with many
+    /// virtual hosts cannot be asked for one that was not granted.
     fn address(&self, head: &mut Parts) -> io::Result<()> {
         let mut authority = match (self.is_tls, self.endpoint.port) {
             (false, 80) | (true, 443) => self.endpoint.host.to_string(),
             _ => self.endpoint.to_string(),
         };
-        // A direct connection knows only the address, and the name in the request has been checked.
+        // Keep the command's `Host`, which `judge` has checked: for a direct connection it is the only name.
         if self.is_inspected()
             && let Some(Ok(named)) = head.headers.get(header::HOST).map(HeaderValue::to_str)
         {
@@ -329,7 +331,7 @@ impl<'a> Origin<'a> {
             };
             authorize(&mut head.headers, proxy);
         }
-        // Both ends must agree on where the body stops, so its framing is spelled one way.
+        // Normalize the framing, so that the proxy and the server cannot disagree on where the body ends.
         if head.headers.contains_key(header::TRANSFER_ENCODING) {
             headers::set(&mut head.headers, header::TRANSFER_ENCODING, "chunked");
             head.headers.remove(header::CONTENT_LENGTH);
@@ -355,7 +357,7 @@ impl<'a> Origin<'a> {
         self.network.sandbox.recorder()
     }
 
-    /// The query is left out, since it may hold a credential of the command's own.
+    /// Records a refused request. The query is left out, since it may hold a credential of the command's own.
     fn refuse(&self, head: &Parts, why: &str) -> Refusal {
         let why = format!(
             "{} {:.300} was not sent: {why}",
@@ -365,6 +367,16 @@ impl<'a> Origin<'a> {
         self.network
             .refuse_outright(Op::Connect, &self.endpoint, why)
     }
+}
+
+/// Refuses a protocol switch that was not asked for, and compressed content that could hide an echoed secret.
+fn is_readable(response: &Response<Incoming>, wants_websocket: bool, sent_secret: bool) -> bool {
+    let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    if is_switching && !(wants_websocket && headers::is_websocket(response.headers())) {
+        return false;
+    }
+    let has_content = is_switching || !response.body().is_end_stream();
+    !(has_content && sent_secret && is_compressed(response.headers()))
 }
 
 fn is_compressed(headers: &HeaderMap) -> bool {

@@ -1,9 +1,8 @@
-//! Asks the kernel about a server on this machine, above all whether it runs in a sandbox.
+//! Asks the kernel about local TCP sockets through `sock_diag`, above all whether a server is sandboxed.
 //!
-//! Any command can listen on a free port, and would then be sent the secret that is meant for that
-//! port. The supervisor binds every listener that it makes to the loopback device, which a command
-//! cannot undo and accepted connections inherit. So the kernel can tell, whichever session the
-//! server belongs to.
+//! Any command can listen on a free port, and would then be sent the secret that is meant for that port. The
+//! supervisor binds every sandboxed listener to the loopback device, which a command cannot undo and accepted
+//! connections inherit. A socket with no bound device is therefore outside every sandbox, of any session.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -20,7 +19,7 @@ const INODE_AT: usize = 84;
 
 /// Whether the far end of a connection, and the listener at its address, are both outside every sandbox.
 pub(super) fn is_outside(server: SocketAddr, client: SocketAddr) -> bool {
-    // No connection has port 0, so the kernel answers the second question with the listener.
+    // No connection has port 0, so the second lookup finds the listener.
     [client, SocketAddr::new(client.ip(), 0)]
         .iter()
         .all(|&client| field(server, client, INTERFACE_AT).is_ok_and(|device| device == [0; 4]))
@@ -32,19 +31,20 @@ pub(super) fn backlog(server: SocketAddr) -> Option<u32> {
     found.ok().map(u32::from_ne_bytes)
 }
 
-/// Whether no process has the client's end of a connection any more. To the server, that looks the
-/// same as a client that has only finished sending.
+/// Whether every process has closed the client's socket. From the server's socket alone, that cannot be told
+/// from a half-close.
 pub(super) fn is_abandoned(server: SocketAddr, client: SocketAddr) -> bool {
     match field(client, server, INODE_AT) {
         Ok(inode) => inode == [0; 4],
-        // The kernel soon forgets a closed end. Finding the other shows that it does answer.
+        // The kernel soon drops a closed socket. Finding the server's socket shows that lookups do work.
         Err(error) => {
             error.kind() == io::ErrorKind::NotFound && field(server, client, INODE_AT).is_ok()
         }
     }
 }
 
-/// One field of what is known of a socket. The request is a netlink header and an `inet_diag_req_v2`.
+/// Reads the field at offset `at` of a socket's `inet_diag_msg`. The request is a netlink header and an
+/// `inet_diag_req_v2`.
 fn field(local: SocketAddr, remote: SocketAddr, at: usize) -> io::Result<[u8; 4]> {
     let octets = |address: SocketAddr| match address.ip() {
         IpAddr::V4(ip) => [&ip.octets()[..], &[0; 12]].concat(),

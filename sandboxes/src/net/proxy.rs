@@ -40,7 +40,7 @@ pub struct Proxy {
     served: Mutex<Vec<Served>>,
 }
 
-/// A connection, which is served until this is dropped. Its failures are the command's to notice.
+/// A connection, which is served until this is dropped.
 struct Served {
     task: AbortOnDropHandle<io::Result<()>>,
     /// For TCP, the proxy's address and the command's.
@@ -70,12 +70,12 @@ impl Network {
 }
 
 impl Proxy {
-    /// Where commands are told to find it.
+    /// The address that commands are given for the proxy.
     pub fn address(&self) -> SocketAddr {
         ADDRESS
     }
 
-    /// Whether a connection to `address` is meant for it.
+    /// Whether `address` is the proxy's own, or one that stands for an SSH host.
     pub fn is_at(&self, address: SocketAddr) -> bool {
         #[cfg(feature = "ssh")]
         if self.forwarder.helper.ssh.at(address.ip()).is_some() {
@@ -84,14 +84,14 @@ impl Proxy {
         canonical(address) == ADDRESS
     }
 
-    /// The variables that point programs to it.
+    /// The variables that point programs to the proxy.
     pub fn environment(&self) -> Vec<(OsString, OsString)> {
         let url = format!("http://{ADDRESS}");
         let mut variables = vec![("NO_PROXY", NO_PROXY), ("no_proxy", NO_PROXY)];
         let names = ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"];
         variables.extend(names.map(|name| (name, url.as_str())));
-        // Node's `fetch` ignores the others without this. Some versions then print a warning
-        // at every start, so it is set only where the policy means the network to be used.
+        // Node's `fetch` ignores the proxy variables unless this is set. Some versions then print a warning at
+        // every start, so it is set only for a sandbox with a `net` grant.
         if !self.forwarder.network.sandbox.grant().net.is_empty() {
             variables.push(("NODE_USE_ENV_PROXY", "1"));
         }
@@ -107,16 +107,16 @@ impl Proxy {
             .add_variables(variables, ADDRESS)
     }
 
-    /// The options that point Java to it. Java announces them at every start, so a call that could
-    /// reach no host gets none.
+    /// The options that point Java to the proxy. Java prints them at every start, so a call that can reach no
+    /// host gets none.
     pub fn java_options(&self) -> Option<&'static str> {
         let network = &self.forwarder.network;
         (!network.sandbox.grant().net.is_empty() || network.approvals.can_ask())
             .then_some(JAVA_OPTIONS)
     }
 
-    /// Connects a command's TCP socket to the proxy, in place of its own `connect` to `address`. That
-    /// is [the proxy's](Self::is_at), or one that it was admitted to. Callable from any thread.
+    /// Connects a command's TCP socket to the proxy, in place of its own `connect` to `address`. That address
+    /// must be [the proxy's](Self::is_at), or have passed [`Network::admit`]. Callable from any thread.
     pub fn attach(&self, socket: BorrowedFd<'_>, address: SocketAddr) -> io::Result<()> {
         self.make_room()?;
         let (stream, address) = (join(socket)?, canonical(address));
@@ -155,7 +155,8 @@ impl Proxy {
         Ok(true)
     }
 
-    /// At the limit, drops the connections that only a slow server still keeps open.
+    /// Fails if the call is at its connection limit, after dropping connections that the command has closed and
+    /// that only a slow server keeps open.
     fn make_room(&self) -> Result<(), Errno> {
         let mut served = self.served.lock();
         served.retain(|it| !it.task.is_finished());
@@ -196,10 +197,10 @@ fn join(socket: BorrowedFd<'_>) -> io::Result<TcpStream> {
     client.set_nonblocking(true)?;
     let started = connect(socket.as_raw_fd(), &SockaddrStorage::from(address));
     client.set_nonblocking(was_nonblocking)?;
-    if !matches!(started, Ok(()) | Err(Errno::EINPROGRESS)) {
-        started?;
+    match started {
+        Ok(()) | Err(Errno::EINPROGRESS) => accept_from(&listener, canonical(client.local_addr()?)),
+        Err(error) => Err(error.into()),
     }
-    accept_from(&listener, canonical(client.local_addr()?))
 }
 
 /// Rejects any other process that connects to the listener while it exists.

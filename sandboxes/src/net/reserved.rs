@@ -14,19 +14,19 @@ use super::endpoint::Endpoint;
 use super::peer;
 use crate::make_private_dir;
 
-/// A folder with an empty file for each reservation: `PORT` for a port of this machine, and
-/// `HOST:PORT` for a tunnel. Only the names are used, since a supervisor's thread is confined: it
-/// can look a name up there but not open it. Nothing is cached, so a running call is bound at once.
+/// A folder with an empty file for each reservation: `PORT` for a port of this machine, and `HOST:PORT` for a
+/// tunnel. Only the names are used, since Landlock lets a supervisor thread `stat` a file there but not open
+/// it. Nothing is cached, so a new reservation applies to running calls at once.
 #[derive(Clone, Debug)]
 pub struct Reserved(PathBuf);
 
 impl Reserved {
-    /// The page's usual port. No sandbox ever listens there, reserved or not: a browser that had
-    /// been there once could keep a script of the command's, and run it on the real page.
+    /// The page's default port. No sandbox ever listens there, reserved or not: a command could leave a service
+    /// worker in the browser, which would later run on the real page's origin.
     pub const USUAL_PORT: u16 = 7466;
 
-    /// The page listens with this backlog. The kernel shows it to anyone, so even a toolgate with
-    /// another state folder knows the page for what it is. To imitate it only shuts a server off.
+    /// The page listens with this backlog as a marker. `sock_diag` shows it to any process, so a toolgate with
+    /// another state folder recognizes the page too. A server that copies it only becomes unreachable.
     pub const BACKLOG: u32 = 113;
 
     /// The reservations in toolgate's state folder.
@@ -63,8 +63,7 @@ impl Reserved {
         self.has(&port.to_string())
     }
 
-    /// A folder that this user cannot search holds no reservation of theirs. Any other failure
-    /// might hide one.
+    /// Fails closed: an error counts as a reservation, unless it shows that this user can have made none.
     fn has(&self, name: &str) -> bool {
         use ErrorKind::{InvalidFilename, NotADirectory, NotFound, PermissionDenied};
         let found = self.0.join(name).symlink_metadata();
@@ -74,7 +73,7 @@ impl Reserved {
         )
     }
 
-    /// Whether an endpoint leads to the page. The addresses of a name are asked about in their turn.
+    /// Whether an endpoint leads to the page. For a name, the caller also asks about each resolved address.
     pub(super) fn covers(&self, endpoint: &Endpoint) -> bool {
         let Endpoint { host, port } = endpoint;
         self.has(&endpoint.to_string())
@@ -89,7 +88,7 @@ impl Reserved {
     }
 }
 
-/// Only an address of its own can be bound. If that cannot be tried, it counts as one.
+/// Only a local address can be bound. Fails closed: any other error counts as local.
 fn is_this_machine(address: SocketAddr) -> bool {
     let bound = UdpSocket::bind((address.ip(), 0));
     !bound.is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable)

@@ -54,7 +54,7 @@ fn because(rule: &Rule) -> String {
 }
 
 impl Network {
-    /// Judges a host as it was asked for.
+    /// Judges a host as the client spelled it, before any DNS lookup.
     pub(super) fn judge_host(&self, endpoint: &Endpoint) -> Result<(), Objection> {
         self.not_reserved(endpoint)?;
         self.no_denial(|denial| {
@@ -74,7 +74,7 @@ impl Network {
         }
     }
 
-    /// Judges an address that a permitted host led to.
+    /// Judges an address that a permitted host resolved to.
     pub(super) fn judge_address(&self, asked: &Endpoint, address: IpAddr) -> Result<(), Objection> {
         let found = Endpoint::from(SocketAddr::new(address, asked.port));
         self.not_reserved(&found)?;
@@ -132,6 +132,7 @@ impl Network {
         found.map_or(Ok(()), |it| Err(Objection::Denied(it.rule.clone())))
     }
 
+    /// Whether a grant or an approval covers the endpoint without a wildcard, as a private address needs.
     fn is_named(&self, endpoint: &Endpoint) -> bool {
         named(&self.sandbox.grant().net, endpoint)
             || named(&self.ssh_hosts, endpoint)

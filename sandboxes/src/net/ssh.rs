@@ -1,7 +1,7 @@
 //! Joins a command's ssh to a granted host, and to the agent for that host.
 //!
-//! ssh knows no proxy and can look up no name, so each host gets a loopback address and an agent's
-//! path. As with the proxy's address, nothing listens at either: the supervisor hands them over.
+//! ssh ignores proxy variables and has no DNS in a sandbox, so each host gets a loopback address and an agent
+//! socket path. Nothing listens at either: the supervisor hands connections to them to the proxy.
 
 use std::io;
 use std::net::IpAddr;
@@ -25,7 +25,7 @@ use super::{NetError, Network};
 use crate::broker::ssh::Destination;
 use crate::{Op, Use};
 
-/// The last part of an address, and the last name of a path, is the destination's number.
+/// A destination's index in [`SshHosts`] is appended to this address prefix, and to the path below.
 const ADDRESSES: [u8; 3] = [127, 116, 104];
 const AGENTS: &str = "/toolgate/agent";
 /// The port that the helper reports when the arguments name none.
@@ -50,7 +50,7 @@ impl SshHosts {
             let why = "the sandbox has no `ssh` grant for it";
             return Err(network.refuse_outright(Op::Connect, &target, why).into());
         };
-        // Judged now as well, since a refusal can be explained here and not on the connection itself.
+        // Judge the route now too, since the helper can print the reason and a dropped connection cannot.
         origin(network, &destination).await?;
         let (destination, mut hosts) = (Arc::new(destination), self.0.lock());
         let known = hosts.iter().position(|known| *known == destination);
@@ -90,7 +90,8 @@ pub(super) async fn connect_to(
     network.sandbox.recorder().used(Use::Ssh { target });
     let (stream, _) = origin.connect(true).await?;
     let mut stream = BufReader::new(stream);
-    // The command chose the port. A server of SSH speaks first, and one of HTTP or TLS never does.
+    // The command chose the port, so it could bypass `only` by speaking HTTP here. Wait for the server to speak
+    // first, which an SSH server does and an HTTP or TLS server does not.
     if !origin.limits().is_empty() {
         stream.fill_buf().await?;
     }
@@ -120,7 +121,7 @@ pub(super) fn join(client: BorrowedFd<'_>) -> io::Result<UnixStream> {
     let name: UnixAddr = getsockname(listener.as_raw_fd())?;
     connect(client.as_raw_fd(), &name)?;
     let (stream, _) = UnixListener::from(listener).accept()?;
-    // Another user's process may have got there first.
+    // Another process may have won the race to connect. The peer must be this process, which called `connect`.
     if getsockopt(&stream, sockopt::PeerCredentials)?.pid() != nix::unistd::getpid().as_raw() {
         return Err(Errno::ECONNREFUSED.into());
     }

@@ -17,7 +17,7 @@ use super::endpoint::Endpoint;
 /// How long an address has to answer before the next one is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// Where only a proxy leads out, questions to DNS may never be answered.
+/// Behind an upstream proxy, DNS queries may never be answered.
 const OPTIONAL_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Finds the addresses of a name.
@@ -48,7 +48,8 @@ impl Uplink {
         }
     }
 
-    /// The proxy to go through. Loopback is always reached directly, since the proxy would take it for its own.
+    /// The upstream proxy for an endpoint, if any. Loopback is reached directly, since on the proxy's machine
+    /// it would mean that machine.
     pub(super) fn upstream(&self, endpoint: &Endpoint, scheme: &str) -> Option<Intercept> {
         static ENVIRONMENT: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
         if endpoint.host.is_loopback() {
@@ -59,7 +60,7 @@ impl Uplink {
         proxies.intercept(&uri)
     }
 
-    /// At least one address, each in the spelling that the rules judge.
+    /// Resolves an endpoint to at least one address. IPv4-mapped addresses become IPv4, as the rules expect.
     pub(super) async fn resolve(&self, endpoint: &Endpoint) -> io::Result<Vec<SocketAddr>> {
         let found = match &endpoint.host {
             Host::Address(address) => vec![*address],
@@ -101,7 +102,7 @@ pub(super) enum Route {
 }
 
 impl Route {
-    /// The addresses that it may lead to, if they are known.
+    /// The endpoint's addresses. Empty through an upstream proxy, which resolves the name itself.
     pub fn addresses(&self) -> &[SocketAddr] {
         match self {
             Self::Direct(addresses) => addresses,
