@@ -1,5 +1,5 @@
-//! Both ends of a TLS connection that the proxy opens: the authority that commands trust, and the
-//! roots that the real server is verified against.
+//! TLS interception: the session's certificate authority, which commands trust, and the roots that the real
+//! server is verified against.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -37,7 +37,7 @@ pub const ADDING: &[&str] = &["NODE_EXTRA_CA_CERTS", "DENO_CERT"];
 /// Those of [`REPLACING`] whose tools trust only the user's `SSL_CERT_FILE`, if there is one.
 const OPENSSL: &[&str] = &["SSL_CERT_FILE", "CURL_CA_BUNDLE"];
 
-/// Under a wildcard grant, a command chooses how many hosts there are.
+/// Bounds the certificate cache, since under a wildcard grant a command chooses how many hosts there are.
 const MAX_HOSTS: usize = 256;
 
 /// The cryptography behind all of toolgate's TLS.
@@ -49,11 +49,11 @@ pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// The name of each bundle that commands are given, and the variables that lead to it. Of two
-/// bundles for one variable, the later counts.
+/// The file name of each CA bundle that commands are given, and the variables that point to it. If two bundles
+/// list one variable, the later wins.
 pub fn bundles(options: &SessionOptions) -> Vec<(&'static str, &'static [&'static str])> {
     let mut bundles = vec![("roots.pem", REPLACING), ("authority.pem", ADDING)];
-    // OpenSSL takes 20 ms to parse the system's roots, so it is not given them unless it had them.
+    // OpenSSL takes 20 ms to parse the system's roots, so it gets none if the user's `SSL_CERT_FILE` replaced them.
     let has_own_file = options
         .path_in("SSL_CERT_FILE")
         .is_some_and(|file| !is_system(file));
@@ -63,7 +63,7 @@ pub fn bundles(options: &SessionOptions) -> Vec<(&'static str, &'static [&'stati
     bundles
 }
 
-fn named(name: &str, hosts: Vec<String>) -> Result<CertificateParams, rcgen::Error> {
+fn certificate_params(name: &str, hosts: Vec<String>) -> Result<CertificateParams, rcgen::Error> {
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name.push(DnType::CommonName, name);
     Ok(params)
@@ -104,7 +104,7 @@ impl fmt::Debug for Authority {
 
 impl Authority {
     pub fn new(options: &SessionOptions) -> Result<Self, rcgen::Error> {
-        let mut params = named("toolgate session authority", Vec::new())?;
+        let mut params = certificate_params("toolgate session authority", Vec::new())?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let system = SYSTEM_ROOTS.iter().map(Path::new).find(|it| it.exists());
@@ -121,12 +121,12 @@ impl Authority {
         })
     }
 
-    /// One of the [`bundles`], in PEM: the authority, and what the user's variables named.
+    /// One of the [`bundles`], in PEM: the authority, and the roots that the user's own `variables` name.
     ///
     /// Certificates are decoded and encoded again, so that nothing else in those files reaches a command.
     pub fn bundle(&self, variables: &[&str], options: &SessionOptions) -> String {
         let mut files = Vec::from_iter(variables.iter().filter_map(|name| options.path_in(name)));
-        // Those are among `self.roots`.
+        // The system's roots are in `self.roots` already.
         files.retain(|file| variables != REPLACING || !is_system(file));
         files.dedup();
         let load = |file| load_certs_from_paths(Some(file), None).certs;
@@ -138,7 +138,7 @@ impl Authority {
         pem(all.filter(|certificate| seen.insert(*certificate)))
     }
 
-    /// For answering a command as `host`, a name or an address.
+    /// The TLS configuration that poses as `host`, a name or an address, to a command.
     pub fn server(&self, host: &str) -> io::Result<Arc<ServerConfig>> {
         let mut hosts = self.hosts.lock();
         if let Some(known) = hosts.get(host) {
@@ -152,7 +152,7 @@ impl Authority {
     }
 
     fn certify(&self, host: &str) -> Result<ServerConfig, Box<dyn Error + Send + Sync>> {
-        let mut params = named("toolgate proxy", vec![host.to_owned()])?;
+        let mut params = certificate_params("toolgate proxy", vec![host.to_owned()])?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // Python verifies strictly, and wants this.
         params.use_authority_key_identifier_extension = true;
@@ -166,7 +166,7 @@ impl Authority {
         Ok(config)
     }
 
-    /// For reaching real servers. It does not trust the authority itself.
+    /// The TLS configuration for real servers. It does not trust the session's authority.
     pub fn client(&self) -> io::Result<Arc<ClientConfig>> {
         if let Some(config) = self.client.get() {
             return Ok(Arc::clone(config));

@@ -94,7 +94,7 @@ impl Broker {
         Ok(())
     }
 
-    /// Leads each tool to the session's authority, and to the roots that it had.
+    /// Points each tool to a bundle with the session's authority and the roots that the tool trusted before.
     #[cfg(feature = "http")]
     fn add_roots(&self, variables: &mut Variables) -> io::Result<()> {
         use sha2::{Digest, Sha256};
@@ -110,7 +110,7 @@ impl Broker {
             variables.extend(names.iter().map(|name| (name.into(), path.clone().into())));
         }
         for (name, own) in super::roots::configured(&self.sandbox) {
-            // It is named by what it holds, since a later call may find other roots.
+            // The file is named by its digest, since a later call may find other roots.
             let file = format!("roots-{:.16}.pem", hex::encode(Sha256::digest(&own)));
             let path = bundle(&file, crate::tls::REPLACING, &own)?;
             variables.push((name.into(), path.into()));
@@ -126,7 +126,7 @@ fn prepend(variables: &mut Variables, name: &str, first: OsString, separator: &s
     }
 }
 
-/// Has `make` write a file or a folder once for the session, where commands can read it but not change it.
+/// Has `make` create a file or a folder once per session, where commands can read it but not change it.
 pub(super) fn publish(
     sandbox: &Sandbox,
     name: &str,
@@ -136,7 +136,7 @@ pub(super) fn publish(
     let folder = session.output_dir()?;
     let path = folder.join(name);
     if !path.exists() {
-        // Another call may be making it too, and neither may see it half made.
+        // Staged and renamed, so that a concurrent call never sees it half written.
         let staging = tempfile::tempdir_in(folder)?;
         let staged = staging.path().join(name);
         make(&staged)?;
@@ -156,7 +156,7 @@ fn write_helpers(folder: &Path, proxy: SocketAddr) -> io::Result<()> {
     for name in ["askpass", "gpg", "gpgsm", "ssh-keygen"] {
         symlink("helper", folder.join(name))?;
     }
-    // Only these are put on `PATH`.
+    // Only `bin` is put on `PATH`. git is given the other helpers by their full paths.
     for name in ["bin/ssh", "bin/scp", "bin/sftp"] {
         symlink("../helper", folder.join(name))?;
     }

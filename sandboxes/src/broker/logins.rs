@@ -15,9 +15,9 @@ const MIN_LONE_TOKEN: usize = 16;
 pub struct Login {
     pub host: Host,
     pub port: Option<u16>,
-    /// What the paths that it is for start with.
+    /// The URL path prefix that the login was stored for.
     pub path: String,
-    /// With none, the password is a bearer token.
+    /// `None` if the password is a bearer token.
     pub user: Option<Vec<u8>>,
     pub password: Vec<u8>,
 }
@@ -39,7 +39,7 @@ impl Login {
     pub(super) fn basic(url: &str, pair: &[u8]) -> Option<Self> {
         let mut parts = pair.splitn(2, |byte| *byte == b':');
         let (user, password) = match (parts.next()?, parts.next().unwrap_or_default()) {
-            // Taking a name for a secret would have it replaced in every response.
+            // A plain user name must not count as a secret, or it would be masked in every response.
             (name, b"") if !is_lone_token(name) => return None,
             (token, b"" | b"x-oauth-basic") => (&b"x-access-token"[..], token),
             pair => pair,
@@ -49,7 +49,7 @@ impl Login {
         Some(login)
     }
 
-    /// Its host, and its port if it has one.
+    /// `host`, or `host:port` if the login names a port.
     pub(super) fn authority(&self) -> String {
         match self.port {
             Some(port) => format!("{}:{port}", self.host),
@@ -57,8 +57,8 @@ impl Login {
         }
     }
 
-    /// Of those stored for a request's host, the one for the nearest path, or else the first.
-    /// `with_subdomains` lets a login for `example.com` serve `api.example.com`, as `gh` expects.
+    /// Picks the login for a request: of those for its host, the one with the longest matching path, or else
+    /// the first. `with_subdomains` lets a login for `example.com` serve `api.example.com`, as `gh` expects.
     pub(super) fn best<'a>(
         all: &'a [Self],
         (host, port, path): (&Host, u16, &str),
@@ -147,7 +147,7 @@ pub fn in_netrc(text: &str) -> Vec<Login> {
         let mut value = || netrc_word(&mut rest).unwrap_or_default();
         match (&*keyword, entries.last_mut()) {
             ("machine", _) => entries.push([value(), String::new(), String::new()]),
-            // It is for no host in particular, and its fields are not the last machine's.
+            // `default` gets an entry with no host, so that its fields do not overwrite the previous machine's.
             ("default", _) => entries.push(Default::default()),
             ("login" | "user", Some([_, user, _])) => *user = value(),
             ("password", Some([_, _, password])) => *password = value(),

@@ -37,7 +37,8 @@ pub struct Broker {
     sandbox: Sandbox,
     /// One for each of the grant's secrets.
     values: OnceLock<Vec<Value>>,
-    /// The logins in each one's source. git's may take a program to find, so they wait for a request.
+    /// The logins of each secret, in the same order. They are loaded by the first request that needs them,
+    /// since finding git's can run a credential helper.
     logins: Vec<OnceCell<Result<Vec<Login>, String>>>,
     stand_ins: OnceLock<Vec<(Secret, Vec<u8>)>>,
 }
@@ -46,7 +47,7 @@ pub struct Broker {
 pub struct Credential<'a> {
     pub secret: &'a Secret,
     pub real: &'a [u8],
-    /// What the command was given.
+    /// The dummy that the command was given.
     pub given: &'a [u8],
     /// Set if the value is a login that tools would have sent unasked, had it not been blanked.
     pub login: Option<&'a Login>,
@@ -62,7 +63,7 @@ impl Credential<'_> {
     }
 }
 
-/// A dummy even for a value that looks harmless, since the policy has called it a secret.
+/// A dummy that differs even from a value that looks harmless, since the policy has called the value a secret.
 pub fn disguise(name: &str, value: &[u8]) -> Vec<u8> {
     Some(dummy(name, value))
         .filter(|shown| shown != value)
@@ -117,7 +118,7 @@ impl Broker {
                     (&login.password, Some(login))
                 }
             };
-            // It would end the header, and what follows could be taken for another.
+            // A line break in the value would allow header injection.
             if real.iter().any(u8::is_ascii_control) {
                 let why = "its value has a line break or another control character";
                 return Err(unusable(why));
@@ -132,7 +133,7 @@ impl Broker {
         Ok(found)
     }
 
-    /// Why each secret that has no value has none.
+    /// The secrets that have no value, each with the reason.
     pub fn missing(&self) -> impl Iterator<Item = (&Secret, &String)> {
         self.values()
             .filter_map(|(secret, value)| Some((secret, value.stored.as_ref().err()?)))
@@ -151,7 +152,7 @@ impl Broker {
         found.iter().map(|(secret, dummy)| (secret, &dummy[..]))
     }
 
-    /// `secret` as it would be written for an endpoint, unless the call has that already.
+    /// The `secret` grant that would lend this secret to an endpoint, or `None` if the call has it already.
     pub fn grant_for(&self, secret: &Secret, host: &Host, port: u16) -> Option<Secret> {
         let is_same_source = |own: &Secret| match (&own.source, &secret.source) {
             (SecretSource::File(own), SecretSource::File(other)) => own.root() == other.root(),

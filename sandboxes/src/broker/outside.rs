@@ -1,5 +1,5 @@
-//! Runs the user's own git, ssh and gpg, outside the sandbox. No argument of theirs is a command's
-//! choice unless the caller has checked it.
+//! Runs the user's own git, ssh and gpg, outside the sandbox. Callers must validate any argument that comes
+//! from a command.
 
 use std::ffi::OsStr;
 use std::io;
@@ -30,7 +30,8 @@ pub fn is_writable(sandbox: &Sandbox, path: &Path) -> bool {
         || sandbox.judge(&real, Access::Write).is_ok()
 }
 
-/// A program with the user's environment, found where no command can have put one.
+/// Prepares a program with the user's environment. It is looked up only where no command can write, and its own
+/// `PATH` is limited in the same way.
 pub fn command(sandbox: &Sandbox, program: impl AsRef<OsStr>) -> io::Result<Command> {
     let options = sandbox.options();
     let is_safe = |path: &PathBuf| path.is_absolute() && !is_writable(sandbox, path);
@@ -58,7 +59,7 @@ pub fn command(sandbox: &Sandbox, program: impl AsRef<OsStr>) -> io::Result<Comm
     Ok(command)
 }
 
-/// Runs a program on `input`, and gives its output or what it complained of.
+/// Runs a program on `input`. Returns its standard output, or an error with its standard error.
 pub async fn run(command: &mut Command, input: &[u8]) -> io::Result<String> {
     let mut child = command.kill_on_drop(true).spawn()?;
     let stdin = child.stdin.take();
@@ -87,7 +88,8 @@ pub fn git(sandbox: &Sandbox) -> io::Result<Command> {
 pub struct GitSettings(String);
 
 impl GitSettings {
-    /// Those for the workspace, or those of one scope such as `--global`. Listing them runs nothing.
+    /// Reads the settings that apply in the workspace, or those of one scope such as `--global`. `git config
+    /// --list` starts no configured program.
     pub async fn read(sandbox: &Sandbox, scope: Option<&str>) -> io::Result<Self> {
         let mut git = git(sandbox)?;
         git.arg("config").args(scope);
@@ -112,7 +114,7 @@ pub fn private_folder(sandbox: &Sandbox) -> io::Result<TempDir> {
     TempDir::new(&options.real(&options.state_dir), "", &options.state_dir)
 }
 
-/// A path as configuration files write it, perhaps from `~/`.
+/// Expands a leading `~/`.
 pub fn expand(sandbox: &Sandbox, path: &str) -> PathBuf {
     match path.strip_prefix("~/") {
         Some(rest) => sandbox.grant().places.home.join(rest),

@@ -1,5 +1,5 @@
-//! The roots that a tool's own configuration names. The variable that leads the tool to the session's
-//! authority overrides that setting, so its bundle must have them too.
+//! Finds the CA certificates that a tool's own configuration names. The variable that points the tool to the
+//! session's authority overrides that setting, so the tool's bundle must include them.
 //!
 //! A workspace can write some of these files, so toolgate never verifies a server against their roots.
 
@@ -16,8 +16,8 @@ use super::logins::setting_value;
 use super::{outside, sources};
 use crate::{Sandbox, tls};
 
-/// A command can write such a file, and so choose how much is read.
-const MAX_IN_FILE: usize = 32;
+/// A command can write these configuration files, so the settings per file and the roots are bounded.
+const MAX_SETTINGS_PER_FILE: usize = 32;
 const MAX_ROOTS: usize = 512;
 const MAX_ROOT_BYTES: usize = 8 << 10;
 /// Each setting, and the variable that overrides it.
@@ -26,14 +26,15 @@ const SETTINGS: [(&str, &str); 6] = [
     ("sslcainfo", "GIT_SSL_CAINFO"), ("cert", "PIP_CERT"), ("cainfo", "CARGO_HTTP_CAINFO"),
     ("cafile", "npm_config_cafile"), ("ca", "npm_config_cafile"), ("ca[]", "npm_config_cafile"),
 ];
-/// Where settings are, besides the files that the session has found.
+/// Configuration files to read, besides the session's `tool_settings`.
 #[rustfmt::skip]
 const FILES: &[&str] = &[
     ".npmrc", ".yarnrc", ".cargo/config.toml", ".venv/pip.conf", "~/.pip/pip.conf", "/etc/pip.conf", "/etc/npmrc",
     "/usr/etc/npmrc", "/usr/local/etc/npmrc",
 ];
 
-/// In PEM, for each variable whose tool has any. Only certificates are taken, from files that the call can read.
+/// The configured roots in PEM, by the variable that overrides them. Only certificates are taken, and only from
+/// files that the call can read.
 pub(super) fn configured(sandbox: &Sandbox) -> BTreeMap<&'static str, String> {
     let (options, workspace) = (sandbox.options(), &sandbox.grant().places.workspace);
     let locate = |path: &str| workspace.join(outside::expand(sandbox, path));
@@ -42,19 +43,20 @@ pub(super) fn configured(sandbox: &Sandbox) -> BTreeMap<&'static str, String> {
         sandbox.judge(&real, Access::Read).ok()?;
         sources::read(&real, sandbox).ok()
     };
+    let (pip_config, session) = (options.path_in("PIP_CONFIG_FILE"), sandbox.session());
     let files = FILES.iter().map(|file| locate(file));
-    let pips = options.path_in("PIP_CONFIG_FILE");
-    let files = files.chain(pips.map(Path::to_owned));
+    let files = files.chain(pip_config.map(Path::to_owned));
     let mut found = BTreeMap::<_, Vec<CertificateDer<'_>>>::new();
-    let session = sandbox.session();
-    let files = files.chain(session.tool_settings());
-    for (text, own) in files.filter_map(|it| Some((read(&it)?, variable_for(&it, pips)))) {
+    for file in files.chain(session.tool_settings()) {
+        let variable = variable_for(&file, pip_config);
+        // If the user has set the variable, the tool ignores its setting outside the sandbox too.
+        let Some(text) = read(&file).filter(|_| options.variable(variable).is_none()) else {
+            continue;
+        };
         let text = String::from_utf8_lossy(&text);
-        // The user's own variable has overridden the setting already.
         let settings = text.lines().filter_map(setting);
-        let settings = settings
-            .filter(|(variable, _)| *variable == own && options.variable(variable).is_none());
-        for (variable, value) in settings.take(MAX_IN_FILE) {
+        let settings = settings.filter(|(overridden_by, _)| *overridden_by == variable);
+        for (_, value) in settings.take(MAX_SETTINGS_PER_FILE) {
             let named = match value.starts_with("-----BEGIN") {
                 true => Some(value.replace("\\n", "\n").into_bytes()),
                 false => Some(locate(value))
@@ -62,7 +64,7 @@ pub(super) fn configured(sandbox: &Sandbox) -> BTreeMap<&'static str, String> {
                     .and_then(|it| read(&it)),
             };
             for root in CertificateDer::pem_slice_iter(&named.unwrap_or_default()).flatten() {
-                // One that does not parse would have OpenSSL turn the whole bundle down.
+                // A certificate that does not parse would make OpenSSL reject the whole bundle.
                 if root.len() <= MAX_ROOT_BYTES && RootCertStore::empty().add(root.clone()).is_ok()
                 {
                     let roots = found.entry(variable).or_default();
@@ -80,11 +82,11 @@ pub(super) fn configured(sandbox: &Sandbox) -> BTreeMap<&'static str, String> {
 }
 
 /// The variable of the tool that reads `file`. A checkout's `.yarnrc` must not choose git's roots.
-fn variable_for(file: &Path, pips: Option<&Path>) -> &'static str {
+fn variable_for(file: &Path, pip_config: Option<&Path>) -> &'static str {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     match () {
         _ if name.contains("npmrc") || name.contains("yarnrc") => "npm_config_cafile",
-        _ if name == "pip.conf" || Some(file) == pips => "PIP_CERT",
+        _ if name == "pip.conf" || Some(file) == pip_config => "PIP_CERT",
         _ if name.ends_with(".toml") => "CARGO_HTTP_CAINFO",
         _ => "GIT_SSL_CAINFO",
     }

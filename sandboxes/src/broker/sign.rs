@@ -1,14 +1,14 @@
 //! Signs commits and tags with the user's key, and nothing else.
 //!
-//! An agent is shown only a digest, so it cannot tell a commit from a release or a login. The
-//! command therefore sends the whole object, and the user's own signing program is run on that.
+//! A key agent is shown only a digest, so it cannot tell a commit from a release or a login. The command
+//! therefore sends the whole object, which is checked and given to the user's own signing program.
 
 use std::{fs, io};
 
 use super::outside::{self, GitSettings, expand};
 use crate::Sandbox;
 
-/// How git names the file that it writes for a key that is given in full.
+/// Part of the name of the temporary file in which git passes a literal SSH key to the signing program.
 const LITERAL_KEY_FILE: &str = "/.git_signing_key_tmp";
 
 /// A key and the program that signs with it, as git's configuration outside the sandbox has them.
@@ -26,7 +26,7 @@ enum Key {
 }
 
 impl Signer {
-    /// The user's signer, if it is the one that git asks for. A command may also have keys of its own.
+    /// The user's signer, or `None` if git asks for another key, such as one that the command made itself.
     pub async fn find(sandbox: &Sandbox, format: &str, asked: &str) -> io::Result<Option<Self>> {
         let settings = GitSettings::read(sandbox, None).await?;
         if settings.get(&["gpg.format"]).unwrap_or("openpgp") != format {
@@ -48,7 +48,8 @@ impl Signer {
             }
             (None, Some(line)) if wants_literal => Some(Key::PrintedBy(line.into())),
             (None, _) if is_ssh => None,
-            // git falls back on the committer. A command can change the repository's, but not the user's.
+            // With no key set, git asks for the committer's identity. Only the global `user.email` is trusted,
+            // since a command can change the repository's.
             (None, _) => {
                 let global = GitSettings::read(sandbox, Some("--global")).await;
                 let global = global.unwrap_or_default();

@@ -20,20 +20,20 @@ use crate::secrets::is_dummy;
 use crate::{Sandbox, sys};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-/// Gives its shape to the dummy of a value that is missing, or has yet to be looked up.
+/// The template for the dummy of a value that is missing, or has yet to be looked up.
 const ANY_TOKEN: &[u8] = b"an-access-token-of-forty-characters-long";
-/// A command can add remotes, and so logins.
+/// Bounds `FROM_GIT`, since a command can add any number of remotes with logins.
 const MAX_FROM_GIT: usize = 256;
 
-/// The logins that git has given this process. They are the user's, whichever session asked.
+/// The logins that git has returned to this process, for redaction. All sessions share them: they are the user's.
 static FROM_GIT: Mutex<Vec<Credential>> = Mutex::new(Vec::new());
 
 /// What a source holds for one secret.
 pub(super) struct Value {
     pub dummy: Vec<u8>,
-    /// The value, if it is one that the command chooses where to put.
+    /// The value of a plain secret, which goes wherever the command puts the dummy. `None` for stored logins.
     pub real: Option<Vec<u8>>,
-    /// Otherwise, the logins for the secret's hosts, or why there are none. git's are not here yet.
+    /// The stored logins for the secret's hosts, or why there are none. git's come later, from [`Value::logins`].
     pub stored: Result<Vec<Login>, String>,
 }
 
@@ -48,15 +48,14 @@ impl Value {
         // A value such as `PIP_INDEX_URL`'s is a URL around the secret, and tools need the rest of it.
         let plain = |real: Vec<u8>, dummy| {
             let in_url = for_hosts(secret, logins::in_urls(&String::from_utf8_lossy(&real)));
-            let (real, stored) = (Some(real), Ok(Vec::new()));
-            in_url.map_or(
-                Self {
+            match in_url {
+                Some(logins) => of_logins(Ok(logins)),
+                None => Self {
                     dummy,
-                    real,
-                    stored,
+                    real: Some(real),
+                    stored: Ok(Vec::new()),
                 },
-                |it| of_logins(Ok(it)),
-            )
+            }
         };
         let file = match &secret.source {
             SecretSource::Git => return of_logins(Ok(Vec::new())),
@@ -111,7 +110,7 @@ impl Value {
     }
 }
 
-/// The values of some secrets with their dummies, but for those that [only git can find](values_from_git).
+/// The values of `secrets` with their dummies, except those that [only git can find](values_from_git).
 pub fn known_values<'a>(
     secrets: impl Iterator<Item = &'a Secret>,
     sandbox: &Sandbox,
@@ -171,8 +170,8 @@ fn for_hosts(secret: &Secret, mut logins: Vec<Login>) -> Option<Vec<Login>> {
     (!logins.is_empty()).then_some(logins)
 }
 
-/// Reads a source. Whoever makes a link chooses the file, so it follows none that a command could
-/// have made, and none that leads out of the workspace, since that may have come with a checkout.
+/// Reads a source file. Whoever makes a symlink chooses the file, so two kinds are refused: a symlink that a
+/// command could have made, and one that leads out of the workspace, which a checkout may have brought.
 pub(super) fn read(path: &Path, sandbox: &Sandbox) -> io::Result<Vec<u8>> {
     let grant = sandbox.grant();
     let (places, real) = (&grant.places, resolve(path));
@@ -189,10 +188,8 @@ pub(super) fn read(path: &Path, sandbox: &Sandbox) -> io::Result<Vec<u8>> {
         return Err(io::Error::other("the policy denies reading it"));
     }
     let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
-    let (file, mut bytes) = (
-        File::from(sys::open(&real, flags, Mode::empty())?),
-        Vec::new(),
-    );
+    let file = File::from(sys::open(&real, flags, Mode::empty())?);
+    let mut bytes = Vec::new();
     file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
@@ -214,7 +211,7 @@ async fn from_git(secret: &Secret, sandbox: &Sandbox) -> io::Result<Option<Vec<L
     for (host, port) in secret.hosts.iter().filter_map(HostPattern::literal) {
         let url = format!("https://{}/", https_authority(&host, port.unwrap_or(443)));
         let mut git = outside::git(sandbox)?;
-        // Helpers run from the root, so that no file of the workspace can be taken for a program.
+        // Credential helpers run in `/`, so that a relative name cannot resolve to a program in the workspace.
         git.env("GIT_DIR", sandbox.grant().places.workspace.join(".git"));
         git.args(["-c", "credential.interactive=false", "credential", "fill"])
             .current_dir("/");

@@ -71,7 +71,7 @@ impl Destination {
         }
     }
 
-    /// The agents that have keys for this host, those with the keys that its configuration names first.
+    /// Connects to the agents that can sign for this host: a private one with its key files, then the user's.
     async fn backends(&self, sandbox: &Sandbox, bind: &[u8]) -> Vec<Backend> {
         let mut backends = Vec::new();
         if !self.key_files.is_empty()
@@ -99,7 +99,7 @@ impl Destination {
         backends
     }
 
-    /// OpenSSH reads every kind of key, so that toolgate need never hold one.
+    /// Starts an `ssh-agent` and loads the key files into it, so that toolgate never parses or holds a private key.
     async fn private_agent(&self, sandbox: &Sandbox) -> io::Result<(UnixStream, Child)> {
         // The socket is named relative to its folder, since a whole path may be too long for an
         // address. The folder is removed on return, so nobody else can connect.
@@ -109,7 +109,7 @@ impl Destination {
         let line = "ssh-agent -D -a ./agent & exec >&-; read _; kill $!; wait";
         shell.args(["-c", line]).current_dir(folder.path());
         let mut process = shell.stderr(Stdio::null()).spawn()?;
-        // It prints once it listens.
+        // `ssh-agent` prints its first line once it is listening.
         let mut output = BufReader::new(process.stdout.as_mut().ok_or(io::ErrorKind::BrokenPipe)?);
         output.read_line(&mut String::new()).await?;
         let mut add = outside::command(sandbox, "ssh-add")?;
@@ -128,7 +128,8 @@ impl Destination {
 
 impl Backend {
     async fn new(mut stream: UnixStream, process: Option<Child>, bind: &[u8]) -> io::Result<Self> {
-        // The user may have limited a key to some hosts. An agent that cannot do that just says no.
+        // Forward the session binding, for keys with destination constraints. The reply is ignored, since an
+        // agent that lacks the extension returns a failure.
         exchange(&mut stream, bind).await?;
         let answer = exchange(&mut stream, &[LIST_KEYS]).await?;
         let mut listed = answer.strip_prefix(&[KEYS]).unwrap_or_default();
@@ -142,7 +143,7 @@ impl Backend {
     }
 }
 
-/// The backend that may be sent a request to sign.
+/// The backend that has the requested key, if the data to sign is a login to the bound session.
 fn backend_for<'a>(
     backends: &'a mut [Backend],
     binding: &Binding,

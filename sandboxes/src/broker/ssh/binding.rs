@@ -80,7 +80,7 @@ fn is_signed(key: &KeyData, message: &[u8], signature: &Signature) -> Option<boo
                 EcdsaPublicKey::NistP256(_) => (&schemes::ECDSA_P256_SHA256_FIXED, 32_usize),
                 _ => (&schemes::ECDSA_P384_SHA384_FIXED, 48),
             };
-            // SSH writes the two numbers with their lengths, and ring wants each padded to the curve's.
+            // SSH encodes `r` and `s` as mpints, and ring wants each padded to the curve's width.
             let mut padded = || {
                 let number = Mpint::decode(&mut bytes).ok()?;
                 let digits = number.as_positive_bytes()?;

@@ -11,7 +11,7 @@ use super::binding;
 use crate::broker::outside::{self, expand};
 use crate::{Sandbox, sys};
 
-/// An `Include` may name its own file.
+/// Bounds the files that are read, since `Include` can form a cycle.
 const MAX_FILES: usize = 256;
 
 /// The output of `ssh -G` for one host.
@@ -51,7 +51,7 @@ impl<'a> Settings<'a> {
         self.all(key).next().unwrap_or_default()
     }
 
-    /// The files that a setting names and that exist, but for any that a command could have written.
+    /// The existing files that a setting names, except any that a command could have written.
     pub fn paths(&self, key: &str) -> Vec<PathBuf> {
         let is_list = key.ends_with("knownhostsfile");
         let written = self
@@ -92,7 +92,7 @@ impl<'a> Settings<'a> {
         let settings = ["userknownhostsfile", "globalknownhostsfile"];
         for file in settings.map(|key| self.paths(key)).concat() {
             let mut search = outside::command(self.sandbox, "ssh-keygen")?;
-            // It fails when it finds nothing.
+            // `ssh-keygen -F` fails when it finds nothing, so a failure counts as no keys.
             let found = outside::run(search.args(["-F", &name, "-f"]).arg(file), b"").await;
             for line in found.unwrap_or_default().lines() {
                 let (list, kind, data) = match line.split_whitespace().collect::<Vec<_>>()[..] {
@@ -118,7 +118,7 @@ impl<'a> Settings<'a> {
 
 /// The names on the `Host` lines of the user's configuration.
 ///
-/// Fails if a command could change that configuration, since reading it can run programs.
+/// Fails if a command could change that configuration, since `ssh -G` runs its `Match exec` lines.
 pub fn aliases(sandbox: &Sandbox) -> io::Result<Vec<String>> {
     let folder = sandbox.grant().places.home.join(".ssh");
     let (mut pending, mut names) = (vec![folder.join("config")], Vec::new());

@@ -25,12 +25,12 @@ use crate::Sandbox;
 pub struct Destination {
     pub host: Host,
     pub port: u16,
-    /// What grants it: the `ssh` grants, and the host itself if one of them names its alias.
+    /// The call's `ssh` grants, plus the real host if a grant names its alias.
     pub granted: Vec<HostPattern>,
     user: String,
     host_keys: Vec<PublicKey>,
     key_files: Vec<PathBuf>,
-    /// Whether the agent's other keys are left untried.
+    /// `IdentitiesOnly`: whether the agent's other keys are left untried.
     only_key_files: bool,
     agent: Option<PathBuf>,
 }
@@ -43,7 +43,7 @@ impl Destination {
         port: Option<u16>,
         key: &str,
     ) -> io::Result<Option<Self>> {
-        // The name goes to a program outside, which may put it in a shell's line or look it up.
+        // The name is passed to `ssh -G` outside the sandbox, which may expand it into a shell command or resolve it.
         let is_plain = |text: &str| {
             let is_safe = |it: char| it.is_ascii_alphanumeric() || "._-:".contains(it);
             text.starts_with(|it: char| it.is_ascii_alphanumeric() || it == ':')
@@ -100,7 +100,7 @@ impl Destination {
             .host_keys
             .iter()
             .filter_map(|key| Some(format!("* {}\n", key.to_openssh().ok()?)));
-        // Left to itself, ssh may settle on a key or a certificate that the agent has no entry for.
+        // Pin the algorithms, or ssh may negotiate a host key or a certificate that the agent cannot verify.
         let algorithms = self.host_keys.iter().map(|key| match key.algorithm() {
             Algorithm::Rsa { .. } => "rsa-sha2-512,rsa-sha2-256".to_owned(),
             other => other.to_string(),
