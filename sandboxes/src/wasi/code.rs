@@ -20,7 +20,7 @@ pub(super) enum Code {
     Preview1(Module),
 }
 
-/// A component's header has another version.
+/// The header of a core module. A component has the same magic number and another version.
 const PREVIEW1_HEADER: &[u8] = b"\0asm\x01\0\0\0";
 
 pub(super) fn compile(engine: &Engine, module: &[u8]) -> Result<Code, ModuleError> {

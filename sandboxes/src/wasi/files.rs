@@ -1,4 +1,4 @@
-//! A guest's ways to name a file, each handed to the sandbox. Both versions of WASI come through here.
+//! The file operations of both WASI versions. Each resolves a guest's path and hands it to the sandbox.
 
 use std::fs::File;
 use std::io;
@@ -16,7 +16,7 @@ use crate::Sandbox;
 use crate::fs::{At, Metadata, PathError};
 use crate::net::Network;
 
-/// A guest's descriptors are the engine's, and it must not use them up.
+/// A guest's files are descriptors of the engine's process, which it must not exhaust.
 pub(super) const MAX_OPEN_FILES: usize = 120;
 /// What a guest calls the workspace.
 pub(super) const ROOT: &str = "/";
@@ -44,9 +44,9 @@ pub(super) struct Files {
     /// Knows the dummies of the grant's secrets.
     network: Network,
     root: Option<Arc<File>>,
-    /// The guest's `$TMPDIR`, once it has been told.
+    /// The guest's `$TMPDIR`, once the guest has read its environment.
     temporary: Option<PathBuf>,
-    /// Weak, because a stream keeps its file open after the descriptor is dropped.
+    /// Counts the open files. A stream keeps its file open after the descriptor is dropped, hence `Weak`.
     open: Vec<Weak<File>>,
 }
 
@@ -61,8 +61,8 @@ impl Files {
         }
     }
 
-    /// A command's environment, but for what is not Unicode. It is worked out on demand, since that
-    /// makes `$TMPDIR` and most guests never ask.
+    /// The environment that a command would get, without non-Unicode variables. It is built on demand, since
+    /// that creates `$TMPDIR` and most guests never ask.
     pub fn environment(&mut self) -> io::Result<Vec<(String, String)>> {
         let (mut variables, dummies) = (self.sandbox.environment()?, self.network.dummies());
         variables.retain(|(name, _)| dummies.iter().all(|(secret, _)| secret != name));
@@ -77,7 +77,7 @@ impl Files {
         Ok(variables)
     }
 
-    /// The workspace. Holding it gives nothing: each use of it is judged, listing it too.
+    /// The workspace's descriptor. It grants nothing by itself: every use is judged, listing included.
     pub fn root(&mut self) -> io::Result<Arc<File>> {
         if let Some(root) = &self.root {
             return Ok(Arc::clone(root));
@@ -87,84 +87,93 @@ impl Files {
         Ok(Arc::clone(self.root.insert(Arc::new(root.into()))))
     }
 
-    /// Opens a file, and has `keep` wrap it. `shared` finds it in the wrapper, to count it while it lives.
+    /// Opens a file and wraps it with `wrap`. `file_of` finds the file in the wrapper, so that it counts
+    /// against [`MAX_OPEN_FILES`] for as long as it lives.
     pub fn open<T>(
         &mut self,
         named: Named,
         follow: bool,
         flags: OFlag,
-        keep: impl FnOnce(File) -> io::Result<T>,
-        shared: fn(&T) -> &Arc<File>,
+        wrap: impl FnOnce(File) -> io::Result<T>,
+        file_of: fn(&T) -> &Arc<File>,
     ) -> io::Result<T> {
         self.open.retain(|file| file.strong_count() > 0);
         if self.open.len() >= MAX_OPEN_FILES {
             return Err(Errno::EMFILE.into());
         }
-        // Opening a FIFO would otherwise wait where no time limit reaches.
+        // Without `O_NONBLOCK`, opening a FIFO would block in the kernel, where the time limit cannot interrupt it.
         let flags = flags | no_follow(follow) | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
         let mode = Mode::from_bits_retain(0o666);
         let opened = self.sandbox.open(self.locate(named)?.at(), flags, mode);
-        let kept = keep(opened.map_err(plain)?.into())?;
-        self.open.push(Arc::downgrade(shared(&kept)));
-        Ok(kept)
+        let wrapped = wrap(opened.map_err(guest_error)?.into())?;
+        self.open.push(Arc::downgrade(file_of(&wrapped)));
+        Ok(wrapped)
     }
 
     /// A fresh descriptor for listing a directory, if it may be listed.
     pub fn listable(&self, dir: Arc<File>) -> io::Result<OwnedFd> {
         let (path, flags) = (".".into(), OFlag::O_DIRECTORY | OFlag::O_CLOEXEC);
         let (named, mode) = (Named { dir, path }, Mode::empty());
-        self.sandbox.open(named.at(), flags, mode).map_err(plain)
+        self.sandbox
+            .open(named.at(), flags, mode)
+            .map_err(guest_error)
     }
 
-    /// A handle that is good only for metadata, which is no more secret here than from a command.
+    /// An `O_PATH` handle, for metadata only. It is not judged, just as a command's `stat` is not.
     pub fn open_path(&self, named: Named, follow: bool) -> io::Result<File> {
         open_path(&self.locate(named)?, follow)
     }
 
     pub fn read_link(&self, named: Named) -> io::Result<String> {
         let named = self.locate(named)?;
-        // `realpath` asks this of every ancestor, and those that are hidden are no refusal.
+        // `realpath` calls this on every ancestor. Answering `EINVAL` first avoids a refusal for each hidden one.
         if !open_path(&named, false)?.metadata()?.is_symlink() {
             return Err(Errno::EINVAL.into());
         }
         let link = self.sandbox.pin(named.at(), false);
-        let target = readlinkat(link.map_err(plain)?, "")?.into_string();
+        let target = readlinkat(link.map_err(guest_error)?, "")?.into_string();
         target.map_err(|_| Errno::EILSEQ.into())
     }
 
     pub fn make_dir(&self, named: Named) -> io::Result<()> {
         let named = self.locate_for(named, true)?;
         let mode = Mode::from_bits_retain(0o777);
-        self.sandbox.make_dir(named.at(), mode).map_err(plain)
+        self.sandbox.make_dir(named.at(), mode).map_err(guest_error)
     }
 
     pub fn remove(&self, named: Named, directory: bool) -> io::Result<()> {
         let named = self.locate(named)?;
-        self.sandbox.remove(named.at(), directory).map_err(plain)
+        self.sandbox
+            .remove(named.at(), directory)
+            .map_err(guest_error)
     }
 
     pub fn rename(&self, from: Named, to: Named) -> io::Result<()> {
         let (from, to, flags) = (self.locate(from)?, self.locate(to)?, RenameFlags::empty());
         self.sandbox
             .rename(from.at(), to.at(), flags)
-            .map_err(plain)
+            .map_err(guest_error)
     }
 
     pub fn link(&self, from: Named, follow: bool, to: Named) -> io::Result<()> {
         let (from, to) = (self.locate(from)?, self.locate(to)?);
-        self.sandbox.link(from.at(), follow, to.at()).map_err(plain)
+        self.sandbox
+            .link(from.at(), follow, to.at())
+            .map_err(guest_error)
     }
 
     pub fn symlink(&self, target: &Path, named: Named) -> io::Result<()> {
         let named = self.locate(named)?;
-        self.sandbox.symlink(target, named.at()).map_err(plain)
+        self.sandbox
+            .symlink(target, named.at())
+            .map_err(guest_error)
     }
 
     pub fn set_times_at(&self, named: Named, follow: bool, times: Times) -> io::Result<()> {
         self.touch(self.locate(named)?.at(), follow, times)
     }
 
-    /// The kernel allows this on a descriptor that was opened for reading, so it is judged afresh.
+    /// The kernel lets a read-only descriptor set times, so the file's path is judged again, for writing.
     pub fn set_times(&self, file: &File, times: Times) -> io::Result<()> {
         let path = std::fs::read_link(crate::sys::fd_path(file))?;
         self.touch(path.as_path().into(), false, times)
@@ -173,15 +182,15 @@ impl Files {
     fn touch(&self, at: At<'_>, follow: bool, times: Times) -> io::Result<()> {
         self.sandbox
             .set_metadata(at, follow, &Metadata::Times(times))
-            .map_err(plain)
+            .map_err(guest_error)
     }
 
     fn locate(&self, named: Named) -> io::Result<Named> {
         self.locate_for(named, false)
     }
 
-    /// The root is a guest's way to all that it was granted. From any other directory, WASI lets
-    /// a path name only what is beneath it.
+    /// A path from the root may lead to anything that was granted. From any other directory, WASI lets a path
+    /// name only what is beneath it.
     fn locate_for(&self, mut named: Named, making_dir: bool) -> io::Result<Named> {
         let from_root = self.root.iter().any(|root| Arc::ptr_eq(root, &named.dir));
         let (grant, temporary) = (self.sandbox.grant(), self.temporary.as_deref());
@@ -216,7 +225,7 @@ fn no_follow(follow: bool) -> OFlag {
 }
 
 /// A guest is told only "permission denied". The result and the log have the reason.
-fn plain(error: PathError) -> io::Error {
+fn guest_error(error: PathError) -> io::Error {
     match error {
         PathError::Refused(_) => Errno::EACCES.into(),
         PathError::Os(error) => error,

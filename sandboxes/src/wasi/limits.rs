@@ -46,7 +46,7 @@ pub(super) fn passed(limit: &str, bytes: u64) -> End {
 pub(super) async fn disk_passed(disk: &DiskUse) -> String {
     loop {
         tokio::time::sleep(Duration::from_millis(10)).await;
-        // Its descriptors are this process's.
+        // A guest's open files are this process's descriptors.
         let standing = disk.check(None, || vec![nix::unistd::getpid()]);
         if let Some(limit) = passed_on_disk(standing) {
             return limit;

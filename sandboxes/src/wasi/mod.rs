@@ -37,7 +37,7 @@ pub enum ModuleError {
     /// wasmtime does not start on this machine.
     #[error("WebAssembly cannot run here: {0}")]
     Runtime(String),
-    /// It does not start as WebAssembly does.
+    /// The module lacks WebAssembly's magic number.
     #[error("not a WebAssembly binary")]
     NotWasm,
     /// It is cut short, malformed, or past what the runtime can hold.
@@ -96,8 +96,7 @@ enum Linked {
     Preview1(<preview1::Guest as Guest>::Linked),
 }
 
-/// What one run is given.
-struct Given {
+struct RunInputs {
     arguments: Vec<String>,
     input: Bytes,
     output: Capture,
@@ -109,11 +108,11 @@ struct Given {
 trait Guest: Send + Sized + 'static {
     type Linked;
 
-    fn new(given: Given) -> Self;
+    fn new(inputs: RunInputs) -> Self;
 
     fn memory(&mut self) -> &mut Memory;
 
-    /// Instantiates it and runs it, for its exit status.
+    /// Instantiates and runs the guest, and returns its exit status.
     fn start(
         linked: &Self::Linked,
         store: &mut Store<Self>,
@@ -136,7 +135,7 @@ impl Program {
     /// As [`Program::compile`], but the compiled code is kept in the file `cache`, and taken from it
     /// while it fits the module, wasmtime and the CPU.
     ///
-    /// That code runs as the engine's own, so `cache` must be where no sandbox can write.
+    /// The cached machine code runs unchecked in this process, so `cache` must be where no sandbox can write.
     pub fn cached(module: &[u8], cache: &Path) -> Result<Self, ModuleError> {
         let runtime = Runtime::get()?;
         if let Some(code) = code::load(&runtime.engine, module, cache) {
@@ -157,15 +156,15 @@ impl Program {
         Ok(Self { runtime, linked })
     }
 
-    /// Runs it once, inside `network` and the sandbox that it was made from. The first of
-    /// `arguments` is its name. Dropping the future ends the guest.
+    /// Runs the guest once, under `network` and its sandbox. `arguments` starts with the program's name.
+    /// Dropping the future ends the guest.
     pub async fn run(&self, arguments: Vec<String>, input: Bytes, network: Network) -> Outcome {
-        let _turn = self.runtime.turn().await;
+        let _slot = self.runtime.acquire_slot().await;
         // Dropped last, after the guest's files are closed.
         let _finish = Finish(network.sandbox().clone());
         let bounds = Bounds::of(&network.sandbox().grant().limits);
         let output = Capture::new(bounds.output);
-        let given = Given {
+        let inputs = RunInputs {
             arguments,
             input,
             output: output.clone(),
@@ -176,8 +175,8 @@ impl Program {
             network,
         };
         let mut end = match &self.linked {
-            Linked::Component(it) => self.run_as::<component::Guest>(it, given, &bounds).await,
-            Linked::Preview1(it) => self.run_as::<preview1::Guest>(it, given, &bounds).await,
+            Linked::Component(it) => self.run_as::<component::Guest>(it, inputs, &bounds).await,
+            Linked::Preview1(it) => self.run_as::<preview1::Guest>(it, inputs, &bounds).await,
         };
         if output.overflowed() {
             end = limits::passed("output", bounds.output);
@@ -190,9 +189,14 @@ impl Program {
         }
     }
 
-    async fn run_as<G: Guest>(&self, linked: &G::Linked, given: Given, bounds: &Bounds) -> End {
-        let disk = Arc::clone(&given.network.sandbox().disk);
-        let mut store = Store::new(&self.runtime.engine, G::new(given));
+    async fn run_as<G: Guest>(
+        &self,
+        linked: &G::Linked,
+        inputs: RunInputs,
+        bounds: &Bounds,
+    ) -> End {
+        let disk = Arc::clone(&inputs.network.sandbox().disk);
+        let mut store = Store::new(&self.runtime.engine, G::new(inputs));
         store.limiter(|guest| guest.memory());
         // A busy guest yields at every tick, so one timeout stops both busy and sleeping guests.
         store.set_epoch_deadline(1);

@@ -32,7 +32,7 @@ pub(super) fn was_absolute(
     let has_first = |folder: &Path| folder.join(first).symlink_metadata().is_ok();
     let in_workspace = || has_first(&grant.places.workspace);
     match known_depth {
-        // A long path such as `home/me/project` is not in the workspace by chance; `app` may be.
+        // A prefix as long as `home/me/project` is not in the workspace by chance, but `app` may be.
         Some(2..) => true,
         Some(1) => !in_workspace(),
         // A path under a folder that only the real root has could not succeed in the workspace. Making

@@ -47,7 +47,7 @@ impl Runtime {
     }
 
     /// Waits for a free slot. The clock ticks for as long as any is held.
-    pub async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+    pub async fn acquire_slot(&self) -> Option<SemaphorePermit<'_>> {
         let slot = self.slots.acquire().await.ok();
         self.clock.unpark();
         slot
@@ -64,8 +64,8 @@ fn tick(engine: &Engine, slots: &Semaphore) {
     }
 }
 
-/// Reusing mappings saves a third of a small call. Each slot has room for an interpreter with its
-/// native libraries, and no guest can take another's share.
+/// The pooling allocator reuses memory mappings, which saves a third of a small call's time. Each slot has room
+/// for an interpreter with its native libraries, and no guest can use up another's slot.
 fn pool() -> PoolingAllocationConfig {
     const INSTANCES: u32 = 256;
     const MEMORIES: u32 = 4;

@@ -1,7 +1,7 @@
 //! `wasi:filesystem`, with every path handed to the sandbox.
 //!
-//! What acts on an open descriptor is left to wasmtime, since the opening was judged. Nothing that
-//! takes a path is, and the traits are implemented whole so that a new method cannot slip past.
+//! Methods on an open descriptor are delegated to wasmtime, since the open was judged. No method that takes a
+//! path is delegated. The traits are implemented in full, so a method that wasmtime adds fails to compile.
 
 use std::fs::File;
 use std::io;
@@ -252,7 +252,7 @@ fn as_file(file: File, flags: OFlag) -> Descriptor {
     Descriptor::File(filesystem::File::new(file, permissions, mode, BLOCKING))
 }
 
-/// Read-only to wasmtime, which is never the one to change a directory.
+/// Read-only to wasmtime, since every change to a directory goes through the sandbox.
 fn as_dir(dir: File) -> filesystem::Dir {
     filesystem::Dir::new(dir, FsPerms::ReadOnly, OpenMode::all(), BLOCKING)
 }

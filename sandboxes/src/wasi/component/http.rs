@@ -19,14 +19,14 @@ type Driver = Box<dyn Future<Output = Result<(), Error>> + Send>;
 
 pub(super) struct Outgoing {
     network: Network,
-    room: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl Outgoing {
     pub fn new(network: Network) -> Self {
         Self {
             network,
-            room: Arc::new(Semaphore::new(MAX_REQUESTS)),
+            permits: Arc::new(Semaphore::new(MAX_REQUESTS)),
         }
     }
 }
@@ -43,9 +43,9 @@ impl WasiHttpHooks for Outgoing {
         options: Option<RequestOptions>,
         _: Driver,
     ) -> Box<dyn Future<Output = Result<(Response<WasiBody>, Driver), Error>> + Send> {
-        let (network, room) = (self.network.clone(), Arc::clone(&self.room));
+        let (network, permits) = (self.network.clone(), Arc::clone(&self.permits));
         Box::new(async move {
-            let turn = room.acquire_owned().await;
+            let permit = permits.acquire_owned().await;
             let sending = send(&network, request);
             let response = match options.and_then(head_timeout) {
                 Some(time) => tokio::time::timeout(time, sending)
@@ -53,9 +53,9 @@ impl WasiHttpHooks for Outgoing {
                     .map_err(|_| Error::HttpResponseTimeout)?,
                 None => sending.await,
             }?;
-            // wasmtime drops this with the response, and the turn ends then.
+            // wasmtime drops the driver with the response, which releases the permit.
             let driver: Driver = Box::new(async move {
-                let _turn = turn;
+                let _permit = permit;
                 std::future::pending().await
             });
             Ok((response, driver))

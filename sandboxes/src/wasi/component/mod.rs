@@ -15,7 +15,7 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 use self::http::Outgoing;
 use super::files::{Files, ROOT};
 use super::limits::Memory;
-use super::{Given, ModuleError};
+use super::{ModuleError, RunInputs};
 
 // What the host holds for a guest is outside `limit memory`, so it has bounds of its own.
 const MAX_HANDLES: usize = 2048;
@@ -44,11 +44,11 @@ impl super::Guest for Guest {
         Ok(ran.is_err().into())
     }
 
-    fn new(given: Given) -> Self {
+    fn new(inputs: RunInputs) -> Self {
         let wasi = WasiCtx::builder()
-            .stdin(MemoryInputPipe::new(given.input))
-            .stdout(given.output.stdout())
-            .stderr(given.output.stderr())
+            .stdin(MemoryInputPipe::new(inputs.input))
+            .stdout(inputs.output.stdout())
+            .stderr(inputs.output.stderr())
             .allow_tcp(false)
             .allow_udp(false)
             .allow_ip_name_lookup(false)
@@ -58,13 +58,13 @@ impl super::Guest for Guest {
         let mut http = WasiHttpCtx::new();
         http.set_field_size_limit(MAX_HEADER_BYTES);
         Self {
-            memory: given.memory,
-            files: Files::new(&given.network),
+            memory: inputs.memory,
+            files: Files::new(&inputs.network),
             table,
             wasi,
-            arguments: given.arguments,
+            arguments: inputs.arguments,
             http,
-            outgoing: Outgoing::new(given.network),
+            outgoing: Outgoing::new(inputs.network),
         }
     }
 }

@@ -125,8 +125,8 @@ impl GuestMemory<'_> {
         Ok(words.iter().copied().map(u64::from_le_bytes).collect())
     }
 
-    /// The addresses and lengths in an array of `iovec`. In all they are no longer than the memory,
-    /// which bounds the time that one call can take.
+    /// The addresses and lengths in an array of `iovec`. Their total must fit the guest's memory, which bounds
+    /// the time that one call can take.
     pub fn vectors(&mut self, (at, count): Slice) -> io::Result<Vec<Slice>> {
         let words = self.words(at, count.min(MAX_VECTORS))?;
         let total: u64 = words.iter().map(|word| word >> 32).sum();
@@ -142,7 +142,7 @@ impl GuestMemory<'_> {
         Ok(())
     }
 
-    /// Puts as much as fits in a buffer, and how much that was at `result`.
+    /// Copies as much of `bytes` as fits in the buffer, and stores that count at `result`.
     pub fn fill(&mut self, (at, room): Slice, bytes: &[u8], result: u32) -> io::Result<()> {
         let fits = bytes.get(..room as usize).unwrap_or(bytes);
         self.put(at, fits)?;

@@ -1,4 +1,4 @@
-//! The `fd_` calls. They act on what is open already, and so was judged.
+//! The `fd_` calls. They act on open descriptors, which were judged when they were opened.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -96,7 +96,7 @@ impl Call<'_> {
         Ok(self.file_or_stream(fd)?.ok_or(Errno::EBADF)?)
     }
 
-    /// For what takes a place in a file's bytes, which WASI gives no directory.
+    /// For calls that use an offset or a size, which WASI allows on no directory.
     fn file(&mut self, fd: u32) -> Result<Arc<File>, Errno> {
         match self.descriptor(fd)? {
             Descriptor::File(file) => Ok(Arc::clone(file)),
@@ -215,7 +215,7 @@ impl Call<'_> {
         self.file_or_dir(fd)?.sync_data()
     }
 
-    /// C libraries read a descriptor's access mode from its rights. They guard nothing here.
+    /// Rights are reported only because C libraries derive the access mode from them. They enforce nothing here.
     pub fn fd_fdstat_get(&mut self, fd: u32, result: u32) -> io::Result<()> {
         let (mode, flags) = match self.descriptor(fd)? {
             Descriptor::Input => (0, OFlag::O_RDONLY),
@@ -238,7 +238,7 @@ impl Call<'_> {
             .put_words(result, &[kind, ALL_RIGHTS & !withheld, ALL_RIGHTS])
     }
 
-    /// Only appending can be changed. Nothing here blocks, whatever is asked.
+    /// Only the append flag can be changed. The non-blocking flag is ignored, since files are always opened with it.
     pub fn fd_fdstat_set_flags(&mut self, fd: u32, wanted: u32) -> io::Result<()> {
         if let Some(file) = self.file_or_stream(fd)? {
             let mut flags = status_flags(&file)?;

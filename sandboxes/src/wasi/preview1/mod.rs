@@ -1,9 +1,8 @@
 //! WASI preview 1, written out over the same [`Files`] that components use.
 //!
-//! Neither ready-made way will do. wasmtime's own opens files by itself, around the sandbox, and
-//! takes no descriptor from outside. The adapter that wraps a module as a component keeps its state
-//! in the guest's memory, which Go and Debian 12's C library take whole for their heap, so that
-//! ordinary programs overwrite it.
+//! Neither existing implementation fits. wasmtime's own opens files itself, bypassing the sandbox, and accepts
+//! no descriptor from outside. The preview 1 adapter for components keeps its state in the guest's memory, all
+//! of which Go and Debian 12's C library claim for their heap, so ordinary programs overwrite it.
 
 mod abi;
 mod descriptors;
@@ -22,7 +21,7 @@ use self::abi::GuestMemory;
 use self::descriptors::Descriptors;
 use super::files::Files;
 use super::limits::{Capture, Memory};
-use super::{Given, ModuleError};
+use super::{ModuleError, RunInputs};
 
 const IMPORTS: &str = "wasi_snapshot_preview1";
 const ENTRY: &str = "_start";
@@ -41,14 +40,14 @@ pub(super) struct Guest {
 impl super::Guest for Guest {
     type Linked = InstancePre<Self>;
 
-    fn new(given: Given) -> Self {
+    fn new(inputs: RunInputs) -> Self {
         Self {
-            descriptors: Descriptors::new(&given.output),
-            files: Files::new(&given.network),
-            arguments: given.arguments,
-            input: given.input,
-            output: given.output,
-            memory: given.memory,
+            descriptors: Descriptors::new(&inputs.output),
+            files: Files::new(&inputs.network),
+            arguments: inputs.arguments,
+            input: inputs.input,
+            output: inputs.output,
+            memory: inputs.memory,
             started: Instant::now(),
             exported_memory: None,
         }
@@ -85,7 +84,7 @@ struct Call<'a> {
     guest: &'a mut Guest,
 }
 
-/// Makes a call, for the error number that the guest is given.
+/// Runs a call and returns its WASI error number. Passing the output limit traps instead.
 fn answer(
     caller: &mut Caller<'_, Guest>,
     call: impl FnOnce(&mut Call<'_>) -> io::Result<()>,
@@ -183,7 +182,7 @@ fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
     Ok(linker)
 }
 
-/// The one call that waits. Its events are written first, since the guest cannot look until it wakes.
+/// The only call that waits. The events are written before the sleep, since the guest cannot read them until it wakes.
 async fn poll_oneoff(
     mut caller: Caller<'_, Guest>,
     (subscriptions, events, count, result): (u32, u32, u32, u32),

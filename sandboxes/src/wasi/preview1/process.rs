@@ -52,7 +52,7 @@ impl Call<'_> {
         self.memory.put_words(result, &[now])
     }
 
-    /// In nanoseconds. The time since the start serves for CPU time too.
+    /// A clock's reading in nanoseconds. The monotonic and CPU-time clocks all give the time since the start.
     fn now(&self, clock: u32) -> Result<u64, Errno> {
         let time = match clock {
             REAL_TIME => UNIX_EPOCH.elapsed().unwrap_or_default(),
