@@ -10,7 +10,7 @@ export function keepToken(token) {
   else localStorage.setItem(TOKEN, token);
 }
 
-/** The server said no. */
+/** An error response from the server. */
 export class Refusal extends Error {
   /**
    * @param {number} status
@@ -41,7 +41,7 @@ export async function request(method, path, body, signal) {
 }
 
 /**
- * Asks something of a session. The page must be showing it as it is now.
+ * Sends an action to a session. Refused while the page is disconnected, since it may show a stale state.
  * @param {string} session
  * @param {string} action
  * @param {object} [body]

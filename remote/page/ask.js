@@ -1,10 +1,10 @@
-// The card of an approval or a question. It is made for one request, and its answer names that one.
+// The card of an approval or a question. A card belongs to one request, and its answer carries that request's token.
 
 import { act } from "./api.js";
 import { button, form, h, messageOf } from "./dom.js";
 import { code, command, diff, inline, tidy } from "./text.js";
 
-/** A new card takes no answer for this long, so that a tap meant for the last one does not land on it. */
+/** A new card is disabled for this long, so that a tap meant for the previous card does not answer it. */
 const ARMING_MS = 700;
 
 const ANSWERED = { allow: "You said yes.", always: "You said yes, for good.", deny: "You said no.", words: "You answered." };
@@ -27,7 +27,7 @@ export function askCard(session, ask, canAnswer, onAnswered) {
   const { title, body, answers } = "approval" in ask ? approval(ask.approval, answer) : question(ask.question, answer);
   controls.append(answers);
   if (canAnswer) setTimeout(() => (controls.disabled = false), ARMING_MS);
-  // The answers come last and do not float, so that all of the request has passed the eye first.
+  // The buttons come last and are not sticky, so the user must scroll through the whole request to reach them.
   return h(
     "section",
     { class: `ask ${"approval" in ask ? ask.approval.kind : "question"}-request`, "aria-label": title },

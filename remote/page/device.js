@@ -5,7 +5,7 @@ import { bar, button, fill, h, sheet } from "./dom.js";
 
 const WORKER = "/worker.js";
 
-/** The page's policy lets a script be loaded only by an address that has come through here. */
+/** Under Trusted Types, the service worker's URL must come from this policy, the only one that the CSP allows. */
 const workerAddress = /** @type {any} */ (window).trustedTypes?.createPolicy("worker", { createScriptURL: () => WORKER });
 
 /** @param {string} key the server's, in Base64 */
@@ -13,7 +13,7 @@ async function subscribe(key) {
   if ((await Notification.requestPermission()) !== "granted") throw new Error("this browser does not let the page notify you");
   await navigator.serviceWorker.register(workerAddress?.createScriptURL("") ?? WORKER);
   const { pushManager } = await navigator.serviceWorker.ready;
-  // An old one may be for another key, or have been ended by its service.
+  // An existing subscription may be for another server key, or have been ended by its push service.
   await (await pushManager.getSubscription())?.unsubscribe();
   const subscription = await pushManager.subscribe({ userVisibleOnly: true, applicationServerKey: key });
   const { endpoint, keys } = subscription.toJSON();

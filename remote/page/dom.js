@@ -62,7 +62,7 @@ export function button(attributes, work, ...children) {
 }
 
 /**
- * The same for a form and its submit button.
+ * A form that ignores a second submit while `work` runs, and shows why that failed.
  * @param {string} kind its class
  * @param {() => unknown} work
  * @param {Child[]} children
@@ -101,7 +101,7 @@ export function messageOf(error) {
 }
 
 /**
- * Shows a failure for a while. An open dialog would cover it, so it goes in there.
+ * Shows a failure for a while. It goes inside any open dialog, which would otherwise cover it.
  * @param {string} text
  */
 export function toast(text) {

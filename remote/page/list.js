@@ -79,7 +79,7 @@ export class List {
     this.#draw();
   }
 
-  /** Links are kept and refilled, so that one which has the focus or a finger on it stays. */
+  /** Link elements are reused, so that a redraw loses neither the keyboard's focus nor a tap in progress. */
   #draw() {
     const rows = this.#rows;
     if (!rows) return;

@@ -1,9 +1,9 @@
-// Keeps one stream of news open while the page is in view, and says whenever it has none.
+// Keeps one event stream open while the page is visible, and shows a banner whenever it is disconnected.
 
 import { Refusal, events, request } from "./api.js";
 import { messageOf } from "./dom.js";
 
-/** The server speaks every five seconds, so this much silence is a lost connection. */
+/** The server sends a heartbeat every five seconds, so this much silence is a lost connection. */
 const SILENCE_MS = 12_000;
 const LOST = "Not connected. What you see may be out of date.";
 const RETRY_MS = [200, 1000, 2000, 5000];
@@ -34,7 +34,7 @@ export class Live {
     document.addEventListener("visibilitychange", wake);
     addEventListener("online", wake);
     addEventListener("offline", wake);
-    // By the wall clock, since timers stand still while a machine sleeps.
+    // Silence is measured by the wall clock, since timers stop while the device sleeps.
     setInterval(() => {
       if (!this.#isOn || document.hidden || Date.now() - this.#lastHeard < SILENCE_MS) return;
       if (document.body.classList.contains("live")) show(LOST);
@@ -77,7 +77,7 @@ export class Live {
         this.#listener.onRevoked();
         return;
       }
-      // A gateway's error only means that the server is away.
+      // A status above 500 comes from a tunnel, and only means that the server is down.
       if (error instanceof Refusal && error.status <= 500) why = messageOf(error);
     }
     if (signal.aborted) return;

@@ -30,7 +30,7 @@ const live = new Live({
 });
 
 /**
- * Nothing of any session stays on the page.
+ * Shows the pairing screen, and removes all session data from the page.
  * @param {string | null} secret
  * @param {string | null} remark
  */

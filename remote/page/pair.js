@@ -23,7 +23,7 @@ export function pairing(secret, remark, onPaired) {
     heading.focus();
   };
 
-  // A page on a phone's home screen has storage of its own, and no camera leads to it.
+  // A home-screen app has its own storage and cannot be opened by a QR code, so the link can be pasted.
   const askForLink = (/** @type {string | null} */ why) => {
     const link = h("input", { type: "url", required: true, pattern: ".*#/pair/.+", autocomplete: "off" });
     step(

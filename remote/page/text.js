@@ -11,7 +11,7 @@ export function setHome(path) {
 }
 
 /**
- * toolgate's own words, with the home written as `~`. A command is never changed so.
+ * Abbreviates the home folder as `~` in toolgate's own messages. Never applied to a command.
  * @param {string} text
  */
 export function tidy(text) {
@@ -19,7 +19,7 @@ export function tidy(text) {
 }
 
 /**
- * Text in which the escapes that stand for hidden characters catch the eye.
+ * Highlights the escapes that the server wrote for hidden characters.
  * @param {string} text
  */
 function marked(text) {

@@ -24,9 +24,9 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 /// Where the page is served.
 #[derive(Clone, Debug)]
 pub struct Address {
-    /// What it listens on. Anything but loopback needs `tls`.
+    /// The address to listen on. Anything but loopback needs `tls`.
     pub listen: SocketAddr,
-    /// What the devices call it, if that is something else, as behind a tunnel.
+    /// The URL that devices use, if it differs from `listen`, as behind a tunnel.
     pub url: Option<Url>,
     /// Its certificate, if it speaks TLS itself.
     pub tls: Option<TlsFiles>,
@@ -50,7 +50,7 @@ pub(crate) struct Bound {
 }
 
 impl Address {
-    /// What it listens on unless it is told otherwise.
+    /// The default address to listen on.
     pub const USUAL: SocketAddr =
         SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), Reserved::USUAL_PORT);
 
@@ -70,7 +70,7 @@ impl Address {
         }
     }
 
-    /// Listens, and shuts every sandbox out. No connection has been accepted when this returns.
+    /// Listens, and reserves the address against every sandbox. No connection has been accepted when this returns.
     pub(crate) async fn bind(&self, setup: &Setup) -> Result<Bound, Error> {
         self.check()?;
         let tls = self.tls.as_ref().map(|files| files.load(setup));
@@ -93,8 +93,8 @@ impl Address {
     }
 }
 
-/// `localhost` means either loopback address, so both are taken. A command that was listening on
-/// one of them already is then an error, and not a stand-in for the page.
+/// Binds both loopback addresses, since `localhost` means either. If a command already listens on one, this
+/// fails, so that the command cannot pose as the page.
 fn listen_on_all(address: SocketAddr) -> io::Result<(Vec<TcpListener>, SocketAddr)> {
     let first = listen(address)?;
     let local = first.local_addr()?;
@@ -122,7 +122,8 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(Reserved::BACKLOG)
 }
 
-/// Of a tunnel's addresses only the private ones are reserved: a public one serves other sites too.
+/// Reserves the port and the tunnel's host. Only the host's private addresses are reserved with it, since a
+/// public address may serve other sites too.
 async fn reserve(reserved: &Reserved, own_port: u16, url: &Url) -> io::Result<()> {
     reserved.add_port(own_port)?;
     let (Some(host), Some(port)) = (host_of(url), url.port_or_known_default()) else {

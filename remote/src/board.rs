@@ -1,4 +1,4 @@
-//! Every session as it now stands. A thread sleeps on inotify, and reads the records when one changes.
+//! The current list of sessions. A thread waits on inotify, and rescans the records when one changes.
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::AsFd;
@@ -16,23 +16,23 @@ use toolgate_engine::setup::{Dirs, make_private_dir};
 
 use crate::{Devices, Error};
 
-/// The least time between two looks, so that a burst of writes is one.
+/// The least time between two scans, so that a burst of writes causes only one.
 const PAUSE: Duration = Duration::from_millis(15);
-/// The kernel tells of a file's closing just before it drops the file's lock, so the death of a
-/// daemon or a share may show only at a second look. One is taken after this many milliseconds.
-const SECOND_LOOK: u16 = 500;
+/// inotify reports a file's closing just before the kernel drops its lock, so a scan can take a dead daemon or
+/// share for alive. A second scan follows after this many milliseconds.
+const RESCAN_MS: u16 = 500;
 
 /// A session, and the folder that it is in.
 #[derive(Clone, Debug)]
 pub(crate) struct Listed {
     pub sessions: Sessions,
     pub record: Record,
-    /// Its transcript, or its command's output. One that only asks has neither.
+    /// The transcript, or a command's output. A job that only sends approval requests has neither.
     pub history: Option<PathBuf>,
 }
 
-/// The sessions, or why they cannot be told. It is marked as changed whenever a session, its
-/// history or a device has, even if the list is the same.
+/// The sessions, or why they cannot be listed. Receivers wake whenever a session, its history or a device
+/// changes, even if the list is the same.
 pub(crate) type Board = watch::Receiver<Result<Arc<[Listed]>, String>>;
 
 struct Watcher {
@@ -48,7 +48,7 @@ pub(crate) fn watch(dirs: &Dirs) -> Result<(Board, PipeWriter), Error> {
             dirs: dirs.clone(),
             inotify,
         };
-        let (sender, board) = watch::channel(Ok(watcher.look()?));
+        let (sender, board) = watch::channel(Ok(watcher.scan()?));
         let (ended, end) = io::pipe()?;
         std::thread::Builder::new().spawn(move || watcher.run(&sender, &ended))?;
         Ok((board, end))
@@ -71,7 +71,7 @@ impl Watcher {
                 seen.extend(events.iter().map(|event| event.mask));
             }
             if seen.contains(AddWatchFlags::IN_CLOSE_WRITE) {
-                timeout = SECOND_LOOK.into();
+                timeout = RESCAN_MS.into();
             } else if timed_out {
                 timeout = PollTimeout::NONE;
             }
@@ -79,9 +79,9 @@ impl Watcher {
             if seen == AddWatchFlags::IN_MODIFY {
                 board.send_modify(|_| {});
             } else {
-                let listed = self.look().map_err(|error| error.to_string());
+                let listed = self.scan().map_err(|error| error.to_string());
                 if listed.is_err() {
-                    timeout = SECOND_LOOK.into();
+                    timeout = RESCAN_MS.into();
                 }
                 drop(board.send_replace(listed));
             }
@@ -89,9 +89,9 @@ impl Watcher {
         }
     }
 
-    /// Each folder is watched before it is read, so that nothing falls in between. A damaged
-    /// record is left for `toolgate agents` to report.
-    fn look(&self) -> io::Result<Arc<[Listed]>> {
+    /// Lists the sessions. Each folder is watched before it is read, so that no change is missed. A damaged
+    /// record is skipped, and left for `toolgate agents` to report.
+    fn scan(&self) -> io::Result<Arc<[Listed]>> {
         let (background, archive) = (Sessions::new(&self.dirs), Archive::new(&self.dirs));
         for (folder, depth) in [
             (background.root(), 2),

@@ -22,7 +22,7 @@ const MAX_FILES: usize = 200;
 const DIFF_CHARS: usize = 100_000;
 const LISTED_OBSTACLES: usize = 5;
 
-/// One of the session's changes, or with no `id` all that are not undone, the oldest first.
+/// The session's change with this `id`, or with `None` all that are not undone, the oldest first.
 fn select(store: &Store, record: &Record, id: Option<&str>) -> Result<Vec<Change>, Error> {
     let (mut changes, _) = store.changes()?;
     changes.retain(|it| it.is_of_session(&record.session_id) && !it.is_undo());
@@ -119,8 +119,8 @@ pub(crate) async fn undo(
     told.map_err(|why| Error::Refused(format!("it was undone, but the model was not told: {why}")))
 }
 
-/// An undo writes paths, and can bring back a hook that was removed. So a device that may not
-/// approve such a write may not undo one either.
+/// An undo writes files, and can restore a git hook that was removed. So it needs the same settings as a
+/// device's approval of those writes would.
 fn check_reach(undo: &Undo, engine: &Engine) -> Result<(), Error> {
     let (setup, grant) = (engine.setup(), engine.judge().policy().readonly());
     let remote = &setup.config.remote;

@@ -15,7 +15,7 @@ use crate::{Device, Devices, Error};
 pub(crate) struct Context {
     pub dirs: Dirs,
     pub home: PathBuf,
-    /// What the devices call the page.
+    /// The URL that devices use for the page.
     pub url: Url,
     pub devices: Devices,
     pub offers: Offers,
@@ -28,7 +28,7 @@ pub(crate) struct Context {
     pub report: Box<dyn Fn(&str) + Send + Sync>,
 }
 
-/// What applies to the server. It is in no workspace, so no repository has a say in it.
+/// The server's own policy and settings. They are loaded for `/`, so that no repository can influence them.
 pub(crate) fn own_setup() -> Result<Setup, Error> {
     let setup = setup_in("/".as_ref())?;
     setup.config.remote.check_enabled()?;
@@ -40,8 +40,8 @@ pub(crate) fn settings() -> Result<RemoteSettings, Error> {
     Ok(own_setup()?.config.remote)
 }
 
-/// The settings that bind a device in one session, which are its workspace's too. A job that only
-/// asks has told nobody of its own, and applies them itself.
+/// The settings for a device's action on one session, including those of its workspace. A job that only sends
+/// approval requests stores no setup, and enforces its workspace's settings itself.
 pub(crate) fn settings_of(client: &Client, record: &Record) -> Result<RemoteSettings, Error> {
     match record.session_id.is_empty() {
         true => settings(),
@@ -69,7 +69,7 @@ impl Context {
         Client::new(sessions, self.program.clone()).for_device(device.respondent())
     }
 
-    /// That session's record, and a client that acts on it for `device`.
+    /// The record of session `id`, and a client that acts on that session for `device`.
     pub(crate) fn reach(&self, id: &str, device: &Device) -> Result<(Client, Record), Error> {
         let listed = self.session(id)?;
         Ok((self.client(listed.sessions, device), listed.record))

@@ -33,7 +33,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// As people are shown it.
+    /// The role's name for display.
     pub fn name(self) -> &'static str {
         match self {
             Self::View => "view only",
@@ -47,7 +47,7 @@ impl Role {
 pub struct Device {
     /// Its short id.
     pub id: String,
-    /// What it called itself.
+    /// The name that the device chose.
     pub name: String,
     /// What it may do.
     pub role: Role,
@@ -61,7 +61,7 @@ pub struct Device {
     pub(crate) push: Option<Subscription>,
 }
 
-/// Where a browser takes Web Push messages, as it says so.
+/// A Web Push subscription, as the browser reports it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Subscription {
@@ -86,7 +86,7 @@ impl Device {
         self.expires() < Timestamp::now()
     }
 
-    /// Logs what `who` has done to it.
+    /// Writes the device's pairing, unpairing or expiry to the audit log.
     fn record(&self, action: Amendment, who: Respondent) -> Result<(), Error> {
         let mut amended = Amended::new(action, who);
         amended.device = Some(format!("{}, {}", self.respondent().name, self.role.name()));
@@ -108,7 +108,7 @@ struct Stored {
     devices: Vec<Device>,
 }
 
-/// A user's paired devices. Every question reads the file afresh, so a revocation holds at once.
+/// A user's paired devices. Nothing is cached, so a revocation takes effect at once.
 #[derive(Clone, Debug)]
 pub struct Devices {
     state: PathBuf,
@@ -122,7 +122,7 @@ impl Devices {
         }
     }
 
-    /// The folder of all that remote control stores.
+    /// The folder for all of remote control's state.
     pub(crate) fn folder(&self) -> PathBuf {
         self.state.join("remote")
     }
@@ -131,7 +131,7 @@ impl Devices {
         self.folder().join("devices.json")
     }
 
-    /// All of them, the oldest first. Those that have been idle for too long are unpaired here.
+    /// The paired devices, the oldest first. Any that have been idle for too long are unpaired on the way.
     pub fn list(&self) -> Result<Vec<Device>, Error> {
         let all = self.read()?;
         if all.iter().all(|it| it.used.is_some() && !it.has_expired()) {
@@ -162,7 +162,7 @@ impl Devices {
         Ok(stored.unwrap_or_default().devices)
     }
 
-    /// The device that has this token. Digests are compared, so the time taken says nothing of a token.
+    /// The device that has this token. Only digests are compared, so timing reveals nothing about a token.
     pub(crate) fn with_token(&self, token: &str) -> Result<Device, Error> {
         let (wanted, mut all) = (digest(token.as_bytes()), self.list()?.into_iter());
         let device = all.find(|device| device.token_digest == wanted);
@@ -213,9 +213,9 @@ impl Devices {
         released.map(|()| revoked)
     }
 
-    /// Gives the page's addresses back to the sandboxes, if it is not served and no token is out.
+    /// Releases the page's reserved addresses, if no server is running and no device has a valid token.
     pub(crate) fn release_addresses(&self) -> Result<(), Error> {
-        // The server's own lock keeps one from starting meanwhile.
+        // Holding the server's lock keeps a server from starting meanwhile.
         if let Some(_lock) = ProcessLock::of_remote_page(&self.state).claim()?
             && self.read()?.iter().all(Device::has_expired)
         {
@@ -236,7 +236,7 @@ impl Devices {
         })
     }
 
-    /// Changes take turns, or one could bring back a device that another has just revoked.
+    /// Reads, changes and writes the file under a lock. A lost update could bring back a revoked device.
     fn change<T>(
         &self,
         change: impl FnOnce(&mut Vec<Device>) -> Result<T, Error>,
@@ -255,7 +255,7 @@ impl Devices {
     }
 }
 
-/// What applies in the workspace of `folder`.
+/// The policy and settings for the workspace that contains `folder`.
 pub(crate) fn setup_in(folder: &Path) -> Result<Setup, Error> {
     Ok(Setup::load(&Options {
         cwd: Some(folder.to_owned()),

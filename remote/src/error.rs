@@ -36,7 +36,7 @@ pub enum Error {
     /// An undo did not happen.
     #[error(transparent)]
     Undo(#[from] UndoError),
-    /// The system refused.
+    /// An I/O operation failed.
     #[error("{doing}: {cause}")]
     Io {
         /// What was being done.
@@ -95,7 +95,7 @@ pub enum Error {
     /// There is no such session or change.
     #[error("there is no such {0}")]
     NotFound(&'static str),
-    /// The request makes no sense as things are.
+    /// The request cannot be met in the current state.
     #[error("{0}")]
     Refused(String),
 }

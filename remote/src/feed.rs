@@ -14,7 +14,7 @@ const PAGE_BYTES: u64 = 1 << 20;
 /// A line that is longer than this is passed over.
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
-/// The start of a line in one file. A transcript that has been repaired is another file.
+/// The start of a line in one file. Repairing a transcript replaces its inode, which invalidates old cursors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct Cursor {
@@ -72,8 +72,8 @@ impl Feed {
         }))
     }
 
-    /// What follows `cursor`, or else the last page. A last line with no end is left for later,
-    /// unless the file `is_finished`.
+    /// The lines after `cursor`, or the last page if it is missing, stale or far behind. An unterminated last
+    /// line is left for later, unless the file `is_finished`.
     pub(crate) fn after(&self, cursor: Option<Cursor>, is_finished: bool) -> io::Result<Page> {
         let is_near = |it: &Cursor| self.has(*it) && self.length - it.offset <= PAGE_BYTES;
         let Some(Cursor { offset, .. }) = cursor.filter(is_near) else {
@@ -102,11 +102,12 @@ impl Feed {
             let mut bytes = self.read(start, end, is_finished)?;
             let lines = bytes.split_inclusive(|byte| *byte == b'\n');
             let mut lengths: Vec<_> = lines.map(<[u8]>::len).collect();
-            // The first began before what was read.
+            // Drop the first line, which may have begun before `start`.
             lengths.drain(..usize::from(start > 0).min(lengths.len()));
             if start == 0 || !lengths.is_empty() || size >= MAX_LINE_BYTES {
                 let kept: usize = lengths.iter().rev().take(PAGE_LINES).sum();
                 let skipped = bytes.len() - kept;
+                // If no whole line was found, point before the bytes read, so that paging back makes progress.
                 let offset = if kept == 0 && is_finished {
                     start
                 } else {

@@ -25,7 +25,7 @@ use crate::devices::{new_secret, random};
 use crate::{Devices, Error, Role};
 
 const SOCKET: &str = "pair.sock";
-/// After this many wrong links in `FAILURE_WINDOW`, no link is looked at.
+/// After this many wrong links in `FAILURE_WINDOW`, every link is refused unchecked.
 const MAX_FAILURES: usize = 5;
 const FAILURE_WINDOW: Duration = Duration::from_secs(60);
 const NAME_CHARS: usize = 40;
@@ -40,9 +40,9 @@ struct Terms {
 /// A device that has opened the link.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Candidate {
-    /// What it calls itself, which is safe to print.
+    /// The name that the device chose, escaped for printing.
     pub name: String,
-    /// The digits on its screen, by which the user knows it for theirs.
+    /// The digits on the device's screen, which the user compares with the terminal's.
     pub code: String,
 }
 
@@ -68,7 +68,7 @@ impl Channel {
     }
 }
 
-/// Calls `use_it` with a name for the socket that fits a socket address, however long the real one is.
+/// Calls `use_it` with a short path to the socket, since the real one may not fit in `sun_path`.
 fn with_socket<T>(devices: &Devices, use_it: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let folder = File::open(devices.folder())?;
     use_it(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).as_ref())
@@ -136,19 +136,19 @@ pub(crate) struct Offers {
 
 struct Offer {
     secret_digest: String,
-    /// By the wall clock, which goes on while the machine sleeps.
+    /// Wall-clock time, since the monotonic clock stops while the machine is suspended.
     expires: SystemTime,
     terminal: oneshot::Sender<(Candidate, oneshot::Sender<String>)>,
 }
 
 impl Offers {
-    /// Only the one server may call this: it replaces whatever has the socket's name.
+    /// Binds the pairing socket, replacing any old one. The caller must hold the server's lock.
     pub(crate) fn listen(devices: &Devices) -> io::Result<UnixListener> {
         let _ = fs::remove_file(devices.folder().join(SOCKET));
         with_socket(devices, |path| UnixListener::bind(path))
     }
 
-    /// Sees one terminal's invitation through.
+    /// Runs one pairing for a terminal: issues a link, waits for a device to claim it, then for the confirmation.
     pub(crate) async fn serve(
         &self,
         stream: UnixStream,
@@ -173,7 +173,7 @@ impl Offers {
         let pairing = async {
             let (candidate, device) = tokio::select! {
                 claim = claimed => claim.map_err(io::Error::other)?,
-                // Nothing is due from the terminal yet, so it has left.
+                // The terminal sends nothing at this stage, so a completed read means that it has disconnected.
                 _ = channel.receive::<bool>() => return Ok(()),
             };
             channel.send(&candidate).await?;
@@ -189,7 +189,7 @@ impl Offers {
         tokio::time::timeout(lifetime, pairing).await?
     }
 
-    /// Uses a link up. Returns the code to show, and the token that comes if the terminal says yes.
+    /// Consumes a link. Returns the code to show, and a receiver that gets the token if the terminal confirms.
     pub(crate) fn claim(
         &self,
         secret: &str,

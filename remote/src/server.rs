@@ -31,7 +31,7 @@ use crate::{Address, Devices, Error, board, http};
 const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 /// How long a handshake or a request's head may take, and a connection may be idle.
-const PATIENCE: Duration = Duration::from_secs(15);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 /// The pause after a connection could not be accepted, as when descriptors have run out.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
@@ -43,7 +43,7 @@ pub struct Options {
     pub workspaces: Vec<PathBuf>,
     /// The toolgate program, which the daemon is started from.
     pub program: PathBuf,
-    /// Is told what each device does, and of notifications that could not be sent.
+    /// Called with a line for each action of a device, and each notification that could not be sent.
     pub report: Box<dyn Fn(&str) + Send + Sync>,
 }
 
@@ -98,22 +98,22 @@ impl Server {
         })
     }
 
-    /// What it listens on.
+    /// The address that the server listens on.
     pub fn local_address(&self) -> std::net::SocketAddr {
         self.bound.local
     }
 
-    /// What the devices call it.
+    /// The URL that devices use.
     pub fn url(&self) -> &Url {
         &self.context.url
     }
 
     /// Serves until it is dropped, which closes every connection. It has no timers while no page is open.
     pub async fn run(&self) {
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         let listeners = self.bound.listeners.iter();
         tokio::join!(
-            join_all(listeners.map(|it| self.accept_devices(it, &places))),
+            join_all(listeners.map(|it| self.accept_devices(it, &slots))),
             self.accept_terminals(),
             self.notifier.run(),
         );
@@ -133,7 +133,7 @@ impl Server {
         self.context.devices.release_addresses()
     }
 
-    async fn accept_devices(&self, listener: &TcpListener, places: &Arc<Semaphore>) {
+    async fn accept_devices(&self, listener: &TcpListener, slots: &Arc<Semaphore>) {
         let mut connections = JoinSet::new();
         loop {
             let Ok((stream, _)) = listener.accept().await else {
@@ -141,7 +141,7 @@ impl Server {
                 continue;
             };
             while connections.try_join_next().is_some() {}
-            let Ok(place) = Arc::clone(places).try_acquire_owned() else {
+            let Ok(slot) = Arc::clone(slots).try_acquire_owned() else {
                 continue;
             };
             let (router, tls) = (self.router.clone(), self.bound.tls.clone());
@@ -150,12 +150,12 @@ impl Server {
                 match tls {
                     None => converse(router, stream).await,
                     Some(tls) => {
-                        if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
+                        if let Ok(Ok(stream)) = timeout(IDLE_TIMEOUT, tls.accept(stream)).await {
                             converse(router, stream).await;
                         }
                     }
                 }
-                drop(place);
+                drop(slot);
             });
         }
     }
@@ -179,7 +179,7 @@ async fn converse(router: Router, connection: impl AsyncRead + AsyncWrite + Unpi
     let mut builder = http1::Builder::new();
     builder
         .timer(TokioTimer::new())
-        .header_read_timeout(PATIENCE)
+        .header_read_timeout(IDLE_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES);
     // A broken connection is its client's concern.
     let _ = builder

@@ -11,9 +11,9 @@ use toolgate_agent::Choices;
 use toolgate_agent::background::{Answer, Dispatch, Sessions, Topic, Work};
 use toolgate_engine::Approval;
 
-use super::apart;
 use super::auth::Controller;
 use super::reading::Which;
+use super::run_blocking;
 use crate::context::{Context, settings_of};
 use crate::devices::setup_in;
 use crate::{Error, changes};
@@ -21,7 +21,7 @@ use crate::{Error, changes};
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Reply {
-    /// The request that was shown.
+    /// The token of the request that the device showed, so that the answer cannot land on a later one.
     token: String,
     answer: Choice,
     #[serde(default)]
@@ -38,7 +38,7 @@ enum Choice {
     Words,
 }
 
-/// The session checks the token again, since only it knows whose answer is the first.
+/// Answers a request. The session checks the token again, since only it can settle a race between two answers.
 pub(super) async fn answer(
     State(context): State<Arc<Context>>,
     Controller(who): Controller,
@@ -122,7 +122,8 @@ pub(super) async fn undo(
 ) -> Result<(), Error> {
     let (client, record) = context.reach(&id, &who.device)?;
     let by = who.device.respondent();
-    apart(async move { changes::undo(&client, &record, change.as_deref(), by).await }).await?;
+    run_blocking(async move { changes::undo(&client, &record, change.as_deref(), by).await })
+        .await?;
     context.note(&who.device, &format!("undid changes of session {id}"));
     Ok(())
 }
@@ -163,7 +164,7 @@ pub(super) async fn start(
         in_place: false,
     };
     let client = context.client(Sessions::new(&context.dirs), &who.device);
-    let id = apart(async move { Ok(client.dispatch(dispatch).await?.id) }).await?;
+    let id = run_blocking(async move { Ok(client.dispatch(dispatch).await?.id) }).await?;
     context.note(&who.device, &format!("started session {id}"));
     Ok(Json(json!({"id": id})))
 }

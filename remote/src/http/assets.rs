@@ -1,4 +1,4 @@
-//! The page's own files, which are in the program. They hold nothing of the user's.
+//! The page's static files, embedded in the binary. They hold no user data, so they need no token.
 
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{StatusCode, Uri};

@@ -20,7 +20,7 @@ pub(super) struct Viewer {
     pub settings: RemoteSettings,
 }
 
-/// One that may also act.
+/// A [`Viewer`] whose role also lets it act.
 pub(super) struct Controller(pub Viewer);
 
 impl<S: Sync> FromRequestParts<S> for Viewer

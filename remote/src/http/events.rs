@@ -1,4 +1,4 @@
-//! The stream that keeps a page current. Each event has the parts that differ from the last.
+//! The server-sent events that keep a page current. Each has only the parts that changed since the previous one.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -21,7 +21,7 @@ use crate::context::{Context, settings, settings_of};
 use crate::feed::{Cursor, Feed};
 use crate::{Error, view};
 
-/// The longest silence. The page takes a longer one for a lost connection.
+/// The longest gap between events. The page treats prolonged silence as a lost connection.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const MAX_DRAFT_BYTES: u64 = 256 << 10;
 
@@ -42,8 +42,8 @@ struct Follower {
     sent: HashMap<&'static str, Value>,
 }
 
-/// The stream ends with the first error, as when the device is revoked. The page then asks anew,
-/// and is told why not.
+/// The stream ends at the first error, as when the device is revoked. The page then reconnects, and gets the
+/// error as the response.
 pub(super) async fn follow(
     State(App { context, notifier }): State<App>,
     who: Viewer,
@@ -110,12 +110,9 @@ impl Follower {
         Ok(news)
     }
 
-    fn detail(
-        &self,
-        Listed {
-            sessions, record, ..
-        }: &Listed,
-    ) -> Value {
+    /// The open session. The settings only choose which buttons are shown: each answer is checked again.
+    fn detail(&self, listed: &Listed) -> Value {
+        let (sessions, record) = (&listed.sessions, &listed.record);
         let own = record.waiting.as_ref().and_then(|_| {
             let client = self.context.client(sessions.clone(), &self.who.device);
             settings_of(&client, record).ok()
@@ -124,10 +121,8 @@ impl Follower {
     }
 
     fn device(&self) -> Value {
-        let (device, workspaces) = (
-            &self.who.device,
-            self.context.workspaces(&self.who.settings),
-        );
+        let device = &self.who.device;
+        let workspaces = self.context.workspaces(&self.who.settings);
         json!({
             "id": device.id,
             "name": device.name,
@@ -159,18 +154,12 @@ impl Follower {
 }
 
 /// The text so far of the reply that is arriving.
-fn draft(
-    Listed {
-        sessions, record, ..
-    }: &Listed,
-) -> Option<String> {
-    if record.state != background::State::Working {
+fn draft(listed: &Listed) -> Option<String> {
+    if listed.record.state != background::State::Working {
         return None;
     }
-    let (file, mut bytes) = (
-        std::fs::File::open(sessions.draft(&record.id)).ok()?,
-        Vec::new(),
-    );
+    let file = std::fs::File::open(listed.sessions.draft(&listed.record.id)).ok()?;
+    let mut bytes = Vec::new();
     file.take(MAX_DRAFT_BYTES).read_to_end(&mut bytes).ok()?;
     Some(visible_lines(&String::from_utf8_lossy(&bytes)).into_owned())
 }

@@ -81,8 +81,8 @@ async fn admit(request: Request, url: &Url) -> Result<Request, Objection> {
 
 fn check_source(head: &Parts, url: &Url) -> Result<(), Objection> {
     let header = |name: &str| Some(head.headers.get(name)?.to_str().unwrap_or("?"));
-    // Another site can point its name at this machine, but cannot make a browser send ours. The
-    // port is free, since `ssh -L` may change it.
+    // Against DNS rebinding: another site can point its name at this machine, but its requests then carry that
+    // name in `Host`. The port is not checked, since `ssh -L` may change it.
     let host = header("host").ok_or(WRONG_NAME)?;
     let name = host.parse::<Authority>().or(Err(WRONG_NAME))?;
     let mut names = ["localhost", "127.0.0.1", "[::1]"]
@@ -91,7 +91,7 @@ fn check_source(head: &Parts, url: &Url) -> Result<(), Objection> {
     if !names.any(|ours| name.host().eq_ignore_ascii_case(ours)) {
         return Err(WRONG_NAME);
     }
-    // A tunnel may have rewritten `Host`.
+    // Against cross-site requests. `Origin` may match the public URL instead of `Host`, which a tunnel can rewrite.
     let is_ours = |origin: &str| {
         origin == url.origin().ascii_serialization()
             || origin

@@ -77,9 +77,9 @@ impl IntoResponse for Error {
     }
 }
 
-/// Runs work that may block for long, such as a checkout or a diff, on a thread of its own. It
-/// goes on to its end even if the device leaves.
-async fn apart<T: Send + 'static>(
+/// Runs slow, blocking work, such as a checkout or a diff, on its own thread. The work runs to completion even
+/// if the device disconnects.
+async fn run_blocking<T: Send + 'static>(
     work: impl Future<Output = Result<T, Error>> + Send + 'static,
 ) -> Result<T, Error> {
     let runtime = tokio::runtime::Handle::current();

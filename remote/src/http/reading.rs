@@ -1,4 +1,4 @@
-//! What a device asks to see, besides what it is sent as it happens.
+//! The handlers for what a device fetches on demand: earlier history, and diffs.
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use axum::extract::{Path, Query, State};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::apart;
 use super::auth::Viewer;
+use super::run_blocking;
 use crate::context::Context;
 use crate::feed::{Cursor, Feed};
 use crate::{Error, changes, view};
@@ -32,7 +32,7 @@ pub(super) async fn earlier(
     Ok(Json(view::history::page(&page, &listed.record)))
 }
 
-/// One change, or with none all of the session's.
+/// Selects one change, or with `None` all of the session's.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Which {
@@ -47,5 +47,5 @@ pub(super) async fn changes(
 ) -> Result<Json<Value>, Error> {
     let (client, record) = context.reach(&id, &who.device)?;
     let diff = async move { changes::diff(&client, &record, change.as_deref()) };
-    apart(diff).await.map(Json)
+    run_blocking(diff).await.map(Json)
 }

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use toolgate_engine::setup::RemoteSettings;
 use toolgate_engine::{http_client, root_cause};
 
-use self::notice::{Notice, Told};
+use self::notice::{Notice, Tracker};
 use self::web_push::Identity;
 use crate::context::{Context, settings};
 use crate::devices::Subscription;
@@ -43,7 +43,7 @@ impl Notifier {
         Ok(Self { context, identity })
     }
 
-    /// What a browser subscribes with.
+    /// The VAPID public key that a browser subscribes with.
     pub(crate) fn public_key(&self) -> String {
         self.identity.public_key()
     }
@@ -62,13 +62,13 @@ impl Notifier {
         self.context.devices.set_push(&device.id, Some(to))
     }
 
-    /// Tells of all that happens from now on.
+    /// Sends a notification for each later change of a session. The sessions' state at the start causes none.
     pub(crate) async fn run(self: &Arc<Self>) {
-        let (mut board, mut told) = (self.context.board.clone(), Told::default());
+        let (mut board, mut tracker) = (self.context.board.clone(), Tracker::default());
         let (mut deliveries, mut is_first) = (JoinSet::new(), true);
         loop {
             let all = board.borrow_and_update().clone();
-            let due = all.map(|all| told.update(&all, &self.context.url));
+            let due = all.map(|all| tracker.update(&all, &self.context.url));
             for notice in due.into_iter().flatten().filter(|_| !is_first) {
                 let this = Arc::clone(self);
                 deliveries.spawn(async move {
@@ -112,7 +112,7 @@ impl Notifier {
             .into_iter()
             .chain(webhook)
             .map(|(name, request)| async move {
-                if let Err(failure) = send_patiently(request, || true).await {
+                if let Err(failure) = send_with_retries(request, || true).await {
                     self.note_failure(name, &failure);
                 }
             });
@@ -127,7 +127,7 @@ impl Notifier {
         let Some(subscription) = &to.push else {
             return;
         };
-        // Meanwhile the device may be revoked, or subscribe anew.
+        // Between retries, the device may be revoked or replace its subscription.
         let is_same = |it: &Device| it.id == to.id && it.push == to.push;
         let is_current = || {
             self.context
@@ -139,7 +139,7 @@ impl Notifier {
             .identity
             .request(client, subscription, notice, settings)
         {
-            Ok(request) => send_patiently(request, is_current).await,
+            Ok(request) => send_with_retries(request, is_current).await,
             Err(error) => return self.note_failure(&to.name, &error),
         };
         if let Err(failure) = sent {
@@ -158,7 +158,7 @@ impl Notifier {
     }
 }
 
-/// It follows no redirect, which would lead past the list of services.
+/// Follows no redirect, which could lead outside the allowed push services.
 fn client() -> Result<Client, Error> {
     let client = http_client()
         .redirect(Policy::none())
@@ -175,8 +175,8 @@ async fn send(request: RequestBuilder) -> Result<(), Failure> {
     }
 }
 
-/// Tries again after a failure that may pass, for as long as the notification `is_wanted`.
-async fn send_patiently(
+/// Retries after a transient failure, for as long as the notification `is_wanted`.
+async fn send_with_retries(
     request: RequestBuilder,
     is_wanted: impl Fn() -> bool,
 ) -> Result<(), Failure> {

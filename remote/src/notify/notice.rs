@@ -57,9 +57,9 @@ impl Notice {
     }
 }
 
-/// What has been told of each session.
+/// The last state seen of each session, so that each change is notified once.
 #[derive(Default)]
-pub(super) struct Told(HashMap<String, Seen>);
+pub(super) struct Tracker(HashMap<String, Seen>);
 
 struct Seen {
     state: State,
@@ -68,13 +68,14 @@ struct Seen {
     last_message: Option<Instant>,
 }
 
-impl Told {
-    /// The notifications that are due, now that the sessions are `all`.
+impl Tracker {
+    /// Records the sessions' current state, and returns the notifications that the changes call for.
     pub(super) fn update(&mut self, all: &[Listed], page: &Url) -> Vec<Notice> {
         let (mut before, mut due) = (std::mem::take(&mut self.0), Vec::new());
         for Listed { record, .. } in all {
             let mut seen = before.remove(&record.id).unwrap_or(Seen {
-                // A background session starts at work, and a shared one may start at rest.
+                // A new background session counts as having been working, so that a quick end is notified. A
+                // shared session may be idle when first seen, which is no news.
                 state: record
                     .interface
                     .as_ref()

@@ -18,8 +18,8 @@ use super::notice::Notice;
 use crate::Error;
 use crate::devices::{Subscription, random, read_optional};
 
-/// The services of Chrome, Firefox, Safari and Edge. A device names the address that the server
-/// posts to, and must not be able to name just any.
+/// The push services of Chrome, Firefox, Safari and Edge. A device chooses the URL that the server posts to, so
+/// this allowlist prevents server-side request forgery.
 const SERVICES: [&str; 4] = [
     "fcm.googleapis.com",
     "push.services.mozilla.com",
@@ -28,7 +28,7 @@ const SERVICES: [&str; 4] = [
 ];
 /// How long a service keeps a message for a device that is off, and a signature is good.
 const LIFETIME: Duration = Duration::from_secs(12 * 60 * 60);
-/// Whom a service may write to. Apple's refuses a signature that names nobody, or `localhost`.
+/// The VAPID contact. Apple's service rejects a signature with none, or with `localhost`.
 const CONTACT: &str = "mailto:toolgate@example.com";
 
 /// The key that browsers know this server by.
@@ -103,7 +103,7 @@ fn encrypt(message: String, to: &Subscription) -> Option<Vec<u8>> {
     web_push_native::encrypt(message.into_bytes(), &key, &auth.into()).ok()
 }
 
-/// The address, if it is at a service that may be posted to.
+/// Parses a subscription's URL, and refuses it unless it is at an allowed push service.
 fn service(endpoint: &str, settings: &RemoteSettings) -> Result<Url, Error> {
     let is_known = |url: &Url| {
         let host = format!(".{}", url.host_str().unwrap_or_default());

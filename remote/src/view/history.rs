@@ -31,7 +31,7 @@ pub(crate) fn page(page: &Page, record: &Record) -> Value {
     json!({"items": items, "continues": page.continues, "earlier": page.earlier, "end": page.end})
 }
 
-/// Paths in `folder` are written from there.
+/// The page's items for one transcript entry. Paths under `folder` are shown relative to it.
 fn items(entry: &Entry, folder: &str) -> Vec<Value> {
     let note = |text: &str| json!({"type": "note", "text": shortened(text, RESULT_CHARS)});
     vec![match entry {
@@ -59,7 +59,7 @@ fn items(entry: &Entry, folder: &str) -> Vec<Value> {
     }]
 }
 
-fn near(text: &str, folder: &str) -> String {
+fn relative(text: &str, folder: &str) -> String {
     match folder {
         "//" => text.to_owned(),
         _ => text.replace(folder, "./"),
@@ -67,10 +67,10 @@ fn near(text: &str, folder: &str) -> String {
 }
 
 fn call(call: &ToolUse, folder: &str) -> Value {
-    // A command is shown as it ran.
+    // A command is shown verbatim, with no paths shortened.
     let gist = match call.input.get("command") {
         Some(_) => call.gist().into_owned(),
-        None => near(&call.gist(), folder),
+        None => relative(&call.gist(), folder),
     };
     json!({"type": "call", "id": call.id, "tool": visible(&call.name), "text": shortened(&gist, CALL_CHARS)})
 }
@@ -78,7 +78,7 @@ fn call(call: &ToolUse, folder: &str) -> Value {
 fn result(result: &ToolResult, folder: &str) -> Value {
     let (meta, content) = (&result.meta, result.content.text());
     let said = result.text_before_refusals().unwrap_or(&content);
-    let line = |text: &str| visible(&near(text, folder)).into_owned();
+    let line = |text: &str| visible(&relative(text, folder)).into_owned();
     let paths = |paths: &[String]| Vec::from_iter(paths.iter().take(LISTED).map(|it| line(it)));
     let refused = meta.refused.iter().take(LISTED);
     let refused = refused.map(|it| line(&format!("{} {}: {}", it.op, it.target, it.why)));
@@ -91,7 +91,7 @@ fn result(result: &ToolResult, folder: &str) -> Value {
         "sandbox": meta.sandbox.as_deref().filter(|_| meta.decision == Decision::Allow),
         "failed": result.is_error,
         "exit_code": meta.exit_code,
-        "text": shortened(near(said, folder).trim_end(), RESULT_CHARS),
+        "text": shortened(relative(said, folder).trim_end(), RESULT_CHARS),
         "refused": refused.collect::<Vec<_>>(),
         "changed": paths(&meta.changed),
         "changed_count": meta.changed_count,

@@ -12,7 +12,7 @@ use super::shortened;
 use crate::board::Listed;
 
 const LINE_CHARS: usize = 200;
-/// The most of a preview that is shown, unless it is a held change, which a yes applies whole.
+/// The most of a preview that is shown. A held change is never cut, since approving applies all of it.
 const PREVIEW_CHARS: usize = 200_000;
 
 /// A row for each session. Those that need a person come first, then those at work, then the newest.
@@ -22,7 +22,7 @@ pub(crate) fn list(all: &[Listed]) -> Value {
     records.into_iter().map(row).collect()
 }
 
-/// The name of the folder that the user started it in. No model has a say in that.
+/// The name of the session's workspace folder. The user chose it, so it is safe to put in a notification.
 pub(crate) fn project(record: &Record) -> Option<String> {
     let name = record.workspace.as_ref()?.file_name()?;
     Some(visible(&name.to_string_lossy()).into_owned())
