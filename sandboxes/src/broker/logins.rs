@@ -65,7 +65,7 @@ impl Login {
         with_subdomains: bool,
     ) -> Option<&'a Self> {
         let is_below = |own: &Host| host.to_string().ends_with(&format!(".{own}"));
-        let is_same = |own: &Host| own == host || (own.is_loopback() && host.is_loopback());
+        let is_same = |own: &Host| own == host || (is_localhost(own) && is_localhost(host));
         let usable = all.iter().filter(|login| {
             (is_same(&login.host) || (with_subdomains && is_below(&login.host)))
                 && login.port.is_none_or(|own| own == port)
@@ -77,6 +77,12 @@ impl Login {
             (login.host == *host, is_on_path.then_some(own.len()))
         })
     }
+}
+
+/// Whether a host is `localhost` or a loopback address. A name under `.localhost` is neither: a local
+/// reverse proxy routes each such name to a different server.
+pub fn is_localhost(host: &Host) -> bool {
+    host.is_loopback() && !matches!(host, Host::Name(name) if name != "localhost")
 }
 
 fn is_lone_token(user: &[u8]) -> bool {

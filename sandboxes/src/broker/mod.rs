@@ -25,7 +25,7 @@ use tokio::sync::OnceCell;
 use toolgate_policy::grant::{Secret, SecretSource};
 use toolgate_policy::{Host, HostPattern};
 
-pub use self::logins::Login;
+pub use self::logins::{Login, is_localhost};
 pub use self::sign::Signer;
 use self::sources::Value;
 pub use self::sources::{known_values, values_from_git};
@@ -89,10 +89,11 @@ impl Broker {
     }
 
     /// The values that a request for `path` at an endpoint may carry, or why one cannot be had.
+    /// Stored logins are chosen by `site`, the host that the request names.
     pub async fn credentials(
         &self,
-        host: &Host,
-        port: u16,
+        (host, port): (&Host, u16),
+        site: &Host,
         path: &str,
     ) -> Result<Vec<Credential<'_>>, String> {
         let mut found = Vec::new();
@@ -107,8 +108,8 @@ impl Broker {
                     let logins = logins.get_or_init(|| value.logins(secret, &self.sandbox));
                     let logins = logins.await.as_ref().map_err(|why| unusable(why))?;
                     let is_gits = secret.source == SecretSource::Git;
-                    let Some(login) = Login::best(logins, (host, port, path), is_gits) else {
-                        let (name, place) = (&secret.name, https_authority(host, port));
+                    let Some(login) = Login::best(logins, (site, port, path), is_gits) else {
+                        let (name, place) = (&secret.name, https_authority(site, port));
                         let hint = format!(
                             "The secret {name} has no login for {place}, so none was sent."
                         );

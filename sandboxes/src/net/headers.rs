@@ -10,7 +10,7 @@ use toolgate_policy::grant::Secret;
 
 use super::endpoint::Endpoint;
 use super::mask::Mask;
-use crate::broker::Credential;
+use crate::broker::{Credential, is_localhost};
 
 /// Hop-by-hop headers. The framing headers are not listed, since hyper handles those on each hop.
 #[rustfmt::skip]
@@ -78,8 +78,9 @@ pub(super) fn upgrade_to_websocket(headers: &mut HeaderMap) {
 /// Why a server might route the request to another host or, under an `only` (`is_limited`), read it as another
 /// method or path. `None` if it could not.
 pub(super) fn misdirection(head: &Parts, endpoint: &Endpoint, is_limited: bool) -> Option<String> {
+    // A direct connection to any loopback name arrives as an address.
     let is_same =
-        |host: Host| host == endpoint.host || (host.is_loopback() && endpoint.host.is_loopback());
+        |host: Host| host == endpoint.host || (host.is_loopback() && is_localhost(&endpoint.host));
     let is_here = |named: &Authority| {
         Host::parse(named.host()).is_some_and(is_same)
             && named.port_u16().is_none_or(|port| port == endpoint.port)
@@ -99,6 +100,12 @@ pub(super) fn misdirection(head: &Parts, endpoint: &Endpoint, is_limited: bool) 
         HOST_OVERRIDES.contains(&&*name) || (is_limited && REQUEST_OVERRIDES.contains(&&*name))
     })?;
     Some(format!("its `{name}` header could make it another request"))
+}
+
+/// The host in a request's `Host` header.
+pub(super) fn host(headers: &HeaderMap) -> Option<Host> {
+    let named = Authority::try_from(headers.get(header::HOST)?.as_bytes()).ok()?;
+    Host::parse(named.host())
 }
 
 /// The `Authorization` value for a `user:password`.

@@ -152,8 +152,10 @@ impl<'a> Origin<'a> {
         self.judge(&head, is_websocket)?;
         self.network.note_unswapped(&head.headers, &self.endpoint);
         let (broker, endpoint) = (&self.network.broker, self.endpoint.clone());
+        // For an endpoint with a secret, `judge` has checked `Host`.
+        let site = headers::host(&head.headers).unwrap_or_else(|| endpoint.host.clone());
         let credentials = broker
-            .credentials(&endpoint.host, endpoint.port, head.uri.path())
+            .credentials((&endpoint.host, endpoint.port), &site, head.uri.path())
             .await;
         let credentials = credentials.map_err(|why| self.refuse(&head, &why))?;
         let (mut sender, server) = self.sender(&head, !credentials.is_empty()).await?;

@@ -199,6 +199,38 @@ fn a_server_that_a_command_started_is_never_sent_the_value() {
 }
 
 #[test]
+fn a_secret_for_a_name_under_localhost_goes_to_no_other_host_header() {
+    let mut world = world();
+    let server = Server::start(&mut world, "http");
+    let host = &server.host;
+    let grants = format!("net \"{host}\"\nsecret \"API_TOKEN\" for \"a.{host}\"");
+    let mut gate = gate(&world, &grants);
+    for name in ["b.", "", "a."] {
+        gate.bash(&format!(
+            "{CURL} {BEARER} -H 'Host: {name}{host}' http://a.{host}/"
+        ));
+    }
+    assert_eq!(server.field("host"), [format!("a.{host}")]);
+}
+
+#[test]
+fn a_login_for_a_name_under_localhost_goes_to_no_other() {
+    let mut world = world();
+    let server = Server::start(&mut world, "http");
+    let host = &server.host;
+    world.sh("echo 'machine a.localhost login me password pw' >~/.netrc");
+    let grants = format!("net \"{host}\"\nsecret \"LOGIN\" from \"~/.netrc\" for \"{host}\"");
+    let mut gate = gate(&world, &grants);
+    for route in ["''", "'*'"] {
+        gate.bash(&format!(
+            "curl -sS --noproxy {route} http://a.{host} http://b.{host} http://{host}"
+        ));
+    }
+    let expected = ["Basic bWU6cHc=", "", ""].repeat(2);
+    assert_eq!(server.field("authorization"), expected);
+}
+
+#[test]
 fn only_refuses_by_every_route_and_names_the_request() {
     for (scheme, route) in [
         ("https", "--noproxy ''"),
