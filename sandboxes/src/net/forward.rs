@@ -124,8 +124,8 @@ impl Forwarder {
                 let (status, answer) = self.helper.answer(&self.network, request).await?;
                 return Ok(reply(status, answer));
             }
-            // TRACE is answered with the request itself, which would hold the upstream proxy's password.
-            _ if request.method() == Method::TRACE => {
+            // TRACE echoes the request, with the upstream proxy's password. Some proxies ignore a method's case.
+            _ if request.method().as_str().eq_ignore_ascii_case("TRACE") => {
                 let text = "toolgate: TRACE is not passed on\n";
                 return Ok(reply(StatusCode::METHOD_NOT_ALLOWED, text));
             }

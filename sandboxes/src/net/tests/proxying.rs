@@ -98,8 +98,11 @@ async fn everything_goes_through_the_upstream_proxy_with_its_password() {
     let proxy = call.proxy();
     let plain = talk(&proxy, "GET http://a.test/x HTTP/1.1\r\n\r\n").await;
     let tunnel = talk(&proxy, "CONNECT a.test:443 HTTP/1.1\r\n\r\necho").await;
-    let trace = talk(&proxy, "TRACE http://a.test/ HTTP/1.1\r\n\r\n").await;
-    assert!(plain.ends_with("served") && tunnel.ends_with("echo") && trace.contains("405"));
+    assert!(plain.ends_with("served") && tunnel.ends_with("echo"));
+    for method in ["TRACE", "trace"] {
+        let reply = talk(&proxy, &format!("{method} http://a.test/ HTTP/1.1\r\n\r\n")).await;
+        assert!(reply.contains("405"), "{method}: {reply}");
+    }
     let url = "http://a.test/y".parse().unwrap();
     call.network
         .send(reqwest::Request::new(Method::GET, url))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http_body_util::BodyExt;
 use hyper::body::Body;
-use hyper::{Method, Request, Response};
+use hyper::{Request, Response};
 use tokio::sync::Semaphore;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
@@ -72,7 +72,7 @@ fn head_timeout(options: RequestOptions) -> Option<std::time::Duration> {
 async fn send(network: &Network, request: Request<WasiBody>) -> Result<Response<WasiBody>, Error> {
     let (head, body) = request.into_parts();
     // CONNECT would open a raw tunnel, and TRACE would echo an upstream proxy's password.
-    if matches!(head.method, Method::CONNECT | Method::TRACE) {
+    if matches!(&*head.method.as_str().to_uppercase(), "CONNECT" | "TRACE") {
         return Err(Error::HttpRequestMethodInvalid);
     }
     let url = head.uri.to_string().parse();
