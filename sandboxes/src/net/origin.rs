@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,6 +18,7 @@ use hyper::{Method, Request, Response, StatusCode, Version};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::sync::oneshot;
 use toolgate_policy::HostPattern;
 use toolgate_policy::grant::{RequestPattern, Secret, SecretSource};
 
@@ -30,6 +32,9 @@ use crate::{Op, Recorder, Refusal, Use};
 
 /// How long the end of a response's chunk is held back, in case it is the start of a secret.
 const HOLD_BACK: Duration = Duration::from_secs(1);
+
+/// How long a connection that is no longer used may take to flush its last request.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Large enough that a download costs few system calls.
 pub(super) const TUNNEL_BUFFER: usize = 64 << 10;
@@ -63,6 +68,9 @@ pub(super) async fn upgraded(upgrade: OnUpgrade) -> io::Result<Box<dyn Stream>> 
 /// A connection to an endpoint or to the upstream proxy, and where its server runs.
 type Link = (Box<dyn Stream>, Server);
 
+/// Keeps an HTTP connection open. It is closed at most [`FLUSH_TIMEOUT`] after the last clone is dropped.
+type Lease = Arc<oneshot::Sender<()>>;
+
 /// Where the server of an inspected connection runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Server {
@@ -88,6 +96,8 @@ pub(super) struct Origin<'a> {
     secured: Option<io::Result<Link>>,
     /// A keep-alive connection that can take the next request.
     open: Option<(SendRequest<Body>, Server)>,
+    /// The lease on the latest request's connection. The response's body holds a clone.
+    lease: Option<Lease>,
     /// The server's end of a WebSocket that it has just agreed to.
     pub upgraded: Option<(OnUpgrade, Mask)>,
 }
@@ -103,6 +113,7 @@ impl<'a> Origin<'a> {
             fresh: None,
             secured: None,
             open: None,
+            lease: None,
             upgraded: None,
         }
     }
@@ -194,7 +205,14 @@ impl<'a> Origin<'a> {
             );
             return Err(io::Error::other(message).into());
         }
-        Ok(self.mask_response(response, mask))
+        // The body can outlive `self`. The lease rides in `map_err`, which keeps the body's size hint.
+        let lease = self.lease.clone();
+        let hold_lease = move |error| {
+            let _held = &lease;
+            error
+        };
+        let response = self.mask_response(response, mask);
+        Ok(response.map(|body| body.map_err(hold_lease).boxed_unsync()))
     }
 
     /// Takes the secrets out of a response. For a WebSocket, keeps the mask for the messages to come.
@@ -274,7 +292,9 @@ impl<'a> Origin<'a> {
             let secured = self.secure(stream).await;
             stream = secured.map_err(|error| self.tls_failed(error))?;
         }
-        Ok((handshake(Lenient::new(stream)).await?, server))
+        let (sender, lease) = handshake(Lenient::new(stream)).await?;
+        self.lease = Some(lease);
+        Ok((sender, server))
     }
 
     fn tls_failed(&self, error: io::Error) -> io::Error {
@@ -402,7 +422,8 @@ async fn tunnel_through(
     let request = Request::connect(endpoint.to_string()).header(header::HOST, endpoint.to_string());
     let mut request = request.body(Body::default()).map_err(io::Error::other)?;
     authorize(request.headers_mut(), proxy);
-    let response = handshake(stream).await?.send_request(request).await;
+    let (mut sender, _lease) = handshake(stream).await?;
+    let response = sender.send_request(request).await;
     let response = response.map_err(io::Error::other)?;
     if !response.status().is_success() {
         let message = format!("the upstream proxy answered {}", response.status());
@@ -411,8 +432,9 @@ async fn tunnel_through(
     upgraded(upgrade::on(response)).await
 }
 
-/// The connection ends once the sender and its last response have been dropped.
-async fn handshake(stream: impl Stream + 'static) -> io::Result<SendRequest<Body>> {
+/// Starts HTTP on a stream. Left to itself, hyper would keep the socket until its last request is flushed,
+/// which is forever if the server has stopped reading.
+async fn handshake(stream: impl Stream + 'static) -> io::Result<(SendRequest<Body>, Lease)> {
     let (sender, connection) = http1::Builder::new()
         .preserve_header_case(true)
         .title_case_headers(true)
@@ -422,8 +444,18 @@ async fn handshake(stream: impl Stream + 'static) -> io::Result<SendRequest<Body
         .handshake(TokioIo::new(stream))
         .await
         .map_err(io::Error::other)?;
-    tokio::spawn(connection.with_upgrades());
-    Ok(sender)
+    let (lease, released) = oneshot::channel();
+    let expired = async {
+        let _ = released.await;
+        tokio::time::sleep(FLUSH_TIMEOUT).await;
+    };
+    tokio::spawn(async {
+        tokio::select! {
+            _ = connection.with_upgrades() => {}
+            () = expired => {}
+        }
+    });
+    Ok((sender, Arc::new(lease)))
 }
 
 fn authorize(headers: &mut HeaderMap, proxy: &Intercept) {

@@ -1,5 +1,9 @@
 //! What passes through the proxy and the HTTP client.
 
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
 use super::*;
 
 #[tokio::test]
@@ -158,4 +162,24 @@ async fn a_request_goes_to_the_checked_address_and_follows_no_redirect() {
     let request = reqwest::Request::new(Method::GET, url);
     assert_eq!(call.network.send(request).await.unwrap().status(), 302);
     assert_eq!(seen.lock().len(), 1);
+}
+
+#[tokio::test]
+async fn dropping_the_proxy_closes_an_upload_that_the_server_does_not_read() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let proxy = call("localhost", "").proxy();
+    let head = format!("PUT http://{address}/ HTTP/1.1\r\nContent-Length: 999999999\r\n\r\n");
+    let mut stream = send(&proxy, &head).await;
+    let (_stalled, outside) = listener.accept().await.unwrap();
+    // Fills every buffer on the way.
+    let (pause, chunk) = (Duration::from_millis(200), vec![0; 1 << 20]);
+    while let Ok(Ok(())) = timeout(pause, stream.write_all(&chunk)).await {}
+    drop(proxy);
+    let closed = async {
+        while !peer::is_abandoned(address, outside) {
+            sleep(pause).await;
+        }
+    };
+    timeout(Duration::from_secs(60), closed).await.unwrap();
 }
