@@ -4,16 +4,19 @@
 //! A workspace can write some of these files, so toolgate never verifies a server against their roots.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use toolgate_policy::Access;
-use toolgate_policy::grant::resolve;
 
 use super::logins::setting_value;
-use super::{outside, sources};
+use super::outside;
+use super::sources::MAX_FILE_BYTES;
+use crate::fs::Opened;
 use crate::{Sandbox, tls};
 
 /// A command can write these configuration files, so the settings per file and the roots are bounded.
@@ -38,12 +41,18 @@ const FILES: &[&str] = &[
 pub(super) fn configured(sandbox: &Sandbox) -> BTreeMap<&'static str, String> {
     let (options, workspace) = (sandbox.options(), &sandbox.grant().places.workspace);
     let locate = |path: &str| workspace.join(outside::expand(sandbox, path));
-    let read = |path: &Path| {
-        let real = path.is_file().then(|| resolve(path))?;
-        sandbox.judge(&real, Access::Read).ok()?;
-        sources::read(&real, sandbox).ok()
-    };
     let (pip_config, session) = (options.path_in("PIP_CONFIG_FILE"), sandbox.session());
+    // Files are read as the call would see them, with credentials blanked. A separate reader keeps
+    // these reads out of the call's report.
+    let reader = session.reader(Arc::clone(sandbox.grant()));
+    let read = |path: &Path| {
+        path.is_file().then_some(())?;
+        let Ok(Opened::File(file)) = reader.open_for_reading(path.into()) else {
+            return None;
+        };
+        let (mut file, mut bytes) = (File::from(file).take(MAX_FILE_BYTES), Vec::new());
+        file.read_to_end(&mut bytes).ok().map(|_| bytes)
+    };
     let files = FILES.iter().map(|file| locate(file));
     let files = files.chain(pip_config.map(Path::to_owned));
     let mut found = BTreeMap::<_, Vec<CertificateDer<'_>>>::new();
@@ -86,8 +95,9 @@ fn variable_for(file: &Path, pip_config: Option<&Path>) -> &'static str {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     match () {
         _ if name.contains("npmrc") || name.contains("yarnrc") => "npm_config_cafile",
+        _ if file.ends_with("pnpm/rc") => "npm_config_cafile",
         _ if name == "pip.conf" || Some(file) == pip_config => "PIP_CERT",
-        _ if name.ends_with(".toml") => "CARGO_HTTP_CAINFO",
+        _ if name.ends_with(".toml") || file.ends_with(".cargo/config") => "CARGO_HTTP_CAINFO",
         _ => "GIT_SSL_CAINFO",
     }
 }

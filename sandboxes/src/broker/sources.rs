@@ -19,7 +19,7 @@ use crate::secrets::env_file::{self, Credential};
 use crate::secrets::is_dummy;
 use crate::{Sandbox, sys};
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+pub(super) const MAX_FILE_BYTES: u64 = 1 << 20;
 /// The template for the dummy of a value that is missing, or has yet to be looked up.
 const ANY_TOKEN: &[u8] = b"an-access-token-of-forty-characters-long";
 /// Bounds `FROM_GIT`, since a command can add any number of remotes with logins.
@@ -172,7 +172,7 @@ fn for_hosts(secret: &Secret, mut logins: Vec<Login>) -> Option<Vec<Login>> {
 
 /// Reads a source file. Whoever makes a symlink chooses the file, so two kinds are refused: a symlink that a
 /// command could have made, and one that leads out of the workspace, which a checkout may have brought.
-pub(super) fn read(path: &Path, sandbox: &Sandbox) -> io::Result<Vec<u8>> {
+fn read(path: &Path, sandbox: &Sandbox) -> io::Result<Vec<u8>> {
     let grant = sandbox.grant();
     let (places, real) = (&grant.places, resolve(path));
     let folder = sys::split(path).0;

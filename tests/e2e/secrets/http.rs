@@ -476,6 +476,28 @@ fn a_tool_keeps_the_roots_in_its_own_configuration_and_the_proxy_takes_none() {
 }
 
 #[test]
+fn a_tool_keeps_the_roots_in_the_users_own_settings() {
+    for (file, setting, variable) in [
+        (".npmrc", "cafile", "npm_config_cafile"),
+        (".config/pnpm/rc", "cafile", "npm_config_cafile"),
+        (".cargo/config", "http.cainfo", "CARGO_HTTP_CAINFO"),
+    ] {
+        let mut world = world();
+        let [ours, other] = ["https"; 2].map(|scheme| Server::start(&mut world, scheme));
+        world.env.remove("SSL_CERT_FILE");
+        world.env.remove("CARGO_HOME");
+        world.sh(&format!(
+            r#"cp ../../outside/ca.pem .; mkdir -p ~/.cargo ~/.config/pnpm
+            printf '{setting} = "%s"\ntoken = "made-up"\n' "$PWD/ca.pem" >~/{file}"#
+        ));
+        let grants = format!("{}\nnet \"{}\"", ours.grants(""), other.host);
+        let line = format!("{CURL} --cacert \"${variable}\" {}", other.url);
+        let reply = gate(&world, &grants).bash(&line);
+        assert_eq!(reply.text.trim(), "served", "{file}");
+    }
+}
+
+#[test]
 fn one_tools_file_chooses_no_roots_for_another() {
     let mut world = world();
     let [ours, other] = ["https"; 2].map(|scheme| Server::start(&mut world, scheme));
