@@ -31,6 +31,16 @@ fn a_workspace_policy_only_tightens_until_it_and_its_includes_are_trusted() {
 }
 
 #[test]
+fn an_untrusted_config_has_no_program_read_and_trust_refuses_a_huge_one() {
+    let world = World::new();
+    let config = "[[hooks]]\nevent = \"Stop\"\ncommand = \"./huge\"\n";
+    world.write(".toolgate/config.toml", config);
+    world.sh("truncate -s 513M huge");
+    assert!(world.cli(&["check", "ls"]).out.starts_with("allow"));
+    assert!(world.cli(&["trust"]).err.contains("larger than 512 MiB"));
+}
+
+#[test]
 fn a_call_that_an_untrusted_policy_would_allow_is_told_why_it_was_not() {
     let world = World::new();
     world.write(".toolgate/policy", "allow Bash \"touch *\"");

@@ -97,8 +97,10 @@ impl Setup {
                 let Ok(config) = parsed else {
                     return Ok(false);
                 };
-                let pins = config_pins(&path, &text, config, &self.project_places())?;
-                Ok(Trust::read(&self.dirs)?.config == pins)
+                // A configuration that was never trusted does not get to choose files to be read.
+                let pinned = Trust::read(&self.dirs)?.config;
+                let pins = || config_pins(&path, &text, config, &self.project_places());
+                Ok(!pinned.is_empty() && pinned == pins()?)
             };
             if *folder == self.dirs.managed {
                 self.managed = Config::parse(&text, &path, &self.usual_places())?.into_managed();

@@ -10,9 +10,11 @@ use toolgate_policy::{Places, Source};
 
 use super::{Config, Dirs, SetupError, read_optional};
 use crate::audit::digest;
-use crate::system::{AtPath, if_present};
+use crate::system::{AtPath, if_present, read_bounded};
 
 const FORMAT: u32 = 1;
+/// The largest program that can be pinned.
+const MAX_PROGRAM_MIB: u64 = 512;
 
 /// Files, and the digests of their contents.
 pub(super) type Pins = BTreeMap<String, String>;
@@ -97,7 +99,7 @@ pub(super) fn config_pins(
 fn pins(name: &str, text: &str, others: Vec<PathBuf>) -> Result<Pins, SetupError> {
     let mut pins = Pins::from([(name.to_owned(), digest(text.as_bytes()))]);
     for path in others {
-        let bytes = fs::read(&path).at(&path)?;
+        let bytes = read_bounded(&path, MAX_PROGRAM_MIB).at(&path)?;
         pins.insert(path.display().to_string(), digest(&bytes));
     }
     Ok(pins)
