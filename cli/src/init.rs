@@ -41,6 +41,12 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         style::warning(&format!("{path} is there already, and was left as it is"));
         return Ok(ExitCode::FAILURE);
     }
+    // A repository could point it at the user's own folder, whose policy holds everywhere without `trust`.
+    if folder.is_symlink() {
+        let folder = folder.display();
+        style::warning(&format!("{folder} is a symlink, so nothing was written"));
+        return Ok(ExitCode::FAILURE);
+    }
     let draft = match args.strict {
         true => Draft::strict(&setup),
         false => Draft::everyday(&setup),

@@ -54,6 +54,15 @@ fn ordinary_work_runs_unasked_and_what_leaves_the_machine_asks() {
 }
 
 #[test]
+fn a_repository_cannot_have_the_policy_written_elsewhere_by_a_symlink() {
+    let world = World::new();
+    std::os::unix::fs::symlink(&world.outside, world.work.join(".toolgate")).unwrap();
+    let done = world.cli(&["init"]);
+    assert!(done.err.contains("is a symlink"), "{done:?}");
+    assert!(!world.has(".toolgate/policy"));
+}
+
+#[test]
 fn the_tools_own_registries_are_granted_for_downloads_and_shown() {
     let mut world = World::new();
     world.write("web/package.json", "{}");
