@@ -41,6 +41,18 @@ fn an_untrusted_config_has_no_program_read_and_trust_refuses_a_huge_one() {
 }
 
 #[test]
+fn trust_shows_a_config_that_changes_the_journal_or_the_seals() {
+    let world = World::new();
+    let config =
+        "audit.seal_key = \"k\"\n[journal]\nenabled = false\nmax_bytes = 1\nmax_days = 0\n";
+    world.write(".toolgate/config.toml", config);
+    let shown = world.cli(&["trust", "--dry-run"]).out;
+    for effect in ["seals the log", "turns the journal off", "1 byte", "0 days"] {
+        assert!(shown.contains(effect), "{shown}");
+    }
+}
+
+#[test]
 fn a_call_that_an_untrusted_policy_would_allow_is_told_why_it_was_not() {
     let world = World::new();
     world.write(".toolgate/policy", "allow Bash \"touch *\"");

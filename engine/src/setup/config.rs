@@ -11,6 +11,7 @@ use super::SetupError;
 use super::hooks::Hook;
 use super::servers::{ServerName, ServerSettings};
 use crate::audit;
+use crate::text::count;
 
 /// The name of the settings file in each of the three folders.
 pub const CONFIG_FILE: &str = "config.toml";
@@ -76,7 +77,8 @@ impl Config {
         self
     }
 
-    /// The programs that these settings start and where they put the log, a line each, for `trust` to show.
+    /// What these settings start, and what they do to the log and the journal, a line each, for `trust`
+    /// to show.
     pub(super) fn effects(&self) -> Vec<String> {
         let hooks = self
             .hooks
@@ -89,9 +91,17 @@ impl Config {
                 None => format!("starts the MCP server {name} in `{sandbox}`: {command} {args}"),
             }
         });
-        let log = self.audit.path.iter();
-        let log = log.map(|path| format!("writes the log to {}", path.display()));
-        hooks.chain(servers).chain(log).collect()
+        let Self { audit, journal, .. } = self;
+        let for_all = |bytes| format!("limits all workspaces' journals to {bytes}");
+        let records = [
+            (audit.path.as_ref()).map(|log| format!("writes the log to {}", log.display())),
+            (audit.seal_key.as_ref()).map(|key| format!("seals the log with {}", key.display())),
+            (journal.enabled == Some(false)).then(|| "turns the journal off, and so undo".into()),
+            (journal.max_bytes).map(|bytes| for_all(count(bytes, "byte"))),
+            (journal.max_days).map(|days| format!("keeps changes for {}", count(days, "day"))),
+        ];
+        let records = records.into_iter().flatten();
+        hooks.chain(servers).chain(records).collect()
     }
 
     /// The files that toolgate would run, unasked, because these settings name them.
