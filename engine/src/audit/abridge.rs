@@ -11,8 +11,8 @@ const KEPT_CHARS: usize = 2048;
 const KEPT_ITEMS: usize = 64;
 
 impl Event {
-    /// This event with its long texts and lists cut short, and `abridged` set. There is none for a
-    /// permission or a change of rules, which must not take effect unless it is recorded whole.
+    /// This event with its long texts and lists cut short, and `abridged` set. Returns `None` for
+    /// an allowed call or a change of rules: those must fail unless they can be recorded whole.
     pub(super) fn abridged(&self) -> Option<Value> {
         let mut record = match self {
             Self::Decision(decided) if decided.allowed => return None,
@@ -30,7 +30,7 @@ impl Event {
     }
 }
 
-/// An input's first members, with whatever is nested in them as text.
+/// Keeps the first members of an input, and serializes nested values to strings, so that [`shorten`] bounds them.
 fn flattened(input: Value) -> Value {
     let flat = |value: Value| match value {
         Value::Array(_) | Value::Object(_) => value.to_string().into(),

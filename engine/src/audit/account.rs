@@ -1,24 +1,25 @@
-//! The account that this process runs as. No variable changes it.
+//! The account that this process runs as. It is looked up by user id, so `USER` and `HOME` cannot spoof it.
 
 use std::path::PathBuf;
 
 use nix::unistd::{Uid, User};
 
-/// Its name, or else its number.
+/// The account's name, or its user id if it has no entry.
 pub(crate) fn name() -> String {
     entry().map_or_else(|| Uid::effective().to_string(), |(name, _)| name)
 }
 
-/// Its home.
+/// The account's home directory.
 pub(crate) fn home() -> Option<PathBuf> {
     entry().map(|(_, home)| home).filter(|it| it.is_absolute())
 }
 
-/// Its name and home. `/etc/passwd` is read first, since starting the C library's name service
-/// takes longer than recording a call, and most accounts are local.
+/// The account's name and home. `/etc/passwd` is read first, since starting the C library's name
+/// service takes longer than recording a call, and most accounts are local.
 fn entry() -> Option<(String, PathBuf)> {
     let uid = Uid::effective();
     let accounts = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
+    // The fields are `name:password:uid:gid:comment:home:shell`.
     let local = accounts.lines().find_map(|account| {
         let mut fields = account.split(':');
         let name = fields.next()?;

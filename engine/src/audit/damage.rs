@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::line::{MAX_LINE, VERSION};
 use crate::system::FileError;
 
-/// Why a log cannot be read, or cannot be believed.
+/// Why a log cannot be read, or fails verification.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReadError {
@@ -31,7 +31,7 @@ pub enum Damage {
     /// The log has no record.
     #[error("the log is empty")]
     Empty,
-    /// The line has not the shape of a record.
+    /// The line is not framed as a record.
     #[error("this is not a toolgate audit record, or it has been reformatted")]
     Foreign,
     /// The line is longer than any record.
@@ -40,13 +40,13 @@ pub enum Damage {
     /// The record is in a format that this version does not know.
     #[error("the record has format {0}, and this toolgate knows only formats up to {VERSION}")]
     Version(u64),
-    /// The line is incomplete, and no writer has accounted for it as it now stands.
+    /// The line is incomplete, and the next record is not a `torn` mark that matches its bytes.
     #[error("the line is cut short, and the next record does not account for it")]
     Unmarked,
     /// The record does not match its own hash.
     #[error("record {0} has been edited: it does not match its hash")]
     Edited(u64),
-    /// The record is not the next in number.
+    /// The record's sequence number is not the next one.
     #[error(
         "expected record {expected} but found record {found}: records have been removed, added or reordered"
     )]
@@ -56,7 +56,7 @@ pub enum Damage {
         /// The number on the line.
         found: u64,
     },
-    /// The record names another predecessor than the one before it.
+    /// The record's `prev` is not the hash of the record before it.
     #[error("record {0} does not follow from the record before it: one of them has been replaced")]
     Unlinked(u64),
     /// The record marks a torn line that is not there.
@@ -65,7 +65,7 @@ pub enum Damage {
     /// The record's members are not those of its format.
     #[error("record {0} is malformed: {1}")]
     Malformed(u64, String),
-    /// The records before this one are absent.
+    /// The first records of the chain are missing.
     #[error("the log begins at record {0}: what came before has been removed or moved")]
     LostBeginning(u64),
     /// The log ends before a saved head.
@@ -89,7 +89,7 @@ pub enum Damage {
     BadSeal(u64),
 }
 
-/// A line of a file.
+/// The position of a line, for error messages.
 #[derive(Clone, Debug)]
 pub(super) struct Place {
     pub path: PathBuf,

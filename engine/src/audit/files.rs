@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 /// Wide enough for names to sort in order, and to tell them from a `.1` that another tool made.
 const DIGITS: usize = 12;
 
-/// What tells one file from another that has taken its name.
+/// A file's device and inode, which reveal that another file has taken its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Identity(u64, u64);
+pub(super) struct FileId(u64, u64);
 
-impl From<&Metadata> for Identity {
+impl From<&Metadata> for FileId {
     fn from(metadata: &Metadata) -> Self {
         Self(metadata.dev(), metadata.ino())
     }

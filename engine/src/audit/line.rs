@@ -82,13 +82,13 @@ impl FromStr for Head {
     }
 }
 
-/// Where a record says it stands in the chain.
+/// The position in the chain that a record claims.
 #[derive(Clone, Copy)]
 pub(super) struct Link {
     pub head: Head,
     /// The record that it follows.
     pub prev: Head,
-    /// Whether it is a [`Mark`], the only record whose members end in `digest`.
+    /// Whether the record is a [`Mark`]. Only a mark has `digest` as its last member before `prev`.
     pub is_mark: bool,
 }
 
@@ -118,7 +118,7 @@ impl<'a> Framed<'a> {
         Some(Self { link, seal, hashed })
     }
 
-    /// Whether the line is as it was when its hash was made.
+    /// Whether the line matches its own hash.
     pub fn is_intact(&self) -> bool {
         hash(self.hashed) == self.link.head.hash
     }
@@ -143,6 +143,7 @@ pub(super) fn write(
     let mut line = Vec::with_capacity(1024);
     let v = VERSION;
     serde_json::to_writer(&mut line, &Numbered { v, seq, fields })?;
+    // Drops the closing brace, so that the chain's fields can be appended.
     line.pop();
     push_field(&mut line, "prev", &prev.hash);
     if let Some(key) = key {
@@ -178,7 +179,7 @@ pub(super) fn is_cut_short(line: &[u8]) -> bool {
         |text: &[u8]| serde_json::from_slice::<IgnoredAny>(text).is_err_and(|error| error.is_eof());
     match line {
         [.., 0] => true,
-        // A number cut after its sign or point reads as a wrong number, not as an early end.
+        // The parser calls a number cut after `-` or `.` a syntax error, so retry with a digit added.
         [b'{', ..] => ends_early(line) || ends_early(&[line, b"0"].concat()),
         _ => false,
     }
@@ -192,7 +193,7 @@ pub(super) struct Mark {
     digest: String,
 }
 
-/// The length and digest of some torn lines so far, from which their [`Mark`] is made.
+/// A running length and digest of torn lines, from which their [`Mark`] is made.
 #[derive(Debug, Default)]
 pub(super) struct TornLines {
     bytes: u64,

@@ -102,11 +102,11 @@ pub fn mask(text: &str) -> Cow<'_, str> {
         return Cow::Borrowed(text);
     }
     secrets.sort_by_key(|secret| secret.start);
-    Cow::Owned(masking(text, secrets))
+    Cow::Owned(replace_ranges(text, secrets))
 }
 
 /// `text` with `[masked]` for each of `secrets`, which are in order of their starts and may overlap.
-fn masking(text: &str, secrets: Vec<Range<usize>>) -> String {
+fn replace_ranges(text: &str, secrets: Vec<Range<usize>>) -> String {
     let (mut masked, mut done) = (String::with_capacity(text.len()), 0);
     for secret in secrets {
         if let Some(before) = text.get(done..secret.start) {
@@ -128,8 +128,8 @@ pub fn mask_json(value: &mut Value) {
     });
 }
 
-/// In `echo 'token:'; rm x; echo ''` what seems a quoted value is a command, which must stay in
-/// view. So a secret that comes after a closing quote ends with its first word.
+/// Cuts a secret that starts right after a closing quote down to its first word. In `echo 'token:'; rm x;
+/// echo ''` the text between the strings looks like a quoted value, and replace_ranges it would hide a command.
 fn stop_at_commands(text: &[u8], secrets: &mut [Range<usize>]) {
     if secrets.is_empty() {
         return;
@@ -155,9 +155,9 @@ fn stop_at_commands(text: &[u8], secrets: &mut [Range<usize>]) {
     }
 }
 
-/// Names made of words change between capitals, small letters and digits every few characters;
-/// random text does at more than half of them. Hexadecimal, which has one case, is left for the
-/// sake of commits and digests.
+/// Whether `run` switches between capitals, small letters and digits at 45% of its positions or
+/// more. Identifiers switch less often, and random text at over half. All three classes must occur,
+/// so hexadecimal commit ids and digests stay readable.
 fn looks_random(run: &[u8]) -> bool {
     let classes = [
         u8::is_ascii_uppercase,
@@ -170,6 +170,7 @@ fn looks_random(run: &[u8]) -> bool {
     classes.iter().all(|is| run.iter().any(is)) && changes * 20 >= run.len() * 9
 }
 
+/// Calls `edit` on every string in `value`, with the name of the nearest member that contains it.
 fn edit_strings(value: &mut Value, key: &str, edit: &impl Fn(&str, &mut String)) {
     match value {
         Value::String(text) => edit(key, text),
@@ -185,8 +186,9 @@ fn edit_strings(value: &mut Value, key: &str, edit: &impl Fn(&str, &mut String))
     }
 }
 
+/// Masks only credentials of a known format. The log uses this and not [`mask`], since what it masks is lost.
 pub(crate) fn without_credentials(text: &str) -> String {
-    masking(text, credentials::find(text))
+    replace_ranges(text, credentials::find(text))
 }
 
 impl Event {

@@ -1,8 +1,8 @@
 //! The append-only, hash-chained log of every call.
 //!
 //! [`Log`] writes it, from any number of threads and processes. [`Reader`] streams it back and
-//! checks the chain as it goes; [`verify`] also holds it to a saved [`Head`] and a [`PublicKey`].
-//! `docs/audit.md` describes the format.
+//! checks the chain as it goes; [`verify`] also checks it against a saved [`Head`] and a
+//! [`PublicKey`]. `docs/audit.md` describes the format.
 
 mod abridge;
 pub(crate) mod account;

@@ -112,8 +112,8 @@ pub struct Reader {
     lines: Lines,
     last: Option<Head>,
     unparsed: Option<UnparsedLines>,
-    /// The current record, kept for the next call while the damage before it is reported.
-    held: Option<Link>,
+    /// The current record. When damage before it is returned as an error, the next call returns the record.
+    pending: Option<Link>,
 }
 
 impl Reader {
@@ -125,7 +125,7 @@ impl Reader {
     /// Starts at the beginning of the file that holds record `seq`.
     pub fn open_near(log: &Path, seq: u64) -> Result<Self, ReadError> {
         let mut lines = Lines::new(log, Box::new(io::empty()));
-        lines.plan(seq).at(log).map_err(ReadError::Io)?;
+        lines.queue_from(seq).at(log).map_err(ReadError::Io)?;
         Ok(Self::over(lines))
     }
 
@@ -139,22 +139,24 @@ impl Reader {
             lines,
             last: None,
             unparsed: None,
-            held: None,
+            pending: None,
         }
     }
 
-    /// The next record, or `None` at what is for now the end. Call again to follow a growing log.
+    /// The next record, or `None` at the current end of the log. Call again to follow a growing log.
     pub fn next_entry(&mut self) -> Result<Option<Entry<'_>>, ReadError> {
-        while self.held.is_none() && self.lines.advance(self.last.map_or(0, |last| last.seq()))? {
+        while self.pending.is_none()
+            && self.lines.advance(self.last.map_or(0, |last| last.seq()))?
+        {
             match Framed::parse(self.lines.text()).filter(Framed::is_intact) {
                 Some(Framed { link, .. }) => {
-                    self.held = Some(link);
+                    self.pending = Some(link);
                     self.check(link)?;
                 }
-                None => self.set_aside(),
+                None => self.note_unparsed(),
             }
         }
-        if let Some(link) = self.held.take() {
+        if let Some(link) = self.pending.take() {
             self.last = Some(link.head);
             return Ok(Some(Entry {
                 text: self.lines.text(),
@@ -181,7 +183,7 @@ impl Reader {
 
     /// The bytes read so far, and the size of the log when it was opened.
     pub fn progress(&self) -> (u64, u64) {
-        (self.lines.bytes_read, self.lines.bytes_planned)
+        (self.lines.bytes_read, self.lines.bytes_queued)
     }
 
     /// The error for something that is wrong at the last line read.
@@ -194,7 +196,8 @@ impl Reader {
         self.damaged(self.torn_end().map_or(Damage::Empty, |_| Damage::Foreign))
     }
 
-    fn set_aside(&mut self) {
+    /// Remembers a line that is not an intact record. The next record decides whether it is damage.
+    fn note_unparsed(&mut self) {
         let text = self.lines.text();
         // An edit that unbalances a whole record must not pass for a torn end.
         let is_cut_short = line::is_cut_short(text) && Framed::parse(text).is_none();
@@ -213,6 +216,7 @@ impl Reader {
         unparsed.torn.add(text);
     }
 
+    /// Checks that the current record marks exactly the unparsed lines before it, and links to the last record.
     fn check(&mut self, link: Link) -> Result<(), ReadError> {
         let (head, prev, text) = (link.head, link.prev, self.lines.text());
         let mark = link.is_mark.then(|| serde_json::from_slice::<Mark>(text));

@@ -59,7 +59,7 @@ pub struct Amended {
 }
 
 impl Amended {
-    /// With nothing yet said of what it was done to.
+    /// A change whose files, statements, device and policy the caller has yet to fill in.
     pub fn new(action: Amendment, approver: Respondent) -> Self {
         Self {
             action,
@@ -115,7 +115,8 @@ impl Respondent {
         }
     }
 
-    /// Joins the names of all who answered one call's questions. With none, it is [`Respondent::on`].
+    /// Joins the names of all who answered one call's questions. If `all` is empty, returns
+    /// [`Respondent::on`] for `channel`.
     pub fn of_all(mut all: Vec<Self>, channel: &str) -> Self {
         all.dedup();
         let joined = all.into_iter().reduce(|first, next| Self {
@@ -125,7 +126,7 @@ impl Respondent {
         joined.unwrap_or_else(|| Self::on(channel))
     }
 
-    /// toolgate cannot tell whether a person stands behind a program that answers.
+    /// Whether a person or a program answered. toolgate cannot tell if a person stands behind a program.
     pub fn decider(&self) -> Decider {
         match self.channel.as_str() {
             "stdio" | "library" => Decider::Program,
@@ -270,7 +271,7 @@ pub struct Ended {
     /// The paths that it changed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,
-    /// How many paths that is in all.
+    /// How many paths it changed, including those cut from `changed`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub changed_count: usize,
     /// The id of its change in the journal, which has every path.
@@ -291,10 +292,10 @@ pub struct Ended {
     /// What the sandbox refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refused: Vec<Refusal>,
-    /// How many things that is in all.
+    /// How many refusals there were, including those cut from `refused`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub refused_count: usize,
-    /// Whether one of those lists was cut short.
+    /// Whether any list in this record was cut short.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
 }
@@ -332,7 +333,7 @@ fn is_zero(count: &usize) -> bool {
     *count == 0
 }
 
-/// A name that is not UTF-8 must not make the log unwritable.
+/// Serializes a path lossily, so that a name that is not UTF-8 cannot make a record unwritable.
 fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&path.display())
 }

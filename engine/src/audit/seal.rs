@@ -22,10 +22,10 @@ pub enum KeyError {
     /// The file cannot be read or written.
     #[error("cannot use the seal key {0}")]
     Io(FileError),
-    /// The file holds something else.
+    /// The file does not hold a private key.
     #[error("{} is not a private seal key; `toolgate audit keygen` makes one", .0.display())]
     NotPrivate(PathBuf),
-    /// The text is something else.
+    /// The text is not a public key.
     #[error("not a public key: expected `{PUBLIC_LABEL}` and 64 hexadecimal digits")]
     NotPublic,
 }

@@ -6,35 +6,36 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use super::damage::{Damage, Place, ReadError};
-use super::files::{self, Identity};
+use super::files::{self, FileId};
 use super::line::{self, MAX_LINE};
 use crate::system::{AtPath, if_present};
 
 type Stream = Box<dyn Read + Send>;
 
 pub(super) struct Lines {
-    /// The line last given.
+    /// The position of the current line.
     pub place: Place,
     pub bytes_read: u64,
-    pub bytes_planned: u64,
+    /// The total size of the files that have been queued, for progress.
+    pub bytes_queued: u64,
     log: PathBuf,
     input: BufReader<Stream>,
-    /// The files to come. The live one is already open, so that no rotation can slip in between.
+    /// The files still to read. The live file is opened when it is queued, so a rotation cannot swap it.
     queue: VecDeque<(PathBuf, Option<File>)>,
-    live: Option<Identity>,
+    live: Option<FileId>,
     buffer: Vec<u8>,
     state: State,
 }
 
-/// What the buffer holds. A line is "given" once `advance` has returned it.
+/// What the buffer holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     /// The start of a line, or nothing.
     Filling,
-    /// The line last given.
-    Given,
-    /// The line last given, which ended the file and may yet get its newline.
-    GivenEarly,
+    /// The current line, which `advance` has returned.
+    Line,
+    /// The current line, which ended the file without a newline. A writer may still append one.
+    UnterminatedLine,
 }
 
 impl Lines {
@@ -45,7 +46,7 @@ impl Lines {
                 line: 0,
             },
             bytes_read: 0,
-            bytes_planned: 0,
+            bytes_queued: 0,
             log: log.to_owned(),
             input: buffered(stream),
             queue: VecDeque::new(),
@@ -56,24 +57,24 @@ impl Lines {
     }
 
     /// Queues the files that hold record `seq` and those after it.
-    pub fn plan(&mut self, seq: u64) -> io::Result<()> {
+    pub fn queue_from(&mut self, seq: u64) -> io::Result<()> {
         if self.log.is_symlink() {
             // A link to a pipe, such as /dev/stdin, leads to no path.
             self.log = self.log.canonicalize().unwrap_or_else(|_| self.log.clone());
         }
         let live = File::open(&self.log);
         let metadata = live.as_ref().ok().map(File::metadata).transpose()?;
-        self.live = metadata.as_ref().map(Identity::from);
+        self.live = metadata.as_ref().map(FileId::from);
         let rotated = files::rotated(&self.log)?;
         for (_, path) in rotated.iter().filter(|(last, _)| *last >= seq) {
             let metadata = fs::metadata(path)?;
-            if self.live == Some(Identity::from(&metadata)) {
+            if self.live == Some(FileId::from(&metadata)) {
                 break;
             }
-            self.bytes_planned += metadata.len();
+            self.bytes_queued += metadata.len();
             self.queue.push_back((path.clone(), None));
         }
-        self.bytes_planned += metadata.map_or(0, |metadata| metadata.len());
+        self.bytes_queued += metadata.map_or(0, |metadata| metadata.len());
         match live {
             Ok(file) => self.queue.push_back((self.log.clone(), Some(file))),
             // A writer has rotated the log and not yet begun the next file.
@@ -83,7 +84,7 @@ impl Lines {
         Ok(())
     }
 
-    /// The line last given, without its ending.
+    /// The current line, without its ending.
     pub fn text(&self) -> &[u8] {
         line::trim(&self.buffer)
     }
@@ -108,10 +109,11 @@ impl Lines {
     }
 
     fn next_line(&mut self, last_seq: u64) -> io::Result<bool> {
+        // Skip the rest of an overlong line.
         if self.buffer.len() > MAX_LINE && !self.buffer.ends_with(b"\n") {
             self.input.skip_until(b'\n')?;
         }
-        if self.state == State::GivenEarly {
+        if self.state == State::UnterminatedLine {
             match self.input.fill_buf()?.first().copied() {
                 None if self.queue.is_empty() && !self.is_rotated()? => return Ok(false),
                 Some(b'\n') => self.input.consume(1),
@@ -122,7 +124,8 @@ impl Lines {
             self.buffer.clear();
             self.state = State::Filling;
         }
-        // A rotated file gets no more lines, but may have got some since it was last read.
+        // `is_final` means that this file will not grow. After a rotation is noticed the file is
+        // read once more, since it may have grown before it was renamed.
         let mut is_final = !self.queue.is_empty();
         loop {
             let room = (MAX_LINE + 1 - self.buffer.len()) as u64;
@@ -130,11 +133,11 @@ impl Lines {
                 .take(room)
                 .read_until(b'\n', &mut self.buffer)? as u64;
             if self.buffer.ends_with(b"\n") || self.buffer.len() > MAX_LINE {
-                return Ok(self.give(State::Given));
+                return Ok(self.finish_line(State::Line));
             }
-            // What is cut short may be a write in progress, and is kept until more comes.
+            // An incomplete record in the live file may be a write in progress, so it stays in the buffer.
             if !self.buffer.is_empty() && (is_final || !line::is_cut_short(self.text())) {
-                return Ok(self.give(State::GivenEarly));
+                return Ok(self.finish_line(State::UnterminatedLine));
             }
             if is_final {
                 if !self.next_file(last_seq)? {
@@ -149,7 +152,7 @@ impl Lines {
         }
     }
 
-    fn give(&mut self, state: State) -> bool {
+    fn finish_line(&mut self, state: State) -> bool {
         self.state = state;
         self.place.line += 1;
         true
@@ -157,16 +160,17 @@ impl Lines {
 
     /// Whether another file has taken the live one's name.
     fn is_rotated(&self) -> io::Result<bool> {
-        if self.bytes_planned == 0 && self.live.is_none() {
+        // A stream has no file to rotate.
+        if self.bytes_queued == 0 && self.live.is_none() {
             return Ok(false);
         }
         let now = if_present(fs::metadata(&self.log))?;
-        Ok(now.is_some_and(|now| Some(Identity::from(&now)) != self.live))
+        Ok(now.is_some_and(|now| Some(FileId::from(&now)) != self.live))
     }
 
     fn next_file(&mut self, last_seq: u64) -> io::Result<bool> {
         if self.queue.is_empty() {
-            self.plan(last_seq.saturating_add(1))?;
+            self.queue_from(last_seq.saturating_add(1))?;
         }
         let Some((path, file)) = self.queue.pop_front() else {
             return Ok(false);

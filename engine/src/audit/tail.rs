@@ -1,4 +1,4 @@
-//! Finds where the chain stands by reading a file backwards, so that its length does not matter.
+//! Finds the last record by reading a file from its end, so that the cost does not grow with the log.
 
 use std::fs::File;
 use std::io;
@@ -8,9 +8,9 @@ use std::path::Path;
 use super::files;
 use super::line::{self, Framed, Head, KNOWN, MAX_LINE, Mark, TornLines};
 
-/// Holds the last record of nearly every log.
+/// How many bytes are read first: enough for the last record of nearly every log.
 const FIRST_WINDOW: u64 = 4096;
-/// Holds the longest record and a torn one after it.
+/// The most bytes that are read: enough for the longest record and a torn one after it.
 const LAST_WINDOW: u64 = 2 * MAX_LINE as u64;
 
 /// The end of a file.
@@ -39,7 +39,7 @@ impl Tail {
         Err(foreign())
     }
 
-    /// The tail of a file that ends in `bytes`, or `None` if it starts further back.
+    /// The tail of a file that ends in `bytes`, or `None` if the last record starts before them.
     pub fn find(bytes: &[u8], is_whole_file: bool) -> io::Result<Option<Self>> {
         let unterminated = bytes.last().is_some_and(|&last| last != b'\n');
         let mut lines = bytes.split(|&byte| byte == b'\n').map(line::trim);
@@ -50,7 +50,7 @@ impl Tail {
         for (back, text) in lines.rev().enumerate().filter(|(_, text)| !text.is_empty()) {
             let ends_the_file = back == 0;
             match (Framed::parse(text), line::version(text)) {
-                // An edited record is followed all the same. Marking it as torn would hide the edit.
+                // The chain continues from an edited record too. Marking it as torn would hide the edit.
                 (Some(record), _) if !ends_the_file || !line::is_cut_short(text) => {
                     head = Some(record.link.head);
                     break;

@@ -1,4 +1,4 @@
-//! Holds a whole log to what is known about it from elsewhere.
+//! Verifies a whole log: its chain, and the saved heads and public key that the caller supplies.
 
 use std::fs::File;
 use std::io::Cursor;
@@ -70,7 +70,7 @@ impl Expected {
     fn check(&self, entry: &Entry<'_>, is_first: bool) -> Result<(), Damage> {
         let (seq, trusted) = (entry.head.seq(), self.from.map_or(0, |from| from.seq()));
         if is_first {
-            // A saved head from before the first record could be checked against nothing.
+            // The log must reach back to the trusted record and to the saved head, or they cannot be checked.
             let earliest = self.head.map_or(trusted, |head| head.seq().min(trusted));
             if entry.prev.seq() > earliest {
                 return Err(Damage::LostBeginning(seq));
@@ -108,7 +108,7 @@ pub fn head(log: &Path) -> Result<Head, ReadError> {
     };
     match find() {
         Ok(Some(head)) => Ok(head),
-        // A full reading names the line and the cause.
+        // Read the whole log, so that the error names the line and the cause.
         _ => Ok(verify(&mut Reader::open(log)?, &Expected::default(), |_| ())?.head),
     }
 }

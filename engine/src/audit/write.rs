@@ -1,8 +1,8 @@
 //! Appending to the log.
 //!
-//! Writers take turns under `flock`. A turn is four system calls (lock, `stat`, `write`, unlock),
-//! and one read more if another process has written since. The wait for the disk comes after the
-//! turn, so that it holds up nobody else and concurrent waits share one flush.
+//! Writers serialize on `flock`. An append is four system calls (lock, `stat`, `write`, unlock),
+//! and one read more if another process has written since. `fdatasync` runs outside the lock, so
+//! that it blocks no other writer and concurrent syncs share one flush.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -20,7 +20,7 @@ use serde::{Serialize, Serializer};
 use toolgate_sandboxes::lock::FileLock;
 use toolgate_sandboxes::make_private_dir;
 
-use super::files::{self, Identity};
+use super::files::{self, FileId};
 use super::line::{self, Head, MAX_LINE};
 use super::seal::{KeyError, SigningKey};
 use super::tail::{self, Tail};
@@ -30,8 +30,8 @@ use crate::system::{AtPath, FileError, if_present};
 /// A write takes microseconds, so a writer that keeps the lock this long is stopped or stuck.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// At least this much is set aside on the disk past the log's end, so that the calls which fill a
-/// disk, and those which empty it again, are still recorded.
+/// At least this much is preallocated past the log's end, so that the calls which fill a disk, and
+/// those which empty it again, are still recorded.
 const SPARE_BYTES: u64 = 256 << 10;
 
 /// Why the log could not be written.
@@ -75,19 +75,20 @@ struct Writer {
     pid: u32,
 }
 
-/// The file that had the log's name when it was last looked at.
+/// The open log file. Another process may since have rotated it away.
 #[derive(Debug)]
 struct Live {
     file: Arc<File>,
-    identity: Identity,
+    identity: FileId,
     is_private: bool,
-    /// How far into the file the disk is known to have room.
+    /// The offset up to which disk space has been preallocated.
     allocated: u64,
-    /// The file's size after our last record, and that record.
-    left_at: Option<(u64, Head)>,
+    /// The file's size after our last record, and that record's head. If the size is unchanged, no
+    /// other process has written and the tail need not be read.
+    last_write: Option<(u64, Head)>,
 }
 
-/// A record's members, but for those of the chain.
+/// A record's members, except the chain's, which [`line::write`] adds.
 #[derive(Serialize)]
 struct Fields<'a, T> {
     #[serde(serialize_with = "to_the_microsecond")]
@@ -123,7 +124,7 @@ impl Log {
         })
     }
 
-    /// Has every record written to `other` too, in a chain of its own.
+    /// Also writes every record to `other`, in a chain of its own, unless that is the same file.
     #[must_use]
     pub fn copied_to(mut self, other: Self) -> Self {
         if other.live.lock().identity != self.live.get_mut().identity {
@@ -140,6 +141,7 @@ impl Log {
         durability: Durability,
     ) -> Result<(), AuditError> {
         let written = match self.write(origin, event) {
+            // `compose` reports a record over the size limit this way.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => event
                 .abridged()
                 .map_or(Err(error), |abridged| self.write(origin, &abridged)),
@@ -165,7 +167,7 @@ impl Log {
     fn write(&self, origin: &Origin, event: &impl Serialize) -> io::Result<()> {
         let mut live = self.live.lock();
         loop {
-            let turn = FileLock::take(Arc::clone(&live.file), || LOCK_TIMEOUT)?;
+            let lock = FileLock::take(Arc::clone(&live.file), || LOCK_TIMEOUT)?;
             if let Some(size) = live.size_if_still_at(&self.path)? {
                 let tail = live.tail(size)?;
                 if !self.rotate_if_full(&live.file, size, &tail)? {
@@ -173,12 +175,13 @@ impl Log {
                     live.make_private()?;
                     (&*live.file).write_all(&lines)?;
                     let end = size + lines.len() as u64;
-                    live.left_at = Some((end, head));
-                    live.set_room_aside(end);
+                    live.last_write = Some((end, head));
+                    live.preallocate(end);
                     return Ok(());
                 }
             }
-            drop(turn);
+            // The file has been rotated or removed, so retry on the one that now has the log's name.
+            drop(lock);
             *live = Live::open(&self.path, &self.writer)?;
         }
     }
@@ -245,7 +248,8 @@ impl Log {
         }
     }
 
-    /// Makes a new file's name durable, which syncing the file does not, and finds what it follows.
+    /// Syncs the directory, so that a new file's name is durable, and returns the head that the
+    /// file's first record follows.
     fn begin_file(&self) -> io::Result<Head> {
         File::open(files::folder_of(&self.path))?.sync_all()?;
         Ok(tail::rotated_head(&self.path)?.unwrap_or(Head::START))
@@ -288,10 +292,10 @@ impl Live {
         }
         Ok(Self {
             file: Arc::new(file),
-            identity: Identity::from(&metadata),
+            identity: FileId::from(&metadata),
             is_private: metadata.mode() & 0o077 == 0,
             allocated: metadata.blocks() * 512,
-            left_at: None,
+            last_write: None,
         })
     }
 
@@ -299,12 +303,12 @@ impl Live {
     fn size_if_still_at(&self, path: &Path) -> io::Result<Option<u64>> {
         let metadata = if_present(fs::symlink_metadata(path))?;
         Ok(metadata
-            .filter(|now| Identity::from(now) == self.identity)
+            .filter(|now| FileId::from(now) == self.identity)
             .map(|now| now.len()))
     }
 
     fn tail(&self, size: u64) -> io::Result<Tail> {
-        match self.left_at {
+        match self.last_write {
             Some((end, head)) if end == size => Ok(Tail {
                 head: Some(head),
                 ..Tail::default()
@@ -313,17 +317,17 @@ impl Live {
         }
     }
 
-    /// Renews the spare room past `end` if it runs low. The file's length stays as it is.
-    fn set_room_aside(&mut self, end: u64) {
+    /// Preallocates more space past `end` if little is left. The file's length stays as it is.
+    fn preallocate(&mut self, end: u64) {
         if self.allocated < end + SPARE_BYTES {
             let (keep_size, room) = (FallocateFlags::FALLOC_FL_KEEP_SIZE, 2 * SPARE_BYTES);
-            // Not every file system can, and the log works without it.
+            // Not every file system supports `fallocate`, and the log works without it.
             let _ = fallocate(&*self.file, keep_size, end as i64, room as i64);
             self.allocated = end + room;
         }
     }
 
-    /// Called only at the first write, so that a file named by mistake keeps its mode.
+    /// Sets mode 0600. This waits for the first write, so that a file named by mistake keeps its mode.
     fn make_private(&mut self) -> io::Result<()> {
         if !self.is_private {
             self.file.set_permissions(Permissions::from_mode(0o600))?;
@@ -333,7 +337,7 @@ impl Live {
     }
 }
 
-/// At a fixed width, so that times sort as text.
+/// Serializes a time at a fixed width, so that times sort as text.
 fn to_the_microsecond<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&format_args!("{time:.6}"))
 }

@@ -8,10 +8,10 @@ use super::Error;
 use super::walk::Walk;
 use crate::audit::{Decided, Decider, Ended, Entry, Event, Kind, Origin, Record, Status};
 
-/// A killed session's last call never ends, so the calls in progress must be bounded.
+/// The most calls that are tracked at once. A killed session's last call never ends, and would stay for good.
 const MAX_OPEN: usize = 8192;
 
-/// What the records of one call have in common.
+/// The key that joins the records of one call.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum CallKey {
     /// The process, the session and the call's number.
@@ -26,7 +26,7 @@ impl CallKey {
     pub fn of(record: &Record) -> Option<Self> {
         let call = match record.event.as_ref()? {
             Event::Decision(decided) => match Self::answer(&record.origin, decided) {
-                Some(answer) if leaves_the_run_to_another(decided) => return Some(answer),
+                Some(answer) if is_hook_answer(decided) => return Some(answer),
                 _ => decided.call,
             },
             Event::Outcome(ended) => match &ended.tool_use_id {
@@ -38,16 +38,16 @@ impl CallKey {
         Some(Self::Run(record.pid, record.origin.session.clone(), call))
     }
 
-    /// The key under which the hook's answer about this call would be.
+    /// The key that the hook's record of this call would have, if the call came through `hook` or `wrap`.
     pub fn answer(origin: &Origin, decided: &Decided) -> Option<Self> {
         (matches!(&*origin.interface, "hook" | "wrap") && !decided.tool_use_id.is_empty())
             .then(|| Self::Answer(origin.session.clone(), decided.tool_use_id.clone()))
     }
 }
 
-/// Whether this is the hook's answer to a guarded agent: it allows the call and names no sandbox.
-/// A person's approval of a host during a run looks the same, but for who decided.
-fn leaves_the_run_to_another(decided: &Decided) -> bool {
+/// Whether this is the hook's answer to a guarded agent, which allows a call and names no sandbox.
+/// An approver's grant of a host during a run names none either, and is told apart by `by`.
+fn is_hook_answer(decided: &Decided) -> bool {
     decided.allowed && decided.sandbox.is_none() && !decided.by.is_approver()
 }
 
@@ -67,14 +67,14 @@ impl<T> OpenCalls<T> {
         self.0.remove(key)
     }
 
-    /// Adds a call, and returns the oldest ones if there are now too many.
+    /// Adds a call. If that makes too many, evicts the older half and returns them, oldest first.
     pub fn put(&mut self, key: CallKey, seq: u64, value: T) -> Vec<T> {
         self.0.insert(key, (seq, value));
         if self.0.len() < MAX_OPEN {
             return Vec::new();
         }
-        let mut ages: Vec<_> = self.0.values().map(|(seq, _)| *seq).collect();
-        let median = *ages.select_nth_unstable(MAX_OPEN / 2).1;
+        let mut seqs: Vec<_> = self.0.values().map(|(seq, _)| *seq).collect();
+        let median = *seqs.select_nth_unstable(MAX_OPEN / 2).1;
         let oldest = self.0.extract_if(|_, (seq, _)| *seq <= median);
         in_order(oldest.map(|(_, entry)| entry))
     }
@@ -126,7 +126,7 @@ impl Call {
         self.first.kind == Kind::Unsandboxed
     }
 
-    /// Whether it was permitted. What was left to the guarded agent counts once it is seen to run.
+    /// Whether it was permitted. A call left to the guarded agent's own rules counts only if it has an outcome.
     pub fn was_permitted(&self) -> bool {
         let ruling = self.ruling();
         match &self.outcome {
@@ -141,10 +141,13 @@ impl Call {
             self.requests.push(decided);
             return false;
         }
-        if decided.allowed {
+        // An open call with an outcome is a trial that needed more, and this decides its second run.
+        let is_denied = !decided.allowed;
+        if !is_denied {
             self.outcome = None;
         }
-        !self.retried.insert(decided).allowed
+        self.retried = Some(decided);
+        is_denied
     }
 }
 

@@ -10,7 +10,7 @@ use crate::audit::Decider;
 use crate::judge::FOLLOWS_JOB;
 use crate::{InputError, Judge, Ruling, Subject};
 
-/// A call that was made once.
+/// What a policy needs to know of a recorded call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PastCall {
     pub tool: String,
@@ -22,8 +22,9 @@ impl PastCall {
     /// The call as if it had been made in `workspace`. `None` if it never reached the policy.
     pub fn of(call: &Call, workspace: &Path) -> Option<Self> {
         let first = &call.first;
+        // These are the user's own actions, which no policy judges.
         let is_users_own = matches!(&*first.tool, "wrap" | "undo" | "accept" | "drop");
-        // Such input stands or falls with the call that started its job.
+        // Input to a job is allowed because the job's command was, and has no verdict of its own.
         let follows = first.reason == FOLLOWS_JOB;
         if is_users_own || follows || (first.verdict, first.by) == (Decision::Deny, Decider::Engine)
         {

@@ -52,7 +52,7 @@ pub struct Replay {
     pub replayed: u64,
     /// How many of those got another verdict or sandbox.
     pub changed: u64,
-    /// Each distinct change, after the number of its first record.
+    /// Each distinct change, with the sequence number of its first record.
     distinct: Spool<(u64, Change)>,
     times: Counter,
 }

@@ -11,8 +11,8 @@ use tempfile::SpooledTempFile;
 
 use super::Error;
 
-/// A shorter list never reaches the disk. A longer one goes to a file with no name, since the
-/// calls in it may hold secrets.
+/// A list up to this size stays in memory. A longer one goes to an unlinked temporary file, since
+/// the calls in it may hold secrets.
 const IN_MEMORY_BYTES: usize = 1 << 20;
 
 /// Counts values without keeping them. The hash has a random key, so no log can be made to collide.

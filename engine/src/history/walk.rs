@@ -21,7 +21,7 @@ pub struct Walk {
     progress: Option<Box<dyn FnMut(u64) + Send>>,
     warn: Box<dyn Fn(&str) + Send>,
     records: u64,
-    /// The damage met so far. A caller that ignores it takes part of a log for the whole.
+    /// The damage met so far. Damaged lines are skipped, so check this before taking the log for complete.
     pub faults: Faults,
 }
 
@@ -51,7 +51,7 @@ impl Walk {
         self
     }
 
-    /// Visits every record of a log that must have one.
+    /// Visits every record. A log with no readable record is an error.
     pub fn all<E: From<Error>>(
         &mut self,
         visit: impl FnMut(&Entry<'_>, Record) -> Result<(), E>,

@@ -1,4 +1,4 @@
-//! How records are put into words, the same in every view. Nothing here is escaped yet.
+//! The wording of records, shared by every view. Callers must escape what these functions return.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -45,7 +45,7 @@ pub fn decided_by(decided: &Decided, workspace: &Path) -> impl fmt::Display {
             .rule
             .as_deref()
             .map_or("the default", |rule| relative(rule, workspace));
-        // No rule asks about a held change, nor about what the user does unasked, such as an undo.
+        // No rule prompts for a held change, nor for the user's own actions, such as an undo.
         let is_by_rule = decided.kind != Kind::Change && decided.verdict != Decision::Allow;
         match decided.by {
             Decider::Rule => write!(f, "by {rule}"),

@@ -34,14 +34,14 @@ type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why one attempt did not deliver.
 enum Failure {
-    /// It may work later, after the pause that the collector asked for if it did.
+    /// A retry may succeed. The duration is the collector's `Retry-After`.
     Transient(Cause, Option<Duration>),
     Permanent(Cause),
 }
 
 impl Collector {
-    /// The collector at `endpoint`, or else the one in OpenTelemetry's usual variables, which also
-    /// give headers besides `headers`. A failure that may pass is retried `retries` times.
+    /// The collector at `endpoint`, or else the one that the `OTEL_EXPORTER_OTLP_*` variables name. Headers from
+    /// those variables are sent too, and `headers` overrides them. A transient failure is retried `retries` times.
     pub fn new(
         endpoint: Option<&str>,
         headers: &[(String, String)],
@@ -69,25 +69,25 @@ impl Collector {
     pub(super) fn send(&self, request: &Value, warn: &Warn) -> Result<u64, ExportError> {
         let mut retries = 0;
         let error = loop {
-            let (error, asked) = match self.runtime.block_on(self.attempt(request)) {
+            let (error, retry_delay) = match self.runtime.block_on(self.attempt(request)) {
                 Ok(receipt) => {
                     if !receipt.remark.is_empty() {
                         warn(&format!("the collector says: {}", receipt.remark));
                     }
                     return Ok(receipt.rejected);
                 }
-                Err(Failure::Transient(error, asked)) => (error, asked),
+                Err(Failure::Transient(error, retry_delay)) => (error, retry_delay),
                 Err(Failure::Permanent(error)) => break error,
             };
-            // A collector is not tried sooner than it asks, nor awaited longer than all retries could take.
-            let patience = BACKOFF.longest.saturating_mul(self.retries);
-            if retries == self.retries || asked > Some(patience) {
+            // `Retry-After` is never cut short. If it exceeds the time that all retries could take, give up.
+            let longest_wait = BACKOFF.longest.saturating_mul(self.retries);
+            if retries == self.retries || retry_delay > Some(longest_wait) {
                 break error;
             }
             if retries == 0 {
                 warn(&format!("{}; trying again", crate::root_cause(&*error)));
             }
-            std::thread::sleep(BACKOFF.pause(retries, asked));
+            std::thread::sleep(BACKOFF.pause(retries, retry_delay));
             retries += 1;
         };
         let origin = self.url.origin().ascii_serialization();

@@ -14,7 +14,7 @@ use super::ExportError;
 use crate::audit::Head;
 
 const LABEL: &str = "toolgate-export-1 ";
-/// The text is padded to this, so that one small write replaces all of it.
+/// The cursor's text is padded to this width, so that one small write in place replaces all of it.
 const WIDTH: usize = 127;
 
 pub struct Cursor {

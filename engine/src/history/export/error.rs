@@ -37,7 +37,7 @@ pub enum ExportError {
     /// Another export holds the cursor.
     #[error("this log is already being exported to that collector")]
     Busy,
-    /// The record with this number, which was exported last, is not in the log as it was.
+    /// The last exported record, which has this number, is missing from the log or has another hash.
     #[error(
         "record {0} is no longer the one that was exported: the log has been cut, rewritten \
          or replaced; --restart sends it from the beginning"

@@ -38,7 +38,7 @@ pub struct Export {
     destination: Destination,
     resource: BTreeMap<String, String>,
     /// The last record of an earlier export, until it has been found in the log.
-    sought: Option<Head>,
+    resume_point: Option<Head>,
     batch: Vec<Value>,
     batch_bytes: usize,
     /// The last record that was taken, by this export or the one that it resumed.
@@ -58,7 +58,7 @@ impl Export {
         restart: bool,
         warn: impl Fn(&str) + Send + 'static,
     ) -> Result<(Self, Reader), ExportError> {
-        // No cursor is made beside a log that is not there.
+        // Fail before a cursor file is created beside a log that does not exist.
         Reader::open(log).map_err(Error::Read)?;
         let mut cursor = Cursor::open(log, collector.url.as_str())?;
         let resume_after = if restart { Head::START } else { cursor.read()? };
@@ -89,7 +89,7 @@ impl Export {
         let export = Self {
             destination,
             resource,
-            sought: Some(resume_after).filter(|head| *head != Head::START),
+            resume_point: Some(resume_after).filter(|head| *head != Head::START),
             batch: Vec::new(),
             batch_bytes: 0,
             last: resume_after,
@@ -101,13 +101,15 @@ impl Export {
 
     /// Takes the next record, and delivers the batch if that fills it.
     pub fn add(&mut self, entry: &Entry<'_>, record: &Record) -> Result<(), ExportError> {
-        if let Some(sought) = self.sought {
-            if entry.head.seq() <= sought.seq() {
-                self.sought.take_if(|sought| *sought == entry.head);
+        if let Some(resume_point) = self.resume_point {
+            if entry.head.seq() <= resume_point.seq() {
+                self.resume_point
+                    .take_if(|resume_point| *resume_point == entry.head);
                 return Ok(());
             }
-            // The file that held it may have been archived since.
-            self.sought.take_if(|sought| *sought == entry.prev);
+            // The resume point's file may have been archived. The next record's `prev` then confirms it.
+            self.resume_point
+                .take_if(|resume_point| *resume_point == entry.prev);
             self.require_resumed()?;
         }
         self.batch
@@ -143,8 +145,10 @@ impl Export {
         cursor.save(self.last)
     }
 
+    /// Fails if the log lacks the record that the last export ended on.
     fn require_resumed(&self) -> Result<(), ExportError> {
-        self.sought
-            .map_or(Ok(()), |sought| Err(ExportError::Rewritten(sought.seq())))
+        self.resume_point.map_or(Ok(()), |resume_point| {
+            Err(ExportError::Rewritten(resume_point.seq()))
+        })
     }
 }

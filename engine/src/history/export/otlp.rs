@@ -37,25 +37,9 @@ pub fn log_record(text: &[u8], record: &Record, now: Timestamp) -> serde_json::R
             mask_json(value);
         }
     }
-    let (event, body, is_notable) = match &record.event {
-        Some(Event::Decision(decided)) => {
-            let input = members.get("input").unwrap_or(&Value::Null);
-            let (result, tool) = (words::result(decided), &decided.tool);
-            let body = format!("{result} {}: {}", mask(tool), words::subject(tool, input));
-            let is_notable = !decided.allowed || decided.kind == Kind::Unsandboxed;
-            ("decision", body, is_notable)
-        }
-        Some(Event::Outcome(ended)) => {
-            let body = words::ending(ended).to_string();
-            ("outcome", body, !ended.refused.is_empty())
-        }
-        Some(Event::Policy(amended)) => {
-            let (word, what) = words::amendment(amended);
-            ("policy", format!("{word} {}", mask(&what)), true)
-        }
-        None => ("torn", "a write was interrupted".to_owned(), true),
-    };
-    // An input may have any members at any depth, and backends make a column of each.
+    let masked_input = members.get("input").unwrap_or(&Value::Null);
+    let (event, body, is_notable) = summarize(record, masked_input);
+    // The input is sent as one string: the model chooses its members, and backends make a column of each.
     if let Some(input) = members.get_mut("input") {
         *input = input.to_string().into();
     }
@@ -78,6 +62,31 @@ pub fn log_record(text: &[u8], record: &Record, now: Timestamp) -> serde_json::R
         "body": any_value(&body.into(), MAX_ENTRY),
         "attributes": attributes.collect::<Vec<_>>(),
     }))
+}
+
+/// A record's event name, its one-line body, and whether it has the severity `WARN`.
+fn summarize(record: &Record, masked_input: &Value) -> (&'static str, String, bool) {
+    match &record.event {
+        Some(Event::Decision(decided)) => {
+            let (result, tool) = (words::result(decided), &decided.tool);
+            let subject = words::subject(tool, masked_input);
+            let is_notable = !decided.allowed || decided.kind == Kind::Unsandboxed;
+            (
+                "decision",
+                format!("{result} {}: {subject}", mask(tool)),
+                is_notable,
+            )
+        }
+        Some(Event::Outcome(ended)) => {
+            let body = words::ending(ended).to_string();
+            ("outcome", body, !ended.refused.is_empty())
+        }
+        Some(Event::Policy(amended)) => {
+            let (word, what) = words::amendment(amended);
+            ("policy", format!("{word} {}", mask(&what)), true)
+        }
+        None => ("torn", "a write was interrupted".to_owned(), true),
+    }
 }
 
 /// The `ExportLogsServiceRequest` that carries `records` from the machine described by `resource`.

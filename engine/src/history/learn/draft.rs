@@ -9,19 +9,19 @@ use super::needs::Needs;
 /// Patterns are wrapped onto another rule past this width.
 const WIDTH: usize = 90;
 
-/// One thing to allow.
+/// One `allow` rule, without its sandbox.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Allow {
     pub tool: String,
     pub pattern: Option<String>,
-    /// What narrows the pattern.
+    /// Clauses that follow the pattern and narrow it, such as `without "-f"`.
     pub clauses: Option<&'static str>,
 }
 
 #[derive(Default)]
 pub struct Draft {
     rules: BTreeMap<Allow, Needs>,
-    /// Whether some work that has no rule ran as a trial, and needed nothing more.
+    /// Whether the policy needs `default try`, because some call that gets no rule ran as a trial.
     pub needs_trials: bool,
 }
 
@@ -56,7 +56,7 @@ impl Draft {
         lines.join("\n") + "\n"
     }
 
-    /// The rules alone, so that a verdict's line says which of them gave it.
+    /// The rules without their sandboxes, one to a line, so that a verdict's line number identifies its rule.
     pub fn one_to_a_line(&self) -> String {
         let lines = self.rules.keys().flat_map(|allow| statements(&[allow]));
         Vec::from_iter(lines).join("\n")

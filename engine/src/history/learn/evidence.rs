@@ -11,18 +11,18 @@ use crate::history::spool::{Counter, Spool};
 use crate::history::{Error, words};
 use crate::{Judge, Permissions, Subject};
 
-/// A call that was permitted, however often it was made with the same needs.
+/// A permitted call. Repeats of it with the same needs are stored once.
 #[derive(Serialize, Deserialize)]
 pub struct Work {
     pub label: String,
     pub past: PastCall,
-    /// Or why no sandbox should give it what it had.
+    /// What its sandbox must give, or the reason why that must not become a rule.
     pub needs: Result<Needs, String>,
     /// Whether it ran as a trial and needed nothing more.
     pub passed_trial: bool,
 }
 
-/// Calls are told apart by their labels and directories.
+/// The permitted and denied calls of a log, deduplicated by label and working directory.
 #[derive(Default)]
 pub struct Evidence {
     pub calls: u64,
@@ -30,7 +30,7 @@ pub struct Evidence {
     pub permitted: Spool<Work>,
     denied: Spool<(String, PastCall)>,
     permitted_calls: Counter,
-    /// The permitted calls again, told apart by their needs too.
+    /// Deduplicates `permitted` by label, directory, needs and trial result.
     variants: Counter,
     denied_calls: Counter,
 }
@@ -54,7 +54,7 @@ impl Evidence {
             }
             return Ok(());
         }
-        // Once its sandbox gives what it asked for, the call has no need to ask.
+        // The learned sandbox will hold what the call asked for, so judge the call without its request.
         if let Subject::Line { wanted, .. } = &mut past.subject {
             *wanted = Permissions::default();
         }

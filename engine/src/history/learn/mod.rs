@@ -1,8 +1,8 @@
 //! Learns the smallest policy that would have let a log's approved work run.
 //!
-//! Each approved call proposes rules, a general form and an exact one. The draft is then compiled
-//! and tried on the log. Where it allows a call that was denied, the general forms give way to the
-//! exact ones; what it still does not allow is listed, so that the output never claims too much.
+//! Each approved call proposes rules, in a general form and an exact one. The draft is then
+//! compiled and tried on the log. Where it allows a call that was denied, the exact forms replace
+//! the general ones. Approved calls that it still does not allow are listed in a comment.
 
 mod draft;
 mod evidence;
@@ -56,7 +56,7 @@ pub fn learn(setup: &Setup, walk: &mut Walk, filter: &Filter) -> Result<String, 
         too_wide: BTreeSet::new(),
         compiled: HashMap::new(),
     };
-    // Narrowing one rule can uncover another that allows the same denied call.
+    // Repeat until nothing changes: narrowing one rule can uncover another that allows the same denied call.
     let (policy, learned) = loop {
         let (draft, known) = (drafter.draft(&mut evidence)?, drafter.too_wide.len());
         let learned = compile(setup, &draft.text())?;
@@ -103,7 +103,7 @@ struct Drafter<'a> {
 }
 
 impl Drafter<'_> {
-    /// The rules for all the work that can have any.
+    /// A draft with the rules of every permitted call that can be given rules.
     fn draft(&mut self, evidence: &mut Evidence) -> Result<Draft, Error> {
         let mut draft = Draft::default();
         draft.needs_trials = evidence.has_failed_trials;
@@ -119,6 +119,7 @@ impl Drafter<'_> {
         Ok(draft)
     }
 
+    /// Lists the permitted calls that would still need approval under `learned`.
     fn still_asking(&mut self, evidence: &mut Evidence, learned: &Judge) -> Result<Comment, Error> {
         let mut comment = Comment::default();
         for work in evidence.permitted.read()? {
@@ -135,7 +136,8 @@ impl Drafter<'_> {
         Ok(comment)
     }
 
-    /// All the rules that a call needs, or none: part of a line is of no use.
+    /// The rules and the sandbox that allow a call, or why it gets none. A line gets rules for all
+    /// of its commands or for none.
     fn rules<'w>(&mut self, work: &'w Work) -> Result<(Vec<Allow>, Needs), &'w str> {
         let mut needs = work.needs.as_ref().map_err(String::as_str)?.clone();
         match work.past.subject {
@@ -153,18 +155,18 @@ impl Drafter<'_> {
             return Ok((Vec::new(), needs));
         }
         let proposals = propose(&work.past, self.base)?;
-        let is_carried = proposals.iter().any(|it| it.is_carrier);
+        let only_reads = proposals.iter().any(|it| it.only_reads);
         let is_line = matches!(work.past.subject, Subject::Line { .. });
-        if is_carried && let Subject::Line { text, .. } = &work.past.subject {
+        if only_reads && let Subject::Line { text, .. } = &work.past.subject {
             // No pattern limits a redirection, so in `workspace` even `echo hi` could write any file.
             let policy = self.base.policy();
             let files = policy.redirected_writes(text, &work.past.cwd);
             needs.write_only(&files, &policy.readonly())?;
         }
-        // What was granted to one command must not go to any that is only like it.
-        let is_granted = is_line && (is_carried || !needs.is_built_in());
+        // A command that needs a grant gets an exact rule, so that similar commands do not gain the grant.
+        let needs_exact_rule = is_line && (only_reads || !needs.is_built_in());
         let choose = |Proposal { general, exact, .. }| match exact {
-            exact if is_granted => exact.ok_or(NOT_WRITTEN_OUT),
+            exact if needs_exact_rule => exact.ok_or(NOT_WRITTEN_OUT),
             exact if self.too_wide.contains(&general) => {
                 exact.ok_or("its rule would also allow a call that was denied")
             }
@@ -173,31 +175,36 @@ impl Drafter<'_> {
         let allows: Vec<Allow> = (proposals.into_iter().map(choose)).collect::<Result<_, _>>()?;
         let grants = needs.read.iter().chain(&needs.write).chain(&needs.net);
         let patterns = allows.iter().filter_map(|allow| allow.pattern.as_ref());
-        for text in patterns.chain(grants) {
-            if text.contains(MASKED)
-                || mask(text) != text.as_str()
-                || visible(text) != text.as_str()
-            {
-                return Err("its rule would hold a secret or a control character");
-            }
+        if !patterns.chain(grants).all(|text| is_safe_to_print(text)) {
+            return Err("its rule would hold a secret or a control character");
         }
-        // The rules are kept only if, compiled on their own, they do allow the call.
+        if !self.suffice_for(&work.past, &allows, &needs) {
+            return Err(NO_RULE);
+        }
+        Ok((allows, needs))
+    }
+
+    /// Whether these rules, compiled on their own, do allow `past`.
+    fn suffice_for(&mut self, past: &PastCall, allows: &[Allow], needs: &Needs) -> bool {
         let mut alone = Draft::default();
-        allows
-            .iter()
-            .for_each(|allow| alone.add(allow.clone(), &needs));
+        for allow in allows {
+            alone.add(allow.clone(), needs);
+        }
         if self.compiled.len() >= MAX_CACHED {
             self.compiled.clear();
         }
         let compiled = self.compiled.entry(alone.text());
-        match compiled.or_insert_with_key(|text| compile(self.setup, text).ok()) {
-            Some(judge) if work.past.is_allowed(judge) => Ok((allows, needs)),
-            _ => Err(NO_RULE),
-        }
+        let judge = compiled.or_insert_with_key(|text| compile(self.setup, text).ok());
+        judge.as_ref().is_some_and(|judge| past.is_allowed(judge))
     }
 }
 
-/// `text` as the only policy, in this workspace.
+/// Whether `text` has no secret, masked or not, and no control character.
+fn is_safe_to_print(text: &str) -> bool {
+    !text.contains(MASKED) && mask(text) == text && visible(text) == text
+}
+
+/// Compiles `text` as the only policy layer, in the workspace of `setup`.
 fn compile(setup: &Setup, text: &str) -> Result<Judge, Error> {
     let mut setup = setup.clone();
     setup.sources.layers = vec![Source::new("learned", text.to_owned(), Layer::Trusted)];

@@ -23,13 +23,13 @@ pub struct Needs {
     pub read: BTreeSet<String>,
     /// The `secret`, `ssh` and `sign` grants, and each `net` with an `only`, as whole lines.
     pub lines: BTreeSet<String>,
-    /// Whether `readonly` would not do as its base.
+    /// Whether the sandbox must be based on `workspace`, and not on `readonly`.
     pub workspace: bool,
 }
 
 impl Needs {
-    /// `plain` is the built-in `readonly` sandbox, which knows what is protected.
-    pub fn of(call: &Call, plain: &Grant) -> Result<Self, Obstacle> {
+    /// What `call` was granted and used. `readonly` is the built-in sandbox, which says what is protected.
+    pub fn of(call: &Call, readonly: &Grant) -> Result<Self, Obstacle> {
         if call.is_escape() {
             return Err("it left the sandbox");
         }
@@ -47,7 +47,7 @@ impl Needs {
                 (&wanted.write, Access::Write, &mut needs.write),
             ] {
                 for path in paths {
-                    needed.insert(granted_path(path, access, call, plain)?);
+                    needed.insert(granted_path(path, access, call, readonly)?);
                 }
             }
             needs.lines.extend(wanted.sign.then(|| "sign".to_owned()));
@@ -76,8 +76,8 @@ impl Needs {
         Ok(needs)
     }
 
-    /// Hosts that a declared sandbox allowed without asking. What a built-in one reached unasked
-    /// was the session's own servers, which need no grant.
+    /// Adds the hosts that a declared sandbox let the call reach unasked. Not for the built-in
+    /// sandboxes: those reach only the session's own servers, which need no grant.
     fn add_hosts_reached(&mut self, call: &Call) {
         let connections = call.outcome.iter().flat_map(|ended| &ended.connections);
         let reached = connections.filter(|it| it.allowed).filter_map(|made| {
@@ -97,12 +97,13 @@ impl Needs {
         let Ok(target) = HostPattern::parse(target) else {
             return;
         };
-        let is_it = |net: HostPattern| net.literal().is_some() && net.overlaps(&target);
+        let is_target = |net: HostPattern| net.literal().is_some() && net.overlaps(&target);
         self.net
-            .retain(|text| !HostPattern::parse(text).is_ok_and(is_it));
+            .retain(|text| !HostPattern::parse(text).is_ok_and(is_target));
     }
 
-    /// A host that was reached under `only` or `ssh` gets that grant again, and not a wider one.
+    /// Adds the grant for one use of a credential or an `only` pattern. A host reached under `only`
+    /// or `ssh` loses its plain `net` grant, which would be wider.
     fn add_use(&mut self, used: &Use) {
         let quoted = quote_string;
         if let Use::Only { target, .. } | Use::Ssh { target } = used {
@@ -124,12 +125,12 @@ impl Needs {
         });
     }
 
-    /// Gives up the workspace for these files alone.
-    pub fn write_only(&mut self, files: &[PathBuf], plain: &Grant) -> Result<(), Obstacle> {
+    /// Replaces write access to the workspace with write access to `files` alone.
+    pub fn write_only(&mut self, files: &[PathBuf], readonly: &Grant) -> Result<(), Obstacle> {
         self.workspace = false;
         for file in files {
             self.write
-                .insert(lasting_grant(file, Access::Write, plain)?);
+                .insert(permanent_grant(file, Access::Write, readonly)?);
         }
         Ok(())
     }
@@ -151,14 +152,14 @@ impl Needs {
     }
 }
 
-/// The pattern for a path that was granted to one call, if it is fit to be granted for good.
+/// The pattern for a path that was granted to one call, if it is safe to grant permanently.
 fn granted_path(
     text: &str,
     access: Access,
     call: &Call,
-    plain: &Grant,
+    readonly: &Grant,
 ) -> Result<String, Obstacle> {
-    let places = &plain.places;
+    let places = &readonly.places;
     let recorded = &call.origin.workspace;
     let spelled = match text.strip_prefix('~') {
         Some(rest) => places.home.join(rest.trim_start_matches('/')),
@@ -168,17 +169,18 @@ fn granted_path(
         .ok()
         .filter(PathPattern::is_whole_tree)
         .ok_or("it was granted a pattern of paths")?;
-    lasting_grant(pattern.root(), access, plain)
+    permanent_grant(pattern.root(), access, readonly)
 }
 
-fn lasting_grant(path: &Path, access: Access, plain: &Grant) -> Result<String, Obstacle> {
-    let places = &plain.places;
+/// The pattern for `path`, unless it is too wide or too sensitive to grant permanently.
+fn permanent_grant(path: &Path, access: Access, readonly: &Grant) -> Result<String, Obstacle> {
+    let places = &readonly.places;
     if places.home.starts_with(path)
         || path != places.workspace && places.workspace.starts_with(path)
     {
         return Err("it was granted the home, or a folder above the workspace");
     }
-    match plain.path(path, access) {
+    match readonly.path(path, access) {
         Ruling::Granted | Ruling::Unmentioned => Ok(path_pattern(path, places)),
         _ => Err("it was granted a protected path"),
     }

@@ -16,14 +16,14 @@ const SWEEPING: Obstacle = "its arguments decide what it does, and are not all w
 /// `sed *` alone would allow any code. With these clauses it can only edit the files that it is given.
 const ONLY_EDITING: &str = "printing without \"-f\"";
 
-/// One rule, in two widths.
+/// A candidate rule, in a general and an exact form.
 pub struct Proposal {
     /// Allows the same work on other files.
     pub general: Allow,
-    /// Allows this and no more, if that can be said.
+    /// Allows only this call; `None` if no pattern can express that.
     pub exact: Option<Allow>,
-    /// Whether its command only reads, and has the rule so that the line gets a wider sandbox.
-    pub is_carrier: bool,
+    /// Whether the command only reads, and is named just to put its line in a wider sandbox.
+    pub only_reads: bool,
 }
 
 /// The rules that `past` needs besides those of `base`.
@@ -61,12 +61,12 @@ pub fn propose(past: &PastCall, base: &Judge) -> Result<Vec<Proposal>, Obstacle>
     Ok(vec![Proposal {
         general: allow(general),
         exact: exact.map(Some).map(allow),
-        is_carrier: false,
+        only_reads: false,
     }])
 }
 
-/// A file's folder. At the top of the workspace, where that would be everything, it is the files
-/// of its type; outside the workspace, the file alone.
+/// The general pattern for a path: everything in its folder. In the workspace's root, where that would be
+/// everything, it is the files with the same extension. Outside the workspace it is the file alone.
 fn paths_like(path: &Path, places: &Places) -> String {
     match (path.parent(), path.extension()) {
         (Some(folder), Some(extension)) if folder == places.workspace => {
@@ -93,8 +93,8 @@ fn for_line(text: &str, cwd: &Path, base: &Policy) -> Result<Vec<Proposal>, Obst
         .filter(|part| part.pattern.is_some() || is_sed(part))
         .cloned()
         .collect();
-    let is_carrier = chosen.is_empty();
-    if is_carrier {
+    let only_reads = chosen.is_empty();
+    if only_reads {
         if parts.iter().any(|part| part.is_unmatched) {
             return Err(TOO_WIDE);
         }
@@ -116,14 +116,14 @@ fn for_line(text: &str, cwd: &Path, base: &Policy) -> Result<Vec<Proposal>, Obst
         Ok(Proposal {
             general,
             exact,
-            is_carrier,
+            only_reads,
         })
     };
     chosen.into_iter().map(proposal).collect()
 }
 
-/// Every command on the line only reads, but the line needs a wider sandbox, for a redirection or
-/// for a grant. This finds the command that the rule should name: the one that is redirected, or else the first.
+/// Picks the command that a rule should name when every command on the line only reads, but a
+/// redirection or a grant needs a wider sandbox. That is the redirected command, or else the first.
 fn command_to_allow(
     text: &str,
     cwd: &Path,

@@ -65,7 +65,7 @@ impl Format {
                 (Self::Html, '"' | '\'') => write!(out, "&#{};", u32::from(c)),
                 (Self::Html, _) => out.write_char(c),
                 (Self::Markdown, '\n') => out.write_str("<br>"),
-                // An address is made a link even when it is escaped, unless a tag parts it.
+                // Markdown autolinks an email address even when it is escaped, unless a tag splits it.
                 (Self::Markdown, '@') => out.write_str("@<wbr>"),
                 (Self::Markdown, '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '#') => {
                     write!(out, "&#{};", u32::from(c))

@@ -21,15 +21,15 @@ const MAX_BARS: i64 = 120;
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub calls: usize,
-    /// Escapes, denials, and each tally.
+    /// The most rows in the lists of escapes and denials, and in each tally.
     pub rows: usize,
-    /// Lines about one call.
+    /// The most lines of detail about one call.
     pub details: usize,
     pub characters: usize,
 }
 
 impl Limits {
-    /// Masks first: a token that has been cut short might no longer look like one.
+    /// Masks, shortens and escapes `text`. Masking comes first, since a cut token might not be recognized.
     pub fn fit(&self, text: &str) -> String {
         visible_lines(&words::shortened(&mask(text), self.characters)).into_owned()
     }
@@ -62,10 +62,10 @@ struct Latest {
 }
 
 impl Latest {
-    fn add(&mut self, call: Call, limits: usize) {
+    fn add(&mut self, call: Call, limit: usize) {
         self.total += 1;
         self.calls.insert(call.seq, call);
-        if self.calls.len() > limits {
+        if self.calls.len() > limit {
             self.calls.pop_first();
         }
     }
@@ -102,7 +102,7 @@ impl Tally {
 /// Calls over time. The buckets double in length whenever there are too many.
 #[derive(Default)]
 struct Activity {
-    /// A bucket is two to this power of milliseconds.
+    /// Each bucket spans `2^scale` milliseconds.
     scale: u32,
     buckets: BTreeMap<i64, Bar>,
 }
