@@ -34,8 +34,8 @@ pub struct Draft {
     pub text: String,
     /// What it grants beyond the workspace, and what was left out, a line each.
     pub grants: Vec<String>,
-    /// The hosts among those that only the repository's own files name. A download can carry data
-    /// out in its URL, so a person should see them before the policy is trusted.
+    /// The granted hosts that only the repository's own files name. A download can carry data out
+    /// in its URL, so a person should see them before the policy is trusted.
     pub unvouched: BTreeSet<String>,
 }
 
@@ -107,6 +107,7 @@ impl Draft {
             true => (String::new(), ""),
             false => (sandbox("project", &downloads), " in project"),
         };
+        // The sandboxes and `ask` rules for commands that send something out.
         let mut outward = String::new();
         if !uploads.is_empty() {
             let commands = Vec::from_iter(publishing).join(", ");
@@ -127,10 +128,11 @@ impl Draft {
         draft
     }
 
-    /// A registry's host, and any private address that it needs named too, as a policy lists them.
+    /// A registry's host as a policy lists it. For a registry that the user configured, the list
+    /// also has the private addresses that it resolves to, since a name alone does not grant them.
     fn hosts_of(&mut self, registry: &Registry) -> Option<String> {
         let (host, port) = endpoint(&registry.url)?;
-        // Otherwise a repository could open the way to an internal service, or to a cloud's metadata.
+        // A repository's files must not grant access to an internal service or a cloud's metadata address.
         if !registry.is_users && is_private(&host) && !host.is_loopback() {
             let origin = registry.origin.as_deref().unwrap_or_default();
             self.grants.push(format!(
@@ -193,7 +195,7 @@ impl Draft {
     }
 }
 
-/// A URL's host and port, if a pattern names just that: a URL may have a `*` for a host.
+/// A URL's host and port. `None` if a policy would read the host as a pattern, as it would `*`.
 fn endpoint(url: &Url) -> Option<(Host, u16)> {
     let ssh = (url.scheme() == "ssh").then_some(22);
     let port = url.port_or_known_default().or(ssh)?;

@@ -21,11 +21,12 @@ pub(super) struct Ecosystem {
     markers: &'static [&'static str],
     /// Where packages come from unless something says otherwise.
     defaults: &'static [&'static str],
-    /// Its configuration: in a project's folder or above it, under `~`, under a variable's folder, or absolute.
+    /// Its configuration files. A relative name is looked for in each project's folder and above
+    /// it. Names that start with `~`, `$` or `/` are the user's own.
     files: &'static [&'static str],
-    /// The variables, and the keys after their section's name, whose URLs replace the defaults.
+    /// The variables and `section.key` patterns whose URLs replace the default registries.
     replacing: &'static [&'static str],
-    /// Those whose URLs add to them.
+    /// The variables and keys whose URLs are used besides the defaults.
     adding: &'static [&'static str],
     /// The requests that an installation makes.
     pub(super) requests: &'static str,
@@ -112,11 +113,12 @@ pub(super) fn find(setup: &Setup, tracked: &[PathBuf]) -> Vec<Registry> {
 }
 
 impl Ecosystem {
-    /// `projects` are folders, relative to the workspace.
+    /// The registries that the `projects` use, which are folders relative to the workspace.
     fn registries(&'static self, setup: &Setup, projects: &[&Path]) -> Vec<Registry> {
-        // The user's own settings count as those of the root, which is above every project.
+        // `replaced_in` has the folders whose settings replace the defaults. The user's own
+        // settings count as the root folder's, so that they apply to every project.
         let (mut found, mut replaced_in, root) = (Vec::new(), BTreeSet::new(), Path::new(""));
-        let mut take = |key: &str, value: &str, origin: &str, is_users, folder| {
+        let mut add_setting = |key: &str, value: &str, origin: &str, is_users, folder| {
             let is_among = |keys: &[&str]| keys.iter().any(|it| name_matches(it, key));
             for url in urls(value).filter(|_| is_among(self.replacing) || is_among(self.adding)) {
                 replaced_in.extend(is_among(self.replacing).then_some(folder));
@@ -131,7 +133,7 @@ impl Ecosystem {
         };
         for (name, value) in &setup.env {
             let name = name.to_string_lossy();
-            take(
+            add_setting(
                 &name,
                 &value.to_string_lossy(),
                 &format!("${name}"),
@@ -150,7 +152,7 @@ impl Ecosystem {
                 };
                 let text = path.and_then(|path| read(&path).ok());
                 for (key, value) in settings(&text.unwrap_or_default()) {
-                    take(&key, value, &origin.to_string_lossy(), is_users, folder);
+                    add_setting(&key, value, &origin.to_string_lossy(), is_users, folder);
                 }
             }
         }
@@ -185,6 +187,7 @@ impl Registry {
             .any(|url| url.origin() == self.url.origin())
     }
 
+    /// The start of a `secret` line for the user's login: from a password in the URL, or else a token in `npmrc`.
     fn login_in(&self, npmrc: &str) -> Option<String> {
         let origin = self
             .origin
@@ -206,6 +209,7 @@ impl Registry {
     }
 }
 
+/// The path of one of the user's files. `None` if it is under a variable that is not set.
 fn locate(setup: &Setup, name: &str) -> Option<PathBuf> {
     let Some(name) = name.strip_prefix('$') else {
         let places = &setup.sources.places;
@@ -223,8 +227,8 @@ fn read(path: &Path) -> io::Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// Each line as `section.key` and the rest. That is all that INI, TOML, YAML and a requirements
-/// file need to have in common for a URL to be found.
+/// Pairs each line with its `section.key`. This crude reading finds URLs alike in INI, TOML, YAML
+/// and requirements files.
 fn settings(text: &str) -> Vec<(String, &str)> {
     let (mut found, mut section, mut key) = (Vec::new(), "", "");
     for line in text.split(['\n', '\r']).map(str::trim) {
@@ -233,7 +237,8 @@ fn settings(text: &str) -> Vec<(String, &str)> {
         if line.starts_with('[') {
             section = line.trim_matches(['[', ']', ' ']);
         } else if !line.is_empty() && !line.starts_with(['#', ';']) {
-            // A URL by itself goes on with the key before it, unless that was a requirement's option.
+            // A line that starts with a URL continues the previous key's value, unless that key was
+            // an option in a requirements file.
             if !first.contains("://") || key.starts_with('-') {
                 key = first.trim_matches(['"', ':']);
             }

@@ -37,12 +37,12 @@ type Events = BoxStream<'static, Result<Sse, SseError>>;
 /// The headers that rmcp adds to a request, such as the protocol's revision.
 type ProtocolHeaders = HashMap<HeaderName, HeaderValue>;
 
-/// The way to one server. Clones share it.
+/// The HTTP client for one server. Clones share its state.
 #[derive(Clone)]
 pub(super) struct Http {
     network: Network,
     url: Url,
-    /// Those of `config.toml`, with a dummy for each secret. The network puts the value in its place.
+    /// The headers from `config.toml`, with a dummy for each secret. [`Network`] swaps in the real values.
     headers: HeaderMap,
     /// Whether the host's secret, if it has one, is sent as a bearer token.
     logs_in: bool,
@@ -58,19 +58,19 @@ impl Http {
         headers: &BTreeMap<String, String>,
     ) -> Result<Self, String> {
         let mut dummies = network.dummies();
-        // One name may be the start of another.
+        // Longest first, so that `$TOKEN` does not match the start of `$TOKEN_2`.
         dummies.sort_by_key(|(name, _)| std::cmp::Reverse(name.len()));
         let header = |(name, template): (&String, &String)| {
             let mut value = template.clone();
-            let mut unknown = template.clone();
+            let mut without_secrets = template.clone();
             for (secret, dummy) in &dummies {
                 let (secret, dummy) = (secret.display(), dummy.to_string_lossy());
                 for spelling in [format!("${{{secret}}}"), format!("${secret}")] {
                     value = value.replace(&spelling, &dummy);
-                    unknown = unknown.replace(&spelling, "");
+                    without_secrets = without_secrets.replace(&spelling, "");
                 }
             }
-            if unknown.contains('$') {
+            if without_secrets.contains('$') {
                 return Err(format!(
                     "its header `{name}` has a `$` that names no `secret` of its sandbox"
                 ));
@@ -100,8 +100,8 @@ impl Http {
         io::Error::other(self.failure.lock().insert(cause).clone())
     }
 
-    /// Sends a request, and follows the redirects that keep its method. Each hop is judged afresh,
-    /// and only the server's own origin gets the configured headers, until a hop has left it.
+    /// Sends a request, and follows 307 and 308 redirects. The policy judges each hop. The configured
+    /// headers and the login go only to the server's origin, and never again once a hop has left it.
     async fn send(
         &self,
         method: Method,
@@ -120,16 +120,16 @@ impl Http {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static(JSON_MIME_TYPE));
         }
 
-        let (mut url, mut is_own) = (self.url.clone(), true);
+        let (mut url, mut is_on_origin) = (self.url.clone(), true);
         for _ in 0..=MAX_REDIRECTS {
             let mut request = Request::new(method.clone(), url.clone());
-            is_own &= url.origin() == self.url.origin();
-            if is_own {
+            is_on_origin &= url.origin() == self.url.origin();
+            if is_on_origin {
                 self.headers.clone_into(request.headers_mut());
             }
             request.headers_mut().extend(headers.clone());
             *request.body_mut() = body.clone().map(Into::into);
-            let sent = match is_own && self.logs_in {
+            let sent = match is_on_origin && self.logs_in {
                 true => self.network.send_logged_in(request).await,
                 false => self.network.send(request).await,
             };
@@ -227,7 +227,7 @@ impl StreamableHttpClient for Http {
         let response = self
             .send(Method::POST, session.as_deref(), headers, body)
             .await?;
-        let asked = match message {
+        let request_id = match message {
             JsonRpcMessage::Request(request) => Some(request.id),
             _ if response.status().is_success() => return Ok(Posted::Accepted),
             _ => None,
@@ -237,14 +237,14 @@ impl StreamableHttpClient for Http {
             return Ok(Posted::Sse(self.events(response), session));
         }
         let mut answer = self.message(response).await?;
-        // A server that turns a request down before reading it cannot name it.
+        // A server that rejects a request unread cannot echo its id, so fill that in.
         if let JsonRpcMessage::Error(error) = &mut answer {
-            error.id = asked;
+            error.id = request_id;
         }
         Ok(Posted::Json(answer, session))
     }
 
-    /// Only resumes an answer that broke off. Nothing that a server says unasked would be used.
+    /// Opens a stream only to resume a response that broke off. Unsolicited server messages are not wanted.
     async fn get_stream(
         &self,
         _: Arc<str>,

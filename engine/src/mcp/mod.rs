@@ -1,5 +1,5 @@
-//! The tools of the MCP servers that `config.toml` names. Each server runs in a sandbox or is reached from one, and each
-//! call to one goes through the same pipeline as any other.
+//! The tools of the MCP servers that `config.toml` names. Each server runs in a sandbox or is
+//! reached from one, and calls to its tools go through the same pipeline as any other call.
 
 mod http;
 mod server;
@@ -43,7 +43,7 @@ pub(crate) async fn add_to(engine: &Engine) -> Vec<String> {
         for tool in tools {
             let server = Arc::clone(&server);
             let tool = Remote { server, tool };
-            // A rule that was written for one tool must not come to allow another.
+            // Names are sanitized and can collide. A rule for the first tool must not allow the second.
             match tool.about().name {
                 taken if engine.has_tool(&taken) => warnings.push(format!(
                     "the MCP server `{name}` has a second tool called {taken}, which is left out"

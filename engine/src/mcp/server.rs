@@ -40,22 +40,22 @@ pub(super) struct Server {
     pub(super) name: ServerName,
     pub(super) grant: Arc<Grant>,
     settings: ServerSettings,
-    link: tokio::sync::Mutex<Option<Link>>,
+    connection: tokio::sync::Mutex<Option<Connection>>,
 }
 
-/// A server that answers. Dropping this ends it.
-struct Link {
+/// A connection to a server that has completed the handshake. Dropping it ends the server.
+struct Connection {
     client: RunningService<RoleClient, ClientConfig>,
     peer: Peer,
 }
 
-/// What is at the other end, and the sandbox that it runs in or is reached from.
+/// The server's process or HTTP client, and the sandbox that it runs in or is reached from.
 struct Peer {
     sandbox: Sandbox,
-    place: Place,
+    endpoint: Endpoint,
 }
 
-enum Place {
+enum Endpoint {
     Process(Process),
     Http(Box<Http>),
 }
@@ -63,7 +63,7 @@ enum Place {
 struct Process {
     running: Running,
     stderr_tail: Arc<Mutex<Vec<u8>>>,
-    listening: AbortOnDropHandle<()>,
+    stderr_reader: AbortOnDropHandle<()>,
 }
 
 impl Server {
@@ -81,6 +81,7 @@ impl Server {
             named.ok_or_else(|| format!("the policy has no sandbox `{}`", settings.sandbox))?;
         let base = policy.is_read_only().then(|| policy.readonly());
         let mut grant = Arc::unwrap_or_clone(base.unwrap_or(named));
+        // The server must be able to read its own program and scripts.
         let code = settings.code(&session.setup().project_places());
         grant
             .read
@@ -89,26 +90,26 @@ impl Server {
             name: name.clone(),
             grant: Arc::new(grant),
             settings: settings.clone(),
-            link: tokio::sync::Mutex::default(),
+            connection: tokio::sync::Mutex::default(),
         })
     }
 
     /// Starts the server, and asks for its tools.
     pub(super) async fn list(&self, session: &Session) -> Result<Vec<Tool>, String> {
-        let link = self.start(session).await?;
-        let listing = link
+        let connection = self.start(session).await?;
+        let listing = connection
             .client
             .list_all_tools_with_max_pages(MAX_PAGES_OF_TOOLS);
         let limit = self.settings.startup_timeout;
         let cause = match tokio::time::timeout(limit, listing).await {
             Ok(Ok(tools)) => {
-                *self.link.lock().await = Some(link);
+                *self.connection.lock().await = Some(connection);
                 return Ok(tools.items);
             }
             Ok(Err(error)) => error.to_string(),
             Err(_) => no_answer(limit),
         };
-        Err(link.peer.explain_failure(&cause).await)
+        Err(connection.peer.explain_failure(&cause).await)
     }
 
     /// Makes one call. Dropping the future tells the server that it is cancelled.
@@ -121,16 +122,16 @@ impl Server {
             let text = format!("The MCP server `{}` failed: {cause}", self.name);
             (status, text)
         };
-        let mut slot = self.link.lock().await;
-        slot.take_if(|link| link.client.is_transport_closed());
-        let link = match slot.take() {
-            Some(link) => link,
+        let mut slot = self.connection.lock().await;
+        slot.take_if(|connection| connection.client.is_transport_closed());
+        let connection = match slot.take() {
+            Some(connection) => connection,
             None => {
                 let started = self.start(permit.session()).await;
                 started.map_err(|cause| failed(Status::Error, cause))?
             }
         };
-        let Link { client, peer } = slot.insert(link);
+        let Connection { client, peer } = slot.insert(connection);
 
         let limit = self.settings.timeout;
         let answer = tokio::select! {
@@ -147,11 +148,11 @@ impl Server {
                 return Err((Status::Error, error.message.into_owned()));
             }
             Ok(Err(error)) => (Status::Error, error.to_string()),
-            // It may still be at work on the call, and nothing else would stop that.
+            // The server may still be working on the call, and only ending it stops that.
             Err(_) => (Status::TimedOut, no_answer(limit)),
         };
         let cause = match slot.take() {
-            Some(link) => link.peer.explain_failure(&cause).await,
+            Some(connection) => connection.peer.explain_failure(&cause).await,
             None => cause,
         };
         Err(failed(
@@ -162,7 +163,7 @@ impl Server {
 
     /// Offers the older revision's handshake first. Probing for the newer one crashes some older
     /// servers, and a server that is slow to start cannot be told from one that ignores the probe.
-    async fn start(&self, session: &Session) -> Result<Link, String> {
+    async fn start(&self, session: &Session) -> Result<Connection, String> {
         let newer = ClientLifecycleMode::Discover {
             preferred_versions: vec![ProtocolVersion::V_2026_07_28],
         };
@@ -170,22 +171,22 @@ impl Server {
         for lifecycle in [ClientLifecycleMode::Initialize, newer] {
             let sandbox = session.judge().sandboxes.sandbox(Arc::clone(&self.grant));
             let network = Network::new(sandbox.clone(), None);
-            let (place, serving) = match &self.settings.url {
+            let (endpoint, serving) = match &self.settings.url {
                 Some(url) => {
                     let http = Http::new(network, url, &self.settings.headers)?;
                     let serving = identity().serve_with_lifecycle(http.transport(), lifecycle);
-                    (Place::Http(Box::new(http)), serving.boxed())
+                    (Endpoint::Http(Box::new(http)), serving.boxed())
                 }
                 None => {
                     let launched = self.launch(session, network).await;
                     let (process, transport) = launched.map_err(|error| error.to_string())?;
                     let serving = identity().serve_with_lifecycle(transport, lifecycle);
-                    (Place::Process(process), serving.boxed())
+                    (Endpoint::Process(process), serving.boxed())
                 }
             };
-            let (peer, limit) = (Peer { sandbox, place }, self.settings.startup_timeout);
+            let (peer, limit) = (Peer { sandbox, endpoint }, self.settings.startup_timeout);
             let cause = match tokio::time::timeout(limit, serving).await {
-                Ok(Ok(client)) => return Ok(Link { client, peer }),
+                Ok(Ok(client)) => return Ok(Connection { client, peer }),
                 Ok(Err(ClientInitializeError::JsonRpcError(error))) => {
                     refusal = error.message.into_owned();
                     continue;
@@ -224,30 +225,30 @@ impl Server {
         };
         let piped = program.start(&session.shared.launcher, confinement).await?;
         let stderr_tail = Arc::default();
-        let listening = tokio::spawn(keep_end(piped.errors, Arc::clone(&stderr_tail)));
+        let stderr_reader = tokio::spawn(keep_tail(piped.errors, Arc::clone(&stderr_tail)));
         let process = Process {
             running: piped.running,
             stderr_tail,
-            listening: AbortOnDropHandle::new(listening),
+            stderr_reader: AbortOnDropHandle::new(stderr_reader),
         };
         Ok((process, Stdio::new(piped.output, piped.input, |_, _| {})))
     }
 }
 
 impl Peer {
-    /// Waits until its process has ended, if it is one.
+    /// Waits until the server's process has ended. For an HTTP server it never returns.
     async fn ended(&mut self) {
-        match &mut self.place {
-            Place::Process(process) => drop(process.running.wait().await),
-            Place::Http(_) => std::future::pending().await,
+        match &mut self.endpoint {
+            Endpoint::Process(process) => drop(process.running.wait().await),
+            Endpoint::Http(_) => std::future::pending().await,
         }
     }
 
     /// Ends the server, and says all that is known about why it failed.
     async fn explain_failure(self, cause: &str) -> String {
-        let mut text = match self.place {
-            Place::Process(process) => process.explain_failure(cause).await,
-            Place::Http(http) => http.take_failure().unwrap_or_else(|| cause.to_owned()),
+        let mut text = match self.endpoint {
+            Endpoint::Process(process) => process.explain_failure(cause).await,
+            Endpoint::Http(http) => http.take_failure().unwrap_or_else(|| cause.to_owned()),
         };
         for refusal in self.sandbox.recorder().report().refused.iter().take(3) {
             text += &format!("\nIts sandbox refused: {refusal}");
@@ -274,7 +275,7 @@ impl Process {
                 format!("{cause}, so it was ended")
             }
         };
-        let _ = tokio::time::timeout(GRACE, self.listening).await;
+        let _ = tokio::time::timeout(GRACE, self.stderr_reader).await;
         match String::from_utf8_lossy(&self.stderr_tail.lock()).trim() {
             "" => {}
             said => text += &format!("\nIt last said: {said}"),
@@ -295,7 +296,7 @@ fn no_answer(limit: Duration) -> String {
 }
 
 /// Reads a stream to its end, so that its writer never blocks, and keeps the last of it.
-async fn keep_end(mut stream: Receiver, kept: Arc<Mutex<Vec<u8>>>) {
+async fn keep_tail(mut stream: Receiver, kept: Arc<Mutex<Vec<u8>>>) {
     let mut chunk = Vec::with_capacity(8192);
     while let Ok(1..) = stream.read_buf(&mut chunk).await {
         let mut kept = kept.lock();

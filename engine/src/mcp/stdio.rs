@@ -92,8 +92,8 @@ impl<Role: ServiceRole, W: AsyncWrite + Send + Unpin + 'static> Transport<Role> 
     }
 }
 
-/// The outline of a message that passes a limit or is not valid JSON, and the cause. rmcp would drop
-/// such a one, and leave its sender waiting. What is no message at all, such as a line of a log, is not one.
+/// If a message exceeds a limit or is not valid JSON, returns its outline and the cause. rmcp would drop
+/// it and leave the sender waiting. Invalid JSON with no `id`, such as a log line, gives `None`.
 pub(super) fn unreadable(text: &[u8]) -> Option<(Value, String)> {
     let cause = match json::check(text) {
         Err(excess) => return Some((json::outline(text), excess.to_string())),
@@ -102,7 +102,7 @@ pub(super) fn unreadable(text: &[u8]) -> Option<(Value, String)> {
                 .err()?
         }
     };
-    // The id may come after the mistake.
+    // Repair bad UTF-8 and control characters, so that an `id` after the mistake is still found.
     let mended = String::from_utf8_lossy(text).replace(char::is_control, " ");
     let message = json::outline(mended.as_bytes());
     message
@@ -117,17 +117,19 @@ pub(super) fn unread_response(outline: &Value, cause: &str) -> Value {
     json!({"jsonrpc": "2.0", "id": outline.get("id"), "error": error})
 }
 
-/// A line, or as much of one as may be held.
+/// A chunk of input that is small enough to hold in memory.
 enum Piece {
     Line(Vec<u8>),
+    /// The first chunk of a line that is too long.
     Start(Vec<u8>),
+    /// A later chunk of such a line.
     Rest(Vec<u8>),
 }
 
 fn pieces(input: impl AsyncRead + Unpin) -> impl futures_util::Stream<Item = io::Result<Piece>> {
     stream::try_unfold(
         (BufReader::new(input), false),
-        async |(mut input, is_within)| {
+        async |(mut input, is_mid_line)| {
             let mut bytes = Vec::new();
             let mut bounded = (&mut input).take(MAX_MESSAGE_BYTES as u64 + 1);
             if bounded.read_until(b'\n', &mut bytes).await? == 0 {
@@ -135,7 +137,7 @@ fn pieces(input: impl AsyncRead + Unpin) -> impl futures_util::Stream<Item = io:
             }
             let goes_on = !bytes.ends_with(b"\n");
             let piece = match bytes.len() {
-                _ if is_within => Piece::Rest(bytes),
+                _ if is_mid_line => Piece::Rest(bytes),
                 ..=MAX_MESSAGE_BYTES => Piece::Line(bytes),
                 _ => Piece::Start(bytes),
             };

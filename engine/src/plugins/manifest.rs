@@ -35,7 +35,7 @@ pub struct Manifest {
     pub args: Vec<Argument>,
     /// The JSON Schema of its input.
     pub input_schema: Value,
-    /// What it would like. Only the policy grants.
+    /// The access that it asks for. This grants nothing: only the policy does.
     #[serde(default)]
     pub needs: Needs,
 }
@@ -126,7 +126,7 @@ impl Manifest {
         format!("sandbox {sandbox} from {base} {{\n{grants}}}\nallow {tool} in {sandbox}\n")
     }
 
-    /// References to other files or URLs are errors: nothing is fetched.
+    /// Compiles the input schema. A `$ref` to another file or a URL is an error, so nothing is fetched.
     pub(super) fn validator(&self) -> Result<Validator, String> {
         if self.input_schema.get("type").and_then(Value::as_str) != Some("object") {
             return Err("`input_schema` must have `type = \"object\"`".into());

@@ -10,7 +10,7 @@ mod store;
 mod tests;
 mod tool;
 
-use std::io::{self};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use toolgate_sandboxes::wasi::ModuleError;
@@ -38,7 +38,7 @@ pub enum Problem {
     /// It cannot be read or written.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// It does not say what it must, as it must.
+    /// The manifest or the record is malformed.
     #[error("{0}")]
     Invalid(String),
     /// The name cannot be a plugin's.
@@ -70,7 +70,7 @@ pub(crate) fn add_to(engine: &Engine) -> Vec<String> {
     warnings
 }
 
-/// For `map_err`: blames `path`.
+/// For `map_err`: names `path` as the file at fault.
 fn blame<P: Into<Problem>>(path: &Path) -> impl FnOnce(P) -> PluginError {
     move |problem| PluginError {
         path: path.to_owned(),

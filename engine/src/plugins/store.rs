@@ -1,7 +1,7 @@
 //! Installed plugins. Each is a folder: its record, a copy of its module, and its compiled code.
 
 use std::fs;
-use std::io::{self};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
@@ -85,7 +85,7 @@ impl Store {
         if check_name(name).is_err() || !folder.exists() {
             return Ok(false);
         }
-        // Moved first, so that no session finds half of it.
+        // The folder is renamed over a temporary one, which is then deleted, so no session sees half a plugin.
         let moved = self.staging().and_then(|bin| fs::rename(&folder, &bin));
         moved.map(|()| true).map_err(blame(&folder))
     }
@@ -97,7 +97,8 @@ impl Store {
     }
 }
 
-/// Puts the folder `new` at `place`. Whatever was there ends up at `new`, or is removed.
+/// Moves the folder `new` to `place`, atomically where the file system can exchange two names.
+/// Whatever was at `place` ends up at `new`, or is removed.
 fn replace(new: &Path, place: &Path) -> io::Result<()> {
     if renameat2(AT_FDCWD, new, AT_FDCWD, place, RenameFlags::RENAME_EXCHANGE).is_ok() {
         return Ok(());

@@ -36,7 +36,7 @@ impl PluginTool {
         }
     }
 
-    /// The code that was checked against the digest. It is checked again if the file has changed.
+    /// The compiled module, cached. If the file has changed, it is checked against the digest again.
     async fn program(&self) -> Result<Arc<Program>, ToolError> {
         let path = self.plugin.module_path();
         let stamp = stamp(&path.metadata().map_err(blame(&path))?);
@@ -99,7 +99,7 @@ impl Tool for PluginTool {
         let compile = || self.plugin.manifest.validator();
         let validator = self.validator.get_or_init(compile).as_ref();
         let mistakes = validator.map_err(ToolError::new)?.iter_errors(input);
-        // Masked, since the value may be long and the model has just written it.
+        // The messages omit the offending value, which may be long and which the model has just written.
         let mistakes = mistakes.take(MAX_MISTAKES).map(|mistake| {
             match mistake.instance_path().as_str().strip_prefix('/') {
                 Some(field) => format!("{field}: {}", mistake.masked()),
@@ -114,7 +114,7 @@ impl Tool for PluginTool {
 
     async fn run(&self, input: &Value, permit: &Permit) -> Result<Output, ToolError> {
         let program = self.program().await?;
-        // A plugin reaches the hosts that it was granted, and is never the one to ask for more.
+        // With no approver, the plugin reaches only the hosts that it was granted.
         let network = Network::new(permit.walls().clone(), None);
         let (argv, input) = (self.argv(input)?, input.to_string().into());
         Ok(self.output(program.run(argv, input, network).await))

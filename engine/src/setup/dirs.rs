@@ -21,9 +21,9 @@ pub(super) const USUAL_STATE: &str = ".local/state";
 pub struct Dirs {
     /// The administrator's policy and configuration: `/etc/toolgate`.
     pub managed: PathBuf,
-    /// The user's, under `$XDG_CONFIG_HOME`.
+    /// The user's policy and configuration, under `$XDG_CONFIG_HOME`.
     pub config: PathBuf,
-    /// The workspace's: its `.toolgate`.
+    /// The workspace's policy and configuration: its `.toolgate`.
     pub project: PathBuf,
     /// Installed plugins, under `$XDG_DATA_HOME`. No sandbox writes it.
     pub data: PathBuf,

@@ -18,7 +18,7 @@ pub enum Event {
     PreToolUse,
     /// A call has run.
     PostToolUse,
-    /// The user is wanted.
+    /// The user's attention is needed.
     Notification,
     /// The agent is about to end its turn.
     Stop,
@@ -58,7 +58,8 @@ fn a_minute() -> Duration {
 }
 
 impl Hook {
-    /// Whether it is called for `event` about something that goes by one of `names`.
+    /// Whether the hook runs for `event` on a tool or notification with any of `names`. If `names`
+    /// is empty, the matcher is ignored.
     pub(crate) fn applies(&self, event: Event, names: &[&str]) -> bool {
         let matches = |name: &&str| self.matcher.matches(name);
         self.event == event && (names.is_empty() || names.iter().any(matches))

@@ -35,7 +35,8 @@ impl Setup {
         Ok(())
     }
 
-    /// What `./` and `~/` would stand for without a wider `--workspace` or another `HOME`.
+    /// The workspace and home as they would be without a wider `--workspace` or another `HOME`. Managed
+    /// rules are applied to these too, so that the user cannot move a denial by changing either.
     fn usual_places(&self) -> Places {
         let Places { workspace, home } = &self.sources.places;
         let found = Some(find_workspace(&self.cwd)).filter(|found| found.starts_with(workspace));
@@ -56,8 +57,8 @@ impl Setup {
         self.dirs.config.join("workspaces").join(file)
     }
 
-    /// What the policies that `--policy` replaces include. Other sessions use those files, so
-    /// this one may not change them. A replaced policy that does not load is skipped.
+    /// The files included by the policies that `--policy` replaces. Other sessions use those files,
+    /// so this one may not change them. A replaced policy that does not load is skipped.
     pub(super) fn replaced_includes(&self) -> Vec<PathBuf> {
         if self.options.policy.is_none() {
             return Vec::new();
@@ -72,6 +73,7 @@ impl Setup {
             .collect()
     }
 
+    /// The workspace's policy. It is trusted only if it and its includes match the trust record.
     pub(super) fn project_policy(&self) -> Result<Option<Source>, SetupError> {
         let Some(mut source) = policy_in(&self.dirs.project, Layer::Untrusted)? else {
             return Ok(None);

@@ -12,7 +12,7 @@ use crate::audit::{Amended, Durability, Event, Log, Origin};
 use crate::system::AtPath;
 
 impl Setup {
-    /// The administrator's log, which no flag or setting replaces, then any other.
+    /// The logs that get every record: the administrator's, which nothing overrides, and then the chosen one.
     fn logs(&self) -> impl Iterator<Item = &Path> {
         let managed = self.managed.audit.path.as_deref();
         let other = Some(self.log.as_path()).filter(|log| Some(*log) != managed);
@@ -32,12 +32,12 @@ impl Setup {
         })
     }
 
-    /// Where policies go when nothing can be made beside a log.
+    /// Where policies are kept if no folder can be made beside a log.
     fn fallback_policies(&self) -> Policies {
         Policies::beside(&self.dirs.state.join("audit.jsonl"))
     }
 
-    /// Keeps the texts of a policy that records are about to name.
+    /// Saves a policy's text beside each log, so that the digest in a record can be looked up later.
     pub(crate) fn keep(&self, policy: &Policy) -> Result<(), SetupError> {
         for log in self.logs() {
             let kept = Policies::beside(log).keep(policy);
@@ -73,7 +73,7 @@ impl Setup {
         event.conceal(&variables);
     }
 
-    /// Records a change that is part of no session, and was made by way of `interface`.
+    /// Records a change to the rules that is made outside any session, such as by `toolgate trust`.
     pub fn record_alone(
         &self,
         interface: &str,

@@ -108,7 +108,7 @@ pub enum SetupError {
     Random(io::Error),
 }
 
-/// A session's surroundings, read from disk. Reading them makes and changes nothing.
+/// The workspace, policy sources and settings of a session. Loading them changes nothing on disk.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Setup {
@@ -143,7 +143,7 @@ impl std::fmt::Debug for Setup {
 }
 
 impl Setup {
-    /// Reads the surroundings of this process.
+    /// Loads the setup with this process's environment.
     pub fn load(options: &Options) -> Result<Self, SetupError> {
         Self::load_in(options, std::env::vars_os().collect())
     }
@@ -211,8 +211,8 @@ impl Setup {
         &self.sources.places.workspace
     }
 
-    /// What the paths in `config.toml`'s commands start from. In a worktree that is still its
-    /// origin, whose scripts are the ones that were trusted.
+    /// The places that paths in `config.toml`'s commands are resolved against. For a worktree that
+    /// is the workspace which it came from, since the scripts there are the ones that were trusted.
     pub(crate) fn project_places(&self) -> Places {
         let mut places = self.sources.places.clone();
         if let Some(project) = &self.options.project {
@@ -241,13 +241,15 @@ impl Setup {
             .with_history(toolgate_sandboxes::process::committed)
     }
 
+    /// toolgate's own files, which no sandbox may change. Those in `secret` and `logs` may not be read either.
     fn own_files(&self, mut frozen: Vec<PathBuf>) -> OwnFiles {
         let (dirs, home) = (self.dirs.clone(), &self.sources.places.home);
         frozen.extend([dirs.managed, dirs.config, dirs.project, dirs.data]);
         frozen.extend(self.replaced_includes());
         frozen.extend(self.config.programs(&self.project_places()));
         let mut secret = Vec::from_iter(self.config.audit.seal_key.clone());
-        // Another toolgate of this user's may have no `XDG_STATE_HOME`, and its sockets approve calls.
+        // The default state folder is hidden even when this process uses another: a toolgate
+        // started without `XDG_STATE_HOME` has sockets there that approve calls.
         let usual = home.join(dirs::USUAL_STATE).join("toolgate");
         secret.extend((usual != dirs.state).then_some(usual));
         secret.push(dirs.state);
@@ -255,16 +257,17 @@ impl Setup {
         let configured = self.config.audit.path.iter();
         let logs = configured.chain([&self.log]).cloned().collect();
         OwnFiles {
-            frozen: in_both_spellings(frozen),
-            secret: in_both_spellings(secret),
-            logs: in_both_spellings(logs),
+            frozen: with_resolved(frozen),
+            secret: with_resolved(secret),
+            logs: with_resolved(logs),
             is_waived: false,
         }
     }
 }
 
-/// Each path, and what it leads to: swapping a symlink on the way does as much as changing the file.
-fn in_both_spellings(paths: Vec<PathBuf>) -> Vec<PathBuf> {
+/// Each path as written and resolved. Both need protecting, since swapping a symlink on the way is
+/// as good as changing the file.
+fn with_resolved(paths: Vec<PathBuf>) -> Vec<PathBuf> {
     let both = paths.into_iter().flat_map(|path| [resolve(&path), path]);
     let mut both: Vec<_> = both.collect();
     both.dedup();
@@ -276,12 +279,12 @@ fn directory(path: &Path) -> Result<PathBuf, SetupError> {
     Ok(path.join("").canonicalize().at(path)?)
 }
 
-/// Puts `bytes` at `path` in one step. Not even a power cut leaves half of them there.
+/// Replaces the file at `path` atomically. After a power cut it has either the old bytes or the new.
 pub fn replace_file(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     draft.write_all(bytes)?;
     if let Ok(old) = path.metadata() {
-        // Only root can give a file away, and it must, or the owner could no longer read it.
+        // Keep the owner, who would otherwise lose the file when root rewrites it. Only root can do so.
         let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
     }
     draft

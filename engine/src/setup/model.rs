@@ -45,7 +45,7 @@ pub enum Effort {
 }
 
 impl ModelSettings {
-    /// These settings, with those of a `lower` layer where they are silent.
+    /// These settings, with a `lower` layer filling in what they leave out.
     pub(super) fn or(self, lower: Self) -> Self {
         Self {
             name: self.name.or(lower.name),

@@ -1,4 +1,4 @@
-//! Which of a workspace's own files the user has agreed to, by digest.
+//! Trust records: the digests of the workspace's files that the user has trusted.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -29,7 +29,7 @@ pub(super) struct Trust {
     pub(super) policy: Pins,
     /// The configuration and the workspace's programs that it names.
     pub(super) config: Pins,
-    /// The policy's texts, for the next `trust` to compare with. Records may lack them.
+    /// The policy's texts, for the next `trust` to diff against. Old records lack them, as do large policies'.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) source: Option<Source>,
 }

@@ -49,7 +49,7 @@ impl<'de> Deserialize<'de> for WebAddress {
     }
 }
 
-/// The settings forbid something: the setting that does.
+/// A `[remote]` setting forbids the action. Holds the setting's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("config.toml forbids that through remote control, with `{0} = false` under `[remote]`")]
 pub struct RemoteForbidden(&'static str);
@@ -79,6 +79,7 @@ impl RemoteSettings {
 
     /// These settings, with those of a `lower` layer added.
     pub(super) fn or(self, lower: Self) -> Self {
+        // `false` sorts before `true`, so a prohibition in either layer wins.
         let both = |a: Option<bool>, b: Option<bool>| a.into_iter().chain(b).min();
         Self {
             enabled: both(self.enabled, lower.enabled),

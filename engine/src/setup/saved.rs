@@ -1,4 +1,4 @@
-//! Saving the rule that "always" showed.
+//! Saves the rule that the user accepted by answering "always".
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -16,10 +16,10 @@ use crate::system::AtPath;
 pub(crate) struct PendingRule {
     /// The setup with the rule in force.
     pub(crate) setup: Setup,
-    /// The file that gets it.
+    /// The file that the rule is appended to.
     pub(crate) path: PathBuf,
     text: String,
-    /// The workspace's policy with the rule, if that is the file. It must stay trusted.
+    /// If `path` is the workspace's policy, its new text, which is pinned again so that it stays trusted.
     shared: Option<Source>,
 }
 
@@ -46,15 +46,16 @@ impl Setup {
             false => policy_at(&path, Layer::Trusted)?,
         };
         let mut source = match current {
-            // Pinning the addition would trust all the rest of it.
+            // Pinning the file with the new rule would also trust its unreviewed contents.
             Some(source) if source.layer == Layer::Untrusted => return Err(SetupError::Untrusted),
             Some(source) => source,
             None => Source::new(path.display().to_string(), "", Layer::Trusted),
         };
-        let is_open = !source.text.is_empty() && !source.text.ends_with('\n');
+        let lacks_newline = !source.text.is_empty() && !source.text.ends_with('\n');
         let is_crlf = source.text.contains("\r\n");
         let newline = if is_crlf { "\r\n" } else { "\n" };
-        let text = format!("{}{rule}\n", if is_open { "\n" } else { "" }).replace('\n', newline);
+        let text =
+            format!("{}{rule}\n", if lacks_newline { "\n" } else { "" }).replace('\n', newline);
         source.text += &text;
         source.path = Some(path.clone());
         Ok(PendingRule {

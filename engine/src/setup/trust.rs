@@ -1,4 +1,4 @@
-//! Trusting a workspace's own files: what that would change, then the record of it, then the pins.
+//! Trusts a workspace's own files: shows what that would change, logs it, and then pins their digests.
 
 use toolgate_policy::{Diff, Layer, Policy};
 
@@ -63,7 +63,7 @@ impl Setup {
 
     /// Withdraws [`Setup::trust`], and says whether there was any.
     pub fn revoke_trust(&self) -> Result<bool, SetupError> {
-        // First, since a log that cannot be written must not keep a workspace trusted.
+        // Revoke before logging, since a log that cannot be written must not keep a workspace trusted.
         let was_trusted = Trust::revoke(&self.dirs)?;
         if was_trusted {
             let folder = self.dirs.project.display().to_string();
@@ -93,7 +93,7 @@ impl TrustReview<'_> {
         policy.keys().chain(config.keys()).cloned().collect()
     }
 
-    /// Trusts the files as they were read, and returns their names.
+    /// Trusts the files as they were when reviewed, and returns their names. An edit made since is not trusted.
     pub fn pin(self) -> Result<Vec<String>, SetupError> {
         let files = self.files();
         if !files.is_empty() {
