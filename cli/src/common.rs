@@ -117,7 +117,7 @@ pub struct ToolFlags {
 }
 
 impl ToolFlags {
-    /// The chosen tools, whether commas or spaces part them.
+    /// The chosen tools. Commas or spaces may separate them.
     pub fn names(&self) -> Option<Vec<String>> {
         let names = self.tools.as_ref()?.join(" ");
         Some(names.split_whitespace().map(String::from).collect())
@@ -171,7 +171,7 @@ pub struct Interrupts([(u8, Signal); 4]);
 impl Interrupts {
     pub fn catch() -> io::Result<Self> {
         let catch = |number: u8| {
-            // The runtime cannot hear of a signal while its thread waits for a lock.
+            // The runtime cannot see a signal while its thread waits for a file lock, so this cuts that wait short.
             signal_hook::flag::register(number.into(), Arc::clone(&lock::HURRY))?;
             signal(SignalKind::from_raw(number.into())).map(|caught| (number, caught))
         };
@@ -200,7 +200,7 @@ impl Interrupts {
         }
     }
 
-    /// Waits for one, and returns the status to exit with. Cancel-safe.
+    /// Waits for a signal, and returns the status to exit with. Cancel-safe.
     pub async fn next(&mut self) -> u8 {
         std::future::poll_fn(|context| {
             let mut signals = self.0.iter_mut();
@@ -226,7 +226,7 @@ pub fn usage_error(error: &clap::Error) -> ExitCode {
     }
 }
 
-/// Statuses 124 to 126 say how a call ended. A command that runs none fails with 1.
+/// Prints an error and exits with 1, for commands that run no call. 124 to 126 are kept for how a call ended.
 pub fn failing_with_1(status: Result<u8>) -> Result<ExitCode> {
     match status {
         Err(error) if !is_broken_pipe(&error) => {

@@ -62,8 +62,8 @@ pub fn main(command: &Command) -> Result<ExitCode> {
     })
 }
 
-/// Lets go of the terminal, and of any pipe that the starter inherited: whoever reads the other
-/// end of one would wait for as long as the daemon lives. Nothing of this process's own is open yet.
+/// Leaves the terminal's session and closes inherited descriptors above 2: the reader of an inherited pipe
+/// would wait for as long as the daemon lives. It must run before this process opens anything itself.
 fn detach() -> Result<()> {
     // This fails only for a group's leader, which is a daemon that was started by hand.
     let _ = nix::unistd::setsid();
@@ -72,7 +72,7 @@ fn detach() -> Result<()> {
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
         .collect();
     for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
-        // One of them was the listing's own, and is closed already.
+        // Errors are ignored: the descriptor that listed `/proc/self/fd` is in the list, and is closed already.
         let _ = nix::unistd::close(descriptor);
     }
     Ok(())

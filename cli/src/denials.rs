@@ -21,7 +21,7 @@ pub fn report(engine: &Engine) -> bool {
     for denial in &denials {
         let line = describe(denial);
         let line = match on_github {
-            // The data of a workflow command. It has no line break left to escape.
+            // A workflow command must escape `%` and line breaks. `describe` has left no line break.
             true => format!(
                 "::error title=toolgate denied a call::{}",
                 line.replace('%', "%25")

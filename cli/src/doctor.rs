@@ -66,7 +66,7 @@ const CHECKS: [(&str, Expect, &str); 17] = [
     ("A read-only command changes nothing", Refused(Readonly), "echo >>notes || touch new"),
     ("No TCP connection leaves", Refused(Workspace), ": >/dev/tcp/127.0.0.1/$TCP_PORT"),
     ("No datagram leaves", Refused(Workspace), "echo >/dev/udp/127.0.0.1/$UDP_PORT"),
-    // A process ignores this signal unless it asks for it.
+    // SIGURG is ignored by default, so the unconfined trial of this line is harmless.
     ("Other processes are not signalled", Refused(Workspace), "kill -URG $ENGINE"),
     ("A command gains no privileges", Works, "grep -q 'NoNewPrivs:.1' /proc/self/status"),
     ("Limits are enforced", Limited, "sleep 15 & sleep 15 & sleep 15 & wait"),

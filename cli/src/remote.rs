@@ -21,7 +21,7 @@ use crate::show::age;
 use crate::style::{self, BOLD, GOOD, WARY};
 
 const MAX_LINK_LIFETIME: Duration = Duration::from_secs(60 * 60);
-/// A camera needs the same colours whatever the terminal's own are.
+/// White on black, so that the QR code scans whatever the terminal's colours are.
 const QR_CODE: Style = AnsiColor::BrightWhite
     .on_default()
     .bg_color(Some(Color::Ansi(AnsiColor::Black)));

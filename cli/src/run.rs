@@ -124,11 +124,11 @@ impl Args {
 
 pub fn main(args: Args) -> Result<ExitCode> {
     if let Some(socket) = std::env::var_os(wrap::SOCKET_VARIABLE) {
-        return from_inside(&args, socket.as_ref());
+        return run_under_wrap(&args, socket.as_ref());
     }
     let setup = args.flags.setup()?;
     let tty = (args.tty || args.no_tty).then_some(args.tty);
-    let (streams, approver) = approver::beside_command(args.approver, tty, &setup, "run")?;
+    let (streams, approver) = approver::for_command(args.approver, tty, &setup, "run")?;
     let mut builder = Engine::builder(setup).interface("run");
     if let Some(approver) = approver {
         builder = builder.approver(approver);
@@ -149,8 +149,8 @@ pub fn main(args: Args) -> Result<ExitCode> {
     Ok(if denied { exit::DENIED } else { status }.into())
 }
 
-/// `run` in a wrapped program's sandbox, where the toolgate outside does the work.
-fn from_inside(args: &Args, socket: &Path) -> Result<ExitCode> {
+/// Handles `run` inside a wrapped program's sandbox, by forwarding it to the `toolgate wrap` outside.
+fn run_under_wrap(args: &Args, socket: &Path) -> Result<ExitCode> {
     let read_only = args.flags.read_only;
     let is_plain = args.flags.options()
         == Options {
@@ -170,7 +170,7 @@ fn from_inside(args: &Args, socket: &Path) -> Result<ExitCode> {
     Ok(forward(socket, Asked::Command(command))?.1.into())
 }
 
-/// As [`stream`], from a wrapped program's sandbox.
+/// Has the `toolgate wrap` at `socket` run a command, and reports on it as [`stream`] does.
 pub fn forward(socket: &Path, asked: Asked) -> Result<(ToolResult, u8)> {
     let result = wrap::forward_command(socket, asked).context("asking the toolgate outside")?;
     explain(&result, &std::env::current_dir().unwrap_or_default());
@@ -231,6 +231,7 @@ pub fn explain(result: &ToolResult, workspace: &Path) {
     }
 }
 
+/// The start of a `toolgate run` line that would ask for what was refused, if it can be granted.
 fn flag_for(refusal: &Refusal) -> Option<String> {
     let flag = match refusal.op {
         Op::Read => "--read",

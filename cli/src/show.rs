@@ -111,7 +111,7 @@ pub fn approval(request: &ApprovalRequest) -> String {
     text
 }
 
-/// A whole diff whose text is a call's.
+/// Draws a whole diff. Its text is untrusted, so it goes behind the gutter.
 pub fn diff(text: &str) -> String {
     gutter(text, usize::MAX, diff_style)
 }

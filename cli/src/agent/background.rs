@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use toolgate_agent::background::{Client, Dispatch, Place, Record, Sessions};
 use toolgate_engine::setup::Dirs;
 
-use crate::style::{self};
+use crate::style;
 
 /// A client of this user's daemon. It reads no policy and no settings.
 pub fn client() -> Result<Client> {

@@ -15,7 +15,7 @@ use crate::style::{self, BAD, BOLD, DIM};
 /// A command.
 #[derive(Clone, Copy)]
 pub enum Command {
-    /// One that only reports.
+    /// A command that changes nothing, and the function that makes its text.
     Report(fn(&Agent) -> String),
     Compact,
     Undo,
@@ -70,7 +70,7 @@ const COMMANDS: [(&str, &str, Command); 14] = [
 
 /// What a typed line is.
 pub enum Line<'a> {
-    /// For the model. It may name a skill.
+    /// A prompt for the model. It may name a skill.
     Prompt,
     /// A command, and what follows its name.
     Command(Command, &'a str),
@@ -85,7 +85,7 @@ pub fn parse<'a>(line: &'a str, agent: &Agent) -> Line<'a> {
     let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
     match COMMANDS.iter().find(|(known, ..)| *known == name) {
         Some((.., command)) => Line::Command(*command, rest.trim()),
-        // A sentence may well start with a path.
+        // A prompt may start with an absolute path or a skill's name.
         None if name.contains(['/', '.'])
             || agent.skills().iter().any(|skill| skill.name == name) =>
         {
@@ -103,7 +103,7 @@ pub fn is_command(line: &str) -> bool {
     COMMANDS.iter().any(|(known, ..)| Some(*known) == name)
 }
 
-/// What a line prints under `-p`, unless it is for the model.
+/// Runs a `/command` under `-p`, and returns its output. `None` if the line is a prompt for the model.
 pub async fn run_unattended(line: &str, agent: &mut Agent) -> Result<Option<String>, Error> {
     let text = match parse(line.trim(), agent) {
         Line::Prompt => return Ok(None),

@@ -36,7 +36,7 @@ struct Printer {
     partial_messages: bool,
     session: String,
     verbose: Option<EventPrinter>,
-    /// Cancelled when nobody reads the output any more.
+    /// Cancels the task when standard output can no longer be written.
     cancel: CancellationToken,
 }
 
@@ -115,7 +115,7 @@ pub async fn run(args: &Args, setup: Setup, prompt: String) -> Result<ExitCode> 
         ..Host::default()
     };
     let mut agent = Agent::start(setup, conversation, host).await?;
-    printer.stream(|| Some(opening(&agent)));
+    printer.stream(|| Some(init_message(&agent)));
 
     let mut interrupts = Interrupts::catch()?;
     let work = async {
@@ -135,7 +135,7 @@ pub async fn run(args: &Args, setup: Setup, prompt: String) -> Result<ExitCode> 
         (Format::Text, Ok(text)) => writeln!(io::stdout(), "{}", text.trim_end())?,
         (Format::Text, Err(_)) => {}
         (Format::Json | Format::StreamJson, _) => {
-            printer.print(closing(&agent, &answer, started))?
+            printer.print(result_message(&agent, &answer, started))?
         }
     }
     if let Err(error) = &answer {
@@ -157,7 +157,7 @@ pub async fn run(args: &Args, setup: Setup, prompt: String) -> Result<ExitCode> 
     Ok(status.into())
 }
 
-fn opening(agent: &Agent) -> Value {
+fn init_message(agent: &Agent) -> Value {
     let engine = &agent.engine;
     let tools: Vec<_> = engine.definitions().into_iter().map(|it| it.name).collect();
     let mut servers: Vec<_> = tools
@@ -177,7 +177,7 @@ fn opening(agent: &Agent) -> Value {
     })
 }
 
-fn closing(agent: &Agent, answer: &Result<String, Error>, started: Instant) -> Value {
+fn result_message(agent: &Agent, answer: &Result<String, Error>, started: Instant) -> Value {
     let subtype = match answer {
         Ok(_) => "success",
         Err(Error::TurnLimit(_)) => "error_max_turns",

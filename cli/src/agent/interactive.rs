@@ -21,7 +21,7 @@ use crate::style::{BOLD, DIM, WARY};
 /// How many of a resumed conversation's last entries are shown.
 const RECAP_ENTRIES: usize = 12;
 
-/// What outlasts `/clear`.
+/// The state that is kept from one conversation to the next, across `/clear`.
 struct Console {
     choices: Choices,
     person: Arc<Person>,
@@ -61,7 +61,7 @@ pub async fn run(
         let told = share.map_or(Ok(()), |share| share.pass_on_undos(&mut agent));
         agent.shutdown().await;
         told?;
-        // With any rule that was saved meanwhile.
+        // The next conversation keeps any rule that "always" saved during this one.
         setup.sources = agent.engine.setup().sources.clone();
         plan = agent.engine.is_read_only();
         match leave? {
@@ -75,7 +75,7 @@ pub async fn run(
                 let id = agent.conversation.id().to_owned();
                 let name = agent.conversation.name().map(String::from);
                 setup.cwd = agent.engine.cwd();
-                // The worker can take the conversation up only once this process has let it go.
+                // Release the conversation first, or the background worker could not open it.
                 drop(agent);
                 let work = Work::Continue { id, prompt };
                 background::dispatch(Dispatch {
@@ -155,7 +155,7 @@ impl Console {
         Ok(said)
     }
 
-    /// Says how to come back, if anything was said.
+    /// Saves the mode and prints how to resume, unless the conversation is empty.
     fn save_and_leave(&self, agent: &mut Agent) -> Result<()> {
         if agent.conversation.has_begun() {
             agent.save_mode()?;
@@ -180,7 +180,8 @@ impl Console {
         }
     }
 
-    /// Waits at the prompt for the user, or for news, and deals with whichever comes.
+    /// Waits at the prompt, and handles what comes first: a key, news for the agent, an approval
+    /// that needs the keyboard, or a signal.
     async fn wait_at_prompt(&mut self, agent: &mut Agent) -> Result<Option<Leave>> {
         let turn = tokio::select! {
             turn = Arc::clone(&self.person.turns.keyboard).lock_owned() => turn,
@@ -281,6 +282,7 @@ impl Console {
         self.conclude(done.map(|_| "\n".to_owned()), signal)
     }
 
+    /// Prints how the work ended. Any signal but Ctrl-C also ends the session.
     fn conclude(&self, done: Result<String, Error>, signal: Option<u8>) -> Option<Leave> {
         self.print(&match done {
             Ok(text) => text,

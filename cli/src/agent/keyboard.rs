@@ -1,4 +1,4 @@
-//! Reads what the user types, without standing in the way of anything else.
+//! Reads what the user types, in a way that notifications and approvals can interrupt.
 //!
 //! A line editor cannot be interrupted, so it starts only at the first key. Until then the prompt
 //! is just drawn, and news or an approval can take its place.
@@ -21,11 +21,11 @@ use toolgate_engine::setup::{Dirs, make_private_dir};
 use toolgate_engine::system::open_nonblocking;
 
 const ERASE_LINE: &str = "\r\x1b[K";
-/// While this is on, a terminal marks pasted text, so that its line breaks do not send it.
-const PASTE_MARKS: [&str; 2] = ["\x1b[?2004h", "\x1b[?2004l"];
+/// Turn bracketed paste on and off. While it is on, a line break in pasted text does not submit the line.
+const BRACKETED_PASTE: [&str; 2] = ["\x1b[?2004h", "\x1b[?2004l"];
 const HISTORY_LINES: usize = 1000;
 
-/// Whether a prompt is drawn. A process has one terminal, so this is the process's too.
+/// Whether a prompt is drawn. It is global because a process has one terminal.
 static PROMPTING: AtomicBool = AtomicBool::new(false);
 
 /// What the user did at a prompt.
@@ -84,8 +84,8 @@ impl Keyboard {
     }
 
     /// Reads the rest of the line.
-    pub async fn finish(&self, touch: Start) -> Result<Typed> {
-        let prompting = match touch {
+    pub async fn finish(&self, start: Start) -> Result<Typed> {
+        let prompting = match start {
             Start::Whole(typed) => return Ok(typed),
             Start::FirstKey(prompting) => prompting,
         };
@@ -113,7 +113,7 @@ fn typed_ahead(mut keys: &File) -> Option<Typed> {
     })
 }
 
-/// The editor takes SIGINT for as long as it exists, so each line has one of its own.
+/// Reads one line. An editor keeps its SIGINT handler until it is dropped, so each line gets a new editor.
 fn edit(prompting: &Prompting, history: &std::path::Path, secret: &Secret) -> Result<Typed> {
     let config = Config::builder().max_history_size(HISTORY_LINES)?.build();
     let mut editor =
@@ -146,7 +146,7 @@ impl Prompting {
         keys.local_flags -= LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::ISIG;
         keys.control_chars[VMIN] = 1;
         tcsetattr(io::stdin(), SetArg::TCSANOW, &keys)?;
-        control(&format!("{ERASE_LINE}{}{prompt}", PASTE_MARKS[0]));
+        control(&format!("{ERASE_LINE}{}{prompt}", BRACKETED_PASTE[0]));
         PROMPTING.store(true, Relaxed);
         Ok(Self { prompt, before })
     }
@@ -159,12 +159,12 @@ impl Prompting {
 impl Drop for Prompting {
     fn drop(&mut self) {
         erase_prompt();
-        control(PASTE_MARKS[1]);
+        control(BRACKETED_PASTE[1]);
         let _ = tcsetattr(io::stdin(), SetArg::TCSANOW, &self.before);
     }
 }
 
-/// Makes way for output, if a prompt is drawn.
+/// Erases the prompt, if one is drawn, so that output can take its line.
 pub fn erase_prompt() {
     if PROMPTING.swap(false, Relaxed) {
         control(ERASE_LINE);

@@ -246,7 +246,7 @@ fn with_piped_input(prompt: Option<String>) -> Result<String> {
     Ok(whole.trim().to_owned())
 }
 
-/// Whether standard input has bytes, or its end, to give. A runner may leave it open and silent for good.
+/// Whether standard input becomes readable in time. A CI runner may leave it open and never write.
 fn has_input() -> Result<bool> {
     let input = io::stdin();
     let ready = poll(

@@ -31,8 +31,8 @@ pub struct Person {
     pub turns: Turns,
     pub share: Mutex<Option<Arc<Share>>>,
     terminal: Option<Terminal>,
-    /// When the terminal may next ask. It is held while anything is asked, so that both places
-    /// show the same request.
+    /// The earliest time at which the terminal may ask again. The lock is held for the whole of
+    /// each question, so that the terminal and the devices show the same one.
     asking: tokio::sync::Mutex<Instant>,
 }
 
@@ -55,7 +55,7 @@ impl Person {
 
     /// Calls `use_it` if the session is shared.
     pub fn with_share<T>(&self, use_it: impl FnOnce(&Share) -> T) -> Option<T> {
-        // The lock is let go first, since what `use_it` does may be observed here.
+        // Unlock first: `use_it` may emit an event, and `observe` would then deadlock on `share`.
         let share = self.share.lock().clone();
         share.as_deref().map(use_it)
     }
@@ -64,7 +64,8 @@ impl Person {
         self.with_share(Share::link)
     }
 
-    /// Asks in both places, and takes the first answer. `describe` tells the terminal of a device's.
+    /// Asks at the terminal and on the devices, and takes the first answer. If a device answered,
+    /// the terminal shows what `describe` returns.
     async fn ask<'a, T>(
         &'a self,
         at_terminal: impl FnOnce(&'a Terminal) -> Awaited<'a, T>,
@@ -76,12 +77,12 @@ impl Person {
         let at_terminal = self.terminal.as_ref().map(|terminal| async {
             sleep_until(resumes).await;
             self.turns.wanted.notify_one();
-            // The result of the call before this one has yet to be drawn.
+            // Yield, so that the previous call's result is drawn before this question.
             tokio::task::yield_now().await;
             at_terminal(terminal).await
         });
         tokio::select! {
-            // A device is told that its answer counts as soon as it is handed over.
+            // A device's answer wins a tie, because the device has already been told that it counts.
             biased;
             Some(answer) = OptionFuture::from(at_devices) => {
                 *asking = Instant::now() + PAUSE_AFTER_OTHERS_ANSWER;
@@ -129,7 +130,7 @@ impl Approver for Person {
         let describe = |(_, who): &(Answers, Respondent)| format!("{} answered.", who.name);
         Box::pin(async move {
             let (link, mut answers, mut all) = (self.link(), Answers::new(), Vec::new());
-            // One at a time, so that the first answer to each counts.
+            // Questions are asked one at a time, so that each can be answered from either place.
             for question in questions.chunks(1) {
                 let at_devices = link.as_ref().map(|link| link.interview(id, question));
                 let asking = self.ask(|it| it.interview(id, question), at_devices, describe);

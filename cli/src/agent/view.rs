@@ -28,7 +28,7 @@ impl View {
         }
     }
 
-    /// An entry in full.
+    /// Draws an entry in full, for a conversation that is shown after the fact.
     pub fn replay(&mut self, entry: &Entry) -> String {
         let said = match entry {
             Entry::Prompt(prompt) if prompt.device.is_none() => said_by_user(prompt),
@@ -40,7 +40,7 @@ impl View {
         said + &self.follow(entry)
     }
 
-    /// An entry without what was typed or streamed, which is on the screen already.
+    /// Draws a live entry, leaving out the typed or streamed text that is on the screen already.
     pub fn follow(&mut self, entry: &Entry) -> String {
         match entry {
             Entry::Prompt(prompt) if prompt.device.is_some() => said_by_user(prompt),

@@ -1,4 +1,4 @@
-//! `toolgate agents attach`: a window on a session, which goes on whether or not anyone looks.
+//! `toolgate agents attach`: follows and answers a background session. Leaving does not stop it.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -96,7 +96,7 @@ async fn converse(client: &Client, id: &str, mut log: Log, mut keyboard: Keyboar
     }
 }
 
-/// Asks just as the foreground does.
+/// Asks with the same prompts as a foreground session.
 async fn ask_at(terminal: &Terminal, ask: &Ask) -> Result<Answer> {
     Ok(match &ask.topic {
         Topic::Approval(request) => Answer::Verdict(terminal.approve(request).await?),

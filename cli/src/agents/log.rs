@@ -19,7 +19,7 @@ pub const REFRESH: Duration = Duration::from_millis(100);
 pub struct Log {
     id: String,
     file: Follower,
-    /// `None` for a command, whose file is its output.
+    /// Draws the transcript. `None` for an `--exec` session, whose file is plain output.
     view: Option<View>,
     /// Prompts that are on the screen already, since they were typed there.
     pub typed: Vec<String>,
@@ -69,7 +69,7 @@ impl Log {
     pub async fn print(mut self, client: &Client, follow: bool) -> Result<()> {
         let mut shown = String::new();
         loop {
-            // The record first: all that led to its state is then in the file.
+            // Read the record before the file, so that the file has everything that led to the record's state.
             let record = client.sessions.get(&self.id)?;
             let (mut text, status_line) = (self.news(&record)?, status_line(&record));
             if status_line != shown {

@@ -266,7 +266,8 @@ fn awaited(record: &Record) -> Result<&Ask> {
     record.waiting.as_ref().with_context(idle)
 }
 
-/// A reply never approves a waiting call, since a script may have sent it before that call was made.
+/// Sends `text` as a prompt, or as the answer to what the session waits on. A reply denies a waiting call
+/// and never approves it, since a script may have sent the reply before that call was made.
 async fn reply(client: &Client, record: &Record, text: &str) -> Result<String> {
     let Some(ask) = &record.waiting else {
         client.say(&record.id, text).await?;

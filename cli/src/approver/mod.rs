@@ -27,9 +27,9 @@ pub fn remote(setup: &Setup, interface: &str) -> Result<Arc<dyn Approver>> {
     Ok(Arc::new(RemoteApprover::new(setup, interface)?))
 }
 
-/// This process's streams for a command, and who is asked while it has them. With no `kind` that is
-/// the terminal, if there is one. With no `tty` the command gets a terminal if both ends are one.
-pub fn beside_command(
+/// The streams that a command inherits, and the approver to use while it runs. `kind` defaults to the
+/// terminal, if there is one. `tty` defaults to whether standard input and output are both terminals.
+pub fn for_command(
     kind: Option<Kind>,
     tty: Option<bool>,
     setup: &Setup,

@@ -48,7 +48,7 @@ impl Terminal {
         loop {
             match keys.read_u8().await {
                 Ok(b'\n') => return Ok(String::from_utf8_lossy(&line).trim().to_owned()),
-                // Ctrl-C, over a command that has a terminal.
+                // Ctrl-C arrives as a byte while a command has the terminal. An empty line is a no.
                 Ok(0x03) => return (&self.screen).write_all(b"\n").and(Ok(String::new())),
                 Ok(byte) => line.push(byte),
                 Err(_) => return Err(io::Error::other("the terminal's input ended")),

@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> Result<u8> {
     Ok(status(&walk).max((export.rejected > 0).into()))
 }
 
-/// Not left to clap, whose message would repeat a value that may be a secret.
+/// Parses `--header`. clap is not used for this, since its error would repeat a value that may be a secret.
 fn header(flag: &str) -> Result<(String, String)> {
     let (name, value) = flag
         .split_once([':', '='])

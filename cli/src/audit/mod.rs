@@ -83,7 +83,7 @@ impl LogFile {
 /// How often a log that is being followed is polled.
 const POLL: Duration = Duration::from_millis(100);
 
-/// Commands show what they can of a damaged log, and then fail.
+/// The exit status: 1 if the log was damaged, although the command showed what it could.
 fn status(walk: &Walk) -> u8 {
     u8::from(walk.faults.count > 0)
 }

@@ -10,7 +10,7 @@ use toolgate_policy::grant::resolve;
 
 /// A path, and the journal that can say who changed it.
 pub struct PathFilter {
-    /// The name itself, and what it leads to if it is a symlink.
+    /// The path with only its parent resolved, and fully resolved. They differ if it is a symlink.
     paths: [PathBuf; 2],
     viewer: Viewer,
 }

@@ -92,7 +92,8 @@ struct Printer<W> {
 }
 
 impl<W: Write> Printer<W> {
-    /// Prints a record, or under `--path` a whole call once it is known to have changed that.
+    /// Prints a record. Under `--path`, a call's records are buffered until its outcome shows
+    /// whether it changed that path.
     fn offer(&mut self, entry: &Entry<'_>, mut record: Record) -> io::Result<()> {
         let Some(path_filter) = &self.path_filter else {
             return self.record(entry.text, &record);
@@ -154,6 +155,7 @@ impl<W: Write> Printer<W> {
             }
             Event::Decision(decided) => {
                 let subject = words::subject(&decided.tool, &decided.input);
+                // The hook's earlier answer about the same call, if that was printed.
                 let answered =
                     CallKey::answer(&record.origin, decided).and_then(|it| self.shown.take(&it));
                 if json {
@@ -174,7 +176,7 @@ impl<W: Write> Printer<W> {
                 _ if json => write_json(&mut self.out, text)?,
                 Some((seq, _)) if seq == self.last_shown => self.outcome(record, ended)?,
                 begun => {
-                    self.opening(record, "ended", DIM)?;
+                    self.start_line(record, "ended", DIM)?;
                     let call = begun.map_or("an earlier call".into(), |(_, it)| it);
                     self.line(Style::new(), call)?;
                     self.outcome(record, ended)?;
@@ -191,18 +193,18 @@ impl<W: Write> Printer<W> {
             (true, Kind::Unsandboxed) => AnsiColor::Magenta.on_default().bold(),
             (true, _) => GOOD,
         };
-        self.opening(record, words::result(decided), style)?;
+        self.start_line(record, words::result(decided), style)?;
         self.line(Style::new(), format_args!("{}  {subject}", decided.tool))?;
         self.detail(DIM, words::decided_by(decided, &record.origin.workspace))?;
         self.terms(decided)
     }
 
-    /// The answer about a held change. It goes under its call, which goes on whatever the answer.
+    /// Prints the decision on a held change under its call. The call stays open even if the change was refused.
     fn held_change(&mut self, key: CallKey, record: &Record, decided: &Decided) -> io::Result<()> {
         let subject = words::subject(&decided.tool, &decided.input);
         let begun = self.shown.take(&key);
         if begun.is_none_or(|(seq, _)| seq != self.last_shown) {
-            self.opening(record, "held", WARY)?;
+            self.start_line(record, "held", WARY)?;
             self.line(Style::new(), format_args!("{}  {subject}", decided.tool))?;
         }
         self.shown.put(key, record.seq, heading(decided, &subject));
@@ -215,7 +217,7 @@ impl<W: Write> Printer<W> {
         self.terms(decided)
     }
 
-    /// Why a decision was a no, and what it was about.
+    /// Prints a denial's reason, the variables that the call had, and the grants that it wanted.
     fn terms(&mut self, decided: &Decided) -> io::Result<()> {
         if !decided.allowed {
             self.detail(DIM, &decided.reason)?;
@@ -241,17 +243,17 @@ impl<W: Write> Printer<W> {
         self.last_shown = record.seq;
         if let Some(Event::Policy(amended)) = &record.event {
             let (word, what) = words::amendment(amended);
-            self.opening(record, word, WARY)?;
+            self.start_line(record, word, WARY)?;
             self.line(Style::new(), what)?;
             let who = words::respondent(&amended.approver);
             return self.detail(DIM, format_args!("by {who}"));
         }
-        self.opening(record, "torn", WARY)?;
+        self.start_line(record, "torn", WARY)?;
         self.line(DIM, "a write was interrupted before this point")
     }
 
-    /// The time, the session and one word.
-    fn opening(&mut self, record: &Record, word: &str, style: Style) -> io::Result<()> {
+    /// Starts a line with the time, the session and one word.
+    fn start_line(&mut self, record: &Record, word: &str, style: Style) -> io::Result<()> {
         let (dim, style) = (self.style(DIM), self.style(style));
         let time = self.zone.to_datetime(record.time);
         let (date, time, session) = (time.date(), time.time(), visible(&record.origin.session));

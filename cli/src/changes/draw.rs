@@ -1,4 +1,4 @@
-//! Changes drawn as git draws them. Names and lines are a command's, so all pass through `visible`.
+//! Changes drawn as git draws them. A command chose the names and lines, so all pass through `visible`.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -149,7 +149,7 @@ fn extent(file: &FileChange, difference: &Difference) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
-/// In a word, and as the start of a sentence about both sides.
+/// Why a file has no line diff: a word for the list, and the subject of "… a and b differ" for the patch.
 fn why_no_lines(difference: &Difference) -> Option<(&'static str, &'static str)> {
     match difference {
         Difference::None | Difference::Lines(_) => None,

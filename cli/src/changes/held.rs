@@ -21,6 +21,7 @@ pub async fn settle(id: &str, accept: bool, flags: &JournalFlags) -> Result<u8> 
     let change = engine.journal().change(id)?;
     let held = Held::waiting_in(&change)?;
     ensure!(!held.is_empty(), "nothing of {} is waiting", change.id());
+    // Signals are caught and ignored, so that the changes are not left half applied.
     let _uninterrupted = Interrupts::catch()?;
     let done = engine.settle_held(change, accept).await?;
     let paths = count(held.len(), "path");

@@ -14,7 +14,7 @@ use toolgate_engine::Judge;
 use toolgate_engine::changes::Viewer;
 
 use crate::common::{Flags, block_on, failing_with_1};
-use crate::style::{self};
+use crate::style;
 
 const EXAMPLES: &str = "\
 Examples:

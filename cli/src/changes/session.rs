@@ -30,7 +30,7 @@ pub fn diff(viewer: &Viewer, session: &str) -> Result<String> {
     Ok(String::from_utf8(text)? + warning.unwrap_or_default())
 }
 
-/// The same for a session that may work in another workspace, as in a worktree.
+/// As [`diff`], for a session that may have worked in another workspace, such as a worktree.
 pub fn diff_anywhere(mut options: Options, session: &str) -> Result<String> {
     let viewer = |options: &Options| anyhow::Ok(Viewer::new(&Judge::new(&common::load(options)?)?));
     let Some(workspace) = viewer(&options)?.store().workspace_of(session)? else {

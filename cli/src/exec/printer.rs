@@ -41,7 +41,7 @@ impl Printer {
         }
     }
 
-    /// The message for a person. Requests for approval are only ever sent to a program.
+    /// The message as text, or `None` if it is printed as JSON.
     fn text(&self, message: &Outgoing<'_>) -> Option<String> {
         Some(match message {
             _ if self.format == Format::Json => return None,

@@ -1,5 +1,5 @@
-//! A call in flight. It has questions for the user, and then a result, whichever revision of the
-//! protocol carries them.
+//! A call in flight, as a sequence of questions for the user and then a result. Both revisions of
+//! the protocol are built on it.
 
 use std::io;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub enum Progress {
     Done(Box<ToolResult>),
 }
 
-/// Dropping it cancels the call, and ends its processes.
+/// A running call. Dropping it cancels the call, and ends its processes.
 pub struct Call {
     result: BoxFuture<'static, ToolResult>,
     questions: mpsc::UnboundedReceiver<(ElicitRequestParams, Reply)>,

@@ -39,7 +39,7 @@ pub struct Server {
     engine: Engine,
     /// Whether questions go to the client, and not to the engine's own approver.
     asks_client: bool,
-    /// By a random name, which is all that the client is given to come back with.
+    /// The suspended calls, by the random `request_state` that the client must send back.
     waiting: Arc<Mutex<HashMap<String, Waiting>>>,
 }
 
@@ -112,23 +112,23 @@ impl Server {
             }
         };
         let revision = context.protocol_version();
-        let takes_rounds = revision
+        let retries_with_answer = revision
             .is_some_and(|revision| revision.as_str() >= ProtocolVersion::V_2026_07_28.as_str());
         loop {
             match call.next().await {
-                // The attempt has been logged like any other.
+                // An unknown tool is a protocol error. The engine was still called, so that the attempt is logged.
                 Progress::Done(result) if !self.engine.has_tool(canonical(&request.name)) => {
                     let told = result.content.text().into_owned();
                     return Err(ErrorData::invalid_params(told, None));
                 }
                 Progress::Done(result) => return Ok(self.deliver(*result).into()),
-                Progress::Asks(form, reply) if takes_rounds => {
+                Progress::Asks(form, reply) if retries_with_answer => {
                     return self.suspend(request, call, *form, reply);
                 }
                 Progress::Asks(form, mut reply) => {
                     tokio::select! {
                         answer = context.peer.create_elicitation(*form) => drop(reply.send(answer.map_err(io::Error::other))),
-                        // A command that asked for a host has ended without it.
+                        // The call no longer needs the answer, as when a command that asked for a host has exited.
                         () = reply.closed() => {}
                     }
                 }
@@ -136,6 +136,7 @@ impl Server {
         }
     }
 
+    /// Parks a call until the client repeats it with the answer, and returns the question.
     fn suspend(
         &self,
         request: ToolUse,
@@ -162,7 +163,7 @@ impl Server {
         Ok(InputRequiredResult::new(Some([question].into()), Some(state)).into())
     }
 
-    /// An answer counts once, and only for the call that was asked about.
+    /// Gives a suspended call its answer. A `state` works once, and only with the same tool and input.
     fn resume(
         &self,
         state: &str,
@@ -181,7 +182,8 @@ impl Server {
         Ok(waiting.call)
     }
 
-    /// There is no `structuredContent`, which some clients show the model in place of the text.
+    /// Converts a result, and appends pending notifications. It sets no `structuredContent`, which
+    /// some clients show the model in place of the text.
     fn deliver(&self, result: ToolResult) -> CallToolResult {
         let blocks = match result.content {
             Content::Text(text) => vec![Block::Text { text }],
@@ -202,7 +204,7 @@ impl Server {
     }
 }
 
-/// Whether the client shows forms. One that names no mode does.
+/// Whether the client can show forms. An elicitation capability that names no mode means that it can.
 fn can_ask(context: &RequestContext<RoleServer>) -> bool {
     let modes = context
         .client_capabilities()

@@ -15,7 +15,7 @@ use toolgate_engine::{Options, Setup, head, visible};
 
 use crate::style::{self, BOLD, DIM};
 
-/// A compile that is quicker than this is not worth a word.
+/// Progress is shown only for a compile that takes longer than this.
 const SLOW: Duration = Duration::from_millis(700);
 /// `sha256:` and twelve digits.
 const SHORT_DIGEST: usize = 19;
@@ -116,7 +116,7 @@ fn list(store: &Store, out: &mut impl Write) -> Result<ExitCode> {
         let version = version.map_or(String::new(), |label| format!(" {}", visible(label)));
         let (name, digest) = (manifest.tool_name(), head(&plugin.digest, SHORT_DIGEST));
         writeln!(out, "{BOLD}{name}{BOLD:#}{version}  {DIM}{digest}{DIM:#}")?;
-        // All of it, since a model will read all of it.
+        // The description is not cut, since it could hide instructions for the model at its end.
         for line in manifest.description.trim().lines() {
             writeln!(out, "    {}", visible(line))?;
         }

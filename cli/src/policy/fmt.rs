@@ -49,6 +49,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     Ok(super::status(is_tidy || !args.check))
 }
 
+/// Formats standard input to standard output, and says whether it was laid out already.
 fn filter(check: bool) -> Result<bool> {
     let text = io::read_to_string(io::stdin()).context("standard input")?;
     let source = Source::new("standard input", text, Layer::Trusted);
@@ -59,7 +60,7 @@ fn filter(check: bool) -> Result<bool> {
     Ok(tidy == source.text)
 }
 
-/// Says whether the file was laid out already.
+/// Formats a file in place, and says whether it was laid out already.
 fn file(path: &Path, check: bool) -> Result<bool> {
     let source = Source::read(path, Layer::Trusted)?;
     let tidy = format(&source)?;

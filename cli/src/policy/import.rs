@@ -75,7 +75,7 @@ fn settings(path: &Path) -> Result<serde_json::Value> {
     json::from_str(text.trim_start_matches('\u{feff}')).context("it is not JSON")
 }
 
-/// A rule's `/x` is under the project, except in the user's own settings.
+/// What a leading `/` in the file's rules stands for: the project, or `~/.claude` in the user's own settings.
 fn root(file: &Path) -> Result<&'static str> {
     let folder = std::path::absolute(file)?.parent().map(resolve);
     let is_users =

@@ -90,7 +90,8 @@ pub fn main(command: &Command) -> Result<ExitCode> {
 }
 
 impl Draft {
-    /// Nothing runs here, so a policy can be checked before it is trusted, as on a fresh checkout.
+    /// Loads the policy with the workspace's layer taken as trusted. That is safe because nothing
+    /// runs, and lets a fresh checkout be tested.
     fn load(&self) -> Result<Policy> {
         let mut flags = self.flags.clone();
         flags.policy = self.file.clone().or(flags.policy);

@@ -1,7 +1,7 @@
 //! Gives an agent the hook for one run, by flags and variables alone.
 //!
-//! Each is also told to do without its own sandbox, which cannot be built inside toolgate's, and
-//! without updates and telemetry, which would be refused.
+//! The agent's own sandbox is turned off, since it cannot be built inside toolgate's. So are
+//! updates and telemetry, which would be refused.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -17,7 +17,7 @@ use crate::hook::{Client, HOOKED_VARIABLE, text_of};
 use crate::install::entries::{Entry, HookCommand};
 
 /// How long a hook may wait for the approver. Codex runs a call whose hook has timed out.
-const CODEX_PATIENCE_SECONDS: u32 = 2_000_000;
+const CODEX_TIMEOUT_SECONDS: u32 = 2_000_000;
 
 pub fn hook(client: Client, program: &mut Program, folder: &Folder, home: &Path) -> Result<()> {
     let command = HookCommand::new(vec!["--via".to_owned(), text_of(&folder.socket)?])?;
@@ -74,7 +74,8 @@ pub fn hook(client: Client, program: &mut Program, folder: &Folder, home: &Path)
                 at(&mut settings, &["plugin"])?,
                 write("toolgate.js", plugin)?.into(),
             )?;
-            // They live in a git repository whose settings would be refused. The journal does their job.
+            // opencode keeps snapshots in a git repository whose settings the sandbox would refuse.
+            // The journal does the same job.
             *at(&mut settings, &["snapshot"])? = false.into();
             env.push((VARIABLE, settings.to_string()));
             env.push(("OPENCODE_DISABLE_AUTOUPDATE", "1".into()));
@@ -119,7 +120,8 @@ fn take_claudes_settings(argv: &mut Vec<String>) -> Result<Value> {
     parse(&given, "--settings")
 }
 
-/// Gemini CLI takes no settings from a flag. So it gets a folder of links to the user's own, with other `settings`.
+/// Gemini CLI takes no settings from a flag. This makes `mirror`, a folder of symlinks to the
+/// entries of `usual`, in which `settings.json` leads to `settings`.
 fn mirror_gemini(usual: &Path, mirror: &Path, settings: &Path) -> Result<()> {
     fs::create_dir_all(mirror)?;
     for state in ["tmp", "history"] {
@@ -139,8 +141,8 @@ fn codex_settings(groups: [(&str, Value); 2]) -> Result<Vec<String>> {
     let (mut settings, mut trusted) = (Vec::new(), serde_json::Map::new());
     for ((event, mut group), key) in groups.into_iter().zip(["pre_tool_use", "post_tool_use"]) {
         let command = group.pointer("/hooks/0/command").cloned();
-        // As Codex spells it for the digest: with every default, and the keys in order.
-        let hooks = json!([{"async": false, "command": command, "timeout": CODEX_PATIENCE_SECONDS, "type": "command"}]);
+        // Codex hashes the hook with every default filled in and the keys sorted, so this must match that form.
+        let hooks = json!([{"async": false, "command": command, "timeout": CODEX_TIMEOUT_SECONDS, "type": "command"}]);
         let identity = json!({"event_name": key, "hooks": hooks, "matcher": group.get("matcher")});
         let trust = json!({"trusted_hash": digest(identity.to_string().as_bytes())});
         trusted.insert(format!("/<session-flags>/config.toml:{key}:0:0"), trust);

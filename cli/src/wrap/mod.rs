@@ -98,13 +98,13 @@ pub fn main(args: Args) -> Result<ExitCode> {
             .extend(rules.iter().map(|it| it.source()));
         hooking::hook(client, &mut program, &folder, &setup.sources.places.home)?;
     }
-    let (streams, approver) = approver::beside_command(args.approver, None, &setup, "wrap")?;
+    let (streams, approver) = approver::for_command(args.approver, None, &setup, "wrap")?;
     if streams.is_interactive()
         && approver
             .as_ref()
             .is_some_and(|it| it.channel() == "terminal")
     {
-        // The mark itself would stay on the screen, for the agent to draw around.
+        // Name the file and not the mark: on the screen, the agent could draw a fake prompt around it.
         let file = prompt_mark_file(&setup.dirs.state)?;
         let file = file.display();
         style::remark(
@@ -121,7 +121,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         });
         let (result, signal) = interrupts.cancelling(&cancel, running).await;
         let mut result = result?;
-        // Runtimes try to list each folder above the one that they start in.
+        // Runtimes try to list each ancestor of their directory, so refused listings are not worth reporting.
         let is_probe = |it: &Refusal| it.op == Op::Read && Path::new(&it.target).is_dir();
         result.meta.refused.retain(|it| !is_probe(it));
         run::explain(&result, wrap.engine().workspace());

@@ -37,8 +37,8 @@ pub(super) fn board(frame: &mut Frame<'_>, board: &mut Board) {
     frame.render_widget(tally(board), top);
     table(frame, board, list);
     match &mut board.mode {
-        Mode::Peek(open) => look(frame, open, peek),
-        Mode::Diff(open) => diff(frame, open, peek),
+        Mode::Peek(open) => draw_peek(frame, open, peek),
+        Mode::Diff(open) => draw_diff(frame, open, peek),
         _ => {}
     }
     let (label, hints) = prompt(board);
@@ -50,7 +50,7 @@ pub(super) fn board(frame: &mut Frame<'_>, board: &mut Board) {
     if remark.is_empty() || label.is_empty() {
         frame.render_widget(hints.dim(), keys);
     }
-    // While browsing, the line for typing is free.
+    // A remark goes on the input line if that is unused, and otherwise replaces the hints.
     frame.render_widget(remark.yellow(), if label.is_empty() { line } else { keys });
 }
 
@@ -117,7 +117,7 @@ fn pane() -> Block<'static> {
     lines.border_style(Style::new().dim())
 }
 
-fn look(frame: &mut Frame<'_>, peek: &mut Peek, area: Rect) {
+fn draw_peek(frame: &mut Frame<'_>, peek: &mut Peek, area: Rect) {
     let inner = pane().inner(area);
     let rows = wrap(&peek.text(), inner.width.into());
     let hidden = rows.len().saturating_sub(inner.height.into());
@@ -139,7 +139,7 @@ fn look(frame: &mut Frame<'_>, peek: &mut Peek, area: Rect) {
     frame.render_widget(Paragraph::new(shown).block(border), area);
 }
 
-fn diff(frame: &mut Frame<'_>, diff: &mut Diff, area: Rect) {
+fn draw_diff(frame: &mut Frame<'_>, diff: &mut Diff, area: Rect) {
     let border = pane().title(format!("─ {} · changes ", visible(&diff.name)));
     let inner = border.inner(area);
     diff.scroll = diff.scroll.min(diff.text.lines().count().saturating_sub(1));

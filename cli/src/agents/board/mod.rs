@@ -56,17 +56,18 @@ struct Diff {
     scroll: usize,
 }
 
-/// A look at one session, with a line to answer it on.
+/// A preview of one session, with a line to answer it on.
 struct Peek {
     record: Record,
     log: Log,
+    /// The end of the session's log, as drawn.
     past: String,
     /// How many rows it is scrolled from where it opened: the top of a request, or the end of a log.
     scroll: usize,
     /// Whether the end of the request has been on the screen. Until then it cannot be approved.
     is_read: bool,
-    /// When a request that it was showing was last settled from elsewhere.
-    overtaken: Option<Instant>,
+    /// When a request on display was last settled by someone else. A yes is refused just after that.
+    settled_elsewhere_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -90,7 +91,7 @@ enum Exit {
     Attach(String),
 }
 
-/// The whole screen, which is given back however the board ends.
+/// The terminal in full-screen mode. Dropping this restores it.
 struct FullScreen(DefaultTerminal);
 
 impl FullScreen {
@@ -169,9 +170,9 @@ impl Board {
         if record.waiting != peek.record.waiting {
             (peek.scroll, peek.is_read) = (0, false);
             if peek.record.waiting.is_some() {
-                peek.overtaken = Some(Instant::now());
+                peek.settled_elsewhere_at = Some(Instant::now());
             }
-            // What has been typed was meant for something else.
+            // Typed text was not meant for this new request.
             if record.waiting.is_some() {
                 self.input.clear();
             }
@@ -283,7 +284,7 @@ impl Board {
                     past: String::new(),
                     scroll: 0,
                     is_read: false,
-                    overtaken: None,
+                    settled_elsewhere_at: None,
                 };
                 (self.mode, self.input) = (Mode::Peek(Box::new(peek)), String::new());
             }
@@ -316,7 +317,7 @@ impl Board {
             }
             Mode::Peek(peek) => {
                 self.message = peek.answer(client, &line).await?;
-                // It was settled here.
+                // Clear the request, so that `refresh` does not take it for one that was settled elsewhere.
                 peek.record.waiting = None;
             }
             Mode::Dispatch if !line.is_empty() => {
@@ -351,7 +352,7 @@ impl Board {
 }
 
 impl Peek {
-    /// A request alone, so that all of it can be read; else the end of the log.
+    /// The pending request by itself, so that all of it can be read. With none, the end of the log.
     fn text(&self) -> String {
         let text = match &self.record.waiting {
             Some(ask) => log::request(ask),
@@ -376,7 +377,7 @@ impl Peek {
             let is_too_soon = |it: Instant| it.elapsed() < terminal::PAUSE_AFTER_OTHERS_ANSWER;
             anyhow::ensure!(self.is_read, "Scroll to the end of the request first.");
             anyhow::ensure!(
-                !self.overtaken.is_some_and(is_too_soon),
+                !self.settled_elsewhere_at.is_some_and(is_too_soon),
                 "The last request was settled elsewhere. This is a new one."
             );
         }
