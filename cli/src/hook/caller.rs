@@ -26,7 +26,7 @@ impl Caller {
         }
     }
 
-    /// Whether it has a terminal, and was not started to answer one prompt by itself.
+    /// Whether the client runs on a terminal, outside CI, and was not started with `-p` or `--prompt`.
     pub fn is_interactive(&self) -> bool {
         let is_prompt = |argument: &String| {
             argument.starts_with("-p") || argument.split('=').next() == Some("--prompt")

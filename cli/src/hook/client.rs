@@ -69,8 +69,8 @@ impl Client {
         }
     }
 
-    /// Whether a hook's `ask` ends in an answer. Codex would run the call instead, opencode's
-    /// plugins cannot ask, and Gemini CLI would wait for ever if it has nobody to ask.
+    /// Whether the client puts a hook's `ask` to the user. Codex would run the call instead,
+    /// opencode's plugins cannot ask, and Gemini CLI would wait for ever if it has nobody to ask.
     pub fn can_ask(self) -> bool {
         match self {
             Self::Claude | Self::Copilot => true,
@@ -79,12 +79,12 @@ impl Client {
         }
     }
 
-    /// Why no call of this release of it can be guarded, if that is so.
+    /// Why the running release of the client cannot be guarded at all; `None` if it can.
     pub fn unfitness(self) -> Option<String> {
         if self != Self::Copilot {
             return None;
         }
-        // It updates itself into a folder that is named for the release, and keeps its first binary.
+        // Copilot CLI updates itself into a folder named for the release, so its binary's version may be stale.
         let release = |variable| {
             let value = std::env::var(variable).ok()?;
             let numbers = value.rsplit('/').next()?.split(['.', '-']).take(3);
@@ -106,7 +106,7 @@ impl Client {
         self == Self::Claude
     }
 
-    /// The folder that it was started in, if that is known. An event's `cwd` is the model's choice.
+    /// The folder that the client was started in, if known. An event's `cwd` will not do: the model chooses it.
     pub fn project(self) -> Option<PathBuf> {
         match self {
             Self::Claude => folder_in("CLAUDE_PROJECT_DIR"),
@@ -143,9 +143,9 @@ impl Client {
             // To Codex an `allow` without new input, or new input without `allow`, is a failure.
             (Self::Codex, Some(Decision::Allow), None) => None,
             (Self::Codex, None, Some(_)) => Some(Decision::Allow),
-            // Copilot CLI would skip its own denials, of which toolgate enforces those for commands.
+            // On `allow` Copilot CLI skips its own denials, and toolgate enforces only those about commands.
             (Self::Copilot, Some(Decision::Allow), _) if !answer.is_command => None,
-            // It would drop the rewrite if it asked now, so the next hook asks.
+            // Copilot CLI drops a rewrite that comes with `ask`, so the next hook asks instead.
             (Self::Copilot, Some(Decision::Ask), Some(_)) => None,
             (_, decision, _) => decision,
         };

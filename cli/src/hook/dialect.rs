@@ -48,7 +48,7 @@ const OPENCODE: &[Alias] = &[
     (&["question"],    "AskUserQuestion", &[]),
 ];
 
-/// To a hook from Claude Code's settings it gives Claude Code's names for tools, and its own for fields.
+/// When Copilot CLI runs a hook from Claude Code's settings, it uses Claude Code's tool names and its own fields.
 #[rustfmt::skip]
 const COPILOT: &[Alias] = &[
     (&["bash", "Bash"],         "Bash",        &[]),
@@ -69,7 +69,7 @@ const COPILOT: &[Alias] = &[
 #[derive(Debug)]
 pub struct Translation {
     fields: Fields,
-    /// Whether the input now means more exactly what is judged, so that the client must be given it.
+    /// Whether [`make_exact`] changed the input. The client must then be given it, so that it runs what was judged.
     pub is_revised: bool,
 }
 
@@ -127,18 +127,19 @@ fn rename<'a>(input: &mut Value, pairs: impl Iterator<Item = (&'a str, &'a str)>
     }
 }
 
+/// Removes from `input` whatever the client might read differently from toolgate.
 fn make_exact(client: Client, input: &mut Map<String, Value>, cwd: &Path) {
     // These clients have no way to ask for a wider sandbox, so the model cannot mean that.
     input.retain(|name, _| ![ESCAPE_FIELD, "permissions"].contains(&name.as_str()));
     for (name, value) in input {
         match (name.as_str(), value) {
-            // Each client has its own ideas about a relative path. Gemini CLI drops a leading `@`,
-            // and searches the project for a file that is not where it was said to be.
+            // Paths are made absolute, since clients differ on relative ones. Gemini CLI drops a
+            // leading `@`, and searches the project for a file that it does not find.
             ("file_path" | "path", Value::Array(paths)) => {
                 paths.iter_mut().for_each(|it| anchor(it, cwd))
             }
             ("file_path" | "path", path) => anchor(path, cwd),
-            // A client may have the hook in two files, and give one what the other has rewritten.
+            // If the hook is installed twice, the second gets the first's rewrite. Judge the original command.
             ("command", Value::String(line)) => {
                 if let Some(command) = wrapper::command_in(client, line) {
                     *line = command;

@@ -36,17 +36,17 @@ pub struct Event {
     duration_ms: Value,
     #[serde(default)]
     timestamp: Value,
-    /// Copilot CLI's own events have no name, and only this tells them apart.
+    /// Copilot CLI's own events have no name, so only this field marks one as coming after the call.
     #[serde(rename = "toolResult")]
     result: Option<IgnoredAny>,
     mcp_context: Option<McpTool>,
     /// opencode's rules for commands, which its plugin passes on.
     #[serde(default)]
     pub opencode_rules: Vec<Value>,
-    /// The limit that it passes, if any. The rest is then only an outline.
+    /// The JSON limit that the event exceeds, if any. The other fields then hold only an outline.
     #[serde(skip)]
     pub excess: Option<Excess>,
-    /// Its command as it came, if that is a line that the hook wrote.
+    /// The command as it was received, if it is a line that the hook has already rewritten.
     #[serde(skip)]
     pub wrapped: Option<String>,
     #[serde(skip)]
@@ -88,7 +88,7 @@ impl Event {
             Client::Claude if is_copilot => Client::Copilot,
             _ => client,
         };
-        // A client takes an answer in another's form for no answer, and runs the call as it was.
+        // Fail if the event is in another client's format: that client would ignore the answer and run the call.
         let is_in_own_form = match event.name {
             Some(EventName::BeforeTool | EventName::AfterTool) => event.client == Client::Gemini,
             Some(_) => event.client != Client::Gemini,
@@ -125,7 +125,8 @@ impl Event {
         ToolUse::new(&id, &self.tool_name, self.tool_input.clone())
     }
 
-    /// An id for a call that came with none. The events before and after a write must get the same.
+    /// Derives an id for a call that has none. A write's id omits the timestamp, so that the events
+    /// before and after it match.
     fn made_id(&self) -> String {
         let writes = ToolSpec::find(&self.tool_name).is_some_and(|it| it.effect == Effect::Writes);
         let mut call = json!([

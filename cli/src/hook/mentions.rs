@@ -22,8 +22,8 @@ const NOT_SHELLS: [&str; 2] = ["SlashCommand", "Workflow"];
 const MAX_PATH_BYTES: usize = 4096;
 const MAX_PATHS: usize = 10_000;
 
-/// Each path that `input` may name, with what `tool` may do to it. A command is an error: it would
-/// run with no sandbox. That is how the shell of an agent that has loaded another's hooks looks.
+/// Each path that `input` may name, with what `tool` may do to it. A field that holds a command is an error, since it
+/// would run with no sandbox: an agent that has loaded another's hooks has a shell tool under an unknown name.
 pub fn in_input(tool: &str, input: &Value) -> Result<Vec<(PathBuf, Access)>, InputError> {
     let own_name = tool.rsplit("__").next().unwrap_or(tool).to_lowercase();
     let only_reads =
@@ -52,7 +52,7 @@ pub fn in_input(tool: &str, input: &Value) -> Result<Vec<(PathBuf, Access)>, Inp
                         .into(),
                 ));
             }
-            // That names a document on the server.
+            // This `path` names a document on the server, not a file.
             Value::String(_) if (tool, field.as_str()) == ("Projects", "path") => {}
             Value::String(text) => {
                 let writes = !only_reads || field.starts_with("out");

@@ -1,8 +1,7 @@
-//! The hook of a wrapped agent. It runs in the agent's sandbox, and has the toolgate outside answer.
+//! The hook of a wrapped agent. It runs in the agent's sandbox, and forwards each event to `toolgate wrap`.
 //!
-//! Out there nothing that the agent says is believed. A command's ticket carries no verdict: the
-//! command is decided, and the approver asked, when it comes to be run. And the agent's sandbox
-//! holds its own tools whatever is answered here.
+//! `wrap` trusts nothing in an event. A command's ticket carries no verdict: the command is decided, and the approver
+//! asked, when it is run. The agent's own tools stay confined by its sandbox, whatever is answered here.
 
 use std::cell::Cell;
 use std::path::Path;
@@ -23,7 +22,7 @@ pub const HOOKED_VARIABLE: &str = "TOOLGATE_WRAP_HOOKED";
 
 const DROPPED: &str = "The agent ran a command itself, in place of the line that toolgate gave it, so no more are permitted. Tell the user to update it.";
 
-/// From inside: what to print for `event`, whose text is `text`.
+/// Runs inside the sandbox: forwards `event`, whose JSON is `text`, and returns the reply to print.
 pub fn forward(socket: &Path, event: &Event, text: String) -> Result<Option<String>> {
     if let Some(reason) = event.client.unfitness().filter(|_| event.took().is_none()) {
         let denial = event.client.reply(Answer::denial(reason));
@@ -46,7 +45,7 @@ pub fn forward(socket: &Path, event: &Event, text: String) -> Result<Option<Stri
 /// Answers the events of one wrapped agent.
 pub struct Outside<'a> {
     wrap: &'a Wrap,
-    /// Whether it has been seen to ignore a rewritten command.
+    /// Whether the agent has been seen to ignore a rewritten command.
     drops_rewrites: Cell<bool>,
 }
 
@@ -128,7 +127,8 @@ impl<'a> Outside<'a> {
         if let Some(reason) = objection {
             return Err(review.refuse(reason).into());
         }
-        // The agent's own prompt shows an edit best. But a host widens its sandbox, so its word is not taken for that.
+        // The agent may ask about an edit itself, as its prompt shows one best. A new host widens
+        // the agent's sandbox, so toolgate's approver must decide that.
         let subject = review.ruling().subject.clone();
         if !can_ask || self.wrap.has_approver_elsewhere() || matches!(subject, Subject::Host { .. })
         {
@@ -141,7 +141,7 @@ impl<'a> Outside<'a> {
         guard.answer_to(review, |_, _| None).map(Some)
     }
 
-    /// Whether a call is about nothing but the agent's own notes or temporary files, which commands are denied.
+    /// Whether a call touches only the agent's own notes or temporary files, which it may use and commands may not.
     fn is_own_file(&self, request: &ToolUse, event: &Event, engine: &Engine) -> bool {
         reading::read(request, event, engine).is_ok_and(|call| {
             let is_own = |(_, subject): &(_, Subject)| match subject {
@@ -167,7 +167,7 @@ impl<'a> Outside<'a> {
         } else if event.opencode_rules.is_empty() {
             return Ok(None);
         }
-        // opencode sends its rules with each call. Alone and under `default allow`, they say what they object to.
+        // opencode sends its rules with each call. Compiled alone under `default allow`, any other verdict is theirs.
         let (mut setup, cwd) = ((*engine.setup()).clone(), engine.cwd());
         let rules = rules::load(Client::Opencode, &cwd, &event.opencode_rules, None, &setup)?;
         setup.sources.layers = rules.iter().map(rules::Layer::source).collect();

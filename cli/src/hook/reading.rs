@@ -91,8 +91,8 @@ pub fn read(request: &ToolUse, event: &Event, engine: &Engine) -> Result<ClientC
     })
 }
 
-/// Copilot CLI calls an MCP server's tool `SERVER-TOOL`, and either name may have hyphens too. Of
-/// the ways to read that, this is the strictest that a rule names, or else the longest server.
+/// Turns Copilot CLI's `SERVER-TOOL` into an `mcp__` name. Both parts may contain hyphens, so this
+/// picks the split with the strictest matching rule, or else the one with the longest server name.
 pub fn as_mcp_tool(name: &str, engine: &Engine) -> Option<String> {
     let readings = name.match_indices('-').filter_map(|(at, _)| {
         Some(format!(
@@ -167,7 +167,7 @@ fn fixed_start(pattern: &str) -> &str {
     fixed.trim_end_matches(|c| c != '/')
 }
 
-/// Every line that could be taken for a header counts as one, however it is indented.
+/// The files that an `apply_patch` writes. Any line that could pass for a header counts, however it is indented.
 fn patch(tool: &str, patch: &str) -> ClientCall {
     let named = |line: &'_ str| {
         let file = PATCH_HEADERS
@@ -189,8 +189,8 @@ fn patch(tool: &str, patch: &str) -> ClientCall {
     }
 }
 
-/// Whether the client keeps this file for itself: a plan, its notes on the project, or the output of
-/// one of its calls. These are beyond every sandbox, and it has its own rules for them.
+/// Whether this is one of the client's own files: a plan, its notes on the project, or the output
+/// of a call. No sandbox is granted these, so they are left to the client's own rules.
 fn is_clients_scratch(path: &Path, event: &Event, engine: &Engine) -> bool {
     if !path.is_absolute() || path.starts_with(engine.workspace()) {
         return false;

@@ -43,7 +43,7 @@ pub fn without_hidden_files(
     let input = &review.request().input;
     let globs = input.get("glob").and_then(Value::as_str).unwrap_or("");
     let pattern = input.get("pattern").and_then(Value::as_str).unwrap_or("");
-    // It may put the pattern among the options of `git grep`, one of which starts a program.
+    // Gemini CLI may pass the pattern to `git grep` as an option, and one of those starts a program.
     ensure!(
         client != Client::Gemini || !pattern.starts_with('-'),
         "A pattern may not start with `-`. Write `[-]`"
@@ -99,7 +99,7 @@ pub fn without_hidden_files(
         let exclusions = exclusions.iter().map(|it| format!("!**/{it}"));
         Vec::from_iter(split(globs).map(String::from).chain(exclusions)).join(" ")
     } else {
-        // The others pass on a single glob, which can choose files or exclude them, but not both.
+        // The other clients pass ripgrep a single glob, which can choose files or exclude them, but not both.
         if passes_over(globs, &hidden) {
             return Ok(None);
         }
@@ -121,8 +121,8 @@ pub fn without_hidden_files(
     }))
 }
 
-/// Whether `glob` chooses files by endings, as `src/*.{js,ts}` does, that nothing hidden has.
-/// That much holds whichever program reads the glob.
+/// Whether `glob` selects only extensions that no hidden file has, as `src/*.{js,ts}` might. Every
+/// program that reads globs agrees on such a simple one.
 fn passes_over(glob: &str, hidden: &[PathBuf]) -> bool {
     let is_plain = |text: &str, signs: &str| {
         text.chars()
@@ -158,8 +158,8 @@ fn split(globs: &str) -> impl Iterator<Item = &str> {
     parts.filter(|glob| !glob.is_empty())
 }
 
-/// A glob can bring an ignored folder back into the search. Those that only take away are left
-/// out, so that this walk reaches all that ripgrep's does.
+/// The search's globs as overrides for the walk, since a glob can bring an ignored folder back.
+/// Negated globs are left out, so that this walk reaches everything that ripgrep's does.
 fn overrides(globs: &str, cwd: &Path) -> Result<Override> {
     let mut builder = OverrideBuilder::new(cwd);
     for glob in split(globs).filter(|glob| !glob.starts_with('!')) {
@@ -186,7 +186,7 @@ pub fn hidden_under(
         })
         .build();
     let (mut hidden, mut seen) = (Vec::new(), 0);
-    // Any other failure might be this process's alone, and would leave a hidden file in the search.
+    // ripgrep would fail on these errors too. Any other might not stop it, so skipping would expose hidden files.
     let is_beyond_ripgrep = |error: &io::Error| {
         matches!(
             error.kind(),

@@ -27,7 +27,7 @@ impl Document {
         Ok(self.root()?.into())
     }
 
-    /// The clients ignore a file with any of the liberties that this parser can allow.
+    /// Parses strictly, since the clients ignore a file that uses any of this parser's extensions to JSON.
     fn root(&self) -> Result<Node<'_>> {
         let options = ParseOptions {
             allow_comments: self.allows_comments,
@@ -70,7 +70,7 @@ impl Document {
         if members.is_empty() {
             added += &format!("{newline}{outer}");
         }
-        // After a comment on the last member, which would otherwise seem to be about the new one.
+        // Insert after any comment on the last member, which would otherwise seem to be about the new one.
         let at = self.slice(0, close).trim_end().len();
         self.text.insert_str(at, &added);
         if let Some(last) = members.last() {
@@ -108,7 +108,7 @@ impl Document {
         if members.len() == 1 && self.slice(end, range.end).starts_with(&closing) {
             end += closing.len();
         }
-        // What follows must not end up in a comment.
+        // After a `//` comment keep the line break, or the text that follows would be commented out.
         let previous = members.get(index.wrapping_sub(1));
         let gap = self.slice(previous.map_or(range.start, |it| it.end), start);
         let line_after = self
@@ -180,7 +180,7 @@ fn indent_of(line: &str) -> &str {
         .unwrap_or_default()
 }
 
-/// A member, by its name or its index, and its place. Of two with one name, clients take the last.
+/// Finds a member by name or index, and returns its position too. Of duplicate names, clients take the last.
 fn child<'a, 'b>(node: &'a Node<'b>, name: &str) -> Result<(usize, &'a Node<'b>)> {
     let found = match node {
         Node::Object(ast::Object { properties, .. }) => {

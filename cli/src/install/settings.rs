@@ -137,7 +137,7 @@ impl Settings {
         }
     }
 
-    /// Takes out the list and the object that held nothing else, not even a comment.
+    /// Removes the list at `path`, and then the object around it, if each is empty even of comments.
     fn prune(&mut self, path @ [outer, _]: [&str; 2]) -> Result<()> {
         for path in [&path[..], &[outer]] {
             if self.document.is_hollow(path) {
@@ -156,7 +156,7 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// The words of an entry that runs `toolgate hook`, from wherever toolgate was when it was written.
+/// If `handler` runs `toolgate hook`, its words. toolgate may have been installed elsewhere when it was written.
 fn own_arguments(handler: &Value) -> Option<Vec<String>> {
     let command = handler.get("command")?.as_str()?;
     let words: Vec<_> = match list(handler.get("args").unwrap_or_default()) {

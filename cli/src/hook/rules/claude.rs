@@ -58,7 +58,7 @@ pub(super) fn translate(name: &str, mut settings: Value, root: &Path) -> Result<
     let bears = |rule: &Value| {
         let specified = rule.as_str().and_then(|rule| rule.split_once('('));
         specified.is_none_or(|(tool, rest)| match tool.trim() {
-            // An exception to another rule. Without it that one only covers more.
+            // A `!` rule is an exception to another. Dropping it is safe, since the other then denies more.
             "Read" | "Edit" if rest.trim_start().starts_with('!') => false,
             "Bash" | "Monitor" => {
                 !KEPT_FIELDS.iter().any(|it| rest.starts_with(it)) || rest.ends_with(":*)")
@@ -79,7 +79,7 @@ pub(super) fn translate(name: &str, mut settings: Value, root: &Path) -> Result<
     let mut text = imported.text;
     for lost in imported.warnings.into_iter().filter(|warning| warning.lost) {
         match lost.tool.as_str() {
-            // Only a person can tell whether a command is one that the rule means.
+            // The rule cannot be translated, so fail closed: every command asks.
             "Bash" | "Monitor" => {
                 let why = format!("toolgate cannot match the rule `{}`", lost.rule);
                 text += &format!("ask Bash because {}\n", quote_string(&why));

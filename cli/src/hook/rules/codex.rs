@@ -37,7 +37,7 @@ pub fn load(user: &Path, roots: &[&Path]) -> Result<Vec<Layer>> {
 /// The policy for a file of rules. Each rule keeps its line number, so that verdicts point at it.
 fn translate(source: &str) -> Result<String> {
     let mut policy = String::new();
-    // Codex adds an `allow` to its default file each time the user says "always".
+    // A file with only allows is not parsed. Codex appends one to its default file for each "always".
     if !["forbidden", "prompt", "deny"]
         .iter()
         .any(|word| source.contains(word))
@@ -137,7 +137,7 @@ impl<'a> Reader<'a> {
         {
             return self.string(quote).map(Literal::Text);
         }
-        // Only whole values can be named, so that no file can double a list again and again.
+        // Inside a list, a variable may not be a nested list. Otherwise a file could grow one exponentially.
         let known = self.name().and_then(|name| self.variables.get(name));
         let is_flat = |value: &&Literal| match value {
             Literal::List(items) if depth > 0 => {
@@ -214,7 +214,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Codex drops a port, and holds the rule for the whole host.
+/// The host of a `network_rule`, without its port: Codex applies the rule to the whole host.
 fn host_pattern(arguments: &HashMap<&str, Literal>) -> Result<String> {
     let host = text(arguments.get("host").context("`host` is missing")?)?.trim();
     let host = match host.rsplit_once(':') {

@@ -14,7 +14,7 @@ use super::{Layer, files_in, parse, read};
 const GEMINI_MANAGED: &str = "/etc/gemini-cli";
 const GEMINI_SHELL: &str = "run_shell_command";
 
-/// A layer of patterns, each with whether it denies. The others ask.
+/// A layer of command patterns. One paired with `true` denies, and one paired with `false` asks.
 fn layer(name: &str, patterns: impl IntoIterator<Item = (String, bool)>) -> Result<Layer> {
     let (mut deny, mut ask) = (Vec::new(), Vec::new());
     for (pattern, denies) in patterns {
@@ -44,7 +44,7 @@ struct GeminiRule {
     args_pattern: String,
 }
 
-/// The `deny` and `ask_user` rules of its policies, and `tools.exclude` in its settings.
+/// The `deny` and `ask_user` rules of Gemini CLI's policies, and `tools.exclude` in its settings.
 pub fn gemini(user: &Path, project: &Path) -> Result<Vec<Layer>> {
     let folders = [
         PathBuf::from(GEMINI_MANAGED),
@@ -80,7 +80,7 @@ fn gemini_policy(text: &str) -> Result<Vec<(String, bool)>> {
         if rule.decision == "allow" || !is_for_shell {
             continue;
         }
-        // Any other pattern still finds its text, inside the rewritten line.
+        // Other `argsPattern`s need no translation: Gemini CLI still finds their text in the rewritten line.
         ensure!(
             rule.command_regex.is_none() && !rule.args_pattern.contains("command"),
             "toolgate does not match commands by regular expression; use `commandPrefix`, or move the rule into toolgate's policy"
@@ -91,7 +91,8 @@ fn gemini_policy(text: &str) -> Result<Vec<(String, bool)>> {
     Ok(patterns)
 }
 
-/// The `bash` tables of its `permission` settings. It applies `*` to the rewritten command itself.
+/// The `bash` tables of opencode's `permission` settings. `*` is skipped, since opencode matches
+/// that against the rewritten command itself.
 pub fn opencode(tables: &[Value]) -> Result<Vec<Layer>> {
     let rules = tables.iter().filter_map(Value::as_object).flatten();
     let rules = rules.filter(|(pattern, action)| *pattern != "*" && *action != "allow");
