@@ -11,6 +11,7 @@ use nix::sys::stat::{Mode, SFlag, mknodat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{AccessFlags, eaccess, getegid, geteuid};
 use rustc_hash::{FxHashMap, FxHashSet};
+use toolgate_policy::grant::beneath;
 
 use crate::fs::{Metadata, PathError, Sandbox, SandboxSession};
 use crate::journal::{Change, Entry, JournalError, Label, State, Stored};
@@ -26,13 +27,11 @@ pub fn apply(
     changes: &[(Change, Vec<Entry>)],
     label: Label,
 ) -> Result<(Change, Option<Failure>), JournalError> {
-    let mut writable = Vec::new();
-    for (change, _) in changes {
-        writable.extend(change.header.granted.iter().map(|it| it.0.as_path()));
-    }
-    let entries = changes.iter().flat_map(|(_, entries)| entries);
-    writable.extend(entries.filter(|it| it.guarded).map(|it| it.path.as_path()));
-    let sandbox = session.sandbox_for_user(writable.into_iter());
+    let writable = changes
+        .iter()
+        .flat_map(|(change, entries)| writable(change, entries));
+    let writable: Vec<_> = writable.collect();
+    let sandbox = session.sandbox_for_user(writable.iter().map(PathBuf::as_path));
     // Nothing is replaced that could not be saved first.
     let journal = sandbox.journal();
     journal.describe(label, Some(Arc::new(|_, _| false)));
@@ -47,6 +46,32 @@ pub fn apply(
         Some((refusal.target.clone().into(), PathError::Refused(refusal)))
     });
     Ok((journal.finish_undo(failure.is_some())?, failure))
+}
+
+/// What the undo of `change` may write besides the workspace: what the call was granted, and the
+/// protected paths that it changed, both where they belong and where they may be parked.
+fn writable(change: &Change, entries: &[Entry]) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = (change.header.granted.iter().map(|it| it.0.clone())).collect();
+    for Entry { path, .. } in entries.iter().filter(|entry| entry.guarded) {
+        paths.push(path.clone());
+        for moved in path.ancestors() {
+            let parked = parking_place(change, entries, moved).zip(beneath(path, moved));
+            paths.extend(parked.map(|(parked, inner)| sys::join(&parked, sys::as_path(inner))));
+        }
+    }
+    paths
+}
+
+/// Where the entry at `path` waits while it is moved back: in the nearest folder that stays as it is.
+fn parking_place(change: &Change, entries: &[Entry], path: &Path) -> Option<PathBuf> {
+    let number = position(entries, path)?;
+    let mut above = path.ancestors().skip(1);
+    let unchanged = above.find(|dir| position(entries, dir).is_none())?;
+    Some(unchanged.join(format!(".undo-{}-{number}", change.id())))
+}
+
+fn position(entries: &[Entry], path: &Path) -> Option<usize> {
+    entries.binary_search_by_key(&path, |it| &it.path).ok()
 }
 
 /// Takes one change back.
@@ -93,8 +118,7 @@ impl<'a> Restorer<'a> {
     }
 
     fn entry(&self, path: &Path) -> Option<&'a Entry> {
-        let entries = self.entries;
-        entries.get(entries.binary_search_by_key(&path, |it| &it.path).ok()?)
+        self.entries.get(position(self.entries, path)?)
     }
 
     /// The entries for paths that existed before the change, each with what was there.
@@ -119,8 +143,8 @@ impl<'a> Restorer<'a> {
             self.unlock(sys::split(&entry.path).0)
                 .map_err(at(&entry.path))?;
         }
-        for (number, entry) in self.entries.iter().enumerate().rev() {
-            self.clear(entry, number).map_err(at(&entry.path))?;
+        for entry in self.entries.iter().rev() {
+            self.clear(entry).map_err(at(&entry.path))?;
         }
         let arriving: FxHashSet<_> = self.moves.values().copied().collect();
         for (entry, before) in self.befores() {
@@ -156,7 +180,7 @@ impl<'a> Restorer<'a> {
 
     /// Removes or parks what the call left at a path, unless it stays there or moves with its
     /// directory.
-    fn clear(&mut self, entry: &'a Entry, number: usize) -> Result<(), PathError> {
+    fn clear(&mut self, entry: &'a Entry) -> Result<(), PathError> {
         let (path, Some(after)) = (entry.path.as_path(), &entry.after) else {
             return Ok(());
         };
@@ -170,9 +194,8 @@ impl<'a> Restorer<'a> {
                 Ok(())
             }
             Some((home, _)) => {
-                let mut above = path.ancestors().skip(1);
-                let unchanged = above.find(|dir| self.entry(dir).is_none()).unwrap_or(dir);
-                let parked = unchanged.join(format!(".undo-{}-{number}", self.change.id()));
+                let parked = parking_place(self.change, self.entries, path)
+                    .ok_or(io::Error::from(io::ErrorKind::NotFound))?;
                 self.rename(path, &parked)?;
                 self.parked.insert(home, parked);
                 Ok(())

@@ -286,3 +286,22 @@ fn a_new_time_alone_is_no_change_of_content_and_stops_no_undo() {
     }
     assert_eq!(look(&world), before);
 }
+
+#[test]
+fn a_folder_goes_back_and_forth_with_its_protected_files() {
+    let world = furnished();
+    world.sh(
+        "mkdir -p app/.claude app/deep/.vscode lib; git init -q app/nested
+        echo KEY=0123456789abcdef >app/.env; touch app/{.envrc,.claude/a,deep/.vscode/tasks.json}",
+    );
+    let before = look(&world);
+    change(&world, "mv app/deep lib/deeper; mv app lib/moved");
+    let after = look(&world);
+    said(&world, "undo");
+    assert_eq!(look(&world), before);
+    said(
+        &world,
+        &format!("undo {}", listed(&world)[0]["id"].as_str().unwrap()),
+    );
+    assert_eq!(look(&world), after);
+}
