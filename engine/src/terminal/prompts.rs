@@ -70,9 +70,17 @@ impl Approver for Interrupting {
     }
 
     fn answer<'a>(&'a self, id: &'a str, questions: &'a [Question]) -> Awaited<'a, Answers> {
+        Box::pin(async { Ok(self.interview(id, questions).await?.0) })
+    }
+
+    fn interview<'a>(
+        &'a self,
+        id: &'a str,
+        questions: &'a [Question],
+    ) -> Awaited<'a, (Answers, Respondent)> {
         Box::pin(async {
             let _console = self.interrupt().await?;
-            self.approver.answer(id, questions).await
+            self.approver.interview(id, questions).await
         })
     }
 }
