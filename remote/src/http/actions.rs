@@ -53,7 +53,15 @@ pub(super) async fn answer(
     let ask = ask.ok_or_else(|| Error::refused("the session no longer waits for that answer"))?;
     let text = Some(reply.text.trim().to_owned()).filter(|text| !text.is_empty());
     let (answer, verb) = match (reply.answer, &ask.topic, text) {
-        (Choice::Deny, _, why) => (Answer::Verdict(Approval::No(why)), "denied"),
+        (Choice::Deny, _, why) => {
+            // A device can always deny, but its reason goes to the model, and so would steer it.
+            let may_steer =
+                settings_of(&client, &record).is_ok_and(|it| it.check_enabled().is_ok());
+            (
+                Answer::Verdict(Approval::No(why.filter(|_| may_steer))),
+                "denied",
+            )
+        }
         (Choice::Words, Topic::Question(_), Some(words)) => {
             settings_of(&client, &record)?.check_enabled()?;
             (Answer::Words(words), "answered")

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::super::model::{call, say};
 use super::super::{Stage, assert_fails, assert_has, bash, succeeded};
 use super::{Remote, Running};
+use crate::support::TOOLGATE;
 use crate::support::finish;
 
 /// Every request that changes a session, each with a sound body.
@@ -333,6 +334,24 @@ fn an_undo_or_a_message_does_not_get_round_the_settings() {
             assert_eq!(phone.request(&line, body).status, 403, "{line}");
         }
     }
+}
+
+#[test]
+fn a_denial_has_no_words_for_a_session_that_may_not_be_steered() {
+    let stage = Stage::new([call("Bash", json!({"command": "touch a"})), say("Done")]);
+    stage.write(".toolgate/config.toml", "[remote]\nenabled = false\n");
+    succeeded(stage.cli(&["trust", "--yes"]));
+    // The server must not take this workspace's settings for its own.
+    let mut serve = stage.command(TOOLGATE);
+    serve.args(["remote", "--no-pair", "--listen", "127.0.0.1:0"]);
+    let remote = Remote::serving(&stage, Running::spawn(serve.current_dir(&stage.outside)));
+    let phone = remote.pair(&[]);
+    stage.dispatch("default ask", &["--in-place", "Do the task"]);
+    let (id, token) = phone.asked("touch a");
+    let answer = json!({"token": token, "answer": "deny", "text": "push instead"});
+    assert_eq!(phone.act(&id, "answer", answer).status, 200);
+    stage.reach("done");
+    assert!(!stage.told(1).contains("push instead"));
 }
 
 #[test]
