@@ -74,7 +74,22 @@ impl Value {
         let text = String::from_utf8_lossy(&bytes);
         let text = text.trim_start_matches('\u{feff}');
         let path = sys::bytes(file.root());
-        let variable = |name: &str| Some(options.variable(name)?.to_str()?.to_owned());
+        // Whoever writes the file picks the variables that it expands. A checkout or a command may
+        // pick only the one that the policy names, or it could send any other to the host.
+        let grant = sandbox.grant();
+        let is_users = !within(file.root(), &grant.places.workspace)
+            && !grant.gives(file.root(), Access::Write);
+        let variable = |asked: &str| {
+            let may_expand =
+                (is_users || asked == name) && grant.denials.of_variable(asked).is_none();
+            Some(
+                options
+                    .variable(asked)
+                    .filter(|_| may_expand)?
+                    .to_str()?
+                    .to_owned(),
+            )
+        };
         let stored = if path.ends_with(b"npmrc") {
             logins::in_npmrc(text, variable)
         } else if path.ends_with(b"netrc") {
@@ -86,7 +101,10 @@ impl Value {
         } else {
             logins::in_urls(text)
         };
-        let missing = || format!("{file} has no value for it, and no login for its host");
+        let missing = || match !is_users && text.contains("${") {
+            true => format!("{file} has no login for its host, and may use only ${{{name}}}"),
+            false => format!("{file} has no value for it, and no login for its host"),
+        };
         of_logins(for_hosts(secret, stored).ok_or_else(missing))
     }
 
@@ -190,7 +208,9 @@ fn read(path: &Path, sandbox: &Sandbox) -> io::Result<Vec<u8>> {
     let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
     let file = File::from(sys::open(&real, flags, Mode::empty())?);
     let mut bytes = Vec::new();
-    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("it is larger than 1 MiB"));
+    }
     Ok(bytes)
 }
 

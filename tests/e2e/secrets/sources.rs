@@ -133,6 +133,26 @@ fn a_login_in_an_npmrc_is_added_to_requests_that_have_none() {
 }
 
 #[test]
+fn an_npmrc_expands_only_the_variables_that_its_writer_may_choose() {
+    for (source, variable, denial, is_sent) in [
+        ("./.npmrc", "KEY", "", true),
+        ("./.npmrc", "API_TOKEN", "", false),
+        ("~/.npmrc", "API_TOKEN", "", true),
+        ("~/.npmrc", "API_TOKEN", "deny env \"API_*\"", false),
+    ] {
+        let mut world = world();
+        world.env.insert("KEY".into(), TOKEN.into());
+        let server = Server::start(&mut world, "http");
+        let line = format!("//{}/:_authToken=${{{variable}}}\n", server.host);
+        world.write(source.replace('~', ".."), line);
+        let policy = super::policy(&from(source, &server)) + denial;
+        let reply = world.gate(&policy).bash(&format!("{CURL} {}", server.url));
+        let sent = server.field("authorization") == [format!("Bearer {TOKEN}")];
+        assert_eq!(sent, is_sent, "{source} {variable}: {reply:?}");
+    }
+}
+
+#[test]
 fn git_pushes_with_a_variable_a_remotes_login_or_a_credential_helper() {
     for (setup, user) in [
         ("", "x-access-token"),
