@@ -156,15 +156,15 @@ pub(crate) fn parse(text: &str, origin: Origin) -> Script {
 }
 
 /// Every word of a line, past any syntax error, and the words nested in those that a shell could
-/// parse again. Use it to find the files that a line which is not understood may name.
+/// parse again, 64 levels deep. Use it to find the files that a line which is not understood may name.
 ///
 /// ```
 /// let words = toolgate_policy::every_word("for f in 'a b'; do X=c eval $(d); done");
 /// assert!(["a b", "a", "c", "d"].iter().all(|word| words.contains(*word)));
 /// ```
 pub fn every_word(line: &str) -> BTreeSet<String> {
-    let (mut found, mut pending) = (BTreeSet::new(), vec![line.to_owned()]);
-    while let Some(text) = pending.pop() {
+    let (mut found, mut pending) = (BTreeSet::new(), vec![(line.to_owned(), 0)]);
+    while let Some((text, depth)) = pending.pop() {
         let mut parser = Parser::new(&text, Origin::At(0));
         while parser.peek().is_some() {
             let start = parser.pos;
@@ -178,7 +178,9 @@ pub fn every_word(line: &str) -> BTreeSet<String> {
                 .into_iter()
                 .flatten();
             let is_new = |it: &&str| it.len() < text.len() && !found.contains(&word.text);
-            pending.extend(inside.filter(is_new).map(String::from));
+            // Each level copies the rest of the word, so without a limit `a=a=a=…` takes quadratic memory.
+            let nested = inside.filter(is_new).filter(|_| depth < MAX_DEPTH);
+            pending.extend(nested.map(|it| (it.to_owned(), depth + 1)));
             found.insert(word.text);
         }
     }
@@ -213,4 +215,17 @@ pub(crate) fn may_be_stream(path: &Word) -> bool {
 pub(crate) fn last_name(path: &str) -> &str {
     let slash = path.bytes().rposition(|byte| byte == b'/');
     slash.and_then(|at| path.get(at + 1..)).unwrap_or(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_word_takes_memory_in_proportion_to_the_line() {
+        let line = "a=".repeat(2000);
+        let bytes: usize = every_word(&line).iter().map(String::len).sum();
+        assert!(bytes <= line.len() * (MAX_DEPTH + 1), "{bytes}");
+        assert!(every_word("a=b=c=run.sh").contains("run.sh"));
+    }
 }
