@@ -12,7 +12,7 @@ use toolgate_policy::grant::Limits;
 
 use super::End;
 use super::control::Control;
-use super::tree::{Fields, SeenProcesses, Tree};
+use super::tree::{Fields, SeenProcesses, Tree, live_thread};
 use crate::disk::{DiskStatus, DiskUse};
 use crate::fs::LOCK_TIMEOUT;
 
@@ -111,7 +111,8 @@ impl Bounds {
             let cpu_before = cpu_time();
             let most = self.usage.map_or(Limits::PROCESSES, |it| it.processes);
             let members = tree.members(most as usize);
-            let status = disk.map(|disk| disk.check(None, || members.clone()));
+            let threads = || members.iter().copied().map(live_thread).collect();
+            let status = disk.map(|disk| disk.check(None, threads));
             if control.is_ending() {
                 // The reaper kills from the top down, and a process that traces its parent could keep
                 // that parent from dying. So every process is killed from here too.
@@ -149,8 +150,8 @@ impl Bounds {
         }
         // Between `vfork` and `execve` a child shows all of its parent's memory as its own, so a
         // process counts only from the second time that it is seen.
-        let mut members = members.to_vec();
-        members.retain(|&member| seen.knows(member));
+        let counted = members.iter().copied().filter(|&member| seen.knows(member));
+        let members: Vec<_> = counted.map(live_thread).collect();
         // RSS counts a shared page once for each process, so it only says when the slower PSS is worth reading.
         let over_by = |file, fields| total(&members, file, fields) > memory;
         let over = over_by("status", ["RssAnon", "RssShmem", "VmSwap"])

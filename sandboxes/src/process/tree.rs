@@ -6,6 +6,7 @@ use std::io::Read;
 use std::sync::Arc;
 
 use nix::errno::Errno;
+use nix::fcntl::readlink;
 use nix::unistd::Pid;
 
 use super::sys::PidFd;
@@ -151,6 +152,21 @@ pub fn stat_column(pid: Pid, column: usize) -> Option<u64> {
 pub fn start_time(pid: Pid) -> Option<u64> {
     const START_TIME: usize = 22;
     stat_column(pid, START_TIME)
+}
+
+/// The id under which `/proc` shows a process's memory and descriptors: its own, or a running
+/// thread's once its first thread has exited.
+pub fn live_thread(pid: Pid) -> Pid {
+    let has_exited = |id: &Pid| readlink(format!("/proc/{id}/exe").as_str()) == Err(Errno::ENOENT);
+    if !has_exited(&pid) {
+        return pid;
+    }
+    let threads = fs::read_dir(format!("/proc/{pid}/task"));
+    let names = threads.into_iter().flatten().flatten();
+    let ids = names.filter_map(|thread| thread.file_name().to_str()?.parse().ok());
+    ids.map(Pid::from_raw)
+        .find(|id| !has_exited(id))
+        .unwrap_or(pid)
 }
 
 fn children(pid: Pid) -> Vec<Pid> {

@@ -131,3 +131,27 @@ fn only_space_that_the_call_takes_and_keeps_is_counted() {
     world.write("theirs/done", "");
     world.finish(started).prints("");
 }
+
+#[test]
+fn a_process_whose_first_thread_has_exited_is_still_measured() {
+    let mut world = World::new();
+    world.grant.limits.memory = Some(48 << 20);
+    world.grant.limits.disk = Some(1 << 20);
+    for (take, limit) in [
+        ("held = b'x' * (60 << 20)", "memory 48MiB"),
+        (
+            "held = open('f', 'wb'); os.remove('f'); held.write(b'x' * (4 << 20))",
+            "disk 1MiB",
+        ),
+    ] {
+        let ran = world.python(&format!(
+            "
+            import threading, time
+            def work(): time.sleep(0.2); {take}; time.sleep(20); os._exit(0)
+            threading.Thread(target=work).start(); sys({}, 0)
+            ",
+            libc::SYS_exit
+        ));
+        assert_eq!(ran.outcome.end, End::Limit(limit.into()));
+    }
+}
