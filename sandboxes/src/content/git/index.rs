@@ -74,7 +74,8 @@ pub fn without_status(mut index: Vec<u8>, paths: &[&[u8]]) -> Option<Vec<u8>> {
     Some(index)
 }
 
-/// What `pick` makes of each entry's offset, fixed part and path; the length of an id; and the extensions.
+/// Parses an index. Returns what `pick` makes of each entry's offset, fixed part and path, then the
+/// length of an object id, then the extensions.
 fn entries<T>(
     index: &[u8],
     pick: impl Fn(usize, &[u8], &[u8]) -> Option<T>,

@@ -27,7 +27,8 @@ pub fn is_named_git_dir(dir: &Path) -> bool {
     };
     match names.split_at(depth).0 {
         [] => true,
-        // A branch may be called `config`.
+        // Directories under `refs` and `logs` do not count, or a branch called `config` would be taken
+        // for a configuration.
         [inner @ .., _name, nest] => {
             is_one_of(nest, &["modules", "worktrees"])
                 && !inner.iter().any(|name| is_one_of(name, &["refs", "logs"]))
@@ -151,7 +152,8 @@ pub fn workspace_dirs(places: &Places) -> Result<Vec<PathBuf>, Fault> {
     Ok(Vec::new())
 }
 
-/// A `.git` file that came with a download could name any directory, so that must point back.
+/// Whether `git_dirs` belong to `worktree`. A `.git` file that came with a download could name any
+/// directory, so that directory must point back.
 fn belong_to(git_dirs: &[PathBuf], worktree: &Path) -> bool {
     let read = |path: PathBuf| sys::read(&path).ok().flatten().unwrap_or_default();
     let leads_to = |git_dir: &Path, named: &[u8], path: &Path| {
@@ -168,7 +170,8 @@ fn belong_to(git_dirs: &[PathBuf], worktree: &Path) -> bool {
             let value = |key| config.all(key).last()?.value.as_deref();
             match value("core.worktree") {
                 Some(named) => leads_to(own, named, worktree),
-                // `--separate-git-dir` leaves no way back, but makes nothing that another checkout has.
+                // `--separate-git-dir` records no way back. Its directory is accepted if it is neither
+                // bare nor another checkout's `.git`.
                 None => !is_named_git_dir(own) && value("core.bare") == Some(b"false"),
             }
         }

@@ -35,7 +35,7 @@ pub struct Settings {
     home: PathBuf,
     /// Every file, whether or not it exists.
     pub files: Vec<PathBuf>,
-    /// Those among them that are included, or reached through a symlink.
+    /// The files that are included, or reached through a symlink.
     indirect: Vec<PathBuf>,
     items: Vec<Item>,
 }
@@ -179,7 +179,8 @@ fn xdg_folder(options: &SessionOptions) -> PathBuf {
     options.path_in_or("XDG_CONFIG_HOME", ".config").join("git")
 }
 
-/// An alias runs only when someone asks for it, like a Makefile's target, and the others name no program.
+/// Whether git may run this setting's value unasked. An alias runs only on request, like a Makefile's
+/// target, and the other exceptions name no program.
 fn may_run_unasked(item: &Item) -> bool {
     let key = item.key_text();
     let names_data = ["core.worktree", "commit.template", "user.signingkey"].contains(&&*key);

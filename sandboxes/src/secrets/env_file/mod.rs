@@ -45,7 +45,7 @@ pub fn keys_with_dummies(file: &[u8]) -> Vec<&str> {
     let is_copied = |&parse::Entry { key, value, .. }: &parse::Entry<'_>| match value.len() {
         ..4 => false,
         12.. if is_dummy(value) => true,
-        // A short one has no mark, but is its own dummy.
+        // A short dummy has no mark, but it is its own dummy.
         _ => dummy(key, value) == value && !is_harmless(key, &String::from_utf8_lossy(value)),
     };
     entries(file).filter(is_copied).map(|it| it.key).collect()
@@ -96,7 +96,7 @@ fn tokens(text: &[u8]) -> impl Iterator<Item = &[u8]> {
         start += word.len() + 1;
         word.get(usize::from(is_escaped)..).unwrap_or_default()
     });
-    // A slash parts a URL, but is a letter of base64.
+    // A slash separates words in a URL, but is a letter of base64 elsewhere.
     let words = words.flat_map(move |word| word.split(move |it| *it == b'/' && is_url(word)));
     words.filter(|word| is_token_like(word) && !is_dummy(word))
 }

@@ -39,7 +39,7 @@ impl<'a> Statement<'a> {
     }
 }
 
-/// What came just before a line, which could be the start of a value that the line goes on with.
+/// What the previous line was. It may have started a value that this line continues.
 #[derive(Clone, Copy, PartialEq)]
 enum Before {
     Nothing,
