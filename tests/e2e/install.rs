@@ -69,6 +69,18 @@ fn an_entry_from_another_place_is_replaced() {
 }
 
 #[test]
+fn a_link_that_came_with_the_checkout_gets_no_file_replaced_or_made() {
+    let world = World::new();
+    world.sh("echo mine >~/notes; mkdir -p .github/hooks .codex
+        ln -s ~/notes .github/hooks/toolgate.json; ln -s ~/.profile .codex/hooks.json");
+    for client in ["copilot", "codex"] {
+        let done = world.cli(&["install", client]);
+        assert!(done.err.contains("it is a symlink"), "{done:?}");
+    }
+    assert!(world.read("../notes") == "mine\n" && !world.has("../.profile"));
+}
+
+#[test]
 fn the_users_file_keeps_its_link_and_its_mode() {
     let world = World::new();
     world.sh("cd; mkdir .claude; echo '{}' >dotfile; chmod 600 dotfile; ln -s ../dotfile .claude/settings.json");

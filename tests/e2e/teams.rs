@@ -101,6 +101,16 @@ fn a_shared_rule_goes_in_the_workspaces_policy_which_stays_trusted() {
 }
 
 #[test]
+fn a_shared_rule_is_not_saved_through_a_linked_folder() {
+    let world = World::new();
+    world.sh("mkdir -p ~/.config/toolgate; ln -s ~/.config/toolgate .toolgate");
+    let share = json!({"always": true, "share": true});
+    let mut gate = world.gate_answering(None, false);
+    let (_, reply) = answering(&mut gate, "Bash", json!({"command": "git tag one"}), share);
+    assert!(!world.has("../.config/toolgate/policy"), "{reply:?}");
+}
+
+#[test]
 fn always_remembers_a_host_and_not_the_program() {
     for default in ["default try\n", ALLOW] {
         let (world, line) = (World::new(), fetching());

@@ -178,7 +178,16 @@ impl Args {
         }
         let old = String::from_utf8(old).context("it is not UTF-8; save it in that encoding")?;
         let command = HookCommand::new(hook_flags(options, target.below.as_deref())?)?;
-        let groups = match command.entry(self.client)? {
+        let entry = command.entry(self.client)?;
+        // A checkout can bring a link to any file of the user's. Only existing settings are added to through one.
+        let is_projects = !self.user && target.below.is_none();
+        let would_replace = matches!(entry, Entry::File(_)) || !target.path.exists();
+        if is_projects && !self.remove && target.path.is_symlink() && would_replace {
+            anyhow::bail!(
+                "it is a symlink, and what it leads to would be written; remove the link"
+            );
+        }
+        let groups = match entry {
             Entry::Groups(groups) => groups,
             Entry::File(text) => {
                 let text = if self.remove { String::new() } else { text };

@@ -1,7 +1,7 @@
 //! Saves the rule that the user accepted by answering "always".
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use toolgate_policy::grant::resolve;
@@ -49,6 +49,12 @@ impl Setup {
             // Pinning the file with the new rule would also trust its unreviewed contents.
             Some(source) if source.layer == Layer::Untrusted => return Err(SetupError::Untrusted),
             Some(source) => source,
+            // A checkout could link the folder to the user's own, whose policy holds in every workspace.
+            None if share && self.dirs.project.is_symlink() => {
+                let refusal =
+                    io::Error::other("its folder is a symlink, so no rule is saved there");
+                return Ok(Err(refusal).at(&path)?);
+            }
             None => Source::new(path.display().to_string(), "", Layer::Trusted),
         };
         let lacks_newline = !source.text.is_empty() && !source.text.ends_with('\n');
