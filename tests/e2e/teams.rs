@@ -101,6 +101,17 @@ fn a_shared_rule_goes_in_the_workspaces_policy_which_stays_trusted() {
 }
 
 #[test]
+fn trust_makes_the_workspaces_lists_usable_in_the_users_own_rules() {
+    let world = World::new();
+    always(&mut world.gate_answering(None, false), "git tag one");
+    world.sh("echo allow Bash builds >>~/.config/toolgate/workspaces/*.policy");
+    world.write(".toolgate/policy", "let builds = \"make *\"\n");
+    assert!(world.cli(&["check", "make"]).err.contains("toolgate trust"));
+    assert_eq!(world.cli(&["trust", "--yes"]).status, Some(0));
+    assert!(world.cli(&["check", "make"]).out.starts_with("allow"));
+}
+
+#[test]
 fn a_shared_rule_is_not_saved_through_a_linked_folder() {
     let world = World::new();
     world.sh("mkdir -p ~/.config/toolgate; ln -s ~/.config/toolgate .toolgate");

@@ -46,10 +46,22 @@ impl Setup {
         let before = last
             .source
             .and_then(|it| self.clone().with_layer(it).policy().ok());
+        let before = match before.or_else(|| without.policy().ok()) {
+            Some(before) => before,
+            // The user's policy for this workspace may use names that only the workspace's defines.
+            None => {
+                let personal = Some(self.personal_policy());
+                without
+                    .sources
+                    .layers
+                    .retain(|layer| layer.path != personal);
+                without.policy()?
+            }
+        };
         let policy = with.policy()?;
         Ok(TrustReview {
             setup: self,
-            diff: Diff::between(&before.map_or_else(|| without.policy(), Ok)?, &policy),
+            diff: Diff::between(&before, &policy),
             trust,
             policy,
             settings,
