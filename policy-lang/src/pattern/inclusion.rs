@@ -176,8 +176,12 @@ fn includes_slots(outer: &[Slot], inner: &[Slot]) -> bool {
 impl Choice {
     /// Whether this matches all that `other` does. Its stars become NULs, which only a star can match.
     fn includes(&self, other: &Self) -> bool {
-        let text = other.parts().join("\0");
-        self == other || (self.matches(&text) && !text.contains(".."))
+        // Most choices are plain words, and `policy diff` compares each with every other.
+        self == other
+            || (self.exactly().is_none() && {
+                let text = other.parts().join("\0");
+                self.matches(&text) && !text.contains("..")
+            })
     }
 }
 
