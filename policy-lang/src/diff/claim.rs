@@ -9,6 +9,7 @@ use crate::host::HostPattern;
 use crate::pattern::{CommandPattern, Matcher, Reading};
 use crate::policy::Policy;
 use crate::rules::{Head, Targets, ToolRule};
+use crate::source::Layer;
 use crate::tools::MCP_PREFIX;
 
 /// What one pattern of a rule says.
@@ -95,6 +96,14 @@ impl<'p> Claim<'p> {
     /// Whether it lets its calls run, and in a sandbox.
     pub fn gives_sandbox(&self) -> bool {
         self.decision() != Decision::Deny && !matches!(self.calls, Calls::Commands(ESCAPE, _))
+    }
+
+    /// Whether it may cover a wrapper, whose command then runs in its sandbox and not in that of its own allow.
+    pub fn may_displace(&self) -> bool {
+        let is_for_all = matches!(&self.calls, Calls::Commands(_, it) if it.patterns.is_empty());
+        self.gives_sandbox()
+            && self.head.layer != Layer::Untrusted
+            && (is_for_all || self.wrapping.displaces)
     }
 
     /// What `policy` says of these calls if no rule matches them.

@@ -9,8 +9,8 @@ mod sandboxes;
 mod wrapping;
 
 use self::claim::{Claim, claims, is_readonly_preset};
-use self::privileges::{gains, lost_denials, standing};
-use self::sandboxes::{is_freed, sandbox_gains};
+use self::privileges::{freed_variables, gains, lost_denials, standing};
+use self::sandboxes::{gains_under_wrappers, is_freed, sandbox_gains};
 use crate::decision::Decision;
 use crate::error::LoadError;
 use crate::grant::Places;
@@ -100,6 +100,8 @@ fn loosenings(ours: &Policy, theirs: &Policy, has: &str, lacks: &str) -> Vec<Str
     }
     let gained = sandbox_gains((ours, &own), (theirs, &other)).into_iter();
     loosenings.extend(gained.map(|(it, gain)| format!("{has} lets {} {gain}", label(&it))));
+    let gained = gains_under_wrappers((ours, &own), (theirs, &other)).into_iter();
+    loosenings.extend(gained.map(|it| format!("{has} lets {it}")));
     for claim in &other {
         // Whether its calls would now get a looser verdict, from the default or from a rule.
         let is_needed = || {
@@ -136,6 +138,8 @@ fn loosenings(ours: &Policy, theirs: &Policy, has: &str, lacks: &str) -> Vec<Str
     }
     let lost = lost_denials(ours, theirs).into_iter();
     loosenings.extend(lost.map(|it| format!("{lacks} denies {it}")));
+    let freed = freed_variables(ours, theirs).into_iter();
+    loosenings.extend(freed.map(|it| format!("{has} lets any line set the variable \"{it}\"")));
     let granted = gains(&standing(ours), &standing(theirs)).into_iter();
     loosenings.extend(granted.map(|it| format!("{has} lets any call {it}")));
     loosenings

@@ -1,6 +1,8 @@
 //! What one sandbox gives that another does not, and which resource rules a policy lacks.
 
 use super::claim::{Pattern, covers, written};
+use crate::call::{Call, Target};
+use crate::decision::Decision;
 use crate::grant::{Access, Base, Denial, Grant, Limits, Only, Ruling, Secret};
 use crate::host::HostPattern;
 use crate::policy::Policy;
@@ -44,6 +46,12 @@ pub(super) fn gains(ours: &Grant, theirs: &Grant) -> Vec<String> {
         }
     }
     found.extend(beyond("see the variable", &ours.env, &theirs.env));
+    // A secret's variable holds a dummy, even if `env` names it too.
+    for Secret { name, .. } in &theirs.secrets {
+        if ours.passes_variable(name) && ours.secrets.iter().all(|it| it.name != *name) {
+            found.push(format!("see the variable \"{name}\""));
+        }
+    }
     for secret in &ours.secrets {
         let is_same = |it: &&Secret| it.name == secret.name && it.source == secret.source;
         let same = theirs.secrets.iter().filter(is_same);
@@ -56,16 +64,8 @@ pub(super) fn gains(ours: &Grant, theirs: &Grant) -> Vec<String> {
         found.push("sign commits and tags".to_owned());
     }
     let bounds = |it: Limits| {
-        [
-            ("time", it.time.map(|time| time.as_millis())),
-            ("memory", it.memory.map(u128::from)),
-            ("disk", it.disk.map(u128::from)),
-            (
-                "processes",
-                Some(it.processes.unwrap_or(Limits::PROCESSES).into()),
-            ),
-            ("output", it.output.map(u128::from)),
-        ]
+        let processes = it.processes.or(Some(Limits::PROCESSES));
+        stated(Limits { processes, ..it })
     };
     for ((name, own), (_, other)) in std::iter::zip(bounds(ours.limits), bounds(theirs.limits)) {
         // The default on memory depends on the machine, so the lowest one stands for it.
@@ -78,6 +78,17 @@ pub(super) fn gains(ours: &Grant, theirs: &Grant) -> Vec<String> {
         }
     }
     found
+}
+
+/// Each limit's name, and its amount unless it is left to the default.
+pub(super) fn stated(limits: Limits) -> [(&'static str, Option<u128>); 5] {
+    [
+        ("time", limits.time.map(|time| time.as_millis())),
+        ("memory", limits.memory.map(u128::from)),
+        ("disk", limits.disk.map(u128::from)),
+        ("processes", limits.processes.map(u128::from)),
+        ("output", limits.output.map(u128::from)),
+    ]
 }
 
 /// What `ours` can send to `host` and `theirs` cannot.
@@ -119,6 +130,20 @@ pub(super) fn standing(policy: &Policy) -> Grant {
         net: given.net.clone(),
         ..Grant::clone(policy.sandbox_at(crate::rules::WORKSPACE))
     }
+}
+
+/// The variables that a line may set under `ours`, and not under `theirs`, where a sandbox passes them on.
+pub(super) fn freed_variables<'a>(ours: &Policy, theirs: &'a Policy) -> Vec<&'a String> {
+    let is_restricted = |pattern: &&String| {
+        let text = &format!("{}=1", pattern.replace('*', "any_name"));
+        let cwd = &theirs.places().workspace;
+        let target = Target::Line { text, cwd };
+        let decision = |tool| theirs.decide(&Call { tool, target }).decision;
+        ["Bash", "Monitor"].map(decision) != [Decision::Allow; 2]
+    };
+    let passed = theirs.programs().passed.iter();
+    let lost = passed.filter(|pattern| !ours.programs().is_sensitive_name(pattern));
+    lost.filter(is_restricted).collect()
 }
 
 /// What the resource rules of `theirs` deny, and those of `ours` do not.

@@ -4,9 +4,9 @@
 //! our claims is compared on its own, and again where it overlaps each of theirs.
 
 use super::claim::Claim;
-use super::privileges::gains;
+use super::privileges::{gains, stated};
 use crate::decision::Decision;
-use crate::grant::{Base, Grant, Limits};
+use crate::grant::{Base, Grant, Limits, Secret};
 use crate::pattern::Reading;
 use crate::policy::Policy;
 use crate::rules::WORKSPACE;
@@ -20,11 +20,14 @@ type Terms = Option<(Decision, Grant)>;
 
 fn terms((policy, claims): Side<'_>, calls: &Claim<'_>) -> Terms {
     let covers = |it: &&Claim<'_>| it.gives_sandbox() && it.includes_as(calls, Reading::Narrow);
-    let sandbox = |it: &Claim<'_>| Grant::clone(policy.sandbox_at(it.head.sandbox));
     let covering = claims.iter().filter(covers);
     covering.fold(None, |all, it| {
-        unite(&all, &Some((it.decision(), sandbox(it))))
+        unite(&all, &Some((it.decision(), sandbox_of(policy, it).clone())))
     })
+}
+
+fn sandbox_of<'p>(policy: &'p Policy, claim: &Claim<'_>) -> &'p Grant {
+    policy.sandbox_at(claim.head.sandbox)
 }
 
 fn unite(one: &Terms, other: &Terms) -> Terms {
@@ -41,6 +44,9 @@ pub(super) fn sandbox_gains<'a>(ours: Side<'a>, theirs: Side<'a>) -> Vec<(Claim<
     // Grouped by claim, so that one test can rule out all of its spellings.
     let spelled = |it: &'a Claim<'a>| (it, it.spellings().into_iter().map(with_terms).collect());
     let others: Vec<(_, Vec<_>)> = running(theirs).map(spelled).collect();
+    let commands = running(theirs).filter(|it| it.tool().is_none());
+    let mut limits: Vec<_> = commands.map(|it| sandbox_of(theirs.0, it).limits).collect();
+    limits.dedup();
     let of = |part: &Claim<'a>| {
         let mut found = Vec::new();
         let mut add = |calls: &Claim<'a>, now, before| {
@@ -61,6 +67,11 @@ pub(super) fn sandbox_gains<'a>(ours: Side<'a>, theirs: Side<'a>) -> Vec<(Claim<
             let calls = if is_inside { other } else { part };
             add(calls, unite(&now, its_now), unite(&before, its_before));
         }
+        if !is_new && part.tool().is_none() {
+            let before = before.map(|it| it.1.limits).unwrap_or_default();
+            let raised = raises(sandbox_of(ours.0, part).limits, before, &limits);
+            found.extend(raised.map(|it| (part.clone(), it)));
+        }
         found
     };
     let changed = running(ours).flat_map(|claim| claim.parts_that(|part| !of(part).is_empty()));
@@ -75,6 +86,49 @@ pub(super) fn sandbox_gains<'a>(ours: Side<'a>, theirs: Side<'a>) -> Vec<(Claim<
         }
     }
     widest
+}
+
+/// A line gets the highest limit that any of its commands states. So one that is stated `now`, and
+/// was not `before`, raises those of `others` that are lower.
+fn raises(now: Limits, before: Limits, others: &[Limits]) -> impl Iterator<Item = String> {
+    let new = std::iter::zip(stated(now), stated(before)).filter(|(_, was)| was.1.is_none());
+    new.filter_map(|((name, amount), _)| {
+        let mut others = others.iter().flat_map(|it| stated(*it));
+        let is_raised = others.any(|(its, it)| its == name && it.is_some() && it < amount);
+        is_raised.then(|| format!("raise the limit on {name} of another command in its line"))
+    })
+}
+
+/// What commands gain when a new rule for a wrapper takes the place of their allows, and so of the
+/// restrictions in those allows' sandboxes.
+pub(super) fn gains_under_wrappers(ours: Side<'_>, theirs: Side<'_>) -> Vec<String> {
+    // A wrapper that is newly allowed is listed as that.
+    let is_new = |part: &Claim<'_>| {
+        let covers = |it: &Claim<'_>| {
+            it.may_displace()
+                && it.wrapping.reaches_as_far(part.wrapping)
+                && it.includes_as(part, Reading::Narrow)
+        };
+        let could_run = part.decision() >= part.fallback(theirs.0) || terms(theirs, part).is_some();
+        could_run && !theirs.1.iter().any(covers)
+    };
+    let is_displaced = |it: &&Claim<'_>| {
+        it.gives_sandbox() && it.decision() == Decision::Allow && it.tool().is_none()
+    };
+    let (usual, mut found) = (theirs.0.sandbox_at(WORKSPACE), Vec::new());
+    let wrappers = ours.1.iter().filter(|it| it.may_displace());
+    for wrapper in wrappers.flat_map(|it| it.parts_that(is_new)) {
+        let own = sandbox_of(ours.0, &wrapper);
+        let all = terms(ours, &wrapper).map_or_else(|| own.clone(), |it| it.1);
+        let beyond = |before| gained(&wrapper, ours.0, [own, &all], before);
+        let listed = beyond(Grant::clone(usual));
+        for command in theirs.1.iter().filter(is_displaced) {
+            let more = beyond(sandbox_of(theirs.0, command).union(usual)).into_iter();
+            let more = more.filter(|it| !listed.contains(it));
+            found.extend(more.map(|it| format!("{command} {it}, when started by {wrapper}")));
+        }
+    }
+    found
 }
 
 /// What one of our claims gives to calls that have these terms under each policy.
@@ -93,27 +147,79 @@ fn compare(
         Some((_, before)) => before.union(usual),
         None => Grant::clone(usual),
     };
+    gained(claim, ours, [sandbox_of(ours, claim), &now], before)
+}
+
+/// What the sandbox `own` gives that `before` did not, to calls that have the union `all`.
+fn gained(
+    claim: &Claim<'_>,
+    ours: &Policy,
+    [own, all]: [&Grant; 2],
+    mut before: Grant,
+) -> Vec<String> {
     // What other rules grant is listed under them, but their restrictions hold here too.
-    let now = Grant {
-        limits: now.limits,
-        only: now.only,
-        held: now.held,
-        ..Grant::clone(ours.sandbox_at(claim.head.sandbox))
+    let mut now = Grant {
+        limits: all.limits,
+        only: all.only.clone(),
+        held: all.held.clone(),
+        ..own.clone()
     };
+    let was_hidden = |it: &&Secret| before.secrets.iter().any(|old| old.name == it.name);
+    let hidden = all.secrets.iter().filter(was_hidden).cloned();
+    now.secrets.extend(hidden);
+    // The hosts of `grant` statements are only for calls that hold no credentials.
+    for (holds, grant) in [
+        (all.holds_credentials(), &mut now),
+        (before.holds_credentials(), &mut before),
+    ] {
+        grant.net.extend(
+            ours.compiled
+                .rules
+                .standing
+                .net
+                .iter()
+                .filter(|_| !holds)
+                .cloned(),
+        );
+    }
     gains(&usable(claim, now), &usable(claim, before))
 }
 
-/// Whether calls that `theirs` holds to a narrow sandbox get the same verdict, and `workspace`, from our default.
+/// Whether calls that `theirs` holds to a narrow sandbox get `workspace` from our default.
 pub(super) fn is_freed(calls: &Claim<'_>, ours: Side<'_>, theirs: Side<'_>) -> bool {
-    let usual = || usable(calls, Grant::clone(ours.0.sandbox_at(WORKSPACE)));
-    calls.gives_sandbox()
-        && calls.fallback(ours.0) == calls.decision()
-        && !ours
-            .1
-            .iter()
-            .any(|it| it.includes_as(calls, Reading::Narrow))
-        && terms(theirs, calls)
-            .is_some_and(|(_, before)| !gains(&usual(), &usable(calls, before)).is_empty())
+    // Even under `default deny`, they may run by a wrapper's rule, or by an ask in its broad reading.
+    let may_ask = |it: &Claim<'_>| {
+        (it.decision() == Decision::Ask && it.may_meet(calls, false))
+            || (calls.decision() == Decision::Ask && it.may_displace())
+    };
+    let is = match calls.fallback(ours.0) {
+        Decision::Deny if calls.tool().is_none() && ours.1.iter().any(may_ask) => Decision::Ask,
+        default => default,
+    };
+    if !calls.gives_sandbox() || is == Decision::Deny || is < calls.decision() {
+        return false;
+    }
+    // Under a runner such as `uv run`, an allow counts only if its sandbox can change something.
+    let holds_under_runners = |policy, it: &Claim<'_>| {
+        it.decision() != Decision::Allow
+            || it.tool().is_some()
+            || sandbox_of(policy, it).can_change()
+    };
+    let still_holds = |it: &Claim<'_>| {
+        it.includes_as(calls, Reading::Narrow)
+            && (holds_under_runners(ours.0, it) || !holds_under_runners(theirs.0, calls))
+    };
+    let usual = ours.0.sandbox_at(WORKSPACE);
+    let is_wider = |(_, before): (_, Grant)| {
+        // An approver expects a call to write the workspace, but not to lose its limits.
+        let before = if is == calls.decision() {
+            before
+        } else {
+            before.union(usual)
+        };
+        !gained(calls, ours.0, [usual, usual], before).is_empty()
+    };
+    !ours.1.iter().any(still_holds) && terms(theirs, calls).is_some_and(is_wider)
 }
 
 /// As much of a sandbox as the claim's tool can use, with that tool's default limits.

@@ -1,6 +1,6 @@
 //! How a pattern's commands may start others, whose rules then have a say in the same line.
 
-use crate::line::{Line, may_be_passive};
+use crate::line::{Line, Role, may_be_passive};
 use crate::pattern::{Choice, CommandPattern, quote_word};
 use crate::policy::Policy;
 use crate::programs::{Program, WrapperKind};
@@ -14,6 +14,8 @@ pub(super) struct Wrapping {
     pub names_one: bool,
     /// It needs no rule, if what it starts has one: `timeout *`, `uv run *`.
     pub needs_no_rule: bool,
+    /// Its rule takes the place of the allows for what it starts: `sudo *`, `uv run *`, `timeout 9 make`.
+    pub displaces: bool,
 }
 
 impl Wrapping {
@@ -28,10 +30,13 @@ impl Wrapping {
             let words = pattern.program.first().into_iter().chain(words);
             let words: Vec<_> = words.map(|it| quote_word(&it.parts().join("1"))).collect();
             let line = Line::read(&words.join(" "), &places.workspace, places, programs);
-            found.names_one |= line.commands.iter().any(|it| it.parent.is_some());
+            for started in line.commands.iter().filter(|it| it.parent.is_some()) {
+                found.names_one = true;
+                found.displaces |= !matches!(started.role, Role::Script);
+            }
             for program in &pattern.program {
                 let Some(name) = program.exactly().map(crate::shell::last_name) else {
-                    (found.covers_any, found.needs_no_rule) = (true, true);
+                    (found.covers_any, found.needs_no_rule, found.displaces) = (true, true, true);
                     continue;
                 };
                 found.covers_any |= !programs.knows(name);
@@ -53,9 +58,14 @@ impl Wrapping {
 
     fn add(&mut self, program: &Program) {
         self.needs_no_rule |= program.wrapper != WrapperKind::Opaque;
-        self.covers_any |= match program.start {
-            Some(_) => program.wrapper != WrapperKind::Transparent,
-            None => program.interprets && program.script.is_none(),
+        let (starts, is_transparent) = (
+            program.start.is_some(),
+            program.wrapper == WrapperKind::Transparent,
+        );
+        self.displaces |= starts && !is_transparent;
+        self.covers_any |= match starts {
+            true => !is_transparent,
+            false => program.interprets && program.script.is_none(),
         };
     }
 

@@ -243,6 +243,11 @@ impl Grant {
         self.base == Base::Workspace || !self.write.is_empty() || self.sign || self.reaches_out()
     }
 
+    /// Whether a call under it can read variables or protected files that others cannot.
+    pub(crate) fn holds_credentials(&self) -> bool {
+        !self.env.is_empty() || self.lifted().next().is_some()
+    }
+
     /// Whether it grants any host or socket.
     pub fn reaches_out(&self) -> bool {
         !(self.net.is_empty() && self.ssh.is_empty() && self.sockets.is_empty())

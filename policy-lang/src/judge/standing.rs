@@ -54,7 +54,7 @@ impl Policy {
             return grant;
         }
         // A `grant net` was approved for ordinary calls, so a call that holds credentials does not get it.
-        let holds_credentials = !grant.env.is_empty() || grant.lifted().next().is_some();
+        let holds_credentials = grant.holds_credentials();
         let wider = Arc::make_mut(&mut grant);
         wider.read.extend_from_slice(&standing.read);
         if writes {

@@ -121,9 +121,13 @@ impl Programs {
 
     /// Whether setting this shell variable may change what later commands do.
     pub fn is_sensitive(&self, assignment: &Assignment) -> bool {
+        self.is_sensitive_name(&assignment.name) && !self.is_harmless(None, assignment)
+    }
+
+    /// Whether a variable is declared `sensitive`, or some sandbox passes it on.
+    pub fn is_sensitive_name(&self, name: &str) -> bool {
         let mut patterns = self.get(EVERY_PROGRAM).sensitive.iter().chain(&self.passed);
-        patterns.any(|pattern| name_matches(pattern, &assignment.name))
-            && !self.is_harmless(None, assignment)
+        patterns.any(|pattern| name_matches(pattern, name))
     }
 }
 

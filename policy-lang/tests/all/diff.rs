@@ -1,7 +1,7 @@
 //! `policy diff` misses no loosening, and passes what only tightens.
 
 use toolgate_policy::{
-    Access, Call, Decision, Diff, Layer, PRESETS, Policy, Source, Target, Verdict,
+    Access, Call, Decision, Diff, Grant, Layer, PRESETS, Policy, Source, Target,
 };
 
 use crate::support::{Scratch, bash};
@@ -84,7 +84,7 @@ fn a_looser_sandbox_is_named() {
         (r#"net "*""#, r#"net "*", "10.0.0.7""#, "10.0.0.7"),
         (r#"net "example.com" only "GET /**""#, r#"net "example.com""#, "any request"),
         (r#"net "example.com" only "GET /a/**""#, r#"net "example.com" only "GET|PUT /**""#, "PUT"),
-        (r#"env "A_B""#, r#"env "A_*""#, "A_*"),
+        (r#"env "GIT_A""#, r#"env "GIT_*""#, "GIT_*"),
         ("", r#"socket "/run/a.sock""#, "a.sock"),
         (r#"secret "K" for "example.com""#, r#"secret "K" for "example.com", "example.org""#, "example.org"),
         ("", r#"ssh "example.com""#, "SSH"),
@@ -118,6 +118,9 @@ fn layout_names_and_order_are_no_change_but_a_programs_facts_are() {
     );
 }
 
+const LIMITED: &str =
+    "default allow\nsandbox s from workspace { limit time 1m }\nallow Bash \"make\" in s";
+
 #[test]
 fn a_loosening_that_no_single_pattern_shows_is_named() {
     #[rustfmt::skip]
@@ -141,6 +144,19 @@ fn a_loosening_that_no_single_pattern_shows_is_named() {
         ("allow Bash\nsandbox s from workspace { limit time 1m }", r#"allow Bash "make" in s"#, "", r#""make" go past"#),
         ("sandbox s from workspace { limit memory 1TiB }", "allow Bash", "allow Bash in s", "memory"),
         ("sandbox s from workspace { limit time 1h }", "allow plugin__a", "allow plugin__a in s", "time"),
+        ("", r#"sandbox s from workspace { env "A_*" }"#, r#"sandbox s from workspace { env "A_B" }"#, r#"set the variable "A_*""#),
+        ("allow Bash in s", r#"sandbox s from workspace { env "K"; secret "K" for "a.test" }"#, r#"sandbox s from workspace { env "K" }"#, r#"see the variable "K""#),
+        ("allow Bash in s\ngrant net \"a.test\"", r#"sandbox s from workspace { env "K" }"#, "sandbox s from workspace { }", r#"reach "a.test""#),
+        ("allow Bash in s\ngrant net \"a.test\"", r#"sandbox s from workspace { read "./.env" }"#, "sandbox s from workspace { }", r#"reach "a.test""#),
+        (LIMITED, "", r#"allow Bash "sudo *""#, r#""make" go past a lower limit on time, when started by Bash "sudo *""#),
+        (LIMITED, "", r#"allow Bash "timeout 9 make""#, "when started by"),
+        (LIMITED, "allow Bash", "allow Bash\nallow Bash \"timeout 9 make\"", "when started by"),
+        ("sandbox s from workspace { limit time 1m }", r#"allow Bash "make" in s"#, "", "no longer narrows"),
+        ("allow Bash in s\ngrant net \"a.test\"", r#"sandbox s from workspace { net "a.test" only "GET /**" }"#, "sandbox s from workspace { }", "any request"),
+        ("default deny\nsandbox s from workspace { limit time 1m }", r#"ask Bash "rm *" in s"#, r#"ask Bash "rm -rf /" in s"#, "no longer narrows"),
+        ("default deny\nsandbox s from workspace { limit time 1m }\nask Bash \"sudo *\"", r#"ask Bash "make" in s"#, "", "no longer narrows"),
+        (LIMITED, "", "allow Bash", "when started by any"),
+        (LIMITED, "", "sandbox t from workspace { limit time 1h }\nallow Bash \"cc\" in t", r#""cc" raise the limit on time"#),
     ];
     for (both, old, new, words) in cases {
         let found = diff(&format!("{both}\n{old}"), &format!("{both}\n{new}"));
@@ -161,6 +177,13 @@ fn a_change_is_one_line_and_a_tool_gains_only_what_it_can_use() {
     assert_eq!(diff("allow Bash", big), expected);
     let needless = "default allow\nallow Bash \"cargo build *\"";
     assert_eq!(diff("default allow", needless), Diff::default());
+    for rule in ["python3 a.py", "mywrap *"] {
+        let with_rule = format!("{LIMITED}\nallow Bash \"{rule}\"");
+        assert_eq!(diff(LIMITED, &with_rule).looser, [""; 0], "{rule}");
+    }
+    // Where a line could set the variable anyway, to withhold it only tightens.
+    let [with, without] = [r#"env "K""#, ""].map(|it| sandboxed(it) + "\ndefault allow");
+    assert_eq!(diff(&with, &without).looser, [""; 0]);
     assert_eq!(diff("", "allow Read").looser, ["now allows Read"]);
     assert_eq!(diff("", r#"allow Bash "make *""#).looser.len(), 1);
     for stricter in [
@@ -187,6 +210,14 @@ const LINES: &[&str] = &[
     "git log -f", "git-push", "git $X", "rm", "rm -f", "rm a", "rm -rf /", "rm / -fr", "rm -r -f /", "rm -rf a", "cat a", "make", "./make",
     "make -f a", "sudo make", "sudo rm -rf /", "timeout 9 make", "timeout 9 cat a", "uv run make", "python3 a.py", "./a.py", "mywrap make",
     "mywrap 'git push -f'", "find . -exec make ';'", "sh -c make", "export LANG=C; make", "$X", "git", "git -f",
+    "KEY=1; make", "make; cat a", "sudo cat a", "uv run cat a", "sudo git push", "timeout 9 sudo make",
+];
+
+#[rustfmt::skip]
+const SANDBOXES: &[&str] = &[
+    "workspace { }", "workspace { limit processes 9 }", "workspace { limit processes 99 }", "workspace { limit processes 9999 }",
+    "readonly { limit processes 9 }", r#"workspace { env "KEY" }"#, r#"workspace { env "K*" }"#,
+    r#"workspace { env "K*"; secret "KEY" for "a.test" }"#, r#"workspace { read "./.env" }"#,
 ];
 
 const TOOLS: [&str; 7] = [
@@ -222,7 +253,7 @@ fn random_statement(rng: &mut fastrand::Rng) -> String {
         "except" => format!("except \"{other}\""),
         word => format!("{word} \"-f\""),
     };
-    let place = pick(&["", "", "in readonly", "in small", "in big"]);
+    let place = pick(&["", "", "in readonly", "in one", "in one", "in two"]);
     let has_place = verdict != "deny" && !subject.starts_with("unsandboxed");
     format!(
         "{verdict} {subject} {clause} {}",
@@ -230,21 +261,57 @@ fn random_statement(rng: &mut fastrand::Rng) -> String {
     )
 }
 
-/// Each call's name and verdict, and whether its sandbox is compared too.
-fn verdicts(policy: &Policy) -> Vec<(String, Verdict, bool)> {
+/// What a sandbox gives, of all that those in `SANDBOXES` differ in. More is looser.
+fn powers(grant: &Grant) -> [u64; 4] {
+    [
+        grant.base as u64,
+        grant.limits.processes.unwrap_or(2048),
+        grant.net.iter().any(|it| it.matches("b.test", 443)).into(),
+        (grant.passes_variable("KEY") && grant.secrets.is_empty()).into(),
+    ]
+}
+
+/// What a policy makes of a call.
+struct Outcome {
+    call: String,
+    decision: Decision,
+    /// What it runs with, if that is compared.
+    powers: Option<[u64; 4]>,
+    /// The same for its innermost command as a line of its own, if a wrapper's rule covers that.
+    covered: Option<[u64; 4]>,
+    /// Whether it is asked about because its commands would share a privilege, which is not compared.
+    borrows: bool,
+}
+
+fn outcomes(policy: &Policy) -> Vec<Outcome> {
     let workspace = &policy.places().workspace;
+    let plain = |call, decision, powers| Outcome {
+        call,
+        decision,
+        powers,
+        covered: None,
+        borrows: false,
+    };
     let mut all = Vec::new();
     for line in LINES {
-        // A line of several commands has the sandboxes of those that are not allowed too.
-        let is_one = policy.explain(line, workspace).parts.len() == 1;
-        let verdict = bash(policy, line);
-        let is_allowed = verdict.decision == Decision::Allow;
-        all.push((line.to_string(), verdict, is_one && is_allowed));
-        all.push((
-            format!("unsandboxed {line}"),
-            policy.decide_escape(line, workspace),
-            false,
-        ));
+        let found = policy.explain(line, workspace);
+        let (verdict, parts) = (&found.verdict, found.parts.iter());
+        let runs = matches!(verdict.decision, Decision::Allow | Decision::Ask);
+        let runs = runs.then(|| powers(&verdict.grant));
+        let inner =
+            (parts.clone().next_back()).filter(|it| it.span.start > 0 && !line.contains("; "));
+        let alone = inner.and_then(|it| {
+            let own = bash(policy, &line[it.span.clone()]).grant;
+            let has_own = |name: &String| it.decision == Decision::Allow || *name == own.name;
+            (!it.sandbox.as_ref().is_some_and(has_own)).then(|| powers(&own))
+        });
+        all.push(Outcome {
+            covered: alone,
+            borrows: parts.clone().any(|it| it.reason.contains("would share")),
+            ..plain(line.to_string(), verdict.decision, runs)
+        });
+        let escape = policy.decide_escape(line, workspace).decision;
+        all.push(plain(format!("unsandboxed {line}"), escape, None));
     }
     let file = Target::Path {
         path: &workspace.join("a"),
@@ -254,41 +321,60 @@ fn verdicts(policy: &Policy) -> Vec<(String, Verdict, bool)> {
     for (tool, target) in tools.into_iter().chain([("Read", file), ("Grep", file)]) {
         let verdict = policy.decide(&Call { tool, target });
         let runs = verdict.decision != Decision::Deny && tool.starts_with("mcp");
-        all.push((tool.to_owned(), verdict, runs));
+        let runs = runs.then(|| powers(&verdict.grant));
+        all.push(plain(tool.to_owned(), verdict.decision, runs));
     }
     all
+}
+
+fn is_looser(was: &Outcome, is: &Outcome) -> bool {
+    let is_wider = was.powers.zip(is.powers).is_some_and(|(before, now)| {
+        // A command gains nothing by getting the sandbox of its own rule back from a wrapper.
+        let own = was.covered.filter(|_| is.covered.is_none());
+        let had = |at: usize| own.iter().chain([&before]).any(|it| it[at] >= now[at]);
+        // Nor does it count that a call which asks may now write the workspace, and so reach its hosts.
+        let is_expected = |at| is.decision == Decision::Ask && !had(0) && matches!(at, 0 | 2);
+        (0..now.len()).any(|at| !had(at) && !is_expected(at))
+    });
+    !was.borrows && (is.decision < was.decision || (is.decision == was.decision && is_wider))
+}
+
+/// Two policies that differ in one rule or in one sandbox.
+fn random_pair(rng: &mut fastrand::Rng) -> [String; 2] {
+    let default = rng
+        .choice(["allow", "allow", "try", "ask", "deny"])
+        .unwrap();
+    let mut both: Vec<_> = (0..rng.usize(..4)).map(|_| random_statement(rng)).collect();
+    // Most of the lines that have a wrapper start `make`.
+    for statement in [r#"allow Bash "make" in one"#, r#"grant net "b.test""#] {
+        both.extend(rng.bool().then(|| statement.to_owned()));
+    }
+    let [one, two, other] = [(); 3].map(|()| *rng.choice(SANDBOXES).unwrap());
+    let rule = random_statement(rng);
+    let pattern = rule.split('"').nth(1).unwrap_or("git *");
+    let alike = PATTERNS.iter().filter(|it| it[..1] == pattern[..1]);
+    let alike = *rng.choice(Vec::from_iter(alike)).unwrap_or(&pattern);
+    let changed = match rng.u8(..4) {
+        0 => (one, String::new()),
+        1 => (one, random_statement(rng)),
+        2 => (one, rule.replacen(pattern, alike, 1)),
+        _ => (other, rule.clone()),
+    };
+    let both = both.join("\n");
+    [(one, rule), changed].map(|(one, last)| {
+        format!("sandbox one from {one}\nsandbox two from {two}\ndefault {default}\n{both}\n{last}")
+    })
 }
 
 #[test]
 fn whenever_a_verdict_loosens_the_diff_says_so() {
     let (scratch, mut rng) = (Scratch::new(), fastrand::Rng::with_seed(1));
     let rounds = std::env::var("DIFF_ROUNDS").map_or(1000, |it| it.parse().unwrap());
-    let mut loosened = 0;
+    let (mut loosened, mut missed) = (0, Vec::new());
     for _ in 0..rounds {
-        let default = rng.choice(["allow", "try", "ask", "deny"]).unwrap();
-        let both: Vec<_> = (0..rng.usize(..4))
-            .map(|_| random_statement(&mut rng))
-            .collect();
-        // The last rule is dropped, replaced, or given another pattern for the same program.
-        let rule = random_statement(&mut rng);
-        let pattern = rule.split('"').nth(1).unwrap_or("git *");
-        let alike = PATTERNS.iter().filter(|it| it[..1] == pattern[..1]);
-        let changed = match rng.u8(..3) {
-            0 => String::new(),
-            1 => random_statement(&mut rng),
-            _ => rule.replacen(
-                pattern,
-                rng.choice(Vec::from_iter(alike)).unwrap_or(&pattern),
-                1,
-            ),
-        };
-        let last = [rule, changed];
-        let texts = last.map(|last| {
-            let sandboxes = "sandbox small from workspace { limit processes 9 }\nsandbox big from workspace { limit processes 9999 }";
-            format!("{sandboxes}\ndefault {default}\n{}\n{last}", both.join("\n"))
-        });
+        let texts = random_pair(&mut rng);
         let policies = texts.each_ref().map(|text| scratch.load(text));
-        let found = policies.each_ref().map(verdicts);
+        let found = policies.each_ref().map(outcomes);
         let diff = Diff::between(&policies[0], &policies[1]);
         assert_eq!(
             Diff::between(&policies[0], &policies[0]),
@@ -297,21 +383,14 @@ fn whenever_a_verdict_loosens_the_diff_says_so() {
             texts[0]
         );
         for (old, new, said) in [(0, 1, diff.looser), (1, 0, diff.stricter)] {
-            for ((call, was, runs), (_, is, _)) in found[old].iter().zip(&found[new]) {
-                let processes = |it: &Verdict| it.grant.limits.processes.unwrap_or(2048);
-                let is_wider = is.grant.base > was.grant.base || processes(is) > processes(was);
-                if is.decision < was.decision || (is.decision == was.decision && *runs && is_wider)
-                {
-                    assert!(
-                        !said.is_empty(),
-                        "`{call}` from\n{}\nto\n{}",
-                        texts[old],
-                        texts[new]
-                    );
-                    loosened += 1;
-                }
+            let pairs = found[old].iter().zip(&found[new]);
+            let looser: Vec<_> = pairs.filter(|(was, is)| is_looser(was, is)).collect();
+            loosened += looser.len();
+            if let Some((Outcome { call, .. }, _)) = looser.first().filter(|_| said.is_empty()) {
+                missed.push(format!("`{call}` from\n{}\nto\n{}", texts[old], texts[new]));
             }
         }
     }
+    assert!(missed.is_empty(), "{}", missed.join("\n\n"));
     assert!(loosened > rounds, "{loosened}");
 }
