@@ -39,10 +39,16 @@ const MAX_KEY: usize = 3600;
 /// A word may start right after an escape such as `\n`, `%20` or, at the longest, `\u0020`.
 const LONGEST_ESCAPE: usize = 6;
 
+/// The signs in a URL's password with which a shell can neither start a command nor split a word.
+/// A wildcard there could match only in a folder whose name ends with a colon.
+const INERT: &str = "._~%+=!-@^:*?#[]";
+/// Those with which it can.
+const ACTIVE: &str = "$&;|<>(){}'\"`\\";
+
 /// The secret parts of the credentials in `text`, in order.
 pub(super) fn find(text: &str) -> Vec<Range<usize>> {
     let (mut found, mut done, mut previous) = (Vec::new(), 0, ' ');
-    let mut escape_end = 0;
+    let (mut escape_end, brace) = (0, first_brace(text));
     for (at, next) in text.char_indices() {
         let starts_word = !previous.is_ascii_alphanumeric() || at <= escape_end;
         previous = next;
@@ -53,7 +59,7 @@ pub(super) fn find(text: &str) -> Vec<Range<usize>> {
             continue;
         };
         let secret = match next {
-            ':' => password(rest),
+            ':' => password(rest, brace.saturating_sub(at)),
             '-' => private_key(rest),
             _ if starts_word && next.is_ascii_alphabetic() => {
                 token(rest).or_else(|| signature(rest))
@@ -100,23 +106,47 @@ fn signature(text: &str) -> Option<Range<usize>> {
         .then_some(start..start + length)
 }
 
-/// The password in `://user:password@`. Either part may have an `@`: the host follows the last.
-fn password(text: &str) -> Option<Range<usize>> {
-    let part = |start: usize, signs: &'static [u8]| {
-        let rest = text.bytes().skip(start).take(MAX_KEY);
-        rest.take_while(move |it| {
-            it.is_ascii_alphanumeric() || !it.is_ascii() || signs.contains(it)
-        })
+/// Where a brace expansion may first start, or else the end. Quotes are no guide, since another
+/// shell may be given the text.
+fn first_brace(text: &str) -> usize {
+    let may_expand = |at: &usize| {
+        let (before, rest) = text.split_at(*at);
+        let is_variable = (before.strip_suffix('$')).is_some_and(|it| !it.ends_with(['\\', '$']));
+        !is_variable && !["{ ", "{\n", "{\r\n"].iter().any(|it| rest.starts_with(it))
     };
-    let colon = 3 + text
-        .starts_with("://")
-        .then(|| part(3, b"._~%+=!-@^,${}\\").count())?;
+    let mut braces = text.match_indices('{').map(|(at, _)| at);
+    braces.find(may_expand).unwrap_or(text.len())
+}
+
+/// The password in `://user:password@`. Either part may have an `@`: the host follows the last.
+///
+/// It stops short at a sign that a shell acts on, since a command may follow. From `brace` on, a
+/// comma is such a sign: `{env,A=x://a:b,reboot,@}` runs `reboot`.
+fn password(text: &str, brace: usize) -> Option<Range<usize>> {
+    let part = |start: usize, signs: &[&str]| {
+        let rest = text.bytes().skip(start).take(MAX_KEY);
+        let is_sign = |byte: &u8| signs.iter().any(|it| it.as_bytes().contains(byte));
+        let own = rest.take_while(|it| it.is_ascii_alphanumeric() || !it.is_ascii() || is_sign(it));
+        text.get(start..start + own.count())
+    };
+    text.starts_with("://").then_some(())?;
+    let colon = 3 + part(3, &["._~%+=!-@^,${}\\"])?.len();
     text.get(colon..)?.starts_with(':').then_some(())?;
-    let signs = part(colon + 1, b"._~%+=!-@^:").enumerate();
-    let (length, _) = signs.filter(|(_, sign)| *sign == b'@').last()?;
-    (1..=100)
-        .contains(&length)
-        .then_some(colon + 1..colon + 1 + length)
+    let start = colon + 1;
+    let whole = part(start, &[INERT, ACTIVE, ","])?;
+    // After a port or a host, these start the query or the fragment, where an `@` ends no login.
+    let is_port = |it: &str| it.bytes().all(|byte| byte.is_ascii_digit());
+    let mut ends = whole
+        .match_indices(['?', '#'])
+        .filter_map(|(at, _)| whole.get(..at));
+    let whole = ends
+        .find(|it| is_port(it) || it.contains('@'))
+        .unwrap_or(whole);
+    let inert = part(start, &[INERT, if start < brace { "," } else { "" }])?;
+    let inert = whole.get(..inert.len()).unwrap_or(whole);
+    let is_cut_short = whole.contains('@') && !is_port(inert);
+    let length = inert.rfind('@').or(is_cut_short.then_some(inert.len()))?;
+    (1..=100).contains(&length).then_some(start..start + length)
 }
 
 fn private_key(text: &str) -> Option<Range<usize>> {

@@ -67,14 +67,44 @@ fn a_credential_is_found_after_an_escape_and_whatever_its_user() {
         assert_eq!(mask(&text), format!("printf 'one{escape}[masked]'"));
     }
     for user in ["me@corp.test", "$USER", "${USER}", r"CORP\me", "zoë", ""] {
-        for password in ["pw77zz", "pw@77", "pw:77", "pä77"] {
+        for password in [
+            "pw77zz", "pw@77", "pw:77", "pä77", "pw,77", "p@w,7", "7,p*w", "p#w?7", "[p]w",
+        ] {
             let url = |password| format!("true https://{user}:{password}@h.test:8443/a@b");
             assert_eq!(without_credentials(&url(password)), url("[masked]"));
             assert_eq!(mask(&url(password)), url("[masked]"));
         }
     }
-    for text in ["git clone ssh://git@h.test:22/a@b", "x ://a:b;rm@c"] {
-        assert_eq!(without_credentials(text), text);
+}
+
+#[test]
+fn the_mask_on_a_password_hides_no_command_and_no_host() {
+    // What is masked is between the marks.
+    for case in [
+        "git clone ssh://git@h.test:22/a@b",
+        "x ://a:§b§;rm@c",
+        "x ://a:§b§&rm&@c",
+        "x ://a:§b§$(rm)@c",
+        "x ://a:§b§`rm`@c",
+        "x ://a:§b§${IFS}rm@c",
+        "x '://a:§b§'>file'@c'",
+        "x ://a:§b§@c;rm@d",
+        "x ://a:b; rm @c",
+        "{env,A=x://a:§b§,rm,@c}",
+        "{env,'a }',A=x://a:§b§,rm,@c}",
+        r"env \${a=,A=x://a:§b§,rm,@c}",
+        "f() { psql ${A} x://a:§b,c§@d; }",
+        "curl http://h.test:80?to=a@b.test http://h.test:#a@b.test",
+        "curl http://a:§b§@h.test?to=a@b.test",
+        r#"["http://h.test:80","a@b.test"]"#,
+    ] {
+        let mut parts: Vec<_> = case.split('§').collect();
+        let text = parts.concat();
+        if let Some(secret) = parts.get_mut(1) {
+            *secret = "[masked]";
+        }
+        let stored = crate::audit::mask::without_credentials(&text);
+        assert_eq!(stored, parts.concat());
     }
 }
 
