@@ -1,8 +1,9 @@
 //! Finds a value in a server's answer, however the server has escaped it.
 //!
 //! Encoders agree to leave ASCII letters and digits alone, and differ on every other character. So
-//! each of those may have any of its spellings. Only the whole value is looked for: a part may be
-//! public, as an account's id or a JWT's header is, or short enough to be guessed.
+//! each of those may have any of its spellings, and so may each sign in that spelling, as when JSON
+//! is put inside JSON. Only the whole value is looked for: a part may be public, as an account's id
+//! or a JWT's header is, or short enough to be guessed.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -14,12 +15,22 @@ const NAMED: [(&[u8], &str); 6] = [
     (b"&", "&amp;"), (b"<", "&lt;"), (b">", "&gt;"), (b"\"", "&quot;"), (b"'", "&apos;"), (b" ", "+"),
 ];
 
+/// The ways to write a run of letters and digits, or one other character, the longest first.
+type Spellings = Arc<[Vec<u8>]>;
+/// The same, each cut into parts that may have been escaped again.
+type Piece = Arc<[Vec<Spellings>]>;
+
 /// A value that a server may send back. It has no `Debug`, so it cannot be logged.
 pub(super) struct Echo {
     pub real: Vec<u8>,
     dummy: Vec<u8>,
-    /// The spellings of each run of letters and digits, and of each other character.
-    pieces: Vec<Arc<[Vec<u8>]>>,
+    pieces: Vec<Piece>,
+    /// Finds its longest run of letters and digits, which is the same in every spelling.
+    anchor: Finder<'static>,
+    /// The most that can come before that run.
+    lead: usize,
+    /// The bytes that its spellings start with.
+    starts: BTreeSet<u8>,
     /// Those that its spellings are made of.
     bytes: BTreeSet<u8>,
     /// The length of its longest spelling.
@@ -28,30 +39,40 @@ pub(super) struct Echo {
 
 impl Echo {
     pub fn new(real: &[u8], dummy: &[u8]) -> Self {
-        let is_continuation = |byte: &u8| matches!(byte, 0x80..0xc0);
-        let same_piece = |a: &u8, b: &u8| match a.is_ascii() {
-            true => a.is_ascii_alphanumeric() && b.is_ascii_alphanumeric(),
-            false => is_continuation(b),
-        };
         // A command chooses the user in a Basic login, and so how many pieces there are.
-        let mut known = HashMap::<_, Arc<[_]>>::new();
-        let spelled = |piece| {
-            Arc::clone(
-                known
-                    .entry(piece)
-                    .or_insert_with(|| spellings(piece).into()),
-            )
+        let (mut parts, mut known) = (HashMap::<Vec<u8>, Spellings>::new(), HashMap::new());
+        let mut spell_part = |part: &[u8]| {
+            let entry = parts.entry(part.into());
+            Arc::clone(entry.or_insert_with(|| spellings(part).into()))
         };
-        let pieces: Vec<_> = real.chunk_by(same_piece).map(spelled).collect();
+        let mut spell = |piece| -> Piece {
+            let once = spellings(piece).into_iter();
+            once.map(|it| cut(&it).map(&mut spell_part).collect())
+                .collect()
+        };
+        let spelled = |piece| Arc::clone(known.entry(piece).or_insert_with(|| spell(piece)));
+        let pieces: Vec<_> = cut(real).map(spelled).collect();
+
+        let (mut anchor, mut lead, mut longest) = (&[][..], 0, 0);
+        for (text, piece) in cut(real).zip(&pieces) {
+            if text.len() > anchor.len() && text.iter().all(u8::is_ascii_alphanumeric) {
+                (anchor, lead) = (text, longest);
+            }
+            let length = |parts: &Vec<Spellings>| -> usize {
+                parts.iter().filter_map(|it| it.first()).map(Vec::len).sum()
+            };
+            longest += piece.iter().map(length).max().unwrap_or(0);
+        }
+        let first = pieces.iter().take(1).flat_map(|it| it.iter());
+        let first = first.filter_map(|it| it.first()).flat_map(|it| it.iter());
         Self {
             real: real.into(),
             dummy: dummy.into(),
-            bytes: known.values().flat_map(|it| it.concat()).collect(),
-            longest: pieces
-                .iter()
-                .filter_map(|it| it.first())
-                .map(Vec::len)
-                .sum(),
+            anchor: Finder::new(anchor).into_owned(),
+            lead,
+            starts: first.filter_map(|it| it.first().copied()).collect(),
+            bytes: parts.values().flat_map(|it| it.concat()).collect(),
+            longest,
             pieces,
         }
     }
@@ -63,35 +84,25 @@ impl Echo {
 
     /// Overwrites each spelling in `text` with the dummy, padded to the same length.
     pub fn replace(&self, text: &mut [u8]) {
-        for start in self.pieces.iter().take(1).flat_map(|it| it.iter()) {
-            let (finder, mut rest) = (Finder::new(start), &mut *text);
-            while let Some(at) = finder.find(rest) {
-                rest = rest.split_at_mut(at).1;
-                let length = self.length_at(rest);
-                let (found, after) = rest.split_at_mut(length.unwrap_or(1));
-                if length.is_some() {
-                    self.overwrite(found);
-                }
-                rest = after;
+        let mut done = 0;
+        while let Some(at) = text.get(done..).and_then(|rest| self.anchor.find(rest)) {
+            let mut starts = done + at.saturating_sub(self.lead)..=done + at;
+            let found = starts.find_map(|it| Some(it..it + self.length_at(text.get(it..)?)?));
+            done = found.as_ref().map_or(done + at + 1, |it| it.end);
+            if let Some(found) = found.and_then(|it| text.get_mut(it)) {
+                self.overwrite(found);
             }
         }
     }
 
     /// The length of the longest spelling that `text` starts with.
     fn length_at(&self, text: &[u8]) -> Option<usize> {
-        // There can be several, since `%` and `\` both stand for themselves and start escapes.
-        let mut rests = vec![text];
-        for piece in &self.pieces {
-            let after = |rest| {
-                piece
-                    .iter()
-                    .filter_map(move |it| <[u8]>::strip_prefix(rest, &it[..]))
-            };
-            rests = rests.into_iter().flat_map(after).collect();
-            rests.sort_by_key(|rest| rest.len());
-            rests.dedup_by_key(|rest| rest.len());
-            rests.first()?;
-        }
+        self.starts.get(text.first()?)?;
+        let rests = after_all(&self.pieces, text, |parts, rest| {
+            after_all(parts, rest, |spelling, rest| {
+                rest.strip_prefix(&spelling[..])
+            })
+        });
         Some(text.len() - rests.first()?.len())
     }
 
@@ -102,6 +113,34 @@ impl Echo {
         let mut dummy = self.dummy.iter().filter(fits);
         found.fill_with(|| *dummy.next().unwrap_or(&b'x'));
     }
+}
+
+/// What may be left of `text` after one choice from each of `steps`, the shortest first. There can
+/// be several, since `%` and `\` both stand for themselves and start escapes.
+fn after_all<'t, Choice, Rests: IntoIterator<Item = &'t [u8]>>(
+    steps: &[Arc<[Choice]>],
+    text: &'t [u8],
+    after: impl Fn(&Choice, &'t [u8]) -> Rests,
+) -> Vec<&'t [u8]> {
+    let (mut rests, after) = (vec![text], &after);
+    for choices in steps {
+        let after_any = |rest| choices.iter().flat_map(move |it| after(it, rest));
+        rests = rests.into_iter().flat_map(after_any).collect();
+        rests.sort_by_key(|rest| rest.len());
+        rests.dedup_by_key(|rest| rest.len());
+        if rests.is_empty() {
+            break;
+        }
+    }
+    rests
+}
+
+/// Cuts text into runs of letters and digits, and single other characters.
+fn cut(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.chunk_by(|a, b| match a.is_ascii() {
+        true => a.is_ascii_alphanumeric() && b.is_ascii_alphanumeric(),
+        false => matches!(b, 0x80..0xc0),
+    })
 }
 
 /// The ways to write a piece in JSON, a URL, HTML or a string literal, the longest first.

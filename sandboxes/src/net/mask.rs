@@ -140,6 +140,11 @@ mod tests {
             "%2Fp%C3%A4%26%2bR7+%F0%9F%94%91z",
             "/p%C3%83%C2%A4&%2BR7%20🔑z",
             "&#x2F;p&#228;&amp;&#043;R7 &#x1f511;z",
+            r"\\\/p\\u00e4\\u0026+R7 \\ud83d\\udd11z",
+            "%252Fp%25C3%25A4%2526%252BR7%2B%25F0%259F%2594%2591z",
+            "%5C%2Fp%5Cu00e4%26%2BR7%20%5Cud83d%5Cudd11z",
+            r"\u0026#x2F;pä\u0026amp;+R7 🔑z",
+            "&amp;#47;pä&amp;amp;+R7 🔑z",
         ] {
             let text = format!("p/p {echoed}\n");
             for size in 1..=text.len() {
@@ -150,6 +155,27 @@ mod tests {
                 let expected = format!("p/p {:x<1$}\n", "DUMMY", echoed.len());
                 assert_eq!(String::from_utf8_lossy(&passed.concat()), expected);
             }
+        }
+    }
+
+    #[test]
+    fn a_value_is_found_wherever_its_longest_word_is() {
+        for (real, text, expected) in [
+            (
+                "a/long/b",
+                "long a%252Flong%252Fb long/b\n",
+                "long xxxxxxxxxxxxxxxx long/b\n",
+            ),
+            (
+                "ab-ab-abc",
+                "ab-ab-ab-abcab-ab-abc\n",
+                "ab-xxxxxxxxxxxxxxxxxx\n",
+            ),
+            ("$%^", "$ %2524%2525^ $%^\n", "$ xxxxxxxxxxx xxx\n"),
+        ] {
+            let mut mask = Mask::default();
+            mask.add(real.as_bytes(), b"");
+            assert_eq!(mask.push(text.as_bytes()), expected);
         }
     }
 

@@ -88,7 +88,7 @@ fn a_value_is_taken_out_as_servers_commonly_quote_it() {
         server.url
     );
     let reply = unredacted(&mut gate(&world, &server.grants("")), &line);
-    assert_eq!(reply.text.matches("Basic").count(), 5, "{reply:?}");
+    assert_eq!(reply.text.matches("Basic").count(), 7, "{reply:?}");
     assert!(
         !reply
             .text

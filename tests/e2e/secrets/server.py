@@ -52,7 +52,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         elif self.path == "/quoted":
             login = login.strip()
             self.reply("\n".join([login, login.replace("/", "\\/"), quote(login), quote(login, safe=""),
-                                  json.dumps(login)]).encode())
+                                  json.dumps(login), json.dumps(json.dumps(login)), quote(quote(login))]).encode())
         elif self.path == "/drip":
             self.reply(login[:20].encode(), length=len(login))
             time.sleep(0.05)
