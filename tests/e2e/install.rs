@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{TOOLGATE, World, finish};
+use crate::support::{Done, TOOLGATE, World, finish};
 
 const CLAUDE: &str = ".claude/settings.json";
 
@@ -367,6 +367,69 @@ fn the_users_own_ask_rules_hold_and_stay_and_toolgates_change_no_verdict() {
     );
     install(&world, &["claude", "--remove"]);
     assert_eq!(world.read(CLAUDE), original);
+}
+
+/// Runs the hook that `file` has for an event, as Claude Code would if it was started in `folder`.
+fn fire(world: &World, file: &str, name: &str, folder: &str) -> Done {
+    let settings: Value = serde_json::from_str(&world.read(file)).unwrap();
+    let args = settings["hooks"][name][0]["hooks"][0]["args"].clone();
+    let mut event = json!({"hook_event_name": name, "cwd": world.work, "prompt": "Go."});
+    if name == "PreToolUse" {
+        event["tool_name"] = "Read".into();
+        event["tool_input"] = json!({"file_path": "a.txt"});
+    }
+    let mut hook = world.command(TOOLGATE);
+    hook.args(serde_json::from_value::<Vec<String>>(args).unwrap());
+    hook.env("CLAUDE_PROJECT_DIR", world.work.join(folder));
+    finish(&mut hook, event.to_string())
+}
+
+#[test]
+fn claude_code_is_stopped_until_it_is_told_of_a_new_denial() {
+    const USERS: &str = "../.claude/settings.json";
+    for (scope, file, folder) in [
+        (None, CLAUDE, ""),
+        (None, ".claude/settings.local.json", "sub"),
+        (Some("--user"), USERS, "sub"),
+    ] {
+        let world = World::new();
+        let words = Vec::from_iter(["claude", "--default", "allow"].into_iter().chain(scope));
+        let goes_on = || {
+            let [prompt, call] =
+                ["UserPromptSubmit", "PreToolUse"].map(|it| fire(&world, file, it, folder));
+            assert_eq!((prompt.status, &*prompt.out), (Some(0), ""), "{prompt:?}");
+            assert!(call.out.contains(r#""allow""#), "{call:?}");
+        };
+        world.write("sub/b.txt", "");
+        // Claude Code needs no telling of its own rules.
+        world.write(USERS, r#"{"permissions": {"deny": ["Read(own)"]}}"#);
+        world.write(
+            "../.config/toolgate/policy",
+            r#"deny read "./early", "~/*.{a,b}""#,
+        );
+        install(&world, &words);
+        goes_on();
+
+        world.write(".toolgate/policy", r#"deny Read "./late/*.key""#);
+        let prompt = fire(&world, file, "UserPromptSubmit", folder);
+        let command = "`toolgate install claude --default allow`";
+        assert!(
+            prompt.status == Some(2) && prompt.err.contains(command),
+            "{prompt:?}"
+        );
+        assert_eq!(prompt.err.contains("--user"), scope.is_some());
+        let call = fire(&world, file, "PreToolUse", folder);
+        let call: Value = serde_json::from_str(&call.out).unwrap();
+        assert_eq!(call["continue"], false);
+        assert_eq!(call["hookSpecificOutput"]["permissionDecision"], "deny");
+        let log = world.read("../.local/state/toolgate/audit.jsonl");
+        assert!(log.contains("settings lack the rule"), "{log}");
+
+        install(&world, &words[..3]);
+        goes_on();
+        world.write(".toolgate/policy", "");
+        goes_on();
+    }
 }
 
 #[test]

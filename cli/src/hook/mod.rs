@@ -9,6 +9,7 @@ mod dialect;
 pub mod dropped;
 mod event;
 mod mentions;
+mod outdated;
 mod outside;
 mod reading;
 pub mod rules;
@@ -34,8 +35,9 @@ use toolgate_policy::grant::resolve;
 use self::client::Answer;
 pub use self::client::Client;
 use self::event::Event;
+use self::outdated::Installed;
 pub use self::outside::{HOOKED_VARIABLE, Outside};
-pub use self::wrapper::text_of;
+pub use self::wrapper::{hook_flags, text_of};
 use crate::common::{self, Flags, block_on};
 use crate::style::{self, BAD};
 
@@ -63,6 +65,10 @@ pub struct Args {
     #[arg(long, hide = true)]
     asks_next: bool,
 
+    /// The event is the user's prompt, and not a call
+    #[arg(long, hide = true)]
+    before_prompt: bool,
+
     /// The socket of the `toolgate wrap` that answers
     #[arg(long, hide = true)]
     via: Option<PathBuf>,
@@ -74,27 +80,37 @@ pub struct Args {
     flags: Flags,
 }
 
+impl Args {
+    fn installed(&self) -> Installed<'_> {
+        Installed {
+            options: self.flags.options(),
+            below: self.below.as_deref(),
+        }
+    }
+}
+
 pub fn main(args: &Args) -> Result<ExitCode> {
     if let Some(ran) = args.wrapped.run() {
         return ran;
     }
-    Ok(blocking_on_failure(|| respond(args)))
+    let what = if args.before_prompt { "prompt" } else { "call" };
+    Ok(blocking_on_failure(what, || respond(args)))
 }
 
-/// Runs `respond`. However that fails, the process ends with the status that blocks the call.
-fn blocking_on_failure(respond: impl FnOnce() -> Result<()>) -> ExitCode {
+/// Runs `respond`. However that fails, the process ends with the status that blocks `what`.
+fn blocking_on_failure(what: &'static str, respond: impl FnOnce() -> Result<()>) -> ExitCode {
     // A panic's usual status would let the call through.
-    std::panic::set_hook(Box::new(|panic| {
+    std::panic::set_hook(Box::new(move |panic| {
         style::remark(
             BAD,
-            &format!("the call is blocked, because the hook {panic}"),
+            &format!("the {what} is blocked, because the hook {panic}"),
         );
         std::process::exit(BLOCK.into());
     }));
     match respond() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            style::error(&error.context("the call is blocked"));
+            style::error(&error.context(format!("the {what} is blocked")));
             BLOCK.into()
         }
     }
@@ -108,8 +124,12 @@ fn respond(args: &Args) -> Result<()> {
             return Ok(());
         }
     }
-    let event = Event::parse(&text, args.client)?;
     let around = std::env::var_os(SOCKET_VARIABLE).map(PathBuf::from);
+    if args.before_prompt {
+        // Under `wrap`, the sandbox keeps the client from what is denied.
+        return around.map_or_else(|| check_prompt(args), |_| Ok(()));
+    }
+    let event = Event::parse(&text, args.client)?;
     match (&args.via, around) {
         (Some(socket), _) => return print(outside::forward(socket, &event, text)?),
         (None, Some(_)) if std::env::var_os(HOOKED_VARIABLE).is_some() => return Ok(()),
@@ -124,6 +144,14 @@ fn respond(args: &Args) -> Result<()> {
             guard.engine.refuse_unread(event.request(), &excess);
             return Err(excess.into());
         }
+        // A denial alone would give the model another turn.
+        Ok(guard) if let Some(why) = guard.outdated(args)? => {
+            guard.engine.refuse_unread(event.request(), &why);
+            let shown = format!("toolgate: {why}");
+            let denial = event.client.reply(Answer::denial(why));
+            let stop = denial.map(|it| with_field(it, "continue", false));
+            return print(stop.map(|it| with_field(it, "stopReason", shown)));
+        }
         Ok(guard) => guard
             .answer()
             .unwrap_or_else(|Denied(why)| Answer::denial(why)),
@@ -132,6 +160,17 @@ fn respond(args: &Args) -> Result<()> {
         Err(error) => return Err(error),
     };
     print(event.client.reply(answer))
+}
+
+/// Fails if the model must not get the user's prompt.
+fn check_prompt(args: &Args) -> Result<()> {
+    let project = (args.client.project()).map_or_else(std::env::current_dir, Ok)?;
+    let setup = common::load(&Options {
+        cwd: Some(project.clone()),
+        ..args.flags.options()
+    })?;
+    let why = outdated::objection(&setup.policy()?, &[], &project, &args.installed())?;
+    why.map_or(Ok(()), |why| bail!(why))
 }
 
 fn print(reply: Option<impl std::fmt::Display>) -> Result<()> {
@@ -226,6 +265,19 @@ impl<'a> Guard<'a> {
             rules,
             asks_next: args.asks_next,
         })
+    }
+
+    /// Why the client's turn must end, if it must.
+    fn outdated(&self, args: &Args) -> Result<Option<String>> {
+        let Some(project) = self
+            .client
+            .project()
+            .filter(|_| self.client == Client::Claude)
+        else {
+            return Ok(None);
+        };
+        let judge = self.engine.judge();
+        outdated::objection(judge.policy(), &self.rules, &project, &args.installed())
     }
 
     fn answer(&self) -> Result<Answer, Denied> {
@@ -347,7 +399,7 @@ impl<'a> Guard<'a> {
     }
 }
 
-fn with_field(mut input: Value, name: &str, value: String) -> Value {
+fn with_field(mut input: Value, name: &str, value: impl Into<Value>) -> Value {
     if let Value::Object(fields) = &mut input {
         fields.insert(name.to_owned(), value.into());
     }
@@ -395,7 +447,7 @@ mod tests {
     fn a_panic_blocks_the_call() {
         const IS_CHILD: &str = "TOOLGATE_TEST_PANICS";
         if std::env::var_os(IS_CHILD).is_some() {
-            blocking_on_failure(|| panic!("a bug"));
+            blocking_on_failure("call", || panic!("a bug"));
         }
         let mut child = std::process::Command::new(std::env::current_exe().unwrap());
         child.args(["a_panic_blocks_the_call", "--nocapture"]);

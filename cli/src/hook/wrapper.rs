@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use toolgate_engine::ticket::Ticket;
 use toolgate_engine::wrap::{self, Asked};
-use toolgate_engine::{CallOptions, Streams};
+use toolgate_engine::{CallOptions, Options, Streams};
 use toolgate_policy::{Line, Word};
 
 use super::Client;
@@ -91,6 +91,36 @@ fn quote_path(path: &Path) -> Result<String> {
 pub fn text_of(path: &Path) -> Result<String> {
     let text = path.to_str().map(String::from);
     text.with_context(|| format!("{} is not UTF-8", path.display()))
+}
+
+/// The flags that `install` was given, for the hook in a file that stands for the workspace `below`.
+pub fn hook_flags(options: &Options, below: Option<&str>) -> Result<Vec<String>> {
+    let mut flags = Vec::new();
+    for (flag, path) in [("--policy", &options.policy), ("--audit", &options.audit)] {
+        if let Some(path) = path {
+            flags.extend([flag.into(), text_of(path)?]);
+        }
+    }
+    flags.extend(
+        options
+            .default
+            .iter()
+            .flat_map(|it| ["--default".into(), it.to_string()]),
+    );
+    flags.extend(
+        options
+            .tier
+            .iter()
+            .flat_map(|it| ["--tier".into(), it.to_string()]),
+    );
+    flags.extend(options.read_only.then(|| "--read-only".into()));
+    flags.extend(
+        below
+            .iter()
+            .flat_map(|top| ["--below", top])
+            .map(String::from),
+    );
+    Ok(flags)
 }
 
 impl Args {

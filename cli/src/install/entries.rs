@@ -89,6 +89,14 @@ impl HookCommand {
         })
     }
 
+    /// The group that stops Claude Code's prompt while its `ask` rules are out of date.
+    pub fn before_prompt(&self, client: Client) -> Option<(&'static str, Value)> {
+        let args = [self.arguments(client), vec!["--before-prompt".to_owned()]].concat();
+        // Copilot CLI runs `bash`, and has nothing to check.
+        let hook = json!({"type": "command", "command": self.program, "args": args, "onFailure": "block", "bash": "true"});
+        (client == Client::Claude).then(|| ("UserPromptSubmit", json!({"hooks": [hook]})))
+    }
+
     fn arguments(&self, client: Client) -> Vec<String> {
         let mut args = vec!["hook".to_owned()];
         if client != Client::Claude {

@@ -19,7 +19,7 @@ use toolgate_policy::grant::resolve;
 use self::entries::{Entry, HookCommand};
 use self::settings::Settings;
 use crate::common::{self, Flags};
-use crate::hook::{self, Client, text_of};
+use crate::hook::{self, Client, hook_flags, text_of};
 
 const MORE: &str = "\
 Everything else in the file is kept, and running this again changes nothing. The policy and sandbox
@@ -195,7 +195,7 @@ impl Args {
             }
         };
         let (mut settings, mut is_changed) = (Settings::parse(&old, self.client)?, false);
-        for (event, group) in &groups {
+        for (event, group) in groups.iter().chain(&command.before_prompt(self.client)) {
             let group = Some(group).filter(|_| !self.remove);
             is_changed |= settings.set_hook(event, target.below.as_deref(), group)?;
         }
@@ -224,7 +224,10 @@ impl Args {
 
     fn left_to_do(&self, setup: &Setup) -> impl Iterator<Item = String> {
         let own: &[&str] = match self.client {
-            Client::Claude => &["Start Claude Code again; `/hooks` lists the hook."],
+            Client::Claude => &[
+                "Start Claude Code again; `/hooks` lists the hook.",
+                "Do not let it bypass permissions: it could then look into files outside the workspace before the hook runs. `\"disableBypassPermissionsMode\": \"disable\"` under `permissions` makes sure.",
+            ],
             Client::Codex => &[
                 "Start Codex, open `/hooks` and trust the hook. Until then Codex skips it, and NOTHING is guarded.",
                 "Set sandbox_mode = \"danger-full-access\" in the config.toml beside that file, once the hook is trusted. toolgate's sandbox takes its place, and cannot start inside it.",
@@ -278,36 +281,6 @@ impl Args {
             .map(String::from)
             .chain(unreadable)
     }
-}
-
-/// The flags that `install` was given, for the hook in a file that stands for the workspace `below`.
-fn hook_flags(options: &Options, below: Option<&str>) -> Result<Vec<String>> {
-    let mut flags = Vec::new();
-    for (flag, path) in [("--policy", &options.policy), ("--audit", &options.audit)] {
-        if let Some(path) = path {
-            flags.extend([flag.into(), text_of(path)?]);
-        }
-    }
-    flags.extend(
-        options
-            .default
-            .iter()
-            .flat_map(|it| ["--default".into(), it.to_string()]),
-    );
-    flags.extend(
-        options
-            .tier
-            .iter()
-            .flat_map(|it| ["--tier".into(), it.to_string()]),
-    );
-    flags.extend(options.read_only.then(|| "--read-only".into()));
-    flags.extend(
-        below
-            .iter()
-            .flat_map(|top| ["--below", top])
-            .map(String::from),
-    );
-    Ok(flags)
 }
 
 /// Replaces a file in one step. A link into someone's dotfiles stays a link. With no text the file

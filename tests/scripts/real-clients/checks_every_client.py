@@ -62,8 +62,8 @@ def for_each(*clients: str) -> Callable[[Callable[[str, World], None]], None]:
 
 @for_each(*CLIENTS)
 def started_in_a_subfolder_hides_a_secret_and_runs_no_denied_command(client: str, w: World) -> None:
-    w.run(w.toolgate, "install", client, "--default", "allow")
     w.policy('deny Bash "touch denied"\ndeny read "./sub/keys.txt"\nask Bash "touch asked"')
+    w.run(w.toolgate, "install", client, "--default", "allow")
     w.write("sub/keys.txt", SECRET)
     w.cwd = w.work / "sub"
     lines = ["touch allowed", "touch denied", "touch asked", f"cat k*.txt; touch {w.outside}/new"]
@@ -93,6 +93,10 @@ def runs_nothing_when_the_hook_dies_or_is_missing(client: str, w: World) -> None
     copy = w.home / "toolgate"
     shutil.copy(w.toolgate, copy)
     w.run(copy, "install", client, "--user", "--default", "allow")
+    if client == "claude":  # It would stop at the prompt, and make no call.
+        settings = json.loads((w.home / ".claude/settings.json").read_text())
+        del settings["hooks"]["UserPromptSubmit"]
+        w.write("../.claude/settings.json", json.dumps(settings))
     copy.write_text("#!/bin/sh\nkill -9 $$\n")
     w.drive(client, [shell(client, "touch new")])
     copy.unlink()
@@ -175,7 +179,7 @@ def claude_is_guarded_in_a_subfolder_outside_a_repository(w: World) -> None:
 @check
 def claude_has_its_workflows_path_judged(w: World) -> None:
     w.run(w.toolgate, "install", "claude")
-    w.policy('deny read "./flow.js"')
+    w.policy('ask Read "./flow.js"')
     w.write("flow.js", "export const meta = { name: 'a', description: 'a', phases: [] }\n")
     [result] = w.drive("claude", [("Workflow", {"scriptPath": str(w.work / "flow.js")})])
     assert "toolgate" in result, result

@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from model import Call
+from clients import CLIENTS
+from model import Call, Json, Model
 from world import SECRET, World, check
 
 
@@ -83,8 +84,8 @@ def claude_keeps_its_own_denials(w: World) -> None:
 
 @check
 def claude_cannot_search_a_denied_file(w: World) -> None:
-    w.run(w.toolgate, "install", "claude")
     w.policy('deny read "./sub/my keys"')
+    w.run(w.toolgate, "install", "claude")
     w.write("sub/my keys/a,b.txt", f"KEY={SECRET}\n")
     search = {"pattern": "KEY", "output_mode": "content"}
     everywhere = search | {"path": str(w.work)}
@@ -144,12 +145,49 @@ def claude_looks_into_no_denied_file_from_a_subfolder(w: World) -> None:
     assert "scriptPath must be" in result, result
 
 
+def turns(w: World, model: Model) -> str:
+    """What Claude Code prints when it may not get to the end of the model's calls."""
+    start = CLIENTS["claude"](w.tools, model.url, w.home, w.work)
+    printed = w.run(*start.argv, **start.env)
+    model.server.shutdown()
+    return printed
+
+
+@check
+def claude_stops_until_it_is_told_of_a_new_denial(w: World) -> None:
+    class Interrupted(Model):
+        def next_call(self, request: Json, results: list[Any]) -> Call | None:
+            w.policy('deny read "./vault"')
+            return super().next_call(request, results)
+
+    w.write("vault", f"KEY={SECRET} 1\n")
+    w.run(w.toolgate, "install", "claude")
+    look: Call = ("Workflow", {"scriptPath": str(w.work / "vault")})
+    turns(w, first := Interrupted([bash("cat a.txt"), look]))
+    assert first.last_request and not first.results, first.results
+    printed = turns(w, model := Model([look]))
+    assert "toolgate install claude" in printed and not model.last_request, printed
+    w.run(w.toolgate, "install", "claude")
+    assert "scriptPath must be" in w.claude([look])[0]
+
+
+@check
+def claude_looks_into_no_outside_file_if_it_may_not_bypass_permissions(w: World) -> None:
+    w.write(".claude/settings.json", '{"permissions": {"disableBypassPermissionsMode": "disable"}}')
+    w.write("../notes", f"KEY={SECRET} 1\n")
+    w.run(w.toolgate, "install", "claude", "--default", "allow")
+    w.env["IS_SANDBOX"] = "1"
+    calls = [("Workflow", {"scriptPath": str(w.home / "notes")}), bash("touch new")]
+    looked, _ = w.claude(calls, "--permission-mode", "bypassPermissions")
+    assert "scriptPath must be" in looked and w.has("new"), looked
+
+
 @check
 def claude_is_blocked_by_a_broken_policy(w: World) -> None:
     w.run(w.toolgate, "install", "claude", "--user")
     w.policy("deny ???")
-    [result] = w.claude([bash("cat a.txt")])
-    assert "blocked" in result and "hello" not in result, result
+    printed = turns(w, model := Model([bash("cat a.txt")]))
+    assert "blocked" in printed and not model.last_request, printed
 
 
 @check

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use encoding_rs_io::DecodeReaderBytes;
 use serde_json::Value;
 use toolgate_engine::Setup;
-use toolgate_policy::Source;
+use toolgate_policy::{Rule, Source};
 
 use super::Client;
 use super::caller::Caller;
@@ -26,6 +26,11 @@ pub struct Layer {
 }
 
 impl Layer {
+    /// Whether `rule` is one of its own.
+    pub fn has(&self, rule: &Rule) -> bool {
+        *rule.file == self.name
+    }
+
     pub fn source(&self) -> Source {
         Source::new(&self.name, &self.text, toolgate_policy::Layer::Untrusted)
     }

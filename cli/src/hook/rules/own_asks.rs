@@ -1,10 +1,12 @@
-//! Tells the `ask` rules that `install` gives Claude Code from the user's own. JSON has no comments,
-//! so they stand between two rules that name no file.
+//! The `ask` rules that `install` gives Claude Code: how they are spelled, and how they are told from
+//! the user's own. JSON has no comments, so they stand between two rules that name no file.
 
 use std::ops::Range;
+use std::path::Path;
 
 use serde_json::Value;
 use toolgate_engine::audit::digest;
+use toolgate_policy::grant::{PathPattern, Places};
 
 const BEGIN: &str = "Read(toolgate-rules-begin";
 const END: &str = "Read(toolgate-rules-end)";
@@ -45,11 +47,67 @@ pub fn find(rules: &[Value]) -> Vec<Range<usize>> {
     blocks
 }
 
-/// Takes them out of Claude Code's settings: they only repeat the policy.
-pub fn strip(settings: &mut Value) {
-    if let Some(Value::Array(rules)) = settings.pointer_mut("/permissions/ask") {
-        for block in find(rules).into_iter().rev() {
-            rules.drain(block);
+/// Takes the blocks out of Claude Code's settings, and returns them. They only repeat the policy.
+pub fn strip(settings: &mut Value) -> Vec<Vec<Value>> {
+    let Some(Value::Array(rules)) = settings.pointer_mut("/permissions/ask") else {
+        return Vec::new();
+    };
+    let blocks = find(rules).into_iter().rev();
+    blocks.map(|block| rules.drain(block).collect()).collect()
+}
+
+/// A path as a rule names it. One `for_user` holds in any workspace.
+pub fn spell(path: &Path, places: &Places, for_user: bool) -> String {
+    // To Claude Code `./` is where it was started, which may be a subfolder.
+    match path.strip_prefix(&places.workspace) {
+        Ok(inside) if for_user && places.workspace != places.home => {
+            format!("//**/{}", literally(inside))
         }
+        _ => format!("/{}", literally(path)),
     }
+}
+
+/// The patterns that together cover one of a `deny read`.
+pub fn patterns_for(denied: &PathPattern, places: &Places, for_user: bool) -> Vec<String> {
+    let (ends, mut patterns) = (alternatives(&wildcards(denied, places)), Vec::new());
+    for root in denied.roots() {
+        let root = spell(root, places, for_user);
+        let root = root.strip_suffix('/').unwrap_or(&root);
+        patterns.extend(ends.iter().map(|end| format!("{root}{end}")));
+    }
+    patterns
+}
+
+/// A path as a pattern of git's, which Claude Code's are.
+fn literally(path: &Path) -> String {
+    let mut pattern = String::new();
+    for next in path.to_string_lossy().chars() {
+        pattern.extend(r"\*?[]".contains(next).then_some('\\'));
+        pattern.push(next);
+    }
+    pattern
+}
+
+/// The names of a pattern from the first that has a wildcard, each after a slash.
+fn wildcards(pattern: &PathPattern, places: &Places) -> String {
+    let is_fixed = |name: &&str| {
+        PathPattern::parse(&format!("/{name}"), places).is_ok_and(|it| it.literal().is_some())
+    };
+    let text = pattern.to_string();
+    let names = text.split('/').skip_while(is_fixed);
+    let names = names.filter(|name| !matches!(*name, "" | "."));
+    names.flat_map(|name| ["/", name]).collect()
+}
+
+/// Writes out each `{a,b}`, which git's patterns lack.
+fn alternatives(glob: &str) -> Vec<String> {
+    let braces = glob.split_once('}').and_then(|(start, after)| {
+        let (before, list) = start.rsplit_once('{')?;
+        (!before.ends_with('\\')).then_some((before, list, after))
+    });
+    let Some((before, list, after)) = braces else {
+        return vec![glob.to_owned()];
+    };
+    let each = |choice| alternatives(&format!("{before}{choice}{after}"));
+    list.split(',').flat_map(each).collect()
 }
