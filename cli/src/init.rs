@@ -12,6 +12,7 @@ use toolgate_engine::{Options, Setup, visible};
 use toolgate_policy::grant::Ruling;
 use toolgate_policy::grant::protected::ENV_FILE;
 use toolgate_policy::{Access, Grant};
+use toolgate_sandboxes::secrets::env_file;
 
 use crate::style;
 
@@ -91,9 +92,14 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 
 /// Commands cannot use these files freely, which surprises a user whose tests read or write one.
 fn list_protected(out: &mut impl Write, workspace: &Path, grant: &Grant) -> Result<()> {
+    let is_plain = |path: &Path| {
+        let name = path.as_os_str().as_encoded_bytes();
+        path.is_file() && fs::read(path).is_ok_and(|content| env_file::is_plain(name, &content))
+    };
     let protection = |name: &Path| {
         let ruling = |access| grant.path(&workspace.join(name), access);
         let (effect, why) = match (ruling(Access::Read), ruling(Access::Write)) {
+            (Ruling::Protected(ENV_FILE), _) if is_plain(&workspace.join(name)) => return None,
             (Ruling::Protected(ENV_FILE), _) => (
                 "commands read git's version, and their changes wait for your yes",
                 ENV_FILE,

@@ -13,13 +13,13 @@ use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::FileStat;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use toolgate_policy::grant::protected::may_start_with;
+use toolgate_policy::grant::protected::{is_env_name, may_start_with};
 
 use crate::state_file::StateFile;
 use crate::sys::{self, Entry, Identity, Kind};
 
 /// The first word of every record of the file.
-const VERSION: &[u8] = b"2";
+const VERSION: &[u8] = b"3";
 
 /// How far apart two changes must be in order to get different times: a few of the kernel's ticks.
 const TICKS: Duration = Duration::from_millis(25);
@@ -39,7 +39,7 @@ impl Names {
             let letter = match kind {
                 Kind::Dir => b"d",
                 Kind::Symlink => b"l",
-                Kind::File if may_start_with(name) => b"f",
+                Kind::File if may_start_with(name) || is_env_name(name) => b"f",
                 _ => continue,
             };
             joined.extend([letter, name, b"/"].concat());

@@ -299,22 +299,6 @@ fn git_commits_a_held_program_as_one_and_nothing_runs_its_placeholder() {
 }
 
 #[test]
-fn a_file_that_the_project_encrypts_is_never_committed_as_it_is() {
-    let world = World::new();
-    world.sh(
-        "for step in clean smudge; do git config filter.c.$step 'tr a-z n-za-m'; done; git config filter.c.required true
-        echo '.env* filter=c' >.gitattributes; echo one | tee .envrc .env.test; git add -A; git commit -qm a
-        git checkout -qb other; echo plain >.envrc; git commit -qam b; git checkout -q main; echo plain >.env.test",
-    );
-    let policy =
-        "default allow\nsandbox s from workspace { read \"./.env.test\" }\nallow Bash in s";
-    let reply = world
-        .gate(policy)
-        .bash("git checkout -q other && git add --renormalize . && git show :.envrc :.env.test");
-    assert!(reply.text.starts_with("cynva\nbar\n"), "{reply:?}");
-}
-
-#[test]
 fn a_draft_is_committed_whole_whatever_the_projects_attributes_say() {
     let world = two_branches();
     world.sh("git checkout -q other~; echo '.envrc -filter' >.gitattributes");

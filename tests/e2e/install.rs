@@ -317,7 +317,7 @@ fn claude_code_is_told_not_to_look_into_what_is_hidden() {
     let policy = r#"deny read "./b", "./keys/**/*.{pem,p12}", "**/vault", "./c\\[1\\]""#;
     world.write("../.config/toolgate/policy", policy);
     world.write(".npmrc", "//example.com/:_authToken=dummy\n");
-    world.sh("ln .env twin");
+    world.sh("ln .env twin; cp .env mail.env");
     install(&world, &["claude"]);
     let (rules, work) = (asks(&world, CLAUDE), world.work.display());
     assert_eq!(rules, asks(&world, ".claude/settings.local.json"));
@@ -325,6 +325,9 @@ fn claude_code_is_told_not_to_look_into_what_is_hidden() {
         ".env.*",
         "!.env*.example",
         "//**/.env",
+        "//**/.dev.vars",
+        "*prod*.env",
+        &format!("/{work}/mail.env"),
         "//**/.ssh",
         "~/.aws",
         "//**/vault",

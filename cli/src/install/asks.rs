@@ -10,7 +10,9 @@ use anyhow::Result;
 use toolgate_engine::Judge;
 use toolgate_policy::Access;
 use toolgate_policy::grant::Ruling;
-use toolgate_policy::grant::protected::{ANYWHERE, ENV_SAMPLES, IN_ETC, IN_HOME};
+use toolgate_policy::grant::protected::{
+    ANYWHERE, ENV_NAMES, ENV_PRIVATE_WORDS, ENV_SAMPLES, IN_ETC, IN_HOME, env_stem,
+};
 
 use crate::hook::rules::own_asks;
 use crate::hook::search::{self, ReadFilter};
@@ -20,12 +22,16 @@ pub fn rules(judge: &Judge, for_user: bool) -> Result<Vec<String>> {
     let policy = judge.policy();
     let (grant, places) = (policy.readonly(), policy.places());
     // Only a relative pattern can have exceptions, and they come before what they must not undo.
-    let mut patterns = [".env.*", ".env-*", ".env_*", ".env~"]
-        .map(String::from)
-        .to_vec();
-    let samples = |word| [format!("!.env*.{word}"), format!("!.env?{word}")];
-    patterns.extend(ENV_SAMPLES.iter().flat_map(samples));
-    patterns.extend(["//**/.env", "//**/.env*.local", "//etc/ssh/*_key"].map(String::from));
+    let private = ENV_PRIVATE_WORDS.iter().map(|word| format!("*{word}*.env"));
+    let mut patterns = Vec::from_iter(private);
+    patterns.extend(ENV_SAMPLES.iter().map(|word| format!("!*?{word}.env")));
+    for name in ENV_NAMES {
+        patterns.extend([".*", "-*", "_*", "~"].map(|end| format!("{name}{end}")));
+        let samples = |word| [format!("!{name}*.{word}"), format!("!{name}?{word}")];
+        patterns.extend(ENV_SAMPLES.iter().flat_map(samples));
+    }
+    patterns.extend(ENV_NAMES.iter().map(|name| format!("//**/{name}")));
+    patterns.extend(["//**/.env*.local", "//etc/ssh/*_key"].map(String::from));
     for (start, table) in [("//**", ANYWHERE), ("~", IN_HOME), ("//etc", IN_ETC)] {
         let hidden = table.iter().filter(|group| group.from == Access::Read);
         let paths = hidden.flat_map(|group| group.paths);
@@ -40,7 +46,7 @@ pub fn rules(judge: &Judge, for_user: bool) -> Result<Vec<String>> {
         patterns.extend(own_asks::patterns_for(denied, places, for_user));
     }
 
-    // A link to a secret, or settings with a token in them, can be told only by looking.
+    // A link to a secret, or settings or an `app.env` with a token in them, can be told only by looking.
     if !for_user && places.workspace != places.home {
         let filter = ReadFilter {
             sandbox: judge.reader(),
@@ -48,7 +54,10 @@ pub fn rules(judge: &Judge, for_user: bool) -> Result<Vec<String>> {
         };
         let walk = ignore::WalkBuilder::new(&places.workspace);
         let mut found = search::hidden_under(&places.workspace, walk, &filter)?;
-        found.retain(|path| grant.path(path, Access::Read) == Ruling::Granted);
+        found.retain(|path| {
+            grant.path(path, Access::Read) == Ruling::Granted
+                || env_stem(path.as_os_str().as_encoded_bytes()).is_some()
+        });
         patterns.extend(found.iter().map(|path| spell(path)));
     }
     Ok(patterns.iter().map(|it| format!("Read({it})")).collect())

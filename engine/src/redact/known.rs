@@ -139,7 +139,12 @@ impl EnvFile {
                 .is_ok_and(|dir| dir.starts_with(workspace))
         };
         if has_changed(path, &mut self.stamp) && path.parent().is_some_and(is_inside) {
-            let mut credentials = env_file::credentials(&read(path, MAX_FILE_BYTES));
+            let content = read(path, MAX_FILE_BYTES);
+            // The commit that a `build.env` names must not be replaced in git's log.
+            if env_file::is_plain(path.as_os_str().as_bytes(), &content) {
+                return;
+            }
+            let mut credentials = env_file::credentials(&content);
             credentials.truncate(MAX_PER_FILE);
             self.credentials.retain(|old| !credentials.contains(old));
             self.credentials.splice(..0, credentials);

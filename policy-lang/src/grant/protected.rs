@@ -128,6 +128,20 @@ pub const IN_ETC: &[Group] = &[
     frozen(GIT_CONFIG, &["gitconfig"]),
 ];
 
+/// The env files that programs look for. Each may go on with `~`, or with `.`, `-` or `_` and more.
+pub const ENV_NAMES: &[&str] = &[".env", ".dev.vars", ".flaskenv"];
+
+/// How the names end that people choose for env files, as in `prod.env`. Builds and toolchains
+/// choose such names too, so the sandbox hides one only if it could hold a secret.
+pub const ENV_ENDINGS: &[&str] = &[".env", ".env~", ".env.bak", ".env.old", ".env.local"];
+
+/// The words by which such a name says that any value in the file could be a secret.
+#[rustfmt::skip]
+pub const ENV_PRIVATE_WORDS: &[&str] = &[
+    "secret", "secrets", "credentials", "keys", "private", "prod", "production", "staging", "dev", "development",
+    "local", "docker", "compose", "db",
+];
+
 /// The last words of env files that hold placeholders.
 #[rustfmt::skip]
 pub const ENV_SAMPLES: &[&str] = &[
@@ -154,11 +168,46 @@ pub fn may_start_with(name: &[u8]) -> bool {
             .is_some_and(|start| start.eq_ignore_ascii_case(b"openc"))
 }
 
-/// Whether this is the name of an env file, of a sample, or of an editor's backup of one.
+/// Whether this name is one that programs look for, a sample of one, or has one of the [`ENV_ENDINGS`].
 pub fn is_env_name(name: &[u8]) -> bool {
-    name.split_at_checked(4).is_some_and(|(stem, rest)| {
-        is_one_of(stem, &[".env"]) && matches!(rest, [] | [b'~'] | [b'.' | b'-' | b'_', ..])
+    after_env_name(name).is_some() || env_stem(name).is_some()
+}
+
+/// What follows the one of [`ENV_NAMES`] that `name` is, or is a variant of.
+pub fn after_env_name(name: &[u8]) -> Option<&[u8]> {
+    ENV_NAMES.iter().find_map(|known| {
+        let (start, rest) = name.split_at_checked(known.len())?;
+        let is_variant = matches!(rest, [] | [b'~'] | [b'.' | b'-' | b'_', ..]);
+        (is_variant && start.eq_ignore_ascii_case(known.as_bytes())).then_some(rest)
     })
+}
+
+/// The `prod` of a path that ends in `prod.env`. Samples such as `example.env` have none, nor do the [`ENV_NAMES`].
+pub fn env_stem(path: &[u8]) -> Option<&[u8]> {
+    // Every open asks this, and the last letter settles it for nearly all.
+    let last = path.last()?.to_ascii_lowercase();
+    let mut endings = ENV_ENDINGS.iter().map(|known| known.as_bytes());
+    let before = endings.find_map(|known| {
+        known.last().filter(|it| **it == last)?;
+        let (before, ending) = path.split_at(path.len().checked_sub(known.len())?);
+        ending.eq_ignore_ascii_case(known).then_some(before)
+    })?;
+    let stem = before.rsplit(|byte| *byte == b'/').next()?;
+    let name = path.get(before.len() - stem.len()..)?;
+    let is_sample = is_one_of(words(stem).next_back()?, ENV_SAMPLES);
+    (!is_sample && after_env_name(name).is_none()).then_some(stem)
+}
+
+/// The words of a file's name.
+pub fn words(name: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    name.split(|byte| b".-_".contains(byte))
+}
+
+/// Whether the file at `path` is an env file by its ending. Packages bring their own, and a branch can be named so.
+pub(super) fn has_env_ending(path: &Path, places: &Places) -> bool {
+    let is_exempt = |name| is_one_of(name, PACKAGE_DIRS) || is_one_of(name, &[".git"]);
+    let inner = || beneath(path, &places.workspace).unwrap_or(bytes(path));
+    env_stem(bytes(path)).is_some() && !inner().split(|byte| *byte == b'/').any(is_exempt)
 }
 
 /// The first protection of `path` against `access` that is not `lifted`.
@@ -266,14 +315,15 @@ impl<F: Fn(usize) -> bool> Search<F> {
 
     fn env_file(&self, rest: &[u8]) -> Option<&'static str> {
         let (name, after) = first_name(rest);
-        let ending = name.get(".env.".len()..).unwrap_or_default();
-        let last_word = ending.rsplit(|byte| *byte == b'.').next()?;
-        if !is_env_name(name) || is_one_of(last_word, ENV_SAMPLES) {
+        let (sign, ending) = after_env_name(name)?.split_first().unzip();
+        let mut parts = ending.unwrap_or_default().rsplit(|byte| *byte == b'.');
+        let last_word = parts.next()?;
+        if is_one_of(last_word, ENV_SAMPLES) {
             return None;
         }
         let harmless = match after {
             // A folder such as `.env-gpu` is a conda or Python environment.
-            [_, ..] if matches!(name.get(".env".len()), Some(b'-' | b'_' | b'~')) => true,
+            [_, ..] if matches!(sign, Some(b'-' | b'_' | b'~')) => true,
             [_slash, inside @ ..] => is_one_of(first_name(inside).0, VIRTUAL_ENVIRONMENT),
             [] => self.is_dir,
         };

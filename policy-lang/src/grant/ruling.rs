@@ -107,6 +107,7 @@ impl Grant {
             .filter_map(|(pattern, access)| Some((pattern.literal()?, access)))
             .filter(|&(path, access)| {
                 protected::find(path, false, access, &self.places, |_| false).is_some()
+                    || protected::has_env_ending(path, &self.places)
             })
     }
 
@@ -125,10 +126,17 @@ impl Grant {
         }
         if access == Access::Write && !is_dir && self.holds(path, case) {
             Ruling::Protected(protected::HELD)
-        } else if self.gives(path, access) {
-            Ruling::Granted
-        } else {
+        } else if !self.gives(path, access) {
             Ruling::Unmentioned
+        } else if !is_dir
+            && protected::has_env_ending(&respelled, &self.places)
+            && !self.is_state(path)
+            && !lifted(bytes(path).len())
+        {
+            // It comes last, since the sandbox may waive it. Toolchains, with their `go.env`, never get here.
+            Ruling::Protected(protected::ENV_FILE)
+        } else {
+            Ruling::Granted
         }
     }
 

@@ -131,6 +131,9 @@ fn secrets_are_neither_read_nor_written() {
         "/h/w/a/.env.local",
         "/h/w/.env.example.bak",
         "/h/w/.env/production",
+        "/h/w/.dev.vars.staging",
+        "/h/w/a/Prod.ENV",
+        "/h/w/example.com.env",
         "/h/.ssh/config",
         "/h/w/deploy/id_rsa",
         "/h/.aws/config",
@@ -178,6 +181,12 @@ fn look_alikes_are_ordinary_files() {
         ".env.example",
         ".env.local.sample",
         ".environment",
+        ".dev.vars.example",
+        ".flaskenv/bin/python",
+        "app-sample.env",
+        "vite.env.ts",
+        "x.env/a",
+        ".git/refs/heads/prod.env",
         ".env/bin/python",
         "id_rsa.pub",
         "src/hooks/a",
@@ -194,6 +203,22 @@ fn look_alikes_are_ordinary_files() {
             "{path}"
         );
     }
+}
+
+#[test]
+fn an_env_files_ending_counts_only_where_nothing_else_decides() {
+    let grant = grant(&["~"], &[]);
+    let rule = |path, access| grant.path(Path::new(path), access);
+    assert_eq!(rule("/usr/lib/go/go.env", Read), Ruling::Unmentioned);
+    assert_eq!(
+        rule("/h/b/a.env", Read),
+        Ruling::Protected(protected::ENV_FILE)
+    );
+    assert_eq!(rule("/h/.aws/a.env", Read), rule("/h/.aws/a", Read));
+    assert_eq!(
+        rule("/h/w/.claude/a.env", Write),
+        rule("/h/w/.claude/a", Write)
+    );
 }
 
 #[test]

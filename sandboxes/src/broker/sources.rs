@@ -9,6 +9,7 @@ use std::path::Path;
 use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
 use parking_lot::Mutex;
+use toolgate_policy::grant::protected::is_env_name;
 use toolgate_policy::grant::{PathPattern, Ruling, Secret, SecretSource, resolve, within};
 use toolgate_policy::{Access, HostPattern};
 
@@ -163,7 +164,7 @@ pub(super) fn stand_ins(sandbox: &Sandbox) -> Vec<(Secret, Vec<u8>)> {
     let entries = fs::read_dir(&places.workspace).into_iter().flatten();
     for entry in entries.flatten() {
         let name = format!("./{}", entry.file_name().display());
-        if name.starts_with("./.env")
+        if is_env_name(entry.file_name().as_bytes())
             && let Ok(file) = PathPattern::parse(&name, places)
             && let Ok(bytes) = read(&entry.path(), sandbox)
         {

@@ -73,7 +73,7 @@ impl Sandbox {
                 open_copy(b"", mode_in_place_of(path, mode), flags)?
             }
             // git has seen from `access` that its configuration exists, and would die on `ENOENT`.
-            Some(Version::Removed) if !writes && is_dispensable_config(path) => {
+            Some(Version::Removed) if !writes && self.is_dispensable_config(path) => {
                 open_copy(b"", Mode::S_IRUSR | Mode::S_IWUSR, flags)?
             }
             Some(Version::Removed) => return Err(Errno::ENOENT.into()),
@@ -93,6 +93,12 @@ impl Sandbox {
             self.drafts.set(path, Version::Open(ours, None), None)?;
         }
         Ok(Some(theirs))
+    }
+
+    /// Whether git can go on without the configuration at `path`. Without a filter it would commit what that encrypts.
+    fn is_dispensable_config(&self, path: &Path) -> bool {
+        let top = sys::bytes(path).strip_suffix(b"/.git/config");
+        top.is_some_and(|top| !self.has_own_filter(sys::as_path(top)))
     }
 
     /// Whether git would misread this draft. It reads only as many bytes as `stat` reports for the
@@ -384,12 +390,6 @@ impl Sandbox {
         self.run(self.planner().set_metadata_of_nameless(file, change))
             .map(drop)
     }
-}
-
-/// Whether git can go on without the configuration at `path`. Without a filter it would commit what that encrypts.
-fn is_dispensable_config(path: &Path) -> bool {
-    let top = sys::bytes(path).strip_suffix(b"/.git/config");
-    top.is_some_and(|top| !git::has_own_filter(sys::as_path(top)))
 }
 
 /// The mode for a file that is created where the call removed one. A program that removes a file to

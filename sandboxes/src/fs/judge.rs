@@ -94,6 +94,7 @@ impl Reader {
             let resolved = resolve::locate(path, None)?;
             let judge_as = |kind| -> Result<Object, Fault> {
                 let object = self.0.planner.object(resolved.real(), kind, access)?;
+                let object = self.0.planner.unless_plain(object, access);
                 let zone = match object.vetting {
                     Some(vetting) if vetting.writing == Writing::Portable => {
                         decide::write(self.grant(), &object)
@@ -134,10 +135,10 @@ impl Reader {
             .planner
             .object(path.into(), Kind::File, Access::Read)
             .ok()?;
-        if let Err(Cause::Rule(_) | Cause::Protected(_) | Cause::Never(_)) | Ok(Reading::EnvFile) =
-            decide::read(self.grant(), &object)
-        {
-            return None;
+        match decide::read(self.grant(), &object) {
+            Err(Cause::Rule(_) | Cause::Protected(_) | Cause::Never(_)) => return None,
+            Ok(Reading::EnvFile) if !self.0.planner.is_plain(&object, &content) => return None,
+            _ => {}
         }
         let format = self.0.planner.shown_as(&object).ok()?;
         Some(

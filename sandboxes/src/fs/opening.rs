@@ -6,11 +6,12 @@ use std::os::fd::OwnedFd;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::stat::{Mode, fstat};
+use nix::sys::time::TimeSpec;
 use toolgate_policy::Access;
 
 use super::caller::{At, Caller};
 use super::decide::{self, Zone};
-use super::facts::{Opened, Operation, Place};
+use super::facts::{Metadata, Opened, Operation, Place};
 use super::reader::access_of;
 use super::resolve::{self, Lookup, Real};
 use super::sandbox::Sandbox;
@@ -139,6 +140,7 @@ impl Sandbox {
             .shown_as(&object)?
             .is_some_and(|format| format.hides());
         let tracks_author = object.vetting.is_some() || hides;
+        let is_rewritten = object.is_own_env_file && found.is_some();
         let plan = planner.open(object, found, flags, mode)?;
         // For a vetted file the command gets a draft. This says whether the file is new.
         let reserved = match plan.operation {
@@ -156,12 +158,16 @@ impl Sandbox {
                 self.open_for_trial(path, flags)?.ok_or(fault)?
             }
             (Err(fault), _) => return Err(fault),
-            (Ok(_), Some(is_new)) => self.start_draft(
-                path,
-                flags,
-                is_new.then(|| sys::stat(path)).transpose()?,
-                mode,
-            )?,
+            (Ok(_), Some(is_new)) => {
+                // `make` asks `stat` whether a rule has changed `build.env`, before the draft is stored.
+                if is_rewritten {
+                    let (pin, now) = (sys::pin(path)?, Metadata::Times([TimeSpec::UTIME_NOW; 2]));
+                    let stat = fstat(&pin)?;
+                    self.run(planner.set_metadata(real, pin, &stat, &now)?)?;
+                }
+                let made = is_new.then(|| sys::stat(path)).transpose()?;
+                self.start_draft(path, flags, made, mode)?
+            }
             (Ok(file), None) => {
                 if let Some(file) = file.as_ref().filter(|_| tracks_author) {
                     planner.note_authored(file)?;

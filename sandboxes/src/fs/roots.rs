@@ -25,9 +25,7 @@ impl Sandbox {
         };
         session.record.file.open(true)?;
         unconfined::start()?;
-        if grant.can_change() {
-            session.listings.file.open(true)?;
-        }
+        session.listings.file.open(true)?;
         session.own_env_files.0.open(grant.can_change())?;
 
         let mut roots = Vec::new();

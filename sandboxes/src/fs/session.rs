@@ -102,7 +102,9 @@ impl SandboxSession {
 
     /// Whether git's configuration, the user's or the workspace's, says anything of signing.
     pub(crate) fn user_signs(&self) -> bool {
-        self.0.host().is_ok_and(|host| host.signs)
+        self.0.host().is_ok_and(|host| {
+            host.git_settings.mention_signing() || host.repository_settings.mention_signing()
+        })
     }
 
     /// The configuration files of git and of the usual package managers. Some may not exist.

@@ -7,10 +7,9 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::stat::{FileStat, fstat};
 use toolgate_policy::Access;
-use toolgate_policy::grant::protected::ENV_FILE;
+use toolgate_policy::grant::protected::{ENV_FILE, is_env_name};
 
 use super::caller::Caller;
-use super::decide::{self, Reading, Zone};
 use super::drafts::{StandIn, open_copy};
 use super::facts::{Object, Opened};
 use super::reader::Reader;
@@ -30,19 +29,26 @@ impl Reader {
         caller: Option<&dyn Caller>,
     ) -> Result<OwnedFd, Fault> {
         let (path, stat, planner) = (object.path.as_path(), fstat(&file)?, &self.0.planner);
+        let refusal = || Fault::from(Cause::protected(ENV_FILE).at(path, Access::Read));
         if Kind::of(&stat) != Kind::File {
-            return Err(Cause::protected(ENV_FILE).at(path, Access::Read).into());
+            return Err(refusal());
         }
-        self.check_inode(object, Zone::Granted, &stat, Access::Read)?;
-        // The file is read once, so that the bytes that are checked to be a command's own are the
-        // bytes that it gets.
+        // The file is read once, so that the bytes that are found to hide nothing are the bytes that
+        // a command gets.
         let real = sys::read_pinned(&file)?;
-        let shown = if planner.session.own_env_files.has(&stat, &real) {
+        let shown = if planner
+            .hides_nothing(object, &stat, &real)
+            .ok_or_else(refusal)?
+        {
             real
-        } else if caller.is_some_and(Caller::is_git) {
-            // git runs toolgate's filter on this, which replaces it with what the index has.
-            self.0.passed_over.lock().insert(path.to_owned());
-            env_file::stand_in(&real)
+        } else if let Some(git) = caller.filter(|caller| caller.is_git()) {
+            self.pass_over_env_file(path, git)?;
+            // git runs toolgate's filter on this, which replaces it with what the index has. A git that
+            // only reads may not have been told of a link's target.
+            match is_env_name(sys::split(path).1) {
+                true => env_file::stand_in(&real),
+                false => self.stand_in_for(path, &real).text,
+            }
         } else {
             self.recorder().stand_in(path);
             let StandIn { text, committed } = self.stand_in_for(path, &real);
@@ -69,11 +75,7 @@ impl Reader {
 
     /// What a command would read now of the user's env file at a real path, if one is there.
     pub(super) fn current_stand_in(&self, path: &Path) -> Option<StandIn> {
-        let planner = &self.0.planner;
-        let object = planner.object(path.into(), Kind::File, Access::Read).ok()?;
-        let is_users = decide::read(self.grant(), &object) == Ok(Reading::EnvFile)
-            && !planner.session.own_env_files.is_at(path);
-        Some(self.stand_in_for(path, &is_users.then(|| sys::read(path))?.ok()??))
+        Some(self.stand_in_for(path, &self.0.planner.hidden_env_file(path)?))
     }
 
     /// A file that reads as `content`, and has the mode of the one with this status.

@@ -92,8 +92,8 @@ pub struct Host {
     pub filtered: Vec<(PathBuf, &'static dyn Format)>,
     /// The user's own git configuration, which every repository inherits.
     pub git_settings: git::Settings,
-    /// Whether the user's or the workspace's git configuration mentions signing.
-    pub signs: bool,
+    /// That of the workspace's repository.
+    pub repository_settings: git::Settings,
     pub shares: Vec<Share>,
 }
 
@@ -121,7 +121,7 @@ impl Host {
             protections: [home.moved_secrets()?, git_settings.protections(None)?].concat(),
             filtered,
             shares: downloads::shares(options, &home),
-            signs: git_settings.mention_signing() || repository.mention_signing(),
+            repository_settings: repository,
             git_dirs,
             git_settings,
         };

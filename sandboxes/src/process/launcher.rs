@@ -1,6 +1,5 @@
 //! Starting commands, and waiting for them, from async code.
 
-use std::ffi::OsString;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -19,7 +18,6 @@ use super::reaper::{Exec, FirstExit};
 use super::supervisor::{CallContext, Registry, Session};
 use super::{Command, Confinement, End, LaunchError, LauncherOptions, Outcome, Tier};
 use crate::Sandbox;
-use crate::content::git;
 
 const GIT_SETTINGS: &str = "GIT_CONFIG_PARAMETERS";
 /// How often [`Running::left_behind`] polls. The reaper has closed its descriptors, so it cannot notify
@@ -193,9 +191,8 @@ impl Running {
             None => Vec::new(),
         };
         // A command's variables replace the sandbox's, but git's settings add up.
-        if context.is_some() {
-            let mut settings =
-                OsString::from([git::INDEX_FILTER_SETTINGS, git::DRAFT_FILTER_SETTINGS].join(" "));
+        if let Some(context) = &context {
+            let mut settings = context.sandbox.settings_for_git().map_err(unprepared)?;
             for variables in [&command.env, &environment] {
                 let given = variables.iter().rfind(|(name, _)| name == GIT_SETTINGS);
                 settings.extend(

@@ -12,6 +12,7 @@ use nix::sys::time::TimeSpec;
 use nix::unistd::{AccessFlags, eaccess, getegid, geteuid};
 use rustc_hash::{FxHashMap, FxHashSet};
 use toolgate_policy::grant::beneath;
+use toolgate_policy::grant::protected::env_stem;
 
 use crate::fs::{Metadata, PathError, Sandbox, SandboxSession};
 use crate::journal::{Change, Entry, JournalError, Label, State, Stored};
@@ -52,7 +53,9 @@ pub fn apply(
 /// protected paths that it changed, both where they belong and where they may be parked.
 fn writable(change: &Change, entries: &[Entry]) -> Vec<PathBuf> {
     let mut paths: Vec<_> = (change.header.granted.iter().map(|it| it.0.clone())).collect();
-    for Entry { path, .. } in entries.iter().filter(|entry| entry.guarded) {
+    // A plain `build.env` may have been written as an ordinary file, by a guarded agent or an earlier version.
+    let is_guarded = |entry: &&Entry| entry.guarded || env_stem(sys::bytes(&entry.path)).is_some();
+    for Entry { path, .. } in entries.iter().filter(is_guarded) {
         paths.push(path.clone());
         for moved in path.ancestors() {
             let parked = parking_place(change, entries, moved).zip(beneath(path, moved));

@@ -44,6 +44,11 @@ pub fn indexed_paths(index: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> Vec<Vec
     found.map(|found| found.0).unwrap_or_default()
 }
 
+/// The same; `None` if `index` cannot be read, or is not whole in itself.
+pub fn all_indexed_paths(index: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> Option<Vec<Vec<u8>>> {
+    whole_entries(index, |_, _, path| is_wanted(path).then(|| path.to_vec()))
+}
+
 /// Each entry's mode, object, flags and path, without the file status that git caches beside them.
 /// `None` if `index` is not whole in itself.
 pub fn staged(index: &[u8]) -> Option<Vec<u8>> {
@@ -51,9 +56,16 @@ pub fn staged(index: &[u8]) -> Option<Vec<u8>> {
         let (mode, id_and_flags) = (head.get(MODE_AT..MODE_AT + 4)?, head.get(ID_AT..)?);
         Some([mode, id_and_flags, path, b"\0"].concat())
     };
-    let (entries, _, extensions) = entries(index, entry)?;
+    Some(whole_entries(index, entry)?.concat())
+}
+
+fn whole_entries<T>(
+    index: &[u8],
+    pick: impl Fn(usize, &[u8], &[u8]) -> Option<T>,
+) -> Option<Vec<T>> {
+    let (entries, _, extensions) = entries(index, pick)?;
     // A split index keeps most of its entries in another file.
-    (!extensions.starts_with(b"link")).then(|| entries.concat())
+    (!extensions.starts_with(b"link")).then_some(entries)
 }
 
 /// `index` with no size for these paths, which is how git itself notes that it must compare their

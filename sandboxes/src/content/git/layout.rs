@@ -122,22 +122,6 @@ pub fn named_worktrees(git_dirs: &[PathBuf]) -> Result<Vec<PathBuf>, Fault> {
     Ok(named)
 }
 
-/// Whether the repository at `top` defines a filter other than LFS, as git-crypt does, or that cannot be told.
-pub fn has_own_filter(top: &Path) -> bool {
-    let read = || -> Result<_, Fault> {
-        let file = git_dirs(top)?.last().map(|dir| dir.join("config"));
-        Ok(file
-            .map(|file| look(&file, sys::read))
-            .transpose()?
-            .flatten())
-    };
-    let is_filter = |key: &[u8]| key.starts_with(b"filter.") && !key.starts_with(b"filter.lfs.");
-    read().map_or(true, |text| {
-        let config = Config::parse(&text.unwrap_or_default());
-        config.settings().any(|item| is_filter(&item.key))
-    })
-}
-
 /// The git directories of the repository that the workspace is in, if they really are that repository's.
 pub fn workspace_dirs(places: &Places) -> Result<Vec<PathBuf>, Fault> {
     // A repository of the whole home, as for dotfiles, is not the workspace's.

@@ -21,11 +21,11 @@ pub use self::formats::{Configuration, shown_as, written_as};
 pub use self::hooks::{MANIFEST_KEYS, NODE_HOOK_SETTINGS};
 pub use self::index::{
     DRAFT_FILTER, DRAFT_FILTER_SETTINGS, INDEX_FILTER, INDEX_FILTER_SETTINGS, INDEX_SIGNATURE,
-    index_for, indexed_paths, pattern_for, staged, without_status,
+    all_indexed_paths, index_for, indexed_paths, pattern_for, staged, without_status,
 };
 pub use self::layout::{
-    completes_git_dir, git_dirs, has_git_layout, has_own_filter, is_git_dir, is_marker,
-    is_named_git_dir, is_submodule_dir, makes_repository, may_have_common_dir, named_worktrees,
-    with_common_dir, workspace_dirs,
+    completes_git_dir, git_dirs, has_git_layout, is_git_dir, is_marker, is_named_git_dir,
+    is_submodule_dir, makes_repository, may_have_common_dir, named_worktrees, with_common_dir,
+    workspace_dirs,
 };
 pub use self::settings::Settings;

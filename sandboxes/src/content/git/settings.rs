@@ -112,6 +112,37 @@ impl Settings {
         self.items.iter().any(|item| is_about_signing(&item.key))
     }
 
+    /// The names of the filters that files pass through on their way into git, apart from LFS.
+    fn filters(&self) -> impl Iterator<Item = &str> {
+        self.items.iter().filter_map(|item| {
+            let key = str::from_utf8(item.key.strip_prefix(b"filter.")?).ok()?;
+            let (name, setting) = key.rsplit_once('.')?;
+            (name != "lfs" && matches!(setting, "clean" | "process")).then_some(name)
+        })
+    }
+
+    pub fn define_filter(&self) -> bool {
+        self.filters().next().is_some()
+    }
+
+    /// A configuration by which git stops if one of these filters fails. The sandbox may hide a
+    /// filter's program or its key, and git would then store the file as it is.
+    pub fn requiring_filters(&self) -> String {
+        let section = |name: &str| {
+            let last = |setting| {
+                let key = format!("filter.{name}.{setting}");
+                self.items.iter().rfind(|item| item.key == key.as_bytes())
+            };
+            if last("required").is_some_and(|item| item.value_text() == "true") {
+                return None;
+            }
+            let smudge = last("smudge").map_or("smudge = cat\n", |_| "");
+            let name = name.replace('\\', r"\\").replace('"', "\\\"");
+            Some(format!("[filter \"{name}\"]\nrequired = true\n{smudge}"))
+        };
+        self.filters().filter_map(section).collect()
+    }
+
     /// The other files that git reads because of the user's configuration.
     pub fn companions(&self, options: &SessionOptions) -> impl Iterator<Item = PathBuf> {
         let is_companion = |item: &&Item| COMPANIONS.contains(&&*item.key_text());

@@ -7,8 +7,8 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::stat::{FileStat, fstat};
 use toolgate_policy::Access;
-use toolgate_policy::grant::protected::{ENV_FILE, may_start_with};
-use toolgate_policy::grant::{Ruling, beneath, within};
+use toolgate_policy::grant::protected::env_stem;
+use toolgate_policy::grant::{beneath, within};
 
 use super::objects::{Planner, Surroundings};
 use crate::content::{self, Context, Edit, Format, Vetting, Writing};
@@ -48,29 +48,6 @@ impl Planner {
             object.counterpart = Some(counterpart);
         }
         Ok(())
-    }
-
-    /// Whether an object is an env file that a command made, or may make.
-    pub(super) fn is_own_env_file(&self, object: &Object) -> bool {
-        let path = &object.path;
-        let is_env_file = |access| {
-            self.grant.rule(path, false, access, object.case) == Ruling::Protected(ENV_FILE)
-        };
-        // direnv asks again when its own file changes, but not when one that it loads does.
-        let is_loaded = |dir: &Path| match sys::read(&dir.join(".envrc")) {
-            Ok(envrc) => envrc.is_some_and(|text| {
-                [b"dotenv".as_slice(), b".env"]
-                    .iter()
-                    .any(|word| memchr::memmem::find(&text, word).is_some())
-            }),
-            Err(errno) => errno != Errno::EACCES || within(dir, &self.grant.places.workspace),
-        };
-        object.kind == Kind::File
-            && may_start_with(sys::split(path).1)
-            && !self.is_scratch(object)
-            && is_env_file(Access::Write)
-            && (sys::find(path) == Ok(None) || self.session.own_env_files.is_at(path))
-            && !path.ancestors().skip(1).any(is_loaded)
     }
 
     /// Whether the call can read all of what is at a real path.
@@ -131,10 +108,11 @@ impl Planner {
     ) -> Result<Result<Vec<u8>, Cause>, Fault> {
         let path = &object.path;
         let refusal = object.vetting.map_or(decide::OUTSIDE, Vetting::cause);
+        let is_loaded_unasked = object.is_own_env_file && env_stem(sys::bytes(path)).is_none();
         Ok(
             match (&object.counterpart, self.written_as(surroundings, path)?) {
                 // A copy of a stand-in, such as `.env.local`, would shadow the real values on the host.
-                _ if object.is_own_env_file && !env_file::keys_with_dummies(new).is_empty() => {
+                _ if is_loaded_unasked && !env_file::keys_with_dummies(new).is_empty() => {
                     Err(refusal)
                 }
                 _ if object.is_own_env_file => Ok(new.to_vec()),

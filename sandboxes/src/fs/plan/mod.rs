@@ -7,6 +7,7 @@
 
 mod bytes;
 mod context;
+mod env_files;
 mod hard_links;
 mod moves;
 mod objects;

@@ -102,7 +102,11 @@ impl Planner {
             && !object.is_system
             && object.unreadable.is_none()
         {
-            let survey = self.survey(Access::Read)?;
+            // Its other names can be anywhere. Nearly all of a package's files have some, in a store.
+            let survey = self.survey(match self.is_users(object) {
+                true => Access::Write,
+                false => Access::Read,
+            })?;
             let is_same_inode = |(identity, known): &&(_, Protection)| {
                 *identity == sys::identity(stat) && known.path != object.path
             };
@@ -217,13 +221,17 @@ impl Planner {
         }
     }
 
-    fn survey(&self, access: Access) -> Result<Arc<Survey>, Fault> {
-        let latest = if access == Access::Read {
-            &self.for_reading
-        } else {
-            &self.for_writing
-        };
-        let (survey, is_new) = latest.get(&self.session, &self.grant, access)?;
+    pub(super) fn latest(&self, access: Access) -> &SurveyCache {
+        match access {
+            Access::Read => &self.for_reading,
+            Access::Write => &self.for_writing,
+        }
+    }
+
+    pub(super) fn survey(&self, access: Access) -> Result<Arc<Survey>, Fault> {
+        let (survey, is_new) = self
+            .latest(access)
+            .get(&self.session, &self.grant, access)?;
         if is_new && access == Access::Write {
             self.repositories.forget();
         }
@@ -243,7 +251,8 @@ impl Planner {
             Access::Read
         };
         if is_given && !self.is_scratch(object) {
-            let survey = self.survey(access)?;
+            let is_deep = access == Access::Write || self.may_be_linked_to(object);
+            let survey = self.survey(if is_deep { Access::Write } else { access })?;
             object
                 .aliases
                 .extend(survey.aliases(&object.path).collect::<Vec<_>>());

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::fcntl::AT_FDCWD;
 use parking_lot::Mutex;
-use toolgate_policy::grant::protected::may_start_with;
-use toolgate_policy::grant::{Case, Ruling, beneath, within};
+use toolgate_policy::grant::protected::{ENV_FILE, env_stem, may_start_with};
+use toolgate_policy::grant::{Case, Ruling, beneath, resolve, within};
 use toolgate_policy::{Access, Grant};
 
 use crate::content::git;
@@ -17,6 +17,7 @@ use crate::fault::{Fault, looked};
 use crate::fs::facts::Alias;
 use crate::fs::session::Shared;
 use crate::protection::{Extent, Protection, follow, is_in_package};
+use crate::secrets::env_file;
 use crate::sys::{self, Identity, Kind};
 
 /// A long call searches again after this time, to see what the host has done meanwhile...
@@ -32,8 +33,9 @@ pub struct Survey {
     /// Each real path that a protected name leads to, with that name.
     links: Vec<(PathBuf, Alias)>,
     pub protections: Vec<Protection>,
-    /// The protected files that have other names too.
+    /// The files that cannot be read as they are, and have other names too.
     pub protected_inodes: Vec<(Identity, Protection)>,
+    pub env_files: Vec<PathBuf>,
     /// The directories that their owner cannot search. No command can do that to one that hides a protection.
     unsearchable: Vec<PathBuf>,
     /// The `.git` of each nested repository.
@@ -49,6 +51,11 @@ impl Survey {
                 ..*alias
             })
         })
+    }
+
+    /// The real paths that protected names lead to.
+    pub fn link_targets(&self) -> impl Iterator<Item = &Path> {
+        self.links.iter().map(|(target, _)| target.as_path())
     }
 
     /// The directory above `path` that could not be searched.
@@ -78,6 +85,7 @@ impl SurveyCache {
     ///
     /// For reading, only the top of the workspace is searched, and the dot-directories there that
     /// hold secrets: a call that only reads must cost no more in a large workspace than in a small one.
+    /// The few reads that a deeper link could bear on ask for the survey for writing.
     pub fn get(
         &self,
         session: &Shared,
@@ -98,6 +106,10 @@ impl SurveyCache {
         let until = Instant::now() + FRESH_FOR.max(began.elapsed() * FRESH_FOR_SEARCHES);
         *latest = Some((Arc::clone(&survey), until));
         Ok((survey, true))
+    }
+
+    pub fn is_made(&self) -> bool {
+        self.0.lock().is_some()
     }
 
     /// Has the next use search again. The survey is kept, in case that fails.
@@ -204,7 +216,8 @@ impl<'a> Search<'a> {
                 }
                 continue;
             }
-            if is_in_package(bytes) || (is_top && !is_deep && !may_start_with(bytes)) {
+            let may_matter = may_start_with(bytes) || env_stem(bytes).is_some();
+            if is_in_package(bytes) || (is_top && !is_deep && !may_matter) {
                 continue;
             }
             let path = dir.join(name);
@@ -216,24 +229,43 @@ impl<'a> Search<'a> {
             let name = alias.as_ref().unwrap_or(&path);
             let protection = self.protection(name, kind);
             let is_relevant = || protection.is_some() || self.grant.shelters(name, Case::Exact);
+            let is_plain = || self.is_plain_env_file(&path, name);
             match kind {
                 Kind::Dir
                     if is_relevant() && (self.access == Access::Write || protection.is_none()) =>
                 {
                     self.pending.push((path, alias))
                 }
-                Kind::Symlink if is_relevant() => self.follow(&path, name, false)?,
-                Kind::File if let Some(protection) = protection => {
+                Kind::Symlink if is_relevant() && !is_plain() => self.follow(&path, name, false)?,
+                Kind::File
+                    if let Some(protection) = protection
+                        && protection.extent == Extent::Tree(Access::Read) =>
+                {
+                    let is_env_file = protection.why == ENV_FILE;
                     let stat = looked(&path, sys::stat_in(AT_FDCWD, &path))?
-                        .filter(|stat| stat.st_nlink > 1);
+                        .filter(|stat| stat.st_nlink > 1 && !(is_env_file && is_plain()));
                     self.found
                         .protected_inodes
                         .extend(stat.map(|stat| (sys::identity(&stat), protection)));
+                    self.found.env_files.extend(is_env_file.then_some(path));
                 }
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    /// Whether `name`, by which `path` was reached, protects nothing: it is only a plain `build.env`.
+    fn is_plain_env_file(&self, path: &Path, name: &Path) -> bool {
+        let rule = |access| self.grant.rule(name, false, access, Case::Exact);
+        let is_plain = |content: Vec<u8>| env_file::is_plain(sys::bytes(name), &content);
+        env_stem(sys::bytes(name)).is_some()
+            && rule(Access::Read) == Ruling::Protected(ENV_FILE)
+            && matches!(
+                rule(Access::Write),
+                Ruling::Protected(ENV_FILE) | Ruling::Unmentioned
+            )
+            && sys::read(&resolve(path)).is_ok_and(|content| content.is_some_and(is_plain))
     }
 
     fn protection(&self, path: &Path, kind: Kind) -> Option<Protection> {

@@ -1,12 +1,14 @@
 //! Env files: what a command is shown of one, and what is stored when it edits what it was shown.
 
 mod parse;
+mod recognise;
 mod restore;
 mod show;
 #[cfg(test)]
 mod tests;
 
 pub use parse::Unreadable;
+pub use recognise::{is_plain, may_be_linked_to, starts_like_one};
 pub use restore::{Restored, Unmergeable, hidden, restore};
 pub use show::{stand_in, tracked};
 

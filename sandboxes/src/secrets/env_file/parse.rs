@@ -169,7 +169,7 @@ impl Parser {
 }
 
 /// Reads `export KEY = `: whether it is exported, the key, and the length up to the value.
-fn head(line: &[u8]) -> Option<(bool, &[u8], usize)> {
+pub(super) fn head(line: &[u8]) -> Option<(bool, &[u8], usize)> {
     let (name, value) = line.split_at(memchr::memchr(b'=', line)?);
     let mut words = name
         .split(u8::is_ascii_whitespace)
