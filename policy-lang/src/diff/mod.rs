@@ -10,7 +10,7 @@ mod wrapping;
 
 use self::claim::{Claim, claims, is_readonly_preset};
 use self::privileges::{freed_variables, gains, lost_denials, standing};
-use self::sandboxes::{gains_under_wrappers, is_freed, sandbox_gains};
+use self::sandboxes::{gains_under_runners, gains_under_wrappers, is_freed, sandbox_gains};
 use crate::decision::Decision;
 use crate::error::LoadError;
 use crate::grant::Places;
@@ -101,6 +101,7 @@ fn loosenings(ours: &Policy, theirs: &Policy, has: &str, lacks: &str) -> Vec<Str
     let gained = sandbox_gains((ours, &own), (theirs, &other)).into_iter();
     loosenings.extend(gained.map(|(it, gain)| format!("{has} lets {} {gain}", label(&it))));
     let gained = gains_under_wrappers((ours, &own), (theirs, &other)).into_iter();
+    let gained = gained.chain(gains_under_runners((ours, &own), (theirs, &other)));
     loosenings.extend(gained.map(|it| format!("{has} lets {it}")));
     for claim in &other {
         // Whether its calls would now get a looser verdict, from the default or from a rule.

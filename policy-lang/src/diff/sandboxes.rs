@@ -131,6 +131,30 @@ pub(super) fn gains_under_wrappers(ours: Side<'_>, theirs: Side<'_>) -> Vec<Stri
     found
 }
 
+/// Under a runner such as `uv run`, an allow counts only if its sandbox can change something.
+fn holds_under_runners(policy: &Policy, claim: &Claim<'_>) -> bool {
+    claim.decision() != Decision::Allow
+        || claim.tool().is_some()
+        || sandbox_of(policy, claim).can_change()
+}
+
+/// [`sandbox_gains`] under a runner, where the limit of an allow that does not count may be missed.
+pub(super) fn gains_under_runners(ours: Side<'_>, theirs: Side<'_>) -> Vec<String> {
+    let is_limited = |it: &Claim<'_>| sandbox_of(ours.0, it).limits != Limits::default();
+    if !ours
+        .1
+        .iter()
+        .any(|it| is_limited(it) && !holds_under_runners(ours.0, it))
+    {
+        return Vec::new();
+    }
+    let (mut own, mut other) = (ours.1.to_vec(), theirs.1.to_vec());
+    own.retain(|it| holds_under_runners(ours.0, it));
+    other.retain(|it| holds_under_runners(theirs.0, it));
+    let gained = sandbox_gains((ours.0, &own), (theirs.0, &other)).into_iter();
+    gained.map(|(it, gain)| format!("{it} {gain}")).collect()
+}
+
 /// What one of our claims gives to calls that have these terms under each policy.
 fn compare(
     claim: &Claim<'_>,
@@ -199,12 +223,6 @@ pub(super) fn is_freed(calls: &Claim<'_>, ours: Side<'_>, theirs: Side<'_>) -> b
     if !calls.gives_sandbox() || is == Decision::Deny || is < calls.decision() {
         return false;
     }
-    // Under a runner such as `uv run`, an allow counts only if its sandbox can change something.
-    let holds_under_runners = |policy, it: &Claim<'_>| {
-        it.decision() != Decision::Allow
-            || it.tool().is_some()
-            || sandbox_of(policy, it).can_change()
-    };
     let still_holds = |it: &Claim<'_>| {
         it.includes_as(calls, Reading::Narrow)
             && (holds_under_runners(ours.0, it) || !holds_under_runners(theirs.0, calls))

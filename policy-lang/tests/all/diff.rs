@@ -155,6 +155,7 @@ fn a_loosening_that_no_single_pattern_shows_is_named() {
         ("allow Bash in s\ngrant net \"a.test\"", r#"sandbox s from workspace { net "a.test" only "GET /**" }"#, "sandbox s from workspace { }", "any request"),
         ("default deny\nsandbox s from workspace { limit time 1m }", r#"ask Bash "rm *" in s"#, r#"ask Bash "rm -rf /" in s"#, "no longer narrows"),
         ("default deny\nsandbox s from workspace { limit time 1m }\nask Bash \"sudo *\"", r#"ask Bash "make" in s"#, "", "no longer narrows"),
+        ("allow Bash \"make\"\nallow Bash \"make\" in s", "sandbox s from workspace { limit time 1m }", "sandbox s from readonly { limit time 1m }", "time"),
         (LIMITED, "", "allow Bash", "when started by any"),
         (LIMITED, "", "sandbox t from workspace { limit time 1h }\nallow Bash \"cc\" in t", r#""cc" raise the limit on time"#),
     ];
