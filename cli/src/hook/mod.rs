@@ -169,7 +169,8 @@ fn check_prompt(args: &Args) -> Result<()> {
         cwd: Some(project.clone()),
         ..args.flags.options()
     })?;
-    let why = outdated::objection(&setup.policy()?, &[], &project, &args.installed())?;
+    let (_, blocks) = rules::load_all(args.client, &project, &[], Some(&[]), &setup)?;
+    let why = outdated::objection(&setup.policy()?, &[], &blocks, &args.installed())?;
     why.map_or(Ok(()), |why| bail!(why))
 }
 
@@ -230,6 +231,7 @@ struct Guard<'a> {
     event: &'a Event,
     engine: Engine,
     rules: Vec<rules::Layer>,
+    blocks: Vec<rules::own_asks::Block>,
     asks_next: bool,
 }
 
@@ -250,7 +252,8 @@ impl<'a> Guard<'a> {
         options.read_only |= event.is_planning() && reading::can_change(&event.tool_name);
         let setup = common::load(&options)?;
         setup.warnings.iter().for_each(|text| style::warning(text));
-        let rules = rules::load(client, &project, &event.opencode_rules, None, &setup)?;
+        let (rules, blocks) =
+            rules::load_all(client, &project, &event.opencode_rules, None, &setup)?;
         let builder = ticket::session(
             setup,
             rules.iter().map(rules::Layer::source),
@@ -263,21 +266,15 @@ impl<'a> Guard<'a> {
             event,
             engine: builder.build()?,
             rules,
+            blocks,
             asks_next: args.asks_next,
         })
     }
 
     /// Why the client's turn must end, if it must.
     fn outdated(&self, args: &Args) -> Result<Option<String>> {
-        let Some(project) = self
-            .client
-            .project()
-            .filter(|_| self.client == Client::Claude)
-        else {
-            return Ok(None);
-        };
         let judge = self.engine.judge();
-        outdated::objection(judge.policy(), &self.rules, &project, &args.installed())
+        outdated::objection(judge.policy(), &self.rules, &self.blocks, &args.installed())
     }
 
     fn answer(&self) -> Result<Answer, Denied> {

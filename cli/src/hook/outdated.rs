@@ -12,8 +12,8 @@ use toolgate_engine::Options;
 use toolgate_policy::Policy;
 use toolgate_policy::grant::PathPattern;
 
-use super::rules::{self, Layer, own_asks};
-use super::{Client, hook_flags};
+use super::hook_flags;
+use super::rules::{Layer, own_asks};
 
 /// How `install` set this hook up.
 pub struct Installed<'a> {
@@ -21,12 +21,12 @@ pub struct Installed<'a> {
     pub below: Option<&'a Path>,
 }
 
-/// Why Claude Code, started in `project`, must stop, if it must. It knows the rules of `imported`
+/// Why Claude Code, which has `blocks`, must stop, if it must. It knows the rules of `imported`
 /// already. A hook that was set up by hand, with no `ask` rules, is left alone.
 pub fn objection(
     policy: &Policy,
     imported: &[Layer],
-    project: &Path,
+    blocks: &[own_asks::Block],
     installed: &Installed<'_>,
 ) -> Result<Option<String>> {
     let (grant, places) = (policy.readonly(), policy.places());
@@ -38,29 +38,15 @@ pub fn objection(
         return Ok(None);
     }
     let below = installed.below.and_then(Path::to_str);
-    let users = Client::Claude
-        .user_folder(&places.home)
-        .join("settings.json");
-    let mut files = vec![
-        users.clone(),
-        project.join(".claude/settings.json"),
-        project.join(".claude/settings.local.json"),
-        places.workspace.join(".claude/settings.local.json"),
-    ];
-    files.dedup();
-    let (mut asks, mut is_installed, mut is_for_workspace) = (Vec::new(), false, below.is_some());
-    for file in files {
-        let text = rules::read(&file)?.unwrap_or_default();
-        // Claude Code takes no rule from a file that does not parse.
-        let mut settings: Value = toolgate_engine::json::from_str(&text).unwrap_or_default();
-        for block in own_asks::strip(&mut settings) {
-            is_installed |= own_asks::is_for(below, block.first());
-            is_for_workspace |= file != users;
-            asks.extend(block);
-        }
-    }
+    let is_installed = blocks
+        .iter()
+        .any(|it| own_asks::is_for(below, it.rules.first()));
+    let is_for_workspace = below.is_some() || blocks.iter().any(|it| !it.is_users);
     let is_covered = |denied: &PathPattern| {
-        let has = |pattern: &String| asks.contains(&format!("Read({pattern})").into());
+        let has = |pattern: &String| {
+            let rule = Value::from(format!("Read({pattern})"));
+            blocks.iter().any(|it| it.rules.contains(&rule))
+        };
         let has_all = |for_user| {
             own_asks::patterns_for(denied, places, for_user)
                 .iter()

@@ -88,6 +88,7 @@ impl<'a> Outside<'a> {
         let cwd = event.cwd.clone().filter(|cwd| cwd.is_dir());
         let cwd = cwd.unwrap_or_else(|| self.wrap.engine().cwd());
         let guard = Guard {
+            blocks: Vec::new(),
             client: event.client,
             event,
             engine: self.wrap.engine().for_one_call(&cwd, read_only),

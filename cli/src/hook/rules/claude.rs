@@ -21,6 +21,7 @@ pub fn load(
     roots: &[&Path],
     arguments: &[String],
     setup: &Setup,
+    blocks: &mut Vec<own_asks::Block>,
 ) -> Result<Vec<Layer>> {
     let managed = Path::new(MANAGED);
     // Each file, and what a leading `/` in its rules stands for.
@@ -36,13 +37,25 @@ pub fn load(
     }
     let mut layers = Vec::new();
     for (file, root) in files {
-        layers.extend(from_file(&file, root, setup)?);
+        let Some((name, mut settings)) = parse_file(&file, setup)? else {
+            continue;
+        };
+        let (own, is_users) = (own_asks::strip(&mut settings), root == user);
+        // Above the folder that it was started in, Claude Code reads only the local settings.
+        if is_users || root == project || file.ends_with("settings.local.json") {
+            blocks.extend(
+                own.into_iter()
+                    .map(|rules| own_asks::Block { rules, is_users }),
+            );
+        }
+        layers.push(translate(&name, settings, root)?);
     }
     layers.extend(from_flags(arguments, project, setup)?);
     Ok(layers)
 }
 
-fn from_file(file: &Path, root: &Path, setup: &Setup) -> Result<Option<Layer>> {
+/// The name and the content of a settings file, if it has any.
+fn parse_file(file: &Path, setup: &Setup) -> Result<Option<(String, Value)>> {
     let Some(text) = read(file)?.filter(|text| !text.trim().is_empty()) else {
         return Ok(None);
     };
@@ -50,7 +63,7 @@ fn from_file(file: &Path, root: &Path, setup: &Setup) -> Result<Option<Layer>> {
     let name = name.display().to_string();
     let settings = toolgate_engine::json::from_str(&text)
         .with_context(|| format!("{name} is not valid JSON"))?;
-    translate(&name, settings, root).map(Some)
+    Ok(Some((name, settings)))
 }
 
 pub(super) fn translate(name: &str, mut settings: Value, root: &Path) -> Result<Layer> {
@@ -110,7 +123,13 @@ fn from_flags(arguments: &[String], project: &Path, setup: &Setup) -> Result<Vec
             Ok(settings) => layers.push(translate("--settings", settings, project)?),
             Err(_) => {
                 let file = project.join(value);
-                layers.extend(from_file(&file, file.parent().unwrap_or(project), setup)?);
+                if let Some((name, settings)) = parse_file(&file, setup)? {
+                    layers.push(translate(
+                        &name,
+                        settings,
+                        file.parent().unwrap_or(project),
+                    )?);
+                }
             }
         }
     }

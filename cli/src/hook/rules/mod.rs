@@ -46,6 +46,18 @@ pub fn load(
     arguments: Option<&[String]>,
     setup: &Setup,
 ) -> Result<Vec<Layer>> {
+    Ok(load_all(client, project, sent, arguments, setup)?.0)
+}
+
+/// The same, and the blocks of `ask` rules from `install` that Claude Code has loaded.
+pub fn load_all(
+    client: Client,
+    project: &Path,
+    sent: &[Value],
+    arguments: Option<&[String]>,
+    setup: &Setup,
+) -> Result<(Vec<Layer>, Vec<own_asks::Block>)> {
+    let mut blocks = Vec::new();
     let user = client.user_folder(&setup.sources.places.home);
     // The clients also look upward from where they were started.
     let inside = |folder: &&Path| *folder == project || folder.starts_with(setup.workspace());
@@ -60,14 +72,14 @@ pub fn load(
         }
     };
     let mut layers = match client {
-        Client::Claude => claude::load(&user, project, &roots, &arguments(), setup)?,
+        Client::Claude => claude::load(&user, project, &roots, &arguments(), setup, &mut blocks)?,
         Client::Codex => codex::load(&user, &roots)?,
         Client::Gemini => others::gemini(&user, project)?,
         Client::Opencode => others::opencode(sent)?,
         Client::Copilot => others::copilot(&arguments())?,
     };
     layers.retain(|layer| !layer.text.is_empty());
-    Ok(layers)
+    Ok((layers, blocks))
 }
 
 /// The text of a settings file, if there is one.

@@ -11,6 +11,13 @@ use toolgate_policy::grant::{PathPattern, Places};
 const BEGIN: &str = "Read(toolgate-rules-begin";
 const END: &str = "Read(toolgate-rules-end)";
 
+/// The rules between two marks, with the marks.
+pub struct Block {
+    pub rules: Vec<Value>,
+    /// Whether they are in the user's settings, and not a project's.
+    pub is_users: bool,
+}
+
 /// The user's settings have a block for each workspace that has a hook with `--below` there.
 fn opening(below: Option<&str>) -> String {
     let Some(workspace) = below else {
