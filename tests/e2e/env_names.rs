@@ -67,7 +67,7 @@ fn a_tracked_one_with_secrets_reads_as_git_has_it() {
         let script = "git diff --exit-code; git add -A; git diff --cached --exit-code; git clone -q . copy; git -C copy diff --exit-code; cat copy/a/*";
         assert_eq!(is_ordinary(&world, script), "PASSWORD=postgres\n");
         assert!(!works(&world, "cat a/docker.env").text.contains(SECRET));
-        assert_eq!(world.sh("git status -s a"), " M a/docker.env\n");
+        assert_eq!(world.sh("git show :a/docker.env"), "PASSWORD=postgres\n");
     }
 }
 

@@ -75,6 +75,9 @@ fn git_stops_if_a_filter_cannot_run_in_the_sandbox() {
 fn a_clone_needs_none_of_the_workspaces_filters() {
     let world = encrypting("--local");
     world.sh("echo plain >.env.sample; git add -A; git commit -qm a");
-    let reply = works(&world, "git clone -q . copy; cat copy/.env.sample");
+    let reply = works(
+        &world,
+        "git clone -q . copy; cd copy; git add --renormalize .; cat .env.sample",
+    );
     assert_eq!(reply.text, "cynva\n");
 }
