@@ -190,13 +190,19 @@ impl Entry {
         }
     }
 
-    /// Whether the same file is still here, and the call changed only its metadata.
+    /// Whether the same inode is still here, and the call changed only its metadata.
+    pub(crate) fn has_stayed(&self) -> bool {
+        let stored = self.before.as_ref().and_then(|it| it.stored.as_ref());
+        matches!(stored, Some(Stored::Moved(to)) if *to == self.path)
+    }
+
+    /// Whether it is a file that [has stayed](Self::has_stayed), and that nobody resized meanwhile.
     pub(crate) fn is_unwritten(&self) -> bool {
-        let (Some(before), Some(after)) = (&self.before, &self.after) else {
-            return false;
-        };
-        let has_stayed = matches!(&before.stored, Some(Stored::Moved(to)) if *to == self.path);
-        before.kind == Kind::File && has_stayed && before.size == after.size
+        let sides = self.before.as_ref().zip(self.after.as_ref());
+        self.has_stayed()
+            && sides.is_some_and(|(before, after)| {
+                before.kind == Kind::File && before.size == after.size
+            })
     }
 
     /// Where what was here is now, if it was moved and its content is the same.

@@ -182,16 +182,15 @@ impl Journal {
     /// modification time. The old time is kept, so that earlier changes still recognise the file.
     pub(crate) fn note_restored(&self, path: &Path, before: &State) {
         let recording = &mut *self.recording.lock();
-        let inode = sys::stat(path).map(|stat| sys::identity(&stat));
-        let names = inode
-            .ok()
-            .and_then(|inode| recording.unsaved_inodes.get(&inode));
-        for at in names
-            .into_iter()
-            .flatten()
-            .chain(recording.by_path.get(path.as_os_str()))
-        {
-            if let Some(entry) = recording.entries.get_mut(*at) {
+        let inode_at = |path: &Path| sys::stat(path).ok().map(|stat| sys::identity(&stat));
+        let inode = inode_at(path);
+        // The file's other hard links have the new time too, unless it has been moved away from them.
+        let others = inode.and_then(|inode| recording.unsaved_inodes.get(&inode));
+        let own = recording.by_path.get(path.as_os_str());
+        for at in others.into_iter().flatten().chain(own) {
+            if let Some(entry) = recording.entries.get_mut(*at)
+                && (entry.path == path || inode_at(&entry.path) == inode)
+            {
                 entry.after = Some(State {
                     restored: Some(before.modified),
                     ..before.clone()

@@ -84,6 +84,9 @@ struct Restorer<'a> {
     entries: &'a [Entry],
     /// For each object that is moved back, where it is and where it belongs.
     moves: BTreeMap<&'a Path, &'a Path>,
+    /// The directories that hold, at any depth, something that stays where it is. They can be
+    /// neither moved nor replaced, so what else is in them goes back one by one.
+    anchored: FxHashSet<&'a Path>,
     /// The temporary path of each object that is being moved back, by its destination. Moves go
     /// through one so that swapped names can be restored.
     parked: FxHashMap<&'a Path, PathBuf>,
@@ -100,10 +103,20 @@ impl<'a> Restorer<'a> {
             change,
             entries,
             moves: BTreeMap::new(),
+            anchored: FxHashSet::default(),
             parked: FxHashMap::default(),
             unlocked: BTreeMap::new(),
             first_names: FxHashMap::default(),
         };
+        for entry in entries {
+            let is_dir = entry.after.as_ref().is_some_and(|it| it.kind == Kind::Dir);
+            let above = entry.path.ancestors();
+            if is_dir && restorer.holds_other_files(&entry.path) {
+                restorer.anchored.extend(above);
+            } else if entry.has_stayed() {
+                restorer.anchored.extend(above.skip(1));
+            }
+        }
         // A directory goes back whole only if all of the change does, or it would take other files along.
         let is_whole =
             entries.len() == change.summary.paths && entries.iter().all(|entry| !entry.uncertain);
@@ -112,7 +125,8 @@ impl<'a> Restorer<'a> {
                 && let Some(Stored::Moved(now)) = &before.stored
                 && (before.kind == Kind::File || is_whole)
                 && restorer.entry(now).is_some_and(|it| it.after.is_some())
-                && !(before.kind == Kind::Dir && restorer.holds_other_files(now))
+                && !restorer.anchored.contains(now.as_path())
+                && !restorer.anchored.contains(entry.path.as_path())
             {
                 restorer.moves.entry(now).or_insert(&entry.path);
             }
@@ -203,11 +217,11 @@ impl<'a> Restorer<'a> {
                 self.parked.insert(home, parked);
                 Ok(())
             }
-            // A directory stays where there was one before, unless a move displaces it and it holds
-            // only the call's files.
+            // A directory stays where there was one before, unless it can and must make way for a
+            // move.
             None if is_dir
                 && was_dir
-                && (self.holds_other_files(path) || !self.is_displaced(path)) =>
+                && (self.anchored.contains(path) || !self.is_displaced(path)) =>
             {
                 Ok(())
             }
@@ -224,11 +238,12 @@ impl<'a> Restorer<'a> {
         self.sandbox.set_metadata(path.into(), false, &metadata)
     }
 
-    /// Whether a directory is moved back to `path`, or one above it is moved away.
+    /// Whether `path` or a directory above it must make way: it is moved away, or another is moved
+    /// back there.
     fn is_displaced(&self, path: &Path) -> bool {
         let leaves = |dir: &Path| self.moves.get(dir).is_some_and(|home| *home != dir);
-        let moved_to = self.entry(path).and_then(Entry::moved_to);
-        moved_to.is_some_and(leaves) || path.ancestors().any(leaves)
+        let moved_to = |dir: &Path| self.entry(dir).and_then(Entry::moved_to);
+        (path.ancestors()).any(|dir| leaves(dir) || moved_to(dir).is_some_and(leaves))
     }
 
     /// Puts back what was at a path.

@@ -14,7 +14,7 @@ use toolgate_policy::grant::Base;
 use toolgate_policy::{Grant, Places};
 
 use super::*;
-use crate::fs::{Metadata, Sandbox};
+use crate::fs::{At, Metadata, Sandbox};
 use crate::{SessionOptions, sys};
 
 /// Each path's mode, with its content or its target.
@@ -78,6 +78,17 @@ impl World {
             .collect()
     }
 
+    /// Puts protected files in some folders, as the user would. They can move only with their folder.
+    fn add_protected_files(&mut self) {
+        let root = &self.grant.places.workspace;
+        for (dir, kind) in sys::tree(root).unwrap() {
+            if kind == sys::Kind::Dir && self.rng.bool() {
+                let name = self.rng.choice([".env", ".envrc"]).unwrap();
+                fs::write(root.join(dir).join(name), "KEY=value").unwrap();
+            }
+        }
+    }
+
     /// Makes one call of random operations, many of which fail.
     fn call(&mut self, session: &str, operations: usize) -> Sandbox {
         let sandbox = self.session.sandbox(Arc::clone(&self.grant));
@@ -90,7 +101,7 @@ impl World {
         );
         for _ in 0..operations {
             let (a, b, text) = (self.path(), self.path(), self.rng.u32(..).to_string());
-            let (a, b) = (a.as_path().into(), b.as_path());
+            let (a, b) = (At::from(a.as_path()), b.as_path());
             let write = |flags| {
                 let file = sandbox.open(
                     a,
@@ -100,7 +111,7 @@ impl World {
                 Ok(File::from(file).write_all(text.as_bytes())?)
             };
             let mode = Mode::from_bits_truncate(0o700 | self.rng.u32(..0o100));
-            let _ = match self.rng.u8(..16) {
+            let _ = match self.rng.u8(..17) {
                 0..=2 => sandbox.make_dir(a, mode),
                 3 | 4 => write(OFlag::O_TRUNC),
                 5 => write(OFlag::O_APPEND),
@@ -115,6 +126,15 @@ impl World {
                 13 | 14 => {
                     let time = TimeSpec::new(self.rng.i64(0..1 << 30), 0);
                     sandbox.set_metadata(a, true, &Metadata::Times([time; 2]))
+                }
+                // A folder is made anew, and one thing is moved back into it.
+                15 => {
+                    let inner = self.path();
+                    let (from, to) = (b.join(&inner), a.path.join(&inner));
+                    let rename = |from, to| sandbox.rename(from, to, RenameFlags::empty());
+                    rename(a, b.into())
+                        .and_then(|()| sandbox.make_dir(a, mode))
+                        .and_then(|()| rename(from.as_path().into(), to.as_path().into()))
                 }
                 _ => sandbox.rename(
                     a,
@@ -143,6 +163,9 @@ fn each_call_is_taken_back_and_so_is_each_undo() {
     for seed in 0..60 {
         let mut world = World::new(seed);
         world.call("first", 60).journal().finish(&[]);
+        if seed % 2 == 0 {
+            world.add_protected_files();
+        }
         let mut trees = vec![world.tree()];
         for _ in 0..3 {
             if world

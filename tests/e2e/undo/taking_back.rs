@@ -305,3 +305,25 @@ fn a_folder_goes_back_and_forth_with_its_protected_files() {
     );
     assert_eq!(look(&world), after);
 }
+
+#[test]
+fn a_folder_comes_back_that_was_made_anew() {
+    let world = furnished();
+    let before = look(&world);
+    for refill in ["mv old/a.c src", "rm -r old/deep; mkdir src/deep"] {
+        change(&world, &format!("mv src old; mkdir src; {refill}"));
+        said(&world, "undo");
+        assert_eq!(look(&world), before, "{refill}");
+    }
+}
+
+#[test]
+fn a_file_that_was_replaced_by_a_move_is_recognised_after_its_undo() {
+    let world = furnished();
+    let before = look(&world);
+    change(&world, "touch -c -d yesterday notes");
+    change(&world, "mv go notes");
+    said(&world, "undo");
+    said(&world, "undo");
+    assert_eq!(look(&world), before);
+}
