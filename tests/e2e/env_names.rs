@@ -173,3 +173,52 @@ fn git_commits_no_stand_in_for_the_target_of_a_link() {
     is_ordinary(&world, "git add -A");
     assert_eq!(world.sh("git diff --cached --name-only"), "");
 }
+
+#[test]
+fn a_link_between_plain_ones_is_made_and_removed_like_any_link() {
+    let world = World::new();
+    world.sh("echo A=1 >b.env; echo A=2 >c.env; ln -s b.env a.env; git add -A; git commit -qm a");
+    let script = "git clone -q . copy; git -C copy diff --exit-code; cat copy/a.env
+        ln -sf c.env a.env; cat a.env; ln -s later.env early.env";
+    assert_eq!(is_ordinary(&world, script), "A=1\nA=2\n");
+    let inode = world.sh("stat -c %i copy");
+    is_ordinary(&world, "mv copy moved");
+    assert_eq!(world.sh("stat -c %i moved"), inode);
+    is_ordinary(&world, "echo A=3 >later.env; rm -rf moved early.env");
+}
+
+#[test]
+fn a_link_that_hides_a_secret_stays_and_none_leads_one_to_another_name() {
+    let world = World::new();
+    world.sh("mkdir d; cd d; echo SMTP=hunter2 >a.env; echo A=1 >b.env; ln -s a.env prod.env; ln -s b.env dev.env");
+    let script = "cd d; rm prod.env; mv prod.env x; ln -sf b.env prod.env; cat a.env x
+        ln -sf notes.txt dev.env; ln -s notes.txt local.env";
+    let reply = world.gate(ALLOW).bash(script);
+    assert!(!reply.text.contains("hunter2"), "{reply:?}");
+    let links = world.sh("find d -name '*.env' -type l -printf '%f %l\\n' | sort");
+    assert_eq!(links, "dev.env b.env\nprod.env a.env\n", "{reply:?}");
+}
+
+#[test]
+fn a_link_does_not_tell_whether_a_denied_one_is_plain() {
+    let world = World::new();
+    world.sh("echo A=1 >b.env; ln -s b.env a.env");
+    let policy = "default allow\ndeny read \"./b.env\"";
+    let reply = world.gate(policy).bash("rm a.env");
+    assert_eq!(world.sh("readlink a.env"), "b.env\n", "{reply:?}");
+}
+
+#[test]
+fn a_plain_one_can_be_run() {
+    let world = World::new();
+    world.sh("printf '#!/bin/sh\\necho ran\\n' >setup.env; chmod +x setup.env");
+    assert_eq!(is_ordinary(&world, "./setup.env"), "ran\n");
+}
+
+#[test]
+fn a_hard_link_to_a_key_gets_no_stand_in_whatever_other_names_it_has() {
+    let world = World::new();
+    world.sh("echo PASSWORD=hunter2 >a.env; mkdir d; ln a.env b.env; ln a.env d/id_rsa");
+    let reply = world.gate(ALLOW).bash("cat a.env b.env");
+    assert!(!reply.text.contains("PASSWORD="), "{reply:?}");
+}

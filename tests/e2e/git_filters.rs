@@ -81,3 +81,14 @@ fn a_clone_needs_none_of_the_workspaces_filters() {
     );
     assert_eq!(reply.text, "cynva\n");
 }
+
+#[test]
+fn a_repository_can_complete_a_filter_of_the_users_or_turn_it_off() {
+    let world = World::new();
+    world.sh("git config --global filter.c.clean 'tr a-z n-za-m'; git config filter.c.smudge 'tr a-z n-za-m'
+        echo 'a filter=c' >.gitattributes; echo plain >a; git add -A; git commit -qm a");
+    let script = "rm a; git checkout -q a; cat a; git add --renormalize a; git show :a";
+    assert_eq!(works(&world, script).text, "plain\ncynva\n");
+    world.sh("git config filter.c.clean ''");
+    assert_eq!(works(&world, script).text, "plain\nplain\n");
+}

@@ -102,7 +102,8 @@ pub struct Object {
     /// If this is a protected path in a second checkout, the same path in the workspace. An exact
     /// copy of that may be written here.
     pub counterpart: Option<PathBuf>,
-    /// Whether it is an env file that holds only what commands wrote, a plain one, or one that is yet to be made.
+    /// Whether it is an env file that holds only what commands wrote, a plain one, or one that is yet
+    /// to be made; or a symlink from one `*.env` to another.
     pub is_own_env_file: bool,
     /// For a vetted file, whether its present content makes the host run nothing, so that it may be
     /// moved or removed.

@@ -172,7 +172,7 @@ impl Reader {
                 &host.repository_settings,
             ),
         ] {
-            let text = defining.requiring_filters();
+            let text = defining.requiring_filters(&[&host.git_settings, &host.repository_settings]);
             if !text.is_empty() {
                 let file = session
                     .scratch

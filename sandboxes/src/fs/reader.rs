@@ -153,6 +153,7 @@ impl Reader {
         let pinned = self.reach_pinned(at, follow, Access::Read, |real, pin, stat| {
             let Some(real) = real else { return Ok(pin) };
             let object = self.0.planner.object(real, Kind::of(stat), Access::Read)?;
+            let object = self.0.planner.unless_plain(object, Access::Read);
             let refuse = |cause: Cause| Fault::from(cause.at(real.path, Access::Read));
             match decide::direct_access(self.grant(), &object, Access::Read).map_err(refuse)? {
                 Zone::Unclaimed => return Err(Errno::ENOENT.into()),

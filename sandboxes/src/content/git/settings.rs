@@ -127,18 +127,27 @@ impl Settings {
 
     /// A configuration by which git stops if one of these filters fails. The sandbox may hide a
     /// filter's program or its key, and git would then store the file as it is.
-    pub fn requiring_filters(&self) -> String {
+    ///
+    /// It overrides every file, so `layers` has all that git may read beside these settings, lowest first.
+    pub fn requiring_filters(&self, layers: &[&Self]) -> String {
         let section = |name: &str| {
-            let last = |setting| {
+            let last = |layers: &[&Self], setting: &str| {
                 let key = format!("filter.{name}.{setting}");
-                self.items.iter().rfind(|item| item.key == key.as_bytes())
+                let mut items = layers.iter().flat_map(|layer| &layer.items);
+                let item = items.rfind(|item| item.key == key.as_bytes());
+                item.map(|item| item.value_text().to_string())
             };
-            if last("required").is_some_and(|item| item.value_text() == "true") {
+            if last(&[self], "required").is_some_and(|value| value == "true") {
                 return None;
             }
-            let smudge = last("smudge").map_or("smudge = cat\n", |_| "");
+            // An empty command is how a repository turns a filter of the user's off.
+            let is_on = ["clean", "process"].into_iter().any(|setting| {
+                let command = last(&[self], setting).or_else(|| last(layers, setting));
+                command.is_some_and(|command| !command.is_empty())
+            });
+            let smudge = last(layers, "smudge").map_or("smudge = cat\n", |_| "");
             let name = name.replace('\\', r"\\").replace('"', "\\\"");
-            Some(format!("[filter \"{name}\"]\nrequired = true\n{smudge}"))
+            Some(format!("[filter \"{name}\"]\nrequired = {is_on}\n{smudge}"))
         };
         self.filters().filter_map(section).collect()
     }

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag};
+use nix::fcntl::{AT_FDCWD, OFlag, readlink};
 use nix::sys::stat::{FileStat, Mode};
 use toolgate_policy::Access;
 use toolgate_policy::grant::protected::{ENV_FILE, env_stem, is_env_name};
@@ -22,9 +22,35 @@ use crate::sys::{self, Kind};
 /// A larger file with an ordinary name, such as a program, is not taken for an env file.
 const LARGEST_TARGET: i64 = 256 << 10;
 
+/// The target of the symlink at `path`, if both are named like `ci.env`.
+pub(super) fn env_link_target(path: &Path) -> Option<PathBuf> {
+    env_stem(sys::bytes(path))?;
+    let target = PathBuf::from(readlink(path).ok()?);
+    env_stem(sys::bytes(&target)).is_some().then_some(target)
+}
+
 impl Planner {
     /// Whether an object is an env file that a command made or may make, or a [plain](env_file::is_plain) one.
     pub(super) fn is_own_env_file(&self, object: &Object) -> bool {
+        let path = &object.path;
+        let is_plain = |content: Vec<u8>| env_file::is_plain(sys::bytes(path), &content);
+        object.kind == Kind::File
+            && self.may_be_own(object)
+            && (sys::find(path) == Ok(None)
+                || self.session.own_env_files.is_at(path)
+                || sys::read(path).is_ok_and(|content| content.is_some_and(is_plain)))
+    }
+
+    /// Whether a command may make or remove `link`, as in `current.env -> ci.env`. The target's own name
+    /// hides what is written through it, and the survey keeps a link that leads to something hidden.
+    pub(super) fn is_own_env_link(&self, link: &Object, target: &Path) -> bool {
+        env_stem(sys::bytes(target)).is_some()
+            && env_file::is_plain(sys::bytes(&link.path), b"")
+            && self.may_be_own(link)
+    }
+
+    /// Whether an object has an env file's name, and no `.envrc` loads it.
+    fn may_be_own(&self, object: &Object) -> bool {
         let (path, name) = (&object.path, sys::split(&object.path).1);
         // direnv asks again when its own file changes, but not when one that it loads does.
         let is_mentioned = |envrc: Vec<u8>| {
@@ -35,14 +61,9 @@ impl Planner {
             Ok(envrc) => envrc.is_some_and(is_mentioned),
             Err(errno) => errno != Errno::EACCES || within(dir, &self.grant.places.workspace),
         };
-        let is_plain = |content: Vec<u8>| env_file::is_plain(sys::bytes(path), &content);
-        object.kind == Kind::File
-            && is_env_name(name)
+        is_env_name(name)
             && !self.is_scratch(object)
             && self.is_env_file(object, path, Access::Write)
-            && (sys::find(path) == Ok(None)
-                || self.session.own_env_files.is_at(path)
-                || sys::read(path).is_ok_and(|content| content.is_some_and(is_plain)))
             && !path.ancestors().skip(1).any(is_loaded)
     }
 

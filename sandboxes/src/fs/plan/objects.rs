@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use toolgate_policy::grant::{Base, Case, beneath, protected, within};
 use toolgate_policy::{Access, Grant};
 
+use super::env_files::env_link_target;
 use super::hard_links::HardLinks;
 use super::repositories::{Enclosing, Repositories};
 use super::shared_memory::SharedMemory;
@@ -113,7 +114,9 @@ impl Planner {
             protected_link = survey
                 .protected_inodes
                 .iter()
-                .find(is_same_inode)
+                .filter(is_same_inode)
+                // An env file gets a stand-in, so another kind of secret comes first.
+                .min_by_key(|(_, known)| known.why == protected::ENV_FILE)
                 .map(|(_, known)| known.clone());
         }
         Ok(Inode {
@@ -302,6 +305,12 @@ impl Planner {
             && self.is_own_env_file(object)
         {
             (object.is_own_env_file, object.vetting) = (true, content::OwnEnvFile.vetting());
+        }
+        if kind == Kind::Symlink
+            && surroundings.enclosing.is_none()
+            && let Some(target) = env_link_target(&path)
+        {
+            object.is_own_env_file = self.is_own_env_link(object, &target);
         }
         if let (None, Some(top), None) = (object.vetting, &enclosing.top, surroundings.enclosing) {
             self.add_counterpart(object, top)?;

@@ -259,13 +259,20 @@ impl<'a> Search<'a> {
     fn is_plain_env_file(&self, path: &Path, name: &Path) -> bool {
         let rule = |access| self.grant.rule(name, false, access, Case::Exact);
         let is_plain = |content: Vec<u8>| env_file::is_plain(sys::bytes(name), &content);
+        // A command's link must not tell it anything of a file that it may not read.
+        let is_plain_at = |real: &Path| {
+            matches!(
+                self.grant.rule(real, false, Access::Read, Case::Exact),
+                Ruling::Granted | Ruling::Protected(ENV_FILE)
+            ) && sys::read(real).is_ok_and(|content| content.is_none_or(is_plain))
+        };
         env_stem(sys::bytes(name)).is_some()
             && rule(Access::Read) == Ruling::Protected(ENV_FILE)
             && matches!(
                 rule(Access::Write),
                 Ruling::Protected(ENV_FILE) | Ruling::Unmentioned
             )
-            && sys::read(&resolve(path)).is_ok_and(|content| content.is_some_and(is_plain))
+            && is_plain_at(&resolve(path))
     }
 
     fn protection(&self, path: &Path, kind: Kind) -> Option<Protection> {

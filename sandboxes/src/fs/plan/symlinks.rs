@@ -10,8 +10,10 @@ use nix::errno::Errno;
 use nix::fcntl::readlink;
 use nix::unistd::symlinkat;
 use toolgate_policy::Access;
+use toolgate_policy::grant::protected::{ENV_FILE, env_stem};
 use toolgate_policy::grant::{Ruling, SHARED_DIRS, beneath, trace, within};
 
+use super::env_files::env_link_target;
 use super::objects::Planner;
 use crate::content::git;
 use crate::fault::{Cause, Fault, looked};
@@ -42,7 +44,8 @@ pub type Moving<'a> = Option<(&'a Path, &'a Path)>;
 
 impl Planner {
     pub fn symlink(&self, target: &Path, entry: Entry) -> Result<Plan<'static>, Fault> {
-        let object = self.new_object(&entry, Kind::Symlink)?;
+        let mut object = self.new_object(&entry, Kind::Symlink)?;
+        object.is_own_env_file = self.is_own_env_link(&object, target);
         let (path, dir) = (entry.path.clone(), sys::split(&entry.path).0);
         // Scripts often spell a target as `$dir/../x`, which would lead elsewhere if `dir` later
         // became a symlink. It is stored without the `..` if that leads to the same place now.
@@ -101,6 +104,10 @@ impl Planner {
         }
         if !self.is_seen_from_workspace(link)? {
             return Ok(());
+        }
+        // What the user later wrote to `prod.env` would be read under the target's name.
+        if env_link_target(link).is_some() && env_stem(sys::bytes(target)).is_none() {
+            return forbid(plan, Cause::protected(ENV_FILE));
         }
         match self.add_exposed(plan, link, target, before_move)? {
             Some(cause) => forbid(plan, cause),
