@@ -64,8 +64,8 @@ impl Grant {
     /// How the names in `path` must be compared. The file system is asked only if that matters.
     pub fn case_of(&self, path: &Path, is_dir: bool, access: Access) -> Case {
         let says = |case| {
-            let shelters = access == Access::Write && self.shelters(path, case);
-            (self.rule(path, is_dir, access, case), shelters)
+            let leads_to_protected = access == Access::Write && self.leads_to_protected(path, case);
+            (self.rule(path, is_dir, access, case), leads_to_protected)
         };
         // Whatever matches exactly also matches with case ignored, and most paths match nothing.
         let loosely = says(Case::Ignored);
@@ -79,7 +79,7 @@ impl Grant {
     }
 
     /// Whether a denied or protected path goes through `path`, so that a symlink put there would move it.
-    pub fn shelters(&self, path: &Path, case: Case) -> bool {
+    pub fn leads_to_protected(&self, path: &Path, case: Case) -> bool {
         let denials = self.denials.read.iter().chain(&self.denials.write);
         let own = &self.denials.own;
         denials

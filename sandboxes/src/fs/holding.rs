@@ -205,7 +205,7 @@ impl Sandbox {
     fn is_protected(&self, path: &Path, kind: Kind) -> bool {
         let is_held = |object: Object| {
             decide::write(self.grant(), &object).is_err()
-                && !(kind == Kind::Symlink && self.grant().shelters(path, object.case))
+                && !(kind == Kind::Symlink && self.grant().leads_to_protected(path, object.case))
         };
         self.may_hold(path, kind)
             && self

@@ -91,7 +91,7 @@ impl Sandbox {
 
     /// Whether this absolute path certainly exists for the call, by one lookup and without the
     /// lock. False means only that the slow path must decide.
-    pub(crate) fn is_plainly_there(&self, path: &Path) -> bool {
+    pub(crate) fn certainly_exists(&self, path: &Path) -> bool {
         !self.has_drafts()
             && !resolve::demands_dir(path)
             && sys::normal(path).is_some_and(|path| sys::pin(&path).is_ok())

@@ -385,7 +385,7 @@ impl Planner {
         let names = object.aliases.iter().map(|alias| &alias.path).chain([path]);
         Ok(names
             .into_iter()
-            .any(|name| grant.shelters(name, object.case))
+            .any(|name| grant.leads_to_protected(name, object.case))
             || enclosing
                 .protections
                 .iter()

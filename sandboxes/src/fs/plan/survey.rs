@@ -228,7 +228,8 @@ impl<'a> Search<'a> {
             }
             let name = alias.as_ref().unwrap_or(&path);
             let protection = self.protection(name, kind);
-            let is_relevant = || protection.is_some() || self.grant.shelters(name, Case::Exact);
+            let is_relevant =
+                || protection.is_some() || self.grant.leads_to_protected(name, Case::Exact);
             let is_plain = || self.is_plain_env_file(&path, name);
             match kind {
                 Kind::Dir

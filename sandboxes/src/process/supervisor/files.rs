@@ -48,7 +48,7 @@ impl Request<'_> {
     pub fn make_dir(&self, path: PathArguments, mode: u64) -> Answer {
         let named = self.absolute_path(path)?;
         // Installers call `mkdir` for each file's directory, so most of these calls take this fast path.
-        if self.sandbox().is_plainly_there(&named) {
+        if self.sandbox().certainly_exists(&named) {
             return Err(Errno::EEXIST.into());
         }
         self.with_umask(mode, |mode| {
