@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use nix::fcntl::readlink;
 use nix::sys::stat::{FileStat, stat};
 use toolgate_policy::Access;
-use toolgate_policy::grant::protected::PACKAGE_DIRS;
+use toolgate_policy::grant::protected::{PACKAGE_DIRS, env_stem};
 use toolgate_policy::grant::{Trace, beneath, name_matches, trace, within};
 
 use crate::fault::{Fault, looked};
@@ -105,4 +106,11 @@ pub fn protect(path: &Path, access: Access, why: &'static str) -> Result<Vec<Pro
         why,
     });
     Ok(protections)
+}
+
+/// The target of the symlink at `path`, if both are named like `ci.env`.
+pub fn env_link_target(path: &Path) -> Option<PathBuf> {
+    env_stem(sys::bytes(path))?;
+    let target = PathBuf::from(readlink(path).ok()?);
+    env_stem(sys::bytes(&target)).is_some().then_some(target)
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, readlink};
+use nix::fcntl::{AT_FDCWD, OFlag};
 use nix::sys::stat::{FileStat, Mode};
 use toolgate_policy::Access;
 use toolgate_policy::grant::protected::{ENV_FILE, env_stem, is_env_name};
@@ -21,13 +21,6 @@ use crate::sys::{self, Kind};
 
 /// A larger file with an ordinary name, such as a program, is not taken for an env file.
 const LARGEST_TARGET: i64 = 256 << 10;
-
-/// The target of the symlink at `path`, if both are named like `ci.env`.
-pub(super) fn env_link_target(path: &Path) -> Option<PathBuf> {
-    env_stem(sys::bytes(path))?;
-    let target = PathBuf::from(readlink(path).ok()?);
-    env_stem(sys::bytes(&target)).is_some().then_some(target)
-}
 
 impl Planner {
     /// Whether an object is an env file that a command made or may make, or a [plain](env_file::is_plain) one.

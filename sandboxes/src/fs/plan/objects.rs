@@ -11,7 +11,6 @@ use rustc_hash::FxHashMap;
 use toolgate_policy::grant::{Base, Case, beneath, protected, within};
 use toolgate_policy::{Access, Grant};
 
-use super::env_files::env_link_target;
 use super::hard_links::HardLinks;
 use super::repositories::{Enclosing, Repositories};
 use super::shared_memory::SharedMemory;
@@ -22,7 +21,7 @@ use crate::fs::facts::{Alias, Inode, Object, Place};
 use crate::fs::resolve::Real;
 use crate::fs::session::Shared;
 use crate::host::DEVICES;
-use crate::protection::{Protection, is_in_package};
+use crate::protection::{Protection, env_link_target, is_in_package};
 use crate::scratch::shared::{Owner, entry_of};
 use crate::sys::{self, Identity, Kind};
 

@@ -13,12 +13,12 @@ use toolgate_policy::Access;
 use toolgate_policy::grant::protected::{ENV_FILE, env_stem};
 use toolgate_policy::grant::{Ruling, SHARED_DIRS, beneath, trace, within};
 
-use super::env_files::env_link_target;
 use super::objects::Planner;
 use crate::content::git;
 use crate::fault::{Cause, Fault, looked};
 use crate::fs::facts::{Effect, Entry, Object, Operation, Plan};
 use crate::fs::resolve::collapse;
+use crate::protection::env_link_target;
 use crate::scratch::shared::Linked;
 use crate::sys::{self, Kind};
 
