@@ -154,8 +154,8 @@ fn reap_the_rest(shared: &Shared) {
     }
 }
 
-/// Reaps every child that has exited except `first`, and returns the status of `first` once it has
-/// exited. As a zombie, `first` keeps its id, so its process group can still be signalled safely.
+/// Reaps exited children until it meets `first`, whose status it returns. `first` is left a zombie,
+/// so that it keeps its id and its process group can still be signalled safely.
 fn reap_orphans(first: c_int) -> Option<c_int> {
     loop {
         let (child, status) = exited(None, libc::WNOWAIT).ok()??;
