@@ -115,6 +115,21 @@ impl HostPattern {
         self.has_port(port) && self.hosts.contain(host)
     }
 
+    /// Whether a request whose `Host` is `site` is for a server that this names. Every loopback name
+    /// is one host to the network, but a local reverse proxy routes each name under `.localhost` apart.
+    pub fn serves_site(&self, site: &Host) -> bool {
+        let virtual_name = |host: &Host| match host {
+            Host::Name(name) if name.ends_with(".localhost") => Some(name.clone()),
+            _ => None,
+        };
+        let written = split_port(&self.written).0;
+        match (written.strip_prefix('*'), virtual_name(site)) {
+            (Some(ending), Some(name)) => name.ends_with(&ending.to_ascii_lowercase()),
+            (Some(_), None) => self.hosts != Hosts::Loopback,
+            (None, name) => name == Host::parse(written).as_ref().and_then(virtual_name),
+        }
+    }
+
     /// Whether it covers this endpoint other than by a wildcard.
     pub fn names(&self, host: &Host, port: u16) -> bool {
         !matches!(self.hosts, Hosts::Any | Hosts::Under(_)) && self.covers(host, port)

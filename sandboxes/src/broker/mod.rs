@@ -89,7 +89,7 @@ impl Broker {
     }
 
     /// The values that a request for `path` at an endpoint may carry, or why one cannot be had.
-    /// Stored logins are chosen by `site`, the host that the request names.
+    /// `site` is the host that the request names.
     pub async fn credentials(
         &self,
         (host, port): (&Host, u16),
@@ -102,8 +102,10 @@ impl Broker {
                 continue;
             }
             let unusable = |why: &str| format!("the secret {} cannot be used: {why}", secret.name);
+            let is_for_site = |it: &HostPattern| it.covers(host, port) && it.serves_site(site);
             let (real, login) = match &value.real {
-                Some(real) => (real, None),
+                Some(real) if secret.hosts.iter().any(is_for_site) => (real, None),
+                Some(_) => continue,
                 None => {
                     let logins = logins.get_or_init(|| value.logins(secret, &self.sandbox));
                     let logins = logins.await.as_ref().map_err(|why| unusable(why))?;

@@ -214,6 +214,24 @@ fn a_secret_for_a_name_under_localhost_goes_to_no_other_host_header() {
 }
 
 #[test]
+fn a_value_for_one_loopback_site_goes_to_no_other() {
+    for (own, expected) in [("a.", [true, false, false]), ("", [false, false, true])] {
+        let mut world = world();
+        let server = Server::start(&mut world, "http");
+        let host = &server.host;
+        let grants = format!("net \"{host}\"\nsecret \"API_TOKEN\" for \"{own}{host}\"");
+        let mut gate = gate(&world, &grants);
+        for route in ["''", "'*'"] {
+            let urls = format!("http://a.{host} http://b.{host} http://{host}");
+            gate.bash(&format!("curl -sS --noproxy {route} {BEARER} {urls}"));
+        }
+        let sent = server.field("authorization");
+        let sent: Vec<_> = sent.iter().map(|it| it.contains(TOKEN)).collect();
+        assert_eq!(sent, expected.repeat(2), "{own}");
+    }
+}
+
+#[test]
 fn a_login_for_a_name_under_localhost_goes_to_no_other() {
     let mut world = world();
     let server = Server::start(&mut world, "http");
