@@ -248,6 +248,16 @@ pub fn temporary_name() -> io::Result<PathBuf> {
     Ok(format!(".toolgate-{random:016x}").into())
 }
 
+/// How the name starts under which an undo keeps a file or a folder while it moves that back.
+pub const PARKED: &str = ".toolgate-undo-";
+
+/// Whether `path` is, or lies in, something that is [`PARKED`].
+pub fn is_parked(path: &Path) -> bool {
+    let mut names = bytes(path).split(|byte| *byte == b'/');
+    let is_it = |start: &[u8]| start.eq_ignore_ascii_case(PARKED.as_bytes());
+    names.any(|name| name.get(..PARKED.len()).is_some_and(is_it))
+}
+
 /// Whether `path` ends in a [`temporary_name`].
 pub fn is_temporary(path: &Path) -> bool {
     let stem = bytes(path).split_last_chunk::<16>();

@@ -70,7 +70,7 @@ fn parking_place(change: &Change, entries: &[Entry], path: &Path) -> Option<Path
     let number = position(entries, path)?;
     let mut above = path.ancestors().skip(1);
     let unchanged = above.find(|dir| position(entries, dir).is_none())?;
-    Some(unchanged.join(format!(".undo-{}-{number}", change.id())))
+    Some(unchanged.join(format!("{}{}-{number}", sys::PARKED, change.id())))
 }
 
 fn position(entries: &[Entry], path: &Path) -> Option<usize> {
@@ -120,18 +120,19 @@ impl<'a> Restorer<'a> {
         // A directory goes back whole only if all of the change does, or it would take other files along.
         let is_whole =
             entries.len() == change.summary.paths && entries.iter().all(|entry| !entry.uncertain);
+        let is_anchored = |dir: &PathBuf| restorer.anchored.contains(dir.as_path());
+        let mut moves = BTreeMap::new();
         for entry in entries {
             if let Some(before) = &entry.before
                 && let Some(Stored::Moved(now)) = &before.stored
                 && (before.kind == Kind::File || is_whole)
                 && restorer.entry(now).is_some_and(|it| it.after.is_some())
-                && !restorer.anchored.contains(now.as_path())
-                && !restorer.anchored.contains(entry.path.as_path())
+                && !(before.kind == Kind::Dir && [now, &entry.path].into_iter().any(is_anchored))
             {
-                restorer.moves.entry(now).or_insert(&entry.path);
+                moves.entry(now.as_path()).or_insert(entry.path.as_path());
             }
         }
-        restorer
+        Self { moves, ..restorer }
     }
 
     fn entry(&self, path: &Path) -> Option<&'a Entry> {

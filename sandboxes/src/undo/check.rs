@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::git_objects;
 use crate::journal::{Change, Entry, JournalError, State, Store, Stored, Verb};
 use crate::sys::{self, Kind};
 
@@ -123,12 +124,52 @@ impl<'a> DryRun<'a> {
                 None => _ = active.insert(entry.path.clone(), entry),
             }
         }
+        self.keep_objects_in_use(started, &mut active)?;
         self.spread_obstacles(blocked, &mut active)?;
         for (path, entry) in &active {
             self.after
                 .insert(path.clone(), (entry.before.clone(), started));
         }
         Ok(active.into_values().collect())
+    }
+
+    /// Takes new git objects out of `active` if their repository has been changed since `started` by
+    /// anything that stays. A later commit, branch or stash may need them, and spare ones do no harm.
+    fn keep_objects_in_use(
+        &mut self,
+        started: i64,
+        active: &mut BTreeMap<PathBuf, Entry>,
+    ) -> Result<(), JournalError> {
+        let repositories = git_objects::added_by(active.values());
+        for (git_dir, objects) in repositories {
+            let referrers = git_objects::referrers(&git_dir);
+            let mut is_in_use = referrers.is_err();
+            for path in referrers.unwrap_or_default() {
+                let goes_back = active.get(&path).is_some_and(|entry| !entry.uncertain);
+                is_in_use = is_in_use || (!goes_back && self.is_written_since(&path, started)?);
+            }
+            if is_in_use {
+                objects.iter().for_each(|path| _ = active.remove(path));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the content of the file at `path` dates from after `time`. An undo's new time does not count.
+    fn is_written_since(&mut self, path: &Path, time: i64) -> Result<bool, JournalError> {
+        let Some(State { mut modified, .. }) = self.state(path)? else {
+            return Ok(false);
+        };
+        for _ in 0..=self.all.len() {
+            if modified < time {
+                return Ok(false);
+            }
+            match self.restored()?.get(&(path.to_owned(), modified)) {
+                Some(earlier) => modified = *earlier,
+                None => break,
+            }
+        }
+        Ok(true)
     }
 
     /// Records the `blocked` entries, and takes out of `active` those that depend on one, until

@@ -6,6 +6,7 @@
 
 mod apply;
 mod check;
+mod git_objects;
 #[cfg(test)]
 mod tests;
 

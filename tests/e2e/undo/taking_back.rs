@@ -310,7 +310,11 @@ fn a_folder_goes_back_and_forth_with_its_protected_files() {
 fn a_folder_comes_back_that_was_made_anew() {
     let world = furnished();
     let before = look(&world);
-    for refill in ["mv old/a.c src", "rm -r old/deep; mkdir src/deep"] {
+    for refill in [
+        "mv old/a.c src",
+        "rm -r old/deep; mkdir src/deep",
+        "mv go went; mkdir -m 0 go",
+    ] {
         change(&world, &format!("mv src old; mkdir src; {refill}"));
         said(&world, "undo");
         assert_eq!(look(&world), before, "{refill}");
@@ -326,4 +330,28 @@ fn a_file_that_was_replaced_by_a_move_is_recognised_after_its_undo() {
     said(&world, "undo");
     said(&world, "undo");
     assert_eq!(look(&world), before);
+}
+
+#[test]
+fn gits_objects_go_unless_later_work_may_need_them() {
+    let commit = "echo $RANDOM >>y; git add y; git commit -qm y";
+    for (line, mine, flags) in [
+        ("echo x >y; git add y", "git commit -qm mine", ""),
+        (commit, "git branch keep", ""),
+        (commit, "git commit -qam mine", "--skip-conflicts"),
+    ] {
+        let world = furnished();
+        change(&world, line);
+        world.sh(mine);
+        said(&world, &format!("undo {flags}"));
+        world.sh("git fsck; git log --all -p");
+    }
+    let world = furnished();
+    let objects = || world.sh("find .git/objects | sort");
+    let before = objects();
+    change(&world, commit);
+    change(&world, &format!("{commit}; git tag last"));
+    said(&world, "undo");
+    said(&world, "undo");
+    assert_eq!(objects(), before);
 }

@@ -160,6 +160,10 @@ pub fn inode(
 /// Judges the object's path and its aliases. A `deny` rule wins over a protection, and a protection
 /// over what is granted.
 fn judge(grant: &Grant, object: &Object, access: Access) -> Result<Zone, Cause> {
+    // Under its temporary name, a file that an undo is moving has lost the protection of its own.
+    if !grant.denials.own.is_waived && sys::is_parked(&object.path) {
+        return Err(OWN);
+    }
     let rule = |path| grant.rule(path, object.kind == Kind::Dir, access, object.case);
     let mut why = match rule(&object.path) {
         Ruling::Denied(rule) => return Err(Cause::Rule(rule)),

@@ -115,6 +115,7 @@ fn each_place_gives_what_its_base_allows() {
         (file(".envrc"), ["go", "protected", "protected"]),
         (file("certs/a"), ["denied"; 3]),
         (file(".toolgate/policy"), ["go", "never", "never"]),
+        (file(".toolgate-undo-0-1/a"), ["never"; 3]),
         (file("node_modules/a/.envrc"), ["go", "ungranted", "go"]),
         (system, ["go", "ungranted", "ungranted"]),
         (at("/h/notes", Place::Elsewhere), ["ungranted"; 3]),
