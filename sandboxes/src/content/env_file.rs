@@ -35,7 +35,7 @@ pub struct OwnEnvFiles(pub StateFile);
 impl OwnEnvFiles {
     /// Records the file that has just been stored at `path` with this content.
     pub fn add(&self, path: &Path, content: &[u8]) -> io::Result<()> {
-        let digest = digest(&sys::stat(path)?, content);
+        let digest = digest(sys::stat(path)?.st_ino, content);
         self.0
             .append(&[digest.as_bytes(), sys::bytes(path), b"\0"].concat())
     }
@@ -43,9 +43,20 @@ impl OwnEnvFiles {
     /// Whether a command stored the file with this status and content. An empty file counts, since it
     /// hides nothing.
     pub fn has(&self, stat: &FileStat, content: &[u8]) -> bool {
-        let start = format!("\0{}", digest(stat, content));
-        let records = || [b"\0", &*self.recent()].concat();
-        content.is_empty() || memchr::memmem::find(&records(), start.as_bytes()).is_some()
+        content.is_empty() || self.has_record(stat.st_ino, content)
+    }
+
+    /// Records the file that an undo has put back at `path`, if it was a command's own in its `old_inode`.
+    pub fn carry_over(&self, path: &Path, old_inode: u64) -> io::Result<()> {
+        match sys::read(path)? {
+            Some(content) if self.has_record(old_inode, &content) => self.add(path, &content),
+            _ => Ok(()),
+        }
+    }
+
+    fn has_record(&self, inode: u64, content: &[u8]) -> bool {
+        let start = format!("\0{}", digest(inode, content));
+        memchr::memmem::find(&[b"\0", &*self.recent()].concat(), start.as_bytes()).is_some()
     }
 
     /// Whether a command stored the regular file that is now at `path`.
@@ -78,8 +89,8 @@ impl OwnEnvFiles {
 }
 
 /// The digest covers the inode, so a command cannot record guesses at a file that the user has yet to write.
-fn digest(stat: &FileStat, content: &[u8]) -> String {
-    let version = format!("{} {} ", stat.st_ino, stat.st_size);
+fn digest(inode: u64, content: &[u8]) -> String {
+    let version = format!("{inode} {} ", content.len());
     let hash = Sha256::new_with_prefix(version).chain_update(content);
     hex::encode(hash.finalize())
 }

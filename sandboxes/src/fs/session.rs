@@ -83,6 +83,10 @@ impl SandboxSession {
         journal.get_or_init(|| Arc::new(Store::new(dir(), journal_settings)))
     }
 
+    pub(crate) fn own_env_files(&self) -> &OwnEnvFiles {
+        &self.0.own_env_files
+    }
+
     /// Lets tracked env files read as git has them, which `ask` finds out.
     #[must_use]
     pub fn with_history(self, ask: super::history::AskGit) -> Self {

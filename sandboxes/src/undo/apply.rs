@@ -13,6 +13,7 @@ use nix::unistd::{AccessFlags, eaccess, getegid, geteuid};
 use rustc_hash::{FxHashMap, FxHashSet};
 use toolgate_policy::grant::beneath;
 use toolgate_policy::grant::protected::env_stem;
+use toolgate_policy::grant::protected::is_env_name;
 
 use crate::fs::{Metadata, PathError, Sandbox, SandboxSession};
 use crate::journal::{Change, Entry, JournalError, Label, State, Stored};
@@ -168,6 +169,10 @@ impl<'a> Restorer<'a> {
         for (entry, before) in self.befores() {
             let (path, is_moved) = (&entry.path, arriving.contains(entry.path.as_path()));
             self.build(path, before, is_moved).map_err(at(path))?;
+            if before.kind == Kind::File && is_env_name(sys::split(path).1) {
+                // If this fails the file is read through a stand-in, which is safe.
+                let _ = (self.sandbox.session().own_env_files()).carry_over(path, before.inode.1);
+            }
         }
         self.renew_times();
         // Modes are set last and deepest first, since a directory's mode can bar access to its

@@ -312,7 +312,7 @@ fn a_folder_comes_back_that_was_made_anew() {
     let before = look(&world);
     for refill in [
         "mv old/a.c src",
-        "rm -r old/deep; mkdir src/deep",
+        "mkdir src/deep; rm -r old/deep",
         "mv go went; mkdir -m 0 go",
     ] {
         change(&world, &format!("mv src old; mkdir src; {refill}"));
@@ -354,4 +354,20 @@ fn gits_objects_go_unless_later_work_may_need_them() {
     said(&world, "undo");
     said(&world, "undo");
     assert_eq!(objects(), before);
+}
+
+#[test]
+fn an_env_file_comes_back_as_a_commands_own_or_as_the_users() {
+    let world = World::new();
+    let made = "API_KEY=made-by-a-command\n";
+    change(&world, &format!("printf '{made}' >.env.test"));
+    change(&world, "rm .env.test");
+    said(&world, "undo");
+    assert_eq!(world.run(ALLOW, "rev .env.test | rev").out, made);
+
+    let edited = world.gate_answering(Some(ALLOW), true).bash("rm .env");
+    assert!(!world.has(".env"), "{edited:?}");
+    said(&world, "undo");
+    let reply = world.gate(ALLOW).bash("cat .env");
+    assert_eq!(reply.meta["stand_ins"].as_array().map(Vec::len), Some(1));
 }
