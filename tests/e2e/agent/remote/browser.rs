@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::Remote;
-use crate::support::{PATIENCE, World};
+use crate::support::{PATIENCE, World, until};
 
 /// The protocol is on descriptors 3 and 4. As root, Chromium starts only without its own sandbox.
 const LAUNCH: &str = r#"((EUID)) || set -- --no-sandbox
@@ -18,10 +18,15 @@ exec chromium "$@" --headless --remote-debugging-pipe --user-data-dir="$HOME/bro
     --no-proxy-server --host-resolver-rules='MAP * ~NOTFOUND, EXCLUDE 127.0.0.1' 3<&0 4>&1 >/dev/null 2>&1"#;
 
 /// Finds what can be pressed or typed in by its accessible name, and gives its middle.
+/// `window.missed` then says that it has not been clicked.
 const LOCATE: &str = r#"(name) => {
     const nameOf = (it) => it.ariaLabel ?? (it.labels?.[0] ?? it).innerText;
-    const all = [...(document.querySelector("dialog[open]") ?? document).querySelectorAll("a, button, input, textarea, summary")];
-    const found = all.find((it) => it.checkVisibility() && !it.matches(":disabled") && nameOf(it).trim().startsWith(name));
+    const isIt = (it) => it && nameOf(it).trim().startsWith(name);
+    const KINDS = "a, button, input, textarea, summary";
+    const all = [...(document.querySelector("dialog[open]") ?? document).querySelectorAll(KINDS)];
+    const found = all.find((it) => it.checkVisibility() && !it.matches(":disabled") && isIt(it));
+    window.missed = true;
+    addEventListener("click", ({ target }) => (window.missed = !isIt(target.closest(KINDS))), { once: true, capture: true });
     found?.scrollIntoView({ block: "center" });
     const { x = 0, y = 0, width = 0, height = 0 } = found?.getBoundingClientRect() ?? {};
     const middle = { x: x + width / 2, y: y + height / 2 };
@@ -175,14 +180,18 @@ impl Browser {
             .is_object()
     }
 
-    /// Presses it on the screen, once it can be pressed.
+    /// Presses it on the screen, once it can be pressed. A page that is redrawn just then can
+    /// move or replace it, so a press that missed is made again.
     #[track_caller]
     pub fn press(&mut self, name: &str) {
-        let at = self.wait(&format!("({LOCATE})({})", json!(name)));
-        for kind in ["mousePressed", "mouseReleased"] {
-            let event = json!({"type": kind, "x": at["x"], "y": at["y"], "button": "left", "clickCount": 1});
-            self.call("Input.dispatchMouseEvent", event);
-        }
+        until(&format!("a press reaches {name}"), || {
+            let at = self.wait(&format!("({LOCATE})({})", json!(name)));
+            for kind in ["mousePressed", "mouseReleased"] {
+                let event = json!({"type": kind, "x": at["x"], "y": at["y"], "button": "left", "clickCount": 1});
+                self.call("Input.dispatchMouseEvent", event);
+            }
+            self.eval("window.missed") != true
+        });
     }
 
     #[track_caller]

@@ -129,7 +129,8 @@ fn a_push_is_signed_is_decrypted_by_the_device_and_leads_to_its_session() {
     // The browser's own push service is out of reach, so its answer is made up.
     let made_up = subscriber.subscription(&service.url("/device"));
     phone.eval(&format!(
-        "PushManager.prototype.subscribe = async (options) => {{
+        "PushManager.prototype.getSubscription = async () => null;
+        PushManager.prototype.subscribe = async (options) => {{
             window.key = options.applicationServerKey;
             return {{ toJSON: () => ({{ endpoint: {}, keys: {made_up} }}) }};
         }}",
@@ -140,8 +141,12 @@ fn a_push_is_signed_is_decrypted_by_the_device_and_leads_to_its_session() {
         json!({"permissions": ["notifications"]}),
     );
     phone.press("This device");
-    phone.press("Turn on notifications");
-    phone.see("is not a known one");
+    // This also installs the service worker, which a busy Chromium may fail to do at first.
+    until("its push service is refused", || {
+        phone.press("Turn on notifications");
+        phone.wait("!document.querySelector('[aria-busy]')");
+        phone.text().contains("is not a known one")
+    });
     stage.configure(&format!(
         "[remote]\npush_services = [\"{}\"]\n",
         service.url("")
@@ -184,12 +189,13 @@ fn a_push_is_signed_is_decrypted_by_the_device_and_leads_to_its_session() {
     phone.call("ServiceWorker.enable", json!({}));
     let delivery =
         json!({"origin": remote.url(), "registrationId": "0", "data": notice.to_string()});
-    phone.call("ServiceWorker.deliverPushMessage", delivery);
-    let shown = "navigator.serviceWorker.ready.then((it) => it.getNotifications()).then(([it]) => it && [it.title, it.data])";
-    assert_eq!(
-        phone.wait(shown),
-        json!(["Approval needed", format!("#/sessions/{id}")])
-    );
+    let shown = "new Promise((it) => setTimeout(it, 300)).then(() => navigator.serviceWorker.ready)
+        .then((it) => it.getNotifications()).then(([it]) => it && [it.title, it.data])";
+    // Chromium sometimes loses one that is delivered this way. A repeat has the same tag, and replaces it.
+    until("the notification is shown", || {
+        phone.call("ServiceWorker.deliverPushMessage", delivery.clone());
+        phone.eval(shown) == json!(["Approval needed", format!("#/sessions/{id}")])
+    });
 }
 
 #[test]
