@@ -258,7 +258,7 @@ impl Sandbox {
                 true => Access::Write,
                 false => Access::Read,
             })?;
-        others.retain(|path| self.planner().hidden_env_file(path).is_some());
+        others.retain(|path| self.planner().may_be_hidden(path));
         others.extend(self.blanked_files(top, tracked(top, may_be_blanked)));
         lines.extend(patterns(others, top));
         // A file whose removal is held is still listed, and git would not overwrite it.
@@ -282,7 +282,7 @@ impl Sandbox {
         let drafts = Vec::from_iter(self.drafts.lock().all.keys().cloned());
         let mut paths =
             BTreeSet::from_iter([surveyed, tracked.clone().unwrap_or_default(), drafts].concat());
-        paths.retain(|path| within(path, top) && planner.hidden_env_file(path).is_some());
+        paths.retain(|path| within(path, top) && planner.may_be_hidden(path));
         paths.extend(self.blanked_files(top, tracked));
         let as_indexed = |pattern| format!("{pattern} filter={}", git::INDEX_FILTER);
         let mut lines = Vec::from_iter(patterns(paths, top).map(as_indexed));

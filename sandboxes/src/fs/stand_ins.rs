@@ -75,7 +75,7 @@ impl Reader {
 
     /// What a command would read now of the user's env file at a real path, if one is there.
     pub(super) fn current_stand_in(&self, path: &Path) -> Option<StandIn> {
-        Some(self.stand_in_for(path, &self.0.planner.hidden_env_file(path)?))
+        Some(self.stand_in_for(path, &self.0.planner.hidden_env_file(path).ok()??))
     }
 
     /// A file that reads as `content`, and has the mode of the one with this status.

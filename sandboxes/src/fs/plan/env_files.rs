@@ -108,13 +108,24 @@ impl Planner {
     }
 
     /// The content of the file at a real path, if the call would read a stand-in for it.
-    pub fn hidden_env_file(&self, path: &Path) -> Option<Vec<u8>> {
-        let object = self.object(path.into(), Kind::File, Access::Read).ok()?;
-        let is_env_file = decide::read(&self.grant, &object) == Ok(Reading::EnvFile);
-        let stat = is_env_file.then(|| sys::stat(path))?.ok()?;
-        let real = (Kind::of(&stat) == Kind::File).then(|| sys::read(path))?;
-        let real = real.ok()??;
-        (self.hides_nothing(&object, &stat, &real) != Some(true)).then_some(real)
+    pub fn hidden_env_file(&self, path: &Path) -> Result<Option<Vec<u8>>, Fault> {
+        let object = self.object(path.into(), Kind::File, Access::Read)?;
+        if decide::read(&self.grant, &object) != Ok(Reading::EnvFile) {
+            return Ok(None);
+        }
+        let stat = match sys::find(path) {
+            Ok(Some(stat)) if Kind::of(&stat) == Kind::File => stat,
+            // Behind a symlink, it is listed under its real path.
+            Ok(_) | Err(Errno::ELOOP) => return Ok(None),
+            Err(errno) => return Err(errno.into()),
+        };
+        let is_hidden = |real: &Vec<u8>| self.hides_nothing(&object, &stat, real) != Some(true);
+        Ok(sys::read(path)?.filter(is_hidden))
+    }
+
+    /// Whether git must be kept from committing the file at a real path. One that cannot be examined counts.
+    pub fn may_be_hidden(&self, path: &Path) -> bool {
+        !matches!(self.hidden_env_file(path), Ok(None))
     }
 
     /// Whether the env file with this status and content is a command's own, or plain; `None` if it
